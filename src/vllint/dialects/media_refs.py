@@ -1,0 +1,49 @@
+"""The media that a row lists in its own columns."""
+
+from typing import Any
+
+from vllint.dialects.sample import KeyPath, Kind, MediaRef, NotASampleError, Row, dotted
+
+MEDIA_KEYS: dict[Kind, tuple[str, ...]] = {
+    "image": ("images", "image", "image_paths", "image_path"),
+    "video": ("videos", "video", "video_paths", "video_path"),
+}
+_NESTED_KEYS = ("bytes", "path", "url", "image", "video")
+
+
+def listed_media(row: Row, kind: Kind) -> list[MediaRef] | None:
+    """None if the row has no such column."""
+    found: list[MediaRef] | None = None
+    for key in MEDIA_KEYS[kind]:
+        value = row.get(key)
+        # A table with no nulls holds "" for a row without media.
+        if value is None or (type(value) is str and not value):
+            continue
+        if not isinstance(value, list):
+            return [media_ref(kind, value, (key,))]
+        if value:
+            return [media_ref(kind, item, (key, index)) for index, item in enumerate(value)]
+        found = []
+    return found
+
+
+def media_ref(kind: Kind, value: Any, at: KeyPath) -> MediaRef:
+    if type(value) is str:
+        return MediaRef(kind, value, at)
+    if isinstance(value, dict):
+        for key in _NESTED_KEYS:
+            if value.get(key) is not None and not isinstance(value[key], dict):
+                return media_ref(kind, value[key], (*at, key))
+    elif isinstance(value, list):
+        if kind == "video":
+            frames = [media_ref("image", frame, (*at, index)).value for index, frame in enumerate(value)]
+            return MediaRef(kind, frames, at)
+    elif value is not None and not isinstance(value, int | float):
+        return MediaRef(kind, value, at)
+    raise NotASampleError(f"{dotted(at)} should name one {kind}, but is {describe(value)}", at)
+
+
+def describe(value: Any) -> str:
+    """A value's type in JSON's words."""
+    names = {dict: "an object", list: "a list", str: "a string", bool: "true or false", type(None): "null"}
+    return names.get(type(value)) or ("a number" if isinstance(value, int | float) else "of an unknown type")

@@ -1,0 +1,103 @@
+"""Rows that store tokens: `input_ids`, or text that a chat template has already rendered."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from vllint.dialects import chat
+from vllint.dialects.media_refs import describe, listed_media
+from vllint.dialects.sample import KINDS, Grid, Ints, Kind, MediaRef, NotASampleError, Row, StoredMedia, StoredSample
+from vllint.dialects.token_columns import as_ints, is_sequence, leaves, unbatched
+
+GRID_KEYS: dict[Kind, str] = {"image": "image_grid_thw", "video": "video_grid_thw"}
+PIXEL_KEYS: dict[Kind, str] = {"image": "pixel_values", "video": "pixel_values_videos"}
+TEXT_KEYS = ("text", "prompt", "rendered_text", "rendered", "formatted_text", "input_text", "input")
+
+_ID_KEYS = ("input_ids", "prompt_ids", "prompt_token_ids")
+_RESPONSE_ID_KEYS = ("response_ids", "completion_ids", "response_token_ids")
+_RESPONSE_TEXT_KEYS = ("response", "completion", "output")
+_CONTROL_TOKEN = re.compile(r"<\|\w+\|>")
+
+
+def read_ids(row: Row) -> StoredSample | None:
+    for key in _ID_KEYS:
+        if row.get(key) is not None:
+            sample = StoredSample(row, key, _token_ids(row, key), _media(row))
+            if not len(sample.tokens):
+                raise NotASampleError(f"{key} is empty", (key,))
+            # `input_ids` holds the response already.
+            for other in _RESPONSE_ID_KEYS if key != "input_ids" else ():
+                if row.get(other) is not None:
+                    sample.response_key, sample.response = other, _token_ids(row, other)
+            return sample
+    return None
+
+
+def read_text(row: Row) -> StoredSample | None:
+    texts = [key for key in TEXT_KEYS if isinstance(row.get(key), str)]
+    key = next((key for key in texts if _CONTROL_TOKEN.search(row[key])), None)
+    if key is None and "text" not in texts:
+        return None
+    media = _media(row)
+    if key is None and any(stored.refs and not stored.grids for stored in media.values()):
+        return None  # a caption beside an image, not a rendered prompt
+    sample = StoredSample(row, key or "text", row[key or "text"], media)
+    for other in _RESPONSE_TEXT_KEYS if sample.key != "text" else ():
+        if isinstance(row.get(other), str):
+            sample.response_key, sample.response = other, row[other]
+    return sample
+
+
+def read_grids(value: Any) -> list[Grid] | None:
+    """[[t, h, w], ...], with or without a batch dimension, or flattened. None for any other shape."""
+    if not is_sequence(value):
+        return None
+    grids: list[Grid] = []
+    for leaf in leaves(value if isinstance(value, list) else value.tolist()):
+        if len(leaf) % 3 or not all(type(number) is int for number in leaf):
+            return None
+        grids += zip(leaf[::3], leaf[1::3], leaf[2::3], strict=True)
+    return grids
+
+
+def _token_ids(row: Row, key: str) -> Ints:
+    value = unbatched(row[key])
+    if not is_sequence(value):
+        raise NotASampleError(f"{key} should be a list of integers, but is {describe(value)}", (key,))
+    ids = as_ints(value)
+    if ids is None:
+        batch = len(value) and is_sequence(value[0])
+        problem = "a batch of several sequences" if batch else "values that are not 64-bit integers"
+        raise NotASampleError(f"{key} holds {problem}", (key,))
+    return ids
+
+
+def _media(row: Row) -> dict[Kind, StoredMedia]:
+    media = {}
+    for kind in KINDS:
+        stored = StoredMedia(listed_media(row, kind), grid_key=GRID_KEYS[kind], pixel_key=PIXEL_KEYS[kind])
+        if (value := row.get(stored.grid_key)) is not None:
+            grids = read_grids(value)
+            stored.grids, stored.malformed_grids = grids or None, grids is None
+        if stored.refs is None:
+            stored.refs = _refs_in_conversation(row, kind)
+        stored.pixel_rows = _pixel_rows(row.get(stored.pixel_key))
+        media[kind] = stored
+    return media
+
+
+def _refs_in_conversation(row: Row, kind: Kind) -> list[MediaRef] | None:
+    """A tokenized row often keeps its conversation, and only that names the files."""
+    with suppress(NotASampleError):
+        if sample := chat.read(row):
+            return [slot.ref for _, slot in sample.slots if slot.kind == kind and slot.ref] or None
+    return None
+
+
+def _pixel_rows(value: Any) -> int | None:
+    """Patches in stored pixel values. None if there are none, or they are not rows of numbers."""
+    if not is_sequence(value) or not len(value) or not is_sequence(value[0]):
+        return None
+    if len(value[0]) and is_sequence(value[0][0]):
+        return sum(len(item) for item in value if is_sequence(item))
+    return len(value)

@@ -1,0 +1,1 @@
+"""Size, frames and damage from headers; a full decode only on request."""

@@ -1,0 +1,148 @@
+"""Find and open the media that one dataset names."""
+
+import base64
+import binascii
+import io
+import os
+import re
+import stat
+from functools import lru_cache
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+from vllint.dialects.sample import Kind
+from vllint.media import image, video
+from vllint.media.info import MAX_PIXELS, DamageError, MediaFault, MediaInfo, OversizedError
+from vllint.media.search import Search
+
+Probe = MediaInfo | MediaFault
+
+FRAME_LIST = "frame list"
+IN_MEMORY = "decoded"
+_NO_MEDIA = MediaFault("skipped", "--no-media was given")
+_REMOTE = MediaFault("skipped", "the media is a URL, and vllint opens no connection")
+_URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+# The signatures of JPEG, PNG, GIF and WebP, in base64.
+_BASE64_IMAGE = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/\s]{32,}+={0,2}\s*\Z")
+# Without O_NONBLOCK, opening a FIFO waits for a writer.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_LONGEST_PATH = 4096
+
+
+class MediaLibrary:
+    def __init__(self, roots: tuple[str, ...], dataset_folder: str, *, decode: bool, closed: bool) -> None:
+        self.roots = roots
+        self._decode = decode
+        self._closed = closed
+        self._search = Search(roots, dataset_folder)
+        self._probe_path = lru_cache(maxsize=2**14)(self._open_path)
+
+    def probe(self, kind: Kind, value: Any) -> Probe:
+        if self._closed:
+            return _NO_MEDIA
+        if isinstance(value, list):
+            return self._probe_frames(value)
+        if isinstance(value, str):
+            if (path := local_path(value)) is not None:
+                return self._probe_path(kind, path)
+            if _URL.match(value):
+                return _REMOTE
+            if (value := embedded_bytes(value)) is None:
+                return MediaFault("unreadable", "is not valid base64")
+        if isinstance(value, bytes):
+            return self._inspect(kind, io.BytesIO(value), len(value))
+        if isinstance(value, os.PathLike):
+            return self._probe_path(kind, os.fspath(value))
+        if kind == "image" and hasattr(value, "getexif"):
+            return image.describe_pillow_image(value, IN_MEMORY)
+        return MediaFault("skipped", f"the {kind} is an object of type {type(value).__name__}")
+
+    def locate(self, path: str) -> str | None:
+        """The file that `path` names, under the first root that has it."""
+        return next((file for root in self.roots if os.path.exists(file := os.path.join(root, path))), None)
+
+    def _probe_frames(self, frames: list[Any]) -> Probe:
+        first = None
+        for index, frame in enumerate(frames):
+            probe = self.probe("image", frame)
+            if isinstance(probe, MediaFault):
+                reason = probe.reason if probe.cause == "skipped" else f"has a frame {index} that {probe.reason}"
+                return MediaFault(probe.cause, reason)
+            first = first or probe
+            if probe[:2] != first[:2]:
+                sizes = f"{first.width}x{first.height} and {probe.width}x{probe.height}"
+                return MediaFault("unreadable", f"has frames of different sizes, {sizes}")
+        if first is None:
+            return MediaFault("unreadable", "is an empty list of frames")
+        return MediaInfo(first.width, first.height, FRAME_LIST, len(frames))
+
+    def _open_path(self, kind: Kind, path: str) -> Probe:
+        if not path or len(path) > _LONGEST_PATH:
+            return MediaFault("missing", "is not a usable path")
+        for root in self.roots:
+            try:
+                descriptor = os.open(os.path.join(root, path), _OPEN_FLAGS)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except ValueError:
+                return MediaFault("missing", "is not a usable path")
+            except OSError as error:
+                return MediaFault("unreadable", f"can't be opened: {error.strerror}")
+            try:
+                status = os.fstat(descriptor)
+                if not stat.S_ISREG(status.st_mode):
+                    folder = stat.S_ISDIR(status.st_mode)
+                    return MediaFault("unreadable", "is a folder" if folder else "is not a regular file")
+                return self._inspect(kind, io.FileIO(descriptor, closefd=False), status.st_size)
+            finally:
+                os.close(descriptor)
+        return self._search.explain(path)
+
+    def _inspect(self, kind: Kind, file: BinaryIO, size: int) -> Probe:
+        head = b""
+        try:
+            head = file.read(image.HEAD)
+            if not head:
+                return MediaFault("unreadable", "is empty")
+            return (image.read_image if kind == "image" else video.read_video)(file, head, size, self._decode)
+        except DamageError as error:
+            return MediaFault("unreadable", _impostor(head) or str(error))
+        except OversizedError as error:
+            return MediaFault("oversized", f"{error}: a decompression bomb, past {MAX_PIXELS:,} pixels")
+        except OSError as error:
+            return MediaFault("unreadable", f"can't be read: {error.strerror}")
+
+
+def local_path(value: Any) -> str | None:
+    """The path in `value`, or None if it is a URL or holds the media itself."""
+    if not isinstance(value, str):
+        return None
+    if ":" in value:
+        if value.startswith("file://"):
+            return unquote(value.removeprefix("file://"))
+        if value.startswith("data:") or _URL.match(value):
+            return None
+    return None if _BASE64_IMAGE.match(value) else value
+
+
+def relative_paths(value: Any) -> list[str]:
+    paths = map(local_path, value if isinstance(value, list) else (value,))
+    return [path for path in paths if path and not os.path.isabs(path)]
+
+
+def embedded_bytes(value: str) -> bytes | None:
+    try:
+        return base64.b64decode(value.partition(",")[2] if value.startswith("data:") else value)
+    except (binascii.Error, ValueError):
+        return None
+
+
+def _impostor(head: bytes) -> str | None:
+    """What a failed download or checkout left in the file's place."""
+    if head.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer; run `git lfs pull`"
+    if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", head, re.IGNORECASE):
+        return "is an HTML page, as a failed download leaves"
+    if head[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+        return "is HEIC, which Pillow can't read; convert it to JPEG or PNG"
+    return None

@@ -1,0 +1,109 @@
+"""Where a missing file really is: under another root, or spelled another way."""
+
+import os
+import unicodedata
+from functools import cached_property, lru_cache
+from itertools import islice
+
+from vllint.media.info import MediaFault
+from vllint.wording import quoted
+
+_MEDIA_FOLDERS = ("images", "image", "imgs", "img", "videos", "video", "frames", "media", "data")
+_MAX_ROOTS = 200
+_MAX_ENTRIES = 5000  # looked at in one folder while searching for roots
+
+
+class Search:
+    def __init__(self, roots: tuple[str, ...], dataset_folder: str) -> None:
+        self._roots = roots
+        self._dataset_folder = dataset_folder
+        self._names = lru_cache(maxsize=64)(_names_by_folded_form)
+        self._roots_holding = lru_cache(maxsize=4096)(self._find_roots_holding)
+
+    def explain(self, path: str) -> MediaFault:
+        for root in self._roots:
+            if spellings := self._respell(root, path):
+                cause = _cause(path, spellings[0])
+                return MediaFault("missing", f"does not exist, but {quoted(spellings[0])} does ({cause})", spellings)
+        others = () if os.path.isabs(path) else self._roots_holding(path.split("/")[0])
+        found = {os.path.realpath(file): root for root in others if os.path.isfile(file := os.path.join(root, path))}
+        if not found:
+            where = "" if os.path.isabs(path) else " under " + " or ".join(map(_shown, self._roots))
+            return MediaFault("missing", f"does not exist{where}")
+        roots = tuple(found.values())
+        found_as = tuple(os.path.relpath(file, os.path.realpath(self._roots[0])) for file in found)
+        reason = f"would be found with --media-root {' or '.join(map(_shown, roots[:3]))}"
+        return MediaFault("missing", f"does not exist, but {reason}", found_as, roots)
+
+    def _respell(self, root: str, path: str) -> tuple[str, ...]:
+        """Existing files whose path differs only in separators, case, Unicode form or outer spaces."""
+        path = path.strip().replace("\\", "/")
+        spellings = ["/" if path.startswith("/") else ""]
+        for name in filter(None, path.split("/")):
+            spellings = [
+                os.path.join(folder, actual)
+                for folder in spellings[:8]
+                for actual in self._fitting(os.path.join(root, folder), name)
+            ]
+        return tuple(spelling for spelling in spellings if os.path.isfile(os.path.join(root, spelling)))
+
+    def _fitting(self, folder: str, name: str) -> list[str]:
+        if os.path.exists(os.path.join(folder, name)):
+            return [name]
+        return self._names(folder or ".").get(_folded(name), [])
+
+    def _find_roots_holding(self, name: str) -> list[str]:
+        return [root for root in self._nearby_folders if os.path.exists(os.path.join(root, name))]
+
+    @cached_property
+    def _nearby_folders(self) -> list[str]:
+        """Folders in and just above the dataset's. Its other siblings may be other datasets."""
+        parent = os.path.join(self._dataset_folder, "..")
+        folders = [self._dataset_folder, ".", parent, os.path.join(parent, "..")]
+        folders += [os.path.join(parent, name) for name in _MEDIA_FOLDERS]
+        level = list(dict.fromkeys([self._roots[0], self._dataset_folder]))
+        for _ in range(3):
+            level = list(islice((inner for folder in level for inner in _subfolders(folder)), _MAX_ROOTS))
+            folders += level
+        return list(dict.fromkeys(os.path.normpath(folder) for folder in folders if os.path.isdir(folder or ".")))
+
+
+def _shown(root: str) -> str:
+    return root or "."
+
+
+def _subfolders(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder or ".") as entries:
+            names = [entry.name for entry in islice(entries, _MAX_ENTRIES) if entry.is_dir()]
+    except OSError:
+        return []
+    return [os.path.join(folder, name) for name in sorted(names) if not name.startswith(".")]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _names_by_folded_form(folder: str) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    try:
+        for name in sorted(os.listdir(folder)):
+            names.setdefault(_folded(name), []).append(name)
+    except (OSError, ValueError):
+        pass
+    return names
+
+
+def _cause(written: str, actual: str) -> str:
+    causes = []
+    if "\\" in written:
+        causes.append("backslashes as separators")
+    if written != written.strip():
+        causes.append("spaces round the path")
+    written, actual = os.path.normpath(written.strip().replace("\\", "/")), os.path.normpath(actual)
+    if unicodedata.normalize("NFC", written) != unicodedata.normalize("NFC", actual):
+        causes.append("another letter case")
+    if written.casefold() != actual.casefold():
+        causes.append("another Unicode form")
+    return ", ".join(causes) or "a trailing separator"

@@ -1,0 +1,112 @@
+"""Find where each value starts and stops in a stream of JSON, without parsing it.
+
+Only quotes and brackets are followed, so one malformed value does not end the scan.
+"""
+
+import re
+from typing import BinaryIO
+
+from vllint.sources import base
+from vllint.sources.text_file import CHUNK
+
+_SPACE = re.compile(rb"[ \t\r\n]*+(?:\xef\xbb\xbf[ \t\r\n]*+)*+")
+# A string can't hold a raw line end, so a missing quote is given up on at the end of its line.
+_STRING_BODY = rb'[^"\\\n]*+(?:\\[^\n][^"\\\n]*+)*+'
+_IN_STRING = re.compile(_STRING_BODY)
+_UP_TO_BRACKET = re.compile(rb'[^"\[\]{}]*+(?:"' + _STRING_BODY + rb'"[^"\[\]{}]*+)*+')
+_BARE_VALUE = re.compile(rb"[^,\]{\[\n]*+")
+_QUOTE, _BACKSLASH = b'"\\'
+
+
+class Scanner:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._buffer = b""
+        self._at = 0
+        self._offset = 0  # of the buffer, in the stream
+        self._counted = 0  # line ends before this point of the buffer are in `_line`
+        self._line = 1
+        self._kept: list[bytes] | None = None  # the current value's earlier buffers
+        self._kept_from = 0
+        self._value_start = 0
+
+    @property
+    def position(self) -> int:
+        return self._offset + self._at
+
+    @property
+    def line(self) -> int:
+        self._line += self._buffer.count(b"\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def peek(self) -> bytes:
+        """The next byte that is not white space; empty at the end."""
+        while True:
+            self._skip(_SPACE)
+            if self._at < len(self._buffer) or not self._refill():
+                return self._buffer[self._at : self._at + 1]
+
+    def step(self) -> None:
+        self._at += 1
+
+    def value(self) -> bytes | None:
+        """The text of the value that starts here, or None if it is past the size limit."""
+        self._kept, self._kept_from, self._value_start = [], self._at, self.position
+        first = self._buffer[self._at]
+        self._at += 1
+        if first in b"[{":
+            self._close_brackets()
+        elif first == _QUOTE:
+            self._close_string()
+        else:
+            self._skip(_BARE_VALUE)
+            while self._at == len(self._buffer) and self._refill():
+                self._skip(_BARE_VALUE)
+        kept, self._kept = self._kept, None
+        if self.position - self._value_start > base.MAX_ROW_BYTES:
+            return None
+        return b"".join([*kept, self._buffer[self._kept_from : self._at]])
+
+    def _close_brackets(self) -> None:
+        depth = 1
+        while depth:
+            self._skip(_UP_TO_BRACKET)
+            if self._at == len(self._buffer):
+                if not self._refill():
+                    return
+                continue
+            char = self._buffer[self._at]
+            self._at += 1
+            if char == _QUOTE:
+                self._close_string()
+            else:
+                depth += 1 if char in b"[{" else -1
+
+    def _close_string(self) -> None:
+        while True:
+            self._skip(_IN_STRING)
+            left = len(self._buffer) - self._at
+            if left > 1 or (left and self._buffer[self._at] != _BACKSLASH):
+                self._at += 1
+                return
+            if not self._refill():
+                self._at = len(self._buffer)
+                return
+
+    def _skip(self, pattern: re.Pattern[bytes]) -> None:
+        if match := pattern.match(self._buffer, self._at):
+            self._at = match.end()
+
+    def _refill(self) -> bool:
+        data = self._stream.read(CHUNK)
+        if not data:
+            return False
+        if self._kept is not None:
+            self._kept.append(self._buffer[self._kept_from : self._at])
+            if self.position - self._value_start > base.MAX_ROW_BYTES:
+                self._kept.clear()
+        self._line, self._offset = self.line, self.position
+        self._buffer = self._buffer[self._at :] + data
+        self._at = self._counted = self._kept_from = 0
+        return True

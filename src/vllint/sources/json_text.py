@@ -1,0 +1,104 @@
+"""One row of JSON: parse it, and write changed values back into its text."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from vllint.sources import base
+
+_DECODER = json.JSONDecoder()
+_FILLER = re.compile(r"[ \t\r\n,:]*")
+_FIRST_COMMA = re.compile(r"\s*,\s*")
+
+
+def too_large() -> str:
+    return f"the row is larger than the limit of {base.MAX_ROW_BYTES // 2**20} MB"
+
+
+def parse(raw: bytes) -> tuple[Any, str | None]:
+    """The value, or why there is none."""
+    try:
+        return orjson.loads(raw), None
+    except orjson.JSONDecodeError:
+        pass
+    # The standard library also reads what Python's own json.dumps writes: NaN and lone surrogates.
+    try:
+        return json.loads(raw.decode()), None
+    except UnicodeDecodeError as error:
+        return None, f"not UTF-8: byte 0x{raw[error.start]:02x} at offset {error.start}"
+    except json.JSONDecodeError as error:
+        return None, f"not JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}"
+    except RecursionError:
+        return None, "the row is nested too deeply"
+    except ValueError:
+        return None, "the row holds a number with too many digits"
+
+
+def patch(raw: bytes, old: Any, new: Any) -> bytes:
+    """`raw` with only the changed values rewritten.
+
+    Serialising the row anew would alter spacing, escapes, floats and integers past 64 bits.
+    `new` must share with `old` every object that it did not change.
+    """
+    text = raw.decode()
+    body = text.strip()
+    start = len(text) - len(text.lstrip())
+    patched = text[:start] + _patch(body, old, new, raw.isascii()) + text[start + len(body) :]
+    return patched.encode(errors="backslashreplace")
+
+
+def _patch(text: str, old: Any, new: Any, ascii_only: bool) -> str:
+    if old is new:
+        return text
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+        members = list(_members(text))
+        # With a repeated key, the last value is the one that parsers keep.
+        places = {key: place for (key, _), (_, place) in zip(members[::2], members[1::2], strict=True)}
+        return _splice(text, [(place, old[key], new[key]) for key, place in places.items()], ascii_only)
+    if isinstance(old, list) and isinstance(new, list) and old and new:
+        if all(type(item) in (int, float, bool) for item in (*old, *new)):
+            return _numbers_like(text, new)
+        return _patch_list(text, old, new, ascii_only)
+    return json.dumps(new, ensure_ascii=ascii_only)
+
+
+def _patch_list(text: str, old: list[Any], new: list[Any], ascii_only: bool) -> str:
+    spans = [place for _, place in _members(text)]
+    if len(old) == len(new):
+        return _splice(text, list(zip(spans, old, new, strict=True)), ascii_only)
+    kept = {id(item): text[place] for item, place in zip(old, spans, strict=True)}
+    comma = text[spans[0].stop : spans[1].start] if len(spans) > 1 else ", "
+    items = (kept.get(id(item)) or json.dumps(item, ensure_ascii=ascii_only) for item in new)
+    return text[: spans[0].start] + comma.join(items) + text[spans[-1].stop :]
+
+
+def _members(text: str) -> Iterator[tuple[Any, slice]]:
+    """The values directly inside an array or object (keys count as values), and where each stands."""
+    position = 1
+    while True:
+        filler = _FILLER.match(text, position)
+        start = filler.end() if filler else position
+        if text[start] in "]}":
+            return
+        value, position = _DECODER.raw_decode(text, start)
+        yield value, slice(start, position)
+
+
+def _splice(text: str, edits: list[tuple[slice, Any, Any]], ascii_only: bool) -> str:
+    pieces, position = [], 0
+    for place, old, new in sorted(edits, key=lambda edit: edit[0].start):
+        pieces += [text[position : place.start], _patch(text[place], old, new, ascii_only)]
+        position = place.stop
+    return "".join(pieces) + text[position:]
+
+
+def _numbers_like(text: str, numbers: list[Any]) -> str:
+    inner = text[1:-1]
+    body = inner.strip()
+    comma = _FIRST_COMMA.search(body)
+    lead = inner[: len(inner) - len(inner.lstrip())]
+    items = json.dumps(numbers, separators=(comma.group() if comma else ", ", ":"))[1:-1]
+    return f"[{lead}{items}{inner[len(lead) + len(body) :]}]"
