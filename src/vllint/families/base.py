@@ -1,0 +1,101 @@
+"""What a model family provides: pure functions from sizes and settings to token layouts."""
+
+from typing import Any, Literal, NamedTuple, Protocol
+
+from vllint.dialects.sample import Grid, Kind
+from vllint.media.info import MediaInfo
+from vllint.settings import Settings
+
+Json = dict[str, Any]
+
+
+class ModelConfigs(NamedTuple):
+    """A model's config.json and its two preprocessors' settings, as transformers would find them."""
+
+    model: Json
+    image: Json
+    video: Json
+
+
+class VisionTokens(NamedTuple):
+    start: str
+    end: str
+    image: str
+    video: str
+
+    def pad(self, kind: Kind) -> str:
+        return self.image if kind == "image" else self.video
+
+
+class Layout(NamedTuple):
+    """What one image or video becomes in the prompt."""
+
+    grid: Grid | None
+    runs: tuple[int, ...]  # the length of each run of pad tokens
+    text: str  # the item's whole text, delimiters included, with each run as one pad token
+    frames: int = 1  # after sampling
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.runs)
+
+
+class Rejection(NamedTuple):
+    """Why the processor raises on an item. The reason completes "image 0 ..."."""
+
+    cause: Literal["geometry", "library", "damage"]
+    reason: str
+    remedy: str = ""
+
+
+class Family(Protocol):
+    @property
+    def tokens(self) -> VisionTokens: ...
+
+    @property
+    def turn_tokens(self) -> tuple[str, ...]:
+        """The tokens that delimit turns and documents."""
+
+    @property
+    def media_roles(self) -> tuple[str, ...] | None:
+        """The roles whose media the published chat template keeps. None: all."""
+
+    @property
+    def runs_per_frame(self) -> bool:
+        """Whether a video is one run for each T, with timestamps between."""
+
+    @property
+    def box_scale(self) -> int | None:
+        """The top of the grounding coordinate range. None: boxes are in pixels."""
+
+    @property
+    def needs_token_types(self) -> bool:
+        """Whether the model raises without `mm_token_type_ids`."""
+
+    @property
+    def time_step(self) -> float | None:
+        """Rotary positions for each second of video. None: one for each T."""
+
+    def patch(self, kind: Kind) -> int: ...
+
+    def merge(self, kind: Kind) -> int: ...
+
+    def limit(self, setting: str) -> int:
+        """The value in force for `min_pixels` or `max_pixels`, with or without `video_` before it."""
+
+    def layout(self, kind: Kind, info: MediaInfo) -> Layout | Rejection: ...
+
+    def with_settings(self, settings: Settings) -> "Family": ...
+
+    def ignored_settings(self, settings: Settings) -> list[str]:
+        """A sentence for each given setting that this family's processor does nothing with."""
+
+    def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[tuple[str, int, int, str]]:
+        """Where config.json and the processor differ: the key, the two values, and whose the second is."""
+
+
+def runs_of(family: Family, kind: Kind, grid: Grid, per_frame: bool) -> tuple[int, int]:
+    """How many runs a grid asks for, and the tokens in each."""
+    t, h, w = grid
+    each = h * w // family.merge(kind) ** 2
+    return (t, each) if per_frame and kind == "video" else (1, t * each)

@@ -1,0 +1,190 @@
+"""Qwen2-VL and Qwen2.5-VL: one run of T*H*W/merge^2 pads for each image or video.
+
+The order of the floating-point operations is the processor's; ties and floors depend on it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+from vllint.dialects.sample import Grid, Kind
+from vllint.families.base import Json, Layout, ModelConfigs, Rejection, VisionTokens
+from vllint.media.info import MediaInfo
+from vllint.settings import Settings
+
+MAX_ASPECT_RATIO = 200
+TOKENS = VisionTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
+_CONFIG_ID_KEYS = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """One preprocessor's settings, under the names that its config file uses."""
+
+    min_pixels: int
+    max_pixels: int
+    patch_size: int = 14
+    merge_size: int = 2
+    temporal_patch_size: int = 2
+    do_resize: bool = True
+    do_sample_frames: bool = False
+    fps: float | None = None
+    num_frames: int | None = None
+    min_frames: int = 4
+    max_frames: int = 768
+    cap_pixels_per_frame: bool = False
+    max_video_tokens: int = 128_000
+
+    @property
+    def factor(self) -> int:
+        return self.patch_size * self.merge_size
+
+    def updated(self, config: Json, *, flat_limits: bool = True) -> "Geometry":
+        size = config.get("size") or {}
+        values: dict[str, Any] = {name: config.get(name) for name in self.__dataclass_fields__}
+        for name, edge in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")):
+            if values[name] is None or not flat_limits:
+                values[name] = size.get(edge)
+        values = {name: value for name, value in values.items() if value is not None}
+        for name, value in values.items():
+            whole = name not in ("fps", "min_pixels", "max_pixels")
+            if not isinstance(value, int if whole else int | float) or not (value is False or 0 < value < 2**53):
+                raise ValueError(f"{name} is {value!r}")
+        return replace(self, **values)
+
+    def grid(self, t: int, height: int, width: int, max_pixels: int, depth: int = 1) -> Grid | Rejection:
+        """Resize so that `depth` frames together lie within the pixel limits."""
+        factor = self.factor
+        if not self.do_resize:
+            if height % factor or width % factor:
+                reason = f"has sides that are not multiples of {factor}, and the processor does not resize"
+                return Rejection("geometry", reason, "Resize it, or turn on do_resize.")
+            return t, height // self.patch_size, width // self.patch_size
+        if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
+            return Rejection("geometry", f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}")
+        rows, columns = round(height / factor), round(width / factor)
+        area = depth * rows * columns * factor**2
+        if area > max_pixels:
+            shrink = math.sqrt(depth * height * width / max_pixels)
+            rows, columns = (max(1, math.floor(side / shrink / factor)) for side in (height, width))
+        elif area < self.min_pixels:
+            grow = math.sqrt(self.min_pixels / (depth * height * width))
+            rows, columns = (math.ceil(side * grow / factor) for side in (height, width))
+        if not rows or not columns:
+            return Rejection("geometry", "would be resized to nothing")
+        return t, rows * self.merge_size, columns * self.merge_size
+
+
+@dataclass(frozen=True)
+class Qwen2:
+    image: Geometry
+    video: Geometry
+    box_scale: int | None = None
+    time_step: float | None = None
+    needs_token_types: bool = False
+
+    tokens: ClassVar = TOKENS
+    turn_tokens: ClassVar = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
+    media_roles: ClassVar[tuple[str, ...] | None] = None
+    runs_per_frame: ClassVar[bool] = False
+
+    def patch(self, kind: Kind) -> int:
+        return (self.image if kind == "image" else self.video).patch_size
+
+    def merge(self, kind: Kind) -> int:
+        return (self.image if kind == "image" else self.video).merge_size
+
+    def limit(self, setting: str) -> int:
+        geometry = self.video if setting.startswith("video_") else self.image
+        return int(getattr(geometry, setting.removeprefix("video_")))
+
+    def layout(self, kind: Kind, info: MediaInfo) -> Layout | Rejection:
+        if kind == "image":
+            return self._one_run(kind, self.image.grid(1, info.height, info.width, self.image.max_pixels), 1)
+        if self.video.do_sample_frames and info.fps is None:
+            reason = "is a list of frames, which the processor refuses to sample"
+            return Rejection("library", reason, "Pass do_sample_frames=False, or give a video file.")
+        return self._video_layout(info)
+
+    def with_settings(self, settings: Settings) -> Self:
+        image = self.image.updated({"min_pixels": settings.min_pixels, "max_pixels": settings.max_pixels})
+        video = self.video.updated({"max_pixels": settings.video_max_pixels, "max_frames": settings.max_frames})
+        if settings.fps is not None:
+            video = replace(video, fps=settings.fps, num_frames=None, do_sample_frames=True)
+        return replace(self, image=image, video=video)
+
+    def ignored_settings(self, settings: Settings) -> list[str]:
+        if settings.max_frames and not self.video.do_sample_frames:
+            return ["--max-frames does nothing without --fps: this model's processor keeps every frame"]
+        return []
+
+    def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[tuple[str, int, int, str]]:
+        vision = configs.model.get("vision_config") or {}
+        found = []
+        for key in ("patch_size", "spatial_merge_size", "temporal_patch_size"):
+            for owner, geometry in (("the image processor", self.image), ("the video processor", self.video)):
+                value = getattr(geometry, key.removeprefix("spatial_"))
+                if isinstance(vision.get(key), int) and vision[key] != value:
+                    found.append((f"vision_config.{key}", vision[key], value, owner))
+                    break
+        for key, token in zip(_CONFIG_ID_KEYS, self.tokens, strict=True):
+            declared = configs.model.get(key)
+            if isinstance(declared, int) and token_ids.get(token, declared) != declared:
+                found.append((key, declared, token_ids[token], f"the tokenizer's {token}"))
+        return found
+
+    def _one_run(self, kind: Kind, grid: Grid | Rejection, frames: int) -> Layout | Rejection:
+        if isinstance(grid, Rejection):
+            return grid
+        text = self.tokens.start + self.tokens.pad(kind) + self.tokens.end
+        return Layout(grid, (math.prod(grid) // self.merge(kind) ** 2,), text, frames)
+
+    def _video_layout(self, info: MediaInfo) -> Layout | Rejection:
+        video = self.video
+        frames = self._sampled_frames(info) if video.do_sample_frames else info.frames
+        if isinstance(frames, Rejection):
+            return frames
+        max_pixels = video.max_pixels
+        if video.cap_pixels_per_frame:
+            budget = int(video.max_video_tokens * video.factor**2 * 0.9) * video.temporal_patch_size // frames
+            max_pixels = max(min(max_pixels, budget), int(video.min_pixels * 1.05))
+        t = -(-frames // video.temporal_patch_size)
+        return self._one_run("video", video.grid(t, info.height, info.width, max_pixels), frames)
+
+    def _sampled_frames(self, info: MediaInfo) -> int | Rejection:
+        video, total, group = self.video, info.frames, self.video.temporal_patch_size
+        if video.num_frames is not None:
+            wanted = round(video.num_frames / group) * group
+        elif video.fps is not None and info.fps is not None:
+            most = min(video.max_frames, total) // group * group
+            wanted = math.floor(min(max(total / info.fps * video.fps, video.min_frames), most) / group) * group
+        else:
+            return Rejection("library", "can't be sampled: neither fps nor num_frames is set", "Give --fps.")
+        if not 0 < wanted <= total:
+            return too_few_frames(total, max(wanted, group))
+        if math.ceil(total / (total / wanted)) > wanted:
+            reason = f"hits a rounding fault in transformers: {wanted} of {total} frames index one past the end"
+            return Rejection("library", reason, "Drop one frame from the clip, or sample with another fps.")
+        return wanted
+
+
+def too_few_frames(frames: int, needed: int) -> Rejection:
+    reason = f"has too few frames: {frames}, where the processor needs {needed}"
+    return Rejection("geometry", reason, "Use a longer clip, or give the frame as an image.")
+
+
+def image_geometry(configs: ModelConfigs) -> Geometry:
+    return Geometry(min_pixels=56 * 56, max_pixels=1280 * 28 * 28).updated(configs.image)
+
+
+def _video_geometry(configs: ModelConfigs) -> Geometry:
+    return Geometry(min_pixels=128 * 28 * 28, max_pixels=768 * 28 * 28).updated(configs.video)
+
+
+def qwen2_vl(configs: ModelConfigs) -> Qwen2:
+    return Qwen2(image_geometry(configs), _video_geometry(configs), box_scale=1000, needs_token_types=True)
+
+
+def qwen2_5_vl(configs: ModelConfigs) -> Qwen2:
+    time_step = float((configs.model.get("vision_config") or {}).get("tokens_per_second", 4))
+    return Qwen2(image_geometry(configs), _video_geometry(configs), time_step=time_step)

@@ -1,0 +1,57 @@
+"""Qwen3-VL: images as in Qwen2-VL; a video is one run for each T, each after its timestamp."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from vllint.families.base import Layout, ModelConfigs, Rejection
+from vllint.families.qwen2 import Geometry, Qwen2, image_geometry, too_few_frames
+from vllint.media.info import MediaInfo
+
+_FRAME_LIST_FPS = 24
+
+
+@dataclass(frozen=True)
+class Qwen3(Qwen2):
+    media_roles: ClassVar[tuple[str, ...] | None] = ("user", "tool")
+    runs_per_frame: ClassVar[bool] = True
+
+    def _video_layout(self, info: MediaInfo) -> Layout | Rejection:
+        video, group, fps = self.video, self.video.temporal_patch_size, info.fps or _FRAME_LIST_FPS
+        indices = self._frame_indices(info.frames, fps)
+        frames, height, width = len(indices), info.height, info.width
+        if video.do_resize and frames < group:
+            return too_few_frames(frames, group)
+        if video.do_resize and min(height, width) < video.factor:
+            scale = max(video.factor / height, video.factor / width)
+            height, width = int(height * scale), int(width * scale)
+        max_pixels = video.max_pixels
+        if video.cap_pixels_per_frame:
+            each = min(video.max_video_tokens * video.factor**2, max_pixels // frames)
+            max_pixels = max(each, int(video.min_pixels * 1.05)) * frames
+        indices += indices[-1:] * (-frames % group)
+        grid = video.grid(len(indices) // group, height, width, max_pixels, depth=len(indices))
+        if isinstance(grid, Rejection):
+            return grid
+        span = self.tokens.start + self.tokens.video + self.tokens.end
+        pairs = zip(indices[::group], indices[group - 1 :: group], strict=True)
+        text = "".join(f"<{(first / fps + last / fps) / 2:.1f} seconds>{span}" for first, last in pairs)
+        return Layout(grid, (grid[1] * grid[2] // video.merge_size**2,) * grid[0], text, frames)
+
+    def _frame_indices(self, total: int, fps: float) -> list[int]:
+        video = self.video
+        if not video.do_sample_frames:
+            return list(range(total))
+        wanted = video.num_frames or min(
+            max(int(total / fps * (video.fps or 0)), video.min_frames), video.max_frames, total
+        )
+        if wanted == 1:
+            return [0]
+        step = (total - 1) / (wanted - 1)
+        return [round(index * step) for index in range(wanted - 1)] + [total - 1]
+
+
+def qwen3_vl(configs: ModelConfigs) -> Qwen3:
+    defaults = Geometry(128 * 32 * 32, 768 * 32 * 32, 16, do_sample_frames=True, fps=2, max_video_tokens=768)
+    # This video processor reads its limits from `size` alone.
+    video = defaults.updated(configs.video, flat_limits=False)
+    return Qwen3(image_geometry(configs), video, box_scale=1000, needs_token_types=True)

@@ -1,0 +1,1 @@
+"""Sample to Measurement: what training would make of a row."""

@@ -1,0 +1,56 @@
+"""Facts about a conversation that both the rules and the length count need."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from vllint.dialects.sample import KeyPath, Slot, Text
+from vllint.measure.measurement import ChatRow
+
+
+def dropped_slots(row: ChatRow) -> list[tuple[int, Slot]]:
+    """Slots, with their turn's index, that the chat template writes no placeholder for."""
+    turns, model = row.sample.turns, row.context.model
+    return [
+        (index, slot)
+        for index, slot in row.sample.slots
+        if not model.keeps_media(turns[index].role, index == 0, slot.kind)
+    ]
+
+
+def texts(row: ChatRow) -> Iterator[tuple[str, KeyPath]]:
+    """Every string that goes into the prompt."""
+    for turn in row.sample.turns:
+        for part in turn.parts:
+            if isinstance(part, Text):
+                yield part.text, part.at
+        if turn.extras:
+            yield from _strings(turn.extras, turn.at)
+    if row.sample.tools:
+        yield from ((text, ("tools",)) for text, _ in _strings(row.sample.tools, ()))
+
+
+def literal_tokens(row: ChatRow, tokens: tuple[str, ...]) -> dict[KeyPath, list[str]]:
+    """Where any of `tokens`, which all start with "<", is written out in the text."""
+    found: dict[KeyPath, list[str]] = {}
+    for text, at in texts(row):
+        if "<" in text and (hits := any_of(tokens).findall(text)):
+            found.setdefault(at, []).extend(hits)
+    return found
+
+
+@lru_cache
+def any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, tokens)))
+
+
+def _strings(value: Any, at: KeyPath) -> Iterator[tuple[str, KeyPath]]:
+    pending = [(value, at)]
+    while pending:
+        value, at = pending.pop()
+        if isinstance(value, str):
+            yield value, at
+        elif isinstance(value, dict | list):
+            members = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [(member, (*at, key)) for key, member in members]

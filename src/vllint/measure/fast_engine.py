@@ -1,0 +1,37 @@
+"""Layouts from media headers and the model's own settings. Nothing is decoded."""
+
+from functools import lru_cache
+
+from vllint.dialects.sample import Kind
+from vllint.families.base import Layout, Rejection
+from vllint.measure.measurement import ChatRow, Context, Item
+from vllint.media.info import MediaInfo
+from vllint.models.model import Model
+from vllint.trainers.base import Trainer
+
+
+class FastEngine:
+    def __init__(self, model: Model, trainer: Trainer) -> None:
+        @lru_cache(maxsize=4096)
+        def layout(kind: Kind, info: MediaInfo) -> Layout | Rejection:
+            return trainer.layout(model.family, kind, info)
+
+        self.layout = layout
+
+    def measure_item(self, item: Item, context: Context) -> None:
+        assert item.info is not None
+        result = self.layout(item.kind, item.info)
+        if isinstance(result, Rejection):
+            item.rejection = result
+        else:
+            item.layout = result
+
+    def measure_chat(self, row: ChatRow) -> None:
+        for item in row.items:
+            if item.info is not None:
+                self.measure_item(item, row.context)
+                # The layout stays: the size is sound, and another way of loading the file would work.
+                item.rejection = item.rejection or row.context.trainer.load_failure(item.kind, item.info)
+
+    def text_length(self, text: str) -> int | None:
+        return None

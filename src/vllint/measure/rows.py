@@ -1,0 +1,77 @@
+"""Measure one sample: open its media, and for a stored row, read its spans."""
+
+from vllint.dialects.sample import KINDS, ChatSample, Ints, Kind, MediaRef, Sample, StoredSample
+from vllint.measure.measurement import AnyRow, ChatRow, Context, Item, Measurement, StoredRow
+from vllint.measure.padding import content_range
+from vllint.measure.pairing import pair_spans
+from vllint.measure.spans import Mark, marks_in_ids, marks_in_text, read_markup
+from vllint.media.info import MediaFault
+from vllint.models.model import Model
+
+
+def measure(sample: Sample, context: Context) -> AnyRow:
+    if isinstance(sample, ChatSample):
+        return _measure_chat(sample, context)
+    return _measure_stored(sample, context)
+
+
+def find_marks(tokens: "Ints | str", model: Model) -> list[Mark]:
+    if isinstance(tokens, str):
+        return marks_in_text(tokens, model.family.tokens)
+    known = model.token_ids
+    # A token that the tokenizer lacks is a finding about the model; here it just never matches.
+    anchor = max(known.values(), default=0)
+    return marks_in_ids(tokens, tuple(known.get(token, anchor + 1) for token in model.family.tokens))
+
+
+def _measure_chat(sample: ChatSample, context: Context) -> ChatRow:
+    items = []
+    counts = {"image": 0, "video": 0}
+    for ref in [slot.ref for _, slot in sample.slots] + sample.spare:
+        if ref is not None:
+            items.append(_opened(ref.kind, counts[ref.kind], ref, context))
+            counts[ref.kind] += 1
+    row = Measurement(sample, context, items)
+    context.engine.measure_chat(row)
+    return row
+
+
+def _measure_stored(sample: StoredSample, context: Context) -> StoredRow:
+    content = content_range(sample, context.model.padding_id)
+    markup = read_markup(find_marks(sample.tokens, context.model), content[1])
+    row = Measurement(sample, context, [], markup, content)
+    items = {kind: _stored_items(sample, kind, context) for kind in KINDS}
+    if isinstance(sample.tokens, str) and all(span.size == 1 for span in markup.spans):
+        has_pixels = any(stored.pixel_rows for stored in sample.media.values())
+        row.expanded = has_pixels or len(markup.spans) > len(items["image"]) + len(items["video"])
+    pair_spans(row, items)
+    row.items = items["image"] + items["video"]
+    if items["image"] and items["video"]:
+        row.items.sort(key=lambda item: _first_position(item, row))
+    return row
+
+
+def _first_position(item: Item, row: StoredRow) -> int:
+    return item.spans[0].start if item.spans else len(row.sample.tokens)
+
+
+def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[Item]:
+    stored = sample.media[kind]
+    refs, grids = stored.refs or [], stored.grids or []
+    items = [_opened(kind, index, ref, context) for index, ref in enumerate(refs)]
+    if len(refs) == len(grids) or not refs or not grids:
+        for item in items:
+            if item.info is not None:
+                context.engine.measure_item(item, context)
+    # With more grids than files or fewer, no file can be matched to a grid; the files are only opened.
+    items += [Item(kind, index, None) for index in range(len(items), len(grids))]
+    for item, grid in zip(items, grids, strict=False):
+        item.grid = grid
+    return items
+
+
+def _opened(kind: Kind, index: int, ref: MediaRef, context: Context) -> Item:
+    probe = context.media.probe(kind, ref.value)
+    if isinstance(probe, MediaFault):
+        return Item(kind, index, ref, None, probe)
+    return Item(kind, index, ref, probe)

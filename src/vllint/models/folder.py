@@ -1,0 +1,64 @@
+"""A model's processor files, read in transformers' order of precedence."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from vllint.errors import VllintError
+from vllint.families.base import Json, ModelConfigs
+from vllint.wording import first_line
+
+
+def read_json(folder: Path, name: str) -> Json:
+    """Empty if the file is absent."""
+    text = read_text(folder, name)
+    if text is None:
+        return {}
+    if text.startswith("version https://git-lfs"):
+        raise VllintError(f"{folder / name} is a Git LFS pointer; run `git lfs pull`")
+    try:
+        value: Any = orjson.loads(text)
+    except ValueError:
+        try:
+            value = json.loads(text)  # configs may hold Infinity
+        except (ValueError, RecursionError) as error:
+            raise VllintError(f"{folder / name} is not valid JSON: {first_line(error)}") from error
+    if not isinstance(value, dict):
+        raise VllintError(f"{folder / name} should hold a JSON object")
+    return value
+
+
+def read_text(folder: Path, name: str) -> str | None:
+    try:
+        return (folder / name).read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return None
+    except (OSError, UnicodeDecodeError) as error:
+        raise VllintError(f"can't read {folder / name}: {first_line(error)}") from error
+
+
+def read_configs(folder: Path) -> ModelConfigs:
+    combined = read_json(folder, "processor_config.json")
+    shared = read_json(folder, "preprocessor_config.json")
+    image = combined.get("image_processor") or shared
+    video = combined.get("video_processor") or read_json(folder, "video_preprocessor_config.json") or shared
+    return ModelConfigs(read_json(folder, "config.json"), image, video)
+
+
+def read_processor_class(folder: Path) -> str | None:
+    for name in ("processor_config.json", "preprocessor_config.json", "tokenizer_config.json"):
+        if found := read_json(folder, name).get("processor_class"):
+            return str(found)
+    return None
+
+
+def read_chat_template(folder: Path) -> str | None:
+    template = (
+        read_json(folder, "processor_config.json").get("chat_template")
+        or read_json(folder, "chat_template.json").get("chat_template")
+        or read_text(folder, "chat_template.jinja")
+        or read_json(folder, "tokenizer_config.json").get("chat_template")
+    )
+    return template if isinstance(template, str) else None

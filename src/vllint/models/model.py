@@ -1,0 +1,50 @@
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vllint.dialects.sample import Kind
+from vllint.families.base import Family, Json, ModelConfigs
+from vllint.models.template import ChatTemplate, TemplateRefusedError
+from vllint.models.tokenizer import Tokenizer
+
+
+@dataclass(eq=False)
+class Model:
+    """A preset or a processor folder, with the user's media settings applied to its family."""
+
+    name: str
+    family: Family
+    processor_class: str
+    configs: ModelConfigs
+    token_ids: dict[str, int]
+    timestamp_pieces: dict[int, str]
+    padding_id: int | None
+    folder: Path | None = None
+    tokenizer: Tokenizer | None = None
+    template: ChatTemplate | None = None
+    guessed: bool = False
+    confirmed: frozenset[Kind] = frozenset()  # for a guess: the kinds of stored grid that it was seen to fit
+    _kept: dict[tuple[str, bool, Kind], bool] = field(default_factory=dict)
+
+    def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
+        """Whether the chat template writes a placeholder for media in such a turn."""
+        key = (role, first, kind)
+        if key not in self._kept:
+            if len(self._kept) > 1000:  # roles come from the data
+                self._kept.clear()
+            self._kept[key] = self._try_media(role, first, kind)
+        return self._kept[key]
+
+    def _try_media(self, role: str, first: bool, kind: Kind) -> bool:
+        if self.template is None:
+            return self.family.media_roles is None or role in self.family.media_roles
+
+        def turn(speaker: str, *media: Json) -> Json:
+            return {"role": speaker, "content": [*media, {"type": "text", "text": "x"}]}
+
+        before = [] if first else [turn("user")] if role == "assistant" else [turn("user"), turn("assistant")]
+        after = [turn("user")] if role == "system" else []
+        try:
+            text = self.template.render([*before, turn(role, {"type": kind}), *after])
+        except TemplateRefusedError:
+            return False
+        return self.family.tokens.pad(kind) in text

@@ -1,0 +1,119 @@
+"""A model's tokenizer without transformers. Token ids are read at once; the vocabulary loads on first use."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from vllint.errors import VllintError
+from vllint.families.base import Json
+from vllint.models.folder import read_json
+from vllint.wording import first_line
+
+_QWEN2_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._config = read_json(folder, "tokenizer_config.json")
+        saved = read_json(folder, "tokenizer.json")
+        self._has_json = bool(saved)
+        # This class takes only the vocabulary from tokenizer.json, and brings its own splitting.
+        self._is_qwen2 = not saved or str(self._config.get("tokenizer_class", "Qwen2")).startswith("Qwen2")
+        self._added = self._added_tokens(saved.get("added_tokens") or [])
+        vocabulary = saved["model"]["vocab"] if saved else read_json(folder, "vocab.json")
+        self.token_ids = self._assign_ids(vocabulary if isinstance(vocabulary, dict) else {}, len(vocabulary))
+        self.timestamp_pieces = _timestamp_pieces(vocabulary) if isinstance(vocabulary, dict) else {}
+
+    @staticmethod
+    def exists_in(folder: Path) -> bool:
+        pair = (folder / "vocab.json").exists() and (folder / "merges.txt").exists()
+        return pair or (folder / "tokenizer.json").exists()
+
+    @cached_property
+    def named_tokens(self) -> dict[str, str]:
+        """`pad_token`, `eos_token` and the like, which chat templates may use."""
+        named = {key: _content(value) for key, value in self._config.items() if key.endswith("_token")}
+        return {key: value for key, value in named.items() if isinstance(value, str)}
+
+    def is_one_token(self, token: str) -> bool:
+        if token not in self._added:
+            return False
+        return not (self._config.get("split_special_tokens") and self._added[token].get("special"))
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = self._backend.encode_batch_fast([text])[0].ids
+        return ids
+
+    def _added_tokens(self, saved: list[Json]) -> dict[str, Json]:
+        """In the order in which transformers adds them."""
+        by_id = {int(index): token for index, token in (self._config.get("added_tokens_decoder") or {}).items()}
+        config = self._config
+        if "added_tokens_decoder" not in config:
+            config = config | read_json(self._folder, "special_tokens_map.json")
+            by_id = {index: {"content": text} for text, index in read_json(self._folder, "added_tokens.json").items()}
+        if "added_tokens_decoder" not in config or not self._is_qwen2:
+            by_id |= {token["id"]: token for token in saved}
+        added = {token["content"]: token for _, token in sorted(by_id.items())}
+        extra = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
+        named = [value for key, value in config.items() if key.endswith("_token")]
+        defaults = ["<|endoftext|>"] if self._is_qwen2 and "unk_token" not in config else []
+        for token in map(_content, [*defaults, *named, *(extra.values() if isinstance(extra, dict) else extra)]):
+            if isinstance(token, str):
+                added.setdefault(token, {"content": token, "special": True, "normalized": False})
+        return added
+
+    def _assign_ids(self, vocabulary: dict[str, int], size: int) -> dict[str, int]:
+        """Added tokens outside the vocabulary are numbered in order, whatever ids their files state."""
+        outside = [token for token in self._added if token not in vocabulary]
+        inside = {token: vocabulary[token] for token in self._added if token in vocabulary}
+        return inside | {token: size + index for index, token in enumerate(outside)}
+
+    @cached_property
+    def _backend(self) -> Any:
+        import tokenizers
+        from tokenizers import pre_tokenizers
+
+        try:
+            if self._has_json:
+                backend = tokenizers.Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+            else:
+                files = (str(self._folder / name) for name in ("vocab.json", "merges.txt"))
+                backend = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(*files))
+        except Exception as error:  # tokenizers raises plain Exception
+            raise VllintError(f"can't load the tokenizer in {self._folder}: {first_line(error)}") from error
+        if self._is_qwen2:
+            saved, backend = backend, tokenizers.Tokenizer(backend.model)
+            if saved.post_processor is not None:
+                backend.post_processor = saved.post_processor
+            backend.normalizer = tokenizers.normalizers.NFC()
+            split = pre_tokenizers.Split(tokenizers.Regex(_QWEN2_SPLIT), "isolated")
+            prefix = bool(self._config.get("add_prefix_space"))
+            backend.pre_tokenizer = pre_tokenizers.Sequence(
+                [split, pre_tokenizers.ByteLevel(add_prefix_space=prefix, use_regex=False)]
+            )
+        backend.no_truncation()
+        backend.no_padding()
+        backend.add_tokens(
+            [
+                tokenizers.AddedToken(text, **{name: token[name] for name in _TOKEN_OPTIONS if name in token})
+                for text, token in self._added.items()
+            ]
+        )
+        return backend
+
+
+def _content(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _timestamp_pieces(vocabulary: dict[str, int]) -> dict[int, str]:
+    """The tokens that can spell a video timestamp. A byte-level vocabulary writes a space as U+0120."""
+    spelled = [text.replace(" ", "\u0120") for text in _TIMESTAMP_TEXTS]
+    pieces = {text[start:stop] for text in spelled for stop in range(len(text) + 1) for start in range(stop)}
+    return {vocabulary[piece]: piece.replace("\u0120", " ") for piece in pieces if piece in vocabulary}
