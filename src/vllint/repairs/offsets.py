@@ -1,0 +1,138 @@
+"""Lengths and offsets that a row stores beside its tokens."""
+
+import re
+from itertools import accumulate, pairwise
+from typing import Any
+
+from vllint.dialects.sample import Row
+from vllint.dialects.token_columns import as_ints, leaves, trained_positions, unbatched
+from vllint.measure.measurement import StoredRow
+from vllint.repairs.base import DeclinedError
+from vllint.repairs.plan import Plan
+
+_TOTAL = re.compile(r"((seq|sequence|input|input_ids|total|token)_?)?(len|length)|(num|n|total)_tokens|token_count")
+_PROMPT = re.compile(r"(prompt|prefix|context|source)_(len|length)s?|num_prompt_tokens")
+_SEGMENTS = re.compile(r"(seq|sequence|sample|doc)_?(len|length)s|lengths|lens")
+_CUMULATIVE = re.compile(r"cu_seq_?lens(_[qk])?")
+_LONGEST = re.compile(r"max_(seqlen|length_[qk])(_[qk])?")
+_PAD_COUNT = re.compile(r"(num_|n_)?(image|video|vision|visual)_tokens")
+_ANSWER = re.compile(r"(answer|response|completion|assistant|label)_(start|offset)(_(idx|index|pos))?")
+_OTHER_OFFSET = re.compile(r"(^|_)(offset|start|end|span|range|position|pos|bound)s?(_(idx|index))?$")
+_NOT_TOKENS = re.compile(r"video|time|frame|clip|audio|char|byte|sec|^(start|end)$")
+
+
+def moved_offsets(row: StoredRow, plan: Plan, *, lengths_only: bool = False) -> Row:
+    data = {key: value for key, value in row.sample.row.items() if isinstance(key, str) and _numbers(value)}
+    length = plan.end - plan.begin
+    changed: Row = {}
+    for key, value in data.items():
+        if _TOTAL.fullmatch(key) and _numbers(value) == [length]:
+            changed[key] = _like(value, [length + plan.delta])
+    if lengths_only:
+        return changed
+    edges = [0, length]
+    for key, value in data.items():
+        numbers = _numbers(value)
+        if _CUMULATIVE.fullmatch(key):
+            edges = numbers if numbers[0] == 0 else [0, *numbers]
+            changed[key] = _like(value, _moved_edges(key, numbers, plan))
+        elif _SEGMENTS.fullmatch(key):
+            edges = [0, *accumulate(numbers)]
+            changed[key] = _like(value, _gaps(_moved_edges(key, edges, plan)))
+    for key, value in data.items():
+        numbers = _numbers(value)
+        if _PROMPT.fullmatch(key) or _ANSWER.fullmatch(key):
+            changed[key] = _like(value, _moved_prompts(key, numbers, edges, row, plan))
+        elif _LONGEST.fullmatch(key) and numbers == [max(_gaps(edges))]:
+            changed[key] = _like(value, [max(_gaps(_moved_edges(key, edges, plan)))])
+        elif match := _PAD_COUNT.fullmatch(key):
+            changed[key] = _like(value, _moved_pad_counts(match[2], numbers, row, plan))
+        elif _may_be_offsets(key, numbers, plan):
+            raise DeclinedError(f"{key} may be a position in the tokens, and vllint does not know how it counts")
+    return changed
+
+
+def _may_be_offsets(key: str, numbers: list[int], plan: Plan) -> bool:
+    named = _OTHER_OFFSET.search(key) and not _NOT_TOKENS.search(key) and len(numbers) != plan.width
+    return bool(named) and any(plan.resizes[0].start < number <= plan.width for number in numbers)
+
+
+def _numbers(value: Any) -> list[int]:
+    if type(value) is int:
+        return [value]
+    if not isinstance(value, list) or len(value) > 2**16:
+        return []
+    numbers = [number for leaf in leaves(value) for number in leaf]
+    return numbers if all(type(number) is int for number in numbers) else []
+
+
+def _like(old: Any, numbers: list[int]) -> Any:
+    """`numbers` in the shape of `old`."""
+    if numbers == _numbers(old):
+        return old
+    remaining = iter(numbers)
+
+    def fill(value: Any) -> Any:
+        return [fill(inner) for inner in value] if isinstance(value, list) else next(remaining)
+
+    return fill(old)
+
+
+def _gaps(edges: list[int]) -> list[int]:
+    return [stop - start for start, stop in pairwise(edges)] or [0]
+
+
+def _moved_edges(key: str, edges: list[int], plan: Plan) -> list[int]:
+    length = plan.end - plan.begin
+    if edges[-1] == length and edges == sorted(edges):
+        return [plan.moved(edge) for edge in edges]
+    if edges[-1] == plan.width and edges == sorted(edges):  # they count the padding too
+        moved = [edge if edge in (0, plan.width) else plan.left + plan.moved(edge - plan.begin) for edge in edges]
+        if len(set(moved)) == len(set(edges)) and moved == sorted(moved):
+            return moved
+    raise DeclinedError(f"{key} does not add up to the row's length")
+
+
+def _moved_prompts(key: str, prompts: list[int], edges: list[int], row: StoredRow, plan: Plan) -> list[int]:
+    if len(prompts) > 1 and len(edges) == 2:
+        edges = _restarts(row, plan)
+    if len(prompts) == 1 and len(edges) == 2:
+        return [_moved_prompt(key, prompts[0], row, plan)]
+    starts = edges[:-1] if len(prompts) == len(edges) - 1 else edges[:-2] if edges[-2] == plan.end else []
+    if len(starts) != len(prompts) or (plan.begin and edges[-1] == plan.width):
+        raise DeclinedError(f"{key} does not have one value for each packed sequence")
+    pairs = list(zip(starts, prompts, strict=True))
+    if all(prompt <= gap for prompt, gap in zip(prompts, _gaps(edges), strict=False)) and not _ANSWER.fullmatch(key):
+        return [plan.moved(start + prompt) - plan.moved(start) for start, prompt in pairs]
+    raise DeclinedError(f"{key} could count from the row's start or from each packed sequence's")
+
+
+def _restarts(row: StoredRow, plan: Plan) -> list[int]:
+    """The edges of packed sequences, from where their positions start again at zero."""
+    value = row.sample.row.get("position_ids")
+    positions = as_ints(leaves(unbatched(value))[0]) if isinstance(value, list) else None
+    zeros = [] if positions is None else (positions[plan.begin : plan.end] == 0).nonzero()[0].tolist()
+    return [*sorted({0, *zeros}), plan.end - plan.begin]
+
+
+def _moved_prompt(key: str, prompt: int, row: StoredRow, plan: Plan) -> int:
+    trained = trained_positions(row.sample)
+    answer = trained.item(0) - plan.begin if trained is not None and len(trained) else None
+    if answer is not None and prompt != answer and answer >= plan.resizes[-1].stop - plan.begin:
+        if plan.begin and prompt == answer + plan.begin:  # it counts the left padding
+            return plan.left + plan.moved(answer)
+        if prompt == plan.moved(answer):  # it was right all along
+            return prompt
+    if plan.begin and prompt != answer and plan.resizes[0].stop <= prompt:
+        if prompt > plan.end - plan.begin:
+            return plan.left + plan.moved(prompt - plan.begin)
+        raise DeclinedError(f"{key} may or may not count the left padding")
+    return plan.moved(prompt)
+
+
+def _moved_pad_counts(word: str, counts: list[int], row: StoredRow, plan: Plan) -> list[int]:
+    deltas = {resize.start: resize.delta for resize in plan.resizes}
+    items = [item.spans or [] for item in row.items if word not in ("image", "video") or item.kind == word]
+    old = [sum(span.size for span in spans) for spans in items]
+    new = [sum(span.size + deltas.get(span.start, 0) for span in spans) for spans in items]
+    return new if counts == old else [sum(new)] if counts == [sum(old)] else counts

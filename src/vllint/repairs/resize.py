@@ -1,0 +1,118 @@
+"""Repair token drift: decide whether each run's right length is known, then resize it."""
+
+from typing import cast
+
+from vllint.dialects.sample import with_value
+from vllint.dialects.stored import TEXT_KEYS
+from vllint.measure.measurement import AnyRow, StoredRow
+from vllint.measure.pairing import is_valid_grid
+from vllint.measure.spans import marks_in_text, read_markup
+from vllint.repairs.base import DeclinedError, Edit
+from vllint.repairs.columns import resize_columns
+from vllint.repairs.plan import Resize
+from vllint.rules.stored.stale_grid import is_unrotated, pixels_match
+from vllint.rules.stored.token_drift import Drift, drifts, has_other_frame_count, reference_grid
+
+_MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
+
+
+def repair(any_row: AnyRow) -> Edit:
+    row = cast(StoredRow, any_row)
+    _require_whole_spans(row)
+    found = list(drifts(row))
+    unsafe = [not _is_certain(row, drift) for drift in found]
+    resizes = sorted(
+        (
+            Resize(span.start, span.stop, span.size, drift.expected, drift.item.kind)
+            for drift in found
+            for span in drift.spans
+        ),
+        key=lambda resize: resize.start,
+    )
+    if sum(resize.delta for resize in resizes) > _MOST_ADDED:
+        raise DeclinedError("the grid asks for more tokens than any model takes")
+    sample = row.sample
+    if isinstance(sample.tokens, str):
+        changed = with_value(sample.row, (sample.key,), _resized_text(row, sample.tokens, resizes))
+    else:
+        changed = resize_columns(row, resizes) | _rendered_copies(row, resizes)
+    note = ", ".join(f"{drift.item.name}: {drift.spans[0].size} -> {drift.expected} placeholders" for drift in found)
+    return Edit(changed, note, any(unsafe))
+
+
+def _require_whole_spans(row: StoredRow) -> None:
+    """Checked here as well as by the rules, so that --ignore can't make a repair pad over these."""
+    if row.markup.flaws:
+        raise DeclinedError("a span is broken, or a pad token stands outside any span")
+    if row.unpaired or any(stored.malformed_grids for stored in row.sample.media.values()):
+        raise DeclinedError("the runs do not pair one-to-one with the media")
+    for item in row.items:
+        stored = row.sample.media[item.kind]
+        grid = reference_grid(row, item)
+        if item.grid and not is_valid_grid(item.kind, item.grid, row.context.model.family.merge(item.kind)):
+            raise DeclinedError(f"the grid of {item.name} is invalid")
+        if stored.grids and stored.refs and len(stored.grids) != len(stored.refs):
+            raise DeclinedError("the grids do not pair one-to-one with the media")
+        if grid and has_other_frame_count(row, item, grid):
+            raise DeclinedError(f"the runs of {item.name} do not pair one-to-one with its frames")
+        stale = item.grid and item.layout and item.layout.grid != item.grid and not is_unrotated(item)
+        if stale and _file_is_believed(row, item.kind):
+            raise DeclinedError(f"the file of {item.name} contradicts its stored grid")
+
+
+def _file_is_believed(row: StoredRow, kind: str) -> bool:
+    """Under a guess that fits no stored grid, the data was made with settings that nobody named."""
+    model = row.context.model
+    return not model.guessed or kind in model.confirmed
+
+
+def _is_certain(row: StoredRow, drift: Drift) -> bool:
+    """Two sources agree on the count, or there is one and the drift is a single token."""
+    item, stored = drift.item, row.sample.media[drift.item.kind]
+    if item.grid is None and row.context.model.guessed:
+        raise DeclinedError("no grid is stored, and the model is a guess")
+    if item.grid is not None and stored.pixel_rows is not None and not pixels_match(stored):
+        raise DeclinedError(f"{stored.pixel_key} contradicts the stored grids")
+    by_file = (
+        item.grid is not None and item.layout is not None and (item.layout.grid == item.grid or is_unrotated(item))
+    )
+    if item.grid is not None and item.layout is not None and not by_file and not _could_be_resized(row, drift):
+        raise DeclinedError(f"the file of {item.name} contradicts its stored grid")
+    return by_file or pixels_match(stored) or all(abs(span.size - drift.expected) == 1 for span in drift.spans)
+
+
+def _could_be_resized(row: StoredRow, drift: Drift) -> bool:
+    """Some pixel limit could make this grid of the file, and the run is not the file's own count."""
+    item = drift.item
+    assert item.info is not None and item.layout is not None
+    merge = row.context.model.family.merge(item.kind)
+    rows, columns = drift.grid[1] // merge, drift.grid[2] // merge
+    height, width = item.info.height, item.info.width
+    same_shape = (rows - 1) * width <= (columns + 1) * height and (columns - 1) * height <= (rows + 1) * width
+    return same_shape and drift.spans[0].size != item.layout.runs[0]
+
+
+def _resized_text(row: StoredRow, text: str, resizes: list[Resize]) -> str:
+    pieces, position = [], 0
+    for resize in resizes:
+        pieces += [text[position : resize.start], row.context.model.family.tokens.pad(resize.kind) * resize.wanted]
+        position = resize.stop
+    return "".join(pieces) + text[position:]
+
+
+def _rendered_copies(row: StoredRow, resizes: list[Resize]) -> dict[str, str]:
+    """Text kept beside the ids, with the same runs in it, is kept in step."""
+    copies = {}
+    by_start = {resize.start: resize for resize in resizes}
+    for key in TEXT_KEYS:
+        if isinstance(text := row.sample.row.get(key), str):
+            spans = read_markup(marks_in_text(text, row.context.model.family.tokens), len(text)).spans
+            if [span.size for span in spans] == [span.size for span in row.markup.spans]:
+                pairs = zip(row.markup.spans, spans, strict=True)
+                moved = [
+                    by_start[ours.start]._replace(start=theirs.start, stop=theirs.stop)
+                    for ours, theirs in pairs
+                    if ours.start in by_start
+                ]
+                copies[key] = _resized_text(row, text, moved)
+    return copies

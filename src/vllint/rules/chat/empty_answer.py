@@ -1,0 +1,26 @@
+from vllint.dialects.sample import Slot, dotted
+from vllint.measure.measurement import ChatRow
+from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.examples import chat_row
+
+
+def check(row: ChatRow) -> Results:
+    for turn in row.sample.turns:
+        if turn.role == "assistant" and not turn.extras:
+            for part in turn.parts:
+                if isinstance(part, Slot) or (part.text and not part.text.isspace()):
+                    break
+            else:
+                yield Problem("the answer is empty, which teaches the model to stop at once", dotted(turn.at))
+
+
+RULE = Rule(
+    name="empty-answer",
+    severity="warning",
+    summary="An assistant turn has no content",
+    doc="The end-of-turn token is still trained on, so the loss is finite. A turn of tool calls is not empty.",
+    remedy="Write the answer, or take the row out.",
+    failing=Example(chat_row(answer="")),
+    passing=Example(chat_row()),
+    chat=check,
+)

@@ -1,0 +1,55 @@
+from vllint.dialects.sample import dotted
+from vllint.measure.measurement import ChatRow
+from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.examples import chat_row
+from vllint.wording import quoted
+
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+def check(row: ChatRow) -> Results:
+    turns = row.sample.turns
+    roles = [turn.role for turn in turns]
+    if "assistant" not in roles:
+        found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
+        yield Problem(
+            f"no turn is the assistant's, so nothing is trained on; the roles are {found}", str(turns[-1].at[0])
+        )
+        return
+    previous = None
+    for turn in turns:
+        if oddity := _oddity(turn.role, previous):
+            yield Problem(oddity, dotted(turn.at), warning=True)
+            return
+        previous = turn.role
+    if previous != "assistant":
+        yield Problem(
+            f"the last turn is a {previous} turn, which nothing is learned from", dotted(turns[-1].at), warning=True
+        )
+
+
+def _oddity(role: str, previous: str | None) -> str | None:
+    if role not in _ROLES:
+        return f"the role {quoted(role, 40)} is unknown; a template may drop the turn"
+    if role == "system" and previous is not None:
+        return "a system turn comes after the first; a template may drop it"
+    if role == "assistant" and previous in (None, "system"):
+        return "the assistant answers before any question"
+    if role == previous != "tool":
+        return f"two {role} turns follow each other"
+    return None
+
+
+RULE = Rule(
+    name="turn-order",
+    severity="error",
+    summary="The turns are not a conversation that can be trained on",
+    doc="""
+    With no assistant turn nothing is labelled and the loss is NaN: an error. Unknown roles, repeated
+    roles, a late system turn and an unanswered last turn still train, and are warnings.
+    """,
+    remedy="Alternate user and assistant turns, and end on the assistant's.",
+    failing=Example(chat_row(messages=chat_row()["messages"][:1])),
+    passing=Example(chat_row()),
+    chat=check,
+)

@@ -1,0 +1,85 @@
+"""Settings under which stored tokens would be what their files give."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from vllint.dialects.sample import Grid, Kind
+from vllint.families.base import Family, Layout
+from vllint.measure.measurement import Context
+from vllint.media.info import MediaInfo
+from vllint.models import load_model
+from vllint.models.presets import PRESETS
+from vllint.settings import Settings, flag
+from vllint.trainers.base import Trainer
+
+# An item's kind, its MediaInfo as a plain tuple, its stored grid, and its stored placeholders.
+Observation = tuple[Kind, tuple[Any, ...], Grid | None, int]
+
+_PIXEL_SETTINGS: dict[str, Kind] = {"max_pixels": "image", "min_pixels": "image", "video_max_pixels": "video"}
+_FRAME_SETTINGS = {"fps": (1.0, 2.0, 0.5, 4.0, 3.0, 8.0), "max_frames": (8, 16, 32, 64, 128, 256, 512)}
+_MOST_PIXELS = 2**32
+# A range of limits gives the same grids. These are the ones that trainers and model cards use.
+_USUAL_LIMITS = (
+    1280 * 28 * 28, 768 * 768, 512 * 512, 256 * 28 * 28, 512 * 28 * 28, 576 * 28 * 28, 768 * 28 * 28,
+    1024 * 28 * 28, 1024 * 1024, 1280 * 32 * 32, 2048 * 28 * 28, 256 * 256, 128 * 28 * 28, 64 * 28 * 28,
+    16384 * 28 * 28, 16384 * 32 * 32, 24576 * 32 * 32, 4 * 32 * 32, 4 * 28 * 28,
+)  # fmt: skip
+
+
+class Option(NamedTuple):
+    flag: str
+    value: Any
+    current: Any
+    family: Family
+
+
+def fits(observation: Observation, family: Family, trainer: Trainer) -> bool:
+    kind, info, grid, tokens = observation
+    layout = trainer.layout(family, kind, MediaInfo(*info))
+    return isinstance(layout, Layout) and (layout.grid == grid if grid else layout.tokens == tokens)
+
+
+def candidates(failing: list[Observation], passing: list[Observation], context: Context) -> list[Option]:
+    """The few most promising on a sample of rows. The caller checks them against all."""
+    scored = []
+    for option in _options(failing, context):
+        if all(fits(one, option.family, context.trainer) for one in passing):
+            scored.append((sum(fits(one, option.family, context.trainer) for one in failing), option))
+    scored.sort(key=lambda pair: -pair[0])
+    return [option for score, option in scored[:4] if score]
+
+
+def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
+    model = context.model
+    for name in PRESETS:
+        if name != model.name:
+            yield Option("--model", name, model.name, load_model(name, context.settings).family)
+    wrong = [one for one in failing if not fits(one, model.family, context.trainer)]
+    for setting, kind in _PIXEL_SETTINGS.items():
+        if items := [one for one in wrong if one[0] == kind]:
+            unit = (model.family.patch(kind) * model.family.merge(kind)) ** 2
+            edges = sorted({_least_value(one, setting, context) for one in items}, reverse=True)[:40]
+            rounded = [-(-edge // step) * step for step in (unit, 10_000, 1) for edge in edges]
+            for value in dict.fromkeys((*_USUAL_LIMITS, *rounded)):
+                yield Option(flag(setting), value, model.family.limit(setting), _with(model.family, setting, value))
+    for setting, values in _FRAME_SETTINGS.items() if any(one[0] == "video" for one in wrong) else ():
+        for rate in values:
+            yield Option(flag(setting), rate, getattr(context.settings, setting), _with(model.family, setting, rate))
+
+
+def _with(family: Family, setting: str, value: float) -> Family:
+    changed: dict[str, Any] = {setting: value}
+    return family.with_settings(Settings(**changed))
+
+
+def _least_value(observation: Observation, setting: str, context: Context) -> int:
+    """The lowest limit that gives at least the stored number of tokens."""
+    kind, info, grid, tokens = observation
+    family = context.model.family
+    wanted = grid[0] * grid[1] * grid[2] // family.merge(kind) ** 2 if grid else tokens
+    low, high = 0, _MOST_PIXELS
+    while high - low > 1:
+        middle = (low + high) // 2
+        layout = context.trainer.layout(_with(family, setting, middle), kind, MediaInfo(*info))
+        low, high = (low, middle) if isinstance(layout, Layout) and layout.tokens >= wanted else (middle, high)
+    return high

@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+
+from vllint.models.model import Model
+from vllint.rules.base import Example, Problem, Rule
+from vllint.rules.examples import chat_row
+
+
+def check(model: Model) -> Iterator[Problem]:
+    if model.tokenizer is not None:
+        split = [token for token in model.family.tokens if not model.tokenizer.is_one_token(token)]
+        if split:
+            yield Problem(f"this tokenizer splits {', '.join(split)} into ordinary text tokens", expected=1)
+
+
+RULE = Rule(
+    name="split-special-token",
+    severity="error",
+    summary="A placeholder or delimiter is not one token in this tokenizer",
+    doc="""
+    No row can then hold the right number of placeholders. It is reported once, and the rules that would
+    repeat it on every row count as not checked.
+    """,
+    remedy="Use the tokenizer that came with the model, and leave split_special_tokens off.",
+    failing=Example(chat_row(), "--model ./my-model", 'tokenizer_config.json has "split_special_tokens": true'),
+    passing=Example(chat_row(), "--model ./my-model"),
+    model=check,
+)

@@ -1,0 +1,19 @@
+from vllint.rules.base import Example, Rule
+from vllint.rules.examples import TURN_END, ids_row
+from vllint.rules.length.verdict import no_limit, share_of
+
+RULE = Rule(
+    name="over-length",
+    severity="warning",
+    summary="The length limit cuts text only",
+    doc="""
+    The row trains, but without the end of its answer, so it does not teach the model to stop.
+    """,
+    remedy="Raise the length limit, or shorten the row.",
+    failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 7"),
+    passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
+    chat=share_of("over-length"),
+    stored=share_of("over-length"),
+    skip=no_limit,
+    needs_sound_model=True,
+)

@@ -1,0 +1,19 @@
+from vllint.rules.base import Example, Rule
+from vllint.rules.examples import TURN_END, ids_row
+from vllint.rules.length.verdict import no_limit, share_of
+
+RULE = Rule(
+    name="truncated-answer",
+    severity="error",
+    summary="The length limit leaves no trained token",
+    doc="""
+    The media survive, but every label is cut off, and a batch of such rows has a NaN loss.
+    """,
+    remedy="Raise the length limit, lower the pixel limit, or shorten the question.",
+    failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 6"),
+    passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
+    chat=share_of("truncated-answer"),
+    stored=share_of("truncated-answer"),
+    skip=no_limit,
+    needs_sound_model=True,
+)

@@ -1,0 +1,20 @@
+from vllint.rules.base import Example, Rule
+from vllint.rules.examples import chat_row
+from vllint.rules.length.verdict import no_limit, share_of
+
+RULE = Rule(
+    name="truncated-media",
+    severity="error",
+    summary="The length limit falls before the end of a media span",
+    doc="""
+    Truncation drops placeholders but keeps every feature, so the forward pass raises. The finding gives
+    the smallest `--max-length`, and the largest pixel limit, under which the whole row fits.
+    """,
+    remedy="Raise the length limit, or lower the pixel limit.",
+    failing=Example(chat_row(), "--max-length 128"),
+    passing=Example(chat_row(), "--max-length 512"),
+    chat=share_of("truncated-media"),
+    stored=share_of("truncated-media"),
+    skip=no_limit,
+    needs_sound_model=True,
+)

@@ -1,0 +1,95 @@
+"""Run the chosen rules on one row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from vllint.dialects import read_sample
+from vllint.dialects.sample import ChatSample, NotASampleError, dotted
+from vllint.findings import Severity
+from vllint.measure.measurement import AnyRow, Context
+from vllint.measure.rows import measure
+from vllint.models.model import Model
+from vllint.rules import RULES
+from vllint.rules.base import Problem, Results, Rule
+
+_UNSOUND_MODEL = "the model's own files disagree"
+_GUESSED = "This rests on a guessed model: name yours with --model."
+
+
+class Hit(NamedTuple):
+    rule: Rule
+    severity: Severity
+    problem: Problem
+
+
+@dataclass(slots=True)
+class Outcome:
+    row: AnyRow | None  # None: not a sample
+    hits: list[Hit]
+    unchecked: set[tuple[str, str]]
+
+    @property
+    def has_error(self) -> bool:
+        return any(hit.severity == "error" for hit in self.hits)
+
+
+def judge(rule: Rule, problem: Problem, model: Model) -> Hit:
+    if problem.by_model and model.guessed:
+        return Hit(rule, "warning", problem._replace(remedy=_GUESSED))
+    return Hit(rule, "warning" if problem.warning else rule.severity, problem)
+
+
+def model_hits(model: Model, rules: dict[str, Rule]) -> list[Hit]:
+    return [judge(rule, problem, model) for rule in rules.values() if rule.model for problem in rule.model(model)]
+
+
+class Linter:
+    def __init__(self, context: Context, rules: dict[str, Rule]) -> None:
+        self.context = context
+        self.rules = rules
+        unsound = bool(model_hits(context.model, rules))
+        self._chat: list[tuple[Rule, Callable[[Any], Results]]] = []
+        self._stored: list[tuple[Rule, Callable[[Any], Results]]] = []
+        # Rules that can run on no row; the caller counts them once for all rows of each sort.
+        self.skipped_for_chat: list[tuple[str, str]] = []
+        self.skipped_for_stored: list[tuple[str, str]] = []
+        for rule in rules.values():
+            reason = rule.skip(context) if rule.skip else None
+            reason = reason or (_UNSOUND_MODEL if unsound and rule.needs_sound_model else None)
+            sorts = (
+                (rule.chat, self._chat, self.skipped_for_chat),
+                (rule.stored, self._stored, self.skipped_for_stored),
+            )
+            for check, active, skipped in sorts:
+                if check and reason:
+                    skipped.append((rule.name, reason))
+                elif check:
+                    active.append((rule, check))
+
+    def unreadable(self, problem: Problem) -> Outcome:
+        if "invalid-row" in self.rules:
+            return Outcome(None, [Hit(RULES["invalid-row"], "error", problem)], set())
+        return Outcome(None, [], {(name, "the row is not a sample") for name in self.rules})
+
+    def lint(self, value: Any) -> Outcome:
+        try:
+            sample = read_sample(value)
+        except NotASampleError as error:
+            return self.unreadable(Problem(str(error), dotted(error.at) or None))
+        row = measure(sample, self.context)
+        outcome = Outcome(row, [], set())
+        for rule, check in self._chat if isinstance(sample, ChatSample) else self._stored:
+            for result in check(row):
+                if isinstance(result, Problem):
+                    outcome.hits.append(judge(rule, result, self.context.model))
+                else:
+                    outcome.unchecked.add((rule.name, result.reason))
+        if len(outcome.hits) > 1:
+            outcome.hits = _without_last_resorts(outcome.hits)
+        return outcome
+
+
+def _without_last_resorts(hits: list[Hit]) -> list[Hit]:
+    others = [hit for hit in hits if not hit.problem.last_resort]
+    return others if any(hit.severity == "error" for hit in others) else hits

@@ -1,0 +1,77 @@
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from vllint.dialects.sample import KeyPath, dotted, value_at
+from vllint.measure.measurement import AnyRow, Item
+from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.examples import chat_row
+from vllint.rules.media.faults import not_opened
+
+_ROW_KEYS = (("width", "height"), ("image_width", "image_height"), ("width_list", "height_list"), ("widths", "heights"))
+_WIDTH_KEYS = frozenset(width for width, _ in _ROW_KEYS)
+
+
+class Declared(NamedTuple):
+    item: Item
+    width_at: KeyPath
+    height_at: KeyPath
+    size: tuple[Any, Any]
+
+
+def wrong_sizes(row: AnyRow) -> Iterator[Declared]:
+    for declared in _declarations(row):
+        info = declared.item.info
+        if info is not None and declared.size != info[:2] and not (info.rotated and declared.size[::-1] == info[:2]):
+            yield declared
+
+
+def _declarations(row: AnyRow) -> list[Declared]:
+    data, places = row.sample.row, []
+    for item in row.items:
+        # Beside the path, as in {"path": ..., "width": ..., "height": ...}.
+        if item.ref and len(item.ref.at) > 1 and isinstance(item.ref.at[-1], str):
+            places.append((item, (*item.ref.at[:-1], "width"), (*item.ref.at[:-1], "height")))
+    for width, height in () if _WIDTH_KEYS.isdisjoint(data) else _ROW_KEYS:
+        items = [item for item in row.items if item.kind == "image"] or (row.items if width == "width" else [])
+        if isinstance(data.get(width), list) and len(data[width]) == len(items):
+            places += [(item, (width, index), (height, index)) for index, item in enumerate(items)]
+        elif len(items) == 1:
+            places.append((items[0], (width,), (height,)))
+    found = []
+    for item, width_at, height_at in places:
+        try:
+            size = (value_at(data, width_at), value_at(data, height_at))
+        except (LookupError, TypeError):
+            continue
+        if all(type(side) in (int, float) and side == side for side in size):  # NaN marks an empty cell
+            found.append(Declared(item, width_at, height_at, size))
+    return found
+
+
+def check(row: AnyRow) -> Results:
+    declarations = _declarations(row)
+    for declared in declarations:
+        if declared.item.fault is not None:
+            yield from not_opened(declared.item.fault, "missing", "unreadable")
+    for item, width_at, _, (width, height) in wrong_sizes(row) if declarations else ():
+        assert item.info is not None
+        real = f"{item.info.width}x{item.info.height}"
+        message = f"the row says {width}x{height}, but {item.label} is {real}"
+        yield Problem(message, dotted(width_at), real, f"{width}x{height}")
+
+
+RULE = Rule(
+    name="declared-size",
+    severity="warning",
+    summary="The width and height stored in the row differ from the file's",
+    doc="""
+    Packing and box conversion trust these numbers. They are read from `width` and `height`,
+    `image_width` and `image_height`, `width_list` and `height_list`, or from beside the item's path.
+    """,
+    remedy="Store the file's real size, and check any boxes that were drawn on the other one.",
+    fix="safe",
+    failing=Example(chat_row(width=640, height=480)),
+    passing=Example(chat_row(width=448, height=512)),
+    chat=check,
+    stored=check,
+)

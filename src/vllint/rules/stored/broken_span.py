@@ -1,0 +1,55 @@
+from vllint.measure.measurement import StoredRow
+from vllint.measure.rows import find_marks
+from vllint.measure.spans import Flaw
+from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.examples import END, PAD, START, ids_row
+from vllint.rules.stored.places import place
+from vllint.wording import counted
+
+_TRUNCATED = "Tokenize the row again with a higher length limit or a lower max_pixels."
+_STRAY = "Take the token out of the text. In RL, keep the policy from sampling vision tokens."
+
+
+def check(row: StoredRow) -> Results:
+    for flaw in row.markup.flaws:
+        remedy = _TRUNCATED if flaw.shape == "cut" else _STRAY if flaw.shape == "stray" else None
+        actual = flaw.size if flaw.shape == "frames" else None
+        yield Problem(describe(flaw, row), place(row, flaw.start, flaw.stop), flaw.expected, actual, remedy)
+    response = row.sample.response
+    if response is not None and (marks := find_marks(response, row.context.model)):
+        token = getattr(row.context.model.family.tokens, marks[0].role)
+        field = f"{row.sample.response_key}[{marks[0].start}:{marks[0].stop}]"
+        yield Problem(f"the response holds {token}, outside any span", field, remedy=_STRAY)
+
+
+def describe(flaw: Flaw, row: StoredRow) -> str:
+    tokens = row.context.model.family.tokens
+    token = getattr(tokens, flaw.role)
+    run = f"a run of {counted(flaw.size, token + ' token')}"
+    return {
+        "cut": f"the row ends in {token if flaw.role == 'start' else run}, before {tokens.end}: it was truncated",
+        "unclosed": f"{run} has no {tokens.end} after it",
+        "unopened": f"{run} has no {tokens.start} before it",
+        "interrupted": f"other tokens stand among the {counted(flaw.size, 'placeholder')} of one span",
+        "stray": f"{token if flaw.size == 1 else run} stands outside any span",
+        "delimiter": f"{token} belongs to no run of placeholders",
+        "frames": f"a video has {counted(flaw.size, 'run')} of placeholders, but its grid has T = {flaw.expected} "
+        "and this model needs a run for each",
+    }[flaw.shape]
+
+
+RULE = Rule(
+    name="broken-span",
+    severity="error",
+    summary="A span is cut or lacks a delimiter, or a pad token stands outside any span",
+    doc="""
+    Every run of placeholders must stand between its two delimiters, and a Qwen3-VL video needs one run
+    for each T. Truncation cuts spans; text and RL rollouts bring stray pads. `fix` never pads over
+    either, since what was lost can't be known.
+    """,
+    remedy="Tokenize the row again from its source.",
+    failing=Example(ids_row(input_ids=[START, PAD, PAD, PAD])),
+    passing=Example(ids_row(input_ids=[START, PAD, PAD, PAD, PAD, END])),
+    stored=check,
+    needs_sound_model=True,
+)

@@ -1,0 +1,58 @@
+import math
+
+from vllint.measure.measurement import StoredRow
+from vllint.measure.pairing import is_valid_grid
+from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.examples import ids_row
+from vllint.rules.stored.places import has_foreign_ids, shown
+from vllint.wording import counted
+
+
+def check(row: StoredRow) -> Results:
+    for kind, stored in row.sample.media.items():
+        key, grids = stored.grid_key, stored.grids
+        if stored.malformed_grids:
+            yield Problem(f"{key} should be a list of [T, H, W] integers, one for each {kind}", key)
+        if not grids:
+            continue
+        merge = row.context.model.family.merge(kind)
+        invalid = [index for index, grid in enumerate(grids) if not is_valid_grid(kind, grid, merge)]
+        for index in invalid:
+            t, h, w = grid = grids[index]
+            why = f"has a side that the merge size {merge} does not divide"
+            why = "is not positive" if min(grid) <= 0 else why if h % merge or w % merge else "must have T = 1"
+            yield Problem(f"the grid {shown(grid)} of {kind} {index} {why}", f"{key}[{index}]", actual=[t, h, w])
+        has = f"{key} has {counted(len(grids), 'grid')}"
+        if stored.refs and len(stored.refs) != len(grids):
+            listed = len(stored.refs)
+            yield Problem(f"{has}, but the row lists {counted(listed, kind)}", key, listed, len(grids))
+        elif kind in row.unpaired and not row.markup.flaws:
+            spans = row.unpaired[kind]
+            yield Problem(
+                f"{has}, but {row.sample.key} holds {counted(spans, f'{kind} span')}",
+                key,
+                spans,
+                len(grids),
+                "Tokenize the row again. A missing span means truncation, or a prompt without its marker.",
+                by_model=has_foreign_ids(row),
+            )
+        patches = sum(map(math.prod, grids))
+        if stored.pixel_rows not in (None, patches) and not invalid:
+            message = f"{stored.pixel_key} has {stored.pixel_rows} rows, but the grids' T*H*W add up to {patches}"
+            yield Problem(message, stored.pixel_key, patches, stored.pixel_rows)
+
+
+RULE = Rule(
+    name="invalid-grid",
+    severity="error",
+    summary="A stored grid is impossible, or the grids do not pair with the row's items",
+    doc="""
+    A grid must be three positive integers, with H and W divisible by the merge size. There must be
+    one for each listed file and each span, and stored pixel values must have one row for each patch.
+    """,
+    remedy="Run the processor on the row again, and store its grids as it returns them.",
+    failing=Example(ids_row(image_grid_thw=[[1, 4, 4], [1, 4, 4]])),
+    passing=Example(ids_row()),
+    stored=check,
+    needs_sound_model=True,
+)

@@ -1,0 +1,27 @@
+from vllint.dialects.token_columns import trained_positions
+from vllint.measure.measurement import StoredRow
+from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.examples import TURN_END, ids_row
+
+
+def check(row: StoredRow) -> Results:
+    trained = trained_positions(row.sample)
+    if trained is not None and (not len(trained) or trained.item(-1) == 0):
+        yield Problem(
+            "no token is trained on, so the row's loss is NaN", "labels" if "labels" in row.sample.row else None
+        )
+
+
+RULE = Rule(
+    name="no-labels",
+    severity="error",
+    summary="Nothing in the row is trained on",
+    doc="""
+    Every label is -100, or the loss mask is all zero. A label on the first token does not count: nothing
+    precedes it. A row that stores neither labels nor a loss mask leaves them to the collator, and passes.
+    """,
+    remedy="Label the answer. If truncation took it, raise the length limit.",
+    failing=Example(ids_row(labels=[-100] * 8)),
+    passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END])),
+    stored=check,
+)

@@ -1,0 +1,64 @@
+import math
+
+from vllint.dialects.sample import StoredMedia
+from vllint.measure.measurement import Item, StoredRow
+from vllint.measure.obstacles import in_items
+from vllint.measure.pairing import is_valid_grid
+from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
+from vllint.rules.examples import FOUR_TOKENS, ids_row
+from vllint.rules.stored.places import shown
+
+
+def pixels_match(stored: StoredMedia) -> bool:
+    return bool(stored.grids) and stored.pixel_rows == sum(map(math.prod, stored.grids or ()))
+
+
+def is_unrotated(item: Item) -> bool:
+    """The grid is the file's, as a loader that ignores its rotation sees it."""
+    if item.grid is None or item.layout is None or item.info is None or not item.info.rotated:
+        return False
+    return (item.grid[0], item.grid[2], item.grid[1]) == item.layout.grid
+
+
+def check(row: StoredRow) -> Results:
+    for item in row.items:
+        if item.grid is None or (item.layout and item.layout.grid == item.grid):
+            continue
+        stored, merge = row.sample.media[item.kind], row.context.model.family.merge(item.kind)
+        if item.layout is None or item.layout.grid is None or item.info is None:
+            obstacle = in_items([item])
+            yield Unchecked(obstacle.reason if obstacle else "this model has no grids")
+        elif is_valid_grid(item.kind, item.grid, merge):
+            note = ""
+            if pixels_match(stored):
+                note = f"; the stored {stored.pixel_key} match the grid"
+            elif is_unrotated(item):
+                note = "; the grid ignores the file's rotation"
+            yield Problem(
+                f"{item.label} has the stored grid {shown(item.grid)} ({math.prod(item.grid) // merge**2} tokens), "
+                f"but the {item.info.width}x{item.info.height} file gives {shown(item.layout.grid)} "
+                f"({item.layout.tokens} tokens){note}",
+                f"{stored.grid_key}[{item.index}]",
+                list(item.layout.grid),
+                list(item.grid),
+                warning=bool(note),
+                by_model=True,
+                by_setting=True,
+            )
+
+
+RULE = Rule(
+    name="stale-grid",
+    severity="error",
+    summary="The stored grid is not what the media file gives under these settings",
+    doc="""
+    The file was replaced, or the row was tokenized under other pixel limits. It is a warning when
+    matching pixel values are stored, since training then never opens the file, and when the grid only
+    ignores the file's rotation.
+    """,
+    remedy="Tokenize the row again, or pass the pixel and frame settings that training uses.",
+    failing=Example(ids_row(images=["448x512.png"]), FOUR_TOKENS),
+    passing=Example(ids_row(images=["64x64.png"]), FOUR_TOKENS),
+    stored=check,
+    needs_sound_model=True,
+)

@@ -1,0 +1,119 @@
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vllint.dialects.sample import Grid
+from vllint.families.base import runs_of
+from vllint.measure.measurement import Item, StoredRow
+from vllint.measure.obstacles import in_items
+from vllint.measure.pairing import is_valid_grid
+from vllint.measure.spans import Span
+from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
+from vllint.rules.examples import ids_row
+from vllint.rules.stored.places import has_foreign_ids, place, shown
+from vllint.wording import counted
+
+
+class Drift(NamedTuple):
+    item: Item
+    spans: list[Span]  # the runs that are off
+    expected: int  # in each run
+    grid: Grid
+
+
+def reference_grid(row: StoredRow, item: Item) -> Grid | None:
+    """What an item's runs are held against: its stored grid, or else what its file gives."""
+    if item.grid is not None:
+        valid = is_valid_grid(item.kind, item.grid, row.context.model.family.merge(item.kind))
+        return item.grid if valid else None
+    stored = row.sample.media[item.kind]
+    return item.layout.grid if item.layout and not stored.grids and not stored.malformed_grids else None
+
+
+def has_other_frame_count(row: StoredRow, item: Item, grid: Grid) -> bool:
+    return row.per_frame and item.kind == "video" and len(item.spans or ()) != grid[0]
+
+
+def drifts(row: StoredRow) -> Iterator[Drift]:
+    for item in row.items if row.expanded else ():
+        if item.spans and (grid := reference_grid(row, item)):
+            _, each = runs_of(row.context.model.family, item.kind, grid, row.per_frame)
+            if off := [span for span in item.spans if span.whole and span.size != each]:
+                yield Drift(item, off, each, grid)
+
+
+def check(row: StoredRow) -> Results:
+    if not row.expanded:
+        return
+    if not row.markup.end and has_foreign_ids(row):
+        yield Unchecked("no model was named, and the ids hold none of Qwen's control tokens")
+        return
+    if row.unpaired:
+        yield Unchecked("the spans do not pair with the row's grids or media")
+    for item in row.items:
+        grid = reference_grid(row, item)
+        if item.spans is None or not all(span.whole for span in item.spans):
+            if item.kind not in row.unpaired:
+                yield Unchecked("a span is broken")
+        elif grid is None and row.sample.media[item.kind].grids:
+            yield Unchecked("a stored grid is invalid")
+        elif grid is None:
+            obstacle = in_items([item])
+            yield Unchecked("no grid is stored, and " + (obstacle.reason if obstacle else "none can be read"))
+        elif has_other_frame_count(row, item, grid):
+            yield Problem(
+                f"{item.name} has {counted(len(item.spans), 'run')} of placeholders, but {_source(item, grid)} "
+                f"{grid[0]}, one for each group of frames",
+                place(row, item.spans[0].start, item.spans[-1].stop),
+                grid[0] * runs_of(row.context.model.family, "video", grid, True)[1],
+                sum(span.size for span in item.spans),
+                by_model=True,
+                by_setting=True,
+            )
+    for drift in drifts(row):
+        if not has_other_frame_count(row, drift.item, drift.grid):
+            yield from _problems(row, drift)
+
+
+def _problems(row: StoredRow, drift: Drift) -> Iterator[Problem]:
+    item, off, expected, grid = drift
+    spans = item.spans or []
+    by_frame = row.per_frame and item.kind == "video"
+    factors = "*".join(map(str, grid[1:] if by_frame else grid))
+    arithmetic = f"{expected} ({factors} / {row.context.model.family.merge(item.kind)}^2)"
+    alike = len(off) == len(spans) > 1 and len({span.size for span in off}) == 1
+    frame_numbers = {span.start: index for index, span in enumerate(spans)}
+    for span in off[:1] if alike else off:
+        which = f"run {frame_numbers[span.start]} of " if by_frame else ""
+        which = f"each of the {len(off)} runs of " if alike else which
+        yield Problem(
+            f"{which}{item.name} has {counted(span.size, 'placeholder token')}, but {_source(item, grid)} {arithmetic}",
+            place(row, span.start, off[-1].stop if alike else span.stop),
+            expected,
+            span.size,
+            by_model=item.grid is None,
+            by_setting=item.grid is None,
+        )
+
+
+def _source(item: Item, grid: Grid) -> str:
+    if item.grid is None and item.info is not None:
+        return f"its {item.info.width}x{item.info.height} file makes the grid {shown(grid)}, which gives"
+    return f"its grid {shown(grid)} gives"
+
+
+RULE = Rule(
+    name="token-drift",
+    severity="error",
+    summary="A run of placeholders differs from its item's T*H*W/merge^2",
+    doc="""
+    Each run is compared with its own stored grid or, where no grid is stored, with its media file.
+    The model compares only totals, so +1 on one image and -1 on the next trains without complaint,
+    on shifted features. That is two findings here.
+    """,
+    remedy="Tokenize the row again, or resize the run together with its labels and masks.",
+    fix="safe or unsafe",
+    failing=Example(ids_row(pads=5)),
+    passing=Example(ids_row(pads=4)),
+    stored=check,
+    needs_sound_model=True,
+)

@@ -1,0 +1,29 @@
+from vllint.measure.measurement import ChatRow
+from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.examples import chat_row
+from vllint.rules.media.faults import about
+
+
+def check(row: ChatRow) -> Results:
+    for item in row.items:
+        if item.rejection is not None and item.rejection.cause == "library":
+            problem = about(row, item, item.rejection.reason)
+            yield problem._replace(remedy=item.rejection.remedy or None, by_model=True)
+    if row.real_error is not None:
+        yield Problem(f"the processor raised {row.real_error}", last_resort=True)
+
+
+RULE = Rule(
+    name="trainer-crash",
+    severity="error",
+    summary="The data is sound, but the trainer or library is known to crash on it",
+    doc="""
+    transformers 5.27 can't load a BMP, a TIFF or an animation from a path, refuses to sample a list of
+    frames, and at some frame counts samples past the end of a Qwen2 or Qwen2.5 clip. Under
+    `--engine processor`, anything else that the processor raises on is reported here.
+    """,
+    remedy="Change the row or the settings so that the processor takes it.",
+    failing=Example(chat_row(images=["448x512.bmp"])),
+    passing=Example(chat_row()),
+    chat=check,
+)
