@@ -1,0 +1,90 @@
+"""Reports go to stdout or a file; notices and progress go to stderr."""
+
+import io
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TextIO
+
+from vllint.errors import VllintError
+from vllint.pipeline.atomic import StagedFile
+from vllint.pipeline.shard import Progress
+from vllint.report import Report
+from vllint.reporters.base import Style
+from vllint.wording import printable
+
+_PATIENCE = 1.0  # seconds before a progress bar is worth showing
+
+
+def say(message: str) -> None:
+    print(f"vllint: {printable(message)}", file=sys.stderr)
+
+
+def style_for(out: TextIO, show_all: bool = False) -> Style:
+    colour = out.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return Style(colour, show_all)
+
+
+def exit_status(report: Report) -> int:
+    if report.failures:
+        more = f" (and {len(report.failures) - 1} more files)" if len(report.failures) > 1 else ""
+        raise VllintError(report.failures[0] + more)
+    return 1 if report.errors else 0
+
+
+@contextmanager
+def output_to(path: str | None) -> Iterator[TextIO]:
+    if path is None or path == "-":
+        try:
+            yield sys.stdout
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has seen enough, as `head` does. The exit status still tells of the data.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    elif os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as stream:
+            yield stream
+    else:
+        with StagedFile(path) as staged:
+            text = io.TextIOWrapper(staged.file, encoding="utf-8", errors="backslashreplace", newline="")
+            yield text
+            text.detach()
+            staged.seal()
+            staged.commit()
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Progress | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with ExitStack() as stack:
+        started, done, rows = time.monotonic(), 0, 0
+        bar: Any = None
+
+        def advance(size: int, more_rows: int) -> None:
+            nonlocal bar, done, rows
+            done, rows = done + size, rows + more_rows
+            if bar is None and time.monotonic() - started > _PATIENCE:
+                bar = stack.enter_context(_bar())
+                bar.add_task("", total=total)
+            if bar is not None:
+                bar.update(bar.task_ids[0], completed=done, description=f"{rows:,} rows", refresh=True)
+
+        yield advance
+
+
+def _bar() -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        "{task.description}",
+        progress.TimeRemainingColumn(),
+    )
+    # Without auto_refresh there is no thread, so workers can still be forked.
+    return progress.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)

@@ -1,0 +1,79 @@
+import json
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+from typer import Option
+
+from vllint.cli.console import output_to, progress_bar, say
+from vllint.cli.options import Output, Paths, with_settings
+from vllint.cli.running import check_report_path
+from vllint.errors import VllintError
+from vllint.pipeline.plan import open_sources, plan_job
+from vllint.reporters.text import location
+from vllint.settings import Settings
+from vllint.wording import counted, printable
+
+if TYPE_CHECKING:
+    from vllint.pipeline.verifying import Verification
+
+
+@with_settings
+def verify(
+    settings: Settings,
+    paths: Paths,
+    rows: Annotated[int, Option(metavar="N", min=1, help="How many rows to draw, evenly from all files.")] = 100,
+    form: Annotated[str, Option("--format", metavar="text|json", help="The report's form.")] = "text",
+    output: Output = None,
+) -> int:
+    """Compare the fast engine with the real processor on a sample of rows.
+
+    Exits 1 on any disagreement, and 2 if no row could be compared.
+    """
+    from vllint.pipeline import verifying
+
+    if form not in ("text", "json"):
+        raise VllintError(f"verify writes text or json, not {form!r}")
+    if settings.no_media:
+        raise VllintError("verify runs the processor on the media, so it can't go with --no-media")
+    sources = open_sources(paths)
+    check_report_path("--output", output, paths)
+    job = plan_job("count", sources, settings)
+    sample, total = verifying.draw(sources, rows)
+    if not sample:
+        raise VllintError(f"{', '.join(paths)} holds no rows")
+    with progress_bar(len(sample)) as progress:
+        result = verifying.verify(job, sample, total, progress)
+    if not result.compared:
+        raise VllintError(f"no row could be compared: {'; '.join(result.not_compared)}")
+    for notice in result.notices:
+        say(notice)
+    with output_to(output) as out:
+        (_write_json if form == "json" else _write_text)(result, out)
+    return 1 if result.disagreements else 0
+
+
+def _write_json(result: "Verification", out: TextIO) -> None:
+    summary = {
+        "rows": result.rows,
+        "sampled": result.sampled,
+        "compared": result.compared,
+        "lengths_compared": result.lengths_compared,
+        "disagreements": len(result.disagreements),
+        "not_compared": [{"rows": rows, "reason": reason} for reason, rows in result.not_compared.items()],
+        "transformers": result.transformers,
+    }
+    found = [disagreement._asdict() for disagreement in result.disagreements]
+    out.write(json.dumps({"schema": 1, "summary": summary, "disagreements": found}) + "\n")
+
+
+def _write_text(result: "Verification", out: TextIO) -> None:
+    for path, row, line, what, fast, real in result.disagreements:
+        out.write(printable(f"{location(path, row, line)}: {what}: fast gives {fast}, the processor {real}") + "\n")
+    out.write(
+        f"Compared {result.compared:,} of {counted(result.rows, 'row')} with transformers {result.transformers}.\n"
+    )
+    for reason, rows in result.not_compared.items():
+        out.write(f"Not checked in {counted(rows, 'row')}: {reason}.\n")
+    if grids_only := result.compared - result.lengths_compared:
+        out.write(f"Lengths were not checked in {counted(grids_only, 'row')}: only the media's grids.\n")
+    found = len(result.disagreements)
+    out.write(f"{counted(found, 'disagreement')}.\n" if found else "The engines agree on every compared row.\n")

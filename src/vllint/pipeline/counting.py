@@ -1,0 +1,49 @@
+"""One row's length and media, for `count` and `verify`."""
+
+import math
+from typing import Any, NamedTuple
+
+from vllint.dialects import read_sample
+from vllint.dialects.sample import NotASampleError
+from vllint.measure.length import exact_length
+from vllint.measure.measurement import AnyRow, Context, Item
+from vllint.measure.obstacles import Obstacle
+from vllint.measure.pairing import is_valid_grid
+from vllint.measure.rows import measure
+from vllint.sources.base import Record
+
+
+class Count(NamedTuple):
+    length: int | None
+    media: list[dict[str, Any]]
+    error: str | None
+    at_fault: bool  # the error is the row's, not a limit of this run
+    is_sample: bool = True
+
+
+def count_record(record: Record, context: Context) -> Count:
+    if record.error is not None:
+        return Count(None, [], record.error, True, False)
+    try:
+        row = measure(read_sample(record.value), context)
+    except NotASampleError as error:
+        return Count(None, [], str(error), True, False)
+    media = [_media(row, item) for item in row.items]
+    length = exact_length(row)
+    if isinstance(length, Obstacle):
+        return Count(None, media, length.detail or length.reason, bool(length.detail))
+    return Count(length, media, None, False)
+
+
+def _media(row: AnyRow, item: Item) -> dict[str, Any]:
+    """By the stored grid if there is one, since that is what the model is given."""
+    merge = row.context.model.family.merge(item.kind)
+    grid, tokens = None, None
+    if item.grid is not None and row.expanded:
+        grid = item.grid
+        tokens = math.prod(grid) // merge**2 if is_valid_grid(item.kind, grid, merge) else None
+    elif item.layout is not None:
+        grid, tokens = item.layout.grid, item.layout.tokens
+    elif item.spans and row.expanded:
+        tokens = sum(span.size for span in item.spans)
+    return {"kind": item.kind, "grid_thw": grid and list(grid), "tokens": tokens}

@@ -1,0 +1,71 @@
+"""A job is what every worker is told. A session is what each worker builds from it, once."""
+
+import os
+import uuid
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from vllint.dialects.sample import Kind
+from vllint.errors import VllintError
+from vllint.measure.fast_engine import FastEngine
+from vllint.measure.measurement import Context, Engine
+from vllint.media.library import MediaLibrary
+from vllint.models import load_model
+from vllint.rules import chosen_rules
+from vllint.rules.linter import Linter
+from vllint.settings import Settings
+from vllint.trainers import find_trainer
+
+Task = Literal["scan", "fix", "count"]
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    settings: Settings
+    model: str
+    confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
+    unsafe: bool = False
+    # Tells runs apart, so that none reuses what an earlier one read from disk.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Session:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.settings = job.settings
+        self.rules = chosen_rules(job.settings.select, job.settings.ignore)
+        self.trainer = find_trainer(job.settings.trainer)
+        root = job.settings.media_root
+        if root is not None and not job.settings.no_media and not os.path.isdir(root):
+            raise VllintError(f"--media-root {root} is not a folder")
+        self.model = load_model(job.model, job.settings)
+        self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
+        self._linters = lru_cache(maxsize=8)(self._linter_for_folder)
+
+    @cached_property
+    def engine(self) -> Engine:
+        if self.settings.engine != "processor":
+            return FastEngine(self.model, self.trainer)
+        from vllint.measure.processor_engine import ProcessorEngine
+
+        return ProcessorEngine(self.model, self.trainer, self.settings)
+
+    def linter(self, dataset_path: str) -> Linter:
+        return self._linters(os.path.dirname(dataset_path))
+
+    def media_roots(self, folder: str) -> tuple[str, ...]:
+        root = self.settings.media_root
+        return self.trainer.media_roots(folder) if root is None else (root,)
+
+    def _linter_for_folder(self, folder: str) -> Linter:
+        settings = self.settings
+        media = MediaLibrary(self.media_roots(folder), folder, decode=settings.decode, closed=settings.no_media)
+        limit = settings.max_length or self.trainer.default_max_length
+        return Linter(Context(settings, self.model, self.trainer, self.engine, media, limit), self.rules)
+
+
+@lru_cache(maxsize=1)
+def session_for(job: Job) -> Session:
+    return Session(job)

@@ -1,0 +1,14 @@
+"""A Report as text for people or for programs. Reporters stream, so findings never pile up in memory."""
+
+from vllint.errors import VllintError
+from vllint.reporters import json_report, text
+from vllint.reporters.base import Reporter
+from vllint.wording import suggestion
+
+REPORTERS: dict[str, Reporter] = {"text": text.write, "json": json_report.write}
+
+
+def find_reporter(name: str) -> Reporter:
+    if name not in REPORTERS:
+        raise VllintError(f"unknown format {name!r}{suggestion(name, REPORTERS)}; choose {', '.join(REPORTERS)}")
+    return REPORTERS[name]

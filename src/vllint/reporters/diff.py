@@ -1,0 +1,40 @@
+"""What `fix` would change, as a unified diff with one hunk for each row."""
+
+import difflib
+from typing import TextIO
+
+from vllint.pipeline.run import Run
+from vllint.wording import printable
+
+
+def write(run: Run, out: TextIO, *, on_terminal: bool) -> None:
+    for file in run.files:
+        path = printable(file.source.path)
+        header, shift = f"--- {path}\n+++ {path}\n", 0
+        for result in file.rows():
+            if result.repair is None:
+                continue
+            before, after = (_lines(text) for text in (result.repair.before, result.repair.after))
+            note = printable(f"row {result.row}: {result.repair.note}")
+            for first, last, new_first, new_last in _changed_ranges(before, after):
+                line = (result.line or 1) + first
+                old, new = _range(line, last - first), _range(line + shift, new_last - new_first)
+                out.write(f"{header}@@ -{old} +{new} @@ {note}\n")
+                for sign, lines in (("-", before[first:last]), ("+", after[new_first:new_last])):
+                    out.writelines(f"{sign}{printable(text) if on_terminal else text}\n" for text in lines)
+                header, shift = "", shift + (new_last - new_first) - (last - first)
+
+
+def _lines(text: bytes) -> list[str]:
+    return text.decode(errors="replace").removesuffix("\n").split("\n")
+
+
+def _range(line: int, count: int) -> str:
+    return f"{line}" if count == 1 else f"{line if count else line - 1},{count}"
+
+
+def _changed_ranges(before: list[str], after: list[str]) -> list[tuple[int, int, int, int]]:
+    if len(before) > 2000:  # matching is quadratic on an indented list of one repeated id
+        return [(0, len(before), 0, len(after))]
+    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
+    return [(a, b, c, d) for tag, a, b, c, d in matcher.get_opcodes() if tag != "equal"]

@@ -1,0 +1,105 @@
+"""Findings as a compiler prints them, with repeats grouped, and then what was and was not checked."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TextIO
+
+from vllint.findings import Finding, Severity
+from vllint.report import Report
+from vllint.reporters.base import Style
+from vllint.wording import counted, printable
+
+SHOWN_PER_RULE = 5
+_PLACES_LISTED = 8
+
+
+def write(report: Report, out: TextIO, style: Style) -> None:
+    seen: Counter[tuple[str, Severity]] = Counter()
+    remedies: dict[str, str] = {}
+    further: dict[tuple[str, Severity], list[Finding]] = {}
+    for finding in report.findings:
+        group = (finding.rule, finding.severity)
+        seen[group] += 1
+        if style.show_all or seen[group] <= SHOWN_PER_RULE:
+            out.write(_finding(finding, style, with_remedy=remedies.get(finding.rule) != finding.remedy))
+            remedies[finding.rule] = finding.remedy
+        elif len(further.setdefault(group, [])) < _PLACES_LISTED:
+            further[group].append(finding)
+    for (rule, severity), findings in further.items():
+        more = seen[rule, severity] - SHOWN_PER_RULE
+        places = _places(findings) + (", ..." if more > len(findings) else "")
+        out.write(f"{style.paint(severity, f'{severity}[{rule}]')}: {more:,} more, at {places}\n")
+    if further:
+        out.write(style.paint("dim", "--show-all or --format json lists every finding.") + "\n\n")
+    out.writelines(line + "\n" for line in _summary(report, style))
+
+
+def location(path: str, row: int | None, line: int | None) -> str:
+    return printable(path) + (f":{line}" if line is not None else f"[{row}]" if row is not None else "")
+
+
+def _finding(finding: Finding, style: Style, with_remedy: bool) -> str:
+    place = style.paint("bold", location(finding.path, finding.row, finding.line))
+    label = style.paint(finding.severity, f"{finding.severity}[{finding.rule}]")
+    lines = [f"{place}: {label}: {printable(finding.message)}"]
+    if finding.row is not None:
+        field = f", {printable(finding.field)}" if finding.field else ""
+        lines.append(style.paint("dim", f"  at: row {finding.row}{field}"))
+    if with_remedy:
+        lines.append(f"  {style.paint('help', 'help:')} {printable(finding.remedy)}")
+    return "\n".join(lines) + "\n\n"
+
+
+def _places(findings: list[Finding]) -> str:
+    places, previous = [], None
+    for finding in findings:
+        short = finding.path == previous and finding.line is not None
+        places.append(str(finding.line) if short else location(finding.path, finding.row, finding.line))
+        previous = finding.path
+    return ", ".join(places)
+
+
+def _summary(report: Report, style: Style) -> Iterator[str]:
+    tally = report.tally
+    media = [counted(number, kind) for kind, number in (("image", tally.images), ("video", tally.videos)) if number]
+    model = printable(report.model) + (" (guessed)" if report.model_guessed else "")
+    engine = ", by the real processor" if report.engine == "processor" else ""
+    files = f" in {len(report.paths):,} files" if len(report.paths) > 1 else ""
+    opened = f" with {' and '.join(media)}" if media else ""
+    yield f"Checked {counted(report.rows, 'row')}{opened}{files} against {model}{engine}."
+    by_reason: dict[tuple[str, int], list[str]] = {}
+    for rule, rows, reason in report.not_checked:
+        by_reason.setdefault((reason, rows), []).append(rule)
+    for (reason, rows), rules in by_reason.items():
+        yield f"Not checked in {counted(rows, 'row')}: {', '.join(rules)} ({printable(reason)})."
+    if report.fixing:
+        yield _what_was_fixed(report)
+    yield _verdict(report, style)
+
+
+def _what_was_fixed(report: Report) -> str:
+    tally = report.tally
+    moved = f" and quarantined {tally.quarantined_rows:,}" if tally.quarantined_rows else ""
+    if report.written:
+        return f"Fixed {counted(tally.fixed_rows, 'row')}{moved}; wrote {printable(', '.join(report.written))}."
+    return f"Would fix {counted(tally.fixed_rows, 'row')}." if tally.fixed_rows else "Nothing was changed."
+
+
+def _verdict(report: Report, style: Style) -> str:
+    tally = report.tally
+    warnings = counted(report.warnings, "warning")
+    if report.errors:
+        rows = f" in {counted(tally.failing_rows, 'row')}" if tally.failing_rows else ""
+        verdict = style.paint("error", f"{counted(report.errors, 'error')}{rows}") + f", {warnings}."
+    elif report.failures:
+        verdict = style.paint("error", "No row could be checked.")
+    else:
+        verdict = style.paint("good", "No errors") + (f", {warnings}." if report.warnings else ".")
+    if tally.fixable_rows:
+        verdict += f" `vllint fix` repairs {counted(tally.fixable_rows, 'row')}."
+    if tally.unsafely_fixable_rows:
+        more = (
+            "more" if tally.fixable_rows or tally.fixed_rows else "row" if tally.unsafely_fixable_rows == 1 else "rows"
+        )
+        verdict += f" `vllint fix --unsafe` repairs {tally.unsafely_fixable_rows:,} {more}."
+    return verdict
