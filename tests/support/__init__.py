@@ -1,0 +1,1 @@
+"""What the tests build: tiny processors and models, media files, and rows."""
