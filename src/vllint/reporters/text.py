@@ -94,7 +94,10 @@ def _verdict(report: Report, style: Style) -> str:
     elif report.failures:
         verdict = style.paint("error", "No row could be checked.")
     else:
-        verdict = style.paint("good", "No errors") + (f", {warnings}." if report.warnings else ".")
+        pending = tally.fixed_rows and not report.written
+        verdict = style.paint("good", "No errors would remain" if pending else "No errors") + (
+            f", {warnings}." if report.warnings else "."
+        )
     if tally.fixable_rows:
         verdict += f" `vllint fix` repairs {counted(tally.fixable_rows, 'row')}."
     if tally.unsafely_fixable_rows:

@@ -45,7 +45,7 @@ class TextFile:
 def detect_encoding(head: bytes) -> str:
     """By byte order mark, or by the zero bytes that a wide encoding puts round JSON's first characters."""
     for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if head.startswith(tuple(char.encode(encoding) for char in "\ufeff{[ \r\n")):
+        if b"\0" in head and head.startswith(tuple(char.encode(encoding) for char in "\ufeff{[ \r\n")):
             return encoding
     return "utf-8"
 

@@ -1,0 +1,52 @@
+"""The examples in each rule's documentation do what they say."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.media import write_image
+from vllint.reporters.rule_docs import example_lines
+from vllint.rules import RULES
+
+MODEL_EDITS = {
+    "split-special-token": ("tokenizer_config.json", lambda config: config.update(split_special_tokens=True)),
+    "config-mismatch": ("config.json", lambda config: config["vision_config"].update(patch_size=14)),
+}
+
+
+@pytest.mark.parametrize("fails", [True, False], ids=["failing", "passing"])
+@pytest.mark.parametrize("name", RULES)
+def test_example(scan, tmp_path, tiny, monkeypatch, name, fails):
+    monkeypatch.chdir(tmp_path)
+    example = RULES[name].failing if fails else RULES[name].passing
+    text = "\n".join(example_lines(example)) + "\n"
+    for image in re.findall(r'"([\w-]+\.(?:png|jpg|bmp))"', text.lower()):
+        write_image(tmp_path, image)
+    Path("data.jsonl").write_text(text, encoding="utf-16" if "UTF-16" in example.given else "utf-8")
+    if name in MODEL_EDITS:
+        path = shutil.copytree(tiny("qwen3-vl"), Path("my-model")) / MODEL_EDITS[name][0]
+        config = json.loads(path.read_text())
+        if fails:
+            MODEL_EDITS[name][1](config)
+        path.write_text(json.dumps(config))
+    result = scan(Path("data.jsonl"), *example.flags.split())
+    assert (name in result.rules) == fails
+    assert set(result.errors) <= ({name} if fails else set())
+    if fails:
+        assert bool(result.findings[result.rules.index(name)]["fix"]) == bool(RULES[name].fix)
+    else:
+        assert name not in result.unchecked
+
+
+def test_the_rule_command(vllint):
+    assert [line.split()[0] for line in vllint("rule").out.splitlines()] == list(RULES)
+    explained = vllint("rule", "token-drift").out
+    assert all(words in explained for words in ("Fails", "Passes", "Remedy", "input_ids"))
+    assert "did you mean token-drift" in vllint("rule", "token_drift").err
+
+
+def test_the_docs_page_is_current(vllint):
+    assert (Path(__file__).parents[2] / "docs/rules.md").read_text() == vllint("rule", "--markdown").out
