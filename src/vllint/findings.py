@@ -38,6 +38,7 @@ class Tally:
     samples: int = 0  # rows that some dialect recognised
     images: int = 0  # media that were opened and sized
     videos: int = 0
+    trained_rows: int = 0  # those that the trainer would really learn from
     failing_rows: int = 0
     fixable_rows: int = 0
     unsafely_fixable_rows: int = 0

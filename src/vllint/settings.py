@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from vllint.errors import VllintError
 
@@ -15,6 +16,10 @@ class Settings:
     model: str | None = None
     engine: str | None = None
     trainer: str = "hf"
+    transformers: str | None = None
+    # The trainer's own settings, under its own names; they come from --train-config.
+    trainer_options: tuple[tuple[str, Any], ...] = ()
+    columns: tuple[tuple[str, str], ...] = ()
     max_length: int | None = None
     min_pixels: int | None = None
     max_pixels: int | None = None

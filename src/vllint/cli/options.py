@@ -32,6 +32,10 @@ def _shared(
         Option(metavar="fast|processor", help="Read media headers (default), or run the real processor on each row."),
     ] = None,
     trainer: Annotated[str, Option(metavar="T", help="How rows reach the model; hf is the plain processor.")] = "hf",
+    transformers: Annotated[
+        str | None,
+        Option(metavar="X.Y", help="The transformers version that training uses; video counts depend on it."),
+    ] = None,
     max_length: Annotated[int | None, Option(metavar="N", help="The training length limit, in tokens.")] = None,
     min_pixels: Annotated[int | None, Option(metavar="N", help="Images are scaled up to this many pixels.")] = None,
     max_pixels: Annotated[int | None, Option(metavar="N", help="Images are scaled down to this many pixels.")] = None,

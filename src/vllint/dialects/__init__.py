@@ -3,13 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
-from vllint.dialects import chat, stored
-from vllint.dialects.media_refs import describe
-from vllint.dialects.sample import NotASampleError, Row, Sample
-from vllint.wording import quoted
+from vllint.dialects import captions, chat, pairs, stored
+from vllint.dialects.assembly import holds_turns
+from vllint.dialects.media_refs import MEDIA_KEYS, describe
+from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample
+from vllint.dialects.turns import TURN_KEYS
+from vllint.wording import quoted, suggestion
 
 # In order: a trainer that finds `input_ids` uses them and not the conversation beside them.
-DIALECTS: tuple[Callable[[Row], Sample | None], ...] = (stored.read_ids, chat.read, stored.read_text)
+DIALECTS: tuple[Callable[[Row], Sample | None], ...] = (
+    stored.read_ids,
+    chat.read,
+    pairs.read_alpaca,
+    pairs.read_query,
+    stored.read_rendered,
+    pairs.read_prompt,
+    captions.read,
+    stored.read_plain_text,
+)
+_MAIN_KEYS = (*TURN_KEYS, "input_ids", "instruction", "query", "prompt", "caption")
 
 
 def read_sample(row: Any) -> Sample:
@@ -18,5 +30,22 @@ def read_sample(row: Any) -> Sample:
     for read in DIALECTS:
         if (sample := read(row)) is not None:
             return sample
-    keys = ", ".join(quoted(str(key), 40) for key in list(row)[:8]) or "none"
-    raise NotASampleError(f"no `messages`, `conversations`, `input_ids` or rendered `text`; its keys: {keys}")
+    names = [str(key) for key, value in row.items() if value is not None][:8]
+    keys = ", ".join(quoted(name, 40) + suggestion(name[:40], _MAIN_KEYS) for name in names) or "none"
+    raise NotASampleError(f"no conversation, prompt, `input_ids` or text (see --columns); the row's keys: {keys}")
+
+
+def is_training_row(row: Any) -> bool:
+    """Strict enough that a config or translation file with a `text` or `messages` key is not taken for data."""
+    if not isinstance(row, dict):
+        return False
+    if isinstance(row.get("input_ids"), list) or any(holds_turns(row.get(key)) for key in (*TURN_KEYS, "prompt")):
+        return True
+    try:
+        sample = read_sample(row)
+    except NotASampleError:
+        lists_media = any(row.get(key) for keys in MEDIA_KEYS.values() for key in keys)
+        return lists_media and any(key in row for key in _MAIN_KEYS)
+    if isinstance(sample, ChatSample):
+        return bool(sample.slots or sample.spare) or any(turn.role == "assistant" for turn in sample.turns)
+    return not isinstance(sample.tokens, str) or "<|" in sample.tokens

@@ -8,16 +8,19 @@ MEDIA_KEYS: dict[Kind, tuple[str, ...]] = {
     "image": ("images", "image", "image_paths", "image_path"),
     "video": ("videos", "video", "video_paths", "video_path"),
 }
-_NESTED_KEYS = ("bytes", "path", "url", "image", "video")
+_NESTED_KEYS = ("bytes", "path", "url", "image", "image_url", "video")
+_DEEPEST = 10
 
 
-def listed_media(row: Row, kind: Kind) -> list[MediaRef] | None:
+def listed_media(row: Row, kind: Kind, keys: tuple[str, ...] = ()) -> list[MediaRef] | None:
     """None if the row has no such column."""
     found: list[MediaRef] | None = None
-    for key in MEDIA_KEYS[kind]:
+    for key in keys or MEDIA_KEYS[kind]:
         value = row.get(key)
         # A table with no nulls holds "" for a row without media.
         if value is None or (type(value) is str and not value):
+            continue
+        if isinstance(value, dict) and all(inner is None for inner in value.values()):
             continue
         if not isinstance(value, list):
             return [media_ref(kind, value, (key,))]
@@ -32,7 +35,7 @@ def media_ref(kind: Kind, value: Any, at: KeyPath) -> MediaRef:
         return MediaRef(kind, value, at)
     if isinstance(value, dict):
         for key in _NESTED_KEYS:
-            if value.get(key) is not None and not isinstance(value[key], dict):
+            if value.get(key) is not None and len(at) < _DEEPEST:
                 return media_ref(kind, value[key], (*at, key))
     elif isinstance(value, list):
         if kind == "video":

@@ -48,20 +48,27 @@ class Slot:
 
 @dataclass(slots=True)
 class Turn:
-    role: str
+    role: str  # system, user, assistant or tool; anything unknown stays as stored
     parts: list[Text | Slot]
     at: KeyPath
+    content_at: KeyPath | None  # None if the row stores no content for it
+    stored_role: str
+    typed: bool = False  # the content is a list of parts, not a string
+    has_audio: bool = False
     extras: Row | None = None  # tool calls and reasoning, for the chat template
 
 
 @dataclass(slots=True)
 class ChatSample:
     row: Row
+    dialect: str
     turns: list[Turn]
     slots: list[tuple[int, Slot]]  # in prompt order, each with the index of its turn
     spare: list[MediaRef]  # listed, but with no slot left for them
     tools: list[Any] | None = None
     has_audio: bool = False
+    prompt_only: bool = False  # an RL prompt, which has no answer by design
+    rejected: "ChatSample | None" = None  # a preference row's other branch
 
 
 @dataclass(slots=True)

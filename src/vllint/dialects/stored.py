@@ -17,6 +17,7 @@ _ID_KEYS = ("input_ids", "prompt_ids", "prompt_token_ids")
 _RESPONSE_ID_KEYS = ("response_ids", "completion_ids", "response_token_ids")
 _RESPONSE_TEXT_KEYS = ("response", "completion", "output")
 _CONTROL_TOKEN = re.compile(r"<\|\w+\|>")
+_OPENING = re.compile(r"<\|(im|vision)_start\|>")
 
 
 def read_ids(row: Row) -> StoredSample | None:
@@ -33,19 +34,22 @@ def read_ids(row: Row) -> StoredSample | None:
     return None
 
 
-def read_text(row: Row) -> StoredSample | None:
-    texts = [key for key in TEXT_KEYS if isinstance(row.get(key), str)]
-    key = next((key for key in texts if _CONTROL_TOKEN.search(row[key])), None)
-    if key is None and "text" not in texts:
-        return None
-    media = _media(row)
-    if key is None and any(stored.refs and not stored.grids for stored in media.values()):
-        return None  # a caption beside an image, not a rendered prompt
-    sample = StoredSample(row, key or "text", row[key or "text"], media)
-    for other in _RESPONSE_TEXT_KEYS if sample.key != "text" else ():
-        if isinstance(row.get(other), str):
-            sample.response_key, sample.response = other, row[other]
-    return sample
+def read_rendered(row: Row) -> StoredSample | None:
+    has_grids = any(row.get(key) for key in GRID_KEYS.values())
+    for key in TEXT_KEYS:
+        text = row.get(key)
+        # Elsewhere than in `text`, a lone pad token is a fault in a question, not a sign of rendering.
+        if isinstance(text, str) and (has_grids or (_CONTROL_TOKEN if key == "text" else _OPENING).search(text)):
+            sample = StoredSample(row, key, text, _media(row))
+            for other in _RESPONSE_TEXT_KEYS if key != "text" else ():
+                if isinstance(row.get(other), str):
+                    sample.response_key, sample.response = other, row[other]
+            return sample
+    return None
+
+
+def read_plain_text(row: Row) -> StoredSample | None:
+    return StoredSample(row, "text", row["text"], _media(row)) if isinstance(row.get("text"), str) else None
 
 
 def read_grids(value: Any) -> list[Grid] | None:

@@ -4,7 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from vllint.dialects import read_sample
-from vllint.dialects.sample import NotASampleError
+from vllint.dialects.sample import ChatSample, NotASampleError
+from vllint.dialects.view import View
 from vllint.measure.length import exact_length
 from vllint.measure.measurement import AnyRow, Context, Item
 from vllint.measure.obstacles import Obstacle
@@ -21,15 +22,18 @@ class Count(NamedTuple):
     is_sample: bool = True
 
 
-def count_record(record: Record, context: Context) -> Count:
+def count_record(record: Record, view: View, context: Context) -> Count:
     if record.error is not None:
         return Count(None, [], record.error, True, False)
     try:
-        row = measure(read_sample(record.value), context)
+        row = measure(read_sample(view.of(record.value)), context)
     except NotASampleError as error:
         return Count(None, [], str(error), True, False)
     media = [_media(row, item) for item in row.items]
     length = exact_length(row)
+    if isinstance(row.sample, ChatSample) and row.sample.rejected is not None and isinstance(length, int):
+        other = exact_length(measure(row.sample.rejected, context))
+        length = max(length, other) if isinstance(other, int) else other  # both branches must fit
     if isinstance(length, Obstacle):
         return Count(None, media, length.detail or length.reason, bool(length.detail))
     return Count(length, media, None, False)

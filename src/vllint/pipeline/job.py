@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from vllint.dialects.sample import Kind
+from vllint.dialects.view import View
 from vllint.errors import VllintError
 from vllint.measure.fast_engine import FastEngine
 from vllint.measure.measurement import Context, Engine
@@ -36,7 +37,8 @@ class Session:
         self.job = job
         self.settings = job.settings
         self.rules = chosen_rules(job.settings.select, job.settings.ignore)
-        self.trainer = find_trainer(job.settings.trainer)
+        self.trainer = find_trainer(job.settings)
+        self.view = View(dict(job.settings.columns))
         root = job.settings.media_root
         if root is not None and not job.settings.no_media and not os.path.isdir(root):
             raise VllintError(f"--media-root {root} is not a folder")

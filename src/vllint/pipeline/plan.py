@@ -62,7 +62,7 @@ def _stored_grids(sources: list[Source], session: Session) -> Iterator[tuple[Kin
             first = next(source.split(source.size + 1)[0].batches(), None)
         for record in first.records if first else ():
             with suppress(NotASampleError):
-                sample = read_sample(record.value)
+                sample = read_sample(session.view.of(record.value))
                 for kind, stored in sample.media.items() if isinstance(sample, StoredSample) else ():
                     for ref, grid in zip(stored.refs or (), stored.grids or (), strict=False):
                         if isinstance(info := media.probe(kind, ref.value), MediaInfo):

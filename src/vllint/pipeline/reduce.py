@@ -69,7 +69,7 @@ class FileResult:
         self._diagnoses = list(diagnose(evidence, self._session.linter(self.source.path).context))
         if self._diagnoses:
             old = self.tally
-            self.tally = Tally(old.rows, old.samples, old.images, old.videos, unchecked=old.unchecked)
+            self.tally = Tally(old.rows, old.samples, old.images, old.videos, old.trained_rows, unchecked=old.unchecked)
             for result in self.rows():
                 result.count_into(self.tally)
 

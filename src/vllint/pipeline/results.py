@@ -97,7 +97,7 @@ class ShardResult:
 
 
 def row_finding(hit: Hit, options: Options | None = None) -> RowFinding:
-    rule, severity, problem = hit
+    rule, severity, problem = hit.rule, hit.severity, hit.problem
     fix = options.safety(rule.name) if options else None
     remedy = problem.remedy or rule.remedy
     if fix is not None:

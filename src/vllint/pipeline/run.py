@@ -13,7 +13,7 @@ from vllint.pipeline.reduce import FileResult
 from vllint.pipeline.results import row_finding
 from vllint.pipeline.shard import Progress
 from vllint.report import Report
-from vllint.rules.linter import model_hits
+from vllint.rules.linter import setup_hits
 from vllint.sources.base import Source
 
 
@@ -21,7 +21,7 @@ class Run:
     def __init__(self, session: Session, files: list[FileResult]) -> None:
         self.session = session
         self.files = files
-        hits = model_hits(session.model, session.rules)
+        hits = setup_hits(session.linter(files[0].source.path).context, session.rules)
         self.about_model = [row_finding(hit).placed(session.model.name, None, None) for hit in hits]
         self.quarantined = False  # failing rows were moved out, so their findings no longer stand
 
@@ -70,7 +70,7 @@ class Run:
 
 def notices(session: Session) -> list[str]:
     model = session.model
-    found = model.family.ignored_settings(session.settings)
+    found = model.family.ignored_settings(session.settings) + session.trainer.notices(model.family)
     if model.guessed:
         why = "which fits the stored grids" if model.confirmed else "the default"
         found.insert(0, f"no --model given; assuming {model.name}, {why}")

@@ -11,9 +11,10 @@ from vllint.pipeline import spool
 from vllint.pipeline.counting import count_record
 from vllint.pipeline.job import Job, session_for
 from vllint.pipeline.plan import reading
-from vllint.pipeline.results import Repair, RowResult, ShardResult, row_finding
+from vllint.pipeline.results import Repair, RowFinding, RowResult, ShardResult, row_finding
 from vllint.rules.base import Problem
 from vllint.rules.dataset.setting_mismatch import evidence
+from vllint.rules.linter import Outcome
 from vllint.sources.base import NOWHERE, Batch, Record, Shard
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
@@ -38,12 +39,13 @@ class _ShardScan:
         self.job = job
         self.source = shard.source
         self.linter = session_for(job).linter(shard.source.path)
+        self.view = session_for(job).view
         self.result = ShardResult(spool_path)
 
     def count(self, batch: Batch) -> None:
         tally, entries = self.result.tally, []
         for record in batch.records:
-            count = count_record(record, self.linter.context)
+            count = count_record(record, self.view, self.linter.context)
             entries.append((None if record.start == NOWHERE else tally.rows, *count))
             tally.rows += record.start != NOWHERE
             tally.samples += count.is_sample
@@ -62,7 +64,8 @@ class _ShardScan:
         linter, tally = self.linter, self.result.tally
         number = None if record.start == NOWHERE else tally.rows
         tally.rows += number is not None
-        outcome = linter.lint(record.value) if record.error is None else linter.unreadable(Problem(record.error))
+        value = self.view.of(record.value)
+        outcome = linter.lint(value) if record.error is None else linter.unreadable(Problem(record.error))
         seen = None
         if outcome.row is not None:
             self._count_sample(outcome.row, record)
@@ -73,19 +76,24 @@ class _ShardScan:
                 evidences.append(seen)
         if outcome.hits:
             options = repairs.options(linter, outcome)
-            findings = [row_finding(hit, options) for hit in outcome.hits]
+            findings = self._findings(record, outcome, options)
             repair = None
             chosen = options and (options.unsafe if self.job.unsafe and options.unsafe.row else options.safe)
             if self.job.task == "fix" and chosen and chosen.row is not None:
                 outcome = chosen.outcome
-                further = repairs.options(linter, outcome)
-                remaining = [row_finding(hit, further) for hit in outcome.hits]
-                repair = Repair(record.raw, self.source.encode(record, chosen.row), "; ".join(chosen.notes), remaining)
+                remaining = self._findings(record, outcome, repairs.options(linter, outcome))
+                content = self.source.encode(record, self.view.restore(record.value, value, chosen.row))
+                repair = Repair(record.raw, content, "; ".join(chosen.notes), remaining)
             result = RowResult(number, record.line, record.start, record.stop, findings, seen, repair)
             result.count_into(tally)
             results.append(result.packed())
+        tally.trained_rows += outcome.is_trained
         for reason in outcome.unchecked:
             tally.unchecked[reason] += 1
+
+    def _findings(self, record: Record, outcome: Outcome, options: repairs.Options | None) -> list[RowFinding]:
+        findings = (row_finding(hit, options) for hit in outcome.hits)
+        return [finding._replace(field=self.view.field(record.value, finding.field)) for finding in findings]
 
     def _count_sample(self, row: AnyRow, record: Record) -> None:
         linter, result = self.linter, self.result

@@ -72,7 +72,7 @@ def verify(job: Job, sample: list[Drawn], rows: int, progress: Progress | None =
         if progress is not None:
             progress(1, 1)
         try:
-            parsed = read_sample(record.value)
+            parsed = read_sample(fast.view.of(record.value))
         except NotASampleError:
             result.not_compared["the row is not a sample"] += 1
             continue

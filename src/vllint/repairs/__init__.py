@@ -44,7 +44,7 @@ def attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
             if current.row is None or not any(hit.rule.name == rule for hit in current.hits):
                 break
             try:
-                edit = repair(current.row)
+                edit = repair(_branch_at_fault(current, rule))
                 if edit.unsafe and not unsafe:
                     result.held_back = True
                     break
@@ -61,6 +61,12 @@ def attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
         reason = f"the row would still fail {', '.join(dict.fromkeys(errors))}"
         return Attempt(None, outcome, [], dict.fromkeys(applied, reason) | result.declined, result.held_back)
     return result
+
+
+def _branch_at_fault(outcome: Outcome, rule: str) -> AnyRow:
+    assert outcome.row is not None
+    in_chosen = any(hit.rule.name == rule and not hit.in_rejected for hit in outcome.hits)
+    return outcome.row if in_chosen or outcome.rejected is None else outcome.rejected
 
 
 def _is_too_long(outcome: Outcome) -> bool:

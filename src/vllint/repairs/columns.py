@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from vllint.dialects.chat import TURN_KEYS
 from vllint.dialects.media_refs import MEDIA_KEYS
 from vllint.dialects.sample import Row
 from vllint.dialects.stored import GRID_KEYS, PIXEL_KEYS
 from vllint.dialects.token_columns import PER_TOKEN, is_sequence, leaves, unbatched
+from vllint.dialects.turns import TURN_KEYS
 from vllint.measure.measurement import StoredRow
 from vllint.repairs.base import DeclinedError
 from vllint.repairs.offsets import moved_offsets

@@ -3,8 +3,8 @@
 import re
 from typing import Any, cast
 
-from vllint.dialects.chat import MARKERS
 from vllint.dialects.sample import KINDS, ChatSample, KeyPath, Kind, Row, Slot, Turn, value_at, with_value
+from vllint.dialects.turns import MARKERS
 from vllint.measure.conversation import any_of, dropped_slots, literal_tokens
 from vllint.measure.measurement import AnyRow, ChatRow
 from vllint.repairs.base import DeclinedError, Edit
@@ -122,13 +122,11 @@ def _with_more(row: Row, sample: ChatSample, kind: Kind, number: int, last: Slot
 
 
 def _with_slot(row: Row, turn: Turn, kind: Kind, part: Any, *, at_start: bool, number: int = 1) -> Row:
-    message = value_at(row, turn.at)
-    key = "content" if message.get("content") is not None else "value"
-    content = message.get(key)
-    if content is None:
+    if turn.content_at is None:
         raise DeclinedError("the user turn has no content")
+    content = value_at(row, turn.content_at)
     added: Any = MARKERS[kind] * number
     if isinstance(content, list) or part is not None:
         content = content if isinstance(content, list) else [{"type": "text", "text": content}]
         added = [part or {"type": kind}] * number
-    return with_value(row, (*turn.at, key), added + content if at_start else content + added)
+    return with_value(row, turn.content_at, added + content if at_start else content + added)

@@ -16,6 +16,7 @@ def summary(report: Report) -> dict[str, Any]:
         "errors": report.errors,
         "warnings": report.warnings,
         "not_checked": [entry._asdict() for entry in report.not_checked],
+        "trained_rows": tally.trained_rows,
         "failing_rows": tally.failing_rows,
         "fixable_rows": tally.fixable_rows,
         "model": report.model,

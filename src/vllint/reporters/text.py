@@ -72,6 +72,8 @@ def _summary(report: Report, style: Style) -> Iterator[str]:
         by_reason.setdefault((reason, rows), []).append(rule)
     for (reason, rows), rules in by_reason.items():
         yield f"Not checked in {counted(rows, 'row')}: {', '.join(rules)} ({printable(reason)})."
+    if report.trainer != "hf":
+        yield f"{report.trainer} would train on {tally.trained_rows:,} of {counted(report.rows, 'row')}."
     if report.fixing:
         yield _what_was_fixed(report)
     yield _verdict(report, style)

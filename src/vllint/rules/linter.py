@@ -21,6 +21,7 @@ class Hit(NamedTuple):
     rule: Rule
     severity: Severity
     problem: Problem
+    in_rejected: bool = False
 
 
 @dataclass(slots=True)
@@ -28,6 +29,12 @@ class Outcome:
     row: AnyRow | None  # None: not a sample
     hits: list[Hit]
     unchecked: set[tuple[str, str]]
+    rejected: AnyRow | None = None  # a preference row's other branch
+
+    @property
+    def is_trained(self) -> bool:
+        """The trainer would learn from the row: it neither crashes on it nor drops it."""
+        return self.row is not None and not self.has_error
 
     @property
     def has_error(self) -> bool:
@@ -42,6 +49,11 @@ def judge(rule: Rule, problem: Problem, model: Model) -> Hit:
 
 def model_hits(model: Model, rules: dict[str, Rule]) -> list[Hit]:
     return [judge(rule, problem, model) for rule in rules.values() if rule.model for problem in rule.model(model)]
+
+
+def setup_hits(context: Context, rules: dict[str, Rule]) -> list[Hit]:
+    """What is wrong before any row is read: in the model's files, or in the settings."""
+    return model_hits(context.model, rules)
 
 
 class Linter:
@@ -79,15 +91,33 @@ class Linter:
             return self.unreadable(Problem(str(error), dotted(error.at) or None))
         row = measure(sample, self.context)
         outcome = Outcome(row, [], set())
-        for rule, check in self._chat if isinstance(sample, ChatSample) else self._stored:
+        self._check(row, outcome)
+        if isinstance(sample, ChatSample) and sample.rejected is not None:
+            first = len(outcome.hits)
+            outcome.rejected = measure(sample.rejected, self.context)
+            self._check(outcome.rejected, outcome)
+            outcome.hits[first:] = _only_in_rejected(outcome.hits[:first], outcome.hits[first:])
+        if len(outcome.hits) > 1:
+            outcome.hits = _without_last_resorts(outcome.hits)
+        return outcome
+
+    def _check(self, row: AnyRow, outcome: Outcome) -> None:
+        for rule, check in self._chat if isinstance(row.sample, ChatSample) else self._stored:
             for result in check(row):
                 if isinstance(result, Problem):
                     outcome.hits.append(judge(rule, result, self.context.model))
                 else:
                     outcome.unchecked.add((rule.name, result.reason))
-        if len(outcome.hits) > 1:
-            outcome.hits = _without_last_resorts(outcome.hits)
-        return outcome
+
+
+def _only_in_rejected(chosen: list[Hit], rejected: list[Hit]) -> list[Hit]:
+    """The branches share their prompt, so a fault in it is reported once."""
+    seen = {(hit.rule.name, hit.problem.field) for hit in chosen}
+    return [
+        Hit(*hit[:2], hit.problem._replace(message=f"in the rejected branch, {hit.problem.message}"), True)
+        for hit in rejected
+        if (hit.rule.name, hit.problem.field) not in seen
+    ]
 
 
 def _without_last_resorts(hits: list[Hit]) -> list[Hit]:

@@ -15,6 +15,9 @@ class Trainer(Protocol):
     def media_roots(self, dataset_folder: str) -> tuple[str, ...]:
         """Where relative media paths start, in order. "" is the working directory."""
 
+    def notices(self, family: Family) -> list[str]:
+        """What the user should know of how far this trainer's results can be trusted."""
+
     def layout(self, family: Family, kind: Kind, info: MediaInfo) -> Layout | Rejection: ...
 
     def load_failure(self, kind: Kind, info: MediaInfo) -> Rejection | None:

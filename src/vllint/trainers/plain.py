@@ -18,6 +18,9 @@ class PlainProcessor:
     def media_roots(self, dataset_folder: str) -> tuple[str, ...]:
         return (dataset_folder, "") if dataset_folder else ("",)
 
+    def notices(self, family: Family) -> list[str]:
+        return []
+
     def layout(self, family: Family, kind: Kind, info: MediaInfo) -> Layout | Rejection:
         return family.layout(kind, info)
 

@@ -1,9 +1,9 @@
 import difflib
 import re
 
-from vllint.dialects.chat import MARKERS
 from vllint.dialects.media_refs import MEDIA_KEYS
 from vllint.dialects.sample import KINDS, Kind, Row, dotted
+from vllint.dialects.turns import MARKERS
 from vllint.measure.measurement import ChatRow, StoredRow
 from vllint.rules.base import Example, Problem, Results, Rule
 from vllint.rules.examples import chat_row

@@ -10,7 +10,7 @@ _ROLES = ("system", "user", "assistant", "tool")
 def check(row: ChatRow) -> Results:
     turns = row.sample.turns
     roles = [turn.role for turn in turns]
-    if "assistant" not in roles:
+    if "assistant" not in roles and not row.sample.prompt_only:
         found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
         yield Problem(
             f"no turn is the assistant's, so nothing is trained on; the roles are {found}", str(turns[-1].at[0])
@@ -22,7 +22,7 @@ def check(row: ChatRow) -> Results:
             yield Problem(oddity, dotted(turn.at), warning=True)
             return
         previous = turn.role
-    if previous != "assistant":
+    if previous != "assistant" and not row.sample.prompt_only:
         yield Problem(
             f"the last turn is a {previous} turn, which nothing is learned from", dotted(turns[-1].at), warning=True
         )

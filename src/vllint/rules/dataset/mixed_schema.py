@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from vllint.dialects.chat import TURN_KEYS
 from vllint.dialects.media_refs import describe
 from vllint.dialects.sample import Row
+from vllint.dialects.turns import TURN_KEYS
 from vllint.rules.base import Example, Problem, Rule
 from vllint.rules.examples import chat_row
 from vllint.trainers.base import Trainer

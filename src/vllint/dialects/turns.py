@@ -1,0 +1,120 @@
+"""Turns and their content: text with markers, or typed parts."""
+
+import re
+from typing import Any
+
+from vllint.dialects.media_refs import describe, media_ref
+from vllint.dialects.sample import KeyPath, Kind, NotASampleError, Slot, Text, Turn, dotted
+from vllint.wording import quoted
+
+TURN_KEYS = ("messages", "conversations", "conversation")
+MARKERS: dict[Kind, str] = {"image": "<image>", "video": "<video>"}
+
+_MARKER = re.compile("<(?:image|video)>")
+_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "bot": "assistant",
+    "function_call": "assistant",
+    "tool_call": "assistant",
+    "observation": "tool",
+    "tool_response": "tool",
+}
+_PART_KINDS: dict[str, Kind] = {
+    "image": "image",
+    "image_url": "image",
+    "input_image": "image",
+    "video": "video",
+    "video_url": "video",
+}
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_AUDIO_PARTS = ("audio", "audio_url", "input_audio")
+_EXTRAS = ("tool_calls", "reasoning_content")
+_PAIR_KEYS = ("system", "user", "human", "assistant", "gpt", "bot")
+
+
+def read_turns(messages: Any, at: KeyPath) -> list[Turn]:
+    if not isinstance(messages, list) or not messages:
+        found = "empty" if isinstance(messages, list) else describe(messages)
+        raise NotASampleError(f"{dotted(at)} should be a list of turns, but is {found}", at)
+    turns = []
+    for index, message in enumerate(messages):
+        turns += read_message(message, (*at, index))
+    return turns
+
+
+def read_message(message: Any, at: KeyPath) -> list[Turn]:
+    """One turn, or two for a message of the form {"human": ..., "assistant": ...}."""
+    if not isinstance(message, dict):
+        raise NotASampleError(f"{dotted(at)} should be a turn, but is {describe(message)}", at)
+    role = message.get("role") or message.get("from")
+    if not isinstance(role, str):
+        if pair := [key for key in _PAIR_KEYS if message.get(key) is not None]:
+            return [plain_turn(key, message[key], (*at, key)) for key in pair]
+        raise NotASampleError(f"{dotted(at)} has no `role` (or `from`)", at)
+    key = "content" if message.get("content") is not None else "value"
+    content = message.get(key)
+    extras = {name: message[name] for name in _EXTRAS if message.get(name)} if len(message) > 2 else None
+    if content is None:
+        if not extras:
+            raise NotASampleError(f"{dotted(at)} has no `content` (or `value`)", at)
+        return [Turn(_ROLES.get(role, role), [], at, None, role, extras=extras)]
+    turn = plain_turn(role, content, (*at, key))
+    turn.at, turn.extras = at, extras or None
+    return [turn]
+
+
+def plain_turn(role: str, content: Any, at: KeyPath) -> Turn:
+    if isinstance(content, str):
+        return Turn(_ROLES.get(role, role), split_at_markers(content, at), at, at, role)
+    if not isinstance(content, list):
+        raise NotASampleError(f"{dotted(at)} should be text, but is {describe(content)}", at)
+    turn = Turn(_ROLES.get(role, role), [], at, at, role, typed=True)
+    for index, part in enumerate(content):
+        _add_part(turn, part, (*at, index))
+    return turn
+
+
+def split_at_markers(text: str, at: KeyPath) -> list[Text | Slot]:
+    if "<" not in text:
+        return [Text(text, at)]
+    parts: list[Text | Slot] = []
+    position = 0
+    for marker in _MARKER.finditer(text):
+        start, stop = marker.span()
+        if start > position:
+            parts.append(Text(text[position:start], at))
+        parts.append(Slot("image" if text[start + 1] == "i" else "video", at, start))
+        position = stop
+    if position < len(text):
+        parts.append(Text(text[position:], at))
+    return parts
+
+
+def _add_part(turn: Turn, part: Any, at: KeyPath) -> None:
+    if not isinstance(part, dict):
+        raise NotASampleError(f"{dotted(at)} should be a typed part, but is {describe(part)}", at)
+    # Null keys count as absent: Arrow adds them to give every part the same fields.
+    present = [key for key, value in part.items() if value is not None]
+    label = part.get("type") or next((key for key in present if key in _PART_KINDS or key == "text"), None)
+    if not isinstance(label, str):
+        raise NotASampleError(f"{dotted(at)} has no `type`", at)
+    if label in _TEXT_PARTS:
+        key = "text" if "text" in present else "value"
+        if not isinstance(part.get(key), str):
+            raise NotASampleError(f"{dotted(at)} is a text part with no string in `text`", at)
+        turn.parts += split_at_markers(part[key], (*at, key))
+    elif label in _AUDIO_PARTS:
+        turn.has_audio = True
+    elif kind := _PART_KINDS.get(label):
+        keys = (kind, f"{kind}_url", "url", "path", "base64", "bytes", "value")
+        source = next((key for key in keys if key in present and not _is_hollow(part[key])), None)
+        turn.parts.append(Slot(kind, at, None, media_ref(kind, part[source], (*at, source)) if source else None))
+    elif label in ("reasoning", "tool_call") and isinstance(part.get("value"), str):  # LLaMA-Factory's own parts
+        turn.parts.append(Text(part["value"], (*at, "value")))
+    else:
+        raise NotASampleError(f"{dotted(at)} has the unknown type {quoted(label)}", at)
+
+
+def _is_hollow(value: Any) -> bool:
+    return isinstance(value, dict) and all(inner is None for inner in value.values())

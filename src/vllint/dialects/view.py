@@ -1,0 +1,97 @@
+"""A row under the names and types that the dialects know, and the way back for a repaired one."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from vllint.dialects.media_refs import MEDIA_KEYS
+from vllint.dialects.sample import Row
+from vllint.dialects.token_columns import PER_TOKEN
+from vllint.dialects.turns import TURN_KEYS
+from vllint.errors import VllintError
+from vllint.sources import json_text
+from vllint.wording import suggestion
+
+# Lists that tables often hold as JSON text.
+_ENCODED = frozenset(
+    (*TURN_KEYS, *MEDIA_KEYS["image"], *MEDIA_KEYS["video"], *PER_TOKEN, "audios", "tools", "history", "input_ids",
+     "image_grid_thw", "video_grid_thw", "second_per_grid_ts", "rejected_messages", "rejected_images")
+)  # fmt: skip
+# These may be plain text too, so they count as JSON only if that gives turns.
+_MAYBE_ENCODED = frozenset(("prompt", "completion", "chosen", "rejected"))
+_OTHER_COLUMNS = (
+    "system", "instruction", "input", "output", "query", "response", "question", "answer", "caption", "text",
+    "rejected_response", "pixel_values", "pixel_values_videos", "width", "height", "kto_tag", "label",
+)  # fmt: skip
+KNOWN_COLUMNS = _ENCODED | _MAYBE_ENCODED | frozenset(_OTHER_COLUMNS)
+
+
+def parse_columns(pairs: Mapping[str, str]) -> dict[str, str]:
+    """The dataset's name to vllint's. A pair may be written either way round, where only one side is known."""
+    renames = {}
+    for left, right in pairs.items():
+        if left not in KNOWN_COLUMNS and right not in KNOWN_COLUMNS:
+            hint = suggestion(right, KNOWN_COLUMNS) or suggestion(left, KNOWN_COLUMNS)
+            raise VllintError(f"--columns {left}={right}: neither is a column that vllint reads{hint}")
+        theirs, ours = (left, right) if right in KNOWN_COLUMNS else (right, left)
+        renames[theirs] = ours
+    return renames
+
+
+class View:
+    def __init__(self, columns: Mapping[str, str]) -> None:
+        self._renames = parse_columns(columns)
+
+    def of(self, row: Any) -> Any:
+        if type(row) is not dict:
+            return row
+        if self._renames:
+            row = {ours: row[theirs] for theirs, ours in self._names(row).items()}
+        for key, value in row.items():
+            if type(value) is str and value[:1] in "[{" and (decoded := _decoded(key, value)) is not value:
+                row = {**row, key: decoded}
+        return row
+
+    def restore(self, row: Row, seen: Row, repaired: Row) -> Row:
+        """`row` with the changes that turned its view `seen` into `repaired`."""
+        changed = dict(row)
+        for theirs, ours in self._names(row).items():
+            old, new = seen[ours], repaired[ours]
+            if new is not old and isinstance(row[theirs], str) and not isinstance(old, str):
+                changed[theirs] = _encoded(row[theirs], old, new)
+            elif new is not old:
+                changed[theirs] = new
+        return changed
+
+    def field(self, row: Any, field: str | None) -> str | None:
+        """A finding's field, under the dataset's own name for the column."""
+        for theirs, ours in self._renames.items() if field and isinstance(row, dict) else ():
+            if (
+                field
+                and theirs in row
+                and field.startswith(ours)
+                and field[len(ours) : len(ours) + 1] in ("", "[", ".")
+            ):
+                return theirs + field[len(ours) :]
+        return field
+
+    def _names(self, row: Row) -> dict[str, str]:
+        taken = {ours for theirs, ours in self._renames.items() if theirs in row}
+        return {key: self._renames.get(key, key) for key in row if key in self._renames or key not in taken}
+
+
+def _decoded(key: str, text: str) -> Any:
+    if key not in _ENCODED and key not in _MAYBE_ENCODED:
+        return text
+    value, _ = json_text.parse(text.encode(errors="surrogatepass"))
+    if key in _MAYBE_ENCODED:
+        first = value[0] if isinstance(value, list) and value else value
+        return value if isinstance(first, dict) and ("role" in first or "from" in first) else text
+    return text if value is None else value
+
+
+def _encoded(text: str, old: Any, new: Any) -> str:
+    try:
+        return json_text.patch(text.encode(), old, new).decode()
+    except UnicodeError:
+        return json.dumps(new)
