@@ -16,6 +16,10 @@ class MediaInfo(NamedTuple):
     fps: float | None = None  # None for an image or a list of frames
     rotated: bool = False  # metadata turns it a quarter turn, so width and height were swapped
     animated: bool = False
+    # What a video's header states, which some trainers go by. Matroska states no frames and no length.
+    stated_frames: int = 0
+    stated_seconds: float | None = None
+    stated_fps: float | None = None
 
 
 class MediaFault(NamedTuple):

@@ -57,6 +57,8 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
     width, height, time_base = stream.codec_context.width, stream.codec_context.height, stream.time_base
     if width * height > MAX_PIXELS:
         raise OversizedError(f"is {width}x{height}")
+    seconds = float(stream.duration * time_base) if stream.duration is not None and time_base else None
+    stated = (stream.frames, seconds, float(stream.average_rate) if stream.average_rate else None)
     frames, begin, end = 0, 0, 0
     for packet in container.demux(stream):
         if packet.is_corrupt:
@@ -77,4 +79,4 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
     fps = frames / (last - first) if last > first else float(stream.base_rate or 24)
     if rotated:
         width, height = height, width
-    return MediaInfo(width, height, stream.codec_context.name, frames, fps, rotated)
+    return MediaInfo(width, height, stream.codec_context.name, frames, fps, rotated, False, *stated)
