@@ -8,7 +8,7 @@ from typing import Any
 
 from vllint.dialects.sample import Grid, Kind
 from vllint.errors import VllintError
-from vllint.families.base import Json
+from vllint.families.base import Json, Prepared
 from vllint.models.model import Model
 from vllint.settings import Settings
 from vllint.wording import first_line
@@ -60,6 +60,17 @@ class RealProcessor:
         else:
             output = _call(lambda: self._video(videos=[media]))
         return _grids(output, kind)[0]
+
+    def prepared_grid(self, kind: Kind, media: Prepared) -> Grid:
+        """From blank pixels of the size that a trainer hands over."""
+        import numpy as np
+
+        options: Json = {} if media.resize else {"do_resize": False}
+        pixels = np.zeros((len(media.seconds) or 1, media.height, media.width, 3), np.uint8)
+        options["input_data_format"] = "channels_last"
+        if kind == "image":
+            return _grids(_call(lambda: self._image(images=[pixels[0]], **options)), kind)[0]
+        return _grids(_call(lambda: self._video(videos=[pixels], do_sample_frames=False, **options)), kind)[0]
 
     def conversation(self, messages: list[Json], tools: list[Any] | None) -> tuple[int, dict[Kind, list[Grid]]]:
         """The length of the tokenized conversation, and its grids."""

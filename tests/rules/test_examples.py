@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
-from support.media import write_image
+from support.media import exif, write_image
 from vllint.reporters.rule_docs import example_lines
 from vllint.rules import RULES
 
@@ -25,6 +26,8 @@ def test_example(scan, tmp_path, tiny, monkeypatch, name, fails):
     text = "\n".join(example_lines(example)) + "\n"
     for image in re.findall(r'"([\w-]+\.(?:png|jpg|bmp))"', text.lower()):
         write_image(tmp_path, image)
+        if "EXIF" in example.given:
+            Image.open(image).save(image, exif=exif(6))
     Path("data.jsonl").write_text(text, encoding="utf-16" if "UTF-16" in example.given else "utf-8")
     if name in MODEL_EDITS:
         path = shutil.copytree(tiny("qwen3-vl"), Path("my-model")) / MODEL_EDITS[name][0]

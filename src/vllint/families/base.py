@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from vllint.dialects.sample import Grid, Kind
 from vllint.media.info import MediaInfo
+from vllint.quirks import Quirk
 from vllint.settings import Settings
 
 Json = dict[str, Any]
@@ -48,7 +49,28 @@ class Rejection(NamedTuple):
     remedy: str = ""
 
 
+class Prepared(NamedTuple):
+    """An image or a clip as a trainer hands it to the processor: already resized, and already sampled."""
+
+    width: int
+    height: int
+    seconds: tuple[float, ...] = ()  # when each frame of a clip is shown
+    resize: bool = True  # whether the processor then applies its own limits
+
+
 class Family(Protocol):
+    @property
+    def name(self) -> str:
+        """As its preset is called."""
+
+    @property
+    def default_system(self) -> str:
+        """What the published chat template says where a row has no system turn."""
+
+    @property
+    def samples_frames(self) -> bool:
+        """Whether the processor samples a video, or keeps every frame."""
+
     @property
     def tokens(self) -> VisionTokens: ...
 
@@ -86,6 +108,13 @@ class Family(Protocol):
     def layout(self, kind: Kind, info: MediaInfo) -> Layout | Rejection: ...
 
     def with_settings(self, settings: Settings) -> "Family": ...
+
+    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Rejection: ...
+
+    def with_quirks(self, quirks: frozenset[Quirk]) -> "Family": ...
+
+    def published(self, image: Json | None = None, video: Json | None = None) -> "Family":
+        """Under the model's own settings, not the user's, with these keys of its processors' configs changed."""
 
     def ignored_settings(self, settings: Settings) -> list[str]:
         """A sentence for each given setting that this family's processor does nothing with."""

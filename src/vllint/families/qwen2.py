@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from vllint.dialects.sample import Grid, Kind
-from vllint.families.base import Json, Layout, ModelConfigs, Rejection, VisionTokens
+from vllint.families.base import Json, Layout, ModelConfigs, Prepared, Rejection, VisionTokens
 from vllint.media.info import MediaInfo
+from vllint.quirks import Quirk
 from vllint.settings import Settings
 
 MAX_ASPECT_RATIO = 200
@@ -52,8 +53,10 @@ class Geometry:
                 raise ValueError(f"{name} is {value!r}")
         return replace(self, **values)
 
-    def grid(self, t: int, height: int, width: int, max_pixels: int, depth: int = 1) -> Grid | Rejection:
-        """Resize so that `depth` frames together lie within the pixel limits."""
+    def grid(
+        self, t: int, height: int, width: int, max_pixels: int, depth: int = 1, tested_depth: int | None = None
+    ) -> Grid | Rejection:
+        """Resize so that `depth` frames together lie within the pixel limits, if `tested_depth` frames do not."""
         factor = self.factor
         if not self.do_resize:
             if height % factor or width % factor:
@@ -63,7 +66,7 @@ class Geometry:
         if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
             return Rejection("geometry", f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}")
         rows, columns = round(height / factor), round(width / factor)
-        area = depth * rows * columns * factor**2
+        area = (depth if tested_depth is None else tested_depth) * rows * columns * factor**2
         if area > max_pixels:
             shrink = math.sqrt(depth * height * width / max_pixels)
             rows, columns = (max(1, math.floor(side / shrink / factor)) for side in (height, width))
@@ -77,16 +80,24 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Qwen2:
+    name: str
     image: Geometry
     video: Geometry
     box_scale: int | None = None
     time_step: float | None = None
     needs_token_types: bool = False
+    quirks: frozenset[Quirk] = frozenset()
+    own: tuple[Geometry, Geometry] | None = None  # the model's image and video settings, once the user's replace them
 
     tokens: ClassVar = TOKENS
+    default_system: ClassVar[str] = "You are a helpful assistant."
     turn_tokens: ClassVar = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
     media_roles: ClassVar[tuple[str, ...] | None] = None
     runs_per_frame: ClassVar[bool] = False
+
+    @property
+    def samples_frames(self) -> bool:
+        return self.video.do_sample_frames
 
     def patch(self, kind: Kind) -> int:
         return (self.image if kind == "image" else self.video).patch_size
@@ -111,7 +122,21 @@ class Qwen2:
         video = self.video.updated({"max_pixels": settings.video_max_pixels, "max_frames": settings.max_frames})
         if settings.fps is not None:
             video = replace(video, fps=settings.fps, num_frames=None, do_sample_frames=True)
-        return replace(self, image=image, video=video)
+        return replace(self, image=image, video=video, own=self.own or (self.image, self.video))
+
+    def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
+        return replace(self, quirks=quirks)
+
+    def published(self, image: Json | None = None, video: Json | None = None) -> Self:
+        own_image, own_video = self.own or (self.image, self.video)
+        return replace(self, image=replace(own_image, **image or {}), video=replace(own_video, **video or {}))
+
+    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Rejection:
+        changes = {"do_sample_frames": False} | ({} if media.resize else {"do_resize": False})
+        family = self.published(changes, changes)
+        if kind == "image":
+            return family.layout(kind, MediaInfo(media.width, media.height, ""))
+        return family._clip_layout(media)
 
     def ignored_settings(self, settings: Settings) -> list[str]:
         if settings.max_frames and not self.video.do_sample_frames:
@@ -142,14 +167,19 @@ class Qwen2:
     def _video_layout(self, info: MediaInfo) -> Layout | Rejection:
         video = self.video
         frames = self._sampled_frames(info) if video.do_sample_frames else info.frames
-        if isinstance(frames, Rejection):
-            return frames
+        return frames if isinstance(frames, Rejection) else self._frames_layout(frames, info.height, info.width)
+
+    def _clip_layout(self, clip: Prepared) -> Layout | Rejection:
+        return self._frames_layout(len(clip.seconds), clip.height, clip.width)
+
+    def _frames_layout(self, frames: int, height: int, width: int) -> Layout | Rejection:
+        video = self.video
         max_pixels = video.max_pixels
         if video.cap_pixels_per_frame:
             budget = int(video.max_video_tokens * video.factor**2 * 0.9) * video.temporal_patch_size // frames
             max_pixels = max(min(max_pixels, budget), int(video.min_pixels * 1.05))
         t = -(-frames // video.temporal_patch_size)
-        return self._one_run("video", video.grid(t, info.height, info.width, max_pixels), frames)
+        return self._one_run("video", video.grid(t, height, width, max_pixels), frames)
 
     def _sampled_frames(self, info: MediaInfo) -> int | Rejection:
         video, total, group = self.video, info.frames, self.video.temporal_patch_size
@@ -182,9 +212,9 @@ def _video_geometry(configs: ModelConfigs) -> Geometry:
 
 
 def qwen2_vl(configs: ModelConfigs) -> Qwen2:
-    return Qwen2(image_geometry(configs), _video_geometry(configs), box_scale=1000, needs_token_types=True)
+    return Qwen2("qwen2-vl", image_geometry(configs), _video_geometry(configs), box_scale=1000, needs_token_types=True)
 
 
 def qwen2_5_vl(configs: ModelConfigs) -> Qwen2:
     time_step = float((configs.model.get("vision_config") or {}).get("tokens_per_second", 4))
-    return Qwen2(image_geometry(configs), _video_geometry(configs), time_step=time_step)
+    return Qwen2("qwen2.5-vl", image_geometry(configs), _video_geometry(configs), time_step=time_step)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from vllint.families.base import Layout, ModelConfigs, Rejection
+from vllint.families.base import Layout, ModelConfigs, Prepared, Rejection
 from vllint.families.qwen2 import Geometry, Qwen2, image_geometry, too_few_frames
 from vllint.media.info import MediaInfo
+from vllint.quirks import Quirk
 
 _FRAME_LIST_FPS = 24
 
@@ -14,27 +15,39 @@ _FRAME_LIST_FPS = 24
 class Qwen3(Qwen2):
     media_roles: ClassVar[tuple[str, ...] | None] = ("user", "tool")
     runs_per_frame: ClassVar[bool] = True
+    default_system: ClassVar[str] = ""
 
     def _video_layout(self, info: MediaInfo) -> Layout | Rejection:
-        video, group, fps = self.video, self.video.temporal_patch_size, info.fps or _FRAME_LIST_FPS
-        indices = self._frame_indices(info.frames, fps)
-        frames, height, width = len(indices), info.height, info.width
-        if video.do_resize and frames < group:
+        fps = info.fps or _FRAME_LIST_FPS
+        seconds = tuple(index / fps for index in self._frame_indices(info.frames, fps))
+        return self._clip_layout(Prepared(info.width, info.height, seconds))
+
+    def _clip_layout(self, clip: Prepared) -> Layout | Rejection:
+        video, group, quirks = self.video, self.video.temporal_patch_size, self.quirks
+        frames, height, width = len(clip.seconds), clip.height, clip.width
+        if video.do_resize and frames < group and Quirk.SINGLE_FRAME_PASSES not in quirks:
             return too_few_frames(frames, group)
         if video.do_resize and min(height, width) < video.factor:
+            if Quirk.SMALL_FRAMES_RAISE in quirks:
+                reason = f"reaches the processor at {width}x{height}, and a side under {video.factor} makes it raise"
+                return Rejection("library", reason, "Scale the clip up, or use transformers 5.15 or later.")
             scale = max(video.factor / height, video.factor / width)
             height, width = int(height * scale), int(width * scale)
         max_pixels = video.max_pixels
         if video.cap_pixels_per_frame:
             each = min(video.max_video_tokens * video.factor**2, max_pixels // frames)
             max_pixels = max(each, int(video.min_pixels * 1.05)) * frames
-        indices += indices[-1:] * (-frames % group)
-        grid = video.grid(len(indices) // group, height, width, max_pixels, depth=len(indices))
+        seconds = clip.seconds + clip.seconds[-1:] * (-frames % group)
+        depth = frames if Quirk.UNPADDED_BUDGET in quirks else len(seconds)
+        tested = round(frames / group) * group if Quirk.ROUNDED_FRAMES in quirks else len(seconds)
+        grid = video.grid(len(seconds) // group, height, width, max_pixels, depth, tested)
         if isinstance(grid, Rejection):
             return grid
         span = self.tokens.start + self.tokens.video + self.tokens.end
-        pairs = zip(indices[::group], indices[group - 1 :: group], strict=True)
-        text = "".join(f"<{(first / fps + last / fps) / 2:.1f} seconds>{span}" for first, last in pairs)
+        pairs = zip(seconds[::group], seconds[group - 1 :: group], strict=True)
+        text = "".join(f"<{(first + last) / 2:.1f} seconds>{span}" for first, last in pairs)
+        if Quirk.WRAPPED_VIDEO in quirks:
+            text = self.tokens.start + text + self.tokens.end
         return Layout(grid, (grid[1] * grid[2] // video.merge_size**2,) * grid[0], text, frames)
 
     def _frame_indices(self, total: int, fps: float) -> list[int]:
@@ -54,4 +67,4 @@ def qwen3_vl(configs: ModelConfigs) -> Qwen3:
     defaults = Geometry(128 * 32 * 32, 768 * 32 * 32, 16, do_sample_frames=True, fps=2, max_video_tokens=768)
     # This video processor reads its limits from `size` alone.
     video = defaults.updated(configs.video, flat_limits=False)
-    return Qwen3(image_geometry(configs), video, box_scale=1000, needs_token_types=True)
+    return Qwen3("qwen3-vl", image_geometry(configs), video, box_scale=1000, needs_token_types=True)

@@ -11,11 +11,11 @@ from vllint.measure.measurement import ChatRow
 
 def dropped_slots(row: ChatRow) -> list[tuple[int, Slot]]:
     """Slots, with their turn's index, that the chat template writes no placeholder for."""
-    turns, model = row.sample.turns, row.context.model
+    turns, model, trainer = row.sample.turns, row.context.model, row.context.trainer
     return [
         (index, slot)
         for index, slot in row.sample.slots
-        if not model.keeps_media(turns[index].role, index == 0, slot.kind)
+        if not trainer.keeps_media(model, turns[index].role, index == 0, slot.kind)
     ]
 
 

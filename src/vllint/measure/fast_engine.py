@@ -7,20 +7,20 @@ from vllint.families.base import Layout, Rejection
 from vllint.measure.measurement import ChatRow, Context, Item
 from vllint.media.info import MediaInfo
 from vllint.models.model import Model
-from vllint.trainers.base import Trainer
+from vllint.trainers.base import Options, Trainer
 
 
 class FastEngine:
     def __init__(self, model: Model, trainer: Trainer) -> None:
         @lru_cache(maxsize=4096)
-        def layout(kind: Kind, info: MediaInfo) -> Layout | Rejection:
-            return trainer.layout(model.family, kind, info)
+        def layout(kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Rejection:
+            return trainer.layout(model.family, kind, info, options)
 
         self.layout = layout
 
     def measure_item(self, item: Item, context: Context) -> None:
         assert item.info is not None
-        result = self.layout(item.kind, item.info)
+        result = self.layout(item.kind, item.info, item.options)
         if isinstance(result, Rejection):
             item.rejection = result
         else:

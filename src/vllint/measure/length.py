@@ -5,7 +5,7 @@ text is tokenized only when they leave the answer open, or an exact length is as
 """
 
 import json
-import unicodedata
+from itertools import islice, takewhile
 from typing import NamedTuple, cast
 
 from vllint.dialects.sample import ChatSample, Text
@@ -14,9 +14,13 @@ from vllint.families.base import Layout
 from vllint.measure.conversation import any_of
 from vllint.measure.measurement import AnyRow, ChatRow, StoredRow
 from vllint.measure.obstacles import Obstacle, obstacle
+from vllint.measure.prompt import NOT_UNICODE, Prompt, expand, most_tokens, refused
+from vllint.measure.prompt import is_encodable as is_encodable
+from vllint.measure.sequence import sequences_past
 from vllint.measure.spans import marks_in_text
 from vllint.models.model import Model
 from vllint.models.template import TemplateRefusedError
+from vllint.trainers.pieces import DELIMITER, PAD, TRAINED
 
 # The most tokens that the published templates add; they bound a row's length under a preset.
 _DEFAULT_SYSTEM, _PER_TURN, _TOOL_TURN, _TOOL_PREAMBLE, _PER_TOOL_CALL = 11, 4, 40, 100, 20
@@ -37,19 +41,17 @@ class Extent(NamedTuple):
     answer_start: Bounds | None  # the index of the first trained token; None if the row does not say
 
 
-class _Prompt(NamedTuple):
-    """A prompt with each run of pads as a single pad, and the runs' real lengths."""
-
-    text: str
-    runs: list[int]
-
-
 def exact_length(row: AnyRow) -> int | Obstacle | None:
     """None when only a vocabulary is lacking."""
     if found := obstacle(row):
         return found
     if row.real_length is not None:
         return row.real_length
+    if row.reading is not None:
+        extent = _extent_under_trainer(cast(ChatRow, row), -1)
+        if not isinstance(extent, Extent):
+            return extent
+        return extent.length.low if row.context.model.tokenizer else None
     if not isinstance(row.sample, ChatSample):
         stored = cast(StoredRow, row)
         response = stored.sample.response
@@ -71,6 +73,8 @@ def extent_past(row: AnyRow, limit: int) -> Extent | Obstacle | None:
         return found
     if not isinstance(row.sample, ChatSample) and not isinstance(row.sample.tokens, str):
         return _extent_of_ids(cast(StoredRow, row), limit)
+    if row.reading is not None:
+        return _extent_under_trainer(cast(ChatRow, row), limit)
     if row.real_length is not None and row.real_length <= limit:
         return None
     prompt = _prompt(row)
@@ -89,6 +93,19 @@ def _exactly(number: int) -> Bounds:
     return Bounds(number, number)
 
 
+def _extent_under_trainer(row: ChatRow, limit: int) -> Extent | Obstacle | None:
+    sequences = sequences_past(row, limit)
+    return (extent_of(sequences) if sequences else None) if isinstance(sequences, list) else sequences
+
+
+def extent_of(sequences: list[bytes]) -> Extent:
+    """From the shortest to the longest sequence that a row may be."""
+    ends = sequences[0], sequences[-1]
+    media = (next((len(one) - i for i, token in enumerate(one[::-1]) if token & (PAD | DELIMITER)), 0) for one in ends)
+    starts = [index for one in ends for index in islice((i for i, token in enumerate(one) if token & TRAINED), 1)]
+    return Extent(Bounds(*map(len, ends)), Bounds(*media), Bounds(*starts) if len(starts) == 2 else None)
+
+
 def _extent_of_ids(row: StoredRow, limit: int) -> Extent | None:
     response = row.sample.response
     length = row.content[1] if response is None else len(row.sample.tokens) + len(response)
@@ -100,7 +117,7 @@ def _extent_of_ids(row: StoredRow, limit: int) -> Extent | None:
     return Extent(_exactly(length), _exactly(row.markup.end), None if first is None else _exactly(first))
 
 
-def _prompt(row: AnyRow) -> _Prompt | Obstacle | None:
+def _prompt(row: AnyRow) -> Prompt | Obstacle | None:
     """None for a conversation under a model with no chat template."""
     model = row.context.model
     if isinstance(row.sample, ChatSample):
@@ -109,13 +126,13 @@ def _prompt(row: AnyRow) -> _Prompt | Obstacle | None:
         try:
             text = model.template.render(row.context.trainer.messages(row.sample), row.sample.tools)
         except TemplateRefusedError as error:
-            return Obstacle("the chat template refuses the row", f"the chat template raised: {error}")
+            return refused(error)
     else:
         text = _stored_text(cast(StoredRow, row))
     if not text.isascii() and not is_encodable(text):
-        return Obstacle("the text is not valid Unicode", "the text holds a lone surrogate")
+        return NOT_UNICODE
     if isinstance(row.sample, ChatSample) or not row.expanded:
-        return _expand(text, [item.layout for item in row.items if item.layout], model)
+        return expand(text, [item.layout for item in row.items if item.layout], model)
     return _collapse(text, model)
 
 
@@ -123,75 +140,44 @@ def _stored_text(row: StoredRow) -> str:
     return str(row.sample.tokens) + (row.sample.response if isinstance(row.sample.response, str) else "")
 
 
-def is_encodable(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
-def _expand(text: str, layouts: list[Layout], model: Model) -> _Prompt | Obstacle:
-    tokens = model.family.tokens
-    pieces = any_of((tokens.image, tokens.video)).split(text)
-    if len(pieces) != len(layouts) + 1:
-        return Obstacle("the chat template drops media", "the chat template drops or repeats media")
-    expanded = [pieces[0]]
-    runs: list[int] = []
-    for layout, after in zip(layouts, pieces[1:], strict=True):
-        if expanded[-1].endswith(tokens.start) and after.startswith(tokens.end):
-            expanded[-1] = expanded[-1].removesuffix(tokens.start)
-            expanded += [layout.text, after.removeprefix(tokens.end)]
-        else:  # a template that writes no delimiters gets none added round a single run
-            bare = layout.text.startswith(tokens.start)
-            expanded += [layout.text[len(tokens.start) : -len(tokens.end)] if bare else layout.text, after]
-        runs += layout.runs
-    return _Prompt("".join(expanded), runs)
-
-
-def _collapse(text: str, model: Model) -> _Prompt:
+def _collapse(text: str, model: Model) -> Prompt:
     pieces, runs, position = [], [], 0
     for mark in marks_in_text(text, model.family.tokens):
         if mark.role in ("image", "video"):
             pieces.append(text[position : mark.start + (mark.stop - mark.start) // mark.size])
             runs.append(mark.size)
             position = mark.stop
-    return _Prompt("".join(pieces) + text[position:], runs)
+    return Prompt("".join(pieces) + text[position:], runs)
 
 
-def _bytes(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return max(len(form.encode(errors="replace")) for form in (text, unicodedata.normalize("NFC", text)))
-
-
-def _bounds_of_prompt(prompt: _Prompt, model: Model) -> Extent:
+def _bounds_of_prompt(prompt: Prompt, model: Model) -> Extent:
     pads, end = sum(prompt.runs), model.family.tokens.end
     up_to_media = prompt.text[: prompt.text.rfind(end) + len(end)] if prompt.runs else ""
-    return Extent(Bounds(pads, pads + _bytes(prompt.text)), Bounds(pads, pads + _bytes(up_to_media)), None)
+    return Extent(Bounds(pads, pads + most_tokens(prompt.text)), Bounds(pads, pads + most_tokens(up_to_media)), None)
 
 
 def _bounds_of_turns(row: ChatRow) -> Extent:
     layouts = (item.layout for item in row.items if item.layout)
     low, high = 0, _DEFAULT_SYSTEM
     if row.sample.tools:
-        high += _TOOL_PREAMBLE + sum(1 + _bytes(json.dumps(tool, default=str)) for tool in row.sample.tools)
+        high += _TOOL_PREAMBLE + sum(1 + most_tokens(json.dumps(tool, default=str)) for tool in row.sample.tools)
     media_end, answer_start = Bounds(0, 0), None
     for turn in row.sample.turns:
-        high += _bytes(turn.role) + (_TOOL_TURN if turn.role == "tool" else _PER_TURN)
+        high += most_tokens(turn.role) + (_TOOL_TURN if turn.role == "tool" else _PER_TURN)
         if turn.role == "assistant" and answer_start is None:
             answer_start = Bounds(low, high)
         for part in turn.parts:
             if isinstance(part, Text):
-                high += _bytes(part.text)
+                high += most_tokens(part.text)
             else:
                 layout = next(layouts)
                 low += layout.tokens
-                high += layout.tokens + 2 * len(layout.runs) + len(_beside_spans(layout, row.context.model))
+                delimiters = 2 * layout.text.count(row.context.model.family.tokens.start)
+                high += layout.tokens + delimiters + len(_beside_spans(layout, row.context.model))
                 media_end = Bounds(low + 2, high)
         if turn.extras:
             calls = turn.extras.get("tool_calls")
-            high += _bytes(json.dumps(turn.extras, default=str))
+            high += most_tokens(json.dumps(turn.extras, default=str))
             high += _PER_TOOL_CALL * (len(calls) if isinstance(calls, list) else 1)
     return Extent(Bounds(max(low, media_end.low), high), media_end, answer_start)
 
@@ -200,7 +186,7 @@ def _beside_spans(layout: Layout, model: Model) -> str:
     return any_of(model.family.tokens).sub("", layout.text)
 
 
-def _extent_of_prompt(row: AnyRow, prompt: _Prompt, limit: int) -> Extent:
+def _extent_of_prompt(row: AnyRow, prompt: Prompt, limit: int) -> Extent:
     model = row.context.model
     assert model.tokenizer is not None
     ids = model.tokenizer.encode(prompt.text)
@@ -214,7 +200,8 @@ def _extent_of_prompt(row: AnyRow, prompt: _Prompt, limit: int) -> Extent:
     def expanded(index: int) -> Bounds:
         return _exactly(index + sum(run - 1 for pad, run in zip(pads, prompt.runs, strict=False) if pad < index))
 
-    closed = bool(pads) and ids[pads[-1] + 1 : pads[-1] + 2] == [model.token_ids.get(tokens.end)]
+    after_pads = ids[pads[-1] + 1 : pads[-1] + 3] if pads else []
+    closed = len(list(takewhile(lambda token: token == model.token_ids.get(tokens.end), after_pads)))
     answer = _answer_start(cast(ChatRow, row), ids) if isinstance(row.sample, ChatSample) else None
     return Extent(
         _exactly(length), expanded(pads[-1] + 1 + closed if pads else 0), None if answer is None else expanded(answer)
@@ -232,7 +219,7 @@ def _answer_start(row: ChatRow, ids: list[int]) -> int | None:
     except TemplateRefusedError:
         return None
     earlier = sum(index < first for index, _ in sample.slots)
-    question = _expand(text, [item.layout for item in row.items[:earlier] if item.layout], model)
+    question = expand(text, [item.layout for item in row.items[:earlier] if item.layout], model)
     if isinstance(question, Obstacle):
         return None
     asked = model.tokenizer.encode(question.text)

@@ -8,7 +8,8 @@ from vllint.media.info import MediaFault, MediaInfo
 from vllint.media.library import MediaLibrary, local_path
 from vllint.models.model import Model
 from vllint.settings import Settings
-from vllint.trainers.base import Trainer
+from vllint.trainers.base import Options, Trainer
+from vllint.trainers.reading import Reading
 from vllint.wording import quoted
 
 SampleT = TypeVar("SampleT", bound=Sample, covariant=True)
@@ -29,6 +30,7 @@ class Item:
     # From a stored row. `spans` is None when the row's spans can't be told apart by item.
     grid: Grid | None = None
     spans: list[Span] | None = None
+    options: Options = ()  # what the row sets for this item, where the trainer reads that
 
     @property
     def name(self) -> str:
@@ -75,6 +77,11 @@ class Measurement(Generic[SampleT]):
     per_frame: bool = False  # a video here is one run for each T
     expanded: bool = True  # False for text that still has one pad for each item
     unpaired: dict[Kind, int] = field(default_factory=dict)  # spans found, where they don't fit the items
+    # A conversation under a trainer other than `hf`. `sample` is then as the trainer reads it, not as it is written.
+    reading: Reading | None = None
+    written: ChatSample | None = None
+    layouts: list[Layout] | None = None  # as the trainer writes them into the prompt
+    other_branch: "Measurement[Any] | None" = None  # of a preference row
     # What the real processor made of a conversation, under the processor engine.
     real_length: int | None = None
     real_error: str | None = None

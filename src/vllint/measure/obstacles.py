@@ -40,6 +40,8 @@ def in_items(items: list[Item]) -> Obstacle | None:
 
 def _in_conversation(row: ChatRow) -> Obstacle | None:
     sample = row.sample
+    if row.reading is not None and (stop := row.reading.stop):
+        return Obstacle("the trainer makes no sequence of the row", stop.message)
     if sample.spare or len(sample.slots) != len(row.items):
         return Obstacle(_MARKERS, _MARKERS)
     if found := in_items(row.items):
@@ -53,4 +55,6 @@ def _in_conversation(row: ChatRow) -> Obstacle | None:
         return Obstacle("the processor raised", f"the processor raised {row.real_error}")
     if sample.has_audio:
         return Obstacle("audio is not measured")
+    if row.reading is not None and row.reading.unmodelled:
+        return Obstacle(row.reading.unmodelled)
     return None

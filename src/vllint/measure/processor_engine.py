@@ -5,10 +5,12 @@ import os
 from typing import Any
 
 from vllint.dialects.sample import Grid
-from vllint.families.base import Layout, Rejection, runs_of
+from vllint.families.base import Layout, Prepared, Rejection, runs_of
 from vllint.hf import ProcessorRaisedError, RealProcessor
 from vllint.measure.fast_engine import FastEngine
 from vllint.measure.measurement import ChatRow, Context, Item
+from vllint.measure.obstacles import obstacle
+from vllint.measure.sequence import chunks
 from vllint.media.info import MediaFault
 from vllint.media.library import embedded_bytes, local_path
 from vllint.models.model import Model
@@ -18,18 +20,25 @@ from vllint.trainers.base import Trainer
 
 class ProcessorEngine:
     def __init__(self, model: Model, trainer: Trainer, settings: Settings) -> None:
-        self.processor = RealProcessor(model, settings)
+        # A trainer that resizes for itself leaves the processor's settings as they are.
+        self.processor = RealProcessor(model, Settings() if trainer.opens_with_pillow else settings)
+        self._installed = trainer.with_setting("transformers", self.processor.version)
         # Only to word a failure, and for the text round a run: never for a count.
         self._fast = FastEngine(model, trainer)
 
     def measure_item(self, item: Item, context: Context) -> None:
         """A stored row's loader is unknown, so an image that only Pillow opens is given the benefit."""
         assert item.info is not None
+        if self._set_aside(item, context):
+            return
         self._run_item(item, context, with_pillow=context.trainer.load_failure(item.kind, item.info) is not None)
 
     def measure_chat(self, row: ChatRow) -> None:
         for item in row.items:
-            self._set_aside_video(item)
+            self._set_aside(item, row.context)
+        if row.reading is not None:
+            self._run_pieces(row)
+            return
         sample, context = row.sample, row.context
         paired = not sample.spare and len(sample.slots) == len(row.items)
         can_run = self.processor.can_tokenize and context.model.template is not None
@@ -49,6 +58,19 @@ class ProcessorEngine:
         except ProcessorRaisedError:
             return None
 
+    def _run_pieces(self, row: ChatRow) -> None:
+        """The trainer's own media and prompt, through the real preprocessors and tokenizer."""
+        for item in row.items:
+            if item.info is not None:
+                self._run_item(item, row.context, with_pillow=False)
+        if not self.processor.can_tokenize or obstacle(row):
+            return
+        row.layouts, _ = row.context.trainer.arrange(row.sample, [item.layout for item in row.items if item.layout])
+        if isinstance(found := chunks(row), list):
+            texts = ("".join(prompt.text for prompt, _ in chunk) for chunk in found)
+            pads = sum(run - 1 for layout in row.layouts for run in layout.runs)
+            row.real_length = sum(map(self.processor.text_length, texts)) + pads
+
     def _run_conversation(self, row: ChatRow) -> None:
         messages = row.context.trainer.messages(row.sample)
         parts = (part for message in messages for part in message["content"] if part["type"] != "text")
@@ -59,14 +81,22 @@ class ProcessorEngine:
             item.layout = self._layout(item, grids[item.kind][item.index], row.context)
 
     def _run_item(self, item: Item, context: Context, *, with_pillow: bool) -> None:
-        if self._set_aside_video(item):
-            return
         assert item.info is not None
+        trainer = context.trainer
+        prepared = trainer.prepare(
+            context.model.family, item.kind, trainer.as_loaded(item.kind, item.info), item.options
+        )
+        if isinstance(prepared, Rejection):
+            item.rejection = prepared
+            return
         try:
-            media = _argument(item, context)
-            grid = self.processor.grid(item.kind, _decoded(media) if with_pillow else media)
+            if isinstance(prepared, Prepared):
+                grid = self.processor.prepared_grid(item.kind, prepared)
+            else:
+                media = _argument(item, context)
+                grid = self.processor.grid(item.kind, _decoded(media) if with_pillow else media)
         except ProcessorRaisedError as error:
-            foreseen = self._fast.layout(item.kind, item.info)
+            foreseen = self._fast.layout(item.kind, item.info, item.options)
             item.rejection = (
                 foreseen
                 if isinstance(foreseen, Rejection)
@@ -76,21 +106,41 @@ class ProcessorEngine:
         else:
             item.layout = self._layout(item, grid, context)
 
-    def _set_aside_video(self, item: Item) -> bool:
-        if item.kind == "video" and item.info is not None:
-            assert item.ref is not None
-            reason = self.processor.video_obstacle
-            if not isinstance(item.ref.value, list | os.PathLike) and local_path(item.ref.value) is None:
-                reason = reason or "the processor takes a video only as a file"
-            if reason is not None:
-                item.info, item.fault = None, MediaFault("skipped", reason)
+    def _set_aside(self, item: Item, context: Context) -> bool:
+        if item.info is not None and (reason := self._incomparable(item, context) or self._video_obstacle(item)):
+            item.info, item.fault = None, MediaFault("skipped", reason)
         return item.info is None
+
+    def _video_obstacle(self, item: Item) -> str | None:
+        assert item.ref is not None
+        if item.kind != "video":
+            return None
+        is_file = isinstance(item.ref.value, list | os.PathLike) or local_path(item.ref.value) is not None
+        return self.processor.video_obstacle or (None if is_file else "the processor takes a video only as a file")
+
+    def _incomparable(self, item: Item, context: Context) -> str | None:
+        """Why the installed processor can't stand in for the one that training uses."""
+        assert item.info is not None
+        trainer, family, kind, info = context.trainer, context.model.family, item.kind, item.info
+        if not trainer.is_comparable(kind, item.options):
+            return f"not comparable: the processor can't be given what {trainer.name} makes of the {kind}"
+        if trainer.quirks != self._installed.quirks:
+            ours, installed = (
+                (one.layout(family, kind, info, item.options), one.load_failure(kind, info) is None)
+                for one in (trainer, self._installed)
+            )
+            # Under a trainer, the text round the runs is vllint's own, so only grids need agree.
+            if not trainer.is_plain and isinstance(ours[0], Layout) and isinstance(installed[0], Layout):
+                installed = installed[0]._replace(text=ours[0].text), installed[1]
+            if ours != installed:
+                return f"not comparable: transformers {trainer.transformers} differs from {self.processor.version} here"
+        return None
 
     def _layout(self, item: Item, grid: Grid, context: Context) -> Layout:
         assert item.info is not None
         family = context.model.family
         runs, each = runs_of(family, item.kind, grid, family.runs_per_frame)
-        foreseen = self._fast.layout(item.kind, item.info)
+        foreseen = self._fast.layout(item.kind, item.info, item.options)
         if isinstance(foreseen, Layout) and foreseen.grid == grid:
             return foreseen._replace(runs=(each,) * runs)
         span = family.tokens.start + family.tokens.pad(item.kind) + family.tokens.end

@@ -25,15 +25,31 @@ def find_marks(tokens: "Ints | str", model: Model) -> list[Mark]:
 
 
 def _measure_chat(sample: ChatSample, context: Context) -> ChatRow:
+    trainer = context.trainer
+    if trainer.is_plain:
+        row = Measurement(sample, context, _chat_items(sample, context))
+        context.engine.measure_chat(row)
+        return row
+    reading = trainer.read(sample, context.model)
+    row = Measurement(reading.sample, context, _chat_items(reading.sample, context), reading=reading, written=sample)
+    for item in row.items:
+        item.options = trainer.item_options(row.sample, item.ref) if item.ref else ()
+    context.engine.measure_chat(row)
+    layouts = [item.layout for item in row.items if item.layout]
+    if not reading.stop and len(layouts) == len(row.items) == len(row.sample.slots) and not row.sample.spare:
+        row.layouts, remark = trainer.arrange(row.sample, layouts)
+        reading.remarks += [remark] if remark else []
+    return row
+
+
+def _chat_items(sample: ChatSample, context: Context) -> list[Item]:
     items = []
     counts = {"image": 0, "video": 0}
     for ref in [slot.ref for _, slot in sample.slots] + sample.spare:
         if ref is not None:
             items.append(_opened(ref.kind, counts[ref.kind], ref, context))
             counts[ref.kind] += 1
-    row = Measurement(sample, context, items)
-    context.engine.measure_chat(row)
-    return row
+    return items
 
 
 def _measure_stored(sample: StoredSample, context: Context) -> StoredRow:

@@ -50,6 +50,11 @@ class Tokenizer:
         ids: list[int] = self._backend.encode_batch_fast([text])[0].ids
         return ids
 
+    def encode_with_starts(self, text: str) -> tuple[list[int], list[int]]:
+        """The ids, and the character at which each token starts."""
+        encoding = self._backend.encode(text)
+        return encoding.ids, [start for start, _ in encoding.offsets]
+
     def _added_tokens(self, saved: list[Json]) -> dict[str, Json]:
         """In the order in which transformers adds them."""
         by_id = {int(index): token for index, token in (self._config.get("added_tokens_decoder") or {}).items()}

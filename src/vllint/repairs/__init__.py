@@ -18,6 +18,7 @@ REPAIRS: dict[str, Callable[[AnyRow], Edit]] = {
     "token-drift": resize.repair,
     "labelled-placeholder": labels.repair,
     "control-token": conversation.repair_control_tokens,
+    "foreign-marker": conversation.repair_foreign_markers,
     "marker-count": conversation.repair_marker_count,
     "misplaced-marker": conversation.repair_placement,
 }

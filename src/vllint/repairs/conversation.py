@@ -1,6 +1,7 @@
 """Repairs to a conversation's markers and text. All change what the model reads, so all are unsafe."""
 
 import re
+from dataclasses import replace
 from typing import Any, cast
 
 from vllint.dialects.sample import KINDS, ChatSample, KeyPath, Kind, Row, Slot, Turn, value_at, with_value
@@ -8,6 +9,7 @@ from vllint.dialects.turns import MARKERS
 from vllint.measure.conversation import any_of, dropped_slots, literal_tokens
 from vllint.measure.measurement import AnyRow, ChatRow
 from vllint.repairs.base import DeclinedError, Edit
+from vllint.rules.chat.foreign_marker import FOREIGN, foreign_markers
 from vllint.rules.chat.marker_count import near_miss_key
 from vllint.wording import counted
 
@@ -15,7 +17,7 @@ _MOST_NESTING = 8  # of tokens that form anew when one inside them is taken out
 
 
 def repair_control_tokens(any_row: AnyRow) -> Edit:
-    row = cast(ChatRow, any_row)
+    row = _as_written(any_row)
     family = row.context.model.family
     tokens = (*family.tokens, *family.turn_tokens)
     changed = row.sample.row
@@ -31,13 +33,15 @@ def repair_control_tokens(any_row: AnyRow) -> Edit:
         for _ in range(_MOST_NESTING):
             text = any_of(tokens).sub("", text)
         changed = with_value(changed, at, text)
+    if changed is row.sample.row:
+        raise DeclinedError("")
     return Edit(changed, "control tokens taken out", unsafe=True)
 
 
 def repair_marker_count(any_row: AnyRow) -> Edit:
     if not isinstance(any_row.sample, ChatSample):
         raise DeclinedError("")
-    sample = any_row.sample
+    sample = any_row.written or any_row.sample
     surplus: list[Slot] = []
     for kind in KINDS:
         excess = sum(slot.kind == kind and slot.ref is None for _, slot in sample.slots)
@@ -58,8 +62,10 @@ def repair_marker_count(any_row: AnyRow) -> Edit:
 
 def repair_placement(any_row: AnyRow) -> Edit:
     """Move media to the nearest user turn that keeps them in order."""
-    row = cast(ChatRow, any_row)
+    row = _as_written(any_row)
     turns, dropped = row.sample.turns, dropped_slots(row)
+    if not dropped:
+        raise DeclinedError("")
     changed = _without(row.sample.row, [slot for _, slot in dropped])
     users = [index for index, turn in enumerate(turns) if turn.role == "user"]
     if not users:
@@ -73,6 +79,33 @@ def repair_placement(any_row: AnyRow) -> Edit:
             raise DeclinedError("moving it would change the order of the media")
         changed = _with_slot(changed, turns[target], slot.kind, _part(row.sample.row, slot), at_start=False)
     return Edit(changed, f"{counted(len(dropped), 'marker')} moved to a user turn", unsafe=True)
+
+
+def repair_foreign_markers(any_row: AnyRow) -> Edit:
+    row = _as_written(any_row)
+    read = {(slot.at, slot.offset) for _, slot in cast(ChatRow, any_row).sample.slots}
+    unread = [slot for _, slot in row.sample.slots if slot.offset is not None and (slot.at, slot.offset) not in read]
+    changed = _without(row.sample.row, unread)
+    for at in dict.fromkeys(at for _, at in foreign_markers(row)):
+        if at == ("tools",):
+            raise DeclinedError("the marker is in a tool's definition")
+        text = value_at(changed, at)
+        # It stands for a marker of ours, if a listed image lacks one.
+        if (
+            lacking := sum(ref.kind == "image" for ref in cast(ChatRow, any_row).sample.spare)
+            if changed is row.sample.row
+            else 0
+        ):
+            text = FOREIGN.sub(MARKERS["image"], text, count=lacking)
+        changed = with_value(changed, at, FOREIGN.sub("", text))
+    if changed is row.sample.row:
+        raise DeclinedError("")
+    return Edit(changed, "foreign markers taken out", unsafe=True)
+
+
+def _as_written(row: AnyRow) -> ChatRow:
+    """Edits go by the row's own turns, not by what the trainer makes of them."""
+    return cast(ChatRow, row if row.written is None else replace(row, sample=row.written))
 
 
 def _least_likely_slots(sample: ChatSample, kind: Kind) -> list[Slot]:

@@ -4,7 +4,15 @@ from collections.abc import Iterable
 
 from vllint.errors import VllintError
 from vllint.rules.base import Rule
-from vllint.rules.chat import box_range, control_token, empty_answer, marker_count, misplaced_marker, turn_order
+from vllint.rules.chat import (
+    box_range,
+    control_token,
+    empty_answer,
+    foreign_marker,
+    marker_count,
+    misplaced_marker,
+    turn_order,
+)
 from vllint.rules.dataset import (
     config_mismatch,
     file_encoding,
@@ -14,7 +22,7 @@ from vllint.rules.dataset import (
     split_special_token,
 )
 from vllint.rules.length import over_length, truncated_answer, truncated_media
-from vllint.rules.media import declared_size, media_geometry, missing_media, unreadable_media
+from vllint.rules.media import declared_size, exif_rotation, media_geometry, missing_media, unreadable_media
 from vllint.rules.stored import (
     broken_span,
     invalid_grid,
@@ -25,7 +33,7 @@ from vllint.rules.stored import (
     stale_grid,
     token_drift,
 )
-from vllint.rules.trainer import trainer_crash
+from vllint.rules.trainer import dropped_row, ignored_setting, trainer_crash
 from vllint.wording import suggestion
 
 RULES: dict[str, Rule] = {
@@ -44,14 +52,18 @@ RULES: dict[str, Rule] = {
         control_token.RULE,
         turn_order.RULE,
         empty_answer.RULE,
+        foreign_marker.RULE,
         box_range.RULE,
         truncated_media.RULE,
         truncated_answer.RULE,
         over_length.RULE,
+        dropped_row.RULE,
         trainer_crash.RULE,
+        ignored_setting.RULE,
         missing_media.RULE,
         unreadable_media.RULE,
         media_geometry.RULE,
+        exif_rotation.RULE,
         declared_size.RULE,
         invalid_row.RULE,
         mixed_schema.RULE,

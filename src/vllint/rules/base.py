@@ -21,6 +21,8 @@ class Problem(NamedTuple):
     by_model: bool = False  # rests on which model it is, so only a warning when that was guessed
     by_setting: bool = False  # a setting-mismatch finding may replace it
     last_resort: bool = False  # dropped if another error explains the row
+    drops: bool = False  # the trainer goes on without the row
+    told: bool = False  # the message already says what the trainer does
 
 
 class Unchecked(NamedTuple):
@@ -51,5 +53,7 @@ class Rule:
     chat: Callable[[ChatRow], Results] | None = None
     stored: Callable[[StoredRow], Results] | None = None
     model: Callable[[Model], Iterable[Problem]] | None = None
+    setup: Callable[[Context], Iterable[Problem]] | None = None  # about the settings, before any row is read
     skip: Callable[[Context], str | None] | None = None  # why it can't run on any row
     needs_sound_model: bool = False  # would repeat a fault of the model's files on every row
+    stops_loading: bool = False  # its errors make loading the row raise, so the finding says what the trainer then does

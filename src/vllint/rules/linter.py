@@ -12,6 +12,7 @@ from vllint.measure.rows import measure
 from vllint.models.model import Model
 from vllint.rules import RULES
 from vllint.rules.base import Problem, Results, Rule
+from vllint.trainers.reading import Reading
 
 _UNSOUND_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
@@ -34,7 +35,9 @@ class Outcome:
     @property
     def is_trained(self) -> bool:
         """The trainer would learn from the row: it neither crashes on it nor drops it."""
-        return self.row is not None and not self.has_error
+        if self.row is None or (self.row.reading is not None and self.row.reading.stop):
+            return False
+        return not any(hit.severity == "error" or hit.problem.drops for hit in self.hits)
 
     @property
     def has_error(self) -> bool:
@@ -53,7 +56,8 @@ def model_hits(model: Model, rules: dict[str, Rule]) -> list[Hit]:
 
 def setup_hits(context: Context, rules: dict[str, Rule]) -> list[Hit]:
     """What is wrong before any row is read: in the model's files, or in the settings."""
-    return model_hits(context.model, rules)
+    settings = [judge(rule, one, context.model) for rule in rules.values() if rule.setup for one in rule.setup(context)]
+    return model_hits(context.model, rules) + settings
 
 
 class Linter:
@@ -91,10 +95,12 @@ class Linter:
             return self.unreadable(Problem(str(error), dotted(error.at) or None))
         row = measure(sample, self.context)
         outcome = Outcome(row, [], set())
-        self._check(row, outcome)
         if isinstance(sample, ChatSample) and sample.rejected is not None:
+            outcome.rejected = row.other_branch = measure(sample.rejected, self.context)
+            outcome.rejected.other_branch = row
+        self._check(row, outcome)
+        if outcome.rejected is not None:
             first = len(outcome.hits)
-            outcome.rejected = measure(sample.rejected, self.context)
             self._check(outcome.rejected, outcome)
             outcome.hits[first:] = _only_in_rejected(outcome.hits[:first], outcome.hits[first:])
         if len(outcome.hits) > 1:
@@ -102,12 +108,36 @@ class Linter:
         return outcome
 
     def _check(self, row: AnyRow, outcome: Outcome) -> None:
+        first = len(outcome.hits)
         for rule, check in self._chat if isinstance(row.sample, ChatSample) else self._stored:
             for result in check(row):
                 if isinstance(result, Problem):
                     outcome.hits.append(judge(rule, result, self.context.model))
                 else:
                     outcome.unchecked.add((rule.name, result.reason))
+        if row.reading is not None:
+            outcome.hits[first:] = self._under_trainer(outcome.hits[first:], row.reading)
+
+    def _under_trainer(self, hits: list[Hit], reading: Reading) -> list[Hit]:
+        """What the trainer says of the row replaces what the same rule says of any row."""
+        remarks = [remark for remark in reading.remarks if remark.rule in self.rules]
+        replaced = {remark.rule for remark in remarks if remark.effect != "warns"}
+        hits = [hit for hit in hits if hit.rule.name not in replaced]
+        if reading.stop and reading.stop.effect == "drops":  # it never gets as far as the row's other faults
+            hits = [hit._replace(severity="warning") for hit in hits]
+        for rule, effect, message, at, remedy in remarks:
+            harmless = effect in ("warns", "drops")
+            problem = Problem(message, dotted(at) or None, remedy=remedy, warning=harmless, told=effect != "raises")
+            hits.append(judge(self.rules[rule], problem, self.context.model))
+        trainer = self.context.trainer
+        return [
+            hit._replace(
+                problem=hit.problem._replace(message=f"{hit.problem.message}; {trainer.name} {trainer.on_failure}")
+            )
+            if hit.severity == "error" and hit.rule.stops_loading and not hit.problem.told
+            else hit
+            for hit in hits
+        ]
 
 
 def _only_in_rejected(chosen: list[Hit], rejected: list[Hit]) -> list[Hit]:

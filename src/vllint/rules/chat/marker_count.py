@@ -69,7 +69,9 @@ RULE = Rule(
     doc="""
     Each `<image>` and `<video>` in the text, and each typed part with no source of its own, takes the
     next listed file. A marker counts wherever it stands, even in an answer that quotes HTML. In a stored
-    row with no grids, the spans are counted against the listed files.
+    row with no grids, the spans are counted against the listed files. ms-swift mends either fault, so
+    there it is a warning. Media in a column that the trainer never reads, such as `videos` under TRL, are
+    an error.
     """,
     remedy="Give each listed file exactly one marker, and reword text that only mentions one.",
     fix="unsafe",
@@ -77,4 +79,5 @@ RULE = Rule(
     passing=Example(chat_row()),
     chat=check_chat,
     stored=check_stored,
+    stops_loading=True,
 )

@@ -9,7 +9,8 @@ from vllint.wording import quoted
 def check(row: ChatRow) -> Results:
     for index, slot in dropped_slots(row):
         role = quoted(row.sample.turns[index].role, 40)
-        message = f"the chat template writes no placeholder for the {slot.kind} in this {role} turn"
+        writer = "the chat template" if row.reading is None else "the trainer"
+        message = f"{writer} writes no placeholder for the {slot.kind} in this {role} turn"
         yield Problem(message, dotted(slot.at), by_model=True)
 
 
@@ -19,7 +20,9 @@ RULE = Rule(
     summary="A marker or media part stands in a turn where the template drops it",
     doc="""
     Qwen3-VL's template keeps media only in user and tool turns, so the processor then has a file with no
-    placeholder, and raises. With a model folder, its own template is asked.
+    placeholder, and raises. With a model folder, its own template is asked. LLaMA-Factory does not look in a
+    system turn, and qwen-vl-finetune looks only in human turns. Media in an answer are a warning under
+    LLaMA-Factory, which takes loss on their placeholders, and pass under ms-swift.
     """,
     remedy="Move the marker to a user turn.",
     fix="unsafe",
@@ -27,4 +30,5 @@ RULE = Rule(
     passing=Example(chat_row()),
     chat=check,
     needs_sound_model=True,
+    stops_loading=True,
 )

@@ -46,7 +46,8 @@ RULE = Rule(
     summary="The turns are not a conversation that can be trained on",
     doc="""
     With no assistant turn nothing is labelled and the loss is NaN: an error. Unknown roles, repeated
-    roles, a late system turn and an unanswered last turn still train, and are warnings.
+    roles, a late system turn and an unanswered last turn still train, and are warnings. LLaMA-Factory drops
+    a row whose turns do not alternate, which is a warning; a role that TRL or ms-swift raises on is an error.
     """,
     remedy="Alternate user and assistant turns, and end on the assistant's.",
     failing=Example(chat_row(messages=chat_row()["messages"][:1])),

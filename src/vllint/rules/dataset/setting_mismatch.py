@@ -4,14 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vllint.dialects.sample import StoredSample
-from vllint.families.base import Family
 from vllint.measure.measurement import AnyRow, Context
 from vllint.media.library import relative_paths
 from vllint.rules.base import Example, Problem, Rule
-from vllint.rules.dataset.setting_search import Observation, candidates, fits
+from vllint.rules.dataset.setting_search import Observation, Option, candidates, fits
 from vllint.rules.examples import FOUR_TOKENS, ids_row
 from vllint.wording import counted
 
@@ -64,11 +63,11 @@ def diagnose(rows: Callable[[], Iterable[Evidence]], context: Context) -> Iterat
         sample = failing if _fails_geometry(row) else passing
         if len(sample) < _SAMPLE:
             sample.update(dict.fromkeys(row.observations))
-    if roots and (found := _best(rows, [_media_root(root) for root, _ in roots.most_common(3)])):
+    if roots and (found := _best(rows, [_media_root(root, context) for root, _ in roots.most_common(3)])):
         yield found
     if failing:
         options = candidates(list(failing), list(passing), context)
-        if found := _best(rows, [_geometry(*option, context) for option in options]):
+        if found := _best(rows, [_geometry(option) for option in options]):
             yield found
 
 
@@ -99,9 +98,9 @@ def _fails_geometry(row: Evidence) -> bool:
     return any(rule in row.blamed for rule in _GEOMETRY_RULES)
 
 
-def _media_root(root: str) -> _Candidate:
+def _media_root(root: str, context: Context) -> _Candidate:
     problem = Problem(
-        f"name media that are found only with --media-root {root}",
+        f"name media that are found only with {context.trainer.spelled('media_root', root)}",
         "--media-root",
         actual=root,
         remedy="Pass that root, here and to the trainer.",
@@ -111,10 +110,12 @@ def _media_root(root: str) -> _Candidate:
     )
 
 
-def _geometry(option: str, value: Any, current: Any, family: Family, context: Context) -> _Candidate:
-    fitting = lru_cache(maxsize=4096)(lambda observation: fits(observation, family, context.trainer))
+def _geometry(option: Option) -> _Candidate:
+    flag, own_name, value, current, trainer, family = option
+    fitting = lru_cache(maxsize=4096)(lambda observation: fits(observation, family, trainer))
     now = "" if current is None else f", but training would use {current}"
-    problem = Problem(f"hold tokens that were made with {option} {value}{now}", option, current, value)
+    setting = f"{own_name} {value} ({flag})" if own_name else f"{flag} {value}"
+    problem = Problem(f"hold tokens that were made with {setting}{now}", own_name or flag, current, value)
     return _Candidate(problem, _GEOMETRY_RULES, lambda row: all(map(fitting, row.observations)))
 
 

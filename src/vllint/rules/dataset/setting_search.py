@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from vllint.dialects.sample import Grid, Kind
 from vllint.families.base import Family, Layout
 from vllint.measure.measurement import Context
+from vllint.measure.trial import with_setting
 from vllint.media.info import MediaInfo
 from vllint.models import load_model
 from vllint.models.presets import PRESETS
-from vllint.settings import Settings, flag
+from vllint.settings import flag
 from vllint.trainers.base import Trainer
 
 # An item's kind, its MediaInfo as a plain tuple, its stored grid, and its stored placeholders.
@@ -22,14 +23,17 @@ _MOST_PIXELS = 2**32
 _USUAL_LIMITS = (
     1280 * 28 * 28, 768 * 768, 512 * 512, 256 * 28 * 28, 512 * 28 * 28, 576 * 28 * 28, 768 * 28 * 28,
     1024 * 28 * 28, 1024 * 1024, 1280 * 32 * 32, 2048 * 28 * 28, 256 * 256, 128 * 28 * 28, 64 * 28 * 28,
+    128 * 128, 384 * 384,
     16384 * 28 * 28, 16384 * 32 * 32, 24576 * 32 * 32, 4 * 32 * 32, 4 * 28 * 28,
 )  # fmt: skip
 
 
 class Option(NamedTuple):
     flag: str
+    own_name: str | None  # the trainer's
     value: Any
     current: Any
+    trainer: Trainer
     family: Family
 
 
@@ -43,8 +47,8 @@ def candidates(failing: list[Observation], passing: list[Observation], context: 
     """The few most promising on a sample of rows. The caller checks them against all."""
     scored = []
     for option in _options(failing, context):
-        if all(fits(one, option.family, context.trainer) for one in passing):
-            scored.append((sum(fits(one, option.family, context.trainer) for one in failing), option))
+        if all(fits(one, option.family, option.trainer) for one in passing):
+            scored.append((sum(fits(one, option.family, option.trainer) for one in failing), option))
     scored.sort(key=lambda pair: -pair[0])
     return [option for score, option in scored[:4] if score]
 
@@ -53,7 +57,7 @@ def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
     model = context.model
     for name in PRESETS:
         if name != model.name:
-            yield Option("--model", name, model.name, load_model(name, context.settings).family)
+            yield Option("--model", None, name, model.name, context.trainer, load_model(name, context.settings).family)
     wrong = [one for one in failing if not fits(one, model.family, context.trainer)]
     for setting, kind in _PIXEL_SETTINGS.items():
         if items := [one for one in wrong if one[0] == kind]:
@@ -61,15 +65,15 @@ def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
             edges = sorted({_least_value(one, setting, context) for one in items}, reverse=True)[:40]
             rounded = [-(-edge // step) * step for step in (unit, 10_000, 1) for edge in edges]
             for value in dict.fromkeys((*_USUAL_LIMITS, *rounded)):
-                yield Option(flag(setting), value, model.family.limit(setting), _with(model.family, setting, value))
+                yield _changing(setting, value, context.trainer.pixel_limit(model.family, setting), context)
     for setting, values in _FRAME_SETTINGS.items() if any(one[0] == "video" for one in wrong) else ():
         for rate in values:
-            yield Option(flag(setting), rate, getattr(context.settings, setting), _with(model.family, setting, rate))
+            yield _changing(setting, rate, getattr(context.settings, setting), context)
 
 
-def _with(family: Family, setting: str, value: float) -> Family:
-    changed: dict[str, Any] = {setting: value}
-    return family.with_settings(Settings(**changed))
+def _changing(setting: str, value: float, current: float | None, context: Context) -> Option:
+    own_name = context.trainer.setting_names.get(setting)
+    return Option(flag(setting), own_name, value, current, *with_setting(context, setting, value))
 
 
 def _least_value(observation: Observation, setting: str, context: Context) -> int:
@@ -80,6 +84,7 @@ def _least_value(observation: Observation, setting: str, context: Context) -> in
     low, high = 0, _MOST_PIXELS
     while high - low > 1:
         middle = (low + high) // 2
-        layout = context.trainer.layout(_with(family, setting, middle), kind, MediaInfo(*info))
+        trainer, changed = with_setting(context, setting, middle)
+        layout = trainer.layout(changed, kind, MediaInfo(*info))
         low, high = (low, middle) if isinstance(layout, Layout) and layout.tokens >= wanted else (middle, high)
     return high

@@ -8,6 +8,7 @@ RULE = Rule(
     summary="The length limit cuts text only",
     doc="""
     The row trains, but without the end of its answer, so it does not teach the model to stop.
+    LLaMA-Factory cuts questions and answers each on their own, and can take the assistant header with them.
     """,
     remedy="Raise the length limit, or shorten the row.",
     failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 7"),

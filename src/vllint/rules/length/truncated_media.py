@@ -8,7 +8,8 @@ RULE = Rule(
     summary="The length limit falls before the end of a media span",
     doc="""
     Truncation drops placeholders but keeps every feature, so the forward pass raises. The finding gives
-    the smallest `--max-length`, and the largest pixel limit, under which the whole row fits.
+    the smallest `--max-length`, and the largest pixel limit, under which the whole row fits. ms-swift's
+    `left` and `right` keep every placeholder, but can cut the delimiters and timestamps round them.
     """,
     remedy="Raise the length limit, or lower the pixel limit.",
     failing=Example(chat_row(), "--max-length 128"),

@@ -28,4 +28,5 @@ RULE = Rule(
     passing=Example(chat_row(images=["5600x28.png"])),
     chat=check,
     stored=check,
+    stops_loading=True,
 )

@@ -28,4 +28,5 @@ RULE = Rule(
     passing=Example(chat_row()),
     chat=check,
     stored=check,
+    stops_loading=True,
 )

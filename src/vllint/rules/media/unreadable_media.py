@@ -28,4 +28,5 @@ RULE = Rule(
     passing=Example(chat_row(images=["448x512.jpg"])),
     chat=check,
     stored=check,
+    stops_loading=True,
 )

@@ -1,7 +1,10 @@
 from vllint.measure.measurement import ChatRow
 from vllint.rules.base import Example, Problem, Results, Rule
 from vllint.rules.examples import chat_row
+from vllint.rules.length.verdict import share_of
 from vllint.rules.media.faults import about
+
+_too_long = share_of("trainer-crash")
 
 
 def check(row: ChatRow) -> Results:
@@ -9,6 +12,8 @@ def check(row: ChatRow) -> Results:
         if item.rejection is not None and item.rejection.cause == "library":
             problem = about(row, item, item.rejection.reason)
             yield problem._replace(remedy=item.rejection.remedy or None, by_model=True)
+    if row.reading is not None:
+        yield from _too_long(row)
     if row.real_error is not None:
         yield Problem(f"the processor raised {row.real_error}", last_resort=True)
 
@@ -21,9 +26,15 @@ RULE = Rule(
     transformers 5.27 can't load a BMP, a TIFF or an animation from a path, refuses to sample a list of
     frames, and at some frame counts samples past the end of a Qwen2 or Qwen2.5 clip. Under
     `--engine processor`, anything else that the processor raises on is reported here.
+
+    LLaMA-Factory 0.9.5 raises on typed content, on an image URL, and for Qwen3-VL on a video after the
+    first turn or on two videos of different lengths. TRL 1.20 raises on `conversations`. verl 0.9.1 raises
+    on a row over its limit, and for SFT on media given as bare paths. Before 5.15, transformers raises on
+    a Qwen3-VL clip with a side under 32 pixels.
     """,
     remedy="Change the row or the settings so that the processor takes it.",
     failing=Example(chat_row(images=["448x512.bmp"])),
     passing=Example(chat_row()),
     chat=check,
+    stops_loading=True,
 )

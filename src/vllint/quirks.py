@@ -1,0 +1,64 @@
+"""What differs between versions of transformers. Other code asks for a quirk by name, and compares no versions."""
+
+import re
+from enum import Enum
+from functools import lru_cache
+
+from vllint.errors import VllintError
+
+Version = tuple[int, int, int]
+
+NEWEST = "5.27.1"  # the one that the families are written to
+_OLDEST = (4, 57)
+_LAST_PATCH = 999
+
+
+class Quirk(Enum):
+    WRAPPED_VIDEO = "a Qwen3 video has one more pair of vision delimiters round it"
+    UNPADDED_BUDGET = "a Qwen3 clip is scaled by its frames before they are padded to a whole group"
+    ROUNDED_FRAMES = "Qwen3 tests its pixel limits on a frame count that is rounded, not padded"
+    SMALL_FRAMES_RAISE = "Qwen3 raises on a video with a side under one token"
+    SINGLE_FRAME_PASSES = "Qwen3 takes a clip of one frame"
+    LONE_MAX_PIXELS_IGNORED = "Qwen3's image processor ignores max_pixels without min_pixels"
+    SIZE_IS_A_DICT = "a processor's `size` is a plain dict"
+    PATHS_SKIP_PILLOW = "an image path is decoded by torchvision or torchcodec, which know fewer formats"
+    PATHS_IGNORE_EXIF = "an image path is decoded without its EXIF rotation"
+    NO_ASSISTANT_MASKS = "a processor gives no usable mask of the assistant's tokens"
+
+
+# From the first release that has the quirk, up to the first that no longer does.
+_RANGES = (
+    (Quirk.WRAPPED_VIDEO, (5, 10), (5, 25)),
+    (Quirk.UNPADDED_BUDGET, _OLDEST, (5, 26)),
+    (Quirk.ROUNDED_FRAMES, _OLDEST, (5, 0)),
+    (Quirk.ROUNDED_FRAMES, (5, 15), (5, 26)),
+    (Quirk.SMALL_FRAMES_RAISE, _OLDEST, (5, 15)),
+    (Quirk.SINGLE_FRAME_PASSES, (5, 0), (5, 15)),
+    (Quirk.LONE_MAX_PIXELS_IGNORED, _OLDEST, (5, 0)),
+    (Quirk.SIZE_IS_A_DICT, _OLDEST, (5, 4)),
+    (Quirk.PATHS_SKIP_PILLOW, (5, 6), None),
+    (Quirk.PATHS_IGNORE_EXIF, (5, 6), (5, 20)),
+    (Quirk.NO_ASSISTANT_MASKS, _OLDEST, (5, 18)),
+)
+
+
+def parse_version(text: str) -> Version:
+    """X.Y stands for its last patch release."""
+    match = re.fullmatch(r"(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[.+]?[a-z][\w.]*)?", text, re.ASCII)
+    if match is None:
+        raise VllintError(f"--transformers should be a version such as 4.57 or {NEWEST}, not {text!r}")
+    version = int(match[1]), int(match[2]), int(match[3] or _LAST_PATCH)
+    if version < _OLDEST:
+        raise VllintError(f"--transformers {text} is too old; vllint knows 4.57 and later")
+    return version
+
+
+def is_release(given: str, release: str) -> bool:
+    version, other = parse_version(given), parse_version(release)
+    return version in (other, (*other[:2], _LAST_PATCH))
+
+
+@lru_cache
+def quirks_of(text: str) -> frozenset[Quirk]:
+    version = parse_version(text)
+    return frozenset(quirk for quirk, first, end in _RANGES if first <= version and (end is None or version < end))

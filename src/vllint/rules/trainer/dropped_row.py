@@ -1,0 +1,21 @@
+from vllint.rules.base import Example, Rule
+from vllint.rules.examples import chat_row
+from vllint.rules.length.verdict import no_limit, share_of
+
+RULE = Rule(
+    name="dropped-row",
+    severity="warning",
+    summary="The trainer would drop or replace a sound row without stopping",
+    doc="""
+    ms-swift 4.6 trains on a random other row in place of one over its limit, unless `truncation_strategy`
+    is `left` or `right`. verl 0.9.1 filters long prompts out under `filter_overlong_prompts`.
+    LLaMA-Factory 0.9.5 drops a row with a role that the dataset's `tags` do not name, such as `system`
+    when `system_tag` is left out. The summary does not count such rows as trained on.
+    """,
+    remedy="Raise the length limit or lower the pixel limit, unless you mean to lose these rows.",
+    failing=Example(chat_row(), "--trainer swift --max-length 128"),
+    passing=Example(chat_row(), "--trainer swift --max-length 512"),
+    chat=share_of("dropped-row"),
+    # The plain processor drops nothing, whatever the limit.
+    skip=lambda context: None if context.trainer.is_plain else no_limit(context),
+)

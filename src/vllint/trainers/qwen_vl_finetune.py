@@ -1,0 +1,122 @@
+"""Trainer `qwen-vl-finetune`: the scripts in QwenLM/Qwen3-VL, at commit 9658872."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+from vllint.dialects.sample import ChatSample, Kind, Slot, Text, Turn
+from vllint.families.base import Family, Json
+from vllint.models.model import Model
+from vllint.quirks import Quirk
+from vllint.trainers.base import Ignored, Options, Trainer
+from vllint.trainers.reading import Reading, media_of
+from vllint.wording import quoted
+
+_LIMITS = {"min_pixels": 12544, "max_pixels": 451584, "video_min_pixels": 200704, "video_max_pixels": 802816}
+# With a space before it, the word is another token.
+_LABEL_START = re.compile(r"^assistant(?![^\W\d_])", re.MULTILINE)
+
+
+class QwenVlFinetune(Trainer):
+    name = "qwen-vl-finetune"
+    title = "qwen-vl-finetune at 9658872"
+    compared = ("4.57.6", "5.27.1")
+    default_max_length = 512
+    setting_names: ClassVar = {
+        "max_length": "model_max_length",
+        "min_pixels": "min_pixels",
+        "max_pixels": "max_pixels",
+        "video_max_pixels": "video_max_pixels",
+        "fps": "video_fps",
+        "max_frames": "video_max_frames",
+        "media_root": "data_path",
+    }
+
+    @property
+    def on_failure(self) -> str:
+        return "prints the error and trains on the next row in its place"
+
+    def ignored_settings(self, model: Model) -> Iterator[Ignored]:
+        if Quirk.SIZE_IS_A_DICT not in self.quirks:
+            message = (
+                f"qwen-vl-finetune's pixel limits and defaults do nothing under transformers {self.transformers}: "
+                "the model's own apply"
+            )
+            yield Ignored("max_pixels", message, "Use transformers 4.57, or edit the model's preprocessor configs.")
+        for setting in ("fps", "max_frames"):
+            if getattr(self.settings, setting) and not model.family.published().samples_frames:
+                own = self.setting_names[setting]
+                yield Ignored(own, f"{own} does nothing for {model.family.name}: its processor keeps every frame")
+
+    def pixel_limit(self, family: Family, setting: str) -> int:
+        return self.processor(family).limit(setting)
+
+    def processor(self, family: Family) -> Family:
+        image: Json = {}
+        video: Json = {"fps": self.settings.fps or 2, "min_frames": 4, "max_frames": self.settings.max_frames or 8}
+        for setting, default in _LIMITS.items() if Quirk.SIZE_IS_A_DICT in self.quirks else ():
+            changes = video if setting.startswith("video_") else image
+            changes[setting.removeprefix("video_")] = getattr(self.settings, setting, None) or default
+        return family.published(image, video).with_quirks(self.quirks)
+
+    def is_comparable(self, kind: Kind, options: Options) -> bool:
+        return False
+
+    def read(self, sample: ChatSample, model: Model) -> Reading:
+        reading = Reading(sample)
+        last = sample.turns[-1]
+        if last.at[0] != "conversations" or any(
+            turn.typed or (turn.content_at or "?")[-1] != "value" for turn in sample.turns if turn.at[0] != "system"
+        ):
+            message = "qwen-vl-finetune reads only `conversations`, with `from` and text in `value`"
+            return reading.remark("trainer-crash", "raises", message, last.at[:1], "Convert the row.")
+        for kind, refs in media_of(sample).items():
+            if refs and refs[0].at[0] != kind:
+                message = f"qwen-vl-finetune reads `{kind}`, not `{refs[0].at[0]}`"
+                return reading.remark("marker-count", "raises", message, refs[0].at[:1], f"Rename the key to `{kind}`.")
+            if frames := next((ref for ref in refs if isinstance(ref.value, list)), None):
+                message = "qwen-vl-finetune can't take a video as a list of frames"
+                return reading.remark("trainer-crash", "raises", message, frames.at, "Give a video file.")
+        reading.drop_system_column()
+        reading.rewrite([_as_read(turn) for turn in reading.sample.turns])
+        reading.sample = replace(reading.sample, tools=None)
+        reading.spell_out_outside(lambda turn: turn.role == "user", "qwen-vl-finetune looks only in human turns")
+        for turn in reading.sample.turns:
+            if turn.stored_role not in ("human", "gpt", "assistant"):
+                message = f"qwen-vl-finetune trains on this {quoted(turn.stored_role, 40)} turn as the assistant's"
+                reading.remark("turn-order", "spoils" if turn.stored_role == "user" else "warns", message, turn.at)
+                break
+        for turn in reading.sample.turns:
+            if turn.role == "user" and any(
+                _LABEL_START.search(part.text) for part in turn.parts if isinstance(part, Text)
+            ):
+                message = (
+                    "qwen-vl-finetune takes the word `assistant` here for an answer's start, and trains on the rest"
+                )
+                reading.remark("control-token", "warns", message, turn.at, "Reword it, or put a space before the word.")
+        return reading
+
+    def keeps_media(self, model: Model, role: str, first: bool, kind: Kind) -> bool:
+        return role == "user"
+
+    def trained_ranges(self, ids: list[int], model: Model) -> list[range] | None:
+        assert model.tokenizer is not None
+        word, end = model.tokenizer.encode("assistant"), model.token_ids.get("<|im_end|>")
+        if len(word) != 1:
+            return None
+        ranges, start = [], None
+        for index, token in enumerate(ids):
+            if start is None and token == word[0]:
+                start = index + 2
+            elif start is not None and index >= start and token == end:
+                ranges.append(range(start, index + 2))
+                start = None
+        return ranges
+
+
+def _as_read(turn: Turn) -> Turn:
+    if turn.stored_role != "human":
+        return replace(turn, role="assistant", extras=None)
+    stripped = (part if isinstance(part, Slot) else Text(part.text.strip(), part.at) for part in turn.parts)
+    return replace(turn, parts=list(stripped), extras=None)
