@@ -1,0 +1,150 @@
+"""A trainer's config as vllint uses it, and the checked reading of its values."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllint.errors import VllintError
+from vllint.wording import first_line, quoted
+
+_LARGEST_FILE = 2**24
+_LARGEST_NUMBER = 10**12
+_WORDS = {str: "text", bool: "true or false", int: "a whole number above 0", float: "a number above 0"}
+
+
+@dataclass
+class ConfiguredDataset:
+    name: str
+    path: str | None
+    absent: str | None = None  # why it can't be read
+    values: dict[str, Any] = field(default_factory=dict)  # Settings fields that hold for this dataset alone
+
+
+@dataclass
+class TrainConfig:
+    values: dict[str, tuple[Any, str]] = field(default_factory=dict)  # by Settings field: the value, and its origin
+    datasets: list[ConfiguredDataset] = field(default_factory=list)
+    unmodelled: list[str] = field(default_factory=list)  # settings that change the counts, and that vllint can't follow
+
+    @property
+    def options(self) -> tuple[tuple[str, Any], ...]:
+        pairs: tuple[tuple[str, Any], ...] = self.values.get("trainer_options", ((), ""))[0]
+        return pairs
+
+    def take(self, setting: str, section: "Section", key: str, kind: type) -> None:
+        if (value := section.get(key, kind)) is not None:
+            self.values[setting] = (value, section.origin(key))
+
+    def take_option(self, section: "Section", key: str, kind: type, choices: tuple[str, ...] = ()) -> None:
+        if (value := section.get(key, kind, choices)) is not None:
+            origins = [self.values["trainer_options"][1]] if self.options else []
+            origin = ", ".join([*origins, key if origins and section.source in origins[0] else section.origin(key)])
+            self.values["trainer_options"] = ((*self.options, (key, value)), origin)
+
+    def note(self, section: "Section", effects: Mapping[str, str]) -> None:
+        """Report each of these keys that is set. An effect completes "it ..."."""
+        for key, effect in effects.items():
+            if section.is_set(key):
+                self.unmodelled.append(f"{section.origin(key)} is not modelled: it {effect}")
+
+    def add_file(self, name: str, path: str, values: dict[str, Any] | None = None) -> None:
+        absent = None if os.path.exists(path) else f"there is no {path}"
+        self.datasets.append(ConfiguredDataset(name, None if absent else path, absent, values or {}))
+
+
+class Section:
+    """A mapping from a config. A value of the wrong type is an error that names its key."""
+
+    def __init__(self, values: Mapping[str, Any], source: str, prefix: str = "") -> None:
+        self.values = values
+        self.source = source
+        self._prefix = prefix
+
+    def origin(self, key: str) -> str:
+        return f"{self.source}: {self._prefix}{key}"
+
+    def has(self, *keys: str) -> bool:
+        return any(key in self.values for key in keys)
+
+    def is_set(self, key: str) -> bool:
+        return self.values.get(key) not in (None, False, "", [], {}, -1)
+
+    def get(self, key: str, kind: type, choices: tuple[str, ...] = ()) -> Any:
+        value = given = self.values.get(key)
+        if value is None:
+            return None
+        if kind in (int, float) and type(value) in (str, int, float):
+            with suppress(ValueError, OverflowError):  # the environment holds text, and so does YAML's 1e6
+                number = float(value)
+                if math.isfinite(number) and 0 < number <= _LARGEST_NUMBER and kind(number) == number:
+                    return kind(number)
+        elif kind is bool and isinstance(value, str):
+            value = {"true": True, "false": False}.get(value.lower())
+        if kind in (int, float) or type(value) is not kind or (isinstance(value, str) and "\0" in value):
+            raise self.error(key, _WORDS[kind], given)
+        if choices and value not in choices:
+            raise self.error(key, f"one of {', '.join(choices)}", given)
+        return value
+
+    def names(self, key: str, separator: str | None = None) -> list[str]:
+        value = self.values.get(key) or []
+        names = (value.split(separator) if separator else [value]) if isinstance(value, str) else value
+        if not isinstance(names, list) or not all(isinstance(name, str) and "\0" not in name for name in names):
+            raise self.error(key, "a name or a list of names", value)
+        return [name.strip() for name in names if name.strip()]
+
+    def section(self, key: str) -> "Section":
+        value = given = self.values.get(key) or {}
+        if isinstance(value, str):  # as it is written on a command line
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        if not isinstance(value, dict):
+            raise self.error(key, "a mapping", given)
+        return Section({str(name): inner for name, inner in value.items()}, self.source, f"{self._prefix}{key}.")
+
+    def error(self, key: str, wanted: str, value: Any) -> VllintError:
+        # A list is not shown: YAML aliases can make a small file's value vast.
+        shown = f"a {type(value).__name__}" if isinstance(value, list | dict) else quoted(str(value), 60)
+        return VllintError(f"{self.origin(key)} should be {wanted}, but is {shown}")
+
+
+def read_section(path: str) -> Section:
+    import yaml
+
+    try:
+        if not os.path.isfile(path):
+            raise VllintError(f"can't read {path}: {'it is not a file' if os.path.exists(path) else 'no such file'}")
+        if os.path.getsize(path) > _LARGEST_FILE:
+            raise VllintError(f"{path} is too large to be a trainer's config")
+        with open(path, encoding="utf-8-sig") as file:
+            values = json.load(file) if path.endswith(".json") else yaml.safe_load(file)
+    except OSError as error:
+        raise VllintError(f"can't read {path}: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise VllintError(f"{path} is not valid YAML{line}: {error.problem}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise VllintError(f"{path} can't be parsed: {first_line(error)}") from error
+    if not isinstance(values, dict):
+        raise VllintError(f"{path} should hold a mapping of settings")
+    return Section(values, path)
+
+
+def located(path: str, config_path: str) -> str:
+    """Trainers start relative paths at the working directory. Failing that, look beside and above the config."""
+    path = os.path.expanduser(path)
+    folder = os.path.dirname(config_path)
+    places = ("", folder, os.path.join(folder, ".."), os.path.join(folder, "..", ".."))
+    found = (os.path.normpath(os.path.join(place, path)) for place in places)
+    return next((place for place in found if os.path.exists(place)), path)
+
+
+def take_model(config: TrainConfig, section: Section, key: str) -> None:
+    if name := section.get(key, str):
+        folder = located(name, section.source)
+        # Only a path is taken for a folder: a bare name could be a preset's.
+        config.values["model"] = (folder if "/" in name and os.path.isdir(folder) else name, section.origin(key))
