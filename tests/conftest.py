@@ -120,6 +120,13 @@ def any_model(request, tiny):
     return tiny(family) if size == "tiny" else request.getfixturevalue("reference_data") / "processors" / family
 
 
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
 @pytest.fixture(scope="session")
 def needs_ffmpeg():
     if shutil.which("ffmpeg") is None:

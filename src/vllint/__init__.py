@@ -1,5 +1,42 @@
-"""A linter for vision-language training data."""
+"""A linter for vision-language training data. The names in `__all__` are the supported interface."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vllint.errors import BatchError, VllintError
 from vllint.version import __version__
 
-__all__ = ["__version__"]
+if TYPE_CHECKING:
+    from vllint.api import ScanOptions, ScanResult, scan
+    from vllint.findings import Finding, NotChecked
+    from vllint.guard import check_batch
+
+__all__ = [
+    "BatchError",
+    "Finding",
+    "NotChecked",
+    "ScanOptions",
+    "ScanResult",
+    "VllintError",
+    "__version__",
+    "check_batch",
+    "scan",
+]
+
+# Loaded on first use, so that the command line and a collator each import only their own part.
+_HOMES = {
+    "Finding": "findings",
+    "NotChecked": "findings",
+    "ScanOptions": "api",
+    "ScanResult": "api",
+    "check_batch": "guard",
+    "scan": "api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'vllint' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"vllint.{_HOMES[name]}"), name)
+        return value

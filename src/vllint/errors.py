@@ -1,2 +1,22 @@
 class VllintError(Exception):
     """vllint could not do its job. The command line prints the message as one line and exits 2."""
+
+
+class BatchError(ValueError):
+    """A batch would crash the forward pass, or train on shifted features.
+
+    `sample` counts within the batch, and `item` among that sample's images or videos. Either is None
+    when the batch does not tell.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        sample: int | None = None,
+        kind: str | None = None,
+        item: int | None = None,
+        expected: int | None = None,
+        actual: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.sample, self.kind, self.item, self.expected, self.actual = sample, kind, item, expected, actual

@@ -22,6 +22,7 @@ class Finding(NamedTuple):
     message: str
     fix: Safety | None
     remedy: str
+    fingerprint: str  # from the rule, the field and the row's content, so it survives a move within the file
 
 
 class NotChecked(NamedTuple):
@@ -40,16 +41,31 @@ class Tally:
     videos: int = 0
     trained_rows: int = 0  # those that the trainer would really learn from
     failing_rows: int = 0
+    flagged_rows: int = 0  # with an error or a warning
     fixable_rows: int = 0
     unsafely_fixable_rows: int = 0
     fixed_rows: int = 0
     quarantined_rows: int = 0
     findings: Counter[tuple[str, Severity]] = field(default_factory=Counter)
     unchecked: Counter[tuple[str, str]] = field(default_factory=Counter)
+    whole: Counter[Severity] = field(default_factory=Counter)  # findings that belong to no row
+    lengths: Counter[int] = field(default_factory=Counter)  # only when a report asks for them
+    bounded_lengths: int = 0  # those of them that are upper bounds
 
     def add(self, other: "Tally") -> None:
         for item in fields(self):
-            setattr(self, item.name, getattr(self, item.name) + getattr(other, item.name))
+            total = getattr(self, item.name)
+            total += getattr(other, item.name)
+            setattr(self, item.name, total)
+
+    def note_whole(self, finding: Finding) -> None:
+        self.findings[finding.rule, finding.severity] += 1
+        self.whole[finding.severity] += 1
+
+    def forget_findings(self) -> None:
+        self.failing_rows = self.flagged_rows = self.fixable_rows = self.unsafely_fixable_rows = self.fixed_rows = 0
+        self.findings.clear()
+        self.whole.clear()
 
     def count(self, severity: Severity) -> int:
         return sum(number for (_, level), number in self.findings.items() if level == severity)

@@ -1,18 +1,20 @@
 """What the user asked for. `None` leaves the choice to the model or the trainer."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from vllint.errors import VllintError
 
 ENGINES = ("fast", "processor")
-_POSITIVE = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "jobs")
+_POSITIVE = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "max_row_bytes", "jobs")
 _LARGEST = 10**12
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """How one dataset is read and checked."""
+
     model: str | None = None
     engine: str | None = None
     trainer: str = "hf"
@@ -29,6 +31,10 @@ class Settings:
     media_root: str | None = None
     decode: bool = False
     no_media: bool = False
+    allow_remote: bool = False
+    trust_remote_code: bool = False
+    skip_non_datasets: bool = False
+    max_row_bytes: int = 256 * 2**20
     select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     jobs: int | None = None
@@ -47,5 +53,43 @@ class Settings:
             raise VllintError(f"--no-media opens no files, so it can't go with {other}")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reporting:
+    """How a whole run is reported, and when it fails."""
+
+    format: str = "text"
+    output: str | None = None
+    show_all: bool = False
+    quiet: bool = False
+    fail_on: str = "error"
+    max_error_rate: float | None = None
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fail_on not in ("error", "warning"):
+            raise VllintError(f"--fail-on takes error or warning, not {self.fail_on!r}")
+
+
+@dataclass(frozen=True)
+class Given:
+    """The options that were spelled out, on the command line or in a call. They beat every config file."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    config: str | None = None  # this file, in place of the one found by walking up
+    isolated: bool = False
+
+
 def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")
+
+
+def share(name: str, value: str | float) -> float:
+    """20%, 0.2 and 20 all mean a fifth."""
+    text = str(value)
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = -1
+    if not 0 <= number <= 100:
+        raise VllintError(f"{name} takes a share such as 2% or 0.02, not {value!r}")
+    return number / 100 if text.endswith("%") or number > 1 else number

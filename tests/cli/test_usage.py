@@ -21,7 +21,7 @@ def here(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "scan", "scan absent.jsonl", "scan .", "scna data.jsonl", "scan data.jsonl --nope",
+        "scan", "scan absent.jsonl", "scan *.csv", "scna data.jsonl", "scan data.jsonl --nope",
         "scan data.jsonl --model qwen3vl", "scan data.jsonl --model ./absent", "scan data.jsonl --model data.jsonl",
         "scan data.jsonl --model org/absent", "scan data.jsonl --max-length 0", "scan data.jsonl --max-length x",
         "scan data.jsonl --fps nan", "scan data.jsonl --engine slow", "scan data.jsonl --trainer nope",
@@ -58,7 +58,7 @@ def test_the_json_report(scan, here):
     report = scan(here / "data.jsonl").json
     assert report["schema"] == 1 and {"rows": 1, "errors": 1, "warnings": 0}.items() <= report["summary"].items()
     assert {"rule": "over-length", "rows": 1, "reason": "no length limit given"} in report["summary"]["not_checked"]
-    fields = "rule severity path row line field expected actual message fix remedy"
+    fields = "rule severity path row line field expected actual message fix remedy fingerprint"
     assert list(report["findings"][0]) == fields.split()
 
 

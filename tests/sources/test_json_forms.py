@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.rows import by_hand, chat
-from vllint.sources import base, json_scanner, json_text, open_source
+from vllint.sources import base, json_scanner, json_text, open_file
 
 GRID = [[1, 4, 4]]
 
@@ -34,6 +34,8 @@ FORMS = {
     "array": lambda rows: json.dumps(rows).encode(),
     "array, a row a line": lambda rows: ("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n").encode(),
     "indented array": lambda rows: json.dumps(rows, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
+    "wrapped": lambda rows: json.dumps({"version": [1], "data": rows, "more": {"a": []}}, indent=1).encode(),
+    "wrapped, on one line": lambda rows: json.dumps({"annotations": rows}).encode(),
     "indented objects": lambda rows: lines(rows, indent=4).encode(),
 }
 
@@ -50,7 +52,9 @@ def test_scan_and_fix(vllint, scan, tmp_path, form):
 
 
 @pytest.mark.parametrize("position", [0, 1, 2, 3])
-@pytest.mark.parametrize("form", ["jsonl", "no last newline", "array", "indented array", "indented objects"])
+@pytest.mark.parametrize(
+    "form", ["jsonl", "no last newline", "array", "indented array", "indented objects", "wrapped", "utf-16"]
+)
 def test_quarantine_keeps_the_form(vllint, scan, tmp_path, form, position):
     good, bad = rows(4)[:2] * 2, [chat("<image>"), chat("<video>")]
     path, aside = tmp_path / "data.json", tmp_path / "bad.json"
@@ -61,16 +65,15 @@ def test_quarantine_keeps_the_form(vllint, scan, tmp_path, form, position):
 
 
 def records(path):
-    source = open_source(str(path))
-    return [record for shard in source.split(2**20) for batch in shard.batches() for record in batch.records]
+    return [record for batch in open_file(str(path), 2**20).all_batches() for record in batch.records]
 
 
 def test_rows_skip_blank_lines_and_lines_do_not(scan, tmp_path):
     path = tmp_path / "data.jsonl"
     path.write_bytes(FORMS["blank lines"](rows(5)))
-    assert [(one["row"], one["line"]) for one in scan(path).findings] == [(1, 4)]
+    assert [(one["row"], one["line"]) for one in scan(path, "--ignore", "file-encoding").findings] == [(1, 4)]
     path.write_bytes(FORMS["array, a row a line"](rows(5)))
-    assert [(one["row"], one["line"]) for one in scan(path).findings] == [(1, 3)]
+    assert [(one["row"], one["line"]) for one in scan(path, "--ignore", "file-encoding").findings] == [(1, 3)]
 
 
 @pytest.mark.parametrize(
@@ -112,10 +115,9 @@ def test_a_broken_array_is_an_error_and_its_rows_are_checked(scan, tmp_path, tex
 
 @pytest.mark.parametrize("form", ["jsonl", "array"])
 def test_a_row_past_the_size_limit_is_passed_over(scan, tmp_path, monkeypatch, form):
-    monkeypatch.setattr(base, "MAX_ROW_BYTES", 2000)
     monkeypatch.setattr(json_scanner, "CHUNK", 100)
     (tmp_path / "data.json").write_bytes(FORMS[form]([chat("x" * 5000), by_hand(5, grids=GRID)]))
-    assert scan(tmp_path / "data.json").rules == ["invalid-row", "token-drift"]
+    assert scan(tmp_path / "data.json", "--max-row-bytes", 2000).rules == ["invalid-row", "token-drift"]
 
 
 VALUES = st.recursive(

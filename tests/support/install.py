@@ -14,7 +14,7 @@ def git(folder, *arguments, **options):
 def snapshot_repository(folder):
     """A git repository of the package as it stands, committed or not."""
     shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".pre-commit-hooks.yaml", "action.yml"):
         shutil.copy(ROOT / name, folder)
     for command in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
         git(folder, *command, check=True)

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from vllint.cli import count, fix, rule, scan, verify
+from vllint.cli import count, explain, fix, rule, scan, stats, verify
 from vllint.cli.console import say
 from vllint.errors import VllintError
 from vllint.version import __version__
@@ -19,10 +19,9 @@ app = typer.Typer(
     help="Find and repair the rows that would crash or silently corrupt vision-language training.",
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (scan.scan, fix.fix, count.count, verify.verify, rule.rule):
+for command in (scan.scan, fix.fix, count.count, stats.stats, verify.verify, explain.explain, rule.rule):
     app.command()(command)
 
 
@@ -36,7 +35,7 @@ def _show_version(wanted: bool) -> None:
 def _root(
     context: typer.Context,
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+        bool, typer.Option("--version", "-V", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     if context.invoked_subcommand is None:

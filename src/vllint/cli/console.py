@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
 
-from vllint.errors import VllintError
 from vllint.pipeline.atomic import StagedFile
 from vllint.pipeline.shard import Progress
-from vllint.report import Report
 from vllint.reporters.base import Style
 from vllint.wording import printable
 
@@ -22,16 +20,9 @@ def say(message: str) -> None:
     print(f"vllint: {printable(message)}", file=sys.stderr)
 
 
-def style_for(out: TextIO, show_all: bool = False) -> Style:
+def style_for(out: TextIO) -> Style:
     colour = out.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return Style(colour, show_all)
-
-
-def exit_status(report: Report) -> int:
-    if report.failures:
-        more = f" (and {len(report.failures) - 1} more files)" if len(report.failures) > 1 else ""
-        raise VllintError(report.failures[0] + more)
-    return 1 if report.errors else 0
+    return Style(colour)
 
 
 @contextmanager
@@ -56,21 +47,23 @@ def output_to(path: str | None) -> Iterator[TextIO]:
 
 
 @contextmanager
-def progress_bar(total: int) -> Iterator[Progress | None]:
-    if not sys.stderr.isatty():
+def progress_bar(total: int, quiet: bool) -> Iterator[Progress | None]:
+    if quiet or not sys.stderr.isatty():
         yield None
         return
     with ExitStack() as stack:
         started, done, rows = time.monotonic(), 0, 0
         bar: Any = None
+        drawn = 0.0
 
         def advance(size: int, more_rows: int) -> None:
-            nonlocal bar, done, rows
+            nonlocal bar, drawn, done, rows
             done, rows = done + size, rows + more_rows
             if bar is None and time.monotonic() - started > _PATIENCE:
                 bar = stack.enter_context(_bar())
-                bar.add_task("", total=total)
-            if bar is not None:
+                bar.add_task("", total=total or None)
+            if bar is not None and time.monotonic() - drawn > 0.1:
+                drawn = time.monotonic()
                 bar.update(bar.task_ids[0], completed=done, description=f"{rows:,} rows", refresh=True)
 
         yield advance

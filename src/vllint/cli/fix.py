@@ -4,20 +4,21 @@ from typing import Annotated
 
 from typer import Option
 
-from vllint.cli.console import exit_status, output_to, say, style_for
-from vllint.cli.options import Format, Paths, ShowAll, with_settings
-from vllint.cli.running import check_report_path, running
+from vllint.cli.console import output_to, say, style_for
+from vllint.cli.options import Paths, with_gate
+from vllint.cli.running import check_report_path, execute, exit_status, require_samples
 from vllint.errors import VllintError
-from vllint.pipeline import writing
-from vllint.pipeline.plan import open_sources, plan_job
+from vllint.pipeline import destinations, writing
+from vllint.pipeline.plan import planned
+from vllint.pipeline.run import Run
 from vllint.reporters import diff, find_reporter
-from vllint.settings import Settings
+from vllint.settings import Given, share
 
 
-@with_settings
+@with_gate
 def fix(
-    settings: Settings,
-    paths: Paths,
+    given: Given,
+    paths: Paths = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="PATH", help="Write the data here; a folder for several inputs.")
     ] = None,
@@ -29,8 +30,6 @@ def fix(
         str | None, Option(metavar="SHARE", help="The most of a file to quarantine. Default: 20%, but for small files.")
     ] = None,
     report_path: Annotated[str | None, Option("--report", metavar="FILE", help="Write the report here.")] = None,
-    form: Format = "text",
-    show_all: ShowAll = False,
 ) -> int:
     """Rewrite the rows that can be repaired, and leave the rest byte for byte.
 
@@ -43,42 +42,35 @@ def fix(
         raise VllintError("--diff writes nothing, so it can't go with --quarantine")
     if output == "-":
         raise VllintError("--output needs a file, since the data is written atomically")
-    reporter, share = find_reporter(form), _share(max_quarantine)
-    sources = open_sources(paths)
-    to = None if show_diff else writing.plan_destinations(sources, output, quarantine, share)
-    check_report_path("--report", report_path, [*paths, *(to.paths if to else ())])
-    with running(plan_job("fix", sources, settings, unsafe=unsafe), sources) as run:
-        before = run.report()
-        exit_status(before)  # nothing is written from a file that was not understood
+    most = None if max_quarantine is None else share("--max-quarantine", max_quarantine)
+    with planned("diff" if show_diff else "fix", paths or [], given) as plan:
+        reporter = find_reporter(plan.reporting.format)
+        to = None if show_diff else destinations.plan_destinations(plan, output, quarantine, most)
+        for source in (part.source for part in plan.parts if show_diff):
+            if reason := source.refusal(in_place=False):
+                raise VllintError(f"{source.path} ({source.form}) can't be rewritten: {reason}")
+        check_report_path("--report", report_path, [*plan.files, *(to.paths if to else ())])
+        plan.tell_jobs(unsafe=unsafe, with_lengths=plan.reporting.format == "html")
+        run = execute(plan)
+        require_samples(run.report())  # nothing is written from a file that was not understood
         written = []
         if to is None:
             with output_to(None) as out:
                 diff.write(run, out, on_terminal=out.isatty())
         else:
             written = writing.write(run, to)
-            for notice in writing.stranded_media(run, to):
+            for notice in destinations.stranded_media(run, to):
                 say(notice)
         report = run.report()
         report.written = written
+        if in_place:
+            report.sketcher = None  # the rows are no longer where they were read
         # With --diff, stdout is the patch.
         with nullcontext(sys.stderr) if show_diff and report_path is None else output_to(report_path) as out:
-            reporter(report, out, style_for(out, show_all))
-        mends_errors = show_diff and any(
-            result.repair and any(finding.severity == "error" for finding in result.findings)
-            for file in run.files
-            for result in file.rows()
-        )
-    return exit_status(report) or int(mends_errors)
+            reporter(report, out, style_for(out))
+        return exit_status(report) or int(show_diff and _would_mend_errors(run))
 
 
-def _share(text: str | None) -> float | None:
-    """20%, 0.2 and 20 all mean a fifth."""
-    if text is None:
-        return None
-    try:
-        number = float(text.removesuffix("%"))
-    except ValueError:
-        number = -1
-    if not 0 <= number <= 100:
-        raise VllintError(f"--max-quarantine takes a share such as 20% or 0.2, not {text!r}")
-    return number / 100 if text.endswith("%") or number > 1 else number
+def _would_mend_errors(run: Run) -> bool:
+    repaired = (result for file in run.files for result in file.rows() if result.repair)
+    return any(finding.severity == "error" for result in repaired for finding in result.findings)

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 from typer import Option
 
 from vllint.cli.console import output_to, progress_bar, say
-from vllint.cli.options import Output, Paths, with_settings
-from vllint.cli.running import check_report_path
+from vllint.cli.options import Output, Paths, TextOrJson, with_settings
+from vllint.cli.running import check_report_path, check_text_or_json
 from vllint.errors import VllintError
-from vllint.pipeline.plan import open_sources, plan_job
+from vllint.pipeline.plan import planned
 from vllint.reporters.text import location
-from vllint.settings import Settings
+from vllint.settings import Given
 from vllint.wording import counted, printable
 
 if TYPE_CHECKING:
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 @with_settings
 def verify(
-    settings: Settings,
-    paths: Paths,
+    given: Given,
+    paths: Paths = None,
     rows: Annotated[int, Option(metavar="N", min=1, help="How many rows to draw, evenly from all files.")] = 100,
-    form: Annotated[str, Option("--format", metavar="text|json", help="The report's form.")] = "text",
+    form: TextOrJson = "text",
     output: Output = None,
 ) -> int:
     """Compare the fast engine with the real processor on a sample of rows.
@@ -30,21 +30,19 @@ def verify(
     """
     from vllint.pipeline import verifying
 
-    if form not in ("text", "json"):
-        raise VllintError(f"verify writes text or json, not {form!r}")
-    if settings.no_media:
-        raise VllintError("verify runs the processor on the media, so it can't go with --no-media")
-    sources = open_sources(paths)
-    check_report_path("--output", output, paths)
-    job = plan_job("count", sources, settings)
-    sample, total = verifying.draw(sources, rows)
-    if not sample:
-        raise VllintError(f"{', '.join(paths)} holds no rows")
-    with progress_bar(len(sample)) as progress:
-        result = verifying.verify(job, sample, total, progress)
+    check_text_or_json("verify", form)
+    with planned("count", paths or [], given) as plan:
+        if any(part.job.settings.no_media for part in plan.parts):
+            raise VllintError("verify runs the processor on the media, so it can't go with --no-media")
+        check_report_path("--output", output, plan.files)
+        sample, total = verifying.draw(plan.parts, rows)
+        if not sample:
+            raise VllintError("there are no rows to compare")
+        with progress_bar(len(sample), plan.reporting.quiet) as progress:
+            result = verifying.verify(sample, total, progress)
     if not result.compared:
         raise VllintError(f"no row could be compared: {'; '.join(result.not_compared)}")
-    for notice in result.notices:
+    for notice in () if plan.reporting.quiet else (*plan.notices, *result.notices):
         say(notice)
     with output_to(output) as out:
         (_write_json if form == "json" else _write_text)(result, out)

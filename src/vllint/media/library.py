@@ -11,29 +11,34 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from vllint.dialects.sample import Kind
-from vllint.media import image, video
+from vllint.media import image, remote, video
 from vllint.media.info import MAX_PIXELS, DamageError, MediaFault, MediaInfo, OversizedError
 from vllint.media.search import Search
+from vllint.wording import quoted
 
 Probe = MediaInfo | MediaFault
 
 FRAME_LIST = "frame list"
 IN_MEMORY = "decoded"
 _NO_MEDIA = MediaFault("skipped", "--no-media was given")
-_REMOTE = MediaFault("skipped", "the media is a URL, and vllint opens no connection")
+_REMOTE = MediaFault("skipped", "URLs are fetched only with --allow-remote")
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-# The signatures of JPEG, PNG, GIF and WebP, in base64.
-_BASE64_IMAGE = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/\s]{32,}+={0,2}\s*\Z")
+# The signatures of JPEG, PNG, GIF, WebP and AVI, mp4, and Matroska, in base64.
+_BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR|AAAA.GZ0eX|GkXfo)[A-Za-z0-9+/\s]{32,}+={0,2}\s*\Z")
 # Without O_NONBLOCK, opening a FIFO waits for a writer.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _LONGEST_PATH = 4096
 
 
 class MediaLibrary:
-    def __init__(self, roots: tuple[str, ...], dataset_folder: str, *, decode: bool, closed: bool) -> None:
+    def __init__(
+        self, roots: tuple[str, ...], dataset_folder: str, *, decode: bool, closed: bool, fetches: bool = False
+    ) -> None:
         self.roots = roots
         self._decode = decode
         self._closed = closed
+        self._remote = fetches
+        self._probe_url = lru_cache(maxsize=2**12)(self._open_url)
         self._search = Search(roots, dataset_folder)
         self._probe_path = lru_cache(maxsize=2**14)(self._open_path)
 
@@ -46,7 +51,7 @@ class MediaLibrary:
             if (path := local_path(value)) is not None:
                 return self._probe_path(kind, path)
             if _URL.match(value):
-                return _REMOTE
+                return self._probe_url(kind, value) if self._remote else _REMOTE
             if (value := embedded_bytes(value)) is None:
                 return MediaFault("unreadable", "is not valid base64")
         if isinstance(value, bytes):
@@ -60,6 +65,21 @@ class MediaLibrary:
     def locate(self, path: str) -> str | None:
         """The file that `path` names, under the first root that has it."""
         return next((file for root in self.roots if os.path.exists(file := os.path.join(root, path))), None)
+
+    def content(self, value: Any) -> Any:
+        """The bytes that a URL or encoded text stands for. Any other value is given back as it is."""
+        if not isinstance(value, str) or local_path(value) is not None:
+            return value
+        if _URL.match(value):
+            data = remote.fetch(value) if self._remote else None
+            return data if isinstance(data, bytes) else b""
+        return embedded_bytes(value) or b""
+
+    def _open_url(self, kind: Kind, url: str) -> Probe:
+        data = remote.fetch(url)
+        if isinstance(data, MediaFault):
+            return data if data.cause == "skipped" else data._replace(reason=f"at {quoted(url)} {data.reason}")
+        return self._inspect(kind, io.BytesIO(data), len(data))
 
     def _probe_frames(self, frames: list[Any]) -> Probe:
         first = None
@@ -122,7 +142,7 @@ def local_path(value: Any) -> str | None:
             return unquote(value.removeprefix("file://"))
         if value.startswith("data:") or _URL.match(value):
             return None
-    return None if _BASE64_IMAGE.match(value) else value
+    return None if _BASE64.match(value) else value
 
 
 def relative_paths(value: Any) -> list[str]:

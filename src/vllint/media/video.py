@@ -32,6 +32,12 @@ class _Nameless:
             return -1  # a damaged index points anywhere; PyAV would print the exception
 
 
+def open_video(file: BinaryIO) -> "InputContainer":
+    import av
+
+    return av.open(_Nameless(file), "r", container_options=_OPTIONS, metadata_errors="ignore")
+
+
 def read_video(file: BinaryIO, head: bytes, size: int, decode: bool) -> MediaInfo:
     import av
 
@@ -40,7 +46,7 @@ def read_video(file: BinaryIO, head: bytes, size: int, decode: bool) -> MediaInf
         raise DamageError("is cut short")
     file.seek(0)
     try:
-        with av.open(_Nameless(file), "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
+        with open_video(file) as container:
             return _demux(container, rotated, decode)
     except (av.FFmpegError, OSError) as error:
         raise DamageError(f"is not a video that FFmpeg reads: {error.strerror}") from error

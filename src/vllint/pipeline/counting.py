@@ -1,17 +1,14 @@
-"""One row's length and media, for `count` and `verify`."""
+"""One row's length and media, for `count`."""
 
 import math
 from typing import Any, NamedTuple
 
-from vllint.dialects import read_sample
-from vllint.dialects.sample import ChatSample, NotASampleError
-from vllint.dialects.view import View
+from vllint.dialects.sample import ChatSample
 from vllint.measure.length import exact_length
-from vllint.measure.measurement import AnyRow, Context, Item
+from vllint.measure.measurement import AnyRow, Item
 from vllint.measure.obstacles import Obstacle
 from vllint.measure.pairing import is_valid_grid
 from vllint.measure.rows import measure
-from vllint.sources.base import Record
 
 
 class Count(NamedTuple):
@@ -19,27 +16,20 @@ class Count(NamedTuple):
     media: list[dict[str, Any]]
     error: str | None
     at_fault: bool  # the error is the row's, not a limit of this run
-    is_sample: bool = True
 
 
-def count_record(record: Record, view: View, context: Context) -> Count:
-    if record.error is not None:
-        return Count(None, [], record.error, True, False)
-    try:
-        row = measure(read_sample(view.of(record.value)), context)
-    except NotASampleError as error:
-        return Count(None, [], str(error), True, False)
-    media = [_media(row, item) for item in row.items]
+def count_row(row: AnyRow) -> Count:
+    media = [media_entry(row, item) for item in row.items]
     length = exact_length(row)
     if isinstance(row.sample, ChatSample) and row.sample.rejected is not None and isinstance(length, int):
-        other = exact_length(measure(row.sample.rejected, context))
+        other = exact_length(measure(row.sample.rejected, row.context))
         length = max(length, other) if isinstance(other, int) else other  # both branches must fit
     if isinstance(length, Obstacle):
         return Count(None, media, length.detail or length.reason, bool(length.detail))
     return Count(length, media, None, False)
 
 
-def _media(row: AnyRow, item: Item) -> dict[str, Any]:
+def media_entry(row: AnyRow, item: Item) -> dict[str, Any]:
     """By the stored grid if there is one, since that is what the model is given."""
     merge = row.context.model.family.merge(item.kind)
     grid, tokens = None, None

@@ -5,69 +5,69 @@ import signal
 import sys
 import threading
 import time
+from itertools import chain
+from typing import NamedTuple
 
 from vllint.errors import VllintError
-from vllint.pipeline.job import Job
+from vllint.pipeline.job import Job, Part
 from vllint.pipeline.results import ShardResult
 from vllint.pipeline.shard import Progress, run_shard
-from vllint.sources.base import Shard, Source
+from vllint.sources.base import Shard
 
 _SHARDS_PER_WORKER = 16
 _SHARD_BYTES = (2**14, 2**25)
 _WORTH_A_POOL = 1.0  # seconds of work left
+_SURELY_LONG = 2**25  # bytes
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_sources(job: Job, sources: list[Source], folder: str, progress: Progress | None) -> list[list[ShardResult]]:
-    workers = job.settings.jobs or usable_cores()
-    total = sum(source.size for source in sources)
+class _Work(NamedTuple):
+    job: Job
+    shard: Shard
+    spool: str
+
+
+def run_parts(parts: list[Part], jobs: int | None, folder: str, progress: Progress | None) -> list[list[ShardResult]]:
+    workers = jobs or usable_cores()
+    total = sum(part.source.size for part in parts)
     least, most = _SHARD_BYTES
     shard_bytes = total + 1 if workers == 1 else min(max(total // (workers * _SHARDS_PER_WORKER), least), most)
-    by_source = [source.split(shard_bytes) for source in sources]
-    shards = [shard for group in by_source for shard in group]
-    spools = [os.path.join(folder, str(index)) for index in range(len(shards))]
+    by_part = [[(job, shard) for shard in source.split(shard_bytes)] for job, source in parts]
+    work = [_Work(*pair, os.path.join(folder, str(index))) for index, pair in enumerate(chain.from_iterable(by_part))]
     results: list[ShardResult] = []
     started, done = time.monotonic(), 0
-    for index, shard in enumerate(shards):
+    for index, piece in enumerate(work):
         # Bytes say little of the work (a short line may name a long video), so the first shards are timed.
         elapsed = time.monotonic() - started
         slow = done and elapsed > _WORTH_A_POOL / 10 and elapsed * (total - done) / done > _WORTH_A_POOL
-        if workers > 1 and len(shards) - index > 1 and (slow or job.settings.jobs):
-            results += _in_pool(job, shards[index:], spools[index:], workers, progress)
+        if workers > 1 and len(work) - index > 1 and (slow or jobs or total > _SURELY_LONG):
+            results += _in_pool(work[index:], workers, progress)
             break
-        results.append(run_shard(job, shard, spools[index], progress))
-        done += _size(shard)
+        results.append(run_shard(*piece, progress))
+        done += piece.shard.size
     remaining = iter(results)
-    return [[next(remaining) for _ in group] for group in by_source]
+    return [[next(remaining) for _ in group] for group in by_part]
 
 
-def _size(shard: Shard) -> int:
-    return (shard.stop or shard.source.size) - shard.start
-
-
-def _in_pool(
-    job: Job, shards: list[Shard], spools: list[str], workers: int, progress: Progress | None
-) -> list[ShardResult]:
+def _in_pool(work: list[_Work], workers: int, progress: Progress | None) -> list[ShardResult]:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor, as_completed
     from concurrent.futures.process import BrokenProcessPool
 
-    # A fork keeps the loaded model, but is unsafe once other threads or torch are running.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1 and "torch" not in sys.modules
+    # A fork keeps the loaded model, but is unsafe once other threads run, or a library that starts its own.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1 and not {"torch", "pyarrow"} & set(sys.modules)
     context = multiprocessing.get_context("fork" if can_fork else "spawn")
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(min(workers, len(shards)), context, initializer=_start_worker)
+    pool = ProcessPoolExecutor(min(workers, len(work)), context, initializer=_start_worker)
     try:
-        futures = {
-            pool.submit(run_shard, job, shard, spool): shard for shard, spool in zip(shards, spools, strict=True)
-        }
+        futures = {pool.submit(run_shard, *piece): piece.shard for piece in work}
         for future in as_completed(futures):
             rows = future.result().tally.rows
             if progress is not None:
-                progress(_size(futures[future]), rows)
+                progress(futures[future].size, rows)
         return [future.result() for future in futures]
     except BaseException as error:
         for worker in set(multiprocessing.active_children()) - others:

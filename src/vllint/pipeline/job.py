@@ -4,11 +4,12 @@ import os
 import uuid
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from vllint.dialects.sample import Kind
 from vllint.dialects.view import View
 from vllint.errors import VllintError
+from vllint.explain.clues import Clue
 from vllint.measure.fast_engine import FastEngine
 from vllint.measure.measurement import Context, Engine
 from vllint.media.library import MediaLibrary
@@ -16,9 +17,10 @@ from vllint.models import load_model
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.settings import Settings
+from vllint.sources.base import Source
 from vllint.trainers import find_trainer
 
-Task = Literal["scan", "fix", "count"]
+Task = Literal["scan", "fix", "diff", "count", "stats", "explain"]
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,17 @@ class Job:
     model: str
     confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
     unsafe: bool = False
+    with_lengths: bool = False  # a scan also measures every row, for a plot
+    clue: Clue | None = None
     # Tells runs apart, so that none reuses what an earlier one read from disk.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Part(NamedTuple):
+    """One dataset of a run."""
+
+    job: Job
+    source: Source
 
 
 class Session:
@@ -44,7 +55,7 @@ class Session:
             raise VllintError(f"--media-root {root} is not a folder")
         self.model = load_model(job.model, job.settings)
         self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
-        self._linters = lru_cache(maxsize=8)(self._linter_for_folder)
+        self._linters = lru_cache(maxsize=8)(self._linter_for)
 
     @cached_property
     def engine(self) -> Engine:
@@ -54,20 +65,29 @@ class Session:
 
         return ProcessorEngine(self.model, self.trainer, self.settings)
 
-    def linter(self, dataset_path: str) -> Linter:
-        return self._linters(os.path.dirname(dataset_path))
+    def linter(self, source: Source) -> Linter:
+        return self._linters(source.folders)
 
-    def media_roots(self, folder: str) -> tuple[str, ...]:
-        root = self.settings.media_root
-        return self.trainer.media_roots(folder) if root is None else (root,)
+    def media_roots(self, folders: tuple[str, ...]) -> tuple[str, ...]:
+        if self.settings.media_root is not None:
+            return (self.settings.media_root,)
+        *earlier, last = folders
+        firsts = [self.trainer.media_roots(folder)[0] for folder in earlier]
+        return tuple(dict.fromkeys((*firsts, *self.trainer.media_roots(last))))
 
-    def _linter_for_folder(self, folder: str) -> Linter:
+    def _linter_for(self, folders: tuple[str, ...]) -> Linter:
         settings = self.settings
-        media = MediaLibrary(self.media_roots(folder), folder, decode=settings.decode, closed=settings.no_media)
+        media = MediaLibrary(
+            self.media_roots(folders),
+            folders[-1],
+            decode=settings.decode,
+            closed=settings.no_media,
+            fetches=settings.allow_remote,
+        )
         limit = settings.max_length or self.trainer.default_max_length
         return Linter(Context(settings, self.model, self.trainer, self.engine, media, limit), self.rules)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=16)
 def session_for(job: Job) -> Session:
     return Session(job)

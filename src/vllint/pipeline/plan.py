@@ -1,69 +1,95 @@
-"""Before any row is linted: open the inputs, and settle which model they are held against."""
+"""Before any row is linted: settle the settings, open the inputs, and give each its job."""
 
-import os
-from collections import Counter
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from itertools import islice
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from vllint.dialects import read_sample
-from vllint.dialects.sample import KINDS, Grid, Kind, NotASampleError, StoredSample
+from vllint.config.resolve import Resolver
 from vllint.errors import VllintError
-from vllint.families.base import Layout
-from vllint.media.info import MediaInfo
-from vllint.models import load_model
-from vllint.models.presets import DEFAULT, PRESETS
-from vllint.pipeline.job import Job, Session, Task
-from vllint.settings import Settings
-from vllint.sources import open_source
-from vllint.sources.base import Source
+from vllint.models.presets import DEFAULT
+from vllint.pipeline.atomic import same_file
+from vllint.pipeline.guess import with_guess
+from vllint.pipeline.inputs import Input, Inputs
+from vllint.pipeline.job import Job, Part, Task, session_for
+from vllint.report import Origin
+from vllint.settings import Given, Reporting, Settings
+from vllint.sources.in_memory import InMemory
+from vllint.wording import counted
 
-_FILES_FOR_GUESS, _GRIDS_FOR_GUESS = 8, 16
 
+@dataclass
+class Plan:
+    task: Task
+    inputs: list[Input]
+    parts: list[Part]  # one for each input
+    settings: Settings  # before any override for a path
+    reporting: Reporting
+    scratch: str  # a private folder, for as long as the plan lasts
+    origins: list[Origin] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    absent: list[str] = field(
+        default_factory=list
+    )  # datasets that the trainer's config lists, and why each is not read
+    passed_over: int = 0
 
-def open_sources(paths: Iterable[str]) -> list[Source]:
-    """A file that is named twice is read once."""
-    unique: dict[str, str] = {}
-    for path in paths:
-        unique.setdefault(os.path.realpath(path), path)
-    return [open_source(path) for path in unique.values()]
+    @property
+    def files(self) -> list[str]:
+        return [file for part in self.parts for file in part.source.files]
+
+    def tell_jobs(self, **changes: Any) -> None:
+        self.parts = [Part(replace(job, **changes), source) for job, source in self.parts]
 
 
 @contextmanager
-def reading(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise VllintError(f"can't go on with {source.path}: {error.strerror or error}") from error
+def planned(task: Task, paths: list[str], given: Given, rows: Iterable[Any] | None = None) -> Iterator[Plan]:
+    resolver = Resolver(given, paths)
+    settings = resolver.settings(None)
+    with tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
+        inputs = Inputs(resolver, scratch)
+        plan = Plan(task, inputs.found, [], settings, resolver.reporting, scratch)
+        if rows is not None:
+            inputs.found.append(Input(InMemory.of(rows, settings.max_row_bytes), settings, "", False))
+        elif not paths:
+            _add_configured(resolver, inputs, plan)
+        for path in paths:
+            inputs.add(path, _configured_values(resolver, path))
+        if resolver.train is not None:
+            plan.origins = resolver.origins(None)
+            plan.notices += resolver.train.unmodelled
+        plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
+        plan.passed_over = inputs.passed_over.total()
+        plan.parts = _parts(task, inputs.found)
+        try:
+            yield plan
+        finally:
+            session_for.cache_clear()
 
 
-def plan_job(task: Task, sources: list[Source], settings: Settings, *, unsafe: bool = False) -> Job:
-    job = Job(task, settings, DEFAULT if settings.model is None else settings.model, unsafe=unsafe)
-    if settings.model is not None or settings.no_media:
-        return job
-    session = Session(replace(job, settings=replace(settings, engine="fast", decode=False)))
-    stored = list(islice(_stored_grids(sources[:_FILES_FOR_GUESS], session), _GRIDS_FOR_GUESS))
-    fitted: dict[str, Counter[Kind]] = {}
-    for name in PRESETS:
-        family = load_model(name, settings).family
-        layouts = ((kind, grid, session.trainer.layout(family, kind, info)) for kind, info, grid in stored)
-        fitted[name] = Counter(kind for kind, grid, made in layouts if isinstance(made, Layout) and made.grid == grid)
-    best = max(fitted, key=lambda name: fitted[name].total())
-    seen = Counter(kind for kind, _, _ in stored)
-    confirmed = frozenset(kind for kind in KINDS if 2 * fitted[best][kind] >= seen[kind] > 0)
-    return replace(job, model=best, confirmed=confirmed)
+def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
+    if resolver.train is None:
+        raise VllintError("name a dataset, or give --train-config")
+    for dataset in resolver.train.datasets:
+        if dataset.path is None or dataset.absent:
+            plan.absent.append(f"{dataset.name}: {dataset.absent}")
+        else:
+            inputs.add(dataset.path, dataset.values)
+    if not inputs.found:
+        why = "; ".join(plan.absent) or "it lists none"
+        raise VllintError(f"no dataset of the trainer's config can be read ({why}); name one as a PATH")
 
 
-def _stored_grids(sources: list[Source], session: Session) -> Iterator[tuple[Kind, MediaInfo, Grid]]:
-    for source in sources:
-        media = session.linter(source.path).context.media
-        with reading(source):
-            first = next(source.split(source.size + 1)[0].batches(), None)
-        for record in first.records if first else ():
-            with suppress(NotASampleError):
-                sample = read_sample(session.view.of(record.value))
-                for kind, stored in sample.media.items() if isinstance(sample, StoredSample) else ():
-                    for ref, grid in zip(stored.refs or (), stored.grids or (), strict=False):
-                        if isinstance(info := media.probe(kind, ref.value), MediaInfo):
-                            yield kind, info, grid
+def _configured_values(resolver: Resolver, path: str) -> dict[str, Any] | None:
+    """A file that the trainer's config lists is read as that entry says, even when it is named by hand."""
+    listed = resolver.train.datasets if resolver.train else []
+    return next((dataset.values for dataset in listed if dataset.path and same_file(dataset.path, path)), None)
+
+
+def _parts(task: Task, inputs: list[Input]) -> list[Part]:
+    """Datasets with the same settings share a job, and so one loaded model."""
+    jobs = {}
+    for settings in dict.fromkeys(one.settings for one in inputs):
+        job = Job(task, settings, DEFAULT if settings.model is None else settings.model)
+        jobs[settings] = with_guess(job, [one.source for one in inputs if one.settings == settings])
+    return [Part(jobs[one.settings], one.source) for one in inputs]

@@ -8,92 +8,113 @@ from vllint.dialects.sample import ChatSample
 from vllint.measure.measurement import AnyRow
 from vllint.media.library import relative_paths
 from vllint.pipeline import spool
-from vllint.pipeline.counting import count_record
 from vllint.pipeline.job import Job, session_for
-from vllint.pipeline.plan import reading
-from vllint.pipeline.results import Repair, RowFinding, RowResult, ShardResult, row_finding
+from vllint.pipeline.profile import profile_row
+from vllint.pipeline.results import Repair, RowFinding, RowResult, ShardResult, digest_of, row_finding
+from vllint.pipeline.tables import TABLES, measured
 from vllint.rules.base import Problem
 from vllint.rules.dataset.setting_mismatch import evidence
 from vllint.rules.linter import Outcome
-from vllint.sources.base import NOWHERE, Batch, Record, Shard
+from vllint.sources.base import NOWHERE, Batch, Record, Shard, UnstorableError, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
+
+_AUDIO_RULES = ("missing-media", "unreadable-media")
 
 
 def run_shard(job: Job, shard: Shard, spool_path: str, progress: Progress | None = None) -> ShardResult:
     scan = _ShardScan(job, shard, spool_path)
+    result = scan.result
     with reading(shard.source):
         for batch in shard.batches():
-            if job.task == "count":
-                scan.count(batch)
-            else:
-                scan.lint(batch)
-            scan.result.lines += batch.lines
+            (scan.tabulate if job.task in TABLES else scan.lint)(batch)
+            result.lines += batch.lines
+            result.oddities |= batch.oddities
+            result.tally.rows += batch.lost
+            for rule in scan.linter.rules if batch.lost else ():
+                result.tally.unchecked[rule, "that part of the file can't be read"] += batch.lost
             if progress is not None:
                 progress(batch.size, len(batch.records))
-    return scan.result
+    return result
 
 
 class _ShardScan:
     def __init__(self, job: Job, shard: Shard, spool_path: str) -> None:
         self.job = job
         self.source = shard.source
-        self.linter = session_for(job).linter(shard.source.path)
-        self.view = session_for(job).view
-        self.result = ShardResult(spool_path)
+        self.session = session_for(job)
+        self.linter = self.session.linter(shard.source)
+        self.result = ShardResult(shard, spool_path)
+        self._tracks_schema = "mixed-schema" in self.linter.rules and "JSON" in self.source.form
 
-    def count(self, batch: Batch) -> None:
-        tally, entries = self.result.tally, []
+    def tabulate(self, batch: Batch) -> None:
+        tally, entries, entry_of = self.result.tally, [], TABLES[self.job.task]
         for record in batch.records:
-            count = count_record(record, self.view, self.linter.context)
-            entries.append((None if record.start == NOWHERE else tally.rows, *count))
+            row = measured(record, self.session, self.linter.context)
+            entries.append((None if record.start == NOWHERE else tally.rows, record.line, entry_of(row, self.job)))
             tally.rows += record.start != NOWHERE
-            tally.samples += count.is_sample
-            tally.failing_rows += count.at_fault
+            tally.samples += not isinstance(row, str)
         spool.append(self.result.spool, entries)
 
     def lint(self, batch: Batch) -> None:
         results: list[Any] = []
         evidences: list[Any] = []
+        tally = self.result.tally
         for record in batch.records:
-            self._lint_record(record, results, evidences)
+            number = None if record.start == NOWHERE else tally.rows
+            tally.rows += number is not None
+            try:
+                outcome, result = self._lint_record(record, number, evidences)
+            except RecursionError:
+                deep = Record(None, "the row is nested too deeply", record.line, record.start, record.stop)
+                outcome, result = self._lint_record(deep, number, evidences)
+            if outcome.row is not None:
+                self._count_sample(outcome.row, record)
+            tally.trained_rows += outcome.is_trained
+            for reason in outcome.unchecked:
+                tally.unchecked[reason] += 1
+            if result is not None:
+                result.count_into(tally)
+                results.append(result.packed())
         spool.append(self.result.spool, results)
         spool.append(self.result.evidence_spool, evidences)
 
-    def _lint_record(self, record: Record, results: list[Any], evidences: list[Any]) -> None:
-        linter, tally = self.linter, self.result.tally
-        number = None if record.start == NOWHERE else tally.rows
-        tally.rows += number is not None
-        value = self.view.of(record.value)
+    def _lint_record(
+        self, record: Record, number: int | None, evidences: list[Any]
+    ) -> tuple[Outcome, RowResult | None]:
+        """The outcome is that of the row as it will be written."""
+        linter, value = self.linter, self.session.view.of(record.value)
         outcome = linter.lint(value) if record.error is None else linter.unreadable(Problem(record.error))
         seen = None
-        if outcome.row is not None:
-            self._count_sample(outcome.row, record)
-            if outcome.row.items and "setting-mismatch" in linter.rules:
-                blamed = [hit.rule.name for hit in outcome.hits if hit.problem.by_setting and hit.severity == "error"]
-                self.result.blamed_rows += bool(blamed)
-                seen = tuple(evidence(outcome.row, tuple(blamed)))
-                evidences.append(seen)
-        if outcome.hits:
-            options = repairs.options(linter, outcome)
-            findings = self._findings(record, outcome, options)
-            repair = None
-            chosen = options and (options.unsafe if self.job.unsafe and options.unsafe.row else options.safe)
-            if self.job.task == "fix" and chosen and chosen.row is not None:
+        if outcome.row is not None and outcome.row.items and "setting-mismatch" in linter.rules:
+            blamed = [hit.rule.name for hit in outcome.hits if hit.problem.by_setting and hit.severity == "error"]
+            self.result.blamed_rows += bool(blamed)
+            seen = tuple(evidence(outcome.row, tuple(blamed)))
+            evidences.append(seen)
+        if not outcome.hits:
+            return outcome, None
+        options = repairs.options(linter, outcome)
+        findings, repair = self._findings(record, outcome, options), None
+        chosen = options and (options.unsafe if self.job.unsafe and options.unsafe.row else options.safe)
+        if self.job.task in ("fix", "diff") and chosen and chosen.row is not None:
+            try:
+                repair = self._repair(record, self.session.view.restore(record.value, value, chosen.row), chosen)
                 outcome = chosen.outcome
-                remaining = self._findings(record, outcome, repairs.options(linter, outcome))
-                content = self.source.encode(record, self.view.restore(record.value, value, chosen.row))
-                repair = Repair(record.raw, content, "; ".join(chosen.notes), remaining)
-            result = RowResult(number, record.line, record.start, record.stop, findings, seen, repair)
-            result.count_into(tally)
-            results.append(result.packed())
-        tally.trained_rows += outcome.is_trained
-        for reason in outcome.unchecked:
-            tally.unchecked[reason] += 1
+            except UnstorableError as error:
+                findings = [finding.unfixed(f" Not repaired: {error}.") for finding in findings]
+        return outcome, RowResult(
+            number, record.line, record.start, record.stop, findings, seen, repair, digest_of(record)
+        )
+
+    def _repair(self, record: Record, value: Any, attempt: repairs.Attempt) -> Repair:
+        content = self.source.encode(record, value)
+        before, after = self.source.displayed(record, value) if self.job.task == "diff" else (b"", content)
+        remaining = self._findings(record, attempt.outcome, repairs.options(self.linter, attempt.outcome))
+        return Repair(before, after, "; ".join(attempt.notes), remaining)
 
     def _findings(self, record: Record, outcome: Outcome, options: repairs.Options | None) -> list[RowFinding]:
         findings = (row_finding(hit, options) for hit in outcome.hits)
-        return [finding._replace(field=self.view.field(record.value, finding.field)) for finding in findings]
+        return [finding._replace(field=self.session.view.field(record.value, finding.field)) for finding in findings]
 
     def _count_sample(self, row: AnyRow, record: Record) -> None:
         linter, result = self.linter, self.result
@@ -101,6 +122,8 @@ class _ShardScan:
         tally.samples += 1
         for reason in linter.skipped_for_chat if isinstance(row.sample, ChatSample) else linter.skipped_for_stored:
             tally.unchecked[reason] += 1
+        if isinstance(row.sample, ChatSample) and row.sample.has_audio:
+            tally.unchecked.update((rule, "audio is not opened") for rule in _AUDIO_RULES if rule in linter.rules)
         for item in row.items:
             if item.info is not None and item.kind == "image":
                 tally.images += 1
@@ -108,5 +131,8 @@ class _ShardScan:
                 tally.videos += 1
             if result.relative_path is None and item.ref is not None:
                 result.relative_path = next(iter(relative_paths(item.ref.value)), None)
-        if record.line is not None and "mixed-schema" in linter.rules:
+        if self._tracks_schema and record.line is not None:
             result.schema.see(record.value, record.start, record.line)
+        if self.job.with_lengths and (profile := profile_row(row)).obstacle is None:
+            tally.lengths[profile.length[1]] += 1
+            tally.bounded_lengths += profile.length[0] != profile.length[1]

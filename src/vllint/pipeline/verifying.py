@@ -12,11 +12,10 @@ from vllint.measure.measurement import AnyRow, Item
 from vllint.measure.obstacles import Obstacle, obstacle
 from vllint.measure.processor_engine import ProcessorEngine
 from vllint.measure.rows import measure
-from vllint.pipeline.job import Job, Session
-from vllint.pipeline.plan import reading
+from vllint.pipeline.job import Job, Part, Session
 from vllint.pipeline.run import notices
 from vllint.pipeline.shard import Progress
-from vllint.sources.base import NOWHERE, Record, Source
+from vllint.sources.base import NOWHERE, Record, reading
 
 
 class Disagreement(NamedTuple):
@@ -42,33 +41,40 @@ class Verification:
 
 class Drawn(NamedTuple):
     order: int
-    path: str
+    part: Part
     row: int
     record: Record
 
 
-def draw(sources: list[Source], size: int) -> tuple[list[Drawn], int]:
+def draw(parts: list[Part], size: int) -> tuple[list[Drawn], int]:
     """An even sample of all rows, the same on every run; and how many rows there are."""
     chance = random.Random(0)
     kept: list[Drawn] = []
     seen = 0
-    for source in sources:
-        with reading(source):
-            records = (record for batch in source.split(source.size + 1)[0].batches() for record in batch.records)
+    for part in parts:
+        with reading(part.source):
+            records = (record for batch in part.source.all_batches() for record in batch.records)
             for row, record in enumerate(record for record in records if record.start != NOWHERE):
                 if seen < size:
-                    kept.append(Drawn(seen, source.path, row, record))
+                    kept.append(Drawn(seen, part, row, record))
                 elif (slot := chance.randrange(seen + 1)) < size:
-                    kept[slot] = Drawn(seen, source.path, row, record)
+                    kept[slot] = Drawn(seen, part, row, record)
                 seen += 1
     return sorted(kept, key=lambda drawn: drawn.order), seen
 
 
-def verify(job: Job, sample: list[Drawn], rows: int, progress: Progress | None = None) -> Verification:
-    fast, real = (Session(replace(job, settings=replace(job.settings, engine=name))) for name in ("fast", "processor"))
-    assert isinstance(real.engine, ProcessorEngine)
-    result = Verification(real.engine.processor.version, rows, len(sample), notices(fast))
-    for _, path, row, record in sample:
+def _sessions(job: Job) -> list[Session]:
+    return [Session(replace(job, settings=replace(job.settings, engine=name))) for name in ("fast", "processor")]
+
+
+def verify(sample: list[Drawn], rows: int, progress: Progress | None = None) -> Verification:
+    sessions = {job: _sessions(job) for job in dict.fromkeys(drawn.part.job for drawn in sample)}
+    engine = next(iter(sessions.values()))[1].engine
+    assert isinstance(engine, ProcessorEngine)
+    told = list(dict.fromkeys(text for fast, _ in sessions.values() for text in notices(fast)))
+    result = Verification(engine.processor.version, rows, len(sample), told)
+    for _, (job, source), row, record in sample:
+        fast, real = sessions[job]
         if progress is not None:
             progress(1, 1)
         try:
@@ -76,15 +82,19 @@ def verify(job: Job, sample: list[Drawn], rows: int, progress: Progress | None =
         except NotASampleError:
             result.not_compared["the row is not a sample"] += 1
             continue
-        ours, theirs = (measure(parsed, session.linter(path).context) for session in (fast, real))
+        ours, theirs = (measure(parsed, session.linter(source).context) for session in (fast, real))
         if reason := _incomparable(parsed, theirs):
             result.not_compared[reason] += 1
             continue
+        pairs = _pairs(ours, theirs)
         result.compared += 1
-        for what, first, second in _pairs(ours, theirs):
-            result.lengths_compared += what == "length" and isinstance(second, int)
+        result.lengths_compared += any(what == "length" and isinstance(second, int) for what, _, second in pairs)
+        if isinstance(parsed, ChatSample) and parsed.rejected is not None:
+            ours, theirs = (measure(parsed.rejected, session.linter(source).context) for session in (fast, real))
+            pairs += [(f"in the rejected branch, {what}", one, other) for what, one, other in _pairs(ours, theirs)]
+        for what, first, second in pairs:
             if first != second:
-                result.disagreements.append(Disagreement(path, row, record.line, what, first, second))
+                result.disagreements.append(Disagreement(source.path, row, record.line, what, first, second))
     return result
 
 

@@ -14,7 +14,7 @@ def repair(any_row: AnyRow) -> Edit:
     def masked(values: Any, ignored: int) -> list[Any]:
         if is_sequence(values[0]):
             return [masked(values[0], ignored)]
-        result = list(values)
+        result = list(values) if isinstance(values, list) else values.tolist()
         for span in row.markup.spans:
             result[span.start : span.stop] = [type(result[0])(ignored)] * (span.stop - span.start)
         return result

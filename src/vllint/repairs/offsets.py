@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from vllint.dialects.sample import Row
-from vllint.dialects.token_columns import as_ints, leaves, trained_positions, unbatched
+from vllint.dialects.token_columns import as_ints, is_sequence, leaves, trained_positions, unbatched
 from vllint.measure.measurement import StoredRow
 from vllint.repairs.base import DeclinedError
 from vllint.repairs.plan import Plan
@@ -110,7 +110,7 @@ def _moved_prompts(key: str, prompts: list[int], edges: list[int], row: StoredRo
 def _restarts(row: StoredRow, plan: Plan) -> list[int]:
     """The edges of packed sequences, from where their positions start again at zero."""
     value = row.sample.row.get("position_ids")
-    positions = as_ints(leaves(unbatched(value))[0]) if isinstance(value, list) else None
+    positions = as_ints(leaves(unbatched(value))[0]) if is_sequence(value) else None
     zeros = [] if positions is None else (positions[plan.begin : plan.end] == 0).nonzero()[0].tolist()
     return [*sorted({0, *zeros}), plan.end - plan.begin]
 

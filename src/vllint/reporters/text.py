@@ -20,7 +20,7 @@ def write(report: Report, out: TextIO, style: Style) -> None:
     for finding in report.findings:
         group = (finding.rule, finding.severity)
         seen[group] += 1
-        if style.show_all or seen[group] <= SHOWN_PER_RULE:
+        if report.reporting.show_all or seen[group] <= SHOWN_PER_RULE:
             out.write(_finding(finding, style, with_remedy=remedies.get(finding.rule) != finding.remedy))
             remedies[finding.rule] = finding.remedy
         elif len(further.setdefault(group, [])) < _PLACES_LISTED:
@@ -31,7 +31,8 @@ def write(report: Report, out: TextIO, style: Style) -> None:
         out.write(f"{style.paint(severity, f'{severity}[{rule}]')}: {more:,} more, at {places}\n")
     if further:
         out.write(style.paint("dim", "--show-all or --format json lists every finding.") + "\n\n")
-    out.writelines(line + "\n" for line in _summary(report, style))
+    if not report.reporting.quiet or (not report.ok and not seen):
+        out.writelines(line + "\n" for line in summary_lines(report, style))
 
 
 def location(path: str, row: int | None, line: int | None) -> str:
@@ -59,8 +60,14 @@ def _places(findings: list[Finding]) -> str:
     return ", ".join(places)
 
 
-def _summary(report: Report, style: Style) -> Iterator[str]:
+def summary_lines(report: Report, style: Style) -> Iterator[str]:
     tally = report.tally
+    if not report.paths:
+        yield "No dataset to check."
+        return
+    if report.origins:
+        yield "Settings:"
+        yield from (printable(f"  {name} = {_shown(value)}  ({source})") for name, value, source in report.origins)
     media = [counted(number, kind) for kind, number in (("image", tally.images), ("video", tally.videos)) if number]
     model = printable(report.model) + (" (guessed)" if report.model_guessed else "")
     engine = ", by the real processor" if report.engine == "processor" else ""
@@ -72,11 +79,23 @@ def _summary(report: Report, style: Style) -> Iterator[str]:
         by_reason.setdefault((reason, rows), []).append(rule)
     for (reason, rows), rules in by_reason.items():
         yield f"Not checked in {counted(rows, 'row')}: {', '.join(rules)} ({printable(reason)})."
+    yield from (f"Not checked: the dataset {printable(absent)}." for absent in report.absent)
     if report.trainer != "hf":
         yield f"{report.trainer} would train on {tally.trained_rows:,} of {counted(report.rows, 'row')}."
     if report.fixing:
         yield _what_was_fixed(report)
     yield _verdict(report, style)
+    gate = report.reporting
+    if report.objection and (not report.errors or gate.max_error_rate is not None):
+        yield style.paint("error", f"Failed: {report.objection}.")
+    elif report.errors and report.ok:
+        yield f"Passed: {tally.failing_rows / report.rows:.2%} of the rows fail, within --max-error-rate."
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(f"{item[0]}={item[1]}" if isinstance(item, tuple) else str(item) for item in value) or "none"
+    return str(value)
 
 
 def _what_was_fixed(report: Report) -> str:

@@ -1,13 +1,18 @@
 """What every container format provides: shards, batches of records, and a rewrite."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
-MAX_ROW_BYTES = 256 * 2**20
+from vllint.errors import VllintError
+
 BATCH_ROWS = 256
 BATCH_BYTES = 2**20
 NOWHERE = -1  # the `start` of a record that is no row, but a fault between rows
+
+# Opens a file of the output: "" for the output itself, or a path within it if it is a folder.
+Opener = Callable[[str], BinaryIO]
 
 
 @dataclass(slots=True)
@@ -22,10 +27,21 @@ class Record:
     raw: bytes = b""
 
 
-class Batch(NamedTuple):
+class Oddity(NamedTuple):
+    """Something in a file's form that `datasets.load_dataset` fails on."""
+
+    what: str  # completes "the file ..."
+    remedy: str
+    versions: tuple[int, ...] = (4, 5)  # the major versions that fail
+
+
+@dataclass(slots=True)
+class Batch:
     records: list[Record]
-    lines: int  # lines passed, blank ones included
-    size: int  # bytes passed, for the progress bar
+    lines: int = 0  # lines passed, blank ones included
+    size: int = 0  # bytes passed, for the progress bar
+    oddities: set[Oddity] = field(default_factory=set)
+    lost: int = 0  # rows after `records` that are known to exist, but can't be read
 
 
 class Change(NamedTuple):
@@ -36,47 +52,96 @@ class Change(NamedTuple):
     content: bytes | None
 
 
-class RowSink(Protocol):
-    """A file that collects rows taken out of datasets, in the form that they came from."""
+class UnstorableError(Exception):
+    """A repaired value does not fit the file's own types."""
 
-    def add(self, stream: BinaryIO, size: int) -> None: ...
+
+class RowSink(Protocol):
+    """A file that collects rows taken out of datasets. Only the source that made it knows how to add to it."""
 
     def close(self) -> None: ...
 
 
-class Source(Protocol):
+@dataclass(frozen=True)
+class Source:
+    path: str  # as the user knows it
+    size: int
+    max_row_bytes: int
+
     @property
     def form(self) -> str:
-        """Such as "JSON Lines". Sources of one form can share a RowSink."""
+        raise NotImplementedError
 
     @property
-    def path(self) -> str: ...
+    def shape(self) -> Hashable:
+        """Sources of one shape can share a RowSink."""
+        return self.form
 
     @property
-    def size(self) -> int: ...
+    def folders(self) -> tuple[str, ...]:
+        """What counts as "the dataset's folder" for relative media paths."""
+        raise NotImplementedError
 
     @property
-    def oddity(self) -> str | None:
-        """What is unusual about the file's form, if data loaders are known to choke on it."""
+    def files(self) -> tuple[str, ...]:
+        """The files on disk that it is read from."""
+        return ()
 
-    def split(self, shard_bytes: int) -> list["Shard"]: ...
+    @property
+    def is_folder(self) -> bool:
+        return False
 
-    def batches(self, shard: "Shard") -> Iterator[Batch]: ...
+    def refusal(self, *, in_place: bool) -> str | None:
+        """Why it can't be rewritten."""
+        return None
+
+    def split(self, shard_bytes: int) -> list["Shard"]:
+        return [Shard(self, self.size)]
+
+    def batches(self, shard: "Shard") -> Iterator[Batch]:
+        raise NotImplementedError
+
+    def all_batches(self) -> Iterator[Batch]:
+        for shard in self.split(2**62):
+            yield from self.batches(shard)
 
     def encode(self, record: Record, value: Any) -> bytes:
-        """`record` as it would be stored with a new value."""
+        """What `rewrite` needs to store `record` with a new value."""
+        raise VllintError(f"{self.path} can't be rewritten")
 
-    def rewrite(self, changes: Iterable[Change], output: BinaryIO, removed: RowSink | None) -> None:
-        """Copy to `output` with `changes`, given in file order. Rows taken out go to `removed`."""
+    def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
+        """The row before and after, as text for a diff."""
+        return record.raw, self.encode(record, value)
 
-    def sink(self, file: BinaryIO) -> RowSink: ...
+    def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
+        """Copy with `changes`, given in file order. Rows taken out go to `removed`, which `sink` made."""
+        raise VllintError(f"{self.path} can't be rewritten")
+
+    def sink(self, file: BinaryIO) -> RowSink:
+        raise VllintError(f"{self.path} can't be rewritten")
+
+    def too_large(self) -> str:
+        return f"the row is larger than the limit of {self.max_row_bytes:,} bytes (--max-row-bytes)"
 
 
 @dataclass(frozen=True)
 class Shard:
     source: Source
-    start: int = 0
+    size: int
+    start: int = 0  # in the source's own unit: bytes, row groups or files
     stop: int | None = None
 
     def batches(self) -> Iterator[Batch]:
         return self.source.batches(self)
+
+
+def fault(message: str, line: int | None = None) -> Record:
+    return Record(None, message, line, NOWHERE, NOWHERE)
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise VllintError(f"can't go on with {source.path}: {error.strerror or error}") from error

@@ -1,51 +1,49 @@
 """Rows that a program hands over: any iterable of dicts, or a `datasets.Dataset`."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, BinaryIO, NoReturn
+from typing import Any
 
-from vllint.errors import VllintError
-from vllint.sources.base import BATCH_ROWS, Batch, Change, Record, RowSink, Shard
+from vllint.sources.base import BATCH_ROWS, Batch, Record, Shard, Source
 
 
-class InMemory:
-    form = "rows in memory"
-    path = "<rows>"
-    size = 0
-    oddity = None
+@dataclass(frozen=True, eq=False)
+class InMemory(Source):
+    # The first rows are read twice, to guess the model and to scan them; an iterator gives them only once.
+    head: list[Any]
+    rest: Iterator[Any]
+    in_tables: bool
 
-    def __init__(self, rows: Iterable[Any]) -> None:
-        self._rest = iter(_undecoded(rows))
-        # The first batch is read twice, to guess the model and to scan it; an iterator gives it only once.
-        self._head = list(islice(self._rest, BATCH_ROWS))
+    @staticmethod
+    def of(rows: Iterable[Any], max_row_bytes: int) -> "InMemory":
+        dataset: Any = rows
+        in_tables = hasattr(dataset, "with_format") and hasattr(dataset, "features")
+        # As Arrow, media stay paths or bytes: a bad file is then a finding, not an exception.
+        rest = iter(dataset.with_format("arrow").iter(batch_size=64) if in_tables else rows)
+        return InMemory("<rows>", 0, max_row_bytes, list(islice(rest, 1 if in_tables else _ROWS)), rest, in_tables)
 
-    def split(self, shard_bytes: int) -> list[Shard]:
-        return [Shard(self)]
+    @property
+    def form(self) -> str:
+        return "rows in memory"
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return ("",)
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
-        rows = chain(self._head, self._rest)
-        while records := [Record(_plain(row)) for row in islice(rows, BATCH_ROWS)]:
-            yield Batch(records, 0, 0)
+        rows = chain(self.head, self.rest)
+        if self.in_tables:
+            from vllint.sources.arrow_rows import batches_of
 
-    def encode(self, record: Record, value: Any) -> bytes:
-        self._refuse()
-
-    def rewrite(self, changes: Iterable[Change], output: BinaryIO, removed: RowSink | None) -> None:
-        self._refuse()
-
-    def sink(self, file: BinaryIO) -> RowSink:
-        self._refuse()
-
-    def _refuse(self) -> NoReturn:
-        raise VllintError("rows in memory can't be rewritten")
+            for table in rows:
+                yield from batches_of(table, 0, self)
+        else:
+            while records := [Record(_plain(row)) for row in islice(rows, _ROWS)]:
+                yield Batch(records)
 
 
-def _undecoded(rows: Any) -> Any:
-    """A Dataset with its media left as paths or bytes: a bad file is then a finding, not an exception."""
-    if not hasattr(rows, "with_format") or not hasattr(rows, "features"):
-        return rows
-    tables = rows.with_format("arrow").iter(batch_size=32)
-    return (row for table in tables for row in table.to_pylist())
+_ROWS = BATCH_ROWS // 8  # they may hold decoded images
 
 
 def _plain(row: Any) -> Any:
@@ -61,8 +59,8 @@ def _listed(value: Any, depth: int) -> Any:
     if isinstance(value, list | tuple) and depth:
         flat = not value or type(value[0]) in (int, float)
         return list(value) if flat else [_listed(inner, depth - 1) for inner in value]
-    if not hasattr(value, "tolist"):
+    if not hasattr(value, "tolist") or not depth:
         return value
     if getattr(value, "ndim", 0) >= 3 and "uint8" in str(getattr(value, "dtype", "")):
         return value  # decoded media
-    return _listed(value.tolist(), depth - 1) if depth else value
+    return _listed(value.tolist(), depth - 1)

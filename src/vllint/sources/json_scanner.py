@@ -6,8 +6,7 @@ Only quotes and brackets are followed, so one malformed value does not end the s
 import re
 from typing import BinaryIO
 
-from vllint.sources import base
-from vllint.sources.text_file import CHUNK
+from vllint.sources.packing import CHUNK
 
 _SPACE = re.compile(rb"[ \t\r\n]*+(?:\xef\xbb\xbf[ \t\r\n]*+)*+")
 # A string can't hold a raw line end, so a missing quote is given up on at the end of its line.
@@ -19,7 +18,8 @@ _QUOTE, _BACKSLASH = b'"\\'
 
 
 class Scanner:
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO, limit: int) -> None:
+        self._limit = limit
         self._stream = stream
         self._buffer = b""
         self._at = 0
@@ -64,7 +64,7 @@ class Scanner:
             while self._at == len(self._buffer) and self._refill():
                 self._skip(_BARE_VALUE)
         kept, self._kept = self._kept, None
-        if self.position - self._value_start > base.MAX_ROW_BYTES:
+        if self.position - self._value_start > self._limit:
             return None
         return b"".join([*kept, self._buffer[self._kept_from : self._at]])
 
@@ -104,7 +104,7 @@ class Scanner:
             return False
         if self._kept is not None:
             self._kept.append(self._buffer[self._kept_from : self._at])
-            if self.position - self._value_start > base.MAX_ROW_BYTES:
+            if self.position - self._value_start > self._limit:
                 self._kept.clear()
         self._line, self._offset = self.line, self.position
         self._buffer = self._buffer[self._at :] + data

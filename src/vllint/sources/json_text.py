@@ -7,15 +7,9 @@ from typing import Any
 
 import orjson
 
-from vllint.sources import base
-
 _DECODER = json.JSONDecoder()
 _FILLER = re.compile(r"[ \t\r\n,:]*")
 _FIRST_COMMA = re.compile(r"\s*,\s*")
-
-
-def too_large() -> str:
-    return f"the row is larger than the limit of {base.MAX_ROW_BYTES // 2**20} MB"
 
 
 def parse(raw: bytes) -> tuple[Any, str | None]:
@@ -35,6 +29,14 @@ def parse(raw: bytes) -> tuple[Any, str | None]:
         return None, "the row is nested too deeply"
     except ValueError:
         return None, "the row holds a number with too many digits"
+
+
+def has_non_finite(raw: bytes) -> bool:
+    """Whether valid JSON text holds NaN or Infinity as a value."""
+    found: list[str] = []
+    if b"NaN" in raw or b"Infinity" in raw:
+        json.loads(raw.decode(), parse_constant=found.append)
+    return bool(found)
 
 
 def patch(raw: bytes, old: Any, new: Any) -> bytes:

@@ -1,57 +1,62 @@
-"""A JSON array of rows, or indented objects one after another. Streamed, as one shard."""
+"""A JSON array of rows, one wrapped in an object, or indented objects one after another. Streamed."""
 
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO, Literal, cast
 
-from vllint.sources import base, json_text
-from vllint.sources.base import Batch, Change, Record, RowSink, Shard
+from vllint.sources import json_text
+from vllint.sources.base import NOWHERE, Batch, Change, Oddity, Opener, Record, Shard, fault
 from vllint.sources.json_scanner import Scanner
-from vllint.sources.json_source import JsonSource, TextSink
-from vllint.sources.text_file import copy
+from vllint.sources.packing import BOM, copy
+from vllint.sources.text_rows import TextRows, TextSink, batched
+
+Nesting = Literal["array", "wrapped", "series"]
+_BOM_IN_ARRAY = Oddity("is a JSON array that starts with a byte order mark", "Save it as UTF-8 without one.", (4,))
+_SPLITS = ("train", "validation", "val", "dev", "test")
 
 
 @dataclass(frozen=True)
-class JsonValues(JsonSource):
-    in_array: bool
+class JsonValues(TextRows):
+    nesting: Nesting
+    wrapper_key: str = ""
 
     @property
     def form(self) -> str:
-        return "a JSON array" if self.in_array else "a series of JSON objects"
-
-    def split(self, shard_bytes: int) -> list[Shard]:
-        return [Shard(self)]
+        return "a series of JSON objects" if self.nesting == "series" else "a JSON array"
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
-        with self.file.open() as stream:
-            scanner = Scanner(stream)
-            records: list[Record] = []
-            line, position = 1, 0
-            for record in _array(scanner) if self.in_array else _sequence(scanner):
-                records.append(record)
-                if len(records) == base.BATCH_ROWS or scanner.position - position >= base.BATCH_BYTES:
-                    yield Batch(records, scanner.line - line, scanner.position - position)
-                    records, line, position = [], scanner.line, scanner.position
-            yield Batch(records, scanner.line - line, scanner.position - position)
+        with self.open() as stream:
+            oddities = []
+            if self.nesting == "wrapped":
+                remedy = f"Save the list alone, or pass field={self.wrapper_key!r} to load_dataset."
+                oddities.append(Oddity(f"wraps its rows in the key {self.wrapper_key!r}", remedy))
+            elif self.nesting == "array" and cast(io.BufferedReader, stream).peek(3).startswith(BOM):
+                oddities.append(_BOM_IN_ARRAY)
+            yield from batched(_Walk(self, stream, parse=True).records(), stream)
+            yield self.last_batch(stream, 0, *oddities)
 
-    def rewrite(self, changes: Iterable[Change], output: BinaryIO, removed: RowSink | None) -> None:
-        write = self.file.writer(output)
+    def encode(self, record: Record, value: Any) -> bytes:
+        return json_text.patch(record.raw, record.value, value)
+
+    def rewrite(self, changes: Iterable[Change], opener: Opener, removed: TextSink | None) -> None:
         pending = iter(changes)
         change = next(pending, None)
-        position, rows_written = 0, 0
-        with self.file.open() as stream, self.file.open() as second_reader:
-            scanner = Scanner(second_reader)
-            for record in _array(scanner, parse=False) if self.in_array else _sequence(scanner, parse=False):
-                # The text before a row holds its comma, or the opening bracket for the first row.
-                before = io.BytesIO()
-                copy(stream, record.start - position, before.write)
+        position, has_rows = 0, False
+        with self.writer(opener("")) as write, self.open_whole() as stream, self.open() as second_reader:
+            walk = _Walk(self, second_reader, parse=False)
+            for record in walk.records():
+                if record.start == NOWHERE:
+                    continue
                 changed = change if change is not None and change.start == record.start else None
                 taken_out = changed is not None and changed.content is None
-                if position == 0 or (rows_written and not taken_out):
-                    write(before.getvalue())
+                # The text before a row holds its comma, or the opening bracket if it is the first.
+                has_rows &= not walk.at_first_row
+                copy(
+                    stream, record.start - position, write if walk.at_first_row or (has_rows and not taken_out) else len
+                )
                 size, position = record.stop - record.start, record.stop
-                rows_written += not taken_out
+                has_rows |= not taken_out
                 if changed is None:
                     copy(stream, size, write)
                     continue
@@ -63,51 +68,89 @@ class JsonValues(JsonSource):
                 change = next(pending, None)
             copy(stream, None, write)
 
-    def sink(self, file: BinaryIO) -> RowSink:
-        return TextSink(file, b"[\n", b",\n", b"\n]\n") if self.in_array else TextSink(file)
+    def sink(self, file: BinaryIO) -> TextSink:
+        return TextSink(self, file) if self.nesting == "series" else TextSink(self, file, b"[\n", b",\n", b"\n]\n")
 
 
-def _sequence(scanner: Scanner, parse: bool = True) -> Iterator[Record]:
-    while scanner.peek():
-        yield _row(scanner, parse)
-
-
-def _array(scanner: Scanner, parse: bool = True) -> Iterator[Record]:
-    def broken(reason: str) -> Iterator[Record]:
-        if parse:
-            yield Record(None, f"not JSON: {reason}", scanner.line, base.NOWHERE, base.NOWHERE)
-
-    while scanner.peek() == b"[":
+def members(scanner: Scanner) -> Iterator[str]:
+    """The keys of the object that starts here. The caller takes each value before asking for the next key."""
+    scanner.step()
+    while scanner.peek() == b'"':
+        key, _ = json_text.parse(scanner.value() or b"")
+        if scanner.peek() != b":":
+            return
         scanner.step()
-        previous, last_row = b"[", None
+        if not scanner.peek():
+            return
+        yield str(key)
+        if scanner.peek() == b",":
+            scanner.step()
+
+
+class _Walk:
+    def __init__(self, source: JsonValues, stream: BinaryIO, parse: bool) -> None:
+        self._source, self._parse = source, parse
+        self._scanner = Scanner(stream, source.max_row_bytes)
+        self.at_first_row = True  # the row just given opens its array
+        self._is_open = False  # the file ended inside an array
+
+    def records(self) -> Iterator[Record]:
+        scanner, nesting = self._scanner, self._source.nesting
+        while nesting == "series" and scanner.peek():
+            yield self._row()
+            self.at_first_row = False
+        while scanner.peek() == (b"[" if nesting == "array" else b"{"):
+            yield from self._array() if nesting == "array" else self._wrapper()
+            if scanner.peek():
+                yield self._broken("more text follows the end of the rows")
+
+    def _wrapper(self) -> Iterator[Record]:
+        scanner = self._scanner
+        for key in members(scanner):
+            if scanner.peek() == b"[" and key in (self._source.wrapper_key, *_SPLITS):
+                yield from self._array()
+            else:
+                scanner.value()
+        if scanner.peek() == b"}":
+            scanner.step()
+        elif not self._is_open:
+            yield self._broken("the object round the rows is not closed")
+
+    def _array(self) -> Iterator[Record]:
+        scanner = self._scanner
+        scanner.step()
+        previous, last_row, self.at_first_row = b"[", None, True
         while (char := scanner.peek()) != b"]":
             if not char:
+                self._is_open = True
                 if last_row is None or last_row.error is None:
-                    yield from broken("the file ends before the array is closed; it was cut short")
+                    yield self._broken("the file ends before the array is closed; it was cut short")
                 else:
-                    yield from broken("the array is never closed, so any rows after the broken one were not read")
+                    yield self._broken("the array is never closed, so any rows after the broken one were not read")
                 return
             if char == b",":
                 if previous in b"[,":
-                    yield from broken("a comma with no row before it")
+                    yield self._broken("a comma with no row before it")
                 scanner.step()
             else:
                 if previous not in b"[,":
-                    yield from broken("no comma between two rows")
-                char, last_row = b"{", _row(scanner, parse)
+                    yield self._broken("no comma between two rows")
+                char, last_row = b"{", self._row()
                 yield last_row
+                self.at_first_row = False
             previous = char
         if previous == b",":
-            yield from broken("a comma after the last row")
+            yield self._broken("a comma after the last row")
         scanner.step()
-        if scanner.peek():
-            yield from broken("more text follows the end of the array")
 
+    def _broken(self, reason: str) -> Record:
+        return fault(f"not JSON: {reason}", self._scanner.line)
 
-def _row(scanner: Scanner, parse: bool) -> Record:
-    line, start = scanner.line, scanner.position
-    raw = scanner.value()
-    if raw is None:
-        return Record(None, json_text.too_large(), line, start, scanner.position)
-    value, error = json_text.parse(raw) if parse else (None, None)
-    return Record(value, error, line, start, scanner.position, raw)
+    def _row(self) -> Record:
+        scanner = self._scanner
+        line, start = scanner.line, scanner.position
+        raw = scanner.value()
+        if raw is None:
+            return Record(None, self._source.too_large(), line, start, scanner.position)
+        value, error = json_text.parse(raw) if self._parse else (None, None)
+        return Record(value, error, line, start, scanner.position, raw)

@@ -1,73 +1,79 @@
 """JSON Lines: one row a line, split into shards at line ends."""
 
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from itertools import pairwise
+from typing import Any, BinaryIO, cast
 
-from vllint.sources import base, json_text
-from vllint.sources.base import Batch, Change, Record, RowSink, Shard
-from vllint.sources.json_source import JsonSource, TextSink
-from vllint.sources.text_file import BOM, CHUNK, copy
+import orjson
+
+from vllint.sources import json_text
+from vllint.sources.base import Batch, Oddity, Record, Shard
+from vllint.sources.packing import BOM, CHUNK
+from vllint.sources.text_rows import TextRows, batched
+
+_INNER_BOM = Oddity("has a byte order mark in the middle, as joined files do", "Save the file as UTF-8 without them.")
+_NOT_FINITE = Oddity("holds NaN or Infinity, which JSON does not have", "Write null instead.", versions=(5,))
 
 
 @dataclass(frozen=True)
-class JsonLines(JsonSource):
-    form = "JSON Lines"
+class JsonLines(TextRows):
+    @property
+    def form(self) -> str:
+        return "JSON Lines"
 
     def split(self, shard_bytes: int) -> list[Shard]:
         starts = [0]
-        if self.file.seekable:
-            with open(self.path, "rb") as stream:
+        if self.seekable:
+            with open(self.location, "rb") as stream:
                 while starts[-1] + shard_bytes < self.size:
                     position = stream.seek(starts[-1] + shard_bytes) + _skip_line(stream)
                     if position >= self.size:
                         break
                     starts.append(position)
-        return [Shard(self, start, stop) for start, stop in zip(starts, [*starts[1:], None], strict=True)]
+        inner = [Shard(self, stop - start, start, stop) for start, stop in pairwise(starts)]
+        return [*inner, Shard(self, self.size - starts[-1], starts[-1])]
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
-        limit = base.MAX_ROW_BYTES
-        with self.file.open() as stream:
-            position = stream.seek(shard.start) if shard.start else 0
-            line = 0
-            while True:
-                records: list[Record] = []
-                first_line, first_byte = line, position
-                while len(records) < base.BATCH_ROWS and position - first_byte < base.BATCH_BYTES:
-                    if position == shard.stop or not (raw := stream.readline(limit + 1)):
-                        break
-                    line += 1
-                    start, position = position, position + len(raw)
-                    if len(raw) > limit:
-                        position += 0 if raw.endswith(b"\n") else _skip_line(stream)
-                        records.append(Record(None, json_text.too_large(), line, start, position))
-                        continue
-                    # Joined files carry a byte order mark in the middle too.
-                    if raw.startswith(BOM):
-                        raw, start = raw[len(BOM) :], start + len(BOM)
-                    if raw and not raw.isspace():
-                        value, error = json_text.parse(raw)
-                        records.append(Record(value, error, line, start, position, raw))
-                if line == first_line:
-                    return
-                yield Batch(records, line - first_line, position - first_byte)
+        with self.open() as stream:
+            if shard.start:
+                stream.seek(shard.start)
+            end = Batch([])
+            yield from batched(self._records(stream, shard, end), stream, shard.start)
+            yield self.last_batch(stream, end.lines, *end.oddities)
 
-    def rewrite(self, changes: Iterable[Change], output: BinaryIO, removed: RowSink | None) -> None:
-        write = self.file.writer(output)
-        position = 0
-        with self.file.open() as stream:
-            for start, stop, content in changes:
-                copy(stream, start - position, write)
-                if content is not None:
-                    copy(stream, stop - start, len)
-                    write(content)
-                elif removed is not None:
-                    removed.add(stream, stop - start)
-                position = stop
-            copy(stream, None, write)
+    def encode(self, record: Record, value: Any) -> bytes:
+        return json_text.patch(record.raw, record.value, value)
 
-    def sink(self, file: BinaryIO) -> RowSink:
-        return TextSink(file)
+    def _records(self, stream: BinaryIO, shard: Shard, end: Batch) -> Iterator[Record]:
+        limit, position, line, blanks = self.max_row_bytes, shard.start, 0, 0
+        while position != shard.stop and (raw := stream.readline(limit + 1)):
+            line += 1
+            start, position = position, position + len(raw)
+            if len(raw) > limit:
+                position += 0 if raw.endswith(b"\n") else _skip_line(stream)
+                del raw
+                yield Record(None, self.too_large(), line, start, position)
+                continue
+            try:
+                yield Record(orjson.loads(raw), None, line, start, position, raw)
+                continue
+            except orjson.JSONDecodeError:
+                pass
+            if raw.startswith(BOM):
+                end.oddities.update([_INNER_BOM] if start else [])
+                raw, start = raw[len(BOM) :], start + len(BOM)
+            if raw and not raw.isspace():
+                value, error = json_text.parse(raw)
+                end.oddities.update([_NOT_FINITE] if error is None and json_text.has_non_finite(raw) else [])
+                yield Record(value, error, line, start, position, raw)
+            elif (blanks := blanks + 1) % 1024 == 0:  # looking ahead copies the buffer, so it is rarely tried
+                blank = _blank_lines(
+                    cast(io.BufferedReader, stream), None if shard.stop is None else shard.stop - position
+                )
+                line, position = line + blank.count(b"\n"), position + len(blank)
+        end.lines = line
 
 
 def _skip_line(stream: BinaryIO) -> int:
@@ -78,3 +84,9 @@ def _skip_line(stream: BinaryIO) -> int:
         if piece.endswith(b"\n"):
             break
     return skipped
+
+
+def _blank_lines(stream: io.BufferedReader, most: int | None) -> bytes:
+    """Take a long stretch of blank lines at once."""
+    ahead = stream.peek()[:most]
+    return stream.read(ahead.rfind(b"\n", 0, len(ahead) - len(ahead.lstrip())) + 1)

@@ -1,0 +1,100 @@
+"""`vllint.scan`, for programs."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, Unpack
+
+from vllint.errors import VllintError
+from vllint.findings import Finding, NotChecked
+from vllint.pipeline.plan import planned
+from vllint.pipeline.run import Run
+from vllint.reporters.json_report import SCHEMA
+from vllint.settings import Given
+
+StrPath = str | os.PathLike[str]
+
+
+class ScanOptions(TypedDict, total=False):
+    """The command line's options, with underscores. None means the default."""
+
+    model: StrPath | None
+    engine: str | None
+    trainer: str | None
+    train_config: StrPath | None
+    transformers: str | None
+    columns: Mapping[str, str] | None
+    max_length: int | None
+    min_pixels: int | None
+    max_pixels: int | None
+    video_max_pixels: int | None
+    fps: float | None
+    max_frames: int | None
+    media_root: StrPath | None
+    decode: bool
+    no_media: bool
+    allow_remote: bool
+    trust_remote_code: bool
+    skip_non_datasets: bool
+    max_row_bytes: int | None
+    select: str | list[str] | tuple[str, ...] | None
+    ignore: str | list[str] | tuple[str, ...] | None
+    fail_on: str | None
+    max_error_rate: float | None
+    strict: bool
+    jobs: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanResult:
+    ok: bool  # the command line would exit 0
+    rows: int
+    errors: int
+    warnings: int
+    findings: list[Finding] = field(repr=False)
+    not_checked: list[NotChecked] = field(repr=False)
+    summary: dict[str, Any] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as `--format json`."""
+        return {"schema": SCHEMA, "summary": self.summary, "findings": [found._asdict() for found in self.findings]}
+
+
+def scan(
+    data: StrPath | Iterable[StrPath] | Iterable[Mapping[str, Any]] | None = None,
+    *,
+    config: StrPath | None = None,
+    **options: Unpack[ScanOptions],
+) -> ScanResult:
+    """Lint a path, a list of paths, an iterable of rows, or a `datasets.Dataset`.
+
+    No config file is read unless `config` names one, and no process is started unless `jobs` asks.
+    Raises VllintError where the command line would exit 2.
+    """
+    if unknown := set(options) - set(ScanOptions.__annotations__):
+        raise TypeError(f"scan() got an unexpected keyword argument {unknown.pop()!r}")
+    if isinstance(data, Mapping):
+        raise VllintError("scan takes many rows: put one row in a list, or pick one split of a DatasetDict")
+    items: Any = [] if data is None else [data] if isinstance(data, str | os.PathLike) else data
+    are_paths = isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items)
+    are_paths &= data is None or bool(are_paths and items)
+    values = {"jobs": 1} | {name: value for name, value in options.items() if value is not None}
+    given = Given(values, None if config is None else os.fspath(config), isolated=config is None)
+    try:
+        with planned(
+            "scan", list(map(os.fspath, items)) if are_paths else [], given, None if are_paths else items
+        ) as plan:
+            report = Run(plan).report()
+            if report.failures:
+                raise VllintError(report.failures[0])
+            return ScanResult(
+                ok=report.ok,
+                rows=report.rows,
+                errors=report.errors,
+                warnings=report.warnings,
+                findings=list(report.findings),
+                not_checked=report.not_checked,
+                summary=report.summary,
+            )
+    except OSError as error:
+        raise VllintError(f"{error.filename or 'scan'}: {error.strerror or error}") from error

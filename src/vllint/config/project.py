@@ -1,0 +1,137 @@
+"""vllint.toml, or the [tool.vllint] table of pyproject.toml."""
+
+import os
+import re
+import tomllib
+from dataclasses import dataclass, field
+from fnmatch import translate
+from typing import Any
+
+from vllint.config.values import PER_DATASET, PER_RUN, checked, rule_names
+from vllint.errors import VllintError
+from vllint.models.presets import PRESETS
+from vllint.wording import first_line
+
+_NAMES = ("vllint.toml", ".vllint.toml", "pyproject.toml")
+_TABLES = ("overrides", "per_file_ignores", "exclude")
+_PATHS = ("media_root", "train_config", "output")
+# A config file comes with a repository, and must not be what lets its data run code.
+_FLAG_ONLY = "trust_remote_code"
+
+
+@dataclass
+class Project:
+    path: str
+    values: dict[str, Any] = field(default_factory=dict)
+    overrides: list[tuple[list[str], dict[str, Any]]] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
+
+    def values_for(self, dataset: str) -> dict[str, Any]:
+        """Later overrides win, and their ignored rules add up."""
+        values = dict(self.values)
+        for patterns, changes in self.overrides:
+            if self._matches(dataset, patterns):
+                ignored = values.get("ignore", ()) + changes.get("ignore", ())
+                values |= changes | ({"ignore": ignored} if ignored else {})
+        return values
+
+    def excludes(self, dataset: str) -> bool:
+        return self._matches(dataset, self.exclude)
+
+    def _matches(self, dataset: str, patterns: list[str]) -> bool:
+        """A pattern may name the file or a folder above it. Without a slash, it matches at any depth."""
+        if not patterns:
+            return False
+        parts = os.path.relpath(os.path.abspath(dataset), os.path.dirname(os.path.abspath(self.path))).split(os.sep)
+        leading = ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
+        for pattern in (pattern.removeprefix("./").rstrip("/") for pattern in patterns):
+            forms = {pattern, pattern.replace("**/", "")}
+            names = leading if "/" in pattern else parts
+            if any(re.match(translate(form), name) for form in forms for name in names):
+                return True
+        return False
+
+
+class Projects:
+    """The nearest config file above each folder, each read once."""
+
+    def __init__(self) -> None:
+        self._by_folder: dict[str, Project | None] = {}
+
+    def above(self, folder: str) -> Project | None:
+        folder = os.path.abspath(folder)
+        if folder not in self._by_folder:
+            paths = (os.path.join(folder, name) for name in _NAMES)
+            found = next(filter(None, (read_project(_short(path)) for path in paths if os.path.isfile(path))), None)
+            parent = os.path.dirname(folder)
+            self._by_folder[folder] = found or (self.above(parent) if parent != folder else None)
+        return self._by_folder[folder]
+
+
+def _short(path: str) -> str:
+    return min(path, os.path.relpath(path), key=len)
+
+
+def read_project(path: str) -> Project | None:
+    """None for a pyproject.toml that says nothing of vllint."""
+    with open(path, "rb") as file:
+        data = file.read()
+    is_shared = os.path.basename(path) == "pyproject.toml"
+    if is_shared and b"vllint" not in data:
+        return None
+    try:
+        table = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        tool = table.get("tool")
+        if isinstance(tool, dict) and "vllint" in tool:
+            return _project(path, tool["vllint"])
+        return None if is_shared else _project(path, table)
+    except (ValueError, RecursionError) as error:
+        raise VllintError(f"{path} is not valid TOML: {first_line(error)}") from error
+    except VllintError as error:
+        raise VllintError(f"{path}: {error}") from error
+
+
+def _project(path: str, table: Any) -> Project:
+    table = _table("the config", table)
+    project = Project(
+        path, _values(path, {key: table[key] for key in table if key not in _TABLES}, (*PER_RUN, *_TABLES))
+    )
+    project.exclude = _patterns("exclude", table.get("exclude", []))
+    overrides = table.get("overrides", [])
+    if not isinstance(overrides, list):
+        raise VllintError("write each override as [[overrides]], with paths = [...]")
+    for override in (_table("each of overrides", entry) for entry in overrides):
+        patterns = _patterns("an override's paths", override.pop("paths", None))
+        project.overrides.append((patterns, _values(path, override, ("paths",))))
+    ignores = table.get("per_file_ignores", {})
+    _table("per-file-ignores", ignores)
+    project.overrides += [([pattern], {"ignore": rule_names(pattern, rules)}) for pattern, rules in ignores.items()]
+    return project
+
+
+def _table(what: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise VllintError(f"{what} should be a table")
+    return {key.replace("-", "_"): inner for key, inner in value.items()}
+
+
+def _patterns(what: str, value: Any) -> list[str]:
+    patterns = [value] if isinstance(value, str) else value
+    if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise VllintError(f"{what} should be a list of path patterns")
+    return patterns
+
+
+def _values(path: str, table: dict[str, Any], also_known: tuple[str, ...]) -> dict[str, Any]:
+    """Paths in a config file start at that file's folder."""
+    values = {name: checked(name, value, (*PER_DATASET, *also_known)) for name, value in table.items()}
+    if values.get(_FLAG_ONLY):
+        raise VllintError("trust-remote-code can only be given on the command line")
+    folder = os.path.dirname(path)
+    for name in _PATHS:
+        if name in values:
+            values[name] = os.path.normpath(os.path.join(folder, os.path.expanduser(values[name])))
+    model = values.get("model")
+    if model and model not in PRESETS and (model.startswith(".") or os.path.isdir(os.path.join(folder, model))):
+        values["model"] = os.path.join(folder or ".", model)
+    return values

@@ -1,0 +1,83 @@
+"""The settings for each dataset of a run, and where each value came from."""
+
+import os
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from vllint.config.project import Project, Projects, read_project
+from vllint.config.values import checked
+from vllint.errors import VllintError
+from vllint.report import Origin
+from vllint.settings import Given, Reporting, Settings, flag
+
+if TYPE_CHECKING:
+    from vllint.train_config import TrainConfig
+
+_Layer = dict[str, tuple[Any, str]]  # each value with its origin
+_SETTINGS = {item.name for item in fields(Settings)}
+_REPORTING = {item.name for item in fields(Reporting)}
+_CLASHES_WITH_NO_MEDIA = {"decode": True, "engine": "processor"}
+
+
+class Resolver:
+    def __init__(self, given: Given, paths: list[str]) -> None:
+        self._given = given
+        self._flags: _Layer = {name: (checked(name, value), flag(name)) for name, value in given.values.items()}
+        self._projects = Projects()
+        self._main = self._main_project(paths)
+        values = (self._main.values if self._main else {}) | {name: value for name, (value, _) in self._flags.items()}
+        self.reporting = Reporting(**{name: value for name, value in values.items() if name in _REPORTING})
+        self.train: TrainConfig | None = None
+        if "train_config" in values:
+            from vllint.train_config import read_train_config
+
+            self.train = read_train_config(values["train_config"])
+
+    def settings(self, dataset: str | None, from_trainer: dict[str, Any] | None = None) -> Settings:
+        return Settings(**{name: value for name, (value, _) in self._layers(dataset, from_trainer).items()})
+
+    def origins(self, dataset: str | None) -> list[Origin]:
+        return [Origin(name, *entry) for name, entry in self._layers(dataset, None).items()]
+
+    def excludes(self, dataset: str) -> bool:
+        project = self._project_of(dataset)
+        return project is not None and project.excludes(dataset)
+
+    def _layers(self, dataset: str | None, from_trainer: dict[str, Any] | None) -> _Layer:
+        project = self._project_of(dataset)
+        own = {} if project is None else project.values if dataset is None else project.values_for(dataset)
+        below: _Layer = {name: (value, project.path) for name, value in own.items()} if project else {}
+        below |= self.train.values if self.train else {}
+        below |= {name: (value, "the trainer's dataset entry") for name, value in (from_trainer or {}).items()}
+        merged = below | self._flags
+        flags = {name: value for name, (value, _) in self._flags.items()}
+        # A flag wins over a config file even where the two could not both hold.
+        for name, value in _CLASHES_WITH_NO_MEDIA.items():
+            if flags.get("no_media") and name not in flags and merged.get(name, (None,))[0] == value:
+                del merged[name]
+            elif flags.get(name) == value and "no_media" not in flags:
+                merged.pop("no_media", None)
+        if "ignore" in below and ("ignore" in flags or "select" in flags):
+            kept = tuple(rule for rule in below["ignore"][0] if rule not in flags.get("select", ()))
+            merged["ignore"] = (kept + flags.get("ignore", ()), merged["ignore"][1])
+        return {name: entry for name, entry in merged.items() if name in _SETTINGS}
+
+    def _main_project(self, paths: list[str]) -> Project | None:
+        if self._given.config is not None:
+            if self._given.isolated:
+                raise VllintError("--isolated reads no config file, so it can't go with --config")
+            project = read_project(self._given.config)
+            if project is None:
+                raise VllintError(f"{self._given.config} has no [tool.vllint] table")
+            return project
+        if self._given.isolated:
+            return None
+        return self._projects.above(".") or (self._near(paths[0]) if paths else None)
+
+    def _project_of(self, dataset: str | None) -> Project | None:
+        if dataset is None or self._given.isolated or self._given.config is not None:
+            return self._main
+        return self._near(dataset) or self._projects.above(".")
+
+    def _near(self, path: str) -> Project | None:
+        return self._projects.above(path if os.path.isdir(path) else os.path.dirname(path))

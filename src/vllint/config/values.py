@@ -1,0 +1,64 @@
+"""The options, and what each takes, whether it comes from a flag, a TOML file or a call."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from vllint.errors import VllintError
+from vllint.rules import find_rule
+from vllint.settings import Reporting, Settings, share
+from vllint.wording import suggestion
+
+_WHOLE = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "max_frames", "max_row_bytes", "jobs")
+PER_DATASET = tuple(item.name for item in fields(Settings) if item.name != "trainer_options")
+PER_RUN = (*(item.name for item in fields(Reporting)), "train_config")
+_SWITCHES = tuple(item.name for kind in (Settings, Reporting) for item in fields(kind) if item.default is False)
+
+
+def checked(name: str, value: Any, known: tuple[str, ...] = (*PER_DATASET, *PER_RUN)) -> Any:
+    """`value` in the type that Settings or Reporting holds."""
+    shown = name.replace("_", "-")
+    if name not in known:
+        hint = suggestion(shown, (option.replace("_", "-") for option in known))
+        raise VllintError(f"{shown} can't be set for a path" if name in PER_RUN else f"unknown option {shown!r}{hint}")
+    if name in ("select", "ignore"):
+        return rule_names(shown, value)
+    if name == "columns":
+        return _columns(value)
+    if name == "max_error_rate":
+        return share(shown, value)
+    if name in _SWITCHES:
+        wanted, fits = "true or false", isinstance(value, bool)
+    elif name in _WHOLE:
+        wanted, fits = "a whole number", hasattr(value, "__index__") and not isinstance(value, bool)
+        value = int(value) if fits else value
+    elif name == "fps":
+        wanted, fits = "a number", isinstance(value, int | float) and not isinstance(value, bool)
+    else:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        wanted, fits = "a string in quotes", isinstance(value, str) and "\0" not in value
+    if not fits:
+        raise VllintError(f"{shown} takes {wanted}, not {value!r}")
+    return value
+
+
+def rule_names(option: str, value: Any) -> tuple[str, ...]:
+    entries = [value] if isinstance(value, str) else value
+    if not isinstance(entries, list | tuple | set) or not all(isinstance(entry, str) for entry in entries):
+        raise VllintError(f"{option} takes a list of rule names, not {value!r}")
+    return tuple(find_rule(name.strip()).name for entry in entries for name in entry.split(",") if name.strip())
+
+
+def _columns(value: Any) -> tuple[tuple[str, str], ...]:
+    """A table, or texts of the form a=b,c=d or a JSON object."""
+    pairs: list[Any] = list(value.items()) if isinstance(value, Mapping) else []
+    for text in [] if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else [value]:
+        try:
+            pairs += json.loads(text).items() if text.startswith("{") else [part.split("=") for part in text.split(",")]
+        except (ValueError, AttributeError):
+            pairs.append(())
+    if not all(len(pair) == 2 and all(isinstance(name, str) and name.strip() for name in pair) for pair in pairs):
+        raise VllintError(f"columns takes pairs such as dialog=messages,photo=images, not {value!r}")
+    return tuple((left.strip(), right.strip()) for left, right in pairs)

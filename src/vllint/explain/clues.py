@@ -1,0 +1,109 @@
+"""What an error's text says. The wordings are those of transformers, torch, Pillow and the trainers."""
+
+import re
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from vllint.dialects.sample import Kind
+
+Sort = Literal["features", "positions", "markers", "mask", "cache", "rule"]
+
+_MOST_TEXT = 2**20  # of a long log, the end holds the error
+_HIDDEN_SIZES = (896, 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 7168, 8192)
+
+
+class Clue(NamedTuple):
+    """`have` is what the text side holds, and `need` what the media side makes."""
+
+    sort: Sort
+    have: int | None = None
+    need: int | None = None
+    kind: Kind | None = None
+    rule: str | None = None  # for an error with no numbers: the rule that finds its rows
+    truncated: bool = False  # the error itself shows that truncation ran
+
+
+def _features(match: re.Match[str]) -> Clue:
+    have, need = int(match["have"]), int(match["need"])
+    # Some models print the features' element count.
+    for size in _HIDDEN_SIZES if have and need > 200 * have else ():
+        if need % size == 0 and abs(need // size - have) <= max(8, have // 50):
+            need //= size
+            break
+    return Clue("features", have, need, _kind(match))
+
+
+def _cut_by_processor(match: re.Match[str]) -> Clue:
+    pairs = zip(*(map(int, re.findall(r"\d{1,12}", match[side])) for side in ("have", "need")), strict=False)
+    have, need = next((pair for pair in pairs if pair[0] != pair[1]), (None, None))
+    return Clue("features", have, need, _kind(match), truncated=True)
+
+
+def _assignment(match: re.Match[str]) -> Clue | None:
+    value, target = ([int(size) for size in re.findall(r"\d{1,12}", match[side])] for side in ("need", "have"))
+    if not value or not target:
+        return None
+    if len(value) > 1 and value[0] == target[0] in (3, 4):
+        return Clue("positions", target[-1], value[-1])
+    return Clue("features", target[0], value[0]) if target[0] != value[0] else None
+
+
+def _mask(match: re.Match[str]) -> Clue:
+    mask, tensor = int(match["have"]), int(match["need"])
+    return Clue("cache" if tensor == 1 < mask else "mask", mask, tensor)
+
+
+def _markers(match: re.Match[str]) -> Clue:
+    found = match.groupdict()
+    have = int(found["have"]) if found.get("have") else None
+    return Clue("markers", have, int(found["need"]) if found.get("need") else 0 if have else None, _kind(match))
+
+
+def _kind(match: re.Match[str]) -> Kind | None:
+    word = (match.groupdict().get("kind") or "").lower()
+    return "image" if word == "image" else "video" if word == "video" else None
+
+
+def _rule(name: str) -> Callable[[re.Match[str]], Clue]:
+    return lambda match: Clue("rule", rule=name)
+
+
+_HAVE, _NEED, _KIND = r"(?P<have>\d{1,12})", r"(?P<need>\d{1,12})", r"(?P<kind>image|video)"
+_WORDINGS: tuple[tuple[str, Callable[[re.Match[str]], Clue | None]], ...] = (
+    (
+        rf"(?:{_KIND}s? )?features and (?:\w+ )?tokens do not match\W{{0,4}}"
+        rf"tokens\D{{1,12}}{_HAVE}.{{0,40}}?features\D{{1,12}}{_NEED}",
+        _features,
+    ),
+    (rf"Got {_HAVE} {_KIND} tokens in the text (?:but|and) {_NEED} tokens from", _features),
+    (rf"assign (?:[\d +x]{{1,200}}= )?{_NEED} multimodal tokens to {_HAVE} placeholders", _features),
+    (rf"got \[{_HAVE}, ?(?P<width>\d+)\]\D{{1,60}}\[{_NEED}, ?(?P=width)\]", _features),
+    (
+        rf"Mismatch in .{_KIND}. token count.{{0,80}}?" rf"ids=\[(?P<have>[\d, ]*)\] and text=\[(?P<need>[\d, ]*)\]",
+        _cut_by_processor,
+    ),
+    (r"shape mismatch\D{1,60}\[(?P<need>[\d, ]*)\]\D{1,80}\[(?P<have>[\d, ]*)\]", _assignment),
+    (rf"shape of the mask \[{_HAVE}\].{{0,90}}?\[{_NEED}(?:, ?\d+)*\]", _mask),
+    (rf"Found total {_HAVE} \S+ tokens and {_NEED} {_KIND}s", _markers),
+    (rf"Found {_HAVE} \S+ tokens in the text but no {_KIND}s", _markers),
+    (rf"number of image tokens is {_HAVE} while the number of image given to the model is {_NEED}", _markers),
+    (rf"number of {_KIND}s does not match the number of", _markers),
+    (r"features and (?:\w+ )?tokens do not match|shape mismatch|IndexPutBackward", lambda match: Clue("features")),
+    (r"aspect ratio must be smaller|DecompressionBomb|must be larger than temporal_factor", _rule("media-geometry")),
+    (r"image file is truncated|cannot identify image file|moov atom not found", _rule("unreadable-media")),
+    (
+        r"No such file or directory.{0,300}\.(?:jpe?g|png|webp|mp4|mkv|avi)|Incorrect image source",
+        _rule("missing-media"),
+    ),
+    (r"mm_token_type_ids. is missing", _rule("missing-column")),
+    (r"\bloss\W{1,4}nan\b|\bnan loss\b", _rule("truncated-answer")),
+)
+
+
+def read_clue(text: str) -> Clue | None:
+    flat = " ".join(text[-_MOST_TEXT:].split())
+    for pattern, read in _WORDINGS:
+        for match in reversed(list(re.finditer(pattern, flat, re.IGNORECASE))):
+            if (clue := read(match)) is not None:
+                return clue
+    return None

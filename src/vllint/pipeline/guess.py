@@ -1,0 +1,49 @@
+"""With no model named, take the preset that fits the first stored grids."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from vllint.dialects import read_sample
+from vllint.dialects.sample import KINDS, Grid, Kind, NotASampleError, StoredSample
+from vllint.families.base import Layout
+from vllint.media.info import MediaInfo
+from vllint.models import load_model
+from vllint.models.presets import PRESETS
+from vllint.pipeline.job import Job, Session
+from vllint.sources.base import Source, reading
+
+_FILES, _GRIDS = 8, 16
+
+
+def with_guess(job: Job, sources: list[Source]) -> Job:
+    settings = job.settings
+    if settings.model is not None or settings.no_media:
+        return job
+    session = Session(replace(job, settings=replace(settings, engine="fast", decode=False)))
+    stored = list(islice(_stored_grids(sources[:_FILES], session), _GRIDS))
+    fitted: dict[str, Counter[Kind]] = {}
+    for name in PRESETS:
+        family = load_model(name, settings).family
+        layouts = ((kind, grid, session.trainer.layout(family, kind, info)) for kind, info, grid in stored)
+        fitted[name] = Counter(kind for kind, grid, made in layouts if isinstance(made, Layout) and made.grid == grid)
+    best = max(fitted, key=lambda name: fitted[name].total())
+    seen = Counter(kind for kind, _, _ in stored)
+    confirmed = frozenset(kind for kind in KINDS if 2 * fitted[best][kind] >= seen[kind] > 0)
+    return replace(job, model=best, confirmed=confirmed)
+
+
+def _stored_grids(sources: list[Source], session: Session) -> Iterator[tuple[Kind, MediaInfo, Grid]]:
+    for source in sources:
+        media = session.linter(source).context.media
+        with reading(source):
+            first = next(source.all_batches(), None)
+        for record in first.records if first else ():
+            with suppress(NotASampleError):
+                sample = read_sample(session.view.of(record.value))
+                for kind, stored in sample.media.items() if isinstance(sample, StoredSample) else ():
+                    for ref, grid in zip(stored.refs or (), stored.grids or (), strict=False):
+                        if isinstance(info := media.probe(kind, ref.value), MediaInfo):
+                            yield kind, info, grid

@@ -1,0 +1,221 @@
+"""From what the user named to sources: files, folders, globs, standard input and Hub ids."""
+
+import glob
+import os
+import re
+import shutil
+import stat
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from vllint.config.resolve import Resolver
+from vllint.dialects import is_training_row
+from vllint.dialects.view import View
+from vllint.errors import VllintError
+from vllint.settings import Settings
+from vllint.sources import json_text, open_file
+from vllint.sources.base import Source
+
+STDIN = "-"
+_DATA_SUFFIX = re.compile(r"\.(jsonl?|ndjson|parquet|pq|arrow|feather|csv|tsv|tar|tgz|gz|zstd?)$", re.IGNORECASE)
+# Not even opened in a folder, since there may be millions.
+_MEDIA_SUFFIX = re.compile(
+    r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif|heic|mp4|mkv|webm|avi|mov|mp3|wav|flac|npy|safetensors|md|py|html|ipynb)$",
+    re.IGNORECASE,
+)
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]*){0,2}")
+_HUB_PREFIX = re.compile(r"hf://datasets/|hf:")
+_COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[\]}])', re.DOTALL)
+_ROWS_TO_TELL = 256
+
+
+class Input(NamedTuple):
+    source: Source
+    settings: Settings
+    name: str  # its place under an output folder
+    was_found: bool  # in a folder or by a pattern, and not named itself
+
+
+class Inputs:
+    def __init__(self, resolver: Resolver, scratch: str) -> None:
+        self.found: list[Input] = []
+        self.passed_over: Counter[str] = Counter()  # files, by why
+        self._resolver = resolver
+        self._scratch = scratch
+        self._seen: set[str] = set()
+
+    def add(self, path: str, from_trainer: dict[str, Any] | None = None) -> None:
+        before = len(self.found) + self.passed_over["excluded by the config"]
+        is_new = os.path.realpath(path) not in self._seen
+        try:
+            is_many = self._add(path, from_trainer)
+        except OSError as error:
+            raise VllintError(f"can't read {error.filename or path}: {error.strerror}") from error
+        is_empty = len(self.found) + self.passed_over["excluded by the config"] == before
+        if is_many and is_new and is_empty and not self._resolver.settings(path).skip_non_datasets:
+            inside = os.path.realpath(re.split(r"[*?\[]", path)[0])
+            if not any(os.path.realpath(one.source.path).startswith(inside) for one in self.found):
+                raise VllintError(f"{path} holds no dataset")
+
+    def _add(self, path: str, from_trainer: dict[str, Any] | None) -> bool:
+        """True if `path` is a folder or a pattern."""
+        if path == STDIN:
+            if sys.stdin is None or sys.stdin.isatty():
+                raise VllintError("- reads the dataset from stdin, but nothing is piped in")
+            self._add_stream("<stdin>", sys.stdin.buffer)
+        elif os.path.isdir(path):
+            self._add_folder(path, path, from_trainer)
+            return True
+        elif os.path.isfile(path):
+            self._add_file(path, os.path.basename(path), from_trainer, was_found=False)
+        elif os.path.exists(path):
+            if not _is_pipe(path):
+                raise VllintError(f"{path} is a device, not a dataset")
+            with open(path, "rb") as stream:
+                self._add_stream(path, stream)
+        elif _names_repository(path):
+            from vllint.sources.hub_dataset import open_repository
+
+            settings = self._resolver.settings(None, from_trainer)
+            splits = open_repository(_HUB_PREFIX.sub("", path, count=1), settings.max_row_bytes)
+            self.found += [Input(source, settings, source.path, False) for source in splits]
+        elif glob.has_magic(path):
+            self._add_pattern(path, from_trainer)
+            return True
+        else:
+            os.stat(path)  # raises, with the system's own reason
+        return False
+
+    def _add_pattern(self, pattern: str, from_trainer: dict[str, Any] | None) -> None:
+        matches = sorted(glob.glob(pattern, recursive=True))
+        if not matches:
+            raise VllintError(f"no file matches {pattern}")
+        root = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+        for path in matches:
+            if os.path.isdir(path):
+                self._add_folder(path, root, from_trainer)
+            else:
+                self._add_file(path, os.path.relpath(path, root or "."), from_trainer, was_found=True)
+
+    def _add_folder(self, top: str, root: str, from_trainer: dict[str, Any] | None) -> None:
+        for folder, subfolders, names in os.walk(top, onerror=_raise, followlinks=True):
+            is_new = self._is_new(folder)
+            subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith("."))
+            if not is_new:
+                continue
+            if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names):
+                subfolders.clear()
+                self._add_saved(folder, root, from_trainer)
+                continue
+            for name in sorted(names):
+                path = os.path.join(folder, name).removeprefix("./")
+                if (
+                    name.startswith(".")
+                    or _MEDIA_SUFFIX.search(name)
+                    or not (os.path.isfile(path) or _DATA_SUFFIX.search(name))
+                ):
+                    self.passed_over["not datasets"] += 1
+                else:
+                    self._add_file(path, os.path.relpath(path, root or "."), from_trainer, was_found=True)
+
+    def _add_saved(self, folder: str, root: str, from_trainer: dict[str, Any] | None) -> None:
+        from vllint.sources.saved_dataset import open_saved
+
+        settings = self._resolver.settings(folder, from_trainer)
+        if self._resolver.excludes(folder):
+            self.passed_over["excluded by the config"] += 1
+            return
+        for source in open_saved(os.path.normpath(folder), settings.max_row_bytes):
+            self._seen.update(map(os.path.realpath, source.files))
+            self.found.append(Input(source, settings, os.path.relpath(source.path, root or "."), source.is_split))
+
+    def _add_file(self, path: str, name: str, from_trainer: dict[str, Any] | None, *, was_found: bool) -> None:
+        if not self._is_new(path):
+            return
+        if self._resolver.excludes(path):
+            self.passed_over["excluded by the config"] += 1
+            return
+        if not os.path.isfile(path):
+            os.stat(path)
+            raise VllintError(f"{path} is not a regular file")
+        settings = self._resolver.settings(path, from_trainer)
+        has_data_suffix = bool(_DATA_SUFFIX.search(path))
+        try:
+            source = open_file(path, settings.max_row_bytes)
+            is_other = (was_found or settings.skip_non_datasets) and _is_something_else(
+                source, settings, has_data_suffix
+            )
+        except VllintError:
+            if has_data_suffix or not was_found:
+                raise
+            is_other = True
+        if is_other:
+            self.passed_over["not datasets"] += 1
+        else:
+            self.found.append(Input(source, settings, name, was_found))
+
+    def _add_stream(self, path: str, stream: BinaryIO) -> None:
+        """Copied to disk first: telling the form, and a rewrite, both read it again."""
+        location = os.path.join(self._scratch, f"stream-{len(self.found)}")
+        with open(location, "wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        settings = self._resolver.settings(None)
+        self.found.append(Input(open_file(path, settings.max_row_bytes, location), settings, "stdin", False))
+
+    def _is_new(self, path: str) -> bool:
+        real = os.path.realpath(path)
+        is_new = real not in self._seen
+        self._seen.add(real)
+        return is_new
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _is_pipe(path: str) -> bool:
+    return stat.S_ISFIFO(os.stat(path).st_mode)
+
+
+def _names_repository(path: str) -> bool:
+    """A mistyped path, such as data/train.jsonl, must not turn into a request to the Hub."""
+    if _HUB_PREFIX.match(path):
+        return True
+    return bool(_HUB_ID.fullmatch(path)) and not _DATA_SUFFIX.search(path) and not os.path.isdir(path.split("/")[0])
+
+
+def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool) -> bool:
+    """Well-formed, but with no training row at its start. A file that may be a broken dataset is not passed over."""
+    view, rows, is_broken = View(dict(settings.columns)), 0, False
+    for record in _first_records(source):
+        if is_training_row(view.of(record.value)):
+            return False
+        rows, is_broken = rows + 1, is_broken or record.error is not None
+    if not has_data_suffix:
+        return True
+    if not rows:
+        return source.form != "JSON Lines"  # an empty array is valid JSON; an empty file is not
+    return not is_broken or _is_commented_config(source) or source.form in ("CSV", "TSV", "a WebDataset shard")
+
+
+def _first_records(source: Source) -> Iterator[Any]:
+    rows = 0
+    for batch in source.all_batches():
+        yield from batch.records
+        if (rows := rows + len(batch.records)) >= _ROWS_TO_TELL:
+            return
+
+
+def _is_commented_config(source: Source) -> bool:
+    """Such as tsconfig.json: JSON but for comments and trailing commas."""
+    if source.size > 2**20:
+        return False
+    with open(source.files[0], "rb") as file:
+        text = file.read().removeprefix(b"\xef\xbb\xbf")
+    for _ in range(2):  # a comma may stand before a comment
+        text = _COMMENT_OR_STRING.sub(lambda match: match[1] or b"", text)
+    value, error = json_text.parse(text)
+    rows = value if isinstance(value, list) else [value]
+    return error is None and not any(isinstance(row, dict) and is_training_row(row) for row in rows)

@@ -1,0 +1,130 @@
+"""One self-contained page. It shows a few examples of each rule, so a million findings make it no larger."""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from html import escape
+from importlib import resources
+from typing import TextIO
+
+from vllint.distribution import Distribution
+from vllint.findings import Finding
+from vllint.report import Report, Sketch
+from vllint.reporters import html_figures
+from vllint.reporters.base import Style
+from vllint.reporters.text import location, summary_lines
+from vllint.rules import RULES
+from vllint.version import __version__
+from vllint.wording import counted, printable
+
+EXAMPLES_PER_RULE = 25
+
+
+def write(report: Report, out: TextIO, style: Style) -> None:
+    shown = _examples(report)
+    rows = {(finding.path, finding.row) for finding in shown if finding.row is not None}
+    sketches = report.sketcher(rows) if report.sketcher else {}
+    script, sheet = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    # Even if some text escaped its escaping, it could run nothing and fetch nothing.
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    title = _text(report.paths[0] if len(report.paths) == 1 else counted(len(report.paths), "file"))
+    verdict = "Passed" if report.ok else "Failed"
+    parts = [
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>vllint: {title}</title><style>{sheet}</style></head><body><main>",
+        f'<h1><span class="verdict {"pass" if report.ok else "error"}">{verdict}</span> {title}</h1>',
+        *_summary(report),
+        *_lengths(report),
+        *_findings(report, shown, sketches),
+        f"<footer>vllint {__version__}</footer></main><script>{script}</script></body></html>\n",
+    ]
+    out.write("\n".join(parts).encode("ascii", "xmlcharrefreplace").decode())
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _examples(report: Report) -> list[Finding]:
+    wanted = sum(min(number, EXAMPLES_PER_RULE) for number in report.tally.findings.values())
+    taken: Counter[tuple[str, str]] = Counter()
+    shown: list[Finding] = []
+    for finding in report.findings:
+        if len(shown) == wanted:
+            break
+        taken[finding.rule, finding.severity] += 1
+        if taken[finding.rule, finding.severity] <= EXAMPLES_PER_RULE:
+            shown.append(finding)
+    return sorted(shown, key=lambda finding: finding.severity)
+
+
+def _summary(report: Report) -> Iterator[str]:
+    tally = report.tally
+    tiles = [
+        ("Rows", report.rows, ""),
+        ("Rows with errors", tally.failing_rows, "error"),
+        ("Errors", report.errors, "error"),
+    ]
+    tiles += [("Warnings", report.warnings, "warning"), ("Rows that fix repairs", tally.fixable_rows, "")]
+    yield '<dl class="tiles">'
+    for name, number, tone in tiles:
+        yield f'<div><dt>{name}</dt><dd class="{tone if number else ""}">{number:,}</dd></div>'
+    lines = [*summary_lines(report, Style()), *report.notices, *report.failures]
+    yield '</dl><ul class="notes">' + "".join(f"<li>{_text(line)}</li>" for line in lines) + "</ul>"
+
+
+def _lengths(report: Report) -> Iterator[str]:
+    lengths = Distribution(report.tally.lengths)
+    if not lengths:
+        return
+    facts = [
+        f"median {lengths.percentile(0.5):,}",
+        f"99% within {lengths.percentile(0.99):,}",
+        f"longest {max(lengths):,}",
+    ]
+    if report.max_length:
+        facts.append(f"{counted(lengths.total() - lengths.up_to(report.max_length), 'row')} over the limit")
+    bounded = " These are upper bounds, from bytes: a preset has no vocabulary." if report.tally.bounded_lengths else ""
+    yield "<h2>Row lengths</h2>"
+    yield f"<p>Tokens in {counted(lengths.total(), 'measured row')}: {', '.join(facts)}.{bounded}</p>"
+    yield html_figures.length_plot(lengths, report.max_length)
+
+
+def _findings(report: Report, shown: list[Finding], sketches: dict[tuple[str, int], Sketch]) -> Iterator[str]:
+    if not shown:
+        return
+    totals: Counter[str] = Counter()
+    for (rule, _), number in report.tally.findings.items():
+        totals[rule] += number
+    yield '<h2>Findings</h2><nav aria-label="Filter by rule">'
+    yield f'<button data-rule="" aria-pressed="true">All <b>{totals.total():,}</b></button>'
+    for rule in dict.fromkeys(finding.rule for finding in shown):
+        hint = _text(RULES[rule].summary)
+        yield f'<button data-rule="{rule}" aria-pressed="false" title="{hint}">{rule} <b>{totals[rule]:,}</b></button>'
+    yield f"</nav>{html_figures.LEGEND}"
+    if omitted := totals.total() - len(shown):
+        yield f"<p>The first {EXAMPLES_PER_RULE} of each rule are shown, and {omitted:,} more are not."
+        yield "--format json lists them all.</p>"
+    for finding in shown:
+        yield _card(finding, None if finding.row is None else sketches.get((finding.path, finding.row)))
+
+
+def _card(finding: Finding, sketch: Sketch | None) -> str:
+    place = [location(finding.path, finding.row, finding.line), finding.field or ""]
+    place.insert(1, "" if finding.row is None else f"row {finding.row}")
+    pictures = "".join(
+        f'<img alt="Media of this row" src="data:image/jpeg;base64,{base64.b64encode(picture).decode()}">'
+        for picture in (sketch.thumbnails if sketch else ())
+    )
+    excerpt = f"<blockquote>{_text(sketch.excerpt)}</blockquote>" if sketch and sketch.excerpt else ""
+    return (
+        f'<article data-rule="{finding.rule}"><div class="body">'
+        f'<header><b class="{finding.severity}">{finding.severity}</b> '
+        f"<b>{finding.rule}</b> <code>{_text(' · '.join(filter(None, place)))}</code></header>"
+        f"<p>{_text(finding.message)}</p>{html_figures.token_bar(sketch) if sketch else ''}{excerpt}"
+        f'<p class="remedy">{_text(finding.remedy)}</p></div><div class="media">{pictures}</div></article>'
+    )

@@ -1,0 +1,61 @@
+"""JUnit XML: a case for each finding, a skipped one for each gap, and a passing one for each clean rule."""
+
+from collections.abc import Iterator
+from html import escape
+from itertools import islice
+from typing import TextIO
+
+from vllint.report import Report
+from vllint.reporters.base import Style, errors_first
+from vllint.reporters.text import location
+from vllint.wording import counted, printable
+
+MAX_CASES = 10_000
+
+
+def write(report: Report, out: TextIO, style: Style) -> None:
+    cases = list(_cases(report))
+    totals = {name: sum(outcome == tag for outcome, _ in cases) for name, tag in _TOTALS.items()}
+    counts = f'tests="{len(cases)}" ' + " ".join(f'{name}="{number}"' for name, number in totals.items())
+    out.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="vllint" {counts}>\n')
+    out.write(f' <testsuite name="vllint" {counts}>\n')
+    out.writelines(f"  {text}\n" for _, text in cases)
+    out.write(" </testsuite>\n</testsuites>\n")
+
+
+_TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def _cases(report: Report) -> Iterator[tuple[str, str]]:
+    shown = 0
+    for finding in islice(errors_first(report), MAX_CASES):
+        shown += 1
+        fails = finding.severity == "error" or report.reporting.fail_on == "warning"
+        name = " ".join(filter(None, (finding.rule, location(finding.path, finding.row, finding.line), finding.field)))
+        detail = f"{finding.severity}: {finding.message}. {finding.remedy}"
+        yield _case(finding.path, name, "failure" if fails else "system-out", finding.message, detail)
+    if omitted := report.errors + report.warnings - shown:
+        yield _case("vllint", "findings left out", "skipped", f"{counted(omitted, 'more finding')} not shown")
+    for rule, rows, reason in report.not_checked:
+        yield _case("vllint", f"{rule}: {reason}", "skipped", f"not checked in {counted(rows, 'row')}: {reason}")
+    for absent in report.absent:
+        yield _case("vllint", absent, "skipped", "not checked")
+    touched = {rule for rule, _ in (*report.tally.findings, *report.tally.unchecked)}
+    for rule in () if report.failures else report.rules:
+        if rule not in touched:
+            yield _case("vllint", rule)
+    for failure in report.failures:
+        yield _case("vllint", failure, "error", failure)
+    if report.objection and not report.errors and report.reporting.strict:
+        yield _case("vllint", "gate", "failure", report.objection)
+
+
+def _case(group: str, name: str, outcome: str = "", message: str = "", detail: str = "") -> tuple[str, str]:
+    attribute = "" if outcome == "system-out" else f' message="{_text(message)}"'
+    inner = f"<{outcome}{attribute}>{_text(detail)}</{outcome}>" if outcome else ""
+    return outcome, f'<testcase classname="{_text(group)}" name="{_text(name)}">{inner}</testcase>'
+
+
+def _text(text: str) -> str:
+    """XML 1.0 has no way to write most control characters, so they are spelled out."""
+    return escape(printable(text)).encode("ascii", "xmlcharrefreplace").decode()

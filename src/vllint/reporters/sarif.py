@@ -1,0 +1,86 @@
+"""SARIF 2.1.0, within the limits of GitHub's code scanning."""
+
+import json
+import os
+from collections import Counter
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, TextIO
+from urllib.parse import quote
+
+from vllint.findings import Finding
+from vllint.report import Report
+from vllint.reporters.base import Style, errors_first, repository_path
+from vllint.rules import RULES
+from vllint.version import __version__
+from vllint.wording import counted, printable
+
+MAX_RESULTS = 25_000
+MAX_BYTES = 9_500_000  # of results; with the rest, the file stays under 10 MB even before gzip
+
+
+def write(report: Report, out: TextIO, style: Style) -> None:
+    results: list[str] = []
+    size = 0
+    repeats: Counter[str] = Counter()
+    for finding in errors_first(report):
+        result = json.dumps(_result(report, finding, repeats), separators=(",", ":"))
+        if len(results) == MAX_RESULTS or (size := size + len(result) + 2) > MAX_BYTES:
+            break
+        results.append(result)
+    omitted = report.errors + report.warnings - len(results)
+    notes = [("warning", f"{counted(omitted, 'finding')} left out, to stay within GitHub's limits")] if omitted else []
+    notes += [
+        ("note", f"{rule} was not checked in {counted(rows, 'row')}: {why}") for rule, rows, why in report.not_checked
+    ]
+    notes += [("note", f"not checked: {absent}") for absent in report.absent]
+    notes += [("error", failure) for failure in report.failures]
+    run = {
+        "tool": {"driver": {"name": "vllint", "version": __version__, "rules": [_rule(name) for name in report.rules]}},
+        "invocations": [
+            {
+                "executionSuccessful": not report.failures,
+                "toolExecutionNotifications": [{"level": level, "message": _message(text)} for level, text in notes],
+            }
+        ],
+        "properties": {"rows": report.rows, "errors": report.errors, "warnings": report.warnings, "omitted": omitted},
+    }
+    schema = "https://json.schemastore.org/sarif-2.1.0.json"
+    out.write(f'{{"$schema": "{schema}", "version": "2.1.0", "runs": [{json.dumps(run)[:-1]}, "results": [\n')
+    out.write(",\n".join(results) + "\n]}]}\n")
+
+
+def _rule(name: str) -> dict[str, Any]:
+    rule = RULES[name]
+    return {
+        "id": name,
+        "shortDescription": {"text": rule.summary},
+        "fullDescription": {"text": " ".join(rule.doc.split())},
+        "help": {"text": rule.remedy},
+        "defaultConfiguration": {"level": rule.severity},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    """In SARIF, [text](target) is a link even in plain text, and {0} is a placeholder."""
+    text = printable(text).replace("{", "{{").replace("}", "}}")
+    if "](" in text:
+        text = text.replace("\\", "\\\\").replace("[", "\\[").replace("]", "\\]")
+    return {"text": text}
+
+
+def _result(report: Report, finding: Finding, repeats: Counter[str]) -> dict[str, Any]:
+    path = repository_path(report, finding)
+    uri = Path(path).as_uri() if os.path.isabs(path) else quote(path, errors="replace")
+    identity = blake2b(f"{uri}\0{finding.fingerprint}".encode(), digest_size=12).hexdigest()
+    repeats[identity] += 1
+    row = "" if finding.row is None else f"row {finding.row}: "
+    place = {"artifactLocation": {"uri": uri}, "region": {"startLine": finding.line or 1}}
+    return {
+        "ruleId": finding.rule,
+        "level": finding.severity,
+        "message": _message(row + finding.message),
+        "locations": [{"physicalLocation": place}],
+        # The one key that GitHub matches alerts by.
+        "partialFingerprints": {"primaryLocationLineHash": f"{identity}:{repeats[identity]}"},
+    }

@@ -1,0 +1,94 @@
+"""`stats` for a terminal, and as JSON."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from vllint.distribution import Distribution
+from vllint.pipeline.statistics import TARGET, Candidate, Statistics
+from vllint.reporters.text import location
+from vllint.wording import counted, printable
+
+_PERCENTILES = {"min": 0.0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1.0}
+_BINS, _BAR = 12, 40
+
+
+def write_json(statistics: Statistics, out: TextIO) -> None:
+    advice = statistics.recommendation()
+    report: dict[str, Any] = {
+        "schema": 1,
+        "model": statistics.model,
+        "rows": statistics.rows,
+        "measured_rows": statistics.lengths.total(),
+        "not_measured": [{"rows": rows, "reason": why} for why, rows in (+statistics.unmeasured).items()],
+        "exact": statistics.exact,
+        "modalities": dict(statistics.modalities),
+        "length": _figures(statistics.lengths),
+        "text_tokens": _figures(statistics.text),
+        "visual_tokens": _figures(statistics.visual),
+        "histogram": [one._asdict() for one in statistics.lengths.bins(_BINS)],
+        "longest": [row._asdict() for row in statistics.longest],
+        "candidates": [candidate._asdict() for candidate in statistics.candidates()],
+        "recommendation": advice and advice._asdict(),
+    }
+    out.write(json.dumps(report) + "\n")
+
+
+def _figures(values: Distribution) -> dict[str, int]:
+    return {"total": values.sum()} | {name: values.percentile(share) for name, share in _PERCENTILES.items()}
+
+
+def write_text(statistics: Statistics, out: TextIO) -> None:
+    block = "█" if "utf" in (out.encoding or "utf-8").lower() else "#"
+    out.writelines(line.rstrip() + "\n" for line in _lines(statistics, block))
+
+
+def _lines(statistics: Statistics, block: str) -> Iterator[str]:
+    kinds = ", ".join(f"{rows:,} {modality}" for modality, rows in statistics.modalities.most_common())
+    yield f"{counted(statistics.rows, 'row')} under {printable(statistics.model)}: {kinds}"
+    for reason, rows in (+statistics.unmeasured).items():
+        yield f"Not measured: {counted(rows, 'row')} ({reason})."
+    if "text" in statistics.modalities and len(statistics.modalities) > 1:
+        yield "Text-only rows are mixed with media rows, which can hang DeepSpeed ZeRO-3."
+    if not statistics.exact:
+        yield "Text and lengths are upper bounds, from bytes. For exact ones, give --model a folder or Hub id."
+    if not statistics.lengths:
+        return
+    yield "\n" + f"{'tokens':<8}{'total':>15}" + "".join(f"{name:>9}" for name in _PERCENTILES)
+    for name, values in (("length", statistics.lengths), ("visual", statistics.visual), ("text", statistics.text)):
+        total, *others = _figures(values).values()
+        yield f"{name:<8}{total:>15,}" + "".join(f"{value:>9,}" for value in others)
+    yield "\nRows by length"
+    bins = statistics.lengths.bins(_BINS)
+    most, width = max(one.rows for one in bins), len(f"{bins[-1].stop:,}")
+    for start, stop, rows in bins:
+        yield f"  {start:>{width},} to {stop - 1:>{width},}  {block * -(-rows * _BAR // most):<{_BAR}} {rows:,}"
+    yield "\nLongest rows"
+    for row in statistics.longest:
+        yield f"  {row.length:>{width},}  {location(row.path, row.row, row.line)} ({row.visual_tokens:,} visual)"
+    yield from _table(statistics.candidates(), statistics.exact)
+    if advice := statistics.recommendation():
+        present = statistics.candidates()[0].max_pixels
+        pixels = "" if advice.max_pixels == present else f" --max-pixels {advice.max_pixels}"
+        flags = f"--max-length {advice.max_length}{pixels}"
+        yield f"\nTo fit {TARGET:.0%} of the rows: {flags} ({_percent(advice.fit)}% fit)"
+
+
+def _table(candidates: list[Candidate], exact: bool) -> Iterator[str]:
+    limits = list(dict.fromkeys(candidate.max_length for candidate in candidates))
+    yield "\nPercent of rows that fit / lose text / lose media" + ("" if exact else " (the rest are undecided)")
+    cells = [f"{_percent(one.fit)}/{_percent(one.lose_text)}/{_percent(one.lose_media)}" for one in candidates]
+    width = max(*map(len, cells), len(f"{limits[-1]:,}")) + 2
+    yield f"  {'max_pixels':>10}  at max_length"
+    yield f"  {'':>10}" + "".join(f"{limit:>{width},}" for limit in limits)
+    for start in range(0, len(cells), len(limits)):
+        row = "".join(f"{cell:>{width}}" for cell in cells[start : start + len(limits)])
+        yield f"  {candidates[start].max_pixels:>10}{row}" + ("" if start else "  (now)")
+
+
+def _percent(share: float) -> str:
+    """Never rounded to all or to none."""
+    percent = 100 * share
+    if percent < 1e-9 or percent > 100 - 1e-9:
+        return f"{abs(percent):.0f}"
+    return f"{min(max(percent, 0.1), 99.9):.1f}" if not 1 <= percent <= 98 else f"{percent:.0f}"

@@ -1,0 +1,186 @@
+"""Arrow record batches as rows, and repaired rows back into batches."""
+
+import json
+import marshal
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from vllint.sources import json_text
+from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Record, Source, UnstorableError
+from vllint.wording import first_line
+
+_TOKEN_COLUMN = re.compile(r"(input|prompt|response|completion|token_type|position)_ids$|labels$|_mask$")
+_READ_ERRORS = (pa.ArrowException, ValueError, OverflowError)
+
+
+def batches_of(table: Any, first_row: int, source: Source, size: int = 0) -> Iterator[Batch]:
+    """`table` is a RecordBatch or a Table. Large ones are cut, so that few rows are Python objects at once."""
+    rows = table.num_rows
+    step = max(1, min(BATCH_ROWS, 8 * BATCH_BYTES * rows // max(table.nbytes, 1)))
+    for start in range(0, rows, step):
+        part = table.slice(start, step)
+        yield Batch(_records(part, first_row + start, source), 0, size * part.num_rows // rows)
+
+
+def _records(table: Any, first_row: int, source: Source) -> list[Record]:
+    error = source.too_large() if table.nbytes > source.max_row_bytes else None
+    if error is None:
+        try:
+            table.validate(full=True)  # wrong offsets in a damaged file would be followed blindly
+            columns = [_values(name, column) for name, column in zip(table.schema.names, table.columns, strict=True)]
+            rows = (dict(zip(table.schema.names, values, strict=True)) for values in zip(*columns, strict=True))
+            return [Record(row, None, None, number, number + 1) for number, row in enumerate(rows, first_row)]
+        except _READ_ERRORS as problem:
+            error = f"the row can't be read: {first_line(problem)}"
+    if table.num_rows == 1:
+        return [Record(None, error, None, first_row, first_row + 1)]
+    return [
+        one for index in range(table.num_rows) for one in _records(table.slice(index, 1), first_row + index, source)
+    ]
+
+
+def _values(name: str, column: Any) -> list[Any]:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if isinstance(column, pa.ExtensionArray) and not _is_json(column.type):
+        column = column.storage
+    kind = column.type
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        if pa.types.is_integer(kind.value_type) and _TOKEN_COLUMN.search(name) and not column.null_count:
+            flat = column.flatten()
+            if not flat.null_count:
+                # Views: making Python lists of these costs three times the read.
+                values, edges = flat.to_numpy(), (column.offsets.to_numpy() - column.offsets[0].as_py()).tolist()
+                values = values if values.dtype.kind == "i" else values.astype(np.int64)
+                return [values[start:stop] for start, stop in pairwise(edges)]
+        if name.startswith("pixel_values") and _is_list(kind.value_type):
+            return [_pixel_outline(scalar) for scalar in column]
+    values: list[Any] = column.to_pylist()  # type: ignore[no-redef]
+    return [_mapped(value, kind, _loaded) for value in values] if _holds_json(kind) else values
+
+
+def _pixel_outline(scalar: Any) -> Any:
+    """Only the number of patches is ever asked for, so this stands in for millions of floats."""
+    patches = scalar.values
+    while patches is not None and _is_list(patches.type.value_type):
+        patches = patches.flatten()
+    return None if patches is None else np.broadcast_to(np.uint8(0), (len(patches), 1))
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def _is_json(kind: Any) -> bool:
+    """`datasets` stores values whose type differs between rows as JSON text."""
+    return getattr(kind, "extension_name", None) == "arrow.json"
+
+
+def _holds_json(kind: Any) -> bool:
+    return _is_json(kind) or any(_holds_json(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _loaded(text: str) -> Any:
+    value, error = json_text.parse(text.encode())
+    return text if error else value
+
+
+def _mapped(value: Any, kind: Any, convert: Callable[[Any], Any]) -> Any:
+    """`value` with each JSON-typed part of it converted."""
+    if value is None:
+        return None
+    if _is_json(kind):
+        return convert(value)
+    if pa.types.is_struct(kind) and isinstance(value, dict):
+        return value | {field.name: _mapped(value.get(field.name), field.type, convert) for field in kind}
+    if _is_list(kind) and isinstance(value, list):
+        return [_mapped(item, kind.value_type, convert) for item in value]
+    return value
+
+
+def _storage(kind: Any) -> Any:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _storage(kind.storage_type)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_storage(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        field = kind.value_field.with_type(_storage(kind.value_type))
+        return pa.list_(field) if pa.types.is_list(kind) else pa.large_list(field)
+    return kind
+
+
+def _array(values: list[Any], kind: Any) -> Any:
+    if _holds_json(kind):
+        values = [_mapped(value, kind, lambda part: json.dumps(part, ensure_ascii=False)) for value in values]
+    return pa.array(values, _storage(kind)).cast(kind)
+
+
+def changed_columns(record: Record, value: dict[str, Any]) -> dict[str, Any]:
+    return {key: _plain(new) for key, new in value.items() if new is not record.value[key]}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], np.generic | np.ndarray):
+        return [item.tolist() if hasattr(item, "tolist") else item for item in value]
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def encode(schema: Any, record: Record, value: dict[str, Any]) -> bytes:
+    changed = changed_columns(record, value)
+    for key, new in changed.items():
+        try:
+            _array([new], schema.field(key).type)
+        except (*_READ_ERRORS, TypeError, KeyError) as error:
+            raise UnstorableError(f"the new {key} does not fit its column's type") from error
+    try:
+        return marshal.dumps(changed)
+    except ValueError as error:
+        raise UnstorableError("a changed column holds a type that vllint can't write") from error
+
+
+def displayed(record: Record, value: dict[str, Any]) -> tuple[bytes, bytes]:
+    changed = changed_columns(record, value)
+    before, after = (
+        "".join(f"{key}: {json.dumps(_plain(row[key]), default=lambda _: '...')}\n" for key in changed).encode()
+        for row in (record.value, changed)
+    )
+    return before, after
+
+
+class Patcher:
+    """Applies a file's changes to its batches, as they go by in order."""
+
+    def __init__(self, changes: Iterable[Change], removed: Any) -> None:
+        self._changes = iter(changes)
+        self._next = next(self._changes, None)
+        self._removed = removed
+        self._row = 0
+
+    def patched(self, batch: Any) -> Any:
+        new: dict[str, dict[int, Any]] = {}
+        kept = np.ones(batch.num_rows, dtype=bool)
+        while self._next is not None and (index := self._next.start - self._row) < batch.num_rows:
+            kept[index] = self._next.content is not None
+            for key, value in marshal.loads(self._next.content).items() if self._next.content else ():
+                new.setdefault(key, {})[index] = value
+            self._next = next(self._changes, None)
+        self._row += batch.num_rows
+        if not kept.all():
+            self._removed.write(batch.filter(pa.array(~kept)))
+        columns = [
+            _with_values(column, new[name]) if name in new else column
+            for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        ]
+        batch = pa.RecordBatch.from_arrays(columns, schema=batch.schema) if new else batch
+        return batch if kept.all() else batch.filter(pa.array(kept))
+
+
+def _with_values(column: Any, values: dict[int, Any]) -> Any:
+    order = np.arange(len(column))
+    order[list(values)] = np.arange(len(values)) + len(column)
+    return pa.concat_arrays([column, _array(list(values.values()), column.type)]).take(order)

@@ -1,0 +1,152 @@
+"""CSV and TSV. Cells are text; the dialects read lists and conversations that are stored in them."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from vllint.sources import json_text
+from vllint.sources.base import Batch, Oddity, Record, Shard
+from vllint.sources.packing import CHUNK
+from vllint.sources.text_rows import TextRows, TextSink, batched
+
+DELIMITERS = ",\t;|"
+# By name, since an answer such as 42 or [1, 2] must stay text.
+_NUMERIC = re.compile(r"(.*_)?(width|height|len|length|seqlen|tokens|offset|start|ids|mask|weight|list|ts)s?")
+_NUMBERS = re.compile(r"[-+\d.eE\[\], \n]+")
+
+
+@dataclass(frozen=True)
+class Delimited(TextRows):
+    delimiter: str
+    names: tuple[str, ...]
+    header: bytes  # the line of names, as it stands
+    header_line: int  # lines before it are a title
+
+    @property
+    def form(self) -> str:
+        return "TSV" if self.delimiter == "\t" else "CSV"
+
+    @property
+    def shape(self) -> Hashable:
+        return self.names, self.delimiter
+
+    def batches(self, shard: Shard) -> Iterator[Batch]:
+        oddities = []
+        if self.delimiter != "," and not (self.delimiter == "\t" and ".tsv" in self.path.lower()):
+            remedy = f"Save it with commas, or pass sep={self.delimiter!r} to load_dataset."
+            oddities.append(Oddity(f"separates its cells with {self.delimiter!r}", remedy))
+        if self.header_line > 1:
+            oddities.append(Oddity("has lines above its header", "Delete them."))
+        with self.open() as stream:
+            lines = _Lines(stream, self.max_row_bytes)
+            yield from batched(self._records(lines), stream)
+            yield self.last_batch(stream, 0, *oddities)
+
+    def encode(self, record: Record, value: Any) -> bytes:
+        text = record.raw.decode()
+        cell = re.compile(rf'"(?:[^"]|"")*+"|[^{re.escape(self.delimiter)}\r\n]*')
+        pieces, position = [], 0
+        for name in self.names:
+            match = cell.match(text, position)
+            if match is None or position > len(text):
+                break
+            new, quoted = value.get(name), match.group().startswith('"')
+            changed = name in value and new is not record.value[name]
+            pieces += [self._cell(new, quoted) if changed else match.group(), text[match.end() : match.end() + 1]]
+            position = match.end() + 1
+        return ("".join(pieces) + text[position:]).encode()
+
+    def sink(self, file: BinaryIO) -> TextSink:
+        return TextSink(self, file, self.header)
+
+    def _cell(self, value: Any, quoted: bool) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if quoted or any(char in text for char in f'"\r\n{self.delimiter}'):
+            return '"' + text.replace('"', '""') + '"'
+        return text
+
+    def _records(self, lines: "_Lines") -> Iterator[Record]:
+        csv.field_size_limit(max(csv.field_size_limit(), min(self.max_row_bytes, 2**31 - 1)))
+        for _ in range(self.header_line):
+            next(lines, None)
+        numeric = [name for name in self.names if _NUMERIC.fullmatch(name)]
+        reader = csv.reader(lines, delimiter=self.delimiter, strict=True)
+        while True:
+            line, start = lines.begin_row()
+            cells, error = [], None
+            try:
+                cells = next(reader)
+            except StopIteration:
+                return
+            except _TooLargeError:
+                error = self.too_large()
+            except csv.Error as problem:
+                unclosed = "end of data" in str(problem)
+                error = (
+                    "a quote is never closed, so any rows after it were not read" if unclosed else f"not CSV: {problem}"
+                )
+            raw = lines.row()
+            if error is None and not any(cell.strip() for cell in cells):
+                continue
+            error = error or self._fault(cells, raw)
+            row: dict[str, Any] = {name: cell or None for name, cell in zip(self.names, cells, strict=False) if name}
+            for name in numeric:
+                if row.get(name) and _NUMBERS.fullmatch(row[name]):
+                    number, wrong = json_text.parse(row[name].encode())
+                    row[name] = row[name] if wrong else number
+            yield Record(None if error else row, error, line, start, lines.position, raw)
+
+    def _fault(self, cells: list[str], raw: bytes) -> str | None:
+        if any(cells[len(self.names) :]):
+            return f"the row has {len(cells)} cells, but the header has {len(self.names)}"
+        try:
+            raw.decode()
+        except UnicodeDecodeError as error:
+            return f"not UTF-8: byte 0x{raw[error.start]:02x} at offset {error.start}"
+        return None
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+class _Lines:
+    """Feeds the csv module, and keeps the bytes of the row that it is reading."""
+
+    def __init__(self, stream: BinaryIO, limit: int) -> None:
+        self._text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
+        self._limit = limit
+        self._kept: list[bytes] = []
+        self._start = self._line = self.position = 0
+
+    def begin_row(self) -> tuple[int, int]:
+        self._kept, self._start = [], self.position
+        return self._line + 1, self._start
+
+    def row(self) -> bytes:
+        return b"".join(self._kept)
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        pieces = []
+        while piece := self._text.readline(CHUNK):
+            data = piece.encode(errors="surrogateescape")
+            self.position += len(data)
+            if self.position - self._start <= self._limit:
+                pieces.append(piece)
+                self._kept.append(data)
+            if piece[-1] in "\r\n":
+                break
+        self._line += 1
+        if self.position - self._start > self._limit:
+            self._kept = []
+            raise _TooLargeError
+        if not pieces:
+            raise StopIteration
+        return "".join(pieces)

@@ -1,0 +1,142 @@
+"""Parquet, a few rows at a time. Shards are runs of row groups."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vllint.errors import VllintError
+from vllint.sources import arrow_rows
+from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Opener, Record, Shard, fault
+from vllint.sources.packing import CHUNK, PackedFile, Writable
+from vllint.wording import first_line
+
+_GROUP_BYTES = 2**27  # a larger row group is rewritten as several
+_CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
+
+
+@dataclass(frozen=True)
+class Parquet(PackedFile):
+    @property
+    def form(self) -> str:
+        return "Parquet"
+
+    @property
+    def shape(self) -> Hashable:
+        return self.form, str(self._schema.remove_metadata())
+
+    @cached_property
+    def _schema(self) -> Any:
+        with self._open() as file:
+            return file.schema_arrow
+
+    def split(self, shard_bytes: int) -> list[Shard]:
+        shards, start, size = [], 0, 0
+        with self._open() as file:
+            for index in range(file.num_row_groups):
+                size += _packed_size(file.metadata.row_group(index))
+                if size >= shard_bytes or index == file.num_row_groups - 1:
+                    shards.append(Shard(self, size, start, index + 1))
+                    start, size = index + 1, 0
+        return shards or [Shard(self, 0, 0, 0)]
+
+    def batches(self, shard: Shard) -> Iterator[Batch]:
+        with self._open() as file:
+            row = sum(file.metadata.row_group(index).num_rows for index in range(shard.start))
+            for index in range(shard.start, shard.stop or 0):
+                group = file.metadata.row_group(index)
+                end, size = row + group.num_rows, _packed_size(group)
+                problem = "it holds fewer rows than it declares"
+                try:
+                    if group.total_byte_size > self.max_row_bytes * group.num_rows > 0:
+                        raise pa.ArrowInvalid(self.too_large())
+                    for batch in _group_batches(file, index):
+                        yield from arrow_rows.batches_of(batch, row, self, size * batch.num_rows // group.num_rows)
+                        row += batch.num_rows
+                except (pa.ArrowException, OSError, UnicodeError) as error:
+                    problem = first_line(error)
+                if row < end:
+                    yield Batch([fault(f"rows {row} to {end - 1} can't be read: {problem}")], lost=end - row)
+                row = end
+
+    def encode(self, record: Record, value: Any) -> bytes:
+        return arrow_rows.encode(self._schema, record, value)
+
+    def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
+        return arrow_rows.displayed(record, value)
+
+    def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
+        patcher = arrow_rows.Patcher(changes, removed)
+        try:
+            with self._open() as file:
+                writer = _GroupWriter(file, opener(""))
+                for index in range(file.num_row_groups):
+                    for batch in _group_batches(file, index):
+                        writer.write(patcher.patched(batch))
+                    writer.end_group()
+                writer.close()
+        except pa.ArrowException as error:
+            raise VllintError(f"nothing was written: {self.path} can't be copied: {first_line(error)}") from error
+
+    def sink(self, file: BinaryIO) -> "_GroupWriter":
+        with self._open() as original:
+            return _GroupWriter(original, file)
+
+    def _open(self) -> Any:
+        try:
+            return pq.ParquetFile(self.location, buffer_size=CHUNK, pre_buffer=False)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise VllintError(
+                f"{self.path} is a Parquet file that is cut short or damaged: {first_line(error)}"
+            ) from error
+
+
+def _packed_size(group: Any) -> int:
+    return sum(group.column(index).total_compressed_size for index in range(group.num_columns))
+
+
+def _group_batches(file: Any, index: int) -> Iterator[Any]:
+    """Sizes in the metadata are of encoded data: one image repeated through a dictionary looks tiny there."""
+    group = file.metadata.row_group(index)
+    first = next(file.iter_batches(1, [index], use_threads=False), None)
+    if first is not None:
+        each = max(first.nbytes, group.total_byte_size // max(group.num_rows, 1), 1)
+        yield from file.iter_batches(max(1, min(BATCH_ROWS, 16 * BATCH_BYTES // each)), [index], use_threads=False)
+
+
+class _GroupWriter:
+    """Writes with another file's schema, metadata and compression."""
+
+    def __init__(self, like: Any, output: BinaryIO) -> None:
+        metadata, leaves = like.metadata, [like.schema.column(index) for index in range(len(like.schema))]
+        first = metadata.row_group(0) if metadata.num_row_groups else None
+        chunks = [first.column(index) for index in range(first.num_columns)] if first else []
+        codecs = {chunk.path_in_schema: _CODECS.get(chunk.compression, chunk.compression) for chunk in chunks}
+        self._writer = pq.ParquetWriter(
+            pa.PythonFile(Writable(output.write), "w"),
+            like.schema_arrow,
+            compression=codecs if len(set(codecs.values())) > 1 else next(iter(codecs.values()), "SNAPPY"),
+            use_compliant_nested_type=not any(".list.item" in leaf.path for leaf in leaves),
+            use_deprecated_int96_timestamps=any(leaf.physical_type == "INT96" for leaf in leaves),
+            write_batch_size=16,  # so that a page of images stays small
+        )
+        self._pending: list[Any] = []
+        self._bytes = 0
+
+    def write(self, batch: Any) -> None:
+        self._pending.append(batch)
+        self._bytes += batch.nbytes
+        if self._bytes > _GROUP_BYTES:
+            self.end_group()
+
+    def end_group(self) -> None:
+        if rows := sum(batch.num_rows for batch in self._pending):
+            self._writer.write_table(pa.Table.from_batches(self._pending), row_group_size=rows)
+        self._pending, self._bytes = [], 0
+
+    def close(self) -> None:
+        self.end_group()
+        self._writer.close()

@@ -1,0 +1,124 @@
+"""A folder that `datasets` wrote with `save_to_disk`. Its rows are numbered across its Arrow files."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from vllint.errors import VllintError
+from vllint.sources import arrow_rows
+from vllint.sources.arrow_ipc import ArrowFile
+from vllint.sources.base import NOWHERE, Batch, Change, Opener, Record, RowSink, Shard, Source
+
+STATE, SPLITS = "state.json", "dataset_dict.json"
+
+
+@dataclass(frozen=True)
+class SavedDataset(Source):
+    parts: tuple[ArrowFile, ...]
+    is_split: bool  # of a DatasetDict, in the folder above
+
+    @property
+    def form(self) -> str:
+        return "a save_to_disk folder"
+
+    @property
+    def shape(self) -> Hashable:
+        return self.parts[0].shape
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """Media sit beside such a folder more often than in it."""
+        ups = range(3 if self.is_split else 2)
+        return tuple(os.path.normpath(os.path.join(self.path, *[".."] * up)) for up in ups)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (*(part.location for part in self.parts), os.path.join(self.path, STATE))
+
+    @property
+    def is_folder(self) -> bool:
+        return True
+
+    def refusal(self, *, in_place: bool) -> str | None:
+        return "a folder can't be replaced atomically, so use --output" if in_place else None
+
+    def batches(self, shard: Shard) -> Iterator[Batch]:
+        row = 0
+        for part in self.parts:
+            for batch in part.all_batches():
+                for record in batch.records:
+                    if record.start != NOWHERE:
+                        record.start, record.stop, row = row, row + 1, row + 1
+                yield batch
+
+    def encode(self, record: Record, value: Any) -> bytes:
+        return self.parts[0].encode(record, value)
+
+    def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
+        return arrow_rows.displayed(record, value)
+
+    def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
+        state = _read(self.path, STATE)
+        digest = hashlib.sha256(str(state.get("_fingerprint")).encode())
+        unchanged = digest.digest()
+
+        def noted() -> Iterator[Change]:
+            for change in changes:
+                digest.update(repr(change).encode())
+                yield change
+
+        patcher = arrow_rows.Patcher(noted(), removed)
+        for part in self.parts:
+            part.copy_to(opener(os.path.basename(part.location)), patcher)
+        for name in ("dataset_info.json", *([os.path.join("..", SPLITS)] if self.is_split else [])):
+            if os.path.isfile(os.path.join(self.path, name)):
+                with open(os.path.join(self.path, name), "rb") as original:
+                    shutil.copyfileobj(original, opener(name))
+        if digest.digest() != unchanged:  # or `map` would reuse results cached for the old rows
+            state["_fingerprint"] = digest.hexdigest()[:16]
+        # Last, because the folder does not load without it.
+        opener(STATE).write(json.dumps(state, indent=2).encode())
+
+    def sink(self, file: BinaryIO) -> RowSink:
+        writer: RowSink = self.parts[0].sink(file)
+        return writer
+
+
+def open_saved(folder: str, max_row_bytes: int) -> list[SavedDataset]:
+    if os.path.isfile(os.path.join(folder, SPLITS)):
+        names = _names(folder, SPLITS, _read(folder, SPLITS).get("splits"))
+        return [_one(os.path.join(folder, name), max_row_bytes, is_split=True) for name in names]
+    return [_one(folder, max_row_bytes, is_split=False)]
+
+
+def _one(folder: str, max_row_bytes: int, *, is_split: bool) -> SavedDataset:
+    listed = _read(folder, STATE).get("_data_files")
+    entries = (
+        [entry.get("filename") for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else None
+    )
+    paths = [os.path.join(folder, name) for name in _names(folder, STATE, entries)]
+    parts = tuple(ArrowFile(path, os.path.getsize(path), max_row_bytes, path, None, "utf-8") for path in paths)
+    return SavedDataset(folder, sum(part.size for part in parts), max_row_bytes, parts, is_split)
+
+
+def _names(folder: str, file: str, names: Any) -> list[str]:
+    """Plain names only: a rewrite joins them to the output folder."""
+    plain = isinstance(names, list) and all(isinstance(name, str) and name == os.path.basename(name) for name in names)
+    if not plain or not names or {"", ".", ".."} & set(names):
+        raise VllintError(f"{os.path.join(folder, file)} does not list the dataset's parts")
+    return list(names)
+
+
+def _read(folder: str, name: str) -> dict[str, Any]:
+    with open(os.path.join(folder, name), "rb") as file:
+        try:
+            content = json.load(file)
+        except (ValueError, RecursionError):
+            content = None
+    if not isinstance(content, dict):
+        raise VllintError(f"{os.path.join(folder, name)} is not a JSON object")
+    return content

@@ -1,0 +1,90 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.rows import by_hand, chat, write_jsonl
+
+CLEAN, DRIFTED, WARNED = by_hand(4, grids=[[1, 4, 4]]), by_hand(5, grids=[[1, 4, 4]]), chat("Hi", "")
+
+
+def rules(vllint, *arguments):
+    return [(one["path"], one["rule"]) for one in vllint("scan", *arguments, "--format", "json").findings]
+
+
+@pytest.mark.parametrize(("name", "heading"), [("vllint.toml", ""), ("pyproject.toml", "[tool.vllint]\n")])
+def test_found_by_walking_up_and_beaten_by_flags(vllint, here, monkeypatch, name, heading):
+    (here / name).write_text(heading + 'model = "qwen3-vl"\nmax-length = 6\nmedia-root = "a"\n')
+    (here / "a/b").mkdir(parents=True)
+    (here / "a/pyproject.toml").write_text("[project]\n")
+    write_jsonl(here / "a/b/data.jsonl", [CLEAN])
+    monkeypatch.chdir(here / "a/b")
+    assert rules(vllint, "data.jsonl") == [("data.jsonl", "truncated-media")]
+    assert rules(vllint, "data.jsonl", "--max-length", 99) == rules(vllint, "data.jsonl", "--isolated") == []
+
+
+def test_overrides_ignores_and_exclusions(vllint, here):
+    (here / "vllint.toml").write_text(
+        'exclude = ["raw"]\n[[overrides]]\npaths = ["short/**"]\nmax-length = 6\n'
+        '[per-file-ignores]\n"old-*.jsonl" = ["token-drift"]\n'
+    )
+    for name in ("raw/a.jsonl", "short/old-a.jsonl", "long/old-a.jsonl", "long/b.jsonl"):
+        (here / name).parent.mkdir(exist_ok=True)
+        write_jsonl(here / name, [DRIFTED])
+    assert rules(vllint, ".") == [("long/b.jsonl", "token-drift"), ("short/old-a.jsonl", "truncated-media")]
+    assert vllint("scan", "raw/a.jsonl").status == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("max-lenght = 4", "did you mean max-length"), ('ignore = ["token-drif"]', "did you mean token-drift"),
+     ('max-length = "4"', "whole number"), ("model = ", "not valid TOML"), ("[[overrides]]\nfps = 1", "paths"),
+     ('[[overrides]]\npaths = ["a"]\nstrict = true', "can't be set for a path"), ('fail-on = "x"', "error or warning"),
+     ("trust-remote-code = true", "command line"), ("[overides]", "did you mean overrides")],
+)  # fmt: skip
+def test_a_bad_config_gets_one_line(vllint, here, text, words):
+    (here / "vllint.toml").write_text(text)
+    result = vllint("scan", write_jsonl(here / "data.jsonl", [CLEAN]))
+    assert (result.status, result.err.count("\n")) == (2, 1) and words in result.err
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "status"),
+    [
+        ([WARNED], "", 0),
+        ([WARNED], "--fail-on warning", 1),
+        ([DRIFTED] + [CLEAN] * 99, "--max-error-rate 1%", 0),
+        ([DRIFTED] + [CLEAN] * 98, "--max-error-rate 0.01", 1),
+        ([WARNED] * 2 + [CLEAN] * 98, "--max-error-rate 0.01 --fail-on warning", 1),
+        ([chat("Hi", id=1), chat("Hi", id="a")], "--max-error-rate 100% --fail-on warning", 1),
+        ([chat("Hi")], "--strict", 1),
+        ([chat("Hi")], "--strict --max-length 99", 0),
+    ],
+)
+def test_the_gate(vllint, here, rows, flags, status):
+    result = vllint("scan", write_jsonl(here / "data.jsonl", rows), *flags.split())
+    assert result.status == status and ("Failed: " in result.out) == bool(status)
+
+
+def test_quiet_prints_findings_only(vllint, here):
+    assert vllint("scan", write_jsonl(here / "clean.jsonl", [CLEAN]), "--quiet") == (0, "", "")
+    result = vllint("scan", write_jsonl(here / "data.jsonl", [DRIFTED]), "-q")
+    assert "token-drift" in result.out and "Checked" not in result.out and result.err == ""
+
+
+def test_colour_on_a_terminal_unless_no_color(vllint, here, monkeypatch):
+    data = write_jsonl(here / "data.jsonl", [DRIFTED])
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[" in vllint("scan", data).out
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b[" not in vllint("scan", data).out
+
+
+def test_version_and_completion(vllint):
+    assert vllint("--version").out.startswith("vllint 0.")
+    words = {"_VLLINT_COMPLETE": "complete_bash", "COMP_WORDS": "vllint scan --select no-labels,tok", "COMP_CWORD": "3"}
+    result = subprocess.run([sys.executable, "-m", "vllint"], env=os.environ | words, capture_output=True, text=True)
+    assert result.stdout.split() == ["no-labels,token-drift"]

@@ -1,0 +1,75 @@
+import io
+
+import pytest
+
+from support.media import write_image
+from support.processors import load, random_model
+from support.rows import by_hand, chat, drifted, tokenized, write_jsonl
+from support.training import chat_batch, step, stored_batch, truncated
+
+MISMATCH = "ValueError: Image features and image tokens do not match: tokens: {}, features {}"
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers", "cause"),
+    [
+        (MISMATCH.format(1035, 1152), (1035, 1152), "truncation"),
+        (MISMATCH.format(0, 391), (0, 391), "no-marker"),
+        (MISMATCH.format(108, 54), (108, 54), "repeated-marker"),
+        (MISMATCH.format(575, 576), (575, 576), "config"),
+        (MISMATCH.format(575, 576 * 4096), (575, 576), "config"),
+        (MISMATCH.format(1247, 748), (1247, 748), "setting"),
+        ("Video features and video tokens do not match, tokens: 180, features: 225", (180, 225), "frame-counts"),
+        ("Videos features and video tokens do not match: tokens:\n  tensor(226), features 224", (226, 224), "drift"),
+        ("Function IndexPutBackward0 returned an invalid gradient at index 1 - got [225, 2560] but expected shape "
+         "compatible with [224, 2560]", (225, 224), "drift"),
+        ("got [225, 2560] but expected [224, 2560]", (225, 224), "drift"),
+        ("shape mismatch: value tensor of shape [1152, 3584] cannot be broadcast to indexing result of shape "
+         "[1035, 3584]", (1035, 1152), "truncation"),
+        ("shape mismatch: value tensor of shape [3, 641] cannot be broadcast to indexing result of shape [3, 512]",
+         (512, 641), "truncation"),
+        ("Mismatch in `image` token count between text and `input_ids`. Got ids=[9, 1009] and text=[9, 3577]",
+         (1009, 3577), "truncation"),
+        ("The shape of the mask [7387] at index 0 does not match the shape of the indexed tensor [1] at index 0",
+         (7387, 1), "generation-cache"),
+        ("The shape of the mask [301] at index 0 does not match the shape of the indexed tensor [300] at index 0",
+         (301, 300), "misaligned-columns"),
+        ("OSError: image file is truncated (12 bytes not processed)", (None, None), "unreadable-media"),
+    ],
+)  # fmt: skip
+def test_wordings(vllint, text, numbers, cause):
+    report = vllint("explain", f"Traceback (most recent call last):\n[rank3]: {text}\n", "--format", "json").json
+    assert ((report["tokens"], report["features"]), report["causes"][0]["name"]) == (numbers, cause)
+
+
+def test_it_says_when_the_data_is_not_the_cause(vllint):
+    assert "The data is not the cause" in vllint("explain", "The shape of the mask [7387] … [1]").out
+    assert "not in the data" in " ".join(vllint("explain", MISMATCH.format(225, 224)).out.split())
+    assert vllint("explain", "CUDA is not available").status == 2
+
+
+@pytest.mark.parametrize("arguments", [["-", "data.jsonl"], ["data.jsonl"]])
+def test_from_stdin_and_from_a_larger_batch(vllint, here, monkeypatch, arguments):
+    write_jsonl(here / "data.jsonl", [by_hand(pads, grids=[[1, 4, 4]]) for pads in (4, 3, 5)])
+    monkeypatch.setattr("sys.stdin", io.StringIO(MISMATCH.format(801, 800)))
+    result = vllint("explain", *arguments)
+    assert result.status == 1 and "data.jsonl:3" in result.out and result.out.count("data.jsonl:") == 1
+
+
+@pytest.mark.parametrize("family", ["qwen2.5-vl", "qwen3-vl"])
+def test_a_real_error_leads_to_its_row(vllint, tmp_path, tiny, family):
+    folder, processor = tiny(family), load(tiny(family))
+    small, middle, large = (
+        chat("<image>", images=[write_image(tmp_path, f"{side}x{side}.png")]) for side in (64, 160, 448)
+    )
+    stored = tokenized(processor, middle, tmp_path)
+    rows = [small, stored, drifted(stored, {0: 2}), large, chat("<image><|image_pad|>", images=small["images"])]
+    data = write_jsonl(tmp_path / "data.jsonl", rows)
+    for index in (2, 3, 4):
+        with pytest.raises((ValueError, RuntimeError)) as raised:
+            batch = (stored_batch if index == 2 else chat_batch)(processor, rows[index], tmp_path)
+            step(random_model(folder), truncated(batch, 120))
+        found = vllint("explain", raised.value, data, "--model", folder, "--max-length", 120, "--format", "json").json
+        assert [(one["row"], one["fit"]) for one in found["rows"]] == [(index, "exact")]
+        if index == 3:
+            assert "a length limit of 120 would" in vllint("explain", raised.value, data, "--model", folder).out
