@@ -1,0 +1,48 @@
+name: vllint
+description: Find the rows that would crash or silently corrupt vision-language training.
+inputs:
+  paths:
+    description: Datasets, folders or globs, separated by spaces or line ends. Quote a path that has a space.
+    default: .
+  model:
+    description: A preset, a processor folder or a Hub id.
+    default: ""
+  max-length:
+    description: The training length limit, in tokens.
+    default: ""
+  args:
+    description: More options for `vllint scan`, such as --no-media or --strict.
+    default: ""
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.12"
+        update-environment: false
+    - name: Install vllint
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/vllint"
+        "$RUNNER_TEMP/vllint/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+    - name: Scan
+      shell: bash
+      # Inputs reach the script through the environment, and are split without a shell, so none can run as code.
+      env:
+        VLLINT_PATHS: ${{ inputs.paths }}
+        VLLINT_MODEL: ${{ inputs.model }}
+        VLLINT_MAX_LENGTH: ${{ inputs.max-length }}
+        VLLINT_ARGS: ${{ inputs.args }}
+      run: |
+        "$RUNNER_TEMP/vllint/bin/python" -P - <<'PYTHON'
+        import os, shlex, sys
+
+        named = {"--model": os.environ["VLLINT_MODEL"], "--max-length": os.environ["VLLINT_MAX_LENGTH"]}
+        command = [sys.executable, "-P", "-m", "vllint"]
+        command += ["scan", "--format", "github", *(f"{flag}={value}" for flag, value in named.items() if value)]
+        command += [*shlex.split(os.environ["VLLINT_ARGS"]), "--", *shlex.split(os.environ["VLLINT_PATHS"])]
+        os.execv(sys.executable, command)
+        PYTHON
