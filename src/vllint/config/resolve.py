@@ -49,6 +49,8 @@ class Resolver:
         below: _Layer = {name: (value, project.path) for name, value in own.items()} if project else {}
         below |= self.train.values if self.train else {}
         below |= {name: (value, "the trainer's dataset entry") for name, value in (from_trainer or {}).items()}
+        if "trainer" in self._flags and self._flags["trainer"][0] != below.get("trainer", (None,))[0]:
+            below.pop("trainer_options", None)  # they are in another trainer's names
         merged = below | self._flags
         flags = {name: value for name, (value, _) in self._flags.items()}
         # A flag wins over a config file even where the two could not both hold.

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vllint.dialects.media_refs import MEDIA_KEYS
+from vllint.dialects.printed_lists import parse_printed
 from vllint.dialects.sample import Row
 from vllint.dialects.token_columns import PER_TOKEN
 from vllint.dialects.turns import TURN_KEYS
@@ -84,6 +85,8 @@ def _decoded(key: str, text: str) -> Any:
     if key not in _ENCODED and key not in _MAYBE_ENCODED:
         return text
     value, _ = json_text.parse(text.encode(errors="surrogatepass"))
+    if value is None and (key in _ENCODED or text.startswith(("[{'", "{'"))):
+        value = parse_printed(text)
     if key in _MAYBE_ENCODED:
         first = value[0] if isinstance(value, list) and value else value
         return value if isinstance(first, dict) and ("role" in first or "from" in first) else text
@@ -91,6 +94,8 @@ def _decoded(key: str, text: str) -> Any:
 
 
 def _encoded(text: str, old: Any, new: Any) -> str:
+    if json_text.parse(text.encode(errors="surrogatepass"))[1] is not None:
+        return repr(new)  # it was printed by Python
     try:
         return json_text.patch(text.encode(), old, new).decode()
     except UnicodeError:

@@ -69,8 +69,6 @@ class Session:
         return self._linters(source.folders)
 
     def media_roots(self, folders: tuple[str, ...]) -> tuple[str, ...]:
-        if self.settings.media_root is not None:
-            return (self.settings.media_root,)
         *earlier, last = folders
         firsts = [self.trainer.media_roots(folder)[0] for folder in earlier]
         return tuple(dict.fromkeys((*firsts, *self.trainer.media_roots(last))))

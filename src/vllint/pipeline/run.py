@@ -90,7 +90,7 @@ def _joined(names: Iterable[str]) -> str:
 
 def notices(session: Session) -> list[str]:
     model = session.model
-    found = model.family.ignored_settings(session.settings) + session.trainer.notices(model.family)
+    found = session.trainer.notices(model.family)
     if model.guessed:
         why = "which fits the stored grids" if model.confirmed else "the default"
         found.insert(0, f"no --model given; assuming {model.name}, {why}")

@@ -132,7 +132,7 @@ class _ShardScan:
             if result.relative_path is None and item.ref is not None:
                 result.relative_path = next(iter(relative_paths(item.ref.value)), None)
         if self._tracks_schema and record.line is not None:
-            result.schema.see(record.value, record.start, record.line)
+            result.schema.see(record.value, record.start, record.line, self.session.trainer.loads_with_datasets)
         if self.job.with_lengths and (profile := profile_row(row)).obstacle is None:
             tally.lengths[profile.length[1]] += 1
             tally.bounded_lengths += profile.length[0] != profile.length[1]

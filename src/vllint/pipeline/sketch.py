@@ -44,7 +44,13 @@ def _sketch(row: AnyRow) -> Sketch:
         )
     excerpt = excerpt if len(excerpt) <= _EXCERPT else excerpt[:_EXCERPT] + "..."
     shown = [segment for segment in segments if segment.tokens > 0]
-    return Sketch(shown, row.context.max_length, estimated, [picture for picture in pictures if picture], excerpt)
+    return Sketch(
+        shown,
+        row.context.trainer.max_length(row.sample, row.context.max_length),
+        estimated,
+        [picture for picture in pictures if picture],
+        excerpt,
+    )
 
 
 def _stored_segments(row: StoredRow) -> Iterator[Segment]:

@@ -68,12 +68,10 @@ class Statistics:
         self.exact = True
         self.text, self.visual = Distribution(), Distribution()
         self._longest: list[tuple[int, int, LongRow]] = []
-        family = context.model.family
-        # Datasets with settings of their own have other pixel limits to try, so only the present ones are shown.
-        is_uniform = all(file.context.model.family == family for file in run.files)
-        self._cuts = {
-            pixels: _Cuts() for pixels in (family.limit("max_pixels"), *(pixel_limits(family) if is_uniform else ()))
-        }
+        limits = pixel_limits(context)
+        # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
+        is_uniform = all(pixel_limits(file.context) == limits for file in run.files)
+        self._cuts = {pixels: _Cuts() for pixels in (limits if is_uniform else limits[:1])}
         for order, (path, row, line, entry) in enumerate(run.table()):
             if entry is None or row is None:
                 self.unmeasured["the row is not a sample"] += row is not None

@@ -117,7 +117,8 @@ def _storage(kind: Any) -> Any:
 def _array(values: list[Any], kind: Any) -> Any:
     if _holds_json(kind):
         values = [_mapped(value, kind, lambda part: json.dumps(part, ensure_ascii=False)) for value in values]
-    return pa.array(values, _storage(kind)).cast(kind)
+    array = pa.array(values, _storage(kind))
+    return array if array.type == kind else array.cast(kind)
 
 
 def changed_columns(record: Record, value: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class Delimited(TextRows):
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
         oddities = []
-        if self.delimiter != "," and not (self.delimiter == "\t" and ".tsv" in self.path.lower()):
+        if self.delimiter not in ",\t" or (self.delimiter == "\t" and ".csv" in self.path.lower()):
             remedy = f"Save it with commas, or pass sep={self.delimiter!r} to load_dataset."
             oddities.append(Oddity(f"separates its cells with {self.delimiter!r}", remedy))
         if self.header_line > 1:

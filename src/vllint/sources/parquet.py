@@ -1,6 +1,7 @@
 """Parquet, a few rows at a time. Shards are runs of row groups."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, BinaryIO
@@ -71,13 +72,11 @@ class Parquet(PackedFile):
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
         patcher = arrow_rows.Patcher(changes, removed)
         try:
-            with self._open() as file:
-                writer = _GroupWriter(file, opener(""))
+            with self._open() as file, closing(_GroupWriter(file, opener(""))) as writer:
                 for index in range(file.num_row_groups):
                     for batch in _group_batches(file, index):
                         writer.write(patcher.patched(batch))
                     writer.end_group()
-                writer.close()
         except pa.ArrowException as error:
             raise VllintError(f"nothing was written: {self.path} can't be copied: {first_line(error)}") from error
 
@@ -138,5 +137,5 @@ class _GroupWriter:
         self._pending, self._bytes = [], 0
 
     def close(self) -> None:
-        self.end_group()
-        self._writer.close()
+        with self._writer:
+            self.end_group()

@@ -9,7 +9,7 @@ _NEWEST = 5  # of datasets
 
 
 def datasets_major(trainer: Trainer) -> int:
-    version = getattr(trainer, "datasets_version", None)
+    version = trainer.datasets_version
     return int(version.split(".")[0]) if version else _NEWEST
 
 

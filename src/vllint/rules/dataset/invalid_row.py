@@ -1,7 +1,7 @@
 from vllint.dialects.sample import dotted
 from vllint.measure.conversation import texts
-from vllint.measure.length import is_encodable
 from vllint.measure.measurement import ChatRow, StoredRow
+from vllint.measure.prompt import is_encodable
 from vllint.rules.base import Example, Problem, Results, Rule
 from vllint.rules.examples import chat_row
 

@@ -1,0 +1,43 @@
+"""What vllint.check_batch costs on 8 samples of 4,096 tokens, beside the processor that made them.
+
+python benchmarks/batch_guard.py --model Qwen/Qwen3-VL-4B-Instruct
+"""
+
+import argparse
+import statistics
+import time
+import timeit
+
+from PIL import Image
+from transformers import AutoProcessor
+
+import vllint
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--model", required=True, help="a Qwen-VL processor folder or Hub id")
+    processor = AutoProcessor.from_pretrained(parser.parse_args().model)
+    text = "<|vision_start|><|image_pad|><|vision_end|>What is it? " * 2 + "word " * 4096
+    started = time.perf_counter()
+    batch = processor(
+        text=[text] * 8,
+        images=[Image.new("RGB", (640, 480))] * 16,
+        truncation=True,
+        max_length=4096,
+        return_tensors="pt",
+    )
+    making = time.perf_counter() - started
+    print(f"{'processor':<10}{making * 1000:>9.2f} ms for {tuple(batch['input_ids'].shape)}")
+    forms = {
+        "torch": batch,
+        "NumPy": {key: value.numpy() for key, value in batch.items()},
+        "lists": {key: batch[key].tolist() for key in ("input_ids", "image_grid_thw")},
+    }
+    for name, form in forms.items():
+        times = timeit.repeat(lambda form=form: vllint.check_batch(form, processor), number=1, repeat=500)
+        print(f"{name:<10}{statistics.median(times) * 1000:>9.2f} ms, {statistics.median(times) / making:.2%} of that")
+
+
+if __name__ == "__main__":
+    main()
