@@ -29,7 +29,7 @@ _HEADINGS = {
 def explain(
     given: Given,
     error: Annotated[str, Argument(metavar="ERROR", help="The error's text, or - to read it from stdin.")] = "-",
-    paths: Annotated[list[str] | None, Argument(metavar="[PATH...]", help="Datasets to find its rows in.")] = None,
+    paths: Annotated[list[str] | None, Argument(metavar="PATH", help="Datasets to find its rows in.")] = None,
     form: TextOrJson = "text",
     output: Output = None,
 ) -> int:

@@ -34,7 +34,7 @@ def _switch(names: str, text: str, *short: str) -> Any:
 
 Paths = Annotated[
     list[str] | None,
-    Argument(metavar="PATH...", help="Dataset files, folders, globs, Hub ids, or - for stdin.", show_default=False),
+    Argument(metavar="PATH", help="Dataset files, folders, globs, Hub ids, or - for stdin.", show_default=False),
 ]
 Output = Annotated[str | None, _value("FILE", "Write here instead of to stdout.", "--output", "-o")]
 TextOrJson = Annotated[str, _value("text|json", "The report's form.", "--format", choices=("text", "json"))]

@@ -11,7 +11,7 @@ from vllint.rules import RULES, find_rule
 def rule(
     name: Annotated[
         str | None,
-        Argument(metavar="[NAME]", help="The rule to explain.", show_default=False, autocompletion=completing(RULES)),
+        Argument(metavar="NAME", help="The rule to explain.", show_default=False, autocompletion=completing(RULES)),
     ] = None,
     markdown: Annotated[bool, Option("--markdown", help="Print the rules as a documentation page.")] = False,
 ) -> int:

@@ -137,6 +137,8 @@ def local_path(value: Any) -> str | None:
     """The path in `value`, or None if it is a URL or holds the media itself."""
     if not isinstance(value, str):
         return None
+    if len(value) > _LONGEST_PATH:  # so only its start need be looked at
+        return value if local_path(value[:_LONGEST_PATH]) else None
     if ":" in value:
         if value.startswith("file://"):
             return unquote(value.removeprefix("file://"))

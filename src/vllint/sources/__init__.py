@@ -33,6 +33,7 @@ _NOT_READ = {
     b"BZh9": "is compressed with bzip2; vllint reads gzip and zstd",
 }
 _HEADER_LINES = 12
+_JSON_LINE = re.compile(rb'(?m)^(\{"|\[\{|[\[{]\s*$)')
 _HEADINGS = ROW_KEYS | {"answer", "response", "completion", "input", "output", "system", "width", "height"}
 
 
@@ -64,6 +65,8 @@ def _tar(head: Head) -> Source | None:
 
 def _array(head: Head) -> Source | None:
     lines = head.lines
+    if len(lines) > 1 and lines[0].startswith((b"```", b"//", b"#")) and lines[1].strip() == b"[":
+        raise VllintError(f"{head.file.path} has a comment or a code fence before its JSON array; delete that line")
     if not lines[0].lstrip().startswith(b"["):
         return None
     if len(lines) > 1 and _is_object(lines[1]):
@@ -110,7 +113,10 @@ def _object_series(head: Head) -> Source | None:
 
 
 def _delimited(head: Head) -> Source | None:
-    if head.lines[0].lstrip()[:1] in (b"{", b"[") or any(map(_is_object, head.lines)) or b"\0" in head.data[:4096]:
+    if head.lines[0].lstrip()[:1] in (b"{", b"[") or any(map(_is_object, head.lines)):
+        return None
+    start = head.data[:4096]
+    if not re.search(r"\.[ct]sv", head.file.path, re.IGNORECASE) and (b"\0" in start or _JSON_LINE.search(start)):
         return None
     best: tuple[tuple[int, ...], Source] | None = None
     for number, line in enumerate(head.data.splitlines(keepends=True)[:_HEADER_LINES], 1):
