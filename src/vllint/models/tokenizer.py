@@ -1,5 +1,6 @@
 """A model's tokenizer without transformers. Token ids are read at once; the vocabulary loads on first use."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        # A quicker way to the same ids. It gives None for a text that it can't vouch for.
+        self.accelerator: Callable[[str], list[int] | None] | None = None
         self._config = read_json(folder, "tokenizer_config.json")
         saved = read_json(folder, "tokenizer.json")
         self._has_json = bool(saved)
@@ -46,7 +49,12 @@ class Tokenizer:
             return False
         return not (self._config.get("split_special_tokens") and self._added[token].get("special"))
 
+    def backend_json(self) -> str:
+        return str(self._backend.to_str())
+
     def encode(self, text: str) -> list[int]:
+        if self.accelerator is not None and (quick := self.accelerator(text)) is not None:
+            return quick
         ids: list[int] = self._backend.encode_batch_fast([text])[0].ids
         return ids
 
