@@ -14,8 +14,7 @@ from vllint.families.base import Layout
 from vllint.measure.conversation import any_of
 from vllint.measure.measurement import AnyRow, ChatRow, StoredRow
 from vllint.measure.obstacles import Obstacle, obstacle
-from vllint.measure.prompt import NOT_UNICODE, Prompt, expand, most_tokens, refused
-from vllint.measure.prompt import is_encodable as is_encodable
+from vllint.measure.prompt import NOT_UNICODE, Prompt, expand, is_encodable, most_tokens, refused
 from vllint.measure.sequence import sequences_past
 from vllint.measure.spans import marks_in_text
 from vllint.models.model import Model

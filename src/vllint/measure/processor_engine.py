@@ -12,7 +12,7 @@ from vllint.measure.measurement import ChatRow, Context, Item
 from vllint.measure.obstacles import obstacle
 from vllint.measure.sequence import chunks
 from vllint.media.info import MediaFault
-from vllint.media.library import embedded_bytes, local_path
+from vllint.media.library import local_path
 from vllint.models.model import Model
 from vllint.settings import Settings
 from vllint.trainers.base import Trainer
@@ -156,7 +156,7 @@ def _argument(item: Item, context: Context) -> Any:
         if (path := local_path(os.fspath(value) if isinstance(value, os.PathLike) else value)) is not None:
             # Absolute, so that the processor can't take it for a URL.
             return os.path.abspath(context.media.locate(path) or path)
-        data = embedded_bytes(value) if isinstance(value, str) else value
+        data = context.media.content(value)
         return base64.b64encode(data).decode() if isinstance(data, bytes) else data
 
     return convert(item.ref.value)

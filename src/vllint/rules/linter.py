@@ -127,7 +127,9 @@ class Linter:
             hits = [hit._replace(severity="warning") for hit in hits]
         for rule, effect, message, at, remedy in remarks:
             harmless = effect in ("warns", "drops")
-            problem = Problem(message, dotted(at) or None, remedy=remedy, warning=harmless, told=effect != "raises")
+            problem = Problem(
+                message, dotted(at) or None, remedy=remedy, warning=harmless, told=harmless or effect == "spoils"
+            )
             hits.append(judge(self.rules[rule], problem, self.context.model))
         trainer = self.context.trainer
         return [

@@ -78,7 +78,7 @@ def _add_cache(section: Section, config: TrainConfig) -> bool:
     cache = section.get("tokenized_path", str)
     if not cache or not os.path.isdir(path := located(cache, section.source)) or not os.listdir(path):
         return False
-    config.add_file("tokenized_path", path)
+    config.add_file("tokenized_path", path, {"trainer_options": (*config.options, ("tokenized_path", path))})
     return True
 
 

@@ -30,7 +30,10 @@ def read(section: Section, config: TrainConfig) -> None:
     config.take_option(data, "filter_overlong_prompts", bool)
     config.take_option(data, "truncation", str, ("error", "left", "right", "middle"))
     config.take_option(data, "pad_mode", str, ("right", "no_padding"))
-    config.take_option(data, "image_patch_size", int)
+    if is_rl:
+        config.take_option(data, "image_patch_size", int)
+    else:
+        config.note(data, {"image_patch_size": "sets the grid that media are first resized to; the model's is assumed"})
     config.note(data, _UNMODELLED)
     config.note(data.section("custom_cls"), {"path": "replaces verl's dataset class"})
     config.note(model, {"custom_chat_template": "replaces the model's chat template"})

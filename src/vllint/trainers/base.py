@@ -192,7 +192,12 @@ class Trainer:
 
     # Length.
 
+    def model_limit(self, model: Model) -> int | None:
+        """The limit that it takes from the model, when none is given."""
+        return None
+
     def max_length(self, sample: Sample, limit: int | None) -> int | None:
+        """The limit for this row, given the run's."""
         return limit
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Refusal:

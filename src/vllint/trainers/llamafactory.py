@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import ClassVar
 
-from vllint.dialects.sample import ChatSample, Kind, Slot, Text, Turn
+from vllint.dialects.sample import ChatSample, Kind, Sample, Slot, Text, Turn
 from vllint.families.base import Family, Layout, Prepared, Rejection
 from vllint.media.info import MediaInfo
 from vllint.media.library import local_path
@@ -249,6 +249,10 @@ class LlamaFactory(Trainer):
             if not forgotten and "<think>" not in text and "</think>" not in text:
                 pieces.append(Piece(_EMPTY_THOUGHT, flags if thinks else prompt, True))
         return [*pieces, Piece(text + chat.CLOSE, flags, True)]
+
+    def max_length(self, sample: Sample, limit: int | None) -> int | None:
+        """A cache is trained on as it was cut when it was made."""
+        return None if self.options.get("tokenized_path") else limit
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes:
         """Question and answer pairs share what is left of the limit, one pair after another."""

@@ -65,14 +65,17 @@ def tools_text(tools: list[Any]) -> str:
     return _TOOLS % "\n".join(map(_dumps, wrapped))
 
 
-def calls_text(calls: Any) -> str:
-    """Raises ValueError unless each call has a name and arguments."""
+def calls_text(calls: Any, *, parses: bool = False) -> str:
+    """Raises ValueError unless each call has a name and arguments. `parses`: arguments in a string are JSON."""
     texts = []
     for call in calls if isinstance(calls, list) else [calls]:
         call = call.get("function") or call if isinstance(call, dict) else None
         if not isinstance(call, dict) or "name" not in call or "arguments" not in call:
             raise ValueError("a call needs a name and arguments")
-        texts.append(f"<tool_call>\n{_dumps({'name': call['name'], 'arguments': call['arguments']})}\n</tool_call>")
+        arguments = (
+            json.loads(call["arguments"]) if parses and isinstance(call["arguments"], str) else call["arguments"]
+        )
+        texts.append(f"<tool_call>\n{_dumps({'name': call['name'], 'arguments': arguments})}\n</tool_call>")
     return "\n".join(texts)
 
 

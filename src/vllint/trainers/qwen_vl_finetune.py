@@ -65,21 +65,22 @@ class QwenVlFinetune(Trainer):
 
     def read(self, sample: ChatSample, model: Model) -> Reading:
         reading = Reading(sample)
-        last = sample.turns[-1]
-        if last.at[0] != "conversations" or any(
-            turn.typed or (turn.content_at or "?")[-1] != "value" for turn in sample.turns if turn.at[0] != "system"
+        reading.drop_system_column()
+        turns = reading.sample.turns
+        if not all(turn.at[0] == "conversations" and "value" in (turn.content_at or ()) for turn in turns) or any(
+            turn.typed for turn in turns
         ):
             message = "qwen-vl-finetune reads only `conversations`, with `from` and text in `value`"
-            return reading.remark("trainer-crash", "raises", message, last.at[:1], "Convert the row.")
+            reading.remark("trainer-crash", "needs converting", message, turns[-1].at[:1], "Convert the row.")
+            turns = [replace(turn, stored_role="human" if turn.role == "user" else turn.role) for turn in turns]
         for kind, refs in media_of(sample).items():
-            if refs and refs[0].at[0] != kind:
-                message = f"qwen-vl-finetune reads `{kind}`, not `{refs[0].at[0]}`"
-                return reading.remark("marker-count", "raises", message, refs[0].at[:1], f"Rename the key to `{kind}`.")
+            if refs and refs[0].at[0] != kind and not reading.remarks:
+                message = f"qwen-vl-finetune reads media from `{kind}`, not `{refs[0].at[0]}`"
+                reading.remark("trainer-crash", "needs converting", message, refs[0].at[:1], "Rename the key.")
             if frames := next((ref for ref in refs if isinstance(ref.value, list)), None):
                 message = "qwen-vl-finetune can't take a video as a list of frames"
                 return reading.remark("trainer-crash", "raises", message, frames.at, "Give a video file.")
-        reading.drop_system_column()
-        reading.rewrite([_as_read(turn) for turn in reading.sample.turns])
+        reading.rewrite([_as_read(turn) for turn in turns])
         reading.sample = replace(reading.sample, tools=None)
         reading.spell_out_outside(lambda turn: turn.role == "user", "qwen-vl-finetune looks only in human turns")
         for turn in reading.sample.turns:

@@ -10,7 +10,8 @@ from vllint.dialects.turns import MARKERS
 _REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
 
 # It trains on the row as it is or mended (a warning), or on a spoiled one (an error); or it makes no sequence.
-Effect = Literal["warns", "spoils", "drops", "raises"]
+# `needs converting` raises too, but only over the row's form, so the row is counted as it will be once converted.
+Effect = Literal["warns", "spoils", "drops", "raises", "needs converting"]
 Refs = dict[Kind, list[MediaRef]]
 
 

@@ -73,8 +73,8 @@ class Swift(Trainer):
 
     def prepare(self, family: Family, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Rejection:
         fetcher = self._fetcher(family)
-        most = dict(options).get("max_pixels") or self.options.get("max_pixels")
-        if kind == "image" and most and 0 < most < info.width * info.height:
+        most = self.options.get("max_pixels")
+        if kind == "image" and most and most < info.width * info.height:
             ratio = info.width / info.height
             height = math.sqrt(most / ratio)
             info = info._replace(width=int(height * ratio), height=int(height))
@@ -135,7 +135,7 @@ class Swift(Trainer):
         strategy = self.options.get("loss_scale", "last_round" if is_preference(sample) else "default")
         rest = TRAINED if strategy == "all" else 0
         pieces = [Piece(chat.block("system", system), rest)] if system else []
-        last_question = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
+        last_question = max((index for index, turn in enumerate(turns) if turn.role != "assistant"), default=0)
         for index, turn in enumerate(turns):
             if turn.role != "assistant":
                 pieces.append(Piece(f"{chat.OPEN}user\n", rest))
@@ -155,6 +155,15 @@ class Swift(Trainer):
             piece._replace(apart=bool(index and (piece.flags ^ pieces[index - 1].flags) & TRAINED))
             for index, piece in enumerate(pieces)
         ]
+
+    def model_limit(self, model: Model) -> int | None:
+        config = model.configs.model
+        stated = (
+            part.get("max_position_embeddings")
+            for part in (config, config.get("text_config"))
+            if isinstance(part, dict)
+        )
+        return next((limit for limit in stated if type(limit) is int and limit > 0), None)
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Refusal:
         side = self.options.get("truncation_strategy", "delete")
@@ -250,6 +259,6 @@ def _tagged(turn: Turn, previous: Turn | None) -> list[Text | Slot]:
         return [Text(opening, turn.at), *turn.parts, Text("\n</tool_response>", turn.at)]
     if turn.stored_role in _CALLS:
         between = "\n" if previous and previous.stored_role in _CALLS else ""
-        return [Text(between + chat.calls_text(json.loads(plain_text(turn))), turn.at)]
+        return [Text(between + chat.calls_text(json.loads(plain_text(turn)), parses=True), turn.at)]
     calls = (turn.extras or {}).get("tool_calls")
-    return [*turn.parts, Text(chat.calls_text(calls), turn.at)] if calls else turn.parts
+    return [*turn.parts, Text(chat.calls_text(calls, parses=True), turn.at)] if calls else turn.parts

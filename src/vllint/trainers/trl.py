@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Slot, Turn
+from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot, Turn
 from vllint.models.model import Model
 from vllint.quirks import Quirk
 from vllint.trainers.base import Ignored, Trainer
@@ -81,6 +81,10 @@ class Trl(Trainer):
         reading.rewrite(turns, refs)
         if sample.dialect == "prompt" and not sample.prompt_only:
             _check_completion(reading, inline)
+
+    def max_length(self, sample: Sample, limit: int | None) -> int | None:
+        """The default is SFTTrainer's, and does not hold for an RL prompt."""
+        return self.settings.max_length if isinstance(sample, ChatSample) and sample.prompt_only else limit
 
     def pieces(self, sample: ChatSample, model: Model) -> list[Piece]:
         pieces = super().pieces(sample, model)

@@ -33,8 +33,8 @@ class Verl(QwenVlUtils):
 
     def ignored_settings(self, model: Model) -> Iterator[Ignored]:
         yield from super().ignored_settings(model)
-        size, own = self.options.get("image_patch_size"), model.family.patch("image")
-        if size not in (None, own):
+        size, own = self.options.get("image_patch_size", 14), model.family.patch("image")
+        if size != own and self.options.get("filter_overlong_prompts"):
             message = (
                 f"data.image_patch_size is {size}, but rollout resizes by the model's {own}; "
                 "the length filter alone uses it, and so may keep or drop other rows than are reported"
@@ -70,7 +70,7 @@ class Verl(QwenVlUtils):
         is_rl = isinstance(sample.row.get("prompt"), list) and sample.dialect == "prompt"
         if not is_rl and sample.dialect != "messages":
             message = "verl reads turns with `role` and `content`, from `prompt` for RL or `messages` for SFT"
-            return reading.remark("trainer-crash", "raises", message, sample.turns[-1].at[:1], "Convert the row.")
+            reading.remark("trainer-crash", "needs converting", message, sample.turns[-1].at[:1], "Convert the row.")
         reading.drop_system_column()
         if is_rl:
             reading.rewrite([turn for turn in reading.sample.turns if turn.at[0] == "prompt"])
@@ -78,16 +78,18 @@ class Verl(QwenVlUtils):
         refs = [ref for listed in media_of(sample).values() for ref in listed]
         if not refs and (is_rl or not ("images" in sample.row or "videos" in sample.row)):
             reading.spell_out(lambda _, slot: slot.offset is not None, "verl leaves it in a row that has no media")
-        for ref in refs:
+        for ref in refs if is_rl or sample.dialect == "messages" else ():
             column = ref.at[0]
             if column not in ("images", "videos", "prompt", "messages"):
                 message = f"verl reads media from `{ref.kind}s`, not `{column}`"
-                return reading.remark("marker-count", "raises", message, ref.at[:1], f"Set data.{ref.kind}_key.")
+                return reading.remark(
+                    "trainer-crash", "needs converting", message, ref.at[:1], f"Set data.{ref.kind}_key."
+                )
             is_path = isinstance(ref.value, str | list)
             if not is_rl and column != "messages" and is_path and ref.at[-1] not in _SOURCE_KEYS[ref.kind]:
                 message = f"verl's SFT dataset can't take the {ref.kind} as a bare path"
                 return reading.remark(
-                    "trainer-crash", "raises", message, ref.at, f'Write it as {{"{ref.kind}": path}}.'
+                    "trainer-crash", "needs converting", message, ref.at, f'Write it as {{"{ref.kind}": path}}.'
                 )
         return reading
 

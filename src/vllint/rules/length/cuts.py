@@ -14,7 +14,7 @@ from vllint.wording import counted
 def trainer_verdicts(row: ChatRow, limit: int) -> list[Verdict]:
     sequences = sequences_past(row, limit)
     if isinstance(sequences, Obstacle):
-        return [Verdict(None, Unchecked(sequences.reason))]
+        return [Verdict(rule, Unchecked(sequences.reason)) for rule in (None, "dropped-row")]
     if not sequences:
         return []
     results = kept(row, sequences, limit)

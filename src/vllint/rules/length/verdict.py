@@ -14,7 +14,11 @@ _LENGTH_RULES = ("truncated-media", "truncated-answer", "over-length")
 
 
 def no_limit(context: Context) -> str | None:
-    return "no length limit given" if context.max_length is None else None
+    return "no length limit given" if _limit(context) is None else None
+
+
+def _limit(context: Context) -> int | None:
+    return context.max_length or context.trainer.model_limit(context.model)
 
 
 def share_of(rule: str) -> Callable[[AnyRow], Results]:
@@ -30,7 +34,7 @@ def share_of(rule: str) -> Callable[[AnyRow], Results]:
 
 
 def _verdicts(row: AnyRow) -> list[Verdict]:
-    limit = row.context.trainer.max_length(row.sample, row.context.max_length)
+    limit = row.context.trainer.max_length(row.sample, _limit(row.context))
     if limit and row.reading is not None:
         return trainer_verdicts(cast(ChatRow, row), limit)
     extent = extent_past(row, limit) if limit else None
