@@ -1,0 +1,156 @@
+"""vllint against what the real trainers made of seeded rows. tools/record_trainers makes the recordings."""
+
+import importlib.util
+import json
+import re
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from vllint.dialects.view import View
+from vllint.measure.fast_engine import FastEngine
+from vllint.measure.measurement import Context
+from vllint.measure.sequence import kept, sequences_past
+from vllint.media.library import MediaLibrary
+from vllint.models import load_model
+from vllint.rules import RULES
+from vllint.rules.linter import Linter
+from vllint.settings import Settings
+from vllint.trainers import TRAINERS, find_trainer
+from vllint.trainers.base import Refusal
+from vllint.trainers.pieces import PAD, TRAINED, count
+
+ROOT = Path(__file__).parents[2]
+# Whether a mismatch stops preprocessing or the forward pass, the row fails.
+RECORDINGS = {
+    path.stem: json.loads(path.read_text().replace('"mismatched"', '"raises"'))
+    for path in sorted(Path(__file__).parent.glob("recordings/*.json"))
+}
+LENGTH_RULES = ("truncated-media", "truncated-answer", "over-length", "dropped-row")
+_spec = importlib.util.spec_from_file_location("cases", ROOT / "tools/record_trainers/cases.py")
+cases = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(cases)
+
+
+@pytest.fixture(scope="module")
+def media(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("media")
+    cases.write_media(folder)
+    return MediaLibrary((str(folder),), str(folder), decode=False, closed=False)
+
+
+@cache
+def published(name):
+    return load_model(name, Settings())
+
+
+def lint(case, recording, family, model_name, media, limit):
+    given, options = cases.variant(recording["trainer"], family, case.variant)
+    settings = Settings(
+        trainer=recording["trainer"],
+        transformers=recording["versions"]["transformers"],
+        trainer_options=tuple(options.items()),
+        max_length=limit,
+        **given,
+    )
+    model, trainer = published(model_name), find_trainer(settings)
+    model.family = model.family.published().with_settings(settings)
+    context = Context(settings, model, trainer, FastEngine(model, trainer), media, limit)
+    outcome = Linter(context, RULES).lint(View({}).of(case.row))
+    # Of a preference row, the longer branch is recorded.
+    branches = [sequences_past(row, -1) for row in (outcome.row, outcome.rejected) if outcome.rejected]
+    if branches and all(isinstance(branch, list) for branch in branches) and len(branches[1][0]) > len(branches[0][0]):
+        outcome.row = outcome.rejected
+    return outcome
+
+
+def foreseen(outcome, limit):
+    """In a recording's form."""
+    row = outcome.row
+    if row.reading and row.reading.stop:
+        return {"drops": "dropped", "raises": "raises"}[row.reading.stop.effect]
+    if row.reading and any(remark.effect == "needs converting" for remark in row.reading.remarks):
+        return "raises"
+    sequences = sequences_past(row, -1)
+    if not isinstance(sequences, list) or any(item.rejection for item in row.items):
+        return "raises"
+    (whole,), (result,) = sequences, kept(row, sequences, limit)
+    if count(whole, PAD) != sum(item.layout.tokens for item in row.items):
+        return "raises"
+    if isinstance(result, Refusal):
+        result = {"drops": "dropped", "raises": "raises"}[result.effect]
+    elif row.context.trainer.name == "trl" and "messages" in row.sample.row and count(result, PAD) < count(whole, PAD):
+        result = "raises"  # its collator notices; the others leave it to the forward pass
+    else:
+        result = [count(result, PAD), len(result), count(result, TRAINED)]
+    labelled = 0 if row.sample.prompt_only else count(whole, TRAINED)
+    if row.sample.prompt_only and isinstance(result, list):
+        result[2] = 0
+    return [sum(item.layout.tokens for item in row.items), len(whole), labelled, result]
+
+
+def each_recording(test):
+    return pytest.mark.parametrize("name", RECORDINGS)(pytest.mark.parametrize("family", cases.FAMILIES)(test))
+
+
+@each_recording
+def test_counts_and_truncation_equal_the_trainers(name, family, media, reference_data):
+    recording, folder = RECORDINGS[name], str(reference_data / "processors" / family)
+    wrong = []
+    for index, (case, real) in enumerate(
+        zip(cases.cases(recording["trainer"], family), recording[family], strict=True)
+    ):
+        outcome = lint(case, recording, family, folder, media, case.limit)
+        rules = {hit.rule.name for hit in outcome.hits}
+        if (ours := foreseen(outcome, case.limit)) != real:
+            wrong.append((index, ours, real, rules))
+        elif reason := unlike(outcome, rules, real):
+            wrong.append((index, reason, real, [hit.problem.message for hit in outcome.hits]))
+    assert not wrong, "\n".join(map(str, [len(wrong), *wrong[:8]]))
+
+
+def unlike(outcome, rules, real):
+    """How the findings fail to tell what the real trainer did with the row."""
+    end = real if isinstance(real, str) else real[3]
+    if end == "dropped":
+        return (outcome.is_trained or not rules & {"dropped-row", "turn-order"}) and "a drop is missed"
+    if end == "raises" or end[0] != real[0] or not (end[2] or outcome.row.sample.prompt_only or not real[2]):
+        return (outcome.is_trained or not outcome.has_error) and "a failure is missed"
+    if end[1] < real[1]:
+        errors = {hit.rule.name for hit in outcome.hits if hit.severity == "error"} - {
+            "truncated-media",
+            "marker-count",
+        }
+        return (not rules & set(LENGTH_RULES) and "a cut is missed") or (errors and end[2] > 1 and "a false alarm")
+    spoiled = outcome.row.reading and any(remark.effect == "spoils" for remark in outcome.row.reading.remarks)
+    return (rules & set(LENGTH_RULES) or outcome.has_error) and not spoiled and "a false alarm"
+
+
+@each_recording
+def test_a_preset_never_contradicts_the_trainer(name, family, media):
+    """With no vocabulary, visual tokens are still exact, and a verdict that is given is right."""
+    recording, decided = RECORDINGS[name], 0
+    for case, real in zip(cases.cases(recording["trainer"], family), recording[family], strict=True):
+        outcome = lint(case, recording, family, family, media, case.limit)
+        rules = {hit.rule.name for hit in outcome.hits}
+        if not isinstance(real, str):
+            assert sum(item.layout.tokens for item in outcome.row.items) == real[0]
+        if not outcome.unchecked or isinstance(real, str):
+            decided += 1
+            assert not unlike(outcome, rules, real), (case, real)
+    assert decided > cases.ROWS // 3
+
+
+def test_recordings_hold_enough_rows_that_became_sequences():
+    for name, recording in RECORDINGS.items():
+        results = [result for family in cases.FAMILIES for result in recording[family] if isinstance(result, list)]
+        assert len(results) >= 400, name
+        assert sum(isinstance(end, str) or end[1] < length for _, length, _, end in results) >= 100, name
+
+
+def test_trainers_and_docs_claim_only_what_was_recorded():
+    recorded = {(one["trainer"], one["versions"]["transformers"]) for one in RECORDINGS.values()}
+    assert recorded == {(name, version) for name, trainer in TRAINERS.items() for version in trainer.compared}
+    table = (ROOT / "docs/models-and-trainers.md").read_text()
+    assert recorded == set(re.findall(r"^\| `([\w-]+)`[^|]*\| ([\d.]+)[^|]*(?:\| compared ){3}\|", table, re.MULTILINE))
