@@ -3,10 +3,11 @@
 import importlib.util
 import os
 import warnings
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Any
 
-from vllint.dialects.sample import Grid, Kind
+from vllint.dialects.sample import KINDS, Grid, Kind
 from vllint.errors import VllintError
 from vllint.families.base import Json, Prepared
 from vllint.models.model import Model
@@ -30,11 +31,23 @@ class RealProcessor:
                 import transformers
 
                 self.version: str = transformers.__version__
-                self._whole = self._load(transformers, model) if model.folder else None
+                self._whole = self._load(transformers, model, settings.trust_remote_code) if model.folder else None
                 self._image, self._video = self._parts(transformers, model)
         except Exception as error:  # loading runs much of transformers
-            raise VllintError(f"transformers can't load model {model.name}: {first_line(error)}") from error
-        self._apply(settings)
+            why = first_line(error)
+            if "trust_remote_code" in str(error):
+                why = "it needs code of its own; pass --trust-remote-code if you trust it"
+            raise VllintError(f"transformers can't load model {model.name}: {why}") from error
+        if model.family.has_grids:
+            self._apply(settings)
+        declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
+        own = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
+        self.pad_ids = (set(declared) - {None}) or set(own) - {None}
+        self.blank_runs = lru_cache(maxsize=4096)(self._blank_runs)
+        # Gemma 3's processor overrides what its config says of pan-and-scan, unless the call repeats it.
+        image = model.configs.image
+        scan = {key: value for key, value in image.items() if "pan_and_scan" in key and value is not None}
+        self._call_options: Json = scan if image.get("do_pan_and_scan") else {}
 
     @property
     def can_tokenize(self) -> bool:
@@ -72,25 +85,51 @@ class RealProcessor:
             return _grids(_call(lambda: self._image(images=[pixels[0]], **options)), kind)[0]
         return _grids(_call(lambda: self._video(videos=[pixels], do_sample_frames=False, **options)), kind)[0]
 
-    def conversation(self, messages: list[Json], tools: list[Any] | None) -> tuple[int, dict[Kind, list[Grid]]]:
-        """The length of the tokenized conversation, and its grids."""
+    def conversation(
+        self, messages: list[Json], tools: list[Any] | None, *, prompt: bool = False
+    ) -> tuple[list[int], dict[Kind, list[Grid]]]:
+        """The ids of the tokenized conversation, and its grids."""
         whole: Any = self._whole
-        output = _call(lambda: whole.apply_chat_template(messages, tools=tools, tokenize=True, return_dict=True))
-        return len(output["input_ids"][0]), {"image": _grids(output, "image"), "video": _grids(output, "video")}
+        options = {"tools": tools, "add_generation_prompt": prompt, "processor_kwargs": dict(self._call_options)}
+        output = _call(lambda: whole.apply_chat_template(messages, tokenize=True, return_dict=True, **options))
+        return _ids(output), {"image": _grids(output, "image"), "video": _grids(output, "video")}
+
+    def runs(self, kind: Kind, media: Any, copies: int) -> tuple[tuple[int, ...], Grid | None]:
+        """An item's runs of pads and its grid, in a prompt that holds so many copies of it."""
+        whole: Any = self._whole
+        if whole.chat_template is None:
+            text = _call(lambda: " and ".join([getattr(whole, f"{kind}_token")] * copies))
+            output = _call(lambda: whole(text=[text], **{f"{kind}s": [[media] * copies]}, **self._call_options))
+            ids, grids = _ids(output), _grids(output, kind)
+        else:
+            parts = [{"type": kind, kind: media}, {"type": "text", "text": "and"}] * copies
+            ids, by_kind = self.conversation([{"role": "user", "content": parts}], None)
+            grids = by_kind[kind]
+        runs = [len(list(run)) for is_pad, run in groupby(ids, self.pad_ids.__contains__) if is_pad]
+        if len(runs) % copies:  # the processor gathers its images into one run
+            return self.runs(kind, media, 1)
+        return tuple(runs[: len(runs) // copies]), grids[0] if grids else None
+
+    def _blank_runs(self, width: int, height: int, copies: int) -> tuple[tuple[int, ...], Grid | None]:
+        from PIL import Image
+
+        return self.runs("image", Image.new("RGB", (width, height)), copies)
 
     def text_length(self, text: str) -> int:
         whole: Any = self._whole
         return len(_call(lambda: whole.tokenizer(text))["input_ids"])
 
-    def _load(self, transformers: Any, model: Model) -> Any:
+    def _load(self, transformers: Any, model: Model, trusted: bool) -> Any:
         loader = getattr(transformers, model.processor_class)
-        if not self._has_torch:
+        if not self._has_torch and model.processor_class != "AutoProcessor":
             # The video processor needs torchvision; without it the rest still handles images.
             def attributes(cls: type) -> list[str]:
                 return ["image_processor", "tokenizer"]
 
             loader = type(loader.__name__, (loader,), {"get_attributes": classmethod(attributes)})
-        processor = loader.from_pretrained(str(model.folder), trust_remote_code=False, local_files_only=True)
+        processor = loader.from_pretrained(str(model.folder), trust_remote_code=trusted, local_files_only=True)
+        if not hasattr(processor, "image_processor"):
+            raise ValueError("it has no processor for images and text")
         if processor.chat_template is None and model.template is not None:
             processor.chat_template = model.template.source
         return processor
@@ -130,6 +169,11 @@ def _call(function: Any) -> Any:
             return function()
     except Exception as error:  # whatever it raises here, it would raise in training
         raise ProcessorRaisedError(f"{type(error).__name__}: {first_line(error)}") from error
+
+
+def _ids(output: Any) -> list[int]:
+    ids = output["input_ids"][0]
+    return list(ids) if isinstance(ids, list) else list(ids.tolist())
 
 
 def _grids(output: Any, kind: Kind) -> list[Grid]:

@@ -1,20 +1,38 @@
-"""A model's geometry and token layout."""
+"""A model's geometry and token layout. Each family is one file, and one line here."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from vllint.families import qwen2, qwen3
+from vllint.families import gemma3, glm4v, idefics3, internvl, llava, llava_next, onevision, pixtral, qwen2, qwen3
 from vllint.families.base import Family, ModelConfigs
 
 
 class Entry(NamedTuple):
-    model_type: str
-    processor_class: str  # tells the family of a folder that has no config.json
+    model_types: tuple[str, ...]
+    processor_class: str
     build: Callable[[ModelConfigs], Family]
 
 
 FAMILIES = (
-    Entry("qwen2_vl", "Qwen2VLProcessor", qwen2.qwen2_vl),
-    Entry("qwen2_5_vl", "Qwen2_5_VLProcessor", qwen2.qwen2_5_vl),
-    Entry("qwen3_vl", "Qwen3VLProcessor", qwen3.qwen3_vl),
+    Entry(("qwen2_vl",), "Qwen2VLProcessor", qwen2.qwen2_vl),
+    Entry(("qwen2_5_vl",), "Qwen2_5_VLProcessor", qwen2.qwen2_5_vl),
+    Entry(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "Qwen3VLProcessor", qwen3.qwen3_vl),
+    Entry(("glm4v", "glm4v_moe"), "Glm4vProcessor", glm4v.glm4v),
+    Entry(("llava",), "LlavaProcessor", llava.Llava),
+    Entry(("llava_next",), "LlavaNextProcessor", llava_next.LlavaNext),
+    Entry(("llava_onevision",), "LlavaOnevisionProcessor", onevision.OneVision),
+    Entry(("internvl",), "InternVLProcessor", internvl.InternVl),
+    Entry(("gemma3",), "Gemma3Processor", gemma3.Gemma3),
+    Entry(("idefics3",), "Idefics3Processor", idefics3.Idefics3),
+    Entry(("smolvlm",), "SmolVLMProcessor", idefics3.SmolVlm),
+    Entry(("pixtral", "mistral3"), "PixtralProcessor", pixtral.Pixtral),
 )
+
+
+def find_family(model_type: object, processor_class: str | None) -> Entry | None:
+    """The processor decides, as in transformers: Pixtral's first checkpoints are of type llava."""
+    by_type = next((entry for entry in FAMILIES if model_type in entry.model_types), None)
+    # Qwen checkpoints name each other's processors, and differ in what only the type tells.
+    if processor_class is None or (by_type and by_type.processor_class.startswith("Qwen")):
+        return by_type
+    return next((entry for entry in FAMILIES if entry.processor_class == processor_class), None)

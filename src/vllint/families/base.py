@@ -1,5 +1,7 @@
 """What a model family provides: pure functions from sizes and settings to token layouts."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol
 
 from vllint.dialects.sample import Grid, Kind
@@ -8,6 +10,7 @@ from vllint.quirks import Quirk
 from vllint.settings import Settings
 
 Json = dict[str, Any]
+Disagreement = tuple[str, int | str, int | str, str]  # a key of config.json, its value, the other value, and whose
 
 
 class ModelConfigs(NamedTuple):
@@ -16,13 +19,21 @@ class ModelConfigs(NamedTuple):
     model: Json
     image: Json
     video: Json
+    processor: Mapping[str, Any] = MappingProxyType({})  # the processor's own settings
+    tokens: Mapping[str, str] = MappingProxyType({})  # what the tokenizer names `image_token` and the like
 
 
 class VisionTokens(NamedTuple):
+    """One that a family lacks is empty."""
+
     start: str
     end: str
     image: str
     video: str
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return tuple(filter(None, self))
 
     def pad(self, kind: Kind) -> str:
         return self.image if kind == "image" else self.video
@@ -64,6 +75,29 @@ class Family(Protocol):
         """As its preset is called."""
 
     @property
+    def notices(self) -> tuple[str, ...]: ...
+
+    @property
+    def is_qwen(self) -> bool:
+        """Whether it is one of those whose ChatML and video the trainers are modelled for."""
+
+    @property
+    def has_grids(self) -> bool:
+        """Whether the processor returns a grid for each item, and obeys pixel limits."""
+
+    @property
+    def view(self) -> int | None:
+        """The tokens of one tile or view, where that is fixed."""
+
+    @property
+    def joins_views(self) -> bool:
+        """Whether one run can hold several views."""
+
+    @property
+    def minds_company(self) -> bool:
+        """Whether an image is laid out differently when its row has others; see `among_others`."""
+
+    @property
     def default_system(self) -> str:
         """What the published chat template says where a row has no system turn."""
 
@@ -98,6 +132,14 @@ class Family(Protocol):
     def time_step(self) -> float | None:
         """Rotary positions for each second of video. None: one for each T."""
 
+    def among_others(self) -> "Family": ...
+
+    def measures(self, kind: Kind) -> bool:
+        """Whether `layout` knows this kind. If not, the real processor is run."""
+
+    def marker(self, kind: Kind) -> str:
+        """What the chat template writes for one item."""
+
     def patch(self, kind: Kind) -> int: ...
 
     def merge(self, kind: Kind) -> int: ...
@@ -116,11 +158,8 @@ class Family(Protocol):
     def published(self, image: Json | None = None, video: Json | None = None) -> "Family":
         """Under the model's own settings, not the user's, with these keys of its processors' configs changed."""
 
-    def ignored_settings(self, settings: Settings) -> list[str]:
-        """A sentence for each given setting that this family's processor does nothing with."""
-
-    def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[tuple[str, int, int, str]]:
-        """Where config.json and the processor differ: the key, the two values, and whose the second is."""
+    def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
+        """Where config.json and the processor differ."""
 
 
 def runs_of(family: Family, kind: Kind, grid: Grid, per_frame: bool) -> tuple[int, int]:

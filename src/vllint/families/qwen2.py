@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from vllint.dialects.sample import Grid, Kind
-from vllint.families.base import Json, Layout, ModelConfigs, Prepared, Rejection, VisionTokens
+from vllint.families.base import Disagreement, Json, Layout, ModelConfigs, Prepared, Rejection, VisionTokens
 from vllint.media.info import MediaInfo
 from vllint.quirks import Quirk
 from vllint.settings import Settings
 
 MAX_ASPECT_RATIO = 200
 TOKENS = VisionTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
-_CONFIG_ID_KEYS = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,12 @@ class Geometry:
             if not isinstance(value, int if whole else int | float) or not (value is False or 0 < value < 2**53):
                 raise ValueError(f"{name} is {value!r}")
         return replace(self, **values)
+
+    def at_least_one_token(self, height: int, width: int) -> tuple[int, int]:
+        if not self.do_resize or min(height, width) >= self.factor:
+            return height, width
+        scale = max(self.factor / height, self.factor / width)
+        return int(height * scale), int(width * scale)
 
     def grid(
         self, t: int, height: int, width: int, max_pixels: int, depth: int = 1, tested_depth: int | None = None
@@ -90,14 +95,30 @@ class Qwen2:
     own: tuple[Geometry, Geometry] | None = None  # the model's image and video settings, once the user's replace them
 
     tokens: ClassVar = TOKENS
+    id_keys: ClassVar = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
+    notices: ClassVar[tuple[str, ...]] = ()
+    is_qwen: ClassVar[bool] = True
+    has_grids: ClassVar[bool] = True
+    view: ClassVar[int | None] = None
+    joins_views: ClassVar[bool] = False
+    minds_company: ClassVar[bool] = False
     default_system: ClassVar[str] = "You are a helpful assistant."
-    turn_tokens: ClassVar = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
+    turn_tokens: ClassVar[tuple[str, ...]] = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
     media_roles: ClassVar[tuple[str, ...] | None] = None
     runs_per_frame: ClassVar[bool] = False
 
     @property
     def samples_frames(self) -> bool:
         return self.video.do_sample_frames
+
+    def among_others(self) -> Self:
+        return self
+
+    def measures(self, kind: Kind) -> bool:
+        return True
+
+    def marker(self, kind: Kind) -> str:
+        return self.tokens.pad(kind)
 
     def patch(self, kind: Kind) -> int:
         return (self.image if kind == "image" else self.video).patch_size
@@ -138,21 +159,16 @@ class Qwen2:
             return family.layout(kind, MediaInfo(media.width, media.height, ""))
         return family._clip_layout(media)
 
-    def ignored_settings(self, settings: Settings) -> list[str]:
-        if settings.max_frames and not self.video.do_sample_frames:
-            return ["--max-frames does nothing without --fps: this model's processor keeps every frame"]
-        return []
-
-    def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[tuple[str, int, int, str]]:
+    def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
         vision = configs.model.get("vision_config") or {}
-        found = []
+        found: list[Disagreement] = []
         for key in ("patch_size", "spatial_merge_size", "temporal_patch_size"):
             for owner, geometry in (("the image processor", self.image), ("the video processor", self.video)):
                 value = getattr(geometry, key.removeprefix("spatial_"))
                 if isinstance(vision.get(key), int) and vision[key] != value:
                     found.append((f"vision_config.{key}", vision[key], value, owner))
                     break
-        for key, token in zip(_CONFIG_ID_KEYS, self.tokens, strict=True):
+        for key, token in zip(self.id_keys, self.tokens, strict=True):
             declared = configs.model.get(key)
             if isinstance(declared, int) and token_ids.get(token, declared) != declared:
                 found.append((key, declared, token_ids[token], f"the tokenizer's {token}"))

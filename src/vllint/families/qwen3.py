@@ -31,8 +31,7 @@ class Qwen3(Qwen2):
             if Quirk.SMALL_FRAMES_RAISE in quirks:
                 reason = f"reaches the processor at {width}x{height}, and a side under {video.factor} makes it raise"
                 return Rejection("library", reason, "Scale the clip up, or use transformers 5.15 or later.")
-            scale = max(video.factor / height, video.factor / width)
-            height, width = int(height * scale), int(width * scale)
+            height, width = video.at_least_one_token(height, width)
         max_pixels = video.max_pixels
         if video.cap_pixels_per_frame:
             each = min(video.max_video_tokens * video.factor**2, max_pixels // frames)
@@ -67,4 +66,5 @@ def qwen3_vl(configs: ModelConfigs) -> Qwen3:
     defaults = Geometry(128 * 32 * 32, 768 * 32 * 32, 16, do_sample_frames=True, fps=2, max_video_tokens=768)
     # This video processor reads its limits from `size` alone.
     video = defaults.updated(configs.video, flat_limits=False)
-    return Qwen3("qwen3-vl", image_geometry(configs), video, box_scale=1000, needs_token_types=True)
+    name = "qwen3.5" if str(configs.model.get("model_type")).startswith("qwen3_5") else "qwen3-vl"
+    return Qwen3(name, image_geometry(configs), video, box_scale=1000, needs_token_types=True)

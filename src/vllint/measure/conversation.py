@@ -32,17 +32,17 @@ def texts(row: ChatRow) -> Iterator[tuple[str, KeyPath]]:
 
 
 def literal_tokens(row: ChatRow, tokens: tuple[str, ...]) -> dict[KeyPath, list[str]]:
-    """Where any of `tokens`, which all start with "<", is written out in the text."""
+    """Where any of `tokens`, which all start with "<" or "[", is written out in the text."""
     found: dict[KeyPath, list[str]] = {}
     for text, at in texts(row):
-        if "<" in text and (hits := any_of(tokens).findall(text)):
+        if ("<" in text or "[" in text) and (hits := any_of(tokens).findall(text)):
             found.setdefault(at, []).extend(hits)
     return found
 
 
 @lru_cache
 def any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, tokens)))
+    return re.compile("|".join(map(re.escape, filter(None, tokens))) or "(?!)")
 
 
 def _strings(value: Any, at: KeyPath) -> Iterator[tuple[str, KeyPath]]:

@@ -1,10 +1,13 @@
-"""Layouts from media headers and the model's own settings. Nothing is decoded."""
+"""Layouts from media headers and the model's own settings. Nothing is decoded.
+
+What the family has no layout for goes to the real processor.
+"""
 
 from functools import lru_cache
 
-from vllint.dialects.sample import Kind
+from vllint.dialects.sample import KINDS, Kind
 from vllint.families.base import Layout, Rejection
-from vllint.measure.measurement import ChatRow, Context, Item
+from vllint.measure.measurement import ChatRow, Context, Engine, Item
 from vllint.media.info import MediaInfo
 from vllint.models.model import Model
 from vllint.trainers.base import Options, Trainer
@@ -17,9 +20,20 @@ class FastEngine:
             return trainer.layout(model.family, kind, info, options)
 
         self.layout = layout
+        self._foreign = {kind for kind in KINDS if not model.family.measures(kind)}
+        self._real: Engine | None = None
+
+    def _processor(self, context: Context) -> Engine:
+        from vllint.measure.processor_engine import ProcessorEngine
+
+        self._real = self._real or ProcessorEngine(context.model, context.trainer, context.settings)
+        return self._real
 
     def measure_item(self, item: Item, context: Context) -> None:
         assert item.info is not None
+        if item.kind in self._foreign:
+            self._processor(context).measure_item(item, context)
+            return
         result = self.layout(item.kind, item.info, item.options)
         if isinstance(result, Rejection):
             item.rejection = result
@@ -27,6 +41,11 @@ class FastEngine:
             item.layout = result
 
     def measure_chat(self, row: ChatRow) -> None:
+        if self._foreign and (
+            "image" in self._foreign or any(item.kind == "video" and item.info for item in row.items)
+        ):
+            self._processor(row.context).measure_chat(row)
+            return
         for item in row.items:
             if item.info is not None:
                 self.measure_item(item, row.context)

@@ -19,7 +19,7 @@ from vllint.measure.sequence import sequences_past
 from vllint.measure.spans import marks_in_text
 from vllint.models.model import Model
 from vllint.models.template import TemplateRefusedError
-from vllint.trainers.pieces import DELIMITER, PAD, TRAINED
+from vllint.trainers.pieces import DELIMITER, PAD, TRAINED, shared_start
 
 # The most tokens that the published templates add; they bound a row's length under a preset.
 _DEFAULT_SYSTEM, _PER_TURN, _TOOL_TURN, _TOOL_PREAMBLE, _PER_TOOL_CALL = 11, 4, 40, 100, 20
@@ -76,6 +76,9 @@ def extent_past(row: AnyRow, limit: int) -> Extent | Obstacle | None:
         return _extent_under_trainer(cast(ChatRow, row), limit)
     if row.real_length is not None and row.real_length <= limit:
         return None
+    if row.real_length is not None and row.real_extent is not None:
+        media_end, answer = row.real_extent()
+        return Extent(_exactly(row.real_length), _exactly(media_end), None if answer is None else _exactly(answer))
     prompt = _prompt(row)
     if isinstance(prompt, Obstacle):
         return prompt
@@ -131,6 +134,8 @@ def _prompt(row: AnyRow) -> Prompt | Obstacle | None:
     if not text.isascii() and not is_encodable(text):
         return NOT_UNICODE
     if isinstance(row.sample, ChatSample) or not row.expanded:
+        if not all(model.family.measures(item.kind) for item in row.items):
+            return Obstacle("only the real processor knows the text round this model's placeholders")
         return expand(text, [item.layout for item in row.items if item.layout], model)
     return _collapse(text, model)
 
@@ -150,9 +155,14 @@ def _collapse(text: str, model: Model) -> Prompt:
 
 
 def _bounds_of_prompt(prompt: Prompt, model: Model) -> Extent:
-    pads, end = sum(prompt.runs), model.family.tokens.end
+    pads, end = sum(prompt.runs), model.family.tokens.end or model.family.tokens.image
+    opening = 0 if model.family.is_qwen else 2  # a BOS token, and a space before the first word
     up_to_media = prompt.text[: prompt.text.rfind(end) + len(end)] if prompt.runs else ""
-    return Extent(Bounds(pads, pads + most_tokens(prompt.text)), Bounds(pads, pads + most_tokens(up_to_media)), None)
+    return Extent(
+        Bounds(pads, pads + opening + most_tokens(prompt.text)),
+        Bounds(pads, pads + opening + most_tokens(up_to_media)),
+        None,
+    )
 
 
 def _bounds_of_turns(row: ChatRow) -> Extent:
@@ -221,5 +231,4 @@ def _answer_start(row: ChatRow, ids: list[int]) -> int | None:
     question = expand(text, [item.layout for item in row.items[:earlier] if item.layout], model)
     if isinstance(question, Obstacle):
         return None
-    asked = model.tokenizer.encode(question.text)
-    return next((index for index, pair in enumerate(zip(asked, ids, strict=False)) if pair[0] != pair[1]), len(asked))
+    return shared_start(model.tokenizer.encode(question.text), ids)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -77,6 +78,8 @@ class Measurement(Generic[SampleT]):
     per_frame: bool = False  # a video here is one run for each T
     expanded: bool = True  # False for text that still has one pad for each item
     unpaired: dict[Kind, int] = field(default_factory=dict)  # spans found, where they don't fit the items
+    wanted_runs: list[int] | None = None  # without grids: what the files give, if that is another number of runs
+    opaque: str | None = None  # why the spans were not read
     # A conversation under a trainer other than `hf`. `sample` is then as the trainer reads it, not as it is written.
     reading: Reading | None = None
     written: ChatSample | None = None
@@ -85,6 +88,8 @@ class Measurement(Generic[SampleT]):
     # What the real processor made of a conversation, under the processor engine.
     real_length: int | None = None
     real_error: str | None = None
+    # Where vllint has no layout for an item: finds the end of the media and the start of the answer in the real ids.
+    real_extent: Callable[[], tuple[int, int | None]] | None = None
     memo: dict[str, Any] = field(default_factory=dict)  # results that several rules share
 
 

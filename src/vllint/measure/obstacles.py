@@ -48,13 +48,15 @@ def _in_conversation(row: ChatRow) -> Obstacle | None:
         return found
     if dropped_slots(row):
         return Obstacle(_MARKERS, "the chat template drops a turn's media")
-    tokens = row.context.model.family.tokens
-    if literal_tokens(row, (tokens.image, tokens.video)):
+    family = row.context.model.family
+    if literal_tokens(row, (family.tokens.image, family.tokens.video, family.marker("image"))):
         return Obstacle(_MARKERS, "the text holds a literal pad token")
     if row.real_error is not None:
         return Obstacle("the processor raised", f"the processor raised {row.real_error}")
     if sample.has_audio:
         return Obstacle("audio is not measured")
+    if not family.is_qwen and row.context.model.template is None:
+        return Obstacle("the model has no chat template")
     if row.reading is not None and row.reading.unmodelled:
         return Obstacle(row.reading.unmodelled)
     return None

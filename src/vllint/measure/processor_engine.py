@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from vllint.dialects.sample import Grid
-from vllint.families.base import Layout, Prepared, Rejection, runs_of
+from vllint.families.base import Json, Layout, Prepared, Rejection, runs_of
 from vllint.hf import ProcessorRaisedError, RealProcessor
 from vllint.measure.fast_engine import FastEngine
 from vllint.measure.measurement import ChatRow, Context, Item
@@ -15,7 +15,8 @@ from vllint.media.info import MediaFault
 from vllint.media.library import local_path
 from vllint.models.model import Model
 from vllint.settings import Settings
-from vllint.trainers.base import Trainer
+from vllint.trainers.base import AMONG_OTHERS, Trainer
+from vllint.trainers.pieces import shared_start
 
 
 class ProcessorEngine:
@@ -63,7 +64,9 @@ class ProcessorEngine:
         for item in row.items:
             if item.info is not None:
                 self._run_item(item, row.context, with_pillow=False)
-        if not self.processor.can_tokenize or obstacle(row):
+        if row.reading and not all(row.context.model.family.measures(item.kind) for item in row.items):
+            row.reading.unmodelled = "this trainer's prompt is not modelled for such media under this model"
+        if not self.processor.can_tokenize or obstacle(row) or row.context.model.tokenizer is None:
             return
         row.layouts, _ = row.context.trainer.arrange(row.sample, [item.layout for item in row.items if item.layout])
         if isinstance(found := chunks(row), list):
@@ -76,9 +79,41 @@ class ProcessorEngine:
         parts = (part for message in messages for part in message["content"] if part["type"] != "text")
         for part, item in zip(parts, row.items, strict=True):
             part[item.kind] = _argument(item, row.context)
-        row.real_length, grids = self.processor.conversation(messages, row.sample.tools)
+        ids, grids = self.processor.conversation(messages, row.sample.tools)
+        family, row.real_length = row.context.model.family, len(ids)
         for item in row.items:
-            item.layout = self._layout(item, grids[item.kind][item.index], row.context)
+            if family.has_grids and family.measures(item.kind):
+                item.layout = self._layout(item, grids[item.kind][item.index], row.context)
+            else:
+                self._run_item(item, row.context, with_pillow=False)
+        if not family.measures("image") or not all(family.measures(item.kind) for item in row.items):
+            row.real_extent = lambda: self._extent(row, messages, ids)
+
+    def _extent(self, row: ChatRow, messages: list[Json], ids: list[int]) -> tuple[int, int | None]:
+        """The answer starts where the ids go beyond the prompt that would ask for it."""
+        pads = self.processor.pad_ids
+        media_end = max((index + 1 for index, token in enumerate(ids) if token in pads), default=0)
+        first = next((index for index, turn in enumerate(row.sample.turns) if turn.role == "assistant"), 0)
+        try:
+            asked = self.processor.conversation(messages[:first], row.sample.tools, prompt=True)[0] if first else None
+        except ProcessorRaisedError:
+            asked = None
+        return media_end, None if asked is None else shared_start(asked, ids)
+
+    def _run_alone(self, item: Item, context: Context, prepared: Prepared | None) -> Layout:
+        """Without a grid, an item's runs show only in the ids of a prompt that holds nothing else."""
+        assert item.info is not None
+        family, copies = context.model.family, 2 if AMONG_OTHERS[0] in item.options else 1
+        if item.kind == "video":
+            runs, grid = self.processor.runs("video", _argument(item, context), 1)
+        else:
+            width, height = (prepared or context.trainer.as_loaded("image", item.info))[:2]
+            runs, grid = self.processor.blank_runs(width, height, copies)
+        foreseen = self._fast.layout(item.kind, item.info, item.options) if family.measures(item.kind) else None
+        same = isinstance(foreseen, Layout) and len(foreseen.runs) == len(runs)
+        return Layout(
+            grid, runs, foreseen.text if same and isinstance(foreseen, Layout) else family.tokens.image * len(runs)
+        )
 
     def _run_item(self, item: Item, context: Context, *, with_pillow: bool) -> None:
         assert item.info is not None
@@ -89,14 +124,19 @@ class ProcessorEngine:
         if isinstance(prepared, Rejection):
             item.rejection = prepared
             return
+        family = context.model.family
         try:
+            if not (family.has_grids and family.measures(item.kind)):
+                item.layout = self._run_alone(item, context, prepared)
+                item.rejection = None if with_pillow else trainer.load_failure(item.kind, item.info)
+                return
             if isinstance(prepared, Prepared):
                 grid = self.processor.prepared_grid(item.kind, prepared)
             else:
                 media = _argument(item, context)
                 grid = self.processor.grid(item.kind, _decoded(media) if with_pillow else media)
         except ProcessorRaisedError as error:
-            foreseen = self._fast.layout(item.kind, item.info, item.options)
+            foreseen = self._fast.layout(item.kind, item.info, item.options) if family.measures(item.kind) else None
             item.rejection = (
                 foreseen
                 if isinstance(foreseen, Rejection)
@@ -124,7 +164,7 @@ class ProcessorEngine:
         trainer, family, kind, info = context.trainer, context.model.family, item.kind, item.info
         if not trainer.is_comparable(kind, item.options):
             return f"not comparable: the processor can't be given what {trainer.name} makes of the {kind}"
-        if trainer.quirks != self._installed.quirks:
+        if trainer.quirks != self._installed.quirks and family.measures(kind):
             ours, installed = (
                 (one.layout(family, kind, info, item.options), one.load_failure(kind, info) is None)
                 for one in (trainer, self._installed)

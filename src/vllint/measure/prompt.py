@@ -1,9 +1,10 @@
 """A prompt's text, with each item's layout written in."""
 
+import re
 import unicodedata
 from typing import NamedTuple
 
-from vllint.families.base import Layout
+from vllint.families.base import Family, Layout
 from vllint.measure.conversation import any_of
 from vllint.measure.obstacles import Obstacle
 from vllint.models.model import Model
@@ -27,15 +28,21 @@ def is_encodable(text: str) -> bool:
     return True
 
 
+def markers(family: Family) -> re.Pattern[str]:
+    return any_of((family.marker("image"), family.marker("video")))
+
+
 def expand(text: str, layouts: list[Layout], model: Model) -> Prompt | Obstacle:
-    tokens = model.family.tokens
-    pieces = any_of((tokens.image, tokens.video)).split(text)
+    family, tokens = model.family, model.family.tokens
+    pieces = markers(family).split(text)
     if len(pieces) != len(layouts) + 1:
         return DROPPED_MEDIA
     expanded = [pieces[0]]
     runs: list[int] = []
     for layout, after in zip(layouts, pieces[1:], strict=True):
-        if expanded[-1].endswith(tokens.start) and after.startswith(tokens.end):
+        if not family.has_grids:
+            expanded += [layout.text, after]
+        elif expanded[-1].endswith(tokens.start) and after.startswith(tokens.end):
             expanded[-1] = expanded[-1].removesuffix(tokens.start)
             expanded += [layout.text, after.removeprefix(tokens.end)]
         else:  # a template that writes no delimiters gets none added round a single run

@@ -5,8 +5,10 @@ from vllint.measure.measurement import AnyRow, ChatRow, Context, Item, Measureme
 from vllint.measure.padding import content_range
 from vllint.measure.pairing import pair_spans
 from vllint.measure.spans import Mark, marks_in_ids, marks_in_text, read_markup
+from vllint.measure.views import read_views
 from vllint.media.info import MediaFault
 from vllint.models.model import Model
+from vllint.trainers.base import AMONG_OTHERS
 
 
 def measure(sample: Sample, context: Context) -> AnyRow:
@@ -18,10 +20,8 @@ def measure(sample: Sample, context: Context) -> AnyRow:
 def find_marks(tokens: "Ints | str", model: Model) -> list[Mark]:
     if isinstance(tokens, str):
         return marks_in_text(tokens, model.family.tokens)
-    known = model.token_ids
     # A token that the tokenizer lacks is a finding about the model; here it just never matches.
-    anchor = max(known.values(), default=0)
-    return marks_in_ids(tokens, tuple(known.get(token, anchor + 1) for token in model.family.tokens))
+    return marks_in_ids(tokens, tuple(map(model.token_ids.get, model.family.tokens)))
 
 
 def _measure_chat(sample: ChatSample, context: Context) -> ChatRow:
@@ -33,7 +33,7 @@ def _measure_chat(sample: ChatSample, context: Context) -> ChatRow:
     reading = trainer.read(sample, context.model)
     row = Measurement(reading.sample, context, _chat_items(reading.sample, context), reading=reading, written=sample)
     for item in row.items:
-        item.options = trainer.item_options(row.sample, item.ref) if item.ref else ()
+        item.options += trainer.item_options(row.sample, item.ref) if item.ref else ()
     context.engine.measure_chat(row)
     layouts = [item.layout for item in row.items if item.layout]
     if not reading.stop and len(layouts) == len(row.items) == len(row.sample.slots) and not row.sample.spare:
@@ -49,14 +49,32 @@ def _chat_items(sample: ChatSample, context: Context) -> list[Item]:
         if ref is not None:
             items.append(_opened(ref.kind, counts[ref.kind], ref, context))
             counts[ref.kind] += 1
+    if counts["image"] > 1:
+        _note_company(items, context)
     return items
+
+
+def _note_company(items: list[Item], context: Context) -> None:
+    if context.model.family.minds_company:
+        for item in items:
+            item.options += AMONG_OTHERS
 
 
 def _measure_stored(sample: StoredSample, context: Context) -> StoredRow:
     content = content_range(sample, context.model.padding_id)
-    markup = read_markup(find_marks(sample.tokens, context.model), content[1])
-    row = Measurement(sample, context, [], markup, content)
+    family, marks = context.model.family, find_marks(sample.tokens, context.model)
+    row = Measurement(sample, context, [], content=content)
     items = {kind: _stored_items(sample, kind, context) for kind in KINDS}
+    if not family.is_qwen and (items["video"] or any(mark.role == "video" for mark in marks)):
+        row.items, row.opaque = items["image"] + items["video"], "stored video is checked only for the Qwen families"
+        return row
+    if not family.tokens.image:
+        row.items, row.opaque = items["image"], "the model's config names no placeholder token"
+        return row
+    if not family.has_grids:
+        read_views(row, marks, items["image"])
+        return row
+    markup = row.markup = read_markup(marks, content[1])
     if isinstance(sample.tokens, str) and all(span.size == 1 for span in markup.spans):
         has_pixels = any(stored.pixel_rows for stored in sample.media.values())
         row.expanded = has_pixels or len(markup.spans) > len(items["image"]) + len(items["video"])
@@ -75,6 +93,8 @@ def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[It
     stored = sample.media[kind]
     refs, grids = stored.refs or [], stored.grids or []
     items = [_opened(kind, index, ref, context) for index, ref in enumerate(refs)]
+    if len(items) > 1:
+        _note_company(items, context)
     if len(refs) == len(grids) or not refs or not grids:
         for item in items:
             if item.info is not None:

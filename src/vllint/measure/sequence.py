@@ -8,7 +8,16 @@ from itertools import accumulate, islice, product
 from vllint.families.base import Family
 from vllint.measure.measurement import ChatRow
 from vllint.measure.obstacles import Obstacle, obstacle
-from vllint.measure.prompt import DROPPED_MEDIA, NOT_UNICODE, Prompt, expand, is_encodable, most_tokens, refused
+from vllint.measure.prompt import (
+    DROPPED_MEDIA,
+    NOT_UNICODE,
+    Prompt,
+    expand,
+    is_encodable,
+    markers,
+    most_tokens,
+    refused,
+)
 from vllint.models.model import Model
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.base import Refusal
@@ -19,7 +28,6 @@ Chunk = list[tuple[Prompt, int]]  # pieces that are tokenized together, each wit
 
 def chunks(row: ChatRow) -> list[Chunk] | Obstacle:
     model = row.context.model
-    tokens = model.family.tokens
     try:
         pieces = row.context.trainer.pieces(row.sample, model)
     except TemplateRefusedError as error:
@@ -29,7 +37,7 @@ def chunks(row: ChatRow) -> list[Chunk] | Obstacle:
     for text, flags, apart in pieces:
         if not text.isascii() and not is_encodable(text):
             return NOT_UNICODE
-        pads = text.count(tokens.image) + text.count(tokens.video)
+        pads = len(markers(model.family).findall(text))
         prompt = expand(text, list(islice(layouts, pads)), model) if pads else Prompt(text, [])
         if isinstance(prompt, Obstacle):
             return prompt
@@ -80,7 +88,7 @@ def _tokenized(row: ChatRow, found: list[Chunk]) -> bytes:
     tokens = bytearray()
     for chunk in filter(None, found):
         edges = list(accumulate(len(prompt.text) for prompt, _ in chunk[:-1]))
-        new, starts = model.tokenizer.encode_with_starts("".join(prompt.text for prompt, _ in chunk))
+        new, starts = model.tokenizer.encode_with_starts("".join(prompt.text for prompt, _ in chunk), first=not ids)
         ids += new
         # A token that spans a join belongs to the piece in which it starts.
         tokens.extend(

@@ -30,6 +30,7 @@ class Span:
     stop: int
     size: int
     whole: bool = True
+    expected: int | None = None  # for a family without grids, where its length can be known
 
 
 class Flaw(NamedTuple):
@@ -48,9 +49,10 @@ class Markup:
     end: int = 0  # just past the last vision token
 
 
-def marks_in_ids(ids: Ints, vision_ids: tuple[int, ...]) -> list[Mark]:
-    """`vision_ids` are the ids of VisionTokens, in its order."""
-    places = ((ids >= min(vision_ids)) & (ids <= max(vision_ids))).nonzero()[0]
+def marks_in_ids(ids: Ints, vision_ids: tuple[int | None, ...]) -> list[Mark]:
+    """`vision_ids` are the ids of VisionTokens, in its order. None never matches."""
+    known = [token for token in vision_ids if token is not None] or [-1]
+    places = ((ids >= min(known)) & (ids <= max(known))).nonzero()[0]
     if not len(places):
         return []
     values = ids[places]
@@ -79,7 +81,7 @@ def marks_in_text(text: str, tokens: VisionTokens) -> list[Mark]:
 
 @lru_cache
 def _pattern(tokens: VisionTokens) -> re.Pattern[str]:
-    start, end, image, video = map(re.escape, tokens)
+    start, end, image, video = (re.escape(token) or "(?!)" for token in tokens)
     return re.compile(f"({start})|({end})|((?:{image})++)|((?:{video})++)")
 
 

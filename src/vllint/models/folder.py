@@ -44,7 +44,7 @@ def read_configs(folder: Path) -> ModelConfigs:
     shared = read_json(folder, "preprocessor_config.json")
     image = combined.get("image_processor") or shared
     video = combined.get("video_processor") or read_json(folder, "video_preprocessor_config.json") or shared
-    return ModelConfigs(read_json(folder, "config.json"), image, video)
+    return ModelConfigs(read_json(folder, "config.json"), image, video, combined)
 
 
 def read_processor_class(folder: Path) -> str | None:

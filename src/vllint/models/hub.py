@@ -1,4 +1,4 @@
-"""Processor files from the Hugging Face Hub. Weights and code are never fetched."""
+"""Processor files from the Hugging Face Hub. Weights are never fetched, and code only when it is trusted."""
 
 import logging
 from pathlib import Path
@@ -19,10 +19,11 @@ PROCESSOR_FILES = [
     "added_tokens.json",
     "vocab.json",
     "merges.txt",
+    "tokenizer.model",
 ]
 
 
-def download(repo_id: str) -> Path:
+def download(repo_id: str, *, with_code: bool = False) -> Path:
     """The cached copy if there is one, so that only the first run needs the network."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
@@ -31,14 +32,14 @@ def download(repo_id: str) -> Path:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     disable_progress_bars()
     cached = _cached(repo_id)
-    if cached is not None and _looks_whole(cached):
+    if cached is not None and _looks_whole(cached) and (not with_code or any(cached.glob("*.py"))):
         return cached
     try:
-        return Path(snapshot_download(repo_id, allow_patterns=PROCESSOR_FILES))
+        return Path(snapshot_download(repo_id, allow_patterns=PROCESSOR_FILES + ["*.py"] * with_code))
     except GatedRepoError as error:
         raise VllintError(f"{repo_id} is gated; accept its terms on the Hub, then run `hf auth login`") from error
     except RepositoryNotFoundError as error:
-        raise VllintError(f"model {repo_id} is no folder here, and no repository on the Hub") from error
+        raise VllintError(f"model {repo_id} is no folder here, and no repository on the Hub; check its name") from error
     except Exception as error:  # the Hub client passes on its HTTP library's own types
         raise VllintError(
             f"model {repo_id} is no folder here, and can't be fetched from the Hub ({first_line(error)[:120]}); "

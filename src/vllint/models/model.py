@@ -35,6 +35,8 @@ class Model:
         return self._kept[key]
 
     def _try_media(self, role: str, first: bool, kind: Kind) -> bool:
+        if not self.family.measures(kind) or not self.family.marker(kind):
+            return True  # the processor will say
         if self.template is None:
             return self.family.media_roles is None or role in self.family.media_roles
 
@@ -47,4 +49,4 @@ class Model:
             text = self.template.render([*before, turn(role, {"type": kind}), *after])
         except TemplateRefusedError:
             return False
-        return self.family.tokens.pad(kind) in text
+        return self.family.marker(kind) in text

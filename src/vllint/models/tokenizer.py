@@ -19,7 +19,7 @@ _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
 
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, usual_class: str = "Qwen2") -> None:
         self._folder = folder
         # A quicker way to the same ids. It gives None for a text that it can't vouch for.
         self.accelerator: Callable[[str], list[int] | None] | None = None
@@ -27,7 +27,7 @@ class Tokenizer:
         saved = read_json(folder, "tokenizer.json")
         self._has_json = bool(saved)
         # This class takes only the vocabulary from tokenizer.json, and brings its own splitting.
-        self._is_qwen2 = not saved or str(self._config.get("tokenizer_class", "Qwen2")).startswith("Qwen2")
+        self._is_qwen2 = not saved or str(self._config.get("tokenizer_class", usual_class)).startswith("Qwen2")
         self._added = self._added_tokens(saved.get("added_tokens") or [])
         vocabulary = saved["model"]["vocab"] if saved else read_json(folder, "vocab.json")
         self.token_ids = self._assign_ids(vocabulary if isinstance(vocabulary, dict) else {}, len(vocabulary))
@@ -41,7 +41,9 @@ class Tokenizer:
     @cached_property
     def named_tokens(self) -> dict[str, str]:
         """`pad_token`, `eos_token` and the like, which chat templates may use."""
-        named = {key: _content(value) for key, value in self._config.items() if key.endswith("_token")}
+        extra = self._config.get("extra_special_tokens")
+        config = self._config | (extra if isinstance(extra, dict) else {})
+        named = {key: _content(value) for key, value in config.items() if key.endswith("_token")}
         return {key: value for key, value in named.items() if isinstance(value, str)}
 
     def is_one_token(self, token: str) -> bool:
@@ -53,15 +55,20 @@ class Tokenizer:
         return str(self._backend.to_str())
 
     def encode(self, text: str) -> list[int]:
-        if self.accelerator is not None and (quick := self.accelerator(text)) is not None:
+        opened = self._is_opened(text)
+        if not opened and self.accelerator is not None and (quick := self.accelerator(text)) is not None:
             return quick
-        ids: list[int] = self._backend.encode_batch_fast([text])[0].ids
+        ids: list[int] = self._backend.encode_batch_fast([text], add_special_tokens=not opened)[0].ids
         return ids
 
-    def encode_with_starts(self, text: str) -> tuple[list[int], list[int]]:
+    def encode_with_starts(self, text: str, *, first: bool = True) -> tuple[list[int], list[int]]:
         """The ids, and the character at which each token starts."""
-        encoding = self._backend.encode(text)
+        encoding = self._backend.encode(text, add_special_tokens=first and not self._is_opened(text))
         return encoding.ids, [start for start, _ in encoding.offsets]
+
+    def _is_opened(self, text: str) -> bool:
+        """A template that writes the BOS token itself gets no second one."""
+        return "bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"])
 
     def _added_tokens(self, saved: list[Json]) -> dict[str, Json]:
         """In the order in which transformers adds them."""

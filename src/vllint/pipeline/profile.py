@@ -30,6 +30,8 @@ class Profile(NamedTuple):
 def pixel_limits(context: Context) -> list[int]:
     """The limit in force, and then the lower ones to try."""
     family = context.model.family
+    if not family.has_grids:
+        return [0]
     least, most = (context.trainer.pixel_limit(family, name) for name in ("min_pixels", "max_pixels"))
     unit = (family.patch("image") * family.merge("image")) ** 2
     limits = (budget * unit for budget in IMAGE_BUDGETS)

@@ -103,6 +103,9 @@ def _incomparable(sample: Sample, real: AnyRow) -> str | None:
     for item in real.items:
         if item.fault is not None:
             return item.fault.reason if item.fault.cause == "skipped" else "a media file is missing or unusable"
+    family = real.context.model.family
+    if not family.measures("image") or not all(family.measures(item.kind) for item in real.items):
+        return "not comparable: both engines run the real processor for it"
     if real.real_length is not None or real.real_error is not None:
         return None
     if any(item.layout or item.rejection for item in real.items):
@@ -117,7 +120,7 @@ def _incomparable(sample: Sample, real: AnyRow) -> str | None:
 def _pairs(fast: AnyRow, real: AnyRow) -> list[tuple[str, Any, Any]]:
     """What each engine says. Where both foresee an error, they agree."""
     pairs: list[tuple[str, Any, Any]] = [
-        (f"the grid of {ours.label}", _grid(ours), _grid(theirs))
+        (f"the {'grid' if fast.context.model.family.has_grids else 'runs'} of {ours.label}", _grid(ours), _grid(theirs))
         for ours, theirs in zip(fast.items, real.items, strict=True)
         if ours.rejection is None or theirs.rejection is None
     ]
@@ -132,7 +135,7 @@ def _pairs(fast: AnyRow, real: AnyRow) -> list[tuple[str, Any, Any]]:
 
 def _grid(item: Item) -> Any:
     if item.layout is not None:
-        return list(item.layout.grid or ())
+        return list(item.layout.grid or item.layout.runs)
     return f"an error (it {item.rejection.reason})" if item.rejection else None
 
 

@@ -19,7 +19,7 @@ _MOST_NESTING = 8  # of tokens that form anew when one inside them is taken out
 def repair_control_tokens(any_row: AnyRow) -> Edit:
     row = _as_written(any_row)
     family = row.context.model.family
-    tokens = (*family.tokens, *family.turn_tokens)
+    tokens = (*family.tokens.named, *family.turn_tokens)
     changed = row.sample.row
     for at in literal_tokens(row, tokens):
         if at == ("tools",):

@@ -2,16 +2,16 @@
 
 from typing import cast
 
-from vllint.dialects.sample import with_value
+from vllint.dialects.sample import Row, with_value
 from vllint.dialects.stored import TEXT_KEYS
 from vllint.measure.measurement import AnyRow, StoredRow
 from vllint.measure.pairing import is_valid_grid
-from vllint.measure.spans import marks_in_text, read_markup
+from vllint.measure.spans import Span, marks_in_text, read_markup
 from vllint.repairs.base import DeclinedError, Edit
 from vllint.repairs.columns import resize_columns
 from vllint.repairs.plan import Resize
 from vllint.rules.stored.stale_grid import is_unrotated, pixels_match
-from vllint.rules.stored.token_drift import Drift, drifts, has_other_frame_count, reference_grid
+from vllint.rules.stored.token_drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
 
 _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
 
@@ -19,6 +19,8 @@ _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
 def repair(any_row: AnyRow) -> Edit:
     row = cast(StoredRow, any_row)
     _require_whole_spans(row)
+    if not row.context.model.family.has_grids:
+        return _repair_views(row)
     found = list(drifts(row))
     unsafe = [not _is_certain(row, drift) for drift in found]
     resizes = sorted(
@@ -29,15 +31,32 @@ def repair(any_row: AnyRow) -> Edit:
         ),
         key=lambda resize: resize.start,
     )
+    note = ", ".join(f"{drift.item.name}: {drift.spans[0].size} -> {drift.expected} placeholders" for drift in found)
+    return Edit(_resized(row, resizes), note, any(unsafe))
+
+
+def _repair_views(row: StoredRow) -> Edit:
+    """With no grid there is one source, the file or the size of a view. So only one token's drift is certain."""
+    if row.wanted_runs is not None:
+        raise DeclinedError("the runs do not pair one-to-one with the tiles or rows of the files")
+    resizes = [Resize(span.start, span.stop, span.size, span.expected or 0, "image") for span in off_spans(row)]
+    unsafe = any(abs(resize.delta) != 1 for resize in resizes)
+    has_files = all(item.layout for item in row.items)
+    if unsafe and not has_files and row.context.model.family.joins_views:
+        raise DeclinedError("with no file, the number of views in the run is not known")
+    if unsafe and row.sample.row.get("pixel_values") is not None and row.context.model.family.view is None:
+        raise DeclinedError("the stored pixel_values may be those of the run as it is")
+    note = ", ".join(f"{resize.size} -> {resize.wanted} placeholders" for resize in resizes)
+    return Edit(_resized(row, resizes), note, unsafe)
+
+
+def _resized(row: StoredRow, resizes: list[Resize]) -> Row:
     if sum(resize.delta for resize in resizes) > _MOST_ADDED:
         raise DeclinedError("the grid asks for more tokens than any model takes")
     sample = row.sample
     if isinstance(sample.tokens, str):
-        changed = with_value(sample.row, (sample.key,), _resized_text(row, sample.tokens, resizes))
-    else:
-        changed = resize_columns(row, resizes) | _rendered_copies(row, resizes)
-    note = ", ".join(f"{drift.item.name}: {drift.spans[0].size} -> {drift.expected} placeholders" for drift in found)
-    return Edit(changed, note, any(unsafe))
+        return with_value(sample.row, (sample.key,), _resized_text(row, sample.tokens, resizes))
+    return resize_columns(row, resizes) | _rendered_copies(row, resizes)
 
 
 def _require_whole_spans(row: StoredRow) -> None:
@@ -106,7 +125,10 @@ def _rendered_copies(row: StoredRow, resizes: list[Resize]) -> dict[str, str]:
     by_start = {resize.start: resize for resize in resizes}
     for key in TEXT_KEYS:
         if isinstance(text := row.sample.row.get(key), str):
-            spans = read_markup(marks_in_text(text, row.context.model.family.tokens), len(text)).spans
+            tokens = row.context.model.family.tokens
+            marks = marks_in_text(text, tokens)
+            bare = [Span("image", *mark[1:]) for mark in marks if mark.role == "image"]
+            spans = read_markup(marks, len(text)).spans if tokens.start else bare
             if [span.size for span in spans] == [span.size for span in row.markup.spans]:
                 pairs = zip(row.markup.spans, spans, strict=True)
                 moved = [

@@ -15,10 +15,11 @@ from vllint.media.library import IN_MEMORY
 from vllint.models.model import Model
 from vllint.quirks import Quirk
 from vllint.settings import Settings, flag
-from vllint.trainers.pieces import Piece, chatml, split_at_answers
+from vllint.trainers.pieces import ANSWER, HEADER, TRAINED, Piece, chatml, shared_start, split_at_answers
 from vllint.trainers.reading import Reading, Remark
 
 Options = tuple[tuple[str, Any], ...]
+AMONG_OTHERS: Options = (("among others", True),)  # the row has several images, and the family minds
 
 _COMPARED_FAMILIES = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")
 _PATH_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", IN_MEMORY)
@@ -72,17 +73,28 @@ class Trainer:
 
     def notices(self, family: Family) -> list[str]:
         """What the user should know of how far the results can be trusted."""
+        found = list(family.notices)
+        if family.measures("image") and not family.measures("video"):
+            found.append(f"any video for {family.name} goes through the real processor, which is slower")
         recorded = any(quirks.is_release(self.transformers, release) for release in self.compared)
         if recorded and family.name in _COMPARED_FAMILIES:
-            return []
+            return found
+        if self.is_plain and quirks.is_release(self.transformers, quirks.NEWEST):  # every family is held to this one
+            return found
         return [
+            *found,
             f"{self.title} was never compared with vllint for {family.name} under transformers {self.transformers}, "
-            f"only for the Qwen families under {', '.join(self.compared)}; counts may differ"
+            f"only for the Qwen families under {', '.join(self.compared)}; counts may differ",
         ]
 
     def ignored_settings(self, model: Model) -> Iterator[Ignored]:
         family = model.family
-        if self.settings.max_frames and not family.samples_frames:
+        if not family.has_grids:
+            for setting in ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames"):
+                if getattr(self.settings, setting):
+                    message = f"{flag(setting)} does nothing for {family.name}: its processor's config sets the sizes"
+                    yield Ignored(flag(setting), message)
+        elif self.settings.max_frames and family.is_qwen and not family.samples_frames:
             message = "--max-frames does nothing without --fps: this model's processor keeps every frame"
             yield Ignored("--max-frames", message, "Give --fps too.")
         if self._loses_max_pixels(family):
@@ -115,6 +127,8 @@ class Trainer:
         return kind == "image" and (self.opens_with_pillow or Quirk.PATHS_IGNORE_EXIF in self.quirks)
 
     def layout(self, family: Family, kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Rejection:
+        if family.minds_company and AMONG_OTHERS[0] in options:
+            family = family.among_others()
         prepared = self.prepare(family, kind, self.as_loaded(kind, info), options)
         if prepared is None:
             return self.processor(family).layout(kind, self.as_loaded(kind, info))
@@ -184,7 +198,22 @@ class Trainer:
         """The prompt, with one pad for each item. Raises TemplateRefusedError."""
         if model.template is None:
             return split_at_answers(chatml(sample, model.family))
-        return split_at_answers(model.template.render(self.messages(sample), sample.tools, prompt=sample.prompt_only))
+        messages, render = self.messages(sample), model.template.render
+        text = render(messages, sample.tools, prompt=sample.prompt_only)
+        if model.family.is_qwen:
+            return split_at_answers(text)
+        # In any other template, an answer is what its turn adds to the prompt that asks for it.
+        pieces, done = [], 0
+        for index, turn in enumerate(sample.turns):
+            if index and turn.role == "assistant":
+                asked, answered = (
+                    render(messages[:index], sample.tools, prompt=True),
+                    render(messages[: index + 1], sample.tools),
+                )
+                start, stop = (max(shared_start(text, part), done) for part in (asked, answered))
+                pieces += [Piece(text[done:start]), Piece("", HEADER), Piece(text[start:stop], ANSWER | TRAINED)]
+                done = max(start, stop)
+        return [*pieces, Piece(text[done:])]
 
     def trained_ranges(self, ids: list[int], model: Model) -> list[range] | None:
         """For a trainer that finds its labels in the tokens, not in the turns."""

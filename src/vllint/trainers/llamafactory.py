@@ -52,14 +52,14 @@ class LlamaFactory(Trainer):
 
     def ignored_settings(self, model: Model) -> Iterator[Ignored]:
         own = model.family.published()
-        if (self.settings.max_pixels or 0) > (most := own.limit("max_pixels")):
+        if (self.settings.max_pixels or 0) > (most := own.limit("max_pixels")) > 0:
             yield Ignored("image_max_pixels", f"image_max_pixels does nothing above the processor's own limit, {most}")
         if "enable_thinking" in self.options and self.options.get("template") != "qwen3_vl":
             yield Ignored("enable_thinking", "enable_thinking does nothing unless the template is qwen3_vl")
 
     def notices(self, family: Family) -> list[str]:
         template = self.options.get("template")
-        if template and template.startswith("qwen3") != family.runs_per_frame:
+        if family.is_qwen and template and template.startswith("qwen3") != family.runs_per_frame:
             return [f"template {template} was never compared for {family.name}; counts may differ"]
         return super().notices(family)
 
@@ -77,7 +77,9 @@ class LlamaFactory(Trainer):
     def processor(self, family: Family) -> Family:
         return family.with_quirks(self.quirks - {Quirk.WRAPPED_VIDEO})  # it writes a video's text itself
 
-    def prepare(self, family: Family, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Rejection:
+    def prepare(self, family: Family, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Rejection | None:
+        if kind == "video" and not family.is_qwen:
+            return None
         prefix = "video_" if kind == "video" else ""
         least, most = (self.pixel_limit(family, f"{prefix}{end}_pixels") for end in ("min", "max"))
         size = _resized(info.width, info.height, least, most)
@@ -217,6 +219,8 @@ class LlamaFactory(Trainer):
         return written, remark
 
     def pieces(self, sample: ChatSample, model: Model) -> list[Piece]:
+        if not model.family.is_qwen:
+            return super().pieces(sample, model)
         family, turns, system = model.family, sample.turns, ""
         if turns[0].role == "system":
             system, turns = chat.content(turns[0], family), turns[1:]

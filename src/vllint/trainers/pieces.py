@@ -5,6 +5,7 @@ A sequence is `bytes`, one for each token, holding the flags below. So truncatio
 
 import json
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -97,3 +98,9 @@ def chatml(sample: ChatSample, family: Family) -> str:
 
 def _dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def shared_start(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """How many characters or tokens the two begin with in common."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))

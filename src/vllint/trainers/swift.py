@@ -71,7 +71,9 @@ class Swift(Trainer):
         given = sample.row.get("chat_template_kwargs")
         return options_in(given) if isinstance(given, dict) else ()
 
-    def prepare(self, family: Family, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Rejection:
+    def prepare(self, family: Family, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Rejection | None:
+        if not family.is_qwen:  # only its Qwen templates load through qwen-vl-utils
+            return None
         fetcher = self._fetcher(family)
         most = self.options.get("max_pixels")
         if kind == "image" and most and most < info.width * info.height:
@@ -83,7 +85,7 @@ class Swift(Trainer):
         return fetcher.fetch(family, kind, info, (*options, ("sample_fps", fetcher.fps)), resize=False)
 
     def processor(self, family: Family) -> Family:
-        return family.with_quirks(self.quirks)
+        return family.published().with_quirks(self.quirks)
 
     def _fetcher(self, family: Family) -> Fetcher:
         unit, usual, given = (2 * family.patch("image")) ** 2, Fetcher(), self._variables
@@ -126,6 +128,8 @@ class Swift(Trainer):
         return reading
 
     def pieces(self, sample: ChatSample, model: Model) -> list[Piece]:
+        if not model.family.is_qwen:
+            return super().pieces(sample, model)
         family, turns = model.family, sample.turns
         system = self.options.get("system", family.default_system)
         if turns[0].role == "system":

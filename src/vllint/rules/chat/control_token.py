@@ -7,7 +7,7 @@ from vllint.rules.examples import chat_row
 
 def check(row: ChatRow) -> Results:
     family = row.context.model.family
-    for at, tokens in literal_tokens(row, (*family.tokens, *family.turn_tokens)).items():
+    for at, tokens in literal_tokens(row, (*family.tokens.named, *family.turn_tokens)).items():
         if vision := [token for token in dict.fromkeys(tokens) if token in family.tokens]:
             yield Problem(f"the text holds {', '.join(vision)}, which only the processor may write", dotted(at))
         else:

@@ -1,5 +1,5 @@
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from vllint.dialects.sample import KeyPath, dotted
 from vllint.measure.conversation import texts
@@ -11,6 +11,7 @@ from vllint.wording import quoted
 FOREIGN = re.compile(
     r"(?:<img>)?(?:<IMG_CONTEXT>)+(?:</img>)?"  # InternVL
     r"|<img>[^<>\n]{1,300}\.(?i:jpe?g|png|webp|bmp|gif)</img>"  # Qwen-VL
+    r"|(?:<\|vision_start\|>)?(?:<\|image_pad\|>)+(?:<\|vision_end\|>)?"  # Qwen2-VL and later
     r"|<start_of_image>|<image_soft_token>"  # Gemma
     r"|<\|image(?:_\d{1,2})?\|>|<\|(?:begin|end)_of_image\|>|<\|media_pad\|>"  # Llama, Phi, GLM, Kimi
     r"|<image_placeholder>|<ImageHere>|<im_patch>|<fake_token_around_image>"  # DeepSeek, MiniGPT, LLaVA, Idefics
@@ -19,8 +20,13 @@ FOREIGN = re.compile(
 
 def foreign_markers(row: ChatRow) -> Iterator[tuple[str, KeyPath]]:
     for text, at in texts(row):
-        if "<" in text and (match := FOREIGN.search(text)):
+        if "<" in text and (match := next(filter(is_foreign(row), FOREIGN.finditer(text)), None)):
             yield match[0], at
+
+
+def is_foreign(row: ChatRow) -> Callable[[re.Match[str]], bool]:
+    """The model's own tokens are for `control-token`."""
+    return lambda match: not any(token in match[0] for token in row.context.model.family.tokens.named)
 
 
 def check(row: ChatRow) -> Results:

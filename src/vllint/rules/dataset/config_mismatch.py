@@ -18,7 +18,9 @@ RULE = Rule(
     summary="config.json, the processor and the tokenizer disagree",
     doc="""
     With another patch size, merge size or token id on each side, every row with media fails. It is
-    reported once, and the rules that would repeat it on every row count as not checked.
+    reported once, and the rules that would repeat it on every row count as not checked. For
+    LLaVA it covers the processor's `patch_size`, `num_additional_image_tokens` (the CLS token) and
+    `vision_feature_select_strategy`, which give the well-known 575 against 576.
     """,
     remedy="Take config.json, the processor and the tokenizer from the same checkpoint.",
     failing=Example(chat_row(), "--model ./my-model", 'config.json has "patch_size": 14, the processor 16'),

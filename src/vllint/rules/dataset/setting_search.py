@@ -55,7 +55,9 @@ def candidates(failing: list[Observation], passing: list[Observation], context: 
 
 def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
     model = context.model
-    for name in PRESETS:
+    if not model.family.has_grids:  # none of these settings reaches such a processor
+        return
+    for name in PRESETS if model.family.is_qwen else ():
         if name != model.name:
             yield Option("--model", None, name, model.name, context.trainer, load_model(name, context.settings).family)
     wrong = [one for one in failing if not fits(one, model.family, context.trainer)]
@@ -66,7 +68,9 @@ def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
             rounded = [-(-edge // step) * step for step in (unit, 10_000, 1) for edge in edges]
             for value in dict.fromkeys((*_USUAL_LIMITS, *rounded)):
                 yield _changing(setting, value, context.trainer.pixel_limit(model.family, setting), context)
-    for setting, values in _FRAME_SETTINGS.items() if any(one[0] == "video" for one in wrong) else ():
+    for setting, values in (
+        _FRAME_SETTINGS.items() if model.family.is_qwen and any(one[0] == "video" for one in wrong) else ()
+    ):
         for rate in values:
             yield _changing(setting, rate, getattr(context.settings, setting), context)
 

@@ -7,7 +7,9 @@ from vllint.rules.examples import chat_row
 
 def check(model: Model) -> Iterator[Problem]:
     if model.tokenizer is not None:
-        split = [token for token in model.family.tokens if not model.tokenizer.is_one_token(token)]
+        # Only Qwen's video pad is sure to be in every checkpoint's vocabulary.
+        needed = model.family.tokens if model.family.is_qwen else filter(None, model.family.tokens[:3])
+        split = [token for token in needed if not model.tokenizer.is_one_token(token)]
         if split:
             yield Problem(f"this tokenizer splits {', '.join(split)} into ordinary text tokens", expected=1)
 

@@ -1,7 +1,7 @@
 from vllint.measure.measurement import StoredRow
 from vllint.measure.rows import find_marks
 from vllint.measure.spans import Flaw
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
 from vllint.rules.examples import END, PAD, START, ids_row
 from vllint.rules.stored.places import place
 from vllint.wording import counted
@@ -11,6 +11,8 @@ _STRAY = "Take the token out of the text. In RL, keep the policy from sampling v
 
 
 def check(row: StoredRow) -> Results:
+    if row.opaque:
+        yield Unchecked(row.opaque)
     for flaw in row.markup.flaws:
         remedy = _TRUNCATED if flaw.shape == "cut" else _STRAY if flaw.shape == "stray" else None
         actual = flaw.size if flaw.shape == "frames" else None
@@ -25,9 +27,10 @@ def check(row: StoredRow) -> Results:
 def describe(flaw: Flaw, row: StoredRow) -> str:
     tokens = row.context.model.family.tokens
     token = getattr(tokens, flaw.role)
+    end = tokens.end or "the image's last placeholder"
     run = f"a run of {counted(flaw.size, token + ' token')}"
     return {
-        "cut": f"the row ends in {token if flaw.role == 'start' else run}, before {tokens.end}: it was truncated",
+        "cut": f"the row ends in {token if flaw.role == 'start' else run}, before {end}: it was truncated",
         "unclosed": f"{run} has no {tokens.end} after it",
         "unopened": f"{run} has no {tokens.start} before it",
         "interrupted": f"other tokens stand among the {counted(flaw.size, 'placeholder')} of one span",
@@ -45,7 +48,8 @@ RULE = Rule(
     doc="""
     Every run of placeholders must stand between its two delimiters, and a Qwen3-VL video needs one run
     for each T. Truncation cuts spans; text and RL rollouts bring stray pads. `fix` never pads over
-    either, since what was lost can't be known.
+    either, since what was lost can't be known. Where a model writes no delimiters, a short run at the
+    very end of a row counts as cut.
     """,
     remedy="Tokenize the row again from its source.",
     failing=Example(ids_row(input_ids=[START, PAD, PAD, PAD])),

@@ -1,11 +1,13 @@
 from vllint.dialects.token_columns import trained_positions
 from vllint.measure.measurement import StoredRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
 from vllint.rules.examples import TURN_END, ids_row
 from vllint.wording import counted
 
 
 def check(row: StoredRow) -> Results:
+    if row.opaque:
+        yield Unchecked(row.opaque)
     spans = row.markup.spans
     trained = trained_positions(row.sample) if spans else None
     if trained is None or not len(trained) or trained.item(0) >= spans[-1].stop:

@@ -53,12 +53,14 @@ def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[Problem]:
 
 
 def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[Problem]:
-    if row.markup.flaws or (not row.markup.end and row.context.model.guessed):
+    if row.markup.flaws or row.opaque or (not row.markup.end and row.context.model.guessed):
         return
     wanted = types * 0
     for span in row.markup.spans:
         wanted[span.start : span.stop] = TYPE_CODES[span.kind or "image"]
     wrong = types != wanted
+    if not row.context.model.family.has_grids:  # some of these processors mark the tokens round a run too
+        wrong &= wanted > 0
     if wrong.any():
         at = int(wrong.argmax())
         what = {0: "is not a placeholder", 1: "is an image placeholder", 2: "is a video placeholder"}[int(wanted[at])]

@@ -7,6 +7,7 @@ from vllint.measure.measurement import Item, StoredRow
 from vllint.measure.obstacles import in_items
 from vllint.measure.pairing import is_valid_grid
 from vllint.measure.spans import Span
+from vllint.measure.views import runs_of_item
 from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
 from vllint.rules.examples import ids_row
 from vllint.rules.stored.places import has_foreign_ids, place, shown
@@ -44,6 +45,9 @@ def drifts(row: StoredRow) -> Iterator[Drift]:
 def check(row: StoredRow) -> Results:
     if not row.expanded:
         return
+    if row.opaque or not row.context.model.family.has_grids:
+        yield from _without_grids(row)
+        return
     if not row.markup.end and has_foreign_ids(row):
         yield Unchecked("no model was named, and the ids hold none of Qwen's control tokens")
         return
@@ -72,6 +76,42 @@ def check(row: StoredRow) -> Results:
     for drift in drifts(row):
         if not has_other_frame_count(row, drift.item, drift.grid):
             yield from _problems(row, drift)
+
+
+def off_spans(row: StoredRow) -> list[Span]:
+    """For a family without grids."""
+    return [span for span in row.markup.spans if span.whole and span.expected not in (None, span.size)]
+
+
+def _without_grids(row: StoredRow) -> Results:
+    spans = row.markup.spans
+    unknown = in_items([item for item in row.items if runs_of_item(row, item) is None])
+    if row.opaque or row.unpaired or row.markup.flaws:
+        yield Unchecked(
+            row.opaque or ("a span is broken" if row.markup.flaws else "the spans do not pair with the media")
+        )
+    elif row.wanted_runs is not None:
+        expected, actual = sum(row.wanted_runs), sum(span.size for span in spans)
+        message = (
+            f"the row has {counted(len(spans), 'run')} of {actual:,} placeholders in all, "
+            f"but its files give {counted(len(row.wanted_runs), 'run')} of {expected:,}"
+        )
+        yield Problem(message, place(row, spans[0].start, spans[-1].stop), expected, actual, by_setting=True)
+    elif unknown and (any(item.ref for item in row.items) or row.context.model.family.view is None):
+        yield Unchecked(unknown.reason)
+    for span in off_spans(row):
+        items = [item for item in row.items if any(span is own for own in item.spans or ())]
+        name = " and ".join(item.name for item in items) or "a run"
+        if len(items) == 1 and len(own := items[0].spans or ()) > 1:
+            name = f"run {own.index(span)} of {name}"
+        sizes = " and ".join(f"{item.info.width}x{item.info.height}" for item in items if item.info)
+        source = f"the processor gives {sizes} pixels" if sizes else "the nearest that this model writes is"
+        if by_grid := bool(items and items[0].grid and row.context.model.family.merge("image") > 1):
+            source = "its stored grid gives"
+        message = f"{name}: {counted(span.size, 'placeholder token')}, but {source} {span.expected}"
+        yield Problem(
+            message, place(row, span.start, span.stop), span.expected, span.size, by_setting=bool(sizes) and not by_grid
+        )
 
 
 def _problems(row: StoredRow, drift: Drift) -> Iterator[Problem]:
@@ -104,11 +144,12 @@ def _source(item: Item, grid: Grid) -> str:
 RULE = Rule(
     name="token-drift",
     severity="error",
-    summary="A run of placeholders differs from its item's T*H*W/merge^2",
+    summary="A run of placeholders differs from what its image or video gives",
     doc="""
     Each run is compared with its own stored grid or, where no grid is stored, with its media file.
     The model compares only totals, so +1 on one image and -1 on the next trains without complaint,
-    on shifted features. That is two findings here.
+    on shifted features. That is two findings here. For a family without grids, such as LLaVA, each run
+    is compared with its file; with no file, it must be a whole number of views, where their size is fixed.
     """,
     remedy="Tokenize the row again, or resize the run together with its labels and masks.",
     fix="safe or unsafe",

@@ -1,0 +1,52 @@
+"""Gemma 3: a delimited run for the image, and under pan-and-scan one more for each crop, with prose between."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from vllint.dialects.sample import Kind
+from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
+from vllint.families.gridless import Gridless, flag, number, token
+
+
+class Gemma3(Gridless):
+    name = "gemma3"
+    turn_tokens = ("<start_of_turn>", "<end_of_turn>", "<bos>", "<eos>")
+
+    def __init__(self, configs: ModelConfigs) -> None:
+        image = configs.image
+        self.tokens = VisionTokens(
+            token(configs, "boi_token", "<start_of_image>"),
+            token(configs, "eoi_token", "<end_of_image>"),
+            token(configs, "image_token", "<image_soft_token>"),
+            "",
+        )
+        self.view = self._view = number(configs.processor, "image_seq_length", 256)
+        self._scans = flag(image, "do_pan_and_scan", False)
+        self._least_side = number(image, "pan_and_scan_min_crop_size", 256)
+        self._most_crops = number(image, "pan_and_scan_max_num_crops", 4)
+        self._least_ratio = float(image.get("pan_and_scan_min_ratio_to_activate") or 1.2)
+        if self._scans:
+            self.notices = (
+                "counting with pan-and-scan, as the model's config says; "
+                "transformers applies it only when the call passes do_pan_and_scan=True",
+            )
+
+    def marker(self, kind: Kind) -> str:
+        return self.tokens.start if kind == "image" else ""
+
+    def image_layout(self, width: int, height: int) -> Layout:
+        view, crops = f"\n\n{self.one_run(self._view).text}\n\n", self._crops(max(width, height), min(width, height))
+        if not crops:
+            return Layout(None, (self._view,), view)
+        text = f"Here is the original image {view} and here are some crops to help you see better "
+        return Layout(None, (self._view,) * (crops + 1), text + " ".join([view] * crops))
+
+    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
+        yield "mm_tokens_per_image", model.get("mm_tokens_per_image"), self._view
+
+    def _crops(self, long: int, short: int) -> int:
+        if not self._scans or long / short < self._least_ratio:
+            return 0
+        crops = min(max(min(math.floor(long / short + 0.5), long // self._least_side), 2), self._most_crops)
+        return crops if min(math.ceil(long / crops), short) >= self._least_side else 0

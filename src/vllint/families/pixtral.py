@@ -1,0 +1,38 @@
+"""Pixtral and Mistral 3: a run for each row of patches, closed by a break token, or the last by an end token."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from vllint.families.base import Json, Layout, ModelConfigs, Rejection, VisionTokens
+from vllint.families.gridless import TO_NOTHING, Gridless, flag, number, size, token, vision
+
+
+class Pixtral(Gridless):
+    name = "pixtral"
+
+    def __init__(self, configs: ModelConfigs) -> None:
+        image, processor = configs.image, configs.processor
+        self.tokens = VisionTokens(
+            "", token(configs, "image_end_token", "[IMG_END]"), token(configs, "image_token", "[IMG]"), ""
+        )
+        self._break = token(configs, "image_break_token", "[IMG_BREAK]")
+        self.turn_tokens = ("[INST]", "[/INST]", "<s>", "</s>", self._break)
+        self._patch, self._merge = number(processor, "patch_size", 16), number(processor, "spatial_merge_size", 1)
+        longest = size(image, "size", "longest_edge", 1024)
+        self._most = size(image, "size", "width", longest), size(image, "size", "height", longest)
+        self._resizes = flag(image, "do_resize", True)
+
+    def image_layout(self, width: int, height: int) -> Layout | Rejection:
+        cell = self._patch * self._merge
+        columns, rows = width // cell, height // cell
+        if self._resizes:
+            over = max(width / self._most[0], height / self._most[1], 1)
+            columns, rows = (-(-math.floor(side / over) // cell) for side in (width, height))
+        if not columns or not rows:
+            return TO_NOTHING
+        return Layout(None, (columns,) * rows, self._break.join([self.tokens.image] * rows) + self.tokens.end)
+
+    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
+        yield "vision_config.patch_size", vision(model).get("patch_size"), self._patch
+        yield "spatial_merge_size", model.get("spatial_merge_size"), self._merge
