@@ -43,6 +43,8 @@ class ScanOptions(TypedDict, total=False):
     max_error_rate: float | None
     strict: bool
     jobs: int | None
+    executor: str | None
+    address: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +77,8 @@ def scan(
         raise TypeError(f"scan() got an unexpected keyword argument {unknown.pop()!r}")
     if isinstance(data, Mapping):
         raise VllintError("scan takes many rows: put one row in a list, or pick one split of a DatasetDict")
+    if hasattr(data, "to_dict") and hasattr(data, "iloc"):  # a pandas DataFrame, which iterates over its column names
+        data = data.to_dict("records")  # type: ignore[union-attr]
     items: Any = [] if data is None else [data] if isinstance(data, str | os.PathLike) else data
     are_paths = isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items)
     are_paths &= data is None or bool(are_paths and items)

@@ -7,6 +7,7 @@ from typing import Any
 from vllint.errors import VllintError
 
 ENGINES = ("fast", "processor")
+EXECUTORS = ("local", "ray")
 _POSITIVE = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "max_row_bytes", "jobs")
 _LARGEST = 10**12
 
@@ -38,6 +39,8 @@ class Settings:
     select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     jobs: int | None = None
+    executor: str = "local"
+    address: str | None = None
 
     def __post_init__(self) -> None:
         for name in _POSITIVE:
@@ -46,6 +49,10 @@ class Settings:
                 raise VllintError(f"{flag(name)} must be above 0 and at most 10^12, not {value}")
         if self.engine not in (None, *ENGINES):
             raise VllintError(f"unknown engine {self.engine!r}; choose {' or '.join(ENGINES)}")
+        if self.executor not in EXECUTORS:
+            raise VllintError(f"unknown executor {self.executor!r}; choose {' or '.join(EXECUTORS)}")
+        if self.address is not None and self.executor != "ray":
+            raise VllintError("--address needs --executor ray")
         if self.min_pixels and self.max_pixels and self.min_pixels > self.max_pixels:
             raise VllintError(f"--min-pixels {self.min_pixels} is above --max-pixels {self.max_pixels}")
         if self.no_media and (self.decode or self.engine == "processor"):
@@ -84,12 +91,12 @@ def flag(setting: str) -> str:
 
 
 def share(name: str, value: str | float) -> float:
-    """20%, 0.2 and 20 all mean a fifth."""
+    """20% or 0.2. A bare 2 is refused: were it 2%, a bare 1 would jump to everything."""
     text = str(value)
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
         number = -1
-    if not 0 <= number <= 100:
+    if not 0 <= number <= (100 if text.endswith("%") else 1):
         raise VllintError(f"{name} takes a share such as 2% or 0.02, not {value!r}")
-    return number / 100 if text.endswith("%") or number > 1 else number
+    return number / 100 if text.endswith("%") else number

@@ -1,6 +1,5 @@
 """Small helpers for the text of messages."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -25,6 +24,8 @@ def first_line(error: BaseException) -> str:
     return lines[0][:240] if lines else type(error).__name__
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+def suggestion(name: str, known: Iterable[str], closeness: float = 0.6) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=closeness)
     return f" (did you mean {close[0]}?)" if close else ""

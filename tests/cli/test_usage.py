@@ -107,7 +107,7 @@ def test_a_closed_pipe_is_quiet(here):
 
 
 def test_progress_shows_on_a_terminal_only(here):
-    command = [sys.executable, "-c", "from vllint import cli; cli.console._PATIENCE = 0; cli.main()"]
+    command = [sys.executable, "-c", "from vllint.cli import console, main; console._PATIENCE = 0; main()"]
     command += ["scan", "data.jsonl", "-m", "qwen3-vl"]
     assert subprocess.run(command, capture_output=True).stderr == b""
     screen, terminal = pty.openpty()

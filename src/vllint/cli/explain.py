@@ -45,7 +45,7 @@ def explain(
         raise VllintError("give the error's text in quotes, or pipe it in")
     clue = read_clue(_tail_of_stdin() if error == "-" else error)
     if clue is None:
-        raise VllintError("this is not an error that vllint knows; `vllint scan` checks the data for all that it does")
+        raise VllintError("this is not an error that vllint knows; run `vllint scan` to check the data")
     found = None
     check_report_path("--output", output, paths)
     if (paths or "train_config" in given.values) and any(cause.rules for cause in causes(clue)):

@@ -59,7 +59,7 @@ def fix(
                 diff.write(run, out, on_terminal=out.isatty())
         else:
             written = writing.write(run, to)
-            for notice in destinations.stranded_media(run, to):
+            for notice in (*destinations.misleading_suffixes(run, to), *destinations.stranded_media(run, to)):
                 say(notice)
         report = run.report()
         report.written = written

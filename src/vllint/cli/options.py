@@ -10,7 +10,7 @@ from typer import Argument, Option
 from vllint.models.presets import PRESETS
 from vllint.reporters import REPORTERS
 from vllint.rules import RULES
-from vllint.settings import ENGINES, Given
+from vllint.settings import ENGINES, EXECUTORS, Given
 from vllint.trainers import TRAINERS
 
 Command = Callable[..., int]
@@ -73,6 +73,8 @@ _DATA_OPTIONS: dict[str, Any] = {
     "select": Annotated[_Many, _value("RULES", "Run only these rules, comma-separated.", choices=RULES)],
     "ignore": Annotated[_Many, _value("RULES", "Leave out these rules.", choices=RULES)],
     "jobs": Annotated[_Number, _value("N", "Worker processes. Default: the usable cores.", "--jobs", "-j")],
+    "executor": Annotated[_Text, _value("local|ray", "Where the shards run. Default: local.", choices=EXECUTORS)],
+    "address": Annotated[_Text, _value("HOST:PORT", "The Ray cluster's address, or auto.")],
     "config": Annotated[_Text, _value("FILE", "Use this config, not the vllint.toml found by walking up.")],
     "isolated": Annotated[_Switch, _switch("--isolated", "Read no vllint.toml or pyproject.toml.")],
     "quiet": Annotated[_Switch, _switch("--quiet", "Print no summary, notices or progress.", "-q")],

@@ -10,6 +10,7 @@ from typing import Any
 from vllint.config.values import PER_DATASET, PER_RUN, checked, rule_names
 from vllint.errors import VllintError
 from vllint.models.presets import PRESETS
+from vllint.storage import is_url
 from vllint.wording import first_line
 
 _NAMES = ("vllint.toml", ".vllint.toml", "pyproject.toml")
@@ -129,7 +130,7 @@ def _values(path: str, table: dict[str, Any], also_known: tuple[str, ...]) -> di
         raise VllintError("trust-remote-code can only be given on the command line")
     folder = os.path.dirname(path)
     for name in _PATHS:
-        if name in values:
+        if name in values and not is_url(values[name]):
             values[name] = os.path.normpath(os.path.join(folder, os.path.expanduser(values[name])))
     model = values.get("model")
     if model and model not in PRESETS and (model.startswith(".") or os.path.isdir(os.path.join(folder, model))):

@@ -9,6 +9,7 @@ from vllint.config.values import checked
 from vllint.errors import VllintError
 from vllint.report import Origin
 from vllint.settings import Given, Reporting, Settings, flag
+from vllint.storage import is_url
 
 if TYPE_CHECKING:
     from vllint.train_config import TrainConfig
@@ -82,4 +83,6 @@ class Resolver:
         return self._near(dataset) or self._projects.above(".")
 
     def _near(self, path: str) -> Project | None:
+        if is_url(path):
+            return None
         return self._projects.above(path if os.path.isdir(path) else os.path.dirname(path))

@@ -11,10 +11,10 @@ from vllint.rules import find_rule
 from vllint.settings import Reporting, Settings, share
 from vllint.wording import suggestion
 
-_WHOLE = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "max_frames", "max_row_bytes", "jobs")
+WHOLE_NUMBERS = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "max_frames", "max_row_bytes", "jobs")
 PER_DATASET = tuple(item.name for item in fields(Settings) if item.name != "trainer_options")
 PER_RUN = (*(item.name for item in fields(Reporting)), "train_config")
-_SWITCHES = tuple(item.name for kind in (Settings, Reporting) for item in fields(kind) if item.default is False)
+SWITCHES = tuple(item.name for kind in (Settings, Reporting) for item in fields(kind) if item.default is False)
 
 
 def checked(name: str, value: Any, known: tuple[str, ...] = (*PER_DATASET, *PER_RUN)) -> Any:
@@ -29,9 +29,9 @@ def checked(name: str, value: Any, known: tuple[str, ...] = (*PER_DATASET, *PER_
         return _columns(value)
     if name == "max_error_rate":
         return share(shown, value)
-    if name in _SWITCHES:
+    if name in SWITCHES:
         wanted, fits = "true or false", isinstance(value, bool)
-    elif name in _WHOLE:
+    elif name in WHOLE_NUMBERS:
         wanted, fits = "a whole number", hasattr(value, "__index__") and not isinstance(value, bool)
         value = int(value) if fits else value
     elif name == "fps":
@@ -40,7 +40,7 @@ def checked(name: str, value: Any, known: tuple[str, ...] = (*PER_DATASET, *PER_
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         wanted, fits = "a string in quotes", isinstance(value, str) and "\0" not in value
     if not fits:
-        raise VllintError(f"{shown} takes {wanted}, not {value!r}")
+        raise VllintError(f"{shown} takes {wanted}, not {repr(value)[:60].splitlines()[0]}")
     return value
 
 

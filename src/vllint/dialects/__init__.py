@@ -8,6 +8,7 @@ from vllint.dialects.assembly import holds_turns
 from vllint.dialects.media_refs import MEDIA_KEYS, describe
 from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample
 from vllint.dialects.turns import TURN_KEYS
+from vllint.dialects.view import KNOWN_COLUMNS
 from vllint.wording import quoted, suggestion
 
 # In order: a trainer that finds `input_ids` uses them and not the conversation beside them.
@@ -31,8 +32,12 @@ def read_sample(row: Any) -> Sample:
         if (sample := read(row)) is not None:
             return sample
     names = [str(key) for key, value in row.items() if value is not None][:8]
-    keys = ", ".join(quoted(name, 40) + suggestion(name[:40], _MAIN_KEYS) for name in names) or "none"
+    keys = ", ".join(quoted(name, 40) + _hint(name) for name in names) or "none"
     raise NotASampleError(f"no conversation, prompt, `input_ids` or text (see --columns); the row's keys: {keys}")
+
+
+def _hint(key: str) -> str:
+    return "" if key in KNOWN_COLUMNS else suggestion(key[:40], _MAIN_KEYS, closeness=0.75)
 
 
 def is_training_row(row: Any) -> bool:
@@ -44,8 +49,9 @@ def is_training_row(row: Any) -> bool:
     try:
         sample = read_sample(row)
     except NotASampleError:
+        # Media beside turns under another name: a dataset that needs --columns.
         lists_media = any(row.get(key) for keys in MEDIA_KEYS.values() for key in keys)
-        return lists_media and any(key in row for key in _MAIN_KEYS)
+        return lists_media and any(key in _MAIN_KEYS or holds_turns(value) for key, value in row.items())
     if isinstance(sample, ChatSample):
         return bool(sample.slots or sample.spare) or any(turn.role == "assistant" for turn in sample.turns)
     return not isinstance(sample.tokens, str) or "<|" in sample.tokens

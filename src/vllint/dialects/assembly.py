@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import KINDS, ChatSample, Kind, MediaRef, NotASampleError, Row, Slot, Turn
+from vllint.dialects.sample import KINDS, ChatSample, Kind, MediaRef, NotASampleError, Row, Slot, Text, Turn, value_at
 from vllint.dialects.turns import plain_turn, read_message, read_turns
 
 _REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
@@ -63,7 +63,21 @@ def _sample(row: Row, dialect: str, turns: list[Turn], *, own_media: bool = Fals
         listed = own_media and listed_media(row, kind, (f"rejected_{kind}s",))
         if listed := listed or listed_media(row, kind):
             _fill_slots(sample, kind, listed)
+    if any(slot.ref is None and slot.offset is not None for _, slot in sample.slots):
+        _keep_quoted_markers_as_text(sample)
     return sample
+
+
+def _keep_quoted_markers_as_text(sample: ChatSample) -> None:
+    """In a row that is all typed parts, media included, nothing splits the text: <image> there is just text."""
+    if not all(turn.typed for turn in sample.turns) or all(slot.offset is not None for _, slot in sample.slots):
+        return
+    if any(slot.offset is not None and slot.ref is not None for _, slot in sample.slots):
+        return
+    sample.slots = [(index, slot) for index, slot in sample.slots if slot.offset is None]
+    for turn in sample.turns:
+        parts = {part.at: part if isinstance(part, Slot) and part.offset is None else None for part in turn.parts}
+        turn.parts = [part or Text(value_at(sample.row, at), at) for at, part in parts.items()]
 
 
 def _fill_slots(sample: ChatSample, kind: Kind, listed: list[MediaRef]) -> None:

@@ -1,28 +1,56 @@
 """Media with a caption, or with a question and an answer. Without markers, the media come first."""
 
+import re
+
 from vllint.dialects.assembly import assemble, is_answer
 from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import KINDS, ChatSample, Row, Slot, Turn
+from vllint.dialects.sample import KINDS, ChatSample, MediaRef, Row, Slot, Text, Turn
 from vllint.dialects.turns import plain_turn
 
-_ANSWER_KEYS = ("answer", "caption", "text", "txt")
+_QUESTION_KEYS = ("question", "problem")
+_ANSWER_KEYS = ("answer", "solution", "caption", "text", "txt")
+_VIDEO_FILE = re.compile(r"\.(mp4|mkv|webm|avi|mov)\Z", re.IGNORECASE)
+_IMAGE_FILE = re.compile(r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif)\Z", re.IGNORECASE)
 
 
 def read(row: Row) -> ChatSample | None:
-    answer_key = next((key for key in _ANSWER_KEYS if isinstance(row.get(key), str)), None)
-    has_question = isinstance(row.get("question"), str)
-    refs = [ref for kind in KINDS for ref in listed_media(row, kind) or ()]
-    has_answer = answer_key is not None or is_answer(row.get("chosen"))
-    if not has_answer or not (refs or has_question or answer_key in ("caption", "txt")):
+    question_key = next((key for key in _QUESTION_KEYS if isinstance(row.get(key), str)), None)
+    answer = next(filter(None, (_answer(row, key) for key in _ANSWER_KEYS)), None)
+    refs = [ref for kind in KINDS for ref in listed_media(row, kind) or ()] or _named_file(row)
+    if answer is None and not is_answer(row.get("chosen")):
         return None
-    at = (answer_key or "chosen",)
+    at = answer.at if answer else ("chosen",)
+    if not (refs or question_key or at[0] in ("caption", "txt")):
+        return None
     question = (
-        plain_turn("user", row["question"], ("question",)) if has_question else Turn("user", [], at, None, "user")
+        plain_turn("user", row[question_key], (question_key,)) if question_key else Turn("user", [], at, None, "user")
     )
-    answer = [plain_turn("assistant", row[answer_key], at)] if answer_key else []
-    if answer and not has_question:  # a caption's markers say where the media go, not that the model writes them
-        question.parts = [part for part in answer[0].parts if isinstance(part, Slot)]
-        answer[0].parts = [part for part in answer[0].parts if not isinstance(part, Slot)]
+    if answer and not question_key:  # a caption's markers say where the media go, not that the model writes them
+        question.parts = [part for part in answer.parts if isinstance(part, Slot)]
+        answer.parts = [part for part in answer.parts if not isinstance(part, Slot)]
     if not any(isinstance(part, Slot) for part in question.parts):
         question.parts[:0] = [Slot(ref.kind, ref.at, None, ref) for ref in refs]
-    return assemble(row, "caption", [question, *answer])
+    return assemble(row, "caption", [question, *([answer] if answer else [])])
+
+
+def names_media_file(value: object) -> bool:
+    return isinstance(value, str) and bool(_IMAGE_FILE.search(value[-8:]) or _VIDEO_FILE.search(value[-8:]))
+
+
+def _answer(row: Row, key: str) -> Turn | None:
+    """Of several captions one is drawn in training, so the longest stands for them."""
+    value = row.get(key)
+    if isinstance(value, list) and value and all(isinstance(one, str) for one in value):
+        longest = max(value, key=len)
+        return plain_turn("assistant", longest, (key, value.index(longest)))
+    if isinstance(value, int | float):
+        return Turn("assistant", [Text(str(value), (key,))], (key,), None, "assistant")
+    return plain_turn("assistant", value, (key,)) if isinstance(value, str) else None
+
+
+def _named_file(row: Row) -> list[MediaRef]:
+    """As the metadata of a `datasets` image or video folder has it."""
+    name = row.get("file_name")
+    if not isinstance(name, str) or not names_media_file(name):
+        return []
+    return [MediaRef("video" if _VIDEO_FILE.search(name) else "image", name, ("file_name",))]

@@ -5,14 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 from vllint.dialects import chat
-from vllint.dialects.media_refs import describe, listed_media
+from vllint.dialects.media_refs import MEDIA_KEYS, describe, listed_media
 from vllint.dialects.sample import KINDS, Grid, Ints, Kind, MediaRef, NotASampleError, Row, StoredMedia, StoredSample
 from vllint.dialects.token_columns import as_ints, is_sequence, leaves, unbatched
+from vllint.dialects.turns import TURN_KEYS
 
 GRID_KEYS: dict[Kind, str] = {"image": "image_grid_thw", "video": "video_grid_thw"}
 PIXEL_KEYS: dict[Kind, str] = {"image": "pixel_values", "video": "pixel_values_videos"}
 TEXT_KEYS = ("text", "prompt", "rendered_text", "rendered", "formatted_text", "input_text", "input")
 
+_KEYS_OF = {kind: (*MEDIA_KEYS[kind], GRID_KEYS[kind], PIXEL_KEYS[kind]) for kind in KINDS}
 _ID_KEYS = ("input_ids", "prompt_ids", "prompt_token_ids")
 _RESPONSE_ID_KEYS = ("response_ids", "completion_ids", "response_token_ids")
 _RESPONSE_TEXT_KEYS = ("response", "completion", "output")
@@ -78,12 +80,16 @@ def _token_ids(row: Row, key: str) -> Ints:
 
 def _media(row: Row) -> dict[Kind, StoredMedia]:
     media = {}
+    has_turns = not row.keys().isdisjoint(TURN_KEYS)
     for kind in KINDS:
+        if not has_turns and row.keys().isdisjoint(_KEYS_OF[kind]):
+            media[kind] = StoredMedia(grid_key=GRID_KEYS[kind], pixel_key=PIXEL_KEYS[kind])
+            continue
         stored = StoredMedia(listed_media(row, kind), grid_key=GRID_KEYS[kind], pixel_key=PIXEL_KEYS[kind])
         if (value := row.get(stored.grid_key)) is not None:
             grids = read_grids(value)
             stored.grids, stored.malformed_grids = grids or None, grids is None
-        if stored.refs is None:
+        if stored.refs is None and has_turns:
             stored.refs = _refs_in_conversation(row, kind)
         stored.pixel_rows = _pixel_rows(row.get(stored.pixel_key))
         media[kind] = stored

@@ -54,7 +54,9 @@ def read_message(message: Any, at: KeyPath) -> list[Turn]:
         raise NotASampleError(f"{dotted(at)} has no `role` (or `from`)", at)
     key = "content" if message.get("content") is not None else "value"
     content = message.get(key)
-    extras = {name: message[name] for name in _EXTRAS if message.get(name)} if len(message) > 2 else None
+    extras = (
+        {name: message[name] for name in _EXTRAS if message.get(name)} if len(message) > 2 or content is None else None
+    )
     if content is None:
         if not extras:
             raise NotASampleError(f"{dotted(at)} has no `content` (or `value`)", at)

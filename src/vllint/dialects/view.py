@@ -21,6 +21,7 @@ _ENCODED = frozenset(
 # These may be plain text too, so they count as JSON only if that gives turns.
 _MAYBE_ENCODED = frozenset(("prompt", "completion", "chosen", "rejected"))
 _OTHER_COLUMNS = (
+    "problem", "solution", "file_name",
     "system", "instruction", "input", "output", "query", "response", "question", "answer", "caption", "text",
     "rejected_response", "pixel_values", "pixel_values_videos", "width", "height", "kto_tag", "label",
 )  # fmt: skip

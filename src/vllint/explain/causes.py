@@ -65,11 +65,18 @@ _COLUMNS = Cause(
     ("misaligned-columns",),
 )
 _COLLATOR = Cause("collator", "The collator, or a generation cache, changes the length of one but not the other.")
+_LONG_ROW = Cause(
+    "long-row",
+    "If it fails at the same step each time, one row is very long: `vllint stats` lists the longest.",
+    ("over-length", "truncated-media"),
+)
 _FEW = 3
 
 
 def summary(clue: Clue) -> str:
     have, need, kind = clue.have, clue.need, clue.kind or "media"
+    if clue.sort == "memory":
+        return "The GPU ran out of memory."
     if clue.rule is not None:
         return f"{RULES[clue.rule].summary}."
     if have is None or need is None:
@@ -89,6 +96,8 @@ def causes(clue: Clue) -> list[Cause]:
     if clue.rule is not None:
         also = ("no-labels", "turn-order") if clue.rule == "truncated-answer" else ()
         return [Cause(clue.rule, RULES[clue.rule].remedy, (clue.rule, *also))]
+    if clue.sort == "memory":
+        return [_LONG_ROW]
     if clue.sort in ("cache", "mask"):
         return [_CACHE] if clue.sort == "cache" else [_COLUMNS, _COLLATOR]
     if clue.sort == "markers":

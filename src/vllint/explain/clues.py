@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from vllint.dialects.sample import Kind
 
-Sort = Literal["features", "positions", "markers", "mask", "cache", "rule"]
+Sort = Literal["features", "positions", "markers", "mask", "cache", "memory", "rule"]
 
 _MOST_TEXT = 2**20  # of a long log, the end holds the error
 _HIDDEN_SIZES = (896, 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 7168, 8192)
@@ -95,6 +95,7 @@ _WORDINGS: tuple[tuple[str, Callable[[re.Match[str]], Clue | None]], ...] = (
         r"No such file or directory.{0,300}\.(?:jpe?g|png|webp|mp4|mkv|avi)|Incorrect image source",
         _rule("missing-media"),
     ),
+    (r"CUDA out of memory|OutOfMemoryError", lambda match: Clue("memory")),
     (r"mm_token_type_ids. is missing", _rule("missing-column")),
     (r"\bloss\W{1,4}nan\b|\bnan loss\b", _rule("truncated-answer")),
 )

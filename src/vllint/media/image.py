@@ -6,6 +6,7 @@ several times quicker than Image.open. Everything else, and anything unusual, go
 
 import struct
 import warnings
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 from vllint.media.info import MAX_PIXELS, DamageError, MediaInfo, OversizedError
@@ -39,6 +40,28 @@ def read_image(file: BinaryIO, head: bytes, size: int, decode: bool) -> MediaInf
     if decode:
         _with_pillow(file, decode=True)
     return info
+
+
+def plain_jpeg(head: bytes, tail: bytes) -> MediaInfo | None:
+    """The commonest file, from its first bytes and its last two: whole, and with no EXIF. None for any other."""
+    if tail != _JPEG_END or head[:2] != b"\xff\xd8":
+        return None
+    position, end = 2, len(head) - 10
+    while position < end and head[position] == 0xFF:
+        marker = head[position + 1]
+        if marker in _HUFFMAN_FRAMES:
+            has_exif = head.find(b"Exif\0\0", 0, position + 1024) >= 0
+            return None if has_exif else _frame_size(head[position + 4 : position + 9])
+        if marker == 0xFF or (marker < 0xDB and marker != 0xC4):
+            break
+        position += 2 + (head[position + 2] << 8 | head[position + 3])
+    return None
+
+
+@lru_cache(maxsize=2**14)
+def _frame_size(frame: bytes) -> MediaInfo | None:
+    precision, height, width = struct.unpack(">BHH", frame)
+    return MediaInfo(width, height, "JPEG") if precision == 8 and 0 < width * height <= MAX_PIXELS else None
 
 
 def describe_pillow_image(image: Any, format_name: str) -> MediaInfo:

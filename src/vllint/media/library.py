@@ -10,7 +10,9 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
+from vllint import storage
 from vllint.dialects.sample import Kind
+from vllint.errors import VllintError
 from vllint.media import image, remote, video
 from vllint.media.info import MAX_PIXELS, DamageError, MediaFault, MediaInfo, OversizedError
 from vllint.media.search import Search
@@ -18,6 +20,7 @@ from vllint.wording import quoted
 
 Probe = MediaInfo | MediaFault
 
+CACHED_FILES = 2**14
 FRAME_LIST = "frame list"
 IN_MEMORY = "decoded"
 _NO_MEDIA = MediaFault("skipped", "--no-media was given")
@@ -35,25 +38,31 @@ class MediaLibrary:
         self, roots: tuple[str, ...], dataset_folder: str, *, decode: bool, closed: bool, fetches: bool = False
     ) -> None:
         self.roots = roots
+        self._prefixes = tuple(os.path.join(root, "") for root in roots)
+        self._url_roots = tuple(prefix for prefix in self._prefixes if storage.is_url(prefix))
         self._decode = decode
+        self._tries_plain = not decode and hasattr(os, "pread")
         self._closed = closed
         self._remote = fetches
-        self._probe_url = lru_cache(maxsize=2**12)(self._open_url)
-        self._search = Search(roots, dataset_folder)
-        self._probe_path = lru_cache(maxsize=2**14)(self._open_path)
+        self._probe_url = lru_cache(maxsize=CACHED_FILES)(self._open_url)
+        self._search = Search(tuple(root for root in roots if not storage.is_url(root)), dataset_folder)
+        self._probe_path = lru_cache(maxsize=CACHED_FILES)(self._open_path)
 
     def probe(self, kind: Kind, value: Any) -> Probe:
         if self._closed:
             return _NO_MEDIA
-        if isinstance(value, list):
-            return self._probe_frames(value)
         if isinstance(value, str):
             if (path := local_path(value)) is not None:
                 return self._probe_path(kind, path)
+            # A URL under a root that the user named is as good as named.
+            if value.startswith(self._url_roots) and "/../" not in value:
+                return self._probe_path(kind, value)
             if _URL.match(value):
                 return self._probe_url(kind, value) if self._remote else _REMOTE
             if (value := embedded_bytes(value)) is None:
                 return MediaFault("unreadable", "is not valid base64")
+        if isinstance(value, list):
+            return self._probe_frames(value)
         if isinstance(value, bytes):
             return self._inspect(kind, io.BytesIO(value), len(value))
         if isinstance(value, os.PathLike):
@@ -64,7 +73,7 @@ class MediaLibrary:
 
     def locate(self, path: str) -> str | None:
         """The file that `path` names, under the first root that has it."""
-        return next((file for root in self.roots if os.path.exists(file := os.path.join(root, path))), None)
+        return next((file for root in self.roots if storage.exists(file := os.path.join(root, path))), None)
 
     def content(self, value: Any) -> Any:
         """The bytes that a URL or encoded text stands for. Any other value is given back as it is."""
@@ -99,9 +108,12 @@ class MediaLibrary:
     def _open_path(self, kind: Kind, path: str) -> Probe:
         if not path or len(path) > _LONGEST_PATH:
             return MediaFault("missing", "is not a usable path")
-        for root in self.roots:
+        is_whole = path[0] == os.sep or (":" in path and (os.path.isabs(path) or path.startswith(self._url_roots)))
+        for prefix in ("",) if is_whole else self._prefixes:
             try:
-                descriptor = os.open(os.path.join(root, path), _OPEN_FLAGS)
+                if self._url_roots and (prefix + path).startswith(self._url_roots):
+                    return self._open_object(kind, prefix + path)
+                descriptor = os.open(prefix + path, _OPEN_FLAGS)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except ValueError:
@@ -109,6 +121,8 @@ class MediaLibrary:
             except OSError as error:
                 return MediaFault("unreadable", f"can't be opened: {error.strerror}")
             try:
+                if kind == "image" and self._tries_plain and (info := _plain_jpeg(descriptor)):
+                    return info
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
                     folder = stat.S_ISDIR(status.st_mode)
@@ -116,7 +130,23 @@ class MediaLibrary:
                 return self._inspect(kind, io.FileIO(descriptor, closefd=False), status.st_size)
             finally:
                 os.close(descriptor)
+        if self._url_roots and not os.path.isabs(path):
+            return MediaFault("missing", f"does not exist under {' or '.join(root or '.' for root in self.roots)}")
         return self._search.explain(path)
+
+    def _open_object(self, kind: Kind, url: str) -> Probe:
+        """A store that does not answer is no fault of the row, and must not get it quarantined."""
+        try:
+            with storage.open_bytes(url, image.HEAD if kind == "image" else 2**20) as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(0)
+                probe = self._inspect(kind, file, size)
+                storage.raise_any_failure(file)
+                return probe
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise VllintError(f"can't read {url}: {error.strerror}") from error
 
     def _inspect(self, kind: Kind, file: BinaryIO, size: int) -> Probe:
         head = b""
@@ -133,10 +163,26 @@ class MediaLibrary:
             return MediaFault("unreadable", f"can't be read: {error.strerror}")
 
 
+def _plain_jpeg(descriptor: int) -> MediaInfo | None:
+    """With the fewest system calls, since they are most of what a scan costs."""
+    try:
+        head = os.pread(descriptor, 2048, 0)
+        if head[:1] != b"\xff":
+            return None
+        tail = os.pread(descriptor, 2, os.lseek(descriptor, -2, os.SEEK_END))
+        if (info := image.plain_jpeg(head, tail)) is None:
+            os.lseek(descriptor, 0, os.SEEK_SET)
+    except OSError:  # a pipe or a folder, which the caller names
+        return None
+    return info
+
+
 def local_path(value: Any) -> str | None:
     """The path in `value`, or None if it is a URL or holds the media itself."""
     if not isinstance(value, str):
         return None
+    if "." in value[-6:] and ":" not in value:
+        return value
     if len(value) > _LONGEST_PATH:  # so only its start need be looked at
         return value if local_path(value[:_LONGEST_PATH]) else None
     if ":" in value:

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 from vllint.dialects.sample import Kind
 from vllint.media.library import MediaLibrary, local_path
 from vllint.media.video import open_video
+from vllint.storage import open_bytes
 
 _SIDE = 112
 _MOST_PIXELS = 2**25  # decoding more than this is not worth a thumbnail
@@ -18,7 +19,7 @@ def thumbnail(library: MediaLibrary, kind: Kind, value: Any) -> bytes | None:
         return thumbnail(library, "image", value[0])
     path = local_path(value)
     try:
-        with open(library.locate(path) or path, "rb") if path else io.BytesIO(library.content(value)) as file:
+        with open_bytes(library.locate(path) or path, 2**20) if path else io.BytesIO(library.content(value)) as file:
             return _small(kind, file)
     except Exception:  # the pixels may be damaged in any way, and the report does not depend on them
         return None

@@ -17,7 +17,7 @@ class StagedFile:
         self.path = os.path.realpath(path)  # through a link, not over it
         folder, name = os.path.split(self.path)
         self._temporary = os.path.join(folder, f".{name[:64]}.{uuid.uuid4().hex[:12]}.tmp")
-        self._like = self.path if os.path.exists(self.path) else like
+        self._like = next((one for one in (self.path, like) if one and os.path.exists(one)), None)
         mode = 0o600 if self._like else 0o666
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         self.file: BinaryIO = os.fdopen(os.open(self._temporary, flags, mode), "wb")

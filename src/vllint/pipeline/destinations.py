@@ -4,18 +4,21 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vllint import storage
 from vllint.errors import VllintError
 from vllint.pipeline import quarantine
 from vllint.pipeline.atomic import check_destination, same_file
 from vllint.pipeline.plan import Plan
 from vllint.pipeline.run import Run
 
+_TELLING_SUFFIXES = {".gz", ".zst", ".parquet", ".arrow", ".csv", ".tsv", ".tar"}
+
 
 @dataclass(frozen=True)
 class Destinations:
     outputs: list[str]  # one for each input; the input itself for --in-place
     in_place: bool
-    versions: dict[str, tuple[int, ...]]  # of the inputs' files, from before they were read
+    versions: dict[str, tuple[object, ...]]  # of the inputs' files, from before they were read
     quarantine: str | None
     max_quarantine: float | None
 
@@ -29,11 +32,13 @@ class Destinations:
 
 def plan_destinations(plan: Plan, output: str | None, aside: str | None, max_quarantine: float | None) -> Destinations:
     sources = [part.source for part in plan.parts]
+    if any(storage.is_url(path) for path in (output, aside) if path):
+        raise VllintError("fix writes atomically, so --output and --quarantine must be on a file system, not a URL")
     for source in sources:
         if reason := source.refusal(in_place=output is None):
             raise VllintError(f"{source.path} ({source.form}) can't be rewritten: {reason}")
     outputs = [source.path for source in sources] if output is None else _outputs(plan, output)
-    files = {_identity(file) for file in plan.files}
+    files = {_identity(file) for file in plan.files if not storage.is_url(file)}
     for source, path in zip(sources, outputs, strict=True):
         if source.is_folder:
             if os.path.exists(path) and (not os.path.isdir(path) or os.listdir(path)):
@@ -69,9 +74,20 @@ def _identity(path: str) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def version(path: str) -> tuple[int, ...]:
+def version(path: str) -> tuple[object, ...]:
+    if storage.is_url(path):
+        storage.filesystem(path)[0].invalidate_cache()
+        entry = storage.call(path, "info")
+        return entry["size"], entry.get("ETag") or entry.get("etag") or entry.get("mtime")
     status = os.stat(path)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def misleading_suffixes(run: Run, to: Destinations) -> Iterator[str]:
+    for file, output in zip(run.files, to.outputs, strict=True):
+        old, new = (os.path.splitext(path)[1].lower() for path in (file.source.path, output))
+        if old != new and {old, new} & _TELLING_SUFFIXES and new in {*_TELLING_SUFFIXES, ".json", ".jsonl"}:
+            yield f"{output} has the form and compression of {file.source.path}, whatever its suffix says"
 
 
 def stranded_media(run: Run, to: Destinations) -> Iterator[str]:
@@ -83,6 +99,6 @@ def stranded_media(run: Run, to: Destinations) -> Iterator[str]:
         old, new = file.session.media_roots(file.source.folders), file.session.media_roots(folders)
         if path is None or same_file(old[0] or ".", new[0] or "."):
             continue
-        if not any(os.path.exists(os.path.join(root, path)) for root in new):
-            root = next((root for root in old if os.path.exists(os.path.join(root, path))), old[0])
+        if not any(storage.exists(os.path.join(root, path)) for root in new):
+            root = next((root for root in old if storage.exists(os.path.join(root, path))), old[0])
             yield f"the relative media paths in {output} do not resolve from there; use --media-root {root or '.'}"

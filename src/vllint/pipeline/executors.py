@@ -1,18 +1,17 @@
-"""Run shards in this process or in a pool. Results come back in shard order either way."""
+"""Run shards in this process, in a pool or on Ray. Results come back in shard order."""
 
 import os
 import signal
 import sys
 import threading
 import time
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, count
 
 from vllint.errors import VllintError
-from vllint.pipeline.job import Job, Part
+from vllint.pipeline.job import Part
 from vllint.pipeline.results import ShardResult
-from vllint.pipeline.shard import Progress, run_shard
-from vllint.sources.base import Shard
+from vllint.pipeline.shard import Progress, Work, run_shard
+from vllint.settings import Settings
 
 _SHARDS_PER_WORKER = 16
 _SHARD_BYTES = (2**14, 2**25)
@@ -24,19 +23,32 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Work(NamedTuple):
-    job: Job
-    shard: Shard
-    spool: str
+def run_parts(parts: list[Part], settings: Settings, folder: str, progress: Progress | None) -> list[list[ShardResult]]:
+    if settings.executor == "ray":
+        from vllint.pipeline import ray_executor
+
+        if any(part.source.is_local_only for part in parts):
+            raise VllintError("--executor ray needs files that every node can open, not a stream")
+        with ray_executor.cluster(settings.address) as cores:
+            by_part = _split(parts, max(cores, 2), folder)
+            results = ray_executor.run_on_ray(list(chain.from_iterable(by_part)), cores, progress)
+    else:
+        by_part = _split(parts, settings.jobs or usable_cores(), folder)
+        results = _run_here(list(chain.from_iterable(by_part)), settings.jobs, progress)
+    remaining = iter(results)
+    return [[next(remaining) for _ in group] for group in by_part]
 
 
-def run_parts(parts: list[Part], jobs: int | None, folder: str, progress: Progress | None) -> list[list[ShardResult]]:
-    workers = jobs or usable_cores()
+def _split(parts: list[Part], workers: int, folder: str) -> list[list[Work]]:
     total = sum(part.source.size for part in parts)
     least, most = _SHARD_BYTES
     shard_bytes = total + 1 if workers == 1 else min(max(total // (workers * _SHARDS_PER_WORKER), least), most)
-    by_part = [[(job, shard) for shard in source.split(shard_bytes)] for job, source in parts]
-    work = [_Work(*pair, os.path.join(folder, str(index))) for index, pair in enumerate(chain.from_iterable(by_part))]
+    spools = (os.path.join(folder, str(index)) for index in count())
+    return [[Work(job, shard, next(spools)) for shard in source.split(shard_bytes)] for job, source in parts]
+
+
+def _run_here(work: list[Work], jobs: int | None, progress: Progress | None) -> list[ShardResult]:
+    workers, total = jobs or usable_cores(), sum(piece.shard.size for piece in work)
     results: list[ShardResult] = []
     started, done = time.monotonic(), 0
     for index, piece in enumerate(work):
@@ -48,17 +60,20 @@ def run_parts(parts: list[Part], jobs: int | None, folder: str, progress: Progre
             break
         results.append(run_shard(*piece, progress))
         done += piece.shard.size
-    remaining = iter(results)
-    return [[next(remaining) for _ in group] for group in by_part]
+    return results
 
 
-def _in_pool(work: list[_Work], workers: int, progress: Progress | None) -> list[ShardResult]:
+def _in_pool(work: list[Work], workers: int, progress: Progress | None) -> list[ShardResult]:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor, as_completed
     from concurrent.futures.process import BrokenProcessPool
 
     # A fork keeps the loaded model, but is unsafe once other threads run, or a library that starts its own.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1 and not {"torch", "pyarrow"} & set(sys.modules)
+    can_fork = (
+        sys.platform == "linux"
+        and threading.active_count() == 1
+        and not {"torch", "pyarrow", "fsspec", "fastokens"} & set(sys.modules)
+    )
     context = multiprocessing.get_context("fork" if can_fork else "spawn")
     others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(min(workers, len(work)), context, initializer=_start_worker)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
+from vllint import storage
 from vllint.config.resolve import Resolver
 from vllint.dialects import is_training_row
 from vllint.dialects.view import View
@@ -42,6 +43,7 @@ class Inputs:
     def __init__(self, resolver: Resolver, scratch: str) -> None:
         self.found: list[Input] = []
         self.passed_over: Counter[str] = Counter()  # files, by why
+        self.doubtful: list[str] = []  # the first of them that have a dataset's suffix
         self._resolver = resolver
         self._scratch = scratch
         self._seen: set[str] = set()
@@ -65,6 +67,10 @@ class Inputs:
             if sys.stdin is None or sys.stdin.isatty():
                 raise VllintError("- reads the dataset from stdin, but nothing is piped in")
             self._add_stream("<stdin>", sys.stdin.buffer)
+        elif path.startswith("file://"):
+            return self._add(path.removeprefix("file://"), from_trainer)
+        elif storage.is_url(path) and not _HUB_PREFIX.match(path):
+            return self._add_url(path.rstrip("/"), from_trainer)
         elif os.path.isdir(path):
             self._add_folder(path, path, from_trainer)
             return True
@@ -87,6 +93,20 @@ class Inputs:
         else:
             os.stat(path)  # raises, with the system's own reason
         return False
+
+    def _add_url(self, url: str, from_trainer: dict[str, Any] | None) -> bool:
+        system, base = storage.filesystem(url)
+        if not glob.has_magic(url) and storage.call(url, "info")["type"] != "directory":
+            self._add_file(url, os.path.basename(url), from_trainer, was_found=False)
+            return False
+        found = storage.call(url, "glob" if glob.has_magic(url) else "find", detail=True)
+        root = os.path.dirname(re.split(r"[*?\[]", base)[0]) if glob.has_magic(url) else base
+        for path in sorted(path for path, entry in found.items() if entry["type"] == "file"):
+            if _DATA_SUFFIX.search(path):
+                self._add_file(system.unstrip_protocol(path), os.path.relpath(path, root), from_trainer, was_found=True)
+            else:
+                self.passed_over["not datasets"] += 1
+        return True
 
     def _add_pattern(self, pattern: str, from_trainer: dict[str, Any] | None) -> None:
         matches = sorted(glob.glob(pattern, recursive=True))
@@ -137,7 +157,7 @@ class Inputs:
         if self._resolver.excludes(path):
             self.passed_over["excluded by the config"] += 1
             return
-        if not os.path.isfile(path):
+        if not os.path.isfile(path) and not storage.is_url(path):
             os.stat(path)
             raise VllintError(f"{path} is not a regular file")
         settings = self._resolver.settings(path, from_trainer)
@@ -153,6 +173,7 @@ class Inputs:
             is_other = True
         if is_other:
             self.passed_over["not datasets"] += 1
+            self.doubtful += [path] if has_data_suffix and len(self.doubtful) < 10 else []
         else:
             self.found.append(Input(source, settings, name, was_found))
 
@@ -212,7 +233,7 @@ def _is_commented_config(source: Source) -> bool:
     """Such as tsconfig.json: JSON but for comments and trailing commas."""
     if source.size > 2**20:
         return False
-    with open(source.files[0], "rb") as file:
+    with storage.open_bytes(source.files[0], 2**20) as file:
         text = file.read().removeprefix(b"\xef\xbb\xbf")
     for _ in range(2):  # a comma may stand before a comment
         text = _COMMENT_OR_STRING.sub(lambda match: match[1] or b"", text)

@@ -14,10 +14,12 @@ from vllint.measure.fast_engine import FastEngine
 from vllint.measure.measurement import Context, Engine
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
+from vllint.models.accelerator import Accelerator
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.settings import Settings
 from vllint.sources.base import Source
+from vllint.storage import is_url
 from vllint.trainers import find_trainer
 
 Task = Literal["scan", "fix", "diff", "count", "stats", "explain"]
@@ -44,6 +46,8 @@ class Part(NamedTuple):
 
 
 class Session:
+    accelerator: Accelerator | None = None
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.settings = job.settings
@@ -51,10 +55,12 @@ class Session:
         self.trainer = find_trainer(job.settings)
         self.view = View(dict(job.settings.columns))
         root = job.settings.media_root
-        if root is not None and not job.settings.no_media and not os.path.isdir(root):
+        if root is not None and not job.settings.no_media and not is_url(root) and not os.path.isdir(root):
             raise VllintError(f"--media-root {root} is not a folder")
         self.model = load_model(job.model, job.settings)
         self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
+        if self.model.tokenizer is not None:
+            self.accelerator = self.model.tokenizer.accelerator = Accelerator(self.model.tokenizer)
         self._linters = lru_cache(maxsize=8)(self._linter_for)
 
     @cached_property

@@ -59,6 +59,8 @@ def planned(task: Task, paths: list[str], given: Given, rows: Iterable[Any] | No
             plan.origins = resolver.origins(None)
             plan.notices += resolver.train.unmodelled
         plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
+        if inputs.doubtful:
+            plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
         plan.passed_over = inputs.passed_over.total()
         plan.parts = _parts(task, inputs.found)
         try:

@@ -22,7 +22,7 @@ class Run:
         self.task = plan.task
         for job in dict.fromkeys(part.job for part in plan.parts):
             session_for(job)  # a bad model or setting fails here, before any row is read
-        results = run_parts(plan.parts, plan.settings.jobs, plan.scratch, progress)
+        results = run_parts(plan.parts, plan.settings, plan.scratch, progress)
         self.files = [FileResult(part, shards) for part, shards in zip(plan.parts, results, strict=True)]
         self._setups = list({file.session.job: file for file in self.files}.values())
         self.about_model: list[Finding] = []

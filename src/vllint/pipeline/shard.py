@@ -1,16 +1,19 @@
 """The one routine that scans one shard, in whichever process it is called."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllint import repairs
 from vllint.dialects.sample import ChatSample
 from vllint.measure.measurement import AnyRow
+from vllint.measure.obstacles import obstacle
 from vllint.media.library import relative_paths
 from vllint.pipeline import spool
 from vllint.pipeline.job import Job, session_for
+from vllint.pipeline.prefetch import prefetch
 from vllint.pipeline.profile import profile_row
 from vllint.pipeline.results import Repair, RowFinding, RowResult, ShardResult, digest_of, row_finding
+from vllint.pipeline.shapes import Shapes
 from vllint.pipeline.tables import TABLES, measured
 from vllint.rules.base import Problem
 from vllint.rules.dataset.setting_mismatch import evidence
@@ -18,6 +21,13 @@ from vllint.rules.linter import Outcome
 from vllint.sources.base import NOWHERE, Batch, Record, Shard, UnstorableError, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
+
+
+class Work(NamedTuple):
+    job: Job
+    shard: Shard
+    spool: str
+
 
 _AUDIO_RULES = ("missing-media", "unreadable-media")
 
@@ -27,6 +37,8 @@ def run_shard(job: Job, shard: Shard, spool_path: str, progress: Progress | None
     result = scan.result
     with reading(shard.source):
         for batch in shard.batches():
+            if not job.settings.no_media:
+                prefetch(batch.records, scan.session.view, scan.linter.context.media)
             (scan.tabulate if job.task in TABLES else scan.lint)(batch)
             result.lines += batch.lines
             result.oddities |= batch.oddities
@@ -35,6 +47,7 @@ def run_shard(job: Job, shard: Shard, spool_path: str, progress: Progress | None
                 result.tally.unchecked[rule, "that part of the file can't be read"] += batch.lost
             if progress is not None:
                 progress(batch.size, len(batch.records))
+    scan.count_familiar_rows()
     return result
 
 
@@ -45,39 +58,86 @@ class _ShardScan:
         self.session = session_for(job)
         self.linter = self.session.linter(shard.source)
         self.result = ShardResult(shard, spool_path)
+        context = self.linter.context
+        takes_short_way = job.task in ("scan", "fix", "diff", "count") and not job.with_lengths and Shapes.suit(context)
+        self._shapes = Shapes(context) if takes_short_way else None
+        if job.task in ("count", "stats") and self.session.accelerator is not None and "JSON" in self.source.form:
+            self.session.accelerator.expect(self.source.size // 2)
         self._tracks_schema = "mixed-schema" in self.linter.rules and "JSON" in self.source.form
 
     def tabulate(self, batch: Batch) -> None:
-        tally, entries, entry_of = self.result.tally, [], TABLES[self.job.task]
+        tally, entries = self.result.tally, []
         for record in batch.records:
-            row = measured(record, self.session, self.linter.context)
-            entries.append((None if record.start == NOWHERE else tally.rows, record.line, entry_of(row, self.job)))
+            entry, is_sample = self._entry(record)
+            entries.append((None if record.start == NOWHERE else tally.rows, record.line, entry))
             tally.rows += record.start != NOWHERE
-            tally.samples += not isinstance(row, str)
+            tally.samples += is_sample
         spool.append(self.result.spool, entries)
+
+    def _entry(self, record: Record) -> tuple[Any, bool]:
+        shapes = self._shapes
+        plain = shapes.take_apart(record.value) if shapes else None
+        known = shapes.known.get(plain.shape) if shapes and plain else None
+        if shapes and plain and known and (length := shapes.length(plain, known)) is not None:
+            media = [
+                {"kind": "image", "grid_thw": one.grid and list(one.grid), "tokens": one.tokens}
+                for one in plain.layouts
+            ]
+            return (length, media, None, False), True
+        row = measured(record, self.session, self.linter.context)
+        if shapes and plain and not isinstance(row, str):
+            shapes.learn(plain, row if obstacle(row) is None else None)
+        return TABLES[self.job.task](row, self.job), not isinstance(row, str)
 
     def lint(self, batch: Batch) -> None:
         results: list[Any] = []
         evidences: list[Any] = []
-        tally = self.result.tally
+        tally, shapes = self.result.tally, self._shapes
         for record in batch.records:
-            number = None if record.start == NOWHERE else tally.rows
-            tally.rows += number is not None
-            try:
-                outcome, result = self._lint_record(record, number, evidences)
-            except RecursionError:
-                deep = Record(None, "the row is nested too deeply", record.line, record.start, record.stop)
-                outcome, result = self._lint_record(deep, number, evidences)
-            if outcome.row is not None:
-                self._count_sample(outcome.row, record)
-            tally.trained_rows += outcome.is_trained
-            for reason in outcome.unchecked:
-                tally.unchecked[reason] += 1
-            if result is not None:
-                result.count_into(tally)
-                results.append(result.packed())
+            plain = shapes.take_apart(record.value) if shapes else None
+            if shapes and plain and (known := shapes.known.get(plain.shape)) and shapes.surely_fits(plain, known):
+                tally.rows += 1
+                known.rows += 1
+                if plain.paths:
+                    known.images += len(plain.paths)
+                    paths = tuple([path for path in plain.paths if path[0] != "/"])
+                    evidences.append(((), (), paths, ()))
+                    self.result.relative_path = self.result.relative_path or next(iter(paths), None)
+                continue
+            clean = self._lint_fully(record, results, evidences)
+            if shapes and plain:
+                shapes.learn(plain, clean)
         spool.append(self.result.spool, results)
         spool.append(self.result.evidence_spool, evidences)
+
+    def count_familiar_rows(self) -> None:
+        tally = self.result.tally
+        for known in filter(None, self._shapes.known.values()) if self._shapes else ():
+            tally.samples += known.rows
+            tally.trained_rows += known.rows
+            tally.images += known.images
+            for reason in self.linter.skipped_for_chat if known.rows else ():
+                tally.unchecked[reason] += known.rows
+
+    def _lint_fully(self, record: Record, results: list[Any], evidences: list[Any]) -> AnyRow | None:
+        """Gives the row's measurement if it is clean and was wholly checked."""
+        tally = self.result.tally
+        number = None if record.start == NOWHERE else tally.rows
+        tally.rows += number is not None
+        try:
+            outcome, result = self._lint_record(record, number, evidences)
+        except RecursionError:
+            deep = Record(None, "the row is nested too deeply", record.line, record.start, record.stop)
+            outcome, result = self._lint_record(deep, number, evidences)
+        if outcome.row is not None:
+            self._count_sample(outcome.row, record)
+        tally.trained_rows += outcome.is_trained
+        for reason in outcome.unchecked:
+            tally.unchecked[reason] += 1
+        if result is not None:
+            result.count_into(tally)
+            results.append(result.packed())
+        return outcome.row if result is None and not outcome.unchecked and outcome.is_trained else None
 
     def _lint_record(
         self, record: Record, number: int | None, evidences: list[Any]

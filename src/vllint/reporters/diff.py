@@ -1,10 +1,14 @@
 """What `fix` would change, as a unified diff with one hunk for each row."""
 
 import difflib
+import re
 from typing import TextIO
 
 from vllint.pipeline.run import Run
 from vllint.wording import printable
+
+_REPEATED = re.compile(r"(?<![\w.-])(-?\d{1,20})(?:, ?\1(?![\d.])){7,}")
+_CONTEXT = 60
 
 
 def write(run: Run, out: TextIO, *, on_terminal: bool) -> None:
@@ -20,9 +24,27 @@ def write(run: Run, out: TextIO, *, on_terminal: bool) -> None:
                 line = (result.line or 1) + first
                 old, new = _range(line, last - first), _range(line + shift, new_last - new_first)
                 out.write(f"{header}@@ -{old} +{new} @@ {note}\n")
-                for sign, lines in (("-", before[first:last]), ("+", after[new_first:new_last])):
+                removed, added = before[first:last], after[new_first:new_last]
+                if on_terminal and len(removed) == len(added):
+                    pairs = [_shortened(*pair) for pair in zip(removed, added, strict=True)]
+                    removed, added = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+                for sign, lines in (("-", removed), ("+", added)):
                     out.writelines(f"{sign}{printable(text) if on_terminal else text}\n" for text in lines)
                 header, shift = "", shift + (new_last - new_first) - (last - first)
+
+
+def _shortened(old: str, new: str) -> tuple[str, str]:
+    """For people: a run of one value as its count, and nothing but the stretch that differs."""
+    old, new = (_REPEATED.sub(lambda run: f"{run[1]} x{run[0].count(',') + 1}", line) for line in (old, new))
+    start = max(_shared(old, new) - _CONTEXT, 0)
+    end = max(_shared(old[start:][::-1], new[start:][::-1]) - _CONTEXT, 0)
+    first, second = ("..." * bool(start) + line[start : len(line) - end] + "..." * bool(end) for line in (old, new))
+    return first, second
+
+
+def _shared(old: str, new: str) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
 def _lines(text: bytes) -> list[str]:

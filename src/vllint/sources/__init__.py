@@ -2,12 +2,12 @@
 
 import csv
 import io
-import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from vllint import storage
 from vllint.errors import VllintError
 from vllint.sources import json_text
 from vllint.sources.base import Source
@@ -20,7 +20,7 @@ from vllint.sources.packing import BOM, CHUNK, PackedFile, detect_compression, d
 # Enough of the dialects' keys to tell a row from a wrapper round rows, and a header from a title.
 ROW_KEYS = frozenset(
     ("messages", "conversations", "conversation", "input_ids", "instruction", "query", "prompt", "chosen", "question",
-     "caption", "text", "image", "images", "video", "videos", "image_path", "video_path")
+     "caption", "text", "image", "images", "video", "videos", "image_path", "video_path", "file_name")
 )  # fmt: skip
 _NOT_READ = {
     b"version https://git-lfs": "is a Git LFS pointer, not the dataset; run `git lfs pull`",
@@ -150,9 +150,9 @@ FORMS: tuple[Callable[[Head], Source | None], ...] = (
 def open_file(path: str, max_row_bytes: int, location: str | None = None) -> Source:
     """`location` is where the bytes are, if that is not `path`."""
     location = location or path
-    with open(location, "rb") as stream:
+    with storage.open_bytes(location, 8) as stream:
         compression = detect_compression(stream.read(8))
-    file = PackedFile(path, os.path.getsize(location), max_row_bytes, location, compression, "utf-8")
+    file = PackedFile(path, storage.size_of(location), max_row_bytes, location, compression, "utf-8")
     with file.open() as stream:
         data = stream.read(CHUNK)
     for magic, what in _NOT_READ.items():

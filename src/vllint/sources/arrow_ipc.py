@@ -36,8 +36,8 @@ class ArrowFile(PackedFile):
 
     @cached_property
     def _is_random_access(self) -> bool:
-        with open(self.location, "rb") as file:
-            return file.read(len(FILE_MAGIC)) == FILE_MAGIC
+        with arrow_rows.native_file(self.location) as file:
+            return bool(file.read(len(FILE_MAGIC)) == FILE_MAGIC)
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
         row = 0
@@ -73,7 +73,7 @@ class ArrowFile(PackedFile):
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, Iterable[Any]]]:
-        with pa.OSFile(self.location) as file:
+        with arrow_rows.native_file(self.location) as file:
             try:
                 reader = (pa.ipc.open_file if self._is_random_access else pa.ipc.open_stream)(file)
                 reader.schema.names  # noqa: B018 (fails here on names that are not UTF-8)
@@ -88,7 +88,7 @@ class ArrowFile(PackedFile):
 
     def _buffer_compression(self) -> str | None:
         """pyarrow does not report it. A compressed buffer is its length, and then a frame of its codec."""
-        with pa.OSFile(self.location) as file:
+        with arrow_rows.native_file(self.location) as file:
             file.seek(8 if self._is_random_access else 0)
             for message in pa.ipc.MessageReader.open_stream(file):
                 if message.body is not None and message.body.size >= 12:

@@ -10,12 +10,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from vllint import storage
 from vllint.sources import json_text
 from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Record, Source, UnstorableError
 from vllint.wording import first_line
 
 _TOKEN_COLUMN = re.compile(r"(input|prompt|response|completion|token_type|position)_ids$|labels$|_mask$")
 _READ_ERRORS = (pa.ArrowException, ValueError, OverflowError)
+
+
+def _viewed(array: Any) -> Any:
+    """Array.to_numpy would import pandas, which takes longer than reading a small file."""
+    kind = np.dtype(f"{'i' if pa.types.is_signed_integer(array.type) else 'u'}{array.type.bit_width // 8}")
+    return np.frombuffer(array.buffers()[1] or b"", kind, len(array), array.offset * kind.itemsize if len(array) else 0)
+
+
+def native_file(location: str) -> Any:
+    return pa.PythonFile(storage.open_bytes(location, 2**16), "r") if storage.is_url(location) else pa.OSFile(location)
 
 
 def batches_of(table: Any, first_row: int, source: Source, size: int = 0) -> Iterator[Batch]:
@@ -55,7 +66,7 @@ def _values(name: str, column: Any) -> list[Any]:
             flat = column.flatten()
             if not flat.null_count:
                 # Views: making Python lists of these costs three times the read.
-                values, edges = flat.to_numpy(), (column.offsets.to_numpy() - column.offsets[0].as_py()).tolist()
+                values, edges = _viewed(flat), (_viewed(column.offsets) - column.offsets[0].as_py()).tolist()
                 values = values if values.dtype.kind == "i" else values.astype(np.int64)
                 return [values[start:stop] for start, stop in pairwise(edges)]
         if name.startswith("pixel_values") and _is_list(kind.value_type):

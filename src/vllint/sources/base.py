@@ -91,6 +91,11 @@ class Source:
     def is_folder(self) -> bool:
         return False
 
+    @property
+    def is_local_only(self) -> bool:
+        """It exists in this process or on this machine alone."""
+        return False
+
     def refusal(self, *, in_place: bool) -> str | None:
         """Why it can't be rewritten."""
         return None

@@ -31,6 +31,10 @@ class InMemory(Source):
     def folders(self) -> tuple[str, ...]:
         return ("",)
 
+    @property
+    def is_local_only(self) -> bool:
+        return True
+
     def batches(self, shard: Shard) -> Iterator[Batch]:
         rows = chain(self.head, self.rest)
         if self.in_tables:

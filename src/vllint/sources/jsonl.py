@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, cast
 
 import orjson
 
+from vllint import storage
 from vllint.sources import json_text
 from vllint.sources.base import Batch, Oddity, Record, Shard
 from vllint.sources.packing import BOM, CHUNK
@@ -26,7 +27,7 @@ class JsonLines(TextRows):
     def split(self, shard_bytes: int) -> list[Shard]:
         starts = [0]
         if self.seekable:
-            with open(self.location, "rb") as stream:
+            with storage.open_bytes(self.location, 2**14) as stream:
                 while starts[-1] + shard_bytes < self.size:
                     position = stream.seek(starts[-1] + shard_bytes) + _skip_line(stream)
                     if position >= self.size:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from vllint import storage
 from vllint.errors import VllintError
 from vllint.sources.base import Source
 from vllint.wording import first_line
@@ -45,12 +46,17 @@ class PackedFile(Source):
     def seekable(self) -> bool:
         return self.compression is None and self.encoding == "utf-8"
 
+    @property
+    def is_local_only(self) -> bool:
+        return self.location != self.path
+
     def refusal(self, *, in_place: bool) -> str | None:
-        return "it is a stream, so use --output" if in_place and self.location != self.path else None
+        is_file = not self.is_local_only and not storage.is_url(self.location)
+        return "it is not a local file, so use --output" if in_place and not is_file else None
 
     def open(self) -> BinaryIO:
         if self.seekable:
-            return open(self.location, "rb", buffering=CHUNK)
+            return storage.open_bytes(self.location, CHUNK)
         return io.BufferedReader(_Unpacker(self), CHUNK)
 
     @contextmanager
@@ -145,7 +151,7 @@ class _Unpacker(io.RawIOBase):
 
     def __init__(self, source: PackedFile) -> None:
         self.damage: str | None = None
-        self._file = open(source.location, "rb")  # noqa: SIM115 (closed by close)
+        self._file = storage.open_bytes(source.location, CHUNK)
         self._read: Callable[[int], bytes] = self._file.read
         if source.compression == "gzip":
             import gzip

@@ -86,7 +86,7 @@ class Parquet(PackedFile):
 
     def _open(self) -> Any:
         try:
-            return pq.ParquetFile(self.location, buffer_size=CHUNK, pre_buffer=False)
+            return pq.ParquetFile(arrow_rows.native_file(self.location), buffer_size=CHUNK, pre_buffer=False)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise VllintError(
                 f"{self.path} is a Parquet file that is cut short or damaged: {first_line(error)}"
@@ -100,10 +100,12 @@ def _packed_size(group: Any) -> int:
 def _group_batches(file: Any, index: int) -> Iterator[Any]:
     """Sizes in the metadata are of encoded data: one image repeated through a dictionary looks tiny there."""
     group = file.metadata.row_group(index)
-    first = next(file.iter_batches(1, [index], use_threads=False), None)
-    if first is not None:
-        each = max(first.nbytes, group.total_byte_size // max(group.num_rows, 1), 1)
-        yield from file.iter_batches(max(1, min(BATCH_ROWS, 16 * BATCH_BYTES // each)), [index], use_threads=False)
+    chunks = [group.column(column) for column in range(group.num_columns)]
+    each = max(group.total_byte_size, 8 * sum(chunk.num_values for chunk in chunks)) // max(group.num_rows, 1)
+    if blobs := [chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]:
+        first = next(file.iter_batches(1, [index], blobs, use_threads=False), None)
+        each = max(each, 0 if first is None else first.nbytes)
+    yield from file.iter_batches(max(1, min(BATCH_ROWS, 16 * BATCH_BYTES // max(each, 1))), [index], use_threads=False)
 
 
 class _GroupWriter:

@@ -70,9 +70,10 @@ def check_schema(schema: Schema, trainer: Trainer, read_in_pieces: bool) -> Iter
         filled = next((sighting for sighting in sightings if not sighting.empty), None)
         if other is not None:
             # datasets 5 keeps mixed values as JSON, which harms only strings that read as JSON themselves.
+            where = "in another of its turns" if other.line == typed[0].line else f"on line {other.line}"
             is_fatal = datasets_major(trainer) < 5 or name in schema.json_like
             yield Problem(
-                f"{quoted(name, 60)} is {typed[0].kind} on line {typed[0].line} and {other.kind} on line {other.line}; "
+                f"{quoted(name, 60)} is {typed[0].kind} on line {typed[0].line} and {other.kind} {where}; "
                 'datasets 4 fails on that, and datasets 5 turns a string such as "123" into a number',
                 name,
                 warning=warning or not (is_fatal or (read_in_pieces and other.offset > _INFERRED_FROM)),
