@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import redirect_stdout
 from itertools import chain, count
 
 from vllint.errors import VllintError
@@ -29,7 +30,8 @@ def run_parts(parts: list[Part], settings: Settings, folder: str, progress: Prog
 
         if any(part.source.is_local_only for part in parts):
             raise VllintError("--executor ray needs files that every node can open, not a stream")
-        with ray_executor.cluster(settings.address) as cores:
+        # Ray tells of a dead worker on stdout, where the report goes.
+        with redirect_stdout(sys.stderr), ray_executor.cluster(settings.address) as cores:
             by_part = _split(parts, max(cores, 2), folder)
             results = ray_executor.run_on_ray(list(chain.from_iterable(by_part)), cores, progress)
     else:

@@ -69,7 +69,7 @@ class Run:
             paths=[file.source.path for file in self.files],
             model=_joined(session.model.name for session in sessions),
             model_guessed=any(session.model.guessed for session in sessions),
-            engine=_joined(session.settings.engine or "fast" for session in sessions),
+            engine=_joined(map(_engine_of, sessions)),
             trainer=_joined(session.trainer.name for session in sessions),
             max_length=limits.pop() if len(limits) == 1 else None,
             rules=[name for name in RULES if any(name in session.rules for session in sessions)],
@@ -82,6 +82,10 @@ class Run:
             fixing=self.task in ("fix", "diff"),
             sketcher=lambda wanted: sketches(self.files, wanted),
         )
+
+
+def _engine_of(session: Session) -> str:
+    return "fast" if session.settings.engine != "processor" and session.model.family.measures("image") else "processor"
 
 
 def _joined(names: Iterable[str]) -> str:

@@ -83,7 +83,7 @@ def _table(candidates: list[Candidate], exact: bool) -> Iterator[str]:
     yield f"  {'':>10}" + "".join(f"{limit:>{width},}" for limit in limits)
     for start in range(0, len(cells), len(limits)):
         row = "".join(f"{cell:>{width}}" for cell in cells[start : start + len(limits)])
-        yield f"  {candidates[start].max_pixels:>10}{row}" + ("" if start else "  (now)")
+        yield f"  {candidates[start].max_pixels or '':>10}{row}" + ("" if start else "  (now)")
 
 
 def _percent(share: float) -> str:
