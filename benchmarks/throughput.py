@@ -88,6 +88,12 @@ def processor_seconds(model: str, data: Path, rows: int, **options: object) -> f
     return (time.process_time() - started) / len(sample)
 
 
+def warm(folder: Path) -> None:
+    """Into the page cache, so that neither side waits for the disk."""
+    for path in folder.glob("*.jpg"):
+        path.read_bytes()
+
+
 def show(name: str, ours: str, theirs: str, ratio: float) -> None:
     print(f"{name:<34}{ours:>26}   {theirs:<34}{ratio:>8.2f}x", flush=True)
 
@@ -100,6 +106,7 @@ def rows_a_second(model: str, data: Path, rows: int) -> None:
     )
     scan = "scan --max-length 4096"
     for name, text, path in ((scan, scan, data), ("count", "count", data), ("scan, a tag in every row", scan, others)):
+        warm(data.parent)
         each = command(text, path, "--model", model, "--jobs", 1).cpu / rows
         show(name, f"{1 / each:,.0f} rows/s", f"real processor {1 / baseline:,.0f} rows/s", baseline / each)
 
@@ -113,7 +120,9 @@ def start_up(model: str, data: Path, rows: int) -> None:
 
 
 def stored_rows(model: str, data: Path, rows: int) -> None:
-    for path, parse in zip(workloads.write_stored(data.parent, rows), (PARSE_JSONL, PARSE_PARQUET), strict=True):
+    for path, parse in zip(
+        workloads.write_stored(data.parent, max(rows // 2, 1000)), (PARSE_JSONL, PARSE_PARQUET), strict=True
+    ):
         ours, theirs = command("scan --max-length 4096 -m qwen2.5-vl -j 1", path), python("-c", parse, path)
         show(
             f"stored rows, {path.suffix[1:]}",
@@ -167,6 +176,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         data = workloads.write_chats(Path(folder), options.model, options.rows, options.rows)
         for name in options.only:
+            warm(Path(folder))
             PARTS[name](options.model, data, options.rows)
 
 

@@ -16,20 +16,22 @@ _SLOW = 0.0005  # seconds of waiting for one file
 _TIMED = 3
 
 
-def prefetch(records: list[Record], view: View, library: MediaLibrary) -> None:
-    """Each batch times its first files, since part of a dataset may be in the page cache and part not."""
+def prefetch(records: list[Record], view: View, library: MediaLibrary) -> bool:
+    """Times the first files, since part of a dataset may be in the page cache and part not. True if they were slow."""
     waits = []
     for kind, name in islice(_names(records[: 2 * _TIMED], view), _TIMED):
         started, used = time.perf_counter(), time.thread_time()
         library.probe(kind, name)
         waits.append(time.perf_counter() - started - (time.thread_time() - used))
-    if 2 * sum(wait > _SLOW for wait in waits) > len(waits):
+    is_slow = 2 * sum(wait > _SLOW for wait in waits) > len(waits)
+    if is_slow:
         from concurrent.futures import ThreadPoolExecutor
 
         names = list(islice(dict.fromkeys(_names(records, view)), CACHED_FILES // 2))
         shares = [names[first::_THREADS] for first in range(min(_THREADS, len(names)))]
         with ThreadPoolExecutor(_THREADS) as pool:
             list(pool.map(lambda share: [library.probe(*entry) for entry in share], shares))
+    return is_slow
 
 
 def _names(records: list[Record], view: View) -> Iterator[tuple[Kind, str]]:

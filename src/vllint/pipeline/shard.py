@@ -18,7 +18,7 @@ from vllint.pipeline.tables import TABLES, measured
 from vllint.rules.base import Problem
 from vllint.rules.dataset.setting_mismatch import evidence
 from vllint.rules.linter import Outcome
-from vllint.sources.base import NOWHERE, Batch, Record, Shard, UnstorableError, reading
+from vllint.sources.base import BATCH_ROWS, NOWHERE, Batch, Record, Shard, UnstorableError, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
 
@@ -34,11 +34,12 @@ _AUDIO_RULES = ("missing-media", "unreadable-media")
 
 def run_shard(job: Job, shard: Shard, spool_path: str, progress: Progress | None = None) -> ShardResult:
     scan = _ShardScan(job, shard, spool_path)
-    result = scan.result
+    result, next_timing = scan.result, 0
     with reading(shard.source):
         for batch in shard.batches():
-            if not job.settings.no_media:
-                prefetch(batch.records, scan.session.view, scan.linter.context.media)
+            if not job.settings.no_media and result.tally.rows >= next_timing:
+                is_slow = prefetch(batch.records, scan.session.view, scan.linter.context.media)
+                next_timing = result.tally.rows + (0 if is_slow else BATCH_ROWS)
             (scan.tabulate if job.task in TABLES else scan.lint)(batch)
             result.lines += batch.lines
             result.oddities |= batch.oddities
