@@ -101,11 +101,13 @@ def show(name: str, ours: str, theirs: str, ratio: float) -> None:
 def rows_a_second(model: str, data: Path, rows: int) -> None:
     baseline = processor_seconds(model, data, 500)
     others = workloads.write_repeated(data, "tagged.jsonl", rows)
-    others.write_text(
-        others.read_text().replace('"assistant", "content": "', '"assistant", "content": "<think></think>')
-    )
+    others.write_text(others.read_text().replace('"assistant", "content": "', '"assistant", "content": "<b>'))
     scan = "scan --max-length 4096"
-    for name, text, path in ((scan, scan, data), ("count", "count", data), ("scan, a tag in every row", scan, others)):
+    for name, text, path in (
+        (scan, scan, data),
+        ("count", "count", data),
+        ("scan, every row the long way", scan, others),
+    ):
         warm(data.parent)
         each = command(text, path, "--model", model, "--jobs", 1).cpu / rows
         show(name, f"{1 / each:,.0f} rows/s", f"real processor {1 / baseline:,.0f} rows/s", baseline / each)

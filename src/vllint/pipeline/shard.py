@@ -1,6 +1,7 @@
 """The one routine that scans one shard, in whichever process it is called."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from vllint import repairs
@@ -10,7 +11,7 @@ from vllint.measure.obstacles import obstacle
 from vllint.media.library import relative_paths
 from vllint.pipeline import spool
 from vllint.pipeline.job import Job, session_for
-from vllint.pipeline.prefetch import prefetch
+from vllint.pipeline.prefetch import Prefetcher
 from vllint.pipeline.profile import profile_row
 from vllint.pipeline.results import Repair, RowFinding, RowResult, ShardResult, digest_of, row_finding
 from vllint.pipeline.shapes import Shapes
@@ -18,7 +19,7 @@ from vllint.pipeline.tables import TABLES, measured
 from vllint.rules.base import Problem
 from vllint.rules.dataset.setting_mismatch import evidence
 from vllint.rules.linter import Outcome
-from vllint.sources.base import BATCH_ROWS, NOWHERE, Batch, Record, Shard, UnstorableError, reading
+from vllint.sources.base import NOWHERE, Batch, Record, Shard, UnstorableError, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
 
@@ -34,12 +35,11 @@ _AUDIO_RULES = ("missing-media", "unreadable-media")
 
 def run_shard(job: Job, shard: Shard, spool_path: str, progress: Progress | None = None) -> ShardResult:
     scan = _ShardScan(job, shard, spool_path)
-    result, next_timing = scan.result, 0
-    with reading(shard.source):
+    result = scan.result
+    with reading(shard.source), closing(Prefetcher(scan.session.view, scan.linter.context.media)) as prefetcher:
         for batch in shard.batches():
-            if not job.settings.no_media and result.tally.rows >= next_timing:
-                is_slow = prefetch(batch.records, scan.session.view, scan.linter.context.media)
-                next_timing = result.tally.rows + (0 if is_slow else BATCH_ROWS)
+            if not job.settings.no_media:
+                prefetcher.fetch(batch.records)
             (scan.tabulate if job.task in TABLES else scan.lint)(batch)
             result.lines += batch.lines
             result.oddities |= batch.oddities
