@@ -90,13 +90,14 @@ def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")
 
 
-def share(name: str, value: str | float) -> float:
-    """20% or 0.2. A bare 2 is refused: were it 2%, a bare 1 would jump to everything."""
+def share(name: str, value: str | float, *, bare_percent: bool = False) -> float:
+    """20% or 0.2. A gate takes no bare 2 for 2%: lowered to 1, it would let everything through."""
     text = str(value)
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
         number = -1
-    if not 0 <= number <= (100 if text.endswith("%") else 1):
+    is_percent = text.endswith("%") or (bare_percent and number > 1)
+    if not 0 <= number <= (100 if is_percent else 1):
         raise VllintError(f"{name} takes a share such as 2% or 0.02, not {value!r}")
-    return number / 100 if text.endswith("%") else number
+    return number / 100 if is_percent else number

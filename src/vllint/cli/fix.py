@@ -42,7 +42,7 @@ def fix(
         raise VllintError("--diff writes nothing, so it can't go with --quarantine")
     if output == "-":
         raise VllintError("--output needs a file, since the data is written atomically")
-    most = None if max_quarantine is None else share("--max-quarantine", max_quarantine)
+    most = None if max_quarantine is None else share("--max-quarantine", max_quarantine, bare_percent=True)
     with planned("diff" if show_diff else "fix", paths or [], given) as plan:
         reporter = find_reporter(plan.reporting.format)
         to = None if show_diff else destinations.plan_destinations(plan, output, quarantine, most)
