@@ -42,6 +42,8 @@ def _check(batch: Mapping[str, Any], processor: Any, first: int) -> None:
     samples = _samples(batch["input_ids"])
     pads = {kind: getattr(processor, f"{kind}_token_id", None) for kind in KINDS}
     runs = _runs(samples, pads, processor.tokenizer.convert_tokens_to_ids("<|vision_start|>"), first)
+    if any(runs.values()):
+        _check_columns(batch, samples, first)
     for kind in KINDS:
         grids = _grids(batch, kind)
         if grids or runs[kind]:
@@ -50,6 +52,25 @@ def _check(batch: Mapping[str, Any], processor: Any, first: int) -> None:
             per_frame = kind == "video" and hasattr(processor, "_calculate_timestamps")
             _compare(kind, runs[kind], grids, merge, per_frame, range(first, first + len(samples)))
             _check_pixels(batch, kind, grids)
+
+
+def _check_columns(batch: Mapping[str, Any], samples: list[Ints], first: int) -> None:
+    for key in ("mm_token_type_ids", "labels", "attention_mask"):
+        rows: Any = batch.get(key)
+        # A 4-D attention mask is of another shape by design, and a class label is no sequence.
+        if not (isinstance(rows, tuple) or is_sequence(rows)) or getattr(rows, "ndim", 0) > 2 or not len(rows):
+            continue
+        if not hasattr(rows[0], "__len__") or getattr(rows[0], "ndim", 1) == 0:
+            if key == "labels" and len(rows) == len(samples):
+                continue
+            rows = [rows]
+        if len(rows) != len(samples):
+            message = f"{key} has {len(rows)} samples, but input_ids has {len(samples)}"
+            raise BatchError(message, None, None, None, len(samples), len(rows))
+        for index, (ids, values) in enumerate(zip(samples, rows, strict=True), first):
+            if len(values) != len(ids):
+                message = f"sample {index}: {key} has {len(values)} values, but input_ids has {len(ids)}"
+                raise BatchError(message, index, None, None, len(ids), len(values))
 
 
 def _plain(value: Any) -> Any:
@@ -108,6 +129,7 @@ def _compare(kind: Kind, runs: list[_Run], grids: list[Grid], merge: int, per_fr
         advice = "outside any span; in RL, keep the policy from sampling vision tokens"
         raise BatchError(f"{where}, {advice}", stray.sample, kind, None, 0, stray.size)
     bare = [sample for sample in samples if all(run.sample != sample for run in runs)]
+    cut = list(dict.fromkeys(run.sample for run in runs if run.at_end))  # the likelier ones to have lost a run
     firsts: dict[int, int] = {}  # each sample's first item
     for run, (item, size) in zip(runs, wanted, strict=False):
         own = item - firsts.setdefault(run.sample, item)
@@ -115,7 +137,7 @@ def _compare(kind: Kind, runs: list[_Run], grids: list[Grid], merge: int, per_fr
             continue
         earlier = [sample for sample in bare if sample < run.sample]
         if len(runs) < len(wanted) and earlier and not run.at_end:
-            raise _unplaced(kind, item, size, earlier)
+            raise _unplaced(kind, item, size, [sample for sample in cut if sample < run.sample] + earlier)
         grid = "x".join(map(str, grids[item]))
         raise BatchError(
             f"sample {run.sample}, {kind} {own}: {run.size} placeholder tokens at position {run.start}, but its grid "
@@ -123,7 +145,7 @@ def _compare(kind: Kind, runs: list[_Run], grids: list[Grid], merge: int, per_fr
             run.sample, kind, own, size, run.size,
         )  # fmt: skip
     if len(runs) < len(wanted):
-        raise _unplaced(kind, *wanted[len(runs)], bare or list(samples))
+        raise _unplaced(kind, *wanted[len(runs)], cut + bare or list(samples))
     extra = runs[len(wanted)]
     own = len(grids) - firsts.get(extra.sample, len(grids))
     message = (

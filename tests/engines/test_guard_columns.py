@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from support.processors import load
+from vllint.errors import BatchError
+from vllint.guard import check_batch
+
+
+@pytest.fixture
+def processor(tiny):
+    return load(tiny("qwen3-vl"))
+
+
+def span(processor):
+    start, end = processor.tokenizer.convert_tokens_to_ids(["<|vision_start|>", "<|vision_end|>"])
+    return [start, *[processor.image_token_id] * 4, end]
+
+
+@pytest.mark.parametrize("key", ["labels", "attention_mask", "mm_token_type_ids"])
+def test_a_column_of_another_width(processor, key):
+    batch = {"input_ids": np.array([span(processor)]), "image_grid_thw": [[1, 4, 4]]}
+    check_batch(batch | {key: np.ones((1, 6), int)}, processor)
+    with pytest.raises(BatchError, match=f"{key} has 5 values"):
+        check_batch(batch | {key: np.ones((1, 5), int)}, processor)
+
+
+def test_a_cut_sample_is_named_before_one_without_media(processor):
+    batch = {"input_ids": [[1] * 5, span(processor)[:-1]], "image_grid_thw": [[1, 4, 4]] * 2}
+    with pytest.raises(BatchError, match="sample 1 or 0 lacks"):
+        check_batch(batch, processor)
