@@ -287,3 +287,17 @@ def test_smolvlm_by_name_and_then_offline(photo, tmp_path):
         len(real.apply_chat_template(row["messages"], tokenize=True, return_dict=True)["input_ids"][0]) for row in rows
     ]
     assert [json.loads(line)["length"] for line in first.stdout.splitlines()] == lengths
+
+
+@pytest.mark.parametrize("name", ["llava", "onevision", "gemma3", "idefics3", "pixtral", "glm-4v"])
+def test_rows_of_a_familiar_shape_count_the_same(vllint, family, photo, tmp_path, monkeypatch, name):
+    def row(*paths):
+        turns = [{"role": "user", "content": "<image>" * len(paths) + "Well?"}, {"role": "assistant", "content": "A."}]
+        return {"messages": turns, "images": paths}
+
+    paths = [photo(*size) for size in seeded_sizes(8)]
+    data = write_jsonl(tmp_path / "data.jsonl", [row(*paths[at : at + 1 + at % 2]) for at in range(7)] + [row()] * 2)
+    commands = [(*words, data, "--model", family(name)[0]) for words in (["count"], ["scan", "--max-length", 900])]
+    short = [vllint(*command) for command in commands]
+    monkeypatch.setattr("vllint.pipeline.shapes.Shapes.suit", lambda context: False)
+    assert [vllint(*command) for command in commands] == short

@@ -58,7 +58,9 @@ class Shapes:
 
     @staticmethod
     def suit(context: Context) -> bool:
-        settings = context.settings
+        settings, family = context.settings, context.model.family
+        if not family.measures("image") or family.minds_company:
+            return False
         return context.trainer.is_plain and settings.engine != "processor" and not settings.columns
 
     def take_apart(self, row: Any) -> Plain | None:
