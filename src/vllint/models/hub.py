@@ -1,6 +1,5 @@
 """Processor files from the Hugging Face Hub. Weights are never fetched, and code only when it is trusted."""
 
-import logging
 from pathlib import Path
 
 from vllint.errors import VllintError
@@ -25,6 +24,8 @@ PROCESSOR_FILES = [
 
 def download(repo_id: str, *, with_code: bool = False) -> Path:
     """The cached copy if there is one, so that only the first run needs the network."""
+    import logging
+
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
     from huggingface_hub.utils.tqdm import disable_progress_bars

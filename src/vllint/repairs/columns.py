@@ -10,7 +10,7 @@ from vllint.dialects.token_columns import PER_TOKEN, is_sequence, leaves, unbatc
 from vllint.dialects.turns import TURN_KEYS
 from vllint.measure.measurement import StoredRow
 from vllint.repairs.base import DeclinedError
-from vllint.repairs.offsets import moved_offsets
+from vllint.repairs.offsets import with_moved_offsets
 from vllint.repairs.plan import Plan, Resize
 from vllint.repairs.positions import moved_positions
 from vllint.rules.stored.misaligned_columns import TYPE_CODES
@@ -33,13 +33,13 @@ def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:
     pads = [model.token_ids[model.family.tokens.pad(resize.kind)] for resize in resizes]
     changed = {sample.key: _inside_batch(data[sample.key], lambda ids: plan.resized(ids, pads))}
     if ids_only:
-        return data | changed | moved_offsets(row, plan, lengths_only=True)
+        return with_moved_offsets(data | changed, row, plan, lengths_only=True)
     for key, value in data.items():
         if key == "position_ids" and key in stored:
             changed[key] = moved_positions(row, plan, _listed(value))
         elif key not in (sample.key, sample.response_key) and key not in _NOT_PER_TOKEN:
             changed[key] = _moved_column(str(key), value, plan, pads)
-    return data | changed | moved_offsets(row, plan)
+    return with_moved_offsets(data | changed, row, plan)
 
 
 def _moved_column(key: str, value: Any, plan: Plan, pads: list[int], depth: int = 2) -> Any:

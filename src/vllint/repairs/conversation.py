@@ -97,6 +97,8 @@ def repair_foreign_markers(any_row: AnyRow) -> Edit:
             else 0
         ):
             text = FOREIGN.sub(MARKERS["image"], text, count=lacking)
+        if any(match.startswith("<img>") and "<IMG_CONTEXT>" not in match for match in FOREIGN.findall(text)):
+            raise DeclinedError("the marker holds an image's path, which would be lost")
         changed = with_value(changed, at, FOREIGN.sub("", text))
     if changed is row.sample.row:
         raise DeclinedError("")

@@ -11,7 +11,7 @@ from vllint.repairs.base import DeclinedError
 from vllint.repairs.plan import Plan
 
 _TOTAL = re.compile(r"((seq|sequence|input|input_ids|total|token)_?)?(len|length)|(num|n|total)_tokens|token_count")
-_PROMPT = re.compile(r"(prompt|prefix|context|source)_(len|length)s?|num_prompt_tokens")
+_PROMPT = re.compile(r"(prompt|prefix|context|source)_(len|length)s?|((num|n)_)?prompt_tokens|n_prompt")
 _SEGMENTS = re.compile(r"(seq|sequence|sample|doc)_?(len|length)s|lengths|lens")
 _CUMULATIVE = re.compile(r"cu_seq_?lens(_[qk])?")
 _LONGEST = re.compile(r"max_(seqlen|length_[qk])(_[qk])?")
@@ -21,16 +21,27 @@ _OTHER_OFFSET = re.compile(r"(^|_)(offset|start|end|span|range|position|pos|boun
 _NOT_TOKENS = re.compile(r"video|time|frame|clip|audio|char|byte|sec|^(start|end)$")
 
 
-def moved_offsets(row: StoredRow, plan: Plan, *, lengths_only: bool = False) -> Row:
-    data = {key: value for key, value in row.sample.row.items() if isinstance(key, str) and _numbers(value)}
+def with_moved_offsets(data: Row, row: StoredRow, plan: Plan, *, lengths_only: bool = False) -> Row:
+    """`data` is the row with its tokens resized. Offsets stand in the row, or in an object one level down."""
+    stored = row.sample.row
+    changed, edges = _moved(stored, [0, plan.end - plan.begin], row, plan, lengths_only)
+    for key, value in stored.items():
+        # An API's `usage` counts another model's tokens.
+        if isinstance(value, dict) and key != "usage" and (inner := _moved(value, edges, row, plan, lengths_only)[0]):
+            changed[key] = data[key] | inner
+    return data | changed
+
+
+def _moved(holder: Row, edges: list[int], row: StoredRow, plan: Plan, lengths_only: bool) -> tuple[Row, list[int]]:
+    """The values that change, and the edges of the row's packed sequences."""
+    data = {key: value for key, value in holder.items() if isinstance(key, str) and _numbers(value)}
     length = plan.end - plan.begin
     changed: Row = {}
     for key, value in data.items():
         if _TOTAL.fullmatch(key) and _numbers(value) == [length]:
             changed[key] = _like(value, [length + plan.delta])
     if lengths_only:
-        return changed
-    edges = [0, length]
+        return changed, edges
     for key, value in data.items():
         numbers = _numbers(value)
         if _CUMULATIVE.fullmatch(key):
@@ -49,7 +60,7 @@ def moved_offsets(row: StoredRow, plan: Plan, *, lengths_only: bool = False) -> 
             changed[key] = _like(value, _moved_pad_counts(match[2], numbers, row, plan))
         elif _may_be_offsets(key, numbers, plan):
             raise DeclinedError(f"{key} may be a position in the tokens, and vllint does not know how it counts")
-    return changed
+    return changed, edges
 
 
 def _may_be_offsets(key: str, numbers: list[int], plan: Plan) -> bool:

@@ -1,5 +1,5 @@
-import difflib
 import re
+from functools import lru_cache
 
 from vllint.dialects.media_refs import MEDIA_KEYS
 from vllint.dialects.sample import KINDS, Kind, Row, dotted
@@ -14,15 +14,34 @@ _SHORT_NAMES: dict[Kind, str] = {"image": r"im(a?g|ages?)s?|pic(ture)?s?|photos?
 _SUFFIXES: dict[Kind, str] = {"image": r"jpe?g|png|webp|gif|bmp|tiff?", "video": r"mp4|mkv|webm|avi|mov"}
 
 
+@lru_cache(maxsize=1024)
+def _named_kind(key: str) -> Kind | None:
+    """The kind of media that a column's name suggests, unless it is a name that is read."""
+    for kind, names in _SHORT_NAMES.items():
+        if key not in MEDIA_KEYS[kind] and re.fullmatch(rf"({names})(_?(file|url|name|list|path)s?)?", key, re.I):
+            return kind
+    return None
+
+
+def _unread_columns(row: Row) -> Results:
+    """By name, type and emptiness alone: rows that are alike in those may skip the rules."""
+    for key, value in row.items():
+        if isinstance(key, str) and isinstance(value, str | list) and value and (kind := _named_kind(key)):
+            message = f"the key {quoted(key)} is not read, so the row is trained on as text alone"
+            yield Problem(message, key, remedy=f"Rename that key to `{kind}s`, and add a marker.", warning=True)
+            return
+
+
 def near_miss_key(row: Row, kind: Kind) -> str | None:
     """A column that seems to hold the media, under a name that is not read."""
+    import difflib
+
     for key, value in row.items():
         first = value[0] if isinstance(value, list) and value else value
         if not isinstance(key, str) or key in MEDIA_KEYS[kind] or not isinstance(first, str | dict):
             continue
-        named = re.fullmatch(rf"({_SHORT_NAMES[kind]})(_?(file|url|name|list|path)s?)?", key, re.IGNORECASE)
         holds_file = isinstance(first, str) and re.search(rf"\.({_SUFFIXES[kind]})\Z", first[-8:], re.IGNORECASE)
-        if named or holds_file or difflib.get_close_matches(key, MEDIA_KEYS[kind][:2], cutoff=0.8):
+        if _named_kind(key) == kind or holds_file or difflib.get_close_matches(key, MEDIA_KEYS[kind][:2], cutoff=0.8):
             return key
     return None
 
@@ -30,6 +49,8 @@ def near_miss_key(row: Row, kind: Kind) -> str | None:
 def check_chat(row: ChatRow) -> Results:
     sample = row.sample
     if not sample.spare and len(sample.slots) == len(row.items):
+        if not row.items:
+            yield from _unread_columns(sample.row)
         return
     for kind in KINDS:
         slots = [slot for _, slot in sample.slots if slot.kind == kind]
@@ -71,7 +92,7 @@ RULE = Rule(
     next listed file. A marker counts wherever it stands, even in an answer that quotes HTML. In a stored
     row with no grids, the spans are counted against the listed files. ms-swift mends either fault, so
     there it is a warning. Media in a column that the trainer never reads, such as `videos` under TRL, are
-    an error.
+    an error. A row with no media, but with a column such as `img` or `image_url`, is a warning.
     """,
     remedy="Give each listed file exactly one marker, and reword text that only mentions one.",
     fix="unsafe",
