@@ -20,7 +20,7 @@ from vllint.pipeline import shard
 from vllint.pipeline.shapes import Shapes
 from vllint.settings import Settings, flag
 
-PLAIN = ["A cat. ", "猫", "\n", " ", "", "7" * 40, "e\u0301", "[1, 2]", "a: b"]
+PLAIN = ["A cat. ", "猫", "\n", " ", "", "7" * 40, "e\u0301", "[1, 2]", "<think>", "</think>", "a: b"]
 ODD = [
     "<image>",
     "<video>",

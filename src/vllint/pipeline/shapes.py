@@ -24,6 +24,7 @@ _MARKER = MARKERS["image"]
 _SPELLINGS = (("messages", "role", "content"), ("conversations", "from", "value"))
 _OWN_COLUMNS = ("messages", "conversations", "images", "image")
 _READ_ELSEWHERE = re.compile(r"width|height|audio|rejected|_ids$")
+_HARMLESS_TAG = re.compile(r"</?(?:think|answer|reasoning|tool_call|tool_response)>")
 _BRACKETED_TOKEN = re.compile(r"\[[A-Z/]")
 _MAY_BE_EMPTY = (str, list)
 _MOST_SHAPES, _MOST_SIZES = 4096, 2**14
@@ -165,6 +166,8 @@ class Shapes:
 
 def _has_plain_text(text: str) -> bool:
     """No control token, marker or box can be in it, and a tokenizer takes it."""
-    if "<" in text or ("[" in text and _BRACKETED_TOKEN.search(text)) or (":" in text and "bbox" in text):
+    if "<" in text and "<" in _HARMLESS_TAG.sub("", text):
+        return False
+    if ("[" in text and _BRACKETED_TOKEN.search(text)) or (":" in text and "bbox" in text):
         return False
     return text.isascii() or is_encodable(text)
