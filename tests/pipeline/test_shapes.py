@@ -16,7 +16,7 @@ from support.rows import chat, process, write_jsonl
 from vllint.cli import app, plain_scan
 from vllint.config.values import PER_DATASET, PER_RUN, SWITCHES
 from vllint.models import accelerator, load_model
-from vllint.pipeline import shard
+from vllint.pipeline.linting import Linting
 from vllint.pipeline.shapes import Shapes
 from vllint.settings import Settings, flag
 
@@ -76,8 +76,8 @@ def varied_rows(folder, number):
 def test_familiar_shapes(vllint, tmp_path, any_model, monkeypatch, command, preset):
     data = write_jsonl(tmp_path / "data.jsonl", varied_rows(tmp_path, 600))
     arguments = [*command.split(), data, "-j1", "--model", any_model.name.rstrip("0123456789") if preset else any_model]
-    read_fully, real = [], shard._ShardScan._lint_fully
-    monkeypatch.setattr(shard._ShardScan, "_lint_fully", lambda *passed: read_fully.append(1) or real(*passed))
+    read_fully, real = [], Linting._lint_fully
+    monkeypatch.setattr(Linting, "_lint_fully", lambda *passed: read_fully.append(1) or real(*passed))
     short = vllint(*arguments)
     assert "max-length" in command or len(read_fully) < 450
     monkeypatch.setattr(Shapes, "suit", lambda context: False)
