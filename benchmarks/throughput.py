@@ -123,9 +123,12 @@ def start_up(model: str, data: Path, rows: int) -> None:
 
 def stored_rows(model: str, data: Path, rows: int) -> None:
     for path, parse in zip(
-        workloads.write_stored(data.parent, max(rows // 2, 1000)), (PARSE_JSONL, PARSE_PARQUET), strict=True
+        workloads.write_stored(data.parent, max(rows * 3 // 10, 1000)), (PARSE_JSONL, PARSE_PARQUET), strict=True
     ):
-        ours, theirs = command("scan --max-length 4096 -m qwen2.5-vl -j 1", path), python("-c", parse, path)
+        ours, theirs = (
+            command("scan --max-length 4096 -m qwen2.5-vl -j 1", path, repeats=3),
+            python("-c", parse, path, repeats=3),
+        )
         show(
             f"stored rows, {path.suffix[1:]}",
             f"{ours.cpu:.1f} s",

@@ -1,6 +1,7 @@
 """Columns with one value for each token, as arrays. NumPy is imported on the first stored row."""
 
 import struct
+from functools import lru_cache
 from typing import Any
 
 from vllint.dialects.sample import Ints, StoredSample
@@ -55,12 +56,21 @@ def _read_column(sample: StoredSample, key: str) -> "Ints | None":
     value = unbatched(sample.row.get(key))
     if isinstance(sample.tokens, str) or not is_sequence(value) or len(value) != len(sample.tokens):
         return None
+    if key == "attention_mask" and type(value) is list and value.count(1) == len(value):
+        return _ones(len(value))  # the usual case, at a fifth of the cost
     array = as_ints(value)
     if array is None and "mask" in key:
         values = value if isinstance(value, list) else value.tolist()
         if all(isinstance(item, int | float) for item in values):
             return as_ints([item != 0 for item in values])
     return array
+
+
+@lru_cache(maxsize=2**12)
+def _ones(length: int) -> Ints:
+    import numpy as np
+
+    return np.broadcast_to(np.int64(1), length)
 
 
 def trained_positions(sample: StoredSample) -> "Ints | None":
