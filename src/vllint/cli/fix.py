@@ -46,9 +46,8 @@ def fix(
     with planned("diff" if show_diff else "fix", paths or [], given) as plan:
         reporter = find_reporter(plan.reporting.format)
         to = None if show_diff else destinations.plan_destinations(plan, output, quarantine, most)
-        for source in (part.source for part in plan.parts if show_diff):
-            if reason := source.refusal(in_place=False):
-                raise VllintError(f"{source.path} ({source.form}) can't be rewritten: {reason}")
+        if show_diff:
+            destinations.require_rewritable(plan, in_place=False)
         check_report_path("--report", report_path, [*plan.files, *(to.paths if to else ())])
         plan.tell_jobs(unsafe=unsafe, with_lengths=plan.reporting.format == "html")
         run = execute(plan)

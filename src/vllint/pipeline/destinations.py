@@ -30,13 +30,17 @@ class Destinations:
         ]
 
 
+def require_rewritable(plan: Plan, *, in_place: bool) -> None:
+    for _, source in plan.parts:
+        if reason := source.refusal(in_place=in_place):
+            raise VllintError(f"{source.path} ({source.form}) can't be rewritten: {reason}")
+
+
 def plan_destinations(plan: Plan, output: str | None, aside: str | None, max_quarantine: float | None) -> Destinations:
     sources = [part.source for part in plan.parts]
     if any(storage.is_url(path) for path in (output, aside) if path):
         raise VllintError("fix writes atomically, so --output and --quarantine must be on a file system, not a URL")
-    for source in sources:
-        if reason := source.refusal(in_place=output is None):
-            raise VllintError(f"{source.path} ({source.form}) can't be rewritten: {reason}")
+    require_rewritable(plan, in_place=output is None)
     outputs = [source.path for source in sources] if output is None else _outputs(plan, output)
     files = {_identity(file) for file in plan.files if not storage.is_url(file)}
     for source, path in zip(sources, outputs, strict=True):

@@ -1,6 +1,6 @@
 """Arrow files, in the streaming form that `datasets` writes or the random-access one (Feather)."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from vllint.errors import VllintError
 from vllint.sources import arrow_rows
-from vllint.sources.base import Batch, Change, Opener, Record, Shard, fault
-from vllint.sources.packing import PackedFile, Writable
+from vllint.sources.base import Batch, Change, Opener, Shard, fault
+from vllint.sources.packing import Writable
+from vllint.sources.table_file import TableFile
 from vllint.wording import first_line
 
 FILE_MAGIC = b"ARROW1"
@@ -20,14 +21,10 @@ _ERRORS = (pa.ArrowException, OSError, UnicodeError)
 
 
 @dataclass(frozen=True)
-class ArrowFile(PackedFile):
+class ArrowFile(TableFile):
     @property
     def form(self) -> str:
         return "Arrow"
-
-    @property
-    def shape(self) -> Hashable:
-        return self.form, str(self.schema.remove_metadata())
 
     @cached_property
     def schema(self) -> Any:
@@ -48,12 +45,6 @@ class ArrowFile(PackedFile):
                     row += batch.num_rows
             except _ERRORS as error:
                 yield Batch([fault(f"the file is cut short or damaged after row {row}: {first_line(error)}")])
-
-    def encode(self, record: Record, value: Any) -> bytes:
-        return arrow_rows.encode(self.schema, record, value)
-
-    def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
-        return arrow_rows.displayed(record, value)
 
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
         self.copy_to(opener(""), arrow_rows.Patcher(changes, removed))

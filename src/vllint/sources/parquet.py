@@ -1,6 +1,6 @@
 """Parquet, a few rows at a time. Shards are runs of row groups."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 
 from vllint.errors import VllintError
 from vllint.sources import arrow_rows
-from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Opener, Record, Shard, fault
-from vllint.sources.packing import CHUNK, PackedFile, Writable
+from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Opener, Shard, fault
+from vllint.sources.packing import CHUNK, Writable
+from vllint.sources.table_file import TableFile
 from vllint.wording import first_line
 
 _GROUP_BYTES = 2**27  # a larger row group is rewritten as several
@@ -20,17 +21,13 @@ _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 
 
 @dataclass(frozen=True)
-class Parquet(PackedFile):
+class Parquet(TableFile):
     @property
     def form(self) -> str:
         return "Parquet"
 
-    @property
-    def shape(self) -> Hashable:
-        return self.form, str(self._schema.remove_metadata())
-
     @cached_property
-    def _schema(self) -> Any:
+    def schema(self) -> Any:
         with self._open() as file:
             return file.schema_arrow
 
@@ -62,12 +59,6 @@ class Parquet(PackedFile):
                 if row < end:
                     yield Batch([fault(f"rows {row} to {end - 1} can't be read: {problem}")], lost=end - row)
                 row = end
-
-    def encode(self, record: Record, value: Any) -> bytes:
-        return arrow_rows.encode(self._schema, record, value)
-
-    def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
-        return arrow_rows.displayed(record, value)
 
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
         patcher = arrow_rows.Patcher(changes, removed)
