@@ -39,6 +39,10 @@ class Outcome:
             return False
         return not any(hit.severity == "error" or hit.problem.drops for hit in self.hits)
 
+    @property
+    def has_error(self) -> bool:
+        return any(hit.severity == "error" for hit in self.hits)
+
 
 def judge(rule: Rule, problem: Problem, model: Model) -> Hit:
     if problem.by_model and model.guessed:
