@@ -12,7 +12,6 @@ from vllint.errors import VllintError
 from vllint.sources import arrow_rows
 from vllint.sources.base import Batch, Change, Opener, Shard, fault
 from vllint.sources.packing import Writable
-from vllint.sources.table_file import TableFile
 from vllint.wording import first_line
 
 FILE_MAGIC = b"ARROW1"
@@ -21,10 +20,8 @@ _ERRORS = (pa.ArrowException, OSError, UnicodeError)
 
 
 @dataclass(frozen=True)
-class ArrowFile(TableFile):
-    @property
-    def form(self) -> str:
-        return "Arrow"
+class ArrowFile(arrow_rows.TableFile):
+    form = "Arrow"
 
     @cached_property
     def schema(self) -> Any:
@@ -85,3 +82,6 @@ class ArrowFile(TableFile):
                 if message.body is not None and message.body.size >= 12:
                     return _FRAMES.get(message.body.slice(8, 4).to_pybytes())
         return None
+
+
+detect = ArrowFile.detect

@@ -3,20 +3,63 @@
 import json
 import marshal
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from vllint import storage
+from vllint.errors import VllintError
 from vllint.sources import json_text
 from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Record, Source, UnstorableError
+from vllint.sources.packing import Head, PackedFile
 from vllint.wording import first_line
 
 _TOKEN_COLUMN = re.compile(r"(input|prompt|response|completion|token_type|position)_ids$|labels$|_mask$")
 _READ_ERRORS = (pa.ArrowException, ValueError, OverflowError)
+
+
+@dataclass(frozen=True)
+class TableFile(PackedFile):
+    """What Parquet and Arrow files share: a schema that each repaired value must fit."""
+
+    @classmethod
+    def detect(cls, head: Head) -> Self:
+        if head.file.compression is not None:
+            raise VllintError(f"{head.file.path} is a table inside {head.file.compression}; unpack it first")
+        return cls(**vars(head.file))
+
+    @cached_property
+    def schema(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Hashable:
+        return self.form, str(self.schema.remove_metadata())
+
+    def encode(self, record: Record, value: Any) -> bytes:
+        changed = _changed_columns(record, value)
+        for key, new in changed.items():
+            try:
+                _array([new], self.schema.field(key).type)
+            except (*_READ_ERRORS, TypeError, KeyError) as error:
+                raise UnstorableError(f"the new {key} does not fit its column's type") from error
+        try:
+            return marshal.dumps(changed)
+        except ValueError as error:
+            raise UnstorableError("a changed column holds a type that vllint can't write") from error
+
+    def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
+        changed = _changed_columns(record, value)
+        before, after = (
+            "".join(f"{key}: {json.dumps(_plain(row[key]), default=lambda _: '...')}\n" for key in changed).encode()
+            for row in (record.value, changed)
+        )
+        return before, after
 
 
 def _viewed(array: Any) -> Any:
@@ -132,7 +175,7 @@ def _array(values: list[Any], kind: Any) -> Any:
     return array if array.type == kind else array.cast(kind)
 
 
-def changed_columns(record: Record, value: dict[str, Any]) -> dict[str, Any]:
+def _changed_columns(record: Record, value: dict[str, Any]) -> dict[str, Any]:
     return {key: _plain(new) for key, new in value.items() if new is not record.value[key]}
 
 
@@ -140,28 +183,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], np.generic | np.ndarray):
         return [item.tolist() if hasattr(item, "tolist") else item for item in value]
     return value.tolist() if isinstance(value, np.ndarray) else value
-
-
-def encode(schema: Any, record: Record, value: dict[str, Any]) -> bytes:
-    changed = changed_columns(record, value)
-    for key, new in changed.items():
-        try:
-            _array([new], schema.field(key).type)
-        except (*_READ_ERRORS, TypeError, KeyError) as error:
-            raise UnstorableError(f"the new {key} does not fit its column's type") from error
-    try:
-        return marshal.dumps(changed)
-    except ValueError as error:
-        raise UnstorableError("a changed column holds a type that vllint can't write") from error
-
-
-def displayed(record: Record, value: dict[str, Any]) -> tuple[bytes, bytes]:
-    changed = changed_columns(record, value)
-    before, after = (
-        "".join(f"{key}: {json.dumps(_plain(row[key]), default=lambda _: '...')}\n" for key in changed).encode()
-        for row in (record.value, changed)
-    )
-    return before, after
 
 
 class Patcher:

@@ -10,6 +10,11 @@ from vllint.errors import VllintError
 BATCH_ROWS = 256
 BATCH_BYTES = 2**20
 NOWHERE = -1  # the `start` of a record that is no row, but a fault between rows
+# Enough of the dialects' keys to tell a row from a wrapper round rows, and a header from a title.
+ROW_KEYS = frozenset(
+    ("messages", "conversations", "conversation", "input_ids", "instruction", "query", "prompt", "chosen", "question",
+     "caption", "text", "image", "images", "video", "videos", "image_path", "video_path", "file_name")
+)  # fmt: skip
 
 # Opens a file of the output: "" for the output itself, or a path within it if it is a folder.
 Opener = Callable[[str], BinaryIO]
@@ -67,6 +72,8 @@ class Source:
     path: str  # as the user knows it
     size: int
     max_row_bytes: int
+    is_json = False  # its rows are JSON text
+    is_json_lines = False
 
     @property
     def form(self) -> str:

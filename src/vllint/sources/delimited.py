@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from vllint.sources import json_text
-from vllint.sources.base import Batch, Oddity, Record, Shard
-from vllint.sources.packing import CHUNK
+from vllint.sources.base import ROW_KEYS, Batch, Oddity, Record, Shard
+from vllint.sources.packing import CHUNK, Head
 from vllint.sources.text_rows import TextRows, TextSink, batched
 
 DELIMITERS = ",\t;|"
+_HEADER_LINES = 12
+_JSON_LINE = re.compile(rb'(?m)^(\{"|\[\{|[\[{]\s*$)')
+_HEADINGS = ROW_KEYS | {"answer", "response", "completion", "input", "output", "system", "width", "height"}
 # By name, since an answer such as 42 or [1, 2] must stay text.
 _NUMERIC = re.compile(r"(.*_)?(width|height|len|length|seqlen|tokens|offset|start|ids|mask|weight|list|ts)s?")
 _NUMBERS = re.compile(r"[-+\d.eE\[\], \n]+")
@@ -108,6 +111,28 @@ class Delimited(TextRows):
         except UnicodeDecodeError as error:
             return f"not UTF-8: byte 0x{raw[error.start]:02x} at offset {error.start}"
         return None
+
+
+def detect(head: Head) -> Delimited | None:
+    if not head.lines or any(map(json_text.is_object, head.lines)):
+        return None
+    start = head.data[:4096]
+    if not re.search(r"\.[ct]sv", head.file.path, re.IGNORECASE) and (b"\0" in start or _JSON_LINE.search(start)):
+        return None
+    best: tuple[tuple[int, ...], Delimited] | None = None
+    for number, line in enumerate(head.data.splitlines(keepends=True)[:_HEADER_LINES], 1):
+        for delimiter in DELIMITERS if len(line) < 2**16 else ():
+            cells = next(csv.reader([line.decode(errors="replace").rstrip("\r\n")], delimiter=delimiter), [])
+            names = tuple(cell.strip().lower() if cell.strip().lower() in _HEADINGS else cell.strip() for cell in cells)
+            score = (not ROW_KEYS.isdisjoint(names), len(names) > 1 and all(map(_is_name, names)), -number, len(names))
+            if any(score[:2]) and (best is None or score > best[0]):
+                file = Delimited(**vars(head.file), delimiter=delimiter, names=names, header=line, header_line=number)
+                best = score, file
+    return None if best is None else best[1]
+
+
+def _is_name(cell: str) -> bool:
+    return len(cell) <= 64 and not re.search(r"[{}\[\]<>=]", cell)
 
 
 class _TooLargeError(Exception):

@@ -17,10 +17,7 @@ class HubDataset(Source):
     repository: str
     subset: str | None
     split_name: str
-
-    @property
-    def form(self) -> str:
-        return "a Hub dataset"
+    form = "a Hub dataset"
 
     @property
     def folders(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ class InMemory(Source):
     head: list[Any]
     rest: Iterator[Any]
     in_tables: bool
+    form = "rows in memory"
 
     @staticmethod
     def of(rows: Iterable[Any], max_row_bytes: int) -> "InMemory":
@@ -22,10 +23,6 @@ class InMemory(Source):
         # As Arrow, media stay paths or bytes: a bad file is then a finding, not an exception.
         rest = iter(dataset.with_format("arrow").iter(batch_size=64) if in_tables else rows)
         return InMemory("<rows>", 0, max_row_bytes, list(islice(rest, 1 if in_tables else _ROWS)), rest, in_tables)
-
-    @property
-    def form(self) -> str:
-        return "rows in memory"
 
     @property
     def folders(self) -> tuple[str, ...]:

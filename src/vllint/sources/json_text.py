@@ -31,6 +31,10 @@ def parse(raw: bytes) -> tuple[Any, str | None]:
         return None, "the row holds a number with too many digits"
 
 
+def is_object(raw: bytes) -> bool:
+    return isinstance(parse(raw)[0], dict)
+
+
 def has_non_finite(raw: bytes) -> bool:
     """Whether valid JSON text holds NaN or Infinity as a value."""
     found: list[str] = []

@@ -1,14 +1,16 @@
 """A JSON array of rows, one wrapped in an object, or indented objects one after another. Streamed."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal, cast
 
+from vllint.errors import VllintError
 from vllint.sources import json_text
-from vllint.sources.base import NOWHERE, Batch, Change, Oddity, Opener, Record, Shard, fault
+from vllint.sources.base import NOWHERE, ROW_KEYS, Batch, Change, Oddity, Opener, Record, Shard, fault
 from vllint.sources.json_scanner import Scanner
-from vllint.sources.packing import BOM, copy
+from vllint.sources.packing import BOM, CHUNK, Head, copy
 from vllint.sources.text_rows import TextRows, TextSink, batched
 
 Nesting = Literal["array", "wrapped", "series"]
@@ -20,6 +22,7 @@ _SPLITS = ("train", "validation", "val", "dev", "test")
 class JsonValues(TextRows):
     nesting: Nesting
     wrapper_key: str = ""
+    is_json = True
 
     @property
     def form(self) -> str:
@@ -154,3 +157,56 @@ class _Walk:
             return Record(None, self._source.too_large(), line, start, scanner.position)
         value, error = json_text.parse(raw) if self._parse else (None, None)
         return Record(value, error, line, start, scanner.position, raw)
+
+
+def detect(head: Head) -> JsonValues | None:
+    if not head.lines:
+        return None
+    if _is_array(head):
+        return JsonValues(**vars(head.file), nesting="array")
+    if (key := _wrapper_key(head)) is not None:
+        return JsonValues(**vars(head.file), nesting="wrapped", wrapper_key=key)
+    return JsonValues(**vars(head.file), nesting="series") if _is_series(head.lines) else None
+
+
+def _is_array(head: Head) -> bool:
+    lines = head.lines
+    if len(lines) > 1 and lines[0].startswith((b"```", b"//", b"#")) and lines[1].strip() == b"[":
+        raise VllintError(f"{head.file.path} has a comment or a code fence before its JSON array; delete that line")
+    if len(lines) > 1 and json_text.is_object(lines[1]):  # it may be JSON Lines that begin with a bad row
+        return bool(re.match(rb"\s*\[\s*(\{|$)", lines[0])) and json_text.parse(lines[0])[1] is not None
+    return lines[0].lstrip().startswith(b"[")
+
+
+def _wrapper_key(head: Head) -> str | None:
+    scanner = Scanner(io.BytesIO(head.data), CHUNK)
+    if scanner.peek() != b"{" or (len(head.lines) > 1 and json_text.is_object(head.lines[0])):
+        return None
+    wrapper = None
+    for key in members(scanner):
+        if key in ROW_KEYS - {"images", "videos"}:
+            return None
+        start = scanner.position
+        if wrapper is None and scanner.peek() == b"[":
+            inner = Scanner(io.BytesIO(head.data[start + 1 :]), CHUNK)
+            if inner.peek() == b"{" and _names_a_row(inner):
+                wrapper = key
+        scanner.value()
+    return wrapper
+
+
+def _names_a_row(scanner: Scanner) -> bool:
+    for key in members(scanner):
+        if key in ROW_KEYS:
+            return True
+        scanner.value()
+    return False
+
+
+def _is_series(lines: list[bytes]) -> bool:
+    first = lines[0].strip()
+    if not first.startswith(b"{"):
+        return False
+    if len(lines) == 1:
+        return re.search(rb"\}\r+\s*\{", first) is not None  # lines that end in a bare carriage return
+    return lines[1][:1] in b' \t"}/' and not json_text.is_object(first) and not json_text.is_object(lines[1])

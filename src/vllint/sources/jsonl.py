@@ -11,7 +11,7 @@ import orjson
 from vllint import storage
 from vllint.sources import json_text
 from vllint.sources.base import Batch, Oddity, Record, Shard
-from vllint.sources.packing import BOM, CHUNK
+from vllint.sources.packing import BOM, CHUNK, Head
 from vllint.sources.text_rows import TextRows, batched
 
 _INNER_BOM = Oddity("has a byte order mark in the middle, as joined files do", "Save the file as UTF-8 without them.")
@@ -20,9 +20,8 @@ _NOT_FINITE = Oddity("holds NaN or Infinity, which JSON does not have", "Write n
 
 @dataclass(frozen=True)
 class JsonLines(TextRows):
-    @property
-    def form(self) -> str:
-        return "JSON Lines"
+    form = "JSON Lines"
+    is_json = is_json_lines = True
 
     def split(self, shard_bytes: int) -> list[Shard]:
         starts = [0]
@@ -75,6 +74,10 @@ class JsonLines(TextRows):
                 )
                 line, position = line + blank.count(b"\n"), position + len(blank)
         end.lines = line
+
+
+def detect(head: Head) -> JsonLines:
+    return JsonLines(**vars(head.file))
 
 
 def _skip_line(stream: BinaryIO) -> int:

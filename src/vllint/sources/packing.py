@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from vllint import storage
 from vllint.errors import VllintError
@@ -79,6 +79,14 @@ class PackedFile(Source):
             else:
                 decoder = codecs.getincrementaldecoder("utf-8")("surrogatepass")
                 yield lambda data: write(decoder.decode(data).encode(self.encoding, "surrogatepass"))
+
+
+class Head(NamedTuple):
+    """A file's start, by which a container knows its own."""
+
+    file: PackedFile
+    data: bytes  # unpacked, as UTF-8, without a byte order mark
+    lines: list[bytes]  # the first two that are not blank
 
 
 def damage(stream: BinaryIO) -> str | None:

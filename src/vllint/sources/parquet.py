@@ -13,7 +13,6 @@ from vllint.errors import VllintError
 from vllint.sources import arrow_rows
 from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Opener, Shard, fault
 from vllint.sources.packing import CHUNK, Writable
-from vllint.sources.table_file import TableFile
 from vllint.wording import first_line
 
 _GROUP_BYTES = 2**27  # a larger row group is rewritten as several
@@ -21,10 +20,8 @@ _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 
 
 @dataclass(frozen=True)
-class Parquet(TableFile):
-    @property
-    def form(self) -> str:
-        return "Parquet"
+class Parquet(arrow_rows.TableFile):
+    form = "Parquet"
 
     @cached_property
     def schema(self) -> Any:
@@ -82,6 +79,9 @@ class Parquet(TableFile):
             raise VllintError(
                 f"{self.path} is a Parquet file that is cut short or damaged: {first_line(error)}"
             ) from error
+
+
+detect = Parquet.detect
 
 
 def _packed_size(group: Any) -> int:

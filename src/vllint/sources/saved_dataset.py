@@ -20,10 +20,7 @@ STATE, SPLITS = "state.json", "dataset_dict.json"
 class SavedDataset(Source):
     parts: tuple[ArrowFile, ...]
     is_split: bool  # of a DatasetDict, in the folder above
-
-    @property
-    def form(self) -> str:
-        return "a save_to_disk folder"
+    form = "a save_to_disk folder"
 
     @property
     def shape(self) -> Hashable:
@@ -59,7 +56,7 @@ class SavedDataset(Source):
         return self.parts[0].encode(record, value)
 
     def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
-        return arrow_rows.displayed(record, value)
+        return self.parts[0].displayed(record, value)
 
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
         state = _read(self.path, STATE)

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from vllint.errors import VllintError
 from vllint.sources.base import Batch, Change, Opener, Record, Shard, fault
-from vllint.sources.packing import PackedFile, Writable, damage, unpacked_share
+from vllint.sources.packing import Head, PackedFile, Writable, damage, unpacked_share
 from vllint.sources.tar_rows import IMAGE_SUFFIXES, READ_SUFFIXES, VIDEO_SUFFIXES, row_of, stored_changes, suffix_of
 from vllint.wording import first_line
 
@@ -28,9 +28,7 @@ class _Group:
 
 @dataclass(frozen=True)
 class WebDataset(PackedFile):
-    @property
-    def form(self) -> str:
-        return "a WebDataset shard"
+    form = "a WebDataset shard"
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
         row, done, group, problem = 0, 0, None, None
@@ -99,6 +97,10 @@ class WebDataset(PackedFile):
             if suffix_of(name) not in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
         }
         return Record(value, error, None, row, row + 1, marshal.dumps(texts))
+
+
+def detect(head: Head) -> WebDataset | None:
+    return WebDataset(**vars(head.file)) if b"\0" in head.data[:257] else None
 
 
 def _key(name: str) -> str:
