@@ -1,188 +1,291 @@
 """vllint beside a plain loop over the real processor, and beside parsing alone. All ratios come from one run.
 
 python benchmarks/throughput.py --model Qwen/Qwen2.5-VL-3B-Instruct
+
+At the default size the data takes about 7 GB.
 """
 
 import argparse
 import compileall
+import importlib.util
 import json
 import os
 import platform
-import subprocess
+import statistics
 import sys
 import tempfile
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-import workloads
+import baseline
+from timing import Cost, Runner
+from workloads import LIMIT, MISSING, Workloads, demo_rows
 
-import vllint
+# The arguments that name a dataset of so many rows, with its model, trainer and limit.
+Dataset = Callable[[int], list[object]]
 
-# A small parent of its own: a child's peak memory starts from that of the process it was forked from.
-MEASURE = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
-status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(status, time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-"""
+PARTS = ("scan", "count", "harder", "demo", "workers", "slow", "start-up", "plain", "stored", "video", "growth")
+SCAN = ("scan", "--format", "json")  # every finding is written out, and can be checked
 LOAD_PROCESSOR = "import sys, transformers; transformers.AutoProcessor.from_pretrained(sys.argv[1])"
-PARSE_JSONL = "import sys, orjson\nfor line in open(sys.argv[1], 'rb', 2**20): orjson.loads(line)"
-PARSE_PARQUET = (
-    "import sys, pyarrow.parquet as pq\nfor _ in pq.ParquetFile(sys.argv[1]).iter_batches(256, use_threads=False): pass"
-)
-DELAY = 0.005
-ON_SLOW_STORAGE = f"""
-import os, time
-real = os.open
-os.open = lambda path, *rest, **more: (str(path).endswith(".jpg") and time.sleep({DELAY}), real(path, *rest, **more))[1]
-from vllint.cli import main
-main()
-"""
-
-
-class Cost(NamedTuple):
-    """Of a whole command, start-up included."""
-
-    wall: float
-    cpu: float
-    megabytes: float
-
-
-def python(*arguments: object, status: int = 0, repeats: int = 1) -> Cost:
-    costs = []
-    for _ in range(repeats):
-        found, *numbers = subprocess.check_output(
-            [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
-        ).split()
-        if int(found) != status:
-            sys.exit(f"{arguments} exited {int(found)}")
-        costs.append(Cost(*map(float, numbers)))
-    return sorted(costs)[len(costs) // 2]
-
-
-def command(text: str, *arguments: object, **options: int) -> Cost:
-    return python("-m", "vllint", *text.split(), *arguments, **options)
-
-
-def processor_seconds(model: str, data: Path, rows: int, **options: object) -> float:
-    """CPU time for one row, without loading the processor."""
-    import torch
-    from transformers import AutoProcessor
-
-    torch.set_num_threads(1)
-    processor = AutoProcessor.from_pretrained(model)
-    with open(data) as lines:
-        sample = [line for line, _ in zip(lines, range(rows), strict=False)]
-    started = time.process_time()
-    for row in map(json.loads, sample):
-        kind = "image" if "images" in row else "video"
-        question, answer = (turn["content"].removeprefix(f"<{kind}>") for turn in row["messages"])
-        media = {"type": kind, kind: str(data.parent / row[f"{kind}s"][0])}
-        messages = [
-            {"role": "user", "content": [media, {"type": "text", "text": question}]},
-            {"role": "assistant", "content": [{"type": "text", "text": answer}]},
-        ]
-        processor.apply_chat_template(messages, tokenize=True, return_dict=True, processor_kwargs=dict(options))
-    return (time.process_time() - started) / len(sample)
-
-
-def warm(folder: Path) -> None:
-    """Into the page cache, so that neither side waits for the disk."""
-    for path in folder.glob("*.jpg"):
-        path.read_bytes()
-
-
-def show(name: str, ours: str, theirs: str, ratio: float) -> None:
-    print(f"{name:<34}{ours:>26}   {theirs:<34}{ratio:>8.2f}x", flush=True)
-
-
-def rows_a_second(model: str, data: Path, rows: int) -> None:
-    baseline = processor_seconds(model, data, 500)
-    others = workloads.write_repeated(data, "tagged.jsonl", rows)
-    others.write_text(others.read_text().replace('"assistant", "content": "', '"assistant", "content": "<b>'))
-    scan = "scan --max-length 4096"
-    for name, text, path in (
-        (scan, scan, data),
-        ("count", "count", data),
-        ("scan, every row the long way", scan, others),
-    ):
-        warm(data.parent)
-        each = command(text, path, "--model", model, "--jobs", 1).cpu / rows
-        show(name, f"{1 / each:,.0f} rows/s", f"real processor {1 / baseline:,.0f} rows/s", baseline / each)
-
-
-def start_up(model: str, data: Path, rows: int) -> None:
-    small = workloads.write_repeated(data, "small.jsonl", 100)
-    ours, theirs = command("scan --model qwen2.5-vl", small, repeats=9), python("-c", LOAD_PROCESSOR, model, repeats=3)
-    show(
-        "100 rows, preset", f"{ours.wall:.2f} s", f"loading the processor {theirs.wall:.2f} s", theirs.wall / ours.wall
-    )
-
-
-def stored_rows(model: str, data: Path, rows: int) -> None:
-    for path, parse in zip(
-        workloads.write_stored(data.parent, max(rows * 3 // 10, 1000)), (PARSE_JSONL, PARSE_PARQUET), strict=True
-    ):
-        ours, theirs = (
-            command("scan --max-length 4096 -m qwen2.5-vl -j 1", path, repeats=3),
-            python("-c", parse, path, repeats=3),
-        )
-        show(
-            f"stored rows, {path.suffix[1:]}",
-            f"{ours.cpu:.1f} s",
-            f"parsing alone {theirs.cpu:.1f} s",
-            ours.cpu / theirs.cpu,
-        )
-        path.unlink()
-
-
-def videos(model: str, data: Path, rows: int) -> None:
-    clips = workloads.write_videos(data.parent, 200)
-    baseline = processor_seconds(model, clips, 2, fps=2)
-    each = command("scan --max-length 32768 --fps 2 --jobs 1", clips, "--model", model).cpu / 200
-    show("one-minute videos", f"{1 / each:,.1f} rows/s", f"real processor {1 / baseline:,.2f} rows/s", baseline / each)
-
-
-def two_workers(model: str, data: Path, rows: int) -> None:
-    large = workloads.write_repeated(data, "large.jsonl", 20 * rows)
-    one, two = (command("scan --max-length 4096", large, "--model", model, "--jobs", jobs) for jobs in (1, 2))
-    show(f"two workers, {20 * rows:,} rows", f"{two.wall:.1f} s", f"one worker {one.wall:.1f} s", one.wall / two.wall)
-    large.unlink()
-
-
-def slow_storage(model: str, data: Path, rows: int) -> None:
-    ours = python("-c", ON_SLOW_STORAGE, "scan", data, "--max-length", 4096, "--model", model, "--jobs", 1)
-    show("5 ms a file", f"{ours.wall:.1f} s", f"a serial reader's waits {rows * DELAY:.0f} s", rows * DELAY / ours.wall)
-
-
-def growth(model: str, data: Path, rows: int) -> None:
-    files = [workloads.write_repeated(data, f"faulty-{times}.jsonl", times * rows, 1 / 3) for times in (1, 10)]
-    few, many = (command("scan --max-length 4096 -m qwen2.5-vl -j 1 --format json", path, status=1) for path in files)
-    show("10x the rows, a third faulty", f"{many.cpu:.1f} s", f"{few.cpu:.1f} s", many.cpu / few.cpu)
-    show("  peak memory", f"{many.megabytes:.0f} MB", f"{few.megabytes:.0f} MB", many.megabytes / few.megabytes)
-
-
-PARTS = {
-    part.__name__: part for part in (rows_a_second, start_up, stored_rows, videos, two_workers, slow_storage, growth)
+PARSE = {
+    "jsonl": "import sys, orjson\nfor line in open(sys.argv[1], 'rb', 2**20): orjson.loads(line)",
+    "parquet": "import sys, pyarrow.parquet as pq\n"
+    "for _ in pq.ParquetFile(sys.argv[1]).iter_batches(256, use_threads=False): pass",
 }
 
 
-def main() -> None:
+def show(name: str, ours: str, theirs: str, ratio: str, note: str = "") -> None:
+    print(f"  {name:<42}{ours:>14}   {theirs:<28}{ratio:>7}   {note}".rstrip(), flush=True)
+
+
+def describe(counts: list[dict[str, Any]]) -> str:
+    text = [one["length"] - sum(item["tokens"] for item in one["media"]) for one in counts]
+    over = sum(one["length"] > LIMIT for one in counts) / len(counts)
+    return (
+        f"{over:.1%} over {LIMIT:,}; median {statistics.median(one['length'] for one in counts):,.0f} tokens,"
+        f" {statistics.median(text):,.0f} without media ({sum(one > 2000 for one in text) / len(text):.1%} past 2,000)"
+    )
+
+
+class Benchmark:
+    """One method for each of PARTS. Its docstring heads its figures."""
+
+    def __init__(self, options: argparse.Namespace, data: Workloads, run: Runner) -> None:
+        self.model, *self.other_models = options.model
+        self.rows, self.demo_folder, self.data, self.run = options.rows, options.demo, data, run
+
+    def scan(self) -> None:
+        """scan: CPU time for one more row"""
+        for name, dataset in self._trainers().items():
+            self._one_more_row("scan", name, dataset, rounds=1 if name.startswith("hf") else 2)
+        parquet = self._flags(self.data.embedded)
+        self._one_more_row("scan", "hf, Parquet with embedded images", parquet, rows=self.rows * 2 // 5)
+
+    def count(self) -> None:
+        """count: CPU time for one more row"""
+        for name, dataset in self._trainers().items():
+            self._one_more_row("count", name, dataset)
+
+    def harder(self) -> None:
+        """Harder shapes, under LLaMA-Factory unless hf is named: CPU time for one more row"""
+        self._one_more_row("scan", "scan, Chinese", self._llamafactory("chinese"), shape="chinese")
+        self._one_more_row("count", "count, Chinese", self._llamafactory("chinese"), shape="chinese")
+        few = min(self.rows, 1000)
+        self.run.vllint("count", *self._llamafactory()(few), "--jobs", 1)
+        median = statistics.median_low(one["length"] for one in self.run.counts(few))
+        self._one_more_row(
+            "scan", f"scan, a limit of {median}", lambda rows: [*self._llamafactory()(rows), "--max-length", median]
+        )
+        self._one_more_row("scan", "scan, tools and tool calls", self._llamafactory("tools"), shape="tools")
+        self._one_more_row("scan", "scan, preference rows", self._llamafactory("preference"), shape="preference")
+        # The processor would raise on the faults, so it gets the rows as they were before.
+        self._one_more_row("scan", "scan, a third faulty", self._llamafactory("faulty"), is_sound=False)
+        for model in self.other_models:
+            for command in ("scan", "count"):
+                dataset = self._flags(self.data.messages, model=model)
+                self._one_more_row(command, f"{command}, hf, {Path(model).name}", dataset, model=model)
+
+    def demo(self) -> None:
+        """LLaMA-Factory's mllm_demo, repeated: CPU time for one more row"""
+        source, sample = self.demo_folder, []
+        for row in demo_rows(source):
+            turns = [(turn["role"], turn["content"]) for turn in row["messages"]]
+            sample.append([baseline.conversation(turns, row["images"], source)])
+        self._one_more_row(
+            "scan",
+            f"scan --train-config, {2 * self.rows:,} rows",
+            lambda rows: ["--train-config", self.data.demo(rows, source)],
+            rows=2 * self.rows,
+            loop=partial(baseline.seconds_a_row, self.model, sample * 20),
+        )
+
+    def workers(self) -> None:
+        """Two workers on one file: wall time, start-up included"""
+        files = {"JSON array": (self._llamafactory(), 3 * self.rows)}
+        for suffix in ("jsonl", "jsonl.gz", "csv", "arrow"):
+            files[suffix] = self._flags(partial(self.data.messages, suffix=suffix)), 3 * self.rows // 2
+        files["tar with its images"] = self._flags(partial(self.data.embedded, suffix="tar")), self.rows
+        for name, (dataset, rows) in files.items():
+            one, two = self.run.least(*(partial(self._scan, rows, *dataset(rows), jobs=jobs) for jobs in (1, 2)))
+            ratio = f"{one.wall / two.wall:.2f}x"
+            show(f"{name}, {rows:,} rows", f"{two.wall:.1f} s", f"one worker {one.wall:.1f} s", ratio)
+
+    def slow(self) -> None:
+        """Simulated slow storage, --jobs 1: wall time, start-up included"""
+        # A serial reader is taken to open each file once, however many rows name it.
+        for name, shape, delay, files in (
+            ("10 ms an open, five rows an image", "shared", 0.01, -(-self.rows // 5)),
+            ("5 ms an open, plain rows", "plain", 0.005, self.rows),
+        ):
+            cost, asked = self._on_slow_storage(delay, self.data.messages(self.rows, shape))
+            self.run.flagged(self.rows)
+            if asked["opens"] < files:
+                sys.exit(f"only {asked['opens']:,} of {files:,} files were opened where they could be delayed")
+            wait = files * delay
+            note = f"{wait / cost.wall:.1f}x as quick; {asked['opens']:,} opens of {files:,} files"
+            show(name, f"{cost.wall:.1f} s", f"a serial wait of {wait:.0f} s", f"{cost.wall / wait:.1%}", note)
+        cost, asked = self._on_slow_storage(0.01, self.data.missing(4 * self.rows))
+        self.run.flagged(10 * MISSING, is_sound=False)
+        note = f"{asked['listings']} listings; {cost.megabytes:.0f} MB at peak"
+        show(f"{MISSING} missing in a folder of {4 * self.rows:,}", f"{cost.wall:.1f} s", "", "", note)
+
+    def start_up(self) -> None:
+        """Start-up: wall time"""
+        scan = partial(self.run.vllint, "scan", self.data.messages(100, "plain"), "--model", "qwen2.5-vl")
+        *ours, theirs = self.run.least(*[scan] * 4, partial(self.run.python, "-c", LOAD_PROCESSOR, self.model))
+        wall = min(cost.wall for cost in ours)
+        show("100 rows, preset", f"{wall:.2f} s", f"processor's load {theirs.wall:.1f} s", f"{theirs.wall / wall:.1f}x")
+
+    def plain(self) -> None:
+        """Plain rows under hf, the best case: CPU time a row, start-up included"""
+        dataset = self.data.messages(self.rows, "plain"), "--model", self.model
+        loop, scan, count = self.run.least(
+            self._loop("plain", self.model),
+            partial(self._scan, self.rows, *dataset, "--max-length", 4096),
+            partial(self.run.vllint, "count", *dataset, "--jobs", 1),
+        )
+        self.run.counts(self.rows)
+        for name, cost in (("scan --max-length 4096", scan), ("count", count)):
+            each = cost.cpu / self.rows
+            show(name, f"{each * 1e6:,.0f} us", f"processor {loop * 1e3:.1f} ms", f"{loop / each:.0f}x")
+
+    def stored(self) -> None:
+        """Stored rows of 2,000 tokens: CPU time, as a multiple of parsing alone"""
+        rows = max(self.rows * 3 // 10, 1000)
+        for suffix, parse in PARSE.items():
+            name = self.data.stored(rows, suffix)
+            # They name no files, so stale-grid is not checked; exit 0 must do in place of the report.
+            scan = "-m", "vllint", *SCAN, name, "--model", "qwen2.5-vl", "--max-length", 4096, "--jobs", 1
+            ours, theirs = self.run.least(partial(self.run.python, *scan), partial(self.run.python, "-c", parse, name))
+            ratio = f"{ours.cpu / theirs.cpu:.2f}x"
+            show(f"{suffix}, {rows:,} rows", f"{ours.cpu:.1f} s", f"parsing alone {theirs.cpu:.1f} s", ratio)
+
+    def video(self) -> None:
+        """One-minute 360p videos at --fps 2: CPU time a row, start-up included"""
+        rows = max(self.rows // 250, 10)
+        dataset = self.data.videos(rows), "--model", self.model, "--max-length", 32768, "--fps", 2
+        clip = {"type": "video", "video": str(self.data.folder / "videos/0.mp4")}
+        messages = baseline.conversation([("user", "What happens?"), ("assistant", "It pans.")], [], self.data.folder)
+        messages[0]["content"].insert(0, clip)
+        loop, ours = self.run.least(
+            partial(baseline.seconds_a_row, self.model, [[messages]], fps=2), partial(self._scan, rows, *dataset)
+        )
+        each = ours.cpu / rows
+        show(f"scan, {rows:,} rows", f"{each * 1e3:.1f} ms", f"processor {loop * 1e3:,.0f} ms", f"{loop / each:.0f}x")
+
+    def growth(self) -> None:
+        """Ten times the rows, a third faulty, with a preset"""
+        flags = "--model", "qwen2.5-vl", "--max-length", 4096, "--jobs", 1
+        scans = [partial(self.run.vllint, *SCAN, self.data.growing(self.rows, times), *flags) for times in (1, 10)]
+        few, many = self.run.least(*scans)
+        self.run.flagged(10 * self.rows, is_sound=False)
+        show("CPU time", f"{many.cpu:.1f} s", f"{self.rows:,} rows {few.cpu:.1f} s", f"{many.cpu / few.cpu:.2f}x")
+        ratio = f"{many.megabytes / few.megabytes:.2f}x"
+        show("peak memory", f"{many.megabytes:.0f} MB", f"{self.rows:,} rows {few.megabytes:.0f} MB", ratio)
+
+    def _trainers(self) -> dict[str, Dataset]:
+        return {
+            "LLaMA-Factory, ShareGPT JSON array": self._llamafactory(),
+            "ms-swift, JSONL": self._flags(self.data.messages, "swift"),
+            "TRL, typed parts": self._flags(self.data.typed_parts, "trl"),
+            "hf, JSONL": self._flags(self.data.messages),
+        }
+
+    def _llamafactory(self, shape: str = "realistic") -> Dataset:
+        return lambda rows: ["--train-config", self.data.sharegpt(rows, shape)]
+
+    def _flags(self, file: Callable[[int], str], trainer: str = "hf", model: str = "") -> Dataset:
+        return lambda rows: [file(rows), "--model", model or self.model, "--trainer", trainer, "--max-length", LIMIT]
+
+    def _loop(self, shape: str, model: str) -> Callable[[], float]:
+        sample = [
+            baseline.conversations(chat, self.data.folder) for chat in self.data.sample(shape, self.rows * 2 // 5)
+        ]
+        return partial(baseline.seconds_a_row, model, sample)
+
+    def _scan(self, rows: int, *arguments: object, jobs: int = 1) -> Cost:
+        cost = self.run.vllint(*SCAN, *arguments, "--jobs", jobs)
+        self.run.flagged(rows)
+        return cost
+
+    def _on_slow_storage(self, delay: float, file: str) -> tuple[Cost, dict[str, int]]:
+        counts = self.run.output.with_name("asked.json")
+        script = Path(__file__).resolve().with_name("slow_storage.py")
+        flags = "--model", self.model, "--max-length", LIMIT, "--jobs", 1
+        cost = self.run.python(script, delay, counts, *SCAN, file, *flags, statuses=(0, 1))
+        return cost, json.loads(counts.read_bytes())
+
+    def _one_more_row(
+        self,
+        command: str,
+        name: str,
+        dataset: Dataset,
+        *,
+        rows: int = 0,
+        shape: str = "realistic",
+        model: str = "",
+        loop: Callable[[], float] | None = None,
+        is_sound: bool = True,
+        rounds: int = 1,
+    ) -> None:
+        """The slope between a fifth of the rows and all of them. Start-up is the rest, with all that loads lazily."""
+        rows = rows or self.rows
+        words = SCAN if command == "scan" else (command,)
+        small, large = (partial(self.run.vllint, *words, *dataset(size), "--jobs", 1) for size in (rows // 5, rows))
+        few, theirs, many = self.run.least(small, loop or self._loop(shape, model or self.model), large, rounds=rounds)
+        if command == "scan":
+            found = f"{self.run.flagged(rows, is_sound):.1%} of rows flagged"
+        else:
+            found = describe(self.run.counts(rows))
+        each = (many.cpu - few.cpu) / (rows - rows // 5)
+        ratio = f"{theirs / each:.0f}x" if many.cpu - few.cpu > 0.5 else "noise"  # start-up varies by that much
+        note = f"start-up {many.cpu - each * rows:.1f} s ({theirs * rows / many.cpu:.0f}x with it); {found}"
+        show(name, f"{each * 1e6:,.0f} us", f"processor {theirs * 1e3:.1f} ms", ratio, note)
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", required=True, help="a Qwen2.5-VL processor folder or Hub id")
-    parser.add_argument("--rows", type=int, default=50_000)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument(
+        "--model",
+        action="append",
+        required=True,
+        help="a Qwen-VL processor folder or Hub id; give it again to add any other model to the harder shapes",
+    )
+    parser.add_argument("--rows", type=int, default=50_000, help="every size scales with it (default: %(default)s)")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="run these parts")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="write the data here, and reuse what is there")
+    parser.add_argument("--demo", type=Path, metavar="DIR", help="LLaMA-Factory's data folder, for the demo part")
+    parser.add_argument("--repeats", type=int, help="take the least of this many runs (default: 1 to 3, by their cost)")
+    parser.add_argument("--commands", action="store_true", help="print each command; they run in the data's folder")
     options = parser.parse_args()
+    if options.rows < 100:
+        parser.error("--rows must be at least 100")
+    if "demo" in (options.only or ()) and not options.demo:
+        parser.error("the demo part needs --demo")
+    options.only = options.only or [part for part in PARTS if part != "demo" or options.demo]
+    options.model = [os.path.abspath(model) if os.path.isdir(model) else model for model in options.model]
+    options.demo = options.demo and options.demo.resolve()
+    return options
+
+
+def main() -> None:
+    options = parse_options()
     os.environ["TRANSFORMERS_VERBOSITY"] = "error"
-    compileall.compile_dir(Path(vllint.__file__).parent, quiet=1)  # as pip install does
+    if paths := os.environ.get("PYTHONPATH"):  # the commands run in another folder
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    compileall.compile_dir(Path(importlib.util.find_spec("vllint").origin).parent, quiet=1)  # as pip install does
     print(f"{options.rows:,} rows; {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    with tempfile.TemporaryDirectory() as folder:
-        data = workloads.write_chats(Path(folder), options.model, options.rows, options.rows)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (options.keep or Path(scratch, "data")).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        run = Runner(folder, Path(scratch, "output"), options.repeats, options.commands)
+        benchmark = Benchmark(options, Workloads(folder, options.model[0]), run)
         for name in options.only:
-            warm(Path(folder))
-            PARTS[name](options.model, data, options.rows)
+            part = getattr(benchmark, name.replace("-", "_"))
+            print(f"\n{part.__doc__}", flush=True)
+            part()
 
 
 if __name__ == "__main__":

@@ -1,111 +1,166 @@
-"""The datasets that the benchmarks run on. All are seeded."""
+"""The datasets that the benchmarks run on. Each is written on first use, under a name that holds its size."""
 
-import io
 import json
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
+from itertools import cycle, islice
 from pathlib import Path
 
-import av
-import pyarrow as pa
-import pyarrow.parquet as pq
-from PIL import Image
+import chats
+import containers
+import pictures
+import prose
+from chats import Chat, Row, Shape
 
+LIMIT = 2048
+MISSING = 200
 START, END, PAD = 151652, 151653, 151655
 
 
-def _texts(model: str) -> Iterator[tuple[str, str]]:
-    """About 300 tokens a row, from 20,000 of the model's own words and as many compounds, by Zipf's law.
+class Workloads:
+    """Names are relative to the folder, where the commands run."""
 
-    A few words repeated would flatter any tokenizer that has a cache.
-    """
-    from transformers import AutoTokenizer
+    def __init__(self, folder: Path, model: str) -> None:
+        self.folder, self.model = folder, model
+        self.shapes: dict[str, Shape] = {
+            "realistic": cache(chats.realistic),
+            "plain": chats.plain,
+            "chinese": lambda index: chats.realistic(index, self._chinese),
+            "tools": chats.with_tools,
+            "preference": chats.preference,
+            "faulty": chats.faulty,
+            "shared": chats.five_an_image,
+        }
+        self._linked: set[str] = set()
 
-    vocabulary = sorted(AutoTokenizer.from_pretrained(model).get_vocab().items(), key=lambda entry: entry[1])
-    words = [
-        token[1:] for token, _ in vocabulary if token[0] == "\u0120" and token[1:].isalpha() and token[1:].isascii()
-    ][:20_000]
-    chance = random.Random(0)
-    words += [chance.choice(words) + chance.choice(words) for _ in words]
-    weights, total = [], 0.0
-    for rank in range(len(words)):
-        weights.append(total := total + 1 / (rank + 3))
+    def messages(self, rows: int, shape: str = "realistic", suffix: str = "jsonl") -> str:
+        return self._file(f"{shape}-messages-{rows}.{suffix}", self._rows(shape, rows, chats.as_messages))
 
-    def sentences(number: int) -> str:
-        return " ".join(
-            " ".join(chance.choices(words, cum_weights=weights, k=12)).capitalize() + "." for _ in range(number)
+    def typed_parts(self, rows: int) -> str:
+        return self._file(f"realistic-parts-{rows}.jsonl", self._rows("realistic", rows, chats.as_typed_parts))
+
+    def embedded(self, rows: int, suffix: str = "parquet") -> str:
+        return self._file(f"realistic-embedded-{rows}.{suffix}", self._rows("realistic", rows, chats.as_embedded))
+
+    def sharegpt(self, rows: int, shape: str = "realistic") -> str:
+        """A LLaMA-Factory config for an indented JSON array."""
+        name = self._file(f"{shape}-sharegpt-{rows}.json", self._rows(shape, rows, chats.as_sharegpt))
+        more = {"tools": ["tools"], "preference": ["chosen", "rejected"]}.get(shape, [])
+        columns = {"messages": "conversations"} | {column: column for column in ("images", *more)}
+        entry = {"formatting": "sharegpt", "ranking": shape == "preference", "columns": columns}
+        return self._train_config(name, entry, self.folder)
+
+    def demo(self, rows: int, source: Path) -> str:
+        """The same for LLaMA-Factory's own mllm_demo, repeated."""
+        entry = json.loads((source / "dataset_info.json").read_bytes())["mllm_demo"]
+        name = self._file(f"demo-{rows}.json", islice(cycle(demo_rows(source)), rows))
+        return self._train_config(name, entry, source)
+
+    def growing(self, rows: int, times: int) -> str:
+        """Plain rows, round and round. Every third loses its marker."""
+
+        def written() -> Iterator[Row]:
+            for index, row in enumerate(islice(cycle(self._rows("plain", rows, chats.as_messages)), rows * times)):
+                question, answer = row["messages"]
+                question = question | {"content": question["content"].removeprefix("<image>")}
+                yield row if index % 3 else row | {"messages": [question, answer]}
+
+        return self._file(f"growing-{rows}x{times}.jsonl", written())
+
+    def missing(self, files: int) -> str:
+        """2,000 rows whose images lie in one folder of so many files. Every tenth names one that is not there."""
+
+        def written() -> Iterator[Row]:
+            for index in range(max(files, 10 * MISSING)):
+                photo = pictures.photo(index % 100)
+                name = f"large-{files}/{index:09}.{photo.suffix}"
+                pictures.link(self.folder, name, photo)
+                if index < 10 * MISSING:
+                    chat = chats.realistic(index, images={name: photo})
+                    yield chats.as_messages(chat if index % 10 else chats.misnamed(chat))
+
+        return self._file(f"missing-{files}.jsonl", written())
+
+    def stored(self, rows: int, suffix: str) -> str:
+        return self._file(f"stored-{rows}.{suffix}", islice(cycle(_stored_rows()), rows))
+
+    def videos(self, rows: int) -> str:
+        def written() -> Iterator[Row]:
+            (self.folder / "videos").mkdir(exist_ok=True)
+            names = [f"videos/{index}.mp4" for index in range(rows)]
+            pictures.write_clip(self.folder / names[0])
+            for name in names:
+                if not (self.folder / name).exists():
+                    os.link(self.folder / names[0], self.folder / name)
+                turns = [("user", "<video>What happens?"), ("assistant", "It pans.")]
+                yield {"messages": [{"role": role, "content": text} for role, text in turns], "videos": [name]}
+
+        return self._file(f"videos-{rows}.jsonl", written())
+
+    def sample(self, shape: str, rows: int, size: int = 100) -> list[Chat]:
+        """Rows evenly spaced by their pixels, which decide the processor's time; a random few would be far off."""
+        ranked = sorted(
+            map(self.shapes[shape], range(min(rows, 5000))),
+            key=lambda chat: sum(picture.width * picture.height for picture in chat.images.values()),
         )
+        return [ranked[(2 * place + 1) * len(ranked) // (2 * size)] for place in range(size)]
 
-    while True:
-        yield sentences(2), sentences(19)
+    def _rows(self, shape: str, rows: int, form: Callable[[Chat], Row]) -> Iterator[Row]:
+        for chat in map(self.shapes[shape], range(rows)):
+            for name in chat.images.keys() - self._linked:
+                pictures.link(self.folder, name, chat.images[name])
+                self._linked.add(name)
+            yield form(chat)
+
+    def _file(self, name: str, rows: Iterable[Row]) -> str:
+        if not (self.folder / name).exists():
+            containers.write(self.folder / name, rows)
+        return name
+
+    def _train_config(self, file: str, entry: Row, media: Path) -> str:
+        name, info = Path(file).stem, self.folder / "dataset_info.json"
+        known = json.loads(info.read_bytes()) if info.exists() else {}
+        info.write_text(json.dumps(known | {name: entry | {"file_name": file}}, indent=2))
+        settings = {
+            "model_name_or_path": self.model,
+            "stage": "dpo" if entry.get("ranking") else "sft",
+            "dataset": name,
+            "dataset_dir": str(self.folder),
+            "media_dir": str(media),
+            "template": self._template,
+            "cutoff_len": LIMIT,
+        }
+        lines = (f"{key}: {json.dumps(value)}\n" for key, value in settings.items())
+        (self.folder / f"{name}.yaml").write_text("".join(lines))
+        return f"{name}.yaml"
+
+    @cached_property
+    def _template(self) -> str:
+        from transformers import AutoConfig
+
+        is_qwen3 = AutoConfig.from_pretrained(self.model).model_type.startswith("qwen3")
+        return "qwen3_vl_nothink" if is_qwen3 else "qwen2_vl"
+
+    @cached_property
+    def _chinese(self) -> prose.Writer:
+        return prose.chinese(self.model)
 
 
-def _chat(question: str, answer: str, **media: list[str]) -> str:
-    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-    return json.dumps({"messages": turns, **media}) + "\n"
+def demo_rows(source: Path) -> list[Row]:
+    return json.loads((source / "mllm_demo.json").read_bytes())
 
 
-def write_chats(folder: Path, model: str, rows: int, own_files: int) -> Path:
-    """Each of the first `own_files` rows has its own 640x480 JPEG; later rows go through those again."""
-    picture = io.BytesIO()
-    Image.frombytes("RGB", (40, 30), random.Random(0).randbytes(3600)).resize((640, 480)).save(picture, "JPEG")
-    for index in range(min(rows, own_files)):
-        (folder / f"{index}.jpg").write_bytes(picture.getvalue())
-    with open(folder / "chats.jsonl", "w") as data:
-        for index, (question, answer) in zip(range(rows), _texts(model), strict=False):
-            data.write(_chat(f"<image>{question}", answer, images=[f"{index % own_files}.jpg"]))
-    return folder / "chats.jsonl"
-
-
-def write_repeated(source: Path, name: str, rows: int, faulty_share: float = 0) -> Path:
-    """`source`'s rows, round and round. The faulty ones lose their marker."""
-    lines = source.read_text().splitlines(keepends=True)
-    with open(source.with_name(name), "w") as data:
-        for index in range(rows):
-            is_faulty = int((index + 1) * faulty_share) > int(index * faulty_share)
-            line = lines[index % len(lines)]
-            data.write(line.replace("<image>", "") if is_faulty else line)
-    return source.with_name(name)
-
-
-def write_stored(folder: Path, rows: int) -> tuple[Path, Path]:
-    """Rows of 2,000 tokens with their labels, masks and grid, as JSON Lines and as Parquet."""
-    chance, group = random.Random(0), []
+def _stored_rows() -> Iterator[Row]:
+    """Qwen2.5-VL rows of 2,000 tokens with their labels, masks and grid."""
+    chance, vocabulary = random.Random(0), range(150_000)
     for _ in range(1000):
-        prompt = [
-            *chance.choices(range(150_000), k=20),
-            START,
-            *[PAD] * 391,
-            END,
-            *chance.choices(range(150_000), k=87),
-        ]
-        answer = chance.choices(range(150_000), k=1500)
-        ids = prompt + answer
-        row = {"input_ids": ids, "labels": [-100] * len(prompt) + answer, "attention_mask": [1] * len(ids)}
-        group.append(row | {"image_grid_thw": [[1, 34, 46]]})
-    text, table = "".join(json.dumps(row) + "\n" for row in group), pa.Table.from_pylist(group)
-    with (
-        open(folder / "stored.jsonl", "w") as lines,
-        pq.ParquetWriter(folder / "stored.parquet", table.schema) as writer,
-    ):
-        for _ in range(rows // 1000):
-            lines.write(text)
-            writer.write_table(table)
-    return folder / "stored.jsonl", folder / "stored.parquet"
-
-
-def write_videos(folder: Path, clips: int) -> Path:
-    """One minute of 640x360 H.264 at 30 frames a second, under a name for each row."""
-    scene = Image.frombytes("RGB", (160, 23), random.Random(0).randbytes(160 * 23 * 3)).resize((2560, 360))
-    with av.open(str(folder / "0.mp4"), "w") as container:
-        stream = container.add_stream("libx264", rate=30, options={"preset": "veryfast"})
-        stream.width, stream.height = 640, 360
-        for frame in range(1800):
-            container.mux(stream.encode(av.VideoFrame.from_image(scene.crop((frame, 0, frame + 640, 360)))))
-        container.mux(stream.encode())
-    for index in range(1, clips):
-        os.link(folder / "0.mp4", folder / f"{index}.mp4")
-    rows = (_chat("<video>What happens?", "It pans.", videos=[f"{index}.mp4"]) for index in range(clips))
-    (folder / "videos.jsonl").write_text("".join(rows))
-    return folder / "videos.jsonl"
+        prompt = [*chance.choices(vocabulary, k=20), START, *[PAD] * 391, END, *chance.choices(vocabulary, k=87)]
+        answer = chance.choices(vocabulary, k=1500)
+        yield {
+            "input_ids": prompt + answer,
+            "labels": [-100] * len(prompt) + answer,
+            "attention_mask": [1] * (len(prompt) + len(answer)),
+            "image_grid_thw": [[1, 34, 46]],
+        }

@@ -1,0 +1,55 @@
+"""A plain loop over the real processor: what checking the rows costs without vllint."""
+
+import gc
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import chats
+from chats import Chat, Row
+
+Conversation = list[Row]
+
+
+def conversation(turns: list[tuple[str, str]], images: list[str], root: Path) -> Conversation:
+    paths = (str(root / name) for name in images)
+    return [
+        {
+            "role": "assistant" if role == "call" else role,
+            "content": [part if "text" in part else part | {"image": next(paths)} for part in chats.parts(text)],
+        }
+        for role, text in turns
+    ]
+
+
+def conversations(chat: Chat, root: Path) -> list[Conversation]:
+    """One for each branch. Tools go into the system turn, since some templates leave them out."""
+    turns = [("system", chat.tools), *chat.turns] if chat.tools else chat.turns
+    branches = [turns, [*turns[:-1], ("assistant", chat.rejected)]] if chat.rejected else [turns]
+    return [conversation(branch, list(chat.images), root) for branch in branches]
+
+
+@cache
+def _processor(model: str) -> Any:
+    import torch
+    from transformers import AutoProcessor
+
+    torch.set_num_threads(1)
+    return AutoProcessor.from_pretrained(model)
+
+
+def seconds_a_row(model: str, rows: list[list[Conversation]], **options: object) -> float:
+    """CPU time, without loading the processor or what its first calls import."""
+    processor = _processor(model)
+
+    def process(branches: list[Conversation]) -> None:
+        for messages in branches:
+            processor.apply_chat_template(messages, tokenize=True, return_dict=True, processor_kwargs=dict(options))
+
+    process(rows[-1])
+    gc.freeze()  # or the loop would pay for collecting among the benchmark's own rows
+    started = time.process_time()
+    for row in rows:
+        process(row)
+    return (time.process_time() - started) / len(rows)

@@ -1,0 +1,138 @@
+"""Seeded conversations, and the rows that each trainer stores them as. Row n is the same at every size."""
+
+import json
+import random
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pictures
+import prose
+
+Row = dict[str, Any]
+
+MEDIAN_TOKENS, SPREAD = 300, 0.75  # of a log-normal: one row in 170 is past 2,000
+SHAREGPT_ROLES = {"user": "human", "assistant": "gpt", "call": "function_call", "tool": "observation"}
+
+
+@dataclass(frozen=True)
+class Chat:
+    turns: list[tuple[str, str]]
+    images: dict[str, pictures.Picture]
+    extras: Row
+    tools: str = ""
+    rejected: str = ""
+
+
+Shape = Callable[[int], Chat]
+
+
+def realistic(index: int, write: prose.Writer | None = None, images: dict[str, pictures.Picture] | None = None) -> Chat:
+    """One to four exchanges with a long tail of lengths, none to two images, and columns that no trainer reads."""
+    chance = random.Random(f"chat {index}")
+    own = [pictures.photo(chance.randrange(pictures.ORIGINALS)) for _ in range(chance.choice((0, 1, 1, 1, 1, 2)))]
+    if images is None:
+        images = {f"images/{index:09}_{place}.{photo.suffix}": photo for place, photo in enumerate(own)}
+    tokens = MEDIAN_TOKENS * chance.lognormvariate(0, SPREAD)
+    shares = [chance.uniform(0.3, 1) for _ in range(chance.choice((1, 1, 2, 2, 3, 4)))]
+    markers = [0, chance.randrange(len(shares))][: len(images)]
+    write = write or (prose.typeset if chance.random() < 0.3 else prose.english)
+    turns = []
+    for exchange, share in enumerate(shares):
+        length = tokens * share / sum(shares)
+        question = "<image>\n" * markers.count(exchange) + write(chance, length * 0.15)
+        turns += ("user", question), ("assistant", write(chance, length * 0.85))
+    extras = {
+        "id": f"{chance.getrandbits(64):016x}",
+        "source": chance.choice(("captions", "charts", "documents", "questions")),
+        "metadata": {"score": round(chance.random(), 3), "tags": chance.sample(("ocr", "count", "scene", "math"), 2)},
+    }
+    return Chat(turns, images, extras)
+
+
+def plain(index: int) -> Chat:
+    """The best case: one exchange of about 300 tokens, and a 640x480 JPEG."""
+    chance = random.Random(f"plain {index}")
+    turns = [("user", "<image>" + prose.english(chance, 30)), ("assistant", prose.english(chance, 270))]
+    return Chat(turns, {f"plain/{index}.jpg": pictures.Picture(index // 1000, 640, 480)}, {})
+
+
+def five_an_image(index: int) -> Chat:
+    """As in question-answering sets."""
+    photo = pictures.photo(index // 5 % pictures.ORIGINALS)
+    return realistic(index, images={f"shared/{index // 5:09}.{photo.suffix}": photo})
+
+
+def with_tools(index: int) -> Chat:
+    """One to four tools on offer, and a call and its result before the first answer."""
+    chat, chance = realistic(index), random.Random(f"tools {index}")
+    tools = [_tool(number) for number in chance.sample(range(500), chance.randint(1, 4))]
+    call = {"name": tools[0]["name"], "arguments": {"query": prose.english(chance, 10), "limit": chance.randint(1, 50)}}
+    result = {"status": "ok", "results": [prose.english(chance, 20) for _ in range(chance.randint(1, 3))]}
+    turns = [chat.turns[0], ("call", json.dumps(call)), ("tool", json.dumps(result)), *chat.turns[1:]]
+    return replace(chat, turns=turns, tools=json.dumps(tools))
+
+
+def _tool(number: int) -> Row:
+    chance = random.Random(f"tool {number}")
+    properties = {"query": {"type": "string", "description": prose.english(chance, 10)}, "limit": {"type": "integer"}}
+    parameters = {"type": "object", "properties": properties, "required": ["query"]}
+    return {"name": f"search_{number}", "description": prose.english(chance, 20), "parameters": parameters}
+
+
+def preference(index: int) -> Chat:
+    chat, chance = realistic(index), random.Random(f"rejected {index}")
+    tokens = len(chat.turns[-1][1]) / prose.CHARACTERS_A_TOKEN * chance.uniform(0.5, 1.5)
+    return replace(chat, rejected=prose.english(chance, tokens))
+
+
+def faulty(index: int) -> Chat:
+    """Every third row has a spare marker, an empty answer, a stray pad, a turn out of order or a misnamed file."""
+    chat = realistic(index)
+    if index % 3:
+        return chat
+    (_, question), (_, answer), *rest = chat.turns
+    faults = [
+        [("user", "<image>" + question), ("assistant", answer)],
+        [("user", question), ("assistant", "")],
+        [("user", question), ("assistant", answer + "<|image_pad|>")],
+        [("assistant", answer), ("user", question)],
+    ]
+    if (kind := index // 3 % 5) == len(faults) and chat.images:
+        return misnamed(chat)
+    return replace(chat, turns=faults[kind % len(faults)] + rest)
+
+
+def misnamed(chat: Chat) -> Chat:
+    """Its row names files that were never written."""
+    return replace(chat, extras=chat.extras | {"images": [name.replace(".", "_old.") for name in chat.images]})
+
+
+def as_messages(chat: Chat) -> Row:
+    turns = [{"role": role, "content": text} for role, text in chat.turns]
+    return {"messages": turns, "images": list(chat.images), **chat.extras}
+
+
+def as_sharegpt(chat: Chat) -> Row:
+    turns = [{"from": SHAREGPT_ROLES[role], "value": text} for role, text in chat.turns]
+    row = {"conversations": turns, "images": list(chat.images), **chat.extras}
+    if chat.rejected:
+        row |= {"chosen": turns.pop(), "rejected": {"from": "gpt", "value": chat.rejected}}
+    return row | ({"tools": chat.tools} if chat.tools else {})
+
+
+def as_typed_parts(chat: Chat) -> Row:
+    turns = [{"role": role, "content": parts(text)} for role, text in chat.turns]
+    return {"messages": turns, "images": list(chat.images), **chat.extras}
+
+
+def as_embedded(chat: Chat) -> Row:
+    """As `datasets` stores an image column."""
+    images = [{"bytes": pictures.embedded(picture, name), "path": name} for name, picture in chat.images.items()]
+    return as_messages(chat) | {"images": images}
+
+
+def parts(text: str) -> list[Row]:
+    pieces = filter(None, re.split("(<image>)", text))
+    return [{"type": "image"} if piece == "<image>" else {"type": "text", "text": piece} for piece in pieces]
