@@ -2,12 +2,13 @@
 
 import json
 import marshal
+import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,39 @@ import pyarrow as pa
 from vllint import storage
 from vllint.errors import VllintError
 from vllint.sources import json_text
-from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Record, Source, UnstorableError
+from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Record, Shard, Source, UnstorableError
 from vllint.sources.packing import Head, PackedFile
 from vllint.wording import first_line
 
 _TOKEN_COLUMN = re.compile(r"(input|prompt|response|completion|token_type|position)_ids$|labels$|_mask$")
+_MOST_PIECES, _DECODED_A_ROW = 8, 2**14
 _READ_ERRORS = (pa.ArrowException, ValueError, OverflowError)
+
+
+class Group(NamedTuple):
+    """A row group or a record batch."""
+
+    place: int  # by which its file finds it
+    rows: int
+    size: int  # on disk
+    decoded: int  # bytes that must be decoded to reach its last row
+
+
+@dataclass(frozen=True)
+class TableShard(Shard):
+    place: int = 0  # of the group in which it starts
+    first_row: int = 0  # of that group
+
+    def take(self, batch: Any, row: int, size: int) -> Iterator[Batch]:
+        """Its own rows of a record batch that begins at `row`."""
+        start = max(self.start - row, 0)
+        if start < batch.num_rows:
+            part = batch.slice(start, None if self.stop is None else max(self.stop - row - start, 0))
+            each = batch.get_total_buffer_size() // batch.num_rows + 1
+            yield from batches_of(part, row + start, self.source, size * part.num_rows // batch.num_rows, each)
+
+    def ends_by(self, row: int) -> bool:
+        return self.stop is not None and row >= self.stop
 
 
 @dataclass(frozen=True)
@@ -40,6 +68,28 @@ class TableFile(PackedFile):
     @property
     def shape(self) -> Hashable:
         return self.form, str(self.schema.remove_metadata())
+
+    def groups(self) -> Iterator[Group]:
+        raise NotImplementedError
+
+    def whole(self) -> TableShard:
+        return TableShard(self, self.size)
+
+    def split(self, shard_bytes: int) -> Iterator[TableShard]:
+        shard, row, size, left = self.whole(), 0, 0, self.size
+        for group in self.groups():
+            pieces = min(group.size // shard_bytes, group.rows)
+            if group.decoded > 0:  # a piece decodes all that lies before it, which pays only for a few light ones
+                few = math.ceil(_MOST_PIECES * min(group.size / self.size, 1))
+                pieces = min(pieces, few, _DECODED_A_ROW * group.rows // group.decoded)
+            for index in range(pieces := max(pieces, 1)):
+                cut = row + group.rows * index // pieces
+                if cut > shard.start and (size >= shard_bytes or pieces > 1):
+                    yield replace(shard, size=size, stop=cut)
+                    shard, size, left = TableShard(self, 0, cut, place=group.place, first_row=row), 0, left - size
+                size += group.size // pieces
+            row += group.rows
+        yield replace(shard, size=max(left, 0))
 
     def encode(self, record: Record, value: Any) -> bytes:
         changed = _changed_columns(record, value)
@@ -72,30 +122,46 @@ def native_file(location: str) -> Any:
     return pa.PythonFile(storage.open_bytes(location, 2**16), "r") if storage.is_url(location) else pa.OSFile(location)
 
 
-def batches_of(table: Any, first_row: int, source: Source, size: int = 0) -> Iterator[Batch]:
-    """`table` is a RecordBatch or a Table. Large ones are cut, so that few rows are Python objects at once."""
+def batches_of(table: Any, first_row: int, source: Source, size: int = 0, each: int = 0) -> Iterator[Batch]:
+    """`table` is a RecordBatch or a Table, with `each` bytes a row. It is cut, so that few rows are objects at once."""
     rows = table.num_rows
-    step = max(1, min(BATCH_ROWS, 8 * BATCH_BYTES * rows // max(table.nbytes, 1)))
+    step = max(1, min(BATCH_ROWS, 2 * BATCH_BYTES // (each or table.nbytes // max(rows, 1) + 1)))
     for start in range(0, rows, step):
         part = table.slice(start, step)
         yield Batch(_records(part, first_row + start, source), 0, size * part.num_rows // rows)
 
 
 def _records(table: Any, first_row: int, source: Source) -> list[Record]:
-    error = source.too_large() if table.nbytes > source.max_row_bytes else None
-    if error is None:
-        try:
-            table.validate(full=True)  # wrong offsets in a damaged file would be followed blindly
-            columns = [_values(name, column) for name, column in zip(table.schema.names, table.columns, strict=True)]
-            rows = (dict(zip(table.schema.names, values, strict=True)) for values in zip(*columns, strict=True))
+    try:
+        if not all(map(_is_sound, table.columns)):  # wrong offsets would be followed blindly, even by `nbytes`
+            table.validate(full=True)
+        if table.nbytes <= source.max_row_bytes:
+            names = table.schema.names
+            columns = [_values(name, column) for name, column in zip(names, table.columns, strict=True)]
+            rows = (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
             return [Record(row, None, None, number, number + 1) for number, row in enumerate(rows, first_row)]
-        except _READ_ERRORS as problem:
-            error = f"the row can't be read: {first_line(problem)}"
+        error = source.too_large()
+    except _READ_ERRORS as problem:
+        error = f"the row can't be read: {first_line(problem)}"
     if table.num_rows == 1:
         return [Record(None, error, None, first_row, first_row + 1)]
     return [
         one for index in range(table.num_rows) for one in _records(table.slice(index, 1), first_row + index, source)
     ]
+
+
+def _is_sound(array: Any) -> bool:
+    """As `validate`, which for a slice of lists goes through every list that it was sliced from."""
+    is_list, is_struct = isinstance(array, pa.ListArray | pa.LargeListArray), isinstance(array, pa.StructArray)
+    try:
+        array.validate(full=not is_list and not is_struct)
+    except pa.ArrowException:
+        return False
+    if is_list and len(array):
+        edges = _viewed(array.offsets)
+        in_order = bool((edges[1:] >= edges[:-1]).all())
+        return in_order and _is_sound(array.values.slice(int(edges[0]), int(edges[-1] - edges[0])))
+    return not is_struct or all(_is_sound(array.field(index)) for index in range(array.type.num_fields))
 
 
 def _values(name: str, column: Any) -> list[Any]:

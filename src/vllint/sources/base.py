@@ -61,6 +61,10 @@ class UnstorableError(Exception):
     """A repaired value does not fit the file's own types."""
 
 
+class BadSplitError(Exception):
+    """A cut between shards was a wrong guess. No shard of that file counts: read `Source.whole()` instead."""
+
+
 class RowSink(Protocol):
     """A file that collects rows taken out of datasets. Only the source that made it knows how to add to it."""
 
@@ -107,15 +111,18 @@ class Source:
         """Why it can't be rewritten."""
         return None
 
-    def split(self, shard_bytes: int) -> list["Shard"]:
-        return [Shard(self, self.size)]
+    def whole(self) -> "Shard":
+        return Shard(self, self.size)
+
+    def split(self, shard_bytes: int) -> Iterator["Shard"]:
+        """One shard or more, found lazily, and the same on each call. Reading one may raise BadSplitError."""
+        yield self.whole()
 
     def batches(self, shard: "Shard") -> Iterator[Batch]:
         raise NotImplementedError
 
     def all_batches(self) -> Iterator[Batch]:
-        for shard in self.split(2**62):
-            yield from self.batches(shard)
+        return self.batches(self.whole())
 
     def encode(self, record: Record, value: Any) -> bytes:
         """What `rewrite` needs to store `record` with a new value."""
@@ -139,9 +146,10 @@ class Source:
 @dataclass(frozen=True)
 class Shard:
     source: Source
-    size: int
-    start: int = 0  # in the source's own unit: bytes, row groups or files
-    stop: int | None = None
+    size: int  # its share of the source's
+    start: int = 0  # in the source's own unit: unpacked bytes or rows
+    stop: int | None = None  # None in the last shard
+    payload: bytes | None = field(default=None, repr=False)  # from `start` to past `stop`, if the file can't be sought
 
     def batches(self) -> Iterator[Batch]:
         return self.source.batches(self)

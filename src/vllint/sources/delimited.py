@@ -6,15 +6,16 @@ import json
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 from vllint.sources import json_text
-from vllint.sources.base import ROW_KEYS, Batch, Oddity, Record, Shard
+from vllint.sources.base import ROW_KEYS, Batch, Oddity, Record
 from vllint.sources.packing import CHUNK, Head
-from vllint.sources.text_rows import TextRows, TextSink, batched
+from vllint.sources.text_rows import TextRows, TextSink
 
 DELIMITERS = ",\t;|"
 _HEADER_LINES = 12
+_UNCLOSED = "a quote is never closed, so any rows after it were not read"
 _JSON_LINE = re.compile(rb'(?m)^(\{"|\[\{|[\[{]\s*$)')
 _HEADINGS = ROW_KEYS | {"answer", "response", "completion", "input", "output", "system", "width", "height"}
 # By name, since an answer such as 42 or [1, 2] must stay text.
@@ -37,17 +38,13 @@ class Delimited(TextRows):
     def shape(self) -> Hashable:
         return self.names, self.delimiter
 
-    def batches(self, shard: Shard) -> Iterator[Batch]:
-        oddities = []
-        if self.delimiter not in ",\t" or (self.delimiter == "\t" and ".csv" in self.path.lower()):
-            remedy = f"Save it with commas, or pass sep={self.delimiter!r} to load_dataset."
-            oddities.append(Oddity(f"separates its cells with {self.delimiter!r}", remedy))
-        if self.header_line > 1:
-            oddities.append(Oddity("has lines above its header", "Delete them."))
-        with self.open() as stream:
-            lines = _Lines(stream, self.max_row_bytes)
-            yield from batched(self._records(lines), stream)
-            yield self.last_batch(stream, 0, *oddities)
+    def find_row(self, window: bytes) -> int | None:
+        """A reader that starts inside a quoted cell soon falls into step, so this takes the last of three full rows."""
+        rows = list(self.records(io.BytesIO(window), 1, Batch([])))  # not from 0, where the header is
+        width = len(set(self.names) - {""})
+        full = bytes(len(row.value or ()) == width for row in rows[1:-1])  # the window cuts the outer two
+        found = full.rfind(b"\1\1\1")
+        return None if found < 0 else rows[found + 3].start - 1
 
     def encode(self, record: Record, value: Any) -> bytes:
         text = record.raw.decode()
@@ -72,10 +69,21 @@ class Delimited(TextRows):
             return '"' + text.replace('"', '""') + '"'
         return text
 
-    def _records(self, lines: "_Lines") -> Iterator[Record]:
+    def records(self, stream: BinaryIO, start: int, end: Batch) -> Iterator[Record]:
+        if self.delimiter not in ",\t" or (self.delimiter == "\t" and ".csv" in self.path.lower()):
+            remedy = f"Save it with commas, or pass sep={self.delimiter!r} to load_dataset."
+            end.oddities.add(Oddity(f"separates its cells with {self.delimiter!r}", remedy))
+        if self.header_line > 1:
+            end.oddities.add(Oddity("has lines above its header", "Delete them."))
         csv.field_size_limit(max(csv.field_size_limit(), min(self.max_row_bytes, 2**31 - 1)))
-        for _ in range(self.header_line):
-            next(lines, None)
+        with io.TextIOWrapper(stream, "latin-1", newline="") as text:
+            lines = _Lines(text, self.max_row_bytes, start)
+            for _ in range(0 if start else self.header_line):
+                next(lines, None)
+            yield from self._rows(lines)
+        end.lines = lines.count
+
+    def _rows(self, lines: "_Lines") -> Iterator[Record]:
         numeric = [name for name in self.names if _NUMERIC.fullmatch(name)]
         reader = csv.reader(lines, delimiter=self.delimiter, strict=True)
         while True:
@@ -88,12 +96,11 @@ class Delimited(TextRows):
             except _TooLargeError:
                 error = self.too_large()
             except csv.Error as problem:
-                unclosed = "end of data" in str(problem)
-                error = (
-                    "a quote is never closed, so any rows after it were not read" if unclosed else f"not CSV: {problem}"
-                )
-            raw = lines.row()
-            if error is None and not any(cell.strip() for cell in cells):
+                error = _UNCLOSED if "end of data" in str(problem) else f"not CSV: {problem}"
+            raw = "".join(lines.kept).encode("latin-1")
+            if not raw.isascii():
+                cells = [cell.encode("latin-1").decode(errors="surrogateescape") for cell in cells]
+            if error is None and not any(map(str.strip, cells)):
                 continue
             error = error or self._fault(cells, raw)
             row: dict[str, Any] = {name: cell or None for name, cell in zip(self.names, cells, strict=False) if name}
@@ -140,38 +147,31 @@ class _TooLargeError(Exception):
 
 
 class _Lines:
-    """Feeds the csv module, and keeps the bytes of the row that it is reading."""
+    """Feeds the csv module, and keeps the row that it is reading. As Latin-1, a line is as long as its bytes."""
 
-    def __init__(self, stream: BinaryIO, limit: int) -> None:
-        self._text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
-        self._limit = limit
-        self._kept: list[bytes] = []
-        self._start = self._line = self.position = 0
+    def __init__(self, text: TextIO, limit: int, start: int) -> None:
+        self._readline, self._limit, self.count, self.position = text.readline, limit, 0, start
+        self.begin_row()
 
     def begin_row(self) -> tuple[int, int]:
-        self._kept, self._start = [], self.position
-        return self._line + 1, self._start
-
-    def row(self) -> bytes:
-        return b"".join(self._kept)
+        self.kept: list[str] = []
+        self._end = self.position + self._limit
+        return self.count + 1, self.position
 
     def __iter__(self) -> "_Lines":
         return self
 
     def __next__(self) -> str:
-        pieces = []
-        while piece := self._text.readline(CHUNK):
-            data = piece.encode(errors="surrogateescape")
-            self.position += len(data)
-            if self.position - self._start <= self._limit:
-                pieces.append(piece)
-                self._kept.append(data)
-            if piece[-1] in "\r\n":
-                break
-        self._line += 1
-        if self.position - self._start > self._limit:
-            self._kept = []
-            raise _TooLargeError
-        if not pieces:
+        text = piece = self._readline(CHUNK)
+        if not text:
             raise StopIteration
-        return "".join(pieces)
+        self.count += 1
+        self.position += len(text)
+        while piece[-1] not in "\r\n" and (piece := self._readline(CHUNK)):
+            self.position += len(piece)
+            text += piece if self.position <= self._end else ""
+        if self.position > self._end:
+            self.kept = []
+            raise _TooLargeError
+        self.kept.append(text)
+        return text

@@ -4,8 +4,12 @@ Only quotes and brackets are followed, so one malformed value does not end the s
 """
 
 import re
+from collections.abc import Iterator
 from typing import BinaryIO
 
+import orjson
+
+from vllint.sources.base import Record
 from vllint.sources.packing import CHUNK
 
 _SPACE = re.compile(rb"[ \t\r\n]*+(?:\xef\xbb\xbf[ \t\r\n]*+)*+")
@@ -18,17 +22,18 @@ _QUOTE, _BACKSLASH = b'"\\'
 
 
 class Scanner:
-    def __init__(self, stream: BinaryIO, limit: int) -> None:
+    def __init__(self, stream: BinaryIO, limit: int, offset: int = 0) -> None:
         self._limit = limit
         self._stream = stream
         self._buffer = b""
         self._at = 0
-        self._offset = 0  # of the buffer, in the stream
+        self._offset = offset  # of the buffer, in the file
         self._counted = 0  # line ends before this point of the buffer are in `_line`
         self._line = 1
         self._kept: list[bytes] | None = None  # the current value's earlier buffers
         self._kept_from = 0
         self._value_start = 0
+        self._guess_from = 0  # guessing went wrong up to here; trying again sooner would be quadratic
 
     @property
     def position(self) -> int:
@@ -68,6 +73,28 @@ class Scanner:
             return None
         return b"".join([*kept, self._buffer[self._kept_from : self._at]])
 
+    def guessed_rows(self, seam: re.Pattern[bytes]) -> Iterator[Record]:
+        """Rows from here that end where `seam` matches. Text that parses is a whole row, so a wrong guess fails.
+
+        Several times quicker than `value`. It stops at the start of a row, which is left for `value`.
+        """
+        if self.position < self._guess_from:
+            return
+        buffer, offset, at, line = self._buffer, self._offset, self._at, self.line
+        self._guess_from = offset + len(buffer)
+        for match in seam.finditer(buffer, at):
+            stop, following = match.start() + 1, match.end()
+            try:
+                if stop - at > self._limit:
+                    raise ValueError
+                value = orjson.loads(raw := buffer[at:stop])
+            except ValueError:
+                self._guess_from = offset + stop
+                break
+            yield Record(value, None, line, offset + at, offset + stop, raw)
+            at, line = following, line + buffer.count(b"\n", at, following)
+        self._at, self._counted, self._line = at, at, line
+
     def _close_brackets(self) -> None:
         depth = 1
         while depth:
@@ -99,7 +126,7 @@ class Scanner:
             self._at = match.end()
 
     def _refill(self) -> bool:
-        data = self._stream.read(CHUNK)
+        data = self._stream.read(CHUNK - (self._offset + len(self._buffer)) % CHUNK)  # the same reads in any shard
         if not data:
             return False
         if self._kept is not None:

@@ -4,17 +4,21 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Literal, cast
+from functools import cached_property
+from itertools import islice
+from typing import BinaryIO, Literal, cast
 
 from vllint.errors import VllintError
 from vllint.sources import json_text
-from vllint.sources.base import NOWHERE, ROW_KEYS, Batch, Change, Oddity, Opener, Record, Shard, fault
+from vllint.sources.base import NOWHERE, ROW_KEYS, Batch, Change, Oddity, Opener, Record, fault
 from vllint.sources.json_scanner import Scanner
 from vllint.sources.packing import BOM, CHUNK, Head, copy
-from vllint.sources.text_rows import TextRows, TextSink, batched
+from vllint.sources.text_rows import TextRows, TextSink
 
 Nesting = Literal["array", "wrapped", "series"]
 _BOM_IN_ARRAY = Oddity("is a JSON array that starts with a byte order mark", "Save it as UTF-8 without one.", (4,))
+_FIRST_KEY = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
+_MOST_FIRST_KEYS = 16
 _SPLITS = ("train", "validation", "val", "dev", "test")
 
 
@@ -28,26 +32,42 @@ class JsonValues(TextRows):
     def form(self) -> str:
         return "a series of JSON objects" if self.nesting == "series" else "a JSON array"
 
-    def batches(self, shard: Shard) -> Iterator[Batch]:
-        with self.open() as stream:
-            oddities = []
-            if self.nesting == "wrapped":
-                remedy = f"Save the list alone, or pass field={self.wrapper_key!r} to load_dataset."
-                oddities.append(Oddity(f"wraps its rows in the key {self.wrapper_key!r}", remedy))
-            elif self.nesting == "array" and cast(io.BufferedReader, stream).peek(3).startswith(BOM):
-                oddities.append(_BOM_IN_ARRAY)
-            yield from batched(_Walk(self, stream, parse=True).records(), stream)
-            yield self.last_batch(stream, 0, *oddities)
+    def records(self, stream: BinaryIO, start: int, end: Batch) -> Iterator[Record]:
+        if self.nesting == "wrapped":
+            remedy = f"Save the list alone, or pass field={self.wrapper_key!r} to load_dataset."
+            end.oddities.add(Oddity(f"wraps its rows in the key {self.wrapper_key!r}", remedy))
+        elif self.nesting == "array" and cast(io.BufferedReader, stream).peek(3).startswith(BOM):
+            end.oddities.add(_BOM_IN_ARRAY)
+        walk = _Walk(self, stream, start)
+        yield from walk.records()
+        end.lines = walk.scanner.line - 1
 
-    def encode(self, record: Record, value: Any) -> bytes:
-        return json_text.patch(record.raw, record.value, value)
+    def find_row(self, window: bytes) -> int | None:
+        """A list inside a row can look like the list of rows, but it soon ends."""
+        position = 0
+        while (match := self._seam.search(window, position)) and match.end() <= len(window) // 2:
+            rest = io.BytesIO(window)
+            scanner = Scanner(rest, 0, rest.seek(match.end()))
+            while (char := scanner.peek()) not in b"]}":
+                scanner.step() if char == b"," else scanner.value()
+            if not char:
+                return match.end()
+            position = scanner.position
+        return None
+
+    @cached_property
+    def _seam(self) -> re.Pattern[bytes]:
+        with self.open() as stream:
+            walk = _Walk(self, io.BytesIO(stream.read(CHUNK)))
+        list(islice(walk.records(), 256))
+        return walk.seam
 
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: TextSink | None) -> None:
         pending = iter(changes)
         change = next(pending, None)
         position, has_rows = 0, False
         with self.writer(opener("")) as write, self.open_whole() as stream, self.open() as second_reader:
-            walk = _Walk(self, second_reader, parse=False)
+            walk = _Walk(self, second_reader)
             for record in walk.records():
                 if record.start == NOWHERE:
                     continue
@@ -55,9 +75,8 @@ class JsonValues(TextRows):
                 taken_out = changed is not None and changed.content is None
                 # The text before a row holds its comma, or the opening bracket if it is the first.
                 has_rows &= not walk.at_first_row
-                copy(
-                    stream, record.start - position, write if walk.at_first_row or (has_rows and not taken_out) else len
-                )
+                keeps_gap = walk.at_first_row or (has_rows and not taken_out)
+                copy(stream, record.start - position, write if keeps_gap else len)
                 size, position = record.stop - record.start, record.stop
                 has_rows |= not taken_out
                 if changed is None:
@@ -75,9 +94,10 @@ class JsonValues(TextRows):
         return TextSink(self, file) if self.nesting == "series" else TextSink(self, file, b"[\n", b",\n", b"\n]\n")
 
 
-def members(scanner: Scanner) -> Iterator[str]:
+def _members(scanner: Scanner, lead: bytes = b"{") -> Iterator[str]:
     """The keys of the object that starts here. The caller takes each value before asking for the next key."""
-    scanner.step()
+    if scanner.peek() == lead:
+        scanner.step()
     while scanner.peek() == b'"':
         key, _ = json_text.parse(scanner.value() or b"")
         if scanner.peek() != b":":
@@ -91,25 +111,39 @@ def members(scanner: Scanner) -> Iterator[str]:
 
 
 class _Walk:
-    def __init__(self, source: JsonValues, stream: BinaryIO, parse: bool) -> None:
-        self._source, self._parse = source, parse
-        self._scanner = Scanner(stream, source.max_row_bytes)
+    """From the file's start, or from that of any row."""
+
+    def __init__(self, source: JsonValues, stream: BinaryIO, start: int = 0) -> None:
+        self._source = source
+        self.scanner = Scanner(stream, source.max_row_bytes, start)
         self.at_first_row = True  # the row just given opens its array
         self._is_open = False  # the file ended inside an array
+        self._first_keys: list[bytes] = []
+        self._learn(b'"messages"', b'"conversations"')
 
     def records(self) -> Iterator[Record]:
-        scanner, nesting = self._scanner, self._source.nesting
+        scanner, nesting = self.scanner, self._source.nesting
+        is_inside = scanner.position > 0
         while nesting == "series" and scanner.peek():
+            yield from () if self.at_first_row else scanner.guessed_rows(self.seam)
             yield self._row()
             self.at_first_row = False
-        while scanner.peek() == (b"[" if nesting == "array" else b"{"):
-            yield from self._array() if nesting == "array" else self._wrapper()
+        while nesting != "series" and (is_inside or scanner.peek() == (b"[" if nesting == "array" else b"{")):
+            yield from self._array(is_inside) if nesting == "array" else self._wrapper(is_inside)
+            is_inside = False
             if scanner.peek():
                 yield self._broken("more text follows the end of the rows")
 
-    def _wrapper(self) -> Iterator[Record]:
-        scanner = self._scanner
-        for key in members(scanner):
+    def _learn(self, *keys: bytes) -> None:
+        """`seam` runs from the last byte of a row to the next row, which it knows by its first key."""
+        self._first_keys += map(re.escape, keys)
+        comma = b"" if self._source.nesting == "series" else rb",[ \t\r\n]*+"
+        self.seam = re.compile(rb"\}[ \t\r\n]*+%s(?=\{\s*+(?:%s))" % (comma, b"|".join(self._first_keys)))
+
+    def _wrapper(self, is_inside: bool) -> Iterator[Record]:
+        scanner = self.scanner
+        yield from self._array(is_inside) if is_inside else ()
+        for key in _members(scanner, b"," if is_inside else b"{"):
             if scanner.peek() == b"[" and key in (self._source.wrapper_key, *_SPLITS):
                 yield from self._array()
             else:
@@ -119,9 +153,10 @@ class _Walk:
         elif not self._is_open:
             yield self._broken("the object round the rows is not closed")
 
-    def _array(self) -> Iterator[Record]:
-        scanner = self._scanner
-        scanner.step()
+    def _array(self, is_inside: bool = False) -> Iterator[Record]:
+        scanner = self.scanner
+        if not is_inside:
+            scanner.step()
         previous, last_row, self.at_first_row = b"[", None, True
         while (char := scanner.peek()) != b"]":
             if not char:
@@ -138,6 +173,7 @@ class _Walk:
             else:
                 if previous not in b"[,":
                     yield self._broken("no comma between two rows")
+                yield from () if self.at_first_row else scanner.guessed_rows(self.seam)
                 char, last_row = b"{", self._row()
                 yield last_row
                 self.at_first_row = False
@@ -147,16 +183,18 @@ class _Walk:
         scanner.step()
 
     def _broken(self, reason: str) -> Record:
-        return fault(f"not JSON: {reason}", self._scanner.line)
+        return fault(f"not JSON: {reason}", self.scanner.line)
 
     def _row(self) -> Record:
-        scanner = self._scanner
+        scanner = self.scanner
         line, start = scanner.line, scanner.position
         raw = scanner.value()
         if raw is None:
             return Record(None, self._source.too_large(), line, start, scanner.position)
-        value, error = json_text.parse(raw) if self._parse else (None, None)
-        return Record(value, error, line, start, scanner.position, raw)
+        key = _FIRST_KEY.match(raw)
+        if key and re.escape(key[1]) not in self._first_keys and len(self._first_keys) < _MOST_FIRST_KEYS:
+            self._learn(key[1])
+        return Record(*json_text.parse(raw), line, start, scanner.position, raw)
 
 
 def detect(head: Head) -> JsonValues | None:
@@ -183,7 +221,7 @@ def _wrapper_key(head: Head) -> str | None:
     if scanner.peek() != b"{" or (len(head.lines) > 1 and json_text.is_object(head.lines[0])):
         return None
     wrapper = None
-    for key in members(scanner):
+    for key in _members(scanner):
         if key in ROW_KEYS - {"images", "videos"}:
             return None
         start = scanner.position
@@ -196,7 +234,7 @@ def _wrapper_key(head: Head) -> str | None:
 
 
 def _names_a_row(scanner: Scanner) -> bool:
-    for key in members(scanner):
+    for key in _members(scanner):
         if key in ROW_KEYS:
             return True
         scanner.value()

@@ -1,18 +1,17 @@
 """JSON Lines: one row a line, split into shards at line ends."""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 import orjson
 
-from vllint import storage
 from vllint.sources import json_text
-from vllint.sources.base import Batch, Oddity, Record, Shard
+from vllint.sources.base import Batch, Oddity, Record
 from vllint.sources.packing import BOM, CHUNK, Head
-from vllint.sources.text_rows import TextRows, batched
+from vllint.sources.text_rows import TextRows
 
 _INNER_BOM = Oddity("has a byte order mark in the middle, as joined files do", "Save the file as UTF-8 without them.")
 _NOT_FINITE = Oddity("holds NaN or Infinity, which JSON does not have", "Write null instead.", versions=(5,))
@@ -23,32 +22,12 @@ class JsonLines(TextRows):
     form = "JSON Lines"
     is_json = is_json_lines = True
 
-    def split(self, shard_bytes: int) -> list[Shard]:
-        starts = [0]
-        if self.seekable:
-            with storage.open_bytes(self.location, 2**14) as stream:
-                while starts[-1] + shard_bytes < self.size:
-                    position = stream.seek(starts[-1] + shard_bytes) + _skip_line(stream)
-                    if position >= self.size:
-                        break
-                    starts.append(position)
-        inner = [Shard(self, stop - start, start, stop) for start, stop in pairwise(starts)]
-        return [*inner, Shard(self, self.size - starts[-1], starts[-1])]
+    def find_row(self, window: bytes) -> int | None:
+        return match.end() if (match := re.search(rb"\n(?=[ \t]*+[{\[])", window)) else None
 
-    def batches(self, shard: Shard) -> Iterator[Batch]:
-        with self.open() as stream:
-            if shard.start:
-                stream.seek(shard.start)
-            end = Batch([])
-            yield from batched(self._records(stream, shard, end), stream, shard.start)
-            yield self.last_batch(stream, end.lines, *end.oddities)
-
-    def encode(self, record: Record, value: Any) -> bytes:
-        return json_text.patch(record.raw, record.value, value)
-
-    def _records(self, stream: BinaryIO, shard: Shard, end: Batch) -> Iterator[Record]:
-        limit, position, line, blanks = self.max_row_bytes, shard.start, 0, 0
-        while position != shard.stop and (raw := stream.readline(limit + 1)):
+    def records(self, stream: BinaryIO, start: int, end: Batch) -> Iterator[Record]:
+        limit, position, line, blanks = self.max_row_bytes, start, 0, 0
+        while raw := stream.readline(limit + 1):
             line += 1
             start, position = position, position + len(raw)
             if len(raw) > limit:
@@ -69,9 +48,7 @@ class JsonLines(TextRows):
                 end.oddities.update([_NOT_FINITE] if error is None and json_text.has_non_finite(raw) else [])
                 yield Record(value, error, line, start, position, raw)
             elif (blanks := blanks + 1) % 1024 == 0:  # looking ahead copies the buffer, so it is rarely tried
-                blank = _blank_lines(
-                    cast(io.BufferedReader, stream), None if shard.stop is None else shard.stop - position
-                )
+                blank = _blank_lines(cast(io.BufferedReader, stream))
                 line, position = line + blank.count(b"\n"), position + len(blank)
         end.lines = line
 
@@ -90,7 +67,7 @@ def _skip_line(stream: BinaryIO) -> int:
     return skipped
 
 
-def _blank_lines(stream: io.BufferedReader, most: int | None) -> bytes:
+def _blank_lines(stream: io.BufferedReader) -> bytes:
     """Take a long stretch of blank lines at once."""
-    ahead = stream.peek()[:most]
+    ahead = stream.peek()
     return stream.read(ahead.rfind(b"\n", 0, len(ahead) - len(ahead.lstrip())) + 1)

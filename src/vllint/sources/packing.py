@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from vllint import storage
 from vllint.errors import VllintError
-from vllint.sources.base import Source
+from vllint.sources.base import Shard, Source
 from vllint.wording import first_line
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ BOM = codecs.BOM_UTF8
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 # Reading stops once a file has grown past both. Token ids, the most repetitive real data, pack about 500 to 1.
 MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 2**32, 5000
+_PAYLOAD_BYTES, _MAX_PAYLOAD_BYTES = 2**21, 3 * 2**21
+_WINDOW = 2**15  # where the search for a cut begins; it doubles up to CHUNK
 
 Write = Callable[[bytes], object]
 
@@ -58,6 +60,46 @@ class PackedFile(Source):
         if self.seekable:
             return storage.open_bytes(self.location, CHUNK)
         return io.BufferedReader(_Unpacker(self), CHUNK)
+
+    def find_row(self, window: bytes) -> int | None:
+        """Where a row probably starts in bytes from anywhere in the file. The shard that ends there checks it."""
+        return None
+
+    def split(self, shard_bytes: int) -> Iterator[Shard]:
+        step = max(shard_bytes if self.seekable else min(shard_bytes, _PAYLOAD_BYTES), 1)
+        start, done, ahead, width = 0, 0, step, min(step, _WINDOW)
+        held, is_at_end = bytearray(), False  # what has been unpacked from `start` on
+        with storage.open_bytes(self.location, 2**12) if self.seekable else self.open() as stream:
+            while not is_at_end and (start + ahead < self.size if self.seekable else ahead <= _MAX_PAYLOAD_BYTES):
+                if self.seekable:
+                    stream.seek(start + ahead)
+                    window = stream.read(width)
+                else:
+                    held += stream.read(max(ahead + width - len(held), 0))
+                    window = bytes(held[ahead : ahead + width])
+                if (found := self.find_row(window)) is None:
+                    ahead, width, is_at_end = ahead + width, min(2 * width, CHUNK), not window
+                    continue
+                stop = start + ahead + found
+                reached = unpacked_share(stream, stop)
+                yield Shard(self, reached - done, start, stop, bytes(held) or None)
+                del held[: stop - start]
+                start, done, ahead, width = stop, reached, step, min(step, _WINDOW)
+            is_held = is_at_end and not damage(stream)
+        # Past damage or a huge row, the worker unpacks the file itself.
+        yield Shard(self, self.size - done, start, None, bytes(held) if is_held and held else None)
+
+    @contextmanager
+    def open_shard(self, shard: Shard) -> Iterator[tuple[BinaryIO, Callable[[int], int]]]:
+        """A stream from the shard's start, and a function from a place in the file to the shard's size behind it."""
+        if shard.payload is not None:
+            ratio = shard.size / max(len(shard.payload), 1)
+            yield io.BufferedReader(io.BytesIO(shard.payload), 2**16), lambda at: int((at - shard.start) * ratio)
+            return
+        with self.open() as stream:
+            stream.seek(shard.start) if self.seekable else copy(stream, shard.start, len)
+            before = shard.start if self.seekable else self.size - shard.size
+            yield stream, lambda at: max(unpacked_share(stream, at) - before, 0)
 
     @contextmanager
     def open_whole(self) -> Iterator[BinaryIO]:

@@ -1,4 +1,4 @@
-"""Parquet, a few rows at a time. Shards are runs of row groups."""
+"""Parquet, a few rows at a time."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from vllint.errors import VllintError
 from vllint.sources import arrow_rows
-from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Opener, Shard, fault
+from vllint.sources.arrow_rows import Group, TableShard
+from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, BadSplitError, Batch, Change, Opener, Shard, fault
 from vllint.sources.packing import CHUNK, Writable
 from vllint.wording import first_line
 
@@ -28,34 +29,35 @@ class Parquet(arrow_rows.TableFile):
         with self._open() as file:
             return file.schema_arrow
 
-    def split(self, shard_bytes: int) -> list[Shard]:
-        shards, start, size = [], 0, 0
+    def groups(self) -> Iterator[Group]:
         with self._open() as file:
-            for index in range(file.num_row_groups):
-                size += _packed_size(file.metadata.row_group(index))
-                if size >= shard_bytes or index == file.num_row_groups - 1:
-                    shards.append(Shard(self, size, start, index + 1))
-                    start, size = index + 1, 0
-        return shards or [Shard(self, 0, 0, 0)]
+            for index, group in enumerate(map(file.metadata.row_group, range(file.num_row_groups))):
+                yield Group(index, group.num_rows, _packed_size(group), max(group.total_byte_size, 1))
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
+        assert isinstance(shard, TableShard)
+        row = shard.first_row
         with self._open() as file:
-            row = sum(file.metadata.row_group(index).num_rows for index in range(shard.start))
-            for index in range(shard.start, shard.stop or 0):
+            for index in range(shard.place, file.num_row_groups):
                 group = file.metadata.row_group(index)
                 end, size = row + group.num_rows, _packed_size(group)
+                is_shared = row < shard.start or shard.ends_by(end - 1)
                 problem = "it holds fewer rows than it declares"
                 try:
                     if group.total_byte_size > self.max_row_bytes * group.num_rows > 0:
                         raise pa.ArrowInvalid(self.too_large())
                     for batch in _group_batches(file, index):
-                        yield from arrow_rows.batches_of(batch, row, self, size * batch.num_rows // group.num_rows)
-                        row += batch.num_rows
+                        yield from shard.take(batch, row, size * batch.num_rows // group.num_rows)
+                        if shard.ends_by(row := row + batch.num_rows):
+                            return
                 except (pa.ArrowException, OSError, UnicodeError) as error:
                     problem = first_line(error)
+                if row < end and is_shared:
+                    raise BadSplitError
                 if row < end:
                     yield Batch([fault(f"rows {row} to {end - 1} can't be read: {problem}")], lost=end - row)
-                row = end
+                if shard.ends_by(row := end):
+                    return
 
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
         patcher = arrow_rows.Patcher(changes, removed)
@@ -91,12 +93,15 @@ def _packed_size(group: Any) -> int:
 def _group_batches(file: Any, index: int) -> Iterator[Any]:
     """Sizes in the metadata are of encoded data: one image repeated through a dictionary looks tiny there."""
     group = file.metadata.row_group(index)
-    chunks = [group.column(column) for column in range(group.num_columns)]
-    each = max(group.total_byte_size, 8 * sum(chunk.num_values for chunk in chunks)) // max(group.num_rows, 1)
-    if blobs := [chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]:
-        first = next(file.iter_batches(1, [index], blobs, use_threads=False), None)
-        each = max(each, 0 if first is None else first.nbytes)
-    yield from file.iter_batches(max(1, min(BATCH_ROWS, 16 * BATCH_BYTES // max(each, 1))), [index], use_threads=False)
+    values = sum(group.column(column).num_values for column in range(group.num_columns))
+    each = max(group.total_byte_size, 8 * values) // max(group.num_rows, 1)
+    row = step = 0
+    # One reader, whose batch size changes after the first row: a second would decode the first page again.
+    for batch in file.iter_batches(1, [index], use_threads=False):
+        step = step or max(1, min(BATCH_ROWS, 16 * BATCH_BYTES // max(each, batch.nbytes, 1)))
+        row += batch.num_rows
+        file.reader.set_batch_size(step - row % step)
+        yield batch
 
 
 class _GroupWriter:

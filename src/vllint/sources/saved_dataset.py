@@ -11,9 +11,14 @@ from typing import Any, BinaryIO
 from vllint.errors import VllintError
 from vllint.sources import arrow_rows
 from vllint.sources.arrow_ipc import ArrowFile
-from vllint.sources.base import NOWHERE, Batch, Change, Opener, Record, RowSink, Shard, Source
+from vllint.sources.base import NOWHERE, BadSplitError, Batch, Change, Opener, Record, Shard, Source
 
 STATE, SPLITS = "state.json", "dataset_dict.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PartShard(Shard):
+    inner: Shard
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,22 @@ class SavedDataset(Source):
     def refusal(self, *, in_place: bool) -> str | None:
         return "a folder can't be replaced atomically, so use --output" if in_place else None
 
-    def batches(self, shard: Shard) -> Iterator[Batch]:
+    def split(self, shard_bytes: int) -> Iterator[Shard]:
         row = 0
         for part in self.parts:
-            for batch in part.all_batches():
+            for inner in part.split(shard_bytes):
+                yield _PartShard(self, inner.size, row + inner.start, inner=inner)
+            row += sum(group.rows for group in part.groups())
+
+    def batches(self, shard: Shard) -> Iterator[Batch]:
+        row, only = shard.start, getattr(shard, "inner", None)
+        for inner in [only] if only else [part.whole() for part in self.parts]:
+            for batch in inner.batches():
                 for record in batch.records:
                     if record.start != NOWHERE:
                         record.start, record.stop, row = row, row + 1, row + 1
+                    elif only:  # later parts were numbered as if this one could be read
+                        raise BadSplitError
                 yield batch
 
     def encode(self, record: Record, value: Any) -> bytes:
@@ -80,9 +94,8 @@ class SavedDataset(Source):
         # Last, because the folder does not load without it.
         opener(STATE).write(json.dumps(state, indent=2).encode())
 
-    def sink(self, file: BinaryIO) -> RowSink:
-        writer: RowSink = self.parts[0].sink(file)
-        return writer
+    def sink(self, file: BinaryIO) -> Any:
+        return self.parts[0].sink(file)
 
 
 def open_saved(folder: str, max_row_bytes: int) -> list[SavedDataset]:

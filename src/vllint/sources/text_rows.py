@@ -1,17 +1,21 @@
 """What the text formats share: each row is a range of bytes, and the rest is copied as it stands."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from vllint.sources import base
-from vllint.sources.base import Batch, Change, Oddity, Opener, Record, fault
-from vllint.sources.packing import PackedFile, copy, damage, unpacked_share
+from vllint.sources import base, json_text
+from vllint.sources.base import BadSplitError, Batch, Change, Oddity, Opener, Record, Shard, fault
+from vllint.sources.packing import PackedFile, copy, damage
 
 
 @dataclass(frozen=True)
 class TextRows(PackedFile):
+    def encode(self, record: Record, value: Any) -> bytes:
+        return json_text.patch(record.raw, record.value, value)
+
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: "TextSink | None") -> None:
         position = 0
         with self.writer(opener("")) as write, self.open_whole() as stream:
@@ -28,27 +32,35 @@ class TextRows(PackedFile):
     def sink(self, file: BinaryIO) -> "TextSink":
         return TextSink(self, file)
 
-    def last_batch(self, stream: BinaryIO, lines: int = 0, *oddities: Oddity) -> Batch:
-        """What holds for the file as a whole."""
-        found = set(oddities)
+    def batches(self, shard: Shard) -> Iterator[Batch]:
+        end = Batch([])
+        rows: list[Record] = []
+        first, done, stop = shard.start, 0, math.inf if shard.stop is None else shard.stop
+        with self.open_shard(shard) as (stream, share):
+            for record in self.records(stream, shard.start, end):
+                if record.start == stop:
+                    end.lines = (record.line or 1) - 1
+                    break
+                if record.stop > stop:
+                    raise BadSplitError
+                rows.append(record)
+                if len(rows) == base.BATCH_ROWS or record.stop - first >= base.BATCH_BYTES:
+                    first = max(record.stop, first)
+                    yield Batch(rows, 0, (reached := share(first)) - done)
+                    rows, done = [], reached
+            else:
+                if shard.stop is not None:
+                    raise BadSplitError
+                end.records += [fault(problem)] if (problem := damage(stream)) else []
+        if rows:
+            yield Batch(rows, 0, max(shard.size - done, 0))
         if self.encoding != "utf-8":
-            found.add(Oddity(f"is saved as {self.encoding.upper()}", "Save the file as UTF-8."))
-        problem = damage(stream)
-        return Batch([fault(problem)] if problem else [], lines, 0, found)
+            end.oddities.add(Oddity(f"is saved as {self.encoding.upper()}", "Save the file as UTF-8."))
+        yield end
 
-
-def batched(records: Iterator[Record], stream: BinaryIO, start: int = 0) -> Iterator[Batch]:
-    rows: list[Record] = []
-    first = done = start
-    for record in records:
-        rows.append(record)
-        if len(rows) == base.BATCH_ROWS or record.stop - first >= base.BATCH_BYTES:
-            first = max(record.stop, first)
-            reached = unpacked_share(stream, first)
-            yield Batch(rows, 0, reached - done)
-            rows, done = [], reached
-    if rows:
-        yield Batch(rows, 0, max(unpacked_share(stream, rows[-1].stop) - done, 0))
+    def records(self, stream: BinaryIO, start: int, end: Batch) -> Iterator[Record]:
+        """The rows of a stream that stands at `start`. Oddities go into `end`, and at last the lines passed."""
+        raise NotImplementedError
 
 
 class TextSink:

@@ -6,22 +6,29 @@ import marshal
 import os
 import tarfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from vllint.errors import VllintError
-from vllint.sources.base import Batch, Change, Opener, Record, Shard, fault
-from vllint.sources.packing import Head, PackedFile, Writable, damage, unpacked_share
-from vllint.sources.tar_rows import IMAGE_SUFFIXES, READ_SUFFIXES, VIDEO_SUFFIXES, row_of, stored_changes, suffix_of
-from vllint.wording import first_line
+from vllint.sources import base, json_text
+from vllint.sources.base import BadSplitError, Batch, Change, Opener, Record, Shard, UnstorableError, fault
+from vllint.sources.packing import BOM, CHUNK, Head, PackedFile, Writable, damage
+from vllint.wording import first_line, quoted
 
+_MEDIA = {
+    "image": ("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "avif"),
+    "video": ("mp4", "mkv", "webm", "avi", "mov"),
+}
+_MEDIA_SUFFIXES = frozenset(suffix for suffixes in _MEDIA.values() for suffix in suffixes)
+_READ_SUFFIXES = _MEDIA_SUFFIXES | {"json", "txt", "text", "npy"}
+_LONG_NAME_BYTES = 2048  # room for the extra header that holds one
 _TAR_ERRORS = (tarfile.TarError, ValueError, OverflowError, RecursionError, MemoryError)
 
 
 @dataclass
 class _Group:
-    key: str
+    start: int
     files: dict[str, bytes] = field(default_factory=dict)
     size: int = 0
 
@@ -30,32 +37,51 @@ class _Group:
 class WebDataset(PackedFile):
     form = "a WebDataset shard"
 
+    def find_row(self, window: bytes) -> int | None:
+        stream, first = io.BytesIO(window), None
+        with suppress(*_TAR_ERRORS):
+            for start, _, _ in _members(stream, stream.seek(window.index(b"ustar", 257) - 257)):
+                if first is not None and start not in (first, None):
+                    return start
+                if start is not None and start >= _LONG_NAME_BYTES:  # or its name may lie before the window
+                    first = start
+        return None
+
     def batches(self, shard: Shard) -> Iterator[Batch]:
-        row, done, group, problem = 0, 0, None, None
-        with self.open() as stream:
+        rows: list[Record] = []
+        count, done, first, group, problem = 0, 0, shard.start, None, None
+        with self.open_shard(shard) as (stream, share):
             try:
-                for number, member, archive in _members(stream):
-                    if group is not None and number not in (row, None):
-                        reached = unpacked_share(stream, member.offset)
-                        yield Batch([self._record(group, row)], 0, reached - done)
-                        row, done, group = row + 1, reached, None
-                    if number is not None:
-                        group = group or _Group(_key(member.name))
-                        self._take(group, member, archive)
+                for start, member, archive in _members(stream, shard.start):
+                    if start is None:
+                        continue
+                    if group is not None and start != group.start:
+                        rows.append(self._record(group))
+                        count, group = count + 1, None
+                        if start == shard.stop and not {"path", "size"} & set(archive.pax_headers):
+                            yield Batch(rows, 0, max(shard.size - done, 0))
+                            return
+                        if len(rows) == base.BATCH_ROWS or start - first >= base.BATCH_BYTES:
+                            yield Batch(rows, 0, (reached := share(start)) - done)
+                            rows, first, done = [], start, reached
+                    if shard.stop is not None and start >= shard.stop:
+                        break
+                    self._take(group := group or _Group(start), member, archive)
             except _TAR_ERRORS as error:
-                problem, group = f"the archive is cut short or damaged at row {row}: {first_line(error)}", None
+                problem, group = f"the archive is cut short or damaged at row {count}: {first_line(error)}", None
+            if shard.stop is not None or (shard.start and problem and not damage(stream)):
+                raise BadSplitError
             problem = damage(stream) or problem
-        yield Batch([*([self._record(group, row)] if group else []), *([fault(problem)] if problem else [])])
+        rows += [*([self._record(group)] if group else []), *([fault(problem)] if problem else [])]
+        yield Batch(rows, 0, max(shard.size - done, 0))
 
     def encode(self, record: Record, value: Any) -> bytes:
-        return marshal.dumps(stored_changes(marshal.loads(record.raw), record.value, value))
+        return marshal.dumps(_stored_changes(marshal.loads(record.raw), record.value, value))
 
     def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
         old, new = marshal.loads(record.raw), marshal.loads(self.encode(record, value))
         before, after = (
-            b"".join(
-                f"{name}: ".encode() + (files[name] if suffix_of(name) != "npy" else b"...") + b"\n" for name in new
-            )
+            b"".join(f"{name}: ".encode() + (files[name] if _suffix(name) != "npy" else b"...") + b"\n" for name in new)
             for files in (old, new)
         )
         return before, after
@@ -63,13 +89,13 @@ class WebDataset(PackedFile):
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
         pending = iter(changes)
         change = next(pending, None)
-        with self.open_whole() as stream, _TarSink(self, opener("")) as output:
+        with self.open_whole() as stream, closing(_TarSink(self, opener(""))) as output:
             try:
-                for number, member, archive in _members(stream):
-                    while change is not None and number is not None and change.start < number:
+                for start, member, archive in _members(stream):
+                    while change is not None and start is not None and change.start < start:
                         change = next(pending, None)
                     content: Any = archive.extractfile(member) if member.isfile() else None
-                    changed = change if change is not None and change.start == number else None
+                    changed = change if change is not None and change.start == start else None
                     new = marshal.loads(changed.content) if changed and changed.content else {}
                     if member.name in new:
                         member, content = copy.copy(member), io.BytesIO(new[member.name])
@@ -84,47 +110,63 @@ class WebDataset(PackedFile):
 
     def _take(self, group: _Group, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
         # Anything else, pickles above all, is never opened.
-        if suffix_of(member.name) in READ_SUFFIXES:
+        if _suffix(member.name) in _READ_SUFFIXES:
             group.size += member.size
-            if group.size <= self.max_row_bytes and (content := archive.extractfile(member)):
-                group.files[member.name] = content.read()
+            if group.size <= self.max_row_bytes:
+                content: Any = archive.extractfile(member) if member.issparse() else archive.fileobj
+                group.files[member.name] = data = content.read(member.size)
+                if len(data) < member.size:
+                    raise tarfile.ReadError("unexpected end of data")
 
-    def _record(self, group: _Group, row: int) -> Record:
-        value, error = (None, self.too_large()) if group.size > self.max_row_bytes else row_of(group.key, group.files)
-        texts = {
-            name: data
-            for name, data in group.files.items()
-            if suffix_of(name) not in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
-        }
-        return Record(value, error, None, row, row + 1, marshal.dumps(texts))
+    def _record(self, group: _Group) -> Record:
+        value, error = (None, self.too_large()) if group.size > self.max_row_bytes else _row_of(group.files)
+        texts = {name: data for name, data in group.files.items() if _suffix(name) not in _MEDIA_SUFFIXES}
+        return Record(value, error, None, group.start, group.start + 1, marshal.dumps(texts))
 
 
 def detect(head: Head) -> WebDataset | None:
     return WebDataset(**vars(head.file)) if b"\0" in head.data[:257] else None
 
 
-def _key(name: str) -> str:
-    folder, base = os.path.split(name)
-    return os.path.join(folder, base.partition(".")[0])
+def _members(stream: BinaryIO, start: int = 0) -> Iterator[tuple[int | None, tarfile.TarInfo, tarfile.TarFile]]:
+    """Each member with the place where its row starts; None for folders, links and hidden files."""
+    file: Any = _Forward(stream, start)
+    key = None
+    archive = tarfile.TarFile(fileobj=file)
+    while (member := archive.next()) is not None:
+        archive.members.clear()  # type: ignore[attr-defined]  # or it remembers every one
+        folder, _, name = member.name.rpartition("/")
+        if not member.isfile() or name.startswith(".") or "." not in name:
+            yield None, member, archive
+            continue
+        if (own := (folder, name.partition(".")[0])) != key:
+            key, start = own, member.offset
+        yield start, member, archive
+    # tarfile takes a cut or a bad header for the end, where zeros should follow.
+    if file.tell() < archive.offset + tarfile.BLOCKSIZE or file.read(tarfile.BLOCKSIZE).strip(b"\0"):
+        raise tarfile.ReadError("it has no proper end")
+    file.read(-file.tell() % tarfile.RECORDSIZE)  # the padding, or what shows compressed data to be cut short
 
 
-def _members(stream: BinaryIO) -> Iterator[tuple[int | None, tarfile.TarInfo, tarfile.TarFile]]:
-    """Each member with the number of its row; None for folders, links and hidden files."""
-    row, key = -1, None
-    with tarfile.open(fileobj=stream, mode="r|") as archive:
-        while (member := archive.next()) is not None:
-            archive.members.clear()  # type: ignore[attr-defined]  # or it remembers every one
-            base = os.path.basename(member.name)
-            if not member.isfile() or base.startswith(".") or "." not in base:
-                yield None, member, archive
-                continue
-            row, key = row + (_key(member.name) != key), _key(member.name)
-            yield row, member, archive
-        # tarfile takes a cut or a bad header for the end, where zeros should follow.
-        if archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE or archive.fileobj.read(tarfile.BLOCKSIZE).strip(
-            b"\0"
-        ):
-            raise tarfile.ReadError("it has no proper end")
+class _Forward:
+    """Any stream as a file that tarfile can seek in. Its own stream mode copies each member in pieces of 10 KB."""
+
+    def __init__(self, stream: BinaryIO, position: int) -> None:
+        self._stream, self._position = stream, position
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(max(size, 0))
+        self._position += len(data)
+        return data
+
+    def seek(self, position: int) -> None:
+        if position < self._position:
+            raise tarfile.StreamError("seeking backwards is not allowed")
+        while self._position < position and self.read(min(position - self._position, CHUNK)):
+            pass
 
 
 class _TarSink:
@@ -133,15 +175,120 @@ class _TarSink:
         out: Any = Writable(self._stack.enter_context(like.writer(file)))
         self._archive = self._stack.enter_context(tarfile.open(fileobj=out, mode="w|"))  # noqa: SIM115
 
-    def __enter__(self) -> "_TarSink":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
     def add(self, member: tarfile.TarInfo, content: Any) -> None:
         self._archive.addfile(member, content)
         self._archive.members.clear()  # type: ignore[attr-defined]
 
     def close(self) -> None:
         self._stack.close()
+
+
+def _suffix(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def _column(name: str) -> str:
+    """000.json has none; 000.input_ids.npy has input_ids; 000.txt has txt."""
+    parts = os.path.basename(name).split(".")[1:]
+    return ".".join(parts[:-1]) or ("" if _suffix(name) == "json" else _suffix(name))
+
+
+def _row_of(files: dict[str, bytes]) -> tuple[Any, str | None]:
+    row: dict[str, Any] = {}
+    for name, data in files.items():
+        if _suffix(name) not in _MEDIA_SUFFIXES:
+            value, error = _decoded(name, data)
+            if error is not None:
+                return None, f"{quoted(name)}: {error}"
+            row |= (
+                {_column(name): value} if _column(name) else value if isinstance(value, dict) else {"messages": value}
+            )
+    for kind, suffixes in _MEDIA.items():
+        media = {name: data for name, data in files.items() if _suffix(name) in suffixes}
+        if media:
+            row = _with_media(row, kind, media)
+    return row, None
+
+
+def _decoded(name: str, data: bytes) -> tuple[Any, str | None]:
+    if _suffix(name) == "json":
+        return json_text.parse(data.removeprefix(BOM))
+    try:
+        if _suffix(name) != "npy":
+            return data.decode(), None
+        import numpy as np
+
+        array = np.load(io.BytesIO(data), allow_pickle=False)
+        return array if _column(name).startswith("pixel_values") else array.tolist(), None
+    except Exception as error:  # NumPy's header parser raises many types
+        return None, first_line(error)
+
+
+def _with_media(row: dict[str, Any], kind: str, media: dict[str, bytes]) -> dict[str, Any]:
+    """The row names its files by their whole name, their own name or their ending; or else takes them in order."""
+    by_name: dict[str, bytes] = {}
+    for name, data in media.items():
+        own = os.path.basename(name)
+        by_name |= dict.fromkeys((name, own, own.partition(".")[2]), data)
+    columns = [key for key in (f"{kind}s", kind) if row.get(key)]
+    embedded: dict[str, Any] = _embedded(row, by_name, kind, False, 8)
+    if embedded is not row:
+        return embedded
+    return row | {columns[0] if columns else f"{kind}s": list(media.values())}
+
+
+def _embedded(value: Any, files: dict[str, bytes], kind: str, is_media: bool, depth: int) -> Any:
+    if isinstance(value, str):
+        return files.get(value, value) if is_media else value
+    if isinstance(value, dict) and depth:
+        names_media = is_media or str(value.get("type")).startswith(kind)
+        inner = {
+            key: _embedded(item, files, kind, (names_media and key != "type") or key.startswith(kind), depth - 1)
+            for key, item in value.items()
+        }
+        return inner if any(inner[key] is not value[key] for key in value) else value
+    if isinstance(value, list) and depth and value and not isinstance(value[0], int | float):
+        items = [_embedded(item, files, kind, is_media, depth - 1) for item in value]
+        return items if any(new is not old for new, old in zip(items, value, strict=True)) else value
+    return value
+
+
+def _stored_changes(files: dict[str, bytes], seen: dict[str, Any], repaired: dict[str, Any]) -> dict[str, bytes]:
+    """The new content of each file that a repair touched."""
+    changed = {}
+    for name, data in files.items():
+        old, _ = _decoded(name, data)
+        if not _column(name) and isinstance(old, dict):
+            new = {key: _restored(value, seen[key], repaired[key]) for key, value in old.items()}
+            is_changed = any(new[key] is not old[key] for key in old)
+        else:
+            column = _column(name) or "messages"
+            new = _restored(old, seen[column], repaired[column])
+            is_changed = new is not old
+        if is_changed:
+            changed[name] = _encoded(name, data, old, new)
+    return changed
+
+
+def _restored(stored: Any, seen: Any, repaired: Any) -> Any:
+    """The repair's changes, applied to the value as it is stored: with names where `seen` has the media."""
+    if repaired is seen:
+        return stored
+    if all(isinstance(value, dict) for value in (stored, seen, repaired)) and stored.keys() == repaired.keys():
+        return {key: _restored(stored[key], seen[key], repaired[key]) for key in stored}
+    if all(isinstance(value, list) for value in (stored, seen, repaired)) and len(stored) == len(seen) == len(repaired):
+        return [_restored(*values) for values in zip(stored, seen, repaired, strict=True)]
+    return repaired
+
+
+def _encoded(name: str, data: bytes, old: Any, new: Any) -> bytes:
+    if _suffix(name) == "npy":
+        import numpy as np
+
+        output = io.BytesIO()
+        np.save(output, np.array(new, dtype=np.load(io.BytesIO(data), allow_pickle=False).dtype))
+        return output.getvalue()
+    try:
+        return json_text.patch(data.removeprefix(BOM), old, new) if _suffix(name) == "json" else str(new).encode()
+    except TypeError as error:
+        raise UnstorableError("the repair would move a file's content into the JSON") from error
