@@ -98,7 +98,7 @@ def _group_batches(file: Any, index: int) -> Iterator[Any]:
     row = step = 0
     # One reader, whose batch size changes after the first row: a second would decode the first page again.
     for batch in file.iter_batches(1, [index], use_threads=False):
-        step = step or max(1, min(BATCH_ROWS, 16 * BATCH_BYTES // max(each, batch.nbytes, 1)))
+        step = step or max(1, min(BATCH_ROWS, 2 * BATCH_BYTES // max(each, batch.nbytes, 1)))
         row += batch.num_rows
         file.reader.set_batch_size(step - row % step)
         yield batch
