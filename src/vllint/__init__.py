@@ -7,9 +7,10 @@ from vllint.errors import BatchError, VllintError
 from vllint.version import __version__
 
 if TYPE_CHECKING:
-    from vllint.api import ScanOptions, ScanResult, scan
+    from vllint.api import ScanResult, scan
     from vllint.findings import Finding, NotChecked
     from vllint.guard import check_batch
+    from vllint.scan_options import ScanOptions
 
 __all__ = [
     "BatchError",
@@ -27,7 +28,7 @@ __all__ = [
 _HOMES = {
     "Finding": "findings",
     "NotChecked": "findings",
-    "ScanOptions": "api",
+    "ScanOptions": "scan_options",
     "ScanResult": "api",
     "check_batch": "guard",
     "scan": "api",

@@ -3,48 +3,15 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
+from vllint.commands.scan import Scan
 from vllint.errors import VllintError
 from vllint.findings import Finding, NotChecked
-from vllint.pipeline.plan import planned
-from vllint.pipeline.run import Run
+from vllint.plan import planned
 from vllint.reporters.json_report import SCHEMA
-from vllint.settings import Given
-
-StrPath = str | os.PathLike[str]
-
-
-class ScanOptions(TypedDict, total=False):
-    """The command line's options, with underscores. None means the default."""
-
-    model: StrPath | None
-    engine: str | None
-    trainer: str | None
-    train_config: StrPath | None
-    transformers: str | None
-    columns: Mapping[str, str] | None
-    max_length: int | None
-    min_pixels: int | None
-    max_pixels: int | None
-    video_max_pixels: int | None
-    fps: float | None
-    max_frames: int | None
-    media_root: StrPath | None
-    decode: bool
-    no_media: bool
-    allow_remote: bool
-    trust_remote_code: bool
-    skip_non_datasets: bool
-    max_row_bytes: int | None
-    select: str | list[str] | tuple[str, ...] | None
-    ignore: str | list[str] | tuple[str, ...] | None
-    fail_on: str | None
-    max_error_rate: float | None
-    strict: bool
-    jobs: int | None
-    executor: str | None
-    address: str | None
+from vllint.scan_options import ScanOptions, StrPath
+from vllint.settings import Flags
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,12 +50,10 @@ def scan(
     are_paths = isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items)
     are_paths &= data is None or bool(are_paths and items)
     values = {"jobs": 1} | {name: value for name, value in options.items() if value is not None}
-    given = Given(values, None if config is None else os.fspath(config), isolated=config is None)
+    flags = Flags(values, None if config is None else os.fspath(config), isolated=config is None)
     try:
-        with planned(
-            "scan", list(map(os.fspath, items)) if are_paths else [], given, None if are_paths else items
-        ) as plan:
-            report = Run(plan).report()
+        with planned(list(map(os.fspath, items)) if are_paths else [], flags, None if are_paths else items) as plan:
+            report = Scan(plan).report()
             if report.failures:
                 raise VllintError(report.failures[0])
             return ScanResult(

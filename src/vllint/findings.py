@@ -1,11 +1,18 @@
-"""What a run reports."""
+"""What a run reports: findings, the failures behind them, and what could not be checked."""
 
 from collections import Counter
 from dataclasses import dataclass, field, fields
+from hashlib import blake2b
 from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning"]
 Safety = Literal["safe", "unsafe"]
+# What the trainer does with the row: it trains on it as it is or mended, or on a corrupted one, or cuts it at the
+# length limit; or it makes no sequence of it. `needs converting` raises too, but only over the row's form, so the row
+# is counted as it will be once converted.
+Effect = Literal["trains", "corrupts", "cuts", "drops", "raises", "needs converting"]
+
+_FIX_HINTS = {"safe": " `vllint fix` repairs it.", "unsafe": " `vllint fix --unsafe` can repair it."}
 
 
 class Finding(NamedTuple):
@@ -25,7 +32,61 @@ class Finding(NamedTuple):
     fingerprint: str  # from the rule, the field and the row's content, so it survives a move within the file
 
 
+class DraftFinding(NamedTuple):
+    """A Finding before its row has a number in the whole file. A rule or a trainer fills in the first fields."""
+
+    message: str
+    field: str | None = None
+    expected: int | list[int] | str | None = None
+    actual: int | list[int] | str | None = None
+    remedy: str | None = None  # in place of the rule's own
+    warning: bool = False
+    rests_on_model: bool = False  # so it is only a warning when the model was guessed
+    setting_may_explain: bool = False  # so a setting-mismatch finding may replace it
+    last_resort: bool = False  # dropped if another error explains the row
+    effect: Effect | None = None
+    # Set by the linter.
+    rule: str = ""
+    in_rejected: bool = False
+    fix: Safety | None = None
+    declined: str = ""  # why it is not repaired
+
+    @property
+    def severity(self) -> Severity:
+        return "warning" if self.warning else "error"
+
+    def placed(self, path: str, row: int | None = None, line: int | None = None, digest: bytes = b"") -> Finding:
+        identity = f"{self.rule}\0{self.field}\0".encode(errors="replace") + digest
+        hint = _FIX_HINTS[self.fix] if self.fix else self.declined and f" Not repaired: {self.declined}."
+        return Finding(
+            self.rule, self.severity, path, row, line, self.field, self.expected, self.actual, self.message,
+            self.fix, f"{self.remedy}{hint}", blake2b(identity, digest_size=12).hexdigest(),
+        )  # fmt: skip
+
+
+class Failure(NamedTuple):
+    """Why training can't use a media item, or a row that is too long.
+
+    The reason completes "image 0 ..." or "the trainer ...". `skipped` is no fault of the data: vllint did not look.
+    """
+
+    cause: Literal["missing", "unreadable", "oversized", "skipped", "geometry", "library", "drops", "raises"]
+    reason: str
+    remedy: str = ""
+    found_as: tuple[str, ...] = ()  # for a missing file, the paths that would have worked
+    found_under: tuple[str, ...] = ()  # and the media roots under which it stands as written
+
+
+class Unchecked(NamedTuple):
+    """Why something can't be told of a row."""
+
+    reason: str  # the same for every row that it stops, so that the summary can count them
+    detail: str = ""  # set when the row itself is at fault
+
+
 class NotChecked(NamedTuple):
+    """The rows that one reason kept from one rule."""
+
     rule: str
     rows: int
     reason: str
@@ -37,8 +98,6 @@ class Tally:
 
     rows: int = 0
     samples: int = 0  # rows that some dialect recognised
-    images: int = 0  # media that were opened and sized
-    videos: int = 0
     trained_rows: int = 0  # those that the trainer would really learn from
     failing_rows: int = 0
     flagged_rows: int = 0  # with an error or a warning
@@ -46,6 +105,7 @@ class Tally:
     unsafely_fixable_rows: int = 0
     fixed_rows: int = 0
     quarantined_rows: int = 0
+    media: Counter[str] = field(default_factory=Counter)  # items that were opened and sized, by kind
     findings: Counter[tuple[str, Severity]] = field(default_factory=Counter)
     unchecked: Counter[tuple[str, str]] = field(default_factory=Counter)
     whole: Counter[Severity] = field(default_factory=Counter)  # findings that belong to no row

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vllint.dialects.sample import KINDS, Grid, Ints, Kind
+from vllint.dialects.sample import Grid, Ints
 from vllint.dialects.stored import GRID_KEYS, PIXEL_KEYS, read_grids
 from vllint.dialects.token_columns import as_ints, is_sequence
 from vllint.errors import BatchError, VllintError
+from vllint.modalities import KINDS
+from vllint.modalities.base import Kind
 
 
 class _Run(NamedTuple):
@@ -40,11 +42,11 @@ def _check(batch: Mapping[str, Any], processor: Any, first: int) -> None:
             f"check_batch needs a processor with grids, such as Qwen-VL's, not {type(processor).__name__}"
         )
     samples = _samples(batch["input_ids"])
-    pads = {kind: getattr(processor, f"{kind}_token_id", None) for kind in KINDS}
+    pads = {kind: getattr(processor, f"{kind}_token_id", None) for kind in KINDS if GRID_KEYS[kind]}
     runs = _runs(samples, pads, processor.tokenizer.convert_tokens_to_ids("<|vision_start|>"), first)
     if any(runs.values()):
         _check_columns(batch, samples, first)
-    for kind in KINDS:
+    for kind in pads:
         grids = _grids(batch, kind)
         if grids or runs[kind]:
             merge = (getattr(processor, f"{kind}_processor", None) or processor.image_processor).merge_size
@@ -87,7 +89,7 @@ def _samples(input_ids: Any) -> list[Ints]:
 
 
 def _runs(samples: list[Ints], pads: dict[Kind, int | None], opening: int, first: int) -> dict[Kind, list[_Run]]:
-    runs: dict[Kind, list[_Run]] = {kind: [] for kind in KINDS}
+    runs: dict[Kind, list[_Run]] = {kind: [] for kind in pads}
     for index, ids in enumerate(samples, first):
         padded = np.zeros(len(ids) + 2, dtype=bool)
         for kind, pad in pads.items():

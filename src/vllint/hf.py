@@ -7,9 +7,11 @@ from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any
 
-from vllint.dialects.sample import KINDS, Grid, Kind
+from vllint.dialects.sample import Grid
 from vllint.errors import VllintError
 from vllint.families.base import Json, Prepared
+from vllint.modalities import KINDS
+from vllint.modalities.base import Kind
 from vllint.models.model import Model
 from vllint.settings import Settings
 from vllint.wording import first_line

@@ -1,51 +1,76 @@
-"""What the user asked for. `None` leaves the choice to the model or the trainer."""
+"""What the user can ask for. Each option is declared here, once: flags, config keys and `scan()` all follow from it.
 
-import math
-from dataclasses import dataclass, field
-from typing import Any
+`None` leaves the choice to the model or the trainer.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple, Self
 
 from vllint.errors import VllintError
 
 ENGINES = ("fast", "processor")
 EXECUTORS = ("local", "ray")
-_POSITIVE = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "max_row_bytes", "jobs")
 _LARGEST = 10**12
+
+Takes = Literal["text", "model", "path", "whole", "number", "switch", "rules", "columns", "share"]
+
+
+class Option(NamedTuple):
+    takes: Takes
+    help: str  # {choices} stands for the values that the command line offers
+    metavar: str = ""
+    short: str = ""
+    negative: str = ""  # the flag that turns a switch off again
+    choices: tuple[str, ...] = ()
+    in_api: bool = True
+
+
+def option(default: Any, *arguments: Any, **more: Any) -> Any:
+    return field(default=default, metadata={"option": Option(*arguments, **more)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """How one dataset is read and checked."""
 
-    model: str | None = None
-    engine: str | None = None
-    trainer: str = "hf"
-    transformers: str | None = None
+    model: str | None = option(None, "model", "A processor folder, a Hub id or a preset: {choices}.", "M", "-m")
+    max_length: int | None = option(None, "whole", "The training length limit, in tokens.")
+    trainer: str = option("hf", "text", "One of {choices}. Default: hf, the plain processor.", "T")
+    transformers: str | None = option(None, "text", "The transformers version that training uses.", "X.Y")
+    engine: str | None = option(
+        None, "text", "Read media headers (default), or run the real processor on each row.", choices=ENGINES
+    )
+    min_pixels: int | None = option(None, "whole", "Images are scaled up to this many pixels.")
+    max_pixels: int | None = option(None, "whole", "Images are scaled down to this many pixels.")
+    video_max_pixels: int | None = option(None, "whole", "The pixel limit of a frame (Qwen2, 2.5) or a clip (Qwen3).")
+    fps: float | None = option(None, "number", "Frames sampled for each second of video.")
+    max_frames: int | None = option(None, "whole", "The most frames sampled from a video.")
+    media_root: str | None = option(
+        None, "path", "Where relative media paths start. Default: the dataset's folder.", "DIR"
+    )
+    columns: tuple[tuple[str, str], ...] = option(
+        (), "columns", "Read columns under other names: dialog=messages,photo=images."
+    )
+    decode: bool = option(
+        False, "switch", "Decode all media, to find damage that headers hide.", negative="--no-decode"
+    )
+    no_media: bool = option(False, "switch", "Open no media; their rules count as not checked.", negative="--media")
+    allow_remote: bool = option(False, "switch", "Fetch media that are http(s) URLs.", negative="--no-remote")
+    trust_remote_code: bool = option(False, "switch", "Let a model's own processor code run.")
+    skip_non_datasets: bool = option(False, "switch", "Pass over files such as package.json.")
+    max_row_bytes: int = option(256 * 2**20, "whole", "A larger row is invalid. Default: 268435456 (256 MB).")
+    select: tuple[str, ...] = option((), "rules", "Run only these rules, comma-separated.")
+    ignore: tuple[str, ...] = option((), "rules", "Leave out these rules.")
+    jobs: int | None = option(None, "whole", "Worker processes. Default: the usable cores.", short="-j")
+    executor: str = option("local", "text", "Where the shards run. Default: local.", choices=EXECUTORS)
+    address: str | None = option(None, "text", "The Ray cluster's address, or auto.", "HOST:PORT")
     # The trainer's own settings, under its own names; they come from --train-config.
     trainer_options: tuple[tuple[str, Any], ...] = ()
-    columns: tuple[tuple[str, str], ...] = ()
-    max_length: int | None = None
-    min_pixels: int | None = None
-    max_pixels: int | None = None
-    video_max_pixels: int | None = None
-    fps: float | None = None
-    max_frames: int | None = None
-    media_root: str | None = None
-    decode: bool = False
-    no_media: bool = False
-    allow_remote: bool = False
-    trust_remote_code: bool = False
-    skip_non_datasets: bool = False
-    max_row_bytes: int = 256 * 2**20
-    select: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    jobs: int | None = None
-    executor: str = "local"
-    address: str | None = None
 
     def __post_init__(self) -> None:
-        for name in _POSITIVE:
+        for name, declared in DATASET_OPTIONS.items():
             value = getattr(self, name)
-            if value is not None and not (0 < value <= _LARGEST and math.isfinite(value)):
+            if declared.takes in ("whole", "number") and value is not None and not 0 < value <= _LARGEST:
                 raise VllintError(f"{flag(name)} must be above 0 and at most 10^12, not {value}")
         if self.engine not in (None, *ENGINES):
             raise VllintError(f"unknown engine {self.engine!r}; choose {' or '.join(ENGINES)}")
@@ -59,30 +84,53 @@ class Settings:
             other = "--decode" if self.decode else "--engine processor"
             raise VllintError(f"--no-media opens no files, so it can't go with {other}")
 
+    def changed(self, **values: Any) -> Self:
+        """`dataclasses.replace` without the checks, for a search that tries many values for one row."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **values)
+        return other
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reporting:
     """How a whole run is reported, and when it fails."""
 
-    format: str = "text"
-    output: str | None = None
-    show_all: bool = False
-    quiet: bool = False
-    fail_on: str = "error"
-    max_error_rate: float | None = None
-    strict: bool = False
+    format: str = option("text", "text", "One of {choices}. Default: text.", "FORM", in_api=False)
+    output: str | None = option(None, "path", "Write here instead of to stdout.", "FILE", "-o", in_api=False)
+    show_all: bool = option(False, "switch", "Print every finding; don't group repeats.", in_api=False)
+    quiet: bool = option(False, "switch", "Print no summary, notices or progress.", short="-q", in_api=False)
+    fail_on: str = option("error", "text", "The least severity that fails.", choices=("error", "warning"))
+    max_error_rate: float | None = option(None, "share", "Pass if at most this share of rows fails: 0.1% or 0.001.")
+    strict: bool = option(False, "switch", "Fail if anything was not checked.", negative="--no-strict")
 
     def __post_init__(self) -> None:
         if self.fail_on not in ("error", "warning"):
             raise VllintError(f"--fail-on takes error or warning, not {self.fail_on!r}")
 
 
+def _declared(kind: Any) -> dict[str, Option]:
+    return {item.name: item.metadata["option"] for item in fields(kind) if item.metadata}
+
+
+DATASET_OPTIONS, REPORT_OPTIONS = _declared(Settings), _declared(Reporting)
+OPTIONS = {
+    "train_config": Option("path", "Take the model, datasets and limits from the trainer's config.", "FILE"),
+    **DATASET_OPTIONS,
+    **REPORT_OPTIONS,
+}
+# These choose the config file, so no config file can hold them.
+CONFIG_OPTIONS = {
+    "config": Option("path", "Use this config, not the vllint.toml found by walking up.", "FILE"),
+    "isolated": Option("switch", "Read no vllint.toml or pyproject.toml."),
+}
+
+
 @dataclass(frozen=True)
-class Given:
-    """The options that were spelled out, on the command line or in a call. They beat every config file."""
+class Flags:
+    """The options on the command line, or in a call. They beat every config file."""
 
     values: dict[str, Any] = field(default_factory=dict)
-    config: str | None = None  # this file, in place of the one found by walking up
+    config: str | None = None
     isolated: bool = False
 
 

@@ -53,6 +53,13 @@ def exists(path: str) -> bool:
     return bool(call(path, "exists")) if is_url(path) else os.path.exists(path)
 
 
+def same_file(first: str, second: str) -> bool:
+    try:
+        return os.path.samefile(first, second)
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
 def raise_any_failure(file: BinaryIO) -> None:
     """A decoder takes a failed read for a damaged file; this tells the two apart afterwards."""
     if failure := getattr(getattr(file, "raw", None), "failure", None):

@@ -9,8 +9,8 @@ from transformers import AutoProcessor
 from support.media import ffmpeg, write_image, write_video
 from support.processors import load
 from support.rows import chat, process, write_jsonl
-from vllint.families.base import Rejection
-from vllint.media.info import MediaInfo
+from vllint.findings import Failure
+from vllint.modalities.base import MediaInfo
 from vllint.models import load_model
 from vllint.settings import Settings
 
@@ -80,10 +80,10 @@ def test_frame_counts_rates_and_limits(any_model):
                 input_data_format="channels_first",
             )
         except (ValueError, IndexError, ZeroDivisionError):
-            assert isinstance(layout, Rejection), (frames, rate, width, height, settings)
+            assert isinstance(layout, Failure), (frames, rate, width, height, settings)
             outcomes.add("raised")
             continue
-        assert not isinstance(layout, Rejection), (layout, frames, rate, settings)
+        assert not isinstance(layout, Failure), (layout, frames, rate, settings)
         assert list(layout.grid) == real["video_grid_thw"][0].tolist(), (frames, rate, width, height, settings)
         expanded = layout.text.replace("<|video_pad|>", "<|video_pad|>" * layout.runs[0])
         assert expanded == processor.tokenizer.decode(real["input_ids"][0])

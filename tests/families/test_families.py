@@ -290,14 +290,14 @@ def test_smolvlm_by_name_and_then_offline(photo, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["llava", "onevision", "gemma3", "idefics3", "pixtral", "glm-4v"])
-def test_rows_of_a_familiar_shape_count_the_same(vllint, family, photo, tmp_path, monkeypatch, name):
+def test_rows_of_a_repeated_structure_count_as_in_the_processor(vllint, family, photo, tmp_path, name):
     def row(*paths):
         turns = [{"role": "user", "content": "<image>" * len(paths) + "Well?"}, {"role": "assistant", "content": "A."}]
         return {"messages": turns, "images": paths}
 
     paths = [photo(*size) for size in seeded_sizes(8)]
     data = write_jsonl(tmp_path / "data.jsonl", [row(*paths[at : at + 1 + at % 2]) for at in range(7)] + [row()] * 2)
-    commands = [(*words, data, "--model", family(name)[0]) for words in (["count"], ["scan", "--max-length", 900])]
-    short = [vllint(*command) for command in commands]
-    monkeypatch.setattr("vllint.pipeline.shapes.Shapes.suit", lambda context: False)
-    assert [vllint(*command) for command in commands] == short
+    for words in (["count"], ["scan", "--max-length", 900]):
+        command = (*words, data, "--model", family(name)[0])
+        fast, real = vllint(*command).out, vllint(*command, "--engine", "processor").out
+        assert fast == real.replace(", by the real processor", "")

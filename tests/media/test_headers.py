@@ -13,8 +13,9 @@ from PIL import Image, ImageOps
 from transformers.image_utils import load_image_as_tensor
 
 from support.media import exif, image_bytes, write_video
-from vllint.media.info import MediaFault, MediaInfo
+from vllint.findings import Failure
 from vllint.media.library import MediaLibrary
+from vllint.modalities.base import MediaInfo
 
 
 def probe(value, kind="image", decode=False):
@@ -143,4 +144,4 @@ def test_damaged_headers_never_raise(videos, data):
     for _ in range(data.draw(st.integers(1, 4))):
         at = data.draw(st.integers(-min(700, len(content)), min(400, len(content) - 1)))
         content[at] = data.draw(st.sampled_from([0, 1, 0x7F, 0xFF]))
-    assert isinstance(probe(bytes(content), kind), MediaInfo | MediaFault)
+    assert isinstance(probe(bytes(content), kind), MediaInfo | Failure)

@@ -10,7 +10,7 @@ import pytest
 
 from support.media import write_image
 from support.rows import by_hand, chat, read_jsonl, write_jsonl
-from vllint.pipeline import writing
+from vllint.writing import staging
 
 CLEAN, DRIFTED, BROKEN = by_hand(4, grids=[[1, 4, 4]]), by_hand(5, grids=[[1, 4, 4]]), chat("<image>")
 
@@ -153,14 +153,14 @@ def test_a_disk_that_is_found_full_on_sync(vllint, data, tmp_path, monkeypatch):
 
 
 def test_an_input_that_changes_meanwhile(vllint, data, tmp_path, monkeypatch):
-    real, expected = writing._Staging.stage, data.read_bytes() + b"appended\n"
+    real, expected = staging._Staging.stage, data.read_bytes() + b"appended\n"
 
     def stage_then_append(*arguments):
         staged = real(*arguments)
         data.write_bytes(expected)
         return staged
 
-    monkeypatch.setattr(writing._Staging, "stage", stage_then_append)
+    monkeypatch.setattr(staging._Staging, "stage", stage_then_append)
     result = vllint("fix", data, "--in-place")
     assert result.status == 2 and "changed" in result.err
     assert data.read_bytes() == expected and os.listdir(tmp_path) == ["data.jsonl"]

@@ -8,18 +8,21 @@ from pathlib import Path
 
 import pytest
 
+from vllint.dialects import sample_or_finding
 from vllint.dialects.view import View
-from vllint.measure.fast_engine import FastEngine
-from vllint.measure.measurement import Context
-from vllint.measure.sequence import kept, sequences_past
+from vllint.findings import Failure
+from vllint.measure import branches
+from vllint.measure.engine import FastEngine
+from vllint.measure.length import Length, length_past
+from vllint.measure.row import Context
+from vllint.measure.truncation import kept_sequences
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
 from vllint.rules import RULES
 from vllint.rules.linter import Linter
 from vllint.settings import Settings
 from vllint.trainers import TRAINERS, find_trainer
-from vllint.trainers.base import Refusal
-from vllint.trainers.pieces import PAD, TRAINED, count
+from vllint.trainers.sequence import PAD, TRAINED, count
 
 ROOT = Path(__file__).parents[2]
 # Whether a mismatch stops preprocessing or the forward pass, the row fails.
@@ -54,32 +57,32 @@ def lint(case, recording, family, model_name, media, limit):
         max_length=limit,
         **given,
     )
-    model, trainer = published(model_name), find_trainer(settings)
+    model = published(model_name)
     model.family = model.family.published().with_settings(settings)
-    context = Context(settings, model, trainer, FastEngine(model, trainer), media, limit)
-    outcome = Linter(context, RULES).lint(View({}).of(case.row))
+    trainer = find_trainer(settings, model)
+    outcome = Linter(Context(trainer, FastEngine(trainer), media), RULES).lint(sample_or_finding(View({}).of(case.row)))
     # Of a preference row, the longer branch is recorded.
-    branches = [sequences_past(row, -1) for row in (outcome.row, outcome.rejected) if outcome.rejected]
-    if branches and all(isinstance(branch, list) for branch in branches) and len(branches[1][0]) > len(branches[0][0]):
-        outcome.row = outcome.rejected
+    lengths = [length_past(row, -1) for row in branches(outcome.row)]
+    if all(isinstance(length, Length) for length in lengths) and lengths[-1].total.low > lengths[0].total.low:
+        outcome.row = outcome.row.other_branch
     return outcome
 
 
 def foreseen(outcome, limit):
     """In a recording's form."""
     row = outcome.row
-    if row.reading and row.reading.stop:
+    if row.reading.stop:
         return {"drops": "dropped", "raises": "raises"}[row.reading.stop.effect]
-    if row.reading and any(remark.effect == "needs converting" for remark in row.reading.remarks):
+    if any(finding.effect == "needs converting" for finding in row.reading.findings):
         return "raises"
-    sequences = sequences_past(row, -1)
-    if not isinstance(sequences, list) or any(item.rejection for item in row.items):
+    length = length_past(row, -1)
+    if not isinstance(length, Length) or any(item.failure for item in row.items):
         return "raises"
-    (whole,), (result,) = sequences, kept(row, sequences, limit)
+    (whole,), (result,) = length.sequences, kept_sequences(row, length, limit)
     if count(whole, PAD) != sum(item.layout.tokens for item in row.items):
         return "raises"
-    if isinstance(result, Refusal):
-        result = {"drops": "dropped", "raises": "raises"}[result.effect]
+    if isinstance(result, Failure):
+        result = {"drops": "dropped", "raises": "raises"}[result.cause]
     elif row.context.trainer.name == "trl" and "messages" in row.sample.row and count(result, PAD) < count(whole, PAD):
         result = "raises"  # its collator notices; the others leave it to the forward pass
     else:
@@ -102,29 +105,30 @@ def test_counts_and_truncation_equal_the_trainers(name, family, media, reference
         zip(cases.cases(recording["trainer"], family), recording[family], strict=True)
     ):
         outcome = lint(case, recording, family, folder, media, case.limit)
-        rules = {hit.rule.name for hit in outcome.hits}
+        rules = {finding.rule for finding in outcome.findings}
         if (ours := foreseen(outcome, case.limit)) != real:
             wrong.append((index, ours, real, rules))
         elif reason := unlike(outcome, rules, real):
-            wrong.append((index, reason, real, [hit.problem.message for hit in outcome.hits]))
+            wrong.append((index, reason, real, [finding.message for finding in outcome.findings]))
     assert not wrong, "\n".join(map(str, [len(wrong), *wrong[:8]]))
 
 
 def unlike(outcome, rules, real):
     """How the findings fail to tell what the real trainer did with the row."""
+    has_error = any(finding.severity == "error" for finding in outcome.findings)
     end = real if isinstance(real, str) else real[3]
     if end == "dropped":
         return (outcome.is_trained or not rules & {"dropped-row", "turn-order"}) and "a drop is missed"
     if end == "raises" or end[0] != real[0] or not (end[2] or outcome.row.sample.prompt_only or not real[2]):
-        return (outcome.is_trained or not outcome.has_error) and "a failure is missed"
+        return (outcome.is_trained or not has_error) and "a failure is missed"
     if end[1] < real[1]:
-        errors = {hit.rule.name for hit in outcome.hits if hit.severity == "error"} - {
+        errors = {finding.rule for finding in outcome.findings if finding.severity == "error"} - {
             "truncated-media",
             "marker-count",
         }
         return (not rules & set(LENGTH_RULES) and "a cut is missed") or (errors and end[2] > 1 and "a false alarm")
-    spoiled = outcome.row.reading and any(remark.effect == "spoils" for remark in outcome.row.reading.remarks)
-    return (rules & set(LENGTH_RULES) or outcome.has_error) and not spoiled and "a false alarm"
+    spoiled = any(finding.effect == "corrupts" for finding in outcome.row.reading.findings)
+    return (rules & set(LENGTH_RULES) or has_error) and not spoiled and "a false alarm"
 
 
 @each_recording
@@ -133,7 +137,7 @@ def test_a_preset_never_contradicts_the_trainer(name, family, media):
     recording, decided = RECORDINGS[name], 0
     for case, real in zip(cases.cases(recording["trainer"], family), recording[family], strict=True):
         outcome = lint(case, recording, family, family, media, case.limit)
-        rules = {hit.rule.name for hit in outcome.hits}
+        rules = {finding.rule for finding in outcome.findings}
         if not isinstance(real, str):
             assert sum(item.layout.tokens for item in outcome.row.items) == real[0]
         if not outcome.unchecked or isinstance(real, str):

@@ -15,10 +15,6 @@ FAILED = 2
 def run(arguments: list[str]) -> int:
     """Returns the exit status."""
     try:
-        from vllint.cli import plain_scan
-
-        if (parsed := plain_scan.parse(arguments)) is not None:
-            return plain_scan.run_scan(*parsed)
         from vllint.cli.app import dispatch
 
         return dispatch(arguments)

@@ -1,18 +1,22 @@
-"""Reports go to stdout or a file; notices and progress go to stderr."""
+"""What the commands do alike round a run. Reports go to stdout or a file; notices and progress go to stderr."""
 
 import io
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
-from vllint.pipeline.atomic import StagedFile
-from vllint.pipeline.shard import Progress
+from vllint.errors import VllintError
+from vllint.plan import Plan
 from vllint.reporters.base import Style
+from vllint.runner import Run
+from vllint.runner.shard import Progress, Task
 from vllint.wording import printable
+from vllint.writing.atomic import StagedFile, check_destination
 
+RunT = TypeVar("RunT", bound=Run)
 _PATIENCE = 1.0  # seconds before a progress bar is worth showing
 
 
@@ -81,3 +85,27 @@ def _bar() -> Any:
     )
     # Without auto_refresh there is no thread, so workers can still be forked.
     return progress.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
+
+
+def check_report_path(option: str, path: str | None, protected: list[str]) -> None:
+    if path not in (None, "-"):
+        check_destination(option, str(path), protected, streams_allowed=True)
+
+
+def check_text_or_json(command: str, form: str) -> None:
+    if form not in ("text", "json"):
+        raise VllintError(f"{command} writes text or json, not {form!r}")
+
+
+def execute(kind: Callable[[Plan, Any, Progress | None], RunT], plan: Plan, task: Task) -> RunT:
+    with progress_bar(sum(part.source.size for part in plan.parts), plan.reporting.quiet) as progress:
+        run = kind(plan, task, progress)
+    if not plan.reporting.quiet and not 0 < len(run.files) == len(run.unrecognised):
+        for notice in run.notices:
+            say(notice)
+    return run
+
+
+def require_samples(run: Run) -> None:
+    if files := run.unrecognised:
+        raise VllintError(files[0] + (f" (and {len(files) - 1} more files)" if len(files) > 1 else ""))

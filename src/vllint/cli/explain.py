@@ -6,16 +6,18 @@ from typing import Annotated, Any, TextIO
 
 from typer import Argument
 
-from vllint.cli.console import output_to
+from vllint.cli.console import check_report_path, check_text_or_json, execute, output_to, require_samples
 from vllint.cli.options import Output, TextOrJson, with_settings
-from vllint.cli.running import check_report_path, check_text_or_json, execute, require_samples
+from vllint.commands.explain import Matching, Suspects, suspects
+from vllint.commands.lint_rows import Lint
+from vllint.commands.scan import Scan
 from vllint.errors import VllintError
 from vllint.explain.causes import causes, summary
 from vllint.explain.clues import Clue, read_clue
-from vllint.pipeline.explaining import Suspects, suspects
-from vllint.pipeline.plan import planned
+from vllint.plan import planned
 from vllint.reporters.text import location
-from vllint.settings import Given
+from vllint.runner import Run
+from vllint.settings import Flags
 from vllint.wording import counted, printable
 
 _HEADINGS = {
@@ -27,7 +29,7 @@ _HEADINGS = {
 
 @with_settings
 def explain(
-    given: Given,
+    flags: Flags,
     error: Annotated[str, Argument(metavar="ERROR", help="The error's text, or - to read it from stdin.")] = "-",
     paths: Annotated[list[str] | None, Argument(metavar="PATH", help="Datasets to find its rows in.")] = None,
     form: TextOrJson = "text",
@@ -48,13 +50,12 @@ def explain(
         raise VllintError("this is not an error that vllint knows; run `vllint scan` to check the data")
     found = None
     check_report_path("--output", output, paths)
-    if (paths or "train_config" in given.values) and any(cause.rules for cause in causes(clue)):
+    if (paths or "train_config" in flags.values) and any(cause.rules for cause in causes(clue)):
         by_numbers = clue.have is not None and clue.need is not None
-        with planned("explain" if by_numbers else "scan", paths, given) as plan:
+        with planned(paths, flags) as plan:
             check_report_path("--output", output, plan.files)
-            plan.tell_jobs(clue=clue)
-            run = execute(plan)
-            require_samples(run.report())
+            run = execute(Run, plan, Matching(clue)) if by_numbers else execute(Scan, plan, Lint())
+            require_samples(run)
             found = suspects(run, clue)
     with output_to(output) as out:
         (_write_json if form == "json" else _write_text)(clue, found, out)

@@ -4,20 +4,20 @@ from typing import Annotated
 
 from typer import Option
 
-from vllint.cli.console import output_to, say, style_for
+from vllint.cli.console import check_report_path, execute, output_to, require_samples, say, style_for
 from vllint.cli.options import Paths, with_gate
-from vllint.cli.running import check_report_path, execute, exit_status, require_samples
+from vllint.commands.lint_rows import Lint
+from vllint.commands.scan import Scan
 from vllint.errors import VllintError
-from vllint.pipeline import destinations, writing
-from vllint.pipeline.plan import planned
-from vllint.pipeline.run import Run
+from vllint.plan import planned
 from vllint.reporters import diff, find_reporter
-from vllint.settings import Given, share
+from vllint.settings import Flags, share
+from vllint.writing import destinations, staging
 
 
 @with_gate
 def fix(
-    given: Given,
+    flags: Flags,
     paths: Paths = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="PATH", help="Write the data here; a folder for several inputs.")
@@ -43,21 +43,20 @@ def fix(
     if output == "-":
         raise VllintError("--output needs a file, since the data is written atomically")
     most = None if max_quarantine is None else share("--max-quarantine", max_quarantine, bare_percent=True)
-    with planned("diff" if show_diff else "fix", paths or [], given) as plan:
+    with planned(paths or [], flags) as plan:
         reporter = find_reporter(plan.reporting.format)
         to = None if show_diff else destinations.plan_destinations(plan, output, quarantine, most)
         if show_diff:
             destinations.require_rewritable(plan, in_place=False)
         check_report_path("--report", report_path, [*plan.files, *(to.paths if to else ())])
-        plan.tell_jobs(unsafe=unsafe, with_lengths=plan.reporting.format == "html")
-        run = execute(plan)
-        require_samples(run.report())  # nothing is written from a file that was not understood
+        run = execute(Scan, plan, Lint("diff" if show_diff else "data", unsafe, plan.reporting.format == "html"))
+        require_samples(run)  # nothing is written from a file that was not understood
         written = []
         if to is None:
             with output_to(None) as out:
                 diff.write(run, out, on_terminal=out.isatty())
         else:
-            written = writing.write(run, to)
+            written = staging.write(run, to)
             for notice in (*destinations.misleading_suffixes(run, to), *destinations.stranded_media(run, to)):
                 say(notice)
         report = run.report()
@@ -67,9 +66,9 @@ def fix(
         # With --diff, stdout is the patch.
         with nullcontext(sys.stderr) if show_diff and report_path is None else output_to(report_path) as out:
             reporter(report, out, style_for(out))
-        return exit_status(report) or int(show_diff and _would_mend_errors(run))
+        return int(not report.ok or (show_diff and _would_mend_errors(run)))
 
 
-def _would_mend_errors(run: Run) -> bool:
-    repaired = (result for file in run.files for result in file.rows() if result.repair)
+def _would_mend_errors(run: Scan) -> bool:
+    repaired = (result for file in run.files for _, _, result in run.rows(file) if result.rewrite)
     return any(finding.severity == "error" for result in repaired for finding in result.findings)

@@ -5,15 +5,33 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
-from typer import Argument, Option
+import typer
 
 from vllint.models.presets import PRESETS
 from vllint.reporters import REPORTERS
 from vllint.rules import RULES
-from vllint.settings import ENGINES, EXECUTORS, Given
+from vllint.settings import CONFIG_OPTIONS, OPTIONS, REPORT_OPTIONS, Flags, Option, flag
 from vllint.trainers import TRAINERS
 
 Command = Callable[..., int]
+
+_TAKES: dict[str, tuple[Any, str | None]] = {
+    "text": (str, "TEXT"),
+    "model": (str, "M"),
+    "path": (str, "PATH"),
+    "whole": (int, "N"),
+    "number": (float, "X"),
+    "switch": (bool, None),
+    "rules": (list[str], "RULES"),
+    "columns": (list[str], "YOURS=OURS"),
+    "share": (str, "SHARE"),
+}
+_CHOICES: dict[str, Iterable[str]] = {
+    "model": sorted(PRESETS),
+    "trainer": TRAINERS,
+    "format": REPORTERS,
+    "rules": RULES,
+}
 
 
 def completing(choices: Iterable[str]) -> Callable[[str], list[str]]:
@@ -24,92 +42,60 @@ def completing(choices: Iterable[str]) -> Callable[[str], list[str]]:
     return complete
 
 
-def _value(metavar: str, text: str, *names: str, choices: Iterable[str] = ()) -> Any:
-    return Option(*names, metavar=metavar, help=text, autocompletion=completing(choices) if choices else None)
-
-
-def _switch(names: str, text: str, *short: str) -> Any:
-    return Option(names, *short, help=text, show_default=False)
+def _parameter(name: str, option: Option) -> Any:
+    kind, metavar = _TAKES[option.takes]
+    choices = option.choices or _CHOICES.get("rules" if option.takes == "rules" else name, ())
+    names = filter(None, ("/".join(filter(None, (flag(name), option.negative))), option.short))
+    declared = typer.Option(
+        *names,
+        metavar=option.metavar or "|".join(option.choices) or metavar,
+        help=option.help.format(choices=", ".join(choices)),
+        autocompletion=completing(choices) if choices else None,
+        show_default=False,
+    )
+    return Annotated[kind | None, declared]
 
 
 Paths = Annotated[
     list[str] | None,
-    Argument(metavar="PATH", help="Dataset files, folders, globs, Hub ids, or - for stdin.", show_default=False),
+    typer.Argument(metavar="PATH", help="Dataset files, folders, globs, Hub ids, or - for stdin.", show_default=False),
 ]
-Output = Annotated[str | None, _value("FILE", "Write here instead of to stdout.", "--output", "-o")]
-TextOrJson = Annotated[str, _value("text|json", "The report's form.", "--format", choices=("text", "json"))]
-_Text, _Number, _Switch, _Many = str | None, int | None, bool | None, list[str] | None
-_MODELS = f"A processor folder, a Hub id or a preset: {', '.join(sorted(PRESETS))}."
+Output = Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help=OPTIONS["output"].help)]
+TextOrJson = Annotated[
+    str,
+    typer.Option(
+        "--format", metavar="text|json", help="The report's form.", autocompletion=completing(("text", "json"))
+    ),
+]
 
-_DATA_OPTIONS: dict[str, Any] = {
-    "model": Annotated[_Text, _value("M", _MODELS, "--model", "-m", choices=PRESETS)],
-    "max_length": Annotated[_Number, _value("N", "The training length limit, in tokens.")],
-    "trainer": Annotated[
-        _Text, _value("T", f"One of {', '.join(TRAINERS)}. Default: hf, the plain processor.", choices=TRAINERS)
-    ],
-    "train_config": Annotated[_Text, _value("FILE", "Take the model, datasets and limits from the trainer's config.")],
-    "transformers": Annotated[_Text, _value("X.Y", "The transformers version that training uses.")],
-    "engine": Annotated[
-        _Text,
-        _value(
-            "fast|processor", "Read media headers (default), or run the real processor on each row.", choices=ENGINES
-        ),
-    ],
-    "min_pixels": Annotated[_Number, _value("N", "Images are scaled up to this many pixels.")],
-    "max_pixels": Annotated[_Number, _value("N", "Images are scaled down to this many pixels.")],
-    "video_max_pixels": Annotated[_Number, _value("N", "The pixel limit of a frame (Qwen2, 2.5) or a clip (Qwen3).")],
-    "fps": Annotated[float | None, _value("X", "Frames sampled for each second of video.")],
-    "max_frames": Annotated[_Number, _value("N", "The most frames sampled from a video.")],
-    "media_root": Annotated[_Text, _value("DIR", "Where relative media paths start. Default: the dataset's folder.")],
-    "columns": Annotated[_Many, _value("YOURS=OURS", "Read columns under other names: dialog=messages,photo=images.")],
-    "decode": Annotated[
-        _Switch, _switch("--decode/--no-decode", "Decode all media, to find damage that headers hide.")
-    ],
-    "no_media": Annotated[_Switch, _switch("--no-media/--media", "Open no media; their rules count as not checked.")],
-    "allow_remote": Annotated[_Switch, _switch("--allow-remote/--no-remote", "Fetch media that are http(s) URLs.")],
-    "trust_remote_code": Annotated[_Switch, _switch("--trust-remote-code", "Let a model's own processor code run.")],
-    "skip_non_datasets": Annotated[_Switch, _switch("--skip-non-datasets", "Pass over files such as package.json.")],
-    "max_row_bytes": Annotated[_Number, _value("N", "A larger row is invalid. Default: 268435456 (256 MB).")],
-    "select": Annotated[_Many, _value("RULES", "Run only these rules, comma-separated.", choices=RULES)],
-    "ignore": Annotated[_Many, _value("RULES", "Leave out these rules.", choices=RULES)],
-    "jobs": Annotated[_Number, _value("N", "Worker processes. Default: the usable cores.", "--jobs", "-j")],
-    "executor": Annotated[_Text, _value("local|ray", "Where the shards run. Default: local.", choices=EXECUTORS)],
-    "address": Annotated[_Text, _value("HOST:PORT", "The Ray cluster's address, or auto.")],
-    "config": Annotated[_Text, _value("FILE", "Use this config, not the vllint.toml found by walking up.")],
-    "isolated": Annotated[_Switch, _switch("--isolated", "Read no vllint.toml or pyproject.toml.")],
-    "quiet": Annotated[_Switch, _switch("--quiet", "Print no summary, notices or progress.", "-q")],
-}
-_GATE_OPTIONS: dict[str, Any] = {
-    "format": Annotated[_Text, _value("FORM", f"One of {', '.join(REPORTERS)}. Default: text.", choices=REPORTERS)],
-    "show_all": Annotated[_Switch, _switch("--show-all", "Print every finding; don't group repeats.")],
-    "fail_on": Annotated[
-        _Text, _value("error|warning", "The least severity that fails.", choices=("error", "warning"))
-    ],
-    "max_error_rate": Annotated[_Text, _value("SHARE", "Pass if at most this share of rows fails: 0.1% or 0.001.")],
-    "strict": Annotated[_Switch, _switch("--strict/--no-strict", "Fail if anything was not checked.")],
-}
+# `output` is left to each command, since on `fix` it is the data.
+_DATA_OPTIONS = {name: option for name, option in OPTIONS.items() if name not in REPORT_OPTIONS or name == "quiet"}
+_GATE_OPTIONS = {name: option for name, option in REPORT_OPTIONS.items() if name not in ("output", "quiet")}
 
 
 def with_settings(command: Command) -> Command:
-    """Give `command` the data options, and hand it those that were given as `given`."""
-    return _with(_DATA_OPTIONS, command)
+    """Give `command` the data options, and hand it those that were given as `flags`."""
+    return _with(_DATA_OPTIONS | CONFIG_OPTIONS, command)
 
 
 def with_gate(command: Command) -> Command:
     """The same, with the options of a findings report."""
-    return _with(_GATE_OPTIONS | _DATA_OPTIONS, command)
+    return _with(_GATE_OPTIONS | _DATA_OPTIONS | CONFIG_OPTIONS, command)
 
 
-def _with(options: dict[str, Any], command: Command) -> Command:
+def _with(options: dict[str, Option], command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(**values: Any) -> int:
         chosen = {name: value for name in options if (value := values.pop(name)) is not None and value != []}
         config, isolated = chosen.pop("config", None), chosen.pop("isolated", False)
-        return command(given=Given(chosen, config, isolated), **values)
+        return command(flags=Flags(chosen, config, isolated), **values)
 
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "given"]
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "flags"]
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    parameters = own + [inspect.Parameter(name, kind, default=None, annotation=hint) for name, hint in options.items()]
+    parameters = own + [
+        inspect.Parameter(name, kind, default=None, annotation=_parameter(name, option))
+        for name, option in options.items()
+    ]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper

@@ -3,22 +3,21 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 from typer import Option
 
-from vllint.cli.console import output_to, progress_bar, say
+from vllint.cli.console import check_report_path, check_text_or_json, output_to, progress_bar, say
 from vllint.cli.options import Output, Paths, TextOrJson, with_settings
-from vllint.cli.running import check_report_path, check_text_or_json
 from vllint.errors import VllintError
-from vllint.pipeline.plan import planned
+from vllint.plan import planned
 from vllint.reporters.text import location
-from vllint.settings import Given
+from vllint.settings import Flags
 from vllint.wording import counted, printable
 
 if TYPE_CHECKING:
-    from vllint.pipeline.verifying import Verification
+    from vllint.commands.verify import Verification
 
 
 @with_settings
 def verify(
-    given: Given,
+    flags: Flags,
     paths: Paths = None,
     rows: Annotated[int, Option(metavar="N", min=1, help="How many rows to draw, evenly from all files.")] = 100,
     form: TextOrJson = "text",
@@ -28,10 +27,10 @@ def verify(
 
     Exits 1 on any disagreement, and 2 if no row could be compared.
     """
-    from vllint.pipeline import verifying
+    from vllint.commands import verify as verifying
 
     check_text_or_json("verify", form)
-    with planned("count", paths or [], given) as plan:
+    with planned(paths or [], flags) as plan:
         if any(part.job.settings.no_media for part in plan.parts):
             raise VllintError("verify runs the processor on the media, so it can't go with --no-media")
         check_report_path("--output", output, plan.files)

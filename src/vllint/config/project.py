@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from fnmatch import translate
 from typing import Any
 
-from vllint.config.values import PER_DATASET, PER_RUN, checked, rule_names
+from vllint.config.values import checked, rule_names
 from vllint.errors import VllintError
 from vllint.models.presets import PRESETS
+from vllint.settings import DATASET_OPTIONS, OPTIONS
 from vllint.storage import is_url
 from vllint.wording import first_line
 
 _NAMES = ("vllint.toml", ".vllint.toml", "pyproject.toml")
 _TABLES = ("overrides", "per_file_ignores", "exclude")
-_PATHS = ("media_root", "train_config", "output")
 # A config file comes with a repository, and must not be what lets its data run code.
 _FLAG_ONLY = "trust_remote_code"
 
@@ -95,7 +95,7 @@ def read_project(path: str) -> Project | None:
 def _project(path: str, table: Any) -> Project:
     table = _table("the config", table)
     project = Project(
-        path, _values(path, {key: table[key] for key in table if key not in _TABLES}, (*PER_RUN, *_TABLES))
+        path, _values(path, {key: table[key] for key in table if key not in _TABLES}, (*OPTIONS, *_TABLES))
     )
     project.exclude = _patterns("exclude", table.get("exclude", []))
     overrides = table.get("overrides", [])
@@ -125,12 +125,12 @@ def _patterns(what: str, value: Any) -> list[str]:
 
 def _values(path: str, table: dict[str, Any], also_known: tuple[str, ...]) -> dict[str, Any]:
     """Paths in a config file start at that file's folder."""
-    values = {name: checked(name, value, (*PER_DATASET, *also_known)) for name, value in table.items()}
+    values = {name: checked(name, value, (*DATASET_OPTIONS, *also_known)) for name, value in table.items()}
     if values.get(_FLAG_ONLY):
         raise VllintError("trust-remote-code can only be given on the command line")
     folder = os.path.dirname(path)
-    for name in _PATHS:
-        if name in values and not is_url(values[name]):
+    for name in values:
+        if OPTIONS[name].takes == "path" and not is_url(values[name]):
             values[name] = os.path.normpath(os.path.join(folder, os.path.expanduser(values[name])))
     model = values.get("model")
     if model and model not in PRESETS and (model.startswith(".") or os.path.isdir(os.path.join(folder, model))):

@@ -2,37 +2,30 @@
 
 import os
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vllint.config.project import Project, Projects, read_project
 from vllint.config.values import checked
 from vllint.errors import VllintError
 from vllint.report import Origin
-from vllint.settings import Given, Reporting, Settings, flag
+from vllint.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
 from vllint.storage import is_url
-
-if TYPE_CHECKING:
-    from vllint.train_config import TrainConfig
+from vllint.trainers import read_train_config
 
 _Layer = dict[str, tuple[Any, str]]  # each value with its origin
 _SETTINGS = {item.name for item in fields(Settings)}
-_REPORTING = {item.name for item in fields(Reporting)}
 _CLASHES_WITH_NO_MEDIA = {"decode": True, "engine": "processor"}
 
 
 class Resolver:
-    def __init__(self, given: Given, paths: list[str]) -> None:
-        self._given = given
-        self._flags: _Layer = {name: (checked(name, value), flag(name)) for name, value in given.values.items()}
+    def __init__(self, flags: Flags, paths: list[str]) -> None:
+        self._config, self._is_isolated = flags.config, flags.isolated
+        self._flags: _Layer = {name: (checked(name, value), flag(name)) for name, value in flags.values.items()}
         self._projects = Projects()
         self._main = self._main_project(paths)
         values = (self._main.values if self._main else {}) | {name: value for name, (value, _) in self._flags.items()}
-        self.reporting = Reporting(**{name: value for name, value in values.items() if name in _REPORTING})
-        self.train: TrainConfig | None = None
-        if "train_config" in values:
-            from vllint.train_config import read_train_config
-
-            self.train = read_train_config(values["train_config"])
+        self.reporting = Reporting(**{name: value for name, value in values.items() if name in REPORT_OPTIONS})
+        self.train = read_train_config(values["train_config"]) if "train_config" in values else None
 
     def settings(self, dataset: str | None, from_trainer: dict[str, Any] | None = None) -> Settings:
         return Settings(**{name: value for name, (value, _) in self._layers(dataset, from_trainer).items()})
@@ -66,19 +59,19 @@ class Resolver:
         return {name: entry for name, entry in merged.items() if name in _SETTINGS}
 
     def _main_project(self, paths: list[str]) -> Project | None:
-        if self._given.config is not None:
-            if self._given.isolated:
+        if self._config is not None:
+            if self._is_isolated:
                 raise VllintError("--isolated reads no config file, so it can't go with --config")
-            project = read_project(self._given.config)
+            project = read_project(self._config)
             if project is None:
-                raise VllintError(f"{self._given.config} has no [tool.vllint] table")
+                raise VllintError(f"{self._config} has no [tool.vllint] table")
             return project
-        if self._given.isolated:
+        if self._is_isolated:
             return None
         return self._projects.above(".") or (self._near(paths[0]) if paths else None)
 
     def _project_of(self, dataset: str | None) -> Project | None:
-        if dataset is None or self._given.isolated or self._given.config is not None:
+        if dataset is None or self._is_isolated or self._config is not None:
             return self._main
         return self._near(dataset) or self._projects.above(".")
 

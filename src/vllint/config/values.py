@@ -1,44 +1,39 @@
-"""The options, and what each takes, whether it comes from a flag, a TOML file or a call."""
+"""An option's value, checked, whether it comes from a flag, a TOML file or a call."""
 
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 from vllint.errors import VllintError
 from vllint.rules import find_rule
-from vllint.settings import Reporting, Settings, share
+from vllint.settings import OPTIONS, share
 from vllint.wording import suggestion
 
-WHOLE_NUMBERS = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "max_frames", "max_row_bytes", "jobs")
-PER_DATASET = tuple(item.name for item in fields(Settings) if item.name != "trainer_options")
-PER_RUN = (*(item.name for item in fields(Reporting)), "train_config")
-SWITCHES = tuple(item.name for kind in (Settings, Reporting) for item in fields(kind) if item.default is False)
 
-
-def checked(name: str, value: Any, known: tuple[str, ...] = (*PER_DATASET, *PER_RUN)) -> Any:
+def checked(name: str, value: Any, known: tuple[str, ...] = tuple(OPTIONS)) -> Any:
     """`value` in the type that Settings or Reporting holds."""
     shown = name.replace("_", "-")
     if name not in known:
         hint = suggestion(shown, (option.replace("_", "-") for option in known))
-        raise VllintError(f"{shown} can't be set for a path" if name in PER_RUN else f"unknown option {shown!r}{hint}")
-    if name in ("select", "ignore"):
-        return rule_names(shown, value)
-    if name == "columns":
-        return _columns(value)
-    if name == "max_error_rate":
-        return share(shown, value)
-    if name in SWITCHES:
-        wanted, fits = "true or false", isinstance(value, bool)
-    elif name in WHOLE_NUMBERS:
-        wanted, fits = "a whole number", hasattr(value, "__index__") and not isinstance(value, bool)
-        value = int(value) if fits else value
-    elif name == "fps":
-        wanted, fits = "a number", isinstance(value, int | float) and not isinstance(value, bool)
-    else:
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        wanted, fits = "a string in quotes", isinstance(value, str) and "\0" not in value
+        raise VllintError(f"{shown} can't be set for a path" if name in OPTIONS else f"unknown option {shown!r}{hint}")
+    match OPTIONS[name].takes:
+        case "rules":
+            return rule_names(shown, value)
+        case "columns":
+            return _columns(value)
+        case "share":
+            return share(shown, value)
+        case "switch":
+            wanted, fits = "true or false", isinstance(value, bool)
+        case "whole":
+            wanted, fits = "a whole number", hasattr(value, "__index__") and not isinstance(value, bool)
+            value = int(value) if fits else value
+        case "number":
+            wanted, fits = "a number", isinstance(value, int | float) and not isinstance(value, bool)
+        case _:
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
+            wanted, fits = "a string in quotes", isinstance(value, str) and "\0" not in value
     if not fits:
         raise VllintError(f"{shown} takes {wanted}, not {repr(value)[:60].splitlines()[0]}")
     return value

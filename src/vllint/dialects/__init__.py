@@ -5,10 +5,11 @@ from typing import Any
 
 from vllint.dialects import captions, chat, pairs, stored
 from vllint.dialects.assembly import holds_turns
-from vllint.dialects.media_refs import MEDIA_KEYS, describe
-from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample
+from vllint.dialects.media_refs import MEDIA_COLUMNS, describe
+from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample, dotted
 from vllint.dialects.turns import TURN_KEYS
 from vllint.dialects.view import KNOWN_COLUMNS
+from vllint.findings import DraftFinding
 from vllint.wording import quoted, suggestion
 
 # In order: a trainer that finds `input_ids` uses them and not the conversation beside them.
@@ -22,6 +23,7 @@ DIALECTS: tuple[Callable[[Row], Sample | None], ...] = (
     captions.read,
     stored.read_plain_text,
 )
+TOO_DEEP = DraftFinding("the row is nested too deeply")
 _MAIN_KEYS = (*TURN_KEYS, "input_ids", "instruction", "query", "prompt", "caption")
 
 
@@ -34,6 +36,15 @@ def read_sample(row: Any) -> Sample:
     names = [str(key) for key, value in row.items() if value is not None][:8]
     keys = ", ".join(quoted(name, 40) + _hint(name) for name in names) or "none"
     raise NotASampleError(f"no conversation, prompt, `input_ids` or text (see --columns); the row's keys: {keys}")
+
+
+def sample_or_finding(row: Any) -> Sample | DraftFinding:
+    try:
+        return read_sample(row)
+    except NotASampleError as error:
+        return DraftFinding(str(error), dotted(error.at) or None)
+    except RecursionError:
+        return TOO_DEEP
 
 
 def _hint(key: str) -> str:
@@ -50,7 +61,7 @@ def is_training_row(row: Any) -> bool:
         sample = read_sample(row)
     except NotASampleError:
         # Media beside turns under another name: a dataset that needs --columns.
-        lists_media = any(row.get(key) for keys in MEDIA_KEYS.values() for key in keys)
+        lists_media = any(map(row.get, MEDIA_COLUMNS))
         return lists_media and any(key in _MAIN_KEYS or holds_turns(value) for key, value in row.items())
     if isinstance(sample, ChatSample):
         return bool(sample.slots or sample.spare) or any(turn.role == "assistant" for turn in sample.turns)

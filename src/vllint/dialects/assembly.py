@@ -1,18 +1,20 @@
 """From turns to a ChatSample: the system prompt, tools, preference branches, and media for each slot."""
 
-from dataclasses import replace
 from typing import Any
 
-from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import KINDS, ChatSample, Kind, MediaRef, NotASampleError, Row, Slot, Text, Turn, value_at
+from vllint.dialects.media_refs import MEDIA_COLUMNS, listed_media
+from vllint.dialects.sample import ChatSample, MediaRef, NotASampleError, Row, Slot, Text, Turn, value_at
 from vllint.dialects.turns import plain_turn, read_message, read_turns
+from vllint.modalities import KINDS
+from vllint.modalities.base import Kind
 
-_REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
+REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
+_UNREAD_AUDIO = {"audios", "audio"} - MEDIA_COLUMNS
 
 
 def assemble(row: Row, dialect: str, turns: list[Turn]) -> ChatSample:
     """`turns` is the conversation, or the prompt that a preference row's two answers share."""
-    rejected_key = next((key for key in _REJECTED_KEYS if row.get(key) is not None), None)
+    rejected_key = next((key for key in REJECTED_KEYS if row.get(key) is not None), None)
     if not is_answer(row.get(rejected_key or "")):
         return _sample(row, dialect, turns)
     assert rejected_key is not None
@@ -46,14 +48,16 @@ def _branch(row: Row, key: str, prompt: list[Turn]) -> list[Turn]:
 
 
 def _copied(turn: Turn) -> Turn:
-    return replace(turn, parts=[replace(part) for part in turn.parts])
+    return turn.with_parts(
+        [Slot(one.kind, one.at, one.offset, one.ref) if isinstance(one, Slot) else one for one in turn.parts]
+    )
 
 
 def _sample(row: Row, dialect: str, turns: list[Turn], *, own_media: bool = False) -> ChatSample:
     system = row.get("system")
     if system and isinstance(system, str) and turns[0].role != "system":
         turns = [plain_turn("system", system, ("system",)), *turns]
-    sample = ChatSample(row, dialect, turns, [], [], _tools(row), bool(row.get("audios") or row.get("audio")))
+    sample = ChatSample(row, dialect, turns, [], [], _tools(row), any(map(row.get, _UNREAD_AUDIO)))
     for index, turn in enumerate(turns):
         sample.has_audio |= turn.has_audio
         for part in turn.parts:

@@ -1,16 +1,13 @@
 """Media with a caption, or with a question and an answer. Without markers, the media come first."""
 
-import re
-
 from vllint.dialects.assembly import assemble, is_answer
 from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import KINDS, ChatSample, MediaRef, Row, Slot, Text, Turn
+from vllint.dialects.sample import ChatSample, MediaRef, Row, Slot, Text, Turn
 from vllint.dialects.turns import plain_turn
+from vllint.modalities import KINDS, kind_of_file
 
 _QUESTION_KEYS = ("question", "problem")
 _ANSWER_KEYS = ("answer", "solution", "caption", "text", "txt")
-_VIDEO_FILE = re.compile(r"\.(mp4|mkv|webm|avi|mov)\Z", re.IGNORECASE)
-_IMAGE_FILE = re.compile(r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif)\Z", re.IGNORECASE)
 
 
 def read(row: Row) -> ChatSample | None:
@@ -33,10 +30,6 @@ def read(row: Row) -> ChatSample | None:
     return assemble(row, "caption", [question, *([answer] if answer else [])])
 
 
-def names_media_file(value: object) -> bool:
-    return isinstance(value, str) and bool(_IMAGE_FILE.search(value[-8:]) or _VIDEO_FILE.search(value[-8:]))
-
-
 def _answer(row: Row, key: str) -> Turn | None:
     """Of several captions one is drawn in training, so the longest stands for them."""
     value = row.get(key)
@@ -51,6 +44,5 @@ def _answer(row: Row, key: str) -> Turn | None:
 def _named_file(row: Row) -> list[MediaRef]:
     """As the metadata of a `datasets` image or video folder has it."""
     name = row.get("file_name")
-    if not isinstance(name, str) or not names_media_file(name):
-        return []
-    return [MediaRef("video" if _VIDEO_FILE.search(name) else "image", name, ("file_name",))]
+    kind = kind_of_file(name) if isinstance(name, str) else None
+    return [MediaRef(kind, name, ("file_name",))] if kind else []

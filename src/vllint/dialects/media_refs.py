@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from vllint.dialects.sample import KeyPath, Kind, MediaRef, NotASampleError, Row, dotted
+from vllint.dialects.sample import KeyPath, MediaRef, NotASampleError, Row, dotted
+from vllint.modalities import MODALITIES
+from vllint.modalities.base import Kind
 
-MEDIA_KEYS: dict[Kind, tuple[str, ...]] = {
-    "image": ("images", "image", "image_paths", "image_path"),
-    "video": ("videos", "video", "video_paths", "video_path"),
-}
-_NESTED_KEYS = ("bytes", "path", "url", "image", "image_url", "video")
+MEDIA_KEYS = {kind: modality.columns for kind, modality in MODALITIES.items()}
+MEDIA_COLUMNS = frozenset(key for keys in MEDIA_KEYS.values() for key in keys)
+_NESTED_KEYS = ("bytes", "path", "url", *MODALITIES, "image_url")
 _DEEPEST = 10
 
 
@@ -38,8 +38,8 @@ def media_ref(kind: Kind, value: Any, at: KeyPath) -> MediaRef:
             if value.get(key) is not None and len(at) < _DEEPEST:
                 return media_ref(kind, value[key], (*at, key))
     elif isinstance(value, list):
-        if kind == "video":
-            frames = [media_ref("image", frame, (*at, index)).value for index, frame in enumerate(value)]
+        if frame_kind := MODALITIES[kind].frames:
+            frames = [media_ref(frame_kind, frame, (*at, index)).value for index, frame in enumerate(value)]
             return MediaRef(kind, frames, at)
     elif value is not None and not isinstance(value, int | float):
         return MediaRef(kind, value, at)

@@ -1,15 +1,15 @@
 """What a row stores, with each value's key path so that a repair can write it back."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from vllint.modalities.base import Kind
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
 Ints: TypeAlias = "NDArray[np.integer[Any]]"
-Kind = Literal["image", "video"]
-KINDS: tuple[Kind, ...] = ("image", "video")
 Row = dict[str, Any]
 KeyPath = tuple[str | int, ...]
 Grid = tuple[int, int, int]
@@ -57,6 +57,11 @@ class Turn:
     has_audio: bool = False
     extras: Row | None = None  # tool calls and reasoning, for the chat template
 
+    def with_parts(self, parts: list[Text | Slot]) -> "Turn":
+        return Turn(
+            self.role, parts, self.at, self.content_at, self.stored_role, self.typed, self.has_audio, self.extras
+        )
+
 
 @dataclass(slots=True)
 class ChatSample:
@@ -97,6 +102,13 @@ class StoredSample:
 
 
 Sample: TypeAlias = ChatSample | StoredSample
+
+
+def media_refs(sample: Sample) -> list[MediaRef]:
+    """Of a conversation, in prompt order and then the spare ones."""
+    if isinstance(sample, ChatSample):
+        return [slot.ref for _, slot in sample.slots if slot.ref] + sample.spare
+    return [ref for stored in sample.media.values() for ref in stored.refs or ()]
 
 
 def dotted(at: KeyPath) -> str:

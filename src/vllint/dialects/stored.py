@@ -6,12 +6,14 @@ from typing import Any
 
 from vllint.dialects import chat
 from vllint.dialects.media_refs import MEDIA_KEYS, describe, listed_media
-from vllint.dialects.sample import KINDS, Grid, Ints, Kind, MediaRef, NotASampleError, Row, StoredMedia, StoredSample
+from vllint.dialects.sample import Grid, Ints, MediaRef, NotASampleError, Row, StoredMedia, StoredSample
 from vllint.dialects.token_columns import as_ints, is_sequence, leaves, unbatched
 from vllint.dialects.turns import TURN_KEYS
+from vllint.modalities import KINDS, MODALITIES
+from vllint.modalities.base import Kind
 
-GRID_KEYS: dict[Kind, str] = {"image": "image_grid_thw", "video": "video_grid_thw"}
-PIXEL_KEYS: dict[Kind, str] = {"image": "pixel_values", "video": "pixel_values_videos"}
+GRID_KEYS = {kind: modality.grid_key for kind, modality in MODALITIES.items()}
+PIXEL_KEYS = {kind: modality.pixel_key for kind, modality in MODALITIES.items()}
 TEXT_KEYS = ("text", "prompt", "rendered_text", "rendered", "formatted_text", "input_text", "input")
 
 _KEYS_OF = {kind: (*MEDIA_KEYS[kind], GRID_KEYS[kind], PIXEL_KEYS[kind]) for kind in KINDS}

@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 from vllint.dialects.media_refs import describe, media_ref
-from vllint.dialects.sample import KeyPath, Kind, NotASampleError, Slot, Text, Turn, dotted
+from vllint.dialects.sample import KeyPath, NotASampleError, Slot, Text, Turn, dotted
+from vllint.modalities import MARKERS, MODALITIES
 from vllint.wording import quoted
 
 TURN_KEYS = ("messages", "conversations", "conversation")
-MARKERS: dict[Kind, str] = {"image": "<image>", "video": "<video>"}
-
-_MARKER = re.compile("<(?:image|video)>")
+_MARKER_KINDS = {marker: kind for kind, marker in MARKERS.items()}
+_MARKER = re.compile("|".join(map(re.escape, _MARKER_KINDS)))
 _ROLES = {
     "human": "user",
     "gpt": "assistant",
@@ -20,13 +20,7 @@ _ROLES = {
     "observation": "tool",
     "tool_response": "tool",
 }
-_PART_KINDS: dict[str, Kind] = {
-    "image": "image",
-    "image_url": "image",
-    "input_image": "image",
-    "video": "video",
-    "video_url": "video",
-}
+_PART_KINDS = {label: kind for kind, modality in MODALITIES.items() for label in modality.part_types}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _AUDIO_PARTS = ("audio", "audio_url", "input_audio")
 _EXTRAS = ("tool_calls", "reasoning_content")
@@ -86,7 +80,7 @@ def split_at_markers(text: str, at: KeyPath) -> list[Text | Slot]:
         start, stop = marker.span()
         if start > position:
             parts.append(Text(text[position:start], at))
-        parts.append(Slot("image" if text[start + 1] == "i" else "video", at, start))
+        parts.append(Slot(_MARKER_KINDS[marker[0]], at, start))
         position = stop
     if position < len(text):
         parts.append(Text(text[position:], at))
@@ -106,12 +100,12 @@ def _add_part(turn: Turn, part: Any, at: KeyPath) -> None:
         if not isinstance(part.get(key), str):
             raise NotASampleError(f"{dotted(at)} is a text part with no string in `text`", at)
         turn.parts += split_at_markers(part[key], (*at, key))
-    elif label in _AUDIO_PARTS:
-        turn.has_audio = True
     elif kind := _PART_KINDS.get(label):
         keys = (kind, f"{kind}_url", "url", "path", "base64", "bytes", "value")
         source = next((key for key in keys if key in present and not _is_hollow(part[key])), None)
         turn.parts.append(Slot(kind, at, None, media_ref(kind, part[source], (*at, source)) if source else None))
+    elif label in _AUDIO_PARTS:
+        turn.has_audio = True
     elif label in ("reasoning", "tool_call") and isinstance(part.get("value"), str):  # LLaMA-Factory's own parts
         turn.parts.append(Text(part["value"], (*at, "value")))
     else:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from vllint.dialects.media_refs import MEDIA_KEYS
+from vllint.dialects.media_refs import MEDIA_COLUMNS
 from vllint.dialects.printed_lists import parse_printed
 from vllint.dialects.sample import Row
 from vllint.dialects.token_columns import PER_TOKEN
@@ -15,7 +15,7 @@ from vllint.wording import suggestion
 
 # Lists that tables often hold as JSON text.
 _ENCODED = frozenset(
-    (*TURN_KEYS, *MEDIA_KEYS["image"], *MEDIA_KEYS["video"], *PER_TOKEN, "audios", "tools", "history", "input_ids",
+    (*TURN_KEYS, *MEDIA_COLUMNS, *PER_TOKEN, "audios", "tools", "history", "input_ids",
      "image_grid_thw", "video_grid_thw", "second_per_grid_ts", "rejected_messages", "rejected_images")
 )  # fmt: skip
 # These may be plain text too, so they count as JSON only if that gives turns.

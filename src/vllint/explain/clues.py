@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from vllint.dialects.sample import Kind
+from vllint.modalities.base import Kind
 
 Sort = Literal["features", "positions", "markers", "mask", "cache", "memory", "rule"]
 
@@ -61,7 +61,7 @@ def _markers(match: re.Match[str]) -> Clue:
 
 def _kind(match: re.Match[str]) -> Kind | None:
     word = (match.groupdict().get("kind") or "").lower()
-    return "image" if word == "image" else "video" if word == "video" else None
+    return word or None
 
 
 def _rule(name: str) -> Callable[[re.Match[str]], Clue]:

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
-from vllint.dialects.sample import KINDS, ChatSample, Kind
+from vllint.dialects.sample import ChatSample
 from vllint.dialects.token_columns import is_sequence, unbatched
 from vllint.explain.clues import Clue
-from vllint.measure.conversation import dropped_slots, literal_tokens
-from vllint.measure.length import Extent, extent_past
-from vllint.measure.measurement import AnyRow, ChatRow, StoredRow
-from vllint.measure.rows import find_marks
+from vllint.measure.chat import literal_tokens
+from vllint.measure.length import Length, length_past
+from vllint.measure.row import AnyRow, ChatRow, StoredRow
+from vllint.measure.stored import find_marks
+from vllint.modalities import KINDS
+from vllint.modalities.base import Kind
 
 # exact: alone in its batch, the row gives both numbers. batch: it is off by the same amount.
 # possible: it is sound, but has the error's features, so a length limit that vllint was not told could do it.
@@ -60,15 +62,14 @@ def _fits(row: AnyRow, clue: Clue, kind: Kind, have: int, need: int) -> Iterator
 
 
 def _markers(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
-    if isinstance(row.sample, ChatSample):
-        chat = cast(ChatRow, row)
+    if isinstance(row, ChatRow):
         slots = sum(slot.kind == kind for _, slot in row.sample.slots)
-        dropped = sum(slot.kind == kind for _, slot in dropped_slots(chat))
-        yield _Figures(slots - dropped + _literal_pads(chat, kind), sum(item.kind == kind for item in row.items), "")
+        dropped = sum(slot.kind == kind for _, slot in row.dropped)
+        yield _Figures(slots - dropped + _literal_pads(row, kind), sum(item.kind == kind for item in row.items), "")
 
 
 def _literal_pads(row: ChatRow, kind: Kind) -> int:
-    return sum(map(len, literal_tokens(row, (row.context.model.family.tokens.pad(kind),)).values()))
+    return sum(map(len, literal_tokens(row.texts, (row.context.family.tokens.pad(kind),)).values()))
 
 
 def _features(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
@@ -76,11 +77,11 @@ def _features(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
     from_files = (
         sum(item.layout.tokens for item in items if item.layout) if all(item.layout for item in items) else None
     )
-    if isinstance(row.sample, ChatSample):
+    if isinstance(row, ChatRow):
         if from_files is not None:
-            yield from _chat_features(cast(ChatRow, row), kind, from_files)
+            yield from _chat_features(row, kind, from_files)
     elif row.expanded:
-        yield from _stored_features(cast(StoredRow, row), kind, from_files)
+        yield from _stored_features(row, kind, from_files)
     elif from_files:
         yield _truncated(row, from_files)
 
@@ -88,7 +89,7 @@ def _features(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
 def _chat_features(row: ChatRow, kind: Kind, need: int) -> Iterator[_Figures]:
     items = [item for item in row.items if item.kind == kind and item.layout]
     sizes = [item.layout.tokens for item in items if item.layout]
-    dropped = [slot for _, slot in dropped_slots(row)]
+    dropped = [slot for _, slot in row.dropped]
     slots = [slot for _, slot in row.sample.slots if slot.kind == kind]
     placed = sum(size for slot, size in zip(slots, sizes, strict=False) if not any(slot is other for other in dropped))
     surplus, literal = max(len(slots) - len(sizes), 0), _literal_pads(row, kind)
@@ -125,19 +126,19 @@ def _stored_features(row: StoredRow, kind: Kind, from_files: int | None) -> Iter
 
 def _truncated(row: AnyRow, need: int) -> _Figures:
     limit = row.context.max_length
-    extent = extent_past(row, limit) if limit else None
-    if not limit or not isinstance(extent, Extent) or extent.media_end.low <= limit:
+    length = length_past(row, limit) if limit else None
+    if not limit or not isinstance(length, Length) or length.media_end.low <= limit:
         return _Figures(need, need, "")
-    lost, last = extent.media_end.low - 1 - limit, row.items[-1].layout
-    if extent.media_end.exact is not None and last and lost <= last.runs[-1]:
+    lost, last = length.media_end.low - 1 - limit, row.items[-1].layout
+    if length.media_end.exact is not None and last and lost <= last.runs[-1]:
         return _Figures(need - lost, need, f", cut at {limit:,}")
     return _Figures(None, need, f"the limit of {limit:,} cuts its placeholders")
 
 
 def _limit_leaving(row: AnyRow, lost: int) -> int | None:
-    extent, last = extent_past(row, 1), row.items[-1].layout if row.items else None
-    if isinstance(extent, Extent) and extent.media_end.exact is not None and last and lost <= last.runs[-1]:
-        return extent.media_end.low - 1 - lost
+    length, last = length_past(row, 1), row.items[-1].layout if row.items else None
+    if isinstance(length, Length) and length.media_end.exact is not None and last and lost <= last.runs[-1]:
+        return length.media_end.low - 1 - lost
     return None
 
 

@@ -1,31 +1,39 @@
-"""A model's geometry and token layout. Each family is one file, and one line here."""
+"""A model's geometry and token layout. Each family is one module, and one line here."""
 
-from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import NamedTuple
 
-from vllint.families import gemma3, glm4v, idefics3, internvl, llava, llava_next, onevision, pixtral, qwen2, qwen3
 from vllint.families.base import Family, ModelConfigs
 
 
 class Entry(NamedTuple):
     model_types: tuple[str, ...]
     processor_class: str
-    build: Callable[[ModelConfigs], Family]
+    builder: str  # module:name, imported only for such a model
+
+    @property
+    def tokenizer_class(self) -> str:
+        """What transformers takes where the tokenizer's config names none."""
+        return "Qwen2" if self.processor_class.startswith("Qwen") else ""
+
+    def build(self, configs: ModelConfigs) -> Family:
+        family: Family = resolve_name(f"{__name__}.{self.builder}")(configs)
+        return family
 
 
 FAMILIES = (
-    Entry(("qwen2_vl",), "Qwen2VLProcessor", qwen2.qwen2_vl),
-    Entry(("qwen2_5_vl",), "Qwen2_5_VLProcessor", qwen2.qwen2_5_vl),
-    Entry(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "Qwen3VLProcessor", qwen3.qwen3_vl),
-    Entry(("glm4v", "glm4v_moe"), "Glm4vProcessor", glm4v.glm4v),
-    Entry(("llava",), "LlavaProcessor", llava.Llava),
-    Entry(("llava_next",), "LlavaNextProcessor", llava_next.LlavaNext),
-    Entry(("llava_onevision",), "LlavaOnevisionProcessor", onevision.OneVision),
-    Entry(("internvl",), "InternVLProcessor", internvl.InternVl),
-    Entry(("gemma3",), "Gemma3Processor", gemma3.Gemma3),
-    Entry(("idefics3",), "Idefics3Processor", idefics3.Idefics3),
-    Entry(("smolvlm",), "SmolVLMProcessor", idefics3.SmolVlm),
-    Entry(("pixtral", "mistral3"), "PixtralProcessor", pixtral.Pixtral),
+    Entry(("qwen2_vl",), "Qwen2VLProcessor", "qwen2:qwen2_vl"),
+    Entry(("qwen2_5_vl",), "Qwen2_5_VLProcessor", "qwen2:qwen2_5_vl"),
+    Entry(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "Qwen3VLProcessor", "qwen3:qwen3_vl"),
+    Entry(("glm4v", "glm4v_moe"), "Glm4vProcessor", "glm4v:glm4v"),
+    Entry(("llava",), "LlavaProcessor", "llava:Llava"),
+    Entry(("llava_next",), "LlavaNextProcessor", "llava_next:LlavaNext"),
+    Entry(("llava_onevision",), "LlavaOnevisionProcessor", "onevision:OneVision"),
+    Entry(("internvl",), "InternVLProcessor", "internvl:InternVl"),
+    Entry(("gemma3",), "Gemma3Processor", "gemma3:Gemma3"),
+    Entry(("idefics3",), "Idefics3Processor", "idefics3:Idefics3"),
+    Entry(("smolvlm",), "SmolVLMProcessor", "idefics3:SmolVlm"),
+    Entry(("pixtral", "mistral3"), "PixtralProcessor", "pixtral:Pixtral"),
 )
 
 

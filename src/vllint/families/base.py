@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Self
 
-from vllint.dialects.sample import Grid, Kind
-from vllint.media.info import MediaInfo
+from vllint.dialects.sample import Grid
+from vllint.findings import Failure
+from vllint.modalities import MODALITIES
+from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
 from vllint.settings import Settings
 
@@ -36,7 +38,7 @@ class VisionTokens(NamedTuple):
         return tuple(filter(None, self))
 
     def pad(self, kind: Kind) -> str:
-        return self.image if kind == "image" else self.video
+        return getattr(self, kind, "")
 
 
 class Layout(NamedTuple):
@@ -52,14 +54,6 @@ class Layout(NamedTuple):
         return sum(self.runs)
 
 
-class Rejection(NamedTuple):
-    """Why the processor raises on an item. The reason completes "image 0 ..."."""
-
-    cause: Literal["geometry", "library", "damage"]
-    reason: str
-    remedy: str = ""
-
-
 class Prepared(NamedTuple):
     """An image or a clip as a trainer hands it to the processor: already resized, and already sampled."""
 
@@ -69,97 +63,90 @@ class Prepared(NamedTuple):
     resize: bool = True  # whether the processor then applies its own limits
 
 
-class Family(Protocol):
-    @property
-    def name(self) -> str:
-        """As its preset is called."""
+class Family:
+    """The defaults are those of a processor that has no pixel limits, and no quirks that vllint knows."""
 
-    @property
-    def notices(self) -> tuple[str, ...]: ...
-
-    @property
-    def is_qwen(self) -> bool:
-        """Whether it is one of those whose ChatML and video the trainers are modelled for."""
+    name: str  # as its preset is called
+    tokens: VisionTokens
+    turn_tokens: tuple[str, ...] = ()  # those that delimit turns and documents
+    notices: tuple[str, ...] = ()
+    grid_kinds: tuple[Kind, ...] = ()  # for these the processor returns a grid that vllint knows, and obeys limits
+    left_to_processor: tuple[Kind, ...] = ()  # for these `layout` has no answer, so the real processor is run
+    view: int | None = None  # the tokens of one tile or view, where that is fixed
+    joins_views = False  # one run can hold several views
+    depends_on_other_images = False  # an image is laid out differently when its row has others; see `among_others`
+    runs_per_frame = False  # a video is one run for each T, with timestamps between
+    writes_chatml = False  # with Qwen's tool format, so vllint can stand in for its template and find its answers
+    default_system = ""  # what the published chat template says where a row has no system turn
+    media_roles: tuple[str, ...] | None = None  # the roles whose media that template keeps. None: all
+    box_scale: int | None = None  # the top of the grounding coordinate range. None: boxes are in pixels
+    needs_token_types = False  # the model raises without `mm_token_type_ids`
+    time_step: float | None = None  # rotary positions for each second of video. None: one for each T
 
     @property
     def has_grids(self) -> bool:
-        """Whether the processor returns a grid for each item, and obeys pixel limits."""
-
-    @property
-    def view(self) -> int | None:
-        """The tokens of one tile or view, where that is fixed."""
-
-    @property
-    def joins_views(self) -> bool:
-        """Whether one run can hold several views."""
-
-    @property
-    def minds_company(self) -> bool:
-        """Whether an image is laid out differently when its row has others; see `among_others`."""
-
-    @property
-    def default_system(self) -> str:
-        """What the published chat template says where a row has no system turn."""
+        return bool(self.grid_kinds)
 
     @property
     def samples_frames(self) -> bool:
         """Whether the processor samples a video, or keeps every frame."""
-
-    @property
-    def tokens(self) -> VisionTokens: ...
-
-    @property
-    def turn_tokens(self) -> tuple[str, ...]:
-        """The tokens that delimit turns and documents."""
-
-    @property
-    def media_roles(self) -> tuple[str, ...] | None:
-        """The roles whose media the published chat template keeps. None: all."""
-
-    @property
-    def runs_per_frame(self) -> bool:
-        """Whether a video is one run for each T, with timestamps between."""
-
-    @property
-    def box_scale(self) -> int | None:
-        """The top of the grounding coordinate range. None: boxes are in pixels."""
-
-    @property
-    def needs_token_types(self) -> bool:
-        """Whether the model raises without `mm_token_type_ids`."""
-
-    @property
-    def time_step(self) -> float | None:
-        """Rotary positions for each second of video. None: one for each T."""
-
-    def among_others(self) -> "Family": ...
+        return False
 
     def measures(self, kind: Kind) -> bool:
-        """Whether `layout` knows this kind. If not, the real processor is run."""
+        return kind not in self.left_to_processor
+
+    def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
+        """A family answers for the modalities that it takes, and leaves the rest to this."""
+        remedy = "Give its frames as images." if MODALITIES[kind].frames else "Train a model that does."
+        return Failure(
+            "library", f"is {'an' if kind[0] in 'aeiou' else 'a'} {kind}, and this model's processor takes none", remedy
+        )
+
+    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
+        return self.layout(kind, MediaInfo(media.width, media.height, ""))
+
+    def pad(self, kind: Kind) -> str:
+        return self.tokens.pad(kind)
 
     def marker(self, kind: Kind) -> str:
-        """What the chat template writes for one item."""
+        """What the chat template writes for one item, within any delimiters."""
+        return self.pad(kind)
 
-    def patch(self, kind: Kind) -> int: ...
+    def span(self, kind: Kind) -> str:
+        """One pad between its delimiters."""
+        return self.tokens.start + self.pad(kind) + self.tokens.end
 
-    def merge(self, kind: Kind) -> int: ...
+    def patch(self, kind: Kind) -> int:
+        return 14
+
+    def merge(self, kind: Kind) -> int:
+        return 1
 
     def limit(self, setting: str) -> int:
         """The value in force for `min_pixels` or `max_pixels`, with or without `video_` before it."""
+        return 0
 
-    def layout(self, kind: Kind, info: MediaInfo) -> Layout | Rejection: ...
+    def among_others(self) -> Self:
+        return self
 
-    def with_settings(self, settings: Settings) -> "Family": ...
+    def with_settings(self, settings: Settings) -> Self:
+        return self
 
-    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Rejection: ...
+    def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
+        return self
 
-    def with_quirks(self, quirks: frozenset[Quirk]) -> "Family": ...
-
-    def published(self, image: Json | None = None, video: Json | None = None) -> "Family":
+    def published(self, image: Json | None = None, video: Json | None = None) -> Self:
         """Under the model's own settings, not the user's, with these keys of its processors' configs changed."""
+        return self
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
         """Where config.json and the processor differ."""
+        return []
+
+    def changed(self, **attributes: Any) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **attributes)
+        return other
 
 
 def runs_of(family: Family, kind: Kind, grid: Grid, per_frame: bool) -> tuple[int, int]:

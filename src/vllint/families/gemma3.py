@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from vllint.dialects.sample import Kind
 from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
 from vllint.families.gridless import Gridless, flag, number, token
+from vllint.modalities.base import Kind
 
 
 class Gemma3(Gridless):

@@ -55,4 +55,4 @@ class Idefics3(Gridless):
 
 class SmolVlm(Idefics3):
     name = "smolvlm"
-    takes_video = True
+    left_to_processor = ("video",)

@@ -10,7 +10,8 @@ from vllint.families.gridless import Gridless, number, size, token
 class InternVl(Gridless):
     name = "internvl"
     turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
-    takes_video = joins_views = True
+    left_to_processor = ("video",)
+    joins_views = True
     box_scale = 1000
 
     def __init__(self, configs: ModelConfigs) -> None:

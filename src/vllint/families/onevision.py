@@ -1,6 +1,5 @@
 """LLaVA-OneVision: tiles as in LLaVA-NeXT, shrunk past a budget. Images that share a row get no tiles."""
 
-import copy
 import math
 from collections.abc import Iterator
 from typing import Any, Self
@@ -15,7 +14,8 @@ _CANVASES = [(384 * rows, 384 * columns) for rows in range(1, 7) for columns in 
 class OneVision(Gridless):
     name = "llava-onevision"
     turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
-    takes_video = joins_views = minds_company = True
+    left_to_processor = ("video",)
+    joins_views = depends_on_other_images = True
 
     def __init__(self, configs: ModelConfigs) -> None:
         processor = configs.processor
@@ -33,9 +33,7 @@ class OneVision(Gridless):
         self._tiled = True
 
     def among_others(self) -> Self:
-        other = copy.copy(self)
-        other._tiled = False
-        return other
+        return self.changed(_tiled=False)
 
     def image_layout(self, width: int, height: int) -> Layout:
         base, side = self._base - (self._strategy == "default"), math.isqrt(self._base)

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from vllint.families.base import Json, Layout, ModelConfigs, Rejection, VisionTokens
+from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
 from vllint.families.gridless import TO_NOTHING, Gridless, flag, number, size, token, vision
+from vllint.findings import Failure
 
 
 class Pixtral(Gridless):
@@ -23,7 +24,7 @@ class Pixtral(Gridless):
         self._most = size(image, "size", "width", longest), size(image, "size", "height", longest)
         self._resizes = flag(image, "do_resize", True)
 
-    def image_layout(self, width: int, height: int) -> Layout | Rejection:
+    def image_layout(self, width: int, height: int) -> Layout | Failure:
         cell = self._patch * self._merge
         columns, rows = width // cell, height // cell
         if self._resizes:

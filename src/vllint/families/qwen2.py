@@ -4,21 +4,20 @@ The order of the floating-point operations is the processor's; ties and floors d
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
 
-from vllint.dialects.sample import Grid, Kind
-from vllint.families.base import Disagreement, Json, Layout, ModelConfigs, Prepared, Rejection, VisionTokens
-from vllint.media.info import MediaInfo
+from vllint.dialects.sample import Grid
+from vllint.families.base import Disagreement, Family, Json, Layout, ModelConfigs, Prepared, VisionTokens
+from vllint.findings import Failure
+from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
 from vllint.settings import Settings
 
 MAX_ASPECT_RATIO = 200
-TOKENS = VisionTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
 
 
-@dataclass(frozen=True)
-class Geometry:
+class Geometry(NamedTuple):
     """One preprocessor's settings, under the names that its config file uses."""
 
     min_pixels: int
@@ -41,7 +40,7 @@ class Geometry:
 
     def updated(self, config: Json, *, flat_limits: bool = True) -> "Geometry":
         size = config.get("size") or {}
-        values: dict[str, Any] = {name: config.get(name) for name in self.__dataclass_fields__}
+        values: dict[str, Any] = {name: config.get(name) for name in self._fields}
         for name, edge in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")):
             if values[name] is None or not flat_limits:
                 values[name] = size.get(edge)
@@ -50,7 +49,7 @@ class Geometry:
             whole = name not in ("fps", "min_pixels", "max_pixels")
             if not isinstance(value, int if whole else int | float) or not (value is False or 0 < value < 2**53):
                 raise ValueError(f"{name} is {value!r}")
-        return replace(self, **values)
+        return self._replace(**values)
 
     def at_least_one_token(self, height: int, width: int) -> tuple[int, int]:
         if not self.do_resize or min(height, width) >= self.factor:
@@ -60,65 +59,46 @@ class Geometry:
 
     def grid(
         self, t: int, height: int, width: int, max_pixels: int, depth: int = 1, tested_depth: int | None = None
-    ) -> Grid | Rejection:
+    ) -> Grid | Failure:
         """Resize so that `depth` frames together lie within the pixel limits, if `tested_depth` frames do not."""
         factor = self.factor
         if not self.do_resize:
             if height % factor or width % factor:
                 reason = f"has sides that are not multiples of {factor}, and the processor does not resize"
-                return Rejection("geometry", reason, "Resize it, or turn on do_resize.")
+                return Failure("geometry", reason, "Resize it, or turn on do_resize.")
             return t, height // self.patch_size, width // self.patch_size
         if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
-            return Rejection("geometry", f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}")
+            return Failure("geometry", f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}")
         rows, columns = round(height / factor), round(width / factor)
         area = (depth if tested_depth is None else tested_depth) * rows * columns * factor**2
         if area > max_pixels:
             shrink = math.sqrt(depth * height * width / max_pixels)
-            rows, columns = (max(1, math.floor(side / shrink / factor)) for side in (height, width))
+            rows, columns = max(1, math.floor(height / shrink / factor)), max(1, math.floor(width / shrink / factor))
         elif area < self.min_pixels:
             grow = math.sqrt(self.min_pixels / (depth * height * width))
             rows, columns = (math.ceil(side * grow / factor) for side in (height, width))
         if not rows or not columns:
-            return Rejection("geometry", "would be resized to nothing")
+            return Failure("geometry", "would be resized to nothing")
         return t, rows * self.merge_size, columns * self.merge_size
 
 
-@dataclass(frozen=True)
-class Qwen2:
-    name: str
-    image: Geometry
-    video: Geometry
-    box_scale: int | None = None
-    time_step: float | None = None
-    needs_token_types: bool = False
+class Qwen2(Family):
+    tokens = VisionTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
+    id_keys = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
+    turn_tokens: tuple[str, ...] = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
+    grid_kinds: tuple[Kind, ...] = ("image", "video")
+    writes_chatml = needs_token_types = True
+    default_system = "You are a helpful assistant."
+    box_scale = 1000
     quirks: frozenset[Quirk] = frozenset()
-    own: tuple[Geometry, Geometry] | None = None  # the model's image and video settings, once the user's replace them
 
-    tokens: ClassVar = TOKENS
-    id_keys: ClassVar = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
-    notices: ClassVar[tuple[str, ...]] = ()
-    is_qwen: ClassVar[bool] = True
-    has_grids: ClassVar[bool] = True
-    view: ClassVar[int | None] = None
-    joins_views: ClassVar[bool] = False
-    minds_company: ClassVar[bool] = False
-    default_system: ClassVar[str] = "You are a helpful assistant."
-    turn_tokens: ClassVar[tuple[str, ...]] = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
-    media_roles: ClassVar[tuple[str, ...] | None] = None
-    runs_per_frame: ClassVar[bool] = False
+    def __init__(self, name: str, image: Geometry, video: Geometry) -> None:
+        self.name, self.image, self.video = name, image, video
+        self._published = image, video
 
     @property
     def samples_frames(self) -> bool:
         return self.video.do_sample_frames
-
-    def among_others(self) -> Self:
-        return self
-
-    def measures(self, kind: Kind) -> bool:
-        return True
-
-    def marker(self, kind: Kind) -> str:
-        return self.tokens.pad(kind)
 
     def patch(self, kind: Kind) -> int:
         return (self.image if kind == "image" else self.video).patch_size
@@ -130,34 +110,37 @@ class Qwen2:
         geometry = self.video if setting.startswith("video_") else self.image
         return int(getattr(geometry, setting.removeprefix("video_")))
 
-    def layout(self, kind: Kind, info: MediaInfo) -> Layout | Rejection:
+    def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
+        if kind not in self.grid_kinds:
+            return super().layout(kind, info)
         if kind == "image":
-            return self._one_run(kind, self.image.grid(1, info.height, info.width, self.image.max_pixels), 1)
+            return self._image_layout(self.image, info.width, info.height)
         if self.video.do_sample_frames and info.fps is None:
             reason = "is a list of frames, which the processor refuses to sample"
-            return Rejection("library", reason, "Pass do_sample_frames=False, or give a video file.")
+            return Failure("library", reason, "Pass do_sample_frames=False, or give a video file.")
         return self._video_layout(info)
 
+    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
+        changes: Json = {} if media.resize else {"do_resize": False}
+        if kind == "image":
+            return self._image_layout(_changed(self._published[0], **changes), media.width, media.height)
+        if kind not in self.grid_kinds:
+            return super().prepared_layout(kind, media)
+        return self.published(video=changes)._clip_layout(media)
+
     def with_settings(self, settings: Settings) -> Self:
-        image = self.image.updated({"min_pixels": settings.min_pixels, "max_pixels": settings.max_pixels})
-        video = self.video.updated({"max_pixels": settings.video_max_pixels, "max_frames": settings.max_frames})
+        image = _changed(self.image, min_pixels=settings.min_pixels, max_pixels=settings.max_pixels)
+        video = _changed(self.video, max_pixels=settings.video_max_pixels, max_frames=settings.max_frames)
         if settings.fps is not None:
-            video = replace(video, fps=settings.fps, num_frames=None, do_sample_frames=True)
-        return replace(self, image=image, video=video, own=self.own or (self.image, self.video))
+            video = video._replace(fps=settings.fps, num_frames=None, do_sample_frames=True)
+        return self.changed(image=image, video=video)
 
     def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
-        return replace(self, quirks=quirks)
+        return self.changed(quirks=quirks)
 
     def published(self, image: Json | None = None, video: Json | None = None) -> Self:
-        own_image, own_video = self.own or (self.image, self.video)
-        return replace(self, image=replace(own_image, **image or {}), video=replace(own_video, **video or {}))
-
-    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Rejection:
-        changes = {"do_sample_frames": False} | ({} if media.resize else {"do_resize": False})
-        family = self.published(changes, changes)
-        if kind == "image":
-            return family.layout(kind, MediaInfo(media.width, media.height, ""))
-        return family._clip_layout(media)
+        own_image, own_video = self._published
+        return self.changed(image=_changed(own_image, **image or {}), video=_changed(own_video, **video or {}))
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
         vision = configs.model.get("vision_config") or {}
@@ -174,21 +157,23 @@ class Qwen2:
                 found.append((key, declared, token_ids[token], f"the tokenizer's {token}"))
         return found
 
-    def _one_run(self, kind: Kind, grid: Grid | Rejection, frames: int) -> Layout | Rejection:
-        if isinstance(grid, Rejection):
-            return grid
-        text = self.tokens.start + self.tokens.pad(kind) + self.tokens.end
-        return Layout(grid, (math.prod(grid) // self.merge(kind) ** 2,), text, frames)
+    def _image_layout(self, image: Geometry, width: int, height: int) -> Layout | Failure:
+        return self._one_run("image", image.grid(1, height, width, image.max_pixels), 1)
 
-    def _video_layout(self, info: MediaInfo) -> Layout | Rejection:
+    def _one_run(self, kind: Kind, grid: Grid | Failure, frames: int) -> Layout | Failure:
+        if isinstance(grid, Failure):
+            return grid
+        return Layout(grid, (math.prod(grid) // self.merge(kind) ** 2,), self.span(kind), frames)
+
+    def _video_layout(self, info: MediaInfo) -> Layout | Failure:
         video = self.video
         frames = self._sampled_frames(info) if video.do_sample_frames else info.frames
-        return frames if isinstance(frames, Rejection) else self._frames_layout(frames, info.height, info.width)
+        return frames if isinstance(frames, Failure) else self._frames_layout(frames, info.height, info.width)
 
-    def _clip_layout(self, clip: Prepared) -> Layout | Rejection:
+    def _clip_layout(self, clip: Prepared) -> Layout | Failure:
         return self._frames_layout(len(clip.seconds), clip.height, clip.width)
 
-    def _frames_layout(self, frames: int, height: int, width: int) -> Layout | Rejection:
+    def _frames_layout(self, frames: int, height: int, width: int) -> Layout | Failure:
         video = self.video
         max_pixels = video.max_pixels
         if video.cap_pixels_per_frame:
@@ -197,7 +182,7 @@ class Qwen2:
         t = -(-frames // video.temporal_patch_size)
         return self._one_run("video", video.grid(t, height, width, max_pixels), frames)
 
-    def _sampled_frames(self, info: MediaInfo) -> int | Rejection:
+    def _sampled_frames(self, info: MediaInfo) -> int | Failure:
         video, total, group = self.video, info.frames, self.video.temporal_patch_size
         if video.num_frames is not None:
             wanted = round(video.num_frames / group) * group
@@ -205,18 +190,23 @@ class Qwen2:
             most = min(video.max_frames, total) // group * group
             wanted = math.floor(min(max(total / info.fps * video.fps, video.min_frames), most) / group) * group
         else:
-            return Rejection("library", "can't be sampled: neither fps nor num_frames is set", "Give --fps.")
+            return Failure("library", "can't be sampled: neither fps nor num_frames is set", "Give --fps.")
         if not 0 < wanted <= total:
             return too_few_frames(total, max(wanted, group))
         if math.ceil(total / (total / wanted)) > wanted:
             reason = f"hits a rounding fault in transformers: {wanted} of {total} frames index one past the end"
-            return Rejection("library", reason, "Drop one frame from the clip, or sample with another fps.")
+            return Failure("library", reason, "Drop one frame from the clip, or sample with another fps.")
         return wanted
 
 
-def too_few_frames(frames: int, needed: int) -> Rejection:
+@lru_cache(maxsize=256)
+def _changed(geometry: Geometry, **values: Any) -> Geometry:
+    return geometry._replace(**{name: value for name, value in values.items() if value is not None})
+
+
+def too_few_frames(frames: int, needed: int) -> Failure:
     reason = f"has too few frames: {frames}, where the processor needs {needed}"
-    return Rejection("geometry", reason, "Use a longer clip, or give the frame as an image.")
+    return Failure("geometry", reason, "Use a longer clip, or give the frame as an image.")
 
 
 def image_geometry(configs: ModelConfigs) -> Geometry:
@@ -228,9 +218,10 @@ def _video_geometry(configs: ModelConfigs) -> Geometry:
 
 
 def qwen2_vl(configs: ModelConfigs) -> Qwen2:
-    return Qwen2("qwen2-vl", image_geometry(configs), _video_geometry(configs), box_scale=1000, needs_token_types=True)
+    return Qwen2("qwen2-vl", image_geometry(configs), _video_geometry(configs))
 
 
 def qwen2_5_vl(configs: ModelConfigs) -> Qwen2:
+    family = Qwen2("qwen2.5-vl", image_geometry(configs), _video_geometry(configs))
     time_step = float((configs.model.get("vision_config") or {}).get("tokens_per_second", 4))
-    return Qwen2("qwen2.5-vl", image_geometry(configs), _video_geometry(configs), time_step=time_step)
+    return family.changed(box_scale=None, time_step=time_step, needs_token_types=False)

@@ -1,28 +1,25 @@
 """Qwen3-VL: images as in Qwen2-VL; a video is one run for each T, each after its timestamp."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
-from vllint.families.base import Layout, ModelConfigs, Prepared, Rejection
+from vllint.families.base import Layout, ModelConfigs, Prepared
 from vllint.families.qwen2 import Geometry, Qwen2, image_geometry, too_few_frames
-from vllint.media.info import MediaInfo
+from vllint.findings import Failure
+from vllint.modalities.base import MediaInfo
 from vllint.quirks import Quirk
 
 _FRAME_LIST_FPS = 24
 
 
-@dataclass(frozen=True)
 class Qwen3(Qwen2):
-    media_roles: ClassVar[tuple[str, ...] | None] = ("user", "tool")
-    runs_per_frame: ClassVar[bool] = True
-    default_system: ClassVar[str] = ""
+    media_roles = ("user", "tool")
+    runs_per_frame = True
+    default_system = ""
 
-    def _video_layout(self, info: MediaInfo) -> Layout | Rejection:
+    def _video_layout(self, info: MediaInfo) -> Layout | Failure:
         fps = info.fps or _FRAME_LIST_FPS
         seconds = tuple(index / fps for index in self._frame_indices(info.frames, fps))
         return self._clip_layout(Prepared(info.width, info.height, seconds))
 
-    def _clip_layout(self, clip: Prepared) -> Layout | Rejection:
+    def _clip_layout(self, clip: Prepared) -> Layout | Failure:
         video, group, quirks = self.video, self.video.temporal_patch_size, self.quirks
         frames, height, width = len(clip.seconds), clip.height, clip.width
         if video.do_resize and frames < group and Quirk.SINGLE_FRAME_PASSES not in quirks:
@@ -30,7 +27,7 @@ class Qwen3(Qwen2):
         if video.do_resize and min(height, width) < video.factor:
             if Quirk.SMALL_FRAMES_RAISE in quirks:
                 reason = f"reaches the processor at {width}x{height}, and a side under {video.factor} makes it raise"
-                return Rejection("library", reason, "Scale the clip up, or use transformers 5.15 or later.")
+                return Failure("library", reason, "Scale the clip up, or use transformers 5.15 or later.")
             height, width = video.at_least_one_token(height, width)
         max_pixels = video.max_pixels
         if video.cap_pixels_per_frame:
@@ -40,9 +37,9 @@ class Qwen3(Qwen2):
         depth = frames if Quirk.UNPADDED_BUDGET in quirks else len(seconds)
         tested = round(frames / group) * group if Quirk.ROUNDED_FRAMES in quirks else len(seconds)
         grid = video.grid(len(seconds) // group, height, width, max_pixels, depth, tested)
-        if isinstance(grid, Rejection):
+        if isinstance(grid, Failure):
             return grid
-        span = self.tokens.start + self.tokens.video + self.tokens.end
+        span = self.span("video")
         pairs = zip(seconds[::group], seconds[group - 1 :: group], strict=True)
         text = "".join(f"<{(first + last) / 2:.1f} seconds>{span}" for first, last in pairs)
         if Quirk.WRAPPED_VIDEO in quirks:
@@ -67,4 +64,4 @@ def qwen3_vl(configs: ModelConfigs) -> Qwen3:
     # This video processor reads its limits from `size` alone.
     video = defaults.updated(configs.video, flat_limits=False)
     name = "qwen3.5" if str(configs.model.get("model_type")).startswith("qwen3_5") else "qwen3-vl"
-    return Qwen3(name, image_geometry(configs), video, box_scale=1000, needs_token_types=True)
+    return Qwen3(name, image_geometry(configs), video)

@@ -1,12 +1,14 @@
 """Any other model that transformers can load. Its real processor measures every row."""
 
-from vllint.dialects.sample import Kind
 from vllint.families.base import ModelConfigs, VisionTokens
 from vllint.families.gridless import Gridless, number, token
+from vllint.modalities import KINDS
+from vllint.modalities.base import Kind
 
 
 class Unknown(Gridless):
-    takes_video = joins_views = minds_company = True
+    left_to_processor = KINDS
+    joins_views = depends_on_other_images = True
 
     def __init__(self, configs: ModelConfigs, token_ids: dict[str, int]) -> None:
         self.name = str(configs.model.get("model_type") or configs.processor.get("processor_class") or "this model")
@@ -25,6 +27,3 @@ class Unknown(Gridless):
     def merge(self, kind: Kind) -> int:
         """Above 1 where the processor returns grids as Qwen's does."""
         return self._merge
-
-    def measures(self, kind: Kind) -> bool:
-        return False

@@ -5,27 +5,28 @@ import os
 from typing import Any
 
 from vllint.dialects.sample import Grid
-from vllint.families.base import Json, Layout, Prepared, Rejection, runs_of
+from vllint.families.base import Json, Layout, Prepared, runs_of
+from vllint.findings import Failure
 from vllint.hf import ProcessorRaisedError, RealProcessor
-from vllint.measure.fast_engine import FastEngine
-from vllint.measure.measurement import ChatRow, Context, Item
-from vllint.measure.obstacles import obstacle
-from vllint.measure.sequence import chunks
-from vllint.media.info import MediaFault
+from vllint.measure.engine import FastEngine
+from vllint.measure.prompt import Prompt, prompt_of
+from vllint.measure.row import ChatRow, Context, Item
+from vllint.measure.unmeasured import why_unmeasured
 from vllint.media.library import local_path
-from vllint.models.model import Model
+from vllint.models.template import messages_of
 from vllint.settings import Settings
 from vllint.trainers.base import AMONG_OTHERS, Trainer
-from vllint.trainers.pieces import shared_start
+from vllint.trainers.prompt import shared_start
+from vllint.trainers.reading import Reading
 
 
 class ProcessorEngine:
-    def __init__(self, model: Model, trainer: Trainer, settings: Settings) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         # A trainer that resizes for itself leaves the processor's settings as they are.
-        self.processor = RealProcessor(model, Settings() if trainer.opens_with_pillow else settings)
+        self.processor = RealProcessor(trainer.model, Settings() if trainer.opens_with_pillow else trainer.settings)
         self._installed = trainer.with_setting("transformers", self.processor.version)
         # Only to word a failure, and for the text round a run: never for a count.
-        self._fast = FastEngine(model, trainer)
+        self._fast = FastEngine(trainer)
 
     def measure_item(self, item: Item, context: Context) -> None:
         """A stored row's loader is unknown, so an image that only Pillow opens is given the benefit."""
@@ -37,7 +38,7 @@ class ProcessorEngine:
     def measure_chat(self, row: ChatRow) -> None:
         for item in row.items:
             self._set_aside(item, row.context)
-        if row.reading is not None:
+        if not row.context.trainer.is_plain:
             self._run_pieces(row)
             return
         sample, context = row.sample, row.context
@@ -64,25 +65,24 @@ class ProcessorEngine:
         for item in row.items:
             if item.info is not None:
                 self._run_item(item, row.context, with_pillow=False)
-        if row.reading and not all(row.context.model.family.measures(item.kind) for item in row.items):
+        if not all(row.context.family.measures(item.kind) for item in row.items):
             row.reading.unmodelled = "this trainer's prompt is not modelled for such media under this model"
-        if not self.processor.can_tokenize or obstacle(row) or row.context.model.tokenizer is None:
+        if not self.processor.can_tokenize or why_unmeasured(row) or row.context.model.tokenizer is None:
             return
-        row.layouts, _ = row.context.trainer.arrange(row.sample, [item.layout for item in row.items if item.layout])
-        if isinstance(found := chunks(row), list):
-            texts = ("".join(prompt.text for prompt, _ in chunk) for chunk in found)
-            pads = sum(run - 1 for layout in row.layouts for run in layout.runs)
-            row.real_length = sum(map(self.processor.text_length, texts)) + pads
+        row.layouts = row.context.trainer.arrange(Reading(row.sample), [one.layout for one in row.items if one.layout])
+        if isinstance(prompt := prompt_of(row), Prompt):
+            texts = map("".join, prompt.chunks())
+            row.real_length = sum(map(self.processor.text_length, texts)) + sum(prompt.runs) - len(prompt.runs)
 
     def _run_conversation(self, row: ChatRow) -> None:
-        messages = row.context.trainer.messages(row.sample)
+        messages = messages_of(row.sample.turns)
         parts = (part for message in messages for part in message["content"] if part["type"] != "text")
         for part, item in zip(parts, row.items, strict=True):
             part[item.kind] = _argument(item, row.context)
         ids, grids = self.processor.conversation(messages, row.sample.tools)
-        family, row.real_length = row.context.model.family, len(ids)
+        family, row.real_length = row.context.family, len(ids)
         for item in row.items:
-            if family.has_grids and family.measures(item.kind):
+            if item.kind in family.grid_kinds:
                 item.layout = self._layout(item, grids[item.kind][item.index], row.context)
             else:
                 self._run_item(item, row.context, with_pillow=False)
@@ -103,9 +103,9 @@ class ProcessorEngine:
     def _run_alone(self, item: Item, context: Context, prepared: Prepared | None) -> Layout:
         """Without a grid, an item's runs show only in the ids of a prompt that holds nothing else."""
         assert item.info is not None
-        family, copies = context.model.family, 2 if AMONG_OTHERS[0] in item.options else 1
-        if item.kind == "video":
-            runs, grid = self.processor.runs("video", _argument(item, context), 1)
+        family, copies = context.family, 2 if AMONG_OTHERS[0] in item.options else 1
+        if item.kind != "image":
+            runs, grid = self.processor.runs(item.kind, _argument(item, context), 1)
         else:
             width, height = (prepared or context.trainer.as_loaded("image", item.info))[:2]
             runs, grid = self.processor.blank_runs(width, height, copies)
@@ -118,17 +118,15 @@ class ProcessorEngine:
     def _run_item(self, item: Item, context: Context, *, with_pillow: bool) -> None:
         assert item.info is not None
         trainer = context.trainer
-        prepared = trainer.prepare(
-            context.model.family, item.kind, trainer.as_loaded(item.kind, item.info), item.options
-        )
-        if isinstance(prepared, Rejection):
-            item.rejection = prepared
+        prepared = trainer.prepare(item.kind, trainer.as_loaded(item.kind, item.info), item.options)
+        if isinstance(prepared, Failure):
+            item.failure = prepared
             return
-        family = context.model.family
+        family = context.family
         try:
-            if not (family.has_grids and family.measures(item.kind)):
+            if item.kind not in family.grid_kinds:
                 item.layout = self._run_alone(item, context, prepared)
-                item.rejection = None if with_pillow else trainer.load_failure(item.kind, item.info)
+                item.failure = None if with_pillow else trainer.load_failure(item.kind, item.info)
                 return
             if isinstance(prepared, Prepared):
                 grid = self.processor.prepared_grid(item.kind, prepared)
@@ -137,18 +135,18 @@ class ProcessorEngine:
                 grid = self.processor.grid(item.kind, _decoded(media) if with_pillow else media)
         except ProcessorRaisedError as error:
             foreseen = self._fast.layout(item.kind, item.info, item.options) if family.measures(item.kind) else None
-            item.rejection = (
+            item.failure = (
                 foreseen
-                if isinstance(foreseen, Rejection)
+                if isinstance(foreseen, Failure)
                 else context.trainer.load_failure(item.kind, item.info)
-                or Rejection("damage", f"makes the processor raise {error}")
+                or Failure("unreadable", f"makes the processor raise {error}")
             )
         else:
             item.layout = self._layout(item, grid, context)
 
     def _set_aside(self, item: Item, context: Context) -> bool:
         if item.info is not None and (reason := self._incomparable(item, context) or self._video_obstacle(item)):
-            item.info, item.fault = None, MediaFault("skipped", reason)
+            item.info, item.failure = None, Failure("skipped", reason)
         return item.info is None
 
     def _video_obstacle(self, item: Item) -> str | None:
@@ -161,12 +159,12 @@ class ProcessorEngine:
     def _incomparable(self, item: Item, context: Context) -> str | None:
         """Why the installed processor can't stand in for the one that training uses."""
         assert item.info is not None
-        trainer, family, kind, info = context.trainer, context.model.family, item.kind, item.info
+        trainer, family, kind, info = context.trainer, context.family, item.kind, item.info
         if not trainer.is_comparable(kind, item.options):
             return f"not comparable: the processor can't be given what {trainer.name} makes of the {kind}"
         if trainer.quirks != self._installed.quirks and family.measures(kind):
             ours, installed = (
-                (one.layout(family, kind, info, item.options), one.load_failure(kind, info) is None)
+                (one.layout(kind, info, item.options), one.load_failure(kind, info) is None)
                 for one in (trainer, self._installed)
             )
             # Under a trainer, the text round the runs is vllint's own, so only grids need agree.
@@ -178,13 +176,12 @@ class ProcessorEngine:
 
     def _layout(self, item: Item, grid: Grid, context: Context) -> Layout:
         assert item.info is not None
-        family = context.model.family
+        family = context.family
         runs, each = runs_of(family, item.kind, grid, family.runs_per_frame)
         foreseen = self._fast.layout(item.kind, item.info, item.options)
         if isinstance(foreseen, Layout) and foreseen.grid == grid:
             return foreseen._replace(runs=(each,) * runs)
-        span = family.tokens.start + family.tokens.pad(item.kind) + family.tokens.end
-        return Layout(grid, (each,) * runs, span * runs)
+        return Layout(grid, (each,) * runs, family.span(item.kind) * runs)
 
 
 def _argument(item: Item, context: Context) -> Any:

@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-from vllint.dialects.sample import Ints, Kind
+from vllint.dialects.sample import Ints
 from vllint.families.base import VisionTokens
+from vllint.modalities.base import Kind
 
-Role = Literal["start", "end", "image", "video"]
-_ROLES: tuple[Role, ...] = ("start", "end", "image", "video")  # in the order of VisionTokens
+Role: TypeAlias = str  # a field of VisionTokens
+_ROLES = VisionTokens._fields
 
 
 class Mark(NamedTuple):
@@ -126,7 +127,7 @@ def _opens_frames(marks: list[Mark], index: int) -> bool:
 def _read_opened(marks: list[Mark], index: int, content_end: int, markup: Markup) -> int:
     """Read from an opening delimiter; returns the index of the first mark not used."""
     opening, after = marks[index], index + 1
-    while after < len(marks) and marks[after].role in ("image", "video"):
+    while after < len(marks) and marks[after].role not in ("start", "end"):
         after += 1
     runs = marks[index + 1 : after]
     closing = marks[after] if after < len(marks) and marks[after].role == "end" else None
@@ -137,7 +138,7 @@ def _read_opened(marks: list[Mark], index: int, content_end: int, markup: Markup
         markup.flaws.append(Flaw("cut" if opening.stop >= content_end else "delimiter", *opening))
         return index + 1
     run = runs[0]
-    kind: Kind = "image" if run.role == "image" else "video"
+    kind = run.role
     if closing is None:
         markup.spans.append(Span(kind, run.start, run.stop, run.size, whole=False))
         markup.flaws.append(Flaw("cut" if run.stop >= content_end else "unclosed", *run))

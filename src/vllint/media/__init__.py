@@ -1,1 +1,1 @@
-"""Size, frames and damage from headers; a full decode only on request."""
+"""Find and open the media that rows name. Headers give size, frames and damage; a full decode is on request."""

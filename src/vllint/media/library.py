@@ -6,31 +6,32 @@ import io
 import os
 import re
 import stat
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from vllint import storage
-from vllint.dialects.sample import Kind
 from vllint.errors import VllintError
-from vllint.media import image, remote, video
-from vllint.media.info import MAX_PIXELS, DamageError, MediaFault, MediaInfo, OversizedError
+from vllint.findings import Failure
+from vllint.media import remote
 from vllint.media.search import Search
+from vllint.modalities import MODALITIES, image
+from vllint.modalities.base import HEAD, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
 from vllint.wording import quoted
 
-Probe = MediaInfo | MediaFault
+Probe = MediaInfo | Failure
 
 CACHED_FILES = 2**14
 FRAME_LIST = "frame list"
 IN_MEMORY = "decoded"
-_NO_MEDIA = MediaFault("skipped", "--no-media was given")
-_REMOTE = MediaFault("skipped", "URLs are fetched only with --allow-remote")
+_NO_MEDIA = Failure("skipped", "--no-media was given")
+_REMOTE = Failure("skipped", "URLs are fetched only with --allow-remote")
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 # The signatures of JPEG, PNG, GIF, WebP and AVI, mp4, and Matroska, in base64.
 _BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR|AAAA.GZ0eX|GkXfo)[A-Za-z0-9+/\s]{32,}+={0,2}\s*\Z")
 # Without O_NONBLOCK, opening a FIFO waits for a writer.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-_LONGEST_PATH = 4096
+LONGEST_PATH = 4096
 
 
 class MediaLibrary:
@@ -40,8 +41,7 @@ class MediaLibrary:
         self.roots = roots
         self._prefixes = tuple(os.path.join(root, "") for root in roots)
         self._url_roots = tuple(prefix for prefix in self._prefixes if storage.is_url(prefix))
-        self._decode = decode
-        self._tries_plain = not decode and hasattr(os, "pread")
+        self.decodes = decode
         self._closed = closed
         self._remote = fetches
         self._probe_url = lru_cache(maxsize=CACHED_FILES)(self._open_url)
@@ -60,16 +60,16 @@ class MediaLibrary:
             if _URL.match(value):
                 return self._probe_url(kind, value) if self._remote else _REMOTE
             if (value := embedded_bytes(value)) is None:
-                return MediaFault("unreadable", "is not valid base64")
-        if isinstance(value, list):
-            return self._probe_frames(value)
+                return Failure("unreadable", "is not valid base64")
+        if isinstance(value, list) and (frame_kind := MODALITIES[kind].frames):
+            return self._probe_frames(frame_kind, value)
         if isinstance(value, bytes):
-            return self._inspect(kind, io.BytesIO(value), len(value))
+            return self._inspect(kind, _of_bytes(value))
         if isinstance(value, os.PathLike):
             return self._probe_path(kind, os.fspath(value))
         if kind == "image" and hasattr(value, "getexif"):
             return image.describe_pillow_image(value, IN_MEMORY)
-        return MediaFault("skipped", f"the {kind} is an object of type {type(value).__name__}")
+        return Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")
 
     def locate(self, path: str) -> str | None:
         """The file that `path` names, under the first root that has it."""
@@ -86,28 +86,28 @@ class MediaLibrary:
 
     def _open_url(self, kind: Kind, url: str) -> Probe:
         data = remote.fetch(url)
-        if isinstance(data, MediaFault):
+        if isinstance(data, Failure):
             return data if data.cause == "skipped" else data._replace(reason=f"at {quoted(url)} {data.reason}")
-        return self._inspect(kind, io.BytesIO(data), len(data))
+        return self._inspect(kind, _of_bytes(data))
 
-    def _probe_frames(self, frames: list[Any]) -> Probe:
+    def _probe_frames(self, kind: Kind, frames: list[Any]) -> Probe:
         first = None
         for index, frame in enumerate(frames):
-            probe = self.probe("image", frame)
-            if isinstance(probe, MediaFault):
+            probe = self.probe(kind, frame)
+            if isinstance(probe, Failure):
                 reason = probe.reason if probe.cause == "skipped" else f"has a frame {index} that {probe.reason}"
-                return MediaFault(probe.cause, reason)
+                return Failure(probe.cause, reason)
             first = first or probe
             if probe[:2] != first[:2]:
                 sizes = f"{first.width}x{first.height} and {probe.width}x{probe.height}"
-                return MediaFault("unreadable", f"has frames of different sizes, {sizes}")
+                return Failure("unreadable", f"has frames of different sizes, {sizes}")
         if first is None:
-            return MediaFault("unreadable", "is an empty list of frames")
+            return Failure("unreadable", "is an empty list of frames")
         return MediaInfo(first.width, first.height, FRAME_LIST, len(frames))
 
     def _open_path(self, kind: Kind, path: str) -> Probe:
-        if not path or len(path) > _LONGEST_PATH:
-            return MediaFault("missing", "is not a usable path")
+        if not path or len(path) > LONGEST_PATH:
+            return Failure("missing", "is not a usable path")
         is_whole = path[0] == os.sep or (":" in path and (os.path.isabs(path) or path.startswith(self._url_roots)))
         for prefix in ("",) if is_whole else self._prefixes:
             try:
@@ -117,30 +117,28 @@ class MediaLibrary:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except ValueError:
-                return MediaFault("missing", "is not a usable path")
+                return Failure("missing", "is not a usable path")
             except OSError as error:
-                return MediaFault("unreadable", f"can't be opened: {error.strerror}")
+                return Failure("unreadable", f"can't be opened: {error.strerror}")
             try:
-                if kind == "image" and self._tries_plain and (info := _plain_jpeg(descriptor)):
-                    return info
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
                     folder = stat.S_ISDIR(status.st_mode)
-                    return MediaFault("unreadable", "is a folder" if folder else "is not a regular file")
-                return self._inspect(kind, io.FileIO(descriptor, closefd=False), status.st_size)
+                    return Failure("unreadable", "is a folder" if folder else "is not a regular file")
+                return self._inspect(kind, _of_descriptor(descriptor, status.st_size))
+            except OSError as error:
+                return Failure("unreadable", f"can't be read: {error.strerror}")
             finally:
                 os.close(descriptor)
         if self._url_roots and not os.path.isabs(path):
-            return MediaFault("missing", f"does not exist under {' or '.join(root or '.' for root in self.roots)}")
+            return Failure("missing", f"does not exist under {' or '.join(root or '.' for root in self.roots)}")
         return self._search.explain(path)
 
     def _open_object(self, kind: Kind, url: str) -> Probe:
         """A store that does not answer is no fault of the row, and must not get it quarantined."""
         try:
-            with storage.open_bytes(url, image.HEAD if kind == "image" else 2**20) as file:
-                size = file.seek(0, os.SEEK_END)
-                file.seek(0)
-                probe = self._inspect(kind, file, size)
+            with storage.open_bytes(url, MODALITIES[kind].block) as file:
+                probe = self._inspect(kind, _of_stream(file))
                 storage.raise_any_failure(file)
                 return probe
         except FileNotFoundError:
@@ -148,33 +146,42 @@ class MediaLibrary:
         except OSError as error:
             raise VllintError(f"can't read {url}: {error.strerror}") from error
 
-    def _inspect(self, kind: Kind, file: BinaryIO, size: int) -> Probe:
-        head = b""
+    def _inspect(self, kind: Kind, file: MediaFile) -> Probe:
+        if not file.head:
+            return Failure("unreadable", "is empty")
         try:
-            head = file.read(image.HEAD)
-            if not head:
-                return MediaFault("unreadable", "is empty")
-            return (image.read_image if kind == "image" else video.read_video)(file, head, size, self._decode)
+            return MODALITIES[kind].read(file, self.decodes)
         except DamageError as error:
-            return MediaFault("unreadable", _impostor(head) or str(error))
+            return Failure("unreadable", _impostor(file.head) or str(error))
         except OversizedError as error:
-            return MediaFault("oversized", f"{error}: a decompression bomb, past {MAX_PIXELS:,} pixels")
+            return Failure("oversized", f"{error}: a decompression bomb, past {MAX_PIXELS:,} pixels")
         except OSError as error:
-            return MediaFault("unreadable", f"can't be read: {error.strerror}")
+            return Failure("unreadable", f"can't be read: {error.strerror}")
 
 
-def _plain_jpeg(descriptor: int) -> MediaInfo | None:
-    """With the fewest system calls, since they are most of what a scan costs."""
-    try:
-        head = os.pread(descriptor, 2048, 0)
-        if head[:1] != b"\xff":
-            return None
-        tail = os.pread(descriptor, 2, os.lseek(descriptor, -2, os.SEEK_END))
-        if (info := image.plain_jpeg(head, tail)) is None:
-            os.lseek(descriptor, 0, os.SEEK_SET)
-    except OSError:  # a pipe or a folder, which the caller names
-        return None
-    return info
+def _of_bytes(data: bytes) -> MediaFile:
+    return MediaFile(data[:HEAD], len(data), lambda length, at: data[at : at + length], partial(io.BytesIO, data))
+
+
+def _of_stream(stream: BinaryIO) -> MediaFile:
+    def read(length: int, position: int) -> bytes:
+        stream.seek(position)
+        return stream.read(length)
+
+    def rewound() -> BinaryIO:
+        stream.seek(0)
+        return stream
+
+    return MediaFile(read(HEAD, 0), stream.seek(0, os.SEEK_END), read, rewound)
+
+
+def _of_descriptor(descriptor: int, size: int) -> MediaFile:
+    """With one system call for each read, since they are most of what an image costs."""
+    stream = partial(io.FileIO, descriptor, closefd=False)
+    if not hasattr(os, "pread"):
+        return _of_stream(stream())
+    read = partial(os.pread, descriptor)
+    return MediaFile(read(HEAD, 0), size, read, stream)
 
 
 def local_path(value: Any) -> str | None:
@@ -183,8 +190,8 @@ def local_path(value: Any) -> str | None:
         return None
     if "." in value[-6:] and ":" not in value:
         return value
-    if len(value) > _LONGEST_PATH:  # so only its start need be looked at
-        return value if local_path(value[:_LONGEST_PATH]) else None
+    if len(value) > LONGEST_PATH:  # so only its start need be looked at
+        return value if local_path(value[:LONGEST_PATH]) else None
     if ":" in value:
         if value.startswith("file://"):
             return unquote(value.removeprefix("file://"))
@@ -194,8 +201,10 @@ def local_path(value: Any) -> str | None:
 
 
 def relative_paths(value: Any) -> list[str]:
-    paths = map(local_path, value if isinstance(value, list) else (value,))
-    return [path for path in paths if path and not os.path.isabs(path)]
+    if isinstance(value, list):
+        return [path for frame in value for path in relative_paths(frame)]
+    path = local_path(value)
+    return [path] if path and path[0] != os.sep and not (":" in path and os.path.isabs(path)) else []
 
 
 def embedded_bytes(value: str) -> bytes | None:

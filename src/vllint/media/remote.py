@@ -2,7 +2,7 @@
 
 import time
 
-from vllint.media.info import MediaFault
+from vllint.findings import Failure
 from vllint.version import __version__
 
 TIMEOUT = 10.0  # seconds of silence
@@ -10,7 +10,7 @@ DEADLINE = 60.0  # seconds for one file
 MAX_BYTES = 256 * 2**20
 
 
-def fetch(url: str) -> bytes | MediaFault:
+def fetch(url: str) -> bytes | Failure:
     """Only a server's own "no such file" is the data's fault; anything else leaves the item not checked."""
     import http.client
     import urllib.error
@@ -18,7 +18,7 @@ def fetch(url: str) -> bytes | MediaFault:
     import urllib.request as request
 
     if not url.lower().startswith(("http://", "https://")):
-        return MediaFault("skipped", "only http and https URLs are fetched")
+        return Failure("skipped", "only http and https URLs are fetched")
     # Built by hand, so that a redirect can't lead to ftp: or file:.
     opener = request.OpenerDirector()
     for handler in (
@@ -27,7 +27,7 @@ def fetch(url: str) -> bytes | MediaFault:
     ):  # fmt: skip
         opener.add_handler(handler())
     opener.addheaders = [("User-Agent", f"vllint/{__version__}")]
-    too_large = MediaFault("skipped", f"a URL holds more than {MAX_BYTES // 2**20} MB")
+    too_large = Failure("skipped", f"a URL holds more than {MAX_BYTES // 2**20} MB")
     data, deadline = bytearray(), time.monotonic() + DEADLINE
     try:
         with opener.open(urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]"), timeout=TIMEOUT) as response:
@@ -43,8 +43,8 @@ def fetch(url: str) -> bytes | MediaFault:
                 raise ConnectionError
     except urllib.error.HTTPError as error:
         if error.code in (404, 410):
-            return MediaFault("missing", f"does not exist: the server answers {error.code}")
-        return MediaFault("skipped", f"a URL was answered with status {error.code}")
+            return Failure("missing", f"does not exist: the server answers {error.code}")
+        return Failure("skipped", f"a URL was answered with status {error.code}")
     except (OSError, ValueError, http.client.HTTPException):
-        return MediaFault("skipped", "a URL could not be fetched, or timed out")
+        return Failure("skipped", "a URL could not be fetched, or timed out")
     return bytes(data)

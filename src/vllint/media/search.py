@@ -1,11 +1,13 @@
 """Where a missing file really is: under another root, or spelled another way."""
 
 import os
+import threading
 import unicodedata
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 
-from vllint.media.info import MediaFault
+from vllint.findings import Failure
 from vllint.wording import quoted
 
 _MEDIA_FOLDERS = ("images", "image", "imgs", "img", "videos", "video", "frames", "media", "data")
@@ -18,22 +20,23 @@ class Search:
         self._roots = roots
         self._dataset_folder = dataset_folder
         self._names = lru_cache(maxsize=64)(_names_by_folded_form)
+        self._listing = threading.Lock()  # or each thread that reads ahead would list the same folder
         self._roots_holding = lru_cache(maxsize=4096)(self._find_roots_holding)
 
-    def explain(self, path: str) -> MediaFault:
+    def explain(self, path: str) -> Failure:
         for root in self._roots:
             if spellings := self._respell(root, path):
                 cause = _cause(path, spellings[0])
-                return MediaFault("missing", f"does not exist, but {quoted(spellings[0])} does ({cause})", spellings)
+                return Failure("missing", f"does not exist, but {quoted(spellings[0])} does ({cause})", "", spellings)
         others = () if os.path.isabs(path) else self._roots_holding(path.split("/")[0])
         found = {os.path.realpath(file): root for root in others if os.path.isfile(file := os.path.join(root, path))}
         if not found:
             where = "" if os.path.isabs(path) else " under " + " or ".join(map(_shown, self._roots))
-            return MediaFault("missing", f"does not exist{where}")
+            return Failure("missing", f"does not exist{where}")
         roots = tuple(found.values())
         found_as = tuple(os.path.relpath(file, os.path.realpath(self._roots[0])) for file in found)
         reason = f"would be found with --media-root {' or '.join(map(_shown, roots[:3]))}"
-        return MediaFault("missing", f"does not exist, but {reason}", found_as, roots)
+        return Failure("missing", f"does not exist, but {reason}", "", found_as, roots)
 
     def _respell(self, root: str, path: str) -> tuple[str, ...]:
         """Existing files whose path differs only in separators, case, Unicode form or outer spaces."""
@@ -50,10 +53,16 @@ class Search:
     def _fitting(self, folder: str, name: str) -> list[str]:
         if os.path.exists(os.path.join(folder, name)):
             return [name]
-        return self._names(folder or ".").get(_folded(name), [])
+        folded = _folded(name)
+        with self._listing:
+            names = self._names(folder or ".").get(folded, ())
+        is_there = folded != name and os.path.exists(os.path.join(folder, folded))
+        return sorted((*names, folded) if is_there else names)
 
     def _find_roots_holding(self, name: str) -> list[str]:
-        return [root for root in self._nearby_folders if os.path.exists(os.path.join(root, name))]
+        with self._listing:
+            folders = self._nearby_folders
+        return [root for root in folders if os.path.exists(os.path.join(root, name))]
 
     @cached_property
     def _nearby_folders(self) -> list[str]:
@@ -85,13 +94,13 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _names_by_folded_form(folder: str) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    try:
-        for name in sorted(os.listdir(folder)):
-            names.setdefault(_folded(name), []).append(name)
-    except (OSError, ValueError):
-        pass
+def _names_by_folded_form(folder: str) -> dict[str, tuple[str, ...]]:
+    """A name that is its own folded form, as most are, is left out: it can be asked for directly."""
+    names: dict[str, tuple[str, ...]] = {}
+    with suppress(OSError, ValueError), os.scandir(folder) as entries:
+        for entry in entries:
+            if (folded := _folded(entry.name)) != entry.name:
+                names[folded] = (*names.get(folded, ()), entry.name)
     return names
 
 

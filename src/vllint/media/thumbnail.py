@@ -4,9 +4,9 @@ import io
 import warnings
 from typing import Any, BinaryIO
 
-from vllint.dialects.sample import Kind
 from vllint.media.library import MediaLibrary, local_path
-from vllint.media.video import open_video
+from vllint.modalities.base import Kind
+from vllint.modalities.video import open_video
 from vllint.storage import open_bytes
 
 _SIDE = 112

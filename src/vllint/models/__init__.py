@@ -58,8 +58,7 @@ def _from_folder(name: str, path: Path) -> Model:
                 + _GIVE_A_VLM
             )
         entry = find_family(configs.model.get("model_type"), processor_class)
-        is_qwen = entry is not None and entry.processor_class.startswith("Qwen")
-        tokenizer = Tokenizer(path, "Qwen2" if is_qwen else "") if Tokenizer.exists_in(path) else None
+        tokenizer = Tokenizer(path, entry.tokenizer_class if entry else "") if Tokenizer.exists_in(path) else None
         if entry and tokenizer is None:
             raise VllintError(f"model {name} has no tokenizer (tokenizer.json, or vocab.json and merges.txt)")
         named, token_ids = (tokenizer.named_tokens, tokenizer.token_ids) if tokenizer else ({}, {})

@@ -1,8 +1,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vllint.dialects.sample import Kind
-from vllint.families.base import Family, Json, ModelConfigs
+from vllint.dialects.sample import Slot, Text, Turn
+from vllint.families.base import Family, ModelConfigs
+from vllint.modalities.base import Kind
 from vllint.models.template import ChatTemplate, TemplateRefusedError
 from vllint.models.tokenizer import Tokenizer
 
@@ -40,13 +41,13 @@ class Model:
         if self.template is None:
             return self.family.media_roles is None or role in self.family.media_roles
 
-        def turn(speaker: str, *media: Json) -> Json:
-            return {"role": speaker, "content": [*media, {"type": "text", "text": "x"}]}
+        def turn(speaker: str, *media: Slot) -> Turn:
+            return Turn(speaker, [*media, Text("x", ())], (), (), speaker)
 
         before = [] if first else [turn("user")] if role == "assistant" else [turn("user"), turn("assistant")]
         after = [turn("user")] if role == "system" else []
         try:
-            text = self.template.render([*before, turn(role, {"type": kind}), *after])
+            text = self.template.render([*before, turn(role, Slot(kind, (), None)), *after])
         except TemplateRefusedError:
             return False
         return self.family.marker(kind) in text

@@ -1,13 +1,16 @@
 """A model's tokenizer without transformers. Token ids are read at once; the vocabulary loads on first use."""
 
-from collections.abc import Callable
+import unicodedata
+from bisect import bisect_left
 from functools import cached_property
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 from vllint.errors import VllintError
 from vllint.families.base import Json
 from vllint.models.folder import read_json
+from vllint.models.quick_tokenizer import WORTH_LOADING, load_quick
 from vllint.wording import first_line
 
 _QWEN2_SPLIT = (
@@ -21,8 +24,10 @@ _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
 class Tokenizer:
     def __init__(self, folder: Path, usual_class: str = "Qwen2") -> None:
         self._folder = folder
-        # A quicker way to the same ids. It gives None for a text that it can't vouch for.
-        self.accelerator: Callable[[str], list[int] | None] | None = None
+        self._quick: Any = None
+        self._has_tried_quick = False
+        self._characters = 0  # tokenized without it
+        self._sizes = _TokenSizes(self)
         self._config = read_json(folder, "tokenizer_config.json")
         saved = read_json(folder, "tokenizer.json")
         self._has_json = bool(saved)
@@ -51,24 +56,54 @@ class Tokenizer:
             return False
         return not (self._config.get("split_special_tokens") and self._added[token].get("special"))
 
-    def backend_json(self) -> str:
-        return str(self._backend.to_str())
+    def expect(self, times: float) -> None:
+        """So many times the text seen until now is likely to come in all."""
+        if not self._has_tried_quick and self._characters * times >= WORTH_LOADING:
+            self._has_tried_quick, self._quick = True, load_quick(self._backend, self.token_ids)
 
-    def encode(self, text: str) -> list[int]:
-        opened = self._is_opened(text)
-        if not opened and self.accelerator is not None and (quick := self.accelerator(text)) is not None:
-            return quick
-        ids: list[int] = self._backend.encode_batch_fast([text], add_special_tokens=not opened)[0].ids
+    def count(self, text: str, first: bool = True) -> int:
+        return len(self._encoding(text, first))
+
+    def encode(self, text: str, first: bool = True) -> list[int]:
+        """Only the `first` text of a sequence gets the tokens that open one."""
+        ids: list[int] = self._encoding(text, first).ids
         return ids
 
-    def encode_with_starts(self, text: str, *, first: bool = True) -> tuple[list[int], list[int]]:
-        """The ids, and the character at which each token starts."""
-        encoding = self._backend.encode(text, add_special_tokens=first and not self._is_opened(text))
-        return encoding.ids, [start for start, _ in encoding.offsets]
+    def encode_joined(self, texts: list[str], first: bool, late: bool = False) -> tuple[list[int], list[int]]:
+        """The ids of the joined texts, and how many start in each. If `late`, one across a join goes to the next."""
+        text = "".join(texts)
+        ids = self.encode(text, first)
+        if len(texts) == 1:
+            return ids, [len(ids)]
+        # Offsets come only from the slow tokenizer; but in a byte-level one, tokens are as long as their bytes.
+        starts = list(accumulate(map(self._sizes.__getitem__, ids), initial=0))
+        sizes = [len(one.encode()) for one in texts]
+        if starts.pop() != sum(sizes) or not self._is_byte_level or not unicodedata.is_normalized("NFC", text):
+            offsets = self._backend.encode(text, add_special_tokens=self._opens(text, first)).offsets
+            starts, sizes = list(accumulate((start for start, _ in offsets), max)), list(map(len, texts))
+        starts.append(sum(sizes))
+        joins = [(bisect_left(starts, join), join) for join in accumulate(sizes[:-1])]
+        edges = [0, *(index - (late and index > 0 and starts[index] > join) for index, join in joins), len(ids)]
+        return ids, [stop - start for start, stop in pairwise(edges)]
 
-    def _is_opened(self, text: str) -> bool:
+    def _encoding(self, text: str, first: bool) -> Any:
+        opens = self._opens(text, first)
+        if self._quick is not None:
+            try:
+                return self._quick.encode(text, add_special_tokens=opens)
+            except ValueError:
+                pass
+        self._characters += len(text)
+        self.expect(1)
+        return self._backend.encode_batch_fast([text], add_special_tokens=opens)[0]
+
+    def _opens(self, text: str, first: bool) -> bool:
         """A template that writes the BOS token itself gets no second one."""
-        return "bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"])
+        return first and not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
+
+    @cached_property
+    def _is_byte_level(self) -> bool:
+        return "ByteLevel" in str(self._backend.pre_tokenizer)
 
     def _added_tokens(self, saved: list[Json]) -> dict[str, Json]:
         """In the order in which transformers adds them."""
@@ -126,6 +161,15 @@ class Tokenizer:
             ]
         )
         return backend
+
+
+class _TokenSizes(dict[int, int]):
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    def __missing__(self, token: int) -> int:
+        size = self[token] = len(self._tokenizer._backend.id_to_token(token))
+        return size
 
 
 def _content(token: Any) -> Any:

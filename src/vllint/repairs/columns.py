@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-from vllint.dialects.media_refs import MEDIA_KEYS
+from vllint.dialects.media_refs import MEDIA_COLUMNS
 from vllint.dialects.sample import Row
 from vllint.dialects.stored import GRID_KEYS, PIXEL_KEYS
 from vllint.dialects.token_columns import PER_TOKEN, is_sequence, leaves, unbatched
 from vllint.dialects.turns import TURN_KEYS
-from vllint.measure.measurement import StoredRow
-from vllint.repairs.base import DeclinedError
+from vllint.measure.row import StoredRow
+from vllint.modalities import MODALITIES
+from vllint.repairs import DeclinedError
 from vllint.repairs.offsets import with_moved_offsets
 from vllint.repairs.plan import Plan, Resize
 from vllint.repairs.positions import moved_positions
-from vllint.rules.stored.misaligned_columns import TYPE_CODES
 
 # As long as input_ids only by chance.
-_NOT_PER_TOKEN = {*GRID_KEYS.values(), *PIXEL_KEYS.values(), *TURN_KEYS, *MEDIA_KEYS["image"], *MEDIA_KEYS["video"]}
+_NOT_PER_TOKEN = {*GRID_KEYS.values(), *PIXEL_KEYS.values(), *TURN_KEYS, *MEDIA_COLUMNS}
 
 
 def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:
@@ -64,7 +64,7 @@ def _fillers(key: str, values: list[Any], plan: Plan, pads: list[int]) -> list[A
         # In shifted labels, a run's last place already holds the closing delimiter.
         run = values[resize.start : resize.stop - (key == "shift_labels")]
         if not run and key == "mm_token_type_ids":
-            run = [TYPE_CODES[resize.kind]]
+            run = [MODALITIES[resize.kind].token_type]
         elif not run and key == "labels":
             run = [values[resize.start - 1] if values[resize.start - 1] < 0 else pad]
         run = run or values[resize.start - 1 : resize.stop + 1]

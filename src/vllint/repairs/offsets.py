@@ -6,8 +6,8 @@ from typing import Any
 
 from vllint.dialects.sample import Row
 from vllint.dialects.token_columns import as_ints, is_sequence, leaves, trained_positions, unbatched
-from vllint.measure.measurement import StoredRow
-from vllint.repairs.base import DeclinedError
+from vllint.measure.row import StoredRow
+from vllint.repairs import DeclinedError
 from vllint.repairs.plan import Plan
 
 _TOTAL = re.compile(r"((seq|sequence|input|input_ids|total|token)_?)?(len|length)|(num|n|total)_tokens|token_count")

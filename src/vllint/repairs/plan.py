@@ -4,8 +4,8 @@ from bisect import bisect_right
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from vllint.dialects.sample import Kind
-from vllint.repairs.base import DeclinedError
+from vllint.modalities.base import Kind
+from vllint.repairs import DeclinedError
 
 
 class Resize(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any
 
 from vllint.dialects.sample import Grid
 from vllint.dialects.token_columns import leaves
-from vllint.measure.measurement import Item, StoredRow
+from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Span
-from vllint.repairs.base import DeclinedError
+from vllint.measure.stored.drift import reference_grid
+from vllint.repairs import DeclinedError
 from vllint.repairs.plan import Plan
-from vllint.rules.stored.token_drift import reference_grid
 
 Axis = list[int]
 
@@ -91,7 +91,7 @@ def _block(row: StoredRow, item: Item, span: Span, stored_times: Axis) -> tuple[
     grid = reference_grid(row, item)
     if grid is None:
         raise DeclinedError(f"position_ids needs the grid of {item.name}, which is unknown")
-    merge = row.context.model.family.merge(item.kind)
+    merge = row.context.family.merge(item.kind)
     single = item.kind == "image" or row.per_frame or grid[0] == 1
     times = [0] if single else _times(row, item, grid, stored_times[span.start : span.stop + 1])
     return times, grid[1] // merge, grid[2] // merge

@@ -1,25 +1,29 @@
 """Repair token drift: decide whether each run's right length is known, then resize it."""
 
-from typing import cast
-
 from vllint.dialects.sample import Row, with_value
 from vllint.dialects.stored import TEXT_KEYS
-from vllint.measure.measurement import AnyRow, StoredRow
-from vllint.measure.pairing import is_valid_grid
+from vllint.measure.row import StoredRow
 from vllint.measure.spans import Span, marks_in_text, read_markup
-from vllint.repairs.base import DeclinedError, Edit
+from vllint.measure.stored.drift import (
+    Drift,
+    drifts,
+    has_other_frame_count,
+    is_unrotated,
+    off_spans,
+    pixels_match,
+    reference_grid,
+)
+from vllint.measure.stored.pairing import is_valid_grid
+from vllint.repairs import DeclinedError, Edit
 from vllint.repairs.columns import resize_columns
 from vllint.repairs.plan import Resize
-from vllint.rules.stored.stale_grid import is_unrotated, pixels_match
-from vllint.rules.stored.token_drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
 
 _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
 
 
-def repair(any_row: AnyRow) -> Edit:
-    row = cast(StoredRow, any_row)
+def resize_runs(row: StoredRow) -> Edit:
     _require_whole_spans(row)
-    if not row.context.model.family.has_grids:
+    if not row.context.family.has_grids:
         return _repair_views(row)
     found = list(drifts(row))
     unsafe = [not _is_certain(row, drift) for drift in found]
@@ -32,7 +36,7 @@ def repair(any_row: AnyRow) -> Edit:
         key=lambda resize: resize.start,
     )
     note = ", ".join(f"{drift.item.name}: {drift.spans[0].size} -> {drift.expected} placeholders" for drift in found)
-    return Edit(_resized(row, resizes), note, any(unsafe))
+    return Edit(_resized(row, resizes), note, any(unsafe), must_fit=True)
 
 
 def _repair_views(row: StoredRow) -> Edit:
@@ -42,12 +46,12 @@ def _repair_views(row: StoredRow) -> Edit:
     resizes = [Resize(span.start, span.stop, span.size, span.expected or 0, "image") for span in off_spans(row)]
     unsafe = any(abs(resize.delta) != 1 for resize in resizes)
     has_files = all(item.layout for item in row.items)
-    if unsafe and not has_files and row.context.model.family.joins_views:
+    if unsafe and not has_files and row.context.family.joins_views:
         raise DeclinedError("with no file, the number of views in the run is not known")
-    if unsafe and row.sample.row.get("pixel_values") is not None and row.context.model.family.view is None:
+    if unsafe and row.sample.row.get("pixel_values") is not None and row.context.family.view is None:
         raise DeclinedError("the stored pixel_values may be those of the run as it is")
     note = ", ".join(f"{resize.size} -> {resize.wanted} placeholders" for resize in resizes)
-    return Edit(_resized(row, resizes), note, unsafe)
+    return Edit(_resized(row, resizes), note, unsafe, must_fit=True)
 
 
 def _resized(row: StoredRow, resizes: list[Resize]) -> Row:
@@ -68,7 +72,7 @@ def _require_whole_spans(row: StoredRow) -> None:
     for item in row.items:
         stored = row.sample.media[item.kind]
         grid = reference_grid(row, item)
-        if item.grid and not is_valid_grid(item.kind, item.grid, row.context.model.family.merge(item.kind)):
+        if item.grid and not is_valid_grid(item.kind, item.grid, row.context.family.merge(item.kind)):
             raise DeclinedError(f"the grid of {item.name} is invalid")
         if stored.grids and stored.refs and len(stored.grids) != len(stored.refs):
             raise DeclinedError("the grids do not pair one-to-one with the media")
@@ -104,7 +108,7 @@ def _could_be_resized(row: StoredRow, drift: Drift) -> bool:
     """Some pixel limit could make this grid of the file, and the run is not the file's own count."""
     item = drift.item
     assert item.info is not None and item.layout is not None
-    merge = row.context.model.family.merge(item.kind)
+    merge = row.context.family.merge(item.kind)
     rows, columns = drift.grid[1] // merge, drift.grid[2] // merge
     height, width = item.info.height, item.info.width
     same_shape = (rows - 1) * width <= (columns + 1) * height and (columns - 1) * height <= (rows + 1) * width
@@ -114,7 +118,7 @@ def _could_be_resized(row: StoredRow, drift: Drift) -> bool:
 def _resized_text(row: StoredRow, text: str, resizes: list[Resize]) -> str:
     pieces, position = [], 0
     for resize in resizes:
-        pieces += [text[position : resize.start], row.context.model.family.tokens.pad(resize.kind) * resize.wanted]
+        pieces += [text[position : resize.start], row.context.family.tokens.pad(resize.kind) * resize.wanted]
         position = resize.stop
     return "".join(pieces) + text[position:]
 
@@ -125,7 +129,7 @@ def _rendered_copies(row: StoredRow, resizes: list[Resize]) -> dict[str, str]:
     by_start = {resize.start: resize for resize in resizes}
     for key in TEXT_KEYS:
         if isinstance(text := row.sample.row.get(key), str):
-            tokens = row.context.model.family.tokens
+            tokens = row.context.family.tokens
             marks = marks_in_text(text, tokens)
             bare = [Span("image", *mark[1:]) for mark in marks if mark.role == "image"]
             spans = read_markup(marks, len(text)).spans if tokens.start else bare

@@ -4,24 +4,24 @@ import difflib
 import re
 from typing import TextIO
 
-from vllint.pipeline.run import Run
+from vllint.commands.scan import Scan
 from vllint.wording import printable
 
 _REPEATED = re.compile(r"(?<![\w.-])(-?\d{1,20})(?:, ?\1(?![\d.])){7,}")
 _CONTEXT = 60
 
 
-def write(run: Run, out: TextIO, *, on_terminal: bool) -> None:
-    for file in run.files:
+def write(scan: Scan, out: TextIO, *, on_terminal: bool) -> None:
+    for file in scan.files:
         path = printable(file.source.path)
         header, shift = f"--- {path}\n+++ {path}\n", 0
-        for result in file.rows():
-            if result.repair is None:
+        for row, first_line, result in scan.rows(file):
+            if result.rewrite is None:
                 continue
-            before, after = (_lines(text) for text in (result.repair.before, result.repair.after))
-            note = printable(f"row {result.row}: {result.repair.note}")
+            before, after = (_lines(text) for text in (result.rewrite.before, result.rewrite.after))
+            note = printable(f"row {row}: {result.rewrite.note}")
             for first, last, new_first, new_last in _changed_ranges(before, after):
-                line = (result.line or 1) + first
+                line = (first_line or 1) + first
                 old, new = _range(line, last - first), _range(line + shift, new_last - new_first)
                 out.write(f"{header}@@ -{old} +{new} @@ {note}\n")
                 removed, added = before[first:last], after[new_first:new_last]

@@ -17,7 +17,7 @@ def listing(rules: Iterable[Rule]) -> str:
 
 
 def explanation(rule: Rule) -> str:
-    fix = f", fix: {rule.fix}" if rule.fix else ""
+    fix = f", fix: {rule.repair.safety}" if rule.repair else ""
     parts = [f"{rule.name} ({rule.severity}{fix})", f"{rule.summary}.", textwrap.fill(_prose(rule), 100)]
     for title, example in (("Fails", rule.failing), ("Passes", rule.passing)):
         parts.append("\n".join([_caption(title, example), *(f"    {line}" for line in example_lines(example))]))
@@ -34,7 +34,7 @@ def page(rules: Iterable[Rule]) -> str:
         "\n".join(
             [
                 "| Rule | Severity | Finds | Fix |\n|---|---|---|---|",
-                *(f"| [{r.name}](#{r.name}) | {r.severity} | {_escaped(r.summary)} | {r.fix or ''} |" for r in rules),
+                *(f"| [{r.name}](#{r.name}) | {r.severity} | {_escaped(r.summary)} | {_fix(r)} |" for r in rules),
             ]
         ),
     ]
@@ -57,3 +57,7 @@ def _caption(title: str, example: Example) -> str:
 
 def _escaped(text: str) -> str:
     return text.replace("*", "\\*").replace("<", "&lt;")
+
+
+def _fix(rule: Rule) -> str:
+    return rule.repair.safety if rule.repair else ""

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from vllint.commands.stats import TARGET, Candidate, Statistics
 from vllint.distribution import Distribution
-from vllint.pipeline.statistics import TARGET, Candidate, Statistics
 from vllint.reporters.text import location
 from vllint.wording import counted, printable
 

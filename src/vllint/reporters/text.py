@@ -68,7 +68,7 @@ def summary_lines(report: Report, style: Style) -> Iterator[str]:
     if report.origins:
         yield "Settings:"
         yield from (printable(f"  {name} = {_shown(value)}  ({source})") for name, value, source in report.origins)
-    media = [counted(number, kind) for kind, number in (("image", tally.images), ("video", tally.videos)) if number]
+    media = [counted(number, kind) for kind, number in sorted(tally.media.items())]
     model = printable(report.model) + (" (guessed)" if report.model_guessed else "")
     engine = ", by the real processor" if report.engine == "processor" else ""
     files = f" in {len(report.paths):,} files" if len(report.paths) > 1 else ""

@@ -1,78 +1,48 @@
-"""Measurement to problems. Each rule is one file, and one line here."""
+"""Measured rows to findings. Each rule is one module with a RULE, and one line here, in the order of the reports."""
 
 from collections.abc import Iterable
+from importlib import import_module
 
 from vllint.errors import VllintError
 from vllint.rules.base import Rule
-from vllint.rules.chat import (
-    box_range,
-    control_token,
-    empty_answer,
-    foreign_marker,
-    marker_count,
-    misplaced_marker,
-    turn_order,
-)
-from vllint.rules.dataset import (
-    config_mismatch,
-    file_encoding,
-    invalid_row,
-    mixed_schema,
-    setting_mismatch,
-    split_special_token,
-)
-from vllint.rules.length import over_length, truncated_answer, truncated_media
-from vllint.rules.media import declared_size, exif_rotation, media_geometry, missing_media, unreadable_media
-from vllint.rules.stored import (
-    broken_span,
-    invalid_grid,
-    labelled_placeholder,
-    misaligned_columns,
-    missing_column,
-    no_labels,
-    stale_grid,
-    token_drift,
-)
-from vllint.rules.trainer import dropped_row, ignored_setting, trainer_crash
 from vllint.wording import suggestion
 
-RULES: dict[str, Rule] = {
-    rule.name: rule
-    for rule in (
-        token_drift.RULE,
-        stale_grid.RULE,
-        invalid_grid.RULE,
-        broken_span.RULE,
-        misaligned_columns.RULE,
-        labelled_placeholder.RULE,
-        missing_column.RULE,
-        no_labels.RULE,
-        marker_count.RULE,
-        misplaced_marker.RULE,
-        control_token.RULE,
-        turn_order.RULE,
-        empty_answer.RULE,
-        foreign_marker.RULE,
-        box_range.RULE,
-        truncated_media.RULE,
-        truncated_answer.RULE,
-        over_length.RULE,
-        dropped_row.RULE,
-        trainer_crash.RULE,
-        ignored_setting.RULE,
-        missing_media.RULE,
-        unreadable_media.RULE,
-        media_geometry.RULE,
-        exif_rotation.RULE,
-        declared_size.RULE,
-        invalid_row.RULE,
-        mixed_schema.RULE,
-        file_encoding.RULE,
-        setting_mismatch.RULE,
-        split_special_token.RULE,
-        config_mismatch.RULE,
-    )
-}
+_MODULES = (
+    "stored.token_drift",
+    "stored.stale_grid",
+    "stored.invalid_grid",
+    "stored.broken_span",
+    "stored.misaligned_columns",
+    "stored.labelled_placeholder",
+    "stored.missing_column",
+    "stored.no_labels",
+    "chat.marker_count",
+    "chat.misplaced_marker",
+    "chat.control_token",
+    "chat.turn_order",
+    "chat.empty_answer",
+    "chat.foreign_marker",
+    "chat.box_range",
+    "length.truncated_media",
+    "length.truncated_answer",
+    "length.over_length",
+    "trainer.dropped_row",
+    "trainer.trainer_crash",
+    "trainer.ignored_setting",
+    "media.missing_media",
+    "media.unreadable_media",
+    "media.media_geometry",
+    "media.exif_rotation",
+    "media.declared_size",
+    "dataset.invalid_row",
+    "dataset.mixed_schema",
+    "dataset.file_encoding",
+    "dataset.setting_mismatch",
+    "dataset.split_special_token",
+    "dataset.config_mismatch",
+)
+
+RULES: dict[str, Rule] = {rule.name: rule for rule in (import_module(f"{__name__}.{name}").RULE for name in _MODULES)}
 
 
 def find_rule(name: str) -> Rule:

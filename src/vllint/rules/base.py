@@ -1,35 +1,18 @@
 """A rule: its checks, and the documentation that `vllint rule` and the docs page show."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vllint.findings import Severity
-from vllint.measure.measurement import ChatRow, Context, StoredRow
+from vllint.dialects.sample import Text
+from vllint.findings import DraftFinding, Failure, Severity, Tally, Unchecked
+from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
+from vllint.measure.truncation import Truncation
 from vllint.models.model import Model
+from vllint.repairs import Edit
+from vllint.sources.base import Oddity, Record, Source
 
-
-class Problem(NamedTuple):
-    """A finding that has no place in a file yet."""
-
-    message: str
-    field: str | None = None
-    expected: int | list[int] | str | None = None
-    actual: int | list[int] | str | None = None
-    remedy: str | None = None  # in place of the rule's own
-    warning: bool = False  # less grave than the rule's own severity
-    by_model: bool = False  # rests on which model it is, so only a warning when that was guessed
-    by_setting: bool = False  # a setting-mismatch finding may replace it
-    last_resort: bool = False  # dropped if another error explains the row
-    drops: bool = False  # the trainer goes on without the row
-    told: bool = False  # the message already says what the trainer does
-
-
-class Unchecked(NamedTuple):
-    reason: str
-
-
-Results = Iterable[Problem | Unchecked]
+Results = Iterable[DraftFinding | Unchecked]
 
 
 class Example(NamedTuple):
@@ -40,8 +23,43 @@ class Example(NamedTuple):
     given: str = ""  # what must hold beside the row
 
 
+class Repair(NamedTuple):
+    edit: Callable[[Any], Edit]  # takes the row, and raises DeclinedError if it does not apply
+    safety: str  # for the docs; each Edit says which it is
+    step: int  # lower ones are tried first: a corrected path gives the drift repair its second source
+
+
+class NotedFile(NamedTuple):
+    """One file of a run, as a dataset rule gets it at the end."""
+
+    source: Source
+    context: Context
+    tally: Tally
+    oddities: list[Oddity]
+    notes: Callable[[], Iterator[tuple[int, int | None, Any]]]  # the rule's own, from the disk: row, line and note
+
+
+class Conclusion(NamedTuple):
+    file: NotedFile
+    finding: DraftFinding
+    row: int | None = None  # None: about the file as a whole
+    # Flags a row's note and one of its findings: whether this finding stands in its place.
+    replaces: Callable[[Any, DraftFinding], bool] | None = None
+
+
+# Gives a note of the row, or None. It sees the rows of one shard, in order, each with its findings.
+Observer = Callable[[Record, AnyRow, list[DraftFinding]], Any]
+
+
+class DatasetCheck(NamedTuple):
+    finish: Callable[[list[NotedFile]], Iterable[Conclusion]]  # once, with all files of the run
+    observer: Callable[[Source, Context], Observer | None] | None = None  # called for each shard
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
+    """Each check is called for every subject of its sort. No result of one is ever cached."""
+
     name: str
     severity: Severity
     summary: str
@@ -49,11 +67,20 @@ class Rule:
     remedy: str
     failing: Example
     passing: Example
-    fix: str | None = None
+    repair: Repair | None = None
+
+    text: Callable[[list[Text], ChatRow], Results] | None = None
+    triggers: tuple[str, ...] = ("",)  # `text` is called for the conversations that hold any of these
+    media: Callable[[Item, AnyRow], Results] | None = None
+    failed_media: Callable[[Item, Failure, AnyRow], Results] | None = None
+    length: Callable[[Truncation, AnyRow], Results] | None = None  # for a row that may not fit the limit
     chat: Callable[[ChatRow], Results] | None = None
     stored: Callable[[StoredRow], Results] | None = None
-    model: Callable[[Model], Iterable[Problem]] | None = None
-    setup: Callable[[Context], Iterable[Problem]] | None = None  # about the settings, before any row is read
+    dataset: DatasetCheck | None = None
+    model: Callable[[Model], Iterable[DraftFinding]] | None = None
+    setup: Callable[[Context], Iterable[DraftFinding]] | None = None  # about the settings, before any row is read
+
+    chat_only: bool = False  # its media and length checks pass over stored rows
     skip: Callable[[Context], str | None] | None = None  # why it can't run on any row
     needs_sound_model: bool = False  # would repeat a fault of the model's files on every row
     stops_loading: bool = False  # its errors make loading the row raise, so the finding says what the trainer then does

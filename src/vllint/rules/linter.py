@@ -1,157 +1,158 @@
-"""Run the chosen rules on one row."""
+"""Run the chosen rules on one row. Each gets the subjects that it declares."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from vllint.dialects import read_sample
-from vllint.dialects.sample import ChatSample, NotASampleError, dotted
-from vllint.findings import Severity
-from vllint.measure.measurement import AnyRow, Context
-from vllint.measure.rows import measure
+from vllint.dialects.sample import Sample
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure import measure
+from vllint.measure.row import AnyRow, ChatRow, Context
+from vllint.measure.truncation import truncation_of
 from vllint.models.model import Model
-from vllint.rules import RULES
-from vllint.rules.base import Problem, Results, Rule
-from vllint.trainers.reading import Reading
+from vllint.rules.base import Results, Rule
 
 _UNSOUND_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
-
-
-class Hit(NamedTuple):
-    rule: Rule
-    severity: Severity
-    problem: Problem
-    in_rejected: bool = False
+_CHAT_SUBJECTS = ("text", "media", "failed_media", "length", "chat")
+_STORED_SUBJECTS = ("media", "failed_media", "length", "stored")
 
 
 @dataclass(slots=True)
 class Outcome:
     row: AnyRow | None  # None: not a sample
-    hits: list[Hit]
-    unchecked: set[tuple[str, str]]
-    rejected: AnyRow | None = None  # a preference row's other branch
+    findings: list[DraftFinding]
+    unchecked: set[tuple[str, str]]  # rules, each with a reason
 
     @property
     def is_trained(self) -> bool:
         """The trainer would learn from the row: it neither crashes on it nor drops it."""
-        if self.row is None or (self.row.reading is not None and self.row.reading.stop):
+        if self.row is None or (isinstance(self.row, ChatRow) and self.row.reading.stop):
             return False
-        return not any(hit.severity == "error" or hit.problem.drops for hit in self.hits)
-
-    @property
-    def has_error(self) -> bool:
-        return any(hit.severity == "error" for hit in self.hits)
+        return not self.findings or all(one.warning and one.effect != "drops" for one in self.findings)
 
 
-def judge(rule: Rule, problem: Problem, model: Model) -> Hit:
-    if problem.by_model and model.guessed:
-        return Hit(rule, "warning", problem._replace(remedy=_GUESSED))
-    return Hit(rule, "warning" if problem.warning else rule.severity, problem)
+def judged(rule: Rule, finding: DraftFinding, model: Model) -> DraftFinding:
+    """With its rule, and the severity and remedy that follow from that."""
+    if finding.rests_on_model and model.guessed:
+        return finding._replace(rule=rule.name, warning=True, remedy=_GUESSED)
+    warning = finding.warning or rule.severity == "warning"
+    return finding._replace(rule=rule.name, warning=warning, remedy=finding.remedy or rule.remedy)
 
 
-def model_hits(model: Model, rules: dict[str, Rule]) -> list[Hit]:
-    return [judge(rule, problem, model) for rule in rules.values() if rule.model for problem in rule.model(model)]
+class _Checks:
+    """The checks for one sort of row, by subject."""
 
+    def __init__(self, rules: list[Rule], subjects: tuple[str, ...], why_skipped: Callable[[Rule], str | None]) -> None:
+        rules = [rule for rule in rules if any(getattr(rule, subject) for subject in subjects)]
+        self.skipped = {(rule.name, reason) for rule in rules if (reason := why_skipped(rule))}
 
-def setup_hits(context: Context, rules: dict[str, Rule]) -> list[Hit]:
-    """What is wrong before any row is read: in the model's files, or in the settings."""
-    settings = [judge(rule, one, context.model) for rule in rules.values() if rule.setup for one in rule.setup(context)]
-    return model_hits(context.model, rules) + settings
+        def of(subject: str) -> list[tuple[Rule, Callable[..., Results]]]:
+            active = (rule for rule in rules if subject in subjects and not why_skipped(rule))
+            return [(rule, check) for rule in active if (check := getattr(rule, subject))]
+
+        self._text, self._media, self._failed_media = of("text"), of("media"), of("failed_media")
+        self._length, self._row = of("length"), of("chat") + of("stored")
+
+    def run(self, row: Any) -> list[tuple[Rule, DraftFinding | Unchecked]]:
+        # Plain loops: this runs for every row, and nearly always finds nothing.
+        results = []
+        truncation = truncation_of(row) if self._length else None
+        for rule, check in self._text:
+            for trigger in rule.triggers:
+                if trigger in row.text:
+                    results += [(rule, result) for result in check(row.texts, row)]
+                    break
+        for item in row.items:
+            for rule, check in self._media:
+                for result in check(item, row):
+                    results.append((rule, result))
+            for rule, check in self._failed_media if item.failure else ():
+                results += [(rule, result) for result in check(item, item.failure, row)]
+        for rule, check in self._length if truncation else ():
+            results += [(rule, result) for result in check(truncation, row)]
+        for rule, check in self._row:
+            for result in check(row):
+                results.append((rule, result))
+        return results
 
 
 class Linter:
     def __init__(self, context: Context, rules: dict[str, Rule]) -> None:
-        self.context = context
-        self.rules = rules
-        unsound = bool(model_hits(context.model, rules))
-        self._chat: list[tuple[Rule, Callable[[Any], Results]]] = []
-        self._stored: list[tuple[Rule, Callable[[Any], Results]]] = []
-        # Rules that can run on no row; the caller counts them once for all rows of each sort.
-        self.skipped_for_chat: list[tuple[str, str]] = []
-        self.skipped_for_stored: list[tuple[str, str]] = []
-        for rule in rules.values():
-            reason = rule.skip(context) if rule.skip else None
-            reason = reason or (_UNSOUND_MODEL if unsound and rule.needs_sound_model else None)
-            sorts = (
-                (rule.chat, self._chat, self.skipped_for_chat),
-                (rule.stored, self._stored, self.skipped_for_stored),
-            )
-            for check, active, skipped in sorts:
-                if check and reason:
-                    skipped.append((rule.name, reason))
-                elif check:
-                    active.append((rule, check))
+        self.context, self.rules = context, rules
+        self._order = {name: index for index, name in enumerate(rules)}
+        model, listed = context.model, list(rules.values())
+        self.repairs = sorted(
+            ((rule.name, rule.repair) for rule in listed if rule.repair), key=lambda pair: pair[1].step
+        )
+        self._about_model = [judged(rule, one, model) for rule in listed if rule.model for one in rule.model(model)]
 
-    def unreadable(self, problem: Problem) -> Outcome:
-        if "invalid-row" in self.rules:
-            return Outcome(None, [Hit(RULES["invalid-row"], "error", problem)], set())
-        return Outcome(None, [], {(name, "the row is not a sample") for name in self.rules})
+        def why_skipped(rule: Rule) -> str | None:
+            is_moot = rule.needs_sound_model and self._about_model
+            return (rule.skip and rule.skip(context)) or (_UNSOUND_MODEL if is_moot else None)
 
-    def lint(self, value: Any) -> Outcome:
-        try:
-            sample = read_sample(value)
-        except NotASampleError as error:
-            return self.unreadable(Problem(str(error), dotted(error.at) or None))
-        row = measure(sample, self.context)
-        outcome = Outcome(row, [], set())
-        if isinstance(sample, ChatSample) and sample.rejected is not None:
-            outcome.rejected = row.other_branch = measure(sample.rejected, self.context)
-            outcome.rejected.other_branch = row
-        self._check(row, outcome)
-        if outcome.rejected is not None:
-            first = len(outcome.hits)
-            self._check(outcome.rejected, outcome)
-            outcome.hits[first:] = _only_in_rejected(outcome.hits[:first], outcome.hits[first:])
-        if len(outcome.hits) > 1:
-            outcome.hits = _without_last_resorts(outcome.hits)
-        return outcome
+        self._chat = _Checks(listed, _CHAT_SUBJECTS, why_skipped)
+        self._stored = _Checks([rule for rule in listed if not rule.chat_only], _STORED_SUBJECTS, why_skipped)
 
-    def _check(self, row: AnyRow, outcome: Outcome) -> None:
-        first = len(outcome.hits)
-        for rule, check in self._chat if isinstance(row.sample, ChatSample) else self._stored:
-            for result in check(row):
-                if isinstance(result, Problem):
-                    outcome.hits.append(judge(rule, result, self.context.model))
-                else:
-                    outcome.unchecked.add((rule.name, result.reason))
-        if row.reading is not None:
-            outcome.hits[first:] = self._under_trainer(outcome.hits[first:], row.reading)
-
-    def _under_trainer(self, hits: list[Hit], reading: Reading) -> list[Hit]:
-        """What the trainer says of the row replaces what the same rule says of any row."""
-        remarks = [remark for remark in reading.remarks if remark.rule in self.rules]
-        replaced = {remark.rule for remark in remarks if remark.effect != "warns"}
-        hits = [hit for hit in hits if hit.rule.name not in replaced]
-        if reading.stop and reading.stop.effect == "drops":  # it never gets as far as the row's other faults
-            hits = [hit._replace(severity="warning") for hit in hits]
-        for rule, effect, message, at, remedy in remarks:
-            harmless = effect in ("warns", "drops")
-            problem = Problem(
-                message, dotted(at) or None, remedy=remedy, warning=harmless, told=harmless or effect == "spoils"
-            )
-            hits.append(judge(self.rules[rule], problem, self.context.model))
-        trainer = self.context.trainer
-        return [
-            hit._replace(
-                problem=hit.problem._replace(message=f"{hit.problem.message}; {trainer.name} {trainer.on_failure}")
-            )
-            if hit.severity == "error" and hit.rule.stops_loading and not hit.problem.told
-            else hit
-            for hit in hits
+    def before_rows(self) -> list[DraftFinding]:
+        """What is wrong in the model's files, or in the settings."""
+        context, rules = self.context, self.rules.values()
+        return self._about_model + [
+            judged(rule, one, context.model) for rule in rules if rule.setup for one in rule.setup(context)
         ]
 
+    def lint(self, sample: Sample | DraftFinding) -> Outcome:
+        """Takes a sample, or why the row is none."""
+        if isinstance(sample, DraftFinding):
+            if rule := self.rules.get("invalid-row"):
+                return Outcome(None, [judged(rule, sample, self.context.model)], set())
+            return Outcome(None, [], {(name, "the row is not a sample") for name in self.rules})
+        row = measure(sample, self.context)
+        checks = self._chat if isinstance(row, ChatRow) else self._stored
+        unchecked = checks.skipped.copy()
+        findings = self._findings(row, checks, unchecked)
+        if row.other_branch is not None:
+            findings += _only_in_rejected(findings, self._findings(row.other_branch, checks, unchecked))
+        if len(findings) > 1 and any(not one.warning and not one.last_resort for one in findings):
+            findings = [one for one in findings if not one.last_resort]
+        return Outcome(row, findings, unchecked)
 
-def _only_in_rejected(chosen: list[Hit], rejected: list[Hit]) -> list[Hit]:
+    def _findings(self, row: AnyRow, checks: _Checks, unchecked: set[tuple[str, str]]) -> list[DraftFinding]:
+        findings = []
+        for rule, result in checks.run(row):
+            if isinstance(result, Unchecked):
+                unchecked.add((rule.name, result.reason))
+            else:
+                findings.append(judged(rule, result, self.context.model))
+        if len(findings) > 1:
+            findings.sort(key=lambda finding: self._order[finding.rule])
+        if isinstance(row, ChatRow) and (findings or row.reading.findings) and not self.context.trainer.is_plain:
+            return list(map(self._with_consequence, self._under_trainer(findings, row)))
+        return findings
+
+    def _under_trainer(self, findings: list[DraftFinding], row: ChatRow) -> list[DraftFinding]:
+        """What the trainer says of the row replaces what the same rule says of any row."""
+        own = [
+            judged(rule, one, self.context.model) for one in row.reading.findings if (rule := self.rules.get(one.rule))
+        ]
+        replaced = {finding.rule for finding in own if finding.effect != "trains"}
+        findings = [finding for finding in findings if finding.rule not in replaced]
+        if row.reading.stop and row.reading.stop.effect == "drops":  # it never gets as far as the row's other faults
+            findings = [finding._replace(warning=True) for finding in findings]
+        return findings + own
+
+    def _with_consequence(self, finding: DraftFinding) -> DraftFinding:
+        if finding.warning or finding.effect in ("corrupts", "cuts") or not self.rules[finding.rule].stops_loading:
+            return finding
+        trainer = self.context.trainer
+        return finding._replace(message=f"{finding.message}; {trainer.name} {trainer.on_failure}")
+
+
+def _only_in_rejected(chosen: list[DraftFinding], rejected: list[DraftFinding]) -> list[DraftFinding]:
     """The branches share their prompt, so a fault in it is reported once."""
-    seen = {(hit.rule.name, hit.problem.field) for hit in chosen}
+    seen = {(finding.rule, finding.field) for finding in chosen}
     return [
-        Hit(*hit[:2], hit.problem._replace(message=f"in the rejected branch, {hit.problem.message}"), True)
-        for hit in rejected
-        if (hit.rule.name, hit.problem.field) not in seen
+        finding._replace(message=f"in the rejected branch, {finding.message}", in_rejected=True)
+        for finding in rejected
+        if (finding.rule, finding.field) not in seen
     ]
-
-
-def _without_last_resorts(hits: list[Hit]) -> list[Hit]:
-    others = [hit for hit in hits if not hit.problem.last_resort]
-    return others if any(hit.severity == "error" for hit in others) else hits

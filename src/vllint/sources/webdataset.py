@@ -11,15 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from vllint.errors import VllintError
+from vllint.modalities import MODALITIES
 from vllint.sources import base, json_text
 from vllint.sources.base import BadSplitError, Batch, Change, Opener, Record, Shard, UnstorableError, fault
 from vllint.sources.packing import BOM, CHUNK, Head, PackedFile, Writable, damage
 from vllint.wording import first_line, quoted
 
-_MEDIA = {
-    "image": ("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "avif"),
-    "video": ("mp4", "mkv", "webm", "avi", "mov"),
-}
+_MEDIA = {kind: modality.suffixes for kind, modality in MODALITIES.items()}
 _MEDIA_SUFFIXES = frozenset(suffix for suffixes in _MEDIA.values() for suffix in suffixes)
 _READ_SUFFIXES = _MEDIA_SUFFIXES | {"json", "txt", "text", "npy"}
 _LONG_NAME_BYTES = 2048  # room for the extra header that holds one

@@ -1,33 +1,41 @@
-"""What a trainer adds to a model. Each trainer is one file, and one line here."""
+"""What a trainer adds to a model. Each trainer is one module with a TRAINER, and one line here."""
+
+from importlib import import_module
 
 from vllint.errors import VllintError
+from vllint.models.model import Model
 from vllint.settings import Settings
 from vllint.trainers.base import Trainer
-from vllint.trainers.llamafactory import LlamaFactory
-from vllint.trainers.plain import PlainProcessor
-from vllint.trainers.qwen_vl_finetune import QwenVlFinetune
-from vllint.trainers.qwen_vl_utils import QwenVlUtils
-from vllint.trainers.swift import Swift
-from vllint.trainers.trl import Trl
-from vllint.trainers.verl import Verl
+from vllint.trainers.config import TrainConfig, read_section
 from vllint.wording import suggestion
 
+# A config file goes to the last that recognises it.
+_MODULES = (
+    "hf",
+    "qwen_vl_utils",
+    "trl",
+    "llamafactory",
+    "swift",
+    "qwen_vl_finetune",
+    "verl",
+)
+
 TRAINERS: dict[str, type[Trainer]] = {
-    trainer.name: trainer
-    for trainer in (
-        PlainProcessor,
-        QwenVlUtils,
-        Trl,
-        LlamaFactory,
-        Swift,
-        QwenVlFinetune,
-        Verl,
-    )
+    trainer.name: trainer for trainer in (import_module(f"{__name__}.{name}").TRAINER for name in _MODULES)
 }
 
 
-def find_trainer(settings: Settings) -> Trainer:
+def find_trainer(settings: Settings, model: Model) -> Trainer:
     name = settings.trainer
     if name not in TRAINERS:
         raise VllintError(f"unknown trainer {name!r}{suggestion(name, TRAINERS)}; vllint knows {', '.join(TRAINERS)}")
-    return TRAINERS[name](settings)
+    return TRAINERS[name](settings, model, model.family)
+
+
+def read_train_config(path: str) -> TrainConfig:
+    section = read_section(path)
+    for trainer in reversed(TRAINERS.values()):
+        config = TrainConfig({"trainer": (trainer.name, f"{path}: its keys")})
+        if trainer.read_config(section, config):
+            return config
+    raise VllintError(f"{path} has none of the keys of a LLaMA-Factory, ms-swift, TRL or verl config")

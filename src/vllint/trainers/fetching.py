@@ -5,10 +5,10 @@ import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from vllint.dialects.sample import Kind
-from vllint.families.base import Family, Prepared, Rejection
+from vllint.families.base import Family, Prepared
 from vllint.families.qwen2 import MAX_ASPECT_RATIO
-from vllint.media.info import MediaInfo
+from vllint.findings import Failure
+from vllint.modalities.base import Kind, MediaInfo
 from vllint.trainers.base import Options
 
 _KEYS = (
@@ -41,17 +41,17 @@ class Fetcher(NamedTuple):
 
     def fetch(
         self, family: Family, kind: Kind, info: MediaInfo, options: Options, resize: bool
-    ) -> Prepared | Rejection:
+    ) -> Prepared | Failure | None:
         given, factor = dict(options), _factor(family)
         try:
             for key, value in options:
                 if key in _KEYS and (value is None or not (0 < value < _LARGEST or key.startswith("video_"))):
-                    raise _RaisesError(Rejection("library", f"has a {key} that is not a usable number", "Correct it."))
+                    raise _RaisesError(Failure("library", f"has a {key} that is not a usable number", "Correct it."))
             if kind == "image":
                 return Prepared(*self._image(info.width, info.height, factor, given), resize=resize)
-            return self._video(info, factor, given)._replace(resize=resize)
+            return self._video(info, factor, given)._replace(resize=resize) if kind == "video" else None
         except _RaisesError as error:
-            rejection: Rejection = error.args[0]
+            rejection: Failure = error.args[0]
             return rejection
 
     def _image(self, width: int, height: int, factor: int, given: dict[str, Any]) -> tuple[int, int]:
@@ -85,7 +85,7 @@ class Fetcher(NamedTuple):
         there = max(last - first + 1, 0)
         if "nframes" in given:
             if "fps" in given:
-                raise _RaisesError(Rejection("library", "has both fps and nframes", "Give one of them."))
+                raise _RaisesError(Failure("library", "has both fps and nframes", "Give one of them."))
             wanted = round(given["nframes"] / _GROUP) * _GROUP
         else:
             least = math.ceil(given.get("min_frames", self.min_frames) / _GROUP) * _GROUP
@@ -98,12 +98,14 @@ class Fetcher(NamedTuple):
                 f"gives {there} frames to take {max(wanted, _GROUP)} from, which qwen-vl-utils reports as a fault "
                 "of torchvision's read_video"
             )
-            raise _RaisesError(Rejection("geometry", reason, "Use a longer clip, or ask for fewer frames."))
+            raise _RaisesError(Failure("geometry", reason, "Use a longer clip, or ask for fewer frames."))
         return _spread(first, last, wanted)
 
 
 def options_in(values: Mapping[str, Any]) -> Options:
     """The options among an item's keys. A value that is no number becomes None; Arrow's nulls count as absent."""
+    if values.keys().isdisjoint(_KEYS):
+        return ()
     return tuple(
         (key, value if type(value) in (int, float) and abs(value) < _LARGEST else None)
         for key in _KEYS
@@ -118,19 +120,19 @@ def _factor(family: Family) -> int:
 def _fit(width: float, height: float, factor: int, least: float, most: float) -> tuple[int, int]:
     if most < least:
         reason = f"has a max_pixels of {most:.0f}, under its min_pixels of {least:.0f}"
-        raise _RaisesError(Rejection("library", reason, "Raise max_pixels, or give the item a lower min_pixels."))
+        raise _RaisesError(Failure("library", reason, "Raise max_pixels, or give the item a lower min_pixels."))
     if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
         reason = f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}"
-        raise _RaisesError(Rejection("geometry", reason))
-    columns, rows = (max(1, round(side / factor)) for side in (width, height))
+        raise _RaisesError(Failure("geometry", reason))
+    columns, rows = max(1, round(width / factor)), max(1, round(height / factor))
     if columns * rows * factor**2 > most:
         shrink = math.sqrt(height * width / most) if most else math.inf
-        columns, rows = (math.floor(side / shrink / factor) for side in (width, height))
+        columns, rows = math.floor(width / shrink / factor), math.floor(height / shrink / factor)
     elif columns * rows * factor**2 < least:
         grow = math.sqrt(least / (height * width))
         columns, rows = (math.ceil(side * grow / factor) for side in (width, height))
     if not columns or not rows:
-        raise _RaisesError(Rejection("geometry", "would be resized to nothing", "Raise the pixel limit."))
+        raise _RaisesError(Failure("geometry", "would be resized to nothing", "Raise the pixel limit."))
     return columns * factor, rows * factor
 
 

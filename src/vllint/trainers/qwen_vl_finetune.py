@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
 
-from vllint.dialects.sample import ChatSample, Kind, Slot, Text, Turn
+from vllint.dialects.sample import ChatSample, Slot, Text, Turn
 from vllint.families.base import Family, Json
-from vllint.models.model import Model
+from vllint.findings import DraftFinding
+from vllint.modalities.base import Kind
 from vllint.quirks import Quirk
-from vllint.trainers.base import Ignored, Options, Trainer
+from vllint.trainers.base import Options, Trainer
 from vllint.trainers.reading import Reading, media_of
 from vllint.wording import quoted
 
@@ -37,33 +39,35 @@ class QwenVlFinetune(Trainer):
     def on_failure(self) -> str:
         return "prints the error and trains on the next row in its place"
 
-    def ignored_settings(self, model: Model) -> Iterator[Ignored]:
+    def ignored_settings(self) -> Iterator[DraftFinding]:
         if Quirk.SIZE_IS_A_DICT not in self.quirks:
             message = (
                 f"qwen-vl-finetune's pixel limits and defaults do nothing under transformers {self.transformers}: "
                 "the model's own apply"
             )
-            yield Ignored("max_pixels", message, "Use transformers 4.57, or edit the model's preprocessor configs.")
+            yield DraftFinding(
+                message, "max_pixels", remedy="Use transformers 4.57, or edit the model's preprocessor configs."
+            )
         for setting in ("fps", "max_frames"):
-            if getattr(self.settings, setting) and not model.family.published().samples_frames:
+            if getattr(self.settings, setting) and not self.family.published().samples_frames:
                 own = self.setting_names[setting]
-                yield Ignored(own, f"{own} does nothing for {model.family.name}: its processor keeps every frame")
+                yield DraftFinding(f"{own} does nothing for {self.family.name}: its processor keeps every frame", own)
 
-    def pixel_limit(self, family: Family, setting: str) -> int:
-        return self.processor(family).limit(setting)
+    def pixel_limit(self, setting: str) -> int:
+        return self.processor.limit(setting)
 
-    def processor(self, family: Family) -> Family:
+    def set_up_processor(self) -> Family:
         image: Json = {}
         video: Json = {"fps": self.settings.fps or 2, "min_frames": 4, "max_frames": self.settings.max_frames or 8}
         for setting, default in _LIMITS.items() if Quirk.SIZE_IS_A_DICT in self.quirks else ():
             changes = video if setting.startswith("video_") else image
             changes[setting.removeprefix("video_")] = getattr(self.settings, setting, None) or default
-        return family.published(image, video).with_quirks(self.quirks)
+        return self.family.published(image, video).with_quirks(self.quirks)
 
     def is_comparable(self, kind: Kind, options: Options) -> bool:
         return False
 
-    def read(self, sample: ChatSample, model: Model) -> Reading:
+    def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
         reading.drop_system_column()
         turns = reading.sample.turns
@@ -71,53 +75,60 @@ class QwenVlFinetune(Trainer):
             turn.typed for turn in turns
         ):
             message = "qwen-vl-finetune reads only `conversations`, with `from` and text in `value`"
-            reading.remark("trainer-crash", "needs converting", message, turns[-1].at[:1], "Convert the row.")
+            reading.report("trainer-crash", "needs converting", message, turns[-1].at[:1], "Convert the row.")
             turns = [replace(turn, stored_role="human" if turn.role == "user" else turn.role) for turn in turns]
         for kind, refs in media_of(sample).items():
-            if refs and refs[0].at[0] != kind and not reading.remarks:
+            if refs and refs[0].at[0] != kind and not reading.findings:
                 message = f"qwen-vl-finetune reads media from `{kind}`, not `{refs[0].at[0]}`"
-                reading.remark("trainer-crash", "needs converting", message, refs[0].at[:1], "Rename the key.")
+                reading.report("trainer-crash", "needs converting", message, refs[0].at[:1], "Rename the key.")
             if frames := next((ref for ref in refs if isinstance(ref.value, list)), None):
                 message = "qwen-vl-finetune can't take a video as a list of frames"
-                return reading.remark("trainer-crash", "raises", message, frames.at, "Give a video file.")
+                return reading.report("trainer-crash", "raises", message, frames.at, "Give a video file.")
         reading.rewrite([_as_read(turn) for turn in turns])
-        reading.sample = replace(reading.sample, tools=None)
-        reading.spell_out_outside(lambda turn: turn.role == "user", "qwen-vl-finetune looks only in human turns")
+        reading.drop_tools()
+        reading.keep_unread_as_text(lambda turn: turn.role == "user", "qwen-vl-finetune looks only in human turns")
         for turn in reading.sample.turns:
             if turn.stored_role not in ("human", "gpt", "assistant"):
                 message = f"qwen-vl-finetune trains on this {quoted(turn.stored_role, 40)} turn as the assistant's"
-                reading.remark("turn-order", "spoils" if turn.stored_role == "user" else "warns", message, turn.at)
+                reading.report("turn-order", "corrupts" if turn.stored_role == "user" else "trains", message, turn.at)
                 break
         for turn in reading.sample.turns:
             if turn.role == "user" and any(
-                _LABEL_START.search(part.text) for part in turn.parts if isinstance(part, Text)
+                "assistant" in part.text and _LABEL_START.search(part.text)
+                for part in turn.parts
+                if isinstance(part, Text)
             ):
                 message = (
                     "qwen-vl-finetune takes the word `assistant` here for an answer's start, and trains on the rest"
                 )
-                reading.remark("control-token", "warns", message, turn.at, "Reword it, or put a space before the word.")
+                reading.report(
+                    "control-token", "trains", message, turn.at, "Reword it, or put a space before the word."
+                )
         return reading
 
-    def keeps_media(self, model: Model, role: str, first: bool, kind: Kind) -> bool:
+    def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         return role == "user"
 
-    def trained_ranges(self, ids: list[int], model: Model) -> list[range] | None:
-        assert model.tokenizer is not None
-        word, end = model.tokenizer.encode("assistant"), model.token_ids.get("<|im_end|>")
+    def trained_ranges(self, ids: list[int]) -> list[range] | None:
+        assert self.model.tokenizer is not None
+        word, end = self.model.tokenizer.encode("assistant"), self.model.token_ids.get("<|im_end|>")
         if len(word) != 1:
             return None
-        ranges, start = [], None
-        for index, token in enumerate(ids):
-            if start is None and token == word[0]:
-                start = index + 2
-            elif start is not None and index >= start and token == end:
-                ranges.append(range(start, index + 2))
-                start = None
+        ranges, stop = [], 0
+        with suppress(ValueError):  # no further start, or no end to it
+            while end is not None:
+                start = ids.index(word[0], stop) + 2
+                stop = ids.index(end, start) + 1
+                ranges.append(range(start, stop + 1))
         return ranges
 
 
 def _as_read(turn: Turn) -> Turn:
     if turn.stored_role != "human":
-        return replace(turn, role="assistant", extras=None)
-    stripped = (part if isinstance(part, Slot) else Text(part.text.strip(), part.at) for part in turn.parts)
-    return replace(turn, parts=list(stripped), extras=None)
+        return turn if turn.role == "assistant" and not turn.extras else replace(turn, role="assistant", extras=None)
+    turn = turn.with_parts([one if isinstance(one, Slot) else Text(one.text.strip(), one.at) for one in turn.parts])
+    turn.extras = None
+    return turn
+
+
+TRAINER = QwenVlFinetune

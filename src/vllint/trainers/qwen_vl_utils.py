@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator
 
-from vllint.dialects.sample import ChatSample, Kind, MediaRef
-from vllint.families.base import Family, Prepared, Rejection
-from vllint.media.info import MediaInfo
-from vllint.models.model import Model
-from vllint.trainers.base import Ignored, Options, Trainer
+from vllint.dialects.sample import ChatSample, MediaRef
+from vllint.families.base import Prepared
+from vllint.findings import DraftFinding, Failure
+from vllint.modalities.base import Kind, MediaInfo
+from vllint.trainers.base import Options, Trainer
 from vllint.trainers.fetching import Fetcher, options_in
 from vllint.trainers.reading import holder
 
@@ -19,32 +19,33 @@ class QwenVlUtils(Trainer):
     title = "qwen-vl-utils 0.0.14"
     opens_with_pillow = True
 
-    def ignored_settings(self, model: Model) -> Iterator[Ignored]:
+    def ignored_settings(self) -> Iterator[DraftFinding]:
         for name in _DEAD_VARIABLES:
             if os.environ.get(name):
                 message = f"the environment variable {name} does nothing under {self.title}"
-                yield Ignored(name, message, "Put max_pixels or min_pixels in each image or video instead.")
-        most = Fetcher().pixel_limit(model.family, "video_max_pixels")
+                yield DraftFinding(message, name, remedy="Put max_pixels or min_pixels in each image or video instead.")
+        most = Fetcher().pixel_limit(self.family, "video_max_pixels")
         if (self.settings.video_max_pixels or 0) > most:
-            yield Ignored("--video-max-pixels", f"qwen-vl-utils never gives a frame more than {most} pixels")
+            yield DraftFinding(f"qwen-vl-utils never gives a frame more than {most} pixels", "--video-max-pixels")
 
-    def pixel_limit(self, family: Family, setting: str) -> int:
-        return getattr(self.settings, setting, None) or Fetcher().pixel_limit(family, setting)
+    def pixel_limit(self, setting: str) -> int:
+        return getattr(self.settings, setting, None) or Fetcher().pixel_limit(self.family, setting)
 
     def item_options(self, sample: ChatSample, ref: MediaRef) -> Options:
         return options_in(holder(sample, ref.at))
 
-    def prepare(self, family: Family, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Rejection:
+    def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
         # Qwen3's recipe turns the processor's own resizing off.
-        return self._fetch(family, kind, info, options, resize=not family.runs_per_frame)
+        return self._fetch(kind, info, options, resize=not self.family.runs_per_frame)
 
-    def _fetch(
-        self, family: Family, kind: Kind, info: MediaInfo, options: Options, resize: bool
-    ) -> Prepared | Rejection:
+    def _fetch(self, kind: Kind, info: MediaInfo, options: Options, resize: bool) -> Prepared | Failure | None:
         """vllint's flags stand for options that every item is given, unless it has its own."""
         settings = self.settings
         flags: dict[str, float | None] = {"min_pixels": settings.min_pixels, "max_pixels": settings.max_pixels}
         if kind == "video":
             fps = None if "nframes" in dict(options) else settings.fps
             flags = {"max_pixels": settings.video_max_pixels, "fps": fps, "max_frames": settings.max_frames}
-        return Fetcher().fetch(family, kind, info, options_in(flags) + options, resize)
+        return Fetcher().fetch(self.family, kind, info, options_in(flags) + options, resize)
+
+
+TRAINER = QwenVlUtils

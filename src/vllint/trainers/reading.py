@@ -1,90 +1,90 @@
 """A conversation as a trainer understands it, and the edits that trainers make to get there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
 
-from vllint.dialects.sample import KINDS, ChatSample, KeyPath, Kind, MediaRef, Row, Slot, Text, Turn, value_at
-from vllint.dialects.turns import MARKERS
+from vllint.dialects.assembly import REJECTED_KEYS
+from vllint.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, media_refs, value_at
+from vllint.findings import DraftFinding, Effect
+from vllint.modalities import KINDS, MARKERS
+from vllint.modalities.base import Kind
 
-_REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
-
-# It trains on the row as it is or mended (a warning), or on a spoiled one (an error); or it makes no sequence.
-# `needs converting` raises too, but only over the row's form, so the row is counted as it will be once converted.
-Effect = Literal["warns", "spoils", "drops", "raises", "needs converting"]
 Refs = dict[Kind, list[MediaRef]]
-
-
-class Remark(NamedTuple):
-    """What a trainer does with a row, to be reported under `rule`."""
-
-    rule: str
-    effect: Effect
-    message: str
-    at: KeyPath = ()
-    remedy: str | None = None
 
 
 @dataclass(slots=True)
 class Reading:
     sample: ChatSample
-    remarks: list[Remark] = field(default_factory=list)
+    findings: tuple[DraftFinding, ...] = ()
+    stop: DraftFinding | None = None  # the first that keeps the trainer from making a sequence
     unmodelled: str | None = None  # why its length is not known
 
-    @property
-    def stop(self) -> Remark | None:
-        return next((remark for remark in self.remarks if remark.effect in ("drops", "raises")), None)
-
-    def remark(self, rule: str, effect: Effect, message: str, at: KeyPath = (), remedy: str | None = None) -> "Reading":
-        self.remarks.append(Remark(rule, effect, message, at, remedy))
+    def report(self, rule: str, effect: Effect, message: str, at: KeyPath = (), remedy: str | None = None) -> "Reading":
+        """What the trainer does with the row, as a finding of `rule`."""
+        warning = effect in ("trains", "drops")
+        finding = DraftFinding(message, dotted(at) or None, remedy=remedy, warning=warning, effect=effect, rule=rule)
+        self.findings += (finding,)
+        if self.stop is None and effect in ("drops", "raises"):
+            self.stop = finding
         return self
 
     def rewrite(self, turns: list[Turn], refs: Refs | None = None) -> None:
         """Take these turns, and fill their slots in order with `refs`, or with the media that the row has."""
-        pools = {kind: iter(listed) for kind, listed in (refs or media_of(self.sample)).items()}
-
-        def filled(part: Text | Slot) -> Text | Slot:
-            return (
-                Slot(part.kind, part.at, part.offset, next(pools[part.kind], None)) if isinstance(part, Slot) else part
-            )
-
-        turns = [replace(turn, parts=list(map(filled, turn.parts))) for turn in turns]
-        slots = [(index, part) for index, turn in enumerate(turns) for part in turn.parts if isinstance(part, Slot)]
+        old = self.sample
+        if refs is None and turns == old.turns and not old.spare and all(slot.ref for _, slot in old.slots):
+            return
+        pools = {kind: iter(listed) for kind, listed in (refs or media_of(old)).items()}
+        turns, slots = list(turns), []
+        for index, turn in enumerate(turns):
+            for place, part in enumerate(turn.parts):
+                if isinstance(part, Slot):
+                    if (ref := next(pools[part.kind], None)) is not part.ref:
+                        part, parts = Slot(part.kind, part.at, part.offset, ref), turns[index].parts
+                        turns[index] = turn.with_parts([*parts[:place], part, *parts[place + 1 :]])
+                    slots.append((index, part))
         spare = [ref for pool in pools.values() for ref in pool]
-        self.sample = replace(self.sample, turns=turns, slots=slots, spare=spare)
+        self.sample = ChatSample(
+            old.row, old.dialect, turns, slots, spare, old.tools, old.has_audio, old.prompt_only, old.rejected
+        )
 
-    def spell_out(self, is_text: Callable[[int, Slot], bool], why: str, refs: Refs | None = None) -> None:
+    def keep_as_text(self, is_text: Callable[[int, Slot], bool], why: str) -> None:
         """Take the chosen markers as plain text. `is_text` gets a slot with its turn's index."""
         chosen = [slot for index, slot in self.sample.slots if is_text(index, slot)]
         if not chosen:
             return
         literal = set(map(id, chosen))
 
-        def spelled(part: Text | Slot) -> Text | Slot:
+        def as_text(part: Text | Slot) -> Text | Slot:
             return Text(MARKERS[part.kind], part.at) if isinstance(part, Slot) and id(part) in literal else part
 
-        self.rewrite([replace(turn, parts=list(map(spelled, turn.parts))) for turn in self.sample.turns], refs)
+        self.rewrite([turn.with_parts(list(map(as_text, turn.parts))) for turn in self.sample.turns])
         if why:
             message = f"{MARKERS[chosen[0].kind]} is trained on as plain text: {why}"
-            self.remark("foreign-marker", "warns", message, chosen[0].at)
+            self.report("foreign-marker", "trains", message, chosen[0].at)
 
-    def spell_out_outside(self, reads: Callable[[Turn], bool], why: str) -> None:
+    def keep_unread_as_text(self, reads: Callable[[Turn], bool], why: str) -> None:
         """Markers where the trainer does not look. Unless the rest pair up, they stay for the rules to report."""
         turns, slots = self.sample.turns, self.sample.slots
-        if all(reads(turns[index]) for index, _ in slots):
-            return
         seen = [slot.kind for index, slot in slots if reads(turns[index])]
-        if all(seen.count(kind) == len(refs) for kind, refs in media_of(self.sample).items()):
-            self.spell_out(lambda index, _: not reads(turns[index]), why)
+        if len(seen) < len(slots) and all(
+            seen.count(kind) == len(refs) for kind, refs in media_of(self.sample).items()
+        ):
+            self.keep_as_text(lambda index, _: not reads(turns[index]), why)
 
     def drop_system_column(self) -> None:
         if self.sample.turns[0].at == ("system",):
             self.rewrite(self.sample.turns[1:])
 
+    def drop_tools(self) -> None:
+        if self.sample.tools:
+            self.sample = replace(self.sample, tools=None)
+
 
 def media_of(sample: ChatSample) -> Refs:
-    refs = [slot.ref for _, slot in sample.slots if slot.ref] + sample.spare
-    return {kind: [ref for ref in refs if ref.kind == kind] for kind in KINDS}
+    refs: Refs = {kind: [] for kind in KINDS}
+    for ref in media_refs(sample):
+        refs[ref.kind].append(ref)
+    return refs
 
 
 def is_inline(slot: Slot) -> bool:
@@ -93,7 +93,9 @@ def is_inline(slot: Slot) -> bool:
 
 
 def is_preference(sample: ChatSample) -> bool:
-    return any(sample.row.get(key) is not None for key in _REJECTED_KEYS)
+    return not sample.row.keys().isdisjoint(REJECTED_KEYS) and any(
+        sample.row.get(key) is not None for key in REJECTED_KEYS
+    )
 
 
 def holder(sample: ChatSample, at: KeyPath) -> Row:

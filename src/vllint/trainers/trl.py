@@ -1,19 +1,30 @@
 """Trainer `trl`: SFTTrainer's collator for vision-language data. It knows no text marker, and no `videos` column."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import ClassVar
 
 from vllint.dialects.media_refs import listed_media
 from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot, Turn
-from vllint.models.model import Model
+from vllint.findings import DraftFinding
+from vllint.modalities import KINDS
 from vllint.quirks import Quirk
-from vllint.trainers.base import Ignored, Trainer
+from vllint.trainers.base import Trainer
+from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
 from vllint.trainers.fetching import options_in
-from vllint.trainers.pieces import ANSWER, HEADER, TRAINED, Piece
+from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.reading import Reading, Refs, holder, is_inline, is_preference
+from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
 from vllint.wording import counted, quoted
 
+_UNLIMITED = 10**12
+_UNMODELLED = {
+    "packing": "joins rows, and TRL refuses it for data with images",
+    "padding_free": "joins rows, and TRL refuses it for data with images",
+    "chat_template_path": "replaces the model's chat template",
+    "eos_token": "changes the token that ends a sequence",
+    "max_prompt_length": "limits the prompt apart from the answer",
+}
 _ROLES = ("system", "user", "assistant", "tool")
 _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its first question"
 
@@ -25,24 +36,30 @@ class Trl(Trainer):
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "max_length"}
 
-    def ignored_settings(self, model: Model) -> Iterator[Ignored]:
-        yield from super().ignored_settings(model)
+    @classmethod
+    def read_config(cls, section: Section, config: TrainConfig) -> bool:
+        if is_ours := section.has("model_name_or_path", "dataset_name", "datasets"):
+            _read_config(section, config)
+        return is_ours
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        yield from super().ignored_settings()
         if self.options.get("assistant_only_loss") and Quirk.NO_ASSISTANT_MASKS in self.quirks:
             message = f"TRL refuses assistant_only_loss for data with images under transformers {self.transformers}"
-            yield Ignored("assistant_only_loss", message, "Use transformers 5.18 or later.")
+            yield DraftFinding(message, "assistant_only_loss", remedy="Use transformers 5.18 or later.")
 
-    def read(self, sample: ChatSample, model: Model) -> Reading:
+    def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
         has_images = "images" in sample.row or "image" in sample.row
         if sample.dialect not in ("messages", "prompt") and (has_images or sample.dialect != "sharegpt"):
             message = "TRL's vision collator reads only `messages`, or `prompt` and `completion`, and raises KeyError"
-            return reading.remark("trainer-crash", "raises", message, sample.turns[-1].at[:1], "Convert the row.")
+            return reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], "Convert the row.")
         reading.drop_system_column()
         if has_images and (odd := next((turn for turn in sample.turns if turn.stored_role not in _ROLES), None)):
-            return reading.remark("turn-order", "raises", f"TRL knows no role {quoted(odd.stored_role, 40)}", odd.at)
+            return reading.report("turn-order", "raises", f"TRL knows no role {quoted(odd.stored_role, 40)}", odd.at)
         if has_images and sample.dialect == "messages" and sample.tools:
-            reading.sample = replace(reading.sample, tools=None)
-            reading.remark("ignored-setting", "warns", "TRL's vision collator leaves the tools out", ("tools",))
+            reading.drop_tools()
+            reading.report("ignored-setting", "trains", "TRL's vision collator leaves the tools out", ("tools",))
         if not isinstance(sample.row.get("prompt"), list) and sample.dialect == "prompt":
             reading.unmodelled = "TRL applies no chat template to a prompt that is plain text"
         self._place_media(reading)
@@ -56,15 +73,15 @@ class Trl(Trainer):
         if unread and not any(ref.kind == unread[0].kind for ref in inline):
             message = f"TRL never reads `{unread[0].at[0]}`, so the row is trained on without its {unread[0].kind}"
             remedy = "List images in `images`, and put a video's path in a typed part."
-            reading.remark("marker-count", "spoils", message, unread[0].at[:1], remedy)
+            reading.report("marker-count", "corrupts", message, unread[0].at[:1], remedy)
         for ref in inline:
             if options := options_in(holder(sample, ref.at)):
                 message = (
                     f"the {ref.kind}'s own {options[0][0]} does nothing: the processor reads no options from a part"
                 )
-                reading.remark("ignored-setting", "warns", message, ref.at[:-1], "Set it on the processor.")
+                reading.report("ignored-setting", "trains", message, ref.at[:-1], "Set it on the processor.")
         own = {slot.at: slot.ref for _, slot in sample.slots if is_inline(slot)}
-        reading.spell_out(lambda _, slot: slot.offset is not None, _NO_MARKER)
+        reading.keep_as_text(lambda _, slot: slot.offset is not None, _NO_MARKER)
         turns = _with_images_first(reading.sample.turns, listed)
         slots = [part for turn in turns for part in turn.parts if isinstance(part, Slot)]
         places = [slot for slot in slots if slot.kind == "image" and slot.at not in own]
@@ -72,9 +89,9 @@ class Trl(Trainer):
             message = (
                 f"TRL finds {counted(len(places), 'image place')}, but the row lists {counted(len(listed), 'image')}"
             )
-            reading.remark("marker-count", "raises", message, (places or listed)[-1].at)
+            reading.report("marker-count", "raises", message, (places or listed)[-1].at)
         pool = iter(listed)
-        refs: Refs = {"image": [], "video": []}
+        refs: Refs = {kind: [] for kind in KINDS}
         for slot in slots:
             if found := own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None):
                 refs[slot.kind].append(found)
@@ -86,37 +103,78 @@ class Trl(Trainer):
         """The default is SFTTrainer's, and does not hold for an RL prompt."""
         return self.settings.max_length if isinstance(sample, ChatSample) and sample.prompt_only else limit
 
-    def pieces(self, sample: ChatSample, model: Model) -> list[Piece]:
-        pieces = super().pieces(sample, model)
+    def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if sample.dialect != "prompt" and not is_preference(sample):
             everything = 0 if self.options.get("assistant_only_loss") else TRAINED
-            return [piece._replace(flags=piece.flags | everything) for piece in pieces]
+            return [(text, flags | everything) for text, flags in super().pieces(sample, labelled)]
         # The completion is tokenized apart from the prompt, and starts after its last assistant header.
-        headers = [index for index, piece in enumerate(pieces) if piece.flags & HEADER]
+        pieces = super().pieces(sample, labelled=True)
+        headers = [index for index, (_, flags) in enumerate(pieces) if flags & HEADER] or [len(pieces)]
         earlier = sum(turn.role == "assistant" and turn.at[0] == "prompt" for turn in sample.turns)
-        start = (
-            headers[min(earlier, len(headers) - 1) if sample.dialect == "prompt" else -1] + 1
-            if headers
-            else len(pieces)
-        )
+        start = headers[min(earlier, len(headers) - 1) if sample.dialect == "prompt" else -1] + 1
         prompt = TRAINED if self.options.get("completion_only_loss") is False else 0
         return [
-            Piece(text, flags & ~(ANSWER | TRAINED) | prompt if index < start else flags | TRAINED, index == start)
-            for index, (text, flags, _) in enumerate(pieces)
+            (
+                text,
+                flags & ~(ANSWER | TRAINED) | prompt if index < start else flags | TRAINED | APART * (index == start),
+            )
+            for index, (text, flags) in enumerate(pieces)
         ]
 
 
 def _with_images_first(turns: list[Turn], listed: list[MediaRef]) -> list[Turn]:
-    first = next((turn for turn in turns if turn.role == "user" and not turn.typed), None)
+    first = next((turn for turn in turns if turn.role == "user" and not turn.typed), None) if listed else None
+    if first is None:
+        return turns
     added = [Slot("image", ref.at, None) for ref in listed]
-    return [replace(turn, parts=[*added, *turn.parts]) if turn is first else turn for turn in turns]
+    return [turn.with_parts([*added, *turn.parts]) if turn is first else turn for turn in turns]
 
 
 def _check_completion(reading: Reading, inline: list[MediaRef]) -> None:
     """With a prompt and a completion, the processor is given the `images` column and nothing else."""
     if inline:
         message = f"with `prompt` and `completion`, TRL gives the processor no {inline[0].kind} that a part names"
-        reading.remark("trainer-crash", "raises", message, inline[0].at, "Use `messages`, or list images in `images`.")
+        reading.report("trainer-crash", "raises", message, inline[0].at, "Use `messages`, or list images in `images`.")
     for _, slot in reading.sample.slots:
         if slot.at[0] == "completion" and not reading.stop:
-            reading.remark("misplaced-marker", "raises", "TRL takes no media in a completion", slot.at)
+            reading.report("misplaced-marker", "raises", "TRL takes no media in a completion", slot.at)
+
+
+def _read_config(section: Section, config: TrainConfig) -> None:
+    take_model(config, section, "model_name_or_path")
+    config.take("max_length", section, "max_length", int)
+    if section.has("max_length") and "max_length" not in config.values:  # null turns truncation off
+        config.values["max_length"] = (_UNLIMITED, f"{section.origin('max_length')} is null")
+    config.take_option(section, "assistant_only_loss", bool)
+    config.take_option(section, "completion_only_loss", bool)
+    config.note(section, _UNMODELLED)
+    if section.get("truncation_mode", str) not in (None, "keep_start"):
+        config.note(section, {"truncation_mode": "keeps a row's end, and TRL refuses it for data with images"})
+    mixture = section.values.get("datasets") or []
+    if not isinstance(mixture, list) or not all(isinstance(entry, dict) for entry in mixture):
+        raise section.error("datasets", "a list of mappings", mixture)
+    # A mixture replaces dataset_name.
+    for name in [] if mixture else section.names("dataset_name"):
+        _add(config, name, section)
+    for index, values in enumerate(mixture):
+        entry = Section(values, section.source, f"datasets[{index}].")
+        if isinstance(values.get("data_files"), dict):
+            splits = entry.section("data_files")
+            files = [file for split in splits.values for file in splits.names(split)]
+        else:
+            files = entry.names("data_files")
+        folder = located(entry.get("path", str) or ".", section.source)
+        for file in files:
+            config.add_file(file, located(os.path.join(folder, file) if os.path.isdir(folder) else file, entry.source))
+        for name in [] if files else entry.names("data_dir") or entry.names("path"):
+            _add(config, name, section)
+
+
+def _add(config: TrainConfig, name: str, section: Section) -> None:
+    if os.path.exists(path := located(name, section.source)):
+        config.add_file(name, path)
+    else:
+        config.datasets.append(ConfiguredDataset(name, None, "it is not a local file or folder"))
+
+
+TRAINER = Trl

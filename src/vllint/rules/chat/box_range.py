@@ -1,19 +1,19 @@
 import re
 
-from vllint.dialects.sample import dotted
-from vllint.measure.conversation import texts
-from vllint.measure.measurement import ChatRow
-from vllint.measure.obstacles import in_items
-from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
+from vllint.dialects.sample import Text, dotted
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.row import ChatRow
+from vllint.measure.unmeasured import in_items
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 
 _BOX = re.compile(r"""(?:<\|box_start\|>|<box>|bbox(?:_2d)?\\?["']\s{0,8}:)([-\d.,\s()\[\]]{7,200})""")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
-def check(row: ChatRow) -> Results:
-    for text, at in texts(row) if row.items else ():
-        for match in _BOX.finditer(text) if "box" in text else ():
+def check(texts: list[Text], row: ChatRow) -> Results:
+    for one in texts if row.items else ():
+        for match in _BOX.finditer(one.text) if "box" in one.text else ():
             box = [float(number) for number in _NUMBER.findall(match[1])[:4]]
             if len(box) < 4:
                 continue
@@ -26,18 +26,18 @@ def check(row: ChatRow) -> Results:
                 max(box[::2]) <= w + slack and max(box[1::2]) <= h + slack for w, h, slack in frames
             ):
                 width, height, _ = frames[0]
-                scale = row.context.model.family.box_scale
+                scale = row.context.family.box_scale
                 frame = f"0 to {scale}" if scale else f"the resized image's {width}x{height} pixels"
                 corners = ", ".join(f"{number:g}" for number in box)
-                yield Problem(
-                    f"the box [{corners}] lies outside this model's frame, {frame}", dotted(at), by_model=True
+                yield DraftFinding(
+                    f"the box [{corners}] lies outside this model's frame, {frame}", dotted(one.at), rests_on_model=True
                 )
                 return
 
 
 def _frames(row: ChatRow) -> list[tuple[int, int, int]] | None:
     """Width, height and slack. A box in the file's own pixels may overshoot by what rounding took off."""
-    family = row.context.model.family
+    family = row.context.family
     if family.box_scale is not None:
         return [(family.box_scale, family.box_scale, 0)]
     grids = [(item.kind, item.layout.grid) for item in row.items if item.layout and item.layout.grid]
@@ -58,5 +58,6 @@ RULE = Rule(
     remedy="Convert the coordinates to the model's frame.",
     failing=Example(chat_row(answer='{"bbox_2d": [10, 20, 1800, 900]}')),
     passing=Example(chat_row(answer='{"bbox_2d": [10, 20, 940, 830]}')),
-    chat=check,
+    text=check,
+    triggers=("box",),
 )

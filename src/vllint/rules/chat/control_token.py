@@ -1,18 +1,48 @@
-from vllint.dialects.sample import dotted
-from vllint.measure.conversation import literal_tokens
-from vllint.measure.measurement import ChatRow
-from vllint.rules.base import Example, Problem, Results, Rule
+import re
+
+from vllint.dialects.sample import Text, dotted, value_at, with_value
+from vllint.findings import DraftFinding
+from vllint.measure.chat import any_of, literal_tokens, texts_of
+from vllint.measure.row import ChatRow
+from vllint.modalities import KINDS, MARKERS
+from vllint.repairs import DeclinedError, Edit
+from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 
+_MOST_NESTING = 8  # of tokens that form anew when one inside them is taken out
 
-def check(row: ChatRow) -> Results:
-    family = row.context.model.family
-    for at, tokens in literal_tokens(row, (*family.tokens.named, *family.turn_tokens)).items():
+
+def check(texts: list[Text], row: ChatRow) -> Results:
+    family = row.context.family
+    for at, tokens in literal_tokens(texts, (*family.tokens.named, *family.turn_tokens)).items():
         if vision := [token for token in dict.fromkeys(tokens) if token in family.tokens]:
-            yield Problem(f"the text holds {', '.join(vision)}, which only the processor may write", dotted(at))
+            yield DraftFinding(f"the text holds {', '.join(vision)}, which only the processor may write", dotted(at))
         else:
             listed = ", ".join(dict.fromkeys(tokens))
-            yield Problem(f"the text holds {listed}, which the model reads as a turn's edge", dotted(at), warning=True)
+            yield DraftFinding(
+                f"the text holds {listed}, which the model reads as a turn's edge", dotted(at), warning=True
+            )
+
+
+def repair(row: ChatRow) -> Edit:
+    family = row.context.family
+    tokens = (*family.tokens.named, *family.turn_tokens)
+    changed = row.written.row
+    for at in literal_tokens(texts_of(row.written), tokens):
+        if at == ("tools",):
+            raise DeclinedError("the token is in a tool's definition")
+        text = value_at(changed, at)
+        # A span written out by hand stands for a marker, if a listed file lacks one.
+        for kind in KINDS:
+            if family.pad(kind) and (lacking := sum(ref.kind == kind for ref in row.written.spare)):
+                start, pad, end = map(re.escape, (family.tokens.start, family.tokens.pad(kind), family.tokens.end))
+                text = re.sub(f"(?:{start})?(?:{pad})+(?:{end})?", MARKERS[kind], text, count=lacking)
+        for _ in range(_MOST_NESTING):
+            text = any_of(tokens).sub("", text)
+        changed = with_value(changed, at, text)
+    if changed is row.written.row:
+        raise DeclinedError("")
+    return Edit(changed, "control tokens taken out", unsafe=True)
 
 
 RULE = Rule(
@@ -25,8 +55,9 @@ RULE = Rule(
     belong in text, and are never reported.
     """,
     remedy="Take the token out of the text; mark media with <image> or <video>.",
-    fix="unsafe",
+    repair=Repair(repair, "unsafe", step=5),
     failing=Example(chat_row(answer="It says <|image_pad|>.")),
     passing=Example(chat_row(answer="<|object_ref_start|>A cat<|object_ref_end|>")),
-    chat=check,
+    text=check,
+    triggers=("<", "["),
 )

@@ -1,6 +1,7 @@
 from vllint.dialects.sample import Slot, dotted
-from vllint.measure.measurement import ChatRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.findings import DraftFinding
+from vllint.measure.row import ChatRow
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 
 
@@ -11,7 +12,7 @@ def check(row: ChatRow) -> Results:
                 if isinstance(part, Slot) or (part.text and not part.text.isspace()):
                     break
             else:
-                yield Problem("the answer is empty, which teaches the model to stop at once", dotted(turn.at))
+                yield DraftFinding("the answer is empty, which teaches the model to stop at once", dotted(turn.at))
 
 
 RULE = Rule(

@@ -1,10 +1,14 @@
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from vllint.dialects.sample import KeyPath, dotted
-from vllint.measure.conversation import texts
-from vllint.measure.measurement import ChatRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.dialects.sample import KeyPath, Text, dotted, value_at, with_value
+from vllint.findings import DraftFinding
+from vllint.measure.chat import texts_of
+from vllint.measure.row import ChatRow
+from vllint.modalities import MARKERS
+from vllint.repairs import DeclinedError, Edit
+from vllint.repairs.markers import without_slots
+from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.wording import quoted
 
@@ -18,20 +22,39 @@ FOREIGN = re.compile(
 )
 
 
-def foreign_markers(row: ChatRow) -> Iterator[tuple[str, KeyPath]]:
-    for text, at in texts(row):
-        if "<" in text and (match := next(filter(is_foreign(row), FOREIGN.finditer(text)), None)):
-            yield match[0], at
-
-
-def is_foreign(row: ChatRow) -> Callable[[re.Match[str]], bool]:
+def _foreign_markers(texts: list[Text], row: ChatRow) -> Iterator[tuple[str, KeyPath]]:
     """The model's own tokens are for `control-token`."""
-    return lambda match: not any(token in match[0] for token in row.context.model.family.tokens.named)
+    for one in texts:
+        for match in FOREIGN.finditer(one.text) if "<" in one.text else ():
+            if not any(token in match[0] for token in row.context.family.tokens.named):
+                yield match[0], one.at
+                break
 
 
-def check(row: ChatRow) -> Results:
-    for marker, at in foreign_markers(row):
-        yield Problem(f"{quoted(marker, 60)} is another model's marker, and is trained on as plain text", dotted(at))
+def check(texts: list[Text], row: ChatRow) -> Results:
+    for marker, at in _foreign_markers(texts, row):
+        yield DraftFinding(
+            f"{quoted(marker, 60)} is another model's marker, and is trained on as plain text", dotted(at)
+        )
+
+
+def repair(row: ChatRow) -> Edit:
+    read = {(slot.at, slot.offset) for _, slot in row.sample.slots}
+    unread = [slot for _, slot in row.written.slots if slot.offset is not None and (slot.at, slot.offset) not in read]
+    changed = without_slots(row.written.row, unread)
+    for at in dict.fromkeys(at for _, at in _foreign_markers(texts_of(row.written), row)):
+        if at == ("tools",):
+            raise DeclinedError("the marker is in a tool's definition")
+        text = value_at(changed, at)
+        # It stands for a marker of ours, if a listed image lacks one.
+        if lacking := sum(ref.kind == "image" for ref in row.sample.spare) if changed is row.written.row else 0:
+            text = FOREIGN.sub(MARKERS["image"], text, count=lacking)
+        if any(match.startswith("<img>") and "<IMG_CONTEXT>" not in match for match in FOREIGN.findall(text)):
+            raise DeclinedError("the marker holds an image's path, which would be lost")
+        changed = with_value(changed, at, FOREIGN.sub("", text))
+    if changed is row.written.row:
+        raise DeclinedError("")
+    return Edit(changed, "foreign markers taken out", unsafe=True)
 
 
 RULE = Rule(
@@ -44,8 +67,9 @@ RULE = Rule(
     qwen-vl-finetune, or in a row with no media under verl.
     """,
     remedy="Take the marker out, or write the one that this trainer reads.",
-    fix="unsafe",
+    repair=Repair(repair, "unsafe", step=6),
     failing=Example(chat_row(), "--trainer trl"),
     passing=Example(chat_row("What is it?"), "--trainer trl"),
-    chat=check,
+    text=check,
+    triggers=("<",),
 )

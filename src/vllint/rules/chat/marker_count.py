@@ -2,37 +2,39 @@ import re
 from functools import lru_cache
 
 from vllint.dialects.media_refs import MEDIA_KEYS
-from vllint.dialects.sample import KINDS, Kind, Row, dotted
-from vllint.dialects.turns import MARKERS
-from vllint.measure.measurement import ChatRow, StoredRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.dialects.sample import ChatSample, Row, Slot, dotted
+from vllint.findings import DraftFinding
+from vllint.measure.row import AnyRow, ChatRow, StoredRow
+from vllint.modalities import KINDS, MARKERS, MODALITIES, kind_of_file
+from vllint.modalities.base import Kind
+from vllint.repairs import DeclinedError, Edit
+from vllint.repairs.markers import with_more_slots, without_slots
+from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.stored.places import has_foreign_ids
 from vllint.wording import counted, quoted
-
-_SHORT_NAMES: dict[Kind, str] = {"image": r"im(a?g|ages?)s?|pic(ture)?s?|photos?", "video": r"vid(eo)?s?|clips?"}
-_SUFFIXES: dict[Kind, str] = {"image": r"jpe?g|png|webp|gif|bmp|tiff?", "video": r"mp4|mkv|webm|avi|mov"}
 
 
 @lru_cache(maxsize=1024)
 def _named_kind(key: str) -> Kind | None:
     """The kind of media that a column's name suggests, unless it is a name that is read."""
-    for kind, names in _SHORT_NAMES.items():
-        if key not in MEDIA_KEYS[kind] and re.fullmatch(rf"({names})(_?(file|url|name|list|path)s?)?", key, re.I):
+    for kind, modality in MODALITIES.items():
+        if key not in modality.columns and re.fullmatch(
+            rf"({modality.near_names})(_?(file|url|name|list|path)s?)?", key, re.I
+        ):
             return kind
     return None
 
 
 def _unread_columns(row: Row) -> Results:
-    """By name, type and emptiness alone: rows that are alike in those may skip the rules."""
     for key, value in row.items():
-        if isinstance(key, str) and isinstance(value, str | list) and value and (kind := _named_kind(key)):
+        if isinstance(key, str) and (kind := _named_kind(key)) and isinstance(value, str | list) and value:
             message = f"the key {quoted(key)} is not read, so the row is trained on as text alone"
-            yield Problem(message, key, remedy=f"Rename that key to `{kind}s`, and add a marker.", warning=True)
+            yield DraftFinding(message, key, remedy=f"Rename that key to `{kind}s`, and add a marker.", warning=True)
             return
 
 
-def near_miss_key(row: Row, kind: Kind) -> str | None:
+def _near_miss_key(row: Row, kind: Kind) -> str | None:
     """A column that seems to hold the media, under a name that is not read."""
     import difflib
 
@@ -40,7 +42,7 @@ def near_miss_key(row: Row, kind: Kind) -> str | None:
         first = value[0] if isinstance(value, list) and value else value
         if not isinstance(key, str) or key in MEDIA_KEYS[kind] or not isinstance(first, str | dict):
             continue
-        holds_file = isinstance(first, str) and re.search(rf"\.({_SUFFIXES[kind]})\Z", first[-8:], re.IGNORECASE)
+        holds_file = isinstance(first, str) and kind_of_file(first) == kind
         if _named_kind(key) == kind or holds_file or difflib.get_close_matches(key, MEDIA_KEYS[kind][:2], cutoff=0.8):
             return key
     return None
@@ -62,10 +64,10 @@ def check_chat(row: ChatRow) -> Results:
         at = next((slot.at for slot in slots if slot.ref is None), None)
         at = at or next(ref.at for ref in sample.spare if ref.kind == kind)
         remedy = None
-        if not listed and (key := near_miss_key(sample.row, kind)):
+        if not listed and (key := _near_miss_key(sample.row, kind)):
             message += f"; the key {quoted(key)} is not read"
             remedy = f"Rename that key to `{kind}s`."
-        yield Problem(message, dotted(at), listed, len(slots), remedy)
+        yield DraftFinding(message, dotted(at), listed, len(slots), remedy)
 
 
 def check_stored(row: StoredRow) -> Results:
@@ -73,14 +75,46 @@ def check_stored(row: StoredRow) -> Results:
         stored = row.sample.media[kind]
         if not stored.grids and not stored.malformed_grids and not row.markup.flaws:
             listed = len(stored.refs or ())
-            yield Problem(
+            yield DraftFinding(
                 f"{row.sample.key} holds {counted(spans, f'{kind} span')}, but the row lists {counted(listed, kind)}",
                 row.sample.key,
                 listed,
                 spans,
                 "Tokenize the row again. A missing span means truncation, or a prompt without its marker.",
-                by_model=has_foreign_ids(row) or (kind == "video" and spans > listed > 0),
+                rests_on_model=has_foreign_ids(row) or (kind == "video" and spans > listed > 0),
             )
+
+
+def repair(row: AnyRow) -> Edit:
+    if not isinstance(row, ChatRow):
+        raise DeclinedError("")
+    sample = row.written
+    surplus: list[Slot] = []
+    for kind in KINDS:
+        excess = sum(slot.kind == kind and slot.ref is None for _, slot in sample.slots)
+        if excess and not any(item.kind == kind for item in row.items) and _near_miss_key(sample.row, kind):
+            raise DeclinedError("the media seem to be there, under another key")
+        surplus += _least_likely_slots(sample, kind)[:excess]
+    if surplus:
+        return Edit(without_slots(sample.row, surplus), f"{counted(len(surplus), 'marker')} taken out", unsafe=True)
+    changed = sample.row
+    for kind in KINDS:
+        # Listed files fill the slots in order, so new markers go after the ones that are there.
+        last = next((slot for _, slot in reversed(sample.slots) if slot.kind == kind), None)
+        if number := sum(ref.kind == kind for ref in sample.spare):
+            changed = with_more_slots(changed, sample, kind, number, last)
+            return Edit(changed, f"{counted(number, f'{kind} marker')} added", unsafe=True)
+    raise DeclinedError("")
+
+
+def _least_likely_slots(sample: ChatSample, kind: Kind) -> list[Slot]:
+    """Slots with no source of their own: those outside user turns first, then from the end."""
+    free = [
+        (sample.turns[index].role == "user", slot)
+        for index, slot in reversed(sample.slots)
+        if slot.kind == kind and (slot.ref is None or slot.ref.at[: len(slot.at)] != slot.at)
+    ]
+    return [slot for _, slot in sorted(free, key=lambda pair: pair[0])]
 
 
 RULE = Rule(
@@ -95,7 +129,7 @@ RULE = Rule(
     an error. A row with no media, but with a column such as `img` or `image_url`, is a warning.
     """,
     remedy="Give each listed file exactly one marker, and reword text that only mentions one.",
-    fix="unsafe",
+    repair=Repair(repair, "unsafe", step=7),
     failing=Example(chat_row("<image><image>What is it?")),
     passing=Example(chat_row()),
     chat=check_chat,

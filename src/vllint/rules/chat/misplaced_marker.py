@@ -1,17 +1,46 @@
-from vllint.dialects.sample import dotted
-from vllint.measure.conversation import dropped_slots
-from vllint.measure.measurement import ChatRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from typing import Any
+
+from vllint.dialects.sample import Row, Slot, dotted, value_at
+from vllint.findings import DraftFinding
+from vllint.measure.chat import dropped_slots
+from vllint.measure.row import ChatRow
+from vllint.repairs import DeclinedError, Edit
+from vllint.repairs.markers import with_slot, without_slots
+from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.wording import quoted
+from vllint.wording import counted, quoted
 
 
 def check(row: ChatRow) -> Results:
-    for index, slot in dropped_slots(row):
+    for index, slot in row.dropped:
         role = quoted(row.sample.turns[index].role, 40)
-        writer = "the chat template" if row.reading is None else "the trainer"
+        writer = "the chat template" if row.context.trainer.is_plain else "the trainer"
         message = f"{writer} writes no placeholder for the {slot.kind} in this {role} turn"
-        yield Problem(message, dotted(slot.at), by_model=True)
+        yield DraftFinding(message, dotted(slot.at), rests_on_model=True)
+
+
+def repair(row: ChatRow) -> Edit:
+    """Move media to the nearest user turn that keeps them in order."""
+    turns, dropped = row.written.turns, dropped_slots(row.written, row.context.trainer)
+    if not dropped:
+        raise DeclinedError("")
+    changed = without_slots(row.written.row, [slot for _, slot in dropped])
+    users = [index for index, turn in enumerate(turns) if turn.role == "user"]
+    if not users:
+        raise DeclinedError("there is no user turn to move it to")
+    early = [slot for index, slot in dropped if index < users[0]]
+    for slot in reversed(early):
+        changed = with_slot(changed, turns[users[0]], slot.kind, _part(row.written.row, slot), at_start=True)
+    for index, slot in dropped[len(early) :]:
+        target = max(user for user in users if user < index)
+        if any(target < other < index and turns[other].role == "tool" for other, _ in row.written.slots):
+            raise DeclinedError("moving it would change the order of the media")
+        changed = with_slot(changed, turns[target], slot.kind, _part(row.written.row, slot), at_start=False)
+    return Edit(changed, f"{counted(len(dropped), 'marker')} moved to a user turn", unsafe=True)
+
+
+def _part(row: Row, slot: Slot) -> Any:
+    return value_at(row, slot.at) if slot.offset is None else None
 
 
 RULE = Rule(
@@ -25,7 +54,7 @@ RULE = Rule(
     LLaMA-Factory, which takes loss on their placeholders, and pass under ms-swift.
     """,
     remedy="Move the marker to a user turn.",
-    fix="unsafe",
+    repair=Repair(repair, "unsafe", step=8),
     failing=Example(chat_row("Draw a cat.", "<image>")),
     passing=Example(chat_row()),
     chat=check,

@@ -1,6 +1,7 @@
 from vllint.dialects.sample import dotted
-from vllint.measure.measurement import ChatRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.findings import DraftFinding
+from vllint.measure.row import ChatRow
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.wording import quoted
 
@@ -12,18 +13,18 @@ def check(row: ChatRow) -> Results:
     roles = [turn.role for turn in turns]
     if "assistant" not in roles and not row.sample.prompt_only:
         found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
-        yield Problem(
+        yield DraftFinding(
             f"no turn is the assistant's, so nothing is trained on; the roles are {found}", str(turns[-1].at[0])
         )
         return
     previous = None
     for turn in turns:
         if oddity := _oddity(turn.role, previous):
-            yield Problem(oddity, dotted(turn.at), warning=True)
+            yield DraftFinding(oddity, dotted(turn.at), warning=True)
             return
         previous = turn.role
     if previous != "assistant" and not row.sample.prompt_only:
-        yield Problem(
+        yield DraftFinding(
             f"the last turn is a {previous} turn, which nothing is learned from", dotted(turns[-1].at), warning=True
         )
 

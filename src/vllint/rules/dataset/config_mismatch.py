@@ -1,15 +1,16 @@
 from collections.abc import Iterator
 
+from vllint.findings import DraftFinding
 from vllint.models.model import Model
-from vllint.rules.base import Example, Problem, Rule
+from vllint.rules.base import Example, Rule
 from vllint.rules.examples import chat_row
 
 
-def check(model: Model) -> Iterator[Problem]:
+def check(model: Model) -> Iterator[DraftFinding]:
     if found := model.family.disagreements(model.configs, model.token_ids):
         details = "; ".join(f"{key} is {ours}, but {owner} has {theirs}" for key, ours, theirs, owner in found)
         key, ours, theirs, _ = found[0]
-        yield Problem(f"in config.json, {details}", key, ours, theirs)
+        yield DraftFinding(f"in config.json, {details}", key, ours, theirs)
 
 
 RULE = Rule(

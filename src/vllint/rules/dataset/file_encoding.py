@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from vllint.rules.base import Example, Problem, Rule
+from vllint.findings import DraftFinding
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.examples import chat_row
-from vllint.sources.base import Oddity
 from vllint.trainers.base import Trainer
 
 _NEWEST = 5  # of datasets
@@ -13,12 +13,14 @@ def datasets_major(trainer: Trainer) -> int:
     return int(version.split(".")[0]) if version else _NEWEST
 
 
-def check_file(oddities: list[Oddity], trainer: Trainer) -> Iterator[Problem]:
-    major = datasets_major(trainer)
-    if fatal := [oddity for oddity in oddities if major in oddity.versions]:
-        what, remedy = " and ".join(oddity.what for oddity in fatal), " ".join(oddity.remedy for oddity in fatal)
-        message = f"the file {what}, so load_dataset in datasets {major} fails or misreads it"
-        yield Problem(message, remedy=remedy, warning=not trainer.loads_with_datasets)
+def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+    for file in files:
+        trainer = file.context.trainer
+        major = datasets_major(trainer)
+        if fatal := [oddity for oddity in file.oddities if major in oddity.versions]:
+            what, remedy = " and ".join(oddity.what for oddity in fatal), " ".join(oddity.remedy for oddity in fatal)
+            message = f"the file {what}, so load_dataset in datasets {major} fails or misreads it"
+            yield Conclusion(file, DraftFinding(message, remedy=remedy, warning=not trainer.loads_with_datasets))
 
 
 RULE = Rule(
@@ -34,4 +36,5 @@ RULE = Rule(
     remedy="Save the file as UTF-8.",
     failing=Example(chat_row(), given="the file is saved as UTF-16"),
     passing=Example(chat_row()),
+    dataset=DatasetCheck(finish),
 )

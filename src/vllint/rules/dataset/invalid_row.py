@@ -1,27 +1,32 @@
-from vllint.dialects.sample import dotted
-from vllint.measure.conversation import texts
-from vllint.measure.measurement import ChatRow, StoredRow
+from vllint.dialects.sample import Text, dotted
+from vllint.findings import DraftFinding
 from vllint.measure.prompt import is_encodable
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.measure.row import ChatRow, StoredRow
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule
 from vllint.rules.examples import chat_row
 
 _SURROGATE = "the text holds half of a surrogate pair, which no tokenizer takes"
 
 
-def check_chat(row: ChatRow) -> Results:
-    for text, at in texts(row):
-        if not text.isascii() and not is_encodable(text):
-            yield Problem(_SURROGATE, dotted(at))
+def check_text(texts: list[Text], row: ChatRow) -> Results:
+    if is_encodable(row.text):
+        return ()
+    return [DraftFinding(_SURROGATE, dotted(one.at)) for one in texts if not is_encodable(one.text)]
 
 
 def check_stored(row: StoredRow) -> Results:
     tokens = row.sample.tokens
     if isinstance(tokens, str):
-        if not tokens.isascii() and not is_encodable(tokens):
-            yield Problem(_SURROGATE, row.sample.key)
+        if not is_encodable(tokens):
+            yield DraftFinding(_SURROGATE, row.sample.key)
     elif tokens.min() < 0:
         at = int(tokens.argmin())
-        yield Problem(f"the token id {tokens[at]} is negative", f"{row.sample.key}[{at}]", by_model=True)
+        yield DraftFinding(f"the token id {tokens[at]} is negative", f"{row.sample.key}[{at}]", rests_on_model=True)
+
+
+def finish(files: list[NotedFile]) -> list[Conclusion]:
+    empty = DraftFinding("the file holds no rows", remedy="Check the path and the export.")
+    return [Conclusion(file, empty) for file in files if not file.tally.rows]
 
 
 RULE = Rule(
@@ -32,6 +37,7 @@ RULE = Rule(
     remedy="Correct the row, or take it out.",
     failing=Example('{"messages": [{"role": "user", "content": "Hi'),
     passing=Example(chat_row()),
-    chat=check_chat,
+    text=check_text,
     stored=check_stored,
+    dataset=DatasetCheck(finish),
 )

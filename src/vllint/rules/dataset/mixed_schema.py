@@ -1,15 +1,16 @@
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from vllint.dialects.media_refs import describe
-from vllint.dialects.sample import Row
 from vllint.dialects.turns import TURN_KEYS
-from vllint.rules.base import Example, Problem, Rule
+from vllint.findings import DraftFinding
+from vllint.measure.row import AnyRow, Context
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
 from vllint.rules.dataset.file_encoding import datasets_major
 from vllint.rules.examples import chat_row
 from vllint.sources import json_text
+from vllint.sources.base import Record, Source
 from vllint.trainers.base import Trainer
 from vllint.wording import quoted
 
@@ -26,42 +27,62 @@ class Sighting(NamedTuple):
     empty: bool  # null, or a list with nothing to take a type from
 
 
-@dataclass
-class Schema:
-    """Where each column was first seen with each type."""
+class _Observer:
+    """Notes each column's first value of each type, and the columns in which some string reads as JSON."""
 
-    first: dict[tuple[str, str, bool], Sighting] = field(default_factory=dict)
-    json_like: set[str] = field(default_factory=set)  # columns in which some string reads as JSON
-    _shapes: set[Any] = field(default_factory=set)
+    def __init__(self, trainer: Trainer) -> None:
+        self._looks_for_json = trainer.loads_with_datasets and datasets_major(trainer) >= 5
+        self._shapes: set[Any] = set()
+        self._json_like: set[str] = set()
 
-    def see(self, row: Row, offset: int, line: int, thorough: bool) -> None:
+    def __call__(self, record: Record, _row: AnyRow, _findings: list[DraftFinding]) -> Any:
+        row = record.value
         values = row.values()
         turns = row.get("messages") or row.get("conversations")
         contents = [turn.get("content") for turn in turns if type(turn) is dict] if type(turns) is list else []
         shape = (*row, *map(type, values), *map(bool, values), frozenset(map(type, contents)))
-        if shape in self._shapes and not thorough:
-            return
+        is_new = shape not in self._shapes
+        if not is_new and not (self._looks_for_json and any(map(_starts_like_json, (*values, *contents)))):
+            return None
         if len(self._shapes) < _MAX_ENTRIES:
             self._shapes.add(shape)
         inner = f"{next((key for key in TURN_KEYS if key in row), '')}[].content"
-        for name, value in [*row.items(), *((inner, content) for content in contents)]:
-            self._note(name, Sighting(offset, line, describe(value), value is None or value == []))
-            if thorough and type(value) is str and _JSON_START.match(value) and len(self.json_like) < _MAX_ENTRIES:
-                self.json_like.update([] if json_text.parse(value.encode(errors="replace"))[1] else [name])
-
-    def add(self, later: "Schema", lines_before: int) -> None:
-        self.json_like |= later.json_like
-        for (name, _, _), sighting in later.first.items():
-            self._note(name, sighting._replace(line=sighting.line + lines_before))
-
-    def _note(self, name: str, sighting: Sighting) -> None:
-        if len(self.first) < _MAX_ENTRIES:
-            self.first.setdefault((name, sighting.kind, sighting.empty), sighting)
+        columns = [*row.items(), *((inner, content) for content in contents)]
+        json_like = {
+            name
+            for name, value in (columns if self._looks_for_json and len(self._json_like) < _MAX_ENTRIES else ())
+            if name not in self._json_like
+            and _starts_like_json(value)
+            and not json_text.parse(str(value).encode(errors="replace"))[1]
+        }
+        self._json_like |= json_like
+        types = [(name, describe(value), value is None or value == []) for name, value in columns] if is_new else []
+        return (record.start, types, json_like) if types or json_like else None
 
 
-def check_schema(schema: Schema, trainer: Trainer, read_in_pieces: bool) -> Iterator[Problem]:
+def _starts_like_json(value: Any) -> bool:
+    return type(value) is str and _JSON_START.match(value) is not None
+
+
+def observer(source: Source, context: Context) -> Observer | None:
+    return _Observer(context.trainer) if source.is_json else None
+
+
+def finish(files: list[NotedFile]) -> list[Conclusion]:
+    return [Conclusion(file, finding) for file in files for finding in _findings(file)]
+
+
+def _findings(file: NotedFile) -> Iterator[DraftFinding]:
+    trainer, read_in_pieces = file.context.trainer, file.source.is_json_lines
+    first: dict[tuple[str, str, bool], Sighting] = {}
+    json_like: set[str] = set()
+    for _, line, (offset, types, names) in file.notes():
+        json_like |= names
+        for name, kind, empty in types:
+            if len(first) < _MAX_ENTRIES:
+                first.setdefault((name, kind, empty), Sighting(offset, line or 0, kind, empty))
     by_name: dict[str, list[Sighting]] = {}
-    for (name, _, _), sighting in schema.first.items():
+    for (name, _, _), sighting in first.items():
         by_name.setdefault(name, []).append(sighting)
     warning = not trainer.loads_with_datasets
     for name, sightings in by_name.items():
@@ -71,15 +92,15 @@ def check_schema(schema: Schema, trainer: Trainer, read_in_pieces: bool) -> Iter
         if other is not None:
             # datasets 5 keeps mixed values as JSON, which harms only strings that read as JSON themselves.
             where = "in another of its turns" if other.line == typed[0].line else f"on line {other.line}"
-            is_fatal = datasets_major(trainer) < 5 or name in schema.json_like
-            yield Problem(
+            is_fatal = datasets_major(trainer) < 5 or name in json_like
+            yield DraftFinding(
                 f"{quoted(name, 60)} is {typed[0].kind} on line {typed[0].line} and {other.kind} {where}; "
                 'datasets 4 fails on that, and datasets 5 turns a string such as "123" into a number',
                 name,
                 warning=warning or not (is_fatal or (read_in_pieces and other.offset > _INFERRED_FROM)),
             )
         elif read_in_pieces and filled is not None and filled.offset > _INFERRED_FROM:
-            yield Problem(
+            yield DraftFinding(
                 f"{quoted(name, 60)} first has a value on line {filled.line}, past the 10 MB from which "
                 "datasets.load_dataset takes its column types, so it fails there",
                 name,
@@ -99,4 +120,5 @@ RULE = Rule(
     remedy="Give the column one type in every row.",
     failing=Example((chat_row(id=1), chat_row(id="2b"))),
     passing=Example((chat_row(id="1"), chat_row(id="2b"))),
+    dataset=DatasetCheck(finish, observer),
 )

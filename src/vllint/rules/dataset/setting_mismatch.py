@@ -1,17 +1,18 @@
-"""One setting that explains many failing rows. Each row leaves evidence, and the reduce step weighs it."""
+"""One setting that explains many failing rows. Each row leaves evidence, which is weighed at the end."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from vllint.dialects.sample import StoredSample
-from vllint.measure.measurement import AnyRow, Context
+from vllint.findings import DraftFinding
+from vllint.measure.row import AnyRow, Context, StoredRow
 from vllint.media.library import relative_paths
-from vllint.rules.base import Example, Problem, Rule
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.dataset.setting_search import Observation, Option, candidates, fits
 from vllint.rules.examples import FOUR_TOKENS, ids_row
+from vllint.sources.base import Record
 from vllint.wording import counted
 
 LEAST_ROWS = 5
@@ -20,66 +21,74 @@ _GEOMETRY_RULES = ("stale-grid", "token-drift")
 
 
 class Evidence(NamedTuple):
-    """Plain values only: it is spooled to disk."""
-
     blamed: tuple[str, ...]  # rules with an error here that a setting could explain
-    observations: tuple[Observation, ...]  # empty if the row says nothing of geometry
-    paths: tuple[str, ...]  # relative ones
-    roots: tuple[str, ...]  # where the missing ones were found
+    observations: list[Observation]  # empty if the row says nothing of geometry
+    paths: list[str]  # relative ones
+    roots: list[str]  # where the missing ones were found
 
 
-class Diagnosis(NamedTuple):
-    problem: Problem
-    replaces: tuple[str, ...]
-    explains: Callable[[Evidence], bool]
-
-
-def evidence(row: AnyRow, blamed: tuple[str, ...]) -> Evidence:
+def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> tuple[Any, ...] | None:
+    """Evidence, as a plain tuple."""
+    if not row.items:
+        return None
+    blamed = tuple(one.rule for one in findings if _is_explicable(one)) if findings else ()
     observations: list[Observation] = []
     paths: list[str] = []
     roots: list[str] = []
-    is_stored = isinstance(row.sample, StoredSample) and row.expanded
     for item in row.items:
-        if item.ref is not None and (item.fault is None or "missing-media" in blamed):
+        if item.ref is not None and (item.info is not None or "missing-media" in blamed):
             paths += relative_paths(item.ref.value)
-        if item.fault is not None:
-            roots += item.fault.found_under
-        elif is_stored and item.info and item.layout and (item.grid or item.spans):
-            spans = item.spans or []
-            tokens = sum(span.size for span in spans)
+        if item.failure is not None:
+            roots += item.failure.found_under
+        if (item.grid or item.spans) and item.info and item.layout and isinstance(row, StoredRow) and row.expanded:
+            tokens = sum(span.size for span in item.spans or ())
             agrees = item.grid == item.layout.grid if item.grid else tokens == item.layout.tokens
             if agrees or any(rule in blamed for rule in _GEOMETRY_RULES):
                 observations.append((item.kind, tuple(item.info), item.grid, tokens))
-    return Evidence(blamed, tuple(observations), tuple(paths), tuple(roots))
+    return blamed, observations, paths, roots
 
 
-def diagnose(rows: Callable[[], Iterable[Evidence]], context: Context) -> Iterator[Diagnosis]:
-    """`rows` reads a file's evidence from the start, each time it is called."""
+def _is_explicable(finding: DraftFinding) -> bool:
+    return finding.setting_may_explain and not finding.warning
+
+
+def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+    for file in files:
+        if file.tally.failing_rows + file.tally.fixed_rows >= LEAST_ROWS:
+            yield from _diagnose(file)
+
+
+def _evidence(file: NotedFile) -> Iterator[Evidence]:
+    return (Evidence(*note) for _, _, note in file.notes())
+
+
+def _diagnose(file: NotedFile) -> Iterator[Conclusion]:
     failing: dict[Observation, None] = {}
     passing: dict[Observation, None] = {}
     roots: Counter[str] = Counter()
-    for row in rows():
+    context = file.context
+    for row in _evidence(file):
         roots.update(set(row.roots))
         sample = failing if _fails_geometry(row) else passing
         if len(sample) < _SAMPLE:
             sample.update(dict.fromkeys(row.observations))
-    if roots and (found := _best(rows, [_media_root(root, context) for root, _ in roots.most_common(3)])):
+    if roots and (found := _best(file, [_media_root(root, context) for root, _ in roots.most_common(3)])):
         yield found
     if failing:
         options = candidates(list(failing), list(passing), context)
-        if found := _best(rows, [_geometry(option) for option in options]):
+        if found := _best(file, [_geometry(option) for option in options]):
             yield found
 
 
 class _Candidate(NamedTuple):
-    problem: Problem  # the message completes "N rows ..."
+    finding: DraftFinding  # the message completes "N rows ..."
     replaces: tuple[str, ...]
     holds: Callable[[Evidence], bool]
 
 
-def _best(rows: Callable[[], Iterable[Evidence]], options: list[_Candidate]) -> Diagnosis | None:
+def _best(file: NotedFile, options: list[_Candidate]) -> Conclusion | None:
     explained = dict.fromkeys(range(len(options)), 0)
-    for row in rows() if options else ():
+    for row in _evidence(file) if options else ():
         for index in list(explained):
             if any(rule in row.blamed for rule in options[index].replaces):
                 explained[index] += options[index].holds(row)
@@ -90,8 +99,14 @@ def _best(rows: Callable[[], Iterable[Evidence]], options: list[_Candidate]) -> 
     if max(explained.values(), default=0) < LEAST_ROWS:
         return None
     best = max(explained, key=explained.__getitem__)
-    problem, replaces, holds = options[best]
-    return Diagnosis(problem._replace(message=f"{counted(explained[best], 'row')} {problem.message}"), replaces, holds)
+    finding, rules, holds = options[best]
+
+    def replaces(note: Any, other: DraftFinding) -> bool:
+        return other.rule in rules and _is_explicable(other) and holds(Evidence(*note))
+
+    return Conclusion(
+        file, finding._replace(message=f"{counted(explained[best], 'row')} {finding.message}"), None, replaces
+    )
 
 
 def _fails_geometry(row: Evidence) -> bool:
@@ -99,24 +114,24 @@ def _fails_geometry(row: Evidence) -> bool:
 
 
 def _media_root(root: str, context: Context) -> _Candidate:
-    problem = Problem(
-        f"name media that are found only with {context.trainer.spelled('media_root', root)}",
+    finding = DraftFinding(
+        f"name media that are found only with {context.trainer.describe_setting('media_root', root)}",
         "--media-root",
         actual=root,
         remedy="Pass that root, here and to the trainer.",
     )
     return _Candidate(
-        problem, ("missing-media",), lambda row: all(os.path.exists(os.path.join(root, path)) for path in row.paths)
+        finding, ("missing-media",), lambda row: all(os.path.exists(os.path.join(root, path)) for path in row.paths)
     )
 
 
 def _geometry(option: Option) -> _Candidate:
-    flag, own_name, value, current, trainer, family = option
-    fitting = lru_cache(maxsize=4096)(lambda observation: fits(observation, family, trainer))
+    flag, own_name, value, current, trainer = option
+    fitting = lru_cache(maxsize=4096)(lambda observation: fits(observation, trainer))
     now = "" if current is None else f", but training would use {current}"
     setting = f"{own_name} {value} ({flag})" if own_name else f"{flag} {value}"
-    problem = Problem(f"hold tokens that were made with {setting}{now}", own_name or flag, current, value)
-    return _Candidate(problem, _GEOMETRY_RULES, lambda row: all(map(fitting, row.observations)))
+    finding = DraftFinding(f"hold tokens that were made with {setting}{now}", own_name or flag, current, value)
+    return _Candidate(finding, _GEOMETRY_RULES, lambda row: all(map(fitting, row.observations)))
 
 
 _ROWS = (ids_row(images=["64x64.png"]),) * LEAST_ROWS
@@ -133,4 +148,5 @@ RULE = Rule(
     remedy="Train with that setting, or tokenize the data again under the one you want.",
     failing=Example(_ROWS),
     passing=Example(_ROWS, FOUR_TOKENS),
+    dataset=DatasetCheck(finish, lambda source, context: observe),
 )

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vllint.dialects.sample import Grid, Kind
-from vllint.families.base import Family, Layout
-from vllint.measure.measurement import Context
-from vllint.measure.trial import with_setting
-from vllint.media.info import MediaInfo
+from vllint.dialects.sample import Grid
+from vllint.families.base import Layout
+from vllint.measure.row import Context
+from vllint.modalities.base import Kind, MediaInfo
 from vllint.models import load_model
 from vllint.models.presets import PRESETS
 from vllint.settings import flag
@@ -34,12 +33,11 @@ class Option(NamedTuple):
     value: Any
     current: Any
     trainer: Trainer
-    family: Family
 
 
-def fits(observation: Observation, family: Family, trainer: Trainer) -> bool:
+def fits(observation: Observation, trainer: Trainer) -> bool:
     kind, info, grid, tokens = observation
-    layout = trainer.layout(family, kind, MediaInfo(*info))
+    layout = trainer.layout(kind, MediaInfo(*info))
     return isinstance(layout, Layout) and (layout.grid == grid if grid else layout.tokens == tokens)
 
 
@@ -47,8 +45,8 @@ def candidates(failing: list[Observation], passing: list[Observation], context: 
     """The few most promising on a sample of rows. The caller checks them against all."""
     scored = []
     for option in _options(failing, context):
-        if all(fits(one, option.family, option.trainer) for one in passing):
-            scored.append((sum(fits(one, option.family, option.trainer) for one in failing), option))
+        if all(fits(one, option.trainer) for one in passing):
+            scored.append((sum(fits(one, option.trainer) for one in failing), option))
     scored.sort(key=lambda pair: -pair[0])
     return [option for score, option in scored[:4] if score]
 
@@ -57,19 +55,23 @@ def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
     model = context.model
     if not model.family.has_grids:  # none of these settings reaches such a processor
         return
-    for name in PRESETS if model.family.is_qwen else ():
-        if name != model.name:
-            yield Option("--model", None, name, model.name, context.trainer, load_model(name, context.settings).family)
-    wrong = [one for one in failing if not fits(one, model.family, context.trainer)]
+    for name in PRESETS:
+        if name != model.name and (other := load_model(name, context.settings)).family.tokens == model.family.tokens:
+            yield Option(
+                "--model", None, name, model.name, type(context.trainer)(context.settings, other, other.family)
+            )
+    wrong = [one for one in failing if not fits(one, context.trainer)]
     for setting, kind in _PIXEL_SETTINGS.items():
         if items := [one for one in wrong if one[0] == kind]:
             unit = (model.family.patch(kind) * model.family.merge(kind)) ** 2
             edges = sorted({_least_value(one, setting, context) for one in items}, reverse=True)[:40]
             rounded = [-(-edge // step) * step for step in (unit, 10_000, 1) for edge in edges]
             for value in dict.fromkeys((*_USUAL_LIMITS, *rounded)):
-                yield _changing(setting, value, context.trainer.pixel_limit(model.family, setting), context)
+                yield _changing(setting, value, context.trainer.pixel_limit(setting), context)
     for setting, values in (
-        _FRAME_SETTINGS.items() if model.family.is_qwen and any(one[0] == "video" for one in wrong) else ()
+        _FRAME_SETTINGS.items()
+        if "video" in model.family.grid_kinds and any(one[0] == "video" for one in wrong)
+        else ()
     ):
         for rate in values:
             yield _changing(setting, rate, getattr(context.settings, setting), context)
@@ -77,18 +79,17 @@ def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
 
 def _changing(setting: str, value: float, current: float | None, context: Context) -> Option:
     own_name = context.trainer.setting_names.get(setting)
-    return Option(flag(setting), own_name, value, current, *with_setting(context, setting, value))
+    return Option(flag(setting), own_name, value, current, context.trainer.with_setting(setting, value))
 
 
 def _least_value(observation: Observation, setting: str, context: Context) -> int:
     """The lowest limit that gives at least the stored number of tokens."""
     kind, info, grid, tokens = observation
-    family = context.model.family
+    family = context.family
     wanted = grid[0] * grid[1] * grid[2] // family.merge(kind) ** 2 if grid else tokens
     low, high = 0, _MOST_PIXELS
     while high - low > 1:
         middle = (low + high) // 2
-        trainer, changed = with_setting(context, setting, middle)
-        layout = trainer.layout(changed, kind, MediaInfo(*info))
-        low, high = (low, middle) if isinstance(layout, Layout) and layout.tokens >= wanted else (middle, high)
+        made = context.tokens_under(setting, middle, kind, MediaInfo(*info), ())
+        low, high = (low, middle) if made is not None and made >= wanted else (middle, high)
     return high

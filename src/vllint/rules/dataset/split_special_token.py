@@ -1,17 +1,18 @@
 from collections.abc import Iterator
 
+from vllint.findings import DraftFinding
 from vllint.models.model import Model
-from vllint.rules.base import Example, Problem, Rule
+from vllint.rules.base import Example, Rule
 from vllint.rules.examples import chat_row
 
 
-def check(model: Model) -> Iterator[Problem]:
+def check(model: Model) -> Iterator[DraftFinding]:
     if model.tokenizer is not None:
-        # Only Qwen's video pad is sure to be in every checkpoint's vocabulary.
-        needed = model.family.tokens if model.family.is_qwen else filter(None, model.family.tokens[:3])
+        # Only a video pad that vllint lays out is sure to be in every checkpoint's vocabulary.
+        needed = filter(None, model.family.tokens[: 4 if "video" in model.family.grid_kinds else 3])
         split = [token for token in needed if not model.tokenizer.is_one_token(token)]
         if split:
-            yield Problem(f"this tokenizer splits {', '.join(split)} into ordinary text tokens", expected=1)
+            yield DraftFinding(f"this tokenizer splits {', '.join(split)} into ordinary text tokens", expected=1)
 
 
 RULE = Rule(

@@ -1,0 +1,65 @@
+"""What the length rules share: each reports one loss, with the settings under which the row would fit."""
+
+from collections.abc import Callable
+
+from vllint.findings import DraftFinding
+from vllint.measure.row import AnyRow, ChatRow, Context
+from vllint.measure.truncation import Loss, Truncation
+from vllint.modalities import MODALITIES
+from vllint.modalities.base import Kind
+from vllint.rules.base import Results
+
+
+def no_limit(context: Context) -> str | None:
+    return "no length limit given" if context.limit is None else None
+
+
+def reports(loss: Loss) -> Callable[[Truncation, AnyRow], Results]:
+    def check(truncation: Truncation, row: AnyRow) -> Results:
+        if (what := truncation.losses.get(loss)) is not None:
+            yield _finding(what, loss, truncation, row) if isinstance(what, str) else what
+
+    return check
+
+
+def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> DraftFinding:
+    (limit, total, _), trainer = truncation, row.context.trainer
+    ways = [trainer.describe_setting("max_length", total.high)]
+    # Stored tokens can't shrink without tokenizing again, whatever the pixel limit.
+    for kind, modality in MODALITIES.items() if isinstance(row, ChatRow) or not row.expanded else ():
+        if (setting := modality.pixel_setting) and (value := _largest_fitting(row, kind, setting, total.high - limit)):
+            ways.append(trainer.describe_setting(setting, value))
+    return DraftFinding(
+        f"{what}; it {'' if total.exact is not None else 'surely '}fits with {' or '.join(ways)}",
+        expected=limit,
+        actual=total.low,
+        rests_on_model=isinstance(row, ChatRow) or isinstance(row.sample.tokens, str),
+        effect="drops" if loss == "row" else "cuts",
+    )
+
+
+def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int | None:
+    """The largest pixel limit that takes `excess` tokens off the row's items of this kind."""
+    context = row.context
+    items = [
+        (item.info, item.options, item.layout) for item in row.items if item.kind == kind and item.info and item.layout
+    ]
+    allowed = sum(layout.tokens for *_, layout in items) - excess
+    if allowed <= 0:
+        return None
+
+    def fits(value: int) -> bool:
+        left = allowed
+        for info, options, _ in items:
+            tokens = context.tokens_under(setting, value, kind, info, options)
+            if tokens is None or (left := left - tokens) < 0:
+                return False
+        return True
+
+    low, high = (context.trainer.pixel_limit(name) for name in (setting.replace("max", "min"), setting))
+    if low >= high or not fits(low):
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    return low

@@ -1,6 +1,6 @@
 from vllint.rules.base import Example, Rule
 from vllint.rules.examples import TURN_END, ids_row
-from vllint.rules.length.verdict import no_limit, share_of
+from vllint.rules.length import no_limit, reports
 
 RULE = Rule(
     name="over-length",
@@ -13,8 +13,7 @@ RULE = Rule(
     remedy="Raise the length limit, or shorten the row.",
     failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 7"),
     passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
-    chat=share_of("over-length"),
-    stored=share_of("over-length"),
+    length=reports("text"),
     skip=no_limit,
     needs_sound_model=True,
 )

@@ -1,6 +1,6 @@
 from vllint.rules.base import Example, Rule
 from vllint.rules.examples import TURN_END, ids_row
-from vllint.rules.length.verdict import no_limit, share_of
+from vllint.rules.length import no_limit, reports
 
 RULE = Rule(
     name="truncated-answer",
@@ -12,8 +12,7 @@ RULE = Rule(
     remedy="Raise the length limit, lower the pixel limit, or shorten the question.",
     failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 6"),
     passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
-    chat=share_of("truncated-answer"),
-    stored=share_of("truncated-answer"),
+    length=reports("answer"),
     skip=no_limit,
     needs_sound_model=True,
 )

@@ -1,6 +1,6 @@
 from vllint.rules.base import Example, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.length.verdict import no_limit, share_of
+from vllint.rules.length import no_limit, reports
 
 RULE = Rule(
     name="truncated-media",
@@ -14,8 +14,7 @@ RULE = Rule(
     remedy="Raise the length limit, or lower the pixel limit.",
     failing=Example(chat_row(), "--max-length 128"),
     passing=Example(chat_row(), "--max-length 512"),
-    chat=share_of("truncated-media"),
-    stored=share_of("truncated-media"),
+    length=reports("media"),
     skip=no_limit,
     needs_sound_model=True,
 )

@@ -1,11 +1,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vllint.dialects.sample import KeyPath, dotted, value_at
-from vllint.measure.measurement import AnyRow, Item
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.dialects.sample import KeyPath, dotted, value_at, with_value
+from vllint.findings import DraftFinding
+from vllint.measure.row import AnyRow, Item
+from vllint.repairs import Edit
+from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.media.faults import not_opened
+from vllint.rules.media import not_opened
 
 _ROW_KEYS = (("width", "height"), ("image_width", "image_height"), ("width_list", "height_list"), ("widths", "heights"))
 _WIDTH_KEYS = frozenset(width for width, _ in _ROW_KEYS)
@@ -18,7 +20,7 @@ class Declared(NamedTuple):
     size: tuple[Any, Any]
 
 
-def wrong_sizes(row: AnyRow) -> Iterator[Declared]:
+def _wrong_sizes(row: AnyRow) -> Iterator[Declared]:
     for declared in _declarations(row):
         info = declared.item.info
         if info is not None and declared.size != info[:2] and not (info.rotated and declared.size[::-1] == info[:2]):
@@ -51,13 +53,22 @@ def _declarations(row: AnyRow) -> list[Declared]:
 def check(row: AnyRow) -> Results:
     declarations = _declarations(row)
     for declared in declarations:
-        if declared.item.fault is not None:
-            yield from not_opened(declared.item.fault, "missing", "unreadable")
-    for item, width_at, _, (width, height) in wrong_sizes(row) if declarations else ():
+        yield from not_opened(declared.item, "missing", "unreadable")
+    for item, width_at, _, (width, height) in _wrong_sizes(row) if declarations else ():
         assert item.info is not None
         real = f"{item.info.width}x{item.info.height}"
         message = f"the row says {width}x{height}, but {item.label} is {real}"
-        yield Problem(message, dotted(width_at), real, f"{width}x{height}")
+        yield DraftFinding(message, dotted(width_at), real, f"{width}x{height}")
+
+
+def repair(row: AnyRow) -> Edit:
+    changed, notes = row.sample.row, []
+    for item, width_at, height_at, _ in _wrong_sizes(row):
+        assert item.info is not None
+        for at, side in ((width_at, item.info.width), (height_at, item.info.height)):
+            changed = with_value(changed, at, type(value_at(changed, at))(side))
+        notes.append(f"{item.name}: size {item.info.width}x{item.info.height}")
+    return Edit(changed, ", ".join(notes))
 
 
 RULE = Rule(
@@ -69,7 +80,7 @@ RULE = Rule(
     `image_width` and `image_height`, `width_list` and `height_list`, or from beside the item's path.
     """,
     remedy="Store the file's real size, and check any boxes that were drawn on the other one.",
-    fix="safe",
+    repair=Repair(repair, "safe", step=2),
     failing=Example(chat_row(width=640, height=480)),
     passing=Example(chat_row(width=448, height=512)),
     chat=check,

@@ -1,15 +1,14 @@
-from vllint.measure.measurement import ChatRow, Item
+from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.media.faults import about, not_opened
+from vllint.rules.media import about, not_opened
 
 
-def check(row: ChatRow) -> Results:
+def check(item: Item, row: AnyRow) -> Results:
     trainer = row.context.trainer
-    for item in row.items:
-        if item.fault is not None and trainer.shows_sideways(item.kind):
-            yield from not_opened(item.fault, "missing", "unreadable")
-        elif item.info and item.info.rotated and _is_named(item) and trainer.shows_sideways(item.kind):
+    if (item.info is None or (item.info.rotated and _is_named(item))) and trainer.shows_sideways(item.kind):
+        yield from not_opened(item, "missing", "unreadable")
+        if item.info is not None:
             loader = trainer.title if trainer.opens_with_pillow else f"transformers {trainer.transformers}"
             yield about(row, item, f"is stored on its side, and {loader} shows it to the model that way")
 
@@ -31,5 +30,6 @@ RULE = Rule(
     remedy="Save the file upright, for example with PIL.ImageOps.exif_transpose.",
     failing=Example(chat_row(images=["turned-448x512.jpg"]), "--trainer swift", "the photo has EXIF orientation 6"),
     passing=Example(chat_row(images=["turned-448x512.jpg"]), "--trainer hf", "the photo has EXIF orientation 6"),
-    chat=check,
+    media=check,
+    chat_only=True,
 )

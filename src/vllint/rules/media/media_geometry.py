@@ -1,18 +1,17 @@
-from vllint.measure.measurement import AnyRow
+from vllint.findings import Failure
+from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.media.faults import about, not_opened
+from vllint.rules.media import about, not_opened
 
 
-def check(row: AnyRow) -> Results:
-    for item in row.items:
-        if item.fault is not None:
-            if item.fault.cause == "oversized":
-                yield about(row, item, item.fault.reason)
-            yield from not_opened(item.fault, "missing", "unreadable")
-        elif item.rejection is not None and item.rejection.cause == "geometry" and item.info is not None:
-            reason = f"is {item.info.width}x{item.info.height} and {item.rejection.reason}"
-            yield about(row, item, reason)._replace(remedy=item.rejection.remedy or None, by_model=True)
+def check(item: Item, failure: Failure, row: AnyRow) -> Results:
+    if failure.cause == "oversized":
+        yield about(row, item, failure.reason)
+    elif failure.cause == "geometry" and item.info is not None:
+        reason = f"is {item.info.width}x{item.info.height} and {failure.reason}"
+        yield about(row, item, reason)._replace(remedy=failure.remedy, rests_on_model=True)
+    yield from not_opened(item, "missing", "unreadable")
 
 
 RULE = Rule(
@@ -26,7 +25,6 @@ RULE = Rule(
     remedy="Crop, pad or shrink the file.",
     failing=Example(chat_row(images=["6000x28.png"])),
     passing=Example(chat_row(images=["5600x28.png"])),
-    chat=check,
-    stored=check,
+    failed_media=check,
     stops_loading=True,
 )

@@ -1,17 +1,14 @@
-from vllint.measure.measurement import AnyRow
+from vllint.findings import Failure
+from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.media.faults import about, not_opened
+from vllint.rules.media import about, not_opened
 
 
-def check(row: AnyRow) -> Results:
-    for item in row.items:
-        if item.fault is not None:
-            if item.fault.cause == "unreadable":
-                yield about(row, item, item.fault.reason)
-            yield from not_opened(item.fault, "missing")
-        elif item.rejection is not None and item.rejection.cause == "damage":
-            yield about(row, item, item.rejection.reason)
+def check(item: Item, failure: Failure, row: AnyRow) -> Results:
+    if failure.cause == "unreadable":
+        yield about(row, item, failure.reason)
+    yield from not_opened(item, "missing")
 
 
 RULE = Rule(
@@ -26,7 +23,6 @@ RULE = Rule(
     remedy="Fetch or export the file again.",
     failing=Example(chat_row(images=["half-of-448x512.jpg"]), given="the file is the first half of a JPEG"),
     passing=Example(chat_row(images=["448x512.jpg"])),
-    chat=check,
-    stored=check,
+    failed_media=check,
     stops_loading=True,
 )

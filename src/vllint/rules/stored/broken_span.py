@@ -1,7 +1,8 @@
-from vllint.measure.measurement import StoredRow
-from vllint.measure.rows import find_marks
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.row import StoredRow
 from vllint.measure.spans import Flaw
-from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
+from vllint.measure.stored import find_marks
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import END, PAD, START, ids_row
 from vllint.rules.stored.places import place
 from vllint.wording import counted
@@ -16,16 +17,16 @@ def check(row: StoredRow) -> Results:
     for flaw in row.markup.flaws:
         remedy = _TRUNCATED if flaw.shape == "cut" else _STRAY if flaw.shape == "stray" else None
         actual = flaw.size if flaw.shape == "frames" else None
-        yield Problem(describe(flaw, row), place(row, flaw.start, flaw.stop), flaw.expected, actual, remedy)
+        yield DraftFinding(describe(flaw, row), place(row, flaw.start, flaw.stop), flaw.expected, actual, remedy)
     response = row.sample.response
     if response is not None and (marks := find_marks(response, row.context.model)):
-        token = getattr(row.context.model.family.tokens, marks[0].role)
+        token = getattr(row.context.family.tokens, marks[0].role)
         field = f"{row.sample.response_key}[{marks[0].start}:{marks[0].stop}]"
-        yield Problem(f"the response holds {token}, outside any span", field, remedy=_STRAY)
+        yield DraftFinding(f"the response holds {token}, outside any span", field, remedy=_STRAY)
 
 
 def describe(flaw: Flaw, row: StoredRow) -> str:
-    tokens = row.context.model.family.tokens
+    tokens = row.context.family.tokens
     token = getattr(tokens, flaw.role)
     end = tokens.end or "the image's last placeholder"
     run = f"a run of {counted(flaw.size, token + ' token')}"

@@ -1,8 +1,9 @@
 import math
 
-from vllint.measure.measurement import StoredRow
-from vllint.measure.pairing import is_valid_grid
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.findings import DraftFinding
+from vllint.measure.row import StoredRow
+from vllint.measure.stored.pairing import is_valid_grid
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import ids_row
 from vllint.rules.stored.places import has_foreign_ids, shown
 from vllint.wording import counted
@@ -12,34 +13,34 @@ def check(row: StoredRow) -> Results:
     for kind, stored in row.sample.media.items():
         key, grids = stored.grid_key, stored.grids
         if stored.malformed_grids:
-            yield Problem(f"{key} should be a list of [T, H, W] integers, one for each {kind}", key)
+            yield DraftFinding(f"{key} should be a list of [T, H, W] integers, one for each {kind}", key)
         if not grids:
             continue
-        merge = row.context.model.family.merge(kind)
+        merge = row.context.family.merge(kind)
         invalid = [index for index, grid in enumerate(grids) if not is_valid_grid(kind, grid, merge)]
         for index in invalid:
             t, h, w = grid = grids[index]
             why = f"has a side that the merge size {merge} does not divide"
             why = "is not positive" if min(grid) <= 0 else why if h % merge or w % merge else "must have T = 1"
-            yield Problem(f"the grid {shown(grid)} of {kind} {index} {why}", f"{key}[{index}]", actual=[t, h, w])
+            yield DraftFinding(f"the grid {shown(grid)} of {kind} {index} {why}", f"{key}[{index}]", actual=[t, h, w])
         has = f"{key} has {counted(len(grids), 'grid')}"
         if stored.refs and len(stored.refs) != len(grids):
             listed = len(stored.refs)
-            yield Problem(f"{has}, but the row lists {counted(listed, kind)}", key, listed, len(grids))
+            yield DraftFinding(f"{has}, but the row lists {counted(listed, kind)}", key, listed, len(grids))
         elif kind in row.unpaired and not row.markup.flaws:
             spans = row.unpaired[kind]
-            yield Problem(
+            yield DraftFinding(
                 f"{has}, but {row.sample.key} holds {counted(spans, f'{kind} span')}",
                 key,
                 spans,
                 len(grids),
                 "Tokenize the row again. A missing span means truncation, or a prompt without its marker.",
-                by_model=has_foreign_ids(row),
+                rests_on_model=has_foreign_ids(row),
             )
         patches = sum(map(math.prod, grids))
         if stored.pixel_rows not in (None, patches) and not invalid:
             message = f"{stored.pixel_key} has {stored.pixel_rows} rows, but the grids' T*H*W add up to {patches}"
-            yield Problem(message, stored.pixel_key, patches, stored.pixel_rows)
+            yield DraftFinding(message, stored.pixel_key, patches, stored.pixel_rows)
 
 
 RULE = Rule(

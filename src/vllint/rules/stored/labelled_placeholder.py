@@ -1,6 +1,10 @@
-from vllint.dialects.token_columns import trained_positions
-from vllint.measure.measurement import StoredRow
-from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
+from typing import Any
+
+from vllint.dialects.token_columns import IGNORED_LABEL, LOSS_MASKS, column, is_sequence, trained_positions
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.row import StoredRow
+from vllint.repairs import Edit
+from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import TURN_END, ids_row
 from vllint.wording import counted
 
@@ -19,9 +23,26 @@ def check(row: StoredRow) -> Results:
     if hit:
         total, first = sum(count for _, count in hit), hit[0][0]
         key = "labels" if "labels" in row.sample.row else row.sample.key
-        yield Problem(
+        yield DraftFinding(
             f"loss is taken on {counted(total, 'placeholder token')}", f"{key}[{first.start}:{first.stop}]", 0, total
         )
+
+
+def repair(row: StoredRow) -> Edit:
+    changed = dict(row.sample.row)
+
+    def masked(values: Any, ignored: int) -> list[Any]:
+        if is_sequence(values[0]):
+            return [masked(values[0], ignored)]
+        result = list(values) if isinstance(values, list) else values.tolist()
+        for span in row.markup.spans:
+            result[span.start : span.stop] = [type(result[0])(ignored)] * (span.stop - span.start)
+        return result
+
+    for key in ("labels", *LOSS_MASKS):
+        if column(row.sample, key) is not None:
+            changed[key] = masked(changed[key], IGNORED_LABEL if key == "labels" else 0)
+    return Edit(changed, "no loss on placeholders", unsafe=True)
 
 
 RULE = Rule(
@@ -30,7 +51,7 @@ RULE = Rule(
     summary="Loss is taken on a pad token",
     doc="The model is taught to write placeholders, and they swamp the loss on the answer.",
     remedy="Set the labels of placeholder tokens to -100.",
-    fix="unsafe",
+    repair=Repair(repair, "unsafe", step=4),
     failing=Example(ids_row(labels=ids_row()["input_ids"])),
     passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END])),
     stored=check,

@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 from vllint.dialects.sample import Ints
 from vllint.dialects.token_columns import PER_TOKEN, column, is_sequence, leaves, unbatched
-from vllint.measure.measurement import StoredRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.findings import DraftFinding
+from vllint.measure.row import StoredRow
+from vllint.modalities import MODALITIES
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import ids_row
-
-TYPE_CODES = {"image": 1, "video": 2}
 
 
 def check(row: StoredRow) -> Results:
@@ -19,19 +19,19 @@ def check(row: StoredRow) -> Results:
             continue
         axes = leaves(value) if key == "position_ids" else [unbatched(value)]
         if wrong := [len(axis) for axis in axes if len(axis) != len(ids)]:
-            yield Problem(f"{key} has {wrong[0]} values, but {sample.key} has {len(ids)}", key, len(ids), wrong[0])
+            yield DraftFinding(f"{key} has {wrong[0]} values, but {sample.key} has {len(ids)}", key, len(ids), wrong[0])
         elif key == "position_ids":
             if len(axes) not in (1, 3, 4):
-                yield Problem(f"position_ids has {len(axes)} axes, where models take 1, 3 or 4", key)
+                yield DraftFinding(f"position_ids has {len(axes)} axes, where models take 1, 3 or 4", key)
         elif key in _CONTENT_CHECKS:
             values = column(sample, key)
             if values is None:
-                yield Problem(f"{key} holds values that are not integers", key)
+                yield DraftFinding(f"{key} holds values that are not integers", key)
             else:
                 yield from _CONTENT_CHECKS[key](row, ids, values)
 
 
-def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Iterator[Problem]:
+def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Iterator[DraftFinding]:
     wrong = (labels != ids) & (labels >= 0)
     if not wrong.any():
         return
@@ -41,31 +41,33 @@ def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Iterator[Problem]:
         message = f"labels[{at}] is {labels[at]}, but the token there is {ids[at]}"
         if ((labels[:-1] == ids[1:]) | (labels[:-1] < 0)).all():
             message += ": the labels are shifted by one, and the model shifts them again"
-        yield Problem(message, f"labels[{at}]", int(ids[at]), int(labels[at]))
+        yield DraftFinding(message, f"labels[{at}]", int(ids[at]), int(labels[at]))
 
 
-def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[Problem]:
+def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[DraftFinding]:
     if row.markup.spans and not mask[row.markup.spans[0].start : row.markup.end].all():
         for span in row.markup.spans:
             if not mask[span.start : span.stop].all():
-                yield Problem("attention_mask hides placeholder tokens", f"attention_mask[{span.start}:{span.stop}]")
+                yield DraftFinding(
+                    "attention_mask hides placeholder tokens", f"attention_mask[{span.start}:{span.stop}]"
+                )
                 return
 
 
-def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[Problem]:
+def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[DraftFinding]:
     if row.markup.flaws or row.opaque or (not row.markup.end and row.context.model.guessed):
         return
     wanted = types * 0
     for span in row.markup.spans:
-        wanted[span.start : span.stop] = TYPE_CODES[span.kind or "image"]
+        wanted[span.start : span.stop] = MODALITIES[span.kind or "image"].token_type
     wrong = types != wanted
-    if not row.context.model.family.has_grids:  # some of these processors mark the tokens round a run too
+    if not row.context.family.has_grids:  # some of these processors mark the tokens round a run too
         wrong &= wanted > 0
     if wrong.any():
         at = int(wrong.argmax())
         what = {0: "is not a placeholder", 1: "is an image placeholder", 2: "is a video placeholder"}[int(wanted[at])]
         message = f"mm_token_type_ids[{at}] is {types[at]}, but the token there {what}"
-        yield Problem(message, f"mm_token_type_ids[{at}]", int(wanted[at]), int(types[at]))
+        yield DraftFinding(message, f"mm_token_type_ids[{at}]", int(wanted[at]), int(types[at]))
 
 
 _CONTENT_CHECKS = {"labels": _labels, "attention_mask": _attention, "mm_token_type_ids": _token_types}

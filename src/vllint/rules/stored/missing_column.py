@@ -1,16 +1,17 @@
-from vllint.measure.measurement import StoredRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.findings import DraftFinding
+from vllint.measure.row import StoredRow
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import ids_row
 
 
 def check(row: StoredRow) -> Results:
     sample = row.sample
-    if not row.markup.spans or sample.key != "input_ids" or not row.context.model.family.needs_token_types:
+    if not row.markup.spans or sample.key != "input_ids" or not row.context.family.needs_token_types:
         return
     # A row with no grid goes through a collator that runs the processor, and so gets the column.
     has_grids = any(stored.grids for stored in sample.media.values())
     if has_grids and sample.row.get("mm_token_type_ids") is None and sample.row.get("position_ids") is None:
-        yield Problem(
+        yield DraftFinding(
             "the row has no mm_token_type_ids; the model raises unless the collator adds them", "mm_token_type_ids"
         )
 

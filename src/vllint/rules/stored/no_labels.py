@@ -1,13 +1,14 @@
 from vllint.dialects.token_columns import trained_positions
-from vllint.measure.measurement import StoredRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.findings import DraftFinding
+from vllint.measure.row import StoredRow
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import TURN_END, ids_row
 
 
 def check(row: StoredRow) -> Results:
     trained = trained_positions(row.sample)
     if trained is not None and (not len(trained) or trained.item(-1) == 0):
-        yield Problem(
+        yield DraftFinding(
             "no token is trained on, so the row's loss is NaN", "labels" if "labels" in row.sample.row else None
         )
 

@@ -1,7 +1,7 @@
 """How findings point into stored tokens."""
 
 from vllint.dialects.sample import Grid
-from vllint.measure.measurement import StoredRow
+from vllint.measure.row import StoredRow
 
 
 def place(row: StoredRow, start: int, stop: int) -> str:

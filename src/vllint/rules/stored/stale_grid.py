@@ -1,30 +1,20 @@
 import math
 
-from vllint.dialects.sample import StoredMedia
-from vllint.measure.measurement import Item, StoredRow
-from vllint.measure.obstacles import in_items
-from vllint.measure.pairing import is_valid_grid
-from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.row import StoredRow
+from vllint.measure.stored.drift import is_unrotated, pixels_match
+from vllint.measure.stored.pairing import is_valid_grid
+from vllint.measure.unmeasured import in_items
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import FOUR_TOKENS, ids_row
 from vllint.rules.stored.places import shown
-
-
-def pixels_match(stored: StoredMedia) -> bool:
-    return bool(stored.grids) and stored.pixel_rows == sum(map(math.prod, stored.grids or ()))
-
-
-def is_unrotated(item: Item) -> bool:
-    """The grid is the file's, as a loader that ignores its rotation sees it."""
-    if item.grid is None or item.layout is None or item.info is None or not item.info.rotated:
-        return False
-    return (item.grid[0], item.grid[2], item.grid[1]) == item.layout.grid
 
 
 def check(row: StoredRow) -> Results:
     for item in row.items:
         if item.grid is None or (item.layout and item.layout.grid == item.grid):
             continue
-        stored, merge = row.sample.media[item.kind], row.context.model.family.merge(item.kind)
+        stored, merge = row.sample.media[item.kind], row.context.family.merge(item.kind)
         if item.layout is None or item.layout.grid is None or item.info is None:
             obstacle = in_items([item])
             yield Unchecked(obstacle.reason if obstacle else "this model has no grids")
@@ -34,7 +24,7 @@ def check(row: StoredRow) -> Results:
                 note = f"; the stored {stored.pixel_key} match the grid"
             elif is_unrotated(item):
                 note = "; the grid ignores the file's rotation"
-            yield Problem(
+            yield DraftFinding(
                 f"{item.label} has the stored grid {shown(item.grid)} ({math.prod(item.grid) // merge**2} tokens), "
                 f"but the {item.info.width}x{item.info.height} file gives {shown(item.layout.grid)} "
                 f"({item.layout.tokens} tokens){note}",
@@ -42,8 +32,8 @@ def check(row: StoredRow) -> Results:
                 list(item.layout.grid),
                 list(item.grid),
                 warning=bool(note),
-                by_model=True,
-                by_setting=True,
+                rests_on_model=True,
+                setting_may_explain=True,
             )
 
 

@@ -1,51 +1,23 @@
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from vllint.dialects.sample import Grid
 from vllint.families.base import runs_of
-from vllint.measure.measurement import Item, StoredRow
-from vllint.measure.obstacles import in_items
-from vllint.measure.pairing import is_valid_grid
-from vllint.measure.spans import Span
-from vllint.measure.views import runs_of_item
-from vllint.rules.base import Example, Problem, Results, Rule, Unchecked
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.row import Item, StoredRow
+from vllint.measure.stored.drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
+from vllint.measure.stored.views import runs_of_item
+from vllint.measure.unmeasured import in_items
+from vllint.repairs.resize import resize_runs
+from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import ids_row
 from vllint.rules.stored.places import has_foreign_ids, place, shown
 from vllint.wording import counted
 
 
-class Drift(NamedTuple):
-    item: Item
-    spans: list[Span]  # the runs that are off
-    expected: int  # in each run
-    grid: Grid
-
-
-def reference_grid(row: StoredRow, item: Item) -> Grid | None:
-    """What an item's runs are held against: its stored grid, or else what its file gives."""
-    if item.grid is not None:
-        valid = is_valid_grid(item.kind, item.grid, row.context.model.family.merge(item.kind))
-        return item.grid if valid else None
-    stored = row.sample.media[item.kind]
-    return item.layout.grid if item.layout and not stored.grids and not stored.malformed_grids else None
-
-
-def has_other_frame_count(row: StoredRow, item: Item, grid: Grid) -> bool:
-    return row.per_frame and item.kind == "video" and len(item.spans or ()) != grid[0]
-
-
-def drifts(row: StoredRow) -> Iterator[Drift]:
-    for item in row.items if row.expanded else ():
-        if item.spans and (grid := reference_grid(row, item)):
-            _, each = runs_of(row.context.model.family, item.kind, grid, row.per_frame)
-            if off := [span for span in item.spans if span.whole and span.size != each]:
-                yield Drift(item, off, each, grid)
-
-
 def check(row: StoredRow) -> Results:
     if not row.expanded:
         return
-    if row.opaque or not row.context.model.family.has_grids:
+    if row.opaque or not row.context.family.has_grids:
         yield from _without_grids(row)
         return
     if not row.markup.end and has_foreign_ids(row):
@@ -64,23 +36,18 @@ def check(row: StoredRow) -> Results:
             obstacle = in_items([item])
             yield Unchecked("no grid is stored, and " + (obstacle.reason if obstacle else "none can be read"))
         elif has_other_frame_count(row, item, grid):
-            yield Problem(
+            yield DraftFinding(
                 f"{item.name} has {counted(len(item.spans), 'run')} of placeholders, but {_source(item, grid)} "
                 f"{grid[0]}, one for each group of frames",
                 place(row, item.spans[0].start, item.spans[-1].stop),
-                grid[0] * runs_of(row.context.model.family, "video", grid, True)[1],
+                grid[0] * runs_of(row.context.family, "video", grid, True)[1],
                 sum(span.size for span in item.spans),
-                by_model=True,
-                by_setting=True,
+                rests_on_model=True,
+                setting_may_explain=True,
             )
     for drift in drifts(row):
         if not has_other_frame_count(row, drift.item, drift.grid):
             yield from _problems(row, drift)
-
-
-def off_spans(row: StoredRow) -> list[Span]:
-    """For a family without grids."""
-    return [span for span in row.markup.spans if span.whole and span.expected not in (None, span.size)]
 
 
 def _without_grids(row: StoredRow) -> Results:
@@ -96,8 +63,10 @@ def _without_grids(row: StoredRow) -> Results:
             f"the row has {counted(len(spans), 'run')} of {actual:,} placeholders in all, "
             f"but its files give {counted(len(row.wanted_runs), 'run')} of {expected:,}"
         )
-        yield Problem(message, place(row, spans[0].start, spans[-1].stop), expected, actual, by_setting=True)
-    elif unknown and (any(item.ref for item in row.items) or row.context.model.family.view is None):
+        yield DraftFinding(
+            message, place(row, spans[0].start, spans[-1].stop), expected, actual, setting_may_explain=True
+        )
+    elif unknown and (any(item.ref for item in row.items) or row.context.family.view is None):
         yield Unchecked(unknown.reason)
     for span in off_spans(row):
         items = [item for item in row.items if any(span is own for own in item.spans or ())]
@@ -106,32 +75,36 @@ def _without_grids(row: StoredRow) -> Results:
             name = f"run {own.index(span)} of {name}"
         sizes = " and ".join(f"{item.info.width}x{item.info.height}" for item in items if item.info)
         source = f"the processor gives {sizes} pixels" if sizes else "the nearest that this model writes is"
-        if by_grid := bool(items and items[0].grid and row.context.model.family.merge("image") > 1):
+        if by_grid := bool(items and items[0].grid and row.context.family.merge("image") > 1):
             source = "its stored grid gives"
         message = f"{name}: {counted(span.size, 'placeholder token')}, but {source} {span.expected}"
-        yield Problem(
-            message, place(row, span.start, span.stop), span.expected, span.size, by_setting=bool(sizes) and not by_grid
+        yield DraftFinding(
+            message,
+            place(row, span.start, span.stop),
+            span.expected,
+            span.size,
+            setting_may_explain=bool(sizes) and not by_grid,
         )
 
 
-def _problems(row: StoredRow, drift: Drift) -> Iterator[Problem]:
+def _problems(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
     item, off, expected, grid = drift
     spans = item.spans or []
     by_frame = row.per_frame and item.kind == "video"
     factors = "*".join(map(str, grid[1:] if by_frame else grid))
-    arithmetic = f"{expected} ({factors} / {row.context.model.family.merge(item.kind)}^2)"
+    arithmetic = f"{expected} ({factors} / {row.context.family.merge(item.kind)}^2)"
     alike = len(off) == len(spans) > 1 and len({span.size for span in off}) == 1
     frame_numbers = {span.start: index for index, span in enumerate(spans)}
     for span in off[:1] if alike else off:
         which = f"run {frame_numbers[span.start]} of " if by_frame else ""
         which = f"each of the {len(off)} runs of " if alike else which
-        yield Problem(
+        yield DraftFinding(
             f"{which}{item.name} has {counted(span.size, 'placeholder token')}, but {_source(item, grid)} {arithmetic}",
             place(row, span.start, off[-1].stop if alike else span.stop),
             expected,
             span.size,
-            by_model=item.grid is None,
-            by_setting=item.grid is None,
+            rests_on_model=item.grid is None,
+            setting_may_explain=item.grid is None,
         )
 
 
@@ -152,7 +125,7 @@ RULE = Rule(
     is compared with its file; with no file, it must be a whole number of views, where their size is fixed.
     """,
     remedy="Tokenize the row again, or resize the run together with its labels and masks.",
-    fix="safe or unsafe",
+    repair=Repair(resize_runs, "safe or unsafe", step=3),
     failing=Example(ids_row(pads=5)),
     passing=Example(ids_row(pads=4)),
     stored=check,

@@ -1,6 +1,6 @@
 from vllint.rules.base import Example, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.length.verdict import no_limit, share_of
+from vllint.rules.length import no_limit, reports
 
 RULE = Rule(
     name="dropped-row",
@@ -15,7 +15,8 @@ RULE = Rule(
     remedy="Raise the length limit or lower the pixel limit, unless you mean to lose these rows.",
     failing=Example(chat_row(), "--trainer swift --max-length 128"),
     passing=Example(chat_row(), "--trainer swift --max-length 512"),
-    chat=share_of("dropped-row"),
+    length=reports("row"),
+    chat_only=True,
     # The plain processor drops nothing, whatever the limit.
     skip=lambda context: None if context.trainer.is_plain else no_limit(context),
 )

@@ -1,14 +1,5 @@
-from collections.abc import Iterator
-
-from vllint.measure.measurement import Context
-from vllint.rules.base import Example, Problem, Rule
+from vllint.rules.base import Example, Rule
 from vllint.rules.examples import chat_row
-
-
-def check(context: Context) -> Iterator[Problem]:
-    for setting, message, remedy in context.trainer.ignored_settings(context.model):
-        yield Problem(message, setting, remedy=remedy)
-
 
 RULE = Rule(
     name="ignored-setting",
@@ -24,5 +15,5 @@ RULE = Rule(
     remedy="Take the setting out, or set it where the trainer reads it.",
     failing=Example(chat_row(), "--transformers 4.57 --max-pixels 100000"),
     passing=Example(chat_row(), "--transformers 4.57 --max-pixels 100000 --min-pixels 4096"),
-    setup=check,
+    setup=lambda context: context.trainer.ignored_settings(),
 )

@@ -1,21 +1,19 @@
-from vllint.measure.measurement import ChatRow
-from vllint.rules.base import Example, Problem, Results, Rule
+from vllint.findings import DraftFinding, Failure
+from vllint.measure.row import AnyRow, ChatRow, Item
+from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.length.verdict import share_of
-from vllint.rules.media.faults import about
+from vllint.rules.length import reports
+from vllint.rules.media import about
 
-_too_long = share_of("trainer-crash")
+
+def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
+    if failure.cause == "library":
+        yield about(row, item, failure.reason)._replace(remedy=failure.remedy, rests_on_model=True)
 
 
 def check(row: ChatRow) -> Results:
-    for item in row.items:
-        if item.rejection is not None and item.rejection.cause == "library":
-            problem = about(row, item, item.rejection.reason)
-            yield problem._replace(remedy=item.rejection.remedy or None, by_model=True)
-    if row.reading is not None:
-        yield from _too_long(row)
     if row.real_error is not None:
-        yield Problem(f"the processor raised {row.real_error}", last_resort=True)
+        yield DraftFinding(f"the processor raised {row.real_error}", last_resort=True)
 
 
 RULE = Rule(
@@ -35,6 +33,9 @@ RULE = Rule(
     remedy="Change the row or the settings so that the processor takes it.",
     failing=Example(chat_row(images=["448x512.bmp"])),
     passing=Example(chat_row()),
+    failed_media=check_media,
+    length=reports("run"),
     chat=check,
+    chat_only=True,
     stops_loading=True,
 )

@@ -1,0 +1,1 @@
+"""What each command makes of a row, and of a whole run."""

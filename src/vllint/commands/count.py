@@ -1,0 +1,73 @@
+"""The task of `count`: each row's length and media."""
+
+import math
+from typing import Any
+
+from vllint.dialects.sample import Sample
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure import branches, measure
+from vllint.measure.length import Bounds, Length, exact_length, length_past
+from vllint.measure.row import AnyRow, Item, StoredRow
+from vllint.measure.stored.pairing import is_valid_grid
+from vllint.plan.job import Session
+from vllint.runner.shard import ROWS, ShardResult, Step
+from vllint.sources.base import Record, Source
+
+
+class Measuring:
+    """A task that keeps one entry for each row, in place of findings."""
+
+    def entry(self, row: AnyRow | DraftFinding) -> Any:
+        """Takes the row, or why it is no sample."""
+        raise NotImplementedError
+
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        context = session.linter(source).context
+
+        def step(_: Record, sample: Sample | DraftFinding) -> dict[str, Any]:
+            return {ROWS: self.entry(sample if isinstance(sample, DraftFinding) else measure(sample, context))}
+
+        return step
+
+
+class Count(Measuring):
+    def entry(self, row: AnyRow | DraftFinding) -> tuple[dict[str, Any], bool]:
+        """The fields of its line, and whether an error there is the row's own fault, not a limit of this run."""
+        if isinstance(row, DraftFinding):
+            return {"length": None, "media": [], "error": row.message}, True
+        media, length = [media_entry(row, item) for item in row.items], _longest(row)
+        if isinstance(length, Unchecked):
+            return {"length": None, "media": media, "error": length.detail or length.reason}, bool(length.detail)
+        return {"length": length, "media": media}, False
+
+
+def _longest(row: AnyRow) -> int | Unchecked | None:
+    """Both branches of a preference row must fit."""
+    length = exact_length(row)
+    if row.other_branch is None or not isinstance(length, int):
+        return length
+    return max(length, other) if isinstance(other := exact_length(row.other_branch), int) else other
+
+
+def total_length(row: AnyRow) -> Bounds | Unchecked:
+    """As exact as the model allows."""
+    if (exact := _longest(row)) is not None:
+        return exact if isinstance(exact, Unchecked) else Bounds(exact, exact)
+    lengths = [length_past(branch, 0) for branch in branches(row)]
+    unchecked = next((length for length in lengths if isinstance(length, Unchecked)), None)
+    return unchecked or max(
+        (one.total for one in lengths if isinstance(one, Length)), key=lambda total: total.high, default=Bounds(0, 0)
+    )
+
+
+def media_entry(row: AnyRow, item: Item) -> dict[str, Any]:
+    """By the stored grid if there is one, since that is what the model is given."""
+    grid, tokens, is_stored = None, None, isinstance(row, StoredRow) and row.expanded
+    if item.grid is not None and is_stored:
+        grid, merge = item.grid, row.context.family.merge(item.kind)
+        tokens = math.prod(grid) // merge**2 if is_valid_grid(item.kind, grid, merge) else None
+    elif item.layout is not None:
+        grid, tokens = item.layout.grid, item.layout.tokens
+    elif item.spans and is_stored:
+        tokens = sum(span.size for span in item.spans)
+    return {"kind": item.kind, "grid_thw": grid and list(grid), "tokens": tokens}

@@ -1,0 +1,144 @@
+"""The task of `scan` and `fix`: each row's findings, its repair, and its notes for the dataset rules."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple
+
+from vllint.commands.count import total_length
+from vllint.dialects.sample import Sample
+from vllint.findings import DraftFinding, Tally, Unchecked
+from vllint.measure.row import AnyRow, ChatRow
+from vllint.media.library import relative_paths
+from vllint.plan.job import Session
+from vllint.rules.linter import Outcome
+from vllint.rules.repairing import Attempt, Attempts, try_repairs
+from vllint.runner.shard import ROWS, ShardResult, Step
+from vllint.sources.base import NOWHERE, Record, Source, UnstorableError
+
+_AUDIO_RULES = ("missing-media", "unreadable-media")
+
+
+class Rewrite(NamedTuple):
+    before: bytes  # only for a diff
+    after: bytes  # as text for a diff, and otherwise as the source's `rewrite` takes it
+    note: str
+    remaining: list[DraftFinding]
+
+
+class FlaggedRow(NamedTuple):
+    start: int  # as in its Record
+    stop: int
+    digest: bytes
+    findings: list[DraftFinding]
+    notes: dict[str, Any]  # by dataset rule
+    rewrite: Rewrite | None = None
+
+    @property
+    def standing(self) -> list[DraftFinding]:
+        """The findings that hold for what is written."""
+        return self.findings if self.rewrite is None else self.rewrite.remaining
+
+    @property
+    def fails(self) -> bool:
+        return self.start != NOWHERE and not all(finding.warning for finding in self.standing)
+
+    def count_into(self, tally: Tally) -> None:
+        standing = self.standing
+        for finding in standing:
+            tally.findings[finding.rule, finding.severity] += 1
+            tally.whole[finding.severity] += self.start == NOWHERE
+        tally.flagged_rows += self.start != NOWHERE and bool(standing)
+        fixes = {finding.fix for finding in standing}
+        tally.failing_rows += self.fails
+        tally.fixed_rows += self.rewrite is not None
+        tally.fixable_rows += "safe" in fixes
+        tally.unsafely_fixable_rows += "unsafe" in fixes and "safe" not in fixes
+
+
+@dataclass(frozen=True)
+class Lint:
+    rewrites: Literal["no", "data", "diff"] = "no"
+    unsafe: bool = False
+    with_lengths: bool = False  # also measure every row, for a plot
+
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        return _Linting(self, session, source, result).take
+
+
+class _Linting:
+    def __init__(self, task: Lint, session: Session, source: Source, result: ShardResult) -> None:
+        self._task, self._view, self._source, self._result = task, session.view, source, result
+        self._linter = linter = session.linter(source)
+        makers = ((name, rule.dataset and rule.dataset.observer) for name, rule in linter.rules.items())
+        self._observers = [
+            (name, observe) for name, make in makers if make and (observe := make(source, linter.context))
+        ]
+
+    def take(self, record: Record, sample: Sample | DraftFinding) -> dict[str, Any]:
+        outcome, tally = self._linter.lint(sample), self._result.tally
+        entries = {}
+        for name, observe in self._observers if outcome.row else ():
+            if outcome.row and (note := observe(record, outcome.row, outcome.findings)) is not None:
+                entries[name] = note
+        if outcome.findings:
+            outcome, flagged = self._flagged(record, outcome, dict(entries))
+            flagged.count_into(tally)
+            entries[ROWS] = flagged
+        if outcome.row is not None:
+            self._count(outcome.row)
+        tally.trained_rows += outcome.is_trained
+        for reason in outcome.unchecked:
+            tally.unchecked[reason] += 1
+        return entries
+
+    def _flagged(self, record: Record, outcome: Outcome, notes: dict[str, Any]) -> tuple[Outcome, FlaggedRow]:
+        """The outcome is that of the row as it will be written."""
+        attempts = try_repairs(self._linter, outcome)
+        findings, rewrite = self._findings(record, outcome, attempts), None
+        chosen = attempts and (attempts.unsafe if self._task.unsafe and attempts.unsafe.row else attempts.safe)
+        if self._task.rewrites != "no" and chosen and chosen.row is not None and outcome.row is not None:
+            try:
+                value = self._view.restore(record.value, outcome.row.sample.row, chosen.row)
+                rewrite, outcome = self._rewrite(record, value, chosen), chosen.outcome
+            except UnstorableError as error:
+                findings = [one._replace(fix=None, declined=str(error)) if one.fix else one for one in findings]
+        return outcome, FlaggedRow(record.start, record.stop, digest_of(record), findings, notes, rewrite)
+
+    def _rewrite(self, record: Record, value: Any, attempt: Attempt) -> Rewrite:
+        content = self._source.encode(record, value)
+        before, after = self._source.displayed(record, value) if self._task.rewrites == "diff" else (b"", content)
+        remaining = self._findings(record, attempt.outcome, try_repairs(self._linter, attempt.outcome))
+        return Rewrite(before, after, "; ".join(attempt.notes), remaining)
+
+    def _findings(self, record: Record, outcome: Outcome, attempts: Attempts | None) -> list[DraftFinding]:
+        findings = map(attempts.graded, outcome.findings) if attempts else outcome.findings
+        return [finding._replace(field=self._view.field(record.value, finding.field)) for finding in findings]
+
+    def _count(self, row: AnyRow) -> None:
+        result, tally = self._result, self._result.tally
+        if isinstance(row, ChatRow) and row.sample.has_audio:
+            tally.unchecked.update((rule, "audio is not opened") for rule in _AUDIO_RULES if rule in self._linter.rules)
+        for item in row.items:
+            if item.info is not None:
+                tally.media[item.kind] += 1
+            if result.relative_path is None and item.ref is not None:
+                result.relative_path = next(iter(relative_paths(item.ref.value)), None)
+        if self._task.with_lengths and not isinstance(length := total_length(row), Unchecked):
+            tally.lengths[length.high] += 1
+            tally.bounded_lengths += length.exact is None
+
+
+def digest_of(record: Record) -> bytes:
+    if record.line is not None or record.value is None:
+        return blake2b(record.raw.strip(), digest_size=12).digest()
+    digest = blake2b(digest_size=12)
+    pending = [record.value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict) or (isinstance(value, list) and value and not isinstance(value[0], int | float)):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, bytes) or getattr(value, "ndim", None) == 1:
+            digest.update(value if isinstance(value, bytes) else value.tobytes())
+        elif isinstance(value, str | int | float | list):
+            digest.update(ascii(value).encode())
+    return digest.digest()

@@ -1,0 +1,135 @@
+"""A run of the linter: the rows' findings, and then what the dataset rules conclude from all files."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from vllint.commands.lint_rows import FlaggedRow, Lint, digest_of
+from vllint.commands.sketch import sketches
+from vllint.findings import DraftFinding, Finding, Tally
+from vllint.plan import Plan
+from vllint.plan.job import Session
+from vllint.report import Report
+from vllint.rules import RULES
+from vllint.rules.base import Conclusion, NotedFile
+from vllint.rules.linter import judged
+from vllint.runner import Run
+from vllint.runner.file_result import FileResult
+from vllint.runner.shard import Progress
+
+PlacedRow = tuple[int | None, int | None, FlaggedRow]  # after its row and line
+
+
+class Scan(Run):
+    def __init__(self, plan: Plan, task: Lint = Lint(), progress: Progress | None = None) -> None:  # noqa: B008
+        super().__init__(plan, task, progress)
+        self.task = task
+        self.quarantined = False  # failing rows were moved out, so their findings no longer stand
+        self._conclusions: dict[FileResult, list[Conclusion]] = {file: [] for file in self.files}
+        self._added: dict[FileResult, list[PlacedRow]] = {}
+        self._run_dataset_rules()
+
+    def __iter__(self) -> Iterator[Finding]:
+        yield from self.about_model
+        for file in self.files:
+            yield from self._about_file(file)
+            for row, line, flagged in self.rows(file):
+                for finding in () if self.quarantined and flagged.fails else flagged.standing:
+                    yield finding.placed(file.source.path, row, line, flagged.digest)
+
+    def rows(self, file: FileResult) -> Iterator[PlacedRow]:
+        """The rows that have findings, in file order."""
+        replacing = [(one.finding.rule, one.replaces) for one in self._conclusions[file] if one.replaces]
+        for row, line, flagged in _merged(file.entries(), self._added.get(file, [])):
+            for rule, replaces in replacing:
+                note = flagged.notes.get(rule)
+                others = [one for one in flagged.findings if note is None or not replaces(note, one)]
+                if len(others) < len(flagged.findings):  # the data is not at fault, so the row is left as it is
+                    flagged = flagged._replace(findings=[one._replace(fix=None) for one in others], rewrite=None)
+            yield row, line, flagged
+
+    def report(self) -> Report:
+        plan, tally = self.plan, Tally()
+        for file in self.files:
+            tally.add(file.tally)
+        for finding in self.about_model:
+            tally.note_whole(finding)
+        if self.quarantined:
+            tally.quarantined_rows, tally.flagged_rows = tally.failing_rows, tally.flagged_rows - tally.failing_rows
+            tally.failing_rows = tally.unsafely_fixable_rows = 0
+            tally.findings.clear()
+            tally.findings.update((finding.rule, finding.severity) for finding in self)
+        sessions = [file.session for file in self.one_of_each_job]
+        limits = {file.context.max_length for file in self.one_of_each_job}
+        return Report(
+            findings=self,
+            tally=tally,
+            paths=[file.source.path for file in self.files],
+            model=self.model,
+            model_guessed=any(session.model.guessed for session in sessions),
+            engine=", ".join(dict.fromkeys(map(_engine_of, sessions))),
+            trainer=", ".join(dict.fromkeys(session.trainer.name for session in sessions)),
+            max_length=limits.pop() if len(limits) == 1 else None,
+            rules=[name for name in RULES if any(name in session.rules for session in sessions)],
+            reporting=plan.reporting,
+            failures=self.unrecognised,
+            notices=self.notices,
+            origins=plan.origins,
+            absent=plan.absent,
+            passed_over=plan.passed_over,
+            fixing=self.task.rewrites != "no",
+            sketcher=partial(sketches, self.files),
+        )
+
+    def _run_dataset_rules(self) -> None:
+        for name, rule in reversed(RULES.items()):  # a later rule may explain what an earlier one finds, so it leads
+            if rule.dataset is None:
+                continue
+            chosen = {file.source.path: file for file in self.files if name in file.session.rules}
+            noted = [
+                NotedFile(file.source, file.context, file.tally, sorted(file.oddities), partial(file.entries, name))
+                for file in chosen.values()
+            ]
+            for conclusion in rule.dataset.finish(noted) if noted else ():
+                file = chosen[conclusion.file.source.path]
+                finding = judged(rule, conclusion.finding, file.session.model)
+                self._conclusions[file].append(conclusion._replace(finding=finding))
+        for file, conclusions in self._conclusions.items():
+            self._added[file] = list(_on_rows(file, conclusions))
+            if self._added[file] or any(one.replaces for one in conclusions):
+                file.tally.forget_findings()
+                for _, _, flagged in self.rows(file):
+                    flagged.count_into(file.tally)
+            for placed in self._about_file(file):
+                file.tally.note_whole(placed)
+
+    def _about_file(self, file: FileResult) -> list[Finding]:
+        return [one.finding.placed(file.source.path) for one in self._conclusions[file] if one.row is None]
+
+
+def _on_rows(file: FileResult, conclusions: list[Conclusion]) -> Iterator[PlacedRow]:
+    """The rows that a dataset rule names are read again, for their place and their fingerprint."""
+    findings: dict[int, list[DraftFinding]] = {}
+    for one in conclusions:
+        if one.row is not None:
+            findings.setdefault(one.row, []).append(one.finding)
+    for row, line, record in file.records(findings):
+        yield row, line, FlaggedRow(record.start, record.stop, digest_of(record), findings[row], {})
+
+
+def _merged(rows: Iterable[PlacedRow], added: list[PlacedRow]) -> Iterator[PlacedRow]:
+    waiting = added[::-1]
+    for row, line, flagged in rows:
+        while waiting and row is not None and (waiting[-1][0] or 0) <= row:
+            other = waiting.pop()
+            if other[0] != row:
+                yield other
+                continue
+            more, rewrite = other[2].findings, flagged.rewrite
+            rewrite = rewrite and rewrite._replace(remaining=rewrite.remaining + more)
+            flagged = flagged._replace(findings=flagged.findings + more, rewrite=rewrite)
+        yield row, line, flagged
+    yield from reversed(waiting)
+
+
+def _engine_of(session: Session) -> str:
+    return "fast" if session.settings.engine != "processor" and session.model.family.measures("image") else "processor"

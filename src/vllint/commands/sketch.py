@@ -1,0 +1,100 @@
+"""The token layout and thumbnails of the few rows that a report shows. They are read a second time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from vllint.dialects.sample import Slot, Text
+from vllint.findings import DraftFinding
+from vllint.measure import measure
+from vllint.measure.length import Length, length_past
+from vllint.measure.row import AnyRow, ChatRow, StoredRow
+from vllint.measure.stored.drift import drifts
+from vllint.media.thumbnail import thumbnail
+from vllint.report import Segment, Sketch
+from vllint.runner.file_result import FileResult
+
+_THUMBNAILS, _EXCERPT = 3, 240
+_BYTES_A_TOKEN = 4
+
+
+def sketches(files: list[FileResult], wanted: set[tuple[str, int]]) -> dict[tuple[str, int], Sketch]:
+    found = {}
+    for file in files:
+        path = file.source.path
+        for number, _, record in file.records({row for place, row in wanted if place == path}):
+            if not isinstance(sample := file.session.sample(record), DraftFinding):
+                with suppress(RecursionError):
+                    found[path, number] = _sketch(measure(sample, file.context))
+    return found
+
+
+def _sketch(row: AnyRow) -> Sketch:
+    items = [item for item in row.items if item.ref and item.info][:_THUMBNAILS]
+    pictures = [thumbnail(row.context.media, item.kind, item.ref.value) for item in items if item.ref]
+    if isinstance(row, ChatRow):
+        segments, estimated = _chat_segments(row), True
+        excerpt = "  ".join(
+            f"{turn.role}: "
+            + "".join(part.text[:_EXCERPT] if isinstance(part, Text) else f"<{part.kind}>" for part in turn.parts[:20])
+            for turn in row.sample.turns[:6]
+        )
+    else:
+        segments, estimated, excerpt = (
+            list(_stored_segments(row)),
+            isinstance(row.sample.tokens, str),
+            "",
+        )
+    excerpt = excerpt if len(excerpt) <= _EXCERPT else excerpt[:_EXCERPT] + "..."
+    shown = [segment for segment in segments if segment.tokens > 0]
+    return Sketch(
+        shown,
+        row.context.trainer.max_length(row.sample, row.context.max_length),
+        estimated,
+        [picture for picture in pictures if picture],
+        excerpt,
+    )
+
+
+def _stored_segments(row: StoredRow) -> Iterator[Segment]:
+    scale = _BYTES_A_TOKEN if isinstance(row.sample.tokens, str) else 1
+    wanted = {span.start: drift.expected for drift in drifts(row) for span in drift.spans}
+    stretches: list[tuple[int, int, int, str]]
+    stretches = [(span.start, span.stop, span.size, span.kind or "image") for span in row.markup.spans]
+    stretches += [(flaw.start, flaw.stop, flaw.size, "surplus") for flaw in row.markup.flaws if flaw.shape == "stray"]
+    if not row.expanded:
+        sizes = {item.spans[0].start: item.layout.tokens for item in row.items if item.spans and item.layout}
+        stretches = [(start, stop, sizes.get(start, size), kind) for start, stop, size, kind in stretches]
+    position, end = row.content
+    yield Segment("padding", position)
+    for start, stop, size, kind in sorted(stretches):
+        right = wanted.get(start, size)
+        yield Segment("text", -(-(start - position) // scale))
+        yield Segment(kind, min(size, right))
+        yield Segment("surplus" if size > right else "lacking", abs(size - right))
+        position = stop
+    yield Segment("text", -(-(end - position) // scale))
+    yield Segment("padding", len(row.sample.tokens) - end)
+
+
+def _chat_segments(row: ChatRow) -> list[Segment]:
+    """Text is spread by its bytes; with a vocabulary, the end of the last media and of the row are exact."""
+    layouts = {id(item.ref): item.layout for item in row.items}
+    weights, media = [0.0], []
+    for turn in row.sample.turns:
+        weights[-1] += 5
+        for part in turn.parts:
+            if isinstance(part, Slot) and (layout := layouts.get(id(part.ref))):
+                media.append(Segment(part.kind, layout.tokens))
+                weights.append(0)
+            elif isinstance(part, Text):
+                weights[-1] += len(part.text.encode(errors="replace")) / _BYTES_A_TOKEN
+    texts = [round(weight) for weight in weights]
+    length = length_past(row, 1)
+    if isinstance(length, Length) and length.total.exact is not None and length.media_end.exact is not None:
+        before = length.media_end.low - sum(segment.tokens for segment in media)
+        texts = [int(before * weight / sum(weights[:-1])) for weight in weights[:-1]]
+        if texts:
+            texts[0] += before - sum(texts)
+        texts.append(length.total.low - length.media_end.low)
+    pairs = zip(texts, [*media, Segment("text", 0)], strict=True)
+    return [segment for text, item in pairs for segment in (Segment("text", text), item)]

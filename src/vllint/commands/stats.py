@@ -1,0 +1,185 @@
+"""The task of `stats`: each row's sizes, added up. Counts by value keep percentiles exact in little memory."""
+
+import heapq
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vllint.commands.count import Measuring, media_entry
+from vllint.distribution import Distribution
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure import branches
+from vllint.measure.length import exact_length, length_past
+from vllint.measure.row import AnyRow, Context, StoredRow
+from vllint.runner import Run
+
+TARGET = 0.99
+_IMAGE_BUDGETS = (4096, 2048, 1280, 1024, 768, 512, 256, 128)  # the pixel limits to try, as tokens for one image
+_LONGEST = 5
+_ROUND_LIMITS = sorted(size * 2**power for power in range(7, 40) for size in (2, 3))
+
+
+class Profile(NamedTuple):
+    modality: str
+    visual: int = 0
+    # The least and the most that each can be; equal when the model has a vocabulary.
+    length: tuple[int, int] = (0, 0)
+    media_end: tuple[int, int] = (0, 0)
+    savings: tuple[int, ...] = ()  # tokens saved under each of the lower pixel_limits()
+    unmeasured: str | None = None  # why
+
+
+def pixel_limits(context: Context) -> list[int]:
+    """The limit in force, and then the lower ones to try."""
+    family = context.family
+    if not family.has_grids:
+        return [0]
+    least, most = (context.trainer.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
+    unit = (family.patch("image") * family.merge("image")) ** 2
+    limits = (budget * unit for budget in _IMAGE_BUDGETS)
+    return [most, *(limit for limit in limits if least <= limit < most)]
+
+
+class Profiling(Measuring):
+    def entry(self, row: AnyRow | DraftFinding) -> Profile | None:
+        """Of a preference row, the longer branch."""
+        if isinstance(row, DraftFinding):
+            return None
+        return max(map(_profile, branches(row)), key=lambda one: (bool(one.unmeasured), one.length[1]))
+
+
+def _profile(row: AnyRow) -> Profile:
+    modality = "+".join(sorted({item.kind for item in row.items})) or "text"
+    found = length_past(row, 1)
+    if isinstance(found, Unchecked):
+        return Profile(modality, unmeasured=found.reason)
+    visual = sum(media_entry(row, item)["tokens"] or 0 for item in row.items)
+    length, media_end = ((1, 1), (0, 0)) if found is None else (found.total[:], found.media_end[:])
+    if isinstance(row, StoredRow) and isinstance(exact := exact_length(row), int):
+        padding = length[0] - exact  # on the left, which a collator adds anew
+        length, media_end = (exact, exact), (max(media_end[0] - padding, 0), max(media_end[1] - padding, 0))
+    limits = pixel_limits(row.context)[1:]
+    savings = [0] * len(limits)
+    for item in row.items:
+        for index, limit in enumerate(limits):
+            if item.kind == "image" and item.info and item.layout:
+                tokens = row.context.tokens_under("max_pixels", limit, item.kind, item.info, item.options)
+                savings[index] += 0 if tokens is None else max(item.layout.tokens - tokens, 0)
+    return Profile(modality, visual, length, media_end, tuple(savings))
+
+
+class LongRow(NamedTuple):
+    length: int
+    visual_tokens: int
+    path: str
+    row: int
+    line: int | None
+
+
+class Candidate(NamedTuple):
+    """Shares of the measured rows. What the three leave over is undecided, for want of a vocabulary."""
+
+    max_length: int
+    max_pixels: int
+    fit: float
+    lose_text: float
+    lose_media: float
+
+
+@dataclass
+class _Cuts:
+    """Where rows end, and where their media end, under one pixel limit."""
+
+    longest: Distribution = field(default_factory=Distribution)
+    media_end: Distribution = field(default_factory=Distribution)
+    # A row surely loses text alone from the limit at which its media surely fit, up to its least length.
+    text_from: Distribution = field(default_factory=Distribution)
+    text_until: Distribution = field(default_factory=Distribution)
+
+    def add(self, profile: Profile, saved: int) -> None:
+        (least, most), (media_least, media_most) = profile.length, profile.media_end
+        self.longest[most - saved] += 1
+        self.media_end[media_least - saved] += 1
+        if media_most < least:
+            self.text_from[media_most - saved] += 1
+            self.text_until[least - saved] += 1
+
+    def at(self, limit: int, pixels: int) -> Candidate:
+        rows = self.longest.total()
+        text = self.text_from.up_to(limit) - self.text_until.up_to(limit)
+        return Candidate(
+            limit, pixels, self.longest.up_to(limit) / rows, text / rows, 1 - self.media_end.up_to(limit) / rows
+        )
+
+
+class Statistics:
+    def __init__(self, run: Run) -> None:
+        context = run.files[0].context
+        self.model, self.max_length = context.model.name, context.max_length
+        self.rows = sum(file.tally.rows for file in run.files)
+        self.modalities: Counter[str] = Counter()
+        self.unmeasured: Counter[str] = Counter()
+        self.exact = True
+        self.text, self.visual = Distribution(), Distribution()
+        self._longest: list[tuple[int, int, LongRow]] = []
+        limits = pixel_limits(context)
+        # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
+        is_uniform = all(pixel_limits(file.context) == limits for file in run.files)
+        self._cuts = {pixels: _Cuts() for pixels in (limits if is_uniform else limits[:1])}
+        for order, (path, row, line, entry) in enumerate(run.entries()):
+            if entry is None or row is None:
+                self.unmeasured["the row is not a sample"] += row is not None
+            else:
+                self._add(entry, order, path, row, line)
+
+    @property
+    def lengths(self) -> Distribution:
+        return next(iter(self._cuts.values())).longest
+
+    @property
+    def longest(self) -> list[LongRow]:
+        return [row for _, _, row in sorted(self._longest, reverse=True)]
+
+    def candidates(self) -> list[Candidate]:
+        """Round limits from the median row to the longest, under each pixel limit that changes anything."""
+        if not self.lengths:
+            return []
+        first, last = (_round_up(self.lengths.percentile(share)) for share in (0.5, 1))
+        limits = [limit for limit in _ROUND_LIMITS if first // 2 <= limit <= last]
+        while len(limits) > 6:
+            limits = limits[::-2][::-1]
+        limits = sorted({*limits, _round_up(self.lengths.percentile(TARGET)), self.max_length or last})
+        return [cuts.at(limit, pixels) for pixels, cuts in self._distinct_cuts() for limit in limits]
+
+    def recommendation(self) -> Candidate | None:
+        """With a limit given, the most pixels that fit it; or else the least round limit at the present pixels."""
+        if not self.lengths:
+            return None
+        options = self._distinct_cuts()
+        within = (cuts.at(self.max_length, pixels) for pixels, cuts in options) if self.max_length else ()
+        pixels, cuts = options[0]
+        raised = cuts.at(_round_up(self.lengths.percentile(TARGET)), pixels)
+        return next((option for option in within if option.fit >= TARGET), raised)
+
+    def _distinct_cuts(self) -> list[tuple[int, _Cuts]]:
+        options = list(self._cuts.items())
+        return options[:1] + [(pixels, cuts) for pixels, cuts in options[1:] if cuts.longest != self.lengths]
+
+    def _add(self, profile: Profile, order: int, path: str, row: int, line: int | None) -> None:
+        self.modalities[profile.modality] += 1
+        if profile.unmeasured is not None:
+            self.unmeasured[profile.unmeasured] += 1
+            return
+        least, most = profile.length
+        self.exact &= least == most
+        self.visual[profile.visual] += 1
+        self.text[max(most - profile.visual, 0)] += 1
+        savings = (0, *profile.savings, *[0] * len(self._cuts))
+        for cuts, saved in zip(self._cuts.values(), savings, strict=False):
+            cuts.add(profile, saved)
+        push = heapq.heappush if len(self._longest) < _LONGEST else heapq.heappushpop
+        push(self._longest, (most, -order, LongRow(most, profile.visual, path, row, line)))
+
+
+def _round_up(length: int) -> int:
+    return next((limit for limit in _ROUND_LIMITS if limit >= length), length)

@@ -1,0 +1,49 @@
+"""Layouts from media headers and the model's own settings. Nothing is decoded.
+
+What the family has no layout for goes to the real processor.
+"""
+
+from functools import lru_cache
+
+from vllint.findings import Failure
+from vllint.measure.row import ChatRow, Context, Engine, Item
+from vllint.trainers.base import Trainer
+
+
+class FastEngine:
+    def __init__(self, trainer: Trainer) -> None:
+        self.layout = lru_cache(maxsize=2**14)(trainer.layout)
+        self._foreign = trainer.family.left_to_processor
+        self._real: Engine | None = None
+
+    def _processor(self, context: Context) -> Engine:
+        from vllint.measure.processor_engine import ProcessorEngine
+
+        self._real = self._real or ProcessorEngine(context.trainer)
+        return self._real
+
+    def measure_item(self, item: Item, context: Context) -> None:
+        assert item.info is not None
+        if item.kind in self._foreign:
+            self._processor(context).measure_item(item, context)
+            return
+        result = self.layout(item.kind, item.info, item.options)
+        if isinstance(result, Failure):
+            item.failure = result
+        else:
+            item.layout = result
+
+    def measure_chat(self, row: ChatRow) -> None:
+        if self._foreign and (
+            "image" in self._foreign or any(item.kind in self._foreign and item.info for item in row.items)
+        ):
+            self._processor(row.context).measure_chat(row)
+            return
+        for item in row.items:
+            if item.info is not None:
+                self.measure_item(item, row.context)
+                # The layout stays: the size is sound, and another way of loading the file would work.
+                item.failure = item.failure or row.context.trainer.load_failure(item.kind, item.info)
+
+    def text_length(self, text: str) -> int | None:
+        return None

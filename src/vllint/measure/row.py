@@ -1,0 +1,115 @@
+"""A measured row: its sample, beside what training would make of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Protocol
+
+from vllint.dialects.sample import ChatSample, Grid, MediaRef, Slot, StoredSample, Text
+from vllint.families.base import Layout
+from vllint.findings import Failure
+from vllint.measure.spans import Markup, Span
+from vllint.media.library import MediaLibrary, local_path
+from vllint.modalities import KINDS
+from vllint.modalities.base import Kind, MediaInfo
+from vllint.trainers.base import Options, Trainer
+from vllint.trainers.reading import Reading
+from vllint.wording import quoted
+
+
+@dataclass(slots=True)
+class Item:
+    """One image or video of a row."""
+
+    kind: Kind
+    index: int  # among the row's items of this kind
+    ref: MediaRef | None
+    info: MediaInfo | None = None  # from its file
+    failure: Failure | None = None  # to open it; or, where there is `info`, of the trainer or the processor
+    layout: Layout | None = None
+    options: Options = ()  # what the row sets for this item, where the trainer reads that
+    # From a stored row. `spans` is None when the row's spans can't be told apart by item.
+    grid: Grid | None = None
+    spans: list[Span] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.index}"
+
+    @property
+    def label(self) -> str:
+        """The name, with the file's path if it has one."""
+        path = local_path(self.ref.value) if self.ref else None
+        return self.name if path is None else f"{self.name} ({quoted(path)})"
+
+
+class Engine(Protocol):
+    def measure_item(self, item: Item, context: "Context") -> None:
+        """Set the layout or the failure of an item whose header has been read."""
+
+    def measure_chat(self, row: "ChatRow") -> None: ...
+
+    def text_length(self, text: str) -> int | None:
+        """The tokens in rendered text, if this engine counts them itself."""
+
+
+class Context:
+    """Everything that one dataset's rows are measured under."""
+
+    def __init__(self, trainer: Trainer, engine: Engine, media: MediaLibrary) -> None:
+        self.trainer, self.engine, self.media = trainer, engine, media
+        self.settings, self.model, self.family = trainer.settings, trainer.model, trainer.family
+        self.max_length = self.settings.max_length or trainer.default_max_length
+        self.limit = self.max_length or trainer.model_limit()
+        self.markers = tuple(dict.fromkeys(filter(None, map(self.family.marker, KINDS))))
+        self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *self.markers))))
+        self.tokens_under = lru_cache(maxsize=2**14)(self._tokens_under)
+        self._trainer_under = lru_cache(maxsize=2**10)(trainer.with_setting)
+
+    def opened(self, ref: MediaRef, index: int) -> Item:
+        probe = self.media.probe(ref.kind, ref.value)
+        return (
+            Item(ref.kind, index, ref, None, probe) if isinstance(probe, Failure) else Item(ref.kind, index, ref, probe)
+        )
+
+    def _tokens_under(self, setting: str, value: int, kind: Kind, info: MediaInfo, options: Options) -> int | None:
+        """An item's tokens, if one setting were different."""
+        layout = self._trainer_under(setting, value).layout(kind, info, options)
+        return layout.tokens if isinstance(layout, Layout) else None
+
+
+@dataclass(slots=True)
+class ChatRow:
+    sample: ChatSample  # as the trainer reads it
+    written: ChatSample
+    context: Context
+    items: list[Item]  # in prompt order
+    reading: Reading
+    texts: list[Text]  # every string that goes into the prompt
+    text: str  # all of them, for one search
+    dropped: list[tuple[int, Slot]]  # slots that get no placeholder, each with its turn's index
+    layouts: list[Layout] | None = None  # as the trainer writes them into the prompt, once all pair up
+    other_branch: "ChatRow | None" = None  # of a preference row
+    # What the real processor made of it, under the processor engine.
+    real_length: int | None = None
+    real_error: str | None = None
+    # Where vllint has no layout for an item: finds the end of the media and the start of the answer in the real ids.
+    real_extent: Callable[[], tuple[int, int | None]] | None = None
+
+
+@dataclass(slots=True)
+class StoredRow:
+    sample: StoredSample
+    context: Context
+    items: list[Item]  # in prompt order
+    content: tuple[int, int]  # without padding
+    markup: Markup = field(default_factory=Markup)
+    per_frame: bool = False  # a video here is one run for each T
+    expanded: bool = True  # False for text that still has one pad for each item
+    unpaired: dict[Kind, int] = field(default_factory=dict)  # spans found, where they don't fit the items
+    wanted_runs: list[int] | None = None  # without grids: what the files give, if that is another number of runs
+    opaque: str | None = None  # why the spans were not read
+    other_branch: None = None
+
+
+AnyRow = ChatRow | StoredRow

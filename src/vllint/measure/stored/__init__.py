@@ -1,0 +1,94 @@
+"""A row that stores its tokens: its padding, its spans, and the items that they stand for."""
+
+from vllint.dialects.sample import Ints, StoredSample
+from vllint.dialects.token_columns import column
+from vllint.measure.row import Context, Item, StoredRow
+from vllint.measure.spans import Mark, marks_in_ids, marks_in_text, read_markup
+from vllint.measure.stored.pairing import pair_spans
+from vllint.measure.stored.views import read_views
+from vllint.modalities import KINDS
+from vllint.modalities.base import Kind
+from vllint.models.model import Model
+from vllint.trainers.base import AMONG_OTHERS
+
+
+def find_marks(tokens: "Ints | str", model: Model) -> list[Mark]:
+    if isinstance(tokens, str):
+        return marks_in_text(tokens, model.family.tokens)
+    # A token that the tokenizer lacks is a finding about the model; here it just never matches.
+    return marks_in_ids(tokens, tuple(map(model.token_ids.get, model.family.tokens)))
+
+
+def measure_stored(sample: StoredSample, context: Context) -> StoredRow:
+    content = _content_range(sample, context.model.padding_id)
+    family, marks = context.family, find_marks(sample.tokens, context.model)
+    items = {kind: _stored_items(sample, kind, context) for kind in KINDS}
+    row = StoredRow(sample, context, [item for listed in items.values() for item in listed], content)
+    for kind in KINDS:
+        if (
+            kind != "image"
+            and kind not in family.grid_kinds
+            and (items[kind] or any(one.role == kind for one in marks))
+        ):
+            row.opaque = f"stored {kind} is checked only for the Qwen families"
+            return row
+    if not family.tokens.image:
+        row.opaque = "the model's config names no placeholder token"
+        return row
+    if not family.has_grids:
+        read_views(row, marks, items["image"])
+        return row
+    markup = row.markup = read_markup(marks, content[1])
+    if isinstance(sample.tokens, str) and all(span.size == 1 for span in markup.spans):
+        has_pixels = any(stored.pixel_rows for stored in sample.media.values())
+        row.expanded = has_pixels or len(markup.spans) > len(row.items)
+    pair_spans(row, items)
+    row.items = [item for listed in items.values() for item in listed]
+    if row.items and row.items[0].kind != row.items[-1].kind:
+        row.items.sort(key=lambda item: _first_position(item, row))
+    return row
+
+
+def _first_position(item: Item, row: StoredRow) -> int:
+    return item.spans[0].start if item.spans else len(row.sample.tokens)
+
+
+def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[Item]:
+    stored = sample.media[kind]
+    refs, grids = stored.refs or [], stored.grids or []
+    items = [context.opened(ref, index) for index, ref in enumerate(refs)]
+    for item in items if len(items) > 1 and context.family.depends_on_other_images else ():
+        item.options += AMONG_OTHERS
+    if len(refs) == len(grids) or not refs or not grids:
+        for item in items:
+            if item.info is not None:
+                context.engine.measure_item(item, context)
+    # With more grids than files or fewer, no file can be matched to a grid; the files are only opened.
+    items += [Item(kind, index, None) for index in range(len(items), len(grids))]
+    for item, grid in zip(items, grids, strict=False):
+        item.grid = grid
+    return items
+
+
+def _content_range(sample: StoredSample, padding_id: int | None) -> tuple[int, int]:
+    ids, width = sample.tokens, len(sample.tokens)
+    if isinstance(ids, str):
+        return 0, width
+    mask = column(sample, "attention_mask")
+    if mask is not None:
+        if mask.item(0) and mask.item(-1):
+            return 0, width
+        kept = mask.nonzero()[0]
+    elif padding_id in (ids.item(0), ids.item(-1)):
+        labels = column(sample, "labels")
+        content = ids != padding_id
+        # The padding token also ends documents: then it stands alone, or is trained on.
+        if labels is not None:
+            content |= labels >= 0
+        elif width > 2:
+            content[0] |= content[1]
+            content[-1] |= content[-2]
+        kept = content.nonzero()[0]
+    else:
+        return 0, width
+    return (kept.item(0), kept.item(-1) + 1) if len(kept) else (0, width)

@@ -1,0 +1,55 @@
+"""Stored runs beside what their grids or files give. The rules report the difference, and the repairs remove it."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vllint.dialects.sample import Grid, StoredMedia
+from vllint.families.base import runs_of
+from vllint.measure.row import Item, StoredRow
+from vllint.measure.spans import Span
+from vllint.measure.stored.pairing import is_valid_grid
+
+
+class Drift(NamedTuple):
+    item: Item
+    spans: list[Span]  # the runs that are off
+    expected: int  # in each run
+    grid: Grid
+
+
+def reference_grid(row: StoredRow, item: Item) -> Grid | None:
+    """What an item's runs are held against: its stored grid, or else what its file gives."""
+    if item.grid is not None:
+        valid = is_valid_grid(item.kind, item.grid, row.context.family.merge(item.kind))
+        return item.grid if valid else None
+    stored = row.sample.media[item.kind]
+    return item.layout.grid if item.layout and not stored.grids and not stored.malformed_grids else None
+
+
+def has_other_frame_count(row: StoredRow, item: Item, grid: Grid) -> bool:
+    return row.per_frame and item.kind == "video" and len(item.spans or ()) != grid[0]
+
+
+def drifts(row: StoredRow) -> Iterator[Drift]:
+    for item in row.items if row.expanded else ():
+        if item.spans and (grid := reference_grid(row, item)):
+            _, each = runs_of(row.context.family, item.kind, grid, row.per_frame)
+            if off := [span for span in item.spans if span.whole and span.size != each]:
+                yield Drift(item, off, each, grid)
+
+
+def off_spans(row: StoredRow) -> list[Span]:
+    """For a family without grids."""
+    return [span for span in row.markup.spans if span.whole and span.expected not in (None, span.size)]
+
+
+def pixels_match(stored: StoredMedia) -> bool:
+    return bool(stored.grids) and stored.pixel_rows == sum(map(math.prod, stored.grids or ()))
+
+
+def is_unrotated(item: Item) -> bool:
+    """The grid is the file's, as a loader that ignores its rotation sees it."""
+    if item.grid is None or item.layout is None or item.info is None or not item.info.rotated:
+        return False
+    return (item.grid[0], item.grid[2], item.grid[1]) == item.layout.grid

@@ -1,0 +1,123 @@
+"""What the length limit does to a row. It is worked out once, before the rules; each length rule reports its share."""
+
+from typing import Literal, NamedTuple
+
+from vllint.findings import Failure, Unchecked
+from vllint.measure.length import Bounds, Length, length_past
+from vllint.measure.row import AnyRow, ChatRow
+from vllint.trainers.sequence import ANSWER, DELIMITER, HEADER, PAD, TRAINED, TURN_END, count, masked
+from vllint.wording import counted
+
+# What is lost: placeholders or their delimiters, every trained token, only text, the whole row, or the training run.
+Loss = Literal["media", "answer", "text", "row", "run"]
+Losses = dict[Loss, str | Unchecked]  # each in words, or why it can't be ruled out
+
+_UNDECIDED = Unchecked("a preset has no vocabulary, and the row is near the limit; name a model folder or Hub id")
+
+
+class Truncation(NamedTuple):
+    limit: int
+    total: Bounds
+    losses: Losses
+
+
+def truncation_of(row: AnyRow) -> Truncation | None:
+    """None if the row fits."""
+    trainer = row.context.trainer
+    limit = trainer.max_length(row.sample, row.context.limit)
+    if not limit or (length := length_past(row, limit)) is None:
+        return None
+    has_own_way = isinstance(row, ChatRow) and not trainer.is_plain
+    if isinstance(length, Unchecked):
+        possible: tuple[Loss, ...] = ("media", "answer", "text", "row") if has_own_way else ("media", "answer", "text")
+        return Truncation(limit, Bounds(0, 0), dict.fromkeys(possible, length))
+    if has_own_way and isinstance(row, ChatRow):
+        who, losses = f"at the limit of {limit:,} {trainer.name}", _by_trainer(row, length, limit)
+    else:
+        who, losses = f"the limit of {limit:,}", _from_the_end(length, limit)
+    start = f"the row has {_amount(length.total)} tokens, and {who} "
+    return Truncation(
+        limit, length.total, {loss: start + what if isinstance(what, str) else what for loss, what in losses.items()}
+    )
+
+
+def kept_sequences(row: ChatRow, length: Length, limit: int) -> list[bytes | Failure]:
+    other = length_past(row.other_branch, -1) if row.other_branch else None
+    answers = [count(tokens, ANSWER) for tokens in other.sequences] if isinstance(other, Length) else []
+    return [
+        row.context.trainer.truncate(row.sample, tokens, limit, answer) if len(tokens) > limit else tokens
+        for tokens, answer in zip(length.sequences, answers or [0] * len(length.sequences), strict=True)
+    ]
+
+
+def _amount(bounds: Bounds) -> str:
+    return f"{bounds.low:,}" if bounds.exact is not None else f"{bounds.low:,} or more"
+
+
+def _from_the_end(length: Length, limit: int) -> Losses:
+    total, media_end, answer, _ = length
+    losses: Losses = {"media": _UNDECIDED} if media_end.high > limit else {}
+    if answer.high >= limit if answer else total.low <= limit:
+        losses["answer"] = _UNDECIDED
+    if total.low <= limit:
+        losses["text"] = _UNDECIDED
+    elif media_end.low > limit:
+        return {"media": f"cuts its media, which end at token {_amount(media_end)}"}
+    elif answer and answer.low >= limit:
+        losses["answer"] = f"leaves no trained token: the answer starts after token {_amount(answer)}"
+    else:
+        part = "the answer, with its end-of-turn token" if answer and answer.high < limit else "text"
+        losses["text"] = f"cuts off the last {_amount(Bounds(total.low - limit, total.high - limit))} of {part}"
+    return losses
+
+
+def _by_trainer(row: ChatRow, length: Length, limit: int) -> Losses:
+    results, exact = kept_sequences(row, length, limit), len(length.sequences) == 1
+    extremes = [_lost(whole, kept, limit, exact) for whole, kept in zip(length.sequences, results, strict=True)]
+    # With no vocabulary, a loss is sure if it holds at every extreme. A refusal holds for any longer row.
+    sure = {loss: what for loss, what in extremes[0].items() if all(loss in other for other in extremes)}
+    if isinstance(results[0], Failure):
+        sure = extremes[0]
+    elif "text" in extremes[0] and not sure:
+        sure = {"text": "cuts it"}
+    if sure and "text" not in sure:
+        return sure
+    return {loss: sure.get(loss, _UNDECIDED) for losses in extremes for loss in losses}
+
+
+def _lost(whole: bytes, result: bytes | Failure, limit: int, exact: bool) -> Losses:
+    """In words that complete "the trainer ..."."""
+    if len(whole) <= limit:
+        return {}
+    if isinstance(result, Failure):
+        if result.cause == "drops":
+            return {"row": result.reason}
+        return {"media" if count(whole[limit:], PAD | DELIMITER) else "run": result.reason}
+    pads, kept_pads = count(whole, PAD), count(result, PAD)
+    if kept_pads < pads:
+        number = f"{kept_pads:,}" if exact else "only some"
+        return {"media": f"keeps {number} of its {pads:,} placeholders, so the step raises"}
+    found: Losses = {}
+    if count(result, DELIMITER) < count(whole, DELIMITER):
+        found["media"] = "keeps its placeholders, but cuts delimiters off its media"
+    # No loss is taken on position 0: nothing comes before it to predict it from.
+    if count(whole, TRAINED) and not count(result[1:], TRAINED):
+        found["answer"] = "leaves no trained token, so it trains on nothing"
+    return found or {"text": _lost_text(whole, result) if exact else "cuts text"}
+
+
+def _lost_text(whole: bytes, result: bytes) -> str:
+    def lost(flags: int) -> int:
+        return count(whole, flags) - count(result, flags)
+
+    def ends(tokens: bytes) -> int:
+        return masked(tokens, ANSWER | TURN_END).count(ANSWER | TURN_END)
+
+    parts = []
+    if prompt := len(whole) - len(result) - lost(ANSWER):
+        header = ", with the assistant header" if lost(HEADER) else ""
+        parts.append(f"{counted(prompt, 'token')} of the prompt{header}")
+    if answer := lost(ANSWER):
+        end = ", with the end-of-turn token" if ends(result) < ends(whole) else ""
+        parts.append(f"{counted(answer, 'token')} of the answer{end}" if count(result, ANSWER) else "the whole answer")
+    return f"cuts {', and '.join(parts)}"

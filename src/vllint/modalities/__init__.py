@@ -1,0 +1,19 @@
+"""The kinds of media. Each is one module with a MODALITY, and one line here."""
+
+from importlib import import_module
+
+from vllint.modalities.base import Kind, Modality
+
+_MODULES = (
+    "image",
+    "video",
+)
+
+MODALITIES: dict[Kind, Modality] = {name: import_module(f"{__name__}.{name}").MODALITY for name in _MODULES}
+KINDS = tuple(MODALITIES)
+MARKERS = {kind: modality.marker for kind, modality in MODALITIES.items()}
+
+
+def kind_of_file(name: str) -> Kind | None:
+    _, dot, suffix = name[-8:].lower().rpartition(".")
+    return next((kind for kind, modality in MODALITIES.items() if dot and suffix in modality.suffixes), None)

@@ -1,0 +1,62 @@
+"""What a modality provides, and what opening an item can tell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple, TypeAlias
+
+Kind: TypeAlias = str  # a key of MODALITIES
+HEAD = 4096
+# Pillow refuses anything larger as a decompression bomb.
+MAX_PIXELS = 2 * 89_478_485
+
+
+class MediaInfo(NamedTuple):
+    """Sizes are as displayed, after any rotation that the file asks for."""
+
+    width: int
+    height: int
+    format: str
+    frames: int = 1
+    fps: float | None = None  # None for an image or a list of frames
+    rotated: bool = False  # metadata turns it a quarter turn, so width and height were swapped
+    animated: bool = False
+    # What a video's header states, which some trainers go by. Matroska states no frames and no length.
+    stated_frames: int = 0
+    stated_seconds: float | None = None
+    stated_fps: float | None = None
+
+
+class MediaFile(NamedTuple):
+    """An open item, on disk or in memory."""
+
+    head: bytes  # its first HEAD bytes
+    size: int
+    read: Callable[[int, int], bytes]  # so many bytes, from this position
+    stream: Callable[[], BinaryIO]  # for a library that takes a file
+
+
+@dataclass(frozen=True, kw_only=True)
+class Modality:
+    """How rows name one kind of media, and how it is opened. Each family says what it becomes in a prompt."""
+
+    marker: str
+    columns: tuple[str, ...]  # that list a row's items, the usual one first
+    part_types: tuple[str, ...]
+    suffixes: tuple[str, ...]
+    read: Callable[[MediaFile, bool], MediaInfo]  # its second argument asks for a full decode
+    near_names: str = "(?!)"  # a pattern for the names of columns that seem to list it, but are not read
+    block: int = 2**20  # bytes to ask an object store for at once
+    frames: Kind | None = None  # what an item is made of, if it may be given as a list
+    # Where a processor's output holds its grids and pixels, and its code in `mm_token_type_ids`.
+    grid_key: str = ""
+    pixel_key: str = ""
+    token_type: int = 0
+    pixel_setting: str | None = None  # the setting that bounds an item's tokens
+
+
+class DamageError(Exception):
+    """Raised by the header readers; the message completes "the file ..."."""
+
+
+class OversizedError(Exception):
+    pass

@@ -1,0 +1,104 @@
+"""A video's frames and rate, by demuxing it: headers give 0 frames for mkv and too many after a trim.
+
+The packets are counted as torchcodec counts them, since that is what the processor decodes with.
+"""
+
+from typing import TYPE_CHECKING, BinaryIO
+
+from vllint.modalities.base import MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, OversizedError
+from vllint.modalities.video_outline import outline
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
+# Playlists and concat scripts are left out: FFmpeg would open the files and URLs that they name.
+_CONTAINERS = (
+    "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,m4v,ogg,asf,gif,apng,ivf,nut,mxf,dv,rm,yuv4mpegpipe,"
+    "h264,hevc,jpeg_pipe,png_pipe,webp_pipe"
+)
+_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+
+
+class _Nameless:
+    """A file without its name, so that FFmpeg goes by the content and sees no pattern in the path."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.tell, self._seek = file.read, file.tell, file.seek
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._seek(offset, whence)
+        except (OSError, ValueError, OverflowError):
+            return -1  # a damaged index points anywhere; PyAV would print the exception
+
+
+def open_video(file: BinaryIO) -> "InputContainer":
+    import av
+
+    return av.open(_Nameless(file), "r", container_options=_OPTIONS, metadata_errors="ignore")
+
+
+def read_video(media: MediaFile, decode: bool) -> MediaInfo:
+    import av
+
+    file = media.stream()
+    cut, rotated = outline(file, media.head, media.size)
+    if cut:
+        raise DamageError("is cut short")
+    file.seek(0)
+    try:
+        with open_video(file) as container:
+            return _demux(container, rotated, decode)
+    except (av.FFmpegError, OSError) as error:
+        raise DamageError(f"is not a video that FFmpeg reads: {error.strerror}") from error
+
+
+def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInfo:
+    import av
+
+    stream = container.streams.best("video")
+    if not isinstance(stream, av.VideoStream):
+        raise DamageError("has no video stream")
+    if stream.codec_context is None:
+        raise DamageError("uses a codec that FFmpeg has no decoder for")
+    width, height, time_base = stream.codec_context.width, stream.codec_context.height, stream.time_base
+    if width * height > MAX_PIXELS:
+        raise OversizedError(f"is {width}x{height}")
+    seconds = float(stream.duration * time_base) if stream.duration is not None and time_base else None
+    stated = (stream.frames, seconds, float(stream.average_rate) if stream.average_rate else None)
+    frames, begin, end = 0, 0, 0
+    for packet in container.demux(stream):
+        if packet.is_corrupt:
+            raise DamageError("is cut short or damaged")
+        if decode and any(frame.is_corrupt for frame in packet.decode()):
+            raise DamageError(f"is damaged near frame {frames}")
+        if packet.size and not packet.is_discard:
+            shown = packet.pts if packet.pts is not None else packet.dts
+            if shown is None:
+                raise DamageError("has frames without timestamps; put the stream in a container such as mp4")
+            until = shown + (packet.duration or 0)
+            begin, end = (min(begin, shown), max(end, until)) if frames else (shown, until)
+            frames += 1
+    if not (frames and width and height and time_base):
+        raise DamageError("has no frames")
+    # Keep this order of operations: a last-digit difference in fps can change the frames sampled.
+    first, last = (float(ticks) * time_base.numerator / time_base.denominator for ticks in (begin, end))
+    fps = frames / (last - first) if last > first else float(stream.base_rate or 24)
+    if rotated:
+        width, height = height, width
+    return MediaInfo(width, height, stream.codec_context.name, frames, fps, rotated, False, *stated)
+
+
+MODALITY = Modality(
+    marker="<video>",
+    columns=("videos", "video", "video_paths", "video_path"),
+    part_types=("video", "video_url"),
+    suffixes=("mp4", "mkv", "webm", "avi", "mov"),
+    read=read_video,
+    near_names=r"vid(eo)?s?|clips?",
+    frames="image",
+    grid_key="video_grid_thw",
+    pixel_key="pixel_values_videos",
+    token_type=2,
+    pixel_setting="video_max_pixels",
+)

@@ -1,0 +1,41 @@
+"""fastokens in place of `tokenizers`, once there is enough text to repay loading it.
+
+It gave the same ids as `tokenizers` on all awkward text that was tried; the other quick tokenizers did not
+(docs/performance.md). A tokenizer that it can't load, or gets wrong on a few probes, stays with `tokenizers`.
+"""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+WORTH_LOADING = 2**21  # characters
+_PROBES = ("Hello,  world's\t 'S 12345\r\n\n  x ", " 猫は e\u0301 \U0001f469\u200d\U0001f4bb ٣½\x0b", "")
+
+
+def load_quick(backend: Any, added_tokens: Iterable[str]) -> Any | None:
+    saved = backend.to_str()
+    if not _is_supported(saved):
+        return None
+    try:
+        import fastokens
+
+        quick = fastokens.Tokenizer.from_json_str(saved)
+    except (ImportError, ValueError):
+        return None
+    probes = [*_PROBES, *(f"a {token} b{token}{token}\n" for token in list(added_tokens)[:300])]
+    agrees = all(
+        quick.encode(probe, add_special_tokens=opens).ids == backend.encode(probe, add_special_tokens=opens).ids
+        for probe in probes
+        for opens in (True, False)
+    )
+    return quick if agrees else None
+
+
+def _is_supported(saved: str) -> bool:
+    """Only what was tested: byte-level BPE, whose added tokens take no white space with them."""
+    config = json.loads(saved[: saved.index('"vocab":')] + '"vocab": null}}')
+    plain_tokens = not any(
+        token["lstrip"] or token["rstrip"] or token["single_word"] for token in config["added_tokens"]
+    )
+    is_byte_level = config["model"].get("type") == "BPE" and "ByteLevel" in json.dumps(config["pre_tokenizer"])
+    return plain_tokens and is_byte_level and config["normalizer"] in (None, {"type": "NFC"})

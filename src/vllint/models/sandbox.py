@@ -1,0 +1,158 @@
+"""Jinja's sandbox with the helpers that transformers offers, and a copy that tells how a template reads text."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any, NoReturn
+
+from jinja2 import Template, nodes
+from jinja2.runtime import Context, Macro
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
+
+from vllint.models.template import ESCAPED_HOLE, HOLE
+
+# `generation` blocks only mark the trained text; they render as their content.
+_GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+_DICT_NAMES = frozenset(dir(dict))
+# Filters and tests that do the same whatever a text says, and those that only pick from a list or a mapping.
+_BLIND = {"string", "safe", "default", "d", "defined", "undefined", "none", "iterable", "mapping", "sequence"}
+_BLIND |= {"number", "boolean", "true", "false"}
+_PICKING = {"first", "last", "length", "count", "list", "reverse", "items", "join", "map"}
+_PICKING |= {"select", "reject", "selectattr", "rejectattr"}
+_SEARCHING = ("startswith", "endswith", "split", "rsplit", "partition", "rpartition", "replace")
+_COMPARING = ("==", "!=", "eq", "ne", "equalto")
+_STRIPPING = ("trim", "strip", "lstrip", "rstrip")
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    def __init__(self) -> None:
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+        self.filters["tojson"] = _to_json
+        self.globals.update(raise_exception=_raise, strftime_now=lambda form: datetime.now().strftime(form))
+
+    def template(self, source: str) -> Template:
+        source = _GENERATION.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", source)
+        return self.from_string(self.rewritten(self.parse(source)))
+
+    def rewritten(self, tree: nodes.Template) -> nodes.Template:
+        return tree
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # As Jinja does, without first catching an AttributeError, which is most of what a render costs.
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_NAMES:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+class Watcher(Sandbox):
+    """Notes all that a template does with a string that has a hole in it, beyond joining it and writing it out."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.searches: set[str] = set()  # what it has looked for in a text
+        self.strips = False
+        self.reads_otherwise = False
+        for table in (self.filters, self.tests):
+            table.update({name: self._watched(name, function) for name, function in table.items()})
+        self.filters["taken_apart"] = self._taken_apart
+
+    def rewritten(self, tree: nodes.Template) -> nodes.Template:
+        rewritten: nodes.Template = _OperatorsAsCalls().visit(tree).set_environment(self)
+        return rewritten
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        self.reads_otherwise |= _has_hole(argument) or (_has_hole(obj) and not isinstance(argument, str))
+        return super().getitem(obj, argument)
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        owner = getattr(function, "__self__", None)
+        if isinstance(owner, list | tuple):
+            self.reads_otherwise |= _may_hold_hole(owner)
+        elif _has_hole(owner):
+            self._note(function.__name__, owner, *arguments)
+        elif not isinstance(function, Macro) and function is not Namespace:
+            self.reads_otherwise |= any(map(_may_hold_hole, (*arguments, *named.values())))
+        return super().call(context, function, *arguments, **named)
+
+    def _watched(self, name: str, function: Any) -> Callable[..., Any]:
+        skipped = hasattr(function, "jinja_pass_arg")  # Jinja's own context comes first
+
+        def watched(*arguments: Any, **named: Any) -> Any:
+            self._note(name, *arguments[skipped:], *named.values())
+            return function(*arguments, **named)
+
+        vars(watched).update(getattr(function, "__dict__", {}))
+        return watched
+
+    def _taken_apart(self, value: Any) -> Any:
+        self.reads_otherwise |= _has_hole(value)
+        return value
+
+    def _note(self, name: str, value: Any, *others: Any) -> None:
+        if name in _BLIND or not any(map(_may_hold_hole, (value, *others))):
+            return
+        other = others[0] if others else None
+        if name == "in" and isinstance(other, dict) and not _may_hold_hole(value):
+            return
+        if name in (*_COMPARING, "in") and not _may_hold_hole(value):
+            value, other = other, value
+        elif name == "in" or any(map(_may_hold_hole, others)):
+            name = "unknown"
+        if not _has_hole(value):
+            is_unlike = name in _COMPARING and not isinstance(other, list | tuple | dict)
+            self.reads_otherwise |= name not in _PICKING and not is_unlike
+        elif name in _STRIPPING and (other is None or str(other).isspace()):
+            self.strips = True
+        elif name in _COMPARING and not other:
+            pass  # an empty text gets no hole
+        elif name in (*_SEARCHING, *_COMPARING, "in") and other and isinstance(other, str):
+            self.searches.add(other)
+            # It could be found across the start of a hole.
+            self.reads_otherwise |= any(other[:size] + HOLE in value for size in range(1, len(other)))
+        else:
+            self.reads_otherwise = True
+
+
+class _OperatorsAsCalls(NodeTransformer):
+    """Jinja leaves comparisons, slices, loops and % to Python, where they could not be watched."""
+
+    def generic_visit(self, node: nodes.Node, *arguments: Any, **named: Any) -> nodes.Node:
+        node = super().generic_visit(node, *arguments, **named)
+        if isinstance(node, nodes.Compare) and len(node.ops) == 1:
+            name = {"lteq": "le", "gteq": "ge", "notin": "in"}.get(node.ops[0].op, node.ops[0].op)
+            test = nodes.Test(node.expr, name, [node.ops[0].expr], [], None, None, lineno=node.lineno)
+            return nodes.Not(test, lineno=node.lineno) if node.ops[0].op == "notin" else test
+        if isinstance(node, nodes.Compare):
+            node.expr = _taken_apart(node.expr)
+            for operand in node.ops:
+                operand.expr = _taken_apart(operand.expr)
+        elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice):
+            node.node = _taken_apart(node.node)
+        elif isinstance(node, nodes.For):
+            node.iter = _taken_apart(node.iter)
+        elif isinstance(node, nodes.Mod):
+            node.left, node.right = _taken_apart(node.left), _taken_apart(node.right)
+        return node
+
+
+def _taken_apart(node: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(node, "taken_apart", [], [], None, None, lineno=node.lineno)
+
+
+def _has_hole(value: Any) -> bool:
+    return isinstance(value, str) and HOLE in value
+
+
+def _may_hold_hole(value: Any) -> bool:
+    return isinstance(value, Iterator) or ESCAPED_HOLE in repr(value)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _raise(message: str) -> NoReturn:
+    raise ValueError(message)

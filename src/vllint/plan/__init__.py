@@ -1,0 +1,91 @@
+"""Before any row is linted: settle the settings, open the inputs, and give each its job."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllint.config.resolve import Resolver
+from vllint.errors import VllintError
+from vllint.models.presets import DEFAULT
+from vllint.plan.guess import with_guess
+from vllint.plan.inputs import Input, Inputs
+from vllint.plan.job import Job, Part, session_for
+from vllint.report import Origin
+from vllint.settings import Flags, Reporting, Settings
+from vllint.sources.in_memory import InMemory
+from vllint.storage import same_file
+from vllint.wording import counted
+
+
+@dataclass
+class Plan:
+    inputs: list[Input]
+    parts: list[Part]  # one for each input
+    settings: Settings  # before any override for a path
+    reporting: Reporting
+    scratch: str  # a private folder, for as long as the plan lasts
+    origins: list[Origin] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
+    passed_over: int = 0
+
+    @property
+    def files(self) -> list[str]:
+        return [file for part in self.parts for file in part.source.files]
+
+
+@contextmanager
+def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -> Iterator[Plan]:
+    resolver = Resolver(flags, paths)
+    settings = resolver.settings(None)
+    with tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
+        inputs = Inputs(resolver, scratch)
+        plan = Plan(inputs.found, [], settings, resolver.reporting, scratch)
+        if rows is not None:
+            inputs.found.append(Input(InMemory.of(rows, settings.max_row_bytes), settings, "", False))
+        elif not paths:
+            _add_configured(resolver, inputs, plan)
+        for path in paths:
+            inputs.add(path, _configured_values(resolver, path))
+        if resolver.train is not None:
+            plan.origins = resolver.origins(None)
+            plan.notices += resolver.train.unmodelled
+        plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
+        if inputs.doubtful:
+            plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
+        plan.passed_over = inputs.passed_over.total()
+        plan.parts = _parts(inputs.found)
+        try:
+            yield plan
+        finally:
+            session_for.cache_clear()
+
+
+def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
+    if resolver.train is None:
+        raise VllintError("name a dataset, or give --train-config")
+    for dataset in resolver.train.datasets:
+        if dataset.path is None or dataset.absent:
+            plan.absent.append(f"{dataset.name}: {dataset.absent}")
+        else:
+            inputs.add(dataset.path, dataset.values)
+    if not inputs.found:
+        why = "; ".join(plan.absent) or "it lists none"
+        raise VllintError(f"no dataset of the trainer's config can be read ({why}); name one as a PATH")
+
+
+def _configured_values(resolver: Resolver, path: str) -> dict[str, Any] | None:
+    """A file that the trainer's config lists is read as that entry says, even when it is named by hand."""
+    listed = resolver.train.datasets if resolver.train else []
+    return next((dataset.values for dataset in listed if dataset.path and same_file(dataset.path, path)), None)
+
+
+def _parts(inputs: list[Input]) -> list[Part]:
+    """Datasets with the same settings share a job, and so one loaded model."""
+    jobs = {}
+    for settings in dict.fromkeys(one.settings for one in inputs):
+        job = Job(settings, DEFAULT if settings.model is None else settings.model)
+        jobs[settings] = with_guess(job, [one.source for one in inputs if one.settings == settings])
+    return [Part(jobs[one.settings], one.source) for one in inputs]

@@ -1,0 +1,48 @@
+"""With no model named, take the preset that fits the first stored grids."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from vllint.dialects.sample import Grid, StoredSample
+from vllint.families.base import Layout
+from vllint.modalities import KINDS
+from vllint.modalities.base import Kind, MediaInfo
+from vllint.models import load_model
+from vllint.models.presets import PRESETS
+from vllint.plan.job import Job, Session
+from vllint.sources.base import Source, reading
+from vllint.trainers import find_trainer
+
+_FILES, _GRIDS = 8, 16
+
+
+def with_guess(job: Job, sources: list[Source]) -> Job:
+    settings = job.settings
+    if settings.model is not None or settings.no_media:
+        return job
+    session = Session(replace(job, settings=replace(settings, engine="fast", decode=False)))
+    stored = list(islice(_stored_grids(sources[:_FILES], session), _GRIDS))
+    fitted: dict[str, Counter[Kind]] = {}
+    for name in PRESETS:
+        trainer = find_trainer(settings, load_model(name, settings))
+        layouts = ((kind, grid, trainer.layout(kind, info)) for kind, info, grid in stored)
+        fitted[name] = Counter(kind for kind, grid, made in layouts if isinstance(made, Layout) and made.grid == grid)
+    best = max(fitted, key=lambda name: fitted[name].total())
+    seen = Counter(kind for kind, _, _ in stored)
+    confirmed = frozenset(kind for kind in KINDS if 2 * fitted[best][kind] >= seen[kind] > 0)
+    return replace(job, model=best, confirmed=confirmed)
+
+
+def _stored_grids(sources: list[Source], session: Session) -> Iterator[tuple[Kind, MediaInfo, Grid]]:
+    for source in sources:
+        media = session.linter(source).context.media
+        with reading(source):
+            first = next(source.all_batches(), None)
+        for record in first.records if first else ():
+            sample = session.sample(record)
+            for kind, stored in sample.media.items() if isinstance(sample, StoredSample) else ():
+                for ref, grid in zip(stored.refs or (), stored.grids or (), strict=False):
+                    if isinstance(info := media.probe(kind, ref.value), MediaInfo):
+                        yield kind, info, grid

@@ -1,0 +1,103 @@
+"""A job is what every worker is told. A session is what each worker builds from it, once."""
+
+import os
+import uuid
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from vllint.dialects import sample_or_finding
+from vllint.dialects.sample import Sample
+from vllint.dialects.view import View
+from vllint.errors import VllintError
+from vllint.findings import DraftFinding
+from vllint.measure.engine import FastEngine
+from vllint.measure.row import Context, Engine
+from vllint.media.library import MediaLibrary
+from vllint.modalities.base import Kind
+from vllint.models import load_model
+from vllint.rules import chosen_rules
+from vllint.rules.linter import Linter
+from vllint.settings import Settings
+from vllint.sources.base import Record, Source
+from vllint.storage import is_url
+from vllint.trainers import find_trainer
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    model: str
+    confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
+    # Tells runs apart, so that none reuses what an earlier one read from disk.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Part(NamedTuple):
+    """One dataset of a run."""
+
+    job: Job
+    source: Source
+
+
+class Session:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.settings = job.settings
+        self.rules = chosen_rules(job.settings.select, job.settings.ignore)
+        self.view = View(dict(job.settings.columns))
+        root = job.settings.media_root
+        if root is not None and not job.settings.no_media and not is_url(root) and not os.path.isdir(root):
+            raise VllintError(f"--media-root {root} is not a folder")
+        self.model = load_model(job.model, job.settings)
+        self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
+        self.trainer = find_trainer(job.settings, self.model)
+        self._bytes_done = 0
+        self._linters = lru_cache(maxsize=8)(self._linter_for)
+
+    @cached_property
+    def engine(self) -> Engine:
+        if self.settings.engine != "processor":
+            return FastEngine(self.trainer)
+        from vllint.measure.processor_engine import ProcessorEngine
+
+        return ProcessorEngine(self.trainer)
+
+    @property
+    def notices(self) -> list[str]:
+        why = "which fits the stored grids" if self.model.confirmed else "the default"
+        return [f"no --model given; assuming {self.model.name}, {why}"] * self.model.guessed + self.trainer.notices()
+
+    def sample(self, record: Record) -> Sample | DraftFinding:
+        """Or why the row is none."""
+        return sample_or_finding(self.view.of(record.value)) if record.error is None else DraftFinding(record.error)
+
+    def advance(self, size: int, source: Source) -> None:
+        """So many more bytes are done. Their text foretells whether the quick tokenizer will repay its loading."""
+        self._bytes_done += size
+        if self.model.tokenizer is not None and self._bytes_done:
+            self.model.tokenizer.expect(source.size / self._bytes_done)
+
+    def linter(self, source: Source) -> Linter:
+        return self._linters(source.folders)
+
+    def media_roots(self, folders: tuple[str, ...]) -> tuple[str, ...]:
+        *earlier, last = folders
+        firsts = [self.trainer.media_roots(folder)[0] for folder in earlier]
+        return tuple(dict.fromkeys((*firsts, *self.trainer.media_roots(last))))
+
+    def _linter_for(self, folders: tuple[str, ...]) -> Linter:
+        settings = self.settings
+        media = MediaLibrary(
+            self.media_roots(folders),
+            folders[-1],
+            decode=settings.decode,
+            closed=settings.no_media,
+            fetches=settings.allow_remote,
+        )
+        return Linter(Context(self.trainer, self.engine, media), self.rules)
+
+
+@lru_cache(maxsize=16)
+def session_for(job: Job) -> Session:
+    return Session(job)

@@ -1,0 +1,81 @@
+"""Try the repairs of the rules that a row fails. A row is repaired whole or not at all."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vllint.dialects import sample_or_finding
+from vllint.dialects.sample import Row
+from vllint.findings import DraftFinding
+from vllint.measure.length import Length, length_past
+from vllint.repairs import DeclinedError
+from vllint.rules.linter import Linter, Outcome
+
+_MOST_STEPS = 3  # for one rule: a step may mend only the images, or only the videos
+
+
+@dataclass
+class Attempt:
+    """`row` is None if nothing could be changed without leaving an error."""
+
+    row: Row | None
+    outcome: Outcome
+    notes: list[str] = field(default_factory=list)
+    declined: dict[str, str] = field(default_factory=dict)  # by rule
+    held_back: bool = False  # an unsafe edit was available
+
+    def mends(self, rule: str) -> bool:
+        return self.row is not None and all(finding.rule != rule for finding in self.outcome.findings)
+
+
+class Attempts(NamedTuple):
+    """What `fix` could do with a row, with and without --unsafe."""
+
+    safe: Attempt
+    unsafe: Attempt
+
+    def graded(self, finding: DraftFinding) -> DraftFinding:
+        if self.safe.mends(finding.rule):
+            return finding._replace(fix="safe")
+        if self.unsafe.mends(finding.rule):
+            return finding._replace(fix="unsafe")
+        return finding._replace(declined=self.unsafe.declined.get(finding.rule, ""))
+
+
+def try_repairs(linter: Linter, outcome: Outcome) -> Attempts | None:
+    if outcome.row is None or not any(linter.rules[finding.rule].repair for finding in outcome.findings):
+        return None
+    safe = _attempt(linter, outcome, unsafe=False)
+    return Attempts(safe, _attempt(linter, outcome, unsafe=True) if safe.held_back else safe)
+
+
+def _attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
+    result, applied = Attempt(None, outcome), []
+    for rule, repair in linter.repairs:
+        for _ in range(_MOST_STEPS):
+            row, found = result.outcome.row, [one for one in result.outcome.findings if one.rule == rule]
+            if row is None or not found:
+                break
+            try:
+                edit = repair.edit(row.other_branch if found[0].in_rejected else row)
+                if edit.unsafe and not unsafe:
+                    result.held_back = True
+                    break
+                after = linter.lint(sample_or_finding(edit.row))
+                if edit.must_fit and _is_too_long(after):
+                    raise DeclinedError("the result would not fit --max-length")
+            except DeclinedError as error:
+                result.declined[rule] = str(error)
+                break
+            result.row, result.outcome = edit.row, after
+            result.notes.append(edit.note)
+            applied.append(rule)
+    if errors := [finding.rule for finding in result.outcome.findings if not finding.warning]:
+        reason = f"the row would still fail {', '.join(dict.fromkeys(errors))}"
+        return Attempt(None, outcome, [], dict.fromkeys(applied, reason) | result.declined, result.held_back)
+    return result
+
+
+def _is_too_long(outcome: Outcome) -> bool:
+    limit = outcome.row.context.max_length if outcome.row else None
+    length = length_past(outcome.row, limit) if outcome.row and limit else None
+    return isinstance(length, Length) and length.total.low > (limit or 0)

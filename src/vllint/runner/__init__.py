@@ -1,0 +1,44 @@
+"""One task, run over all datasets of a plan. Its results stay on disk for as long as the plan lasts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vllint.findings import Finding
+from vllint.plan import Plan
+from vllint.runner.executors import run_parts
+from vllint.runner.shard import Progress, Task
+
+
+class Run:
+    def __init__(self, plan: Plan, task: Task, progress: Progress | None = None) -> None:
+        self.plan = plan
+        self.files = run_parts(plan.parts, task, plan.settings, plan.scratch, progress)
+        self.one_of_each_job = list({file.job: file for file in self.files}.values())
+        self.about_model: list[Finding] = []
+        for file in self.one_of_each_job:
+            findings = (one.placed(file.session.model.name) for one in file.session.linter(file.source).before_rows())
+            self.about_model += [finding for finding in findings if finding not in self.about_model]
+
+    def entries(self) -> Iterator[tuple[str, int | None, int | None, Any]]:
+        """What the task kept of each row, after its path, row and line."""
+        for file in self.files:
+            for row, line, entry in file.entries():
+                yield file.source.path, row, line, entry
+
+    @property
+    def model(self) -> str:
+        return ", ".join(dict.fromkeys(file.session.model.name for file in self.one_of_each_job))
+
+    @property
+    def notices(self) -> list[str]:
+        own = (notice for file in self.one_of_each_job for notice in file.session.notices)
+        return [*self.plan.notices, *dict.fromkeys(own)]
+
+    @property
+    def unrecognised(self) -> list[str]:
+        """The files that can't be said to have been scanned, each with why."""
+        return [
+            f"{file.source.path} holds no {'row that is a training sample' if file.tally.rows else 'rows'}"
+            for file in self.files
+            if not file.tally.samples
+        ]

@@ -1,0 +1,60 @@
+"""One file's shards, joined: their tallies added, and their rows numbered through."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from vllint.findings import Tally
+from vllint.measure.row import Context
+from vllint.plan.job import Part, session_for
+from vllint.runner import spool
+from vllint.runner.shard import ROWS, ShardResult
+from vllint.sources.base import NOWHERE, Oddity, Record, Shard, reading
+
+
+class FileResult:
+    def __init__(self, part: Part, shard_bytes: int | None) -> None:
+        self.job, self.source = part
+        self.session = session_for(self.job)  # a bad model or setting fails here, before any row is read
+        self.tally = Tally()
+        self.oddities: set[Oddity] = set()
+        self.relative_path: str | None = None  # the first that a row names
+        self._shard_bytes = shard_bytes
+        self._results: list[tuple[str, int, int]] = []  # each shard's spool, rows and lines
+
+    @property
+    def context(self) -> Context:
+        return self.session.linter(self.source).context
+
+    def shards(self) -> Iterable[Shard]:
+        with reading(self.source):
+            yield from [self.source.whole()] if self._shard_bytes is None else self.source.split(self._shard_bytes)
+
+    def add(self, result: ShardResult) -> None:
+        self.tally.add(result.tally)
+        self.oddities |= result.oddities
+        self.relative_path = self.relative_path or result.relative_path
+        self._results.append((result.spool, result.tally.rows, result.lines))
+
+    def entries(self, name: str = ROWS) -> Iterator[tuple[Any, int | None, Any]]:
+        """A spool's entries in file order, each after its row and line. The row is None for a fault between rows."""
+        rows_before = lines_before = 0
+        for path, rows, lines in self._results:
+            for row, line, entry in spool.read(f"{path}.{name}"):
+                yield None if row is None else row + rows_before, line and line + lines_before, entry
+            rows_before, lines_before = rows_before + rows, lines_before + lines
+
+    def records(self, wanted: Iterable[int]) -> Iterator[tuple[int, int | None, Record]]:
+        """Those rows, read again, each after its row and line. Shards that hold none of them are not parsed."""
+        left, first, lines_before = sorted(wanted, reverse=True), 0, 0
+        for (_, rows, lines), shard in zip(self._results if left else (), self.shards(), strict=False):
+            row, batches = first, shard.batches()
+            with reading(self.source):
+                while left and left[-1] < first + rows and (batch := next(batches, None)):
+                    for record in (record for record in batch.records if record.start != NOWHERE):
+                        if left and left[-1] == row:
+                            yield left.pop(), record.line and record.line + lines_before, record
+                        row += 1
+                    row += batch.lost
+            if not left:
+                return
+            first, lines_before = first + rows, lines_before + lines

@@ -1,0 +1,39 @@
+"""The keyword arguments of `vllint.scan`. Type checkers read scan_options.pyi, which `stub()` writes."""
+
+import os
+from collections.abc import Mapping
+from typing import TypedDict
+
+from vllint.settings import OPTIONS
+
+StrPath = str | os.PathLike[str]
+
+_TYPES = {
+    "text": str | None,
+    "model": StrPath | None,
+    "path": StrPath | None,
+    "whole": int | None,
+    "number": float | None,
+    "share": float | None,
+    "switch": bool,
+    "rules": str | list[str] | tuple[str, ...] | None,
+    "columns": Mapping[str, str] | None,
+}
+_KEYS = {name: _TYPES[option.takes] for name, option in OPTIONS.items() if option.in_api}
+
+ScanOptions = TypedDict("ScanOptions", _KEYS, total=False)
+ScanOptions.__doc__ = "The command line's options, with underscores. None means the default."
+
+
+def stub() -> str:
+    keys = "".join(f"    {name}: {getattr(kind, '__name__', kind)}\n" for name, kind in _KEYS.items())
+    return (
+        "# Written by `python -m vllint.scan_options`; declare options in settings.py.\n"
+        "import collections.abc\nimport os\nfrom typing import TypeAlias, TypedDict\n\n"
+        f"StrPath: TypeAlias = {StrPath}\n\nclass ScanOptions(TypedDict, total=False):\n{keys}"
+    )
+
+
+if __name__ == "__main__":
+    with open(__file__ + "i", "w") as file:
+        file.write(stub())

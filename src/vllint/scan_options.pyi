@@ -1,0 +1,35 @@
+# Written by `python -m vllint.scan_options`; declare options in settings.py.
+import collections.abc
+import os
+from typing import TypeAlias, TypedDict
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+class ScanOptions(TypedDict, total=False):
+    train_config: str | os.PathLike[str] | None
+    model: str | os.PathLike[str] | None
+    max_length: int | None
+    trainer: str | None
+    transformers: str | None
+    engine: str | None
+    min_pixels: int | None
+    max_pixels: int | None
+    video_max_pixels: int | None
+    fps: float | None
+    max_frames: int | None
+    media_root: str | os.PathLike[str] | None
+    columns: collections.abc.Mapping[str, str] | None
+    decode: bool
+    no_media: bool
+    allow_remote: bool
+    trust_remote_code: bool
+    skip_non_datasets: bool
+    max_row_bytes: int | None
+    select: str | list[str] | tuple[str, ...] | None
+    ignore: str | list[str] | tuple[str, ...] | None
+    jobs: int | None
+    executor: str | None
+    address: str | None
+    fail_on: str | None
+    max_error_rate: float | None
+    strict: bool

@@ -1,0 +1,31 @@
+"""A sequence is `bytes`: for each token, the flags below. So truncation is slicing, and a search runs at C's speed."""
+
+import re
+from functools import cache
+
+PAD, DELIMITER, TRAINED, ANSWER, HEADER, TURN_END = 1, 2, 4, 8, 16, 32
+
+
+def count(tokens: bytes, flags: int) -> int:
+    """The tokens that have any of `flags`."""
+    return len(tokens) - masked(tokens, flags).count(0)
+
+
+def masked(tokens: bytes, flags: int) -> bytes:
+    """Each token with none but those flags."""
+    return tokens.translate(_mask(flags))
+
+
+def stretches(tokens: bytes, flag: int) -> list[bytes]:
+    """Without the flag and with it, by turns. The first is without, and may be empty."""
+    return _stretch(flag).split(tokens)
+
+
+@cache
+def _mask(flags: int) -> bytes:
+    return bytes(code & flags for code in range(256))
+
+
+@cache
+def _stretch(flag: int) -> re.Pattern[bytes]:
+    return re.compile(b"([%s]+)" % re.escape(bytes(code for code in range(256) if code & flag)))

@@ -1,0 +1,1 @@
+"""What `fix` writes: checked before any work, staged beside its destination, and committed last."""

@@ -1,0 +1,63 @@
+"""Rows that still have errors, moved out unchanged, with the reasons in a file beside them."""
+
+import json
+import os
+from typing import BinaryIO
+
+from vllint.commands.scan import Scan
+from vllint.errors import VllintError
+from vllint.wording import counted
+
+DEFAULT_SHARE = 0.2
+SMALL_FILE = 50  # rows; below it, a few bad ones are a large share
+_FEW = 5
+REASONS_SCHEMA = 1
+
+
+def reasons_path(quarantine: str) -> str:
+    return quarantine + ".reasons.jsonl"
+
+
+def is_taken(path: str) -> bool:
+    return os.path.exists(path) and os.path.getsize(path) > 0
+
+
+def check_allowed(scan: Scan, quarantine: str, share: float | None) -> None:
+    """Rows may be failing only because a setting is wrong, or a media folder is not mounted."""
+    for finding in scan:
+        if finding.row is None and finding.severity == "error":
+            raise VllintError(
+                f"nothing was written: --quarantine refuses while {finding.rule} stands ({finding.message})"
+            )
+    for file in scan.files:
+        failing, rows = file.tally.failing_rows, file.tally.rows
+        exempt = share is None and rows < SMALL_FILE and (failing < rows or rows < _FEW)
+        limit = DEFAULT_SHARE if share is None else share
+        if failing > limit * rows + 1e-9 and not exempt:
+            errors = {rule: number for (rule, severity), number in file.tally.findings.items() if severity == "error"}
+            raise VllintError(
+                f"nothing was written: {failing:,} of {counted(rows, 'row')} in {file.source.path} would be "
+                f"quarantined, mostly for {max(errors, key=errors.__getitem__)}; that is above "
+                f"--max-quarantine {limit:.0%}"
+            )
+    if any(file.tally.failing_rows for file in scan.files):
+        check_free(quarantine)
+
+
+def check_free(quarantine: str) -> None:
+    for path in (quarantine, reasons_path(quarantine)):
+        if is_taken(path):
+            raise VllintError(f"nothing was written: {path} exists; move it, or name another --quarantine file")
+
+
+def write_reasons(scan: Scan, output: BinaryIO) -> None:
+    """One line for each quarantined row, in the same order."""
+    for file in scan.files:
+        for row, line, result in scan.rows(file):
+            if result.fails:
+                findings = [
+                    {"rule": found.rule, "severity": found.severity, "field": found.field, "message": found.message}
+                    for found in result.standing
+                ]
+                place = {"path": file.source.path, "row": row, "line": line}
+                output.write(json.dumps({"schema": REASONS_SCHEMA, **place, "findings": findings}).encode() + b"\n")

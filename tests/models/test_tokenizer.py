@@ -1,0 +1,62 @@
+"""The quick tokenizer, and the places of tokens that are worked out without offsets, against transformers' own."""
+
+import shutil
+from itertools import accumulate
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.processors import load
+from vllint.models import load_model
+from vllint.settings import Settings
+
+AWKWARD = [
+    "'s", "'LL", "'ſ", " ", "   ", "\n", "\r\n", "\t", "\x0b", "\x85", "\xa0", "\u3000",
+    "猫", "한", "\u1100\u1161", "\u0301", "\u089d\u0323", "🙂", "👩‍💻",
+    "<|im_end|>", "<|im_", "<|image_pad|>", "<tool_call>", "1", "٣", "a", "Ab", "...", "\x00", "=" * 30,
+]  # fmt: skip
+TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(exclude_categories=["Cs"]), max_size=14).map("".join)
+
+
+def after_much_text(folder):
+    tokenizer = load_model(str(folder), Settings()).tokenizer
+    tokenizer.count("a")
+    tokenizer.expect(10**9)
+    return tokenizer
+
+
+@pytest.fixture(scope="module", params=["tiny", "full"])
+def tokenizers(request, tiny):
+    full = request.param == "full"
+    folder = request.getfixturevalue("reference_data") / "processors/qwen2.5-vl" if full else tiny("qwen3-vl")
+    ours = after_much_text(folder)
+    assert ours._quick is not None
+    return ours, load(folder).tokenizer
+
+
+@settings(max_examples=1500)
+@given(TEXTS)
+def test_the_quick_tokenizer(tokenizers, text):
+    ours, real = tokenizers
+    assert ours.encode(text) == real.encode(text) and ours.count(text) == len(real.encode(text))
+
+
+@settings(max_examples=500)
+@given(st.lists(TEXTS, min_size=1, max_size=4))
+def test_each_token_belongs_to_the_text_in_which_it_starts(tokenizers, texts):
+    ours, real = tokenizers
+    encoding = real("".join(texts), return_offsets_mapping=True)
+    starts = list(accumulate((start for start, _ in encoding["offset_mapping"]), max))
+    ids, counts = ours.encode_joined(texts, first=True)
+    assert ids == encoding["input_ids"]
+    assert list(accumulate(counts)) == [sum(start < edge for start in starts) for edge in accumulate(map(len, texts))]
+
+
+def test_the_quick_tokenizer_stands_back_from_what_it_was_not_tested_on(tmp_path, tiny):
+    folder = shutil.copytree(tiny("qwen3-vl"), tmp_path / "model")
+    (folder / "tokenizer.json").write_text(
+        (folder / "tokenizer.json").read_text().replace('"lstrip": false', '"lstrip": true')
+    )
+    tokenizer = after_much_text(folder)
+    assert tokenizer._quick is None and tokenizer.encode("a cat") == load(folder).tokenizer.encode("a cat")

@@ -1,0 +1,197 @@
+"""Each sort of addition is one module and one registry line: shown on a copy of the source, with nothing else changed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import pytest
+
+import vllint
+from support.media import write_image
+from support.rows import chat, read_jsonl, write_jsonl
+from vllint import scan_options
+
+RULE = """
+from vllint.findings import DraftFinding
+from vllint.rules.base import Conclusion, DatasetCheck, Example, Rule
+
+def rule(**checks):
+    example = Example({})
+    return Rule(
+        name="new", severity="error", summary="", doc="", remedy="Mend it.", failing=example, passing=example, **checks
+    )
+"""
+TEXT_RULE = """
+def check(texts, row):
+    return [DraftFinding("unfinished") for one in texts if "TODO" in one.text]
+
+RULE = rule(text=check TRIGGERS)
+"""
+DATASET_RULE = """
+def finish(files):
+    seen = set()
+    for file in files:
+        for row, _, text in file.notes():
+            if text in seen:
+                yield Conclusion(file, DraftFinding("a repeat"), row)
+            seen.add(text)
+
+RULE = rule(dataset=DatasetCheck(finish, lambda source, context: lambda record, row, findings: row.text))
+"""
+MODALITY = """
+import wave
+from vllint.modalities.base import DamageError, MediaInfo, Modality
+
+def read(file, decode):
+    try:
+        with wave.open(file.stream()) as sound:
+            return MediaInfo(0, 0, "WAV", sound.getnframes())
+    except wave.Error as error:
+        raise DamageError("is no sound") from error
+
+MODALITY = Modality(marker="<audio>", columns=("audios",), part_types=("audio",), suffixes=("wav",), read=read)
+"""
+FAMILY = """
+from vllint.families.base import Layout
+from vllint.families.qwen2 import Qwen2, image_geometry
+
+class Hearing(Qwen2):
+    def pad(self, kind):
+        return "<|endoftext|>" if kind == "audio" else super().pad(kind)
+
+    def layout(self, kind, info):
+        return Layout(None, (info.frames // 100,), self.span(kind)) if kind == "audio" else super().layout(kind, info)
+
+def build(configs):
+    return Hearing("hearing", image_geometry(configs), image_geometry(configs))
+"""
+TRAINER = """
+from vllint.findings import Failure
+from vllint.trainers.base import Trainer
+
+class Picky(Trainer):
+    name = title = "picky"
+
+    @classmethod
+    def read_config(cls, section, config):
+        config.take("max_length", section, "picky_limit", int)
+        return section.has("picky_limit")
+
+    def truncate(self, sample, tokens, limit, other_answer):
+        return Failure("drops", "turns it down")
+
+TRAINER = Picky
+"""
+
+
+class Copy:
+    def __init__(self, folder):
+        self.folder = folder
+        self.source = shutil.copytree(Path(vllint.__file__).parent, folder / "copy/vllint")
+
+    def add(self, module, code, line=None, registry="_MODULES = ("):
+        package, _, name = module.partition("/")
+        (self.source / f"{module}.py").write_text(code)
+        self.insert(f"{package}/__init__.py", registry, line or f'"{name}",')
+
+    def insert(self, file, after, line):
+        text = (self.source / file).read_text()
+        assert text.count(after) == 1
+        (self.source / file).write_text(text.replace(after, f"{after}\n    {line}"))
+
+    def python(self, *arguments):
+        variables = os.environ | {"PYTHONPATH": str(self.source.parent), "VLLINT_TRACEBACK": "1"}
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True)
+        assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
+        return done.stdout
+
+    def findings(self, *arguments):
+        findings = json.loads(self.python("-m", "vllint", *arguments, "--format", "json"))["findings"]
+        return [(finding["rule"], finding["row"]) for finding in findings]
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return Copy(tmp_path)
+
+
+@pytest.mark.parametrize("triggers", ["", ', triggers=("TODO",)'])
+@pytest.mark.parametrize("trainer", ["hf", "llamafactory"])
+def test_a_text_rule_sees_every_row_wherever_the_clean_one_stands(copy, tmp_path, triggers, trainer):
+    copy.add("rules/new", RULE + TEXT_RULE.replace(" TRIGGERS", triggers))
+    clean, bad = (chat("<image>", answer, images=[write_image(tmp_path, "64x64.png")]) for answer in ("A.", "TODO"))
+    data = write_jsonl(tmp_path / "data.jsonl", [clean] * 3 + [bad] * 99 + [clean])
+    assert copy.findings("scan", data, "--trainer", trainer) == [("new", row) for row in range(3, 102)]
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_dataset_rule_sees_all_shards_of_all_files(copy, tmp_path, jobs):
+    copy.add("rules/new", RULE + DATASET_RULE)
+    rows = [chat(f"Question {index}. " * 20) for index in range(400)]
+    write_jsonl(tmp_path / "a.jsonl", rows[:200])
+    write_jsonl(tmp_path / "b.jsonl", [*rows[200:300], chat("a", ""), rows[7], *rows[300:], chat("a", ""), rows[201]])
+    expected = [("empty-answer", 100), ("new", 101), ("empty-answer", 202), ("new", 202), ("new", 203)]
+    assert copy.findings("scan", "a.jsonl", "b.jsonl", "-j", jobs) == expected
+    copy.findings("fix", "a.jsonl", "b.jsonl", "-j", jobs, "--output", "fixed", "--quarantine", "aside.jsonl")
+    assert read_jsonl(tmp_path / "aside.jsonl") == [rows[7], chat("a", ""), rows[201]]
+
+
+def test_a_modality_and_a_family_that_takes_it(copy, tmp_path):
+    copy.add("modalities/audio", MODALITY)
+    with wave.open(str(tmp_path / "a.wav"), "w") as sound:
+        sound.setparams((1, 2, 16000, 0, "NONE", ""))
+        sound.writeframes(bytes(2 * 16000))
+    (tmp_path / "page.wav").write_text("<html>Not found</html>")
+    rows = [chat("<audio>", audios=[name]) for name in ("a.wav", "absent.wav", "page.wav")]
+    data = write_jsonl(tmp_path / "data.jsonl", [*rows, chat("<audio><audio>", audios=["a.wav"])])
+    faults = [("missing-media", 1), ("unreadable-media", 2), ("marker-count", 3)]
+    assert copy.findings("scan", data, "-m", "qwen2-vl") == [("trainer-crash", 0), *faults, ("trainer-crash", 3)]
+
+    copy.add("families/hearing", FAMILY, 'Entry(("hearing",), "HearingProcessor", "hearing:build"),', "FAMILIES = (")
+    model = tmp_path / "model"
+    model.mkdir()
+    tokens = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]
+    files = {
+        "config.json": {"model_type": "hearing"},
+        "preprocessor_config.json": {"patch_size": 14},
+        "tokenizer_config.json": {"additional_special_tokens": [*tokens, "<|video_pad|>"]},
+        "vocab.json": {letter: index for index, letter in enumerate(map(chr, range(33, 324)))},
+    }
+    for name, content in files.items():
+        (model / name).write_text(json.dumps(content))
+    (model / "merges.txt").write_text("#version: 0.2\n")
+    options = (data, "-m", model, "--trainer", "llamafactory")
+    assert copy.findings("scan", *options) == faults
+    assert copy.findings("scan", *options, "--max-length", 100) == [("truncated-media", 0), *faults]
+    first = json.loads(copy.python("-m", "vllint", "count", *options).splitlines()[0])
+    assert first["media"] == [{"kind": "audio", "grid_thw": None, "tokens": 160}]
+
+
+def test_a_trainer_with_its_config(copy, tmp_path):
+    copy.add("trainers/picky", TRAINER)
+    (tmp_path / "train.yaml").write_text("picky_limit: 3")
+    data = write_jsonl(tmp_path / "data.jsonl", [chat("Well?")])
+    assert copy.findings("scan", data, "--train-config", "train.yaml") == [("dropped-row", 0)]
+
+
+def test_an_option_is_a_flag_a_config_key_and_a_keyword(copy, tmp_path):
+    copy.insert("settings.py", 'checked."""\n', 'depth: int | None = option(None, "whole", "How deep.")')
+    data = write_jsonl(tmp_path / "data.jsonl", [chat("Well?")])
+    (tmp_path / "train.yaml").write_text("cutoff_len: 99")
+
+    def depth(*arguments):
+        report = copy.python("-m", "vllint", "scan", data, "--train-config", "train.yaml", "--format=json", *arguments)
+        return next(one["value"] for one in json.loads(report)["summary"]["settings"] if one["setting"] == "depth")
+
+    (tmp_path / "vllint.toml").write_text("depth = 4")
+    assert (depth(), depth("--depth", 5)) == (4, 5)
+    assert copy.python("-c", "import vllint; print(vllint.scan('data.jsonl', depth=6).rows)") == "1\n"
+
+
+def test_the_stub_for_type_checkers_is_current():
+    assert Path(scan_options.__file__ + "i").read_text() == scan_options.stub()
