@@ -2,22 +2,23 @@
 
 from typing import Any
 
-from vllint.dialects.media_refs import MEDIA_COLUMNS, listed_media
+from vllint.dialects.media_refs import MEDIA_COLUMNS, MEDIA_KEYS, listed_media
 from vllint.dialects.sample import ChatSample, MediaRef, NotASampleError, Row, Slot, Text, Turn, value_at
 from vllint.dialects.turns import plain_turn, read_message, read_turns
-from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 
 REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
+_REJECTED = frozenset(REJECTED_KEYS)
 _UNREAD_AUDIO = {"audios", "audio"} - MEDIA_COLUMNS
 
 
 def assemble(row: Row, dialect: str, turns: list[Turn]) -> ChatSample:
     """`turns` is the conversation, or the prompt that a preference row's two answers share."""
-    rejected_key = next((key for key in REJECTED_KEYS if row.get(key) is not None), None)
-    if not is_answer(row.get(rejected_key or "")):
+    rejected_key = None
+    if not _REJECTED.isdisjoint(row):
+        rejected_key = next((key for key in REJECTED_KEYS if row.get(key) is not None), None)
+    if rejected_key is None or not is_answer(row[rejected_key]):
         return _sample(row, dialect, turns)
-    assert rejected_key is not None
     prompt = turns[:-1] if turns and turns[-1].role == "assistant" else turns
     other = _branch(row, rejected_key, [_copied(turn) for turn in prompt])
     sample = _sample(row, dialect, _branch(row, "chosen", prompt) if is_answer(row.get("chosen")) else turns)
@@ -57,41 +58,41 @@ def _sample(row: Row, dialect: str, turns: list[Turn], *, own_media: bool = Fals
     system = row.get("system")
     if system and isinstance(system, str) and turns[0].role != "system":
         turns = [plain_turn("system", system, ("system",)), *turns]
-    sample = ChatSample(row, dialect, turns, [], [], _tools(row), any(map(row.get, _UNREAD_AUDIO)))
-    for index, turn in enumerate(turns):
-        sample.has_audio |= turn.has_audio
-        for part in turn.parts:
-            if isinstance(part, Slot):
-                sample.slots.append((index, part))
-    for kind in KINDS:
+    has_audio = not _UNREAD_AUDIO.isdisjoint(row) and any(map(row.get, _UNREAD_AUDIO))
+    sample = ChatSample(row, dialect, turns, _tools(row) if "tools" in row else None, has_audio)
+    spare: list[MediaRef] = []
+    for kind, columns in MEDIA_KEYS.items():
         listed = own_media and listed_media(row, kind, (f"rejected_{kind}s",))
-        if listed := listed or listed_media(row, kind):
-            _fill_slots(sample, kind, listed)
-    if any(slot.ref is None and slot.offset is not None for _, slot in sample.slots):
-        _keep_quoted_markers_as_text(sample)
-    return sample
+        if listed := listed or (not row.keys().isdisjoint(columns) and listed_media(row, kind)):
+            spare += _fill_slots(sample, kind, listed)
+    sample.settle(spare)
+    return _with_quoted_markers_as_text(sample) if len(sample.refs) - len(spare) < len(sample.slots) else sample
 
 
-def _keep_quoted_markers_as_text(sample: ChatSample) -> None:
+def _with_quoted_markers_as_text(sample: ChatSample) -> ChatSample:
     """In a row that is all typed parts, media included, nothing splits the text: <image> there is just text."""
-    if not all(turn.typed for turn in sample.turns) or all(slot.offset is not None for _, slot in sample.slots):
-        return
-    if any(slot.offset is not None and slot.ref is not None for _, slot in sample.slots):
-        return
-    sample.slots = [(index, slot) for index, slot in sample.slots if slot.offset is None]
+    markers = [slot for _, slot in sample.slots if slot.offset is not None]
+    is_typed = all(turn.typed for turn in sample.turns) and 0 < len(markers) < len(sample.slots)
+    if not is_typed or any(slot.ref for slot in markers):
+        return sample
     for turn in sample.turns:
         parts = {part.at: part if isinstance(part, Slot) and part.offset is None else None for part in turn.parts}
         turn.parts = [part or Text(value_at(sample.row, at), at) for at, part in parts.items()]
+    return sample.with_turns(sample.turns, sample.spare, sample.tools)
 
 
-def _fill_slots(sample: ChatSample, kind: Kind, listed: list[MediaRef]) -> None:
-    slots = [slot for _, slot in sample.slots if slot.kind == kind]
-    empty = [slot for slot in slots if slot.ref is None]
-    if not empty and len(slots) == len(listed):
-        return  # the column repeats what the parts already name
-    for slot, ref in zip(empty, listed, strict=False):
-        slot.ref = ref
-    sample.spare += listed[len(empty) :]
+def _fill_slots(sample: ChatSample, kind: Kind, listed: list[MediaRef]) -> list[MediaRef]:
+    """Gives those that are left over."""
+    filled = named = 0
+    for _, slot in sample.slots:
+        if slot.kind != kind:
+            continue
+        if slot.ref is not None:
+            named += 1
+        elif filled < len(listed):
+            slot.ref, filled = listed[filled], filled + 1
+    # The column may only repeat what the parts already name.
+    return [] if not filled and named == len(listed) else listed[filled:]
 
 
 def _tools(row: Row) -> list[Any] | None:

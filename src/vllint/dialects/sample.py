@@ -54,26 +54,75 @@ class Turn:
     content_at: KeyPath | None  # None if the row stores no content for it
     stored_role: str
     typed: bool = False  # the content is a list of parts, not a string
-    has_audio: bool = False
+    message: Row | None = None  # the object that stores it, if it has one of its own
     extras: Row | None = None  # tool calls and reasoning, for the chat template
+    has_audio: bool = False
 
     def with_parts(self, parts: list[Text | Slot]) -> "Turn":
         return Turn(
-            self.role, parts, self.at, self.content_at, self.stored_role, self.typed, self.has_audio, self.extras
+            self.role,
+            parts,
+            self.at,
+            self.content_at,
+            self.stored_role,
+            self.typed,
+            self.message,
+            self.extras,
+            self.has_audio,
         )
 
 
-@dataclass(slots=True)
 class ChatSample:
-    row: Row
-    dialect: str
-    turns: list[Turn]
-    slots: list[tuple[int, Slot]]  # in prompt order, each with the index of its turn
-    spare: list[MediaRef]  # listed, but with no slot left for them
-    tools: list[Any] | None = None
-    has_audio: bool = False
-    prompt_only: bool = False  # an RL prompt, which has no answer by design
-    rejected: "ChatSample | None" = None  # a preference row's other branch
+    __slots__ = (
+        "dialect",
+        "has_audio",
+        "prompt_only",
+        "refs",
+        "rejected",
+        "roles",
+        "row",
+        "slots",
+        "spare",
+        "texts",
+        "tools",
+        "turns",
+    )
+
+    def __init__(self, row: Row, dialect: str, turns: list[Turn], tools: list[Any] | None, has_audio: bool) -> None:
+        self.row, self.dialect, self.turns, self.tools = row, dialect, turns, tools
+        self.prompt_only = False  # an RL prompt, which has no answer by design
+        self.rejected: ChatSample | None = None  # a preference row's other branch
+        self.spare: list[MediaRef] = []  # listed, but with no slot left for them
+        self.refs: list[MediaRef] = []  # those of the slots, and then the spare ones; see `settle`
+        texts: list[Text] = []
+        slots: list[tuple[int, Slot]] = []
+        roles: list[str] = []
+        for turn in turns:
+            for part in turn.parts:
+                if isinstance(part, Text):
+                    texts.append(part)
+                else:
+                    slots.append((len(roles), part))
+            roles.append(turn.role)
+            if turn.extras:
+                texts += _strings(turn.extras, turn.at)
+            if turn.has_audio:
+                has_audio = True
+        if tools:
+            texts += _strings(tools, ("tools",), follows=False)
+        self.texts = texts  # every string that goes into the prompt
+        self.slots = slots  # in prompt order, each with the index of its turn
+        self.roles, self.has_audio = tuple(roles), has_audio
+
+    def settle(self, spare: list[MediaRef]) -> "ChatSample":
+        """Once the slots have their media."""
+        self.spare, self.refs = spare, [slot.ref for _, slot in self.slots if slot.ref] + spare
+        return self
+
+    def with_turns(self, turns: list[Turn], spare: list[MediaRef], tools: list[Any] | None) -> "ChatSample":
+        other = ChatSample(self.row, self.dialect, turns, tools, self.has_audio)
+        other.prompt_only, other.rejected = self.prompt_only, self.rejected
+        return other.settle(spare)
 
 
 @dataclass(slots=True)
@@ -100,15 +149,25 @@ class StoredSample:
     response: "Ints | str | None" = None
     columns: dict[str, "Ints | None"] = field(default_factory=dict)  # a cache; see token_columns.column
 
+    @property
+    def refs(self) -> list[MediaRef]:
+        return [ref for stored in self.media.values() for ref in stored.refs or ()]
+
 
 Sample: TypeAlias = ChatSample | StoredSample
 
 
-def media_refs(sample: Sample) -> list[MediaRef]:
-    """Of a conversation, in prompt order and then the spare ones."""
-    if isinstance(sample, ChatSample):
-        return [slot.ref for _, slot in sample.slots if slot.ref] + sample.spare
-    return [ref for stored in sample.media.values() for ref in stored.refs or ()]
+def _strings(value: Any, at: KeyPath, follows: bool = True) -> list[Text]:
+    """All within a value. Unless it `follows` their keys, each is said to be at `at`."""
+    found, pending = [], [(value, at)]
+    while pending:
+        value, at = pending.pop()
+        if isinstance(value, str):
+            found.append(Text(value, at))
+        elif isinstance(value, dict | list):
+            for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+                pending.append((member, (*at, key) if follows else at))
+    return found
 
 
 def dotted(at: KeyPath) -> str:

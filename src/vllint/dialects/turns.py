@@ -46,26 +46,28 @@ def read_message(message: Any, at: KeyPath) -> list[Turn]:
         if pair := [key for key in _PAIR_KEYS if message.get(key) is not None]:
             return [plain_turn(key, message[key], (*at, key)) for key in pair]
         raise NotASampleError(f"{dotted(at)} has no `role` (or `from`)", at)
-    key = "content" if message.get("content") is not None else "value"
-    content = message.get(key)
-    extras = (
-        {name: message[name] for name in _EXTRAS if message.get(name)} if len(message) > 2 or content is None else None
-    )
+    content, content_at = message.get("content"), (*at, "content")
     if content is None:
-        if not extras:
+        content, content_at = message.get("value"), (*at, "value")
+    if content is None:
+        turn = Turn(_ROLES.get(role, role), [], at, None, role)
+    else:
+        turn = plain_turn(role, content, content_at)
+    turn.at, turn.message = at, message
+    if len(message) > 2 or content is None:
+        turn.extras = {name: message[name] for name in _EXTRAS if message.get(name)} or None
+        if content is None and not turn.extras:
             raise NotASampleError(f"{dotted(at)} has no `content` (or `value`)", at)
-        return [Turn(_ROLES.get(role, role), [], at, None, role, extras=extras)]
-    turn = plain_turn(role, content, (*at, key))
-    turn.at, turn.extras = at, extras or None
     return [turn]
 
 
 def plain_turn(role: str, content: Any, at: KeyPath) -> Turn:
     if isinstance(content, str):
-        return Turn(_ROLES.get(role, role), split_at_markers(content, at), at, at, role)
+        parts: list[Text | Slot] = split_at_markers(content, at) if "<" in content else [Text(content, at)]
+        return Turn(_ROLES.get(role, role), parts, at, at, role)
     if not isinstance(content, list):
         raise NotASampleError(f"{dotted(at)} should be text, but is {describe(content)}", at)
-    turn = Turn(_ROLES.get(role, role), [], at, at, role, typed=True)
+    turn = Turn(_ROLES.get(role, role), [], at, at, role, True)
     for index, part in enumerate(content):
         _add_part(turn, part, (*at, index))
     return turn
@@ -91,18 +93,19 @@ def _add_part(turn: Turn, part: Any, at: KeyPath) -> None:
     if not isinstance(part, dict):
         raise NotASampleError(f"{dotted(at)} should be a typed part, but is {describe(part)}", at)
     # Null keys count as absent: Arrow adds them to give every part the same fields.
-    present = [key for key, value in part.items() if value is not None]
-    label = part.get("type") or next((key for key in present if key in _PART_KINDS or key == "text"), None)
+    label = part.get("type") or next(
+        (key for key, value in part.items() if value is not None and (key in _PART_KINDS or key == "text")), None
+    )
     if not isinstance(label, str):
         raise NotASampleError(f"{dotted(at)} has no `type`", at)
     if label in _TEXT_PARTS:
-        key = "text" if "text" in present else "value"
+        key = "value" if part.get("text") is None else "text"
         if not isinstance(part.get(key), str):
             raise NotASampleError(f"{dotted(at)} is a text part with no string in `text`", at)
         turn.parts += split_at_markers(part[key], (*at, key))
     elif kind := _PART_KINDS.get(label):
-        keys = (kind, f"{kind}_url", "url", "path", "base64", "bytes", "value")
-        source = next((key for key in keys if key in present and not _is_hollow(part[key])), None)
+        keys = (kind, f"{kind}_url", "url", "path", "base64", "bytes", "value") if len(part) > ("type" in part) else ()
+        source = next((key for key in keys if part.get(key) is not None and not _is_hollow(part[key])), None)
         turn.parts.append(Slot(kind, at, None, media_ref(kind, part[source], (*at, source)) if source else None))
     elif label in _AUDIO_PARTS:
         turn.has_audio = True

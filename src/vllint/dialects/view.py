@@ -25,7 +25,8 @@ _OTHER_COLUMNS = (
     "system", "instruction", "input", "output", "query", "response", "question", "answer", "caption", "text",
     "rejected_response", "pixel_values", "pixel_values_videos", "width", "height", "kto_tag", "label",
 )  # fmt: skip
-KNOWN_COLUMNS = _ENCODED | _MAYBE_ENCODED | frozenset(_OTHER_COLUMNS)
+_DECODED = _ENCODED | _MAYBE_ENCODED
+KNOWN_COLUMNS = _DECODED | frozenset(_OTHER_COLUMNS)
 
 
 def parse_columns(pairs: Mapping[str, str]) -> dict[str, str]:
@@ -49,8 +50,8 @@ class View:
             return row
         if self._renames:
             row = {ours: row[theirs] for theirs, ours in self._names(row).items()}
-        for key, value in row.items():
-            if type(value) is str and value[:1] in "[{" and (decoded := _decoded(key, value)) is not value:
+        for key in _DECODED.intersection(row):
+            if type(value := row[key]) is str and value[:1] in "[{" and (decoded := _decoded(key, value)) is not value:
                 row = {**row, key: decoded}
         return row
 
@@ -83,8 +84,6 @@ class View:
 
 
 def _decoded(key: str, text: str) -> Any:
-    if key not in _ENCODED and key not in _MAYBE_ENCODED:
-        return text
     value, _ = json_text.parse(text.encode(errors="surrogatepass"))
     if value is None and (key in _ENCODED or text.startswith(("[{'", "{'"))):
         value = parse_printed(text)

@@ -15,7 +15,6 @@ from vllint.measure.chat import any_of
 from vllint.measure.prompt import Prompt, estimated, most_tokens, prompt_of, stored_text, tokenized
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.unmeasured import why_unmeasured
-from vllint.models.tokenizer import Tokenizer
 from vllint.trainers.sequence import DELIMITER, PAD, TRAINED, masked
 
 _OPENING = 2  # a BOS token, and a space before the first word

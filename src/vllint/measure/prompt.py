@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice, repeat
-from typing import NamedTuple
+from operator import itemgetter
 
 from vllint.families.base import Family, Layout
 from vllint.findings import Unchecked
@@ -17,12 +18,14 @@ from vllint.models.tokenizer import Tokenizer
 from vllint.trainers.prompt import APART, END, Piece
 from vllint.trainers.sequence import ANSWER, DELIMITER, PAD, TRAINED, TURN_END, masked
 
+_TEXT = itemgetter(0)
 _DROPPED_MEDIA = Unchecked("the chat template drops media", "the chat template drops or repeats media")
 _NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
 _FOREIGN = Unchecked("only the real processor knows the text round this model's placeholders")
 
 
-class Prompt(NamedTuple):
+@dataclass(slots=True)
+class Prompt:
     """Each run of pads stands in it as a single pad."""
 
     pieces: list[Piece]
@@ -40,10 +43,7 @@ class Prompt(NamedTuple):
         return chunks
 
     def count(self, tokenizer: Tokenizer) -> int:
-        tokens = 0
-        for chunk in self.chunks():
-            tokens += tokenizer.count("".join(chunk), first=not tokens)
-        return tokens + sum(self.runs) - len(self.runs)
+        return tokenizer.count(map("".join, self.chunks())) + sum(self.runs) - len(self.runs)
 
 
 def prompt_of(row: AnyRow, labelled: bool = False) -> Prompt | Unchecked:
@@ -53,26 +53,25 @@ def prompt_of(row: AnyRow, labelled: bool = False) -> Prompt | Unchecked:
         pieces = context.trainer.pieces(row.sample, labelled) if isinstance(row, ChatRow) else [(stored_text(row), 0)]
     except TemplateRefusedError as error:
         return Unchecked("the chat template refuses the row", f"the chat template raised: {error}")
-    text = "".join([text for text, _ in pieces])
-    if not is_encodable(text):
+    text = "".join(map(_TEXT, pieces))
+    if not text.isascii() and not is_encodable(text):
         return _NOT_UNICODE
     if isinstance(row, StoredRow) and row.expanded:
         return _collapsed(text, context.family)
     runs: list[int] = []
-    family, is_written = context.family, True
     layouts = row.layouts if isinstance(row, ChatRow) else None
-    layouts = layouts or [item.layout for item in row.items if item.layout]
-    for item, layout in zip(row.items, layouts, strict=True):
-        if item.kind in family.left_to_processor:
-            return _FOREIGN
+    layouts, is_written = [item.layout for item in row.items if item.layout] if layouts is None else layouts, True
+    for layout in layouts:
         runs += layout.runs
-        is_written &= item.kind in family.grid_kinds and layout.text == family.span(item.kind)
+        is_written &= layout.text in context.bare_spans
+    if context.family.left_to_processor and not all(context.family.measures(item.kind) for item in row.items):
+        return _FOREIGN
     if sum(map(text.count, context.markers)) != len(layouts):
         return _DROPPED_MEDIA
     if not is_written:
         remaining = iter(layouts)
         pieces = [(_expanded(text, remaining, context), flags) for text, flags in pieces]
-        text = "".join([text for text, _ in pieces])
+        text = "".join(map(_TEXT, pieces))
     return Prompt(pieces, text, runs)
 
 
@@ -91,7 +90,8 @@ def most_tokens(text: str) -> int:
     """A byte-level tokenizer never makes more tokens than the text has bytes."""
     if text.isascii():
         return len(text)
-    return max(len(text.encode(errors="replace")), len(unicodedata.normalize("NFC", text).encode(errors="replace")))
+    size, normal = len(text.encode(errors="replace")), unicodedata.normalize("NFC", text)
+    return size if normal == text else max(size, len(normal.encode(errors="replace")))
 
 
 def tokenized(prompt: Prompt, row: AnyRow) -> bytes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
 
-from vllint.dialects.sample import ChatSample, Grid, MediaRef, Slot, StoredSample, Text
+from vllint.dialects.sample import ChatSample, Grid, MediaRef, Slot, StoredSample
 from vllint.families.base import Layout
 from vllint.findings import Failure
 from vllint.measure.spans import Markup, Span
@@ -63,6 +63,8 @@ class Context:
         self.limit = self.max_length or trainer.model_limit()
         self.markers = tuple(dict.fromkeys(filter(None, map(self.family.marker, KINDS))))
         self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *self.markers))))
+        # A layout that is just one of these is in the prompt already.
+        self.bare_spans = frozenset(map(self.family.span, self.family.grid_kinds))
         self.tokens_under = lru_cache(maxsize=2**14)(self._tokens_under)
         self._trainer_under = lru_cache(maxsize=2**10)(trainer.with_setting)
 
@@ -85,8 +87,7 @@ class ChatRow:
     context: Context
     items: list[Item]  # in prompt order
     reading: Reading
-    texts: list[Text]  # every string that goes into the prompt
-    text: str  # all of them, for one search
+    text: str  # all the sample's texts, for one search
     dropped: list[tuple[int, Slot]]  # slots that get no placeholder, each with its turn's index
     layouts: list[Layout] | None = None  # as the trainer writes them into the prompt, once all pair up
     other_branch: "ChatRow | None" = None  # of a preference row

@@ -32,10 +32,10 @@ def _in_conversation(row: ChatRow) -> Unchecked | None:
     sample, context = row.sample, row.context
     if row.reading.stop:
         return Unchecked("the trainer makes no sequence of the row", row.reading.stop.message)
-    if sample.spare or len(sample.slots) != len(row.items):
-        return Unchecked(_MARKERS, _MARKERS)
-    if found := in_items(row.items):
-        return found
+    if row.layouts is None:
+        is_paired = not sample.spare and len(sample.slots) == len(row.items)
+        if found := in_items(row.items) if is_paired else Unchecked(_MARKERS, _MARKERS):
+            return found
     if row.dropped:
         return Unchecked(_MARKERS, "the chat template drops a turn's media")
     for pad in context.pads:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from vllint.dialects.sample import Sample, media_refs
+from vllint.dialects.sample import Sample
 from vllint.media.library import CACHED_FILES, LONGEST_PATH, MediaLibrary
 from vllint.modalities import MODALITIES
 from vllint.modalities.base import Kind
@@ -69,7 +69,7 @@ def _names(samples: Iterable[Sample]) -> Iterator[tuple[Kind, str]]:
     """Each once. Embedded media are not waited for."""
     seen = set()
     for sample in samples:
-        for ref in media_refs(sample):
+        for ref in sample.refs:
             is_frames = isinstance(ref.value, list)
             kind = (is_frames and MODALITIES[ref.kind].frames) or ref.kind
             for name in ref.value if is_frames else (ref.value,):

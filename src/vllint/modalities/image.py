@@ -48,7 +48,7 @@ def describe_pillow_image(image: Any, format_name: str) -> MediaInfo:
 
 def _jpeg(file: MediaFile) -> MediaInfo | None:
     position, width, height, rotated = 2, 0, 0, None
-    window, start = file.head, 0
+    window, start, ends_well = file.head, 0, file.read(2, file.size - 2) == _JPEG_END
     while True:
         if position + 10 > start + len(window):
             window, start = file.read(HEAD, position), position
@@ -62,12 +62,15 @@ def _jpeg(file: MediaFile) -> MediaInfo | None:
             break
         if marker <= 0xFFC2 and window[at + 4] == 8:  # a Huffman frame of 8 bits
             height, width = _SEGMENT(window, at + 5)
+            # Only tables follow as a rule, and they matter only in a file that does not end as it should.
+            if ends_well and window.find(b"Exif\0\0", at, at + 1024) < 0:
+                break
         elif marker == 0xFFE1 and rotated is None and window.startswith(b"Exif\0\0", at + 4):
             rotated = _is_quarter_turn(_read(file, position + 10, max(length - 8, 0)))
         position += 2 + length
     if not width or not height:
         return None
-    if file.read(2, file.size - 2) != _JPEG_END and not _has_jpeg_end(file, position):
+    if not ends_well and not _has_jpeg_end(file, position):
         raise DamageError(_CUT)
     return MediaInfo(height, width, "JPEG", 1, None, True) if rotated else MediaInfo(width, height, "JPEG")
 

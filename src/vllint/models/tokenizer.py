@@ -2,6 +2,7 @@
 
 import unicodedata
 from bisect import bisect_left
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -61,12 +62,16 @@ class Tokenizer:
         if not self._has_tried_quick and self._characters * times >= WORTH_LOADING:
             self._has_tried_quick, self._quick = True, load_quick(self._backend, self.token_ids)
 
-    def count(self, text: str, first: bool = True) -> int:
-        return len(self._encoding(text, first))
+    def count(self, texts: Iterable[str]) -> int:
+        """The tokens of a sequence whose texts are each tokenized on their own."""
+        tokens = 0
+        for text in texts:
+            tokens += len(self._encoding(text, not tokens and self._opens(text)))
+        return tokens
 
     def encode(self, text: str, first: bool = True) -> list[int]:
         """Only the `first` text of a sequence gets the tokens that open one."""
-        ids: list[int] = self._encoding(text, first).ids
+        ids: list[int] = self._encoding(text, first and self._opens(text)).ids
         return ids
 
     def encode_joined(self, texts: list[str], first: bool, late: bool = False) -> tuple[list[int], list[int]]:
@@ -79,15 +84,14 @@ class Tokenizer:
         starts = list(accumulate(map(self._sizes.__getitem__, ids), initial=0))
         sizes = [len(one.encode()) for one in texts]
         if starts.pop() != sum(sizes) or not self._is_byte_level or not unicodedata.is_normalized("NFC", text):
-            offsets = self._backend.encode(text, add_special_tokens=self._opens(text, first)).offsets
+            offsets = self._backend.encode(text, add_special_tokens=first and self._opens(text)).offsets
             starts, sizes = list(accumulate((start for start, _ in offsets), max)), list(map(len, texts))
         starts.append(sum(sizes))
         joins = [(bisect_left(starts, join), join) for join in accumulate(sizes[:-1])]
         edges = [0, *(index - (late and index > 0 and starts[index] > join) for index, join in joins), len(ids)]
         return ids, [stop - start for start, stop in pairwise(edges)]
 
-    def _encoding(self, text: str, first: bool) -> Any:
-        opens = self._opens(text, first)
+    def _encoding(self, text: str, opens: bool) -> Any:
         if self._quick is not None:
             try:
                 return self._quick.encode(text, add_special_tokens=opens)
@@ -97,9 +101,9 @@ class Tokenizer:
         self.expect(1)
         return self._backend.encode_batch_fast([text], add_special_tokens=opens)[0]
 
-    def _opens(self, text: str, first: bool) -> bool:
+    def _opens(self, text: str) -> bool:
         """A template that writes the BOS token itself gets no second one."""
-        return first and not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
+        return not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
 
     @cached_property
     def _is_byte_level(self) -> bool:

@@ -61,7 +61,7 @@ class _Checks:
         for rule, check in self._text:
             for trigger in rule.triggers:
                 if trigger in row.text:
-                    results += [(rule, result) for result in check(row.texts, row)]
+                    results += [(rule, result) for result in check(row.sample.texts, row)]
                     break
         for item in row.items:
             for rule, check in self._media:

@@ -4,6 +4,7 @@ The defaults are those of a trainer that hands paths and typed parts straight to
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from vllint import quirks
@@ -11,6 +12,7 @@ from vllint.dialects.sample import ChatSample, MediaRef, Sample
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.media.library import IN_MEMORY
+from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.models.model import Model
 from vllint.quirks import Quirk
@@ -46,6 +48,10 @@ class Trainer:
         self.transformers = settings.transformers or self.compared[0]
         self.quirks = quirks.quirks_of(self.transformers)
         self.processor = self.set_up_processor()
+
+    @cached_property
+    def spans(self) -> dict[Kind, str]:
+        return {kind: self.family.span(kind) for kind in KINDS}
 
     @classmethod
     def read_config(cls, section: Section, config: TrainConfig) -> bool:
@@ -186,7 +192,7 @@ class Trainer:
         """
         template, asks = self.model.template, sample.prompt_only and not self.is_plain
         if template is None:
-            return split_at_answers(chatml(sample, self.family))
+            return split_at_answers(chatml(sample, self.family.default_system, self.spans))
         text = template.render(sample.turns, sample.tools, asks)
         if not labelled:
             return [(text, 0)]

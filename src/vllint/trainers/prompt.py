@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from vllint.dialects.sample import ChatSample, Text, Turn
-from vllint.families.base import Family
 from vllint.models.template import ChatTemplate, TemplateRefusedError
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
 
@@ -16,7 +15,7 @@ APART = 256
 
 OPEN, END, CLOSE = "<|im_start|>", "<|im_end|>", "<|im_end|>\n"
 BAD_CALL = "the tool call is not JSON with a name and arguments"
-ASSISTANT = f"{OPEN}assistant\n"
+USER, ASSISTANT = f"{OPEN}user\n", f"{OPEN}assistant\n"
 # Qwen's tool-calling format, which the models were trained on word for word.
 _TOOLS = (
     "# Tools\n\nYou may call one or more functions to assist with the user query.\n\n"
@@ -54,10 +53,10 @@ def split_by_rendering(text: str, sample: ChatSample, template: ChatTemplate) ->
     return [*pieces, (text[done:], 0)]
 
 
-def content(turn: Turn, family: Family) -> str:
+def content(turn: Turn, spans: dict[str, str]) -> str:
     text = ""
     for part in turn.parts:
-        text += part.text if isinstance(part, Text) else family.span(part.kind)
+        text += part.text if isinstance(part, Text) else spans[part.kind]
     return text
 
 
@@ -88,14 +87,12 @@ def responses_text(responses: list[str]) -> str:
     return "\n".join(f"<tool_response>\n{response}\n</tool_response>" for response in responses)
 
 
-def chatml(sample: ChatSample, family: Family) -> str:
+def chatml(sample: ChatSample, default_system: str, spans: dict[str, str]) -> str:
     """Stands in for the chat template under a preset, where lengths are only bounds."""
-    blocks = [block("system", family.default_system)] * (
-        bool(family.default_system) and sample.turns[0].role != "system"
-    )
+    blocks = [block("system", default_system)] * (bool(default_system) and sample.turns[0].role != "system")
     blocks += [block("system", tools_text(sample.tools))] if sample.tools else []
     for turn in sample.turns:
-        text = content(turn, family) + (f"<tool_call>\n{_dumps(turn.extras)}\n</tool_call>" if turn.extras else "")
+        text = content(turn, spans) + (f"<tool_call>\n{_dumps(turn.extras)}\n</tool_call>" if turn.extras else "")
         blocks.append(block("user", responses_text([text])) if turn.role == "tool" else block(turn.role, text))
     return "".join(blocks) + ASSISTANT * sample.prompt_only
 

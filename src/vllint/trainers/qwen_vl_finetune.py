@@ -86,7 +86,7 @@ class QwenVlFinetune(Trainer):
                 return reading.report("trainer-crash", "raises", message, frames.at, "Give a video file.")
         reading.rewrite([_as_read(turn) for turn in turns])
         reading.drop_tools()
-        reading.keep_unread_as_text(lambda turn: turn.role == "user", "qwen-vl-finetune looks only in human turns")
+        reading.keep_unread_as_text("assistant", "qwen-vl-finetune looks only in human turns")
         for turn in reading.sample.turns:
             if turn.stored_role not in ("human", "gpt", "assistant"):
                 message = f"qwen-vl-finetune trains on this {quoted(turn.stored_role, 40)} turn as the assistant's"

@@ -1,10 +1,10 @@
 """A conversation as a trainer understands it, and the edits that trainers make to get there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from vllint.dialects.assembly import REJECTED_KEYS
-from vllint.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, media_refs, value_at
+from vllint.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, value_at
 from vllint.findings import DraftFinding, Effect
 from vllint.modalities import KINDS, MARKERS
 from vllint.modalities.base import Kind
@@ -31,21 +31,16 @@ class Reading:
     def rewrite(self, turns: list[Turn], refs: Refs | None = None) -> None:
         """Take these turns, and fill their slots in order with `refs`, or with the media that the row has."""
         old = self.sample
-        if refs is None and turns == old.turns and not old.spare and all(slot.ref for _, slot in old.slots):
+        if refs is None and turns == old.turns and not old.spare and len(old.refs) == len(old.slots):
             return
         pools = {kind: iter(listed) for kind, listed in (refs or media_of(old)).items()}
-        turns, slots = list(turns), []
+        turns = list(turns)
         for index, turn in enumerate(turns):
-            for place, part in enumerate(turn.parts):
-                if isinstance(part, Slot):
-                    if (ref := next(pools[part.kind], None)) is not part.ref:
-                        part, parts = Slot(part.kind, part.at, part.offset, ref), turns[index].parts
-                        turns[index] = turn.with_parts([*parts[:place], part, *parts[place + 1 :]])
-                    slots.append((index, part))
-        spare = [ref for pool in pools.values() for ref in pool]
-        self.sample = ChatSample(
-            old.row, old.dialect, turns, slots, spare, old.tools, old.has_audio, old.prompt_only, old.rejected
-        )
+            parts = turn.parts.copy()
+            for place, part in enumerate(parts):
+                if isinstance(part, Slot) and (ref := next(pools[part.kind], None)) is not part.ref:
+                    parts[place], turns[index] = Slot(part.kind, part.at, part.offset, ref), turn.with_parts(parts)
+        self.sample = old.with_turns(turns, [ref for pool in pools.values() for ref in pool], old.tools)
 
     def keep_as_text(self, is_text: Callable[[int, Slot], bool], why: str) -> None:
         """Take the chosen markers as plain text. `is_text` gets a slot with its turn's index."""
@@ -62,14 +57,14 @@ class Reading:
             message = f"{MARKERS[chosen[0].kind]} is trained on as plain text: {why}"
             self.report("foreign-marker", "trains", message, chosen[0].at)
 
-    def keep_unread_as_text(self, reads: Callable[[Turn], bool], why: str) -> None:
+    def keep_unread_as_text(self, unread_role: str, why: str) -> None:
         """Markers where the trainer does not look. Unless the rest pair up, they stay for the rules to report."""
-        turns, slots = self.sample.turns, self.sample.slots
-        seen = [slot.kind for index, slot in slots if reads(turns[index])]
+        roles, slots = self.sample.roles, self.sample.slots
+        seen = [slot.kind for index, slot in slots if roles[index] != unread_role]
         if len(seen) < len(slots) and all(
             seen.count(kind) == len(refs) for kind, refs in media_of(self.sample).items()
         ):
-            self.keep_as_text(lambda index, _: not reads(turns[index]), why)
+            self.keep_as_text(lambda index, _: roles[index] == unread_role, why)
 
     def drop_system_column(self) -> None:
         if self.sample.turns[0].at == ("system",):
@@ -77,12 +72,12 @@ class Reading:
 
     def drop_tools(self) -> None:
         if self.sample.tools:
-            self.sample = replace(self.sample, tools=None)
+            self.sample = self.sample.with_turns(self.sample.turns, self.sample.spare, None)
 
 
 def media_of(sample: ChatSample) -> Refs:
     refs: Refs = {kind: [] for kind in KINDS}
-    for ref in media_refs(sample):
+    for ref in sample.refs:
         refs[ref.kind].append(ref)
     return refs
 

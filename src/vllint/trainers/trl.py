@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import ClassVar
 
-from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot, Turn
+from vllint.dialects.media_refs import MEDIA_COLUMNS, listed_media
+from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot
 from vllint.findings import DraftFinding
 from vllint.modalities import KINDS
 from vllint.quirks import Quirk
@@ -13,7 +13,7 @@ from vllint.trainers.base import Trainer
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
 from vllint.trainers.fetching import options_in
 from vllint.trainers.prompt import APART, Piece
-from vllint.trainers.reading import Reading, Refs, holder, is_inline, is_preference
+from vllint.trainers.reading import Reading, holder, is_inline, is_preference
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
 from vllint.wording import counted, quoted
 
@@ -26,6 +26,7 @@ _UNMODELLED = {
     "max_prompt_length": "limits the prompt apart from the answer",
 }
 _ROLES = ("system", "user", "assistant", "tool")
+_UNREAD_COLUMNS = MEDIA_COLUMNS - {"image", "images"}
 _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its first question"
 
 
@@ -67,9 +68,11 @@ class Trl(Trainer):
 
     def _place_media(self, reading: Reading) -> None:
         sample = reading.sample
-        inline = [slot.ref for _, slot in sample.slots if slot.ref and is_inline(slot)]
+        own = {slot.at: slot.ref for _, slot in sample.slots if slot.ref and is_inline(slot)}
+        inline = list(own.values())
         listed = listed_media(sample.row, "image", ("image", "images")) or []
-        unread = listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image"))
+        others = not sample.row.keys().isdisjoint(_UNREAD_COLUMNS)
+        unread = others and (listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image")))
         if unread and not any(ref.kind == unread[0].kind for ref in inline):
             message = f"TRL never reads `{unread[0].at[0]}`, so the row is trained on without its {unread[0].kind}"
             remedy = "List images in `images`, and put a video's path in a typed part."
@@ -80,10 +83,12 @@ class Trl(Trainer):
                     f"the {ref.kind}'s own {options[0][0]} does nothing: the processor reads no options from a part"
                 )
                 reading.report("ignored-setting", "trains", message, ref.at[:-1], "Set it on the processor.")
-        own = {slot.at: slot.ref for _, slot in sample.slots if is_inline(slot)}
         reading.keep_as_text(lambda _, slot: slot.offset is not None, _NO_MARKER)
-        turns = _with_images_first(reading.sample.turns, listed)
-        slots = [part for turn in turns for part in turn.parts if isinstance(part, Slot)]
+        turns, slots = reading.sample.turns, [slot for _, slot in reading.sample.slots]
+        if listed and (first := next((turn for turn in turns if turn.role == "user" and not turn.typed), None)):
+            added = [Slot("image", ref.at, None) for ref in listed]
+            turns = [turn.with_parts([*added, *turn.parts]) if turn is first else turn for turn in turns]
+            slots = [part for turn in turns for part in turn.parts if isinstance(part, Slot)]
         places = [slot for slot in slots if slot.kind == "image" and slot.at not in own]
         if len(places) != len(listed):
             message = (
@@ -91,11 +96,13 @@ class Trl(Trainer):
             )
             reading.report("marker-count", "raises", message, (places or listed)[-1].at)
         pool = iter(listed)
-        refs: Refs = {kind: [] for kind in KINDS}
-        for slot in slots:
-            if found := own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None):
-                refs[slot.kind].append(found)
-        reading.rewrite(turns, refs)
+        given = list(
+            filter(None, [own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots])
+        )
+        is_same = [ref.at for ref in given] == [ref.at for ref in reading.sample.refs]
+        reading.rewrite(
+            turns, None if is_same else {kind: [ref for ref in given if ref.kind == kind] for kind in KINDS}
+        )
         if sample.dialect == "prompt" and not sample.prompt_only:
             _check_completion(reading, inline)
 
@@ -120,14 +127,6 @@ class Trl(Trainer):
             )
             for index, (text, flags) in enumerate(pieces)
         ]
-
-
-def _with_images_first(turns: list[Turn], listed: list[MediaRef]) -> list[Turn]:
-    first = next((turn for turn in turns if turn.role == "user" and not turn.typed), None) if listed else None
-    if first is None:
-        return turns
-    added = [Slot("image", ref.at, None) for ref in listed]
-    return [turn.with_parts([*added, *turn.parts]) if turn is first else turn for turn in turns]
 
 
 def _check_completion(reading: Reading, inline: list[MediaRef]) -> None:

@@ -1,7 +1,6 @@
 """Trainer `verl`: its RL dataset for rows with a `prompt`, and its multi-turn SFT dataset for rows with `messages`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import ClassVar
 
 from vllint.dialects.sample import ChatSample, MediaRef, Sample
@@ -94,7 +93,8 @@ class Verl(QwenVlUtils):
         reading.drop_system_column()
         if is_rl:
             reading.rewrite([turn for turn in reading.sample.turns if turn.at[0] == "prompt"])
-            reading.sample = replace(reading.sample, prompt_only=True, tools=None)
+            reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, None)
+            reading.sample.prompt_only = True
         refs = [ref for listed in media_of(sample).values() for ref in listed]
         if not refs and (is_rl or not ("images" in sample.row or "videos" in sample.row)):
             reading.keep_as_text(lambda _, slot: slot.offset is not None, "verl leaves it in a row that has no media")

@@ -2,7 +2,7 @@ import re
 
 from vllint.dialects.sample import Text, dotted, value_at, with_value
 from vllint.findings import DraftFinding
-from vllint.measure.chat import any_of, literal_tokens, texts_of
+from vllint.measure.chat import any_of, literal_tokens
 from vllint.measure.row import ChatRow
 from vllint.modalities import KINDS, MARKERS
 from vllint.repairs import DeclinedError, Edit
@@ -28,7 +28,7 @@ def repair(row: ChatRow) -> Edit:
     family = row.context.family
     tokens = (*family.tokens.named, *family.turn_tokens)
     changed = row.written.row
-    for at in literal_tokens(texts_of(row.written), tokens):
+    for at in literal_tokens(row.written.texts, tokens):
         if at == ("tools",):
             raise DeclinedError("the token is in a tool's definition")
         text = value_at(changed, at)

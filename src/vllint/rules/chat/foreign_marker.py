@@ -3,7 +3,6 @@ from collections.abc import Iterator
 
 from vllint.dialects.sample import KeyPath, Text, dotted, value_at, with_value
 from vllint.findings import DraftFinding
-from vllint.measure.chat import texts_of
 from vllint.measure.row import ChatRow
 from vllint.modalities import MARKERS
 from vllint.repairs import DeclinedError, Edit
@@ -42,7 +41,7 @@ def repair(row: ChatRow) -> Edit:
     read = {(slot.at, slot.offset) for _, slot in row.sample.slots}
     unread = [slot for _, slot in row.written.slots if slot.offset is not None and (slot.at, slot.offset) not in read]
     changed = without_slots(row.written.row, unread)
-    for at in dict.fromkeys(at for _, at in _foreign_markers(texts_of(row.written), row)):
+    for at in dict.fromkeys(at for _, at in _foreign_markers(row.written.texts, row)):
         if at == ("tools",):
             raise DeclinedError("the marker is in a tool's definition")
         text = value_at(changed, at)

@@ -1,3 +1,5 @@
+from functools import lru_cache
+
 from vllint.dialects.sample import dotted
 from vllint.findings import DraftFinding
 from vllint.measure.row import ChatRow
@@ -9,24 +11,25 @@ _ROLES = ("system", "user", "assistant", "tool")
 
 
 def check(row: ChatRow) -> Results:
-    turns = row.sample.turns
-    roles = [turn.role for turn in turns]
-    if "assistant" not in roles and not row.sample.prompt_only:
+    if (found := _first_fault(row.sample.roles, row.sample.prompt_only)) is None:
+        return ()
+    message, index = found
+    field = str(row.sample.turns[-1].at[0]) if index is None else dotted(row.sample.turns[index].at)
+    return [DraftFinding(message, field, warning=index is not None)]
+
+
+@lru_cache(maxsize=256)
+def _first_fault(roles: tuple[str, ...], prompt_only: bool) -> tuple[str, int | None] | None:
+    """With the index of its turn, unless it is the whole conversation's."""
+    if "assistant" not in roles and not prompt_only:
         found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
-        yield DraftFinding(
-            f"no turn is the assistant's, so nothing is trained on; the roles are {found}", str(turns[-1].at[0])
-        )
-        return
-    previous = None
-    for turn in turns:
-        if oddity := _oddity(turn.role, previous):
-            yield DraftFinding(oddity, dotted(turn.at), warning=True)
-            return
-        previous = turn.role
-    if previous != "assistant" and not row.sample.prompt_only:
-        yield DraftFinding(
-            f"the last turn is a {previous} turn, which nothing is learned from", dotted(turns[-1].at), warning=True
-        )
+        return f"no turn is the assistant's, so nothing is trained on; the roles are {found}", None
+    for index, role in enumerate(roles):
+        if oddity := _oddity(role, roles[index - 1] if index else None):
+            return oddity, index
+    if roles[-1] != "assistant" and not prompt_only:
+        return f"the last turn is a {roles[-1]} turn, which nothing is learned from", -1
+    return None
 
 
 def _oddity(role: str, previous: str | None) -> str | None:

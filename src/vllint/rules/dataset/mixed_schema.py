@@ -1,8 +1,10 @@
 import re
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from vllint.dialects.media_refs import describe
+from vllint.dialects.sample import Row
 from vllint.dialects.turns import TURN_KEYS
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, Context
@@ -41,27 +43,30 @@ class _Observer:
         turns = row.get("messages") or row.get("conversations")
         contents = [turn.get("content") for turn in turns if type(turn) is dict] if type(turns) is list else []
         shape = (*row, *map(type, values), *map(bool, values), frozenset(map(type, contents)))
-        is_new = shape not in self._shapes
-        if not is_new and not (self._looks_for_json and any(map(_starts_like_json, (*values, *contents)))):
-            return None
-        if len(self._shapes) < _MAX_ENTRIES:
-            self._shapes.add(shape)
-        inner = f"{next((key for key in TURN_KEYS if key in row), '')}[].content"
-        columns = [*row.items(), *((inner, content) for content in contents)]
-        json_like = {
-            name
-            for name, value in (columns if self._looks_for_json and len(self._json_like) < _MAX_ENTRIES else ())
-            if name not in self._json_like
-            and _starts_like_json(value)
-            and not json_text.parse(str(value).encode(errors="replace"))[1]
-        }
-        self._json_like |= json_like
-        types = [(name, describe(value), value is None or value == []) for name, value in columns] if is_new else []
+        types = []
+        if shape not in self._shapes:
+            self._shapes.update([shape] * (len(self._shapes) < _MAX_ENTRIES))
+            types = [(name, describe(value), value is None or value == []) for name, value in _columns(row, contents)]
+        json_like = self._new_json_like(row, contents) if self._looks_for_json else ()
         return (record.start, types, json_like) if types or json_like else None
 
+    def _new_json_like(self, row: Row, contents: list[Any]) -> list[str]:
+        if not [value for value in (*row.values(), *contents) if type(value) is str and _JSON_START.match(value)]:
+            return []
+        new = [
+            name
+            for name, value in _columns(row, contents)
+            if name not in self._json_like and type(value) is str and _JSON_START.match(value)
+            if json_text.parse(value.encode(errors="replace"))[1] is None
+        ]
+        self._json_like.update(new)
+        self._looks_for_json = len(self._json_like) < _MAX_ENTRIES
+        return new
 
-def _starts_like_json(value: Any) -> bool:
-    return type(value) is str and _JSON_START.match(value) is not None
+
+def _columns(row: Row, contents: list[Any]) -> list[tuple[str, Any]]:
+    inner = f"{next((key for key in TURN_KEYS if key in row), '')}[].content"
+    return [*row.items(), *zip(repeat(inner), contents)]
 
 
 def observer(source: Source, context: Context) -> Observer | None:
@@ -77,7 +82,7 @@ def _findings(file: NotedFile) -> Iterator[DraftFinding]:
     first: dict[tuple[str, str, bool], Sighting] = {}
     json_like: set[str] = set()
     for _, line, (offset, types, names) in file.notes():
-        json_like |= names
+        json_like.update(names)
         for name, kind, empty in types:
             if len(first) < _MAX_ENTRIES:
                 first.setdefault((name, kind, empty), Sighting(offset, line or 0, kind, empty))

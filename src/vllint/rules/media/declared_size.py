@@ -33,7 +33,9 @@ def _declarations(row: AnyRow) -> list[Declared]:
         # Beside the path, as in {"path": ..., "width": ..., "height": ...}.
         if item.ref and len(item.ref.at) > 1 and isinstance(item.ref.at[-1], str):
             places.append((item, (*item.ref.at[:-1], "width"), (*item.ref.at[:-1], "height")))
-    for width, height in () if _WIDTH_KEYS.isdisjoint(data) else _ROW_KEYS:
+    if not places and _WIDTH_KEYS.isdisjoint(data):
+        return []
+    for width, height in _ROW_KEYS:
         items = [item for item in row.items if item.kind == "image"] or (row.items if width == "width" else [])
         if isinstance(data.get(width), list) and len(data[width]) == len(items):
             places += [(item, (width, index), (height, index)) for index, item in enumerate(items)]

@@ -5,12 +5,14 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from operator import attrgetter
 
-from vllint.dialects.sample import ChatSample, KeyPath, Sample, Slot, Text, Turn, media_refs, value_at
+from vllint.dialects.sample import ChatSample, KeyPath, Sample, Slot, Text, Turn
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Effect, Failure
 from vllint.media.library import local_path
+from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
 from vllint.trainers import prompt as chat
@@ -24,6 +26,7 @@ from vllint.wording import quoted
 
 _LIMITS = {"min_pixels": 32 * 32, "max_pixels": 768 * 768, "video_min_pixels": 16 * 16, "video_max_pixels": 256 * 256}
 _ROLES = {"user_tag": "user", "assistant_tag": "assistant", "observation_tag": "tool", "system_tag": "system"}
+_KIND = attrgetter("kind")
 _CALL = "function_call"
 _THOUGHT = re.compile(r"<think>\n.*?\n</think>\n\n", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
@@ -118,14 +121,15 @@ class LlamaFactory(Trainer):
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
         for step in (self._read_columns, self._read_roles, _check_order, _check_content):
-            if not reading.stop:
-                step(reading)
-        if not reading.stop:
-            reading.keep_unread_as_text(lambda turn: turn.role != "system", "LLaMA-Factory ignores it in a system turn")
-            for index, slot in reading.sample.slots:
-                if slot.ref and reading.sample.turns[index].role == "assistant":
-                    message = f"LLaMA-Factory takes loss on the placeholders of the {slot.kind} in this answer"
-                    return reading.report("misplaced-marker", "trains", message, slot.at)
+            step(reading)
+            if reading.stop:
+                return reading
+        if reading.sample.roles[0] == "system":
+            reading.keep_unread_as_text("system", "LLaMA-Factory ignores it in a system turn")
+        for index, slot in reading.sample.slots:
+            if slot.ref and reading.sample.roles[index] == "assistant":
+                message = f"LLaMA-Factory takes loss on the placeholders of the {slot.kind} in this answer"
+                return reading.report("misplaced-marker", "trains", message, slot.at)
         return reading
 
     def _read_columns(self, reading: Reading) -> None:
@@ -133,14 +137,13 @@ class LlamaFactory(Trainer):
         sample, mapped = reading.sample, self.options.get("columns")
         if mapped is None:
             return
-        main = ("instruction",) if self.options["formatting"] == "alpaca" else ("messages", "conversations")
-        unread = sample.row.keys() - mapped
-        if all(key in unread or key not in sample.row for key in main):
+        main, optional, kinds = self._columns
+        if sample.row.keys().isdisjoint(main):
             message = f"the row lacks the column that its `{self.options['formatting']}` formatting reads turns from"
             reading.report("trainer-crash", "raises", message, (), _MAP_IT)
             return
-        unmapped = [key for key in ("system", "tools", "history", "input") if key in unread and sample.row[key]]
-        if not unmapped and all(f"{ref.kind}s" in mapped for ref in media_refs(sample)):
+        unmapped = list(filter(sample.row.get, optional))
+        if not unmapped and kinds.issuperset(map(_KIND, sample.refs)):
             return
         refs = media_of(sample)
         for kind, listed in refs.items():
@@ -161,49 +164,64 @@ class LlamaFactory(Trainer):
             reading.drop_tools()
 
     @cached_property
-    def _tags(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The dataset's tags, and the role that each stored one stands for."""
+    def _columns(self) -> tuple[list[str], list[str], set[Kind]]:
+        """The mapped columns of turns, the optional columns that are not mapped, and the mapped kinds of media."""
+        mapped = self.options["columns"]
+        main = ("instruction",) if self.options["formatting"] == "alpaca" else ("messages", "conversations")
+        optional = [key for key in ("system", "tools", "history", "input") if key not in mapped]
+        return [key for key in main if key in mapped], optional, {kind for kind in KINDS if f"{kind}s" in mapped}
+
+    @cached_property
+    def _tags(self) -> tuple[dict[str, str], dict[str, str], tuple[str | None, ...]]:
+        """The dataset's tags, the role that each stored one stands for, and those of tool calls."""
         tags = dict(self.options.get("tags", ()))
-        return tags, {tags[tag]: role for tag, role in _ROLES.items() if tag in tags}
+        calls = (tags.get("function_tag"),) if tags else (_CALL, "tool_call")
+        roles = {tags[tag]: role for tag, role in _ROLES.items() if tag in tags}
+        return tags, roles | dict.fromkeys(filter(None, calls), "assistant"), calls
 
     def _read_roles(self, reading: Reading) -> None:
-        sample, (tags, roles) = reading.sample, self._tags
+        tags, roles, calls = self._tags
         takes_lists, is_tagged = self.options.get("formatting") != "sharegpt", "tags" in self.options
         role_key, content_key = tags.get("role_tag"), tags.get("content_tag")
         turns: list[Turn] = []
-        for turn in sample.turns:
-            is_call = turn.stored_role == tags.get("function_tag") if tags else turn.stored_role in (_CALL, "tool_call")
-            if is_tagged and isinstance(message := value_at(sample.row, turn.at), dict) and message:
+        for turn in reading.sample.turns:
+            if is_tagged and (message := turn.message):
                 if role_key not in message or content_key not in message:
                     lacking = "role_tag" if role_key not in message else "content_tag"
                     text = f"the turn has no key {quoted(str(tags.get(lacking)), 40)}, the dataset's {lacking}"
                     reading.report("trainer-crash", "raises", text, turn.at, _MAP_IT)
                     return
-                if not is_call and turn.stored_role not in roles:
-                    text = f"no tag names the role {quoted(turn.stored_role, 40)}, so LLaMA-Factory drops the row"
-                    if self.options["formatting"] == "openai":
-                        reading.report("trainer-crash", "raises", text.partition(", so ")[0], turn.at, _MAP_IT)
-                    else:
-                        reading.report("dropped-row", "drops", text, turn.at, _MAP_IT)
-                    return
-                if (role := "assistant" if is_call else roles[turn.stored_role]) != turn.role:
+                if (role := roles.get(turn.stored_role)) != turn.role:
+                    if role is None:
+                        self._report_untagged(reading, turn)
+                        return
                     turn = replace(turn, role=role)
-            try:
-                turn = _with_calls(turn, is_call, takes_lists) if is_call or turn.extras else turn
-            except (ValueError, RecursionError):
-                reading.report("trainer-crash", "raises", chat.BAD_CALL, turn.at)
-                return
-            if takes_lists and turns and turns[-1].role == turn.role == "tool":
+            if turn.extras or turn.stored_role in calls:
+                try:
+                    turn = _with_calls(turn, turn.stored_role in calls, takes_lists)
+                except (ValueError, RecursionError):
+                    reading.report("trainer-crash", "raises", chat.BAD_CALL, turn.at)
+                    return
+            if takes_lists and turn.role == "tool" and turns and turns[-1].role == "tool":
                 between = Text("\n</tool_response>\n<tool_response>\n", turn.at)
-                turn = replace(turn, parts=[*turns.pop().parts, between, *turn.parts])
+                turn = turn.with_parts([*turns.pop().parts, between, *turn.parts])
             turns.append(turn)
         reading.rewrite(turns)
+
+    def _report_untagged(self, reading: Reading, turn: Turn) -> None:
+        text = f"no tag names the role {quoted(turn.stored_role, 40)}"
+        if self.options["formatting"] == "openai":
+            reading.report("trainer-crash", "raises", text, turn.at, _MAP_IT)
+        else:
+            reading.report("dropped-row", "drops", f"{text}, so LLaMA-Factory drops the row", turn.at, _MAP_IT)
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
         """For Qwen3, each video gets the first one's T, and the timestamps of the video numbered like its turn."""
         sample = reading.sample
+        if not self.family.runs_per_frame:
+            return layouts
         videos = [place for place, (_, slot) in enumerate(sample.slots) if slot.kind == "video"]
-        if not videos or " seconds>" not in layouts[videos[0]].text:
+        if not videos:
             return layouts
         written, frames = list(layouts), len(layouts[videos[0]].runs)
         worst: tuple[str, Effect, str, KeyPath] | None = None
@@ -236,38 +254,37 @@ class LlamaFactory(Trainer):
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if not self.family.writes_chatml:
             return super().pieces(sample, labelled)
-        family, turns, system = self.family, sample.turns, ""
+        options, spans, turns, system = self.options, self.spans, sample.turns, ""
         if turns[0].role == "system":
-            system, turns = chat.content(turns[0], family), turns[1:]
-        if self.options.get("formatting") == "openai":
+            system, turns = chat.content(turns[0], spans), turns[1:]
+        if options.get("formatting") == "openai":
             system = _openai_system(system, bool(sample.tools))
-        system = system or self.options.get("default_system", family.default_system)
-        system += "\n\n" + chat.tools_text(sample.tools) if sample.tools else ""
-        one_pair = _is_one_pair(sample)
-        last_only = one_pair or self.options.get("mask_history", False)
-        prompt = TRAINED if self.options.get("train_on_prompt") and not one_pair else 0
+        system = system or options.get("default_system", self.family.default_system)
+        if sample.tools:
+            system += "\n\n" + chat.tools_text(sample.tools)
+        # For DPO and KTO, all but the last answer is one prompt.
+        one_pair = isinstance(sample.row.get("kto_tag"), bool) or is_preference(sample)
+        last_only, reasons = one_pair or options.get("mask_history", False), options.get("template") == "qwen3_vl"
+        prompt = TRAINED if options.get("train_on_prompt") and not one_pair else 0
+        earlier = APART | (0 if one_pair else ANSWER) | (0 if last_only else TRAINED)
         pieces = [(chat.block("system", system), prompt)] if system else []
         for turn in turns:
-            text, is_last = chat.content(turn, family), turn is turns[-1]
-            if turn.role == "assistant":
-                flags = (ANSWER if is_last or not one_pair else 0) | (TRAINED if is_last or not last_only else 0)
-                forgotten = last_only and not is_last and not self.options.get("preserve_thinking")
-                pieces += self._answer(text, flags, prompt, forgotten)
-            else:
+            text = chat.content(turn, spans)
+            if turn.role != "assistant":
                 text = chat.responses_text([text]) if turn.role == "tool" else text
-                pieces += (chat.block("user", text), prompt | APART), (chat.ASSISTANT, HEADER | prompt)
+                pieces += (f"{chat.USER}{text}{chat.CLOSE}", prompt | APART), (chat.ASSISTANT, prompt | HEADER)
+                continue
+            is_last = turn is turns[-1]
+            flags = APART | ANSWER | TRAINED if is_last else earlier
+            if reasons:
+                thinks = options.get("enable_thinking", True)
+                is_forgotten = last_only and not is_last and not options.get("preserve_thinking")
+                if is_forgotten or not thinks:
+                    text = _THOUGHT.sub("", text).lstrip("\n")
+                if not is_forgotten and ("<" not in text or ("<think>" not in text and "</think>" not in text)):
+                    pieces.append((_EMPTY_THOUGHT, flags if thinks else prompt | APART))
+            pieces.append((text + chat.CLOSE, flags))
         return pieces
-
-    def _answer(self, text: str, flags: int, prompt: int, forgotten: bool) -> list[Piece]:
-        """`forgotten`: an earlier turn, whose reasoning is taken out."""
-        pieces = []
-        if self.options.get("template") == "qwen3_vl":
-            thinks = self.options.get("enable_thinking", True)
-            if forgotten or not thinks:
-                text = _THOUGHT.sub("", text).lstrip("\n")
-            if not forgotten and "<think>" not in text and "</think>" not in text:
-                pieces.append((_EMPTY_THOUGHT, (flags if thinks else prompt) | APART))
-        return [*pieces, (text + chat.CLOSE, flags | APART)]
 
     def max_length(self, sample: Sample, limit: int | None) -> int | None:
         """A cache is trained on as it was cut when it was made."""
@@ -313,11 +330,6 @@ def _before(turn: Turn, key: str) -> list[Text | Slot]:
     return kept[:-1] if len(kept) < len(turn.parts) else kept
 
 
-def _is_one_pair(sample: ChatSample) -> bool:
-    """For DPO and KTO, all but the last answer is one prompt."""
-    return is_preference(sample) or isinstance(sample.row.get("kto_tag"), bool)
-
-
 def _with_calls(turn: Turn, is_call: bool, takes_lists: bool) -> Turn:
     if takes_lists and (calls := (turn.extras or {}).get("tool_calls")):
         return replace(turn, parts=[Text(chat.calls_text(calls), turn.at)], content_at=turn.at, typed=False)
@@ -333,13 +345,20 @@ def _with_calls(turn: Turn, is_call: bool, takes_lists: bool) -> Turn:
 
 
 def _check_order(reading: Reading) -> None:
-    turns = reading.sample.turns
-    rest = turns[turns[0].role == "system" :]
-    sides = (("user", "tool"), ("assistant",))
-    wrong = next((turn for index, turn in enumerate(rest) if turn.role not in sides[index % 2]), None)
-    if wrong or len(rest) % 2 or not rest:
-        what = f"this {quoted(wrong.stored_role, 40)} turn is out of order" if wrong else "the last turn is no answer"
-        reading.report("turn-order", "drops", f"{what}, so LLaMA-Factory drops the row", (wrong or turns[-1]).at)
+    if (wrong := _first_out_of_order(reading.sample.roles)) is not None:
+        turn = reading.sample.turns[wrong]
+        what = (
+            f"this {quoted(turn.stored_role, 40)} turn is out of order" if wrong >= 0 else "the last turn is no answer"
+        )
+        reading.report("turn-order", "drops", f"{what}, so LLaMA-Factory drops the row", turn.at)
+
+
+@lru_cache(maxsize=256)
+def _first_out_of_order(roles: tuple[str, ...]) -> int | None:
+    """-1 if only the last answer is lacking."""
+    first, sides = int(roles[0] == "system"), (("user", "tool"), ("assistant",))
+    wrong = (index for index in range(first, len(roles)) if roles[index] not in sides[(index - first) % 2])
+    return next(wrong, None if roles[-1] == "assistant" else -1)
 
 
 def _check_content(reading: Reading) -> None:
@@ -351,7 +370,7 @@ def _check_content(reading: Reading) -> None:
                 "trainer-crash", "raises", "LLaMA-Factory takes a turn's content only as text", turn.at, remedy
             )
             return
-    for ref in media_refs(sample):
+    for ref in sample.refs:
         if ref.kind == "image" and isinstance(ref.value, str) and local_path(ref.value) != ref.value:
             message = "LLaMA-Factory opens an image's string as a plain path, never as a URL or base64"
             reading.report("trainer-crash", "raises", message, ref.at, "Save the image, and give its path.")

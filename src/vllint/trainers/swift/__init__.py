@@ -5,13 +5,12 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
-from itertools import groupby
-from operator import attrgetter
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Slot, Text, Turn, value_at
+from vllint.dialects.sample import ChatSample, MediaRef, Slot, Text, Turn
 from vllint.families.base import Family, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities import KINDS, MARKERS
@@ -35,7 +34,6 @@ _MAY_FOLLOW = {
 }
 _CALLS = ("function_call", "tool_call")
 _IMAGE_TAG = re.compile(r"<img>(.{1,4096}?)</img>")
-_USER = f"{chat.OPEN}user\n"
 _SWAPS = "trains on a random other row in its place"
 
 
@@ -123,11 +121,16 @@ class Swift(Trainer):
         if sample.row.get("objects"):
             reading.unmodelled = "ms-swift's grounding `objects` are not counted"
         for _, slot in sample.slots:
-            if is_inline(slot) and sample.dialect != "caption" and listed_media(sample.row, slot.kind):
+            if (
+                slot.offset is None
+                and is_inline(slot)
+                and sample.dialect != "caption"
+                and listed_media(sample.row, slot.kind)
+            ):
                 message = f"ms-swift refuses a row that names its {slot.kind}s both in parts and in a column"
                 return reading.report("trainer-crash", "raises", message, slot.at, "Keep one of the two.")
         _read_image_tags(reading)
-        if reading.sample.spare or not all(slot.ref for _, slot in reading.sample.slots):
+        if reading.sample.spare or len(reading.sample.refs) < len(reading.sample.slots):
             _mend_markers(reading)
         _join_turns(reading)
         return reading
@@ -135,35 +138,37 @@ class Swift(Trainer):
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if not self.family.writes_chatml:
             return super().pieces(sample, labelled)
-        family, turns = self.family, sample.turns
-        system = self.options.get("system", family.default_system)
+        spans, turns = self.spans, sample.turns
+        system = self.options.get("system", self.family.default_system)
         if turns[0].role == "system":
-            system, turns = chat.content(turns[0], family), turns[1:]
+            system, turns = chat.content(turns[0], spans), turns[1:]
         if sample.tools:
             system += "\n\n" + chat.tools_text(sample.tools)
         strategy = self.options.get("loss_scale") or ("last_round" if is_preference(sample) else "default")
         rest = TRAINED if strategy == "all" else 0
         pieces = [(chat.block("system", system), rest)] if system else []
         for turn in turns:
-            is_answer, is_last, flags = turn.role == "assistant", turn is turns[-1], rest
+            is_answer, flags, opening = turn.role == "assistant", rest, chat.USER
             if is_answer:
-                stored = value_at(sample.row, turn.at)
-                loss = stored.get("loss") if isinstance(stored, dict) else None
-                flags = ANSWER | TRAINED * bool(strategy != "last_round" or is_last if loss is None else loss)
-            else:
-                pieces.append((_USER, rest))
+                loss = turn.message.get("loss") if turn.message else None
+                counts = strategy != "last_round" or turn is turns[-1]
+                flags, opening = ANSWER | TRAINED if (counts if loss is None else loss) else ANSWER, ""
+            text = opening
             for part in turn.parts:
-                pieces.append(
-                    (part.text, flags) if isinstance(part, Text) else (family.span(part.kind), flags & ~TRAINED)
-                )
+                if isinstance(part, Text):
+                    text += part.text
+                else:
+                    pieces += [(text, flags)] * bool(text) + [(spans[part.kind], flags & ~TRAINED)]
+                    text = ""
             if not is_answer:
-                pieces += (chat.CLOSE, rest), (chat.ASSISTANT, HEADER | rest)
-            elif not is_last:
-                pieces.append((chat.CLOSE, flags))
-            elif not plain_text(turn).endswith((chat.END, "<|endoftext|>")):
-                pieces.append((chat.CLOSE, flags | TRAINED))  # whatever its turn's `loss` says
+                pieces += (text + chat.CLOSE, rest), (chat.ASSISTANT, HEADER | rest)
+            elif turn is not turns[-1]:
+                pieces.append((text + chat.CLOSE, flags))
+            else:  # the row's last end token is trained on whatever its turn's `loss` says
+                is_closed = plain_text(turn).endswith((chat.END, "<|endoftext|>"))
+                pieces += [(text, flags)] if is_closed else [(text, flags), (chat.CLOSE, flags | TRAINED)]
         # Text is tokenized in stretches of equal loss.
-        trained = pieces[0][1] & TRAINED if pieces else 0
+        trained = 0
         for index, (text, flags) in enumerate(pieces):
             if flags & TRAINED != trained:
                 pieces[index], trained = (text, flags | APART), flags & TRAINED
@@ -195,8 +200,9 @@ class Swift(Trainer):
 
 def _read_image_tags(reading: Reading) -> None:
     """In a row that lists no images, <img>path</img> is one."""
-    texts = (part.text for turn in reading.sample.turns for part in turn.parts if isinstance(part, Text))
-    if (refs := media_of(reading.sample))["image"] or not any("<" in text and "<img>" in text for text in texts):
+    if not [one for one in reading.sample.texts if "<" in one.text and "<img>" in one.text]:
+        return
+    if (refs := media_of(reading.sample))["image"]:
         return
 
     def split(part: Text | Slot) -> Iterator[Text | Slot]:
@@ -232,28 +238,40 @@ def _mend_markers(reading: Reading) -> None:
 def _join_turns(reading: Reading) -> None:
     """Neighbours of one role become one turn, and tool calls and responses take their tags."""
     turns: list[Turn] = []
-    for role, group in groupby(reading.sample.turns, attrgetter("role")):
-        same = list(group)
-        turn, previous = same[0], turns[-1].role if turns else None
-        if role not in _MAY_FOLLOW.get(previous, ()) or (role == "system" and len(same) > 1):
-            message = f"ms-swift can't place this {quoted(same[-1].stored_role, 40)} turn"
-            reading.report("turn-order", "raises", message, same[-1].at)
+    stored = reading.sample.turns
+    for index, size, previous in _groups(reading.sample.roles):
+        turn = stored[index]
+        role = turn.role
+        if role not in _MAY_FOLLOW.get(previous, ()) or (role == "system" and size > 1):
+            turn = stored[index + size - 1]
+            reading.report(
+                "turn-order", "raises", f"ms-swift can't place this {quoted(turn.stored_role, 40)} turn", turn.at
+            )
             return
         if role == "assistant" and previous in (None, "system"):
             turns.append(Turn("user", [], turn.at, None, "user"))
-        if len(same) > 1 or role == "tool" or turn.extras or turn.stored_role in _CALLS:
-            turn = replace(turn, parts=[], extras=None)
+        if size > 1 or role == "tool" or turn.extras or turn.stored_role in _CALLS:
+            turn, same = replace(turn, parts=[], extras=None), stored[index : index + size]
             for before, one in zip([None, *same], same, strict=False):
                 try:
                     turn.parts += _tagged(one, before)
                 except (ValueError, RecursionError):
                     reading.report("trainer-crash", "raises", chat.BAD_CALL, one.at)
                     return
+            if role == "user" and size > 1:
+                message = "two user turns follow each other, and ms-swift joins them with nothing between"
+                reading.report("turn-order", "trains", message, same[1].at)
         turns.append(turn)
-        if role == "user" and len(same) > 1:
-            message = "two user turns follow each other, and ms-swift joins them with nothing between"
-            reading.report("turn-order", "trains", message, same[1].at)
     reading.rewrite(turns)
+
+
+@lru_cache(maxsize=256)
+def _groups(roles: tuple[str, ...]) -> list[tuple[int, int, str | None]]:
+    """Where each run of one role starts, its length, and the role before it."""
+    starts = [index for index, role in enumerate(roles) if not index or role != roles[index - 1]]
+    return [
+        (start, stop - start, roles[start - 1] if start else None) for start, stop in pairwise([*starts, len(roles)])
+    ]
 
 
 def _tagged(turn: Turn, previous: Turn | None) -> list[Text | Slot]:
