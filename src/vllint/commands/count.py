@@ -3,15 +3,14 @@
 import math
 from typing import Any
 
-from vllint.dialects.sample import Sample
 from vllint.findings import DraftFinding, Unchecked
-from vllint.measure import branches, measure
+from vllint.measure import branches
 from vllint.measure.length import Bounds, Length, exact_length, length_past
 from vllint.measure.row import AnyRow, Item, StoredRow
 from vllint.measure.stored.pairing import is_valid_grid
 from vllint.plan.job import Session
 from vllint.runner.shard import ROWS, ShardResult, Step
-from vllint.sources.base import Record, Source
+from vllint.sources.base import Source
 
 
 class Measuring:
@@ -22,12 +21,7 @@ class Measuring:
         raise NotImplementedError
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
-        context = session.linter(source).context
-
-        def step(_: Record, sample: Sample | DraftFinding) -> dict[str, Any]:
-            return {ROWS: self.entry(sample if isinstance(sample, DraftFinding) else measure(sample, context))}
-
-        return step
+        return lambda record, row: {ROWS: self.entry(row)}
 
 
 class Count(Measuring):

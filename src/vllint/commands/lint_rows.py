@@ -5,10 +5,9 @@ from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
 
 from vllint.commands.count import total_length
-from vllint.dialects.sample import Sample
+from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding, Tally, Unchecked
 from vllint.measure.row import AnyRow, ChatRow
-from vllint.media.library import relative_paths
 from vllint.plan.job import Session
 from vllint.rules.linter import Outcome
 from vllint.rules.repairing import Attempt, Attempts, try_repairs
@@ -74,8 +73,8 @@ class _Linting:
             (name, observe) for name, make in makers if make and (observe := make(source, linter.context))
         ]
 
-    def take(self, record: Record, sample: Sample | DraftFinding) -> dict[str, Any]:
-        outcome, tally = self._linter.lint(sample), self._result.tally
+    def take(self, record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
+        outcome, tally = self._linter.lint(row), self._result.tally
         entries = {}
         for name, observe in self._observers if outcome.row else ():
             if outcome.row and (note := observe(record, outcome.row, outcome.findings)) is not None:
@@ -98,7 +97,7 @@ class _Linting:
         chosen = attempts and (attempts.unsafe if self._task.unsafe and attempts.unsafe.row else attempts.safe)
         if self._task.rewrites != "no" and chosen and chosen.row is not None and outcome.row is not None:
             try:
-                value = self._view.restore(record.value, outcome.row.sample.row, chosen.row)
+                value = self._view.restore(record.value, outcome.row.value, chosen.row)
                 rewrite, outcome = self._rewrite(record, value, chosen), chosen.outcome
             except UnstorableError as error:
                 findings = [one._replace(fix=None, declined=str(error)) if one.fix else one for one in findings]
@@ -116,7 +115,7 @@ class _Linting:
 
     def _count(self, row: AnyRow) -> None:
         result, tally = self._result, self._result.tally
-        if isinstance(row, ChatRow) and row.sample.has_audio:
+        if isinstance(row, ChatRow) and row.structure.sample.has_audio:
             tally.unchecked.update((rule, "audio is not opened") for rule in _AUDIO_RULES if rule in self._linter.rules)
         for item in row.items:
             if item.info is not None:

@@ -1,11 +1,9 @@
 """The token layout and thumbnails of the few rows that a report shows. They are read a second time."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from vllint.dialects.sample import Slot, Text
 from vllint.findings import DraftFinding
-from vllint.measure import measure
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored.drift import drifts
@@ -22,9 +20,8 @@ def sketches(files: list[FileResult], wanted: set[tuple[str, int]]) -> dict[tupl
     for file in files:
         path = file.source.path
         for number, _, record in file.records({row for place, row in wanted if place == path}):
-            if not isinstance(sample := file.session.sample(record), DraftFinding):
-                with suppress(RecursionError):
-                    found[path, number] = _sketch(measure(sample, file.context))
+            if not isinstance(row := file.session.measure(record, file.context), DraftFinding):
+                found[path, number] = _sketch(row)
     return found
 
 
@@ -78,12 +75,12 @@ def _stored_segments(row: StoredRow) -> Iterator[Segment]:
 
 def _chat_segments(row: ChatRow) -> list[Segment]:
     """Text is spread by its bytes; with a vocabulary, the end of the last media and of the row are exact."""
-    layouts = {id(item.ref): item.layout for item in row.items}
+    layouts = {item.ref.at: item.layout for item in row.items if item.ref}
     weights, media = [0.0], []
     for turn in row.sample.turns:
         weights[-1] += 5
         for part in turn.parts:
-            if isinstance(part, Slot) and (layout := layouts.get(id(part.ref))):
+            if isinstance(part, Slot) and part.ref and (layout := layouts.get(part.ref.at)):
                 media.append(Segment(part.kind, layout.tokens))
                 weights.append(0)
             elif isinstance(part, Text):

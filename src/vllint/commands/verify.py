@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from vllint.findings import DraftFinding, Unchecked
-from vllint.measure import measure
 from vllint.measure.length import exact_length
 from vllint.measure.processor_engine import ProcessorEngine
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
@@ -75,10 +74,10 @@ def verify(sample: list[Drawn], rows: int, progress: Progress | None = None) -> 
         fast, real = sessions[job]
         if progress is not None:
             progress(1, 1)
-        if isinstance(parsed := fast.sample(record), DraftFinding):
+        ours, theirs = (session.measure(record, session.linter(source).context) for session in (fast, real))
+        if isinstance(ours, DraftFinding) or isinstance(theirs, DraftFinding):
             result.not_compared["the row is not a sample"] += 1
             continue
-        ours, theirs = (measure(parsed, session.linter(source).context) for session in (fast, real))
         if reason := _incomparable(theirs):
             result.not_compared[reason] += 1
             continue

@@ -8,7 +8,7 @@ from vllint.modalities.base import Kind
 
 MEDIA_KEYS = {kind: modality.columns for kind, modality in MODALITIES.items()}
 MEDIA_COLUMNS = frozenset(key for keys in MEDIA_KEYS.values() for key in keys)
-_NESTED_KEYS = ("bytes", "path", "url", *MODALITIES, "image_url")
+NESTED_KEYS = ("bytes", "path", "url", *MODALITIES, "image_url")
 _DEEPEST = 10
 
 
@@ -34,7 +34,7 @@ def media_ref(kind: Kind, value: Any, at: KeyPath) -> MediaRef:
     if type(value) is str:
         return MediaRef(kind, value, at)
     if isinstance(value, dict):
-        for key in _NESTED_KEYS:
+        for key in NESTED_KEYS:
             if value.get(key) is not None and len(at) < _DEEPEST:
                 return media_ref(kind, value[key], (*at, key))
     elif isinstance(value, list):

@@ -1,8 +1,10 @@
 """What a row stores, with each value's key path so that a repair can write it back."""
 
+import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+from vllint.dialects.paths import local_path
 from vllint.modalities.base import Kind
 
 if TYPE_CHECKING:
@@ -14,6 +16,9 @@ Row = dict[str, Any]
 KeyPath = tuple[str | int, ...]
 Grid = tuple[int, int, int]
 
+TAG = re.compile(r"(<[/|\w][\w/|.:-]{0,40}>)", re.ASCII)
+FIRST_HOLE, HOLE = 0xF0000, re.compile("[\U000f0000-\U000f03ff]")  # see hollow.py
+
 
 class NotASampleError(Exception):
     """The row looks like a dialect but breaks its shape."""
@@ -23,17 +28,57 @@ class NotASampleError(Exception):
         self.at = at
 
 
+class Unread:
+    """A value that was taken out of a row. It is true, and of its type; any other use of it raises.
+
+    So what is worked out once for a structure can't rest on one row's text without that being noticed.
+    """
+
+    def __init__(self, kind: type, outline: str, absent: set[str] | None) -> None:
+        self.kind, self.outline, self.absent = kind, outline, absent
+
+    def __contains__(self, words: str) -> bool:
+        """Other words than a tag are taken to be absent. They are noted, and each row is then searched for them."""
+        if self.absent is None:
+            self._refuse()
+        if words not in self.outline and not TAG.fullmatch(words):
+            self.absent.add(words)
+        return words in self.outline
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("the value differs from row to row")
+
+    __class__ = property(lambda self: self.kind)
+    __eq__ = __ne__ = __hash__ = __str__ = __repr__ = __format__ = _refuse
+
+
 @dataclass(slots=True)
 class MediaRef:
     kind: Kind
     value: Any  # a path or URL, encoded bytes, a Pillow image, or for a video a list of those
     at: KeyPath
 
+    @property
+    def is_path(self) -> bool:
+        """As it stands: no URL, and not the media themselves."""
+        return self.value.outline.endswith("/") if type(self.value) is Unread else local_path(self.value) == self.value
+
 
 @dataclass(slots=True)
 class Text:
     text: str
     at: KeyPath
+
+    @property
+    def outline(self) -> str:
+        """The text, for copying it. Only its tags, and white space at its edges and round them, are sure to show."""
+        text: Any = self.text
+        return str(text.outline if type(text) is Unread else text)
+
+    def stripped(self) -> "Text":
+        text: Any = self.text
+        stripped: Any = Unread(str, text.outline.strip(), text.absent) if type(text) is Unread else text.strip()
+        return Text(stripped, self.at)
 
 
 @dataclass(slots=True)

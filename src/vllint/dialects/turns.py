@@ -24,7 +24,7 @@ _PART_KINDS = {label: kind for kind, modality in MODALITIES.items() for label in
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _AUDIO_PARTS = ("audio", "audio_url", "input_audio")
 _EXTRAS = ("tool_calls", "reasoning_content")
-_PAIR_KEYS = ("system", "user", "human", "assistant", "gpt", "bot")
+PAIR_KEYS = ("system", "user", "human", "assistant", "gpt", "bot")
 
 
 def read_turns(messages: Any, at: KeyPath) -> list[Turn]:
@@ -43,7 +43,7 @@ def read_message(message: Any, at: KeyPath) -> list[Turn]:
         raise NotASampleError(f"{dotted(at)} should be a turn, but is {describe(message)}", at)
     role = message.get("role") or message.get("from")
     if not isinstance(role, str):
-        if pair := [key for key in _PAIR_KEYS if message.get(key) is not None]:
+        if pair := [key for key in PAIR_KEYS if message.get(key) is not None]:
             return [plain_turn(key, message[key], (*at, key)) for key in pair]
         raise NotASampleError(f"{dotted(at)} has no `role` (or `from`)", at)
     content, content_at = message.get("content"), (*at, "content")

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from vllint.dialects.sample import ChatSample
 from vllint.dialects.token_columns import is_sequence, unbatched
 from vllint.explain.clues import Clue
-from vllint.measure.chat import literal_tokens
 from vllint.measure.length import Length, length_past
+from vllint.measure.prompt import literal_tokens
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored import find_marks
 from vllint.modalities import KINDS
@@ -64,12 +64,12 @@ def _fits(row: AnyRow, clue: Clue, kind: Kind, have: int, need: int) -> Iterator
 def _markers(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
     if isinstance(row, ChatRow):
         slots = sum(slot.kind == kind for _, slot in row.sample.slots)
-        dropped = sum(slot.kind == kind for _, slot in row.dropped)
+        dropped = sum(slot.kind == kind for _, slot in row.own.dropped)
         yield _Figures(slots - dropped + _literal_pads(row, kind), sum(item.kind == kind for item in row.items), "")
 
 
 def _literal_pads(row: ChatRow, kind: Kind) -> int:
-    return sum(map(len, literal_tokens(row.sample.texts, (row.context.family.tokens.pad(kind),)).values()))
+    return sum(map(len, literal_tokens(row.texts, (row.context.family.tokens.pad(kind),)).values()))
 
 
 def _features(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
@@ -89,7 +89,7 @@ def _features(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
 def _chat_features(row: ChatRow, kind: Kind, need: int) -> Iterator[_Figures]:
     items = [item for item in row.items if item.kind == kind and item.layout]
     sizes = [item.layout.tokens for item in items if item.layout]
-    dropped = [slot for _, slot in row.dropped]
+    dropped = [slot for _, slot in row.own.dropped]
     slots = [slot for _, slot in row.sample.slots if slot.kind == kind]
     placed = sum(size for slot, size in zip(slots, sizes, strict=False) if not any(slot is other for other in dropped))
     surplus, literal = max(len(slots) - len(sizes), 0), _literal_pads(row, kind)

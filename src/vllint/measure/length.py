@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeGuard
 from vllint.dialects.sample import Text
 from vllint.dialects.token_columns import trained_positions
 from vllint.findings import Unchecked
-from vllint.measure.chat import any_of
-from vllint.measure.prompt import Prompt, estimated, most_tokens, prompt_of, stored_text, tokenized
+from vllint.measure.prompt import Prompt, any_of, estimated, prompt_of, stored_text, tokenized
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
+from vllint.measure.structure import most_tokens
 from vllint.measure.unmeasured import why_unmeasured
 from vllint.trainers.sequence import DELIMITER, PAD, TRAINED, masked
 
@@ -69,21 +69,19 @@ def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
     if real is not None and isinstance(row, ChatRow) and row.real_extent is not None:
         media_end, answer = row.real_extent()
         return Length(_exactly(real), _exactly(media_end), None if answer is None else _exactly(answer))
-    if _has_no_prompt(row):
-        return length if (length := _of_turns(row)).total.high > limit else None
     prompt, tokenizer = prompt_of(row), row.context.model.tokenizer
+    if _has_no_prompt(row) and (isinstance(prompt, Unchecked) or prompt.most + _OPENING > limit):
+        return length if (length := _of_turns(row)).total.high > limit else None
     if isinstance(prompt, Unchecked):
         return prompt
-    if real is None and most_tokens(prompt.text) + sum(prompt.runs) + _OPENING <= limit:
+    if real is None and prompt.most + _OPENING <= limit:
         return None
     if tokenizer is None:
         length = _without_vocabulary(row, prompt)
         return length if length.total.high > limit else None
     if real is None and prompt.count(tokenizer) <= limit:
         return None
-    prompt = prompt_of(row, labelled=True)
-    assert isinstance(prompt, Prompt)
-    length = _of_sequences(tokenized(prompt, row))
+    length = _of_sequences(tokenized(prompt))
     return length if real is None else length._replace(total=_exactly(real))
 
 
@@ -123,12 +121,10 @@ def _of_ids(row: StoredRow, limit: int) -> Length | None:
 def _without_vocabulary(row: AnyRow, prompt: Prompt) -> Length:
     family = row.context.family
     if isinstance(row, StoredRow):
-        pads, end = sum(prompt.runs), family.tokens.end or family.tokens.image
+        text, pads, end = "".join(prompt.chunks()), sum(prompt.runs), family.tokens.end or family.tokens.image
         most = pads + (0 if family.writes_chatml else _OPENING)
-        up_to_media = prompt.text[: prompt.text.rfind(end) + len(end)] if prompt.runs else ""
-        return Length(
-            Bounds(pads, most + most_tokens(prompt.text)), Bounds(pads, most + most_tokens(up_to_media)), None
-        )
+        up_to_media = text[: text.rfind(end) + len(end)] if prompt.runs else ""
+        return Length(Bounds(pads, most + most_tokens(text)), Bounds(pads, most + most_tokens(up_to_media)), None)
     return _of_sequences(*(estimated(prompt, family, *sides) for sides in product((False, True), repeat=2)))
 
 
@@ -137,16 +133,20 @@ def _of_turns(row: ChatRow) -> Length:
     tokens = row.context.family.tokens
     layouts = (item.layout for item in row.items if item.layout)
     low, high = 0, _DEFAULT_SYSTEM
-    if row.sample.tools:
-        high += _TOOL_PREAMBLE + sum(1 + most_tokens(json.dumps(tool, default=str)) for tool in row.sample.tools)
+    sample, sizes = (
+        row.structure.sample,
+        {id(shared): most_tokens(own.text) for shared, own in zip(row.structure.sample.texts, row.texts, strict=True)},
+    )
+    if sample.tools:
+        high += _TOOL_PREAMBLE + sum(1 + most_tokens(json.dumps(tool, default=str)) for tool in sample.tools)
     media_end, answer_start = Bounds(0, 0), None
-    for turn in row.sample.turns:
+    for turn in sample.turns:
         high += most_tokens(turn.role) + (_TOOL_TURN if turn.role == "tool" else _PER_TURN)
         if turn.role == "assistant" and answer_start is None:
             answer_start = Bounds(low, high)
         for part in turn.parts:
             if isinstance(part, Text):
-                high += most_tokens(part.text)
+                high += sizes[id(part)]
             else:
                 layout = next(layouts)
                 low += layout.tokens

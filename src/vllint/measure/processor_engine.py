@@ -4,6 +4,7 @@ import base64
 import os
 from typing import Any
 
+from vllint.dialects.paths import local_path
 from vllint.dialects.sample import Grid
 from vllint.families.base import Json, Layout, Prepared, runs_of
 from vllint.findings import Failure
@@ -12,7 +13,6 @@ from vllint.measure.engine import FastEngine
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
 from vllint.measure.unmeasured import why_unmeasured
-from vllint.media.library import local_path
 from vllint.models.template import messages_of
 from vllint.settings import Settings
 from vllint.trainers.base import AMONG_OTHERS, Trainer
@@ -71,8 +71,9 @@ class ProcessorEngine:
             return
         row.layouts = row.context.trainer.arrange(Reading(row.sample), [one.layout for one in row.items if one.layout])
         if isinstance(prompt := prompt_of(row), Prompt):
-            texts = map("".join, prompt.chunks())
-            row.real_length = sum(map(self.processor.text_length, texts)) + sum(prompt.runs) - len(prompt.runs)
+            row.real_length = (
+                sum(map(self.processor.text_length, prompt.chunks())) + sum(prompt.runs) - len(prompt.runs)
+            )
 
     def _run_conversation(self, row: ChatRow) -> None:
         messages = messages_of(row.sample.turns)

@@ -1,112 +1,118 @@
-"""A row's prompt, with each item's layout written in, and its tokens."""
+"""A row's prompt, with its wording and its items' layouts written in, and its tokens."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice, repeat
-from operator import itemgetter
 
+from vllint.dialects.sample import KeyPath, Text
 from vllint.families.base import Family, Layout
 from vllint.findings import Unchecked
-from vllint.measure.chat import any_of
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.spans import marks_in_text
+from vllint.measure.structure import NOT_UNICODE, Outline, is_encodable, most_tokens
 from vllint.modalities import KINDS
-from vllint.models.template import TemplateRefusedError
 from vllint.models.tokenizer import Tokenizer
 from vllint.trainers.prompt import APART, END, Piece
 from vllint.trainers.sequence import ANSWER, DELIMITER, PAD, TRAINED, TURN_END, masked
 
-_TEXT = itemgetter(0)
 _DROPPED_MEDIA = Unchecked("the chat template drops media", "the chat template drops or repeats media")
-_NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
 _FOREIGN = Unchecked("only the real processor knows the text round this model's placeholders")
 
 
 @dataclass(slots=True)
 class Prompt:
-    """Each run of pads stands in it as a single pad."""
+    """Each run of pads stands in its text as a single pad."""
 
-    pieces: list[Piece]
-    text: str  # of all the pieces
+    row: AnyRow
+    outline: Outline
+    layouts: list[Layout]  # empty if the outline has their text already
     runs: list[int]  # the runs' real lengths
+    most: int  # tokens, by its bytes
 
-    def chunks(self) -> list[list[str]]:
-        """The pieces' texts, grouped as they are tokenized."""
-        chunks: list[list[str]] = []
-        for text, flags in self.pieces:
-            if flags & APART or not chunks:
-                chunks.append([text])
-            else:
-                chunks[-1].append(text)
-        return chunks
+    def chunks(self) -> Iterator[str]:
+        return self._written(self.outline.chunks)
+
+    def pieces(self) -> list[Piece]:
+        """Each with its part in training."""
+        outline = self.row.structure.labelled_outline if isinstance(self.row, ChatRow) else self.outline
+        assert isinstance(outline, Outline)
+        texts = self._written([form for form, _ in outline.pieces])
+        return [(text, flags) for text, (_, flags) in zip(texts, outline.pieces, strict=True)]
 
     def count(self, tokenizer: Tokenizer) -> int:
-        return tokenizer.count(map("".join, self.chunks())) + sum(self.runs) - len(self.runs)
+        return tokenizer.count(self.chunks()) + sum(self.runs) - len(self.runs)
+
+    def _written(self, forms: list[str]) -> Iterator[str]:
+        row, layouts = self.row, iter(self.layouts)
+        texts = map(row.structure.filled, forms, repeat(row.values)) if isinstance(row, ChatRow) else iter(forms)
+        return (_expanded(text, layouts, row.context) for text in texts) if self.layouts else texts
 
 
-def prompt_of(row: AnyRow, labelled: bool = False) -> Prompt | Unchecked:
-    """Unless `labelled`, the pieces need not know their part in training."""
-    context = row.context
-    try:
-        pieces = context.trainer.pieces(row.sample, labelled) if isinstance(row, ChatRow) else [(stored_text(row), 0)]
-    except TemplateRefusedError as error:
-        return Unchecked("the chat template refuses the row", f"the chat template raised: {error}")
-    text = "".join(map(_TEXT, pieces))
+def prompt_of(row: AnyRow) -> Prompt | Unchecked:
+    context, runs = row.context, list[int]()
+    if isinstance(row, ChatRow):
+        text, outline, layouts = row.text, row.structure.outline, row.layouts
+    else:
+        text, runs = _collapsed(stored_text(row), context.family) if row.expanded else (stored_text(row), [])
+        markers = 0 if row.expanded else sum(map(text.count, context.trainer.markers))
+        outline, layouts = Outline([(text, 0)], [text], markers, 0), [] if row.expanded else None
+    if isinstance(outline, Unchecked):
+        return outline
     if not text.isascii() and not is_encodable(text):
-        return _NOT_UNICODE
-    if isinstance(row, StoredRow) and row.expanded:
-        return _collapsed(text, context.family)
-    runs: list[int] = []
-    layouts = row.layouts if isinstance(row, ChatRow) else None
-    layouts, is_written = [item.layout for item in row.items if item.layout] if layouts is None else layouts, True
+        return NOT_UNICODE
+    if layouts is None:
+        layouts = [item.layout for item in row.items if item.layout]
+    if layouts and context.family.left_to_processor and not all(context.family.measures(one.kind) for one in row.items):
+        return _FOREIGN
+    if outline.markers != len(layouts):
+        return _DROPPED_MEDIA
+    added = 0
     for layout in layouts:
         runs += layout.runs
-        is_written &= layout.text in context.bare_spans
-    if context.family.left_to_processor and not all(context.family.measures(item.kind) for item in row.items):
-        return _FOREIGN
-    if sum(map(text.count, context.markers)) != len(layouts):
-        return _DROPPED_MEDIA
-    if not is_written:
-        remaining = iter(layouts)
-        pieces = [(_expanded(text, remaining, context), flags) for text, flags in pieces]
-        text = "".join(map(_TEXT, pieces))
-    return Prompt(pieces, text, runs)
+        added += 0 if layout.text in context.bare_spans else most_tokens(layout.text)
+    return Prompt(
+        row, outline, layouts if added else [], runs, outline.overhead + most_tokens(text) + added + sum(runs)
+    )
 
 
 def stored_text(row: StoredRow) -> str:
     return str(row.sample.tokens) + (row.sample.response if isinstance(row.sample.response, str) else "")
 
 
-def is_encodable(text: str) -> bool:
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
+def literal_tokens(texts: list[Text], tokens: tuple[str, ...]) -> dict[KeyPath, list[str]]:
+    """Where any of `tokens` is written out in the text."""
+    found: dict[KeyPath, list[str]] = {}
+    pattern = any_of(tokens)
+    for one in texts:
+        if written := pattern.findall(one.text):
+            found.setdefault(one.at, []).extend(written)
+    return found
 
 
-def most_tokens(text: str) -> int:
-    """A byte-level tokenizer never makes more tokens than the text has bytes."""
-    if text.isascii():
-        return len(text)
-    size, normal = len(text.encode(errors="replace")), unicodedata.normalize("NFC", text)
-    return size if normal == text else max(size, len(normal.encode(errors="replace")))
+@lru_cache
+def any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, filter(None, tokens))) or "(?!)")
 
 
-def tokenized(prompt: Prompt, row: AnyRow) -> bytes:
+def tokenized(prompt: Prompt) -> bytes:
     """The row's sequence. A token that spans a join belongs to the piece in which it starts.
 
     The plain processor has no labels of its own, so there such a token is given the benefit, and starts the answer.
     """
     ids: list[int] = []
-    context, model, sizes = row.context, row.context.model, []
+    row, context, model, sizes = prompt.row, prompt.row.context, prompt.row.context.model, []
     assert model.tokenizer is not None
-    for chunk in prompt.chunks():
+    pieces, chunks = prompt.pieces(), list[list[str]]()
+    for text, flags in pieces:
+        chunks += [[]] if flags & APART or not chunks else []
+        chunks[-1].append(text)
+    for chunk in chunks:
         new, counts = model.tokenizer.encode_joined(chunk, first=not ids, late=context.trainer.is_plain)
         ids += new
         sizes += counts
-    tokens = b"".join(bytes((flags & ~APART,)) * size for (_, flags), size in zip(prompt.pieces, sizes, strict=True))
+    tokens = b"".join(bytes((flags & ~APART,)) * size for (_, flags), size in zip(pieces, sizes, strict=True))
     if isinstance(row, ChatRow) and (ranges := context.trainer.trained_ranges(ids)) is not None:
         trained = bytearray(len(ids) + 1)
         for span in ranges:
@@ -121,7 +127,7 @@ def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: b
     controls = _control_flags(family)
     pattern = re.compile(f"({any_of(tuple(controls)).pattern})")
     tokens = bytearray()
-    for piece, flags in prompt.pieces:
+    for piece, flags in prompt.pieces():
         is_long, flags = long_answers if flags & ANSWER else long_prompt, flags & ~APART
         for text in pattern.split(piece):
             if text in controls:
@@ -133,7 +139,7 @@ def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: b
 
 def _expanded(text: str, layouts: Iterator[Layout], context: Context) -> str:
     start, end = context.family.tokens[:2]
-    first, *rest = any_of(context.markers).split(text)
+    first, *rest = any_of(context.trainer.markers).split(text)
     parts = [first]
     for layout, after in zip(islice(layouts, len(rest)), rest, strict=True):
         if not context.family.has_grids:
@@ -146,15 +152,14 @@ def _expanded(text: str, layouts: Iterator[Layout], context: Context) -> str:
     return "".join(parts)
 
 
-def _collapsed(text: str, family: Family) -> Prompt:
+def _collapsed(text: str, family: Family) -> tuple[str, list[int]]:
     parts, runs, position = [], [], 0
     for mark in marks_in_text(text, family.tokens):
         if mark.role in KINDS:
             parts.append(text[position : mark.start + (mark.stop - mark.start) // mark.size])
             runs.append(mark.size)
             position = mark.stop
-    text = "".join(parts) + text[position:]
-    return Prompt([(text, 0)], text, runs)
+    return "".join(parts) + text[position:], runs
 
 
 def _control_flags(family: Family) -> dict[str, int]:

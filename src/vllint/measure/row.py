@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
-from vllint.dialects.sample import ChatSample, Grid, MediaRef, Slot, StoredSample
+from vllint.dialects.paths import local_path
+from vllint.dialects.sample import ChatSample, Grid, MediaRef, Row, StoredSample, Text
 from vllint.families.base import Layout
 from vllint.findings import Failure
 from vllint.measure.spans import Markup, Span
-from vllint.media.library import MediaLibrary, local_path
+from vllint.measure.structure import Structure, Structures
+from vllint.media.library import MediaLibrary
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.trainers.base import Options, Trainer
@@ -61,8 +63,8 @@ class Context:
         self.settings, self.model, self.family = trainer.settings, trainer.model, trainer.family
         self.max_length = self.settings.max_length or trainer.default_max_length
         self.limit = self.max_length or trainer.model_limit()
-        self.markers = tuple(dict.fromkeys(filter(None, map(self.family.marker, KINDS))))
-        self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *self.markers))))
+        self.structures = Structures(trainer)
+        self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *trainer.markers))))
         # A layout that is just one of these is in the prompt already.
         self.bare_spans = frozenset(map(self.family.span, self.family.grid_kinds))
         self.tokens_under = lru_cache(maxsize=2**14)(self._tokens_under)
@@ -82,13 +84,14 @@ class Context:
 
 @dataclass(slots=True)
 class ChatRow:
-    sample: ChatSample  # as the trainer reads it
-    written: ChatSample
+    value: Row
+    structure: Structure
+    values: list[Any]  # for the structure's holes
     context: Context
     items: list[Item]  # in prompt order
-    reading: Reading
-    text: str  # all the sample's texts, for one search
-    dropped: list[tuple[int, Slot]]  # slots that get no placeholder, each with its turn's index
+    reading: Reading  # the structure's, and then what the trainer makes of this row's layouts
+    text: str  # every string that goes into the prompt, for one search
+    is_rejected: bool
     layouts: list[Layout] | None = None  # as the trainer writes them into the prompt, once all pair up
     other_branch: "ChatRow | None" = None  # of a preference row
     # What the real processor made of it, under the processor engine.
@@ -96,6 +99,27 @@ class ChatRow:
     real_error: str | None = None
     # Where vllint has no layout for an item: finds the end of the media and the start of the answer in the real ids.
     real_extent: Callable[[], tuple[int, int | None]] | None = None
+    _own: Structure | None = None
+
+    @property
+    def texts(self) -> list[Text]:
+        structure = self.structure
+        pairs = zip(structure.texts, structure.sample.texts, strict=True)
+        return [Text(structure.filled(form, self.values), text.at) for form, text in pairs]
+
+    @property
+    def own(self) -> Structure:
+        """Its structure with no holes, read anew if need be. That takes longer than all the rest of a clean row."""
+        if self._own is None and self.structure.is_hollow:
+            own = self.context.structures.own(self.value)
+            assert isinstance(own, Structure)
+            self._own = own.rejected if self.is_rejected else own
+        return self._own or self.structure
+
+    @property
+    def sample(self) -> ChatSample:
+        """As the trainer reads it."""
+        return self.own.sample
 
 
 @dataclass(slots=True)
@@ -111,6 +135,10 @@ class StoredRow:
     wanted_runs: list[int] | None = None  # without grids: what the files give, if that is another number of runs
     opaque: str | None = None  # why the spans were not read
     other_branch: None = None
+
+    @property
+    def value(self) -> Row:
+        return self.sample.row
 
 
 AnyRow = ChatRow | StoredRow

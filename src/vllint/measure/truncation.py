@@ -24,7 +24,7 @@ class Truncation(NamedTuple):
 def truncation_of(row: AnyRow) -> Truncation | None:
     """None if the row fits."""
     trainer = row.context.trainer
-    limit = trainer.max_length(row.sample, row.context.limit)
+    limit = trainer.max_length(row.structure.sample if isinstance(row, ChatRow) else row.sample, row.context.limit)
     if not limit or (length := length_past(row, limit)) is None:
         return None
     has_own_way = isinstance(row, ChatRow) and not trainer.is_plain
@@ -45,7 +45,7 @@ def kept_sequences(row: ChatRow, length: Length, limit: int) -> list[bytes | Fai
     other = length_past(row.other_branch, -1) if row.other_branch else None
     answers = [count(tokens, ANSWER) for tokens in other.sequences] if isinstance(other, Length) else []
     return [
-        row.context.trainer.truncate(row.sample, tokens, limit, answer) if len(tokens) > limit else tokens
+        row.context.trainer.truncate(row.structure.sample, tokens, limit, answer) if len(tokens) > limit else tokens
         for tokens, answer in zip(length.sequences, answers or [0] * len(length.sequences), strict=True)
     ]
 

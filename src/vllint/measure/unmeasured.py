@@ -29,21 +29,21 @@ def in_items(items: list[Item]) -> Unchecked | None:
 
 
 def _in_conversation(row: ChatRow) -> Unchecked | None:
-    sample, context = row.sample, row.context
+    structure, context = row.structure, row.context
     if row.reading.stop:
         return Unchecked("the trainer makes no sequence of the row", row.reading.stop.message)
-    if row.layouts is None:
-        is_paired = not sample.spare and len(sample.slots) == len(row.items)
-        if found := in_items(row.items) if is_paired else Unchecked(_MARKERS, _MARKERS):
-            return found
-    if row.dropped:
+    if not structure.is_paired:
+        return Unchecked(_MARKERS, _MARKERS)
+    if row.layouts is None and (found := in_items(row.items)):
+        return found
+    if structure.dropped:
         return Unchecked(_MARKERS, "the chat template drops a turn's media")
     for pad in context.pads:
         if pad[0] in row.text and pad in row.text:  # one character is found many times as fast
             return Unchecked(_MARKERS, "the text holds a literal pad token")
     if row.real_error is not None:
         return Unchecked("the processor raised", f"the processor raised {row.real_error}")
-    if sample.has_audio:
+    if structure.sample.has_audio:
         return Unchecked("audio is not measured")
     if context.model.template is None and not context.family.writes_chatml:
         return Unchecked("the model has no chat template")

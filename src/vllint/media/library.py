@@ -7,10 +7,11 @@ import os
 import re
 import stat
 from functools import lru_cache, partial
+from time import perf_counter
 from typing import Any, BinaryIO
-from urllib.parse import unquote
 
 from vllint import storage
+from vllint.dialects.paths import LONGEST_PATH, URL, local_path
 from vllint.errors import VllintError
 from vllint.findings import Failure
 from vllint.media import remote
@@ -24,14 +25,11 @@ Probe = MediaInfo | Failure
 CACHED_FILES = 2**14
 FRAME_LIST = "frame list"
 IN_MEMORY = "decoded"
+_SLOW = 0.0005  # seconds for one file
 _NO_MEDIA = Failure("skipped", "--no-media was given")
 _REMOTE = Failure("skipped", "URLs are fetched only with --allow-remote")
-_URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-# The signatures of JPEG, PNG, GIF, WebP and AVI, mp4, and Matroska, in base64.
-_BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR|AAAA.GZ0eX|GkXfo)[A-Za-z0-9+/\s]{32,}+={0,2}\s*\Z")
 # Without O_NONBLOCK, opening a FIFO waits for a writer.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-LONGEST_PATH = 4096
 
 
 class MediaLibrary:
@@ -42,6 +40,9 @@ class MediaLibrary:
         self._prefixes = tuple(os.path.join(root, "") for root in roots)
         self._url_roots = tuple(prefix for prefix in self._prefixes if storage.is_url(prefix))
         self.decodes = decode
+        self.slowness = (
+            0.0  # above 1 once a few of the last opens were waited for; one may be the process losing its core
+        )
         self._closed = closed
         self._remote = fetches
         self._probe_url = lru_cache(maxsize=CACHED_FILES)(self._open_url)
@@ -57,7 +58,7 @@ class MediaLibrary:
             # A URL under a root that the user named is as good as named.
             if value.startswith(self._url_roots) and "/../" not in value:
                 return self._probe_path(kind, value)
-            if _URL.match(value):
+            if URL.match(value):
                 return self._probe_url(kind, value) if self._remote else _REMOTE
             if (value := embedded_bytes(value)) is None:
                 return Failure("unreadable", "is not valid base64")
@@ -79,13 +80,13 @@ class MediaLibrary:
         """The bytes that a URL or encoded text stands for. Any other value is given back as it is."""
         if not isinstance(value, str) or local_path(value) is not None:
             return value
-        if _URL.match(value):
+        if URL.match(value):
             data = remote.fetch(value) if self._remote else None
             return data if isinstance(data, bytes) else b""
         return embedded_bytes(value) or b""
 
     def _open_url(self, kind: Kind, url: str) -> Probe:
-        data = remote.fetch(url)
+        data, self.slowness = remote.fetch(url), self.slowness + 1
         if isinstance(data, Failure):
             return data if data.cause == "skipped" else data._replace(reason=f"at {quoted(url)} {data.reason}")
         return self._inspect(kind, _of_bytes(data))
@@ -109,9 +110,11 @@ class MediaLibrary:
         if not path or len(path) > LONGEST_PATH:
             return Failure("missing", "is not a usable path")
         is_whole = path[0] == os.sep or (":" in path and (os.path.isabs(path) or path.startswith(self._url_roots)))
+        started = perf_counter()
         for prefix in ("",) if is_whole else self._prefixes:
             try:
                 if self._url_roots and (prefix + path).startswith(self._url_roots):
+                    self.slowness += 1
                     return self._open_object(kind, prefix + path)
                 descriptor = os.open(prefix + path, _OPEN_FLAGS)
             except (FileNotFoundError, NotADirectoryError):
@@ -125,14 +128,20 @@ class MediaLibrary:
                 if not stat.S_ISREG(status.st_mode):
                     folder = stat.S_ISDIR(status.st_mode)
                     return Failure("unreadable", "is a folder" if folder else "is not a regular file")
-                return self._inspect(kind, _of_descriptor(descriptor, status.st_size))
+                file = _of_descriptor(descriptor, status.st_size)
+                self._note_wait(started)
+                return self._inspect(kind, file)
             except OSError as error:
                 return Failure("unreadable", f"can't be read: {error.strerror}")
             finally:
                 os.close(descriptor)
+        self._note_wait(started)
         if self._url_roots and not os.path.isabs(path):
             return Failure("missing", f"does not exist under {' or '.join(root or '.' for root in self.roots)}")
         return self._search.explain(path)
+
+    def _note_wait(self, started: float) -> None:
+        self.slowness = self.slowness + 1 if perf_counter() - started > _SLOW else max(self.slowness - 0.2, 0)
 
     def _open_object(self, kind: Kind, url: str) -> Probe:
         """A store that does not answer is no fault of the row, and must not get it quarantined."""
@@ -182,29 +191,6 @@ def _of_descriptor(descriptor: int, size: int) -> MediaFile:
         return _of_stream(stream())
     read = partial(os.pread, descriptor)
     return MediaFile(read(HEAD, 0), size, read, stream)
-
-
-def local_path(value: Any) -> str | None:
-    """The path in `value`, or None if it is a URL or holds the media itself."""
-    if not isinstance(value, str):
-        return None
-    if "." in value[-6:] and ":" not in value:
-        return value
-    if len(value) > LONGEST_PATH:  # so only its start need be looked at
-        return value if local_path(value[:LONGEST_PATH]) else None
-    if ":" in value:
-        if value.startswith("file://"):
-            return unquote(value.removeprefix("file://"))
-        if value.startswith("data:") or _URL.match(value):
-            return None
-    return None if _BASE64.match(value) else value
-
-
-def relative_paths(value: Any) -> list[str]:
-    if isinstance(value, list):
-        return [path for frame in value for path in relative_paths(frame)]
-    path = local_path(value)
-    return [path] if path and path[0] != os.sep and not (":" in path and os.path.isabs(path)) else []
 
 
 def embedded_bytes(value: str) -> bytes | None:

@@ -4,7 +4,8 @@ import io
 import warnings
 from typing import Any, BinaryIO
 
-from vllint.media.library import MediaLibrary, local_path
+from vllint.dialects.paths import local_path
+from vllint.media.library import MediaLibrary
 from vllint.modalities.base import Kind
 from vllint.modalities.video import open_video
 from vllint.storage import open_bytes

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -12,10 +13,12 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from vllint.models.template import ESCAPED_HOLE, HOLE
+from vllint.dialects.sample import HOLE, TAG
 
 # `generation` blocks only mark the trained text; they render as their content.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+_ESCAPED_HOLE = "\\U000f0"
+_OPEN_TAG = re.compile(rf"<[^<>\s]*{HOLE.pattern}")  # which what fills the hole could close
 _DICT_NAMES = frozenset(dir(dict))
 # Filters and tests that do the same whatever a text says, and those that only pick from a list or a mapping.
 _BLIND = {"string", "safe", "default", "d", "defined", "undefined", "none", "iterable", "mapping", "sequence"}
@@ -48,33 +51,38 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 class Watcher(Sandbox):
-    """Notes all that a template does with a string that has a hole in it, beyond joining it and writing it out."""
+    """Sees whether a template does more with a text than join it, strip it, search it for a tag and write it out."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.searches: set[str] = set()  # what it has looked for in a text
-        self.strips = False
-        self.reads_otherwise = False
+        self._reads = False
         for table in (self.filters, self.tests):
             table.update({name: self._watched(name, function) for name, function in table.items()})
         self.filters["taken_apart"] = self._taken_apart
+
+    def vouched(self, render: Callable[[], str]) -> str:
+        self._reads = False
+        with suppress(Exception):  # a refusal may quote the text
+            if _ESCAPED_HOLE not in (text := render()) and not self._reads:
+                return text
+        raise TypeError("the template reads the text")
 
     def rewritten(self, tree: nodes.Template) -> nodes.Template:
         rewritten: nodes.Template = _OperatorsAsCalls().visit(tree).set_environment(self)
         return rewritten
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        self.reads_otherwise |= _has_hole(argument) or (_has_hole(obj) and not isinstance(argument, str))
+        self._reads |= _has_hole(argument) or (_has_hole(obj) and not isinstance(argument, str))
         return super().getitem(obj, argument)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         owner = getattr(function, "__self__", None)
         if isinstance(owner, list | tuple):
-            self.reads_otherwise |= _may_hold_hole(owner)
+            self._reads |= _may_hold_hole(owner)
         elif _has_hole(owner):
             self._note(function.__name__, owner, *arguments)
         elif not isinstance(function, Macro) and function is not Namespace:
-            self.reads_otherwise |= any(map(_may_hold_hole, (*arguments, *named.values())))
+            self._reads |= any(map(_may_hold_hole, (*arguments, *named.values())))
         return super().call(context, function, *arguments, **named)
 
     def _watched(self, name: str, function: Any) -> Callable[..., Any]:
@@ -88,7 +96,7 @@ class Watcher(Sandbox):
         return watched
 
     def _taken_apart(self, value: Any) -> Any:
-        self.reads_otherwise |= _has_hole(value)
+        self._reads |= _has_hole(value)
         return value
 
     def _note(self, name: str, value: Any, *others: Any) -> None:
@@ -103,17 +111,13 @@ class Watcher(Sandbox):
             name = "unknown"
         if not _has_hole(value):
             is_unlike = name in _COMPARING and not isinstance(other, list | tuple | dict)
-            self.reads_otherwise |= name not in _PICKING and not is_unlike
-        elif name in _STRIPPING and (other is None or str(other).isspace()):
-            self.strips = True
-        elif name in _COMPARING and not other:
-            pass  # an empty text gets no hole
-        elif name in (*_SEARCHING, *_COMPARING, "in") and other and isinstance(other, str):
-            self.searches.add(other)
-            # It could be found across the start of a hole.
-            self.reads_otherwise |= any(other[:size] + HOLE in value for size in range(1, len(other)))
+            self._reads |= name not in _PICKING and not is_unlike
+        elif name in _STRIPPING:
+            self._reads |= other is not None and not str(other).isspace()
+        elif name in (*_SEARCHING, "in") and isinstance(other, str) and TAG.fullmatch(other):
+            self._reads |= _OPEN_TAG.search(value) is not None
         else:
-            self.reads_otherwise = True
+            self._reads |= name not in _COMPARING or bool(other)  # an empty text has no hole
 
 
 class _OperatorsAsCalls(NodeTransformer):
@@ -143,11 +147,11 @@ def _taken_apart(node: nodes.Node) -> nodes.Filter:
 
 
 def _has_hole(value: Any) -> bool:
-    return isinstance(value, str) and HOLE in value
+    return isinstance(value, str) and HOLE.search(value) is not None
 
 
 def _may_hold_hole(value: Any) -> bool:
-    return isinstance(value, Iterator) or ESCAPED_HOLE in repr(value)
+    return isinstance(value, Iterator) or _ESCAPED_HOLE in repr(value)
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from vllint.dialects import sample_or_finding
 from vllint.dialects.sample import Grid, StoredSample
 from vllint.families.base import Layout
 from vllint.modalities import KINDS
@@ -41,7 +42,7 @@ def _stored_grids(sources: list[Source], session: Session) -> Iterator[tuple[Kin
         with reading(source):
             first = next(source.all_batches(), None)
         for record in first.records if first else ():
-            sample = session.sample(record)
+            sample = sample_or_finding(session.view.of(record.value))
             for kind, stored in sample.media.items() if isinstance(sample, StoredSample) else ():
                 for ref, grid in zip(stored.refs or (), stored.grids or (), strict=False):
                     if isinstance(info := media.probe(kind, ref.value), MediaInfo):

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from vllint.dialects import sample_or_finding
-from vllint.dialects.sample import Sample
+from vllint.dialects import TOO_DEEP
 from vllint.dialects.view import View
 from vllint.errors import VllintError
 from vllint.findings import DraftFinding
+from vllint.measure import measure
 from vllint.measure.engine import FastEngine
-from vllint.measure.row import Context, Engine
+from vllint.measure.row import AnyRow, Context, Engine
 from vllint.media.library import MediaLibrary
 from vllint.modalities.base import Kind
 from vllint.models import load_model
@@ -68,9 +68,12 @@ class Session:
         why = "which fits the stored grids" if self.model.confirmed else "the default"
         return [f"no --model given; assuming {self.model.name}, {why}"] * self.model.guessed + self.trainer.notices()
 
-    def sample(self, record: Record) -> Sample | DraftFinding:
-        """Or why the row is none."""
-        return sample_or_finding(self.view.of(record.value)) if record.error is None else DraftFinding(record.error)
+    def measure(self, record: Record, context: Context) -> AnyRow | DraftFinding:
+        """Or why the row is no sample."""
+        try:
+            return measure(self.view.of(record.value), context) if record.error is None else DraftFinding(record.error)
+        except RecursionError:
+            return TOO_DEEP
 
     def advance(self, size: int, source: Source) -> None:
         """So many more bytes are done. Their text foretells whether the quick tokenizer will repay its loading."""

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vllint.dialects.sample import Text
 from vllint.findings import DraftFinding, Failure, Severity, Tally, Unchecked
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
+from vllint.measure.structure import Structure
 from vllint.measure.truncation import Truncation
 from vllint.models.model import Model
 from vllint.repairs import Edit
@@ -58,7 +58,7 @@ class DatasetCheck(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """Each check is called for every subject of its sort. No result of one is ever cached."""
+    """Each check is called for every subject of its sort."""
 
     name: str
     severity: Severity
@@ -69,7 +69,8 @@ class Rule:
     passing: Example
     repair: Repair | None = None
 
-    text: Callable[[list[Text], ChatRow], Results] | None = None
+    structure: Callable[[Structure], Results] | None = None  # once for the rows that share it, unless it reads a text
+    text: Callable[[ChatRow], Results] | None = None
     triggers: tuple[str, ...] = ("",)  # `text` is called for the conversations that hold any of these
     media: Callable[[Item, AnyRow], Results] | None = None
     failed_media: Callable[[Item, Failure, AnyRow], Results] | None = None

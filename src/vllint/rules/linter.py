@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from vllint.dialects.sample import Sample
 from vllint.findings import DraftFinding, Unchecked
-from vllint.measure import measure
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.truncation import truncation_of
 from vllint.models.model import Model
@@ -14,7 +12,7 @@ from vllint.rules.base import Results, Rule
 
 _UNSOUND_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
-_CHAT_SUBJECTS = ("text", "media", "failed_media", "length", "chat")
+_CHAT_SUBJECTS = ("structure", "text", "media", "failed_media", "length", "chat")
 _STORED_SUBJECTS = ("media", "failed_media", "length", "stored")
 
 
@@ -53,15 +51,16 @@ class _Checks:
 
         self._text, self._media, self._failed_media = of("text"), of("media"), of("failed_media")
         self._length, self._row = of("length"), of("chat") + of("stored")
+        self._structure = of("structure")
 
     def run(self, row: Any) -> list[tuple[Rule, DraftFinding | Unchecked]]:
         # Plain loops: this runs for every row, and nearly always finds nothing.
-        results = []
         truncation = truncation_of(row) if self._length else None
+        results = self._of_structure(row) if self._structure else []
         for rule, check in self._text:
             for trigger in rule.triggers:
                 if trigger in row.text:
-                    results += [(rule, result) for result in check(row.sample.texts, row)]
+                    results += [(rule, result) for result in check(row)]
                     break
         for item in row.items:
             for rule, check in self._media:
@@ -75,6 +74,21 @@ class _Checks:
             for result in check(row):
                 results.append((rule, result))
         return results
+
+    def _of_structure(self, row: ChatRow) -> list[tuple[Rule, DraftFinding | Unchecked]]:
+        structure = row.structure
+        if structure.findings is None:
+            structure.findings = shared, unshared = [], []
+            for rule, check in self._structure:
+                if (results := structure.shared(check)) is None:
+                    unshared.append((rule, check))
+                else:
+                    shared += [(rule, result) for result in results]
+        shared, unshared = structure.findings
+        found = list(shared)
+        for rule, check in unshared:
+            found += [(rule, result) for result in check(row.own)]
+        return found
 
 
 class Linter:
@@ -101,13 +115,12 @@ class Linter:
             judged(rule, one, context.model) for rule in rules if rule.setup for one in rule.setup(context)
         ]
 
-    def lint(self, sample: Sample | DraftFinding) -> Outcome:
-        """Takes a sample, or why the row is none."""
-        if isinstance(sample, DraftFinding):
+    def lint(self, row: AnyRow | DraftFinding) -> Outcome:
+        """Takes the measured row, or why it is no sample."""
+        if isinstance(row, DraftFinding):
             if rule := self.rules.get("invalid-row"):
-                return Outcome(None, [judged(rule, sample, self.context.model)], set())
+                return Outcome(None, [judged(rule, row, self.context.model)], set())
             return Outcome(None, [], {(name, "the row is not a sample") for name in self.rules})
-        row = measure(sample, self.context)
         checks = self._chat if isinstance(row, ChatRow) else self._stored
         unchecked = checks.skipped.copy()
         findings = self._findings(row, checks, unchecked)

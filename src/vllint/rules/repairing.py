@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vllint.dialects import sample_or_finding
 from vllint.dialects.sample import Row
 from vllint.findings import DraftFinding
+from vllint.measure import measure
 from vllint.measure.length import Length, length_past
 from vllint.repairs import DeclinedError
 from vllint.rules.linter import Linter, Outcome
@@ -60,7 +60,7 @@ def _attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
                 if edit.unsafe and not unsafe:
                     result.held_back = True
                     break
-                after = linter.lint(sample_or_finding(edit.row))
+                after = linter.lint(measure(edit.row, linter.context))
                 if edit.must_fit and _is_too_long(after):
                     raise DeclinedError("the result would not fit --max-length")
             except DeclinedError as error:

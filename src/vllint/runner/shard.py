@@ -1,22 +1,24 @@
 """The one routine that takes one shard's rows through a task, in whichever process it is called."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from vllint.dialects import TOO_DEEP
-from vllint.dialects.sample import Sample
 from vllint.findings import DraftFinding, Tally
-from vllint.media.read_ahead import ReadAhead
+from vllint.measure import media_of
+from vllint.measure.row import AnyRow
 from vllint.plan.job import Job, Session, session_for
 from vllint.runner import spool
-from vllint.sources.base import NOWHERE, BadSplitError, Batch, Oddity, Record, Shard, Source, reading
+from vllint.runner.read_ahead import ReadAhead
+from vllint.sources.base import NOWHERE, BadSplitError, Oddity, Record, Shard, Source, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
-# Takes a row with its sample, or why it is none. Gives what is to be kept of it, by the name of a spool.
-Step = Callable[[Record, Sample | DraftFinding], dict[str, Any]]
+# Takes a record with its measured row, or why it is no sample. Gives what is to be kept of it, by the name of a spool.
+Step = Callable[[Record, AnyRow | DraftFinding], dict[str, Any]]
 ROWS = "rows"  # the spool of a task's own results
 
 
@@ -49,11 +51,12 @@ class Work(NamedTuple):
 def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     session, source = session_for(work.job), work.shard.source
     result = ShardResult(work.part, work.shard.size, work.spool)
-    step, tally = work.task.start(session, source, result), result.tally
+    step, tally, context = work.task.start(session, source, result), result.tally, session.linter(source).context
+    ahead = ReadAhead(context.media, lambda record: media_of(session.view.of(record.value), context))
     try:
-        with reading(source), closing(ReadAhead(session.linter(source).context.media)) as ahead:
-            for batch, samples in _with_media_open(work.shard, session, ahead):
-                _take(batch, samples, step, result)
+        with reading(source), closing(ahead):
+            for batch in ahead.batches(work.shard.batches()):
+                _take(ahead.records(batch), partial(session.measure, context=context), step, result)
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
                 tally.rows += batch.lost
@@ -67,32 +70,19 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     return result
 
 
-def _take(batch: Batch, samples: list[Sample | DraftFinding], step: Step, result: ShardResult) -> None:
+def _take(
+    records: Iterable[Record], measure: Callable[[Record], AnyRow | DraftFinding], step: Step, result: ShardResult
+) -> None:
     kept, tally = defaultdict(list), result.tally
-    for record, sample in zip(batch.records, samples, strict=True):
+    for record in records:
         try:
-            entries = step(record, sample)
+            entries = step(record, row := measure(record))
         except RecursionError:
-            entries = step(record, sample := TOO_DEEP)
-        row = None if record.start == NOWHERE else tally.rows
+            entries = step(record, row := TOO_DEEP)
+        number = None if record.start == NOWHERE else tally.rows
         for name, entry in entries.items():
-            kept[name].append((row, record.line, entry))
-        tally.rows += row is not None
-        tally.samples += not isinstance(sample, DraftFinding)
+            kept[name].append((number, record.line, entry))
+        tally.rows += number is not None
+        tally.samples += not isinstance(row, DraftFinding)
     for name, listed in kept.items():
         spool.append(f"{result.spool}.{name}", listed)
-
-
-def _with_media_open(
-    shard: Shard, session: Session, ahead: ReadAhead
-) -> Iterator[tuple[Batch, list[Sample | DraftFinding]]]:
-    """On slow storage each batch is given one late, so that the next one's media open in the meantime."""
-    waiting = []
-    for batch in shard.batches():
-        samples = list(map(session.sample, batch.records))
-        is_slow = ahead.start([sample for sample in samples if not isinstance(sample, DraftFinding)])
-        waiting.append((batch, samples))
-        while len(waiting) > is_slow:
-            yield waiting.pop(0)
-    ahead.finish()
-    yield from waiting

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from vllint import quirks
-from vllint.dialects.sample import ChatSample, MediaRef, Sample
+from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.media.library import IN_MEMORY
@@ -52,6 +52,10 @@ class Trainer:
     @cached_property
     def spans(self) -> dict[Kind, str]:
         return {kind: self.family.span(kind) for kind in KINDS}
+
+    @cached_property
+    def markers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, map(self.family.marker, KINDS))))
 
     @classmethod
     def read_config(cls, section: Section, config: TrainConfig) -> bool:
@@ -122,7 +126,7 @@ class Trainer:
         """The value in force for `min_pixels` or `max_pixels`, with or without `video_` before it."""
         return self.family.limit(setting)
 
-    def item_options(self, sample: ChatSample, ref: MediaRef) -> Options:
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
         """The settings that the row gives this one item."""
         return ()
 

@@ -56,7 +56,7 @@ def split_by_rendering(text: str, sample: ChatSample, template: ChatTemplate) ->
 def content(turn: Turn, spans: dict[str, str]) -> str:
     text = ""
     for part in turn.parts:
-        text += part.text if isinstance(part, Text) else spans[part.kind]
+        text += part.outline if isinstance(part, Text) else spans[part.kind]
     return text
 
 

@@ -126,7 +126,7 @@ class QwenVlFinetune(Trainer):
 def _as_read(turn: Turn) -> Turn:
     if turn.stored_role != "human":
         return turn if turn.role == "assistant" and not turn.extras else replace(turn, role="assistant", extras=None)
-    turn = turn.with_parts([one if isinstance(one, Slot) else Text(one.text.strip(), one.at) for one in turn.parts])
+    turn = turn.with_parts([one if isinstance(one, Slot) else one.stripped() for one in turn.parts])
     turn.extras = None
     return turn
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from vllint.dialects.sample import ChatSample, MediaRef
+from vllint.dialects.sample import ChatSample, MediaRef, Row
 from vllint.families.base import Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
@@ -31,8 +31,8 @@ class QwenVlUtils(Trainer):
     def pixel_limit(self, setting: str) -> int:
         return getattr(self.settings, setting, None) or Fetcher().pixel_limit(self.family, setting)
 
-    def item_options(self, sample: ChatSample, ref: MediaRef) -> Options:
-        return options_in(holder(sample, ref.at))
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
+        return options_in(holder(row, ref.at))
 
     def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
         # Qwen3's recipe turns the processor's own resizing off.

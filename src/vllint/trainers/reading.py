@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import is_
 
 from vllint.dialects.assembly import REJECTED_KEYS
 from vllint.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, value_at
@@ -31,7 +32,13 @@ class Reading:
     def rewrite(self, turns: list[Turn], refs: Refs | None = None) -> None:
         """Take these turns, and fill their slots in order with `refs`, or with the media that the row has."""
         old = self.sample
-        if refs is None and turns == old.turns and not old.spare and len(old.refs) == len(old.slots):
+        if (
+            refs is None
+            and len(turns) == len(old.turns)
+            and all(map(is_, turns, old.turns))
+            and not old.spare
+            and len(old.refs) == len(old.slots)
+        ):
             return
         pools = {kind: iter(listed) for kind, listed in (refs or media_of(old)).items()}
         turns = list(turns)
@@ -93,9 +100,9 @@ def is_preference(sample: ChatSample) -> bool:
     )
 
 
-def holder(sample: ChatSample, at: KeyPath) -> Row:
+def holder(row: Row, at: KeyPath) -> Row:
     """The object inside the row that holds the value at `at`: a part, a listed item or a turn. Else empty."""
-    found = value_at(sample.row, at[:-1]) if len(at) > 1 else None
+    found = value_at(row, at[:-1]) if len(at) > 1 else None
     return found if isinstance(found, dict) else {}
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import ClassVar
 
-from vllint.dialects.media_refs import MEDIA_COLUMNS, listed_media
+from vllint.dialects.media_refs import listed_media
 from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot
 from vllint.findings import DraftFinding
 from vllint.modalities import KINDS
@@ -26,7 +26,6 @@ _UNMODELLED = {
     "max_prompt_length": "limits the prompt apart from the answer",
 }
 _ROLES = ("system", "user", "assistant", "tool")
-_UNREAD_COLUMNS = MEDIA_COLUMNS - {"image", "images"}
 _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its first question"
 
 
@@ -71,14 +70,13 @@ class Trl(Trainer):
         own = {slot.at: slot.ref for _, slot in sample.slots if slot.ref and is_inline(slot)}
         inline = list(own.values())
         listed = listed_media(sample.row, "image", ("image", "images")) or []
-        others = not sample.row.keys().isdisjoint(_UNREAD_COLUMNS)
-        unread = others and (listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image")))
+        unread = listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image"))
         if unread and not any(ref.kind == unread[0].kind for ref in inline):
             message = f"TRL never reads `{unread[0].at[0]}`, so the row is trained on without its {unread[0].kind}"
             remedy = "List images in `images`, and put a video's path in a typed part."
             reading.report("marker-count", "corrupts", message, unread[0].at[:1], remedy)
         for ref in inline:
-            if options := options_in(holder(sample, ref.at)):
+            if options := options_in(holder(sample.row, ref.at)):
                 message = (
                     f"the {ref.kind}'s own {options[0][0]} does nothing: the processor reads no options from a part"
                 )
@@ -99,10 +97,7 @@ class Trl(Trainer):
         given = list(
             filter(None, [own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots])
         )
-        is_same = [ref.at for ref in given] == [ref.at for ref in reading.sample.refs]
-        reading.rewrite(
-            turns, None if is_same else {kind: [ref for ref in given if ref.kind == kind] for kind in KINDS}
-        )
+        reading.rewrite(turns, {kind: [ref for ref in given if ref.kind == kind] for kind in KINDS})
         if sample.dialect == "prompt" and not sample.prompt_only:
             _check_completion(reading, inline)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from vllint.dialects.sample import ChatSample, MediaRef, Sample
+from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
@@ -62,8 +62,8 @@ class Verl(QwenVlUtils):
         if self.options.get("truncation") == "left" and self.options.get("pad_mode") == "no_padding":
             yield DraftFinding("with pad_mode no_padding, verl cuts on the right, not the left", "data.truncation")
 
-    def item_options(self, sample: ChatSample, ref: MediaRef) -> Options:
-        return super().item_options(sample, ref) + (() if sample.prompt_only else _SFT)
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
+        return super().item_options(sample, row, ref) + (() if sample.prompt_only else _SFT)
 
     def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
         return self._fetch(kind, info, options, resize=True)

@@ -1,6 +1,6 @@
 import re
 
-from vllint.dialects.sample import Text, dotted
+from vllint.dialects.sample import dotted
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.row import ChatRow
 from vllint.measure.unmeasured import in_items
@@ -11,8 +11,8 @@ _BOX = re.compile(r"""(?:<\|box_start\|>|<box>|bbox(?:_2d)?\\?["']\s{0,8}:)([-\d
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
-def check(texts: list[Text], row: ChatRow) -> Results:
-    for one in texts if row.items else ():
+def check(row: ChatRow) -> Results:
+    for one in row.texts if row.items else ():
         for match in _BOX.finditer(one.text) if "box" in one.text else ():
             box = [float(number) for number in _NUMBER.findall(match[1])[:4]]
             if len(box) < 4:

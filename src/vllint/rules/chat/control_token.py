@@ -1,8 +1,8 @@
 import re
 
-from vllint.dialects.sample import Text, dotted, value_at, with_value
+from vllint.dialects.sample import dotted, value_at, with_value
 from vllint.findings import DraftFinding
-from vllint.measure.chat import any_of, literal_tokens
+from vllint.measure.prompt import any_of, literal_tokens
 from vllint.measure.row import ChatRow
 from vllint.modalities import KINDS, MARKERS
 from vllint.repairs import DeclinedError, Edit
@@ -12,9 +12,10 @@ from vllint.rules.examples import chat_row
 _MOST_NESTING = 8  # of tokens that form anew when one inside them is taken out
 
 
-def check(texts: list[Text], row: ChatRow) -> Results:
+def check(row: ChatRow) -> Results:
     family = row.context.family
-    for at, tokens in literal_tokens(texts, (*family.tokens.named, *family.turn_tokens)).items():
+    controls = (*family.tokens.named, *family.turn_tokens)
+    for at, tokens in literal_tokens(row.texts, controls).items() if any_of(controls).search(row.text) else ():
         if vision := [token for token in dict.fromkeys(tokens) if token in family.tokens]:
             yield DraftFinding(f"the text holds {', '.join(vision)}, which only the processor may write", dotted(at))
         else:
@@ -27,20 +28,20 @@ def check(texts: list[Text], row: ChatRow) -> Results:
 def repair(row: ChatRow) -> Edit:
     family = row.context.family
     tokens = (*family.tokens.named, *family.turn_tokens)
-    changed = row.written.row
-    for at in literal_tokens(row.written.texts, tokens):
+    changed = row.own.written.row
+    for at in literal_tokens(row.own.written.texts, tokens):
         if at == ("tools",):
             raise DeclinedError("the token is in a tool's definition")
         text = value_at(changed, at)
         # A span written out by hand stands for a marker, if a listed file lacks one.
         for kind in KINDS:
-            if family.pad(kind) and (lacking := sum(ref.kind == kind for ref in row.written.spare)):
+            if family.pad(kind) and (lacking := sum(ref.kind == kind for ref in row.own.written.spare)):
                 start, pad, end = map(re.escape, (family.tokens.start, family.tokens.pad(kind), family.tokens.end))
                 text = re.sub(f"(?:{start})?(?:{pad})+(?:{end})?", MARKERS[kind], text, count=lacking)
         for _ in range(_MOST_NESTING):
             text = any_of(tokens).sub("", text)
         changed = with_value(changed, at, text)
-    if changed is row.written.row:
+    if changed is row.own.written.row:
         raise DeclinedError("")
     return Edit(changed, "control tokens taken out", unsafe=True)
 

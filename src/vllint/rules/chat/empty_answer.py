@@ -1,15 +1,15 @@
 from vllint.dialects.sample import Slot, dotted
 from vllint.findings import DraftFinding
-from vllint.measure.row import ChatRow
+from vllint.measure.structure import Structure
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 
 
-def check(row: ChatRow) -> Results:
-    for turn in row.sample.turns:
+def check(structure: Structure) -> Results:
+    for turn in structure.sample.turns:
         if turn.role == "assistant" and not turn.extras:
             for part in turn.parts:
-                if isinstance(part, Slot) or (part.text and not part.text.isspace()):
+                if isinstance(part, Slot) or part.outline.strip():
                     break
             else:
                 yield DraftFinding("the answer is empty, which teaches the model to stop at once", dotted(turn.at))
@@ -23,5 +23,5 @@ RULE = Rule(
     remedy="Write the answer, or take the row out.",
     failing=Example(chat_row(answer="")),
     passing=Example(chat_row()),
-    chat=check,
+    structure=check,
 )

@@ -30,8 +30,8 @@ def _foreign_markers(texts: list[Text], row: ChatRow) -> Iterator[tuple[str, Key
                 break
 
 
-def check(texts: list[Text], row: ChatRow) -> Results:
-    for marker, at in _foreign_markers(texts, row):
+def check(row: ChatRow) -> Results:
+    for marker, at in _foreign_markers(row.texts, row):
         yield DraftFinding(
             f"{quoted(marker, 60)} is another model's marker, and is trained on as plain text", dotted(at)
         )
@@ -39,19 +39,21 @@ def check(texts: list[Text], row: ChatRow) -> Results:
 
 def repair(row: ChatRow) -> Edit:
     read = {(slot.at, slot.offset) for _, slot in row.sample.slots}
-    unread = [slot for _, slot in row.written.slots if slot.offset is not None and (slot.at, slot.offset) not in read]
-    changed = without_slots(row.written.row, unread)
-    for at in dict.fromkeys(at for _, at in _foreign_markers(row.written.texts, row)):
+    unread = [
+        slot for _, slot in row.own.written.slots if slot.offset is not None and (slot.at, slot.offset) not in read
+    ]
+    changed = without_slots(row.own.written.row, unread)
+    for at in dict.fromkeys(at for _, at in _foreign_markers(row.own.written.texts, row)):
         if at == ("tools",):
             raise DeclinedError("the marker is in a tool's definition")
         text = value_at(changed, at)
         # It stands for a marker of ours, if a listed image lacks one.
-        if lacking := sum(ref.kind == "image" for ref in row.sample.spare) if changed is row.written.row else 0:
+        if lacking := sum(ref.kind == "image" for ref in row.sample.spare) if changed is row.own.written.row else 0:
             text = FOREIGN.sub(MARKERS["image"], text, count=lacking)
         if any(match.startswith("<img>") and "<IMG_CONTEXT>" not in match for match in FOREIGN.findall(text)):
             raise DeclinedError("the marker holds an image's path, which would be lost")
         changed = with_value(changed, at, FOREIGN.sub("", text))
-    if changed is row.written.row:
+    if changed is row.own.written.row:
         raise DeclinedError("")
     return Edit(changed, "foreign markers taken out", unsafe=True)
 

@@ -5,6 +5,7 @@ from vllint.dialects.media_refs import MEDIA_KEYS
 from vllint.dialects.sample import ChatSample, Row, Slot, dotted
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
+from vllint.measure.structure import Structure
 from vllint.modalities import KINDS, MARKERS, MODALITIES, kind_of_file
 from vllint.modalities.base import Kind
 from vllint.repairs import DeclinedError, Edit
@@ -48,15 +49,15 @@ def _near_miss_key(row: Row, kind: Kind) -> str | None:
     return None
 
 
-def check_chat(row: ChatRow) -> Results:
-    sample = row.sample
-    if not sample.spare and len(sample.slots) == len(row.items):
-        if not row.items:
+def check_chat(structure: Structure) -> Results:
+    sample = structure.sample
+    if structure.is_paired:
+        if not sample.refs:
             yield from _unread_columns(sample.row)
         return
     for kind in KINDS:
         slots = [slot for _, slot in sample.slots if slot.kind == kind]
-        listed = sum(item.kind == kind for item in row.items)
+        listed = sum(ref.kind == kind for ref in sample.refs)
         if len(slots) == listed:
             continue
         noun = f"{MARKERS[kind]} marker" if all(slot.offset is not None for slot in slots) else f"{kind} place"
@@ -88,7 +89,7 @@ def check_stored(row: StoredRow) -> Results:
 def repair(row: AnyRow) -> Edit:
     if not isinstance(row, ChatRow):
         raise DeclinedError("")
-    sample = row.written
+    sample = row.own.written
     surplus: list[Slot] = []
     for kind in KINDS:
         excess = sum(slot.kind == kind and slot.ref is None for _, slot in sample.slots)
@@ -132,7 +133,7 @@ RULE = Rule(
     repair=Repair(repair, "unsafe", step=7),
     failing=Example(chat_row("<image><image>What is it?")),
     passing=Example(chat_row()),
-    chat=check_chat,
+    structure=check_chat,
     stored=check_stored,
     stops_loading=True,
 )

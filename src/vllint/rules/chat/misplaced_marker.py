@@ -2,8 +2,8 @@ from typing import Any
 
 from vllint.dialects.sample import Row, Slot, dotted, value_at
 from vllint.findings import DraftFinding
-from vllint.measure.chat import dropped_slots
 from vllint.measure.row import ChatRow
+from vllint.measure.structure import Structure, dropped_slots
 from vllint.repairs import DeclinedError, Edit
 from vllint.repairs.markers import with_slot, without_slots
 from vllint.rules.base import Example, Repair, Results, Rule
@@ -11,31 +11,31 @@ from vllint.rules.examples import chat_row
 from vllint.wording import counted, quoted
 
 
-def check(row: ChatRow) -> Results:
-    for index, slot in row.dropped:
-        role = quoted(row.sample.turns[index].role, 40)
-        writer = "the chat template" if row.context.trainer.is_plain else "the trainer"
+def check(structure: Structure) -> Results:
+    for index, slot in structure.dropped:
+        role = quoted(structure.sample.roles[index], 40)
+        writer = "the chat template" if structure.trainer.is_plain else "the trainer"
         message = f"{writer} writes no placeholder for the {slot.kind} in this {role} turn"
         yield DraftFinding(message, dotted(slot.at), rests_on_model=True)
 
 
 def repair(row: ChatRow) -> Edit:
     """Move media to the nearest user turn that keeps them in order."""
-    turns, dropped = row.written.turns, dropped_slots(row.written, row.context.trainer)
+    turns, dropped = row.own.written.turns, dropped_slots(row.own.written, row.context.trainer)
     if not dropped:
         raise DeclinedError("")
-    changed = without_slots(row.written.row, [slot for _, slot in dropped])
+    changed = without_slots(row.own.written.row, [slot for _, slot in dropped])
     users = [index for index, turn in enumerate(turns) if turn.role == "user"]
     if not users:
         raise DeclinedError("there is no user turn to move it to")
     early = [slot for index, slot in dropped if index < users[0]]
     for slot in reversed(early):
-        changed = with_slot(changed, turns[users[0]], slot.kind, _part(row.written.row, slot), at_start=True)
+        changed = with_slot(changed, turns[users[0]], slot.kind, _part(row.own.written.row, slot), at_start=True)
     for index, slot in dropped[len(early) :]:
         target = max(user for user in users if user < index)
-        if any(target < other < index and turns[other].role == "tool" for other, _ in row.written.slots):
+        if any(target < other < index and turns[other].role == "tool" for other, _ in row.own.written.slots):
             raise DeclinedError("moving it would change the order of the media")
-        changed = with_slot(changed, turns[target], slot.kind, _part(row.written.row, slot), at_start=False)
+        changed = with_slot(changed, turns[target], slot.kind, _part(row.own.written.row, slot), at_start=False)
     return Edit(changed, f"{counted(len(dropped), 'marker')} moved to a user turn", unsafe=True)
 
 
@@ -57,7 +57,7 @@ RULE = Rule(
     repair=Repair(repair, "unsafe", step=8),
     failing=Example(chat_row("Draw a cat.", "<image>")),
     passing=Example(chat_row()),
-    chat=check,
+    structure=check,
     needs_sound_model=True,
     stops_loading=True,
 )

@@ -1,8 +1,6 @@
-from functools import lru_cache
-
 from vllint.dialects.sample import dotted
 from vllint.findings import DraftFinding
-from vllint.measure.row import ChatRow
+from vllint.measure.structure import Structure
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.wording import quoted
@@ -10,26 +8,25 @@ from vllint.wording import quoted
 _ROLES = ("system", "user", "assistant", "tool")
 
 
-def check(row: ChatRow) -> Results:
-    if (found := _first_fault(row.sample.roles, row.sample.prompt_only)) is None:
-        return ()
-    message, index = found
-    field = str(row.sample.turns[-1].at[0]) if index is None else dotted(row.sample.turns[index].at)
-    return [DraftFinding(message, field, warning=index is not None)]
-
-
-@lru_cache(maxsize=256)
-def _first_fault(roles: tuple[str, ...], prompt_only: bool) -> tuple[str, int | None] | None:
-    """With the index of its turn, unless it is the whole conversation's."""
-    if "assistant" not in roles and not prompt_only:
+def check(structure: Structure) -> Results:
+    turns = structure.sample.turns
+    roles = structure.sample.roles
+    if "assistant" not in roles and not structure.sample.prompt_only:
         found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
-        return f"no turn is the assistant's, so nothing is trained on; the roles are {found}", None
-    for index, role in enumerate(roles):
-        if oddity := _oddity(role, roles[index - 1] if index else None):
-            return oddity, index
-    if roles[-1] != "assistant" and not prompt_only:
-        return f"the last turn is a {roles[-1]} turn, which nothing is learned from", -1
-    return None
+        yield DraftFinding(
+            f"no turn is the assistant's, so nothing is trained on; the roles are {found}", str(turns[-1].at[0])
+        )
+        return
+    previous = None
+    for turn in turns:
+        if oddity := _oddity(turn.role, previous):
+            yield DraftFinding(oddity, dotted(turn.at), warning=True)
+            return
+        previous = turn.role
+    if previous != "assistant" and not structure.sample.prompt_only:
+        yield DraftFinding(
+            f"the last turn is a {previous} turn, which nothing is learned from", dotted(turns[-1].at), warning=True
+        )
 
 
 def _oddity(role: str, previous: str | None) -> str | None:
@@ -56,5 +53,5 @@ RULE = Rule(
     remedy="Alternate user and assistant turns, and end on the assistant's.",
     failing=Example(chat_row(messages=chat_row()["messages"][:1])),
     passing=Example(chat_row()),
-    chat=check,
+    structure=check,
 )

@@ -1,17 +1,17 @@
-from vllint.dialects.sample import Text, dotted
+from vllint.dialects.sample import dotted
 from vllint.findings import DraftFinding
-from vllint.measure.prompt import is_encodable
 from vllint.measure.row import ChatRow, StoredRow
+from vllint.measure.structure import is_encodable
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule
 from vllint.rules.examples import chat_row
 
 _SURROGATE = "the text holds half of a surrogate pair, which no tokenizer takes"
 
 
-def check_text(texts: list[Text], row: ChatRow) -> Results:
+def check_text(row: ChatRow) -> Results:
     if is_encodable(row.text):
         return ()
-    return [DraftFinding(_SURROGATE, dotted(one.at)) for one in texts if not is_encodable(one.text)]
+    return [DraftFinding(_SURROGATE, dotted(one.at)) for one in row.texts if not is_encodable(one.text)]
 
 
 def check_stored(row: StoredRow) -> Results:

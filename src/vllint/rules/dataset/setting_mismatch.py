@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, Context, StoredRow
-from vllint.media.library import relative_paths
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.dataset.setting_search import Observation, Option, candidates, fits
 from vllint.rules.examples import FOUR_TOKENS, ids_row

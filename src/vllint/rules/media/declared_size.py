@@ -28,7 +28,7 @@ def _wrong_sizes(row: AnyRow) -> Iterator[Declared]:
 
 
 def _declarations(row: AnyRow) -> list[Declared]:
-    data, places = row.sample.row, []
+    data, places = row.value, []
     for item in row.items:
         # Beside the path, as in {"path": ..., "width": ..., "height": ...}.
         if item.ref and len(item.ref.at) > 1 and isinstance(item.ref.at[-1], str):
@@ -64,7 +64,7 @@ def check(row: AnyRow) -> Results:
 
 
 def repair(row: AnyRow) -> Edit:
-    changed, notes = row.sample.row, []
+    changed, notes = row.value, []
     for item, width_at, height_at, _ in _wrong_sizes(row):
         assert item.info is not None
         for at, side in ((width_at, item.info.width), (height_at, item.info.height)):

@@ -15,7 +15,7 @@ def check(item: Item, failure: Failure, row: AnyRow) -> Results:
 
 
 def repair(row: AnyRow) -> Edit:
-    changed, notes = row.sample.row, []
+    changed, notes = row.value, []
     for item in row.items:
         if item.ref is None or item.failure is None or item.failure.cause != "missing":
             continue

@@ -5,14 +5,11 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache
-from operator import attrgetter
+from functools import cached_property
 
 from vllint.dialects.sample import ChatSample, KeyPath, Sample, Slot, Text, Turn
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Effect, Failure
-from vllint.media.library import local_path
-from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
 from vllint.trainers import prompt as chat
@@ -26,7 +23,6 @@ from vllint.wording import quoted
 
 _LIMITS = {"min_pixels": 32 * 32, "max_pixels": 768 * 768, "video_min_pixels": 16 * 16, "video_max_pixels": 256 * 256}
 _ROLES = {"user_tag": "user", "assistant_tag": "assistant", "observation_tag": "tool", "system_tag": "system"}
-_KIND = attrgetter("kind")
 _CALL = "function_call"
 _THOUGHT = re.compile(r"<think>\n.*?\n</think>\n\n", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
@@ -137,13 +133,13 @@ class LlamaFactory(Trainer):
         sample, mapped = reading.sample, self.options.get("columns")
         if mapped is None:
             return
-        main, optional, kinds = self._columns
-        if sample.row.keys().isdisjoint(main):
+        main = ("instruction",) if self.options["formatting"] == "alpaca" else ("messages", "conversations")
+        if not any(key in mapped and key in sample.row for key in main):
             message = f"the row lacks the column that its `{self.options['formatting']}` formatting reads turns from"
             reading.report("trainer-crash", "raises", message, (), _MAP_IT)
             return
-        unmapped = list(filter(sample.row.get, optional))
-        if not unmapped and kinds.issuperset(map(_KIND, sample.refs)):
+        unmapped = [key for key in ("system", "tools", "history", "input") if sample.row.get(key) and key not in mapped]
+        if not unmapped and all(f"{ref.kind}s" in mapped for ref in sample.refs):
             return
         refs = media_of(sample)
         for kind, listed in refs.items():
@@ -162,14 +158,6 @@ class LlamaFactory(Trainer):
         reading.rewrite(turns, refs)
         if "tools" in unmapped:
             reading.drop_tools()
-
-    @cached_property
-    def _columns(self) -> tuple[list[str], list[str], set[Kind]]:
-        """The mapped columns of turns, the optional columns that are not mapped, and the mapped kinds of media."""
-        mapped = self.options["columns"]
-        main = ("instruction",) if self.options["formatting"] == "alpaca" else ("messages", "conversations")
-        optional = [key for key in ("system", "tools", "history", "input") if key not in mapped]
-        return [key for key in main if key in mapped], optional, {kind for kind in KINDS if f"{kind}s" in mapped}
 
     @cached_property
     def _tags(self) -> tuple[dict[str, str], dict[str, str], tuple[str | None, ...]]:
@@ -258,7 +246,7 @@ class LlamaFactory(Trainer):
         if turns[0].role == "system":
             system, turns = chat.content(turns[0], spans), turns[1:]
         if options.get("formatting") == "openai":
-            system = _openai_system(system, bool(sample.tools))
+            system = _openai_system(system, sample)
         system = system or options.get("default_system", self.family.default_system)
         if sample.tools:
             system += "\n\n" + chat.tools_text(sample.tools)
@@ -345,20 +333,13 @@ def _with_calls(turn: Turn, is_call: bool, takes_lists: bool) -> Turn:
 
 
 def _check_order(reading: Reading) -> None:
-    if (wrong := _first_out_of_order(reading.sample.roles)) is not None:
-        turn = reading.sample.turns[wrong]
-        what = (
-            f"this {quoted(turn.stored_role, 40)} turn is out of order" if wrong >= 0 else "the last turn is no answer"
-        )
-        reading.report("turn-order", "drops", f"{what}, so LLaMA-Factory drops the row", turn.at)
-
-
-@lru_cache(maxsize=256)
-def _first_out_of_order(roles: tuple[str, ...]) -> int | None:
-    """-1 if only the last answer is lacking."""
-    first, sides = int(roles[0] == "system"), (("user", "tool"), ("assistant",))
-    wrong = (index for index in range(first, len(roles)) if roles[index] not in sides[(index - first) % 2])
-    return next(wrong, None if roles[-1] == "assistant" else -1)
+    turns = reading.sample.turns
+    rest = turns[turns[0].role == "system" :]
+    sides = (("user", "tool"), ("assistant",))
+    wrong = next((turn for index, turn in enumerate(rest) if turn.role not in sides[index % 2]), None)
+    if wrong or len(rest) % 2 or not rest:
+        what = f"this {quoted(wrong.stored_role, 40)} turn is out of order" if wrong else "the last turn is no answer"
+        reading.report("turn-order", "drops", f"{what}, so LLaMA-Factory drops the row", (wrong or turns[-1]).at)
 
 
 def _check_content(reading: Reading) -> None:
@@ -371,16 +352,17 @@ def _check_content(reading: Reading) -> None:
             )
             return
     for ref in sample.refs:
-        if ref.kind == "image" and isinstance(ref.value, str) and local_path(ref.value) != ref.value:
+        if ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:
             message = "LLaMA-Factory opens an image's string as a plain path, never as a URL or base64"
             reading.report("trainer-crash", "raises", message, ref.at, "Save the image, and give its path.")
             return
 
 
-def _openai_system(system: str, has_tools: bool) -> str:
-    if has_tools:
+def _openai_system(system: str, sample: ChatSample) -> str:
+    if sample.tools:
         return system and system + "\n"
-    if _NO_THINKING in system or "detailed thinking on" in system:
+    texts = [part.text for part in sample.turns[0].parts if isinstance(part, Text)] if system else []
+    if any(_NO_THINKING in text or "detailed thinking on" in text for text in texts):
         return system
     return f"{system}\n{_NO_THINKING}" if system else _NO_THINKING
 

@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache
-from itertools import pairwise
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Slot, Text, Turn
+from vllint.dialects.sample import ChatSample, MediaRef, Row, Slot, Text, Turn
 from vllint.families.base import Family, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities import KINDS, MARKERS
@@ -68,8 +68,8 @@ class Swift(Trainer):
     def pixel_limit(self, setting: str) -> int:
         return self._fetcher.pixel_limit(self.family, setting)
 
-    def item_options(self, sample: ChatSample, ref: MediaRef) -> Options:
-        given = sample.row.get("chat_template_kwargs")
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
+        given = row.get("chat_template_kwargs")
         return options_in(given) if isinstance(given, dict) else ()
 
     def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
@@ -148,25 +148,27 @@ class Swift(Trainer):
         rest = TRAINED if strategy == "all" else 0
         pieces = [(chat.block("system", system), rest)] if system else []
         for turn in turns:
-            is_answer, flags, opening = turn.role == "assistant", rest, chat.USER
+            is_answer, flags = turn.role == "assistant", rest
             if is_answer:
                 loss = turn.message.get("loss") if turn.message else None
                 counts = strategy != "last_round" or turn is turns[-1]
-                flags, opening = ANSWER | TRAINED if (counts if loss is None else loss) else ANSWER, ""
-            text = opening
-            for part in turn.parts:
-                if isinstance(part, Text):
-                    text += part.text
-                else:
-                    pieces += [(text, flags)] * bool(text) + [(spans[part.kind], flags & ~TRAINED)]
-                    text = ""
+                flags = ANSWER | TRAINED if (counts if loss is None else loss) else ANSWER
+            else:
+                pieces.append((chat.USER, rest))
+            pieces += [
+                (one.outline, flags) if isinstance(one, Text) else (spans[one.kind], flags & ~TRAINED)
+                for one in turn.parts
+            ]
             if not is_answer:
-                pieces += (text + chat.CLOSE, rest), (chat.ASSISTANT, HEADER | rest)
+                pieces += (chat.CLOSE, rest), (chat.ASSISTANT, HEADER | rest)
             elif turn is not turns[-1]:
-                pieces.append((text + chat.CLOSE, flags))
-            else:  # the row's last end token is trained on whatever its turn's `loss` says
-                is_closed = plain_text(turn).endswith((chat.END, "<|endoftext|>"))
-                pieces += [(text, flags)] if is_closed else [(text, flags), (chat.CLOSE, flags | TRAINED)]
+                pieces.append((chat.CLOSE, flags))
+            elif not "".join(one.outline for one in turn.parts if isinstance(one, Text)).endswith(
+                (chat.END, "<|endoftext|>")
+            ):
+                pieces.append(
+                    (chat.CLOSE, flags | TRAINED)
+                )  # the row's last end token, whatever its turn's `loss` says
         # Text is tokenized in stretches of equal loss.
         trained = 0
         for index, (text, flags) in enumerate(pieces):
@@ -200,7 +202,7 @@ class Swift(Trainer):
 
 def _read_image_tags(reading: Reading) -> None:
     """In a row that lists no images, <img>path</img> is one."""
-    if not [one for one in reading.sample.texts if "<" in one.text and "<img>" in one.text]:
+    if not any("<img>" in one.text for one in reading.sample.texts):
         return
     if (refs := media_of(reading.sample))["image"]:
         return
@@ -238,40 +240,30 @@ def _mend_markers(reading: Reading) -> None:
 def _join_turns(reading: Reading) -> None:
     """Neighbours of one role become one turn, and tool calls and responses take their tags."""
     turns: list[Turn] = []
-    stored = reading.sample.turns
-    for index, size, previous in _groups(reading.sample.roles):
-        turn = stored[index]
-        role = turn.role
-        if role not in _MAY_FOLLOW.get(previous, ()) or (role == "system" and size > 1):
-            turn = stored[index + size - 1]
+    for role, group in groupby(reading.sample.turns, lambda turn: turn.role):
+        same = list(group)
+        turn, previous = same[0], turns[-1].role if turns else None
+        if role not in _MAY_FOLLOW.get(previous, ()) or (role == "system" and len(same) > 1):
+            turn = same[-1]
             reading.report(
                 "turn-order", "raises", f"ms-swift can't place this {quoted(turn.stored_role, 40)} turn", turn.at
             )
             return
         if role == "assistant" and previous in (None, "system"):
             turns.append(Turn("user", [], turn.at, None, "user"))
-        if size > 1 or role == "tool" or turn.extras or turn.stored_role in _CALLS:
-            turn, same = replace(turn, parts=[], extras=None), stored[index : index + size]
+        if len(same) > 1 or role == "tool" or turn.extras or turn.stored_role in _CALLS:
+            turn = replace(turn, parts=[], extras=None)
             for before, one in zip([None, *same], same, strict=False):
                 try:
                     turn.parts += _tagged(one, before)
                 except (ValueError, RecursionError):
                     reading.report("trainer-crash", "raises", chat.BAD_CALL, one.at)
                     return
-            if role == "user" and size > 1:
+            if role == "user" and len(same) > 1:
                 message = "two user turns follow each other, and ms-swift joins them with nothing between"
                 reading.report("turn-order", "trains", message, same[1].at)
         turns.append(turn)
     reading.rewrite(turns)
-
-
-@lru_cache(maxsize=256)
-def _groups(roles: tuple[str, ...]) -> list[tuple[int, int, str | None]]:
-    """Where each run of one role starts, its length, and the role before it."""
-    starts = [index for index, role in enumerate(roles) if not index or role != roles[index - 1]]
-    return [
-        (start, stop - start, roles[start - 1] if start else None) for start, stop in pairwise([*starts, len(roles)])
-    ]
 
 
 def _tagged(turn: Turn, previous: Turn | None) -> list[Text | Slot]:

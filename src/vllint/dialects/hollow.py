@@ -1,0 +1,117 @@
+"""A row with its wording and its media taken out. Rows that are then equal have the same structure.
+
+Of a text, the tags (<image>, <think>) and the white space at its edges and round them stay: that is its outline. Each
+stretch between is a hole, written as one character in private use that gives its place in the list of values.
+"""
+
+import re
+from typing import Any
+
+from vllint.dialects.assembly import REJECTED_KEYS
+from vllint.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
+from vllint.dialects.paths import local_path
+from vllint.dialects.sample import FIRST_HOLE, HOLE, TAG, ChatSample, Row, Unread, value_at
+from vllint.dialects.turns import PAIR_KEYS, TURN_KEYS
+from vllint.modalities import KINDS
+
+_HOLES = [chr(FIRST_HOLE + index) for index in range(1024)]
+_OPEN_TAG = re.compile(r"<[^<>\s]*\Z")  # which the next part could close
+_OTHER = "\U0010fffd"  # stands for a value that no dialect reads, before the name of its type
+_TYPES = {kind.__name__: kind for kind in (str, bytes, int, float, list, dict)}
+_OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: True}
+
+
+def hollowed(row: Row, values: list[Any]) -> Row:
+    """What is taken out goes to `values`. Raises IndexError or ValueError for a row that is too odd for it."""
+    hollow = row.copy()
+    for key, value in row.items():
+        if empty := _EMPTIERS.get(key):
+            hollow[key] = empty(value, values)
+        elif key not in _KEPT and value:
+            hollow[key] = _OTHERS.get(type(value), _OTHER)
+    return hollow
+
+
+def _text(value: Any, values: list[Any]) -> Any:
+    if type(value) is not str:
+        if type(value) is list:
+            return [hollowed(one, values) if type(one) is dict else _listed(one, values) for one in value]
+        return hollowed(value, values) if type(value) is dict else value
+    if "<" not in value:
+        return _stretch(value, values)
+    if _OPEN_TAG.search(value[-48:]):
+        raise ValueError
+    parts = TAG.split(value)
+    parts[::2] = [part and _stretch(part, values) for part in parts[::2]]
+    return "".join(parts)
+
+
+def _stretch(text: str, values: list[Any]) -> str:
+    if not (core := text.strip()):
+        return text
+    hole = _HOLES[len(values)]
+    values.append(core)
+    return hole if len(core) == len(text) else text.replace(core, hole, 1)
+
+
+def _listed(value: Any, values: list[Any]) -> Any:
+    """A pair of `history`. Of bare captions the longest is taken, so they stay."""
+    return [_text(one, values) for one in value] if type(value) is list else value
+
+
+def _maybe_rendered(value: Any, values: list[Any]) -> Any:
+    return value if type(value) is str and "[INST]" in value else _text(value, values)
+
+
+def _media(value: Any, values: list[Any]) -> Any:
+    if type(value) is list:
+        return [_media(one, values) for one in value]
+    if type(value) is dict:
+        return hollowed(value, values)
+    if not value or isinstance(value, int | float):
+        return value
+    hole = _HOLES[len(values)]
+    values.append(value)
+    return hole.encode() if type(value) is not str else hole + "/" * (local_path(value) == value)
+
+
+_TEXT_KEYS = (*TURN_KEYS, *REJECTED_KEYS, *PAIR_KEYS, "content", "value", "chosen", "instruction", "output", "history")
+_PAIRED_KEYS = ("query", "response", "completion", "question", "problem", "answer", "solution", "caption", "txt")
+_RENDERED_KEYS = ("text", "prompt", "input", "rendered_text", "rendered", "formatted_text", "input_text")
+_MEDIA_KEYS = (
+    *MEDIA_COLUMNS,
+    *NESTED_KEYS,
+    "base64",
+    *(key % kind for key in ("%s_url", "rejected_%ss") for kind in KINDS),
+)
+_EMPTIERS = (
+    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS), _text)
+    | dict.fromkeys(_RENDERED_KEYS, _maybe_rendered)
+    | dict.fromkeys(_MEDIA_KEYS, _media)
+)
+_KEPT = frozenset(("role", "from", "type", "tools", "tool_calls", "reasoning_content", "file_name"))
+
+
+def seal(sample: ChatSample, absent: set[str]) -> None:
+    """Make all that was taken out of a hollow row's sample Unread, so that nothing takes a hole for the real thing."""
+
+    def sealed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: sealed(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(sealed, value))
+        if isinstance(value, bytes):
+            return Unread(bytes, value.decode(), None)
+        if isinstance(value, str) and value.startswith(_OTHER):
+            return Unread(_TYPES.get(value[1:], object), "", None)
+        return Unread(str, value, None) if isinstance(value, str) and HOLE.search(value) else value
+
+    for branch in filter(None, (sample, sample.rejected)):
+        branch.row = sealed(branch.row)
+        for turn in branch.turns:
+            turn.message = turn.message and value_at(branch.row, turn.at)
+        for ref in branch.refs:
+            ref.value = sealed(ref.value)
+        for text in branch.texts:
+            if type(text.text) is str and HOLE.search(text.text):
+                text.text = Unread(str, text.text, absent)  # type: ignore[assignment]

@@ -1,0 +1,189 @@
+"""What follows from a conversation's structure: how the trainer reads it, and its prompt with holes for the wording.
+
+It is worked out on a hollow row, where text and media are Unread, and shared by all rows of that structure. If a
+trainer or a template needs the text after all, that raises, and each such row is its own structure, with no holes.
+"""
+
+import marshal
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from vllint.dialects import read_sample, sample_or_finding
+from vllint.dialects.hollow import hollowed, seal
+from vllint.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
+from vllint.findings import DraftFinding, Unchecked
+from vllint.models.template import TemplateRefusedError
+from vllint.trainers.base import Trainer
+from vllint.trainers.prompt import APART, Piece
+
+_MOST_STRUCTURES, _LONGEST_KEY = 4096, 2**14
+NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
+
+
+class Outline(NamedTuple):
+    """A prompt, with one pad for each item. Its texts are still to be filled."""
+
+    pieces: list[Piece]
+    chunks: list[str]  # the pieces, joined as they are tokenized
+    markers: int
+    overhead: int  # the most tokens that it has beyond the row's texts
+
+
+class Structure:
+    def __init__(self, written: ChatSample, trainer: Trainer, absent: set[str] | None = None) -> None:
+        self.written, self.trainer, self.is_hollow = written, trainer, absent is not None
+        self.absent = set() if absent is None else absent  # it holds only for rows whose text has none of these
+        self.reading = trainer.read(written)
+        self.sample = sample = self.reading.sample  # as the trainer reads it
+        self.dropped = dropped_slots(sample, trainer)
+        self.is_paired = not sample.spare and len(sample.refs) == len(sample.slots)
+        self.media = [(ref, self._holes(ref.value) if self.is_hollow else None) for ref in sample.refs]
+        self._texts = [one.outline for one in sample.texts]
+        self.texts = list(map(self._form, self._texts))
+        self.text = "\0".join(self.texts)
+        self.findings: Any = None  # of the rules about a structure, which the linter keeps here
+        self.rejected = None if written.rejected is None else Structure(written.rejected, trainer, absent)
+
+    def filled(self, form: str, values: list[Any]) -> str:
+        return form.format(*values) if self.is_hollow else form
+
+    def shared(self, work: Callable[["Structure"], Iterable[Any]]) -> list[Any] | None:
+        """What `work` gives for every row of this structure, or None if it needs to see each row's text."""
+        absent = self.absent.copy()
+        try:
+            results = list(work(self))
+        except Exception:  # as in Structures._shared
+            results = None
+        has_searched = self.absent != absent
+        self.absent &= absent
+        return None if has_searched else results
+
+    @cached_property
+    def outline(self) -> Outline | Unchecked:
+        """Its pieces need not know their part in training, which may take many renders."""
+        return self._outline(labelled=False)
+
+    @cached_property
+    def labelled_outline(self) -> Outline | Unchecked:
+        return self._outline(labelled=True)
+
+    def _outline(self, labelled: bool) -> Outline | Unchecked:
+        try:
+            pieces = self.trainer.pieces(self.sample, labelled)
+        except TemplateRefusedError as error:
+            return Unchecked("the chat template refuses the row", f"the chat template raised: {error}")
+        prompt, text = "".join([text for text, _ in pieces]), "".join(self._texts)
+        if not is_encodable(prompt):
+            return NOT_UNICODE
+        if self.is_hollow:
+            if any(prompt.count(hole) > text.count(hole) for hole in HOLE.findall(prompt)):
+                raise TypeError("the prompt repeats a text")
+            prompt, text = HOLE.sub("", prompt), HOLE.sub("", text)
+        pieces, chunks = [(self._form(text), flags) for text, flags in pieces], [""]
+        for form, flags in pieces:
+            chunks[-1:] = [chunks[-1], form] if flags & APART else [chunks[-1] + form]
+        markers = sum(map(prompt.count, self.trainer.markers))
+        return Outline(pieces, list(filter(None, chunks)), markers, most_tokens(prompt) - most_tokens(text))
+
+    def _form(self, outline: str) -> str:
+        if not self.is_hollow:
+            return outline
+        return HOLE.sub(lambda hole: f"{{{ord(hole[0]) - FIRST_HOLE}}}", outline.replace("{", "{{").replace("}", "}}"))
+
+    def _holes(self, value: Any) -> Any:
+        """The place of a media value, or those of its frames."""
+        if type(value) is list:
+            return list(map(self._holes, value))
+        if type(value) is not Unread or len(value.outline.removesuffix("/")) != 1:
+            raise TypeError("the value is not one hole")
+        return ord(value.outline[0]) - FIRST_HOLE
+
+
+def dropped_slots(sample: ChatSample, trainer: Trainer) -> list[tuple[int, Slot]]:
+    """Those that get no placeholder, each with its turn's index."""
+    return [(at, slot) for at, slot in sample.slots if not trainer.keeps_media(sample.roles[at], not at, slot.kind)]
+
+
+def at_holes(holes: Any, values: list[Any]) -> Any:
+    return values[holes] if type(holes) is int else [at_holes(hole, values) for hole in holes]
+
+
+class Structures:
+    """Those that came twice, since working one out costs as much as several rows."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._known: dict[bytes, Structure | None] = {}
+        self._seen: set[int] = set()
+
+    def of(self, row: Any, values: list[Any]) -> Structure | StoredSample | DraftFinding:
+        """What fills the structure's holes goes to `values`."""
+        try:
+            hollow = hollowed(row, values)
+            key = marshal.dumps(hollow, 2)  # a later version tells equal strings apart by their identity
+        except (AttributeError, IndexError, TypeError, ValueError, RecursionError):
+            return self.own(row)
+        if (structure := self._known.get(key)) is None and key not in self._known and len(key) <= _LONGEST_KEY:
+            if len(self._known) == _MOST_STRUCTURES or len(self._seen) == 16 * _MOST_STRUCTURES:
+                self._known, self._seen = {}, set()
+            if hash(key) in self._seen:
+                structure = self._known[key] = self._shared(row, hollow, values)
+            self._seen.add(hash(key))
+        if structure is None or (structure.absent and _holds_any(structure, values)):
+            return self.own(row)
+        return structure
+
+    def own(self, row: Any) -> Structure | StoredSample | DraftFinding:
+        sample = sample_or_finding(row)
+        return Structure(sample, self._trainer) if isinstance(sample, ChatSample) else sample
+
+    def _shared(self, row: Row, hollow: Row, values: list[Any]) -> Structure | None:
+        try:
+            sample, own, absent = read_sample(hollow), self.own(row), set[str]()
+            if not isinstance(sample, ChatSample) or not isinstance(own, Structure):
+                return None
+            seal(sample, absent)
+            structure = Structure(sample, self._trainer, absent)
+            # A dialect that reads a column which hollow.py takes for metadata shows here.
+            is_sound = _results(structure, values) == _results(own, values) or _holds_any(structure, values)
+        except Exception:  # whatever was done with an Unread value; the row's own structure raises any real fault
+            return None
+        return structure if is_sound else None
+
+
+def _holds_any(structure: Structure, values: list[Any]) -> bool:
+    text = "\0".join(branch.filled(branch.text, values) for branch in (structure, structure.rejected) if branch)
+    return any(words in text for words in structure.absent)
+
+
+def _results(structure: Structure, values: list[Any]) -> list[Any]:
+    outlines = () if structure.reading.stop else (structure.outline, structure.labelled_outline)
+    return [
+        structure.reading.findings,
+        structure.filled(structure.text, values),
+        [(ref.at, ref.value if holes is None else at_holes(holes, values)) for ref, holes in structure.media],
+        [
+            one
+            if isinstance(one, Unchecked)
+            else [(structure.filled(form, values), flags) for form, flags in one.pieces]
+            for one in outlines
+        ],
+        structure.rejected and _results(structure.rejected, values),
+    ]
+
+
+def is_encodable(text: str) -> bool:
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+def most_tokens(text: str) -> int:
+    """A byte-level tokenizer never makes more tokens than the text has bytes."""
+    if text.isascii():
+        return len(text)
+    size, normal = len(text.encode(errors="replace")), unicodedata.normalize("NFC", text)
+    return size if normal == text else max(size, len(normal.encode(errors="replace")))
