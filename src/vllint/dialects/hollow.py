@@ -25,10 +25,14 @@ def hollowed(row: Row, values: list[Any]) -> Row:
     """What is taken out goes to `values`. Raises IndexError or ValueError for a row that is too odd for it."""
     hollow = row.copy()
     for key, value in row.items():
-        if empty := _EMPTIERS.get(key):
+        if key in _KEPT:
+            continue
+        if (empty := _EMPTIERS.get(key)) is None:
+            hollow[key] = _OTHERS.get(type(value), _OTHER) if value else value
+        elif empty is _text and type(value) is str and "<" not in value:
+            hollow[key] = _stretch(value, values)
+        else:
             hollow[key] = empty(value, values)
-        elif key not in _KEPT and value:
-            hollow[key] = _OTHERS.get(type(value), _OTHER)
     return hollow
 
 

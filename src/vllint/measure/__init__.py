@@ -2,26 +2,46 @@
 
 from typing import Any
 
+from vllint.dialects import TOO_DEEP
 from vllint.dialects.sample import MediaRef, Row, StoredSample
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.stored import measure_stored
-from vllint.measure.structure import Structure, at_holes
-from vllint.modalities.base import Kind
+from vllint.measure.structure import Structure, at_holes, size_of
 from vllint.trainers.base import AMONG_OTHERS
 from vllint.trainers.reading import Reading
 
+# A row whose media are still to be opened, or why it is no sample.
+Unopened = ChatRow | StoredSample | DraftFinding
 
-def measure(value: Any, context: Context) -> AnyRow | DraftFinding:
-    """Or why the row is no sample."""
+
+def read(value: Any, context: Context) -> Unopened:
     values: list[Any] = []
     found = context.structures.of(value, values)
     if not isinstance(found, Structure):
-        return measure_stored(found, context) if isinstance(found, StoredSample) else found
-    row = _measure_chat(value, found, values, context, is_rejected=False)
+        return found
+    row = _chat_row(value, found, values, context, False)
     if found.rejected is not None:
-        row.other_branch = _measure_chat(value, found.rejected, values, context, is_rejected=True)
+        row.other_branch = _chat_row(value, found.rejected, values, context, True)
         row.other_branch.other_branch = row
+    return row
+
+
+def media_of(row: Unopened) -> list[MediaRef]:
+    if isinstance(row, ChatRow):
+        return [item.ref for item in row.items + (row.other_branch.items if row.other_branch else []) if item.ref]
+    return row.refs if isinstance(row, StoredSample) else []
+
+
+def measure(row: Unopened, context: Context) -> AnyRow | DraftFinding:
+    try:
+        if not isinstance(row, ChatRow):
+            return measure_stored(row, context) if isinstance(row, StoredSample) else row
+        _measure_chat(row, context)
+        if row.other_branch is not None:
+            _measure_chat(row.other_branch, context)
+    except RecursionError:
+        return TOO_DEEP
     return row
 
 
@@ -30,33 +50,24 @@ def branches(row: AnyRow) -> tuple[AnyRow, ...]:
     return (row,) if row.other_branch is None else (row, row.other_branch)
 
 
-def media_of(value: Any, context: Context) -> list[MediaRef]:
-    """What `measure` would open."""
-    values: list[Any] = []
-    found = context.structures.of(value, values)
-    if not isinstance(found, Structure):
-        return found.refs if isinstance(found, StoredSample) else []
-    media = found.media + (found.rejected.media if found.rejected else [])
-    return [ref if holes is None else MediaRef(ref.kind, at_holes(holes, values), ref.at) for ref, holes in media]
-
-
-def _measure_chat(value: Row, structure: Structure, values: list[Any], context: Context, is_rejected: bool) -> ChatRow:
-    trainer, sample, shared = context.trainer, structure.sample, structure.reading
-    items: list[Item] = []
-    counts: dict[Kind, int] = {}
-    for ref, holes in structure.media:
+def _chat_row(value: Row, structure: Structure, values: list[Any], context: Context, is_rejected: bool) -> ChatRow:
+    sample, shared, items = structure.sample, structure.reading, []
+    for ref, holes, index in structure.media:
         if holes is not None:
             ref = MediaRef(ref.kind, at_holes(holes, values), ref.at)
-        item = context.opened(ref, counts.get(ref.kind, 0))
-        item.options, counts[ref.kind] = trainer.item_options(sample, value, ref), item.index + 1
-        items.append(item)
-    for item in items if context.family.depends_on_other_images and counts.get("image", 0) > 1 else ():
-        item.options += AMONG_OTHERS
+        items.append(Item(ref.kind, index, ref, context.trainer.item_options(sample, value, ref)))
+    if context.family.depends_on_other_images and sum(item.kind == "image" for item in items) > 1:
+        for item in items:
+            item.options += AMONG_OTHERS
     reading = Reading(sample, shared.findings, shared.stop, shared.unmodelled)
     text = structure.filled(structure.text, values)
-    row = ChatRow(value, structure, values, context, items, reading, text, is_rejected)
+    return ChatRow(value, structure, values, context, items, reading, text, size_of(text), is_rejected)
+
+
+def _measure_chat(row: ChatRow, context: Context) -> None:
+    for item in row.items:
+        context.open(item)
     context.engine.measure_chat(row)
-    layouts = [item.layout for item in items if item.layout]
-    if structure.is_paired and len(layouts) == len(items) and not reading.stop:
-        row.layouts = trainer.arrange(reading, layouts)
-    return row
+    layouts = [item.layout for item in row.items if item.layout]
+    if row.structure.is_paired and len(layouts) == len(row.items) and not row.reading.stop:
+        row.layouts = context.trainer.arrange(row.reading, layouts)

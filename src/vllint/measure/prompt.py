@@ -11,7 +11,7 @@ from vllint.families.base import Family, Layout
 from vllint.findings import Unchecked
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.spans import marks_in_text
-from vllint.measure.structure import NOT_UNICODE, Outline, is_encodable, most_tokens
+from vllint.measure.structure import NOT_UNICODE, Outline, most_tokens, size_of
 from vllint.modalities import KINDS
 from vllint.models.tokenizer import Tokenizer
 from vllint.trainers.prompt import APART, END, Piece
@@ -41,8 +41,14 @@ class Prompt:
         texts = self._written([form for form, _ in outline.pieces])
         return [(text, flags) for text, (_, flags) in zip(texts, outline.pieces, strict=True)]
 
-    def count(self, tokenizer: Tokenizer) -> int:
-        return tokenizer.count(self.chunks()) + sum(self.runs) - len(self.runs)
+    def count(self, tokenizer: Tokenizer, enough: int = -1) -> int:
+        """It may stop at a bound from above, once that is no more than `enough`."""
+        tokens, most = 0, self.most
+        for chunk in self.chunks():
+            tokens += (more := tokenizer.count(chunk, first=not tokens))
+            if (most := most - len(chunk) + more) <= enough:
+                return most
+        return tokens + sum(self.runs) - len(self.runs)
 
     def _written(self, forms: list[str]) -> Iterator[str]:
         row, layouts = self.row, iter(self.layouts)
@@ -53,14 +59,14 @@ class Prompt:
 def prompt_of(row: AnyRow) -> Prompt | Unchecked:
     context, runs = row.context, list[int]()
     if isinstance(row, ChatRow):
-        text, outline, layouts = row.text, row.structure.outline, row.layouts
+        size, outline, layouts = row.size, row.structure.outline, row.layouts
     else:
         text, runs = _collapsed(stored_text(row), context.family) if row.expanded else (stored_text(row), [])
         markers = 0 if row.expanded else sum(map(text.count, context.trainer.markers))
-        outline, layouts = Outline([(text, 0)], [text], markers, 0), [] if row.expanded else None
+        size, outline, layouts = size_of(text), Outline([(text, 0)], [text], markers, 0), [] if row.expanded else None
     if isinstance(outline, Unchecked):
         return outline
-    if not text.isascii() and not is_encodable(text):
+    if size is None:
         return NOT_UNICODE
     if layouts is None:
         layouts = [item.layout for item in row.items if item.layout]
@@ -72,9 +78,7 @@ def prompt_of(row: AnyRow) -> Prompt | Unchecked:
     for layout in layouts:
         runs += layout.runs
         added += 0 if layout.text in context.bare_spans else most_tokens(layout.text)
-    return Prompt(
-        row, outline, layouts if added else [], runs, outline.overhead + most_tokens(text) + added + sum(runs)
-    )
+    return Prompt(row, outline, layouts if added else [], runs, outline.overhead + size + added + sum(runs))
 
 
 def stored_text(row: StoredRow) -> str:

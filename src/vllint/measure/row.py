@@ -26,10 +26,10 @@ class Item:
     kind: Kind
     index: int  # among the row's items of this kind
     ref: MediaRef | None
+    options: Options = ()  # what the row sets for this item, where the trainer reads that
     info: MediaInfo | None = None  # from its file
     failure: Failure | None = None  # to open it; or, where there is `info`, of the trainer or the processor
     layout: Layout | None = None
-    options: Options = ()  # what the row sets for this item, where the trainer reads that
     # From a stored row. `spans` is None when the row's spans can't be told apart by item.
     grid: Grid | None = None
     spans: list[Span] | None = None
@@ -70,11 +70,14 @@ class Context:
         self.tokens_under = lru_cache(maxsize=2**14)(self._tokens_under)
         self._trainer_under = lru_cache(maxsize=2**10)(trainer.with_setting)
 
-    def opened(self, ref: MediaRef, index: int) -> Item:
-        probe = self.media.probe(ref.kind, ref.value)
-        return (
-            Item(ref.kind, index, ref, None, probe) if isinstance(probe, Failure) else Item(ref.kind, index, ref, probe)
-        )
+    def open(self, item: Item) -> Item:
+        assert item.ref is not None
+        probe = self.media.probe(item.kind, item.ref.value)
+        if isinstance(probe, Failure):
+            item.failure = probe
+        else:
+            item.info = probe
+        return item
 
     def _tokens_under(self, setting: str, value: int, kind: Kind, info: MediaInfo, options: Options) -> int | None:
         """An item's tokens, if one setting were different."""
@@ -91,6 +94,7 @@ class ChatRow:
     items: list[Item]  # in prompt order
     reading: Reading  # the structure's, and then what the trainer makes of this row's layouts
     text: str  # every string that goes into the prompt, for one search
+    size: int | None  # the most tokens that the text can have; None if it is not valid Unicode
     is_rejected: bool
     layouts: list[Layout] | None = None  # as the trainer writes them into the prompt, once all pair up
     other_branch: "ChatRow | None" = None  # of a preference row

@@ -8,12 +8,14 @@ import marshal
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 from vllint.dialects import read_sample, sample_or_finding
 from vllint.dialects.hollow import hollowed, seal
 from vllint.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
 from vllint.findings import DraftFinding, Unchecked
+from vllint.modalities import KINDS
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.base import Trainer
 from vllint.trainers.prompt import APART, Piece
@@ -39,7 +41,10 @@ class Structure:
         self.sample = sample = self.reading.sample  # as the trainer reads it
         self.dropped = dropped_slots(sample, trainer)
         self.is_paired = not sample.spare and len(sample.refs) == len(sample.slots)
-        self.media = [(ref, self._holes(ref.value) if self.is_hollow else None) for ref in sample.refs]
+        numbers = {kind: count() for kind in KINDS}
+        self.media = [
+            (ref, self._holes(ref.value) if self.is_hollow else None, next(numbers[ref.kind])) for ref in sample.refs
+        ]
         self._texts = [one.outline for one in sample.texts]
         self.texts = list(map(self._form, self._texts))
         self.text = "\0".join(self.texts)
@@ -75,7 +80,7 @@ class Structure:
         except TemplateRefusedError as error:
             return Unchecked("the chat template refuses the row", f"the chat template raised: {error}")
         prompt, text = "".join([text for text, _ in pieces]), "".join(self._texts)
-        if not is_encodable(prompt):
+        if size_of(prompt) is None:
             return NOT_UNICODE
         if self.is_hollow:
             if any(prompt.count(hole) > text.count(hole) for hole in HOLE.findall(prompt)):
@@ -163,7 +168,7 @@ def _results(structure: Structure, values: list[Any]) -> list[Any]:
     return [
         structure.reading.findings,
         structure.filled(structure.text, values),
-        [(ref.at, ref.value if holes is None else at_holes(holes, values)) for ref, holes in structure.media],
+        [(ref.at, ref.value if holes is None else at_holes(holes, values)) for ref, holes, _ in structure.media],
         [
             one
             if isinstance(one, Unchecked)
@@ -174,16 +179,16 @@ def _results(structure: Structure, values: list[Any]) -> list[Any]:
     ]
 
 
-def is_encodable(text: str) -> bool:
+def size_of(text: str) -> int | None:
+    """A byte-level tokenizer never makes more tokens than the text has bytes. None if it has a lone surrogate."""
+    if text.isascii():
+        return len(text)
     try:
-        return text.isascii() or bool(text.encode())
+        size, normal = len(text.encode()), unicodedata.normalize("NFC", text)
     except UnicodeEncodeError:
-        return False
+        return None
+    return size if normal == text else max(size, len(normal.encode()))
 
 
 def most_tokens(text: str) -> int:
-    """A byte-level tokenizer never makes more tokens than the text has bytes."""
-    if text.isascii():
-        return len(text)
-    size, normal = len(text.encode(errors="replace")), unicodedata.normalize("NFC", text)
-    return size if normal == text else max(size, len(normal.encode(errors="replace")))
+    return size_of(text) or size_of(text.encode(errors="replace").decode()) or 0

@@ -40,9 +40,7 @@ class MediaLibrary:
         self._prefixes = tuple(os.path.join(root, "") for root in roots)
         self._url_roots = tuple(prefix for prefix in self._prefixes if storage.is_url(prefix))
         self.decodes = decode
-        self.slowness = (
-            0.0  # above 1 once a few of the last opens were waited for; one may be the process losing its core
-        )
+        self.slowness = 0.0  # rises with each file that was waited for, and falls with the others
         self._closed = closed
         self._remote = fetches
         self._probe_url = lru_cache(maxsize=CACHED_FILES)(self._open_url)

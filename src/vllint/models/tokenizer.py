@@ -2,7 +2,6 @@
 
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -62,12 +61,8 @@ class Tokenizer:
         if not self._has_tried_quick and self._characters * times >= WORTH_LOADING:
             self._has_tried_quick, self._quick = True, load_quick(self._backend, self.token_ids)
 
-    def count(self, texts: Iterable[str]) -> int:
-        """The tokens of a sequence whose texts are each tokenized on their own."""
-        tokens = 0
-        for text in texts:
-            tokens += len(self._encoding(text, not tokens and self._opens(text)))
-        return tokens
+    def count(self, text: str, first: bool) -> int:
+        return len(self._encoding(text, first and self._opens(text)))
 
     def encode(self, text: str, first: bool = True) -> list[int]:
         """Only the `first` text of a sequence gets the tokens that open one."""

@@ -10,7 +10,7 @@ from vllint.dialects import TOO_DEEP
 from vllint.dialects.view import View
 from vllint.errors import VllintError
 from vllint.findings import DraftFinding
-from vllint.measure import measure
+from vllint.measure import Unopened, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.row import AnyRow, Context, Engine
 from vllint.media.library import MediaLibrary
@@ -68,12 +68,15 @@ class Session:
         why = "which fits the stored grids" if self.model.confirmed else "the default"
         return [f"no --model given; assuming {self.model.name}, {why}"] * self.model.guessed + self.trainer.notices()
 
-    def measure(self, record: Record, context: Context) -> AnyRow | DraftFinding:
-        """Or why the row is no sample."""
+    def read(self, record: Record, context: Context) -> Unopened:
         try:
-            return measure(self.view.of(record.value), context) if record.error is None else DraftFinding(record.error)
+            return read(self.view.of(record.value), context) if record.error is None else DraftFinding(record.error)
         except RecursionError:
             return TOO_DEEP
+
+    def measure(self, record: Record, context: Context) -> AnyRow | DraftFinding:
+        """Or why the row is no sample."""
+        return measure(self.read(record, context), context)
 
     def advance(self, size: int, source: Source) -> None:
         """So many more bytes are done. Their text foretells whether the quick tokenizer will repay its loading."""

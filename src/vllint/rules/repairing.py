@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vllint.dialects.sample import Row
 from vllint.findings import DraftFinding
-from vllint.measure import measure
+from vllint.measure import measure, read
 from vllint.measure.length import Length, length_past
 from vllint.repairs import DeclinedError
 from vllint.rules.linter import Linter, Outcome
@@ -60,7 +60,7 @@ def _attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
                 if edit.unsafe and not unsafe:
                     result.held_back = True
                     break
-                after = linter.lint(measure(edit.row, linter.context))
+                after = linter.lint(measure(read(edit.row, linter.context), linter.context))
                 if edit.must_fit and _is_too_long(after):
                     raise DeclinedError("the result would not fit --max-length")
             except DeclinedError as error:

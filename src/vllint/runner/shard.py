@@ -1,19 +1,18 @@
 """The one routine that takes one shard's rows through a task, in whichever process it is called."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from vllint.dialects import TOO_DEEP
 from vllint.findings import DraftFinding, Tally
-from vllint.measure import media_of
+from vllint.measure import measure, media_of
 from vllint.measure.row import AnyRow
+from vllint.media.read_ahead import ReadAhead
 from vllint.plan.job import Job, Session, session_for
 from vllint.runner import spool
-from vllint.runner.read_ahead import ReadAhead
 from vllint.sources.base import NOWHERE, BadSplitError, Oddity, Record, Shard, Source, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
@@ -52,11 +51,13 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     session, source = session_for(work.job), work.shard.source
     result = ShardResult(work.part, work.shard.size, work.spool)
     step, tally, context = work.task.start(session, source, result), result.tally, session.linter(source).context
-    ahead = ReadAhead(context.media, lambda record: media_of(session.view.of(record.value), context))
     try:
-        with reading(source), closing(ahead):
-            for batch in ahead.batches(work.shard.batches()):
-                _take(ahead.records(batch), partial(session.measure, context=context), step, result)
+        with reading(source), closing(ReadAhead(context.media)) as ahead:
+            for batch in work.shard.batches():
+                # Each step takes the whole batch, which keeps its code in the CPU's caches.
+                unopened = [session.read(record, context) for record in batch.records]
+                ahead.open(ref for row in unopened for ref in media_of(row))
+                _take(batch.records, [measure(row, context) for row in unopened], step, result)
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
                 tally.rows += batch.lost
@@ -70,13 +71,11 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     return result
 
 
-def _take(
-    records: Iterable[Record], measure: Callable[[Record], AnyRow | DraftFinding], step: Step, result: ShardResult
-) -> None:
+def _take(records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, result: ShardResult) -> None:
     kept, tally = defaultdict(list), result.tally
-    for record in records:
+    for record, row in zip(records, rows, strict=True):
         try:
-            entries = step(record, row := measure(record))
+            entries = step(record, row)
         except RecursionError:
             entries = step(record, row := TOO_DEEP)
         number = None if record.start == NOWHERE else tally.rows

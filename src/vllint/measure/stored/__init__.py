@@ -56,7 +56,7 @@ def _first_position(item: Item, row: StoredRow) -> int:
 def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[Item]:
     stored = sample.media[kind]
     refs, grids = stored.refs or [], stored.grids or []
-    items = [context.opened(ref, index) for index, ref in enumerate(refs)]
+    items = [context.open(Item(ref.kind, index, ref)) for index, ref in enumerate(refs)]
     for item in items if len(items) > 1 and context.family.depends_on_other_images else ():
         item.options += AMONG_OTHERS
     if len(refs) == len(grids) or not refs or not grids:

@@ -1,7 +1,7 @@
 from vllint.dialects.sample import dotted
 from vllint.findings import DraftFinding
 from vllint.measure.row import ChatRow, StoredRow
-from vllint.measure.structure import is_encodable
+from vllint.measure.structure import size_of
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule
 from vllint.rules.examples import chat_row
 
@@ -9,15 +9,15 @@ _SURROGATE = "the text holds half of a surrogate pair, which no tokenizer takes"
 
 
 def check_text(row: ChatRow) -> Results:
-    if is_encodable(row.text):
+    if row.size is not None:
         return ()
-    return [DraftFinding(_SURROGATE, dotted(one.at)) for one in row.texts if not is_encodable(one.text)]
+    return [DraftFinding(_SURROGATE, dotted(one.at)) for one in row.texts if size_of(one.text) is None]
 
 
 def check_stored(row: StoredRow) -> Results:
     tokens = row.sample.tokens
     if isinstance(tokens, str):
-        if not is_encodable(tokens):
+        if size_of(tokens) is None:
             yield DraftFinding(_SURROGATE, row.sample.key)
     elif tokens.min() < 0:
         at = int(tokens.argmin())

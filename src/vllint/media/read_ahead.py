@@ -1,0 +1,53 @@
+"""Open a batch's files before its rows ask for them: in turn, or in threads once the storage proves slow."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from vllint.dialects.paths import LONGEST_PATH
+from vllint.dialects.sample import MediaRef
+from vllint.media.library import CACHED_FILES, MediaLibrary
+from vllint.modalities import MODALITIES
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+_THREADS, _DECODING_THREADS = 128, 16  # a thread that decodes holds a whole image
+_WAITS = 3  # fewer may be the process losing its core
+_BATCHES = 32  # then files are opened in turn again, since the rest may be in the page cache
+
+
+class ReadAhead:
+    def __init__(self, library: MediaLibrary) -> None:
+        self._library = library
+        self._threads = _DECODING_THREADS if library.decodes else _THREADS
+        self._batches_left = 0
+        self._pool: ThreadPoolExecutor | None = None
+
+    def open(self, refs: Iterable[MediaRef]) -> None:
+        library, names = self._library, _names(refs)[: CACHED_FILES // 2][::-1]
+        while names and not self._batches_left:
+            library.probe(*names.pop())
+            self._batches_left = _BATCHES if library.slowness > _WAITS else 0
+        if names:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = self._pool or ThreadPoolExecutor(self._threads)
+            shares = [names[first :: self._threads] for first in range(min(self._threads, len(names)))]
+            list(self._pool.map(lambda share: [library.probe(*name) for name in share], shares))
+            self._batches_left, library.slowness = self._batches_left - 1, 0
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+
+
+def _names(refs: Iterable[MediaRef]) -> list[tuple[str, str]]:
+    """Embedded media are neither waited for nor cached."""
+    names: dict[tuple[str, str], None] = {}
+    for ref in refs:
+        is_frames = type(ref.value) is list
+        kind = (is_frames and MODALITIES[ref.kind].frames) or ref.kind
+        for name in ref.value if is_frames else (ref.value,):
+            if type(name) is str and len(name) <= LONGEST_PATH:
+                names[kind, name] = None
+    return list(names)
