@@ -9,6 +9,7 @@ from vllint.commands.scan import Scan
 from vllint.errors import VllintError
 from vllint.findings import Finding, NotChecked
 from vllint.plan import planned
+from vllint.report import Report
 from vllint.reporters.json_report import SCHEMA
 from vllint.scan_options import ScanOptions, StrPath
 from vllint.settings import Flags
@@ -53,9 +54,9 @@ def scan(
     flags = Flags(values, None if config is None else os.fspath(config), isolated=config is None)
     try:
         with planned(list(map(os.fspath, items)) if are_paths else [], flags, None if are_paths else items) as plan:
-            report = Scan(plan).report()
-            if report.failures:
-                raise VllintError(report.failures[0])
+            report = Report(Scan(plan))
+            if report.unrecognised:
+                raise VllintError(report.unrecognised[0])
             return ScanResult(
                 ok=report.ok,
                 rows=report.rows,

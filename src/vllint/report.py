@@ -1,72 +1,32 @@
-"""The result of a run, as reporters and programs get it."""
+"""The result of a scan, as reporters and programs get it."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from vllint.findings import Finding, NotChecked, Tally
-from vllint.settings import Reporting
+from vllint.commands.scan import Scan
+from vllint.findings import Finding, NotChecked
+from vllint.plan.job import Session
+from vllint.rules import RULES
 from vllint.wording import counted
 
 
-class Origin(NamedTuple):
-    setting: str
-    value: Any
-    source: str
-
-
-class Segment(NamedTuple):
-    """A stretch of a row's tokens."""
-
-    kind: str  # text, image, video or padding; surplus or lacking for drift
-    tokens: int
-
-
-class Sketch(NamedTuple):
-    """What a row looks like."""
-
-    segments: list[Segment]
-    limit: int | None
-    estimated: bool  # the text's positions are worked out from its bytes
-    thumbnails: list[bytes]  # JPEG files
-    excerpt: str
-
-
-Sketcher = Callable[[set[tuple[str, int]]], dict[tuple[str, int], Sketch]]  # by path and row
-
-
-@dataclass(kw_only=True)
 class Report:
-    findings: Iterable[Finding]  # the model's first, then each file's in file order; can be read more than once
-    tally: Tally
-    paths: list[str]
-    model: str
-    model_guessed: bool
-    engine: str
-    trainer: str
-    max_length: int | None
-    rules: list[str]
-    reporting: Reporting
-    failures: list[str] = field(default_factory=list)  # files in which no row was recognised
-    notices: list[str] = field(default_factory=list)
-    origins: list[Origin] = field(default_factory=list)
-    absent: list[str] = field(default_factory=list)
-    passed_over: int = 0
-    fixing: bool = False
-    written: list[str] = field(default_factory=list)
-    sketcher: Sketcher | None = None
-
-    @property
-    def rows(self) -> int:
-        return self.tally.rows
-
-    @property
-    def errors(self) -> int:
-        return self.tally.count("error")
-
-    @property
-    def warnings(self) -> int:
-        return self.tally.count("warning")
+    def __init__(self, scan: Scan, written: Sequence[str] = (), *, in_place: bool = False) -> None:
+        self.findings: Iterable[Finding] = scan  # the model's first, then each file's; can be read more than once
+        self.plan, self.reporting, self.tally = scan.plan, scan.plan.reporting, scan.total()
+        self.rows, self.errors, self.warnings = self.tally.rows, self.tally.count("error"), self.tally.count("warning")
+        self.model, self.notices, self.unrecognised = scan.model, scan.notices, scan.unrecognised
+        self.paths = [file.source.path for file in scan.files]
+        self.unchanged_files = [] if in_place else scan.files  # their rows are still where they were read
+        self.fixing, self.written = scan.task.rewrites != "no", written
+        sessions = [file.session for file in scan.one_of_each_job]
+        self.model_guessed = any(session.model.guessed for session in sessions)
+        self.engine = ", ".join(dict.fromkeys(map(_engine_of, sessions)))
+        self.trainer = ", ".join(dict.fromkeys(session.trainer.name for session in sessions))
+        self.rules = [name for name in RULES if any(name in session.rules for session in sessions)]
+        limits = {file.context.max_length for file in scan.one_of_each_job}
+        self.max_length = limits.pop() if len(limits) == 1 else None
 
     @property
     def not_checked(self) -> list[NotChecked]:
@@ -75,7 +35,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not self.failures and self.objection is None
+        return not self.unrecognised and self.objection is None
 
     @property
     def objection(self) -> str | None:
@@ -92,7 +52,7 @@ class Report:
             return "a finding about a whole dataset or the model, which --max-error-rate does not excuse"
         elif rows > gate.max_error_rate * self.rows + 1e-9:
             return f"{rows / self.rows:.2%} of the rows fail, above --max-error-rate {gate.max_error_rate:.2%}"
-        if gate.strict and (tally.unchecked or self.absent):
+        if gate.strict and (tally.unchecked or self.plan.absent):
             return "something was not checked, under --strict"
         return None
 
@@ -110,15 +70,32 @@ class Report:
             "failing_rows": tally.failing_rows,
             "fixable_rows": tally.fixable_rows,
             "files": len(self.paths),
-            "files_passed_over": self.passed_over,
+            "files_passed_over": self.plan.passed_over,
             "model": self.model,
             "model_guessed": self.model_guessed,
             "engine": self.engine,
             "trainer": self.trainer,
             "notices": self.notices,
         }
-        if self.origins:
-            fields |= {"settings": [origin._asdict() for origin in self.origins], "absent_datasets": self.absent}
+        if self.plan.origins:
+            settings = [origin._asdict() for origin in self.plan.origins]
+            fields |= {"settings": settings, "absent_datasets": self.plan.absent}
         if self.fixing:
             fields |= {"fixed_rows": tally.fixed_rows, "quarantined_rows": tally.quarantined_rows}
         return fields
+
+    def errors_first(self) -> Iterator[Finding]:
+        """For a format with a cap, so that warnings never crowd out an error."""
+        for severity in ("error", "warning"):
+            if self.tally.count(severity):
+                yield from (finding for finding in self.findings if finding.severity == severity)
+
+    def repository_path(self, finding: Finding) -> str:
+        """The file that a finding is pinned to, from the working directory. A model's go on the first dataset."""
+        path = finding.path if finding.row is not None or finding.path in self.paths else self.paths[0]
+        relative = os.path.relpath(path)
+        return (path if relative.startswith("..") else relative).replace(os.sep, "/")
+
+
+def _engine_of(session: Session) -> str:
+    return "fast" if session.settings.engine != "processor" and session.model.family.measures("image") else "processor"

@@ -29,3 +29,7 @@ def suggestion(name: str, known: Iterable[str], closeness: float = 0.6) -> str:
 
     close = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=closeness)
     return f" (did you mean {close[0]}?)" if close else ""
+
+
+def location(path: str, row: int | None, line: int | None) -> str:
+    return printable(path) + (f":{line}" if line is not None else f"[{row}]" if row is not None else "")

@@ -1,14 +1,42 @@
-"""The commands, under Typer."""
+"""The commands, under Typer. Each checks its flags, calls the library, and hands the result to a reporter."""
 
+import json
+import os
 import signal
 import sys
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
-from vllint.cli import count, explain, fix, rule, scan, stats, verify
+from vllint.cli.console import (
+    check_report_path,
+    execute,
+    output_to,
+    progress_bar,
+    require_samples,
+    say,
+    tail_of_stdin,
+)
+from vllint.cli.options import Output, Paths, TextOrJson, completing, with_gate, with_settings
+from vllint.commands.count import Count
+from vllint.commands.explain import Matching, Suspects
+from vllint.commands.lint_rows import Lint
+from vllint.commands.scan import Scan
+from vllint.commands.stats import Profiling, Statistics
 from vllint.errors import VllintError
+from vllint.explain.causes import causes
+from vllint.explain.clues import read_clue
+from vllint.plan import planned
+from vllint.report import Report
+from vllint.reporters import diff, explain_report, find_reporter, rule_docs, stats_report
+from vllint.rules import RULES, find_rule
+from vllint.runner import Run
+from vllint.settings import Flags, share
 from vllint.version import __version__
+from vllint.writing import destinations, staging
 
 app = typer.Typer(
     help="Find and repair the rows that would crash or silently corrupt vision-language training.",
@@ -16,8 +44,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (scan.scan, fix.fix, count.count, stats.stats, verify.verify, explain.explain, rule.rule):
-    app.command()(command)
+_FORMATS = {".html": "html", ".sarif": "sarif", ".json": "json", ".xml": "junit"}  # by the suffix of --output
 
 
 def _show_version(wanted: bool) -> None:
@@ -30,12 +57,220 @@ def _show_version(wanted: bool) -> None:
 def _root(
     context: typer.Context,
     version: Annotated[
-        bool, typer.Option("--version", "-V", callback=_show_version, is_eager=True, help="Show the version.")
+        bool, Option("--version", "-V", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     if context.invoked_subcommand is None:
         print(context.get_help(), file=sys.stderr)
         raise typer.Exit(2)
+
+
+@app.command()
+@with_gate
+def scan(flags: Flags, paths: Paths = None, output: Output = None) -> int:
+    """Report the rows that would crash or silently corrupt training.
+
+    Never writes to the data. Exits 0 with no errors, 1 with errors, and 2 if it could not do its job.
+    """
+    if output and "format" not in flags.values and (form := _FORMATS.get(os.path.splitext(output)[1].lower())):
+        flags = replace(flags, values=flags.values | {"format": form})
+    with planned(paths or [], flags) as plan:
+        reporter, output = find_reporter(plan.reporting.format), output or plan.reporting.output
+        check_report_path("--output", output, plan.files)
+        run = execute(Scan, plan, Lint(with_lengths=plan.reporting.format == "html"))
+        report = Report(run)
+        with output_to(output) as out:
+            reporter(report, out)
+    require_samples(run)
+    return int(not report.ok)
+
+
+@app.command()
+@with_gate
+def fix(
+    flags: Flags,
+    paths: Paths = None,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="PATH", help="Write the data here; a folder for several inputs.")
+    ] = None,
+    in_place: Annotated[bool, Option("--in-place", help="Replace each input, atomically.")] = False,
+    show_diff: Annotated[bool, Option("--diff", help="Print the changes and write nothing.")] = False,
+    unsafe: Annotated[bool, Option("--unsafe", help="Also make repairs that change what the model learns.")] = False,
+    quarantine: Annotated[str | None, Option(metavar="FILE", help="Move rows that still have errors here.")] = None,
+    max_quarantine: Annotated[
+        str | None, Option(metavar="SHARE", help="The most of a file to quarantine. Default: 20%, but for small files.")
+    ] = None,
+    report_path: Annotated[str | None, Option("--report", metavar="FILE", help="Write the report here.")] = None,
+) -> int:
+    """Rewrite the rows that can be repaired, and leave the rest byte for byte.
+
+    Needs one of --output, --in-place and --diff. Exits 1 if errors remain in what it wrote, or, with
+    --diff, in the data as it stands.
+    """
+    if (output is not None) + in_place + show_diff != 1:
+        raise VllintError("fix needs exactly one of --output PATH, --in-place and --diff")
+    if show_diff and quarantine is not None:
+        raise VllintError("--diff writes nothing, so it can't go with --quarantine")
+    if output == "-":
+        raise VllintError("--output needs a file, since the data is written atomically")
+    most = None if max_quarantine is None else share("--max-quarantine", max_quarantine, bare_percent=True)
+    with planned(paths or [], flags) as plan:
+        reporter = find_reporter(plan.reporting.format)
+        to = None if show_diff else destinations.plan_destinations(plan, output, quarantine, most)
+        if show_diff:
+            destinations.require_rewritable(plan, in_place=False)
+        check_report_path("--report", report_path, [*plan.files, *(to.paths if to else ())])
+        run = execute(Scan, plan, Lint("diff" if show_diff else "data", unsafe, plan.reporting.format == "html"))
+        require_samples(run)  # nothing is written from a file that was not understood
+        written = []
+        if to is None:
+            with output_to(None) as out:
+                diff.write(run, out, on_terminal=out.isatty())
+        else:
+            written = staging.write(run, to)
+            for notice in (*destinations.misleading_suffixes(run, to), *destinations.stranded_media(run, to)):
+                say(notice)
+        report = Report(run, written, in_place=in_place)
+        # With --diff, stdout is the patch.
+        with nullcontext(sys.stderr) if show_diff and report_path is None else output_to(report_path) as out:
+            reporter(report, out)
+        return int(not report.ok or (show_diff and _would_mend_errors(run)))
+
+
+@app.command()
+@with_settings
+def count(flags: Flags, paths: Paths = None, output: Output = None) -> int:
+    """Print each row's length and its media's grids and tokens, as JSON lines.
+
+    Lengths of chat rows need a vocabulary: give --model a folder or a Hub id. Exits 1 if a row is too
+    faulty to be measured.
+    """
+    with planned(paths or [], flags) as plan:
+        check_report_path("--output", output, plan.files)
+        run = execute(Run, plan, Count())
+        lacks_vocabulary = has_faults = False
+        with output_to(output) as out:
+            for path, row, _, (fields, at_fault) in run.entries():
+                out.write(json.dumps({"path": path, "row": row, **fields}) + "\n")
+                lacks_vocabulary |= fields["length"] is None and "error" not in fields
+                has_faults |= at_fault
+        if lacks_vocabulary and not plan.reporting.quiet:
+            say(f"lengths are null: {run.model} has no vocabulary or no chat template; give a model folder or Hub id")
+        for finding in run.about_model:
+            say(f"{finding.severity}[{finding.rule}]: {finding.message}")
+    require_samples(run)
+    return int(has_faults or any(finding.severity == "error" for finding in run.about_model))
+
+
+@app.command()
+@with_settings
+def stats(flags: Flags, paths: Paths = None, form: TextOrJson = "text", output: Output = None) -> int:
+    """Show how long the rows are, and what each length limit and pixel limit would cost.
+
+    Text is counted exactly with a model folder or Hub id; under a preset, its bytes give an upper bound.
+    """
+    with planned(paths or [], flags) as plan:
+        check_report_path("--output", output, plan.files)
+        if not plan.parts:
+            raise VllintError("none of the files is a dataset")
+        run = execute(Run, plan, Profiling())
+        require_samples(run)
+        statistics = Statistics(run)
+    with output_to(output) as out:
+        (stats_report.write_json if form == "json" else stats_report.write_text)(statistics, out)
+    return 0
+
+
+@app.command()
+@with_settings
+def verify(
+    flags: Flags,
+    paths: Paths = None,
+    rows: Annotated[int, Option(metavar="N", min=1, help="How many rows to draw, evenly from all files.")] = 100,
+    form: TextOrJson = "text",
+    output: Output = None,
+) -> int:
+    """Compare the fast engine with the real processor on a sample of rows.
+
+    Exits 1 on any disagreement, and 2 if no row could be compared.
+    """
+    from vllint.commands.verify import Verification, draw
+    from vllint.reporters import verify_report
+
+    with planned(paths or [], flags) as plan:
+        if any(part.job.settings.no_media for part in plan.parts):
+            raise VllintError("verify runs the processor on the media, so it can't go with --no-media")
+        check_report_path("--output", output, plan.files)
+        sample, total = draw(plan.parts, rows)
+        if not sample:
+            raise VllintError("there are no rows to compare")
+        with progress_bar(len(sample), plan.reporting.quiet) as progress:
+            result = Verification(sample, total, progress)
+    if not result.compared:
+        raise VllintError(f"no row could be compared: {'; '.join(result.not_compared)}")
+    for notice in () if plan.reporting.quiet else (*plan.notices, *result.notices):
+        say(notice)
+    with output_to(output) as out:
+        (verify_report.write_json if form == "json" else verify_report.write_text)(result, out)
+    return 1 if result.disagreements else 0
+
+
+@app.command()
+@with_settings
+def explain(
+    flags: Flags,
+    error: Annotated[str, Argument(metavar="ERROR", help="The error's text, or - to read it from stdin.")] = "-",
+    paths: Annotated[list[str] | None, Argument(metavar="PATH", help="Datasets to find its rows in.")] = None,
+    form: TextOrJson = "text",
+    output: Output = None,
+) -> int:
+    """Go from a training error to its likely causes, and to the rows that fit its numbers.
+
+    Exits 1 if faulty rows fit, and 2 if the error is not one that vllint knows.
+    """
+    paths = paths or []
+    if error != "-" and read_clue(error) is None and os.path.exists(error):  # the text is piped in
+        error, paths = "-", [error, *paths]
+    if error == "-" and (sys.stdin is None or sys.stdin.isatty()):
+        raise VllintError("give the error's text in quotes, or pipe it in")
+    clue = read_clue(tail_of_stdin() if error == "-" else error)
+    if clue is None:
+        raise VllintError("this is not an error that vllint knows; run `vllint scan` to check the data")
+    found = None
+    check_report_path("--output", output, paths)
+    if (paths or "train_config" in flags.values) and any(cause.rules for cause in causes(clue)):
+        by_numbers = clue.have is not None and clue.need is not None
+        with planned(paths, flags) as plan:
+            check_report_path("--output", output, plan.files)
+            run = execute(Run, plan, Matching(clue)) if by_numbers else execute(Scan, plan, Lint())
+            require_samples(run)
+            found = Suspects(run, clue)
+    with output_to(output) as out:
+        (explain_report.write_json if form == "json" else explain_report.write_text)(clue, found, out)
+    return int(found is not None and bool(found.totals["exact"] or found.totals["batch"]))
+
+
+@app.command()
+def rule(
+    name: Annotated[
+        str | None,
+        Argument(metavar="NAME", help="The rule to explain.", show_default=False, autocompletion=completing(RULES)),
+    ] = None,
+    markdown: Annotated[bool, Option("--markdown", help="Print the rules as a documentation page.")] = False,
+) -> int:
+    """List the rules, or explain one with a failing row, a passing row and the remedy."""
+    rules = list(RULES.values()) if name is None else [find_rule(name)]
+    with output_to(None) as out:
+        if markdown:
+            out.write(rule_docs.page(rules))
+        else:
+            out.write(rule_docs.listing(rules) if name is None else rule_docs.explanation(rules[0]))
+    return 0
+
+
+def _would_mend_errors(run: Scan) -> bool:
+    repaired = (flagged for file in run.files for _, _, flagged in run.rows(file) if flagged.rewrite)
+    return any(finding.severity == "error" for flagged in repaired for finding in flagged.findings)
 
 
 def dispatch(arguments: list[str]) -> int:

@@ -10,7 +10,6 @@ from typing import Any, TextIO, TypeVar
 
 from vllint.errors import VllintError
 from vllint.plan import Plan
-from vllint.reporters.base import Style
 from vllint.runner import Run
 from vllint.runner.shard import Progress, Task
 from vllint.wording import printable
@@ -24,9 +23,13 @@ def say(message: str) -> None:
     print(f"vllint: {printable(message)}", file=sys.stderr)
 
 
-def style_for(out: TextIO) -> Style:
-    colour = out.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return Style(colour)
+def tail_of_stdin() -> str:
+    tail = ""
+    if hasattr(sys.stdin, "reconfigure"):
+        sys.stdin.reconfigure(errors="replace")
+    while text := sys.stdin.read(2**20):
+        tail = tail[-(2**20) :] + text
+    return tail
 
 
 @contextmanager
@@ -74,27 +77,17 @@ def progress_bar(total: int, quiet: bool) -> Iterator[Progress | None]:
 
 
 def _bar() -> Any:
-    from rich import progress
     from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-    columns = (
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        "{task.description}",
-        progress.TimeRemainingColumn(),
-    )
+    columns = BarColumn(), TaskProgressColumn(), "{task.description}", TimeRemainingColumn()
     # Without auto_refresh there is no thread, so workers can still be forked.
-    return progress.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
+    return Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
 
 
 def check_report_path(option: str, path: str | None, protected: list[str]) -> None:
     if path not in (None, "-"):
         check_destination(option, str(path), protected, streams_allowed=True)
-
-
-def check_text_or_json(command: str, form: str) -> None:
-    if form not in ("text", "json"):
-        raise VllintError(f"{command} writes text or json, not {form!r}")
 
 
 def execute(kind: Callable[[Plan, Any, Progress | None], RunT], plan: Plan, task: Task) -> RunT:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from vllint.errors import VllintError
 from vllint.models.presets import PRESETS
 from vllint.reporters import REPORTERS
 from vllint.rules import RULES
@@ -26,12 +27,7 @@ _TAKES: dict[str, tuple[Any, str | None]] = {
     "columns": (list[str], "YOURS=OURS"),
     "share": (str, "SHARE"),
 }
-_CHOICES: dict[str, Iterable[str]] = {
-    "model": sorted(PRESETS),
-    "trainer": TRAINERS,
-    "format": REPORTERS,
-    "rules": RULES,
-}
+_CHOICES: dict[str, Iterable[str]] = {"model": sorted(PRESETS), "trainer": TRAINERS, "format": REPORTERS}
 
 
 def completing(choices: Iterable[str]) -> Callable[[str], list[str]]:
@@ -44,7 +40,7 @@ def completing(choices: Iterable[str]) -> Callable[[str], list[str]]:
 
 def _parameter(name: str, option: Option) -> Any:
     kind, metavar = _TAKES[option.takes]
-    choices = option.choices or _CHOICES.get("rules" if option.takes == "rules" else name, ())
+    choices = option.choices or (RULES if option.takes == "rules" else _CHOICES.get(name, ()))
     names = filter(None, ("/".join(filter(None, (flag(name), option.negative))), option.short))
     declared = typer.Option(
         *names,
@@ -56,6 +52,12 @@ def _parameter(name: str, option: Option) -> Any:
     return Annotated[kind | None, declared]
 
 
+def _text_or_json(context: typer.Context, form: str) -> str:
+    if form not in ("text", "json"):
+        raise VllintError(f"{context.info_name} writes text or json, not {form!r}")
+    return form
+
+
 Paths = Annotated[
     list[str] | None,
     typer.Argument(metavar="PATH", help="Dataset files, folders, globs, Hub ids, or - for stdin.", show_default=False),
@@ -64,7 +66,11 @@ Output = Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", he
 TextOrJson = Annotated[
     str,
     typer.Option(
-        "--format", metavar="text|json", help="The report's form.", autocompletion=completing(("text", "json"))
+        "--format",
+        metavar="text|json",
+        help="The report's form.",
+        autocompletion=completing(("text", "json")),
+        callback=_text_or_json,
     ),
 ]
 
@@ -73,17 +79,9 @@ _DATA_OPTIONS = {name: option for name, option in OPTIONS.items() if name not in
 _GATE_OPTIONS = {name: option for name, option in REPORT_OPTIONS.items() if name not in ("output", "quiet")}
 
 
-def with_settings(command: Command) -> Command:
-    """Give `command` the data options, and hand it those that were given as `flags`."""
-    return _with(_DATA_OPTIONS | CONFIG_OPTIONS, command)
-
-
-def with_gate(command: Command) -> Command:
-    """The same, with the options of a findings report."""
-    return _with(_GATE_OPTIONS | _DATA_OPTIONS | CONFIG_OPTIONS, command)
-
-
 def _with(options: dict[str, Option], command: Command) -> Command:
+    """Give `command` these options, and hand it those that were given as `flags`."""
+
     @functools.wraps(command)
     def wrapper(**values: Any) -> int:
         chosen = {name: value for name in options if (value := values.pop(name)) is not None and value != []}
@@ -99,3 +97,7 @@ def _with(options: dict[str, Option], command: Command) -> Command:
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
+
+
+with_settings = functools.partial(_with, _DATA_OPTIONS | CONFIG_OPTIONS)
+with_gate = functools.partial(_with, _GATE_OPTIONS | _DATA_OPTIONS | CONFIG_OPTIONS)  # for a report of findings

@@ -1,8 +1,7 @@
 """The rows of a run that fit a training error."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from vllint.commands.count import Measuring
@@ -26,14 +25,6 @@ class Suspect(NamedTuple):
     message: str
 
 
-@dataclass
-class Suspects:
-    scanned: int
-    unmeasured: int = 0
-    rows: list[Suspect] = field(default_factory=list)
-    totals: Counter[str] = field(default_factory=Counter)
-
-
 @dataclass(frozen=True)
 class Matching(Measuring):
     clue: Clue
@@ -45,24 +36,24 @@ class Matching(Measuring):
         return fit(row, self.clue), in_items([item for item in row.items if item.grid is None]) is None
 
 
-def suspects(run: Run, clue: Clue) -> Suspects:
-    found = Suspects(sum(file.tally.rows for file in run.files))
-    for suspect in _candidates(run, clue, found):
-        found.totals[suspect.fit] += 1
-        if found.totals[suspect.fit] <= _KEPT:
-            found.rows.append(suspect)
-    found.rows.sort(key=lambda suspect: STRENGTHS.index(suspect.fit))
-    return found
+class Suspects:
+    def __init__(self, run: Run, clue: Clue) -> None:
+        self.scanned, self.unmeasured = sum(file.tally.rows for file in run.files), 0
+        self.rows: list[Suspect] = []
+        self.totals: Counter[str] = Counter()
+        if isinstance(run, Scan):  # the error has no numbers, so the rules behind its causes name the rows
+            rules = {rule for cause in causes(clue) for rule in cause.rules}
+            for one in run:
+                if one.rule in rules and one.row is not None:
+                    self._add(Suspect(one.path, one.row, one.line, "exact", f"{one.message} [{one.rule}]"))
+        else:
+            for path, row, line, (match, is_measured) in run.entries():
+                if match is not None:
+                    self._add(Suspect(path, row, line, *match))
+                self.unmeasured += match is None and not is_measured
+        self.rows.sort(key=lambda suspect: STRENGTHS.index(suspect.fit))
 
-
-def _candidates(run: Run, clue: Clue, found: Suspects) -> Iterator[Suspect]:
-    if isinstance(run, Scan):  # the error has no numbers, so the rules behind its causes name the rows
-        rules = {rule for cause in causes(clue) for rule in cause.rules}
-        for finding in run:
-            if finding.rule in rules and finding.row is not None:
-                yield Suspect(finding.path, finding.row, finding.line, "exact", f"{finding.message} [{finding.rule}]")
-        return
-    for path, row, line, (match, is_measured) in run.entries():
-        if match is not None:
-            yield Suspect(path, row, line, *match)
-        found.unmeasured += match is None and not is_measured
+    def _add(self, suspect: Suspect) -> None:
+        self.totals[suspect.fit] += 1
+        if self.totals[suspect.fit] <= _KEPT:
+            self.rows.append(suspect)

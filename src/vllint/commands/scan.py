@@ -4,11 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from vllint.commands.lint_rows import FlaggedRow, Lint, digest_of
-from vllint.commands.sketch import sketches
 from vllint.findings import DraftFinding, Finding, Tally
 from vllint.plan import Plan
-from vllint.plan.job import Session
-from vllint.report import Report
 from vllint.rules import RULES
 from vllint.rules.base import Conclusion, NotedFile
 from vllint.rules.linter import judged
@@ -47,8 +44,8 @@ class Scan(Run):
                     flagged = flagged._replace(findings=[one._replace(fix=None) for one in others], rewrite=None)
             yield row, line, flagged
 
-    def report(self) -> Report:
-        plan, tally = self.plan, Tally()
+    def total(self) -> Tally:
+        tally = Tally()
         for file in self.files:
             tally.add(file.tally)
         for finding in self.about_model:
@@ -58,27 +55,7 @@ class Scan(Run):
             tally.failing_rows = tally.unsafely_fixable_rows = 0
             tally.findings.clear()
             tally.findings.update((finding.rule, finding.severity) for finding in self)
-        sessions = [file.session for file in self.one_of_each_job]
-        limits = {file.context.max_length for file in self.one_of_each_job}
-        return Report(
-            findings=self,
-            tally=tally,
-            paths=[file.source.path for file in self.files],
-            model=self.model,
-            model_guessed=any(session.model.guessed for session in sessions),
-            engine=", ".join(dict.fromkeys(map(_engine_of, sessions))),
-            trainer=", ".join(dict.fromkeys(session.trainer.name for session in sessions)),
-            max_length=limits.pop() if len(limits) == 1 else None,
-            rules=[name for name in RULES if any(name in session.rules for session in sessions)],
-            reporting=plan.reporting,
-            failures=self.unrecognised,
-            notices=self.notices,
-            origins=plan.origins,
-            absent=plan.absent,
-            passed_over=plan.passed_over,
-            fixing=self.task.rewrites != "no",
-            sketcher=partial(sketches, self.files),
-        )
+        return tally
 
     def _run_dataset_rules(self) -> None:
         for name, rule in reversed(RULES.items()):  # a later rule may explain what an earlier one finds, so it leads
@@ -129,7 +106,3 @@ def _merged(rows: Iterable[PlacedRow], added: list[PlacedRow]) -> Iterator[Place
             flagged = flagged._replace(findings=flagged.findings + more, rewrite=rewrite)
         yield row, line, flagged
     yield from reversed(waiting)
-
-
-def _engine_of(session: Session) -> str:
-    return "fast" if session.settings.engine != "processor" and session.model.family.measures("image") else "processor"

@@ -1,18 +1,43 @@
 """The token layout and thumbnails of the few rows that a report shows. They are read a second time."""
 
+import io
+import warnings
 from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
 
+from vllint.dialects.paths import local_path
 from vllint.dialects.sample import Slot, Text
 from vllint.findings import DraftFinding
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored.drift import drifts
-from vllint.media.thumbnail import thumbnail
-from vllint.report import Segment, Sketch
+from vllint.media.library import MediaLibrary
+from vllint.modalities.base import Kind
+from vllint.modalities.video import open_video
 from vllint.runner.file_result import FileResult
+from vllint.storage import open_bytes
 
 _THUMBNAILS, _EXCERPT = 3, 240
+_THUMBNAIL_SIDE = 112
+_MOST_PIXELS = 2**25  # decoding more than this is not worth a thumbnail
 _BYTES_A_TOKEN = 4
+
+
+class Segment(NamedTuple):
+    """A stretch of a row's tokens."""
+
+    kind: str  # text, image, video or padding; surplus or lacking for drift
+    tokens: int
+
+
+class Sketch(NamedTuple):
+    """What a row looks like."""
+
+    segments: list[Segment]
+    limit: int | None
+    estimated: bool  # the text's positions are worked out from its bytes
+    thumbnails: list[bytes]  # JPEG files
+    excerpt: str
 
 
 def sketches(files: list[FileResult], wanted: set[tuple[str, int]]) -> dict[tuple[str, int], Sketch]:
@@ -27,7 +52,7 @@ def sketches(files: list[FileResult], wanted: set[tuple[str, int]]) -> dict[tupl
 
 def _sketch(row: AnyRow) -> Sketch:
     items = [item for item in row.items if item.ref and item.info][:_THUMBNAILS]
-    pictures = [thumbnail(row.context.media, item.kind, item.ref.value) for item in items if item.ref]
+    pictures = [_thumbnail(row.context.media, item.kind, item.ref.value) for item in items if item.ref]
     if isinstance(row, ChatRow):
         segments, estimated = _chat_segments(row), True
         excerpt = "  ".join(
@@ -36,20 +61,11 @@ def _sketch(row: AnyRow) -> Sketch:
             for turn in row.sample.turns[:6]
         )
     else:
-        segments, estimated, excerpt = (
-            list(_stored_segments(row)),
-            isinstance(row.sample.tokens, str),
-            "",
-        )
+        segments, estimated, excerpt = list(_stored_segments(row)), isinstance(row.sample.tokens, str), ""
     excerpt = excerpt if len(excerpt) <= _EXCERPT else excerpt[:_EXCERPT] + "..."
     shown = [segment for segment in segments if segment.tokens > 0]
-    return Sketch(
-        shown,
-        row.context.trainer.max_length(row.sample, row.context.max_length),
-        estimated,
-        [picture for picture in pictures if picture],
-        excerpt,
-    )
+    limit = row.context.trainer.max_length(row.sample, row.context.max_length)
+    return Sketch(shown, limit, estimated, list(filter(None, pictures)), excerpt)
 
 
 def _stored_segments(row: StoredRow) -> Iterator[Segment]:
@@ -95,3 +111,34 @@ def _chat_segments(row: ChatRow) -> list[Segment]:
         texts.append(length.total.low - length.media_end.low)
     pairs = zip(texts, [*media, Segment("text", 0)], strict=True)
     return [segment for text, item in pairs for segment in (Segment("text", text), item)]
+
+
+def _thumbnail(library: MediaLibrary, kind: Kind, value: Any) -> bytes | None:
+    """Of an image, or of a video's first frame. Only for media that `library` has already found sound."""
+    if isinstance(value, list):
+        return _thumbnail(library, "image", value[0])
+    path = local_path(value)
+    try:
+        with open_bytes(library.locate(path) or path, 2**20) if path else io.BytesIO(library.content(value)) as file:
+            return _small_jpeg(kind, file)
+    except Exception:  # the pixels may be damaged in any way, and the report does not depend on them
+        return None
+
+
+def _small_jpeg(kind: Kind, file: BinaryIO) -> bytes | None:
+    from PIL import Image, ImageOps
+
+    with warnings.catch_warnings(action="ignore"):
+        if kind == "video":
+            with open_video(file) as container:
+                picture: Any = next(container.decode(video=0)).to_image()  # type: ignore[no-untyped-call]
+        else:
+            picture = Image.open(file)
+            picture.draft("RGB", (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        if picture.width * picture.height > _MOST_PIXELS:
+            return None
+        picture = ImageOps.exif_transpose(picture).convert("RGB")
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    output = io.BytesIO()
+    picture.save(output, "JPEG", quality=70)
+    return output.getvalue()

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from vllint.findings import DraftFinding, Unchecked
@@ -22,18 +22,6 @@ class Disagreement(NamedTuple):
     what: str
     fast: Any
     processor: Any
-
-
-@dataclass
-class Verification:
-    transformers: str
-    rows: int
-    sampled: int
-    notices: list[str]
-    compared: int = 0
-    lengths_compared: int = 0
-    disagreements: list[Disagreement] = field(default_factory=list)
-    not_compared: Counter[str] = field(default_factory=Counter)
 
 
 class Drawn(NamedTuple):
@@ -60,37 +48,40 @@ def draw(parts: list[Part], size: int) -> tuple[list[Drawn], int]:
     return sorted(kept, key=lambda drawn: drawn.order), seen
 
 
+class Verification:
+    def __init__(self, sample: list[Drawn], rows: int, progress: Progress | None) -> None:
+        sessions = {job: _sessions(job) for job in dict.fromkeys(drawn.part.job for drawn in sample)}
+        engine = next(iter(sessions.values()))[1].engine
+        assert isinstance(engine, ProcessorEngine)
+        self.transformers = engine.processor.version
+        self.notices = list(dict.fromkeys(text for fast, _ in sessions.values() for text in fast.notices))
+        self.rows, self.sampled = rows, len(sample)
+        self.compared = self.lengths_compared = 0
+        self.disagreements: list[Disagreement] = []
+        self.not_compared: Counter[str] = Counter()
+        for _, (job, source), row, record in sample:
+            if progress is not None:
+                progress(1, 1)
+            fast, real = (session.measure(record, session.linter(source).context) for session in sessions[job])
+            if isinstance(fast, DraftFinding) or isinstance(real, DraftFinding):
+                self.not_compared["the row is not a sample"] += 1
+            elif reason := _incomparable(real):
+                self.not_compared[reason] += 1
+            else:
+                self._compare(fast, real, source.path, row, record.line)
+
+    def _compare(self, fast: AnyRow, real: AnyRow, path: str, row: int, line: int | None) -> None:
+        pairs = _pairs(fast, real)
+        self.compared += 1
+        self.lengths_compared += any(what == "length" and isinstance(second, int) for what, _, second in pairs)
+        if fast.other_branch and real.other_branch:
+            more = _pairs(fast.other_branch, real.other_branch)
+            pairs += [(f"in the rejected branch, {what}", one, other) for what, one, other in more]
+        self.disagreements += [Disagreement(path, row, line, *pair) for pair in pairs if pair[1] != pair[2]]
+
+
 def _sessions(job: Job) -> list[Session]:
     return [Session(replace(job, settings=replace(job.settings, engine=name))) for name in ("fast", "processor")]
-
-
-def verify(sample: list[Drawn], rows: int, progress: Progress | None = None) -> Verification:
-    sessions = {job: _sessions(job) for job in dict.fromkeys(drawn.part.job for drawn in sample)}
-    engine = next(iter(sessions.values()))[1].engine
-    assert isinstance(engine, ProcessorEngine)
-    notices = list(dict.fromkeys(text for fast, _ in sessions.values() for text in fast.notices))
-    result = Verification(engine.processor.version, rows, len(sample), notices)
-    for _, (job, source), row, record in sample:
-        fast, real = sessions[job]
-        if progress is not None:
-            progress(1, 1)
-        ours, theirs = (session.measure(record, session.linter(source).context) for session in (fast, real))
-        if isinstance(ours, DraftFinding) or isinstance(theirs, DraftFinding):
-            result.not_compared["the row is not a sample"] += 1
-            continue
-        if reason := _incomparable(theirs):
-            result.not_compared[reason] += 1
-            continue
-        pairs = _pairs(ours, theirs)
-        result.compared += 1
-        result.lengths_compared += any(what == "length" and isinstance(second, int) for what, _, second in pairs)
-        if ours.other_branch and theirs.other_branch:
-            more = _pairs(ours.other_branch, theirs.other_branch)
-            pairs += [(f"in the rejected branch, {what}", one, other) for what, one, other in more]
-        for what, first, second in pairs:
-            if first != second:
-                result.disagreements.append(Disagreement(source.path, row, record.line, what, first, second))
-    return result
 
 
 def _incomparable(real: AnyRow) -> str | None:

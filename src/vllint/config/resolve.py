@@ -2,12 +2,11 @@
 
 import os
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllint.config.project import Project, Projects, read_project
 from vllint.config.values import checked
 from vllint.errors import VllintError
-from vllint.report import Origin
 from vllint.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
 from vllint.storage import is_url
 from vllint.trainers import read_train_config
@@ -15,6 +14,12 @@ from vllint.trainers import read_train_config
 _Layer = dict[str, tuple[Any, str]]  # each value with its origin
 _SETTINGS = {item.name for item in fields(Settings)}
 _CLASHES_WITH_NO_MEDIA = {"decode": True, "engine": "processor"}
+
+
+class Origin(NamedTuple):
+    setting: str
+    value: Any
+    source: str
 
 
 class Resolver:

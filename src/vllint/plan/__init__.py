@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from vllint.config.resolve import Resolver
+from vllint.config.resolve import Origin, Resolver
 from vllint.errors import VllintError
 from vllint.models.presets import DEFAULT
 from vllint.plan.guess import with_guess
 from vllint.plan.inputs import Input, Inputs
 from vllint.plan.job import Job, Part, session_for
-from vllint.report import Origin
 from vllint.settings import Flags, Reporting, Settings
 from vllint.sources.in_memory import InMemory
 from vllint.storage import same_file

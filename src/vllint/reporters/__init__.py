@@ -1,9 +1,11 @@
 """A Report as text for people or for programs. Reporters stream, so findings never pile up in memory."""
 
+from collections.abc import Callable
 from importlib import import_module
+from typing import TextIO
 
 from vllint.errors import VllintError
-from vllint.reporters.base import Reporter
+from vllint.report import Report
 from vllint.wording import suggestion
 
 # Each module has a `write`. Only the one that is asked for is imported.
@@ -17,8 +19,8 @@ REPORTERS = {
 }
 
 
-def find_reporter(name: str) -> Reporter:
+def find_reporter(name: str) -> Callable[[Report, TextIO], None]:
     if name not in REPORTERS:
         raise VllintError(f"unknown format {name!r}{suggestion(name, REPORTERS)}; choose {', '.join(REPORTERS)}")
-    write: Reporter = import_module(f"{__name__}.{REPORTERS[name]}").write
+    write: Callable[[Report, TextIO], None] = import_module(f"{__name__}.{REPORTERS[name]}").write
     return write

@@ -15,11 +15,11 @@ def write(scan: Scan, out: TextIO, *, on_terminal: bool) -> None:
     for file in scan.files:
         path = printable(file.source.path)
         header, shift = f"--- {path}\n+++ {path}\n", 0
-        for row, first_line, result in scan.rows(file):
-            if result.rewrite is None:
+        for row, first_line, flagged in scan.rows(file):
+            if flagged.rewrite is None:
                 continue
-            before, after = (_lines(text) for text in (result.rewrite.before, result.rewrite.after))
-            note = printable(f"row {row}: {result.rewrite.note}")
+            before, after = (_lines(text) for text in (flagged.rewrite.before, flagged.rewrite.after))
+            note = printable(f"row {row}: {flagged.rewrite.note}")
             for first, last, new_first, new_last in _changed_ranges(before, after):
                 line = (first_line or 1) + first
                 old, new = _range(line, last - first), _range(line + shift, new_last - new_first)

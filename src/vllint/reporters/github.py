@@ -7,25 +7,24 @@ from typing import TextIO
 
 from vllint.findings import Finding
 from vllint.report import Report
-from vllint.reporters.base import Style, errors_first, repository_path
-from vllint.reporters.text import location, summary_lines
-from vllint.wording import counted, printable
+from vllint.reporters.text import summary_lines
+from vllint.wording import counted, location, printable
 
 MAX_ANNOTATIONS = 50  # GitHub keeps no more for a job
 
 
-def write(report: Report, out: TextIO, style: Style) -> None:
-    shown = list(islice(errors_first(report), MAX_ANNOTATIONS))
+def write(report: Report, out: TextIO) -> None:
+    shown = list(islice(report.errors_first(), MAX_ANNOTATIONS))
     omitted = report.errors + report.warnings - len(shown)
     cut = f"{counted(omitted, 'more finding')} not shown; --format json lists them all."
     for finding in shown:
         line = "" if finding.line is None else f",line={finding.line}"
-        where = f"file={_property(repository_path(report, finding))}{line},title={_property(f'vllint {finding.rule}')}"
+        where = f"file={_property(report.repository_path(finding))}{line},title={_property(f'vllint {finding.rule}')}"
         row = "" if finding.row is None else f"row {finding.row}: "
         out.write(f"::{finding.severity} {where}::{_data(row + finding.message)}%0A{_data(finding.remedy)}\n")
     if omitted:
         out.write(f"::notice title=vllint::{cut}\n")
-    lines = list(summary_lines(report, Style()))
+    lines = list(summary_lines(report))
     # The runner also obeys its older form, ##[command], anywhere in a line.
     out.writelines(line.replace("##[", "## [") + "\n" for line in lines)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -45,14 +44,12 @@ def _property(text: str) -> str:
 def _markdown(report: Report, lines: list[str], shown: list[Finding]) -> str:
     parts = [f"## vllint {'passed' if report.ok else 'failed'}\n", *(f"- {_text(line.strip())}" for line in lines)]
     if shown:
-        parts += ["\n| Rule | Severity | Findings |\n|---|---|--:|"]
-        parts += [
-            f"| {rule} | {severity} | {number:,} |" for (rule, severity), number in report.tally.findings.most_common()
-        ]
-        parts += ["\n| Where | Rule | Finding |\n|---|---|---|"]
-        parts += [
-            f"| {_text(location(one.path, one.row, one.line))} | {one.rule} | {_text(one.message)} |" for one in shown
-        ]
+        parts.append("\n| Rule | Severity | Findings |\n|---|---|--:|")
+        for (rule, severity), number in report.tally.findings.most_common():
+            parts.append(f"| {rule} | {severity} | {number:,} |")
+        parts.append("\n| Where | Rule | Finding |\n|---|---|---|")
+        for one in shown:
+            parts.append(f"| {_text(location(one.path, one.row, one.line))} | {one.rule} | {_text(one.message)} |")
     return "\n".join(parts) + "\n"
 
 

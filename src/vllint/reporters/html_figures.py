@@ -1,7 +1,7 @@
 """The HTML report's two figures. They hold numbers only, never text from the data."""
 
+from vllint.commands.sketch import Segment, Sketch
 from vllint.distribution import Distribution
-from vllint.report import Segment, Sketch
 
 _NAMES = {
     "text": "text",
@@ -11,6 +11,7 @@ _NAMES = {
     "surplus": "placeholders too many",
     "lacking": "placeholders missing",
 }
+_SIGNS = {"image": "", "video": "", "surplus": "+", "lacking": "-"}  # the segments that show their size
 LEGEND = (
     '<p class="legend">'
     + "".join(f'<span><i class="{kind}"></i>{name}</span>' for kind, name in _NAMES.items())
@@ -60,15 +61,9 @@ def token_bar(sketch: Sketch) -> str:
         return ""
     cells = []
     for kind, tokens in _merged(sketch.segments):
-        label = {
-            "surplus": f"+{tokens:,}",
-            "lacking": f"-{tokens:,}",
-            "image": f"{tokens:,}",
-            "video": f"{tokens:,}",
-        }.get(kind, "")
-        cells.append(
-            f'<span class="{kind}" style="flex-grow:{tokens}" title="{tokens:,} {_NAMES[kind]}">{label}</span>'
-        )
+        label = f"{_SIGNS[kind]}{tokens:,}" if kind in _SIGNS else ""
+        title = f"{tokens:,} {_NAMES[kind]}"
+        cells.append(f'<span class="{kind}" style="flex-grow:{tokens}" title="{title}">{label}</span>')
     caption = f"{'about ' if sketch.estimated else ''}{total:,} tokens"
     if sketch.limit is not None and sketch.limit < total:
         cells.append(f'<span class="cut" style="left:{100 * sketch.limit / total:.2f}%"></span>')
@@ -83,11 +78,9 @@ def _merged(segments: list[Segment]) -> list[Segment]:
     merged = segments[:1]
     for segment in segments[1:]:
         last = merged[-1]
-        is_full = len(merged) >= _MOST_SEGMENTS
-        if is_full or (
-            last.kind in ("image", "video")
-            and (segment.kind == last.kind or (segment.kind == "text" and segment.tokens < 16))
-        ):
+        is_timestamp = segment.kind == "text" and segment.tokens < 16
+        continues = last.kind in ("image", "video") and (segment.kind == last.kind or is_timestamp)
+        if continues or len(merged) >= _MOST_SEGMENTS:
             merged[-1] = Segment(last.kind, last.tokens + segment.tokens)
         else:
             merged.append(segment)

@@ -8,23 +8,20 @@ from html import escape
 from importlib import resources
 from typing import TextIO
 
+from vllint.commands.sketch import Sketch, sketches
 from vllint.distribution import Distribution
 from vllint.findings import Finding
-from vllint.report import Report, Sketch
+from vllint.report import Report
 from vllint.reporters import html_figures
-from vllint.reporters.base import Style
-from vllint.reporters.text import location, summary_lines
+from vllint.reporters.text import summary_lines
 from vllint.rules import RULES
 from vllint.version import __version__
-from vllint.wording import counted, printable
+from vllint.wording import counted, location, printable
 
 EXAMPLES_PER_RULE = 25
 
 
-def write(report: Report, out: TextIO, style: Style) -> None:
-    shown = _examples(report)
-    rows = {(finding.path, finding.row) for finding in shown if finding.row is not None}
-    sketches = report.sketcher(rows) if report.sketcher else {}
+def write(report: Report, out: TextIO) -> None:
     script, sheet = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # Even if some text escaped its escaping, it could run nothing and fetch nothing.
@@ -39,7 +36,7 @@ def write(report: Report, out: TextIO, style: Style) -> None:
         f'<h1><span class="verdict {"pass" if report.ok else "error"}">{verdict}</span> {title}</h1>',
         *_summary(report),
         *_lengths(report),
-        *_findings(report, shown, sketches),
+        *_findings(report, _examples(report)),
         f"<footer>vllint {__version__}</footer></main><script>{script}</script></body></html>\n",
     ]
     out.write("\n".join(parts).encode("ascii", "xmlcharrefreplace").decode())
@@ -63,17 +60,17 @@ def _examples(report: Report) -> list[Finding]:
 
 
 def _summary(report: Report) -> Iterator[str]:
-    tally = report.tally
     tiles = [
         ("Rows", report.rows, ""),
-        ("Rows with errors", tally.failing_rows, "error"),
+        ("Rows with errors", report.tally.failing_rows, "error"),
         ("Errors", report.errors, "error"),
+        ("Warnings", report.warnings, "warning"),
+        ("Rows that fix repairs", report.tally.fixable_rows, ""),
     ]
-    tiles += [("Warnings", report.warnings, "warning"), ("Rows that fix repairs", tally.fixable_rows, "")]
     yield '<dl class="tiles">'
     for name, number, tone in tiles:
         yield f'<div><dt>{name}</dt><dd class="{tone if number else ""}">{number:,}</dd></div>'
-    lines = [*summary_lines(report, Style()), *report.notices, *report.failures]
+    lines = [*summary_lines(report), *report.notices, *report.unrecognised]
     yield '</dl><ul class="notes">' + "".join(f"<li>{_text(line)}</li>" for line in lines) + "</ul>"
 
 
@@ -81,20 +78,16 @@ def _lengths(report: Report) -> Iterator[str]:
     lengths = Distribution(report.tally.lengths)
     if not lengths:
         return
-    facts = [
-        f"median {lengths.percentile(0.5):,}",
-        f"99% within {lengths.percentile(0.99):,}",
-        f"longest {max(lengths):,}",
-    ]
+    facts = f"median {lengths.percentile(0.5):,}, 99% within {lengths.percentile(0.99):,}, longest {max(lengths):,}"
     if report.max_length:
-        facts.append(f"{counted(lengths.total() - lengths.up_to(report.max_length), 'row')} over the limit")
+        facts += f", {counted(lengths.total() - lengths.up_to(report.max_length), 'row')} over the limit"
     bounded = " These are upper bounds, from bytes: a preset has no vocabulary." if report.tally.bounded_lengths else ""
     yield "<h2>Row lengths</h2>"
-    yield f"<p>Tokens in {counted(lengths.total(), 'measured row')}: {', '.join(facts)}.{bounded}</p>"
+    yield f"<p>Tokens in {counted(lengths.total(), 'measured row')}: {facts}.{bounded}</p>"
     yield html_figures.length_plot(lengths, report.max_length)
 
 
-def _findings(report: Report, shown: list[Finding], sketches: dict[tuple[str, int], Sketch]) -> Iterator[str]:
+def _findings(report: Report, shown: list[Finding]) -> Iterator[str]:
     if not shown:
         return
     totals: Counter[str] = Counter()
@@ -109,8 +102,9 @@ def _findings(report: Report, shown: list[Finding], sketches: dict[tuple[str, in
     if omitted := totals.total() - len(shown):
         yield f"<p>The first {EXAMPLES_PER_RULE} of each rule are shown, and {omitted:,} more are not."
         yield "--format json lists them all.</p>"
+    drawn = sketches(report.unchanged_files, {(one.path, one.row) for one in shown if one.row is not None})
     for finding in shown:
-        yield _card(finding, None if finding.row is None else sketches.get((finding.path, finding.row)))
+        yield _card(finding, None if finding.row is None else drawn.get((finding.path, finding.row)))
 
 
 def _card(finding: Finding, sketch: Sketch | None) -> str:

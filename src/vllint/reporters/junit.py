@@ -6,14 +6,13 @@ from itertools import islice
 from typing import TextIO
 
 from vllint.report import Report
-from vllint.reporters.base import Style, errors_first
-from vllint.reporters.text import location
-from vllint.wording import counted, printable
+from vllint.wording import counted, location, printable
 
 MAX_CASES = 10_000
+_TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def write(report: Report, out: TextIO, style: Style) -> None:
+def write(report: Report, out: TextIO) -> None:
     cases = list(_cases(report))
     totals = {name: sum(outcome == tag for outcome, _ in cases) for name, tag in _TOTALS.items()}
     counts = f'tests="{len(cases)}" ' + " ".join(f'{name}="{number}"' for name, number in totals.items())
@@ -23,29 +22,24 @@ def write(report: Report, out: TextIO, style: Style) -> None:
     out.write(" </testsuite>\n</testsuites>\n")
 
 
-_TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-
-
 def _cases(report: Report) -> Iterator[tuple[str, str]]:
-    shown = 0
-    for finding in islice(errors_first(report), MAX_CASES):
-        shown += 1
+    for finding in islice(report.errors_first(), MAX_CASES):
         fails = finding.severity == "error" or report.reporting.fail_on == "warning"
         name = " ".join(filter(None, (finding.rule, location(finding.path, finding.row, finding.line), finding.field)))
         detail = f"{finding.severity}: {finding.message}. {finding.remedy}"
         yield _case(finding.path, name, "failure" if fails else "system-out", finding.message, detail)
-    if omitted := report.errors + report.warnings - shown:
+    if (omitted := report.errors + report.warnings - MAX_CASES) > 0:
         yield _case("vllint", "findings left out", "skipped", f"{counted(omitted, 'more finding')} not shown")
     for rule, rows, reason in report.not_checked:
         yield _case("vllint", f"{rule}: {reason}", "skipped", f"not checked in {counted(rows, 'row')}: {reason}")
-    for absent in report.absent:
+    for absent in report.plan.absent:
         yield _case("vllint", absent, "skipped", "not checked")
     touched = {rule for rule, _ in (*report.tally.findings, *report.tally.unchecked)}
-    for rule in () if report.failures else report.rules:
+    for rule in () if report.unrecognised else report.rules:
         if rule not in touched:
             yield _case("vllint", rule)
-    for failure in report.failures:
-        yield _case("vllint", failure, "error", failure)
+    for why in report.unrecognised:
+        yield _case("vllint", why, "error", why)
     if report.objection and not report.errors and report.reporting.strict:
         yield _case("vllint", "gate", "failure", report.objection)
 

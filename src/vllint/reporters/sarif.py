@@ -10,7 +10,6 @@ from urllib.parse import quote
 
 from vllint.findings import Finding
 from vllint.report import Report
-from vllint.reporters.base import Style, errors_first, repository_path
 from vllint.rules import RULES
 from vllint.version import __version__
 from vllint.wording import counted, printable
@@ -19,30 +18,25 @@ MAX_RESULTS = 25_000
 MAX_BYTES = 9_500_000  # of results; with the rest, the file stays under 10 MB even before gzip
 
 
-def write(report: Report, out: TextIO, style: Style) -> None:
+def write(report: Report, out: TextIO) -> None:
     results: list[str] = []
     size = 0
     repeats: Counter[str] = Counter()
-    for finding in errors_first(report):
+    for finding in report.errors_first():
         result = json.dumps(_result(report, finding, repeats), separators=(",", ":"))
         if len(results) == MAX_RESULTS or (size := size + len(result) + 2) > MAX_BYTES:
             break
         results.append(result)
     omitted = report.errors + report.warnings - len(results)
     notes = [("warning", f"{counted(omitted, 'finding')} left out, to stay within GitHub's limits")] if omitted else []
-    notes += [
-        ("note", f"{rule} was not checked in {counted(rows, 'row')}: {why}") for rule, rows, why in report.not_checked
-    ]
-    notes += [("note", f"not checked: {absent}") for absent in report.absent]
-    notes += [("error", failure) for failure in report.failures]
+    for rule, rows, why in report.not_checked:
+        notes.append(("note", f"{rule} was not checked in {counted(rows, 'row')}: {why}"))
+    notes += [("note", f"not checked: {absent}") for absent in report.plan.absent]
+    notes += [("error", why) for why in report.unrecognised]
+    notifications = [{"level": level, "message": _message(text)} for level, text in notes]
     run = {
         "tool": {"driver": {"name": "vllint", "version": __version__, "rules": [_rule(name) for name in report.rules]}},
-        "invocations": [
-            {
-                "executionSuccessful": not report.failures,
-                "toolExecutionNotifications": [{"level": level, "message": _message(text)} for level, text in notes],
-            }
-        ],
+        "invocations": [{"executionSuccessful": not report.unrecognised, "toolExecutionNotifications": notifications}],
         "properties": {"rows": report.rows, "errors": report.errors, "warnings": report.warnings, "omitted": omitted},
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
@@ -70,7 +64,7 @@ def _message(text: str) -> dict[str, str]:
 
 
 def _result(report: Report, finding: Finding, repeats: Counter[str]) -> dict[str, Any]:
-    path = repository_path(report, finding)
+    path = report.repository_path(finding)
     uri = Path(path).as_uri() if os.path.isabs(path) else quote(path, errors="replace")
     identity = blake2b(f"{uri}\0{finding.fingerprint}".encode(), digest_size=12).hexdigest()
     repeats[identity] += 1

@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 from vllint.commands.stats import TARGET, Candidate, Statistics
 from vllint.distribution import Distribution
-from vllint.reporters.text import location
-from vllint.wording import counted, printable
+from vllint.wording import counted, location, printable
 
 _PERCENTILES = {"min": 0.0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1.0}
 _BINS, _BAR = 12, 40
@@ -15,7 +14,7 @@ _BINS, _BAR = 12, 40
 
 def write_json(statistics: Statistics, out: TextIO) -> None:
     advice = statistics.recommendation()
-    report: dict[str, Any] = {
+    report = {
         "schema": 1,
         "model": statistics.model,
         "rows": statistics.rows,

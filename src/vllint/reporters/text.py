@@ -1,19 +1,28 @@
 """Findings as a compiler prints them, with repeats grouped, and then what was and was not checked."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from vllint.findings import Finding, Severity
 from vllint.report import Report
-from vllint.reporters.base import Style
-from vllint.wording import counted, printable
+from vllint.wording import counted, location, printable
 
 SHOWN_PER_RULE = 5
 _PLACES_LISTED = 8
+_CODES = {"bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "good": "1;32", "help": "36"}
 
 
-def write(report: Report, out: TextIO, style: Style) -> None:
+class Style(NamedTuple):
+    colour: bool = False
+
+    def paint(self, role: str, text: str) -> str:
+        return f"\x1b[{_CODES[role]}m{text}\x1b[0m" if self.colour else text
+
+
+def write(report: Report, out: TextIO) -> None:
+    style = Style(out.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb")
     seen: Counter[tuple[str, Severity]] = Counter()
     remedies: dict[str, str] = {}
     further: dict[tuple[str, Severity], list[Finding]] = {}
@@ -33,10 +42,6 @@ def write(report: Report, out: TextIO, style: Style) -> None:
         out.write(style.paint("dim", "--show-all or --format json lists every finding.") + "\n\n")
     if not report.reporting.quiet or (not report.ok and not seen):
         out.writelines(line + "\n" for line in summary_lines(report, style))
-
-
-def location(path: str, row: int | None, line: int | None) -> str:
-    return printable(path) + (f":{line}" if line is not None else f"[{row}]" if row is not None else "")
 
 
 def _finding(finding: Finding, style: Style, with_remedy: bool) -> str:
@@ -60,14 +65,15 @@ def _places(findings: list[Finding]) -> str:
     return ", ".join(places)
 
 
-def summary_lines(report: Report, style: Style) -> Iterator[str]:
+def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # noqa: B008
     tally = report.tally
     if not report.paths:
         yield "No dataset to check."
         return
-    if report.origins:
+    if report.plan.origins:
         yield "Settings:"
-        yield from (printable(f"  {name} = {_shown(value)}  ({source})") for name, value, source in report.origins)
+        for name, value, source in report.plan.origins:
+            yield printable(f"  {name} = {_shown(value)}  ({source})")
     media = [counted(number, kind) for kind, number in sorted(tally.media.items())]
     model = printable(report.model) + (" (guessed)" if report.model_guessed else "")
     engine = ", by the real processor" if report.engine == "processor" else ""
@@ -79,7 +85,7 @@ def summary_lines(report: Report, style: Style) -> Iterator[str]:
         by_reason.setdefault((reason, rows), []).append(rule)
     for (reason, rows), rules in by_reason.items():
         yield f"Not checked in {counted(rows, 'row')}: {', '.join(rules)} ({printable(reason)})."
-    yield from (f"Not checked: the dataset {printable(absent)}." for absent in report.absent)
+    yield from (f"Not checked: the dataset {printable(absent)}." for absent in report.plan.absent)
     if report.trainer != "hf":
         yield f"{report.trainer} would train on {tally.trained_rows:,} of {counted(report.rows, 'row')}."
     if report.fixing:
@@ -112,18 +118,14 @@ def _verdict(report: Report, style: Style) -> str:
     if report.errors:
         rows = f" in {counted(tally.failing_rows, 'row')}" if tally.failing_rows else ""
         verdict = style.paint("error", f"{counted(report.errors, 'error')}{rows}") + f", {warnings}."
-    elif report.failures:
+    elif report.unrecognised:
         verdict = style.paint("error", "No row could be checked.")
     else:
-        pending = tally.fixed_rows and not report.written
-        verdict = style.paint("good", "No errors would remain" if pending else "No errors") + (
-            f", {warnings}." if report.warnings else "."
-        )
+        good = "No errors would remain" if tally.fixed_rows and not report.written else "No errors"
+        verdict = style.paint("good", good) + (f", {warnings}." if report.warnings else ".")
     if tally.fixable_rows:
         verdict += f" `vllint fix` repairs {counted(tally.fixable_rows, 'row')}."
-    if tally.unsafely_fixable_rows:
-        more = (
-            "more" if tally.fixable_rows or tally.fixed_rows else "row" if tally.unsafely_fixable_rows == 1 else "rows"
-        )
-        verdict += f" `vllint fix --unsafe` repairs {tally.unsafely_fixable_rows:,} {more}."
+    if unsafely := tally.unsafely_fixable_rows:
+        rows = f"{unsafely:,} more" if tally.fixable_rows or tally.fixed_rows else counted(unsafely, "row")
+        verdict += f" `vllint fix --unsafe` repairs {rows}."
     return verdict
