@@ -11,6 +11,7 @@ from vllint.dialects.token_columns import as_ints, is_sequence
 from vllint.errors import BatchError, VllintError
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
+from vllint.wording import shown_grid
 
 
 class _Run(NamedTuple):
@@ -140,7 +141,7 @@ def _compare(kind: Kind, runs: list[_Run], grids: list[Grid], merge: int, per_fr
         earlier = [sample for sample in bare if sample < run.sample]
         if len(runs) < len(wanted) and earlier and not run.at_end:
             raise _unplaced(kind, item, size, [sample for sample in cut if sample < run.sample] + earlier)
-        grid = "x".join(map(str, grids[item]))
+        grid = shown_grid(grids[item])
         raise BatchError(
             f"sample {run.sample}, {kind} {own}: {run.size} placeholder tokens at position {run.start}, but its grid "
             f"{grid} gives {size}{' for each frame' if per_frame else ''}{'; it was truncated' if run.at_end else ''}",

@@ -17,7 +17,6 @@ from vllint.settings import Settings
 from vllint.wording import first_line
 
 _INSTALL = "the processor engine needs the torch extra for video: pip install torch torchvision torchcodec"
-_VIDEO_PROCESSORS = {"Qwen3VLProcessor": "Qwen3VLVideoProcessor"}
 
 
 class ProcessorRaisedError(Exception):
@@ -33,7 +32,7 @@ class RealProcessor:
                 import transformers
 
                 self.version: str = transformers.__version__
-                self._whole = self._load(transformers, model, settings.trust_remote_code) if model.folder else None
+                self._whole: Any = self._load(transformers, model, settings.trust_remote_code) if model.folder else None
                 self._image, self._video = self._parts(transformers, model)
         except Exception as error:  # loading runs much of transformers
             why = first_line(error)
@@ -71,18 +70,15 @@ class RealProcessor:
 
     def grid(self, kind: Kind, media: Any) -> Grid:
         if kind == "image":
-            output = _call(lambda: self._image(images=self._image.fetch_images([media])))
-        else:
-            output = _call(lambda: self._video(videos=[media]))
-        return _grids(output, kind)[0]
+            return _grids(_call(lambda: self._image(images=self._image.fetch_images([media]))), kind)[0]
+        return _grids(_call(lambda: self._video(videos=[media])), kind)[0]
 
     def prepared_grid(self, kind: Kind, media: Prepared) -> Grid:
         """From blank pixels of the size that a trainer hands over."""
         import numpy as np
 
-        options: Json = {} if media.resize else {"do_resize": False}
+        options: Json = {"input_data_format": "channels_last", **({} if media.resize else {"do_resize": False})}
         pixels = np.zeros((len(media.seconds) or 1, media.height, media.width, 3), np.uint8)
-        options["input_data_format"] = "channels_last"
         if kind == "image":
             return _grids(_call(lambda: self._image(images=[pixels[0]], **options)), kind)[0]
         return _grids(_call(lambda: self._video(videos=[pixels], do_sample_frames=False, **options)), kind)[0]
@@ -91,14 +87,14 @@ class RealProcessor:
         self, messages: list[Json], tools: list[Any] | None, *, prompt: bool = False
     ) -> tuple[list[int], dict[Kind, list[Grid]]]:
         """The ids of the tokenized conversation, and its grids."""
-        whole: Any = self._whole
+        whole = self._whole
         options = {"tools": tools, "add_generation_prompt": prompt, "processor_kwargs": dict(self._call_options)}
         output = _call(lambda: whole.apply_chat_template(messages, tokenize=True, return_dict=True, **options))
         return _ids(output), {"image": _grids(output, "image"), "video": _grids(output, "video")}
 
     def runs(self, kind: Kind, media: Any, copies: int) -> tuple[tuple[int, ...], Grid | None]:
         """An item's runs of pads and its grid, in a prompt that holds so many copies of it."""
-        whole: Any = self._whole
+        whole = self._whole
         if whole.chat_template is None:
             text = _call(lambda: " and ".join([getattr(whole, f"{kind}_token")] * copies))
             output = _call(lambda: whole(text=[text], **{f"{kind}s": [[media] * copies]}, **self._call_options))
@@ -118,8 +114,7 @@ class RealProcessor:
         return self.runs("image", Image.new("RGB", (width, height)), copies)
 
     def text_length(self, text: str) -> int:
-        whole: Any = self._whole
-        return len(_call(lambda: whole.tokenizer(text))["input_ids"])
+        return len(_call(lambda: self._whole.tokenizer(text))["input_ids"])
 
     def _load(self, transformers: Any, model: Model, trusted: bool) -> Any:
         loader = getattr(transformers, model.processor_class)
@@ -139,10 +134,9 @@ class RealProcessor:
     def _parts(self, transformers: Any, model: Model) -> tuple[Any, Any]:
         if self._whole is not None:
             return self._whole.image_processor, getattr(self._whole, "video_processor", None)
-        image = "Qwen2VLImageProcessor" if self._has_torch else "Qwen2VLImageProcessorPil"
-        video = _VIDEO_PROCESSORS.get(model.processor_class, "Qwen2VLVideoProcessor")
+        image, video = model.family.preprocessors
         return (
-            getattr(transformers, image)(**_copied(model.configs.image)),
+            getattr(transformers, image if self._has_torch else f"{image}Pil")(**_copied(model.configs.image)),
             getattr(transformers, video)(**_copied(model.configs.video)) if self._has_torch else None,
         )
 

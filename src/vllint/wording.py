@@ -33,3 +33,7 @@ def suggestion(name: str, known: Iterable[str], closeness: float = 0.6) -> str:
 
 def location(path: str, row: int | None, line: int | None) -> str:
     return printable(path) + (f":{line}" if line is not None else f"[{row}]" if row is not None else "")
+
+
+def shown_grid(grid: Iterable[int]) -> str:
+    return "x".join(map(str, grid))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from vllint.errors import VllintError
-from vllint.models.presets import PRESETS
+from vllint.families.presets import PRESETS
 from vllint.reporters import REPORTERS
 from vllint.rules import RULES
 from vllint.settings import CONFIG_OPTIONS, OPTIONS, REPORT_OPTIONS, Flags, Option, flag

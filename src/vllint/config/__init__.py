@@ -1,1 +1,90 @@
-"""Where settings come from: flags, then the trainer's config, then vllint.toml or pyproject.toml."""
+"""Each dataset's settings and their origins: flags, then the trainer's config, then vllint.toml or pyproject.toml."""
+
+import os
+from dataclasses import fields
+from functools import cache
+from typing import Any, NamedTuple
+
+from vllint.config.project import Project, project_in, read_project
+from vllint.config.values import checked
+from vllint.errors import VllintError
+from vllint.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
+from vllint.storage import is_url
+from vllint.trainers import read_train_config
+
+_Layer = dict[str, tuple[Any, str]]  # each value with its origin
+_SETTINGS = {item.name for item in fields(Settings)}
+_CLASHES_WITH_NO_MEDIA = {"decode": True, "engine": "processor"}
+
+
+class Origin(NamedTuple):
+    setting: str
+    value: Any
+    source: str
+
+
+class Resolver:
+    def __init__(self, flags: Flags, paths: list[str]) -> None:
+        self._config, self._is_isolated = flags.config, flags.isolated
+        self._flags = {name: checked(name, value) for name, value in flags.values.items()}
+        self._above = cache(self._find_above)  # so that each file is read once
+        self._main = self._main_project(paths)
+        values = (self._main.values if self._main else {}) | self._flags
+        self.reporting = Reporting(**{name: value for name, value in values.items() if name in REPORT_OPTIONS})
+        self.train = read_train_config(values["train_config"]) if "train_config" in values else None
+
+    def settings(self, dataset: str | None, from_trainer: dict[str, Any] | None = None) -> Settings:
+        return Settings(**{name: value for name, (value, _) in self._layers(dataset, from_trainer).items()})
+
+    def origins(self, dataset: str | None) -> list[Origin]:
+        return [Origin(name, *entry) for name, entry in self._layers(dataset, None).items()]
+
+    def excludes(self, dataset: str) -> bool:
+        project = self._project_of(dataset)
+        return project is not None and project.excludes(dataset)
+
+    def _layers(self, dataset: str | None, from_trainer: dict[str, Any] | None) -> _Layer:
+        project = self._project_of(dataset)
+        own = {} if project is None else project.values if dataset is None else project.values_for(dataset)
+        below: _Layer = {name: (value, project.path) for name, value in own.items()} if project else {}
+        below |= self.train.values if self.train else {}
+        below |= {name: (value, "the trainer's dataset entry") for name, value in (from_trainer or {}).items()}
+        flags = self._flags
+        if "trainer" in flags and flags["trainer"] != below.get("trainer", (None,))[0]:
+            below.pop("trainer_options", None)  # they are in another trainer's names
+        merged = below | {name: (value, flag(name)) for name, value in flags.items()}
+        # A flag wins over a config file even where the two could not both hold.
+        for name, value in _CLASHES_WITH_NO_MEDIA.items():
+            if flags.get("no_media") and name not in flags and merged.get(name, (None,))[0] == value:
+                del merged[name]
+            elif flags.get(name) == value and "no_media" not in flags:
+                merged.pop("no_media", None)
+        if "ignore" in below and ("ignore" in flags or "select" in flags):
+            kept = tuple(rule for rule in below["ignore"][0] if rule not in flags.get("select", ()))
+            merged["ignore"] = (kept + flags.get("ignore", ()), merged["ignore"][1])
+        return {name: entry for name, entry in merged.items() if name in _SETTINGS}
+
+    def _main_project(self, paths: list[str]) -> Project | None:
+        if self._config is not None:
+            if self._is_isolated:
+                raise VllintError("--isolated reads no config file, so it can't go with --config")
+            project = read_project(self._config)
+            if project is None:
+                raise VllintError(f"{self._config} has no [tool.vllint] table")
+            return project
+        if self._is_isolated:
+            return None
+        return self._near(".") or (self._near(paths[0]) if paths else None)
+
+    def _project_of(self, dataset: str | None) -> Project | None:
+        if dataset is None or self._is_isolated or self._config is not None:
+            return self._main
+        return self._near(dataset) or self._near(".")
+
+    def _near(self, path: str) -> Project | None:
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        return None if is_url(path) else self._above(os.path.abspath(folder))
+
+    def _find_above(self, folder: str) -> Project | None:
+        parent = os.path.dirname(folder)
+        return project_in(folder) or (self._above(parent) if parent != folder else None)

@@ -3,29 +3,35 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass, field
 from fnmatch import translate
 from typing import Any
 
 from vllint.config.values import checked, rule_names
 from vllint.errors import VllintError
-from vllint.models.presets import PRESETS
+from vllint.families.presets import PRESETS
 from vllint.settings import DATASET_OPTIONS, OPTIONS
 from vllint.storage import is_url
 from vllint.wording import first_line
 
 _NAMES = ("vllint.toml", ".vllint.toml", "pyproject.toml")
 _TABLES = ("overrides", "per_file_ignores", "exclude")
-# A config file comes with a repository, and must not be what lets its data run code.
-_FLAG_ONLY = "trust_remote_code"
 
 
-@dataclass
 class Project:
-    path: str
-    values: dict[str, Any] = field(default_factory=dict)
-    overrides: list[tuple[list[str], dict[str, Any]]] = field(default_factory=list)
-    exclude: list[str] = field(default_factory=list)
+    def __init__(self, path: str, config: Any) -> None:
+        self.path, table = path, _table("the config", config)
+        self.values = _values(path, {key: table[key] for key in table if key not in _TABLES}, (*OPTIONS, *_TABLES))
+        self.exclude = _patterns("exclude", table.get("exclude", []))
+        self.overrides: list[tuple[list[str], dict[str, Any]]] = []
+        overrides = table.get("overrides", [])
+        if not isinstance(overrides, list):
+            raise VllintError("write each override as [[overrides]], with paths = [...]")
+        for override in (_table("each of overrides", entry) for entry in overrides):
+            patterns = _patterns("an override's paths", override.pop("paths", None))
+            self.overrides.append((patterns, _values(path, override, ("paths",))))
+        ignores = table.get("per_file_ignores", {})
+        _table("per-file-ignores", ignores)
+        self.overrides += [([pattern], {"ignore": rule_names(pattern, rules)}) for pattern, rules in ignores.items()]
 
     def values_for(self, dataset: str) -> dict[str, Any]:
         """Later overrides win, and their ignored rules add up."""
@@ -53,24 +59,10 @@ class Project:
         return False
 
 
-class Projects:
-    """The nearest config file above each folder, each read once."""
-
-    def __init__(self) -> None:
-        self._by_folder: dict[str, Project | None] = {}
-
-    def above(self, folder: str) -> Project | None:
-        folder = os.path.abspath(folder)
-        if folder not in self._by_folder:
-            paths = (os.path.join(folder, name) for name in _NAMES)
-            found = next(filter(None, (read_project(_short(path)) for path in paths if os.path.isfile(path))), None)
-            parent = os.path.dirname(folder)
-            self._by_folder[folder] = found or (self.above(parent) if parent != folder else None)
-        return self._by_folder[folder]
-
-
-def _short(path: str) -> str:
-    return min(path, os.path.relpath(path), key=len)
+def project_in(folder: str) -> Project | None:
+    paths = (os.path.join(folder, name) for name in _NAMES)
+    shortest = (min(path, os.path.relpath(path), key=len) for path in paths if os.path.isfile(path))
+    return next(filter(None, map(read_project, shortest)), None)
 
 
 def read_project(path: str) -> Project | None:
@@ -84,30 +76,12 @@ def read_project(path: str) -> Project | None:
         table = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
         tool = table.get("tool")
         if isinstance(tool, dict) and "vllint" in tool:
-            return _project(path, tool["vllint"])
-        return None if is_shared else _project(path, table)
+            return Project(path, tool["vllint"])
+        return None if is_shared else Project(path, table)
     except (ValueError, RecursionError) as error:
         raise VllintError(f"{path} is not valid TOML: {first_line(error)}") from error
     except VllintError as error:
         raise VllintError(f"{path}: {error}") from error
-
-
-def _project(path: str, table: Any) -> Project:
-    table = _table("the config", table)
-    project = Project(
-        path, _values(path, {key: table[key] for key in table if key not in _TABLES}, (*OPTIONS, *_TABLES))
-    )
-    project.exclude = _patterns("exclude", table.get("exclude", []))
-    overrides = table.get("overrides", [])
-    if not isinstance(overrides, list):
-        raise VllintError("write each override as [[overrides]], with paths = [...]")
-    for override in (_table("each of overrides", entry) for entry in overrides):
-        patterns = _patterns("an override's paths", override.pop("paths", None))
-        project.overrides.append((patterns, _values(path, override, ("paths",))))
-    ignores = table.get("per_file_ignores", {})
-    _table("per-file-ignores", ignores)
-    project.overrides += [([pattern], {"ignore": rule_names(pattern, rules)}) for pattern, rules in ignores.items()]
-    return project
 
 
 def _table(what: str, value: Any) -> dict[str, Any]:
@@ -126,7 +100,8 @@ def _patterns(what: str, value: Any) -> list[str]:
 def _values(path: str, table: dict[str, Any], also_known: tuple[str, ...]) -> dict[str, Any]:
     """Paths in a config file start at that file's folder."""
     values = {name: checked(name, value, (*DATASET_OPTIONS, *also_known)) for name, value in table.items()}
-    if values.get(_FLAG_ONLY):
+    # A config file comes with a repository, and must not be what lets its data run code.
+    if values.get("trust_remote_code"):
         raise VllintError("trust-remote-code can only be given on the command line")
     folder = os.path.dirname(path)
     for name in values:

@@ -60,16 +60,16 @@ def _markers(match: re.Match[str]) -> Clue:
 
 
 def _kind(match: re.Match[str]) -> Kind | None:
-    word = (match.groupdict().get("kind") or "").lower()
-    return word or None
+    return (match.groupdict().get("kind") or "").lower() or None
 
 
-def _rule(name: str) -> Callable[[re.Match[str]], Clue]:
-    return lambda match: Clue("rule", rule=name)
+def _rule(name: str) -> Clue:
+    return Clue("rule", rule=name)
 
 
 _HAVE, _NEED, _KIND = r"(?P<have>\d{1,12})", r"(?P<need>\d{1,12})", r"(?P<kind>image|video)"
-_WORDINGS: tuple[tuple[str, Callable[[re.Match[str]], Clue | None]], ...] = (
+# Each with its clue, or the function that reads one from the match.
+_WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...] = (
     (
         rf"(?:{_KIND}s? )?features and (?:\w+ )?tokens do not match\W{{0,4}}"
         rf"tokens\D{{1,12}}{_HAVE}.{{0,40}}?features\D{{1,12}}{_NEED}",
@@ -88,14 +88,14 @@ _WORDINGS: tuple[tuple[str, Callable[[re.Match[str]], Clue | None]], ...] = (
     (rf"Found {_HAVE} \S+ tokens in the text but no {_KIND}s", _markers),
     (rf"number of image tokens is {_HAVE} while the number of image given to the model is {_NEED}", _markers),
     (rf"number of {_KIND}s does not match the number of", _markers),
-    (r"features and (?:\w+ )?tokens do not match|shape mismatch|IndexPutBackward", lambda match: Clue("features")),
+    (r"features and (?:\w+ )?tokens do not match|shape mismatch|IndexPutBackward", Clue("features")),
     (r"aspect ratio must be smaller|DecompressionBomb|must be larger than temporal_factor", _rule("media-geometry")),
     (r"image file is truncated|cannot identify image file|moov atom not found", _rule("unreadable-media")),
     (
         r"No such file or directory.{0,300}\.(?:jpe?g|png|webp|mp4|mkv|avi)|Incorrect image source",
         _rule("missing-media"),
     ),
-    (r"CUDA out of memory|OutOfMemoryError", lambda match: Clue("memory")),
+    (r"CUDA out of memory|OutOfMemoryError", Clue("memory")),
     (r"mm_token_type_ids. is missing", _rule("missing-column")),
     (r"\bloss\W{1,4}nan\b|\bnan loss\b", _rule("truncated-answer")),
 )
@@ -105,6 +105,6 @@ def read_clue(text: str) -> Clue | None:
     flat = " ".join(text[-_MOST_TEXT:].split())
     for pattern, read in _WORDINGS:
         for match in reversed(list(re.finditer(pattern, flat, re.IGNORECASE))):
-            if (clue := read(match)) is not None:
+            if clue := read if isinstance(read, Clue) else read(match):
                 return clue
     return None

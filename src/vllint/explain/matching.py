@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from vllint.dialects.sample import ChatSample
 from vllint.dialects.token_columns import is_sequence, unbatched
 from vllint.explain.clues import Clue
+from vllint.families.base import Layout
 from vllint.measure.length import Length, length_past
 from vllint.measure.prompt import literal_tokens
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
@@ -32,29 +33,24 @@ class _Figures(NamedTuple):
 
 
 def fit(row: AnyRow, clue: Clue) -> Fit | None:
-    if clue.sort == "mask":
-        return _by_mask(row, clue)
     if clue.have is None or clue.need is None:
         return None
+    if clue.sort == "mask":
+        return _by_mask(row, clue.have, clue.need)
     kinds = (clue.kind,) if clue.kind else KINDS
     fits = [found for kind in kinds for found in _fits(row, clue, kind, clue.have, clue.need)]
     return min(fits, key=lambda found: STRENGTHS.index(found.strength), default=None)
 
 
 def _fits(row: AnyRow, clue: Clue, kind: Kind, have: int, need: int) -> Iterator[Fit]:
-    if clue.sort == "markers":
-        figures, unit = list(_markers(row, kind)), "files"
-    else:
-        figures, unit = list(_features(row, kind)), "features"
-    for ours in figures:
+    figures, unit = (_markers, "files") if clue.sort == "markers" else (_features, "features")
+    for ours in figures(row, kind):
         if ours.have is None:
             if have < need and ours.need <= need:
                 yield Fit("exact" if ours.need == need else "possible", f"{ours.need:,} {kind} features; {ours.why}")
         elif ours.have - ours.need == have - need != 0 and ours.need <= need:
-            alone = ours.need == need or clue.sort == "positions"
-            yield Fit(
-                "exact" if alone else "batch", f"{ours.have:,} {kind} placeholders for {ours.need:,} {unit}{ours.why}"
-            )
+            text = f"{ours.have:,} {kind} placeholders for {ours.need:,} {unit}{ours.why}"
+            yield Fit("exact" if ours.need == need or clue.sort == "positions" else "batch", text)
         elif ours.have == ours.need == need > have > 0 and row.context.max_length is None and unit == "features":
             limit = _limit_leaving(row, need - have)
             cause = f"a length limit of {limit:,}" if limit else "a length limit"
@@ -73,22 +69,20 @@ def _literal_pads(row: ChatRow, kind: Kind) -> int:
 
 
 def _features(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
-    items = [item for item in row.items if item.kind == kind]
-    from_files = (
-        sum(item.layout.tokens for item in items if item.layout) if all(item.layout for item in items) else None
-    )
+    layouts = [item.layout for item in row.items if item.kind == kind]
+    from_files = sum(layout.tokens for layout in layouts if layout) if all(layouts) else None
     if isinstance(row, ChatRow):
         if from_files is not None:
-            yield from _chat_features(row, kind, from_files)
+            yield from _chat_features(row, kind, list(filter(None, layouts)))
     elif row.expanded:
         yield from _stored_features(row, kind, from_files)
     elif from_files:
         yield _truncated(row, from_files)
 
 
-def _chat_features(row: ChatRow, kind: Kind, need: int) -> Iterator[_Figures]:
-    items = [item for item in row.items if item.kind == kind and item.layout]
-    sizes = [item.layout.tokens for item in items if item.layout]
+def _chat_features(row: ChatRow, kind: Kind, layouts: list[Layout]) -> Iterator[_Figures]:
+    sizes = [layout.tokens for layout in layouts]
+    need = sum(sizes)
     dropped = [slot for _, slot in row.own.dropped]
     slots = [slot for _, slot in row.sample.slots if slot.kind == kind]
     placed = sum(size for slot, size in zip(slots, sizes, strict=False) if not any(slot is other for other in dropped))
@@ -101,7 +95,7 @@ def _chat_features(row: ChatRow, kind: Kind, need: int) -> Iterator[_Figures]:
             yield _Figures(need + surplus * sizes[-1], need, ": a file is marked more than once")
     elif need:
         yield _truncated(row, need)
-        grids = [item.layout.grid for item in items if item.layout and item.layout.grid]
+        grids = [layout.grid for layout in layouts if layout.grid]
         if kind == "video" and len({grid[0] for grid in grids}) > 1:
             as_first = sum(size // grid[0] * grids[0][0] for size, grid in zip(sizes, grids, strict=True))
             yield _Figures(as_first, need, ", if the trainer gives every video the first one's frame count")
@@ -142,13 +136,13 @@ def _limit_leaving(row: AnyRow, lost: int) -> int | None:
     return None
 
 
-def _by_mask(row: AnyRow, clue: Clue) -> Fit | None:
+def _by_mask(row: AnyRow, have: int, need: int) -> Fit | None:
     sample = row.sample
     mask = unbatched(sample.row.get("attention_mask"))
     if isinstance(sample, ChatSample) or not is_sequence(mask) or len(mask) == len(sample.tokens):
         return None
     lengths = (len(mask), len(sample.tokens))
-    if lengths[0] - lengths[1] != (clue.have or 0) - (clue.need or 0):
+    if lengths[0] - lengths[1] != have - need:
         return None
     text = f"attention_mask has {lengths[0]:,} values for {lengths[1]:,} tokens"
-    return Fit("exact" if lengths == (clue.have, clue.need) else "batch", text)
+    return Fit("exact" if lengths == (have, need) else "batch", text)

@@ -13,6 +13,7 @@ from vllint.settings import Settings
 
 Json = dict[str, Any]
 Disagreement = tuple[str, int | str, int | str, str]  # a key of config.json, its value, the other value, and whose
+TO_NOTHING = Failure("geometry", "would be resized to nothing")
 
 
 class ModelConfigs(NamedTuple):
@@ -81,6 +82,7 @@ class Family:
     media_roles: tuple[str, ...] | None = None  # the roles whose media that template keeps. None: all
     box_scale: int | None = None  # the top of the grounding coordinate range. None: boxes are in pixels
     needs_token_types = False  # the model raises without `mm_token_type_ids`
+    preprocessors = ("", "")  # transformers' classes for images and videos, to run a preset
     time_step: float | None = None  # rotary positions for each second of video. None: one for each T
 
     @property
@@ -98,9 +100,8 @@ class Family:
     def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
         """A family answers for the modalities that it takes, and leaves the rest to this."""
         remedy = "Give its frames as images." if MODALITIES[kind].frames else "Train a model that does."
-        return Failure(
-            "library", f"is {'an' if kind[0] in 'aeiou' else 'a'} {kind}, and this model's processor takes none", remedy
-        )
+        article = "an" if kind[0] in "aeiou" else "a"
+        return Failure("library", f"is {article} {kind}, and this model's processor takes none", remedy)
 
     def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
         return self.layout(kind, MediaInfo(media.width, media.height, ""))

@@ -1,11 +1,9 @@
 """Gemma 3: a delimited run for the image, and under pan-and-scan one more for each crop, with prose between."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
-from vllint.families.gridless import Gridless, flag, number, token
+from vllint.families.gridless import Differences, Gridless, flag, number, token
 from vllint.modalities.base import Kind
 
 
@@ -21,7 +19,7 @@ class Gemma3(Gridless):
             token(configs, "image_token", "<image_soft_token>"),
             "",
         )
-        self.view = self._view = number(configs.processor, "image_seq_length", 256)
+        self.view: int = number(configs.processor, "image_seq_length", 256)
         self._scans = flag(image, "do_pan_and_scan", False)
         self._least_side = number(image, "pan_and_scan_min_crop_size", 256)
         self._most_crops = number(image, "pan_and_scan_max_num_crops", 4)
@@ -36,14 +34,14 @@ class Gemma3(Gridless):
         return self.tokens.start if kind == "image" else ""
 
     def image_layout(self, width: int, height: int) -> Layout:
-        view, crops = f"\n\n{self.one_run(self._view).text}\n\n", self._crops(max(width, height), min(width, height))
+        view, crops = f"\n\n{self.one_run(self.view).text}\n\n", self._crops(max(width, height), min(width, height))
         if not crops:
-            return Layout(None, (self._view,), view)
+            return Layout(None, (self.view,), view)
         text = f"Here is the original image {view} and here are some crops to help you see better "
-        return Layout(None, (self._view,) * (crops + 1), text + " ".join([view] * crops))
+        return Layout(None, (self.view,) * (crops + 1), text + " ".join([view] * crops))
 
-    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
-        yield "mm_tokens_per_image", model.get("mm_tokens_per_image"), self._view
+    def differences(self, model: Json) -> Differences:
+        yield "mm_tokens_per_image", model.get("mm_tokens_per_image"), self.view
 
     def _crops(self, long: int, short: int) -> int:
         if not self._scans or long / short < self._least_ratio:

@@ -7,16 +7,15 @@ from vllint.families.base import Disagreement, Family, Json, Layout, ModelConfig
 from vllint.findings import Failure
 from vllint.modalities.base import Kind, MediaInfo
 
+Differences = Iterator[tuple[str, Any, Any]]  # keys of config.json, each with its value there and the processor's
 _LARGEST = 2**16
-TO_NOTHING = Failure("geometry", "would be resized to nothing")
 
 
 class Gridless(Family):
     def image_layout(self, width: int, height: int) -> Layout | Failure:
         raise NotImplementedError
 
-    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
-        """Keys of config.json, each with its value there and the processor's."""
+    def differences(self, model: Json) -> Differences:
         yield from ()
 
     def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
@@ -39,9 +38,10 @@ class Gridless(Family):
 
 
 def number(config: Mapping[str, Any], key: str, default: int, least: int = 1, most: int = _LARGEST) -> int:
-    value = config.get(key)
-    if value is None:
-        return default
+    return default if config.get(key) is None else in_range(key, config[key], least, most)
+
+
+def in_range(key: str, value: Any, least: int = 1, most: int = _LARGEST) -> int:
     if type(value) is not int or not least <= value <= most:
         raise ValueError(f"{key} is {value!r}")
     return value

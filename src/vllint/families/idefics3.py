@@ -1,11 +1,9 @@
 """Idefics3 and SmolVLM: a run for each tile, after a tag of its row and column, and then one for the whole image."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
-from vllint.families.gridless import Gridless, flag, number, size, vision
+from vllint.families.gridless import Differences, Gridless, flag, number, size, vision
 
 _LONGEST_SIDE = 4096
 
@@ -17,7 +15,7 @@ class Idefics3(Gridless):
 
     def __init__(self, configs: ModelConfigs) -> None:
         image = configs.image
-        self.view = self._view = number(configs.processor, "image_seq_len", 169)
+        self.view: int = number(configs.processor, "image_seq_len", 169)
         self._longest = size(image, "size", "longest_edge", 4 * 364) if flag(image, "do_resize", True) else None
         self._tile = size(image, "max_image_size", "longest_edge", 364)
         self._splits = flag(image, "do_image_splitting", True)
@@ -27,15 +25,15 @@ class Idefics3(Gridless):
         whole = f"{edge}<global-img>{pad}{edge}"
         columns, rows = self._tiles(width, height) if self._splits else (1, 1)
         if columns * rows <= 1:
-            return Layout(None, (self._view,), whole)
+            return Layout(None, (self.view,), whole)
         lines = ("".join(f"{edge}<row_{y + 1}_col_{x + 1}>{pad}" for x in range(columns)) for y in range(rows))
-        return Layout(None, (self._view,) * (columns * rows + 1), "\n".join(lines) + "\n\n" + whole)
+        return Layout(None, (self.view,) * (columns * rows + 1), "\n".join(lines) + "\n\n" + whole)
 
-    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
+    def differences(self, model: Json) -> Differences:
         tower = vision(model)
         if tower.get("patch_size") and model.get("scale_factor"):
             features = (self._tile // tower["patch_size"]) ** 2 // model["scale_factor"] ** 2
-            yield "a tile's count of features (image_seq_len)", features, self._view
+            yield "a tile's count of features (image_seq_len)", features, self.view
 
     def _tiles(self, width: int, height: int) -> tuple[int, int]:
         def scaled(long: int, even: bool = False) -> tuple[int, int]:

@@ -1,10 +1,7 @@
 """InternVL: one delimited run, of a view for each tile and one more for a thumbnail."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
-from vllint.families.gridless import Gridless, number, size, token
+from vllint.families.gridless import Differences, Gridless, number, size, token
 
 
 class InternVl(Gridless):
@@ -22,7 +19,7 @@ class InternVl(Gridless):
             token(configs, "context_image_token", "<IMG_CONTEXT>"),
             "",  # a video's frames are written as images
         )
-        self.view = self._view = number(configs.processor, "image_seq_length", 256)
+        self.view: int = number(configs.processor, "image_seq_length", 256)
         self._tile_area = size(image, "size", "width", 384) * size(image, "size", "height", 384)
         # The processor always asks for tiles, whatever crop_to_patches says.
         least, most = number(image, "min_patches", 1), number(image, "max_patches", 12, most=256)
@@ -36,7 +33,7 @@ class InternVl(Gridless):
             distance = abs(width / height - columns / rows)
             if distance < nearest or (distance == nearest and 2 * width * height > self._tile_area * columns * rows):
                 tiles, nearest = columns * rows, distance
-        return self.one_run(self._view * (tiles + (tiles > 1)))
+        return self.one_run(self.view * (tiles + (tiles > 1)))
 
-    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
-        yield "image_seq_length", model.get("image_seq_length"), self._view
+    def differences(self, model: Json) -> Differences:
+        yield "image_seq_length", model.get("image_seq_length"), self.view

@@ -1,10 +1,7 @@
 """LLaVA 1.5: one bare run, of the patches of the cropped image."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
-from vllint.families.gridless import Gridless, flag, number, size, token, vision
+from vllint.families.gridless import Differences, Gridless, flag, number, size, token, vision
 
 # What LlavaConfig takes when it states no vision tower.
 _USUAL_TOWER: Json = {"model_type": "clip_vision_model", "patch_size": 14, "image_size": 336}
@@ -40,7 +37,7 @@ class Llava(Gridless):
             width, height = (short, long) if width <= height else (long, short)
         return self.one_run(self._tokens(*self._fixed or (width, height)))
 
-    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
+    def differences(self, model: Json) -> Differences:
         tower = vision(model) or (_USUAL_TOWER if model else {})
         yield "vision_config.patch_size", tower.get("patch_size"), self._stated_patch or "none"
         if self._fixed and self._fixed[0] == self._fixed[1]:

@@ -1,10 +1,9 @@
 """LLaVA-NeXT: one bare run, of a base view, the tiles without their padding, and a newline for each row."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from vllint.families.base import Json, Layout, ModelConfigs
-from vllint.families.gridless import number
+from vllint.families.gridless import Differences, number
 from vllint.families.llava import Llava
 
 Canvases = list[tuple[int, int]]  # heights and widths
@@ -25,7 +24,7 @@ class LlavaNext(Llava):
         rows, columns = unpadded(width, height, self._canvases, self._tile, side)
         return self.one_run(side**2 + self._extra + rows * (columns + 1))
 
-    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
+    def differences(self, model: Json) -> Differences:
         yield from super().differences(model)
         yield from canvas_difference(model, self._canvases)
 
@@ -37,7 +36,7 @@ def canvases(config: Json, default: Canvases) -> Canvases:
     return [(side(height), side(width)) for height, width in config.get("image_grid_pinpoints") or default]
 
 
-def canvas_difference(model: Json, own: Canvases) -> Iterator[tuple[str, Any, Any]]:
+def canvas_difference(model: Json, own: Canvases) -> Differences:
     yield "image_grid_pinpoints", str(sorted(canvases(model, own))), str(sorted(own))
 
 

@@ -1,11 +1,10 @@
 """LLaVA-OneVision: tiles as in LLaVA-NeXT, shrunk past a budget. Images that share a row get no tiles."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
-from vllint.families.gridless import Gridless, number, size, token, vision
+from vllint.families.gridless import Differences, Gridless, in_range, number, size, token, vision
 from vllint.families.llava_next import canvas_difference, canvases, unpadded
 
 _CANVASES = [(384 * rows, 384 * columns) for rows in range(1, 7) for columns in range(1, 7)]
@@ -19,15 +18,12 @@ class OneVision(Gridless):
 
     def __init__(self, configs: ModelConfigs) -> None:
         processor = configs.processor
-        self.tokens = VisionTokens(
-            "", "", token(configs, "image_token", "<image>"), token(configs, "video_token", "<video>")
-        )
+        pads = token(configs, "image_token", "<image>"), token(configs, "video_token", "<video>")
+        self.tokens = VisionTokens("", "", *pads)
         self._base = number(processor, "num_image_tokens", 729)
         self._strategy = processor.get("vision_feature_select_strategy")
         self._ratio = processor.get("vision_aspect_ratio") or "anyres_max_9"
-        self._budget = number(
-            {"vision_aspect_ratio": int(self._ratio.removeprefix("anyres_max_"))}, "vision_aspect_ratio", 9
-        )
+        self._budget = in_range("vision_aspect_ratio", int(self._ratio.removeprefix("anyres_max_")))
         self._canvases = canvases(configs.image, _CANVASES)
         self._tile = size(configs.image, "size", "height", 384)
         self._tiled = True
@@ -44,14 +40,11 @@ class OneVision(Gridless):
             rows, columns = int(rows // over), int(columns // over)
         return self.one_run(base + rows * (columns + 1))
 
-    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
+    def differences(self, model: Json) -> Differences:
         tower = vision(model)
         if tower.get("image_size") and tower.get("patch_size"):
-            yield (
-                "a view's count of patches (num_image_tokens)",
-                (tower["image_size"] // tower["patch_size"]) ** 2,
-                self._base,
-            )
+            patches = (tower["image_size"] // tower["patch_size"]) ** 2
+            yield "a view's count of patches (num_image_tokens)", patches, self._base
         yield "vision_aspect_ratio", model.get("vision_aspect_ratio"), self._ratio
         yield "vision_feature_select_strategy", model.get("vision_feature_select_strategy"), self._strategy or "full"
         yield from canvas_difference(model, self._canvases)

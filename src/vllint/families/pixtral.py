@@ -1,11 +1,9 @@
 """Pixtral and Mistral 3: a run for each row of patches, closed by a break token, or the last by an end token."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
-from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
-from vllint.families.gridless import TO_NOTHING, Gridless, flag, number, size, token, vision
+from vllint.families.base import TO_NOTHING, Json, Layout, ModelConfigs, VisionTokens
+from vllint.families.gridless import Differences, Gridless, flag, number, size, token, vision
 from vllint.findings import Failure
 
 
@@ -14,9 +12,8 @@ class Pixtral(Gridless):
 
     def __init__(self, configs: ModelConfigs) -> None:
         image, processor = configs.image, configs.processor
-        self.tokens = VisionTokens(
-            "", token(configs, "image_end_token", "[IMG_END]"), token(configs, "image_token", "[IMG]"), ""
-        )
+        end, pad = token(configs, "image_end_token", "[IMG_END]"), token(configs, "image_token", "[IMG]")
+        self.tokens = VisionTokens("", end, pad, "")
         self._break = token(configs, "image_break_token", "[IMG_BREAK]")
         self.turn_tokens = ("[INST]", "[/INST]", "<s>", "</s>", self._break)
         self._patch, self._merge = number(processor, "patch_size", 16), number(processor, "spatial_merge_size", 1)
@@ -34,6 +31,6 @@ class Pixtral(Gridless):
             return TO_NOTHING
         return Layout(None, (columns,) * rows, self._break.join([self.tokens.image] * rows) + self.tokens.end)
 
-    def differences(self, model: Json) -> Iterator[tuple[str, Any, Any]]:
+    def differences(self, model: Json) -> Differences:
         yield "vision_config.patch_size", vision(model).get("patch_size"), self._patch
         yield "spatial_merge_size", model.get("spatial_merge_size"), self._merge

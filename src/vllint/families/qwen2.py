@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from vllint.dialects.sample import Grid
-from vllint.families.base import Disagreement, Family, Json, Layout, ModelConfigs, Prepared, VisionTokens
+from vllint.families.base import TO_NOTHING, Disagreement, Family, Json, Layout, ModelConfigs, Prepared, VisionTokens
 from vllint.findings import Failure
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
@@ -78,7 +78,7 @@ class Geometry(NamedTuple):
             grow = math.sqrt(self.min_pixels / (depth * height * width))
             rows, columns = (math.ceil(side * grow / factor) for side in (height, width))
         if not rows or not columns:
-            return Failure("geometry", "would be resized to nothing")
+            return TO_NOTHING
         return t, rows * self.merge_size, columns * self.merge_size
 
 
@@ -90,6 +90,7 @@ class Qwen2(Family):
     writes_chatml = needs_token_types = True
     default_system = "You are a helpful assistant."
     box_scale = 1000
+    preprocessors = ("Qwen2VLImageProcessor", "Qwen2VLVideoProcessor")
     quirks: frozenset[Quirk] = frozenset()
 
     def __init__(self, name: str, image: Geometry, video: Geometry) -> None:
@@ -166,8 +167,7 @@ class Qwen2(Family):
         return Layout(grid, (math.prod(grid) // self.merge(kind) ** 2,), self.span(kind), frames)
 
     def _video_layout(self, info: MediaInfo) -> Layout | Failure:
-        video = self.video
-        frames = self._sampled_frames(info) if video.do_sample_frames else info.frames
+        frames = self._sampled_frames(info) if self.video.do_sample_frames else info.frames
         return frames if isinstance(frames, Failure) else self._frames_layout(frames, info.height, info.width)
 
     def _clip_layout(self, clip: Prepared) -> Layout | Failure:

@@ -13,6 +13,7 @@ class Qwen3(Qwen2):
     media_roles = ("user", "tool")
     runs_per_frame = True
     default_system = ""
+    preprocessors = ("Qwen2VLImageProcessor", "Qwen3VLVideoProcessor")
 
     def _video_layout(self, info: MediaInfo) -> Layout | Failure:
         fps = info.fps or _FRAME_LIST_FPS
@@ -50,9 +51,8 @@ class Qwen3(Qwen2):
         video = self.video
         if not video.do_sample_frames:
             return list(range(total))
-        wanted = video.num_frames or min(
-            max(int(total / fps * (video.fps or 0)), video.min_frames), video.max_frames, total
-        )
+        by_rate = max(int(total / fps * (video.fps or 0)), video.min_frames)
+        wanted = video.num_frames or min(by_rate, video.max_frames, total)
         if wanted == 1:
             return [0]
         step = (total - 1) / (wanted - 1)

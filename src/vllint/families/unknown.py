@@ -20,9 +20,8 @@ class Unknown(Gridless):
             return texts.get(declared, "") if isinstance(declared, int) else token(configs, f"{kind}_token", "")
 
         self.tokens = VisionTokens("", "", pad("image"), pad("video"))
-        self.notices = (
-            f"vllint has no layout of its own for {self.name}, so the real processor runs, which is slower",
-        )
+        slower = f"vllint has no layout of its own for {self.name}, so the real processor runs, which is slower"
+        self.notices = (slower,)
 
     def merge(self, kind: Kind) -> int:
         """Above 1 where the processor returns grids as Qwen's does."""

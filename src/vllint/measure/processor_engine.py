@@ -1,6 +1,7 @@
 """Grids and lengths from the real Hugging Face processor, run on every row."""
 
 import base64
+import io
 import os
 from typing import Any
 
@@ -25,15 +26,13 @@ class ProcessorEngine:
         # A trainer that resizes for itself leaves the processor's settings as they are.
         self.processor = RealProcessor(trainer.model, Settings() if trainer.opens_with_pillow else trainer.settings)
         self._installed = trainer.with_setting("transformers", self.processor.version)
-        # Only to word a failure, and for the text round a run: never for a count.
-        self._fast = FastEngine(trainer)
+        self._family, self._fast_layout = trainer.family, FastEngine(trainer).layout
 
     def measure_item(self, item: Item, context: Context) -> None:
         """A stored row's loader is unknown, so an image that only Pillow opens is given the benefit."""
         assert item.info is not None
-        if self._set_aside(item, context):
-            return
-        self._run_item(item, context, with_pillow=context.trainer.load_failure(item.kind, item.info) is not None)
+        if not self._set_aside(item, context):
+            self._run_item(item, context, with_pillow=context.trainer.load_failure(item.kind, item.info) is not None)
 
     def measure_chat(self, row: ChatRow) -> None:
         for item in row.items:
@@ -51,8 +50,7 @@ class ProcessorEngine:
             except ProcessorRaisedError as error:
                 row.real_error = str(error)
         for item in row.items:
-            if item.info is not None:
-                self._run_item(item, context, with_pillow=False)
+            self._run_item(item, context)
 
     def text_length(self, text: str) -> int | None:
         try:
@@ -63,17 +61,15 @@ class ProcessorEngine:
     def _run_pieces(self, row: ChatRow) -> None:
         """The trainer's own media and prompt, through the real preprocessors and tokenizer."""
         for item in row.items:
-            if item.info is not None:
-                self._run_item(item, row.context, with_pillow=False)
+            self._run_item(item, row.context)
         if not all(row.context.family.measures(item.kind) for item in row.items):
             row.reading.unmodelled = "this trainer's prompt is not modelled for such media under this model"
         if not self.processor.can_tokenize or why_unmeasured(row) or row.context.model.tokenizer is None:
             return
         row.layouts = row.context.trainer.arrange(Reading(row.sample), [one.layout for one in row.items if one.layout])
         if isinstance(prompt := prompt_of(row), Prompt):
-            row.real_length = (
-                sum(map(self.processor.text_length, prompt.chunks())) + sum(prompt.runs) - len(prompt.runs)
-            )
+            text_tokens = sum(map(self.processor.text_length, prompt.chunks()))
+            row.real_length = text_tokens + sum(prompt.runs) - len(prompt.runs)
 
     def _run_conversation(self, row: ChatRow) -> None:
         messages = messages_of(row.sample.turns)
@@ -86,7 +82,7 @@ class ProcessorEngine:
             if item.kind in family.grid_kinds:
                 item.layout = self._layout(item, grids[item.kind][item.index], row.context)
             else:
-                self._run_item(item, row.context, with_pillow=False)
+                self._run_item(item, row.context)
         if not family.measures("image") or not all(family.measures(item.kind) for item in row.items):
             row.real_extent = lambda: self._extent(row, messages, ids)
 
@@ -110,22 +106,21 @@ class ProcessorEngine:
         else:
             width, height = (prepared or context.trainer.as_loaded("image", item.info))[:2]
             runs, grid = self.processor.blank_runs(width, height, copies)
-        foreseen = self._fast.layout(item.kind, item.info, item.options) if family.measures(item.kind) else None
-        same = isinstance(foreseen, Layout) and len(foreseen.runs) == len(runs)
-        return Layout(
-            grid, runs, foreseen.text if same and isinstance(foreseen, Layout) else family.tokens.image * len(runs)
-        )
+        foreseen = self._foreseen(item)
+        if isinstance(foreseen, Layout) and len(foreseen.runs) == len(runs):
+            return Layout(grid, runs, foreseen.text)
+        return Layout(grid, runs, family.tokens.image * len(runs))
 
-    def _run_item(self, item: Item, context: Context, *, with_pillow: bool) -> None:
-        assert item.info is not None
+    def _run_item(self, item: Item, context: Context, *, with_pillow: bool = False) -> None:
+        if item.info is None:
+            return
         trainer = context.trainer
         prepared = trainer.prepare(item.kind, trainer.as_loaded(item.kind, item.info), item.options)
         if isinstance(prepared, Failure):
             item.failure = prepared
             return
-        family = context.family
         try:
-            if item.kind not in family.grid_kinds:
+            if item.kind not in trainer.family.grid_kinds:
                 item.layout = self._run_alone(item, context, prepared)
                 item.failure = None if with_pillow else trainer.load_failure(item.kind, item.info)
                 return
@@ -135,15 +130,15 @@ class ProcessorEngine:
                 media = _argument(item, context)
                 grid = self.processor.grid(item.kind, _decoded(media) if with_pillow else media)
         except ProcessorRaisedError as error:
-            foreseen = self._fast.layout(item.kind, item.info, item.options) if family.measures(item.kind) else None
-            item.failure = (
-                foreseen
-                if isinstance(foreseen, Failure)
-                else context.trainer.load_failure(item.kind, item.info)
-                or Failure("unreadable", f"makes the processor raise {error}")
-            )
+            foreseen = self._foreseen(item)
+            known = foreseen if isinstance(foreseen, Failure) else trainer.load_failure(item.kind, item.info)
+            item.failure = known or Failure("unreadable", f"makes the processor raise {error}")
         else:
             item.layout = self._layout(item, grid, context)
+
+    def _foreseen(self, item: Item) -> Layout | Failure | None:
+        """Only to word a failure, and for the text round a run: never for a count."""
+        return self._fast_layout(item.kind, item.info, item.options) if self._family.measures(item.kind) else None
 
     def _set_aside(self, item: Item, context: Context) -> bool:
         if item.info is not None and (reason := self._incomparable(item, context) or self._video_obstacle(item)):
@@ -176,10 +171,9 @@ class ProcessorEngine:
         return None
 
     def _layout(self, item: Item, grid: Grid, context: Context) -> Layout:
-        assert item.info is not None
         family = context.family
         runs, each = runs_of(family, item.kind, grid, family.runs_per_frame)
-        foreseen = self._fast.layout(item.kind, item.info, item.options)
+        foreseen = self._foreseen(item)
         if isinstance(foreseen, Layout) and foreseen.grid == grid:
             return foreseen._replace(runs=(each,) * runs)
         return Layout(grid, (each,) * runs, family.span(item.kind) * runs)
@@ -201,8 +195,6 @@ def _argument(item: Item, context: Context) -> Any:
 
 
 def _decoded(media: Any) -> Any:
-    import io
-
     from PIL import Image
 
     return Image.open(media if os.path.isabs(media) and os.path.exists(media) else io.BytesIO(base64.b64decode(media)))

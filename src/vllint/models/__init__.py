@@ -6,10 +6,10 @@ from pathlib import Path
 from vllint.errors import VllintError
 from vllint.families import find_family
 from vllint.families.base import Family, ModelConfigs
+from vllint.families.presets import PADDING_ID, PRESETS, TIMESTAMP_PIECES, TOKEN_IDS
 from vllint.families.unknown import Unknown
 from vllint.models import folder, hub
 from vllint.models.model import Model
-from vllint.models.presets import PRESETS
 from vllint.models.template import ChatTemplate
 from vllint.models.tokenizer import Tokenizer
 from vllint.settings import Settings
@@ -27,11 +27,10 @@ def load_model(name: str, settings: Settings) -> Model:
 
 
 def _from_preset(name: str) -> Model:
-    configs, token_ids, timestamp_pieces, padding_id = PRESETS[name]
+    configs = PRESETS[name]
     entry = find_family(configs.model["model_type"], None)
     assert entry is not None
-    family = entry.build(configs)
-    return Model(name, family, entry.processor_class, configs, token_ids, timestamp_pieces, padding_id)
+    return Model(name, entry.build(configs), entry.processor_class, configs, TOKEN_IDS, TIMESTAMP_PIECES, PADDING_ID)
 
 
 def _locate(name: str, settings: Settings) -> Path:
@@ -53,10 +52,8 @@ def _from_folder(name: str, path: Path) -> Model:
     try:
         configs, processor_class = folder.read_configs(path), folder.read_processor_class(path)
         if not configs.image:
-            raise VllintError(
-                f"model {name} has no image processor (preprocessor_config.json or processor_config.json); "
-                + _GIVE_A_VLM
-            )
+            files = "preprocessor_config.json or processor_config.json"
+            raise VllintError(f"model {name} has no image processor ({files}); {_GIVE_A_VLM}")
         entry = find_family(configs.model.get("model_type"), processor_class)
         tokenizer = Tokenizer(path, entry.tokenizer_class if entry else "") if Tokenizer.exists_in(path) else None
         if entry and tokenizer is None:

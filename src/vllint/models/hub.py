@@ -1,5 +1,6 @@
 """Processor files from the Hugging Face Hub. Weights are never fetched, and code only when it is trusted."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from vllint.errors import VllintError
@@ -20,6 +21,11 @@ PROCESSOR_FILES = [
     "merges.txt",
     "tokenizer.model",
 ]
+_NEEDED = (  # one of each
+    ("preprocessor_config.json", "processor_config.json"),
+    ("tokenizer.json", "merges.txt"),
+    ("chat_template.json", "chat_template.jinja"),
+)
 
 
 def download(repo_id: str, *, with_code: bool = False) -> Path:
@@ -33,7 +39,7 @@ def download(repo_id: str, *, with_code: bool = False) -> Path:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     disable_progress_bars()
     cached = _cached(repo_id)
-    if cached is not None and _looks_whole(cached) and (not with_code or any(cached.glob("*.py"))):
+    if cached is not None and (not with_code or any(cached.glob("*.py"))):
         return cached
     try:
         return Path(snapshot_download(repo_id, allow_patterns=PROCESSOR_FILES + ["*.py"] * with_code))
@@ -49,23 +55,12 @@ def download(repo_id: str, *, with_code: bool = False) -> Path:
 
 
 def _cached(repo_id: str) -> Path | None:
+    """If it looks whole: another program may have cached only the config, or only the tokenizer."""
     from huggingface_hub import try_to_load_from_cache
 
-    for name in ("config.json", "tokenizer_config.json"):
-        try:
-            found = try_to_load_from_cache(repo_id, name)
-        except ValueError:
-            return None
-        if isinstance(found, str):
-            return Path(found).parent
+    with suppress(ValueError):
+        for name in ("config.json", "tokenizer_config.json"):
+            if isinstance(found := try_to_load_from_cache(repo_id, name), str):
+                folder = Path(found).parent
+                return folder if all(any((folder / one).exists() for one in files) for files in _NEEDED) else None
     return None
-
-
-def _looks_whole(folder: Path) -> bool:
-    """Another program may have cached only the config, or only the tokenizer."""
-    needed = (
-        ("preprocessor_config.json", "processor_config.json"),
-        ("tokenizer.json", "merges.txt"),
-        ("chat_template.json", "chat_template.jinja"),
-    )
-    return all(any((folder / name).exists() for name in names) for names in needed)

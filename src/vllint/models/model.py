@@ -1,4 +1,5 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from vllint.dialects.sample import Slot, Text, Turn
@@ -24,18 +25,12 @@ class Model:
     template: ChatTemplate | None = None
     guessed: bool = False
     confirmed: frozenset[Kind] = frozenset()  # for a guess: the kinds of stored grid that it was seen to fit
-    _kept: dict[tuple[str, bool, Kind], bool] = field(default_factory=dict)
 
-    def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
+    def __post_init__(self) -> None:
+        self.keeps_media = lru_cache(maxsize=1000)(self._keeps_media)  # bounded, since roles come from the data
+
+    def _keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         """Whether the chat template writes a placeholder for media in such a turn."""
-        key = (role, first, kind)
-        if key not in self._kept:
-            if len(self._kept) > 1000:  # roles come from the data
-                self._kept.clear()
-            self._kept[key] = self._try_media(role, first, kind)
-        return self._kept[key]
-
-    def _try_media(self, role: str, first: bool, kind: Kind) -> bool:
         if not self.family.measures(kind) or not self.family.marker(kind):
             return True  # the processor will say
         if self.template is None:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from vllint.config.resolve import Origin, Resolver
+from vllint.config import Origin, Resolver
 from vllint.errors import VllintError
-from vllint.models.presets import DEFAULT
+from vllint.families.presets import DEFAULT
 from vllint.plan.guess import with_guess
 from vllint.plan.inputs import Input, Inputs
 from vllint.plan.job import Job, Part, session_for

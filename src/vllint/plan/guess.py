@@ -8,10 +8,10 @@ from itertools import islice
 from vllint.dialects import sample_or_finding
 from vllint.dialects.sample import Grid, StoredSample
 from vllint.families.base import Layout
+from vllint.families.presets import PRESETS
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.models import load_model
-from vllint.models.presets import PRESETS
 from vllint.plan.job import Job, Session
 from vllint.sources.base import Source, reading
 from vllint.trainers import find_trainer

@@ -7,11 +7,10 @@ import shutil
 import stat
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from vllint import storage
-from vllint.config.resolve import Resolver
+from vllint.config import Resolver
 from vllint.dialects import is_training_row
 from vllint.dialects.view import View
 from vllint.errors import VllintError
@@ -30,6 +29,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]*){0,2}")
 _HUB_PREFIX = re.compile(r"hf://datasets/|hf:")
 _COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[\]}])', re.DOTALL)
 _ROWS_TO_TELL = 256
+_EXCLUDED, _NOT_DATASETS = "excluded by the config", "not datasets"
 
 
 class Input(NamedTuple):
@@ -44,82 +44,83 @@ class Inputs:
         self.found: list[Input] = []
         self.passed_over: Counter[str] = Counter()  # files, by why
         self.doubtful: list[str] = []  # the first of them that have a dataset's suffix
-        self._resolver = resolver
-        self._scratch = scratch
+        self._resolver, self._scratch = resolver, scratch
+        self._from_trainer: dict[str, Any] | None = None  # its entry for the path that is being added
         self._seen: set[str] = set()
 
     def add(self, path: str, from_trainer: dict[str, Any] | None = None) -> None:
-        before = len(self.found) + self.passed_over["excluded by the config"]
+        self._from_trainer = from_trainer
+        before = len(self.found) + self.passed_over[_EXCLUDED]
         is_new = os.path.realpath(path) not in self._seen
         try:
-            is_many = self._add(path, from_trainer)
+            is_many = self._add(path)
         except OSError as error:
             raise VllintError(f"can't read {error.filename or path}: {error.strerror}") from error
-        is_empty = len(self.found) + self.passed_over["excluded by the config"] == before
+        is_empty = len(self.found) + self.passed_over[_EXCLUDED] == before
         if is_many and is_new and is_empty and not self._resolver.settings(path).skip_non_datasets:
-            inside = os.path.realpath(re.split(r"[*?\[]", path)[0])
+            inside = os.path.realpath(_before_magic(path))
             if not any(os.path.realpath(one.source.path).startswith(inside) for one in self.found):
                 raise VllintError(f"{path} holds no dataset")
 
-    def _add(self, path: str, from_trainer: dict[str, Any] | None) -> bool:
+    def _add(self, path: str) -> bool:
         """True if `path` is a folder or a pattern."""
         if path == STDIN:
             if sys.stdin is None or sys.stdin.isatty():
                 raise VllintError("- reads the dataset from stdin, but nothing is piped in")
             self._add_stream("<stdin>", sys.stdin.buffer)
         elif path.startswith("file://"):
-            return self._add(path.removeprefix("file://"), from_trainer)
+            return self._add(path.removeprefix("file://"))
         elif storage.is_url(path) and not _HUB_PREFIX.match(path):
-            return self._add_url(path.rstrip("/"), from_trainer)
+            return self._add_url(path.rstrip("/"))
         elif os.path.isdir(path):
-            self._add_folder(path, path, from_trainer)
+            self._add_folder(path, path)
             return True
         elif os.path.isfile(path):
-            self._add_file(path, os.path.basename(path), from_trainer, was_found=False)
+            self._add_file(path, os.path.basename(path), was_found=False)
         elif os.path.exists(path):
-            if not _is_pipe(path):
+            if not stat.S_ISFIFO(os.stat(path).st_mode):
                 raise VllintError(f"{path} is a device, not a dataset")
             with open(path, "rb") as stream:
                 self._add_stream(path, stream)
         elif _names_repository(path):
             from vllint.sources.hub_dataset import open_repository
 
-            settings = self._resolver.settings(None, from_trainer)
+            settings = self._resolver.settings(None, self._from_trainer)
             splits = open_repository(_HUB_PREFIX.sub("", path, count=1), settings.max_row_bytes)
             self.found += [Input(source, settings, source.path, False) for source in splits]
         elif glob.has_magic(path):
-            self._add_pattern(path, from_trainer)
+            self._add_pattern(path)
             return True
         else:
             os.stat(path)  # raises, with the system's own reason
         return False
 
-    def _add_url(self, url: str, from_trainer: dict[str, Any] | None) -> bool:
+    def _add_url(self, url: str) -> bool:
         system, base = storage.filesystem(url)
         if not glob.has_magic(url) and storage.call(url, "info")["type"] != "directory":
-            self._add_file(url, os.path.basename(url), from_trainer, was_found=False)
+            self._add_file(url, os.path.basename(url), was_found=False)
             return False
         found = storage.call(url, "glob" if glob.has_magic(url) else "find", detail=True)
-        root = os.path.dirname(re.split(r"[*?\[]", base)[0]) if glob.has_magic(url) else base
+        root = os.path.dirname(_before_magic(base)) if glob.has_magic(url) else base
         for path in sorted(path for path, entry in found.items() if entry["type"] == "file"):
             if _DATA_SUFFIX.search(path):
-                self._add_file(system.unstrip_protocol(path), os.path.relpath(path, root), from_trainer, was_found=True)
+                self._add_file(system.unstrip_protocol(path), os.path.relpath(path, root), was_found=True)
             else:
-                self.passed_over["not datasets"] += 1
+                self.passed_over[_NOT_DATASETS] += 1
         return True
 
-    def _add_pattern(self, pattern: str, from_trainer: dict[str, Any] | None) -> None:
+    def _add_pattern(self, pattern: str) -> None:
         matches = sorted(glob.glob(pattern, recursive=True))
         if not matches:
             raise VllintError(f"no file matches {pattern}")
-        root = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+        root = os.path.dirname(_before_magic(pattern))
         for path in matches:
             if os.path.isdir(path):
-                self._add_folder(path, root, from_trainer)
+                self._add_folder(path, root)
             else:
-                self._add_file(path, os.path.relpath(path, root or "."), from_trainer, was_found=True)
+                self._add_file(path, os.path.relpath(path, root or "."), was_found=True)
 
-    def _add_folder(self, top: str, root: str, from_trainer: dict[str, Any] | None) -> None:
+    def _add_folder(self, top: str, root: str) -> None:
         for folder, subfolders, names in os.walk(top, onerror=_raise, followlinks=True):
             is_new = self._is_new(folder)
             subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith("."))
@@ -127,52 +128,48 @@ class Inputs:
                 continue
             if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names):
                 subfolders.clear()
-                self._add_saved(folder, root, from_trainer)
+                self._add_saved(folder, root)
                 continue
             for name in sorted(names):
                 path = os.path.join(folder, name).removeprefix("./")
-                if (
-                    name.startswith(".")
-                    or _MEDIA_SUFFIX.search(name)
-                    or not (os.path.isfile(path) or _DATA_SUFFIX.search(name))
-                ):
-                    self.passed_over["not datasets"] += 1
+                is_other = name.startswith(".") or _MEDIA_SUFFIX.search(name)
+                if is_other or not (os.path.isfile(path) or _DATA_SUFFIX.search(name)):
+                    self.passed_over[_NOT_DATASETS] += 1
                 else:
-                    self._add_file(path, os.path.relpath(path, root or "."), from_trainer, was_found=True)
+                    self._add_file(path, os.path.relpath(path, root or "."), was_found=True)
 
-    def _add_saved(self, folder: str, root: str, from_trainer: dict[str, Any] | None) -> None:
+    def _add_saved(self, folder: str, root: str) -> None:
         from vllint.sources.saved_dataset import open_saved
 
-        settings = self._resolver.settings(folder, from_trainer)
+        settings = self._resolver.settings(folder, self._from_trainer)
         if self._resolver.excludes(folder):
-            self.passed_over["excluded by the config"] += 1
+            self.passed_over[_EXCLUDED] += 1
             return
         for source in open_saved(os.path.normpath(folder), settings.max_row_bytes):
             self._seen.update(map(os.path.realpath, source.files))
             self.found.append(Input(source, settings, os.path.relpath(source.path, root or "."), source.is_split))
 
-    def _add_file(self, path: str, name: str, from_trainer: dict[str, Any] | None, *, was_found: bool) -> None:
+    def _add_file(self, path: str, name: str, *, was_found: bool) -> None:
         if not self._is_new(path):
             return
         if self._resolver.excludes(path):
-            self.passed_over["excluded by the config"] += 1
+            self.passed_over[_EXCLUDED] += 1
             return
         if not os.path.isfile(path) and not storage.is_url(path):
             os.stat(path)
             raise VllintError(f"{path} is not a regular file")
-        settings = self._resolver.settings(path, from_trainer)
+        settings = self._resolver.settings(path, self._from_trainer)
         has_data_suffix = bool(_DATA_SUFFIX.search(path))
         try:
             source = open_file(path, settings.max_row_bytes)
-            is_other = (was_found or settings.skip_non_datasets) and _is_something_else(
-                source, settings, has_data_suffix
-            )
+            may_pass_over = was_found or settings.skip_non_datasets
+            is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix)
         except VllintError:
             if has_data_suffix or not was_found:
                 raise
             is_other = True
         if is_other:
-            self.passed_over["not datasets"] += 1
+            self.passed_over[_NOT_DATASETS] += 1
             self.doubtful += [path] if has_data_suffix and len(self.doubtful) < 10 else []
         else:
             self.found.append(Input(source, settings, name, was_found))
@@ -196,8 +193,8 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def _is_pipe(path: str) -> bool:
-    return stat.S_ISFIFO(os.stat(path).st_mode)
+def _before_magic(pattern: str) -> str:
+    return re.split(r"[*?\[]", pattern)[0]
 
 
 def _names_repository(path: str) -> bool:
@@ -210,23 +207,17 @@ def _names_repository(path: str) -> bool:
 def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool) -> bool:
     """Well-formed, but with no training row at its start. A file that may be a broken dataset is not passed over."""
     view, rows, is_broken = View(dict(settings.columns)), 0, False
-    for record in _first_records(source):
-        if is_training_row(view.of(record.value)):
+    for batch in source.all_batches():
+        if any(is_training_row(view.of(record.value)) for record in batch.records):
             return False
-        rows, is_broken = rows + 1, is_broken or record.error is not None
+        is_broken |= any(record.error is not None for record in batch.records)
+        if (rows := rows + len(batch.records)) >= _ROWS_TO_TELL:
+            break
     if not has_data_suffix:
         return True
     if not rows:
         return source.form != "JSON Lines"  # an empty array is valid JSON; an empty file is not
     return not is_broken or _is_commented_config(source) or source.form in ("CSV", "TSV", "a WebDataset shard")
-
-
-def _first_records(source: Source) -> Iterator[Any]:
-    rows = 0
-    for batch in source.all_batches():
-        yield from batch.records
-        if (rows := rows + len(batch.records)) >= _ROWS_TO_TELL:
-            return
 
 
 def _is_commented_config(source: Source) -> bool:

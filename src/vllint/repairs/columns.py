@@ -12,8 +12,8 @@ from vllint.measure.row import StoredRow
 from vllint.modalities import MODALITIES
 from vllint.repairs import DeclinedError
 from vllint.repairs.offsets import with_moved_offsets
-from vllint.repairs.plan import Plan, Resize
 from vllint.repairs.positions import moved_positions
+from vllint.repairs.shift import Resize, Shift
 
 # As long as input_ids only by chance.
 _NOT_PER_TOKEN = {*GRID_KEYS.values(), *PIXEL_KEYS.values(), *TURN_KEYS, *MEDIA_COLUMNS}
@@ -28,39 +28,39 @@ def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:
     ids_only = lengths == {width + sum(resize.delta for resize in resizes)} != {width}
     if lengths - {width} and not ids_only:
         raise DeclinedError(f"the other columns do not line up with {sample.key}")
-    plan = Plan(resizes, width, (0, width) if ids_only else row.content)
+    shift = Shift(resizes, width, (0, width) if ids_only else row.content)
     model = row.context.model
     pads = [model.token_ids[model.family.tokens.pad(resize.kind)] for resize in resizes]
-    changed = {sample.key: _inside_batch(data[sample.key], lambda ids: plan.resized(ids, pads))}
+    changed = {sample.key: _inside_batch(data[sample.key], lambda ids: shift.resized(ids, pads))}
     if ids_only:
-        return with_moved_offsets(data | changed, row, plan, lengths_only=True)
+        return with_moved_offsets(data | changed, row, shift, lengths_only=True)
     for key, value in data.items():
         if key == "position_ids" and key in stored:
-            changed[key] = moved_positions(row, plan, _listed(value))
+            changed[key] = moved_positions(row, shift, _listed(value))
         elif key not in (sample.key, sample.response_key) and key not in _NOT_PER_TOKEN:
-            changed[key] = _moved_column(str(key), value, plan, pads)
-    return with_moved_offsets(data | changed, row, plan)
+            changed[key] = _moved_column(str(key), value, shift, pads)
+    return with_moved_offsets(data | changed, row, shift)
 
 
-def _moved_column(key: str, value: Any, plan: Plan, pads: list[int], depth: int = 2) -> Any:
+def _moved_column(key: str, value: Any, shift: Shift, pads: list[int], depth: int = 2) -> Any:
     if isinstance(value, dict) and depth:
-        moved = {name: _moved_column(f"{key}.{name}", inner, plan, pads, depth - 1) for name, inner in value.items()}
+        moved = {name: _moved_column(f"{key}.{name}", inner, shift, pads, depth - 1) for name, inner in value.items()}
         return moved if any(moved[name] is not value[name] for name in value) else value
     if not is_sequence(value):
         return value
     inner = unbatched(value)
-    if len(inner) == plan.width:
-        return _inside_batch(value, lambda values: plan.resized(values, _fillers(key, values, plan, pads)))
-    if 0 < len(inner) < 8 and all(is_sequence(axis) and len(axis) == plan.width for axis in inner):
-        return _inside_batch(value, lambda axes: [_moved_column(key, axis, plan, pads) for axis in axes])
-    if len(inner) > 8 and len(inner) in (plan.width - 1, plan.end - plan.begin):
+    if len(inner) == shift.width:
+        return _inside_batch(value, lambda values: shift.resized(values, _fillers(key, values, shift, pads)))
+    if 0 < len(inner) < 8 and all(is_sequence(axis) and len(axis) == shift.width for axis in inner):
+        return _inside_batch(value, lambda axes: [_moved_column(key, axis, shift, pads) for axis in axes])
+    if len(inner) > 8 and len(inner) in (shift.width - 1, shift.end - shift.begin):
         raise DeclinedError(f"{key} seems to follow the tokens, but has another length")
     return value
 
 
-def _fillers(key: str, values: list[Any], plan: Plan, pads: list[int]) -> list[Any]:
+def _fillers(key: str, values: list[Any], shift: Shift, pads: list[int]) -> list[Any]:
     fillers = []
-    for resize, pad in zip(plan.resizes, pads, strict=True):
+    for resize, pad in zip(shift.resizes, pads, strict=True):
         # In shifted labels, a run's last place already holds the closing delimiter.
         run = values[resize.start : resize.stop - (key == "shift_labels")]
         if not run and key == "mm_token_type_ids":

@@ -10,22 +10,22 @@ from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Span
 from vllint.measure.stored.drift import reference_grid
 from vllint.repairs import DeclinedError
-from vllint.repairs.plan import Plan
+from vllint.repairs.shift import Shift
 
 Axis = list[int]
 
 
-def moved_positions(row: StoredRow, plan: Plan, stored: list[Any]) -> list[Any]:
+def moved_positions(row: StoredRow, shift: Shift, stored: list[Any]) -> list[Any]:
     axes: list[Axis] = leaves(stored)
     if len(axes) not in (1, 3, 4) or not all(type(value) is int for axis in axes for value in axis):
         raise DeclinedError("position_ids is neither a plain count nor M-RoPE")
     # Four axes are a plain count and then M-RoPE.
     plain = len(axes) if all(axis == axes[0] for axis in axes) else len(axes) - 3
-    moved = [_plain(axis, plan) for axis in axes[:plain]]
+    moved = [_plain(axis, shift) for axis in axes[:plain]]
     if plain < len(axes):
         rotary = axes[plain:]
-        contents = _rotary(row, plan, rotary)
-        moved += [_padded(old, new, plan) for old, new in zip(rotary, contents, strict=True)]
+        contents = _rotary(row, shift, rotary)
+        moved += [_padded(old, new, shift) for old, new in zip(rotary, contents, strict=True)]
     return _shaped_like(stored, iter(moved))
 
 
@@ -33,41 +33,41 @@ def _shaped_like(stored: list[Any], axes: Iterator[Axis]) -> list[Any]:
     return [_shaped_like(inner, axes) for inner in stored] if isinstance(stored[0], list) else next(axes)
 
 
-def _plain(axis: Axis, plan: Plan) -> Axis:
-    if plan.is_padded and axis == list(range(axis[0], axis[0] + plan.width)):
+def _plain(axis: Axis, shift: Shift) -> Axis:
+    if shift.is_padded and axis == list(range(axis[0], axis[0] + shift.width)):
         return axis
     # What the positions do over a drifted run is part of the damage.
-    damaged = {place for resize in plan.resizes for place in range(resize.start, resize.stop + 1)}
-    first = axis[plan.begin]
-    breaks = [p for p in range(plan.begin + 1, plan.end) if axis[p] != axis[p - 1] + 1 and p not in damaged]
+    damaged = {place for resize in shift.resizes for place in range(resize.start, resize.stop + 1)}
+    first = axis[shift.begin]
+    breaks = [p for p in range(shift.begin + 1, shift.end) if axis[p] != axis[p - 1] + 1 and p not in damaged]
     if any(axis[place] not in (0, first) for place in breaks):
         raise DeclinedError("position_ids is neither a plain count nor M-RoPE")
     content: Axis = []
-    for start, stop in pairwise([plan.begin, *breaks, plan.end]):
-        size = plan.moved(stop - plan.begin) - plan.moved(start - plan.begin)
+    for start, stop in pairwise([shift.begin, *breaks, shift.end]):
+        size = shift.moved(stop - shift.begin) - shift.moved(start - shift.begin)
         content += range(axis[start], axis[start] + size)
-    return _padded(axis, content, plan)
+    return _padded(axis, content, shift)
 
 
-def _padded(old: Axis, content: Axis, plan: Plan) -> Axis:
-    before, after, last = old[: plan.begin], old[plan.end :], old[plan.end - 1]
+def _padded(old: Axis, content: Axis, shift: Shift) -> Axis:
+    before, after, last = old[: shift.begin], old[shift.end :], old[shift.end - 1]
     if len(set(before)) > 1:
         raise DeclinedError("position_ids counts through the left padding in a way that vllint does not know")
     if not after:
-        return before[:1] * plan.left + content
+        return before[:1] * shift.left + content
     step = after[1] - after[0] if len(after) > 1 else int(after[0] == last + 1)
     if step not in (0, 1) or after != [after[0] + step * index for index in range(len(after))]:
         raise DeclinedError("position_ids counts through the padding in a way that vllint does not know")
     first = content[-1] + step if after[0] == last + step else after[0]
-    return before[:1] * plan.left + content + [first + step * index for index in range(plan.right)]
+    return before[:1] * shift.left + content + [first + step * index for index in range(shift.right)]
 
 
-def _rotary(row: StoredRow, plan: Plan, stored: list[Axis]) -> list[Axis]:
+def _rotary(row: StoredRow, shift: Shift, stored: list[Axis]) -> list[Axis]:
     """Text counts up on all axes. A run is a block of (time, row, column); text resumes past its largest."""
     axes: list[Axis] = [[], [], []]
     runs = {span.start: (item, span) for item in row.items for span in item.spans or ()}
-    place, position = plan.begin, 0
-    while place < plan.end:
+    place, position = shift.begin, 0
+    while place < shift.end:
         if place in runs:
             item, span = runs.pop(place)
             times, height, width = _block(row, item, span, stored[0])
@@ -81,8 +81,8 @@ def _rotary(row: StoredRow, plan: Plan, stored: list[Axis]) -> list[Axis]:
         for axis in axes:
             axis.append(position)
         place, position = place + 1, position + 1
-    sound = plan.resizes[0].start
-    if any(new[: sound - plan.begin] != old[plan.begin : sound] for new, old in zip(axes, stored, strict=True)):
+    sound = shift.resizes[0].start
+    if any(new[: sound - shift.begin] != old[shift.begin : sound] for new, old in zip(axes, stored, strict=True)):
         raise DeclinedError("position_ids were not made the way this model makes them")
     return axes
 

@@ -2,7 +2,7 @@
 
 from vllint.dialects.sample import Row, with_value
 from vllint.dialects.stored import TEXT_KEYS
-from vllint.measure.row import StoredRow
+from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Span, marks_in_text, read_markup
 from vllint.measure.stored.drift import (
     Drift,
@@ -13,10 +13,9 @@ from vllint.measure.stored.drift import (
     pixels_match,
     reference_grid,
 )
-from vllint.measure.stored.pairing import is_valid_grid
 from vllint.repairs import DeclinedError, Edit
 from vllint.repairs.columns import resize_columns
-from vllint.repairs.plan import Resize
+from vllint.repairs.shift import Resize
 
 _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
 
@@ -27,14 +26,8 @@ def resize_runs(row: StoredRow) -> Edit:
         return _repair_views(row)
     found = list(drifts(row))
     unsafe = [not _is_certain(row, drift) for drift in found]
-    resizes = sorted(
-        (
-            Resize(span.start, span.stop, span.size, drift.expected, drift.item.kind)
-            for drift in found
-            for span in drift.spans
-        ),
-        key=lambda resize: resize.start,
-    )
+    runs = [(span, drift) for drift in found for span in drift.spans]
+    resizes = sorted(Resize(span.start, span.stop, span.size, drift.expected, drift.item.kind) for span, drift in runs)
     note = ", ".join(f"{drift.item.name}: {drift.spans[0].size} -> {drift.expected} placeholders" for drift in found)
     return Edit(_resized(row, resizes), note, any(unsafe), must_fit=True)
 
@@ -69,24 +62,22 @@ def _require_whole_spans(row: StoredRow) -> None:
         raise DeclinedError("a span is broken, or a pad token stands outside any span")
     if row.unpaired or any(stored.malformed_grids for stored in row.sample.media.values()):
         raise DeclinedError("the runs do not pair one-to-one with the media")
+    model = row.context.model
     for item in row.items:
-        stored = row.sample.media[item.kind]
-        grid = reference_grid(row, item)
-        if item.grid and not is_valid_grid(item.kind, item.grid, row.context.family.merge(item.kind)):
+        stored, grid = row.sample.media[item.kind], reference_grid(row, item)
+        if item.grid and grid is None:
             raise DeclinedError(f"the grid of {item.name} is invalid")
         if stored.grids and stored.refs and len(stored.grids) != len(stored.refs):
             raise DeclinedError("the grids do not pair one-to-one with the media")
         if grid and has_other_frame_count(row, item, grid):
             raise DeclinedError(f"the runs of {item.name} do not pair one-to-one with its frames")
-        stale = item.grid and item.layout and item.layout.grid != item.grid and not is_unrotated(item)
-        if stale and _file_is_believed(row, item.kind):
+        # Under a guess that fits no stored grid, the data was made with settings that nobody named.
+        if _is_stale(item) and (not model.guessed or item.kind in model.confirmed):
             raise DeclinedError(f"the file of {item.name} contradicts its stored grid")
 
 
-def _file_is_believed(row: StoredRow, kind: str) -> bool:
-    """Under a guess that fits no stored grid, the data was made with settings that nobody named."""
-    model = row.context.model
-    return not model.guessed or kind in model.confirmed
+def _is_stale(item: Item) -> bool:
+    return bool(item.grid and item.layout and item.layout.grid != item.grid and not is_unrotated(item))
 
 
 def _is_certain(row: StoredRow, drift: Drift) -> bool:
@@ -96,11 +87,9 @@ def _is_certain(row: StoredRow, drift: Drift) -> bool:
         raise DeclinedError("no grid is stored, and the model is a guess")
     if item.grid is not None and stored.pixel_rows is not None and not pixels_match(stored):
         raise DeclinedError(f"{stored.pixel_key} contradicts the stored grids")
-    by_file = (
-        item.grid is not None and item.layout is not None and (item.layout.grid == item.grid or is_unrotated(item))
-    )
-    if item.grid is not None and item.layout is not None and not by_file and not _could_be_resized(row, drift):
+    if _is_stale(item) and not _could_be_resized(row, drift):
         raise DeclinedError(f"the file of {item.name} contradicts its stored grid")
+    by_file = item.grid is not None and item.layout is not None and not _is_stale(item)
     return by_file or pixels_match(stored) or all(abs(span.size - drift.expected) == 1 for span in drift.spans)
 
 

@@ -22,7 +22,7 @@ _WORTH_A_POOL = 1.0  # seconds of work left
 _SURELY_LONG = 2**25  # bytes
 
 
-def usable_cores() -> int:
+def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -41,10 +41,8 @@ def run_parts(
             cores = stack.enter_context(on_ray.cluster(settings.address))
             workers, run = max(cores, 2), partial(on_ray.run, cores=cores, progress=progress)
         else:
-            workers, run = (
-                settings.jobs or usable_cores(),
-                partial(_run_here, jobs=settings.jobs, total=total, progress=progress),
-            )
+            workers = settings.jobs or _usable_cores()
+            run = partial(_run_here, jobs=settings.jobs, total=total, progress=progress)
         least, most = _SHARD_BYTES
         shard_bytes = None if workers == 1 else min(max(total // (workers * _SHARDS_PER_WORKER), least), most)
         files = [FileResult(part, shard_bytes) for part in parts]
@@ -65,7 +63,7 @@ def run_parts(
 
 
 def _run_here(work: Iterator[Work], jobs: int | None, total: int, progress: Progress | None) -> list[ShardResult]:
-    workers = jobs or usable_cores()
+    workers = jobs or _usable_cores()
     results: list[ShardResult] = []
     started, done = time.monotonic(), 0
     for piece in work:

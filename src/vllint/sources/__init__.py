@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 from importlib import import_module
+from itertools import islice
 
 from vllint import storage
 from vllint.errors import VllintError
 from vllint.sources.base import Source
-from vllint.sources.packing import BOM, CHUNK, Head, PackedFile, detect_compression, detect_encoding
+from vllint.sources.packing import BOM, CHUNK, COMPRESSIONS, Head, PackedFile, detect_encoding
 
 # Modules with a `detect(head)`, asked in order. One is imported only for a file whose start matches its pattern.
 CONTAINERS = {
@@ -18,13 +19,10 @@ CONTAINERS = {
     "delimited": rb"\s*+[^{\[]",
     "jsonl": rb"",
 }
-_NOT_READ = {
+_NOT_READ: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "is a Git LFS pointer, not the dataset; run `git lfs pull`",
     b"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
-    b"\x80\x02": "is a pickle, which vllint never loads",
-    b"\x80\x03": "is a pickle, which vllint never loads",
-    b"\x80\x04": "is a pickle, which vllint never loads",
-    b"\x80\x05": "is a pickle, which vllint never loads",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "is a pickle, which vllint never loads",
     b"\xfd7zXZ": "is compressed with xz; vllint reads gzip and zstd",
     b"BZh9": "is compressed with bzip2; vllint reads gzip and zstd",
 }
@@ -34,7 +32,8 @@ def open_file(path: str, max_row_bytes: int, location: str | None = None) -> Sou
     """`location` is where the bytes are, if that is not `path`."""
     location = location or path
     with storage.open_bytes(location, 8) as stream:
-        compression = detect_compression(stream.read(8))
+        start = stream.read(8)
+    compression = next((name for magic, name in COMPRESSIONS.items() if start.startswith(magic)), None)
     file = PackedFile(path, storage.size_of(location), max_row_bytes, location, compression, "utf-8")
     with file.open() as stream:
         data = stream.read(CHUNK)
@@ -46,7 +45,7 @@ def open_file(path: str, max_row_bytes: int, location: str | None = None) -> Sou
         with file.open() as stream:
             data = stream.read(CHUNK)
     data = data.removeprefix(BOM)
-    lines = [line.group() for line, _ in zip(re.finditer(rb"(?m)^[ \t\r]*+\S.*", data), range(2), strict=False)]
-    modules = (import_module(f"{__name__}.{name}") for name, start in CONTAINERS.items() if re.match(start, data))
+    lines = [line.group() for line in islice(re.finditer(rb"(?m)^[ \t\r]*+\S.*", data), 2)]
+    modules = (import_module(f"{__name__}.{name}") for name, pattern in CONTAINERS.items() if re.match(pattern, data))
     source: Source = next(filter(None, (module.detect(Head(file, data, lines)) for module in modules)))
     return source

@@ -48,10 +48,8 @@ def open_repository(name: str, max_row_bytes: int) -> list[HubDataset]:
     if split is not None and split not in splits:
         raise VllintError(f"{repository} has no split {split!r}; it has {', '.join(splits)}")
     label = ":".join(filter(None, (repository, subset)))
-    return [
-        HubDataset(f"{label}:{one}", 0, max_row_bytes, repository, subset, one)
-        for one in ([split] if split else splits)
-    ]
+    chosen = [split] if split else splits
+    return [HubDataset(f"{label}:{one}", 0, max_row_bytes, repository, subset, one) for one in chosen]
 
 
 def _datasets() -> Any:

@@ -7,6 +7,8 @@ from typing import Any
 
 from vllint.sources.base import BATCH_ROWS, Batch, Record, Shard, Source
 
+_ROWS = BATCH_ROWS // 8  # they may hold decoded images
+
 
 @dataclass(frozen=True, eq=False)
 class InMemory(Source):
@@ -15,6 +17,8 @@ class InMemory(Source):
     rest: Iterator[Any]
     in_tables: bool
     form = "rows in memory"
+    folders = ("",)
+    is_local_only = True
 
     @staticmethod
     def of(rows: Iterable[Any], max_row_bytes: int) -> "InMemory":
@@ -23,14 +27,6 @@ class InMemory(Source):
         # As Arrow, media stay paths or bytes: a bad file is then a finding, not an exception.
         rest = iter(dataset.with_format("arrow").iter(batch_size=64) if in_tables else rows)
         return InMemory("<rows>", 0, max_row_bytes, list(islice(rest, 1 if in_tables else _ROWS)), rest, in_tables)
-
-    @property
-    def folders(self) -> tuple[str, ...]:
-        return ("",)
-
-    @property
-    def is_local_only(self) -> bool:
-        return True
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
         rows = chain(self.head, self.rest)
@@ -42,9 +38,6 @@ class InMemory(Source):
         else:
             while records := [Record(_plain(row)) for row in islice(rows, _ROWS)]:
                 yield Batch(records)
-
-
-_ROWS = BATCH_ROWS // 8  # they may hold decoded images
 
 
 def _plain(row: Any) -> Any:

@@ -7,15 +7,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from vllint import storage
 from vllint.errors import VllintError
 from vllint.sources.base import Shard, Source
 from vllint.wording import first_line
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 CHUNK = 2**20
 BOM = codecs.BOM_UTF8
@@ -140,11 +137,7 @@ def damage(stream: BinaryIO) -> str | None:
 def unpacked_share(stream: BinaryIO, position: int) -> int:
     """How far into the file on disk a stream has got, for the progress bar."""
     raw = getattr(stream, "raw", None)
-    return raw.consumed if isinstance(raw, _Unpacker) else position
-
-
-def detect_compression(head: bytes) -> str | None:
-    return next((name for magic, name in COMPRESSIONS.items() if head.startswith(magic)), None)
+    return raw.file.tell() if isinstance(raw, _Unpacker) else position
 
 
 def detect_encoding(head: bytes) -> str:
@@ -201,29 +194,25 @@ class _Unpacker(io.RawIOBase):
 
     def __init__(self, source: PackedFile) -> None:
         self.damage: str | None = None
-        self._file = storage.open_bytes(source.location, CHUNK)
-        self._read: Callable[[int], bytes] = self._file.read
+        self.file = storage.open_bytes(source.location, CHUNK)
+        self._read: Callable[[int], bytes] = self.file.read
         if source.compression == "gzip":
             import gzip
 
-            self._read = gzip.GzipFile(fileobj=self._file).read1
+            self._read = gzip.GzipFile(fileobj=self.file).read1
         elif source.compression is not None:
             import pyarrow
 
-            self._read = pyarrow.CompressedInputStream(self._file, source.compression).read
+            self._read = pyarrow.CompressedInputStream(self.file, source.compression).read
         wide = source.encoding != "utf-8"
         self._decoder = codecs.getincrementaldecoder(source.encoding)("surrogatepass") if wide else None
         self._allowance = max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * source.size)
         self._pending = memoryview(b"")
 
-    @property
-    def consumed(self) -> int:
-        return self._file.tell()
-
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: Any) -> int:
         while not self._pending and self.damage is None and self._refill():
             pass
         view = memoryview(buffer)
@@ -233,7 +222,7 @@ class _Unpacker(io.RawIOBase):
         return size
 
     def close(self) -> None:
-        self._file.close()
+        self.file.close()
         super().close()
 
     def _refill(self) -> bool:

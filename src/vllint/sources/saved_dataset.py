@@ -26,6 +26,7 @@ class SavedDataset(Source):
     parts: tuple[ArrowFile, ...]
     is_split: bool  # of a DatasetDict, in the folder above
     form = "a save_to_disk folder"
+    is_folder = True
 
     @property
     def shape(self) -> Hashable:
@@ -40,10 +41,6 @@ class SavedDataset(Source):
     @property
     def files(self) -> tuple[str, ...]:
         return (*(part.location for part in self.parts), os.path.join(self.path, STATE))
-
-    @property
-    def is_folder(self) -> bool:
-        return True
 
     def refusal(self, *, in_place: bool) -> str | None:
         return "a folder can't be replaced atomically, so use --output" if in_place else None
@@ -107,9 +104,7 @@ def open_saved(folder: str, max_row_bytes: int) -> list[SavedDataset]:
 
 def _one(folder: str, max_row_bytes: int, *, is_split: bool) -> SavedDataset:
     listed = _read(folder, STATE).get("_data_files")
-    entries = (
-        [entry.get("filename") for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else None
-    )
+    entries = [one.get("filename") for one in listed if isinstance(one, dict)] if isinstance(listed, list) else None
     paths = [os.path.join(folder, name) for name in _names(folder, STATE, entries)]
     parts = tuple(ArrowFile(path, os.path.getsize(path), max_row_bytes, path, None, "utf-8") for path in paths)
     return SavedDataset(folder, sum(part.size for part in parts), max_row_bytes, parts, is_split)

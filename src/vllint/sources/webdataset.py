@@ -198,9 +198,8 @@ def _row_of(files: dict[str, bytes]) -> tuple[Any, str | None]:
             value, error = _decoded(name, data)
             if error is not None:
                 return None, f"{quoted(name)}: {error}"
-            row |= (
-                {_column(name): value} if _column(name) else value if isinstance(value, dict) else {"messages": value}
-            )
+            column = _column(name)
+            row |= value if isinstance(value, dict) and not column else {column or "messages": value}
     for kind, suffixes in _MEDIA.items():
         media = {name: data for name, data in files.items() if _suffix(name) in suffixes}
         if media:
@@ -228,11 +227,9 @@ def _with_media(row: dict[str, Any], kind: str, media: dict[str, bytes]) -> dict
     for name, data in media.items():
         own = os.path.basename(name)
         by_name |= dict.fromkeys((name, own, own.partition(".")[2]), data)
-    columns = [key for key in (f"{kind}s", kind) if row.get(key)]
     embedded: dict[str, Any] = _embedded(row, by_name, kind, False, 8)
-    if embedded is not row:
-        return embedded
-    return row | {columns[0] if columns else f"{kind}s": list(media.values())}
+    column = next((key for key in (f"{kind}s", kind) if row.get(key)), f"{kind}s")
+    return row | {column: list(media.values())} if embedded is row else embedded
 
 
 def _embedded(value: Any, files: dict[str, bytes], kind: str, is_media: bool, depth: int) -> Any:

@@ -18,6 +18,8 @@ from vllint.wording import quoted
 _LIMITS = {"min_pixels": 12544, "max_pixels": 451584, "video_min_pixels": 200704, "video_max_pixels": 802816}
 # With a space before it, the word is another token.
 _LABEL_START = re.compile(r"^assistant(?![^\W\d_])", re.MULTILINE)
+_FALSE_START = "qwen-vl-finetune takes the word `assistant` here for an answer's start, and trains on the rest"
+_REWORD = "Reword it, or put a space before the word."
 
 
 class QwenVlFinetune(Trainer):
@@ -45,9 +47,8 @@ class QwenVlFinetune(Trainer):
                 f"qwen-vl-finetune's pixel limits and defaults do nothing under transformers {self.transformers}: "
                 "the model's own apply"
             )
-            yield DraftFinding(
-                message, "max_pixels", remedy="Use transformers 4.57, or edit the model's preprocessor configs."
-            )
+            remedy = "Use transformers 4.57, or edit the model's preprocessor configs."
+            yield DraftFinding(message, "max_pixels", remedy=remedy)
         for setting in ("fps", "max_frames"):
             if getattr(self.settings, setting) and not self.family.published().samples_frames:
                 own = self.setting_names[setting]
@@ -71,9 +72,7 @@ class QwenVlFinetune(Trainer):
         reading = Reading(sample)
         reading.drop_system_column()
         turns = reading.sample.turns
-        if not all(turn.at[0] == "conversations" and "value" in (turn.content_at or ()) for turn in turns) or any(
-            turn.typed for turn in turns
-        ):
+        if any(turn.typed or turn.at[0] != "conversations" or "value" not in (turn.content_at or ()) for turn in turns):
             message = "qwen-vl-finetune reads only `conversations`, with `from` and text in `value`"
             reading.report("trainer-crash", "needs converting", message, turns[-1].at[:1], "Convert the row.")
             turns = [replace(turn, stored_role="human" if turn.role == "user" else turn.role) for turn in turns]
@@ -93,17 +92,9 @@ class QwenVlFinetune(Trainer):
                 reading.report("turn-order", "corrupts" if turn.stored_role == "user" else "trains", message, turn.at)
                 break
         for turn in reading.sample.turns:
-            if turn.role == "user" and any(
-                "assistant" in part.text and _LABEL_START.search(part.text)
-                for part in turn.parts
-                if isinstance(part, Text)
-            ):
-                message = (
-                    "qwen-vl-finetune takes the word `assistant` here for an answer's start, and trains on the rest"
-                )
-                reading.report(
-                    "control-token", "trains", message, turn.at, "Reword it, or put a space before the word."
-                )
+            texts = (part.text for part in turn.parts if isinstance(part, Text))
+            if turn.role == "user" and any("assistant" in text and _LABEL_START.search(text) for text in texts):
+                reading.report("control-token", "trains", _FALSE_START, turn.at, _REWORD)
         return reading
 
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:

@@ -11,8 +11,8 @@ from vllint.modalities import KINDS
 from vllint.quirks import Quirk
 from vllint.trainers.base import Trainer
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
-from vllint.trainers.fetching import options_in
 from vllint.trainers.prompt import APART, Piece
+from vllint.trainers.qwen_vl_utils import options_in
 from vllint.trainers.reading import Reading, holder, is_inline, is_preference
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
 from vllint.wording import counted, quoted

@@ -99,23 +99,15 @@ class Verl(QwenVlUtils):
         if not refs and (is_rl or not ("images" in sample.row or "videos" in sample.row)):
             reading.keep_as_text(lambda _, slot: slot.offset is not None, "verl leaves it in a row that has no media")
         for ref in refs if is_rl or sample.dialect == "messages" else ():
-            column = ref.at[0]
+            kind, column = ref.kind, ref.at[0]
             if column not in ("images", "videos", "prompt", "messages"):
-                message = f"verl reads media from `{ref.kind}s`, not `{column}`"
-                return reading.report(
-                    "trainer-crash", "needs converting", message, ref.at[:1], f"Set data.{ref.kind}_key."
-                )
-            is_path = isinstance(ref.value, str | list)
-            if (
-                not is_rl
-                and column != "messages"
-                and is_path
-                and ref.at[-1] not in _SOURCE_KEYS.get(ref.kind, (ref.kind,))
-            ):
-                message = f"verl's SFT dataset can't take the {ref.kind} as a bare path"
-                return reading.report(
-                    "trainer-crash", "needs converting", message, ref.at, f'Write it as {{"{ref.kind}": path}}.'
-                )
+                message = f"verl reads media from `{kind}s`, not `{column}`"
+                return reading.report("trainer-crash", "needs converting", message, ref.at[:1], f"Set data.{kind}_key.")
+            is_bare = isinstance(ref.value, str | list) and ref.at[-1] not in _SOURCE_KEYS.get(kind, (kind,))
+            if is_bare and not is_rl and column != "messages":
+                message = f"verl's SFT dataset can't take the {kind} as a bare path"
+                remedy = f'Write it as {{"{kind}": path}}.'
+                return reading.report("trainer-crash", "needs converting", message, ref.at, remedy)
         return reading
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:

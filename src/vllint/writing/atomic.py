@@ -3,15 +3,14 @@
 import os
 import stat
 import uuid
-from contextlib import suppress
-from types import TracebackType
-from typing import BinaryIO, Self
+from contextlib import AbstractContextManager, suppress
+from typing import BinaryIO
 
 from vllint.errors import VllintError
 from vllint.storage import same_file
 
 
-class StagedFile:
+class StagedFile(AbstractContextManager["StagedFile"]):
     """Written beside its destination under a hidden name, and removed unless it is committed."""
 
     def __init__(self, path: str, *, like: str | None = None) -> None:
@@ -23,10 +22,7 @@ class StagedFile:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         self.file: BinaryIO = os.fdopen(os.open(self._temporary, flags, mode), "wb")
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         with suppress(OSError):
             self.file.close()
         with suppress(FileNotFoundError):

@@ -24,10 +24,7 @@ class Destinations:
 
     @property
     def paths(self) -> list[str]:
-        return [
-            *self.outputs,
-            *([self.quarantine, quarantine.reasons_path(self.quarantine)] if self.quarantine else []),
-        ]
+        return self.outputs + (quarantine.paths(self.quarantine) if self.quarantine else [])
 
 
 def require_rewritable(plan: Plan, *, in_place: bool) -> None:
@@ -54,17 +51,15 @@ def plan_destinations(plan: Plan, output: str | None, aside: str | None, max_qua
     if aside is not None:
         if len({source.shape for source in sources}) > 1:
             raise VllintError("--quarantine is one file, so all inputs must have the same form and columns")
-        for path in (aside, quarantine.reasons_path(aside)):
+        for path in quarantine.paths(aside):
             check_destination("--quarantine", path, [*plan.files, *outputs])
     return Destinations(outputs, output is None, {file: version(file) for file in plan.files}, aside, max_quarantine)
 
 
 def _outputs(plan: Plan, output: str) -> list[str]:
     """One named file goes to `output`. Anything more goes into it, as a folder, and keeps its layout."""
-    if len(plan.inputs) == 1 and not plan.inputs[0].was_found and not plan.inputs[0].source.is_folder:
-        return [
-            os.path.join(output, plan.inputs[0].name) if os.path.isdir(output) or output.endswith(os.sep) else output
-        ]
+    if len(plan.inputs) == 1 and not (only := plan.inputs[0]).was_found and not only.source.is_folder:
+        return [os.path.join(output, only.name) if os.path.isdir(output) or output.endswith(os.sep) else output]
     if os.path.exists(output) and not os.path.isdir(output):
         raise VllintError(f"--output {output} must be a folder for these inputs")
     outputs = [os.path.normpath(os.path.join(output, one.name)) for one in plan.inputs]

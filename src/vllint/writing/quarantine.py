@@ -14,21 +14,17 @@ _FEW = 5
 REASONS_SCHEMA = 1
 
 
-def reasons_path(quarantine: str) -> str:
-    return quarantine + ".reasons.jsonl"
-
-
-def is_taken(path: str) -> bool:
-    return os.path.exists(path) and os.path.getsize(path) > 0
+def paths(quarantine: str) -> list[str]:
+    """Of the rows, and of their reasons."""
+    return [quarantine, quarantine + ".reasons.jsonl"]
 
 
 def check_allowed(scan: Scan, quarantine: str, share: float | None) -> None:
     """Rows may be failing only because a setting is wrong, or a media folder is not mounted."""
     for finding in scan:
         if finding.row is None and finding.severity == "error":
-            raise VllintError(
-                f"nothing was written: --quarantine refuses while {finding.rule} stands ({finding.message})"
-            )
+            stands = f"{finding.rule} stands ({finding.message})"
+            raise VllintError(f"nothing was written: --quarantine refuses while {stands}")
     for file in scan.files:
         failing, rows = file.tally.failing_rows, file.tally.rows
         exempt = share is None and rows < SMALL_FILE and (failing < rows or rows < _FEW)
@@ -45,19 +41,19 @@ def check_allowed(scan: Scan, quarantine: str, share: float | None) -> None:
 
 
 def check_free(quarantine: str) -> None:
-    for path in (quarantine, reasons_path(quarantine)):
-        if is_taken(path):
+    for path in paths(quarantine):
+        if os.path.exists(path) and os.path.getsize(path):
             raise VllintError(f"nothing was written: {path} exists; move it, or name another --quarantine file")
 
 
 def write_reasons(scan: Scan, output: BinaryIO) -> None:
     """One line for each quarantined row, in the same order."""
     for file in scan.files:
-        for row, line, result in scan.rows(file):
-            if result.fails:
+        for row, line, flagged in scan.rows(file):
+            if flagged.fails:
                 findings = [
-                    {"rule": found.rule, "severity": found.severity, "field": found.field, "message": found.message}
-                    for found in result.standing
+                    {"rule": one.rule, "severity": one.severity, "field": one.field, "message": one.message}
+                    for one in flagged.standing
                 ]
                 place = {"path": file.source.path, "row": row, "line": line}
                 output.write(json.dumps({"schema": REASONS_SCHEMA, **place, "findings": findings}).encode() + b"\n")

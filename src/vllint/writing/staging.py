@@ -31,7 +31,7 @@ def write(scan: Scan, to: Destinations) -> list[str]:
     except OSError as error:
         raise VllintError(f"can't write the result: {error.strerror or error}; no file is half-written") from error
     scan.quarantined = moving is not None
-    return [*staging.outputs, *([moving, quarantine.reasons_path(moving)] if moving else [])]
+    return [*staging.outputs, *(quarantine.paths(moving) if moving else [])]
 
 
 class _Staging:
@@ -45,7 +45,7 @@ class _Staging:
         sink = None
         if moving is not None:
             first = scan.files[0].source
-            paths = (moving, quarantine.reasons_path(moving))
+            paths = quarantine.paths(moving)
             self._aside = [self._stack.enter_context(StagedFile(path, like=first.files[0])) for path in paths]
             sink = first.sink(self._aside[0].file)
             closing = self._stack.enter_context(ExitStack())
@@ -101,8 +101,8 @@ def _remove_if_empty(folder: str) -> None:
 
 
 def _changes(rows: Iterator[PlacedRow], *, take_out: bool) -> Iterator[Change]:
-    for _, _, result in rows:
-        if result.rewrite is not None:
-            yield Change(result.start, result.stop, result.rewrite.after)
-        elif take_out and result.fails:
-            yield Change(result.start, result.stop, None)
+    for _, _, flagged in rows:
+        if flagged.rewrite is not None:
+            yield Change(flagged.start, flagged.stop, flagged.rewrite.after)
+        elif take_out and flagged.fails:
+            yield Change(flagged.start, flagged.stop, None)

@@ -25,11 +25,8 @@ def measure_stored(sample: StoredSample, context: Context) -> StoredRow:
     items = {kind: _stored_items(sample, kind, context) for kind in KINDS}
     row = StoredRow(sample, context, [item for listed in items.values() for item in listed], content)
     for kind in KINDS:
-        if (
-            kind != "image"
-            and kind not in family.grid_kinds
-            and (items[kind] or any(one.role == kind for one in marks))
-        ):
+        has_layout = kind == "image" or kind in family.grid_kinds
+        if not has_layout and (items[kind] or any(one.role == kind for one in marks)):
             row.opaque = f"stored {kind} is checked only for the Qwen families"
             return row
     if not family.tokens.image:
@@ -45,12 +42,8 @@ def measure_stored(sample: StoredSample, context: Context) -> StoredRow:
     pair_spans(row, items)
     row.items = [item for listed in items.values() for item in listed]
     if row.items and row.items[0].kind != row.items[-1].kind:
-        row.items.sort(key=lambda item: _first_position(item, row))
+        row.items.sort(key=lambda item: item.spans[0].start if item.spans else len(sample.tokens))
     return row
-
-
-def _first_position(item: Item, row: StoredRow) -> int:
-    return item.spans[0].start if item.spans else len(row.sample.tokens)
 
 
 def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[Item]:
@@ -92,3 +85,16 @@ def _content_range(sample: StoredSample, padding_id: int | None) -> tuple[int, i
     else:
         return 0, width
     return (kept.item(0), kept.item(-1) + 1) if len(kept) else (0, width)
+
+
+def has_foreign_ids(row: StoredRow) -> bool:
+    """No model was named, and the ids hold none of the guessed one's control tokens."""
+    model, ids = row.context.model, row.sample.tokens
+    if not model.guessed or row.markup.end or isinstance(ids, str):
+        return False
+    return not any((ids == token).any() for token in model.token_ids.values())
+
+
+def place(row: StoredRow, start: int, stop: int) -> str:
+    """How a finding points into the stored tokens."""
+    return f"{row.sample.key}[{start}:{stop}]"

@@ -5,6 +5,7 @@ from vllint.dialects.media_refs import MEDIA_KEYS
 from vllint.dialects.sample import ChatSample, Row, Slot, dotted
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
+from vllint.measure.stored import has_foreign_ids
 from vllint.measure.structure import Structure
 from vllint.modalities import KINDS, MARKERS, MODALITIES, kind_of_file
 from vllint.modalities.base import Kind
@@ -12,7 +13,6 @@ from vllint.repairs import DeclinedError, Edit
 from vllint.repairs.markers import with_more_slots, without_slots
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.stored.places import has_foreign_ids
 from vllint.wording import counted, quoted
 
 

@@ -10,7 +10,7 @@ from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, Context, StoredRow
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
-from vllint.rules.dataset.setting_search import Observation, Option, candidates, fits
+from vllint.rules.dataset.setting_search import Alternative, Observation, candidates, fits
 from vllint.rules.examples import FOUR_TOKENS, ids_row
 from vllint.sources.base import Record
 from vllint.wording import counted
@@ -125,7 +125,7 @@ def _media_root(root: str, context: Context) -> _Candidate:
     )
 
 
-def _geometry(option: Option) -> _Candidate:
+def _geometry(option: Alternative) -> _Candidate:
     flag, own_name, value, current, trainer = option
     fitting = lru_cache(maxsize=4096)(lambda observation: fits(observation, trainer))
     now = "" if current is None else f", but training would use {current}"

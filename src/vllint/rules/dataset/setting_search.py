@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from vllint.dialects.sample import Grid
 from vllint.families.base import Layout
+from vllint.families.presets import PRESETS
 from vllint.measure.row import Context
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.models import load_model
-from vllint.models.presets import PRESETS
 from vllint.settings import flag
 from vllint.trainers.base import Trainer
 
@@ -27,7 +27,7 @@ _USUAL_LIMITS = (
 )  # fmt: skip
 
 
-class Option(NamedTuple):
+class Alternative(NamedTuple):
     flag: str
     own_name: str | None  # the trainer's
     value: Any
@@ -41,25 +41,24 @@ def fits(observation: Observation, trainer: Trainer) -> bool:
     return isinstance(layout, Layout) and (layout.grid == grid if grid else layout.tokens == tokens)
 
 
-def candidates(failing: list[Observation], passing: list[Observation], context: Context) -> list[Option]:
+def candidates(failing: list[Observation], passing: list[Observation], context: Context) -> list[Alternative]:
     """The few most promising on a sample of rows. The caller checks them against all."""
     scored = []
-    for option in _options(failing, context):
-        if all(fits(one, option.trainer) for one in passing):
-            scored.append((sum(fits(one, option.trainer) for one in failing), option))
+    for other in _alternatives(failing, context):
+        if all(fits(one, other.trainer) for one in passing):
+            scored.append((sum(fits(one, other.trainer) for one in failing), other))
     scored.sort(key=lambda pair: -pair[0])
-    return [option for score, option in scored[:4] if score]
+    return [other for score, other in scored[:4] if score]
 
 
-def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
+def _alternatives(failing: list[Observation], context: Context) -> Iterator[Alternative]:
     model = context.model
     if not model.family.has_grids:  # none of these settings reaches such a processor
         return
     for name in PRESETS:
         if name != model.name and (other := load_model(name, context.settings)).family.tokens == model.family.tokens:
-            yield Option(
-                "--model", None, name, model.name, type(context.trainer)(context.settings, other, other.family)
-            )
+            trainer = type(context.trainer)(context.settings, other, other.family)
+            yield Alternative("--model", None, name, model.name, trainer)
     wrong = [one for one in failing if not fits(one, context.trainer)]
     for setting, kind in _PIXEL_SETTINGS.items():
         if items := [one for one in wrong if one[0] == kind]:
@@ -68,18 +67,14 @@ def _options(failing: list[Observation], context: Context) -> Iterator[Option]:
             rounded = [-(-edge // step) * step for step in (unit, 10_000, 1) for edge in edges]
             for value in dict.fromkeys((*_USUAL_LIMITS, *rounded)):
                 yield _changing(setting, value, context.trainer.pixel_limit(setting), context)
-    for setting, values in (
-        _FRAME_SETTINGS.items()
-        if "video" in model.family.grid_kinds and any(one[0] == "video" for one in wrong)
-        else ()
-    ):
-        for rate in values:
-            yield _changing(setting, rate, getattr(context.settings, setting), context)
+    if "video" in model.family.grid_kinds and any(one[0] == "video" for one in wrong):
+        for setting, values in _FRAME_SETTINGS.items():
+            yield from (_changing(setting, value, getattr(context.settings, setting), context) for value in values)
 
 
-def _changing(setting: str, value: float, current: float | None, context: Context) -> Option:
+def _changing(setting: str, value: float, current: float | None, context: Context) -> Alternative:
     own_name = context.trainer.setting_names.get(setting)
-    return Option(flag(setting), own_name, value, current, context.trainer.with_setting(setting, value))
+    return Alternative(flag(setting), own_name, value, current, context.trainer.with_setting(setting, value))
 
 
 def _least_value(observation: Observation, setting: str, context: Context) -> int:

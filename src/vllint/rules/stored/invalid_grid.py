@@ -2,11 +2,13 @@ import math
 
 from vllint.findings import DraftFinding
 from vllint.measure.row import StoredRow
+from vllint.measure.stored import has_foreign_ids
 from vllint.measure.stored.pairing import is_valid_grid
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import ids_row
-from vllint.rules.stored.places import has_foreign_ids, shown
-from vllint.wording import counted
+from vllint.wording import counted, shown_grid
+
+_UNPAIRED = "Tokenize the row again. A missing span means truncation, or a prompt without its marker."
 
 
 def check(row: StoredRow) -> Results:
@@ -22,21 +24,17 @@ def check(row: StoredRow) -> Results:
             t, h, w = grid = grids[index]
             why = f"has a side that the merge size {merge} does not divide"
             why = "is not positive" if min(grid) <= 0 else why if h % merge or w % merge else "must have T = 1"
-            yield DraftFinding(f"the grid {shown(grid)} of {kind} {index} {why}", f"{key}[{index}]", actual=[t, h, w])
+            yield DraftFinding(
+                f"the grid {shown_grid(grid)} of {kind} {index} {why}", f"{key}[{index}]", actual=[t, h, w]
+            )
         has = f"{key} has {counted(len(grids), 'grid')}"
         if stored.refs and len(stored.refs) != len(grids):
             listed = len(stored.refs)
             yield DraftFinding(f"{has}, but the row lists {counted(listed, kind)}", key, listed, len(grids))
         elif kind in row.unpaired and not row.markup.flaws:
             spans = row.unpaired[kind]
-            yield DraftFinding(
-                f"{has}, but {row.sample.key} holds {counted(spans, f'{kind} span')}",
-                key,
-                spans,
-                len(grids),
-                "Tokenize the row again. A missing span means truncation, or a prompt without its marker.",
-                rests_on_model=has_foreign_ids(row),
-            )
+            message = f"{has}, but {row.sample.key} holds {counted(spans, f'{kind} span')}"
+            yield DraftFinding(message, key, spans, len(grids), _UNPAIRED, rests_on_model=has_foreign_ids(row))
         patches = sum(map(math.prod, grids))
         if stored.pixel_rows not in (None, patches) and not invalid:
             message = f"{stored.pixel_key} has {stored.pixel_rows} rows, but the grids' T*H*W add up to {patches}"

@@ -1,3 +1,4 @@
+from itertools import compress
 from typing import Any
 
 from vllint.dialects.token_columns import IGNORED_LABEL, LOSS_MASKS, column, is_sequence, trained_positions
@@ -17,15 +18,11 @@ def check(row: StoredRow) -> Results:
     if trained is None or not len(trained) or trained.item(0) >= spans[-1].stop:
         return
     edges = trained.searchsorted([edge for span in spans for edge in (span.start, span.stop)]).tolist()
-    hit = [
-        (span, stop - start) for span, start, stop in zip(spans, edges[::2], edges[1::2], strict=True) if stop > start
-    ]
-    if hit:
-        total, first = sum(count for _, count in hit), hit[0][0]
-        key = "labels" if "labels" in row.sample.row else row.sample.key
-        yield DraftFinding(
-            f"loss is taken on {counted(total, 'placeholder token')}", f"{key}[{first.start}:{first.stop}]", 0, total
-        )
+    counts = [stop - start for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+    if total := sum(counts):
+        first = next(compress(spans, counts))
+        field = f"{'labels' if 'labels' in row.sample.row else row.sample.key}[{first.start}:{first.stop}]"
+        yield DraftFinding(f"loss is taken on {counted(total, 'placeholder token')}", field, 0, total)
 
 
 def repair(row: StoredRow) -> Edit:

@@ -45,13 +45,12 @@ def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Iterator[DraftFinding]:
 
 
 def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[DraftFinding]:
-    if row.markup.spans and not mask[row.markup.spans[0].start : row.markup.end].all():
-        for span in row.markup.spans:
-            if not mask[span.start : span.stop].all():
-                yield DraftFinding(
-                    "attention_mask hides placeholder tokens", f"attention_mask[{span.start}:{span.stop}]"
-                )
-                return
+    spans = row.markup.spans
+    if spans and not mask[spans[0].start : row.markup.end].all():
+        hidden = next((span for span in spans if not mask[span.start : span.stop].all()), None)
+        if hidden is not None:
+            field = f"attention_mask[{hidden.start}:{hidden.stop}]"
+            yield DraftFinding("attention_mask hides placeholder tokens", field)
 
 
 def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[DraftFinding]:

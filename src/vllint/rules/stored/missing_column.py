@@ -11,9 +11,8 @@ def check(row: StoredRow) -> Results:
     # A row with no grid goes through a collator that runs the processor, and so gets the column.
     has_grids = any(stored.grids for stored in sample.media.values())
     if has_grids and sample.row.get("mm_token_type_ids") is None and sample.row.get("position_ids") is None:
-        yield DraftFinding(
-            "the row has no mm_token_type_ids; the model raises unless the collator adds them", "mm_token_type_ids"
-        )
+        message = "the row has no mm_token_type_ids; the model raises unless the collator adds them"
+        yield DraftFinding(message, "mm_token_type_ids")
 
 
 RULE = Rule(

@@ -8,9 +8,8 @@ from vllint.rules.examples import TURN_END, ids_row
 def check(row: StoredRow) -> Results:
     trained = trained_positions(row.sample)
     if trained is not None and (not len(trained) or trained.item(-1) == 0):
-        yield DraftFinding(
-            "no token is trained on, so the row's loss is NaN", "labels" if "labels" in row.sample.row else None
-        )
+        field = "labels" if "labels" in row.sample.row else None
+        yield DraftFinding("no token is trained on, so the row's loss is NaN", field)
 
 
 RULE = Rule(

@@ -7,7 +7,7 @@ from vllint.measure.stored.pairing import is_valid_grid
 from vllint.measure.unmeasured import in_items
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import FOUR_TOKENS, ids_row
-from vllint.rules.stored.places import shown
+from vllint.wording import shown_grid
 
 
 def check(row: StoredRow) -> Results:
@@ -25,9 +25,9 @@ def check(row: StoredRow) -> Results:
             elif is_unrotated(item):
                 note = "; the grid ignores the file's rotation"
             yield DraftFinding(
-                f"{item.label} has the stored grid {shown(item.grid)} ({math.prod(item.grid) // merge**2} tokens), "
-                f"but the {item.info.width}x{item.info.height} file gives {shown(item.layout.grid)} "
-                f"({item.layout.tokens} tokens){note}",
+                f"{item.label} has the stored grid {shown_grid(item.grid)} "
+                f"({math.prod(item.grid) // merge**2} tokens), but the {item.info.width}x{item.info.height} file "
+                f"gives {shown_grid(item.layout.grid)} ({item.layout.tokens} tokens){note}",
                 f"{stored.grid_key}[{item.index}]",
                 list(item.layout.grid),
                 list(item.grid),

@@ -4,14 +4,14 @@ from vllint.dialects.sample import Grid
 from vllint.families.base import runs_of
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.row import Item, StoredRow
+from vllint.measure.stored import has_foreign_ids, place
 from vllint.measure.stored.drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
 from vllint.measure.stored.views import runs_of_item
 from vllint.measure.unmeasured import in_items
 from vllint.repairs.resize import resize_runs
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import ids_row
-from vllint.rules.stored.places import has_foreign_ids, place, shown
-from vllint.wording import counted
+from vllint.wording import counted, shown_grid
 
 
 def check(row: StoredRow) -> Results:
@@ -47,25 +47,24 @@ def check(row: StoredRow) -> Results:
             )
     for drift in drifts(row):
         if not has_other_frame_count(row, drift.item, drift.grid):
-            yield from _problems(row, drift)
+            yield from _findings(row, drift)
 
 
 def _without_grids(row: StoredRow) -> Results:
     spans = row.markup.spans
     unknown = in_items([item for item in row.items if runs_of_item(row, item) is None])
-    if row.opaque or row.unpaired or row.markup.flaws:
-        yield Unchecked(
-            row.opaque or ("a span is broken" if row.markup.flaws else "the spans do not pair with the media")
-        )
+    if row.opaque or row.markup.flaws:
+        yield Unchecked(row.opaque or "a span is broken")
+    elif row.unpaired:
+        yield Unchecked("the spans do not pair with the media")
     elif row.wanted_runs is not None:
         expected, actual = sum(row.wanted_runs), sum(span.size for span in spans)
         message = (
             f"the row has {counted(len(spans), 'run')} of {actual:,} placeholders in all, "
             f"but its files give {counted(len(row.wanted_runs), 'run')} of {expected:,}"
         )
-        yield DraftFinding(
-            message, place(row, spans[0].start, spans[-1].stop), expected, actual, setting_may_explain=True
-        )
+        field = place(row, spans[0].start, spans[-1].stop)
+        yield DraftFinding(message, field, expected, actual, setting_may_explain=True)
     elif unknown and (any(item.ref for item in row.items) or row.context.family.view is None):
         yield Unchecked(unknown.reason)
     for span in off_spans(row):
@@ -78,16 +77,11 @@ def _without_grids(row: StoredRow) -> Results:
         if by_grid := bool(items and items[0].grid and row.context.family.merge("image") > 1):
             source = "its stored grid gives"
         message = f"{name}: {counted(span.size, 'placeholder token')}, but {source} {span.expected}"
-        yield DraftFinding(
-            message,
-            place(row, span.start, span.stop),
-            span.expected,
-            span.size,
-            setting_may_explain=bool(sizes) and not by_grid,
-        )
+        field = place(row, span.start, span.stop)
+        yield DraftFinding(message, field, span.expected, span.size, setting_may_explain=bool(sizes) and not by_grid)
 
 
-def _problems(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
+def _findings(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
     item, off, expected, grid = drift
     spans = item.spans or []
     by_frame = row.per_frame and item.kind == "video"
@@ -110,8 +104,8 @@ def _problems(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
 
 def _source(item: Item, grid: Grid) -> str:
     if item.grid is None and item.info is not None:
-        return f"its {item.info.width}x{item.info.height} file makes the grid {shown(grid)}, which gives"
-    return f"its grid {shown(grid)} gives"
+        return f"its {item.info.width}x{item.info.height} file makes the grid {shown_grid(grid)}, which gives"
+    return f"its grid {shown_grid(grid)} gives"
 
 
 RULE = Rule(

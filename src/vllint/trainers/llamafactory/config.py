@@ -79,27 +79,20 @@ def read(section: Section, config: TrainConfig) -> None:
     media = located(section.get(media_key, str) or "data", section.source)
     if os.path.isdir(media):
         config.values["media_root"] = (media, section.origin(media_key) + ("" if section.has(media_key) else " unset"))
-    if not _add_cache(section, config):
-        _add_datasets(section, config, folder)
-
-
-def _add_cache(section: Section, config: TrainConfig) -> bool:
-    """A cache that exists is all that training reads, whatever the datasets and settings now say."""
+    # A cache that exists is all that training reads, whatever the datasets and settings now say.
     cache = section.get("tokenized_path", str)
-    if not cache or not os.path.isdir(path := located(cache, section.source)) or not os.listdir(path):
-        return False
-    config.add_file("tokenized_path", path, {"trainer_options": (*config.options, ("tokenized_path", path))})
-    return True
+    if cache and os.path.isdir(path := located(cache, section.source)) and os.listdir(path):
+        config.add_file("tokenized_path", path, {"trainer_options": (*config.options, ("tokenized_path", path))})
+    else:
+        _add_datasets(section, config, folder)
 
 
 def _add_datasets(section: Section, config: TrainConfig, folder: str) -> None:
     names = list(dict.fromkeys(section.names("dataset", ",") + section.names("eval_dataset", ",")))
-    if folder == "ONLINE" or folder.startswith("REMOTE:"):
-        config.datasets += [ConfiguredDataset(name, None, "it is on a hub") for name in names]
-        return
-    path = os.path.join(folder, "dataset_info.json")
-    if not os.path.exists(path):
-        config.datasets += [ConfiguredDataset(name, None, f"there is no {path}") for name in names]
+    path, is_remote = os.path.join(folder, "dataset_info.json"), folder == "ONLINE" or folder.startswith("REMOTE:")
+    if is_remote or not os.path.exists(path):
+        absent = "it is on a hub" if is_remote else f"there is no {path}"
+        config.datasets += [ConfiguredDataset(name, None, absent) for name in names]
         return
     info = read_section(path)
     for name in names:

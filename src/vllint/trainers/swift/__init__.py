@@ -18,8 +18,8 @@ from vllint.modalities.base import Kind, MediaInfo
 from vllint.trainers import prompt as chat
 from vllint.trainers.base import Options, Trainer
 from vllint.trainers.config import Section, TrainConfig
-from vllint.trainers.fetching import Fetcher, options_in
 from vllint.trainers.prompt import APART, Piece
+from vllint.trainers.qwen_vl_utils import Fetcher, options_in
 from vllint.trainers.reading import Reading, is_inline, is_preference, media_of, plain_text
 from vllint.trainers.sequence import ANSWER, HEADER, PAD, TRAINED, count, stretches
 from vllint.trainers.swift.config import SETTING_NAMES, TOKEN_LIMITS, read, recognises

@@ -20,7 +20,7 @@ class Resize(NamedTuple):
         return self.wanted - self.size
 
 
-class Plan:
+class Shift:
     """A padded row keeps its width: its padding gives or takes the difference."""
 
     def __init__(self, resizes: list[Resize], width: int, content: tuple[int, int]) -> None:
