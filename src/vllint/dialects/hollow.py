@@ -1,6 +1,6 @@
 """A row with its wording and its media taken out. Rows that are then equal have the same structure.
 
-Of a text, the tags (<image>, <think>) and the white space at its edges and round them stay: that is its outline. Each
+Of a text, the TAGs (<image>, <think>) and the white space at its edges and round them stay: that is its outline. Each
 stretch between is a hole, written as one character in private use that gives its place in the list of values.
 """
 
@@ -15,7 +15,7 @@ from vllint.dialects.turns import PAIR_KEYS, TURN_KEYS
 from vllint.modalities import KINDS
 
 _HOLES = [chr(FIRST_HOLE + index) for index in range(1024)]
-_OPEN_TAG = re.compile(r"<[^<>\s]*\Z")  # which the next part could close
+_TOO_ODD = re.compile(r"<(?:\|im_|\|endoftext|[^<>\s]*+\Z)")  # a turn's edge, or a tag that the next part could close
 _OTHER = "\U0010fffd"  # stands for a value that no dialect reads, before the name of its type
 _TYPES = {kind.__name__: kind for kind in (str, bytes, int, float, list, dict)}
 _OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: True}
@@ -43,7 +43,7 @@ def _text(value: Any, values: list[Any]) -> Any:
         return hollowed(value, values) if type(value) is dict else value
     if "<" not in value:
         return _stretch(value, values)
-    if _OPEN_TAG.search(value[-48:]):
+    if _TOO_ODD.search(value):
         raise ValueError
     parts = TAG.split(value)
     parts[::2] = [part and _stretch(part, values) for part in parts[::2]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from vllint.dialects.paths import local_path
+from vllint.modalities import MARKERS
 from vllint.modalities.base import Kind
 
 if TYPE_CHECKING:
@@ -16,7 +17,8 @@ Row = dict[str, Any]
 KeyPath = tuple[str | int, ...]
 Grid = tuple[int, int, int]
 
-TAG = re.compile(r"(<[/|\w][\w/|.:-]{0,40}>)", re.ASCII)
+# The tags that trainers look for in a text, and that so belong to a row's structure.
+TAG = re.compile(f"({'|'.join(MARKERS.values())}|</?(?:img|think|tool_call|tool_response)>)")
 FIRST_HOLE, HOLE = 0xF0000, re.compile("[\U000f0000-\U000f03ff]")  # see hollow.py
 
 
@@ -38,7 +40,7 @@ class Unread:
         self.kind, self.outline, self.absent = kind, outline, absent
 
     def __contains__(self, words: str) -> bool:
-        """Other words than a tag are taken to be absent. They are noted, and each row is then searched for them."""
+        """Words other than a TAG are taken to be absent. They are noted, and each row is then searched for them."""
         if self.absent is None:
             self._refuse()
         if words not in self.outline and not TAG.fullmatch(words):
@@ -71,7 +73,7 @@ class Text:
 
     @property
     def outline(self) -> str:
-        """The text, for copying it. Only its tags, and white space at its edges and round them, are sure to show."""
+        """The text, for copying it. Only its TAGs, and white space at its edges and round them, are sure to show."""
         text: Any = self.text
         return str(text.outline if type(text) is Unread else text)
 

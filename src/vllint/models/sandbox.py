@@ -18,6 +18,7 @@ from vllint.dialects.sample import HOLE, TAG
 # `generation` blocks only mark the trained text; they render as their content.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 _ESCAPED_HOLE = "\\U000f0"
+_ANY_TAG = re.compile(r"<[^<>\s]+>")
 _OPEN_TAG = re.compile(rf"<[^<>\s]*{HOLE.pattern}")  # which what fills the hole could close
 _DICT_NAMES = frozenset(dir(dict))
 # Filters and tests that do the same whatever a text says, and those that only pick from a list or a mapping.
@@ -55,13 +56,14 @@ class Watcher(Sandbox):
 
     def __init__(self) -> None:
         super().__init__()
-        self._reads = False
+        self._reads, self._absent = False, set[str]()
         for table in (self.filters, self.tests):
             table.update({name: self._watched(name, function) for name, function in table.items()})
         self.filters["taken_apart"] = self._taken_apart
 
-    def vouched(self, render: Callable[[], str]) -> str:
-        self._reads = False
+    def vouched(self, render: Callable[[], str], absent: set[str]) -> str:
+        """Tags that it searches for, and that an outline would not show, go to `absent`."""
+        self._reads, self._absent = False, absent
         with suppress(Exception):  # a refusal may quote the text
             if _ESCAPED_HOLE not in (text := render()) and not self._reads:
                 return text
@@ -114,7 +116,8 @@ class Watcher(Sandbox):
             self._reads |= name not in _PICKING and not is_unlike
         elif name in _STRIPPING:
             self._reads |= other is not None and not str(other).isspace()
-        elif name in (*_SEARCHING, "in") and isinstance(other, str) and TAG.fullmatch(other):
+        elif name in (*_SEARCHING, "in") and isinstance(other, str) and _ANY_TAG.fullmatch(other):
+            self._absent.update(() if TAG.fullmatch(other) else (other,))
             self._reads |= _OPEN_TAG.search(value) is not None
         else:
             self._reads |= name not in _COMPARING or bool(other)  # an empty text has no hole

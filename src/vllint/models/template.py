@@ -26,10 +26,11 @@ class ChatTemplate:
     def render(self, turns: list[Turn], tools: list[Any] | None = None, prompt: bool = False) -> str:
         """Where texts are Unread, it gives an outline; or raises TypeError, if the template reads more than theirs."""
         texts: list[Any] = [part.text for turn in turns for part in turn.parts if isinstance(part, Text)]
-        if Unread not in map(type, texts):
+        absent = next((text.absent for text in texts if type(text) is Unread), None)
+        if absent is None:
             return self._run(self._plain, messages_of(turns), tools, prompt)
         watcher, template = self._watched
-        return watcher.vouched(lambda: self._run(template, messages_of(turns), tools, prompt))
+        return watcher.vouched(lambda: self._run(template, messages_of(turns), tools, prompt), absent)
 
     def _run(self, template: "Template", messages: list[Json], tools: list[Any] | None, prompt: bool) -> str:
         try:
