@@ -10,8 +10,8 @@ from vllint.explain.causes import causes
 from vllint.explain.clues import Clue
 from vllint.explain.matching import STRENGTHS, Fit, Strength, fit
 from vllint.findings import DraftFinding
+from vllint.measure.length import in_items
 from vllint.measure.row import AnyRow
-from vllint.measure.unmeasured import in_items
 from vllint.runner import Run
 
 _KEPT = 1000  # of each strength

@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from vllint.findings import DraftFinding, Unchecked
-from vllint.measure.length import exact_length
+from vllint.measure.length import exact_length, why_unmeasured
 from vllint.measure.processor_engine import ProcessorEngine
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
-from vllint.measure.unmeasured import why_unmeasured
 from vllint.plan.job import Job, Part, Session
 from vllint.runner.shard import Progress
 from vllint.sources.base import NOWHERE, Record, reading

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from vllint.dialects import captions, chat, pairs, stored
+from vllint.dialects import captions, chat, stored
 from vllint.dialects.assembly import holds_turns
 from vllint.dialects.media_refs import MEDIA_COLUMNS, describe
 from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample, dotted
@@ -15,11 +15,11 @@ from vllint.wording import quoted, suggestion
 # In order: a trainer that finds `input_ids` uses them and not the conversation beside them.
 DIALECTS: tuple[Callable[[Row], Sample | None], ...] = (
     stored.read_ids,
-    chat.read,
-    pairs.read_alpaca,
-    pairs.read_query,
+    chat.read_messages,
+    chat.read_alpaca,
+    chat.read_query,
     stored.read_rendered,
-    pairs.read_prompt,
+    chat.read_prompt,
     captions.read,
     stored.read_plain_text,
 )

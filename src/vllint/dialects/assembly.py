@@ -1,22 +1,21 @@
 """From turns to a ChatSample: the system prompt, tools, preference branches, and media for each slot."""
 
+from dataclasses import replace
 from typing import Any
 
-from vllint.dialects.media_refs import MEDIA_COLUMNS, MEDIA_KEYS, listed_media
+from vllint.dialects.media_refs import MEDIA_COLUMNS, listed_media
 from vllint.dialects.sample import ChatSample, MediaRef, NotASampleError, Row, Slot, Text, Turn, value_at
 from vllint.dialects.turns import plain_turn, read_message, read_turns
+from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 
 REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
-_REJECTED = frozenset(REJECTED_KEYS)
 _UNREAD_AUDIO = {"audios", "audio"} - MEDIA_COLUMNS
 
 
 def assemble(row: Row, dialect: str, turns: list[Turn]) -> ChatSample:
     """`turns` is the conversation, or the prompt that a preference row's two answers share."""
-    rejected_key = None
-    if not _REJECTED.isdisjoint(row):
-        rejected_key = next((key for key in REJECTED_KEYS if row.get(key) is not None), None)
+    rejected_key = next((key for key in REJECTED_KEYS if row.get(key) is not None), None)
     if rejected_key is None or not is_answer(row[rejected_key]):
         return _sample(row, dialect, turns)
     prompt = turns[:-1] if turns and turns[-1].role == "assistant" else turns
@@ -49,21 +48,18 @@ def _branch(row: Row, key: str, prompt: list[Turn]) -> list[Turn]:
 
 
 def _copied(turn: Turn) -> Turn:
-    return turn.with_parts(
-        [Slot(one.kind, one.at, one.offset, one.ref) if isinstance(one, Slot) else one for one in turn.parts]
-    )
+    return turn.with_parts([replace(part) if isinstance(part, Slot) else part for part in turn.parts])
 
 
 def _sample(row: Row, dialect: str, turns: list[Turn], *, own_media: bool = False) -> ChatSample:
     system = row.get("system")
     if system and isinstance(system, str) and turns[0].role != "system":
         turns = [plain_turn("system", system, ("system",)), *turns]
-    has_audio = not _UNREAD_AUDIO.isdisjoint(row) and any(map(row.get, _UNREAD_AUDIO))
-    sample = ChatSample(row, dialect, turns, _tools(row) if "tools" in row else None, has_audio)
+    sample = ChatSample(row, dialect, turns, _tools(row), any(map(row.get, _UNREAD_AUDIO)))
     spare: list[MediaRef] = []
-    for kind, columns in MEDIA_KEYS.items():
+    for kind in KINDS:
         listed = own_media and listed_media(row, kind, (f"rejected_{kind}s",))
-        if listed := listed or (not row.keys().isdisjoint(columns) and listed_media(row, kind)):
+        if listed := listed or listed_media(row, kind):
             spare += _fill_slots(sample, kind, listed)
     sample.settle(spare)
     return _with_quoted_markers_as_text(sample) if len(sample.refs) - len(spare) < len(sample.slots) else sample

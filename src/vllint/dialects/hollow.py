@@ -82,12 +82,8 @@ def _media(value: Any, values: list[Any]) -> Any:
 _TEXT_KEYS = (*TURN_KEYS, *REJECTED_KEYS, *PAIR_KEYS, "content", "value", "chosen", "instruction", "output", "history")
 _PAIRED_KEYS = ("query", "response", "completion", "question", "problem", "answer", "solution", "caption", "txt")
 _RENDERED_KEYS = ("text", "prompt", "input", "rendered_text", "rendered", "formatted_text", "input_text")
-_MEDIA_KEYS = (
-    *MEDIA_COLUMNS,
-    *NESTED_KEYS,
-    "base64",
-    *(key % kind for key in ("%s_url", "rejected_%ss") for kind in KINDS),
-)
+_KEYS_BY_KIND = (key % kind for key in ("%s_url", "rejected_%ss") for kind in KINDS)
+_MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
 _EMPTIERS = (
     dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS), _text)
     | dict.fromkeys(_RENDERED_KEYS, _maybe_rendered)

@@ -1,7 +1,7 @@
 """What a row stores, with each value's key path so that a repair can write it back."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from vllint.dialects.paths import local_path
@@ -106,60 +106,28 @@ class Turn:
     has_audio: bool = False
 
     def with_parts(self, parts: list[Text | Slot]) -> "Turn":
-        return Turn(
-            self.role,
-            parts,
-            self.at,
-            self.content_at,
-            self.stored_role,
-            self.typed,
-            self.message,
-            self.extras,
-            self.has_audio,
-        )
+        return replace(self, parts=parts)
 
 
 class ChatSample:
-    __slots__ = (
-        "dialect",
-        "has_audio",
-        "prompt_only",
-        "refs",
-        "rejected",
-        "roles",
-        "row",
-        "slots",
-        "spare",
-        "texts",
-        "tools",
-        "turns",
-    )
-
     def __init__(self, row: Row, dialect: str, turns: list[Turn], tools: list[Any] | None, has_audio: bool) -> None:
         self.row, self.dialect, self.turns, self.tools = row, dialect, turns, tools
         self.prompt_only = False  # an RL prompt, which has no answer by design
         self.rejected: ChatSample | None = None  # a preference row's other branch
         self.spare: list[MediaRef] = []  # listed, but with no slot left for them
         self.refs: list[MediaRef] = []  # those of the slots, and then the spare ones; see `settle`
-        texts: list[Text] = []
-        slots: list[tuple[int, Slot]] = []
-        roles: list[str] = []
-        for turn in turns:
+        self.texts: list[Text] = []  # every string that goes into the prompt
+        self.slots: list[tuple[int, Slot]] = []  # in prompt order, each with the index of its turn
+        for index, turn in enumerate(turns):
             for part in turn.parts:
                 if isinstance(part, Text):
-                    texts.append(part)
+                    self.texts.append(part)
                 else:
-                    slots.append((len(roles), part))
-            roles.append(turn.role)
-            if turn.extras:
-                texts += _strings(turn.extras, turn.at)
-            if turn.has_audio:
-                has_audio = True
-        if tools:
-            texts += _strings(tools, ("tools",), follows=False)
-        self.texts = texts  # every string that goes into the prompt
-        self.slots = slots  # in prompt order, each with the index of its turn
-        self.roles, self.has_audio = tuple(roles), has_audio
+                    self.slots.append((index, part))
+            self.texts += _strings(turn.extras, turn.at) if turn.extras else ()
+        self.texts += _strings(tools, ("tools",), follows=False) if tools else ()
+        self.roles = [turn.role for turn in turns]
+        self.has_audio = has_audio or any(turn.has_audio for turn in turns)
 
     def settle(self, spare: list[MediaRef]) -> "ChatSample":
         """Once the slots have their media."""

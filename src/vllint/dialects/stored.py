@@ -102,7 +102,7 @@ def _media(row: Row) -> dict[Kind, StoredMedia]:
 def _refs_in_conversation(row: Row, kind: Kind) -> list[MediaRef] | None:
     """A tokenized row often keeps its conversation, and only that names the files."""
     with suppress(NotASampleError):
-        if sample := chat.read(row):
+        if sample := chat.read_messages(row):
             return [slot.ref for _, slot in sample.slots if slot.kind == kind and slot.ref] or None
     return None
 

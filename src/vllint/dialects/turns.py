@@ -31,10 +31,7 @@ def read_turns(messages: Any, at: KeyPath) -> list[Turn]:
     if not isinstance(messages, list) or not messages:
         found = "empty" if isinstance(messages, list) else describe(messages)
         raise NotASampleError(f"{dotted(at)} should be a list of turns, but is {found}", at)
-    turns = []
-    for index, message in enumerate(messages):
-        turns += read_message(message, (*at, index))
-    return turns
+    return [turn for index, message in enumerate(messages) for turn in read_message(message, (*at, index))]
 
 
 def read_message(message: Any, at: KeyPath) -> list[Turn]:
@@ -63,8 +60,7 @@ def read_message(message: Any, at: KeyPath) -> list[Turn]:
 
 def plain_turn(role: str, content: Any, at: KeyPath) -> Turn:
     if isinstance(content, str):
-        parts: list[Text | Slot] = split_at_markers(content, at) if "<" in content else [Text(content, at)]
-        return Turn(_ROLES.get(role, role), parts, at, at, role)
+        return Turn(_ROLES.get(role, role), split_at_markers(content, at), at, at, role)
     if not isinstance(content, list):
         raise NotASampleError(f"{dotted(at)} should be text, but is {describe(content)}", at)
     turn = Turn(_ROLES.get(role, role), [], at, at, role, True)

@@ -1,11 +1,13 @@
 """A row under the names and types that the dialects know, and the way back for a repaired one."""
 
+import ast
 import json
+import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from vllint.dialects.media_refs import MEDIA_COLUMNS
-from vllint.dialects.printed_lists import parse_printed
 from vllint.dialects.sample import Row
 from vllint.dialects.token_columns import PER_TOKEN
 from vllint.dialects.turns import TURN_KEYS
@@ -27,6 +29,8 @@ _OTHER_COLUMNS = (
 )  # fmt: skip
 _DECODED = _ENCODED | _MAYBE_ENCODED
 KNOWN_COLUMNS = _DECODED | frozenset(_OTHER_COLUMNS)
+_LONGEST_PRINTED = 2**20  # Python's parser needs about a hundred times its input in memory
+_PIECE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|array\(|,\s*dtype=[\w<']+\)|[\w.+-]+|\S""")
 
 
 def parse_columns(pairs: Mapping[str, str]) -> dict[str, str]:
@@ -68,13 +72,8 @@ class View:
 
     def field(self, row: Any, field: str | None) -> str | None:
         """A finding's field, under the dataset's own name for the column."""
-        for theirs, ours in self._renames.items() if field and isinstance(row, dict) else ():
-            if (
-                field
-                and theirs in row
-                and field.startswith(ours)
-                and field[len(ours) : len(ours) + 1] in ("", "[", ".")
-            ):
+        for theirs, ours in self._renames.items() if isinstance(row, dict) else ():
+            if field and theirs in row and f"{field}.".startswith((f"{ours}.", f"{ours}[")):
                 return theirs + field[len(ours) :]
         return field
 
@@ -86,7 +85,7 @@ class View:
 def _decoded(key: str, text: str) -> Any:
     value, _ = json_text.parse(text.encode(errors="surrogatepass"))
     if value is None and (key in _ENCODED or text.startswith(("[{'", "{'"))):
-        value = parse_printed(text)
+        value = _parse_printed(text)
     if key in _MAYBE_ENCODED:
         first = value[0] if isinstance(value, list) and value else value
         return value if isinstance(first, dict) and ("role" in first or "from" in first) else text
@@ -100,3 +99,24 @@ def _encoded(text: str, old: Any, new: Any) -> str:
         return json_text.patch(text.encode(), old, new).decode()
     except UnicodeError:
         return json.dumps(new)
+
+
+def _parse_printed(text: str) -> Any:
+    """A list as Python or NumPy print it, as in a CSV from pandas; or None. Only literals are read."""
+    if len(text) > _LONGEST_PRINTED:
+        return None
+    pieces: list[str] = []
+    for piece in _PIECE.findall(text):
+        if piece == "...":
+            return None  # NumPy left the middle out
+        piece = "(" if piece == "array(" else ")" if "dtype=" in piece and piece[0] == "," else piece
+        # NumPy leaves the commas out.
+        if pieces and pieces[-1] not in ("[", "{", "(", ",", ":") and piece not in ("]", "}", ")", ",", ":"):
+            pieces.append(",")
+        pieces.append(piece)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval("".join(pieces))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return value if isinstance(value, list | dict) else None

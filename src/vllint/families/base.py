@@ -82,6 +82,7 @@ class Family:
     media_roles: tuple[str, ...] | None = None  # the roles whose media that template keeps. None: all
     box_scale: int | None = None  # the top of the grounding coordinate range. None: boxes are in pixels
     needs_token_types = False  # the model raises without `mm_token_type_ids`
+    needs_both_limits = False  # under Quirk.LONE_MAX_PIXELS_IGNORED
     preprocessors = ("", "")  # transformers' classes for images and videos, to run a preset
     time_step: float | None = None  # rotary positions for each second of video. None: one for each T
 

@@ -11,7 +11,7 @@ _FRAME_LIST_FPS = 24
 
 class Qwen3(Qwen2):
     media_roles = ("user", "tool")
-    runs_per_frame = True
+    runs_per_frame = needs_both_limits = True
     default_system = ""
     preprocessors = ("Qwen2VLImageProcessor", "Qwen3VLVideoProcessor")
 

@@ -34,9 +34,8 @@ class FastEngine:
             item.layout = result
 
     def measure_chat(self, row: ChatRow) -> None:
-        if self._foreign and (
-            "image" in self._foreign or any(item.kind in self._foreign and item.info for item in row.items)
-        ):
+        foreign = self._foreign
+        if foreign and ("image" in foreign or any(item.kind in foreign and item.info for item in row.items)):
             self._processor(row.context).measure_chat(row)
             return
         for item in row.items:

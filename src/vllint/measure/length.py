@@ -12,11 +12,11 @@ from vllint.dialects.sample import Text
 from vllint.dialects.token_columns import trained_positions
 from vllint.findings import Unchecked
 from vllint.measure.prompt import Prompt, any_of, estimated, prompt_of, stored_text, tokenized
-from vllint.measure.row import AnyRow, ChatRow, StoredRow
+from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
 from vllint.measure.structure import most_tokens
-from vllint.measure.unmeasured import why_unmeasured
 from vllint.trainers.sequence import DELIMITER, PAD, TRAINED, masked
 
+_MARKERS = "the markers and the media do not pair up"
 _OPENING = 2  # a BOS token, and a space before the first word
 # The most tokens that the published templates add; they bound a row's length under a preset.
 _DEFAULT_SYSTEM, _PER_TURN, _TOOL_TURN, _TOOL_PREAMBLE, _PER_TOOL_CALL = 11, 4, 40, 100, 20
@@ -133,10 +133,8 @@ def _of_turns(row: ChatRow) -> Length:
     tokens = row.context.family.tokens
     layouts = (item.layout for item in row.items if item.layout)
     low, high = 0, _DEFAULT_SYSTEM
-    sample, sizes = (
-        row.structure.sample,
-        {id(shared): most_tokens(own.text) for shared, own in zip(row.structure.sample.texts, row.texts, strict=True)},
-    )
+    sample = row.structure.sample
+    sizes = {id(shared): most_tokens(own.text) for shared, own in zip(sample.texts, row.texts, strict=True)}
     if sample.tools:
         high += _TOOL_PREAMBLE + sum(1 + most_tokens(json.dumps(tool, default=str)) for tool in sample.tools)
     media_end, answer_start = Bounds(0, 0), None
@@ -158,3 +156,47 @@ def _of_turns(row: ChatRow) -> Length:
             high += most_tokens(json.dumps(turn.extras, default=str))
             high += _PER_TOOL_CALL * (len(calls) if isinstance(calls, list) else 1)
     return Length(Bounds(max(low, media_end.low), high), media_end, answer_start)
+
+
+def why_unmeasured(row: AnyRow) -> Unchecked | None:
+    if isinstance(row, ChatRow):
+        return _in_conversation(row)
+    if row.expanded:
+        return None
+    if row.unpaired or row.markup.flaws:
+        return Unchecked(_MARKERS, "the placeholders do not pair with the media")
+    return in_items(row.items)
+
+
+def in_items(items: list[Item]) -> Unchecked | None:
+    for item in items:
+        if item.layout is not None:
+            continue
+        if item.failure is None:
+            return Unchecked("the row does not name all its media")
+        if item.failure.cause == "skipped":
+            return Unchecked(item.failure.reason)
+        return Unchecked("a media file is missing or unusable", f"{item.label} {item.failure.reason}")
+    return None
+
+
+def _in_conversation(row: ChatRow) -> Unchecked | None:
+    structure, context = row.structure, row.context
+    if row.reading.stop:
+        return Unchecked("the trainer makes no sequence of the row", row.reading.stop.message)
+    if not structure.is_paired:
+        return Unchecked(_MARKERS, _MARKERS)
+    if row.layouts is None and (found := in_items(row.items)):
+        return found
+    if structure.dropped:
+        return Unchecked(_MARKERS, "the chat template drops a turn's media")
+    for pad in context.pads:
+        if pad[0] in row.text and pad in row.text:  # one character is found many times as fast
+            return Unchecked(_MARKERS, "the text holds a literal pad token")
+    if row.real_error is not None:
+        return Unchecked("the processor raised", f"the processor raised {row.real_error}")
+    if structure.sample.has_audio:
+        return Unchecked("audio is not measured")
+    if context.model.template is None and not context.family.writes_chatml:
+        return Unchecked("the model has no chat template")
+    return Unchecked(row.reading.unmodelled) if row.reading.unmodelled else None

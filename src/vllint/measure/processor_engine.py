@@ -11,9 +11,9 @@ from vllint.families.base import Json, Layout, Prepared, runs_of
 from vllint.findings import Failure
 from vllint.hf import ProcessorRaisedError, RealProcessor
 from vllint.measure.engine import FastEngine
+from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
-from vllint.measure.unmeasured import why_unmeasured
 from vllint.models.template import messages_of
 from vllint.settings import Settings
 from vllint.trainers.base import AMONG_OTHERS, Trainer

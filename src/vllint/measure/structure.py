@@ -164,19 +164,13 @@ def _holds_any(structure: Structure, values: list[Any]) -> bool:
 
 
 def _results(structure: Structure, values: list[Any]) -> list[Any]:
+    def filled(outline: Outline | Unchecked) -> Any:
+        return isinstance(outline, Outline) and [(structure.filled(one, values), role) for one, role in outline.pieces]
+
     outlines = () if structure.reading.stop else (structure.outline, structure.labelled_outline)
-    return [
-        structure.reading.findings,
-        structure.filled(structure.text, values),
-        [(ref.at, ref.value if holes is None else at_holes(holes, values)) for ref, holes, _ in structure.media],
-        [
-            one
-            if isinstance(one, Unchecked)
-            else [(structure.filled(form, values), flags) for form, flags in one.pieces]
-            for one in outlines
-        ],
-        structure.rejected and _results(structure.rejected, values),
-    ]
+    media = [(ref.at, ref.value if holes is None else at_holes(holes, values)) for ref, holes, _ in structure.media]
+    own = [structure.reading.findings, structure.filled(structure.text, values), media, *map(filled, outlines)]
+    return own + (_results(structure.rejected, values) if structure.rejected else [])
 
 
 def size_of(text: str) -> int | None:

@@ -18,6 +18,7 @@ from vllint.media import remote
 from vllint.media.search import Search
 from vllint.modalities import MODALITIES, image
 from vllint.modalities.base import HEAD, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
+from vllint.settings import Settings
 from vllint.wording import quoted
 
 Probe = MediaInfo | Failure
@@ -33,16 +34,12 @@ _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY
 
 
 class MediaLibrary:
-    def __init__(
-        self, roots: tuple[str, ...], dataset_folder: str, *, decode: bool, closed: bool, fetches: bool = False
-    ) -> None:
+    def __init__(self, roots: tuple[str, ...], dataset_folder: str, settings: Settings) -> None:
         self.roots = roots
         self._prefixes = tuple(os.path.join(root, "") for root in roots)
         self._url_roots = tuple(prefix for prefix in self._prefixes if storage.is_url(prefix))
-        self.decodes = decode
+        self.decodes, self._closed, self._remote = settings.decode, settings.no_media, settings.allow_remote
         self.slowness = 0.0  # rises with each file that was waited for, and falls with the others
-        self._closed = closed
-        self._remote = fetches
         self._probe_url = lru_cache(maxsize=CACHED_FILES)(self._open_url)
         self._search = Search(tuple(root for root in roots if not storage.is_url(root)), dataset_folder)
         self._probe_path = lru_cache(maxsize=CACHED_FILES)(self._open_path)

@@ -153,12 +153,8 @@ class Tokenizer:
             )
         backend.no_truncation()
         backend.no_padding()
-        backend.add_tokens(
-            [
-                tokenizers.AddedToken(text, **{name: token[name] for name in _TOKEN_OPTIONS if name in token})
-                for text, token in self._added.items()
-            ]
-        )
+        options = ({name: one[name] for name in _TOKEN_OPTIONS if name in one} for one in self._added.values())
+        backend.add_tokens([tokenizers.AddedToken(text, **own) for text, own in zip(self._added, options, strict=True)])
         return backend
 
 

@@ -93,14 +93,7 @@ class Session:
         return tuple(dict.fromkeys((*firsts, *self.trainer.media_roots(last))))
 
     def _linter_for(self, folders: tuple[str, ...]) -> Linter:
-        settings = self.settings
-        media = MediaLibrary(
-            self.media_roots(folders),
-            folders[-1],
-            decode=settings.decode,
-            closed=settings.no_media,
-            fetches=settings.allow_remote,
-        )
+        media = MediaLibrary(self.media_roots(folders), folders[-1], self.settings)
         return Linter(Context(self.trainer, self.engine, media), self.rules)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-START, END, PAD, TURN, TURN_END = 151652, 151653, 151655, 151644, 151645
+START, END, PAD, TURN_END = 151652, 151653, 151655, 151645
 FOUR_TOKENS = "--min-pixels 4096"  # keeps a 64x64 image at a 1x4x4 grid
 
 

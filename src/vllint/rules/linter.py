@@ -96,9 +96,8 @@ class Linter:
         self.context, self.rules = context, rules
         self._order = {name: index for index, name in enumerate(rules)}
         model, listed = context.model, list(rules.values())
-        self.repairs = sorted(
-            ((rule.name, rule.repair) for rule in listed if rule.repair), key=lambda pair: pair[1].step
-        )
+        repairs = ((rule.name, rule.repair) for rule in listed if rule.repair)
+        self.repairs = sorted(repairs, key=lambda pair: pair[1].step)
         self._about_model = [judged(rule, one, model) for rule in listed if rule.model for one in rule.model(model)]
 
         def why_skipped(rule: Rule) -> str | None:
@@ -111,9 +110,8 @@ class Linter:
     def before_rows(self) -> list[DraftFinding]:
         """What is wrong in the model's files, or in the settings."""
         context, rules = self.context, self.rules.values()
-        return self._about_model + [
-            judged(rule, one, context.model) for rule in rules if rule.setup for one in rule.setup(context)
-        ]
+        about_setup = (judged(rule, one, context.model) for rule in rules if rule.setup for one in rule.setup(context))
+        return [*self._about_model, *about_setup]
 
     def lint(self, row: AnyRow | DraftFinding) -> Outcome:
         """Takes the measured row, or why it is no sample."""
@@ -145,9 +143,8 @@ class Linter:
 
     def _under_trainer(self, findings: list[DraftFinding], row: ChatRow) -> list[DraftFinding]:
         """What the trainer says of the row replaces what the same rule says of any row."""
-        own = [
-            judged(rule, one, self.context.model) for one in row.reading.findings if (rule := self.rules.get(one.rule))
-        ]
+        model = self.context.model
+        own = [judged(rule, one, model) for one in row.reading.findings if (rule := self.rules.get(one.rule))]
         replaced = {finding.rule for finding in own if finding.effect != "trains"}
         findings = [finding for finding in findings if finding.rule not in replaced]
         if row.reading.stop and row.reading.stop.effect == "drops":  # it never gets as far as the row's other faults

@@ -6,8 +6,7 @@ from typing import Any
 from vllint.findings import Tally
 from vllint.measure.row import Context
 from vllint.plan.job import Part, session_for
-from vllint.runner import spool
-from vllint.runner.shard import ROWS, ShardResult
+from vllint.runner.shard import ROWS, ShardResult, read_spool
 from vllint.sources.base import NOWHERE, Oddity, Record, Shard, reading
 
 
@@ -39,7 +38,7 @@ class FileResult:
         """A spool's entries in file order, each after its row and line. The row is None for a fault between rows."""
         rows_before = lines_before = 0
         for path, rows, lines in self._results:
-            for row, line, entry in spool.read(f"{path}.{name}"):
+            for row, line, entry in read_spool(f"{path}.{name}"):
                 yield None if row is None else row + rows_before, line and line + lines_before, entry
             rows_before, lines_before = rows_before + rows, lines_before + lines
 

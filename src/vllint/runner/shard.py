@@ -1,8 +1,9 @@
 """The one routine that takes one shard's rows through a task, in whichever process it is called."""
 
+import pickle
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +13,6 @@ from vllint.measure import measure, media_of
 from vllint.measure.row import AnyRow
 from vllint.media.read_ahead import ReadAhead
 from vllint.plan.job import Job, Session, session_for
-from vllint.runner import spool
 from vllint.sources.base import NOWHERE, BadSplitError, Oddity, Record, Shard, Source, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
@@ -84,4 +84,12 @@ def _take(records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, 
         tally.rows += number is not None
         tally.samples += not isinstance(row, DraftFinding)
     for name, listed in kept.items():
-        spool.append(f"{result.spool}.{name}", listed)
+        with open(f"{result.spool}.{name}", "ab") as file:
+            pickle.dump(listed, file, pickle.HIGHEST_PROTOCOL)
+
+
+def read_spool(path: str) -> Iterator[Any]:
+    """Per-row results wait on disk, so that memory stays flat. Only this run's user can open their folder."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        while file.peek(1):
+            yield from pickle.load(file)

@@ -147,9 +147,8 @@ def _records(table: Any, first_row: int, source: Source) -> list[Record]:
         error = f"the row can't be read: {first_line(problem)}"
     if table.num_rows == 1:
         return [Record(None, error, None, first_row, first_row + 1)]
-    return [
-        one for index in range(table.num_rows) for one in _records(table.slice(index, 1), first_row + index, source)
-    ]
+    singly = (_records(table.slice(index, 1), first_row + index, source) for index in range(table.num_rows))
+    return [record for (record,) in singly]
 
 
 def _is_sound(array: Any) -> bool:

@@ -77,7 +77,7 @@ class Source:
     size: int
     max_row_bytes: int
     is_json = False  # its rows are JSON text
-    is_json_lines = False
+    is_json_lines = is_folder = False
 
     @property
     def form(self) -> str:
@@ -97,10 +97,6 @@ class Source:
     def files(self) -> tuple[str, ...]:
         """The files on disk that it is read from."""
         return ()
-
-    @property
-    def is_folder(self) -> bool:
-        return False
 
     @property
     def is_local_only(self) -> bool:

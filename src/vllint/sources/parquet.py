@@ -101,6 +101,8 @@ def _group_batches(file: Any, index: int) -> Iterator[Any]:
         step = step or max(1, min(BATCH_ROWS, 2 * BATCH_BYTES // max(each, batch.nbytes, 1)))
         row += batch.num_rows
         file.reader.set_batch_size(step - row % step)
+        if group.total_byte_size > _GROUP_BYTES:  # keeping freed pages saves time, but these are too large
+            pa.default_memory_pool().release_unused()
         yield batch
 
 

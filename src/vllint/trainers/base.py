@@ -57,8 +57,8 @@ class Trainer:
     def markers(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, map(self.family.marker, KINDS))))
 
-    @classmethod
-    def read_config(cls, section: Section, config: TrainConfig) -> bool:
+    @staticmethod
+    def read_config(section: Section, config: TrainConfig) -> bool:
         """Fill `config` from the file, if it is this trainer's."""
         return False
 
@@ -174,7 +174,7 @@ class Trainer:
 
     def _loses_max_pixels(self) -> bool:
         alone = bool(self.settings.max_pixels) and not self.settings.min_pixels
-        return alone and Quirk.LONE_MAX_PIXELS_IGNORED in self.quirks and self.family.name == "qwen3-vl"
+        return alone and Quirk.LONE_MAX_PIXELS_IGNORED in self.quirks and self.family.needs_both_limits
 
     # Text.
 

@@ -54,10 +54,7 @@ def split_by_rendering(text: str, sample: ChatSample, template: ChatTemplate) ->
 
 
 def content(turn: Turn, spans: dict[str, str]) -> str:
-    text = ""
-    for part in turn.parts:
-        text += part.outline if isinstance(part, Text) else spans[part.kind]
-    return text
+    return "".join([part.outline if isinstance(part, Text) else spans[part.kind] for part in turn.parts])
 
 
 def block(role: str, text: str) -> str:
@@ -76,9 +73,8 @@ def calls_text(calls: Any, *, parses: bool = False) -> str:
         call = call.get("function") or call if isinstance(call, dict) else None
         if not isinstance(call, dict) or "name" not in call or "arguments" not in call:
             raise ValueError("a call needs a name and arguments")
-        arguments = (
-            json.loads(call["arguments"]) if parses and isinstance(call["arguments"], str) else call["arguments"]
-        )
+        if isinstance(arguments := call["arguments"], str) and parses:
+            arguments = json.loads(arguments)
         texts.append(f"<tool_call>\n{_dumps({'name': call['name'], 'arguments': arguments})}\n</tool_call>")
     return "\n".join(texts)
 

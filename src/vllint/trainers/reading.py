@@ -32,13 +32,8 @@ class Reading:
     def rewrite(self, turns: list[Turn], refs: Refs | None = None) -> None:
         """Take these turns, and fill their slots in order with `refs`, or with the media that the row has."""
         old = self.sample
-        if (
-            refs is None
-            and len(turns) == len(old.turns)
-            and all(map(is_, turns, old.turns))
-            and not old.spare
-            and len(old.refs) == len(old.slots)
-        ):
+        is_same = len(turns) == len(old.turns) and all(map(is_, turns, old.turns))
+        if is_same and refs is None and not old.spare and len(old.refs) == len(old.slots):
             return
         pools = {kind: iter(listed) for kind, listed in (refs or media_of(old)).items()}
         turns = list(turns)
@@ -68,9 +63,8 @@ class Reading:
         """Markers where the trainer does not look. Unless the rest pair up, they stay for the rules to report."""
         roles, slots = self.sample.roles, self.sample.slots
         seen = [slot.kind for index, slot in slots if roles[index] != unread_role]
-        if len(seen) < len(slots) and all(
-            seen.count(kind) == len(refs) for kind, refs in media_of(self.sample).items()
-        ):
+        rest_pair_up = all(seen.count(kind) == len(refs) for kind, refs in media_of(self.sample).items())
+        if len(seen) < len(slots) and rest_pair_up:
             self.keep_as_text(lambda index, _: roles[index] == unread_role, why)
 
     def drop_system_column(self) -> None:
@@ -95,9 +89,7 @@ def is_inline(slot: Slot) -> bool:
 
 
 def is_preference(sample: ChatSample) -> bool:
-    return not sample.row.keys().isdisjoint(REJECTED_KEYS) and any(
-        sample.row.get(key) is not None for key in REJECTED_KEYS
-    )
+    return any(sample.row.get(key) is not None for key in REJECTED_KEYS)
 
 
 def holder(row: Row, at: KeyPath) -> Row:

@@ -36,8 +36,8 @@ class Trl(Trainer):
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "max_length"}
 
-    @classmethod
-    def read_config(cls, section: Section, config: TrainConfig) -> bool:
+    @staticmethod
+    def read_config(section: Section, config: TrainConfig) -> bool:
         if is_ours := section.has("model_name_or_path", "dataset_name", "datasets"):
             _read_config(section, config)
         return is_ours
@@ -94,10 +94,8 @@ class Trl(Trainer):
             )
             reading.report("marker-count", "raises", message, (places or listed)[-1].at)
         pool = iter(listed)
-        given = list(
-            filter(None, [own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots])
-        )
-        reading.rewrite(turns, {kind: [ref for ref in given if ref.kind == kind] for kind in KINDS})
+        taken = [own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots]
+        reading.rewrite(turns, {kind: [ref for ref in taken if ref and ref.kind == kind] for kind in KINDS})
         if sample.dialect == "prompt" and not sample.prompt_only:
             _check_completion(reading, inline)
 
@@ -115,13 +113,9 @@ class Trl(Trainer):
         earlier = sum(turn.role == "assistant" and turn.at[0] == "prompt" for turn in sample.turns)
         start = headers[min(earlier, len(headers) - 1) if sample.dialect == "prompt" else -1] + 1
         prompt = TRAINED if self.options.get("completion_only_loss") is False else 0
-        return [
-            (
-                text,
-                flags & ~(ANSWER | TRAINED) | prompt if index < start else flags | TRAINED | APART * (index == start),
-            )
-            for index, (text, flags) in enumerate(pieces)
-        ]
+        asked = [(text, flags & ~(ANSWER | TRAINED) | prompt) for text, flags in pieces[:start]]
+        answered = enumerate(pieces[start:])
+        return asked + [(text, flags | TRAINED | APART * (not index)) for index, (text, flags) in answered]
 
 
 def _check_completion(reading: Reading, inline: list[MediaRef]) -> None:

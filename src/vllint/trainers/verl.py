@@ -40,8 +40,8 @@ class Verl(QwenVlUtils):
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
 
-    @classmethod
-    def read_config(cls, section: Section, config: TrainConfig) -> bool:
+    @staticmethod
+    def read_config(section: Section, config: TrainConfig) -> bool:
         if is_ours := section.has("actor_rollout_ref") or isinstance(section.values.get("data"), dict):
             _read_config(section, config)
         return is_ours

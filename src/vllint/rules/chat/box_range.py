@@ -2,8 +2,8 @@ import re
 
 from vllint.dialects.sample import dotted
 from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.length import in_items
 from vllint.measure.row import ChatRow
-from vllint.measure.unmeasured import in_items
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 

@@ -19,10 +19,8 @@ def check(row: ChatRow) -> Results:
         if vision := [token for token in dict.fromkeys(tokens) if token in family.tokens]:
             yield DraftFinding(f"the text holds {', '.join(vision)}, which only the processor may write", dotted(at))
         else:
-            listed = ", ".join(dict.fromkeys(tokens))
-            yield DraftFinding(
-                f"the text holds {listed}, which the model reads as a turn's edge", dotted(at), warning=True
-            )
+            message = f"the text holds {', '.join(dict.fromkeys(tokens))}, which the model reads as a turn's edge"
+            yield DraftFinding(message, dotted(at), warning=True)
 
 
 def repair(row: ChatRow) -> Edit:

@@ -31,7 +31,7 @@ def _foreign_markers(texts: list[Text], row: ChatRow) -> Iterator[tuple[str, Key
 
 
 def check(row: ChatRow) -> Results:
-    for marker, at in _foreign_markers(row.texts, row):
+    for marker, at in _foreign_markers(row.texts, row) if FOREIGN.search(row.text) else ():
         yield DraftFinding(
             f"{quoted(marker, 60)} is another model's marker, and is trained on as plain text", dotted(at)
         )

@@ -20,9 +20,8 @@ from vllint.wording import counted, quoted
 def _named_kind(key: str) -> Kind | None:
     """The kind of media that a column's name suggests, unless it is a name that is read."""
     for kind, modality in MODALITIES.items():
-        if key not in modality.columns and re.fullmatch(
-            rf"({modality.near_names})(_?(file|url|name|list|path)s?)?", key, re.I
-        ):
+        pattern = rf"({modality.near_names})(_?(file|url|name|list|path)s?)?"
+        if key not in modality.columns and re.fullmatch(pattern, key, re.I):
             return kind
     return None
 

@@ -13,9 +13,8 @@ def check(structure: Structure) -> Results:
     roles = structure.sample.roles
     if "assistant" not in roles and not structure.sample.prompt_only:
         found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
-        yield DraftFinding(
-            f"no turn is the assistant's, so nothing is trained on; the roles are {found}", str(turns[-1].at[0])
-        )
+        message = f"no turn is the assistant's, so nothing is trained on; the roles are {found}"
+        yield DraftFinding(message, str(turns[-1].at[0]))
         return
     previous = None
     for turn in turns:
@@ -24,9 +23,8 @@ def check(structure: Structure) -> Results:
             return
         previous = turn.role
     if previous != "assistant" and not structure.sample.prompt_only:
-        yield DraftFinding(
-            f"the last turn is a {previous} turn, which nothing is learned from", dotted(turns[-1].at), warning=True
-        )
+        message = f"the last turn is a {previous} turn, which nothing is learned from"
+        yield DraftFinding(message, dotted(turns[-1].at), warning=True)
 
 
 def _oddity(role: str, previous: str | None) -> str | None:

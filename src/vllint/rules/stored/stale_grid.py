@@ -1,10 +1,10 @@
 import math
 
 from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.length import in_items
 from vllint.measure.row import StoredRow
 from vllint.measure.stored.drift import is_unrotated, pixels_match
 from vllint.measure.stored.pairing import is_valid_grid
-from vllint.measure.unmeasured import in_items
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import FOUR_TOKENS, ids_row
 from vllint.wording import shown_grid

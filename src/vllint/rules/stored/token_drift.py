@@ -3,11 +3,11 @@ from collections.abc import Iterator
 from vllint.dialects.sample import Grid
 from vllint.families.base import runs_of
 from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.length import in_items
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.stored import has_foreign_ids, place
 from vllint.measure.stored.drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
 from vllint.measure.stored.views import runs_of_item
-from vllint.measure.unmeasured import in_items
 from vllint.repairs.resize import resize_runs
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import ids_row

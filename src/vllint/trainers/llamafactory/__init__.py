@@ -14,8 +14,7 @@ from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
 from vllint.trainers import prompt as chat
 from vllint.trainers.base import Options, Trainer
-from vllint.trainers.config import Section, TrainConfig
-from vllint.trainers.llamafactory.config import SETTING_NAMES, read, recognises
+from vllint.trainers.llamafactory.config import SETTING_NAMES, read_config
 from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.reading import Reading, is_preference, media_of, plain_text
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED, stretches
@@ -40,19 +39,13 @@ class LlamaFactory(Trainer):
     datasets_version = "4.0"
     opens_with_pillow = True
     setting_names = SETTING_NAMES
-
-    @classmethod
-    def read_config(cls, section: Section, config: TrainConfig) -> bool:
-        if is_ours := recognises(section):
-            read(section, config)
-        return is_ours
+    read_config = staticmethod(read_config)
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         own = self.family.published()
         if (self.settings.max_pixels or 0) > (most := own.limit("max_pixels")) > 0:
-            yield DraftFinding(
-                f"image_max_pixels does nothing above the processor's own limit, {most}", "image_max_pixels"
-            )
+            message = f"image_max_pixels does nothing above the processor's own limit, {most}"
+            yield DraftFinding(message, "image_max_pixels")
         if "enable_thinking" in self.options and self.options.get("template") != "qwen3_vl":
             yield DraftFinding("enable_thinking does nothing unless the template is qwen3_vl", "enable_thinking")
 
@@ -102,9 +95,8 @@ class LlamaFactory(Trainer):
             kept = min(info.frames, most)
             return tuple(index / rate * fps / fps for index in range(min(kept + kept % 2, most)))
         wanted = min(total, most, max(1, math.floor((length or 0) * fps)))
-        indices = [int(index * ((total - 1) / (wanted - 1))) for index in range(wanted - 1)] + [
-            (total - 1) * (wanted > 1)
-        ]
+        indices = [int(index * ((total - 1) / (wanted - 1))) for index in range(wanted - 1)]
+        indices.append((total - 1) * (wanted > 1))
         decoded = sum(index < info.frames for index in indices)
         if decoded + decoded % 2 != wanted + wanted % 2:
             reason = f"has {info.frames} frames where its header states {total}, so placeholders and features differ"
@@ -347,9 +339,8 @@ def _check_content(reading: Reading) -> None:
     for turn in sample.turns:
         if turn.typed or (turn.content_at is None and sample.dialect != "caption"):
             remedy = "Write the content as a string, with <image> and <video> markers."
-            reading.report(
-                "trainer-crash", "raises", "LLaMA-Factory takes a turn's content only as text", turn.at, remedy
-            )
+            message = "LLaMA-Factory takes a turn's content only as text"
+            reading.report("trainer-crash", "raises", message, turn.at, remedy)
             return
     for ref in sample.refs:
         if ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:

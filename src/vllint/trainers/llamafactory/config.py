@@ -52,12 +52,10 @@ _DEFAULT_TAGS = {
 }
 
 
-def recognises(section: Section) -> bool:
+def read_config(section: Section, config: TrainConfig) -> bool:
     own = section.has("stage", "cutoff_len", "finetuning_type", "dataset_dir", "tokenized_path", "image_max_pixels")
-    return own or (section.has("model_name_or_path") and section.has("dataset", "template"))
-
-
-def read(section: Section, config: TrainConfig) -> None:
+    if not own and not (section.has("model_name_or_path") and section.has("dataset", "template")):
+        return False
     take_model(config, section, "model_name_or_path")
     for setting, key in SETTING_NAMES.items():
         if setting != "media_root":
@@ -85,6 +83,7 @@ def read(section: Section, config: TrainConfig) -> None:
         config.add_file("tokenized_path", path, {"trainer_options": (*config.options, ("tokenized_path", path))})
     else:
         _add_datasets(section, config, folder)
+    return True
 
 
 def _add_datasets(section: Section, config: TrainConfig, folder: str) -> None:

@@ -17,12 +17,11 @@ from vllint.modalities import KINDS, MARKERS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.trainers import prompt as chat
 from vllint.trainers.base import Options, Trainer
-from vllint.trainers.config import Section, TrainConfig
 from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
 from vllint.trainers.reading import Reading, is_inline, is_preference, media_of, plain_text
 from vllint.trainers.sequence import ANSWER, HEADER, PAD, TRAINED, count, stretches
-from vllint.trainers.swift.config import SETTING_NAMES, TOKEN_LIMITS, read, recognises
+from vllint.trainers.swift.config import SETTING_NAMES, TOKEN_LIMITS, read_config
 from vllint.wording import counted, quoted
 
 _MAY_FOLLOW = {
@@ -45,12 +44,7 @@ class Swift(Trainer):
     datasets_version = "4.8"
     opens_with_pillow = True
     setting_names = SETTING_NAMES
-
-    @classmethod
-    def read_config(cls, section: Section, config: TrainConfig) -> bool:
-        if is_ours := recognises(section):
-            read(section, config)
-        return is_ours
+    read_config = staticmethod(read_config)
 
     @property
     def on_failure(self) -> str:
@@ -120,13 +114,8 @@ class Swift(Trainer):
         reading = Reading(sample)
         if sample.row.get("objects"):
             reading.unmodelled = "ms-swift's grounding `objects` are not counted"
-        for _, slot in sample.slots:
-            if (
-                slot.offset is None
-                and is_inline(slot)
-                and sample.dialect != "caption"
-                and listed_media(sample.row, slot.kind)
-            ):
+        for _, slot in sample.slots if sample.dialect != "caption" else ():
+            if is_inline(slot) and listed_media(sample.row, slot.kind):
                 message = f"ms-swift refuses a row that names its {slot.kind}s both in parts and in a column"
                 return reading.report("trainer-crash", "raises", message, slot.at, "Keep one of the two.")
         _read_image_tags(reading)
@@ -163,12 +152,8 @@ class Swift(Trainer):
                 pieces += (chat.CLOSE, rest), (chat.ASSISTANT, HEADER | rest)
             elif turn is not turns[-1]:
                 pieces.append((chat.CLOSE, flags))
-            elif not "".join(one.outline for one in turn.parts if isinstance(one, Text)).endswith(
-                (chat.END, "<|endoftext|>")
-            ):
-                pieces.append(
-                    (chat.CLOSE, flags | TRAINED)
-                )  # the row's last end token, whatever its turn's `loss` says
+            elif not chat.content(turn, dict.fromkeys(spans, "")).endswith((chat.END, "<|endoftext|>")):
+                pieces.append((chat.CLOSE, flags | TRAINED))  # the row's last end token, whatever its `loss` says
         # Text is tokenized in stretches of equal loss.
         trained = 0
         for index, (text, flags) in enumerate(pieces):
@@ -178,11 +163,8 @@ class Swift(Trainer):
 
     def model_limit(self) -> int | None:
         config = self.model.configs.model
-        stated = (
-            part.get("max_position_embeddings")
-            for part in (config, config.get("text_config"))
-            if isinstance(part, dict)
-        )
+        parts = (part for part in (config, config.get("text_config")) if isinstance(part, dict))
+        stated = (part.get("max_position_embeddings") for part in parts)
         return next((limit for limit in stated if type(limit) is int and limit > 0), None)
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
@@ -244,10 +226,8 @@ def _join_turns(reading: Reading) -> None:
         same = list(group)
         turn, previous = same[0], turns[-1].role if turns else None
         if role not in _MAY_FOLLOW.get(previous, ()) or (role == "system" and len(same) > 1):
-            turn = same[-1]
-            reading.report(
-                "turn-order", "raises", f"ms-swift can't place this {quoted(turn.stored_role, 40)} turn", turn.at
-            )
+            message = f"ms-swift can't place this {quoted(same[-1].stored_role, 40)} turn"
+            reading.report("turn-order", "raises", message, same[-1].at)
             return
         if role == "assistant" and previous in (None, "system"):
             turns.append(Turn("user", [], turn.at, None, "user"))

@@ -38,13 +38,10 @@ _UNMODELLED_VARIABLES = dict.fromkeys(
 )
 
 
-def recognises(section: Section) -> bool:
-    return section.has("swift_version", "ENV", "tuner_type", "train_type", "truncation_strategy") or (
-        isinstance(section.values.get("model"), str) and section.has("dataset", "max_length")
-    )
-
-
-def read(section: Section, config: TrainConfig) -> None:
+def read_config(section: Section, config: TrainConfig) -> bool:
+    own = section.has("swift_version", "ENV", "tuner_type", "train_type", "truncation_strategy")
+    if not own and not (isinstance(section.values.get("model"), str) and section.has("dataset", "max_length")):
+        return False
     take_model(config, section, "model")
     config.take("max_length", section, "max_length", int)
     config.take_option(section, "max_pixels", int)
@@ -73,6 +70,7 @@ def read(section: Section, config: TrainConfig) -> None:
             config.add_file(name, path)
         else:
             config.datasets.append(ConfiguredDataset(name, None, "it is not a local file or folder"))
+    return True
 
 
 def _note_unmodelled(section: Section, config: TrainConfig) -> None:
