@@ -1,4 +1,4 @@
-"""Each sort of addition is one module and one registry line: shown on a copy of the source, with nothing else changed."""
+"""Each sort of addition is one module and one registry line: shown on a copy of the source, with no other change."""
 
 import json
 import os
@@ -19,18 +19,30 @@ RULE = """
 from vllint.findings import DraftFinding
 from vllint.rules.base import Conclusion, DatasetCheck, Example, Rule
 
-def rule(**checks):
+def rule(name="new", **checks):
     example = Example({})
     return Rule(
-        name="new", severity="error", summary="", doc="", remedy="Mend it.", failing=example, passing=example, **checks
+        name=name, severity="error", summary="", doc="", remedy="Mend it.", failing=example, passing=example, **checks
     )
 """
 TEXT_RULE = """
-def check(texts, row):
-    return [DraftFinding("unfinished") for one in texts if "TODO" in one.text]
+def check(subject):
+    return [DraftFinding("unfinished") for text in {texts} if {test}]
 
-RULE = rule(text=check TRIGGERS)
+RULE = rule("{name}", {subject})
 """
+OF_ROW, OF_STRUCTURE = "subject.texts", "subject.sample.texts"
+# Each finds the word TODO. A `structure` rule is first tried once for all rows of a structure, with the text withheld.
+TEXT_RULES = {
+    "any_row": ("text=check", OF_ROW, '"TODO" in text.text'),
+    "triggered": ('text=check, triggers=("FIXME", "TODO")', OF_ROW, '"TODO" in text.text'),
+    "searches": ("structure=check", OF_STRUCTURE, '"TODO" in text.text'),
+    "compares": ("structure=check", OF_STRUCTURE, 'text.text == "TODO"'),
+    "calls_a_method": ("structure=check", OF_STRUCTURE, 'text.text.lower().startswith("todo")'),
+    "measures": ("structure=check", OF_STRUCTURE, "len(text.text) == 4"),
+    "formats": ("structure=check", OF_STRUCTURE, '"TODO" in f"{text.text}"'),
+    "matches": ("structure=check", OF_STRUCTURE, '__import__("re").search("TO+DO", text.text)'),
+}
 DATASET_RULE = """
 def finish(files):
     seen = set()
@@ -120,13 +132,15 @@ def copy(tmp_path):
     return Copy(tmp_path)
 
 
-@pytest.mark.parametrize("triggers", ["", ', triggers=("TODO",)'])
 @pytest.mark.parametrize("trainer", ["hf", "llamafactory"])
-def test_a_text_rule_sees_every_row_wherever_the_clean_one_stands(copy, tmp_path, triggers, trainer):
-    copy.add("rules/new", RULE + TEXT_RULE.replace(" TRIGGERS", triggers))
+@pytest.mark.parametrize(("before", "after"), [(1, 0), (3, 1), (0, 1)])
+def test_a_rule_that_reads_text_sees_every_row_wherever_the_clean_one_stands(copy, tmp_path, trainer, before, after):
+    for name, (subject, texts, test) in TEXT_RULES.items():
+        copy.add(f"rules/{name}", RULE + TEXT_RULE.format(name=name, subject=subject, texts=texts, test=test))
     clean, bad = (chat("<image>", answer, images=[write_image(tmp_path, "64x64.png")]) for answer in ("A.", "TODO"))
-    data = write_jsonl(tmp_path / "data.jsonl", [clean] * 3 + [bad] * 99 + [clean])
-    assert copy.findings("scan", data, "--trainer", trainer) == [("new", row) for row in range(3, 102)]
+    data = write_jsonl(tmp_path / "data.jsonl", [clean] * before + [bad] * 99 + [clean] * after)
+    expected = [(name, row) for name in TEXT_RULES for row in range(before, before + 99)]
+    assert sorted(copy.findings("scan", data, "--trainer", trainer)) == sorted(expected)
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

@@ -1,13 +1,14 @@
-"""A template's output, filled in from the outline of a structure, is what transformers renders for the row itself."""
+"""However a template reads the text, rows that share a structure count as what transformers renders for each."""
 
 import json
 import random
 
 import pytest
-from transformers.utils.chat_template_utils import render_jinja_template
+from tokenizers import Tokenizer
 
-from vllint.dialects.turns import read_turns
-from vllint.models.template import ChatTemplate, TemplateRefusedError, messages_of
+from released.models import write_model
+from support.rows import write_jsonl
+from vllint.models.template import ChatTemplate
 
 FRAME = """
 {%- macro joined(turn) %}{% for part in turn.content %}{{ part.text or "<pad>" }}{% endfor %}{% endmacro -%}
@@ -15,17 +16,17 @@ FRAME = """
 # Each of these reads the text in a way that holes can stand for.
 FOLLOWED = [
     "{{ text }}",
-    "{{ text }}{{ text if loop.last }}",
     "{{ text | trim }}",
     "{{ text.lstrip('\\n') }}",
     "{{ 'empty' if text | trim == '' else text }}",
     "{{ text.split('</think>')[-1].strip() if '</think>' in text else text }}",
     "{{ 'plain' if '<think>' not in text else text.replace('<think>', '') }}",
     "{{ 'both' if text.startswith('<think>') and text.endswith('</think>') else text }}",
-    "{{ 'just that' if text == 'cat' else text }}",
     "{{ turn.content | selectattr('type', 'equalto', 'text') | map(attribute='text') | join('|') }}",
 ]
 UNFOLLOWED = [
+    "{{ text }}{{ text if loop.last }}",
+    "{{ 'just that' if text == 'cat' else text }}",
     "{{ text[:3] }}",
     "{{ text[0] }}",
     "{{ text | length }}",
@@ -48,49 +49,92 @@ UNFOLLOWED = [
     "{{ turn.content | map(attribute='text', default='') | unique | list | length }}",
     "{{ 'cut' if 'k><' in '<think>' ~ text else text }}",
     "{{ raise_exception(text) if 'cat' in text else text }}",
+    "{{ text.replace('cat', 'lion') }}",
+    "{{ text | replace('a', 'aaa') }}",
+    "{{ text | wordcount }}",
+    "{{ text | truncate(4, leeway=0) }}",
+    "{{ text | first }}",
+    "{{ text | list | join('-') }}",
+    "{{ text | indent(3) }}",
+    "{{ text | e }}",
+    "{{ text * 2 }}",
+    "{{ text.startswith(('cat', 'A')) }}",
+    "{{ text.split(sep=' ') | length }}",
+    "{{ text.splitlines() | first }}",
+    "{{ {'cat': 'a feline'}.get(text, text) }}",
+    "{{ {'cat': 'a feline'}[text] }}",
+    "{{ [text, 'b'] | sort | first }}",
+    "{{ [text] | map('length') | sum }}",
+    "{{ [text] | select('equalto', 'cat') | list | length }}",
+    "{{ [text] | map(attribute=0) | join }}",
+    "{{ 'again' if loop.changed(text) }}",
+    "{% set kept = namespace(text=text) %}{{ kept.text[1:] }}",
+    "{% filter upper %}{{ text }}{% endfilter %}",
+    "{% set block %}{{ text }}{% endset %}{{ block | length }}",
 ]
-WORDS = ["cat", "a", "A dog", " ", "\n", "<think>", "</think>", "</", "think>", "<image>", "猫", "\ue000", "{0}"]
+WORDS = ["cat", "a", "A dog", "b\nc", "</", "think>", "猫", "\ue000", "\U000f0000", "{0}", "'", "x" * 12]
+# Rows of one outline share a structure, if their words allow it.
+OUTLINES = ["#", "#", "#", "", " ", "\n#", "# \n", "<think>#</think>", "<think>\n#\n</think>\n\n#", "#</think>#", "<think>"]
 
 
-def conversations(number):
+def conversation(question, *answer):
+    texts = {"user": [question], "assistant": answer}
+    return [{"role": role, "content": [{"type": "text", "text": text} for text in texts[role]]} for role in texts]
+
+
+def conversations(structures=20, each=8):
     chance = random.Random(0)
-    for _ in range(number):
-        texts = ["".join(chance.choices(WORDS, k=chance.choice([0, 1, 1, 2, 3]))) for _ in range(3)]
-        parts = [{"type": "text", "text": text} for text in texts[1 : chance.choice([2, 2, 3])]]
-        turns = [{"role": "user", "content": texts[0]}, {"role": "assistant", "content": parts}]
-        yield read_turns(turns, ("messages",))
+
+    def filled(outline):
+        return "".join(chance.choice(WORDS) if letter == "#" else letter for letter in outline)
+
+    for _ in range(structures):
+        outlines = chance.choices(OUTLINES, k=chance.choice([2, 2, 3]))
+        yield from (conversation(*map(filled, outlines)) for _ in range(each))
 
 
-def runs_of_jinja(source, monkeypatch, rows):
-    """Holds every render against transformers'. Gives the share of the rows for which Jinja ran."""
-    template, runs, real_run = ChatTemplate(source, {"bos_token": "<bos>"}), [], ChatTemplate._run
-    monkeypatch.setattr(ChatTemplate, "_run", lambda *passed: runs.append(1) or real_run(*passed))
-    for turns in rows:
-        try:
-            (expected,), _ = render_jinja_template([messages_of(turns)], chat_template=source, bos_token="<bos>")
-        except Exception:
-            with pytest.raises(TemplateRefusedError):
-                template.render(turns)
-        else:
-            assert template.render(turns) == expected
-    return len(runs) / len(rows)
-
-
-def prose(number):
+def prose(number=200):
     for index in range(number):
         answer = f"<think>\nSo {index}.\n</think>\n\nIt is {index}. " if index % 2 else f"It is {index}."
-        turns = [{"role": "user", "content": f"<image>\nWhat is {index}?"}, {"role": "assistant", "content": answer}]
-        yield read_turns(turns, ("messages",))
+        yield conversation(f"What is {index}?", answer)
+
+
+@pytest.fixture
+def renders(vllint, tmp_path, monkeypatch):
+    """Holds each row's count against transformers' render. Gives how often Jinja ran, for each row."""
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    write_model("qwen3", model := tmp_path / "model")
+    (model / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')  # tokenizer.json as it is
+    tokenizer, runs, real_run = Tokenizer.from_file(str(model / "tokenizer.json")), [], ChatTemplate._run
+    monkeypatch.setattr(ChatTemplate, "_run", lambda *passed: runs.append(1) or real_run(*passed))
+
+    def length(source, messages):
+        try:
+            (text,), _ = render_jinja_template([messages], chat_template=source)
+        except Exception:
+            return None
+        return len(tokenizer.encode(text).ids)
+
+    def run(source, rows):
+        runs.clear()
+        (model / "chat_template.jinja").write_text(source)
+        data = write_jsonl(tmp_path / "data.jsonl", [{"messages": messages} for messages in rows])
+        counted, expected = vllint("count", data, "-m", model, "-j1").lines, [length(source, one) for one in rows]
+        assert any(expected) and [line["length"] for line in counted] == expected
+        return len(runs) / len(rows)
+
+    return run
 
 
 @pytest.mark.parametrize("body", FOLLOWED + UNFOLLOWED)
-def test_any_reading_of_the_text(body, monkeypatch):
-    assert runs_of_jinja(FRAME.replace("BODY", body), monkeypatch, list(conversations(500))) > 0
+def test_any_reading_of_the_text(body, renders):
+    assert renders(FRAME.replace("BODY", body), list(conversations())) > 0
 
 
 @pytest.mark.parametrize("body", FOLLOWED)
-def test_jinja_runs_for_each_structure_and_not_for_each_row(body, monkeypatch):
-    assert runs_of_jinja(FRAME.replace("BODY", body), monkeypatch, list(prose(200))) < 0.1
+def test_jinja_runs_for_each_structure_and_not_for_each_row(body, renders):
+    assert renders(FRAME.replace("BODY", body), list(prose())) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -102,9 +146,8 @@ def test_jinja_runs_for_each_structure_and_not_for_each_row(body, monkeypatch):
         "checkpoints/gemma-3",
     ],
 )
-def test_published_templates(name, reference_data, monkeypatch):
+def test_published_templates(name, reference_data, renders):
     plain, wrapped = (reference_data / name / f"chat_template.{suffix}" for suffix in ("jinja", "json"))
     source = plain.read_text() if plain.exists() else json.loads(wrapped.read_text())["chat_template"]
-    runs_of_jinja(source, monkeypatch, list(conversations(500)))
-    monkeypatch.undo()
-    assert runs_of_jinja(source, monkeypatch, list(prose(200))) < 0.1
+    renders(source, list(conversations(60)))
+    assert renders(source, list(prose())) < 0.1

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from vllint.dialects import sample_or_finding
 from vllint.dialects.view import View
 from vllint.findings import Failure
-from vllint.measure import branches
+from vllint.measure import branches, measure
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import Context
@@ -49,6 +48,7 @@ def published(name):
 
 
 def lint(case, recording, family, model_name, media, limit):
+    """Two outcomes: at first sight a row is read for itself, and at second through its shared structure."""
     given, options = cases.variant(recording["trainer"], family, case.variant)
     settings = Settings(
         trainer=recording["trainer"],
@@ -60,8 +60,13 @@ def lint(case, recording, family, model_name, media, limit):
     model = published(model_name)
     model.family = model.family.published().with_settings(settings)
     trainer = find_trainer(settings, model)
-    outcome = Linter(Context(trainer, FastEngine(trainer), media), RULES).lint(sample_or_finding(View({}).of(case.row)))
-    # Of a preference row, the longer branch is recorded.
+    context = Context(trainer, FastEngine(trainer), media)
+    linter = Linter(context, RULES)
+    return [with_longer_branch(linter.lint(measure(View({}).of(case.row), context))) for _ in range(2)]
+
+
+def with_longer_branch(outcome):
+    """Of a preference row, that is the one recorded."""
     lengths = [length_past(row, -1) for row in branches(outcome.row)]
     if all(isinstance(length, Length) for length in lengths) and lengths[-1].total.low > lengths[0].total.low:
         outcome.row = outcome.row.other_branch
@@ -104,12 +109,12 @@ def test_counts_and_truncation_equal_the_trainers(name, family, media, reference
     for index, (case, real) in enumerate(
         zip(cases.cases(recording["trainer"], family), recording[family], strict=True)
     ):
-        outcome = lint(case, recording, family, folder, media, case.limit)
-        rules = {finding.rule for finding in outcome.findings}
-        if (ours := foreseen(outcome, case.limit)) != real:
-            wrong.append((index, ours, real, rules))
-        elif reason := unlike(outcome, rules, real):
-            wrong.append((index, reason, real, [finding.message for finding in outcome.findings]))
+        for outcome in lint(case, recording, family, folder, media, case.limit):
+            rules = {finding.rule for finding in outcome.findings}
+            if (ours := foreseen(outcome, case.limit)) != real:
+                wrong.append((index, ours, real, rules))
+            elif reason := unlike(outcome, rules, real):
+                wrong.append((index, reason, real, [finding.message for finding in outcome.findings]))
     assert not wrong, "\n".join(map(str, [len(wrong), *wrong[:8]]))
 
 
@@ -136,14 +141,14 @@ def test_a_preset_never_contradicts_the_trainer(name, family, media):
     """With no vocabulary, visual tokens are still exact, and a verdict that is given is right."""
     recording, decided = RECORDINGS[name], 0
     for case, real in zip(cases.cases(recording["trainer"], family), recording[family], strict=True):
-        outcome = lint(case, recording, family, family, media, case.limit)
-        rules = {finding.rule for finding in outcome.findings}
-        if not isinstance(real, str):
-            assert sum(item.layout.tokens for item in outcome.row.items) == real[0]
-        if not outcome.unchecked or isinstance(real, str):
-            decided += 1
-            assert not unlike(outcome, rules, real), (case, real)
-    assert decided > cases.ROWS // 3
+        for outcome in lint(case, recording, family, family, media, case.limit):
+            rules = {finding.rule for finding in outcome.findings}
+            if not isinstance(real, str):
+                assert sum(item.layout.tokens for item in outcome.row.items) == real[0]
+            if not outcome.unchecked or isinstance(real, str):
+                decided += 1
+                assert not unlike(outcome, rules, real), (case, real)
+    assert decided > 2 * (cases.ROWS // 3)
 
 
 def test_recordings_hold_enough_rows_that_became_sequences():
