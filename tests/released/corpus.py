@@ -75,7 +75,7 @@ def array(rows):
 
 
 def write(folder, rows=ROWS, seed=SEED):
-    _write_media(folder / "media")
+    write_media(folder / "media")
     for name in models.MODELS:
         models.write_model(name, folder / "models" / name)
     for name, content in (_datasets(rows, seed) | _containers(rows, seed) | _configs()).items():
@@ -83,7 +83,7 @@ def write(folder, rows=ROWS, seed=SEED):
         (folder / name).write_bytes(content)
 
 
-def _write_media(folder):
+def write_media(folder):
     folder.mkdir(parents=True)
     for path in PATHS:
         write_image(folder, path.removeprefix("media/"))

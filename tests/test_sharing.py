@@ -1,0 +1,158 @@
+"""Rows of one structure share the work on it. That must never change a result.
+
+VLLINT_SHARING_SEEDS=50 runs each case on 50 datasets, to hunt for a difference.
+"""
+
+import json
+import os
+import random
+import re
+from contextlib import chdir
+
+import pytest
+
+from released import chats, corpus
+from released.cases import TRAINERS
+from released.models import WORDS, write_model
+from support.marks import crossed
+from support.rows import chat
+from vllint.measure.structure import Structures
+
+MODELS = ("models/thinking", "models/qwen3", "models/gemma3", "qwen3-vl", "models/qwen2.5", "models/pixtral")
+SEEDS = range(int(os.environ.get("VLLINT_SHARING_SEEDS", "1")))
+STRUCTURES, ROWS_OF_EACH = 45, 5  # one is learned at second sight
+
+# What stands between a text's tags. Most of these leave its structure as it is.
+ODD_WORDS = (
+    *chats.AWKWARD, *chats.BOXES[:2], "{", "}", "{0}", "{}", "{0!r:>9}", "\U000f0000", "\U000f0001", "\U000f03ff",
+    "\U0010fffdstr", "\\U000f0000", "\ud83d", "\u0338", "\u0344" * 9, "<", ">", "</", "<|", "|>", "<ima", "ge>",
+    "<think", "think>", "<|im_", "end|>", "[IMG]", "[INST]", "<image 1>", "assistant\n", "detailed thinking on",
+    "/no_think", "<|vision_start|>", "<|image_pad|>", "<start_of_turn>", "<b>",
+    json.dumps(chats.CALL), "Thought: so\nAction: look\nAction Input: {}", "[1, 2]", " the cat" * 40,
+)  # fmt: skip
+TAGS = (
+    *chats.INTRUDERS,
+    "<image>",
+    "<video>",
+    "</tool_call>",
+    "</tool_response>",
+    "<box>",
+    "<bbox>",
+    "<b>",
+    "<ref-object>",
+)
+ODD_MEDIA = (
+    *chats.ODD_IMAGES, chats.DATA_URL, "data:image/png;base64,@@", f"./{chats.PATHS[0]}", f"file://{chats.PATHS[0]}",
+    " ", "{0}.png", "\U000f0000", "\U000f0001/", "a\0.png", "\ud83d.png", "<image>", "x" * 5000,
+)  # fmt: skip
+_BETWEEN_WORDS = re.compile(r"(\s*</?[\w|-]+>\s*|^\s+|\s+$)")
+_NO_WORDING = ("role", "from", "type", "tools")
+
+
+class Rows(chats.Chats):
+    def strings_changed(self, value, change):
+        if isinstance(value, dict):
+            return {key: one if key in _NO_WORDING else self.strings_changed(one, change) for key, one in value.items()}
+        if isinstance(value, list):
+            return [self.strings_changed(one, change) for one in value]
+        return change(value) if isinstance(value, str) else value
+
+    def with_tags(self, text):
+        if text.startswith(("media", "data:")) or self.sometimes(0.7):
+            return text
+        tag = self.pick(("", "", " ", "\n")) + self.pick(TAGS) + self.pick(("", "", " ", "\n"))
+        return self.pick((tag + text, text + tag, f"{text}{tag}more"))
+
+    def reworded(self, text):
+        if text in chats.VIDEOS:
+            return self.pick((*chats.VIDEOS, *chats.VIDEOS, *chats.ODD_VIDEOS[:3], chats.PATHS[0]))
+        if text.startswith(("media", "data:")):
+            return self.pick(ODD_MEDIA if self.sometimes(0.2) else chats.PATHS)
+        parts = _BETWEEN_WORDS.split(text)
+        parts[::2] = [self.words() if part and self.sometimes(0.8) else part for part in parts[::2]]
+        return "".join(parts)
+
+    def words(self):
+        words = [self.pick(ODD_WORDS if self.sometimes(0.25) else WORDS) for _ in range(self.pick((1, 1, 2, 3, 9)))]
+        return self.pick(("", " ")).join(words).strip() or "cat"
+
+    def structure(self):
+        if self.sometimes(0.05):
+            return self.pick([row for row in chats.MALFORMED if isinstance(row, dict)])
+        if self.sometimes(0.35):
+            (row,) = self.dialects(1, [self.pick(chats.FORMS)])
+        else:
+            row = self.sound() if self.sometimes(0.4) else self.variant(self.pick(range(chats.VARIANTS)))
+            row = self.pick((dict, self.typed, self.sharegpt, lambda row: self.sharegpt(row, singular=True)))(row)
+        return self.strings_changed(row, self.with_tags) if self.sometimes(0.3) else row
+
+    def dataset(self):
+        structures = [self.structure() for _ in range(STRUCTURES)]
+        return [self.strings_changed(row, self.reworded) for row in structures for _ in range(ROWS_OF_EACH)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    corpus.write_media((folder := tmp_path_factory.mktemp("corpus")) / "media")
+    for name in MODELS:
+        if name.startswith("models/"):
+            write_model(name.removeprefix("models/"), folder / name)
+    return folder
+
+
+@pytest.fixture
+def compare(vllint, folder, tmp_path, monkeypatch):
+    def run(command, rows, *flags):
+        """Gives the number of rows that took a shared structure."""
+        (data := tmp_path / "data.jsonl").write_bytes(corpus.lines(rows))
+        arguments, shared, real = [*command.split(), data, "--media-root", folder, "-j1", *flags], [], Structures.of
+
+        def watched(*passed):
+            shared.append(getattr(found := real(*passed), "is_hollow", False))
+            return found
+
+        def output(of):
+            with monkeypatch.context() as patch, chdir(folder):
+                patch.setattr(Structures, "of", of)
+                result = vllint(*arguments)
+            assert result.status in (0, 1), result.err
+            return result.status, result.err, *(result.lines if command == "count" else result.findings), result.out
+
+        assert output(watched) == output(lambda self, row, *_: self.own(row))
+        return sum(shared)
+
+    return run
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("trainer", "model"), crossed(TRAINERS, MODELS))
+def test_sharing_changes_no_result(compare, trainer, model, seed):
+    chance = random.Random(f"{trainer} {model} {seed}")
+    rows, flags = Rows(chance).dataset(), ("-m", model, "--trainer", trainer)
+    shared = compare("scan --format json", rows, *flags, "--max-length", chance.choice((40, 100, 250)))
+    assert min(shared, compare("count", rows, *flags)) > len(rows) // 10
+
+
+def two_parts(*texts):
+    return chat([{"type": "text", "text": text} for text in texts])
+
+
+def with_private_reasoning(text):
+    return {"messages": [chats.turn("user", text), chats.turn("assistant", "A.", reasoning_content="\U000f0000")]}
+
+
+# By name: the model, a row for a text, the text of the rows that teach the structure, and that of a later row.
+LATECOMERS = {
+    "a header's role": ("models/qwen3", lambda text: chat(f"<|im_start|>{text}" + " cat" * 80), "a", "assistant\nHi"),
+    "an odd control token": ("qwen3-vl", lambda text: {"image": chats.PATHS[0], "text": text}, "a", "a <|猫|> b"),
+    "rendered text": ("qwen3-vl", lambda text: {"image": chats.PATHS[0], "text": text}, "a", "<|vision_start|>a"),
+    "a pad across two parts": ("models/pixtral", lambda text: two_parts(text, "G]" + " cat" * 80), "a", "[IM"),
+    "a private-use character": ("models/thinking", with_private_reasoning, "\U000f0000", "a long question"),
+}
+
+
+@pytest.mark.parametrize("name", LATECOMERS)
+def test_wording_that_the_first_rows_did_not_have(compare, name):
+    model, row, first, later = LATECOMERS[name]
+    rows = [*[chat("Well?")] * 3, *[row(first)] * 3, row(later)]
+    assert compare("scan --format json", rows, "-m", model, "--max-length", 30) and compare("count", rows, "-m", model)
