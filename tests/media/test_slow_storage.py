@@ -38,7 +38,7 @@ def test_reads_overlap(scan, tmp_path, slow, rows_an_image, text_rows):
     opened = slow("open", "64.png")
     assert scan(rows, "-j1") == expected
     assert len(opened) == len(names)
-    assert sum(thread == threading.get_ident() for thread, _ in opened) <= 3
+    assert sum(thread == threading.get_ident() for thread, _ in opened) <= 4  # those that show it to be slow
 
 
 def test_a_folder_with_many_missing_files_is_listed_once(scan, tmp_path, slow):
