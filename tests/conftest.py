@@ -1,10 +1,14 @@
 import json
 import os
 import shutil
+import sys
+from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import typer.main
 from hypothesis import HealthCheck, settings
 
 from support import processors
@@ -15,6 +19,54 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Typer builds its commands anew for each call, which takes longer than a scan of a few rows.
+typer.main.get_command = cache(typer.main.get_command)
+
+# What `--quick` goes without. It leaves out each test that is marked `slow`, takes one of these fixtures, or stands in
+# a module that imports one of these packages at its top.
+HEAVY_FIXTURES = {"tiny", "reference_data", "needs_ffmpeg"}
+HEAVY_PACKAGES = ("torch", "torchvision", "torchcodec", "playwright", "ray", "s3fs")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests that are fast and need no torch")
+
+
+class LightFinder(PathFinder):
+    """As if they were not installed. None in `sys.modules` would not do: `datasets` takes that for imported."""
+
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name in HEAVY_PACKAGES else super().find_spec(name, path, target)
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        sys.meta_path[sys.meta_path.index(PathFinder)] = LightFinder
+
+
+class QuickModule(pytest.Module):
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            cause = error.__cause__
+            if isinstance(cause, ModuleNotFoundError) and cause.name.partition(".")[0] in HEAVY_PACKAGES:
+                return []
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return QuickModule.from_parent(parent, path=module_path) if parent.config.getoption("quick") else None
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_heavy(item):
+        return item.get_closest_marker("slow") or not HEAVY_FIXTURES.isdisjoint(item.fixturenames)
+
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(filter(is_heavy, items)))
+        items[:] = [item for item in items if not is_heavy(item)]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import vllint
+from support.marks import quick_among
 from support.media import write_image
 from support.rows import chat, read_jsonl, write_jsonl
 from vllint import scan_options
@@ -132,9 +133,10 @@ def copy(tmp_path):
     return Copy(tmp_path)
 
 
-@pytest.mark.parametrize("trainer", ["hf", "llamafactory"])
-@pytest.mark.parametrize(("before", "after"), [(1, 0), (3, 1), (0, 1)])
-def test_a_rule_that_reads_text_sees_every_row_wherever_the_clean_one_stands(copy, tmp_path, trainer, before, after):
+@pytest.mark.parametrize("trainer", quick_among(["hf", "llamafactory"], "hf"))
+@pytest.mark.parametrize("clean_rows", quick_among([(1, 0), (3, 1), (0, 1)], (3, 1)), ids=str)
+def test_a_rule_that_reads_text_sees_every_row_wherever_the_clean_one_stands(copy, tmp_path, trainer, clean_rows):
+    before, after = clean_rows
     for name, (subject, texts, test) in TEXT_RULES.items():
         copy.add(f"rules/{name}", RULE + TEXT_RULE.format(name=name, subject=subject, texts=texts, test=test))
     clean, bad = (chat("<image>", answer, images=[write_image(tmp_path, "64x64.png")]) for answer in ("A.", "TODO"))
@@ -143,6 +145,7 @@ def test_a_rule_that_reads_text_sees_every_row_wherever_the_clean_one_stands(cop
     assert sorted(copy.findings("scan", data, "--trainer", trainer)) == sorted(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_dataset_rule_sees_all_shards_of_all_files(copy, tmp_path, jobs):
     copy.add("rules/new", RULE + DATASET_RULE)
@@ -155,6 +158,7 @@ def test_a_dataset_rule_sees_all_shards_of_all_files(copy, tmp_path, jobs):
     assert read_jsonl(tmp_path / "aside.jsonl") == [rows[7], chat("a", ""), rows[201]]
 
 
+@pytest.mark.slow
 def test_a_modality_and_a_family_that_takes_it(copy, tmp_path):
     copy.add("modalities/audio", MODALITY)
     with wave.open(str(tmp_path / "a.wav"), "w") as sound:
@@ -193,6 +197,7 @@ def test_a_trainer_with_its_config(copy, tmp_path):
     assert copy.findings("scan", data, "--train-config", "train.yaml") == [("dropped-row", 0)]
 
 
+@pytest.mark.slow
 def test_an_option_is_a_flag_a_config_key_and_a_keyword(copy, tmp_path):
     copy.insert("settings.py", 'checked."""\n', 'depth: int | None = option(None, "whole", "How deep.")')
     data = write_jsonl(tmp_path / "data.jsonl", [chat("Well?")])

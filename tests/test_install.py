@@ -9,6 +9,7 @@ import pytest
 from support.install import ROOT, empty_environment, snapshot_repository
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_readme_scan(tmp_path, origin):
     repository = snapshot_repository(tmp_path / "repository")

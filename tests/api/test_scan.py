@@ -1,26 +1,34 @@
 import datasets
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import vllint as library
+from support.marks import slow_among
 from support.media import image_bytes, write_image
 from support.rows import by_hand, chat, write_jsonl
 
 ROWS = [by_hand(4, grids=[[1, 4, 4]]), by_hand(5, grids=[[1, 4, 4]])]
+
+
+def as_tensors():
+    import torch
+
+    return [{key: torch.tensor([value]) for key, value in row.items()} for row in ROWS]
+
+
 FORMS = {
     "list": lambda: ROWS,
     "generator": lambda: (row for row in ROWS),
     "numpy": lambda: [{key: np.array(value) for key, value in row.items()} for row in ROWS],
-    "torch": lambda: [{key: torch.tensor([value]) for key, value in row.items()} for row in ROWS],
+    "torch": as_tensors,
     "dataset": lambda: datasets.Dataset.from_list(ROWS).with_format("torch"),
     "shuffled dataset": lambda: datasets.Dataset.from_list(ROWS[::-1]).select([1, 0]),
     "streamed dataset": lambda: datasets.Dataset.from_list(ROWS).to_iterable_dataset(),
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", slow_among(FORMS, "torch", "dataset"))
 def test_rows_in_any_form(form):
     result = library.scan(FORMS[form]())
     assert (result.ok, result.rows, result.errors) == (False, 2, 1)

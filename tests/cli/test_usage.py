@@ -87,6 +87,7 @@ def test_text_from_the_data_stays_text(vllint, here):
     assert "[bold]" in output and all(line.isprintable() and not line.startswith("::") for line in output.split("\n"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["scan --format json", "count", "fix --diff"])
 def test_a_pool_gives_the_same_output(vllint, here, command):
     write_jsonl(here / "data.jsonl", [DRIFTED, "", chat("Hi"), "{", chat("<image>", id=1), chat("Hi", id="a")] * 150)
@@ -97,6 +98,7 @@ def test_a_pool_gives_the_same_output(vllint, here, command):
     assert (pooled.returncode, pooled.stdout) == (alone.status, alone.out)
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet(here):
     write_jsonl(here / "data.jsonl", [DRIFTED] * 3000)
     command = [sys.executable, "-m", "vllint", "count", "data.jsonl", "-m", "qwen3-vl"]
@@ -106,6 +108,7 @@ def test_a_closed_pipe_is_quiet(here):
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal_only(here):
     command = [sys.executable, "-c", "from vllint.cli import console, main; console._PATIENCE = 0; main()"]
     command += ["scan", "data.jsonl", "-m", "qwen3-vl"]

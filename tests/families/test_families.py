@@ -21,6 +21,8 @@ KNOWN = [
 ]  # fmt: skip
 EVERY = [*KNOWN[2:], "idefics2"]
 
+pytestmark = pytest.mark.slow
+
 
 def chat(*media, between="", kind="image"):
     parts = [part for one in media for part in ({"type": kind, kind: one}, {"type": "text", "text": between})]

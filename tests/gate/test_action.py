@@ -14,6 +14,7 @@ ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 STEPS = ACTION["runs"]["steps"]
 
 
+@pytest.mark.slow
 def test_actionlint_accepts_the_action_its_steps_and_the_docs_workflow(tmp_path):
     if shutil.which("actionlint") is None:
         pytest.skip("actionlint is not installed")

@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support.install import git, snapshot_repository
 from support.rows import by_hand, chat, read_jsonl, write_jsonl
 
 CLEAN, DRIFTED = (by_hand(pads, grids=[[1, 4, 4]], images=["in-dvc.png"]) for pads in (4, 5))
 
 
+@pytest.mark.slow
 def test_it_blocks_drift_and_passes_clean_data(tmp_path):
     hooks, project = snapshot_repository(tmp_path / "hooks"), tmp_path / "project"
     environment = os.environ | {"PRE_COMMIT_HOME": str(tmp_path / "cache"), "PIP_COMPILE": "0"}

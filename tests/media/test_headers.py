@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from transformers.image_utils import load_image_as_tensor
 
 from support.media import exif, image_bytes, write_video
 from vllint.findings import Failure
@@ -51,8 +50,11 @@ def test_sizes_equal_pillows(name, trailer):
     assert probe(IMAGES[name] + trailer)[:2] == ImageOps.exif_transpose(Image.open(io.BytesIO(IMAGES[name]))).size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["JPEG", "progressive", "PNG", "WEBP", "large profile"])
 def test_a_cut_is_found_wherever_the_decoder_fails(tmp_path, name):
+    from transformers.image_utils import load_image_as_tensor
+
     data, path = IMAGES[name], tmp_path / "cut"
     for length in {*range(1, len(data), len(data) // 40), *range(len(data) - 24, len(data) + 1)}:
         path.write_bytes(data[:length])
@@ -136,6 +138,7 @@ def videos(tmp_path_factory):
     ]
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.data())
 def test_damaged_headers_never_raise(videos, data):

@@ -74,7 +74,19 @@ UNFOLLOWED = [
 ]
 WORDS = ["cat", "a", "A dog", "b\nc", "</", "think>", "猫", "\ue000", "\U000f0000", "{0}", "'", "x" * 12]
 # Rows of one outline share a structure, if their words allow it.
-OUTLINES = ["#", "#", "#", "", " ", "\n#", "# \n", "<think>#</think>", "<think>\n#\n</think>\n\n#", "#</think>#", "<think>"]
+OUTLINES = [
+    "#",
+    "#",
+    "#",
+    "",
+    " ",
+    "\n#",
+    "# \n",
+    "<think>#</think>",
+    "<think>\n#\n</think>\n\n#",
+    "#</think>#",
+    "<think>",
+]
 
 
 def conversation(question, *answer):
@@ -127,6 +139,7 @@ def renders(vllint, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", FOLLOWED + UNFOLLOWED)
 def test_any_reading_of_the_text(body, renders):
     assert renders(FRAME.replace("BODY", body), list(conversations())) > 0

@@ -9,8 +9,10 @@ import pytest
 
 from released import corpus, record
 from released.rules import RULES
+from support.marks import quick_among
 
 CASES = record.all_cases()
+GROUPS = dict.fromkeys(name.split("/")[0] for name in CASES)
 ABSENT = "<absent>"
 
 pytestmark = pytest.mark.xdist_group("released")
@@ -47,7 +49,7 @@ def differences(old, new, at=""):
         yield f"{at}: was {old!r:.300}, now {new!r:.300}"
 
 
-@pytest.mark.parametrize("group", dict.fromkeys(name.split("/")[0] for name in CASES))
+@pytest.mark.parametrize("group", quick_among(GROUPS, "trainer-llamafactory", "trainer-swift", "fix", "api"))
 def test_output_is_as_released(group, folder, recording):
     changes = []
     for name, arguments in CASES.items():

@@ -1,8 +1,9 @@
 """A repaired row equals the row that was never damaged."""
 
+import numpy as np
 import pytest
-import torch
 
+from support.marks import crossed
 from support.media import write_image, write_video
 from support.processors import FAMILIES, load, random_model
 from support.rows import IMAGE, PADDING, PER_TOKEN, by_hand, chat, drifted, tokenized
@@ -35,8 +36,8 @@ def packed(first, second, **names):
 
 
 def by_cumulative_mask(row):
-    positions = torch.tensor(row["attention_mask"]).cumsum(0) - 1
-    return row | {"position_ids": positions.clamp(min=0).tolist()}
+    positions = np.cumsum(row["attention_mask"]) - 1
+    return row | {"position_ids": positions.clip(min=0).tolist()}
 
 
 def sized(row):
@@ -72,8 +73,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("pads", [65, 63, 70, 1])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("shape", "pads"), crossed(SHAPES, [65, 63, 70, 1]))
 def test_everything_moves_with_the_run(fix, image, shape, pads):
     damaged, clean = (SHAPES[shape](by_hand(count, grids=GRID, images=image)) for count in (pads, 64))
     (written,), result = fix([damaged])
@@ -143,6 +143,8 @@ def test_the_result_must_fit_the_length_limit(fix):
 
 
 def real_positions(folder, row):
+    import torch
+
     columns = {key: torch.tensor([row[key]]) for key in ("input_ids", "mm_token_type_ids", "attention_mask")}
     media = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts")
     columns |= {key: torch.tensor(row[key]) for key in media if key in row}

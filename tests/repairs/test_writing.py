@@ -115,6 +115,7 @@ def test_the_user_is_told_when_media_paths_stop_resolving(vllint, tmp_path):
     assert f"--media-root {tmp_path}" in vllint("fix", data, "-o", tmp_path / "elsewhere/out.jsonl").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(("call", "nth"), [("fsync", 1), ("replace", 1), ("replace", 3)])
 def test_a_signal_leaves_the_original_whole(data, tmp_path, number, call, nth):
@@ -127,6 +128,7 @@ def test_a_signal_leaves_the_original_whole(data, tmp_path, number, call, nth):
     assert number == signal.SIGKILL or not list(tmp_path.glob(".*"))
 
 
+@pytest.mark.slow
 def test_a_write_that_runs_out_of_room(tmp_path):
     import resource
 

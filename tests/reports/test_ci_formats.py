@@ -16,6 +16,7 @@ ROWS = [chat("Hi", ""), DRIFTED, chat("<image>", images=[HOSTILE]), {HOSTILE: 1}
 NAME = "a b,c:%\n::x.jsonl"
 
 
+@pytest.mark.slow
 def test_sarif_is_valid(vllint, here):
     if "VLLINT_SARIF_SCHEMA" not in os.environ:
         pytest.skip("VLLINT_SARIF_SCHEMA does not name the SARIF 2.1.0 schema")
@@ -38,6 +39,7 @@ def test_sarif_fingerprints_are_distinct_and_survive_a_move(vllint, here):
     assert before < fingerprints([DRIFTED | {"id": 1}, chat("<image>"), chat("Hi"), DRIFTED, DRIFTED])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path_length", [1, 150])
 def test_sarif_stays_within_githubs_limits(vllint, here, path_length):
     data = write_jsonl(here / ("d" * path_length), [chat("Hi", "")] * 26_000 + [DRIFTED])

@@ -183,6 +183,7 @@ KEYS = (
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.lists(

@@ -54,7 +54,7 @@ with socket.create_server(("127.0.0.1", int(sys.argv[2]))):
     time.sleep(1800)
 """
 
-pytestmark = pytest.mark.xdist_group("cluster")
+pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.slow]
 
 
 def free_ports(number):

@@ -61,6 +61,7 @@ def test_a_broken_dataset_is_not_skipped(vllint, here, text):
     assert vllint("scan", "data.json", "--skip-non-datasets").status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["data.jsonl.gz", "data.parquet"])
 @pytest.mark.parametrize("path", ["-", "/dev/stdin"])
 def test_a_pipe(here, name, path):
@@ -144,6 +145,7 @@ def test_file_encoding_is_what_datasets_chokes_on(scan, here, form):
     assert scan(here / "data.json").rules == ([] if loads else ["file-encoding"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CONTAINERS if "." in name])
 @settings(max_examples=40)
 @given(data=st.data())

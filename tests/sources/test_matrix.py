@@ -6,6 +6,7 @@ import json
 import pytest
 
 from support.containers import CONTAINERS, TEXT
+from support.marks import crossed
 from support.media import image_bytes, write_image, write_video
 from support.processors import load
 from support.rows import by_hand, chat, process, write_jsonl
@@ -67,8 +68,7 @@ def is_storable(container, dialect, media):
     return container in TEXT or dialect != "type and value" or is_text  # a table's column has one type
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize(("dialect", "container"), crossed(DIALECTS, CONTAINERS))
 def test_findings_and_round_trip(vllint, scan, tmp_path, container, dialect):
     write, read = CONTAINERS[container]
     for number, (media, form) in enumerate(MEDIA.items()):

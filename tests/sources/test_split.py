@@ -142,6 +142,7 @@ def test_a_sound_file_is_split(tmp_path, form, packed):
     assert (source.is_json, source.is_json_lines) == ("JSON" in source.form, "jsonl" in form)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("form", "packed"), CASES)
 def test_a_damaged_file_reads_the_same_in_shards_or_refuses(tmp_path, form, packed):
     pick = random.Random(form + packed)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from support.marks import quick_among
 from vllint.dialects.view import View
 from vllint.findings import Failure
-from vllint.measure import branches, measure
+from vllint.measure import branches, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import Context
@@ -62,7 +63,8 @@ def lint(case, recording, family, model_name, media, limit):
     trainer = find_trainer(settings, model)
     context = Context(trainer, FastEngine(trainer), media)
     linter = Linter(context, RULES)
-    return [with_longer_branch(linter.lint(measure(View({}).of(case.row), context))) for _ in range(2)]
+    rows = (measure(read(View({}).of(case.row), context), context) for _ in range(2))
+    return [with_longer_branch(linter.lint(row)) for row in rows]
 
 
 def with_longer_branch(outcome):
@@ -99,7 +101,9 @@ def foreseen(outcome, limit):
 
 
 def each_recording(test):
-    return pytest.mark.parametrize("name", RECORDINGS)(pytest.mark.parametrize("family", cases.FAMILIES)(test))
+    names = quick_among(RECORDINGS, "qwen-vl-finetune-5.27.1")
+    test = pytest.mark.parametrize("family", quick_among(cases.FAMILIES, "qwen3-vl"))(test)
+    return pytest.mark.parametrize("name", names)(test)
 
 
 @each_recording
