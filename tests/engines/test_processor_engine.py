@@ -57,7 +57,7 @@ def test_verify_shows_a_disagreement(vllint, tmp_path, tiny, rows, monkeypatch, 
     if fault == "grid":
         monkeypatch.setattr("vllint.families.qwen2.round", lambda number: int(number) + 1, raising=False)
     else:
-        monkeypatch.setattr("vllint.models.tokenizer.Tokenizer.count", lambda self, texts: 1)
+        monkeypatch.setattr("vllint.models.tokenizer.Tokenizer.count", lambda self, text, first: 1)
     result = vllint("verify", write_jsonl(tmp_path / "data.jsonl", rows[:1]), "--model", tiny("qwen3-vl"))
     assert result.status == 1
     assert ("data.jsonl:1: the grid of image 0" if fault == "grid" else "data.jsonl:1: length") in result.out

@@ -15,10 +15,11 @@ from support.media import exif, image_bytes, write_video
 from vllint.findings import Failure
 from vllint.media.library import MediaLibrary
 from vllint.modalities.base import MediaInfo
+from vllint.settings import Settings
 
 
 def probe(value, kind="image", decode=False):
-    return MediaLibrary(("",), "", decode=decode, closed=False).probe(kind, value)
+    return MediaLibrary(("",), "", Settings(decode=decode)).probe(kind, value)
 
 
 def late_exif():

@@ -3,12 +3,12 @@
 import json
 import random
 
+import jinja2
 import pytest
 from tokenizers import Tokenizer
 
 from released.models import write_model
 from support.rows import write_jsonl
-from vllint.models.template import ChatTemplate
 
 FRAME = """
 {%- macro joined(turn) %}{% for part in turn.content %}{{ part.text or "<pad>" }}{% endfor %}{% endmacro -%}
@@ -118,8 +118,10 @@ def renders(vllint, tmp_path, monkeypatch):
 
     write_model("qwen3", model := tmp_path / "model")
     (model / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')  # tokenizer.json as it is
-    tokenizer, runs, real_run = Tokenizer.from_file(str(model / "tokenizer.json")), [], ChatTemplate._run
-    monkeypatch.setattr(ChatTemplate, "_run", lambda *passed: runs.append(1) or real_run(*passed))
+    tokenizer, runs, real_run = Tokenizer.from_file(str(model / "tokenizer.json")), [], jinja2.Template.render
+    monkeypatch.setattr(
+        jinja2.Template, "render", lambda *passed, **named: runs.append(1) or real_run(*passed, **named)
+    )
 
     def length(source, messages):
         try:
@@ -129,10 +131,11 @@ def renders(vllint, tmp_path, monkeypatch):
         return len(tokenizer.encode(text).ids)
 
     def run(source, rows):
-        runs.clear()
         (model / "chat_template.jinja").write_text(source)
         data = write_jsonl(tmp_path / "data.jsonl", [{"messages": messages} for messages in rows])
-        counted, expected = vllint("count", data, "-m", model, "-j1").lines, [length(source, one) for one in rows]
+        expected = [length(source, messages) for messages in rows]
+        runs.clear()
+        counted = vllint("count", data, "-m", model, "-j1").lines
         assert any(expected) and [line["length"] for line in counted] == expected
         return len(runs) / len(rows)
 

@@ -21,7 +21,7 @@ TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(exclude_categories=["C
 
 def after_much_text(folder):
     tokenizer = load_model(str(folder), Settings()).tokenizer
-    tokenizer.count(["a"])
+    tokenizer.count("a", first=True)
     tokenizer.expect(10**9)
     return tokenizer
 
@@ -39,7 +39,7 @@ def tokenizers(request, tiny):
 @given(TEXTS)
 def test_the_quick_tokenizer(tokenizers, text):
     ours, real = tokenizers
-    assert ours.encode(text) == real.encode(text) and ours.count([text]) == len(real.encode(text))
+    assert ours.encode(text) == real.encode(text) and ours.count(text, first=True) == len(real.encode(text))
 
 
 @settings(max_examples=500)

@@ -39,7 +39,7 @@ def test_example(scan, tmp_path, tiny, monkeypatch, name, fails):
     assert (name in result.rules) == fails
     assert set(result.errors) <= ({name} if fails else set())
     if fails:
-        assert bool(result.findings[result.rules.index(name)]["fix"]) == bool(RULES[name].fix)
+        assert bool(result.findings[result.rules.index(name)]["fix"]) == bool(RULES[name].repair)
     else:
         assert name not in result.unchecked
 

@@ -40,7 +40,7 @@ _spec.loader.exec_module(cases)
 def media(tmp_path_factory):
     folder = tmp_path_factory.mktemp("media")
     cases.write_media(folder)
-    return MediaLibrary((str(folder),), str(folder), decode=False, closed=False)
+    return MediaLibrary((str(folder),), str(folder), Settings())
 
 
 @cache
