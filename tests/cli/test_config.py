@@ -83,6 +83,7 @@ def test_colour_on_a_terminal_unless_no_color(vllint, here, monkeypatch):
     assert "\x1b[" not in vllint("scan", data).out
 
 
+@pytest.mark.slow
 def test_version_and_completion(vllint):
     assert vllint("--version").out.startswith("vllint 0.")
     words = {"_VLLINT_COMPLETE": "complete_bash", "COMP_WORDS": "vllint scan --select no-labels,tok", "COMP_CWORD": "3"}

@@ -35,6 +35,7 @@ def test_actionlint_accepts_the_action_its_steps_and_the_docs_workflow(tmp_path)
     assert (result.returncode, result.stdout) == (0, "")
 
 
+@pytest.mark.slow
 def test_the_scan_step_runs_and_its_inputs_are_not_code(tmp_path):
     assert not any("${{" in step.get("run", "") for step in STEPS)
     python = tmp_path / "runner/vllint/bin/python"

@@ -65,6 +65,7 @@ FILLER = [chat("x" * 2000, images=[])] * 5500
 TYPED = [{"type": "text", "text": "Hi"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rows",
     [

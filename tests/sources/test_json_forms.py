@@ -128,6 +128,7 @@ VALUES = st.recursive(
 OBJECTS = st.dictionaries(st.text('ab"', max_size=2), VALUES, max_size=4)
 
 
+@pytest.mark.slow
 @given(st.lists(OBJECTS, max_size=5), st.sampled_from([None, 1]), st.integers(1, 9))
 def test_an_array_reads_as_json_does_at_any_buffer_size(tmp_path, monkeypatch, values, indent, chunk):
     monkeypatch.setattr(json_scanner, "CHUNK", chunk)

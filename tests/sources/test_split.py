@@ -222,6 +222,7 @@ def test_a_shard_places_its_rows_for_a_rewrite(tmp_path, form):
     assert [one.value for batch in opened(tmp_path, out.getvalue()).all_batches() for one in batch.records] == values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [form for form in STREAMS if form.startswith(("array", "wrapped", "series"))])
 def test_guessed_rows_are_those_of_the_scanner(tmp_path, monkeypatch, form):
     pick = random.Random(form)
