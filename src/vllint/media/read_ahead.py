@@ -1,7 +1,8 @@
 """Open a batch's files before its rows ask for them: in turn, or in threads once the storage proves slow."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
 
 from vllint.dialects.paths import LONGEST_PATH
 from vllint.dialects.sample import MediaRef
@@ -11,30 +12,37 @@ from vllint.modalities import MODALITIES
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
+T = TypeVar("T")
 _THREADS, _DECODING_THREADS = 128, 16  # a thread that decodes holds a whole image
 _WAITS = 3  # fewer may be the process losing its core
-_BATCHES = 32  # then files are opened in turn again, since the rest may be in the page cache
+_SLOW_GROUP = 4  # batches that share one wait
+_GROUPS = 16  # then files are opened in turn again, since the rest may be in the page cache
 
 
 class ReadAhead:
     def __init__(self, library: MediaLibrary) -> None:
         self._library = library
         self._threads = _DECODING_THREADS if library.decodes else _THREADS
-        self._batches_left = 0
+        self._groups_left = 0
         self._pool: ThreadPoolExecutor | None = None
 
-    def open(self, refs: Iterable[MediaRef]) -> None:
+    def opened(self, batches: Iterator[T], media_of: Callable[[T], Iterable[MediaRef]]) -> Iterator[T]:
+        while group := list(islice(batches, _SLOW_GROUP if self._groups_left else 1)):
+            self._open(ref for batch in group for ref in media_of(batch))
+            yield from group
+
+    def _open(self, refs: Iterable[MediaRef]) -> None:
         library, names = self._library, _names(refs)[: CACHED_FILES // 2][::-1]
-        while names and not self._batches_left:
+        while names and not self._groups_left:
             library.probe(*names.pop())
-            self._batches_left = _BATCHES if library.slowness > _WAITS else 0
+            self._groups_left = _GROUPS if library.slowness > _WAITS else 0
         if names:
             from concurrent.futures import ThreadPoolExecutor
 
             self._pool = self._pool or ThreadPoolExecutor(self._threads)
             shares = [names[first :: self._threads] for first in range(min(self._threads, len(names)))]
             list(self._pool.map(lambda share: [library.probe(*name) for name in share], shares))
-            self._batches_left, library.slowness = self._batches_left - 1, 0
+            self._groups_left, library.slowness = self._groups_left - 1, 0
 
     def close(self) -> None:
         if self._pool is not None:

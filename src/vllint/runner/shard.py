@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from vllint.dialects import TOO_DEEP
@@ -53,10 +54,9 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     step, tally, context = work.task.start(session, source, result), result.tally, session.linter(source).context
     try:
         with reading(source), closing(ReadAhead(context.media)) as ahead:
-            for batch in work.shard.batches():
-                # Each step takes the whole batch, which keeps its code in the CPU's caches.
-                unopened = [session.read(record, context) for record in batch.records]
-                ahead.open(ref for row in unopened for ref in media_of(row))
+            # Each step takes a whole batch, which keeps its code in the CPU's caches.
+            read = ((one, [session.read(record, context) for record in one.records]) for one in work.shard.batches())
+            for batch, unopened in ahead.opened(read, lambda pair: chain.from_iterable(map(media_of, pair[1]))):
                 _take(batch.records, [measure(row, context) for row in unopened], step, result)
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
