@@ -65,4 +65,4 @@ def is_training_row(row: Any) -> bool:
         return lists_media and any(key in _MAIN_KEYS or holds_turns(value) for key, value in row.items())
     if isinstance(sample, ChatSample):
         return bool(sample.slots or sample.spare) or any(turn.role == "assistant" for turn in sample.turns)
-    return not isinstance(sample.tokens, str) or stored.read_rendered(row) is not None
+    return not isinstance(sample.tokens, str) or stored.rendered_key(row) is not None

@@ -11,6 +11,7 @@ from vllint.dialects.assembly import REJECTED_KEYS
 from vllint.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
 from vllint.dialects.paths import local_path
 from vllint.dialects.sample import FIRST_HOLE, HOLE, TAG, ChatSample, Row, Unread, value_at
+from vllint.dialects.stored import TEXT_KEYS, rendered_key
 from vllint.dialects.turns import PAIR_KEYS, TURN_KEYS
 from vllint.modalities import KINDS
 
@@ -23,6 +24,12 @@ _OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: True}
 
 def hollowed(row: Row, values: list[Any]) -> Row:
     """What is taken out goes to `values`. Raises IndexError or ValueError for a row that is too odd for it."""
+    if not _MAYBE_RENDERED.isdisjoint(row) and rendered_key(row):
+        raise ValueError
+    return _object(row, values)
+
+
+def _object(row: Row, values: list[Any]) -> Row:
     hollow = row.copy()
     for key, value in row.items():
         if key in _KEPT:
@@ -39,8 +46,8 @@ def hollowed(row: Row, values: list[Any]) -> Row:
 def _text(value: Any, values: list[Any]) -> Any:
     if type(value) is not str:
         if type(value) is list:
-            return [hollowed(one, values) if type(one) is dict else _listed(one, values) for one in value]
-        return hollowed(value, values) if type(value) is dict else value
+            return [_object(one, values) if type(one) is dict else _listed(one, values) for one in value]
+        return _object(value, values) if type(value) is dict else value
     if "<" not in value:
         return _stretch(value, values)
     if _TOO_ODD.search(value):
@@ -63,15 +70,11 @@ def _listed(value: Any, values: list[Any]) -> Any:
     return [_text(one, values) for one in value] if type(value) is list else value
 
 
-def _maybe_rendered(value: Any, values: list[Any]) -> Any:
-    return value if type(value) is str and "[INST]" in value else _text(value, values)
-
-
 def _media(value: Any, values: list[Any]) -> Any:
     if type(value) is list:
         return [_media(one, values) for one in value]
     if type(value) is dict:
-        return hollowed(value, values)
+        return _object(value, values)
     if not value or isinstance(value, int | float):
         return value
     hole = _HOLES[len(values)]
@@ -81,14 +84,10 @@ def _media(value: Any, values: list[Any]) -> Any:
 
 _TEXT_KEYS = (*TURN_KEYS, *REJECTED_KEYS, *PAIR_KEYS, "content", "value", "chosen", "instruction", "output", "history")
 _PAIRED_KEYS = ("query", "response", "completion", "question", "problem", "answer", "solution", "caption", "txt")
-_RENDERED_KEYS = ("text", "prompt", "input", "rendered_text", "rendered", "formatted_text", "input_text")
+_MAYBE_RENDERED = frozenset(TEXT_KEYS)
 _KEYS_BY_KIND = (key % kind for key in ("%s_url", "rejected_%ss") for kind in KINDS)
 _MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
-_EMPTIERS = (
-    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS), _text)
-    | dict.fromkeys(_RENDERED_KEYS, _maybe_rendered)
-    | dict.fromkeys(_MEDIA_KEYS, _media)
-)
+_EMPTIERS = dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS), _text) | dict.fromkeys(_MEDIA_KEYS, _media)
 _KEPT = frozenset(("role", "from", "type", "tools", "tool_calls", "reasoning_content", "file_name"))
 
 

@@ -39,18 +39,24 @@ def read_ids(row: Row) -> StoredSample | None:
     return None
 
 
-def read_rendered(row: Row) -> StoredSample | None:
-    has_grids = any(row.get(key) for key in GRID_KEYS.values())
+def rendered_key(row: Row) -> str | None:
+    has_grids = any(map(row.get, GRID_KEYS.values()))
     for key in TEXT_KEYS:
         text = row.get(key)
         # Elsewhere than in `text`, a lone pad token is a fault in a question, not a sign of rendering.
         if isinstance(text, str) and (has_grids or (_CONTROL_TOKEN if key == "text" else _OPENING).search(text)):
-            sample = StoredSample(row, key, text, _media(row))
-            for other in _RESPONSE_TEXT_KEYS if key != "text" else ():
-                if isinstance(row.get(other), str):
-                    sample.response_key, sample.response = other, row[other]
-            return sample
+            return key
     return None
+
+
+def read_rendered(row: Row) -> StoredSample | None:
+    if (key := rendered_key(row)) is None:
+        return None
+    sample = StoredSample(row, key, row[key], _media(row))
+    for other in _RESPONSE_TEXT_KEYS if key != "text" else ():
+        if isinstance(row.get(other), str):
+            sample.response_key, sample.response = other, row[other]
+    return sample
 
 
 def read_plain_text(row: Row) -> StoredSample | None:

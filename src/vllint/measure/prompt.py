@@ -101,10 +101,7 @@ def any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def tokenized(prompt: Prompt) -> bytes:
-    """The row's sequence. A token that spans a join belongs to the piece in which it starts.
-
-    The plain processor has no labels of its own, so there such a token is given the benefit, and starts the answer.
-    """
+    """The row's sequence. A token that spans a join belongs to the piece in which it starts."""
     ids: list[int] = []
     row, context, model, sizes = prompt.row, prompt.row.context, prompt.row.context.model, []
     assert model.tokenizer is not None
@@ -113,7 +110,7 @@ def tokenized(prompt: Prompt) -> bytes:
         chunks += [[]] if flags & APART or not chunks else []
         chunks[-1].append(text)
     for chunk in chunks:
-        new, counts = model.tokenizer.encode_joined(chunk, first=not ids, late=context.trainer.is_plain)
+        new, counts = model.tokenizer.encode_joined(chunk, first=not ids)
         ids += new
         sizes += counts
     tokens = b"".join(bytes((flags & ~APART,)) * size for (_, flags), size in zip(pieces, sizes, strict=True))

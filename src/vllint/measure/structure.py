@@ -5,6 +5,7 @@ trainer or a template needs the text after all, that raises, and each such row i
 """
 
 import marshal
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -85,6 +86,8 @@ class Structure:
         if self.is_hollow:
             if any(prompt.count(hole) > text.count(hole) for hole in HOLE.findall(prompt)):
                 raise TypeError("the prompt repeats a text")
+            if re.search(HOLE.pattern * 2, prompt) and any(marker[0] != "<" for marker in self.trainer.markers):
+                raise TypeError("two texts could join into a marker")  # hollow.py rules that out for a <tag>
             prompt, text = HOLE.sub("", prompt), HOLE.sub("", text)
         pieces, chunks = [(self._form(text), flags) for text, flags in pieces], [""]
         for form, flags in pieces:
@@ -133,7 +136,7 @@ class Structures:
         if (structure := self._known.get(key)) is None and key not in self._known and len(key) <= _LONGEST_KEY:
             if len(self._known) == _MOST_STRUCTURES or len(self._seen) == 16 * _MOST_STRUCTURES:
                 self._known, self._seen = {}, set()
-            if hash(key) in self._seen:
+            if hash(key) in self._seen and not any(type(one) is str and HOLE.search(one) for one in values):
                 structure = self._known[key] = self._shared(row, hollow, values)
             self._seen.add(hash(key))
         if structure is None or (structure.absent and _holds_any(structure, values)):

@@ -69,8 +69,8 @@ class Tokenizer:
         ids: list[int] = self._encoding(text, first and self._opens(text)).ids
         return ids
 
-    def encode_joined(self, texts: list[str], first: bool, late: bool = False) -> tuple[list[int], list[int]]:
-        """The ids of the joined texts, and how many start in each. If `late`, one across a join goes to the next."""
+    def encode_joined(self, texts: list[str], first: bool) -> tuple[list[int], list[int]]:
+        """The ids of the joined texts, and how many start in each."""
         text = "".join(texts)
         ids = self.encode(text, first)
         if len(texts) == 1:
@@ -81,9 +81,7 @@ class Tokenizer:
         if starts.pop() != sum(sizes) or not self._is_byte_level or not unicodedata.is_normalized("NFC", text):
             offsets = self._backend.encode(text, add_special_tokens=first and self._opens(text)).offsets
             starts, sizes = list(accumulate((start for start, _ in offsets), max)), list(map(len, texts))
-        starts.append(sum(sizes))
-        joins = [(bisect_left(starts, join), join) for join in accumulate(sizes[:-1])]
-        edges = [0, *(index - (late and index > 0 and starts[index] > join) for index, join in joins), len(ids)]
+        edges = [0, *(bisect_left(starts, join) for join in accumulate(sizes[:-1])), len(ids)]
         return ids, [stop - start for start, stop in pairwise(edges)]
 
     def _encoding(self, text: str, opens: bool) -> Any:

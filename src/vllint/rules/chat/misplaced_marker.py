@@ -32,6 +32,8 @@ def repair(row: ChatRow) -> Edit:
     for slot in reversed(early):
         changed = with_slot(changed, turns[users[0]], slot.kind, _part(row.own.written.row, slot), at_start=True)
     for index, slot in dropped[len(early) :]:
+        if index in users:
+            raise DeclinedError("it stands in a user turn already")
         target = max(user for user in users if user < index)
         if any(target < other < index and turns[other].role == "tool" for other, _ in row.own.written.slots):
             raise DeclinedError("moving it would change the order of the media")
