@@ -1,5 +1,6 @@
 import pytest
 
+from released.models import write_model
 from support.media import write_image
 from support.rows import by_hand, chat
 
@@ -39,3 +40,9 @@ def test_only_with_unsafe_and_only_once(scan, fix, tmp_path, name):
     written, result = fix([damaged], "--unsafe")
     assert (written, result.findings) == ([clean], [])
     assert fix(written, "--unsafe")[1].json["summary"]["fixed_rows"] == 0
+
+
+def test_media_that_the_template_drops_from_a_user_turn_stay_where_they_are(scan, tmp_path):
+    write_model("bare-pads", tmp_path / "model")
+    result = scan([chat("<video>Hm?", videos=[[A, A]])], "--select", "misplaced-marker", model=tmp_path / "model")
+    assert [(finding["rule"], finding["fix"]) for finding in result.findings] == [("misplaced-marker", None)]
