@@ -20,7 +20,7 @@ _KEYS_OF = {kind: (*MEDIA_KEYS[kind], GRID_KEYS[kind], PIXEL_KEYS[kind]) for kin
 _ID_KEYS = ("input_ids", "prompt_ids", "prompt_token_ids")
 _RESPONSE_ID_KEYS = ("response_ids", "completion_ids", "response_token_ids")
 _RESPONSE_TEXT_KEYS = ("response", "completion", "output")
-_OTHER_TEMPLATES = r"<start_of_turn>|<end_of_utterance>|\[INST\]|(?:<image>){16}"
+_OTHER_TEMPLATES = r"<start_of_turn>|<end_of_utterance>|\[INST\]|<image>(?:<image>){15}"
 _CONTROL_TOKEN = re.compile(rf"<\|\w+\|>|{_OTHER_TEMPLATES}")
 _OPENING = re.compile(rf"<\|(im|vision)_start\|>|{_OTHER_TEMPLATES}")
 

@@ -11,10 +11,11 @@ from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.wording import quoted
 
+# Each starts with a plain <, which makes the search many times as quick.
 FOREIGN = re.compile(
-    r"(?:<img>)?(?:<IMG_CONTEXT>)+(?:</img>)?"  # InternVL
+    r"<(?:img><)?IMG_CONTEXT>(?:<IMG_CONTEXT>)*(?:</img>)?"  # InternVL
     r"|<img>[^<>\n]{1,300}\.(?i:jpe?g|png|webp|bmp|gif)</img>"  # Qwen-VL
-    r"|(?:<\|vision_start\|>)?(?:<\|image_pad\|>)+(?:<\|vision_end\|>)?"  # Qwen2-VL and later
+    r"|<(?:\|vision_start\|><)?\|image_pad\|>(?:<\|image_pad\|>)*(?:<\|vision_end\|>)?"  # Qwen2-VL and later
     r"|<start_of_image>|<image_soft_token>"  # Gemma
     r"|<\|image(?:_\d{1,2})?\|>|<\|(?:begin|end)_of_image\|>|<\|media_pad\|>"  # Llama, Phi, GLM, Kimi
     r"|<image_placeholder>|<ImageHere>|<im_patch>|<fake_token_around_image>"  # DeepSeek, MiniGPT, LLaVA, Idefics

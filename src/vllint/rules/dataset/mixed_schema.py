@@ -19,7 +19,7 @@ from vllint.wording import quoted
 # `datasets` fixes a JSON Lines file's column types from this much of its start.
 _INFERRED_FROM = 10 * 2**20
 _MAX_ENTRIES = 4096
-_JSON_START = re.compile(r'\s*([-\d\[{"]|true|false|null)')
+_JSON_START = re.compile(r'\s*+([\[{"]|true|false|null|-Inf|-?\d[-+\d.eE]*+\s*+\Z)')
 
 
 class Sighting(NamedTuple):
