@@ -1,4 +1,4 @@
-"""The real Hugging Face processor. No other module imports transformers."""
+"""The real Hugging Face processor, in this process."""
 
 import importlib.util
 import os
@@ -13,6 +13,7 @@ from vllint.families.base import Json, Prepared
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 from vllint.models.model import Model
+from vllint.real.processor import apply_settings
 from vllint.settings import Settings
 from vllint.wording import first_line
 
@@ -40,7 +41,7 @@ class RealProcessor:
                 why = "it needs code of its own; pass --trust-remote-code if you trust it"
             raise VllintError(f"transformers can't load model {model.name}: {why}") from error
         if model.family.has_grids:
-            self._apply(settings)
+            apply_settings(self._image, self._video, vars(settings))
         declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
         own = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
         self.pad_ids = (set(declared) - {None}) or set(own) - {None}
@@ -140,23 +141,9 @@ class RealProcessor:
             getattr(transformers, video)(**_copied(model.configs.video)) if self._has_torch else None,
         )
 
-    def _apply(self, settings: Settings) -> None:
-        _set_limits(self._image, settings.min_pixels, settings.max_pixels)
-        if self._video is not None:
-            _set_limits(self._video, None, settings.video_max_pixels)
-            if settings.max_frames is not None:
-                self._video.max_frames = settings.max_frames
-            if settings.fps is not None:
-                self._video.fps, self._video.num_frames, self._video.do_sample_frames = (settings.fps, None, True)
-
 
 def _copied(config: Json) -> Json:
     return {**config, "size": dict(config["size"])}
-
-
-def _set_limits(processor: Any, least: int | None, most: int | None) -> None:
-    size = processor.size
-    processor.size = type(size)(shortest_edge=least or size["shortest_edge"], longest_edge=most or size["longest_edge"])
 
 
 def _call(function: Any) -> Any:

@@ -7,7 +7,6 @@ from typing import Any
 from vllint.commands.scan import Scan
 from vllint.findings import Finding, NotChecked
 from vllint.plan.job import Session
-from vllint.rules import RULES
 from vllint.wording import counted
 
 
@@ -19,12 +18,13 @@ class Report:
         self.model, self.notices, self.unrecognised = scan.model, scan.notices, scan.unrecognised
         self.paths = [file.source.path for file in scan.files]
         self.unchanged_files = [] if in_place else scan.files  # their rows are still where they were read
+        self.dry_run = scan.dry_run
         self.fixing, self.written = scan.task.rewrites != "no", written
         sessions = [file.session for file in scan.one_of_each_job]
         self.model_guessed = any(session.model.guessed for session in sessions)
         self.engine = ", ".join(dict.fromkeys(map(_engine_of, sessions)))
         self.trainer = ", ".join(dict.fromkeys(session.trainer.name for session in sessions))
-        self.rules = [name for name in RULES if any(name in session.rules for session in sessions)]
+        self.rules = scan.rule_names
         limits = {file.context.max_length for file in scan.one_of_each_job}
         self.max_length = limits.pop() if len(limits) == 1 else None
 
@@ -82,7 +82,7 @@ class Report:
             fields |= {"settings": settings, "absent_datasets": self.plan.absent}
         if self.fixing:
             fields |= {"fixed_rows": tally.fixed_rows, "quarantined_rows": tally.quarantined_rows}
-        return fields
+        return fields | ({"dry_run": self.dry_run} if self.dry_run else {})
 
     def errors_first(self) -> Iterator[Finding]:
         """For a format with a cap, so that warnings never crowd out an error."""

@@ -19,6 +19,7 @@ from vllint.cli.console import (
     require_samples,
     say,
     tail_of_stdin,
+    trainer_progress,
 )
 from vllint.cli.options import Output, Paths, TextOrJson, completing, with_gate, with_settings
 from vllint.commands.count import Count
@@ -30,6 +31,7 @@ from vllint.errors import VllintError
 from vllint.explain.causes import causes
 from vllint.explain.clues import read_clue
 from vllint.plan import planned
+from vllint.plan.job import session_for
 from vllint.report import Report
 from vllint.reporters import diff, explain_report, find_reporter, rule_docs, stats_report
 from vllint.rules import RULES, find_rule
@@ -72,9 +74,9 @@ def scan(flags: Flags, paths: Paths = None, output: Output = None) -> int:
 
     Never writes to the data. Exits 0 with no errors, 1 with errors, and 2 if it could not do its job.
     """
-    if output and "format" not in flags.values and (form := _FORMATS.get(os.path.splitext(output)[1].lower())):
-        flags = replace(flags, values=flags.values | {"format": form})
-    with planned(paths or [], flags) as plan:
+    with planned(paths or [], _with_format(flags, output)) as plan:
+        if any(all(RULES[name].needs_trainer for name in session_for(part.job).rules) for part in plan.parts):
+            raise VllintError("only `vllint dry-run` reports the rules that are selected")
         reporter, output = find_reporter(plan.reporting.format), output or plan.reporting.output
         check_report_path("--output", output, plan.files)
         run = execute(Scan, plan, Lint(with_lengths=plan.reporting.format == "html"))
@@ -216,6 +218,48 @@ def verify(
 
 
 @app.command()
+@with_gate
+def dry_run(
+    flags: Flags,
+    paths: Paths = None,
+    python: Annotated[
+        str | None, Option(metavar="PY", help="The interpreter that has the trainer. Default: vllint's own.")
+    ] = None,
+    rows: Annotated[int, Option(metavar="N", min=1, help="The most rows to give the trainer.")] = 64,
+    step: Annotated[bool, Option("--step", help="Also run a shrunken model forward and backward.")] = False,
+    timeout: Annotated[float, Option(metavar="SECONDS", min=1, help="The longest wait for its start or a row.")] = 120,
+    output: Output = None,
+) -> int:
+    """Scan, and then give a covering sample of the rows to your own installed trainer.
+
+    Needs no GPU and no weights. Exits 1 if the trainer raised or disagreed, and 2 if it could not be run.
+    """
+    from vllint.commands.dry_run import Asked, DryRun, check_plan
+    from vllint.commands.dry_run.traits import Survey
+
+    if "max_error_rate" in flags.values:
+        raise VllintError("a row of the sample stands for many, so dry-run can't go with --max-error-rate")
+    asked = Asked(python or sys.executable, rows, step, timeout)
+    with planned(paths or [], _with_format(flags, output)) as plan:
+        plan.reporting, quiet = replace(plan.reporting, max_error_rate=None), plan.reporting.quiet
+        reporter, output = find_reporter(plan.reporting.format), output or plan.reporting.output
+        check_report_path("--output", output, plan.files)
+        check_plan(plan, asked)
+        run = execute(DryRun, plan, Survey())
+        run.sample(rows)
+        with trainer_progress(len(run.picks), asked.python, quiet) as on_event:
+            run.ask(asked, on_event)
+        for notice in () if quiet else run.own_notices:
+            say(notice)
+        report = Report(run)
+        with output_to(output) as out:
+            reporter(report, out)
+    if not report.errors:
+        require_samples(run)
+    return int(not report.ok)
+
+
+@app.command()
 @with_settings
 def explain(
     flags: Flags,
@@ -266,6 +310,11 @@ def rule(
         else:
             out.write(rule_docs.listing(rules) if name is None else rule_docs.explanation(rules[0]))
     return 0
+
+
+def _with_format(flags: Flags, output: str | None) -> Flags:
+    form = _FORMATS.get(os.path.splitext(output or "")[1].lower())
+    return replace(flags, values={"format": form} | flags.values) if form else flags
 
 
 def _would_mend_errors(run: Scan) -> bool:

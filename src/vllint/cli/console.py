@@ -12,11 +12,12 @@ from vllint.errors import VllintError
 from vllint.plan import Plan
 from vllint.runner import Run
 from vllint.runner.shard import Progress, Task
-from vllint.wording import printable
+from vllint.wording import counted, printable
 from vllint.writing.atomic import StagedFile, check_destination
 
 RunT = TypeVar("RunT", bound=Run)
 _PATIENCE = 1.0  # seconds before a progress bar is worth showing
+_LINE_EVERY = 10.0
 
 
 def say(message: str) -> None:
@@ -74,6 +75,27 @@ def progress_bar(total: int, quiet: bool) -> Iterator[Progress | None]:
                 bar.update(bar.task_ids[0], completed=done, description=f"{rows:,} rows", refresh=True)
 
         yield advance
+
+
+@contextmanager
+def trainer_progress(rows: int, python: str, quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """A bar in a terminal, and a line now and then in a log."""
+    done, said = 0, time.monotonic()
+    with progress_bar(rows, quiet) as advance:
+
+        def on_event(event: dict[str, Any]) -> None:
+            nonlocal done, said
+            if event.get("doing") == "starting" and not quiet:
+                say(f"starting the trainer under {python}, with {counted(rows, 'row')}")
+            if "row" in event and "doing" not in event:
+                done += 1
+                if advance is not None:
+                    advance(1, 1)
+                elif not quiet and time.monotonic() - said > _LINE_EVERY:
+                    said = time.monotonic()
+                    say(f"{done:,} of {counted(rows, 'row')} done")
+
+        yield on_event
 
 
 def _bar() -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from vllint.commands.lint_rows import FlaggedRow, Lint, digest_of
 from vllint.findings import DraftFinding, Finding, Tally
@@ -43,6 +44,16 @@ class Scan(Run):
                 if len(others) < len(flagged.findings):  # the data is not at fault, so the row is left as it is
                     flagged = flagged._replace(findings=[one._replace(fix=None) for one in others], rewrite=None)
             yield row, line, flagged
+
+    @property
+    def rule_names(self) -> list[str]:
+        chosen = {name for file in self.one_of_each_job for name in file.session.rules}
+        return [name for name, rule in RULES.items() if name in chosen and not rule.needs_trainer]
+
+    @property
+    def dry_run(self) -> dict[str, Any] | None:
+        """What the real trainer was asked, if it was."""
+        return None
 
     def total(self) -> Tally:
         tally = Tally()

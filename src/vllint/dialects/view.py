@@ -53,7 +53,7 @@ class View:
         if type(row) is not dict:
             return row
         if self._renames:
-            row = {ours: row[theirs] for theirs, ours in self._names(row).items()}
+            row = {ours: row[theirs] for theirs, ours in self.names(row).items()}
         for key in _DECODED.intersection(row):
             if type(value := row[key]) is str and value[:1] in "[{" and (decoded := _decoded(key, value)) is not value:
                 row = {**row, key: decoded}
@@ -62,7 +62,7 @@ class View:
     def restore(self, row: Row, seen: Row, repaired: Row) -> Row:
         """`row` with the changes that turned its view `seen` into `repaired`."""
         changed = dict(row)
-        for theirs, ours in self._names(row).items():
+        for theirs, ours in self.names(row).items():
             old, new = seen[ours], repaired[ours]
             if new is not old and isinstance(row[theirs], str) and not isinstance(old, str):
                 changed[theirs] = _encoded(row[theirs], old, new)
@@ -77,7 +77,7 @@ class View:
                 return theirs + field[len(ours) :]
         return field
 
-    def _names(self, row: Row) -> dict[str, str]:
+    def names(self, row: Row) -> dict[str, str]:
         taken = {ours for theirs, ours in self._renames.items() if theirs in row}
         return {key: self._renames.get(key, key) for key in row if key in self._renames or key not in taken}
 

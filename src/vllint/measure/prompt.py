@@ -123,6 +123,16 @@ def tokenized(prompt: Prompt) -> bytes:
     return _with_runs(_either(tokens, bytes(map(controls.get, ids, repeat(0)))), prompt.runs)
 
 
+def token_ids(prompt: Prompt) -> list[int]:
+    context, ids, runs = prompt.row.context, list[int](), iter(prompt.runs)
+    assert context.model.tokenizer is not None
+    pads = {context.model.token_ids.get(context.family.pad(kind)) for kind in KINDS}
+    for chunk in prompt.chunks():
+        for token in context.model.tokenizer.encode(chunk, first=not ids):
+            ids += [token] * (next(runs, 1) if token in pads else 1)
+    return ids
+
+
 def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: bool) -> bytes:
     """The sequence with no vocabulary: each stretch of text as one token, or as one for each byte."""
     controls = _control_flags(family)

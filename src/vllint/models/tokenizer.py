@@ -69,6 +69,9 @@ class Tokenizer:
         ids: list[int] = self._encoding(text, first and self._opens(text)).ids
         return ids
 
+    def decode(self, ids: list[int]) -> str:
+        return str(self._backend.decode(ids, skip_special_tokens=False))
+
     def encode_joined(self, texts: list[str], first: bool) -> tuple[list[int], list[int]]:
         """The ids of the joined texts, and how many start in each."""
         text = "".join(texts)
@@ -143,6 +146,7 @@ class Tokenizer:
             saved, backend = backend, tokenizers.Tokenizer(backend.model)
             if saved.post_processor is not None:
                 backend.post_processor = saved.post_processor
+            backend.decoder = tokenizers.decoders.ByteLevel()
             backend.normalizer = tokenizers.normalizers.NFC()
             split = pre_tokenizers.Split(tokenizers.Regex(_QWEN2_SPLIT), "isolated")
             prefix = bool(self._config.get("add_prefix_space"))

@@ -15,6 +15,7 @@ from vllint.plan.job import Job, Part, session_for
 from vllint.settings import Flags, Reporting, Settings
 from vllint.sources.in_memory import InMemory
 from vllint.storage import same_file
+from vllint.trainers.config import ConfiguredDataset, TrainConfig
 from vllint.wording import counted
 
 
@@ -25,6 +26,7 @@ class Plan:
     settings: Settings  # before any override for a path
     reporting: Reporting
     scratch: str  # a private folder, for as long as the plan lasts
+    train: TrainConfig | None
     origins: list[Origin] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
@@ -41,13 +43,13 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
     settings = resolver.settings(None)
     with tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
         inputs = Inputs(resolver, scratch)
-        plan = Plan(inputs.found, [], settings, resolver.reporting, scratch)
+        plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train)
         if rows is not None:
             inputs.found.append(Input(InMemory.of(rows, settings.max_row_bytes), settings, "", False))
         elif not paths:
             _add_configured(resolver, inputs, plan)
         for path in paths:
-            inputs.add(path, _configured_values(resolver, path))
+            inputs.add(path, _listed(resolver, path))
         if resolver.train is not None:
             plan.origins = resolver.origins(None)
             plan.notices += resolver.train.unmodelled
@@ -69,16 +71,16 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
         if dataset.path is None or dataset.absent:
             plan.absent.append(f"{dataset.name}: {dataset.absent}")
         else:
-            inputs.add(dataset.path, dataset.values)
+            inputs.add(dataset.path, dataset)
     if not inputs.found:
         why = "; ".join(plan.absent) or "it lists none"
         raise VllintError(f"no dataset of the trainer's config can be read ({why}); name one as a PATH")
 
 
-def _configured_values(resolver: Resolver, path: str) -> dict[str, Any] | None:
+def _listed(resolver: Resolver, path: str) -> ConfiguredDataset | None:
     """A file that the trainer's config lists is read as that entry says, even when it is named by hand."""
     listed = resolver.train.datasets if resolver.train else []
-    return next((dataset.values for dataset in listed if dataset.path and same_file(dataset.path, path)), None)
+    return next((dataset for dataset in listed if dataset.path and same_file(dataset.path, path)), None)
 
 
 def _parts(inputs: list[Input]) -> list[Part]:

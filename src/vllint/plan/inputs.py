@@ -17,6 +17,7 @@ from vllint.errors import VllintError
 from vllint.settings import Settings
 from vllint.sources import json_text, open_file
 from vllint.sources.base import Source
+from vllint.trainers.config import ConfiguredDataset
 
 STDIN = "-"
 _DATA_SUFFIX = re.compile(r"\.(jsonl?|ndjson|parquet|pq|arrow|feather|csv|tsv|tar|tgz|gz|zstd?)$", re.IGNORECASE)
@@ -37,6 +38,7 @@ class Input(NamedTuple):
     settings: Settings
     name: str  # its place under an output folder
     was_found: bool  # in a folder or by a pattern, and not named itself
+    dataset: str | None = None  # its name in the trainer's config
 
 
 class Inputs:
@@ -48,14 +50,15 @@ class Inputs:
         self._from_trainer: dict[str, Any] | None = None  # its entry for the path that is being added
         self._seen: set[str] = set()
 
-    def add(self, path: str, from_trainer: dict[str, Any] | None = None) -> None:
-        self._from_trainer = from_trainer
+    def add(self, path: str, listed: ConfiguredDataset | None = None) -> None:
+        self._from_trainer, first = listed.values if listed else None, len(self.found)
         before = len(self.found) + self.passed_over[_EXCLUDED]
         is_new = os.path.realpath(path) not in self._seen
         try:
             is_many = self._add(path)
         except OSError as error:
             raise VllintError(f"can't read {error.filename or path}: {error.strerror}") from error
+        self.found[first:] = [one._replace(dataset=listed and listed.name) for one in self.found[first:]]
         is_empty = len(self.found) + self.passed_over[_EXCLUDED] == before
         if is_many and is_new and is_empty and not self._resolver.settings(path).skip_non_datasets:
             inside = os.path.realpath(_before_magic(path))

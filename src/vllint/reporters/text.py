@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from vllint.findings import Finding, Severity
 from vllint.report import Report
@@ -86,7 +86,9 @@ def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # n
     for (reason, rows), rules in by_reason.items():
         yield f"Not checked in {counted(rows, 'row')}: {', '.join(rules)} ({printable(reason)})."
     yield from (f"Not checked: the dataset {printable(absent)}." for absent in report.plan.absent)
-    if report.trainer != "hf":
+    if report.dry_run:
+        yield from map(printable, _what_was_run(report.dry_run))
+    elif report.trainer != "hf":
         yield f"{report.trainer} would train on {tally.trained_rows:,} of {counted(report.rows, 'row')}."
     if report.fixing:
         yield _what_was_fixed(report)
@@ -102,6 +104,16 @@ def _shown(value: object) -> str:
     if isinstance(value, tuple):
         return ", ".join(f"{item[0]}={item[1]}" if isinstance(item, tuple) else str(item) for item in value) or "none"
     return str(value)
+
+
+def _what_was_run(run: dict[str, Any]) -> Iterator[str]:
+    if run["overridden"]:
+        yield f"Overridden for this machine: {', '.join(run['overridden'])}."
+    who = (
+        f"{run['trainer']} {run['version']}, under " * (run["trainer"] != "hf") + f"transformers {run['transformers']}"
+    )
+    stepped = f", and {run['stepped_rows']:,} through a training step" if run["stepped_rows"] else ""
+    yield f"Ran {counted(run['rows'], 'row')} through {who}{stepped}."
 
 
 def _what_was_fixed(report: Report) -> str:

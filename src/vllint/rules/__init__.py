@@ -28,6 +28,7 @@ _MODULES = (
     "length.over_length",
     "trainer.dropped_row",
     "trainer.trainer_crash",
+    "trainer.count_mismatch",
     "trainer.ignored_setting",
     "media.missing_media",
     "media.unreadable_media",

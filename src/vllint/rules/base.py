@@ -83,5 +83,6 @@ class Rule:
 
     chat_only: bool = False  # its media and length checks pass over stored rows
     skip: Callable[[Context], str | None] | None = None  # why it can't run on any row
+    needs_trainer: bool = False  # only `dry-run` reports it
     needs_sound_model: bool = False  # would repeat a fault of the model's files on every row
     stops_loading: bool = False  # its errors make loading the row raise, so the finding says what the trainer then does

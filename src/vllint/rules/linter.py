@@ -94,6 +94,7 @@ class _Checks:
 class Linter:
     def __init__(self, context: Context, rules: dict[str, Rule]) -> None:
         self.context, self.rules = context, rules
+        self.scanned = [name for name, rule in rules.items() if not rule.needs_trainer]
         self._order = {name: index for index, name in enumerate(rules)}
         model, listed = context.model, list(rules.values())
         repairs = ((rule.name, rule.repair) for rule in listed if rule.repair)
@@ -118,7 +119,7 @@ class Linter:
         if isinstance(row, DraftFinding):
             if rule := self.rules.get("invalid-row"):
                 return Outcome(None, [judged(rule, row, self.context.model)], set())
-            return Outcome(None, [], {(name, "the row is not a sample") for name in self.rules})
+            return Outcome(None, [], {(name, "the row is not a sample") for name in self.scanned})
         checks = self._chat if isinstance(row, ChatRow) else self._stored
         unchecked = checks.skipped.copy()
         findings = self._findings(row, checks, unchecked)

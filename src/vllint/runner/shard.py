@@ -61,7 +61,7 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
                 tally.rows += batch.lost
-                for rule in session.rules if batch.lost else ():
+                for rule in session.linter(source).scanned if batch.lost else ():
                     tally.unchecked[rule, "that part of the file can't be read"] += batch.lost
                 session.advance(batch.size, source)
                 if progress is not None:

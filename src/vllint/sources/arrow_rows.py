@@ -5,6 +5,7 @@ import marshal
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -57,6 +58,8 @@ class TableShard(Shard):
 class TableFile(PackedFile):
     """What Parquet and Arrow files share: a schema that each repaired value must fit."""
 
+    can_extract = True
+
     @classmethod
     def detect(cls, head: Head) -> Self:
         if head.file.compression is not None:
@@ -92,6 +95,11 @@ class TableFile(PackedFile):
                 size += group.size // pieces
             row += group.rows
         yield replace(shard, size=max(left, 0))
+
+    def extract(self, records: list[Record], file: Any) -> None:
+        columns = [_array([_plain(one.value[field.name]) for one in records], field.type) for field in self.schema]
+        with closing(self.sink(file)) as sink:
+            sink.write(pa.RecordBatch.from_arrays(columns, schema=self.schema))  # type: ignore[attr-defined]
 
     def encode(self, record: Record, value: Any) -> bytes:
         changed = _changed_columns(record, value)

@@ -77,7 +77,7 @@ class Source:
     size: int
     max_row_bytes: int
     is_json = False  # its rows are JSON text
-    is_json_lines = is_folder = False
+    is_json_lines = is_folder = can_extract = False
 
     @property
     def form(self) -> str:
@@ -134,6 +134,10 @@ class Source:
 
     def sink(self, file: BinaryIO) -> RowSink:
         raise VllintError(f"{self.path} can't be rewritten")
+
+    def extract(self, records: list[Record], file: Any) -> None:
+        """Write a file of this form that holds only these rows, if it `can_extract`."""
+        raise NotImplementedError
 
     def too_large(self) -> str:
         return f"the row is larger than the limit of {self.max_row_bytes:,} bytes (--max-row-bytes)"

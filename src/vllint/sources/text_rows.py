@@ -1,8 +1,9 @@
 """What the text formats share: each row is a range of bytes, and the rest is copied as it stands."""
 
+import io
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -13,6 +14,13 @@ from vllint.sources.packing import PackedFile, copy, damage
 
 @dataclass(frozen=True)
 class TextRows(PackedFile):
+    can_extract = True
+
+    def extract(self, records: list[Record], file: Any) -> None:
+        with closing(self.sink(file)) as sink:
+            for record in records:
+                sink.add(io.BytesIO(record.raw), len(record.raw))
+
     def encode(self, record: Record, value: Any) -> bytes:
         return json_text.patch(record.raw, record.value, value)
 

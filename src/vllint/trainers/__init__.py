@@ -35,7 +35,7 @@ def find_trainer(settings: Settings, model: Model) -> Trainer:
 def read_train_config(path: str) -> TrainConfig:
     section = read_section(path)
     for trainer in reversed(TRAINERS.values()):
-        config = TrainConfig({"trainer": (trainer.name, f"{path}: its keys")})
+        config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):
             return config
     raise VllintError(f"{path} has none of the keys of a LLaMA-Factory, ms-swift, TRL or verl config")

@@ -39,6 +39,7 @@ class Trainer:
     loads_with_datasets: ClassVar[bool] = False
     datasets_version: ClassVar[str | None] = None  # where it pins one
     setting_names: ClassVar[dict[str, str]] = {}  # its own, by Settings field
+    adapter: ClassVar[str | None] = None  # the module of real/ that runs it
     is_plain: ClassVar[bool] = False  # the processor alone, so the processor can be run on a whole row
     opens_with_pillow: ClassVar[bool] = False
 
@@ -72,6 +73,11 @@ class Trainer:
         elif setting == "min_pixels" and most and most < value:
             changes["max_pixels"] = value
         return type(self)(self.settings.changed(**changes), self.model, family)
+
+    def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Those settings as the real one's config would hold them."""
+        names = self.setting_names
+        return {names[name]: value for name, value in settings.items() if names.get(name, "").isidentifier()}
 
     def describe_setting(self, setting: str, value: Any) -> str:
         """A setting for a message: as vllint's flag, and under the trainer's own name."""

@@ -26,9 +26,11 @@ class ConfiguredDataset:
 
 @dataclass
 class TrainConfig:
+    path: str
     values: dict[str, tuple[Any, str]] = field(default_factory=dict)  # by Settings field: the value, and its origin
     datasets: list[ConfiguredDataset] = field(default_factory=list)
     unmodelled: list[str] = field(default_factory=list)  # settings that change the counts, and that vllint can't follow
+    paths: dict[str, str] = field(default_factory=dict)  # where what these keys name was found
 
     @property
     def options(self) -> tuple[tuple[str, Any], ...]:

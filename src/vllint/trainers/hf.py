@@ -4,7 +4,7 @@ from vllint.trainers.base import Trainer
 
 
 class PlainProcessor(Trainer):
-    name = "hf"
+    name = adapter = "hf"
     title = "the plain processor"
     compared = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
     is_plain = True

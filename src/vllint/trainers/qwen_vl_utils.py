@@ -28,6 +28,7 @@ _LARGEST = 10**12
 
 class QwenVlUtils(Trainer):
     name = "qwen-vl-utils"
+    adapter = "qwen_vl_utils"
     title = "qwen-vl-utils 0.0.14"
     opens_with_pillow = True
 

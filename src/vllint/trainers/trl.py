@@ -30,7 +30,7 @@ _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its fir
 
 
 class Trl(Trainer):
-    name = "trl"
+    name = adapter = "trl"
     title = "TRL 1.20.0"
     default_max_length = 1024
     loads_with_datasets = True

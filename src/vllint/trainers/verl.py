@@ -33,7 +33,7 @@ _SOURCE_KEYS = {"image": ("image", "image_url", "bytes")}
 
 
 class Verl(QwenVlUtils):
-    name = "verl"
+    name = adapter = "verl"
     title = "verl 0.9.1"
     compared = ("5.10.4",)
     default_max_length = 512

@@ -31,7 +31,7 @@ _MAP_IT = "Correct the dataset's entry in dataset_info.json."
 
 
 class LlamaFactory(Trainer):
-    name = "llamafactory"
+    name = adapter = "llamafactory"
     title = "LLaMA-Factory 0.9.5"
     compared = ("5.6.0",)
     default_max_length = 2048

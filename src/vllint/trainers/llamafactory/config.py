@@ -73,9 +73,11 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     config.note(section, _UNMODELLED)
     config.note(Section(os.environ, "environment"), dict.fromkeys(_PLACEHOLDERS, "changes the marker"))
     folder = located(section.get("dataset_dir", str) or "data", section.source)
+    config.paths["dataset_dir"] = folder
     media_key = "media_dir" if section.is_set("media_dir") else "dataset_dir"
     media = located(section.get(media_key, str) or "data", section.source)
     if os.path.isdir(media):
+        config.paths["media_dir"] = media
         config.values["media_root"] = (media, section.origin(media_key) + ("" if section.has(media_key) else " unset"))
     # A cache that exists is all that training reads, whatever the datasets and settings now say.
     cache = section.get("tokenized_path", str)

@@ -37,7 +37,7 @@ _SWAPS = "trains on a random other row in its place"
 
 
 class Swift(Trainer):
-    name = "swift"
+    name = adapter = "swift"
     title = "ms-swift 4.6.0"
     compared = ("5.19.0",)
     loads_with_datasets = True

@@ -1,0 +1,199 @@
+"""A scan, and then a covering sample of its rows through the real trainer. Only what that shows is reported."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from vllint.commands.dry_run.comparing import compare, crash
+from vllint.commands.dry_run.handover import Pick, hand_over, why_not_handed_over
+from vllint.commands.dry_run.picking import dataset_of, pick
+from vllint.commands.dry_run.traits import why_not_run
+from vllint.commands.lint_rows import digest_of
+from vllint.commands.scan import Scan
+from vllint.errors import VllintError
+from vllint.findings import DraftFinding, Finding, Tally, Unchecked
+from vllint.plan import Plan
+from vllint.plan.job import Session, session_for
+from vllint.quirks import is_release
+from vllint.real.request import Json, Request
+from vllint.rules import RULES
+from vllint.rules.linter import Linter, judged
+from vllint.runner.file_result import FileResult
+from vllint.runner.trainer_process import events_of, find_interpreter
+from vllint.settings import Settings
+from vllint.wording import counted, location
+
+_RULES = ("dropped-row", "trainer-crash", "count-mismatch")
+_MEDIA_SETTINGS = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "media_root")
+_LEFT_OUT_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Asked:
+    python: str
+    rows: int
+    step: bool
+    timeout: float
+
+
+def check_plan(plan: Plan, asked: Asked) -> None:
+    """Before the scan, which may be long."""
+    find_interpreter(asked.python)
+    if not plan.parts:
+        raise VllintError("none of the files is a dataset")
+    for session in {session_for(part.job) for part in plan.parts}:
+        if session.trainer.adapter is None:
+            raise VllintError(f"dry-run can't run {session.trainer.name}, which is not a package")
+        if session.model.folder is None:
+            raise VllintError("dry-run needs the model's own files: give --model a folder or a Hub id, not a preset")
+        if session.settings.no_media:
+            raise VllintError("the trainer opens the media, so dry-run can't go with --no-media")
+
+
+class DryRun(Scan):
+    def sample(self, most: int) -> None:
+        inputs = self.plan.inputs
+        self._names = {file: one.dataset for file, one in zip(self.files, inputs, strict=True)}
+        datasets = [dataset_of(file, one.dataset, one.was_found) for file, one in zip(self.files, inputs, strict=True)]
+        rows, self._left_out = pick(self.files, datasets, most)
+        self._unchecked: Counter[tuple[str, str]] = Counter()
+        self._found: list[tuple[int, int, Finding]] = []
+        self._runs: list[Json] = []
+        self._notices: list[str] = []
+        self.picks: list[Pick] = []
+        for index, places in groupby(rows, lambda place: place[0]):
+            file = self.files[index]
+            for number, line, record in file.records(row for _, row in places):
+                one = Pick(file, number, line, record, file.session.measure(record, file.context))
+                why = (not isinstance(one.row, DraftFinding) and why_not_run(one.row)) or why_not_handed_over(one)
+                if why:
+                    self._unchecked.update((rule, why) for rule in _RULES)
+                else:
+                    self.picks.append(one)
+        if not self.picks:
+            raise VllintError(f"no row can go to the trainer: {'; '.join({why for _, why in self._unchecked})}")
+
+    def ask(self, asked: Asked, on_event: Callable[[Json], None]) -> None:
+        """One process for each set of settings. A config's datasets differ only in how they are read."""
+        groups: dict[Settings, list[Pick]] = {}
+        for one in self.picks:
+            groups.setdefault(replace(one.file.job.settings, columns=(), trainer_options=()), []).append(one)
+        for picks in groups.values():
+            request = self._request(picks, asked)
+            places = [location(one.file.source.path, one.number, one.line) for one in picks]
+            name = picks[0].file.session.trainer.name
+            for event in events_of(request, asked.python, asked.timeout, name, places):
+                on_event(event)
+                self._take(event, picks)
+
+    def __iter__(self) -> Iterator[Finding]:
+        return (finding for *_, finding in sorted(self._found, key=lambda entry: entry[:2]))
+
+    def total(self) -> Tally:
+        scanned = super().total()
+        tally = Tally(scanned.rows, scanned.samples, scanned.trained_rows, media=scanned.media)
+        tally.unchecked.update({key: rows for key, rows in self._unchecked.items() if key[0] in self.rule_names})
+        on_rows = [finding for finding in self if finding.row is not None]
+        tally.flagged_rows = len({(one.path, one.row) for one in on_rows})
+        tally.failing_rows = len({(one.path, one.row) for one in on_rows if one.severity == "error"})
+        tally.findings.update((one.rule, one.severity) for one in on_rows)
+        for finding in (finding for finding in self if finding.row is None):
+            tally.note_whole(finding)
+        return tally
+
+    @property
+    def rule_names(self) -> list[str]:
+        return [name for name in _RULES if any(name in file.session.rules for file in self.one_of_each_job)]
+
+    @property
+    def dry_run(self) -> Json:
+        def joined(key: str) -> str:
+            return ", ".join(dict.fromkeys(run[key] for run in self._runs))
+
+        fields: Json = {key: joined(key) for key in ("trainer", "version", "transformers")}
+        overridden = sorted({name for run in self._runs for name in run["overridden"]})
+        numbers = {key: sum(run[key] for run in self._runs) for key in ("rows", "stepped_rows")}
+        return fields | numbers | {"overridden": overridden, "left_out": self._left_out}
+
+    @property
+    def notices(self) -> list[str]:
+        return super().notices + self.own_notices if hasattr(self, "picks") else super().notices
+
+    @property
+    def own_notices(self) -> list[str]:
+        notices, errors = list(self._notices), super().total().count("error")
+        if left_out := self._left_out:
+            listed = "; ".join(left_out[:_LEFT_OUT_SHOWN]) + "; ..." * (len(left_out) > _LEFT_OUT_SHOWN)
+            notices.append(f"the sample lacks {counted(len(left_out), 'kind')} of row, so raise --rows: {listed}")
+        return notices + [f"the scan found {counted(errors, 'error')}, which `vllint scan` lists"] * bool(errors)
+
+    def _request(self, picks: list[Pick], asked: Asked) -> Request:
+        session, train = picks[0].file.session, self.plan.train
+        folder = tempfile.mkdtemp(dir=self.plan.scratch)
+        settings, trainer = session.settings, session.trainer
+        if train is not None and train.values["trainer"][0] != trainer.name:
+            train = None
+        configured = {name: value for name, (value, _) in train.values.items()} if train else {}
+        own = {name: value for name in _MEDIA_SETTINGS if (value := getattr(settings, name)) != configured.get(name)}
+        request = Request(
+            str(trainer.adapter), os.path.abspath(str(session.model.folder)), session.model.family.name, folder, [], [],
+            train and train.path, train.paths if train else {}, own, trainer.own_options(own), asked.step,
+            trust_remote_code=settings.trust_remote_code, allow_remote=settings.allow_remote,
+        )  # fmt: skip
+        for index, (result, of_file) in enumerate(groupby(picks, lambda one: one.file)):
+            file, rows = hand_over(list(of_file), self._names[result] if train else None, index, folder)
+            request.files.append(file)
+            request.rows += rows
+        return request
+
+    def _take(self, event: Json, picks: list[Pick]) -> None:
+        session = picks[0].file.session
+        if "started" in event:
+            self._runs.append(event["started"] | {"trainer": session.trainer.name, "rows": 0, "stepped_rows": 0})
+            self._note_version(session, event["started"]["transformers"])
+        if "doing" in event or not self._runs:
+            return
+        run = self._runs[-1]
+        who = f"{'transformers' if session.trainer.is_plain else run['trainer']} {run['version']}"
+        if "refused" in event:
+            message, remedy = f"{who} refuses to start: {event['refused']}", "Correct the trainer's config."
+            self._add(picks[0].file, DraftFinding(message, remedy=remedy, rule="trainer-crash"), is_of_config=True)
+            self._unchecked.update({(rule, "the trainer does not start"): len(picks) for rule in _RULES})
+        elif "no_step" in event:
+            self._unchecked["trainer-crash", f"no --step: the model can't be shrunk ({event['no_step']})"] += len(picks)
+        elif "file" in event:
+            message = f"{who} raises as it loads rows of this file together, though it takes each alone"
+            file = list(dict.fromkeys(one.file for one in picks))[event["file"]]
+            remedy = "Give each column one type in every row."
+            self._add(file, DraftFinding(f"{message}: {event['error']}", remedy=remedy, rule="trainer-crash"))
+        elif "mix" in event:
+            *others, last = (picks[index] for index in event["mix"])
+            places = ", ".join(location(one.file.source.path, one.number, one.line) for one in others)
+            self._add(last.file, crash(event, who, f" in one batch with {places}"), last)
+        elif "row" in event:
+            run["rows"], run["stepped_rows"] = run["rows"] + 1, run["stepped_rows"] + (event["stage"] == "stepping")
+            one = picks[event["row"]]
+            for result in compare(event, Linter(one.file.context, RULES).lint(one.row), who):
+                if isinstance(result, Unchecked):
+                    self._unchecked["count-mismatch", result.reason] += 1
+                else:
+                    self._add(one.file, result, one)
+
+    def _add(self, file: FileResult, draft: DraftFinding, on: Pick | None = None, is_of_config: bool = False) -> None:
+        path: Any = self.plan.train.path if is_of_config and self.plan.train else file.source.path
+        place = (on.number, on.line, digest_of(on.record)) if on else (None, None, b"")
+        finding = judged(RULES[draft.rule], draft, file.session.model).placed(path, *place)
+        # A row that fails in one batch fails in most, and once says it.
+        if draft.rule in file.session.rules and all(finding[:4] != other[:4] for *_, other in self._found):
+            self._found.append((self.files.index(file), on.number if on else -1, finding))
+
+    def _note_version(self, session: Session, installed: str) -> None:
+        if not is_release(installed, assumed := session.trainer.transformers):
+            self._notices.append(
+                f"the scan counted for transformers {assumed}, and the trainer has {installed}; "
+                f"give --transformers {'.'.join(installed.split('.')[:2])}"
+            )

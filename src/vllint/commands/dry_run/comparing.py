@@ -1,0 +1,96 @@
+"""What the real trainer made of a row, against what vllint foresaw."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vllint.findings import DraftFinding, Failure, Unchecked
+from vllint.measure import branches
+from vllint.measure.length import Length, length_past
+from vllint.measure.prompt import Prompt, prompt_of, token_ids
+from vllint.measure.row import ChatRow
+from vllint.measure.truncation import kept_sequences
+from vllint.modalities import KINDS
+from vllint.real.request import Json
+from vllint.rules.linter import Outcome
+from vllint.trainers.prompt import shared_start
+from vllint.trainers.sequence import PAD, TRAINED, count, masked
+from vllint.wording import quoted
+
+_STAGES = {"loading": "on this row", "collating": "as it collates this row", "stepping": "in the training step"}
+_TOKENS_SHOWN = 6
+
+
+def crash(event: Json, who: str, where: str = "") -> DraftFinding:
+    what = f"raises {_STAGES[event['stage']]}{where}: " if event["raised"] else f"takes this row{where}, and "
+    remedy = "`vllint scan` may name the cause. If it does not, the trainer's own message is all that is known."
+    return DraftFinding(f"{who} {what}{event['error']}", rule="trainer-crash", remedy=remedy)
+
+
+def compare(event: Json, outcome: Outcome, who: str) -> Iterator[DraftFinding | Unchecked]:
+    """`outcome` is the row under every rule."""
+    row, foreseen = outcome.row, any(finding.effect == "drops" for finding in outcome.findings)
+    if "dropped" in event:
+        why = f": {event['dropped']}" if event["dropped"] else ""
+        if foreseen:
+            yield DraftFinding(f"{who} goes on without this row, as the scan says{why}", rule="dropped-row")
+        else:
+            yield DraftFinding(f"{who} goes on without this row, which the scan missed{why}", rule="trainer-crash")
+        return
+    if "error" in event:
+        yield crash(event, who)
+    elif row is None:
+        yield Unchecked("vllint can't read the row, so it has no counts to compare")
+    elif isinstance(row, ChatRow):
+        for branch, real in zip(branches(row), event["sequences"], strict=False):
+            assert isinstance(branch, ChatRow)
+            if result := _mismatch(branch, real, who):
+                yield result
+                return
+
+
+def _mismatch(row: ChatRow, real: Json, who: str) -> DraftFinding | Unchecked | None:
+    ids, trained, context = real["ids"], real["trained"], row.context
+    length, limit = length_past(row, -1), context.trainer.max_length(row.structure.sample, context.limit)
+    if row.reading.stop is not None:
+        return _finding(f"{who} makes {len(ids):,} tokens of this row, where the scan says: {row.reading.stop.message}")
+    if not isinstance(length, Length):
+        return length
+    if len(length.sequences) != 1:  # only the real processor knows this family's prompt
+        total = min(length.total.low, limit or length.total.low)
+        message = f"{who} makes {len(ids):,} tokens of this row, and vllint counts {total:,}"
+        return None if total == len(ids) else _finding(message, len(ids), total)
+    kept = kept_sequences(row, length, limit)[0] if limit else length.sequences[0]
+    if isinstance(kept, Failure):
+        message = f"{who} makes {len(ids):,} tokens of this row, where the scan says that it {kept.reason}"
+        return _finding(message, len(ids), length.total.low)
+    pads = {context.model.token_ids.get(context.family.pad(kind)) for kind in KINDS}
+    counts = {"tokens": (len(ids), len(kept)), "placeholders": (sum(one in pads for one in ids), count(kept, PAD))}
+    if trained is not None and not row.structure.sample.prompt_only:
+        counts["trained tokens"] = sum(trained), count(kept, TRAINED)
+    for noun, (theirs, ours) in counts.items():
+        if theirs != ours:
+            branch = "this row's rejected branch" if row.is_rejected else "this row"
+            message = f"{who} makes {theirs:,} {noun} of {branch}, and vllint counts {ours:,}"
+            return _finding(f"{message}; {_difference(row, real, kept, noun == 'trained tokens')}", theirs, ours)
+    return None
+
+
+def _finding(message: str, theirs: int | None = None, ours: int | None = None) -> DraftFinding:
+    return DraftFinding(message, expected=theirs, actual=ours, rule="count-mismatch")
+
+
+def _difference(row: ChatRow, real: Json, kept: bytes, in_labels: bool) -> str:
+    tokenizer, prompt = row.context.model.tokenizer, prompt_of(row)
+    assert tokenizer is not None and isinstance(prompt, Prompt)
+
+    def shown(ids: list[Any], at: int) -> str:
+        return quoted(tokenizer.decode(ids[at : at + _TOKENS_SHOWN])) if at < len(ids) else "nothing more"
+
+    if in_labels:
+        at = shared_start(real["trained"], [int(flag > 0) for flag in masked(kept, TRAINED)])
+        return (
+            f"from token {at:,} it {'trains' if real['trained'][at] else 'does not train'} on {shown(real['ids'], at)}"
+        )
+    ours = token_ids(prompt)
+    at = shared_start(real["ids"], ours)
+    return f"from token {at:,} it has {shown(real['ids'], at)}, and vllint {shown(ours, at)}"

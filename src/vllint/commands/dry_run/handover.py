@@ -1,0 +1,145 @@
+"""Write the picked rows, and all else that the trainer's process needs, into a folder."""
+
+import os
+import tempfile
+from typing import Any, NamedTuple
+
+from vllint.dialects.paths import URL, local_path
+from vllint.dialects.sample import ChatSample, MediaRef, Text
+from vllint.dialects.token_columns import column
+from vllint.findings import DraftFinding
+from vllint.measure import branches
+from vllint.measure.length import Length, length_past
+from vllint.measure.prompt import stored_text
+from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
+from vllint.real.request import File, Json, Row
+from vllint.runner.file_result import FileResult
+from vllint.sources.base import Record
+from vllint.trainers.sequence import TRAINED, masked
+
+_STORED_COLUMNS = ("labels", "attention_mask", "mm_token_type_ids", "token_type_ids")
+_CALL_ROLES = ("function_call", "tool_call")
+
+
+class Pick(NamedTuple):
+    file: FileResult
+    number: int
+    line: int | None
+    record: Record
+    row: AnyRow | DraftFinding
+
+
+def why_not_handed_over(pick: Pick) -> str | None:
+    row, has_loader = pick.row, pick.file.session.trainer.loads_with_datasets
+    if _goes_as_stored(pick):
+        return None
+    if has_loader:
+        if pick.record.error is not None and not pick.record.raw:
+            return "the row can't be read"
+        return None if pick.file.source.can_extract else f"no sample can be made of {pick.file.source.form}"
+    if not isinstance(row, ChatRow):
+        return "the row is not a sample"
+    if any(not branch.structure.is_paired for branch in branches(row) if isinstance(branch, ChatRow)):
+        return "the markers and the media do not pair up"
+    return "audio is not handed over" if row.structure.sample.has_audio else None
+
+
+def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> tuple[File, list[Row]]:
+    """The picks are all of one file, which has this `name` in the trainer's config and this `index` in the request."""
+    result, trainer = picks[0].file, picks[0].file.session.trainer
+    file, rows = File(result.source.path, None, name, result.context.media.roots[0] or "."), []
+    loaded = [pick.record for pick in picks if trainer.loads_with_datasets and not _goes_as_stored(pick)]
+
+    def written(records: list[Record]) -> str:
+        suffixes = "".join(f".{part}" for part in os.path.basename(file.path).split(".")[1:][-2:] if part.isalnum())
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=suffixes, delete=False) as output:
+            result.source.extract(records, output.file)
+        return output.name
+
+    file.sample = written(loaded) if loaded else None
+    for pick in picks:
+        row = Row(index, sum(one.alone is not None for one in rows))
+        if not isinstance(pick.row, DraftFinding):
+            row.media = " ".join(sorted({item.kind for item in pick.row.items}))
+            _note_form(file, pick)
+        if isinstance(pick.row, StoredRow) and _goes_as_stored(pick):
+            row.stored, row.limit = _stored(pick.row, folder), trainer.max_length(pick.row.sample, result.context.limit)
+        elif trainer.loads_with_datasets:
+            row.alone = written([pick.record])
+        elif isinstance(pick.row, ChatRow):
+            row.conversations = [_conversation(one, folder) for one in branches(pick.row) if isinstance(one, ChatRow)]
+            row.limit = result.context.limit
+        rows.append(row)
+    return file, rows
+
+
+def _goes_as_stored(pick: Pick) -> bool:
+    """Rendered text is for a loader, where there is one."""
+    has_loader = pick.file.session.trainer.loads_with_datasets
+    return isinstance(pick.row, StoredRow) and not (has_loader and isinstance(pick.row.sample.tokens, str))
+
+
+def _note_form(file: File, pick: Pick) -> None:
+    value = pick.record.value
+    file.columns |= {ours: key for key, ours in pick.file.session.view.names(value).items() if value[key] is not None}
+    for turn in pick.row.own.written.turns if isinstance(pick.row, ChatRow) else ():
+        if turn.message:
+            file.roles.setdefault("call" if turn.stored_role in _CALL_ROLES else turn.role, turn.stored_role)
+            file.turn_keys = file.turn_keys or [key for key, inner in turn.message.items() if inner is not None]
+
+
+def _conversation(row: ChatRow, folder: str) -> Json:
+    sample: ChatSample = row.sample
+    items = iter(row.items)
+
+    def media(item: Item) -> Json:
+        options = {key: value for key, value in item.options if key.isidentifier()}
+        return {"type": item.kind, item.kind: _media(item.ref, row.context, folder), **options}
+
+    messages = [
+        {
+            "role": turn.role,
+            "content": [
+                {"type": "text", "text": part.text} if isinstance(part, Text) else media(next(items))
+                for part in turn.parts
+            ],
+            **(turn.extras or {}),
+        }
+        for turn in sample.turns
+    ]
+    length = length_past(row, -1)
+    trained = list(masked(length.sequences[0], TRAINED)) if isinstance(length, Length) and length.sequences else None
+    return {"messages": messages, "tools": sample.tools, "trained": trained}
+
+
+def _stored(row: StoredRow, folder: str) -> Json:
+    sample, columns = row.sample, {}
+    if not isinstance(sample.tokens, str):
+        response = [] if sample.response is None or isinstance(sample.response, str) else sample.response.tolist()
+        stored = {key: column(sample, key) for key in _STORED_COLUMNS if not response}
+        columns = {key: value.tolist() for key, value in stored.items() if value is not None}
+        columns["input_ids"] = sample.tokens.tolist() + response
+    return {
+        "text": None if columns else stored_text(row),
+        "expanded": row.expanded,
+        "columns": columns,
+        "media": {
+            kind: [_media(ref, row.context, folder) for ref in one.refs or ()] for kind, one in sample.media.items()
+        },
+        "grids": {kind: one.grids for kind, one in sample.media.items()},
+        "pixel_rows": {kind: one.pixel_rows for kind, one in sample.media.items()},
+    }
+
+
+def _media(ref: MediaRef | None, context: Context, folder: str) -> Any:
+    assert ref is not None
+    value = ref.value
+    if isinstance(value, list):
+        return [_media(MediaRef("image", frame, ref.at), context, folder) for frame in value]
+    if (path := local_path(value)) is not None:
+        return context.media.locate(path) or path
+    if isinstance(value, str) and URL.match(value):
+        return value
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+        file.write(context.media.content(value))
+    return {"bytes": file.name} if ref.kind == "image" else file.name

@@ -1,0 +1,153 @@
+"""What sets a row apart, in words. The scan counts each trait, and notes the rows that first show one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from vllint.commands.count import total_length
+from vllint.commands.lint_rows import Lint
+from vllint.dialects.media_refs import describe
+from vllint.dialects.paths import local_path
+from vllint.dialects.sample import TAG, ChatSample, Slot, Turn
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.row import AnyRow, ChatRow
+from vllint.measure.structure import Structure
+from vllint.plan.job import Session
+from vllint.runner.shard import ROWS, ShardResult, Step
+from vllint.sources.base import Record, Source
+
+TRAITS = "traits"  # a spool
+STRUCTURE = "the structure "  # starts the trait that is a row's whole structure
+TOO_MANY = "more kinds of row than could be told apart"
+_MOST_TRAITS = 50_000  # in one shard
+
+
+class Note(NamedTuple):
+    traits: tuple[str, ...]
+    extremes: dict[str, float]  # the higher the more so
+
+
+@dataclass(frozen=True)
+class Survey(Lint):
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        lint, counts, best = super().start(session, source, result), result.tally.traits, dict[str, float]()
+        of_structure: WeakKeyDictionary[Structure, tuple[str, ...]] = WeakKeyDictionary()
+
+        def take(record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
+            entries = lint(record, row)
+            traits = tuple({f"a finding of {one.rule}" for one in entries[ROWS].findings}) if ROWS in entries else ()
+            extremes: dict[str, float] = {}
+            if not isinstance(row, DraftFinding):
+                if why_not_run(row):
+                    return entries
+                columns = _of_columns((*record.value, *map(type, record.value.values())), _filled(record.value))
+                turns: tuple[str, ...] = ("stored tokens",)
+                if isinstance(row, ChatRow) and not (turns := of_structure.get(row.structure, ())):
+                    turns = of_structure[row.structure] = _of_sample(row.structure.written)
+                traits += (f"{STRUCTURE}{turns[0]}, with {columns[0]}", *turns[1:], *columns[1:], *_of_content(row))
+                extremes = dict(_extremes(row))
+            known = len(counts)
+            counts.update(traits if known < _MOST_TRAITS else [one if one in counts else TOO_MANY for one in traits])
+            beaten = {name: value for name, value in extremes.items() if name not in best or value > best[name]}
+            if beaten or len(counts) > known:
+                best.update(beaten)
+                entries[TRAITS] = Note(traits, beaten)
+            return entries
+
+        return take
+
+
+def why_not_run(row: AnyRow) -> str | None:
+    """Media that the user has not let vllint open, or that could block whoever opens them."""
+    for item in row.items:
+        if item.failure and (item.failure.cause == "skipped" or item.failure.reason == "is not a regular file"):
+            return item.failure.reason if item.failure.cause == "skipped" else "its media are not regular files"
+    return None
+
+
+def _filled(row: dict[str, Any]) -> tuple[bool, ...]:
+    return tuple([value is True or (hasattr(value, "__len__") and len(value) > 0) for value in row.values()])
+
+
+@lru_cache(maxsize=4096)
+def _of_columns(keys_and_types: tuple[Any, ...], filled: tuple[bool, ...]) -> tuple[str, ...]:
+    """All of them, and then each."""
+
+    def state(kind: type, is_filled: bool) -> str:
+        if kind is bool:
+            return str(is_filled).lower()
+        name = describe(kind()) if kind in (str, list, dict, int, float, type(None)) else kind.__name__
+        return "empty" if kind in (str, list, dict) and not is_filled else name
+
+    columns = zip(keys_and_types, keys_and_types[len(filled) :], filled, strict=False)
+    each = sorted(f"`{key}` {state(kind, is_filled)}" for key, kind, is_filled in columns)
+    return ", ".join(each), *(f"the column {one}" for one in each)
+
+
+def _of_sample(sample: ChatSample) -> tuple[str, ...]:
+    """The whole of it, and then what is worth having in a sample even if the whole is not."""
+    turns, number = list(map(_of_turn, sample.turns)), len(sample.turns)
+    traits = {f"a turn {one}" for one in turns}
+    traits |= {
+        f"{role} after {before}" for before, role in zip(["the start", *sample.roles], sample.roles, strict=False)
+    }
+    traits |= {f"media in turn {min(index, 4) + 1}{' or later' * (index >= 4)}" for index, _ in sample.slots}
+    traits |= {f"{min(sum(ref.kind == one.kind for ref in sample.refs), 9)} of kind {one.kind}" for one in sample.refs}
+    traits.add(" and ".join(sorted({ref.kind for ref in sample.refs})) or "no media")
+    traits.add(f"{number} turns" if number <= 12 else f"about {2 ** number.bit_length() * 3 // 4} turns")
+    traits.add(f"{sample.roles[-1]} last")
+    for turn in sample.turns:
+        text = "".join("." if isinstance(part, Slot) else part.outline for part in turn.parts)
+        traits |= {f"white space at the edge of a {turn.role} turn"} if text != text.strip() else set()
+    rejected = _of_sample(sample.rejected) if sample.rejected else ("",)
+    return " ".join(turns) + (rejected[0] and f" or {rejected[0]}"), *sorted(traits.union(rejected[1:]))
+
+
+def _of_turn(turn: Turn) -> str:
+    words = []
+    for part in turn.parts:
+        if isinstance(part, Slot):
+            words.append(part.kind if part.offset is None else f"<{part.kind}>")
+        elif part.outline.strip():
+            words += ["text", *dict.fromkeys(TAG.findall(part.outline))]
+    keys = [
+        f"{key}={value}" if type(value) is bool else str(key)
+        for key, value in (turn.message or {}).items()
+        if value is not None and key not in ("role", "content")
+    ]
+    content = ", ".join([" ".join(words) or "empty", *sorted(keys)])
+    return f"{turn.stored_role}[{content}]" if turn.typed else f"{turn.stored_role}({content})"
+
+
+def _of_content(row: AnyRow) -> set[str]:
+    traits = {"text beyond ASCII"} if isinstance(row, ChatRow) and not row.text.isascii() else set()
+    for item in row.items:
+        if (info := item.info) and item.ref:
+            odd = "rotated " * info.rotated + "animated " * info.animated
+            traits.add(f"{odd}{info.format} {item.kind} {'by path' if local_path(item.ref.value) else 'in the row'}")
+    return traits
+
+
+def _extremes(row: AnyRow) -> Iterator[tuple[str, float]]:
+    if not isinstance(length := total_length(row), Unchecked):
+        yield "the longest row", length.high
+        yield "the shortest row", -length.high
+        if limit := row.context.limit:
+            fits = length.high <= limit
+            yield (
+                ("the longest row that fits", length.high) if fits else ("the shortest row that is over", -length.high)
+            )
+    yield "the row with most media", len(row.items)
+    sized = [(item.kind, item.info) for item in row.items if item.info and item.info.width and item.info.height]
+    for kind in {kind for kind, _ in sized}:
+        infos = [info for other, info in sized if other == kind]
+        areas, shapes = [one.width * one.height for one in infos], [one.width / one.height for one in infos]
+        yield f"the largest {kind}", max(areas)
+        yield f"the smallest {kind}", -min(areas)
+        yield f"the widest {kind}", max(shapes)
+        yield f"the tallest {kind}", -min(shapes)
+        if (frames := [one.frames for one in infos]) != [1] * len(infos) or kind != "image":
+            yield f"the longest {kind}", max(frames)
+            yield f"the shortest {kind}", -min(frames)

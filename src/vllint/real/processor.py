@@ -1,0 +1,112 @@
+"""The plain processor: its settings, and the batches that it makes of conversations and of stored tokens."""
+
+from typing import Any
+
+from .request import Json
+
+IGNORED = -100
+KINDS = {"image": ("image_grid_thw", "pixel_values"), "video": ("video_grid_thw", "pixel_values_videos")}
+_PER_TOKEN = ("input_ids", "labels", "attention_mask", "mm_token_type_ids", "token_type_ids", "position_ids")
+
+
+def apply_settings(image: Any, video: Any, settings: Json) -> None:
+    """To the two preprocessors of a family that has pixel limits."""
+    _set_limits(image, settings.get("min_pixels"), settings.get("max_pixels"))
+    if video is not None:
+        _set_limits(video, None, settings.get("video_max_pixels"))
+        if settings.get("max_frames") is not None:
+            video.max_frames = settings["max_frames"]
+        if settings.get("fps") is not None:
+            video.fps, video.num_frames, video.do_sample_frames = settings["fps"], None, True
+
+
+def _set_limits(processor: Any, least: int | None, most: int | None) -> None:
+    if not least and not most:
+        return
+    size = processor.size
+    least, most = least or size["shortest_edge"], most or size["longest_edge"]
+    processor.size = type(size)(shortest_edge=least, longest_edge=most)
+    if getattr(processor, "max_pixels", None):  # transformers 4 reads these first
+        processor.min_pixels, processor.max_pixels = least, most
+
+
+def opened(value: Any) -> Any:
+    from PIL import Image
+
+    if isinstance(value, list):
+        return list(map(opened, value))
+    return Image.open(value["bytes"]) if isinstance(value, dict) else value
+
+
+def with_opened_media(messages: list[Json]) -> list[Json]:
+    def part(one: Json) -> Json:
+        return {key: opened(value) if key in KINDS else value for key, value in one.items()}
+
+    return [message | {"content": list(map(part, message["content"]))} for message in messages]
+
+
+def pad_ids(processor: Any) -> dict[str, int]:
+    tokenizer = getattr(processor, "tokenizer", processor)
+    ids = {kind: getattr(processor, f"{kind}_token_id", None) for kind in KINDS}
+    for kind in KINDS:
+        if ids[kind] is None and (token := getattr(processor, f"{kind}_token", None)):
+            ids[kind] = tokenizer.convert_tokens_to_ids(str(token))
+    return {kind: token for kind, token in ids.items() if isinstance(token, int)}
+
+
+def stored_batch(processor: Any, stored: Json) -> Json:
+    """As a collator builds it: the row's own tokens and grids, and pixels from its media."""
+    import torch
+
+    media = {kind: opened(stored["media"][kind]) for kind in KINDS if stored["media"].get(kind)}
+    if not stored["expanded"]:
+        inputs = {f"{kind}s": values for kind, values in media.items()}
+        batch = dict(processor(text=[stored["text"]], return_tensors="pt", **inputs))
+        return batch | {"labels": batch["input_ids"].clone()}
+    columns = {key: torch.tensor([value]) for key, value in stored["columns"].items()}
+    ids = columns["input_ids"] if "input_ids" in columns else torch.tensor([processor.tokenizer.encode(stored["text"])])
+    batch = {"input_ids": ids, "labels": ids.clone(), "attention_mask": torch.ones_like(ids)} | columns
+    for kind, (grid_key, pixel_key) in KINDS.items():
+        grids, rows = stored["grids"].get(kind), stored["pixel_rows"].get(kind)
+        if kind in media and rows is None:
+            batch |= _pixels(processor, kind, media[kind])
+        elif grids:  # only the number of its patches matters
+            own = processor.image_processor
+            patches = sum(t * h * w for t, h, w in grids) if rows is None else rows
+            batch[pixel_key] = torch.zeros(patches, 3 * own.temporal_patch_size * own.patch_size**2)
+        if grids:
+            batch[grid_key] = torch.tensor(grids)
+    return batch
+
+
+def _pixels(processor: Any, kind: str, values: list[Any]) -> Json:
+    from transformers.image_utils import load_image
+
+    if kind == "video":
+        made = processor.video_processor(videos=values, return_tensors="pt")
+    else:
+        made = processor.image_processor(images=list(map(load_image, values)), return_tensors="pt")
+    return {key: value for key, value in made.items() if key in processor.model_input_names}
+
+
+def cut(batch: Json, limit: int | None) -> Json:
+    return {key: value[..., :limit] if key in _PER_TOKEN else value for key, value in batch.items()}
+
+
+def joined(batches: list[Json], padding_id: int) -> Json:
+    """Padded on the right, with their pixels one after another. Pixels of unequal shapes are padded too."""
+    import torch
+    from torch.nn.functional import pad
+
+    result = {}
+    for key in dict.fromkeys(key for batch in batches for key in batch):
+        has_none = key in _PER_TOKEN and not all(key in batch for batch in batches)
+        values = [] if has_none else [torch.as_tensor(batch[key]) for batch in batches if key in batch]
+        if values:
+            shape = [max(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
+            filler = {"input_ids": padding_id, "labels": IGNORED}.get(key, 0)
+            gaps = (
+                [gap for at in range(len(shape) - 1, 0, -1) for gap in (0, shape[at] - one.shape[at])] for one in values
+            )
+            result[key] = torch.cat([pad(one, gap, value=filler) for one, gap in zip(values, gaps, strict=True)])
+    return result

@@ -1,0 +1,87 @@
+"""Run vllint/real under another interpreter, and follow its events."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from vllint import real
+from vllint.errors import VllintError
+from vllint.real.request import Json, Request
+
+_MAIN = (
+    "import os\nfrom vllint_real.worker import main\nmain(os.path.dirname(os.path.dirname(__file__)))\nos._exit(0)\n"
+)
+_POLL = 0.05
+
+
+def find_interpreter(python: str) -> str:
+    """Not resolved: a venv's python is a link, and is that venv's only under its own name."""
+    if (found := shutil.which(os.path.expanduser(python))) is None:
+        what = "a folder; give the bin/python in it" if os.path.isdir(python) else "not a program that can be run"
+        raise VllintError(f"--python {python} is {what}")
+    return found
+
+
+def events_of(request: Request, python: str, timeout: float, trainer: str, places: list[str]) -> Iterator[Json]:
+    """They pass through a file, since trainers and wrapper scripts print what they like. `places` name the rows."""
+    folder = Path(request.scratch)
+    shutil.copytree(Path(real.__file__).parent, folder / "program/vllint_real", ignore=shutil.ignore_patterns("*.pyc"))
+    (folder / "program/__main__.py").write_text(_MAIN)
+    (folder / "request.json").write_text(json.dumps(asdict(request), default=str))
+    with open(folder / "log", "wb") as log, open(folder / "events.jsonl", "w+b") as events:
+        process = subprocess.Popen(
+            [find_interpreter(python), folder / "program"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+        )
+        try:
+            heard, doing, line = time.monotonic(), "starting", b""
+            while True:
+                status = process.poll()  # before the read, so that its last words are not missed
+                if (line := line + events.readline()).endswith(b"\n"):
+                    event, heard, line = json.loads(line), time.monotonic(), b""
+                    if "done" in event:
+                        return
+                    if "failed" in event:
+                        raise VllintError(f"can't run {trainer} under {python}: {event['failed']}")
+                    if "doing" in event:
+                        doing = f"on {places[event['row']]}" if "row" in event else event["doing"]
+                    yield event
+                elif status is not None:
+                    raise VllintError(f"{trainer} under {python} {_ending(status)} while {doing}{_last_words(folder)}")
+                elif time.monotonic() - heard > timeout:
+                    message = f"{trainer} under {python} hangs: no answer in {timeout:g} s while {doing}"
+                    raise VllintError(f"{message}; if it is only slow, raise --timeout")
+                else:
+                    time.sleep(_POLL)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+            process.wait()
+            if os.environ.get("VLLINT_TRAINER_LOG"):
+                shutil.copyfile(folder / "log", os.environ["VLLINT_TRAINER_LOG"])
+
+
+def _ending(status: int) -> str:
+    number = -status if status < 0 else status - 128  # as a wrapper's shell reports a signal
+    if number not in set(signal.Signals):
+        return f"exited with status {status}"
+    name = signal.Signals(number).name
+    return f"was killed by {name}" + " (out of memory?)" * (name == "SIGKILL")
+
+
+def _last_words(folder: Path) -> str:
+    with open(folder / "log", "rb") as log:
+        log.seek(max(log.seek(0, os.SEEK_END) - 2000, 0))
+        lines = log.read().decode(errors="replace").strip().splitlines()
+    return f"; it last printed: {lines[-1].strip()[-300:]}" if lines else ""
