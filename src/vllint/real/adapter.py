@@ -85,10 +85,9 @@ class Adapter:
         return self.with_settings(processor)
 
     def with_settings(self, processor: Any) -> Any:
-        if hasattr(getattr(processor, "image_processor", None), "merge_size"):
-            apply_settings(
-                processor.image_processor, getattr(processor, "video_processor", None), self.request.settings
-            )
+        image, video = (getattr(processor, f"{kind}_processor", None) for kind in ("image", "video"))
+        if hasattr(image, "merge_size"):
+            apply_settings(image, video, self.request.settings)
         return processor
 
     def written(self, name: str, content: Any) -> str:

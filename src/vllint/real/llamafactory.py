@@ -21,8 +21,8 @@ _NOTHING_LEFT = ("Cannot find valid samples", "Cannot find sufficient samples")
 class LlamaFactory(Adapter):
     distribution = module = "llamafactory"
     machine_settings = (
-        *MACHINE_SETTINGS, "pure_bf16", "fp8", "flash_attn", "enable_liger_kernel", "use_unsloth", "use_kt", "cache_dir",
-        "preprocessing_num_workers", "plot_loss", "use_swanlab", "hf_hub_token", "ms_hub_token", "om_hub_token",
+        *MACHINE_SETTINGS, "pure_bf16", "fp8", "flash_attn", "enable_liger_kernel", "use_unsloth", "use_kt",
+        "cache_dir", "preprocessing_num_workers", "plot_loss", "use_swanlab", "hf_hub_token", "ms_hub_token",
     )  # fmt: skip
 
     def start(self) -> None:
@@ -46,7 +46,7 @@ class LlamaFactory(Adapter):
             return [_cached(row.stored or {}) for row in rows]
         files = self.files_of(rows)
         changes = {"max_samples": len(rows), "cutoff_len": rows[0].limit or self._data_args.cutoff_len}
-        changes |= {} if self.request.config else {"media_dir": files[0].media_root}  # type: ignore[dict-item]
+        changes |= {} if self.request.config else {"media_dir": files[0].media_root}
         with self._samples.of(rows):
             try:
                 return list(self._dataset(list(dict.fromkeys(file.name for file in files)), **changes))
@@ -112,10 +112,8 @@ class LlamaFactory(Adapter):
         arguments = copy.copy(self._data_args)
         vars(arguments).update(dataset=names, eval_dataset=None, val_size=0, tokenized_path=None, **changes)
         vars(arguments).update(mix_strategy="concat", streaming=False)
-        made = get_dataset(
-            self._template, self._model_args, arguments, self._training_args, self._stage, **self._loaded
-        )
-        return made["train_dataset"]
+        given = self._template, self._model_args, arguments, self._training_args, self._stage
+        return get_dataset(*given, **self._loaded)["train_dataset"]
 
     def _check_datasets(self) -> None:
         """It raises here for one that dataset_info.json lacks, or whose file is missing."""

@@ -96,7 +96,6 @@ def cut(batch: Json, limit: int | None) -> Json:
 def joined(batches: list[Json], padding_id: int) -> Json:
     """Padded on the right, with their pixels one after another. Pixels of unequal shapes are padded too."""
     import torch
-    from torch.nn.functional import pad
 
     result = {}
     for key in dict.fromkeys(key for batch in batches for key in batch):
@@ -105,8 +104,8 @@ def joined(batches: list[Json], padding_id: int) -> Json:
         if values:
             shape = [max(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
             filler = {"input_ids": padding_id, "labels": IGNORED}.get(key, 0)
-            gaps = (
-                [gap for at in range(len(shape) - 1, 0, -1) for gap in (0, shape[at] - one.shape[at])] for one in values
-            )
-            result[key] = torch.cat([pad(one, gap, value=filler) for one, gap in zip(values, gaps, strict=True)])
+            padded = [torch.full((len(one), *shape[1:]), filler, dtype=one.dtype) for one in values]
+            for whole, one in zip(padded, values, strict=True):
+                whole[tuple(map(slice, one.shape))] = one
+            result[key] = torch.cat(padded)
     return result

@@ -69,13 +69,12 @@ class Worker:
                 raise CannotRunError(f"{adapter.distribution if module == adapter.module else module} is not installed")
         if not self.request.trust_remote_code:
             confinement.refuse_model_code()
+        refusal = None
         try:
             adapter.start()
         except (Exception, SystemExit) as error:
             _raise_if_not_the_datas(error)
             refusal = message(error)
-        else:
-            refusal = None
         versions = {"version": _version(adapter), "transformers": importlib.import_module("transformers").__version__}
         self.tell(started=versions | {"overridden": adapter.overridden})
         if refusal is not None:
@@ -95,9 +94,8 @@ class Worker:
             shrunken.narrow_output(model)
             parts = [{"type": "image", "image": Image.new("RGB", (224, 224))}, {"type": "text", "text": "What is it?"}]
             options = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
-            probe = dict(
-                self.adapter.plain_processor().apply_chat_template([{"role": "user", "content": parts}], **options)
-            )
+            turns = [{"role": "user", "content": parts}]
+            probe = dict(self.adapter.plain_processor().apply_chat_template(turns, **options))
             if not math.isfinite(shrunken.step(model, probe | {"labels": probe["input_ids"]}) or 0):
                 raise ValueError("its loss is not finite on a plain row")
             self.adapter.for_step(model)

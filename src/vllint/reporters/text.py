@@ -109,11 +109,9 @@ def _shown(value: object) -> str:
 def _what_was_run(run: dict[str, Any]) -> Iterator[str]:
     if run["overridden"]:
         yield f"Overridden for this machine: {', '.join(run['overridden'])}."
-    who = (
-        f"{run['trainer']} {run['version']}, under " * (run["trainer"] != "hf") + f"transformers {run['transformers']}"
-    )
+    who = f"{run['trainer']} {run['version']}, under " * (run["trainer"] != "hf") + "transformers"
     stepped = f", and {run['stepped_rows']:,} through a training step" if run["stepped_rows"] else ""
-    yield f"Ran {counted(run['rows'], 'row')} through {who}{stepped}."
+    yield f"Ran {counted(run['rows'], 'row')} through {who} {run['transformers']}{stepped}."
 
 
 def _what_was_fixed(report: Report) -> str:

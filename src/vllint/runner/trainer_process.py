@@ -15,9 +15,10 @@ from vllint import real
 from vllint.errors import VllintError
 from vllint.real.request import Json, Request
 
-_MAIN = (
-    "import os\nfrom vllint_real.worker import main\nmain(os.path.dirname(os.path.dirname(__file__)))\nos._exit(0)\n"
-)
+_MAIN = """import os
+from vllint_real.worker import main
+main(os.path.dirname(os.path.dirname(__file__)))
+"""
 _POLL = 0.05
 
 

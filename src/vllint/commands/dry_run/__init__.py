@@ -141,8 +141,8 @@ class DryRun(Scan):
         own = {name: value for name in _MEDIA_SETTINGS if (value := getattr(settings, name)) != configured.get(name)}
         request = Request(
             str(trainer.adapter), os.path.abspath(str(session.model.folder)), session.model.family.name, folder, [], [],
-            train and train.path, train.paths if train else {}, own, trainer.own_options(own), asked.step,
-            trust_remote_code=settings.trust_remote_code, allow_remote=settings.allow_remote,
+            train.path if train else None, train.paths if train else {}, own, trainer.own_options(own),
+            asked.step, trust_remote_code=settings.trust_remote_code, allow_remote=settings.allow_remote,
         )  # fmt: skip
         for index, (result, of_file) in enumerate(groupby(picks, lambda one: one.file)):
             file, rows = hand_over(list(of_file), self._names[result] if train else None, index, folder)

@@ -88,9 +88,8 @@ def _difference(row: ChatRow, real: Json, kept: bytes, in_labels: bool) -> str:
 
     if in_labels:
         at = shared_start(real["trained"], [int(flag > 0) for flag in masked(kept, TRAINED)])
-        return (
-            f"from token {at:,} it {'trains' if real['trained'][at] else 'does not train'} on {shown(real['ids'], at)}"
-        )
+        verb = "trains" if real["trained"][at] else "does not train"
+        return f"from token {at:,} it {verb} on {shown(real['ids'], at)}"
     ours = token_ids(prompt)
     at = shared_start(real["ids"], ours)
     return f"from token {at:,} it has {shown(real['ids'], at)}, and vllint {shown(ours, at)}"

@@ -47,7 +47,7 @@ def why_not_handed_over(pick: Pick) -> str | None:
 def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> tuple[File, list[Row]]:
     """The picks are all of one file, which has this `name` in the trainer's config and this `index` in the request."""
     result, trainer = picks[0].file, picks[0].file.session.trainer
-    file, rows = File(result.source.path, None, name, result.context.media.roots[0] or "."), []
+    file, rows = File(result.source.path, None, name, result.context.media.roots[0] or "."), list[Row]()
     loaded = [pick.record for pick in picks if trainer.loads_with_datasets and not _goes_as_stored(pick)]
 
     def written(records: list[Record]) -> str:

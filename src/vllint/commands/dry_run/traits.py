@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -90,9 +91,7 @@ def _of_sample(sample: ChatSample) -> tuple[str, ...]:
     """The whole of it, and then what is worth having in a sample even if the whole is not."""
     turns, number = list(map(_of_turn, sample.turns)), len(sample.turns)
     traits = {f"a turn {one}" for one in turns}
-    traits |= {
-        f"{role} after {before}" for before, role in zip(["the start", *sample.roles], sample.roles, strict=False)
-    }
+    traits |= {f"{role} after {before}" for before, role in pairwise(["the start", *sample.roles])}
     traits |= {f"media in turn {min(index, 4) + 1}{' or later' * (index >= 4)}" for index, _ in sample.slots}
     traits |= {f"{min(sum(ref.kind == one.kind for ref in sample.refs), 9)} of kind {one.kind}" for one in sample.refs}
     traits.add(" and ".join(sorted({ref.kind for ref in sample.refs})) or "no media")
@@ -134,11 +133,10 @@ def _extremes(row: AnyRow) -> Iterator[tuple[str, float]]:
     if not isinstance(length := total_length(row), Unchecked):
         yield "the longest row", length.high
         yield "the shortest row", -length.high
-        if limit := row.context.limit:
-            fits = length.high <= limit
-            yield (
-                ("the longest row that fits", length.high) if fits else ("the shortest row that is over", -length.high)
-            )
+        if (limit := row.context.limit) and length.high <= limit:
+            yield "the longest row that fits", length.high
+        elif limit:
+            yield "the shortest row that is over", -length.high
     yield "the row with most media", len(row.items)
     sized = [(item.kind, item.info) for item in row.items if item.info and item.info.width and item.info.height]
     for kind in {kind for kind, _ in sized}:
