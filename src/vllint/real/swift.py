@@ -28,7 +28,7 @@ class Swift(Adapter):
 
         arguments = [self.written("config.json", config)]
         parse_yaml_args(arguments)  # it sets the config's ENV, before anything reads that
-        from swift.pipelines import SwiftRLHF, SwiftSft
+        from swift.pipelines.train import SwiftRLHF, SwiftSft
 
         def without_weights(pipeline: Any, **_: Any) -> None:
             self.processor = pipeline.processor = pipeline.args.get_model_processor(load_model=False)[1]
