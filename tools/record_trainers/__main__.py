@@ -3,13 +3,11 @@
 import argparse
 import os
 import subprocess
-import sysconfig
 import tempfile
-import venv
 from pathlib import Path
-from typing import NamedTuple
 
 import cases
+from environments import ENVIRONMENTS, prepare
 
 HERE = Path(__file__).resolve().parent
 _OFFLINE = {
@@ -22,54 +20,6 @@ _OFFLINE = {
     "TORCHCODEC_NUM_THREADS": "1",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-
-
-class Environment(NamedTuple):
-    trainers: tuple[str, ...]
-    packages: str
-    bare: str = ""  # installed without its dependencies, most of which serve training itself
-
-
-ENVIRONMENTS = {
-    "llamafactory": Environment(
-        ("llamafactory", "hf"),
-        "transformers==5.6.0 accelerate==1.11.0 av==16.* datasets==4.0.0 peft==0.18.1 trl==0.24.0 torchdata==0.11.0 "
-        "tyro<0.9 kernels<0.13 einops fire omegaconf pydantic scipy sentencepiece tiktoken protobuf matplotlib",
-        "llamafactory==0.9.5",
-    ),
-    "swift": Environment(
-        ("swift", "hf"),
-        "transformers==5.19.0 qwen-vl-utils==0.0.14 datasets<4.8.5 peft<0.21 trl<1.0 modelscope accelerate addict "
-        "binpacking dacite einops json-repair scipy sentencepiece simplejson sortedcontainers tiktoken pydantic decord",
-        "ms-swift==4.6.0",
-    ),
-    "trl": Environment(("trl", "qwen-vl-utils", "hf"), "transformers==5.27.1 trl==1.20.0 qwen-vl-utils==0.0.14"),
-    "verl": Environment(
-        ("verl",),
-        "transformers==5.10.4 qwen-vl-utils==0.0.14 kernels<0.13 accelerate codetiming hydra-core ray "
-        "tensordict==0.10.0 torchdata pydantic cachetools",
-        "verl==0.9.1",
-    ),
-    "tf457": Environment(("hf",), "transformers==4.57.6 kernels<0.11"),
-}
-
-
-def prepare(folder, environment):
-    """The venv's Python. It sees this interpreter's packages too, so that torch is installed once."""
-    python, ready = folder / "bin/python", folder / "ready"
-    if not ready.exists():
-        venv.create(folder, with_pip=True)
-        packages = next(folder.glob("lib/python*/site-packages"))
-        (packages / "shared.pth").write_text(sysconfig.get_path("purelib") + "\n")
-        install = [python, "-m", "pip", "install", "--quiet"]
-        subprocess.run([*install, *environment.packages.split()], check=True)
-        if environment.bare:
-            subprocess.run([*install, "--no-deps", environment.bare], check=True)
-        if "llamafactory" in environment.trainers:  # it imports torchaudio, and no row has audio
-            (packages / "torchaudio").mkdir(exist_ok=True)
-            (packages / "torchaudio/__init__.py").touch()
-        ready.touch()
-    return python
 
 
 def main():
@@ -88,7 +38,7 @@ def main():
         for name, environment in ENVIRONMENTS.items():
             for trainer in environment.trainers:
                 if trainer in (arguments.trainers or known):
-                    python = prepare(arguments.venvs.resolve() / name, environment)
+                    python = prepare(arguments.venvs, name)
                     places = arguments.processors.resolve(), arguments.output.resolve()
                     command = [python, HERE / "worker.py", trainer, *places]
                     subprocess.run(command, cwd=media, env=os.environ | _OFFLINE, check=True)

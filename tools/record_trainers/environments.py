@@ -1,0 +1,70 @@
+"""Install real trainers, each in a venv of its own, and print the path of each venv's Python."""
+
+import argparse
+import subprocess
+import sysconfig
+import venv
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Environment(NamedTuple):
+    trainers: tuple[str, ...]
+    packages: str
+    bare: str = ""  # installed without its dependencies, most of which serve training itself
+
+
+ENVIRONMENTS = {
+    "llamafactory": Environment(
+        ("llamafactory", "hf"),
+        "transformers==5.6.0 accelerate==1.11.0 av==16.* datasets==4.0.0 peft==0.18.1 trl==0.24.0 torchdata==0.11.0 "
+        "tyro<0.9 kernels<0.13 einops fire omegaconf pydantic scipy sentencepiece tiktoken protobuf matplotlib",
+        "llamafactory==0.9.5",
+    ),
+    "swift": Environment(
+        ("swift", "hf"),
+        "transformers==5.19.0 qwen-vl-utils==0.0.14 datasets<4.8.5 peft<0.21 trl<1.0 modelscope accelerate addict "
+        "binpacking dacite einops json-repair scipy sentencepiece simplejson sortedcontainers tiktoken pydantic decord",
+        "ms-swift==4.6.0",
+    ),
+    "trl": Environment(("trl", "qwen-vl-utils", "hf"), "transformers==5.27.1 trl==1.20.0 qwen-vl-utils==0.0.14"),
+    "verl": Environment(
+        ("verl",),
+        "transformers==5.10.4 qwen-vl-utils==0.0.14 kernels<0.13 accelerate codetiming hydra-core ray "
+        "tensordict==0.10.0 torchdata pydantic cachetools",
+        "verl==0.9.1",
+    ),
+    "tf457": Environment(("hf",), "transformers==4.57.6 kernels<0.11"),
+}
+
+
+def prepare(folder: Path, name: str) -> Path:
+    """The Python of the venv `folder/name`. It sees this interpreter's packages too, so torch is installed once."""
+    environment, root = ENVIRONMENTS[name], Path(folder).resolve() / name
+    python, ready = root / "bin/python", root / "ready"
+    if not ready.exists():
+        venv.create(root, with_pip=True)
+        packages = next(root.glob("lib/python*/site-packages"))
+        (packages / "shared.pth").write_text(sysconfig.get_path("purelib") + "\n")
+        install = [str(python), "-m", "pip", "install", "--quiet"]
+        subprocess.run([*install, *environment.packages.split()], check=True)
+        if environment.bare:
+            subprocess.run([*install, "--no-deps", environment.bare], check=True)
+        if "llamafactory" in environment.trainers:  # it imports torchaudio, and no row has audio
+            (packages / "torchaudio").mkdir(exist_ok=True)
+            (packages / "torchaudio/__init__.py").touch()
+        ready.touch()
+    return python
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="where the venvs are made, or found again")
+    parser.add_argument("names", nargs="+", choices=ENVIRONMENTS, metavar="NAME", help=", ".join(ENVIRONMENTS))
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        print(prepare(arguments.folder, name))
+
+
+if __name__ == "__main__":
+    main()
