@@ -1,0 +1,74 @@
+"""What a real trainer makes of seeded rows, in a recording's form.
+
+A result is "raises", "dropped", "mismatched" (placeholders and features differ even with no limit), or
+[visual tokens, length, labelled tokens, under the limit], where the last is again "raises", "dropped", or
+[placeholders, length, labelled tokens].
+"""
+
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cases
+from seeded_requests import PLAIN, can_be_given, request_for
+
+from vllint.errors import VllintError
+from vllint.real.request import Json
+from vllint.runner.trainer_process import events_of
+
+_TIMEOUT = 600
+_PADS = (151655, 151656)
+_TURN, _TURN_END, _ASSISTANT = 151644, 151645, 77091
+
+
+class Result(NamedTuple):
+    recorded: Any
+    reason: str = ""  # the trainer's words, if it raised or dropped the row
+
+
+def results_of(trainer: str, python: Path, model: Path, numbers: list[int]) -> dict[int, Result]:
+    """By row number. The folder of `model` has its family's name, and the media are in the working folder."""
+    seeded = cases.cases(trainer, model.name)
+    results = {number: Result("raises") for number in numbers}
+    given = [number for number in numbers if can_be_given(trainer, seeded[number].row)]
+    for variant in sorted({seeded[number].variant for number in given}):
+        group = [number for number in given if seeded[number].variant == variant]
+        places = [f"row {number}" for number in group for _ in range(2)]
+        with tempfile.TemporaryDirectory() as scratch:
+            request = request_for(trainer, model, [seeded[number] for number in group], Path(scratch))
+            events = list(events_of(request, str(python), _TIMEOUT, trainer, places))
+        if refusals := [event["refused"] for event in events if "refused" in event]:
+            raise VllintError(f"{trainer} refuses variant {variant}: {refusals[0]}")
+        answers = [event for event in events if "stage" in event]
+        for number, whole, kept in zip(group, answers[::2], answers[1::2], strict=True):
+            reason = next((one[key] for one in (whole, kept) for key in ("error", "dropped") if one.get(key)), "")
+            results[number] = Result(_recorded(trainer, whole, kept), reason)
+    return results
+
+
+def _recorded(trainer: str, whole: Json, kept: Json) -> Any:
+    if "dropped" in whole:  # with no limit, verl's length filter takes out only a row that raised in it
+        return "raises" if trainer == "verl" else "dropped"
+    if "error" in whole:
+        return "raises" if whole["raised"] else "mismatched"
+    branches = whole["sequences"]  # of a preference row, the longer one is recorded
+    side = max(range(len(branches)), key=lambda at: len(branches[at]["ids"]))
+    labels = _assistant_turns(branches[side]["ids"]) if trainer in PLAIN else None
+
+    def counts(event: Json) -> list[int]:
+        ids, trained = event["sequences"][side]["ids"], labels or event["sequences"][side]["trained"] or []
+        return [sum(token in _PADS for token in ids), len(ids), sum(trained[: len(ids)])]
+
+    # A cut row that fails only in the collator keeps its counts, as does one that would fail in the model.
+    end = "dropped" if "dropped" in kept else counts(kept) if kept.get("sequences") else "raises"
+    return [sum(whole["features"].values()) // len(branches), *counts(whole)[1:], end]
+
+
+def _assistant_turns(ids: list[int]) -> list[bool]:
+    """Read from the real ids, since vllint's own labels are what a recording tests."""
+    trained = [False] * len(ids)
+    for start in range(len(ids)):
+        if ids[start : start + 2] == [_TURN, _ASSISTANT]:
+            for at in range(start + 3, min(ids.index(_TURN_END, start) + 2, len(ids))):
+                trained[at] = True
+    return trained

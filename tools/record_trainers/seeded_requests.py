@@ -1,0 +1,70 @@
+"""Seeded rows as a request to the adapters in vllint/real."""
+
+import json
+from pathlib import Path
+
+import cases
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vllint.real.request import File, Json, Request, Row
+
+NO_LIMIT = 10**6
+PLAIN = ("hf", "qwen-vl-utils")  # they stop at the processor, so they have no loader and no labels
+_LLAMAFACTORY_NAMES = {
+    "max_pixels": "image_max_pixels",
+    "min_pixels": "image_min_pixels",
+    "fps": "video_fps",
+    "max_frames": "video_maxlen",
+}
+_SWIFT_NAMES = {"max_frames": "FPS_MAX_FRAMES"}
+_ROLES = {"user": "user", "assistant": "assistant", "system": "system", "tool": "observation", "call": "function_call"}
+
+
+def can_be_given(trainer: str, row: Json) -> bool:
+    """Where markers and media do not pair up, there is nothing to hand the plain processor."""
+    if trainer != "hf":
+        return True
+    row = cases.typed(row)
+    return not row["images"] and all(len(part) > 1 for turn in row["messages"] for part in turn["content"])
+
+
+def request_for(trainer: str, model: Path, chosen: list[cases.Case], scratch: Path) -> Request:
+    """The cases are of one variant. Each becomes two rows: with no limit, then with its own."""
+    options = _options(trainer, *cases.variant(trainer, model.name, chosen[0].variant))
+    request = Request(trainer.replace("-", "_"), str(model), model.name, str(scratch), [], [], mixes=False)
+    request.options = options
+    if trainer == "verl":  # its shipped config says 14 for any model, and the length filter would miscount
+        request.options |= {
+            "image_patch_size": json.loads((model / "preprocessor_config.json").read_text())["patch_size"]
+        }
+    for index, case in enumerate(chosen):
+        if trainer in PLAIN:
+            file = File("")
+            given = {
+                "conversations": [{"messages": (cases.typed(case.row) if trainer == "hf" else case.row)["messages"]}]
+            }
+        else:
+            # A file each, since Arrow would give a row the keys and types of the others.
+            path = _written(case.row, scratch / f"{index}.{'parquet' if 'truncation' in options else 'jsonl'}")
+            file = File(path, path, None, ".", {name: name for name in case.row}, _ROLES, ["role", "content"])
+            given = {"alone": path}
+        request.files.append(file)
+        request.rows += [Row(index, 0, limit=limit, **given) for limit in (NO_LIMIT, case.limit)]
+    return request
+
+
+def _options(trainer: str, settings: Json, options: Json) -> Json:
+    if trainer == "llamafactory":  # the adapter sees from the columns that rows are ranked
+        settings = {_LLAMAFACTORY_NAMES.get(name, name): value for name, value in settings.items()}
+    elif trainer == "swift":
+        settings = {_SWIFT_NAMES.get(name, name.upper()): value for name, value in settings.items()}
+    return settings | {name: value for name, value in options.items() if name != "ranking"}
+
+
+def _written(row: Json, path: Path) -> str:
+    if path.suffix == ".parquet":  # all that verl's SFT reads
+        pq.write_table(pa.Table.from_pylist([row]), path)
+    else:
+        path.write_text(json.dumps(row) + "\n")
+    return str(path)
