@@ -23,8 +23,9 @@ class Samples:
         datasets.load_dataset = self._load_chosen  # before any trainer takes that name for itself
         datasets.disable_caching()
         datasets.disable_progress_bars()
-        # Each `map` would hash the whole tokenizer, which takes longer than the row.
-        datasets.arrow_dataset.update_fingerprint = lambda *_, **__: uuid.uuid4().hex[:16]
+        # Each `map` and `filter` would hash the whole tokenizer, which takes longer than the row.
+        for module in (datasets.arrow_dataset, datasets.fingerprint):
+            module.update_fingerprint = lambda *_, **__: uuid.uuid4().hex[:16]
 
     @contextmanager
     def of(self, rows: list[Row]) -> Iterator[None]:
