@@ -59,7 +59,7 @@ class DryRun(Scan):
         inputs = self.plan.inputs
         self._names = {file: one.dataset for file, one in zip(self.files, inputs, strict=True)}
         datasets = [dataset_of(file, one.dataset, one.was_found) for file, one in zip(self.files, inputs, strict=True)]
-        rows, self._left_out = pick(self.files, datasets, most)
+        rows, self.left_out = pick(self.files, datasets, most)
         self._unchecked: Counter[tuple[str, str]] = Counter()
         self._found: list[tuple[int, int, Finding]] = []
         self._runs: list[Json] = []
@@ -117,7 +117,7 @@ class DryRun(Scan):
         fields: Json = {key: joined(key) for key in ("trainer", "version", "transformers")}
         overridden = sorted({name for run in self._runs for name in run["overridden"]})
         numbers = {key: sum(run[key] for run in self._runs) for key in ("rows", "stepped_rows")}
-        return fields | numbers | {"overridden": overridden, "left_out": self._left_out}
+        return fields | numbers | {"overridden": overridden, "left_out": self.left_out}
 
     @property
     def notices(self) -> list[str]:
@@ -126,7 +126,7 @@ class DryRun(Scan):
     @property
     def own_notices(self) -> list[str]:
         notices, errors = list(self._notices), super().total().count("error")
-        if left_out := self._left_out:
+        if left_out := self.left_out:
             listed = "; ".join(left_out[:_LEFT_OUT_SHOWN]) + "; ..." * (len(left_out) > _LEFT_OUT_SHOWN)
             notices.append(f"the sample lacks {counted(len(left_out), 'kind')} of row, so raise --rows: {listed}")
         return notices + [f"the scan found {counted(errors, 'error')}, which `vllint scan` lists"] * bool(errors)

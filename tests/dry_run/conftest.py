@@ -1,0 +1,34 @@
+import sys
+
+import pytest
+
+from released.models import write_model
+from support.media import write_image
+
+
+@pytest.fixture
+def project(here):
+    """The working directory, with a small model folder and an image."""
+    write_model("qwen2.5", here / "model")
+    write_image(here, "64x64.png")
+    return here
+
+
+@pytest.fixture
+def dry_run(vllint):
+    def run(*arguments, python=sys.executable):
+        return vllint("dry-run", *arguments, "--python", python, "--format", "json")
+
+    return run
+
+
+@pytest.fixture
+def wrapper(tmp_path):
+    """A shell script that stands where an interpreter should."""
+
+    def write(body):
+        (path := tmp_path / "python.sh").write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+        return path
+
+    return write
