@@ -6,7 +6,7 @@ import signal
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -323,9 +323,11 @@ def _would_mend_errors(run: Scan) -> bool:
 
 
 def dispatch(arguments: list[str]) -> int:
+    # Click's in older releases of Typer and its own in newer ones; neither exports the name.
+    usage_error: Any = typer.BadParameter.__base__
     try:
         status = app(arguments, prog_name="vllint", standalone_mode=False)
-    except typer.TyperException as error:
+    except usage_error as error:
         raise VllintError(" ".join(error.format_message().split())) from error
     except typer.Abort:
         return 128 + signal.SIGINT
