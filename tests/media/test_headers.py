@@ -30,7 +30,8 @@ def late_exif():
 
 
 IMAGES = {
-    **{form: image_bytes(90, 60, form) for form in ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")},
+    **{form: image_bytes(90, 60, form) for form in ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")},
+    **({"AVIF": image_bytes(90, 60, "AVIF")} if ".avif" in Image.registered_extensions() else {}),
     **{
         f"{form} turned {turn}": image_bytes(90, 60, form, exif=exif(turn))
         for form in ("JPEG", "PNG", "WEBP", "TIFF")
@@ -77,6 +78,7 @@ def test_a_cut_video(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv"])
 @pytest.mark.parametrize("angle", [0, 90, 180, -90])
+@pytest.mark.slow  # which also keeps it from the run at the floors, where PyAV writes no rotation
 def test_rotation_equals_the_decoded_frames(tmp_path, name, angle):
     import av
 

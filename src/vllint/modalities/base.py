@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple, TypeAlias
 
+from vllint.findings import Failure
+
 Kind: TypeAlias = str  # a key of MODALITIES
 HEAD = 4096
 # Pillow refuses anything larger as a decompression bomb.
@@ -43,7 +45,8 @@ class Modality:
     columns: tuple[str, ...]  # that list a row's items, the usual one first
     part_types: tuple[str, ...]
     suffixes: tuple[str, ...]
-    read: Callable[[MediaFile, bool], MediaInfo]  # its second argument asks for a full decode
+    # Its second argument asks for a full decode. It gives a Failure where this machine can't tell.
+    read: Callable[[MediaFile, bool], MediaInfo | Failure]
     near_names: str = "(?!)"  # a pattern for the names of columns that seem to list it, but are not read
     block: int = 2**20  # bytes to ask an object store for at once
     frames: Kind | None = None  # what an item is made of, if it may be given as a list

@@ -8,6 +8,7 @@ import struct
 import warnings
 from typing import Any, BinaryIO
 
+from vllint.findings import Failure
 from vllint.modalities.base import HEAD, MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, OversizedError
 from vllint.wording import first_line
 
@@ -17,18 +18,21 @@ _JPEG_END = b"\xff\xd9"
 _SEGMENT = struct.Struct(">HH").unpack_from
 _SEGMENT_MARKERS = frozenset((*range(0xFFC0, 0xFFD0), *range(0xFFDA, 0xFFFF)))  # those with a length
 _ORIENTATION = 0x0112
+_TIFF_WIDTH, _TIFF_HEIGHT = 0x0100, 0x0101
 _QUARTER_TURNS = (5, 6, 7, 8)
 _CUT = "is cut short"
 # Pillow would hand EPS to Ghostscript, which runs it as a program.
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000", "ICO", "QOI", "TGA")
 
 
-def read_image(file: MediaFile, decode: bool) -> MediaInfo:
+def read_image(file: MediaFile, decode: bool) -> MediaInfo | Failure:
     head = file.head
     walk = _jpeg if head.startswith(b"\xff\xd8\xff") else _png if head.startswith(_PNG) else None
     if head[:4] == b"RIFF" and head[8:12] == b"WEBP" and int.from_bytes(head[4:8], "little") + 8 > file.size:
         raise DamageError(_CUT)
     if walk is None or (info := walk(file)) is None:
+        if _is_avif(head) and not _reads_avif():
+            return Failure("skipped", "the installed Pillow can't read AVIF; 11.3 and later can")
         is_odd = walk is not None or (head[:3] == b"GIF" and file.read(1, file.size - 1) != b";")
         return _with_pillow(file.stream(), decode or is_odd)
     if info.width * info.height > MAX_PIXELS:
@@ -41,9 +45,22 @@ def read_image(file: MediaFile, decode: bool) -> MediaInfo:
 def describe_pillow_image(image: Any, format_name: str) -> MediaInfo:
     rotated = image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
     animated = format_name in ("GIF", "WEBP", "AVIF") and bool(getattr(image, "is_animated", False))
-    # Pillow has already turned a TIFF's size.
-    width, height = image.size[::-1] if rotated and format_name != "TIFF" else image.size
+    # Pillow 11 and later have already turned a TIFF's size, so take it from the tags.
+    stored = (image.tag_v2[_TIFF_WIDTH], image.tag_v2[_TIFF_HEIGHT]) if format_name == "TIFF" else image.size
+    width, height = stored[::-1] if rotated else stored
     return MediaInfo(width, height, format_name, rotated=rotated, animated=animated)
+
+
+def _is_avif(head: bytes) -> bool:
+    brands = head[8 : int.from_bytes(head[:4])] if head[4:8] == b"ftyp" else b""
+    return b"avif" in brands or b"avis" in brands
+
+
+def _reads_avif() -> bool:
+    from PIL import Image
+
+    Image.init()
+    return "AVIF" in Image.SAVE  # Image.OPEN lists it even in a build without the codec
 
 
 def _jpeg(file: MediaFile) -> MediaInfo | None:
