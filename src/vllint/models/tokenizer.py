@@ -9,6 +9,7 @@ from typing import Any
 
 from vllint.errors import VllintError
 from vllint.families.base import Json
+from vllint.models.compiled_tokenizer import CompiledTokenizer, as_qwen2
 from vllint.models.folder import read_json
 from vllint.models.quick_tokenizer import WORTH_LOADING, load_quick
 from vllint.wording import first_line
@@ -59,7 +60,10 @@ class Tokenizer:
     def expect(self, times: float) -> None:
         """So many times the text seen until now is likely to come in all."""
         if not self._has_tried_quick and self._characters * times >= WORTH_LOADING:
-            self._has_tried_quick, self._quick = True, load_quick(self._backend, self.token_ids)
+            # A compiled one is as quick as it stands.
+            is_quick = isinstance(self._backend, CompiledTokenizer)
+            quick = self._backend if is_quick else load_quick(self._backend, self.token_ids)
+            self._has_tried_quick, self._quick = True, quick
 
     def count(self, text: str, first: bool) -> int:
         return len(self._encoding(text, first and self._opens(text)))
@@ -82,10 +86,28 @@ class Tokenizer:
         starts = list(accumulate(map(self._sizes.__getitem__, ids), initial=0))
         sizes = [len(one.encode()) for one in texts]
         if starts.pop() != sum(sizes) or not self._is_byte_level or not unicodedata.is_normalized("NFC", text):
+            if isinstance(self._backend, CompiledTokenizer):
+                return ids, self._counts_by_spelling(texts, ids)
             offsets = self._backend.encode(text, add_special_tokens=first and self._opens(text)).offsets
             starts, sizes = list(accumulate((start for start, _ in offsets), max)), list(map(len, texts))
         edges = [0, *(bisect_left(starts, join) for join in accumulate(sizes[:-1])), len(ids)]
         return ids, [stop - start for start, stop in pairwise(edges)]
+
+    def _counts_by_spelling(self, texts: list[str], ids: list[int]) -> list[int]:
+        """Without offsets: a join lies as far into the tokens' spelling as the text before it is long when spelled.
+
+        Where one character or added token reaches across a join, a token may be counted on its other side.
+        """
+        bare = self.encode("".join(texts), first=False)
+        opening = next(skip for skip in range(len(ids) + 1) if ids[skip : skip + len(bare)] == bare)
+        starts = list(accumulate(map(self._sizes.__getitem__, bare), initial=0))[:-1]
+        edges = [0]
+        for before in accumulate(texts[:-1]):
+            join = sum(map(self._sizes.__getitem__, self.encode(before, first=False)))
+            count = bisect_left(starts, join)
+            edge = len(ids) if count == len(bare) else opening + count  # closing tokens go with the last one
+            edges.append(max(edges[-1], edge) if before else 0)
+        return [stop - start for start, stop in pairwise([*edges, len(ids)])]
 
     def _encoding(self, text: str, opens: bool) -> Any:
         if self._quick is not None:
@@ -129,12 +151,20 @@ class Tokenizer:
         inside = {token: vocabulary[token] for token in self._added if token in vocabulary}
         return inside | {token: size + index for index, token in enumerate(outside)}
 
+    def _saved(self, prefix_space: bool) -> Json:
+        if self._is_qwen2:
+            return as_qwen2(self._folder, _QWEN2_SPLIT, prefix_space)
+        return read_json(self._folder, "tokenizer.json")
+
     @cached_property
     def _backend(self) -> Any:
         import tokenizers
         from tokenizers import pre_tokenizers
 
+        prefix = bool(self._config.get("add_prefix_space"))
         try:
+            if hasattr(tokenizers, "CompiledTokenizer"):
+                return CompiledTokenizer(self._saved(prefix), self._added, self.token_ids)
             if self._has_json:
                 backend = tokenizers.Tokenizer.from_file(str(self._folder / "tokenizer.json"))
             else:
@@ -149,7 +179,6 @@ class Tokenizer:
             backend.decoder = tokenizers.decoders.ByteLevel()
             backend.normalizer = tokenizers.normalizers.NFC()
             split = pre_tokenizers.Split(tokenizers.Regex(_QWEN2_SPLIT), "isolated")
-            prefix = bool(self._config.get("add_prefix_space"))
             backend.pre_tokenizer = pre_tokenizers.Sequence(
                 [split, pre_tokenizers.ByteLevel(add_prefix_space=prefix, use_regex=False)]
             )

@@ -1,0 +1,42 @@
+"""`tokenizers` 1, which encodes only once compiled and gives no offsets, behind the calls that `Tokenizer` makes."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from vllint.families.base import Json
+from vllint.models.folder import read_json, read_text
+
+_FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "special"), False)
+
+
+class CompiledTokenizer:
+    def __init__(self, saved: Json, added: dict[str, Json], ids: dict[str, int]) -> None:
+        """`saved` is in the format of a tokenizer.json from before version 1, which that version converts."""
+        import tokenizers
+
+        tokens = [
+            _FLAGS | {"normalized": not token.get("special")} | token | {"content": text, "id": ids[text]}
+            for text, token in added.items()
+        ]
+        whole = saved | {"added_tokens": tokens, "truncation": None, "padding": None}
+        editable: Any = tokenizers.Tokenizer.from_str(json.dumps(whole))
+        compiled = editable.compile()
+        self.pre_tokenizer = saved.get("pre_tokenizer")
+        self.encode, self.decode, self.id_to_token = compiled.encode, compiled.decode, compiled.id_to_token
+
+    def encode_batch_fast(self, texts: list[str], add_special_tokens: bool) -> list[Any]:
+        return [self.encode(text, add_special_tokens=add_special_tokens) for text in texts]
+
+
+def as_qwen2(folder: Path, split: str, prefix_space: bool) -> Json:
+    """The folder's vocabulary, with the splitting that transformers' Qwen2 class brings."""
+    saved = read_json(folder, "tokenizer.json")
+    if not saved:
+        lines = (read_text(folder, "merges.txt") or "").split("\n")
+        merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
+        saved = {"version": "1.0", "model": {"type": "BPE", "vocab": read_json(folder, "vocab.json"), "merges": merges}}
+    byte_level = {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True, "use_regex": False}
+    words = {"type": "Split", "pattern": {"Regex": split}, "behavior": "Isolated", "invert": False}
+    pre_tokenizer = {"type": "Sequence", "pretokenizers": [words, byte_level]}
+    return saved | {"normalizer": {"type": "NFC"}, "pre_tokenizer": pre_tokenizer, "decoder": byte_level}
