@@ -1,6 +1,7 @@
 """The real Hugging Face processor, in this process."""
 
 import importlib.util
+import inspect
 import os
 import warnings
 from functools import cached_property, lru_cache
@@ -13,21 +14,26 @@ from vllint.families.base import Json, Prepared
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 from vllint.models.model import Model
+from vllint.models.torch_extra import INSTALL, has_torch
 from vllint.real.processor import apply_settings
 from vllint.settings import Settings
 from vllint.wording import first_line
 
-_INSTALL = "the processor engine needs the torch extra for video: pip install torch torchvision torchcodec"
+_VIDEO_NEEDS_TORCH = f"the processor engine needs the torch extra for video: {INSTALL}"
 
 
 class ProcessorRaisedError(Exception):
     pass
 
 
+class ProcessorUnusableError(Exception):
+    """It needs a package that is not installed, which says nothing about the row."""
+
+
 class RealProcessor:
     def __init__(self, model: Model, settings: Settings) -> None:
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-        self._has_torch = all(importlib.util.find_spec(name) for name in ("torch", "torchvision"))
+        self.has_torch = has_torch()
         try:
             with warnings.catch_warnings(action="ignore"):
                 import transformers
@@ -40,6 +46,9 @@ class RealProcessor:
             if "trust_remote_code" in str(error):
                 why = "it needs code of its own; pass --trust-remote-code if you trust it"
             raise VllintError(f"transformers can't load model {model.name}: {why}") from error
+        if self.version.startswith("4.") and type(self._image).__name__ == "Qwen2VLImageProcessor":
+            # This one stands in for the torch-based class, but drops the `size` that it is given.
+            apply_settings(self._image, None, _limits(model.configs.image))
         if model.family.has_grids:
             apply_settings(self._image, self._video, vars(settings))
         declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
@@ -56,10 +65,15 @@ class RealProcessor:
         return self._whole is not None
 
     @cached_property
+    def _nests_options(self) -> bool:
+        """Older releases take the processor's options among the template's."""
+        return "processor_kwargs" in inspect.signature(self._whole.apply_chat_template).parameters
+
+    @cached_property
     def video_obstacle(self) -> str | None:
         """Why video can't be processed here, if it can't."""
-        if not self._has_torch or not importlib.util.find_spec("torchcodec"):
-            return _INSTALL
+        if not self.has_torch or not importlib.util.find_spec("torchcodec"):
+            return _VIDEO_NEEDS_TORCH
         try:
             from torchcodec.decoders import VideoDecoder
 
@@ -89,7 +103,8 @@ class RealProcessor:
     ) -> tuple[list[int], dict[Kind, list[Grid]]]:
         """The ids of the tokenized conversation, and its grids."""
         whole = self._whole
-        options = {"tools": tools, "add_generation_prompt": prompt, "processor_kwargs": dict(self._call_options)}
+        options: Json = {"tools": tools, "add_generation_prompt": prompt}
+        options |= {"processor_kwargs": dict(self._call_options)} if self._nests_options else self._call_options
         output = _call(lambda: whole.apply_chat_template(messages, tokenize=True, return_dict=True, **options))
         return _ids(output), {"image": _grids(output, "image"), "video": _grids(output, "video")}
 
@@ -119,12 +134,12 @@ class RealProcessor:
 
     def _load(self, transformers: Any, model: Model, trusted: bool) -> Any:
         loader = getattr(transformers, model.processor_class)
-        if not self._has_torch and model.processor_class != "AutoProcessor":
+        if not self.has_torch and model.processor_class != "AutoProcessor":
             # The video processor needs torchvision; without it the rest still handles images.
-            def attributes(cls: type) -> list[str]:
-                return ["image_processor", "tokenizer"]
-
-            loader = type(loader.__name__, (loader,), {"get_attributes": classmethod(attributes)})
+            # transformers 4 reads `attributes`, and 5 calls `get_attributes`.
+            parts = ["image_processor", "tokenizer"]
+            members = {"attributes": parts, "get_attributes": classmethod(lambda _: parts)}
+            loader = type(loader.__name__, (loader,), members)
         processor = loader.from_pretrained(str(model.folder), trust_remote_code=trusted, local_files_only=True)
         if not hasattr(processor, "image_processor"):
             raise ValueError("it has no processor for images and text")
@@ -136,9 +151,11 @@ class RealProcessor:
         if self._whole is not None:
             return self._whole.image_processor, getattr(self._whole, "video_processor", None)
         image, video = model.family.preprocessors
+        if not self.has_torch and hasattr(transformers, f"{image}Pil"):  # in older releases the plain name is Pillow's
+            image += "Pil"
         return (
-            getattr(transformers, image if self._has_torch else f"{image}Pil")(**_copied(model.configs.image)),
-            getattr(transformers, video)(**_copied(model.configs.video)) if self._has_torch else None,
+            getattr(transformers, image)(**_copied(model.configs.image)),
+            getattr(transformers, video)(**_copied(model.configs.video)) if self.has_torch else None,
         )
 
 
@@ -146,11 +163,21 @@ def _copied(config: Json) -> Json:
     return {**config, "size": dict(config["size"])}
 
 
+def _limits(config: Json) -> Json:
+    size = config.get("size") or {}
+    edges = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
+    return {name: config.get(name) or size.get(edge) for name, edge in edges.items()}
+
+
 def _call(function: Any) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             return function()
-    except Exception as error:  # whatever it raises here, it would raise in training
+    except Exception as error:  # whatever else it raises here, it would raise in training
+        # transformers imports torch only if it is there, so its absence can show as an undefined name.
+        if isinstance(error, ImportError) or (isinstance(error, NameError) and not has_torch()):
+            why = " ".join(str(error).split()).partition(". ")[0]
+            raise ProcessorUnusableError(f"the processor needs a package that is not installed: {why}") from error
         raise ProcessorRaisedError(f"{type(error).__name__}: {first_line(error)}") from error
 
 

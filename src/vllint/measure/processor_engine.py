@@ -9,12 +9,14 @@ from vllint.dialects.paths import local_path
 from vllint.dialects.sample import Grid
 from vllint.families.base import Json, Layout, Prepared, runs_of
 from vllint.findings import Failure
-from vllint.hf import ProcessorRaisedError, RealProcessor
+from vllint.hf import ProcessorRaisedError, ProcessorUnusableError, RealProcessor
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
 from vllint.models.template import messages_of
+from vllint.models.torch_extra import INSTALL
+from vllint.quirks import Quirk
 from vllint.settings import Settings
 from vllint.trainers.base import AMONG_OTHERS, Trainer
 from vllint.trainers.prompt import shared_start
@@ -24,19 +26,43 @@ from vllint.trainers.reading import Reading
 class ProcessorEngine:
     def __init__(self, trainer: Trainer) -> None:
         # A trainer that resizes for itself leaves the processor's settings as they are.
-        self.processor = RealProcessor(trainer.model, Settings() if trainer.opens_with_pillow else trainer.settings)
+        settings = Settings() if trainer.opens_with_pillow else trainer.settings
+        if (
+            Quirk.LONE_MAX_PIXELS_IGNORED in trainer.quirks
+            and trainer.family.needs_both_limits
+            and not settings.min_pixels
+        ):
+            settings = settings.changed(max_pixels=None)
+        self.processor = RealProcessor(trainer.model, settings)
         self._installed = trainer.with_setting("transformers", self.processor.version)
         self._family, self._fast_layout = trainer.family, FastEngine(trainer).layout
 
     def measure_item(self, item: Item, context: Context) -> None:
         """A stored row's loader is unknown, so an image that only Pillow opens is given the benefit."""
         assert item.info is not None
-        if not self._set_aside(item, context):
+        if self._set_aside(item, context):
+            return
+        try:
             self._run_item(item, context, with_pillow=context.trainer.load_failure(item.kind, item.info) is not None)
+        except ProcessorUnusableError as error:
+            _skip(item, str(error))
 
     def measure_chat(self, row: ChatRow) -> None:
         for item in row.items:
-            self._set_aside(item, row.context)
+            if not self._set_aside(item, row.context) and not self.processor.has_torch:
+                assert item.info is not None
+                # Pillow would stand in for torch's decoder, and load what training can't.
+                if failure := row.context.trainer.load_failure(item.kind, item.info):
+                    item.info, item.failure = None, failure
+        try:
+            self._run_chat(row)
+        except ProcessorUnusableError as error:
+            row.reading.unmodelled = str(error)
+            for item in row.items:
+                if item.info is not None:
+                    _skip(item, str(error))
+
+    def _run_chat(self, row: ChatRow) -> None:
         if not row.context.trainer.is_plain:
             self._run_pieces(row)
             return
@@ -55,7 +81,7 @@ class ProcessorEngine:
     def text_length(self, text: str) -> int | None:
         try:
             return self.processor.text_length(text) if self.processor.can_tokenize else None
-        except ProcessorRaisedError:
+        except (ProcessorRaisedError, ProcessorUnusableError):
             return None
 
     def _run_pieces(self, row: ChatRow) -> None:
@@ -93,7 +119,7 @@ class ProcessorEngine:
         first = next((index for index, turn in enumerate(row.sample.turns) if turn.role == "assistant"), 0)
         try:
             asked = self.processor.conversation(messages[:first], row.sample.tools, prompt=True)[0] if first else None
-        except ProcessorRaisedError:
+        except (ProcessorRaisedError, ProcessorUnusableError):
             asked = None
         return media_end, None if asked is None else shared_start(asked, ids)
 
@@ -141,13 +167,16 @@ class ProcessorEngine:
         return self._fast_layout(item.kind, item.info, item.options) if self._family.measures(item.kind) else None
 
     def _set_aside(self, item: Item, context: Context) -> bool:
-        if item.info is not None and (reason := self._incomparable(item, context) or self._video_obstacle(item)):
-            item.info, item.failure = None, Failure("skipped", reason)
+        if item.info is not None and (reason := self._incomparable(item, context) or self._obstacle(item)):
+            _skip(item, reason)
         return item.info is None
 
-    def _video_obstacle(self, item: Item) -> str | None:
-        assert item.ref is not None
+    def _obstacle(self, item: Item) -> str | None:
+        assert item.ref is not None and item.info is not None
         if item.kind != "video":
+            is_sideways = item.info.rotated and self._installed.shows_sideways(item.kind)
+            if is_sideways and not self._installed.opens_with_pillow and not self.processor.has_torch:
+                return f"transformers {self.processor.version} ignores EXIF rotation only with torch: {INSTALL}"
             return None
         is_file = isinstance(item.ref.value, list | os.PathLike) or local_path(item.ref.value) is not None
         return self.processor.video_obstacle or (None if is_file else "the processor takes a video only as a file")
@@ -177,6 +206,10 @@ class ProcessorEngine:
         if isinstance(foreseen, Layout) and foreseen.grid == grid:
             return foreseen._replace(runs=(each,) * runs)
         return Layout(grid, (each,) * runs, family.span(item.kind) * runs)
+
+
+def _skip(item: Item, reason: str) -> None:
+    item.info, item.layout, item.failure = None, None, Failure("skipped", reason)
 
 
 def _argument(item: Item, context: Context) -> Any:

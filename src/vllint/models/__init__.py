@@ -8,7 +8,7 @@ from vllint.families import find_family
 from vllint.families.base import Family, ModelConfigs
 from vllint.families.presets import PADDING_ID, PRESETS, TIMESTAMP_PIECES, TOKEN_IDS
 from vllint.families.unknown import Unknown
-from vllint.models import folder, hub
+from vllint.models import folder, hub, torch_extra
 from vllint.models.model import Model
 from vllint.models.template import ChatTemplate
 from vllint.models.tokenizer import Tokenizer
@@ -23,6 +23,9 @@ def load_model(name: str, settings: Settings) -> Model:
     """A preset's name means the preset; write ./qwen3-vl for a folder of that name."""
     model = _from_preset(name) if name in PRESETS else _from_folder(name, _locate(name, settings))
     model.family = model.family.with_settings(settings)
+    runs_processor = settings.engine == "processor" or not model.family.measures("image")
+    if runs_processor and not torch_extra.has_torch():
+        model.family.notices += (torch_extra.WITHOUT_TORCH,)
     return model
 
 
