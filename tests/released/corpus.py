@@ -178,7 +178,11 @@ def _datasets(count, seed):
 
 
 def _table(rows):
-    return pa.Table.from_pylist([dict.fromkeys(key for row in rows for key in row) | row for row in rows])
+    rows = [dict.fromkeys(key for row in rows for key in row) | row for row in rows]
+    turns = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))  # older pyarrow would sort these
+    inferred = pa.Table.from_pylist(rows).schema
+    schema = pa.schema(field.with_type(turns) if field.name == "messages" else field for field in inferred)
+    return pa.Table.from_pylist(rows, schema)
 
 
 def _arrow(rows, new=pa.ipc.new_stream):

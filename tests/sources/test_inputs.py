@@ -142,7 +142,8 @@ def test_file_encoding_is_what_datasets_chokes_on(scan, here, form):
         loads = "messages" in datasets.Dataset.from_json("data.json", cache_dir="cache").column_names
     except Exception:
         loads = False
-    assert scan(here / "data.json").rules == ([] if loads else ["file-encoding"])
+    flags = ["--trainer", "llamafactory"] if datasets.__version__.startswith("4.") else []  # it pins datasets 4
+    assert scan(here / "data.json", *flags).rules == ([] if loads else ["file-encoding"])
 
 
 @pytest.mark.slow

@@ -75,6 +75,7 @@ def test_a_saved_dataset_dict(vllint, scan, here):
     assert [new[split]._fingerprint == old[split]._fingerprint for split in ("train", "test")] == [False, True]
 
 
+@pytest.mark.slow  # which also keeps it from the run at the floors, where datasets has no JSON type
 def test_content_that_datasets_stores_as_json(vllint, scan, here):
     def saved(question, name):
         rows = [chat([{"type": "text", "text": question}], "An answer.")]
