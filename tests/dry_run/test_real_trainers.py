@@ -193,9 +193,8 @@ def test_swift_runs_no_code_of_the_model_unless_it_is_trusted(dry_run, python_of
     settings = json.loads((own / "config.json").read_text()) | {"auto_map": {"AutoConfig": "own.Config"}}
     (own / "config.json").write_text(json.dumps(settings))
     ran = Path("ran").resolve()
-    (own / "own.py").write_text(
-        f"from transformers import Qwen2_5_VLConfig\nopen({str(ran)!r}, 'w').close()\nclass Config(Qwen2_5_VLConfig): ..."
-    )
+    code = f"import transformers\nopen({str(ran)!r}, 'w').close()\nclass Config(transformers.Qwen2_5_VLConfig): ..."
+    (own / "own.py").write_text(code)
     flags = write_jsonl(Path("rows.jsonl"), [pictured()]), "--model", own, "--trainer", "swift"
     assert (dry_run(*flags, python=python_of("swift")).status, ran.exists()) == (0, False)
     dry_run(*flags, "--trust-remote-code", python=python_of("swift"))

@@ -45,7 +45,7 @@ ODD = {
     "the largest image": chat("<image>What is it?", images=["300x300.png"]),
     "the widest image": chat("<image>What is it?", "A cat. " * 9, images=["90x30.png"]),
     "the longest": chat("<image>What is it?", "A cat. " * 900, images=[IMAGE]),
-    "the shortest": chat("<image>W", "A", images=[IMAGE]),
+    "the shortest": chat("W", "A", images=[]),
     "just over the limit": chat("<image>What is it?", "A cat. " * 300, images=[IMAGE]),
     "a finding": chat("<image>What is it?", "A cat. " * 9, images=["gone.png"]),
 }
