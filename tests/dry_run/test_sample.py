@@ -36,7 +36,7 @@ def with_turns(*roles):
 ODD = {
     "a system turn": with_turns("system", "user", "assistant"),
     "two exchanges": with_turns("user", "assistant", "user", "assistant"),
-    "no media": chat("Hm?", "A cat. " * 9, images=[]),
+    "no media": chat("Hm?", "A cat. " * 9),
     "the marker last": chat("What is it?<image>", "A cat. " * 9, images=[IMAGE]),
     "typed parts": chat([{"type": "image"}, {"type": "text", "text": "Hm?"}], "A cat. " * 9, images=[IMAGE]),
     "another column": chat("<image>What is it?", "A cat. " * 9, images=[IMAGE], weight=2),

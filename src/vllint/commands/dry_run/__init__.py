@@ -11,7 +11,7 @@ from typing import Any
 from vllint.commands.dry_run.comparing import compare, crash
 from vllint.commands.dry_run.handover import Pick, hand_over, why_not_handed_over
 from vllint.commands.dry_run.picking import dataset_of, pick
-from vllint.commands.dry_run.traits import why_not_run
+from vllint.commands.dry_run.traits import NOT_RUN, why_not_run
 from vllint.commands.lint_rows import digest_of
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
@@ -60,7 +60,10 @@ class DryRun(Scan):
         self._names = {file: one.dataset for file, one in zip(self.files, inputs, strict=True)}
         datasets = [dataset_of(file, one.dataset, one.was_found) for file, one in zip(self.files, inputs, strict=True)]
         rows, self.left_out = pick(self.files, datasets, most)
+        barred = (entry for file in self.files for entry in file.tally.traits.items() if entry[0].startswith(NOT_RUN))
         self._unchecked: Counter[tuple[str, str]] = Counter()
+        for trait, number in barred:
+            self._unchecked.update({(rule, trait.removeprefix(NOT_RUN)): number for rule in _RULES})
         self._found: list[tuple[int, int, Finding]] = []
         self._runs: list[Json] = []
         self._notices: list[str] = []
@@ -69,8 +72,9 @@ class DryRun(Scan):
             file = self.files[index]
             for number, line, record in file.records(row for _, row in places):
                 one = Pick(file, number, line, record, file.session.measure(record, file.context))
-                why = (not isinstance(one.row, DraftFinding) and why_not_run(one.row)) or why_not_handed_over(one)
-                if why:
+                if not isinstance(one.row, DraftFinding) and why_not_run(one.row):
+                    continue
+                if why := why_not_handed_over(one):
                     self._unchecked.update((rule, why) for rule in _RULES)
                 else:
                     self.picks.append(one)

@@ -21,6 +21,7 @@ from vllint.sources.base import Record, Source
 
 TRAITS = "traits"  # a spool
 STRUCTURE = "the structure "  # starts the trait that is a row's whole structure
+NOT_RUN = "not run: "  # starts why a row can't be in the sample
 TOO_MANY = "more kinds of row than could be told apart"
 _MOST_TRAITS = 50_000  # in one shard
 
@@ -41,7 +42,8 @@ class Survey(Lint):
             traits = tuple({f"a finding of {one.rule}" for one in entries[ROWS].findings}) if ROWS in entries else ()
             extremes: dict[str, float] = {}
             if not isinstance(row, DraftFinding):
-                if why_not_run(row):
+                if why := why_not_run(row):
+                    counts[NOT_RUN + why] += 1
                     return entries
                 columns = _of_columns((*record.value, *map(type, record.value.values())), _filled(record.value))
                 turns: tuple[str, ...] = ("stored tokens",)
