@@ -68,6 +68,19 @@ def test_avif_is_not_checked_where_pillow_lacks_it(scan, tmp_path, monkeypatch, 
     assert result.findings == [] and "can't read AVIF" in result.unchecked["unreadable-media"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("has_torch", [True, False])
+def test_a_sound_avif_that_torchs_decoder_may_refuse(scan, tmp_path, monkeypatch, has_torch):
+    from torchvision.io import decode_image
+
+    monkeypatch.setattr("vllint.hf.has_torch", lambda: has_torch)
+    monkeypatch.setattr("transformers.image_processing_backends.load_image_as_tensor", decode_image)
+    (tmp_path / "a.avif").write_bytes(image_bytes(90, 60, "AVIF"))
+    result = scan([chat("<image>", images=["a.avif"])], "--engine", "processor")
+    assert result.rules == ["trainer-crash"] * has_torch
+    assert ("torch's decoder" in result.unchecked.get("media-geometry", "")) != has_torch
+
+
 ENCODE = """
 import json, sys, tokenizers
 from pathlib import Path

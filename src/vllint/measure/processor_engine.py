@@ -14,6 +14,7 @@ from vllint.measure.engine import FastEngine
 from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
+from vllint.modalities.base import MediaInfo
 from vllint.models.template import messages_of
 from vllint.models.torch_extra import INSTALL
 from vllint.quirks import Quirk
@@ -21,6 +22,11 @@ from vllint.settings import Settings
 from vllint.trainers.base import AMONG_OTHERS, Trainer
 from vllint.trainers.prompt import shared_start
 from vllint.trainers.reading import Reading
+
+# torchcodec decodes AVIF, but torchvision does not.
+_AVIF_UNKNOWN = Failure(
+    "library", "is in AVIF format, which the installed processor can't load from a path", "Convert it to JPEG or PNG."
+)
 
 
 class ProcessorEngine:
@@ -42,8 +48,9 @@ class ProcessorEngine:
         assert item.info is not None
         if self._set_aside(item, context):
             return
+        with_pillow = item.info.format == "AVIF" or context.trainer.load_failure(item.kind, item.info) is not None
         try:
-            self._run_item(item, context, with_pillow=context.trainer.load_failure(item.kind, item.info) is not None)
+            self._run_item(item, context, with_pillow=with_pillow)
         except ProcessorUnusableError as error:
             _skip(item, str(error))
 
@@ -158,6 +165,8 @@ class ProcessorEngine:
         except ProcessorRaisedError as error:
             foreseen = self._foreseen(item)
             known = foreseen if isinstance(foreseen, Failure) else trainer.load_failure(item.kind, item.info)
+            if known is None and item.info.format == "AVIF" and _is_sound(_argument(item, context)):
+                known = _AVIF_UNKNOWN
             item.failure = known or Failure("unreadable", f"makes the processor raise {error}")
         else:
             item.layout = self._layout(item, grid, context)
@@ -174,12 +183,19 @@ class ProcessorEngine:
     def _obstacle(self, item: Item) -> str | None:
         assert item.ref is not None and item.info is not None
         if item.kind != "video":
-            is_sideways = item.info.rotated and self._installed.shows_sideways(item.kind)
-            if is_sideways and not self._installed.opens_with_pillow and not self.processor.has_torch:
-                return f"transformers {self.processor.version} ignores EXIF rotation only with torch: {INSTALL}"
-            return None
+            return None if self.processor.has_torch else self._needs_torchs_decoder(item.info)
         is_file = isinstance(item.ref.value, list | os.PathLike) or local_path(item.ref.value) is not None
         return self.processor.video_obstacle or (None if is_file else "the processor takes a video only as a file")
+
+    def _needs_torchs_decoder(self, info: MediaInfo) -> str | None:
+        installed = self._installed
+        if installed.opens_with_pillow or Quirk.PATHS_SKIP_PILLOW not in installed.quirks:
+            return None
+        if info.rotated and installed.shows_sideways("image"):
+            return f"transformers {self.processor.version} ignores EXIF rotation only with torch: {INSTALL}"
+        if info.format == "AVIF" and not info.animated:
+            return f"whether the processor loads AVIF from a path depends on torch's decoder: {INSTALL}"
+        return None
 
     def _incomparable(self, item: Item, context: Context) -> str | None:
         """Why the installed processor can't stand in for the one that training uses."""
@@ -225,6 +241,14 @@ def _argument(item: Item, context: Context) -> Any:
         return base64.b64encode(data).decode() if isinstance(data, bytes) else data
 
     return convert(item.ref.value)
+
+
+def _is_sound(media: Any) -> bool:
+    try:
+        _decoded(media).load()
+    except Exception:  # Pillow's decoders raise many types on damaged files
+        return False
+    return True
 
 
 def _decoded(media: Any) -> Any:
