@@ -18,12 +18,12 @@ from vllint.wording import quoted
 
 _STAGES = {"loading": "on this row", "collating": "as it collates this row", "stepping": "in the training step"}
 _TOKENS_SHOWN = 6
+_UNFORESEEN = "A scan misses this, so other rows like it may fail too. Change the row, or the trainer's settings."
 
 
 def crash(event: Json, who: str, where: str = "") -> DraftFinding:
     what = f"raises {_STAGES[event['stage']]}{where}: " if event["raised"] else f"takes this row{where}, and "
-    remedy = "`vllint scan` may name the cause. If it does not, the trainer's own message is all that is known."
-    return DraftFinding(f"{who} {what}{event['error']}", rule="trainer-crash", remedy=remedy)
+    return DraftFinding(f"{who} {what}{event['error']}", rule="trainer-crash", remedy=_UNFORESEEN)
 
 
 def compare(event: Json, outcome: Outcome, who: str) -> Iterator[DraftFinding | Unchecked]:
@@ -34,10 +34,13 @@ def compare(event: Json, outcome: Outcome, who: str) -> Iterator[DraftFinding | 
         if foreseen:
             yield DraftFinding(f"{who} goes on without this row, as the scan says{why}", rule="dropped-row")
         else:
-            yield DraftFinding(f"{who} goes on without this row, which the scan missed{why}", rule="trainer-crash")
+            yield DraftFinding(
+                f"{who} goes on without this row, which the scan missed{why}", rule="trainer-crash", remedy=_UNFORESEEN
+            )
         return
     if "error" in event:
-        yield crash(event, who)
+        known = next((finding for finding in outcome.findings if not finding.warning), None)
+        yield crash(event, who)._replace(remedy=f"The scan says: {known.message}." if known else _UNFORESEEN)
     elif row is None:
         yield Unchecked("vllint can't read the row, so it has no counts to compare")
     elif isinstance(row, ChatRow):

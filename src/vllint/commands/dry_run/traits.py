@@ -39,7 +39,9 @@ class Survey(Lint):
 
         def take(record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
             entries = lint(record, row)
-            traits = tuple({f"a finding of {one.rule}" for one in entries[ROWS].findings}) if ROWS in entries else ()
+            traits = (
+                tuple({f"the {one.severity} {one.rule}" for one in entries[ROWS].findings}) if ROWS in entries else ()
+            )
             extremes: dict[str, float] = {}
             if not isinstance(row, DraftFinding):
                 if why := why_not_run(row):
