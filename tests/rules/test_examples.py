@@ -19,7 +19,7 @@ MODEL_EDITS = {
 
 
 @pytest.mark.parametrize("fails", [True, False], ids=["failing", "passing"])
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", [name for name, rule in RULES.items() if not rule.needs_trainer])
 def test_example(scan, tmp_path, tiny, monkeypatch, name, fails):
     monkeypatch.chdir(tmp_path)
     example = RULES[name].failing if fails else RULES[name].passing

@@ -53,7 +53,7 @@ class Verification:
         engine = next(iter(sessions.values()))[1].engine
         assert isinstance(engine, ProcessorEngine)
         self.transformers = engine.processor.version
-        self.notices = list(dict.fromkeys(text for fast, _ in sessions.values() for text in fast.notices))
+        self.notices = list(dict.fromkeys(text for pair in sessions.values() for one in pair for text in one.notices))
         self.rows, self.sampled = rows, len(sample)
         self.compared = self.lengths_compared = 0
         self.disagreements: list[Disagreement] = []

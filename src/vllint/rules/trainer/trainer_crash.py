@@ -23,7 +23,8 @@ RULE = Rule(
     doc="""
     transformers 5.27 can't load a BMP, a TIFF or an animation from a path, refuses to sample a list of
     frames, and at some frame counts samples past the end of a Qwen2 or Qwen2.5 clip. Under
-    `--engine processor`, anything else that the processor raises on is reported here.
+    `--engine processor`, anything else that the processor raises on is reported here; under
+    `vllint dry-run`, whatever your own trainer raises on.
 
     LLaMA-Factory 0.9.5 raises on typed content, on an image URL, and for Qwen3-VL on a video after the
     first turn or on two videos of different lengths. TRL 1.20 raises on `conversations`. verl 0.9.1 raises
