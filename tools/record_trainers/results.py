@@ -61,7 +61,8 @@ def _recorded(trainer: str, whole: Json, kept: Json) -> Any:
 
     # A cut row that fails only in the collator keeps its counts, as does one that would fail in the model.
     end = "dropped" if "dropped" in kept else counts(kept) if kept.get("sequences") else "raises"
-    return [sum(whole["features"].values()) // len(branches), *counts(whole)[1:], end]
+    # Not the batch's features: they are those of both branches, and LLaMA-Factory adds an image where there is none.
+    return [*counts(whole), end]
 
 
 def _assistant_turns(ids: list[int]) -> list[bool]:
