@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from .adapter import MACHINE_SETTINGS, Adapter, sequence
-from .request import DroppedError, Json, Row
+from .request import CannotRunError, DroppedError, Json, Row
 from .samples import Samples
 
 _MODEL_TYPES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_5_vl", "qwen3-vl": "qwen3_vl"}
@@ -19,6 +19,7 @@ class Swift(Adapter):
         *MACHINE_SETTINGS, "torch_dtype", "device_map", "max_memory", "quant_method", "quant_bits", "tuner_backend",
         "sequence_parallel_size", "use_ray", "use_vllm", "vllm_mode", "use_flash_ckpt", "teacher_deepspeed", "adapters",
         "zero_hpz_partition_size", "deepspeed_autotp_size", "swanlab_token", "use_hf", "check_model",
+        "vllm_server_host", "vllm_server_base_url", "async_generate",
     )  # fmt: skip
 
     def start(self) -> None:
@@ -38,10 +39,14 @@ class Swift(Adapter):
         self._pipeline = type(kind.__name__, (kind,), {"_prepare_model_tokenizer": without_weights})(arguments)
         self._arguments, self._template = self._pipeline.args, self._pipeline.template
         self._is_strict, self._limit = self._arguments.strict, self._template.max_length
-        if getattr(self._arguments, "rlhf_type", None) == "grpo":  # a row is first a prompt for the policy
+        if self._template.use_model:
+            self._template.dummy_model = self._weightless_model()
+        self._is_prompt = getattr(self._arguments, "rlhf_type", None) == "grpo"  # the policy writes the answer
+        if self._is_prompt:
             self._template.set_mode("transformers")
 
     def load(self, rows: list[Row]) -> list[Any]:
+        from swift.infer_engine import InferRequest
         from swift.template import MaxLengthError
 
         # Under `strict` it raises, and so tells why it would otherwise leave a row out.
@@ -57,8 +62,11 @@ class Swift(Adapter):
                 raise DroppedError(f"{type(error).__name__}: {error}") from None
         if not dataset:
             raise DroppedError
+        loaded = list(dataset)
+        for row in loaded if self._is_prompt else ():
+            InferRequest.remove_response(row["messages"])
         try:
-            return [self._template.encode(row, return_length=True) for row in dataset]
+            return [self._template.encode(row, return_length=True) for row in loaded]
         except Exception as error:
             if self._is_strict or not isinstance(error, MaxLengthError):
                 raise
@@ -90,6 +98,18 @@ class Swift(Adapter):
         ignored = _NO_INPUT if self._template.task_type == "causal_lm" else (*_NO_INPUT, "labels")
         return {key: value for key, value in batch.items() if key not in ignored}
 
+    def _weightless_model(self) -> Any:
+        """The collator asks it for positions. Left alone, the template would make one without the config's type."""
+        import torch
+        from swift.model import get_model_processor
+
+        options = {"model_type": self._arguments.model_type, "return_dummy_model": True}
+        try:
+            with torch.device("meta"):
+                return get_model_processor(self.request.model, **options)[0]
+        except Exception as error:
+            raise CannotRunError(f"its template needs a model, and none can be made without weights: {error}") from None
+
     def _raises_anyway(self) -> bool:
         self._arguments.strict = False
         try:
@@ -112,13 +132,26 @@ class Swift(Adapter):
         if "swift_version" in config:
             config = _as_given(config)
         forced = {"output_dir": self.output, "report_to": "none", "use_cpu": True, "torch_dtype": "float32"}
-        config = self.for_this_machine(config, **forced, use_hf=True) | {"model": request.model}
+        config = self.for_this_machine(config, **forced, **_for_one_process(config), use_hf=True)
+        config = {key: value for key, value in config.items() if value is not None} | {"model": request.model}
         if not config.get("dataset") and not config.get("cached_dataset"):
             config["dataset"] = [file.path for file in request.files]
         renames = {theirs: ours for file in request.files for ours, theirs in file.columns.items() if ours != theirs}
         os.environ.update({name: str(value) for name, value in request.options.items() if name.isupper()})
         own = {name: value for name, value in request.options.items() if not name.isupper()}
         return ({"columns": renames} if renames else {}) | config | own
+
+
+def _for_one_process(config: Json) -> Json:
+    """It checks these against the batch of all the launcher's processes together."""
+    if config.get("rlhf_type") == "grpo":
+        group = config.get("num_generations") or 8
+        sizes = {"train": group, "eval": config.get("num_generations_eval") or group}
+        unset = dict.fromkeys(("generation_batch_size", "steps_per_generation"))
+        return {f"per_device_{split}_batch_size": size for split, size in sizes.items()} | unset
+    if config.get("rlhf_type") == "kto":
+        return {"per_device_train_batch_size": max(int(config.get("per_device_train_batch_size") or 1), 2)}
+    return {}
 
 
 def _as_given(saved: Json) -> Json:
