@@ -63,8 +63,12 @@ class Swift(Adapter):
         if not dataset:
             raise DroppedError
         loaded = list(dataset)
-        for row in loaded if self._is_prompt else ():
-            InferRequest.remove_response(row["messages"])
+        for row in loaded:
+            if self._is_prompt:
+                InferRequest.remove_response(row["messages"])
+            elif self._template.mode == "kto" and row.get("rejected_response"):
+                # Its KL term takes a neighbour's answer. A row alone gets its own, which the template refuses.
+                row["rejected_response"] = "Another row's answer."
         try:
             return [self._template.encode(row, return_length=True) for row in loaded]
         except Exception as error:
