@@ -54,7 +54,7 @@ class LlamaFactory(Adapter):
                 raise DroppedError if str(error).startswith(_NOTHING_LEFT) else error from None
 
     def collate(self, items: list[Any]) -> Json:
-        return dict(self._collator(copy.deepcopy(items)))
+        return dict(self._collator(copy.deepcopy(items[:1] if self._packs_for_flash else items)))
 
     def sequences(self, item: Any) -> list[Json]:
         sides = ("chosen_", "rejected_") if "chosen_input_ids" in item else ("",)
@@ -87,6 +87,8 @@ class LlamaFactory(Adapter):
             columns = {name for file in request.files for name in file.columns}
             stage = "dpo" if {"chosen", "rejected"} <= columns else "kto" if "kto_tag" in columns else "sft"
             config = {"stage": stage, "template": template, "do_train": True, "dataset": "unused"}
+        # Such a batch is one pack with no mask. The mask that it makes for other attention has faults of its own.
+        self._packs_for_flash = bool(config.get("neat_packing")) and config.get("flash_attn") == "fa2"
         config = self.for_this_machine(config, output_dir=self.output, report_to="none", use_cpu=True)
         own = {key: value for key, value in request.options.items() if key != "formatting"}
         return config | request.paths | own | {"model_name_or_path": request.model}
@@ -101,6 +103,8 @@ class LlamaFactory(Adapter):
         options = {"template": self._template, "model": model, "pad_to_multiple_of": 8, **self._loaded}
         if self._stage == "sft":
             packs = {"block_diag_attn": self._model_args.block_diag_attn, "attn_implementation": "sdpa"}
+            if self._packs_for_flash:
+                packs |= {"neat_packing": True, "attn_implementation": "flash_attention_2"}
             return data.SFTDataCollatorWith4DAttentionMask(**options, **packs)
         kinds = {"rm": data.PairwiseDataCollatorWithPadding, "kto": data.KTODataCollatorWithPadding}
         return kinds.get(self._stage, data.MultiModalDataCollatorForSeq2Seq)(**options)
