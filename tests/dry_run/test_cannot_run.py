@@ -1,11 +1,14 @@
 """Whatever keeps the trainer from answering is exit status 2, with its cause, and never a finding."""
 
+import ast
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.rows import chat, write_jsonl
+from vllint import real
 
 DATA = ("data.jsonl", "--model", "./model")
 
@@ -66,3 +69,11 @@ def test_a_hang_ends_with_all_that_it_started(dry_run, wrapper, project):
 def test_a_scan_does_not_pass_a_rule_that_only_the_trainer_can_judge(vllint):
     assert "only `vllint dry-run`" in vllint("scan", *DATA, "--select", "count-mismatch").err
     assert "count-mismatch" not in vllint("scan", *DATA, "--format", "junit").out
+
+
+def test_what_runs_in_the_trainers_interpreter_needs_neither_vllint_nor_its_python():
+    modules = [ast.parse(path.read_text(), feature_version=(3, 10)) for path in Path(real.__file__).parent.glob("*.py")]
+    nodes = [node for module in modules for node in ast.walk(module)]
+    imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    assert "transformers" in imported and not [name for name in imported if name.startswith("vllint")]

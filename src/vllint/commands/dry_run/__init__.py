@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
 
 from vllint.commands.dry_run.comparing import compare, crash
 from vllint.commands.dry_run.handover import Pick, hand_over, why_not_handed_over
 from vllint.commands.dry_run.picking import dataset_of, pick
-from vllint.commands.dry_run.traits import NOT_RUN, why_not_run
+from vllint.commands.dry_run.traits import NOT_RUN, Survey, why_not_run
 from vllint.commands.lint_rows import digest_of
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
@@ -23,6 +22,7 @@ from vllint.real.request import Json, Request
 from vllint.rules import RULES
 from vllint.rules.linter import Linter, judged
 from vllint.runner.file_result import FileResult
+from vllint.runner.shard import Progress
 from vllint.runner.trainer_process import events_of, find_interpreter
 from vllint.settings import Settings
 from vllint.wording import counted, location
@@ -55,19 +55,22 @@ def check_plan(plan: Plan, asked: Asked) -> None:
 
 
 class DryRun(Scan):
-    def sample(self, most: int) -> None:
-        inputs = self.plan.inputs
-        self._names = {file: one.dataset for file, one in zip(self.files, inputs, strict=True)}
-        datasets = [dataset_of(file, one.dataset, one.was_found) for file, one in zip(self.files, inputs, strict=True)]
-        rows, self.left_out = pick(self.files, datasets, most)
-        barred = (entry for file in self.files for entry in file.tally.traits.items() if entry[0].startswith(NOT_RUN))
-        self._unchecked: Counter[tuple[str, str]] = Counter()
-        for trait, number in barred:
-            self._unchecked.update({(rule, trait.removeprefix(NOT_RUN)): number for rule in _RULES})
-        self._found: list[tuple[int, int, Finding]] = []
-        self._runs: list[Json] = []
-        self._notices: list[str] = []
+    def __init__(self, plan: Plan, task: Survey, progress: Progress | None = None) -> None:
+        super().__init__(plan, task, progress)
         self.picks: list[Pick] = []
+        self.left_out: list[str] = []
+        self._inputs = dict(zip(self.files, plan.inputs, strict=True))
+        self._found: list[tuple[int, int, Finding]] = []  # each after its file's index and its row
+        self._runs: list[Json] = []  # one for each process
+        self._notices: list[str] = []
+        self._unchecked: Counter[tuple[str, str]] = Counter()
+        for trait, number in (entry for file in self.files for entry in file.tally.traits.items()):
+            if trait.startswith(NOT_RUN):
+                self._unchecked.update({(rule, trait.removeprefix(NOT_RUN)): number for rule in _RULES})
+
+    def sample(self, most: int) -> None:
+        datasets = [dataset_of(file, one.dataset, one.was_found) for file, one in self._inputs.items()]
+        rows, self.left_out = pick(self.files, datasets, most)
         for index, places in groupby(rows, lambda place: place[0]):
             file = self.files[index]
             for number, line, record in file.records(row for _, row in places):
@@ -79,7 +82,8 @@ class DryRun(Scan):
                 else:
                     self.picks.append(one)
         if not self.picks:
-            raise VllintError(f"no row can go to the trainer: {'; '.join({why for _, why in self._unchecked})}")
+            reasons = dict.fromkeys([*self.unrecognised, *(why for _, why in self._unchecked)])
+            raise VllintError(f"no row can go to the trainer: {'; '.join(reasons)}")
 
     def ask(self, asked: Asked, on_event: Callable[[Json], None]) -> None:
         """One process for each set of settings. A config's datasets differ only in how they are read."""
@@ -125,7 +129,12 @@ class DryRun(Scan):
 
     @property
     def notices(self) -> list[str]:
-        return super().notices + self.own_notices if hasattr(self, "picks") else super().notices
+        return super().notices + (self.own_notices if self._runs else [])
+
+    @property
+    def unrecognised(self) -> list[str]:
+        """The trainer may well take rows that vllint can't read."""
+        return [f"{file.source.path} holds no rows" for file in self.files if not file.tally.rows]
 
     @property
     def own_notices(self) -> list[str]:
@@ -149,7 +158,7 @@ class DryRun(Scan):
             asked.step, trust_remote_code=settings.trust_remote_code, allow_remote=settings.allow_remote,
         )  # fmt: skip
         for index, (result, of_file) in enumerate(groupby(picks, lambda one: one.file)):
-            file, rows = hand_over(list(of_file), self._names[result] if train else None, index, folder)
+            file, rows = hand_over(list(of_file), self._inputs[result].dataset if train else None, index, folder)
             request.files.append(file)
             request.rows += rows
         return request
@@ -188,7 +197,7 @@ class DryRun(Scan):
                     self._add(one.file, result, one)
 
     def _add(self, file: FileResult, draft: DraftFinding, on: Pick | None = None, is_of_config: bool = False) -> None:
-        path: Any = self.plan.train.path if is_of_config and self.plan.train else file.source.path
+        path = self.plan.train.path if is_of_config and self.plan.train else file.source.path
         place = (on.number, on.line, digest_of(on.record)) if on else (None, None, b"")
         finding = judged(RULES[draft.rule], draft, file.session.model).placed(path, *place)
         # A row that fails in one batch fails in most, and once says it.

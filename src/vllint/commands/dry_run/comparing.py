@@ -1,7 +1,6 @@
 """What the real trainer made of a row, against what vllint foresaw."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from vllint.findings import DraftFinding, Failure, Unchecked
 from vllint.measure import branches
@@ -86,7 +85,7 @@ def _difference(row: ChatRow, real: Json, kept: bytes, in_labels: bool) -> str:
     tokenizer, prompt = row.context.model.tokenizer, prompt_of(row)
     assert tokenizer is not None and isinstance(prompt, Prompt)
 
-    def shown(ids: list[Any], at: int) -> str:
+    def shown(ids: list[int], at: int) -> str:
         return quoted(tokenizer.decode(ids[at : at + _TOKENS_SHOWN])) if at < len(ids) else "nothing more"
 
     if in_labels:

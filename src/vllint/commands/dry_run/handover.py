@@ -61,6 +61,7 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
         row = Row(index, sum(one.alone is not None for one in rows))
         if not isinstance(pick.row, DraftFinding):
             row.media = " ".join(sorted({item.kind for item in pick.row.items}))
+        if isinstance(pick.record.value, dict):
             _note_form(file, pick)
         if isinstance(pick.row, StoredRow) and _goes_as_stored(pick):
             row.stored, row.limit = _stored(pick.row, folder), trainer.max_length(pick.row.sample, result.context.limit)

@@ -42,20 +42,21 @@ class Survey(Lint):
             traits = (
                 tuple({f"the {one.severity} {one.rule}" for one in entries[ROWS].findings}) if ROWS in entries else ()
             )
+            if not isinstance(row, DraftFinding) and (why := why_not_run(row)):
+                counts[NOT_RUN + why] += 1
+                return entries
+            turns: tuple[str, ...] = ("no sample" if isinstance(row, DraftFinding) else "stored tokens",)
+            if isinstance(row, ChatRow) and not (turns := of_structure.get(row.structure, ())):
+                turns = of_structure[row.structure] = _of_sample(row.structure.written)
+            value = record.value if isinstance(record.value, dict) else {}
+            columns = _of_columns((*value, *map(type, value.values())), _filled(value))
+            traits += (f"{STRUCTURE}{turns[0]}, with {columns[0]}", *turns[1:], *columns[1:])
             extremes: dict[str, float] = {}
             if not isinstance(row, DraftFinding):
-                if why := why_not_run(row):
-                    counts[NOT_RUN + why] += 1
-                    return entries
-                columns = _of_columns((*record.value, *map(type, record.value.values())), _filled(record.value))
-                turns: tuple[str, ...] = ("stored tokens",)
-                if isinstance(row, ChatRow) and not (turns := of_structure.get(row.structure, ())):
-                    turns = of_structure[row.structure] = _of_sample(row.structure.written)
-                traits += (f"{STRUCTURE}{turns[0]}, with {columns[0]}", *turns[1:], *columns[1:], *_of_content(row))
-                extremes = dict(_extremes(row))
+                traits, extremes = (*traits, *_of_content(row)), dict(_extremes(row))
             known = len(counts)
             counts.update(traits if known < _MOST_TRAITS else [one if one in counts else TOO_MANY for one in traits])
-            beaten = {name: value for name, value in extremes.items() if name not in best or value > best[name]}
+            beaten = {name: much for name, much in extremes.items() if name not in best or much > best[name]}
             if beaten or len(counts) > known:
                 best.update(beaten)
                 entries[TRAITS] = Note(traits, beaten)
