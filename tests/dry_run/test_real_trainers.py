@@ -165,6 +165,14 @@ def test_a_config_that_it_refuses_is_a_finding(dry_run, python_of, model):
 
 
 @LLAMAFACTORY
+def test_only_rows_that_it_would_load_count_and_it_must_keep_one(dry_run, python_of, model):
+    unanswered = pictured() | {"messages": pictured()["messages"][:1]}
+    flags = llamafactory_project(model, [unanswered, pictured("No marker.")], max_samples=1)
+    result = dry_run(*flags, python=python_of("llamafactory"))
+    assert (result.status, found(result)) == (1, {None: "trainer-crash", 0: "dropped-row"})
+
+
+@LLAMAFACTORY
 def test_entry_points_that_have_moved_are_no_finding(dry_run, edited, model):
     python = edited("llamafactory", {"data/__init__.py": "del get_dataset\n"})
     result = dry_run(*llamafactory_project(model, [pictured()]), python=python)

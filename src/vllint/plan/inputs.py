@@ -38,7 +38,7 @@ class Input(NamedTuple):
     settings: Settings
     name: str  # its place under an output folder
     was_found: bool  # in a folder or by a pattern, and not named itself
-    dataset: str | None = None  # its name in the trainer's config
+    listed: ConfiguredDataset | None = None  # in the trainer's config
 
 
 class Inputs:
@@ -51,15 +51,14 @@ class Inputs:
         self._seen: set[str] = set()
 
     def add(self, path: str, listed: ConfiguredDataset | None = None) -> None:
-        self._from_trainer, name = (listed.values, listed.name) if listed else (None, None)
-        first = len(self.found)
+        self._from_trainer, first = listed.values if listed else None, len(self.found)
         before = len(self.found) + self.passed_over[_EXCLUDED]
         is_new = os.path.realpath(path) not in self._seen
         try:
             is_many = self._add(path)
         except OSError as error:
             raise VllintError(f"can't read {error.filename or path}: {error.strerror}") from error
-        self.found[first:] = [one._replace(dataset=name) for one in self.found[first:]]
+        self.found[first:] = [one._replace(listed=listed) for one in self.found[first:]]
         is_empty = len(self.found) + self.passed_over[_EXCLUDED] == before
         if is_many and is_new and is_empty and not self._resolver.settings(path).skip_non_datasets:
             inside = os.path.realpath(_before_magic(path))

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from vllint.commands.dry_run.comparing import compare, crash
 from vllint.commands.dry_run.handover import Pick, hand_over, why_not_handed_over
-from vllint.commands.dry_run.picking import dataset_of, pick
+from vllint.commands.dry_run.picking import Pool, pick
 from vllint.commands.dry_run.traits import NOT_RUN, Survey, why_not_run
 from vllint.commands.lint_rows import digest_of
 from vllint.commands.scan import Scan
@@ -30,6 +30,7 @@ from vllint.wording import counted, location
 _RULES = ("dropped-row", "trainer-crash", "count-mismatch")
 _MEDIA_SETTINGS = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "media_root")
 _LEFT_OUT_SHOWN = 3
+_NOTHING_KEPT = "See why it drops them; the config may not fit the data."
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,7 @@ class DryRun(Scan):
                 self._unchecked.update({(rule, trait.removeprefix(NOT_RUN)): number for rule in _RULES})
 
     def sample(self, most: int) -> None:
-        datasets = [dataset_of(file, one.dataset, one.was_found) for file, one in self._inputs.items()]
-        rows, self.left_out = pick(self.files, datasets, most)
+        rows, self.left_out = pick([Pool.of(*pair) for pair in self._inputs.items()], most)
         for index, places in groupby(rows, lambda place: place[0]):
             file = self.files[index]
             for number, line, record in file.records(row for _, row in places):
@@ -94,9 +94,14 @@ class DryRun(Scan):
             request = self._request(picks, asked)
             places = [location(one.file.source.path, one.number, one.line) for one in picks]
             name = picks[0].file.session.trainer.name
+            dropped = 0
             for event in events_of(request, asked.python, asked.timeout, name, places):
                 on_event(event)
                 self._take(event, picks)
+                dropped += "dropped" in event
+            if dropped == len(picks):
+                message = f"{name} keeps no row of the sample, and raises if it has nothing to train on"
+                self._add(picks[0].file, DraftFinding(message, remedy=_NOTHING_KEPT, rule="trainer-crash"))
 
     def __iter__(self) -> Iterator[Finding]:
         return (finding for *_, finding in sorted(self._found, key=lambda entry: entry[:2]))
@@ -158,7 +163,8 @@ class DryRun(Scan):
             asked.step, trust_remote_code=settings.trust_remote_code, allow_remote=settings.allow_remote,
         )  # fmt: skip
         for index, (result, of_file) in enumerate(groupby(picks, lambda one: one.file)):
-            file, rows = hand_over(list(of_file), self._inputs[result].dataset if train else None, index, folder)
+            listed = self._inputs[result].listed
+            file, rows = hand_over(list(of_file), listed.name if train and listed else None, index, folder)
             request.files.append(file)
             request.rows += rows
         return request

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from vllint.commands.dry_run.traits import STRUCTURE, TOO_MANY, TRAITS
+from vllint.plan.inputs import Input
 from vllint.runner.file_result import FileResult
 
 Place = tuple[int, int]  # a file's index, and a row of it
@@ -17,15 +18,24 @@ class Picked(NamedTuple):
     left_out: list[str]  # traits that no picked row has, the first that was wanted first
 
 
-def dataset_of(file: FileResult, name: str | None, was_found: bool) -> str:
-    """The shards in a folder are one dataset."""
-    return name or (os.path.dirname(file.source.path) or "." if was_found else file.source.path)
+class Pool(NamedTuple):
+    """A file to pick from."""
+
+    file: FileResult
+    dataset: str  # the shards in a folder are one
+    rows: int  # from its start, that the trainer loads
+
+    @staticmethod
+    def of(file: FileResult, found: Input) -> "Pool":
+        own = os.path.dirname(file.source.path) or "." if found.was_found else file.source.path
+        name, most = (found.listed.name, found.listed.most_rows) if found.listed else (own, None)
+        return Pool(file, name, min(file.tally.rows, most or file.tally.rows))
 
 
-def pick(files: list[FileResult], datasets: list[str], most: int) -> Picked:
-    if sum(file.tally.rows for file in files) <= most:
-        return Picked([(index, row) for index, file in enumerate(files) for row in range(file.tally.rows)], [])
-    counts, has = _candidates(files, datasets)
+def pick(pools: list[Pool], most: int) -> Picked:
+    if sum(pool.rows for pool in pools) <= most:
+        return Picked([(index, row) for index, pool in enumerate(pools) for row in range(pool.rows)], [])
+    counts, has = _candidates(pools)
     having: dict[Need, list[Place]] = defaultdict(list)
     for place, needs in has.items():
         for need in needs:
@@ -41,28 +51,31 @@ def pick(files: list[FileResult], datasets: list[str], most: int) -> Picked:
         if need not in covered and len(chosen) < most:
             chosen.append(max(having[need], key=lambda place: len(has[place] - covered)))
             covered |= has[chosen[-1]]
+    are_several = len({pool.dataset for pool in pools}) > 1
     missing = [need for need in wanted if need not in covered]
-    left_out = [f"{trait} in {dataset}" if dataset and len(set(datasets)) > 1 else trait for dataset, trait in missing]
+    left_out = [f"{trait} in {dataset}" if dataset and are_several else trait for dataset, trait in missing]
     left_out += [TOO_MANY] * bool(counts["", TOO_MANY])
-    spread = _spread(files, min(most - len(chosen), most // 4))
+    spread = _spread(pools, min(most - len(chosen), most // 4))
     return Picked(sorted({*chosen, *spread}), list(dict.fromkeys(left_out)))
 
 
-def _candidates(files: list[FileResult], datasets: list[str]) -> tuple[Counter[Need], dict[Place, set[Need]]]:
+def _candidates(pools: list[Pool]) -> tuple[Counter[Need], dict[Place, set[Need]]]:
     """How common each trait is, and some rows that have it. Which rows does not depend on how the files were split."""
     counts: Counter[Need] = Counter()
     has: dict[Place, set[Need]] = {}
     seen: set[Need] = set()
     best: dict[Need, tuple[float, Place, set[Need]]] = {}
-    for index, (file, dataset) in enumerate(zip(files, datasets, strict=True)):
+    for index, (file, dataset, rows) in enumerate(pools):
         for trait, number in file.tally.traits.items():
             counts.update(dict.fromkeys(_needs(dataset, [trait]), number))
-        if file.tally.rows:  # the first row decides how a loader reads the rest
+        if rows:  # the first row decides how a loader reads the rest
             firsts = {(dataset, "its first row"), (dataset, f"the file {file.source.path}")} - seen
             has[index, 0], seen = firsts, seen | firsts
         for row, _, note in file.entries(TRAITS):
+            if row is None or row >= rows:
+                continue
             needs = _needs(dataset, note.traits)
-            if row is not None and (row == 0 or not needs <= seen):
+            if row == 0 or not needs <= seen:
                 has.setdefault((index, row), set()).update(needs)
                 seen |= needs
             for name, value in note.extremes.items():
@@ -80,10 +93,10 @@ def _needs(dataset: str, traits: Iterable[str]) -> set[Need]:
     return {(where, trait) for trait in traits for where in (dataset, *[""] * (not trait.startswith(STRUCTURE)))}
 
 
-def _spread(files: list[FileResult], number: int) -> Iterable[Place]:
+def _spread(pools: list[Pool], number: int) -> Iterable[Place]:
     """Evenly over all rows, for what no trait shows."""
-    total, first = sum(file.tally.rows for file in files), 0
+    total, first = sum(pool.rows for pool in pools), 0
     wanted = [(2 * step + 1) * total // (2 * number) for step in range(number)]
-    for index, file in enumerate(files):
-        yield from ((index, row - first) for row in wanted if first <= row < first + file.tally.rows)
-        first += file.tally.rows
+    for index, pool in enumerate(pools):
+        yield from ((index, row - first) for row in wanted if first <= row < first + pool.rows)
+        first += pool.rows

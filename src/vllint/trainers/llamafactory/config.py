@@ -105,6 +105,9 @@ def _add_datasets(section: Section, config: TrainConfig, folder: str) -> None:
             config.datasets.append(ConfiguredDataset(name, None, f"it is not a local file ({remote})"))
         elif file := entry.get("file_name", str):
             config.add_file(name, os.path.join(folder, file), _dataset_values(entry, config))
+            if not entry.has("num_samples") and os.path.isfile(os.path.join(folder, file)):
+                most = section.values.get("max_samples")
+                config.datasets[-1].most_rows = most if type(most) is int else None
         else:
             raise VllintError(f"{info.origin(name)} has no file_name")
 
