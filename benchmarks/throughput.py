@@ -108,7 +108,7 @@ class Benchmark:
             files[suffix] = self._flags(partial(self.data.messages, suffix=suffix)), 3 * self.rows // 2
         files["tar with its images"] = self._flags(partial(self.data.embedded, suffix="tar")), self.rows
         for name, (dataset, rows) in files.items():
-            one, two = self.run.least(*(partial(self._scan, rows, *dataset(rows), jobs=jobs) for jobs in (1, 2)))
+            one, two = self.run.means(*(partial(self._scan, rows, *dataset(rows), jobs=jobs) for jobs in (1, 2)))
             ratio = f"{one.wall / two.wall:.2f}x"
             show(f"{name}, {rows:,} rows", f"{two.wall:.1f} s", f"one worker {one.wall:.1f} s", ratio)
 
@@ -134,14 +134,14 @@ class Benchmark:
     def start_up(self) -> None:
         """Start-up: wall time"""
         scan = partial(self.run.vllint, "scan", self.data.messages(100, "plain"), "--model", "qwen2.5-vl")
-        *ours, theirs = self.run.least(*[scan] * 4, partial(self.run.python, "-c", LOAD_PROCESSOR, self.model))
-        wall = min(cost.wall for cost in ours)
+        *ours, theirs = self.run.means(*[scan] * 4, partial(self.run.python, "-c", LOAD_PROCESSOR, self.model))
+        wall = statistics.fmean(cost.wall for cost in ours)
         show("100 rows, preset", f"{wall:.2f} s", f"processor's load {theirs.wall:.1f} s", f"{theirs.wall / wall:.1f}x")
 
     def plain(self) -> None:
         """Plain rows under hf, the best case: CPU time a row, start-up included"""
         dataset = self.data.messages(self.rows, "plain"), "--model", self.model
-        loop, scan, count = self.run.least(
+        loop, scan, count = self.run.means(
             self._loop("plain", self.model),
             partial(self._scan, self.rows, *dataset, "--max-length", 4096),
             partial(self.run.vllint, "count", *dataset, "--jobs", 1),
@@ -158,7 +158,7 @@ class Benchmark:
             name = self.data.stored(rows, suffix)
             # They name no files, so stale-grid is not checked; exit 0 must do in place of the report.
             scan = "-m", "vllint", *SCAN, name, "--model", "qwen2.5-vl", "--max-length", 4096, "--jobs", 1
-            ours, theirs = self.run.least(partial(self.run.python, *scan), partial(self.run.python, "-c", parse, name))
+            ours, theirs = self.run.means(partial(self.run.python, *scan), partial(self.run.python, "-c", parse, name))
             ratio = f"{ours.cpu / theirs.cpu:.2f}x"
             show(f"{suffix}, {rows:,} rows", f"{ours.cpu:.1f} s", f"parsing alone {theirs.cpu:.1f} s", ratio)
 
@@ -169,7 +169,7 @@ class Benchmark:
         clip = {"type": "video", "video": str(self.data.folder / "videos/0.mp4")}
         messages = baseline.conversation([("user", "What happens?"), ("assistant", "It pans.")], [], self.data.folder)
         messages[0]["content"].insert(0, clip)
-        loop, ours = self.run.least(
+        loop, ours = self.run.means(
             partial(baseline.seconds_a_row, self.model, [[messages]], fps=2), partial(self._scan, rows, *dataset)
         )
         each = ours.cpu / rows
@@ -179,7 +179,7 @@ class Benchmark:
         """Ten times the rows, a third faulty, with a preset"""
         flags = "--model", "qwen2.5-vl", "--max-length", 4096, "--jobs", 1
         scans = [partial(self.run.vllint, *SCAN, self.data.growing(self.rows, times), *flags) for times in (1, 10)]
-        few, many = self.run.least(*scans)
+        few, many = self.run.means(*scans)
         self.run.flagged(10 * self.rows, is_sound=False)
         show("CPU time", f"{many.cpu:.1f} s", f"{self.rows:,} rows {few.cpu:.1f} s", f"{many.cpu / few.cpu:.2f}x")
         ratio = f"{many.megabytes / few.megabytes:.2f}x"
@@ -234,7 +234,7 @@ class Benchmark:
         rows = rows or self.rows
         words = SCAN if command == "scan" else (command,)
         small, large = (partial(self.run.vllint, *words, *dataset(size), "--jobs", 1) for size in (rows // 5, rows))
-        few, theirs, many = self.run.least(small, loop or self._loop(shape, model or self.model), large, rounds=rounds)
+        few, theirs, many = self.run.means(small, loop or self._loop(shape, model or self.model), large, rounds=rounds)
         if command == "scan":
             found = f"{self.run.flagged(rows, is_sound):.1%} of rows flagged"
         else:
@@ -257,7 +257,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=PARTS, help="run these parts")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="write the data here, and reuse what is there")
     parser.add_argument("--demo", type=Path, metavar="DIR", help="LLaMA-Factory's data folder, for the demo part")
-    parser.add_argument("--repeats", type=int, help="take the least of this many runs (default: 1 to 3, by their cost)")
+    parser.add_argument("--repeats", type=int, help="take the mean of this many runs (default: 1 to 3, by their cost)")
     parser.add_argument("--commands", action="store_true", help="print each command; they run in the data's folder")
     options = parser.parse_args()
     if options.rows < 100:

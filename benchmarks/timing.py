@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 # A small parent of its own: a child's peak memory starts from that of the process it was forked from.
@@ -52,15 +53,15 @@ class Runner:
     def vllint(self, *arguments: object) -> Cost:
         return self.python("-m", "vllint", *arguments, statuses=(0, 1))
 
-    def least(self, *trials: Callable[[], Any], rounds: int = 1) -> list[Any]:
-        """Each trial's least result. They take turns, so that a busy spell slows all alike; cheap ones run again."""
+    def means(self, *trials: Callable[[], Any], rounds: int = 1) -> list[Any]:
+        """They take turns, and cheap ones run again. The least would favour a short trial, which a quiet spell fits."""
         started, results = time.monotonic(), []
         while len(results) < (self.repeats or rounds) or (
             not self.repeats and len(results) < 3 and time.monotonic() - started < CHEAP_SECONDS
         ):
             results.append([trial() for trial in trials])
         return [
-            Cost(*map(min, zip(*found, strict=True))) if isinstance(found[0], Cost) else min(found)
+            Cost(*map(fmean, zip(*found, strict=True))) if isinstance(found[0], Cost) else fmean(found)
             for found in zip(*results, strict=True)
         ]
 

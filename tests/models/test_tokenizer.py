@@ -42,6 +42,14 @@ def test_the_quick_tokenizer(tokenizers, text):
     assert ours.encode(text) == real.encode(text) and ours.count(text, first=True) == len(real.encode(text))
 
 
+@settings(max_examples=300)
+@given(TEXTS, st.sampled_from(["s", "cat", "'l"]), TEXTS)
+def test_halves_have_the_tokens_of_the_whole(tokenizers, before, word, after):
+    ours, real = tokenizers
+    first, second = ours.halves(text := f"{before}{word} sits{after}", 0)
+    assert ours.encode(first) + ours.encode(second, first=False) == real.encode(text)
+
+
 @settings(max_examples=500)
 @given(st.lists(TEXTS, min_size=1, max_size=4))
 def test_each_token_belongs_to_the_text_in_which_it_starts(tokenizers, texts):

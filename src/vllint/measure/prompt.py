@@ -45,9 +45,11 @@ class Prompt:
         """It may stop at a bound from above, once that is no more than `enough`."""
         tokens, most = 0, self.most
         for chunk in self.chunks():
-            tokens += (more := tokenizer.count(chunk, first=not tokens))
-            if (most := most - len(chunk) + more) <= enough:
-                return most
+            # In prose, counting takes about two thirds of a text's length off the bound.
+            for text in tokenizer.halves(chunk, (most - enough) * 3 // 2):
+                tokens += (more := tokenizer.count(text, first=not tokens))
+                if (most := most - len(text) + more) <= enough:
+                    return most
         return tokens + sum(self.runs) - len(self.runs)
 
     def _written(self, forms: list[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A model's tokenizer without transformers. Token ids are read at once; the vocabulary loads on first use."""
 
+import re
 import unicodedata
 from bisect import bisect_left
 from functools import cached_property
@@ -18,6 +19,7 @@ _QWEN2_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+_BETWEEN_WORDS = re.compile(r" (?<=[a-z] )[a-z]")  # where that pattern always splits
 _TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
 
@@ -67,6 +69,11 @@ class Tokenizer:
 
     def count(self, text: str, first: bool) -> int:
         return len(self._encoding(text, first and self._opens(text)))
+
+    def halves(self, text: str, start: int) -> tuple[str, ...]:
+        """The text cut soon after `start`, if there is a place where that changes no token."""
+        found = self._splits_at_words and _BETWEEN_WORDS.search(text, start)
+        return (text[: found.start()], text[found.start() :]) if found else (text,)
 
     def encode(self, text: str, first: bool = True) -> list[int]:
         """Only the `first` text of a sequence gets the tokens that open one."""
@@ -122,6 +129,10 @@ class Tokenizer:
     def _opens(self, text: str) -> bool:
         """A template that writes the BOS token itself gets no second one."""
         return not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
+
+    @cached_property
+    def _splits_at_words(self) -> bool:
+        return self._is_qwen2 and not any(" " in token for token in self._added)
 
     @cached_property
     def _is_byte_level(self) -> bool:
