@@ -36,17 +36,21 @@ def _object(row: Row, values: list[Any]) -> Row:
             continue
         if (empty := _EMPTIERS.get(key)) is None:
             hollow[key] = _OTHERS.get(type(value), _OTHER) if value else value
-        elif empty is _text and type(value) is str and "<" not in value:
-            hollow[key] = _stretch(value, values)
+        elif empty is _text and type(value) is str and value.strip() is value and value and "<" not in value:
+            hollow[key] = _HOLES[len(values)]  # as _text would, for what most texts are
+            values.append(value)
         else:
             hollow[key] = empty(value, values)
     return hollow
 
 
 def _text(value: Any, values: list[Any]) -> Any:
+    if type(value) is list:
+        hollow = []
+        for one in value:  # a comprehension's own frame would cost more than a short list
+            hollow.append(_object(one, values) if type(one) is dict else _listed(one, values))
+        return hollow
     if type(value) is not str:
-        if type(value) is list:
-            return [_object(one, values) if type(one) is dict else _listed(one, values) for one in value]
         return _object(value, values) if type(value) is dict else value
     if "<" not in value:
         return _stretch(value, values)

@@ -40,21 +40,24 @@ class MediaLibrary:
         self._url_roots = tuple(prefix for prefix in self._prefixes if storage.is_url(prefix))
         self.decodes, self._closed, self._remote = settings.decode, settings.no_media, settings.allow_remote
         self.slowness = 0.0  # rises with each file that was waited for, and falls with the others
-        self._probe_url = lru_cache(maxsize=CACHED_FILES)(self._open_url)
         self._search = Search(tuple(root for root in roots if not storage.is_url(root)), dataset_folder)
-        self._probe_path = lru_cache(maxsize=CACHED_FILES)(self._open_path)
+        self._probe_name = lru_cache(maxsize=CACHED_FILES)(self._probe)
 
     def probe(self, kind: Kind, value: Any) -> Probe:
+        is_name = type(value) is str and len(value) <= LONGEST_PATH
+        return self._probe_name(kind, value) if is_name else self._probe(kind, value)
+
+    def _probe(self, kind: Kind, value: Any) -> Probe:
         if self._closed:
             return _NO_MEDIA
         if isinstance(value, str):
             if (path := local_path(value)) is not None:
-                return self._probe_path(kind, path)
+                return self._open_path(kind, path)
             # A URL under a root that the user named is as good as named.
             if value.startswith(self._url_roots) and "/../" not in value:
-                return self._probe_path(kind, value)
+                return self._open_path(kind, value)
             if URL.match(value):
-                return self._probe_url(kind, value) if self._remote else _REMOTE
+                return self._open_url(kind, value) if self._remote else _REMOTE
             if (value := embedded_bytes(value)) is None:
                 return Failure("unreadable", "is not valid base64")
         if isinstance(value, list) and (frame_kind := MODALITIES[kind].frames):
@@ -62,7 +65,7 @@ class MediaLibrary:
         if isinstance(value, bytes):
             return self._inspect(kind, _of_bytes(value))
         if isinstance(value, os.PathLike):
-            return self._probe_path(kind, os.fspath(value))
+            return self._open_path(kind, os.fspath(value))
         if kind == "image" and hasattr(value, "getexif"):
             return image.describe_pillow_image(value, IN_MEMORY)
         return Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")

@@ -8,11 +8,12 @@ from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 
 _BOX = re.compile(r"""(?:<\|box_start\|>|<box>|bbox(?:_2d)?\\?["']\s{0,8}:)([-\d.,\s()\[\]]{7,200})""")
+_MARKS = ("<|box_start|>", "<box>", "bbox")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
 def check(row: ChatRow) -> Results:
-    for one in row.texts if row.items else ():
+    for one in row.texts if row.items and any(mark in row.text for mark in _MARKS) else ():
         for match in _BOX.finditer(one.text) if "box" in one.text else ():
             box = [float(number) for number in _NUMBER.findall(match[1])[:4]]
             if len(box) < 4:

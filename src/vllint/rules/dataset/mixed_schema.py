@@ -7,7 +7,8 @@ from vllint.dialects.media_refs import describe
 from vllint.dialects.sample import Row
 from vllint.dialects.turns import TURN_KEYS
 from vllint.findings import DraftFinding
-from vllint.measure.row import AnyRow, Context
+from vllint.measure.row import AnyRow, ChatRow, Context
+from vllint.measure.structure import Structure
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
 from vllint.rules.dataset.file_encoding import datasets_major
 from vllint.rules.examples import chat_row
@@ -29,19 +30,36 @@ class Sighting(NamedTuple):
     empty: bool  # null, or a list with nothing to take a type from
 
 
+class _Strings(NamedTuple):
+    keys: list[str]
+    in_turns: bool
+
+    def may_hold_json(self, row: Row) -> bool:
+        return self.in_turns or any(map(_JSON_START.match, map(row.__getitem__, self.keys)))
+
+
 class _Observer:
     """Notes each column's first value of each type, and the columns in which some string reads as JSON."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._looks_for_json = trainer.loads_with_datasets and datasets_major(trainer) >= 5
         self._shapes: set[Any] = set()
+        self._strings: dict[Structure | None, _Strings] = {}
         self._json_like: set[str] = set()
 
-    def __call__(self, record: Record, _row: AnyRow, _findings: list[DraftFinding]) -> Any:
+    def __call__(self, record: Record, measured: AnyRow, _findings: list[DraftFinding]) -> Any:
         row = record.value
+        # Rows of one structure have the same types, so only their strings are left to look at.
+        structure = measured.structure if isinstance(measured, ChatRow) and measured.value is row else None
+        known = self._strings.get(structure)
+        if known and not (self._looks_for_json and known.may_hold_json(row)):
+            return None
         values = row.values()
         turns = row.get("messages") or row.get("conversations")
         contents = [turn.get("content") for turn in turns if type(turn) is dict] if type(turns) is list else []
+        if structure and structure.is_hollow and not known and len(self._strings) < _MAX_ENTRIES:
+            keys = [key for key, value in row.items() if type(value) is str]
+            self._strings[structure] = _Strings(keys, str in map(type, contents))
         shape = (*row, *map(type, values), *map(bool, values), frozenset(map(type, contents)))
         types = []
         if shape not in self._shapes:

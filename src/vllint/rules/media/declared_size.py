@@ -53,10 +53,13 @@ def _declarations(row: AnyRow) -> list[Declared]:
 
 
 def check(row: AnyRow) -> Results:
-    declarations = _declarations(row)
+    return _findings(row, declarations) if (declarations := _declarations(row)) else ()
+
+
+def _findings(row: AnyRow, declarations: list[Declared]) -> Results:
     for declared in declarations:
         yield from not_opened(declared.item, "missing", "unreadable")
-    for item, width_at, _, (width, height) in _wrong_sizes(row) if declarations else ():
+    for item, width_at, _, (width, height) in _wrong_sizes(row):
         assert item.info is not None
         real = f"{item.info.width}x{item.info.height}"
         message = f"the row says {width}x{height}, but {item.label} is {real}"

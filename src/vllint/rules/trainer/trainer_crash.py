@@ -12,8 +12,7 @@ def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
 
 
 def check(row: ChatRow) -> Results:
-    if row.real_error is not None:
-        yield DraftFinding(f"the processor raised {row.real_error}", last_resort=True)
+    return () if row.real_error is None else [DraftFinding(f"the processor raised {row.real_error}", last_resort=True)]
 
 
 RULE = Rule(
