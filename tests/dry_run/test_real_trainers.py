@@ -173,6 +173,12 @@ def test_only_rows_that_it_would_load_count_and_it_must_keep_one(dry_run, python
 
 
 @LLAMAFACTORY
+def test_a_line_that_breaks_the_loader_is_blamed_alone(dry_run, python_of, model):
+    flags = llamafactory_project(model, [pictured(), "{bad", chat("No images column.")])
+    assert found(dry_run(*flags, python=python_of("llamafactory"))) == {1: "trainer-crash"}
+
+
+@LLAMAFACTORY
 def test_entry_points_that_have_moved_are_no_finding(dry_run, edited, model):
     python = edited("llamafactory", {"data/__init__.py": "del get_dataset\n"})
     result = dry_run(*llamafactory_project(model, [pictured()]), python=python)

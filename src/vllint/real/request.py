@@ -17,7 +17,7 @@ class DroppedError(Exception):
 @dataclass(eq=False)
 class Row:
     file: int  # in Request.files
-    place: int  # in that file's sample
+    place: int | None  # in that file's sample. None: it would keep that from loading
     alone: str | None = None  # a file of this row alone
     media: str = ""  # the kinds that it has
     limit: int | None = None  # in place of the config's

@@ -57,12 +57,15 @@ class Samples:
 
         def chosen(row: Row) -> Any:
             # With the other rows, since their columns and types become this one's too.
-            if row.file not in self.faults:
+            if row.file not in self.faults and row.place is not None:
                 try:
                     return load(self._files[row.file].sample).select([row.place])
                 except Exception as error:
                     self.faults[row.file] = error
-            return load(row.alone)
+            table = load(row.alone)
+            for name in set(self._files[row.file].columns.values()) - set(table.column_names):
+                table = table.add_column(name, [None] * len(table))
+            return table
 
         table = datasets.concatenate_datasets(list(map(chosen, rows))).flatten_indices(keep_in_memory=True)
         table = table.to_iterable_dataset() if streams else table

@@ -48,7 +48,9 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
     """The picks are all of one file, which has this `name` in the trainer's config and this `index` in the request."""
     result, trainer = picks[0].file, picks[0].file.session.trainer
     file, rows = File(result.source.path, None, name, result.context.media.roots[0] or "."), list[Row]()
-    loaded = [pick.record for pick in picks if trainer.loads_with_datasets and not _goes_as_stored(pick)]
+    parsed = (pick for pick in picks if pick.record.error is None and not _goes_as_stored(pick))
+    loaded = {pick.number: pick.record for pick in parsed if trainer.loads_with_datasets}
+    places = {number: place for place, number in enumerate(loaded)}
 
     def written(records: list[Record]) -> str:
         suffixes = "".join(f".{part}" for part in os.path.basename(file.path).split(".")[1:][-2:] if part.isalnum())
@@ -56,9 +58,9 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
             result.source.extract(records, output.file)
         return output.name
 
-    file.sample = written(loaded) if loaded else None
+    file.sample = written(list(loaded.values())) if loaded else None
     for pick in picks:
-        row = Row(index, sum(one.alone is not None for one in rows))
+        row = Row(index, places.get(pick.number))
         if not isinstance(pick.row, DraftFinding):
             row.media = " ".join(sorted({item.kind for item in pick.row.items}))
         if isinstance(pick.record.value, dict):
