@@ -239,7 +239,7 @@ def dry_run(
 
     if "max_error_rate" in flags.values:
         raise VllintError("a row of the sample stands for many, so dry-run can't go with --max-error-rate")
-    asked = Asked(python or sys.executable, rows, step, timeout)
+    asked = Asked(python or sys.executable, step, timeout)
     with planned(paths or [], _with_format(flags, output)) as plan:
         plan.reporting, quiet = replace(plan.reporting, max_error_rate=None), plan.reporting.quiet
         reporter, output = find_reporter(plan.reporting.format), output or plan.reporting.output

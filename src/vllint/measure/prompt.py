@@ -128,7 +128,7 @@ def tokenized(prompt: Prompt) -> bytes:
 def token_ids(prompt: Prompt) -> list[int]:
     context, ids, runs = prompt.row.context, list[int](), iter(prompt.runs)
     assert context.model.tokenizer is not None
-    pads = {context.model.token_ids.get(context.family.pad(kind)) for kind in KINDS}
+    pads = context.model.pad_ids
     for chunk in prompt.chunks():
         for token in context.model.tokenizer.encode(chunk, first=not ids):
             ids += [token] * (next(runs, 1) if token in pads else 1)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from vllint.dialects.sample import Slot, Text, Turn
 from vllint.families.base import Family, ModelConfigs
+from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 from vllint.models.template import ChatTemplate, TemplateRefusedError
 from vllint.models.tokenizer import Tokenizer
@@ -28,6 +29,10 @@ class Model:
 
     def __post_init__(self) -> None:
         self.keeps_media = lru_cache(maxsize=1000)(self._keeps_media)  # bounded, since roles come from the data
+
+    @property
+    def pad_ids(self) -> set[int | None]:
+        return {self.token_ids.get(self.family.pad(kind)) for kind in KINDS}
 
     def _keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         """Whether the chat template writes a placeholder for media in such a turn."""

@@ -26,6 +26,7 @@ class Adapter:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.overridden: list[str] = []  # the config's settings that are not followed
+        self.load_faults: dict[int, Exception] = {}  # why a file's rows did not load together, by its index
         self.output = os.path.join(request.scratch, "output")
         self.processor: Any = None
 
@@ -47,10 +48,6 @@ class Adapter:
     def takes_stored(self, row: Row) -> bool:
         """Whether it has a way of its own for this row of tokens."""
         return False
-
-    def batch_faults(self) -> dict[int, Exception]:
-        """Why a file's rows did not load together, by its index."""
-        return {}
 
     def for_step(self, model: Any) -> None:
         """Do to the model what it does before training."""

@@ -26,7 +26,7 @@ class LlamaFactory(Adapter):
     )  # fmt: skip
 
     def start(self) -> None:
-        self._samples = Samples(self.request.files)
+        self._samples = Samples(self.request.files, self.load_faults)
         from llamafactory.data import get_template_and_fix_tokenizer
         from llamafactory.hparams import get_train_args
         from llamafactory.model import load_tokenizer
@@ -68,9 +68,6 @@ class LlamaFactory(Adapter):
 
     def takes_stored(self, row: Row) -> bool:
         return bool(self._data_args.tokenized_path and row.stored and "input_ids" in row.stored["columns"])
-
-    def batch_faults(self) -> dict[int, Exception]:
-        return self._samples.faults
 
     def model_inputs(self, batch: Json) -> Json:
         return {key: value for key, value in batch.items() if not key.startswith(("kl_", "kto_"))}

@@ -12,14 +12,14 @@ _BUILDERS = {"jsonl": "json", "ndjson": "json", "tsv": "csv", "txt": "text", "pq
 
 
 class Samples:
-    def __init__(self, files: list[File]) -> None:
+    def __init__(self, files: list[File], faults: dict[int, Exception]) -> None:
         import datasets
 
         self._files, self._load = files, datasets.load_dataset
         self._loaded: dict[str, Any] = {}
         self._rows: list[Row] = []
         self._was_asked = False
-        self.faults: dict[int, Exception] = {}  # of the files whose sample does not load as a whole
+        self._faults = faults  # gains the files whose sample does not load as a whole
         datasets.load_dataset = self._load_chosen  # before any trainer takes that name for itself
         datasets.disable_caching()
         datasets.disable_progress_bars()
@@ -57,11 +57,11 @@ class Samples:
 
         def chosen(row: Row) -> Any:
             # With the other rows, since their columns and types become this one's too.
-            if row.file not in self.faults and row.place is not None:
+            if row.file not in self._faults and row.place is not None:
                 try:
                     return load(self._files[row.file].sample).select([row.place])
                 except Exception as error:
-                    self.faults[row.file] = error
+                    self._faults[row.file] = error
             table = load(row.alone)
             for name in set(self._files[row.file].columns.values()) - set(table.column_names):
                 table = table.add_column(name, [None] * len(table))

@@ -23,7 +23,7 @@ class Swift(Adapter):
     )  # fmt: skip
 
     def start(self) -> None:
-        self._samples = Samples(self.request.files)
+        self._samples = Samples(self.request.files, self.load_faults)
         config = self._config()
         from swift.cli.main import parse_yaml_args
 
@@ -85,9 +85,6 @@ class Swift(Adapter):
         labels = [item.get(f"{side}labels") for side in sides]
         labels = [one if isinstance(one, list) and self._template.task_type == "causal_lm" else None for one in labels]
         return [sequence(item[f"{side}input_ids"], one) for side, one in zip(sides, labels, strict=True)]
-
-    def batch_faults(self) -> dict[int, Exception]:
-        return self._samples.faults
 
     def for_step(self, model: Any) -> None:
         model.model_info, model.model_meta = self.processor.model_info, self.processor.model_meta

@@ -16,7 +16,7 @@ class Trl(Adapter):
     machine_settings = (*MACHINE_SETTINGS, "activation_offloading", "precompute_ref_log_probs", "model_init_kwargs")
 
     def start(self) -> None:
-        self._samples = Samples(self.request.files)
+        self._samples = Samples(self.request.files, self.load_faults)
         import trl
         import yaml
 
@@ -34,10 +34,10 @@ class Trl(Adapter):
         self._arguments = parser.parse_args_and_config(["--config", path], fail_with_unknown_args=False)[1]
         self._arguments.eval_strategy, self._arguments.shuffle_dataset = "no", False
         self.processor = self.plain_processor()
-        if isinstance(self.model, Exception):
-            raise CannotRunError(f"its trainer needs a model, and this one can't be shrunk: {self.model}")
-        # Its own, since a trainer patches the model that it is given.
-        self._stand_in = shrunken.build(self.request.model, self.request.trust_remote_code)
+        try:  # not `self.model`, since a trainer patches the model that it is given
+            self._stand_in = shrunken.build(self.request.model, self.request.trust_remote_code)
+        except Exception as error:
+            raise CannotRunError(f"its trainer needs a model, and this one can't be shrunk: {error}") from None
 
     def load(self, rows: list[Row]) -> list[Any]:
         from datasets import concatenate_datasets
@@ -64,9 +64,6 @@ class Trl(Adapter):
         if (trained := batch.pop("completion_mask", None)) is not None and "labels" not in batch:
             batch["labels"] = batch["input_ids"].where(trained > 0, IGNORED)
         return batch
-
-    def batch_faults(self) -> dict[int, Exception]:
-        return self._samples.faults
 
     def model_inputs(self, batch: Json) -> Json:
         return {key: value for key, value in batch.items() if key != "label" and not key.startswith("KL_")}

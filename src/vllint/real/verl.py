@@ -16,7 +16,7 @@ class Verl(Adapter):
     machine_settings = ("use_shm", "cache_dir", "filter_overlong_prompts_workers", "num_workers")
 
     def start(self) -> None:
-        self._samples = Samples(self.request.files)
+        self._samples = Samples(self.request.files, self.load_faults)
         import verl
         from omegaconf import OmegaConf
         from verl.utils import hf_processor, hf_tokenizer
@@ -53,9 +53,6 @@ class Verl(Adapter):
 
     def sequences(self, item: Any) -> list[Json]:
         return [sequence(item[1]["input_ids"][0], item[1]["labels"][0] if "labels" in item[1] else None)]
-
-    def batch_faults(self) -> dict[int, Exception]:
-        return self._samples.faults
 
     def _prompts(self, rows: list[Row]) -> list[Any]:
         from verl.utils.dataset.rl_dataset import get_dataset_class

@@ -48,14 +48,13 @@ class Worker:
         unloaded = set()
         for index, row in enumerate(self.request.rows):
             self.tell(doing="a row", row=index)
-            result: Json = {}
-            self._attempt([row], result)
+            result = self._attempt([row])
             self.tell(row=index, **result)
             if "error" not in result and "dropped" not in result:
                 lengths[row] = max((len(one["ids"]) for one in result["sequences"]), default=0)
             elif result["stage"] == "loading":
                 unloaded.add(row.file)
-        faults = self.adapter.batch_faults()
+        faults = self.adapter.load_faults
         for file in faults.keys() - unloaded:
             self.tell(file=file, error=message(faults[file]))
         sound = {row: length for row, length in lengths.items() if row.file not in faults}
@@ -106,19 +105,20 @@ class Worker:
 
     def _mix(self, rows: list[Row]) -> None:
         """The fewest rows that fail together are named."""
-        for group in (rows, *(map(list, permutations(rows, 2)) if len(rows) > 2 else ())):
-            self.tell(doing="a mixed batch")
-            result: Json = {}
-            self._attempt(group, result)
-            if "error" not in result and group is rows:
-                return
-            if "error" in result:
-                failed = group, result
-                if group is not rows:
-                    break
-        self.tell(mix=[self.request.rows.index(row) for row in failed[0]], **{key: failed[1][key] for key in _OF_A_MIX})
+        if not (failure := self._failure_of(rows)):
+            return
+        pairs = map(list, permutations(rows, 2)) if len(rows) > 2 else ()
+        self.tell(**next(filter(None, map(self._failure_of, pairs)), failure))
 
-    def _attempt(self, rows: list[Row], result: Json) -> None:
+    def _failure_of(self, rows: list[Row]) -> Json | None:
+        self.tell(doing="a mixed batch")
+        if "error" not in (result := self._attempt(rows)):
+            return None
+        indices = [self.request.rows.index(row) for row in rows]
+        return {"mix": indices} | {key: result[key] for key in ("error", "raised", "stage")}
+
+    def _attempt(self, rows: list[Row]) -> Json:
+        result: Json = {}
         try:
             self._take(rows, result)
         except DroppedError as error:
@@ -128,6 +128,7 @@ class Worker:
         except (Exception, SystemExit) as error:
             _raise_if_not_the_datas(error)
             result |= {"error": message(error), "raised": True}
+        return result
 
     def _take(self, rows: list[Row], result: Json) -> None:
         """What is known goes into `result` step by step, so that it outlasts an exception."""
@@ -150,9 +151,6 @@ class Worker:
         if loss is not None and not math.isfinite(loss):
             unlabelled = not (batch["labels"][..., 1:] >= 0).any()
             raise BatchError(f"gets a loss of {str(loss).replace('nan', 'NaN')}" + ": no token is trained" * unlabelled)
-
-
-_OF_A_MIX = ("error", "raised", "stage")
 
 
 def message(error: BaseException) -> str:

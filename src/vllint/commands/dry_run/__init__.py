@@ -36,7 +36,6 @@ _NOTHING_KEPT = "See why it drops them; the config may not fit the data."
 @dataclass(frozen=True)
 class Asked:
     python: str
-    rows: int
     step: bool
     timeout: float
 

@@ -8,7 +8,6 @@ from vllint.measure.length import Length, length_past
 from vllint.measure.prompt import Prompt, prompt_of, token_ids
 from vllint.measure.row import ChatRow
 from vllint.measure.truncation import kept_sequences
-from vllint.modalities import KINDS
 from vllint.real.request import Json
 from vllint.rules.linter import Outcome
 from vllint.trainers.prompt import shared_start
@@ -65,7 +64,7 @@ def _mismatch(row: ChatRow, real: Json, who: str) -> DraftFinding | Unchecked | 
     if isinstance(kept, Failure):
         message = f"{who} makes {len(ids):,} tokens of this row, where the scan says that it {kept.reason}"
         return _finding(message, len(ids), length.total.low)
-    pads = {context.model.token_ids.get(context.family.pad(kind)) for kind in KINDS}
+    pads = context.model.pad_ids
     counts = {"tokens": (len(ids), len(kept)), "placeholders": (sum(one in pads for one in ids), count(kept, PAD))}
     if trained is not None and not row.structure.sample.prompt_only:
         counts["trained tokens"] = sum(trained), count(kept, TRAINED)

@@ -5,13 +5,14 @@ import tempfile
 from typing import Any, NamedTuple
 
 from vllint.dialects.paths import URL, local_path
-from vllint.dialects.sample import ChatSample, MediaRef, Text
+from vllint.dialects.sample import MediaRef
 from vllint.dialects.token_columns import column
 from vllint.findings import DraftFinding
 from vllint.measure import branches
 from vllint.measure.length import Length, length_past
 from vllint.measure.prompt import stored_text
-from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
+from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
+from vllint.models.template import messages_of
 from vllint.real.request import File, Json, Row
 from vllint.runner.file_result import FileResult
 from vllint.sources.base import Record
@@ -92,24 +93,12 @@ def _note_form(file: File, pick: Pick) -> None:
 
 
 def _conversation(row: ChatRow, folder: str) -> Json:
-    sample: ChatSample = row.sample
-    items = iter(row.items)
-
-    def media(item: Item) -> Json:
+    sample = row.sample
+    messages = messages_of(sample.turns)
+    parts = (part for message in messages for part in message["content"] if part["type"] != "text")
+    for part, item in zip(parts, row.items, strict=True):
         options = {key: value for key, value in item.options if key.isidentifier()}
-        return {"type": item.kind, item.kind: _media(item.ref, row.context, folder), **options}
-
-    messages = [
-        {
-            "role": turn.role,
-            "content": [
-                {"type": "text", "text": part.text} if isinstance(part, Text) else media(next(items))
-                for part in turn.parts
-            ],
-            **(turn.extras or {}),
-        }
-        for turn in sample.turns
-    ]
+        part |= {item.kind: _media(item.ref, row.context, folder), **options}
     length = length_past(row, -1)
     trained = list(masked(length.sequences[0], TRAINED)) if isinstance(length, Length) and length.sequences else None
     return {"messages": messages, "tools": sample.tools, "trained": trained}
