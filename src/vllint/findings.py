@@ -111,6 +111,7 @@ class Tally:
     whole: Counter[Severity] = field(default_factory=Counter)  # findings that belong to no row
     lengths: Counter[int] = field(default_factory=Counter)  # only when a report asks for them
     bounded_lengths: int = 0  # those of them that are upper bounds
+    columns: Counter[str] = field(default_factory=Counter)  # batches in which some row has each key
     traits: Counter[str] = field(default_factory=Counter)  # only for a dry run
 
     def add(self, other: "Tally") -> None:

@@ -18,7 +18,7 @@ class Report:
         self.model, self.notices, self.unrecognised = scan.model, scan.notices, scan.unrecognised
         self.paths = [file.source.path for file in scan.files]
         self.unchanged_files = [] if in_place else scan.files  # their rows are still where they were read
-        self.dry_run = scan.dry_run
+        self.dry_run, self.unmodelled = scan.dry_run, scan.unmodelled
         self.fixing, self.written = scan.task.rewrites != "no", written
         sessions = [file.session for file in scan.one_of_each_job]
         self.model_guessed = any(session.model.guessed for session in sessions)
@@ -31,7 +31,8 @@ class Report:
     @property
     def not_checked(self) -> list[NotChecked]:
         entries = [NotChecked(rule, rows, reason) for (rule, reason), rows in self.tally.unchecked.items()]
-        return sorted(entries, key=lambda entry: (self.rules.index(entry.rule), entry.reason))
+        entries.sort(key=lambda entry: (self.rules.index(entry.rule), entry.reason))
+        return [NotChecked("invalid-config", self.rows, reason) for reason in self.unmodelled] + entries
 
     @property
     def ok(self) -> bool:
@@ -52,7 +53,7 @@ class Report:
             return "a finding about a whole dataset or the model, which --max-error-rate does not excuse"
         elif rows > gate.max_error_rate * self.rows + 1e-9:
             return f"{rows / self.rows:.2%} of the rows fail, above --max-error-rate {gate.max_error_rate:.2%}"
-        if gate.strict and (tally.unchecked or self.plan.absent):
+        if gate.strict and (self.not_checked or self.plan.absent):
             return "something was not checked, under --strict"
         return None
 

@@ -29,6 +29,7 @@ def test_example(scan, tmp_path, tiny, monkeypatch, name, fails):
         if "EXIF" in example.given:
             Image.open(image).save(image, exif=exif(6))
     Path("data.jsonl").write_text(text, encoding="utf-16" if "UTF-16" in example.given else "utf-8")
+    Path("train.yaml").write_text(example.config)
     if name in MODEL_EDITS:
         path = shutil.copytree(tiny("qwen3-vl"), Path("my-model")) / MODEL_EDITS[name][0]
         config = json.loads(path.read_text())

@@ -38,9 +38,9 @@ def read_sample(row: Any) -> Sample:
     raise NotASampleError(f"no conversation, prompt, `input_ids` or text (see --columns); the row's keys: {keys}")
 
 
-def sample_or_finding(row: Any) -> Sample | DraftFinding:
+def sample_or_finding(row: Any, read: Callable[[Any], Sample] = read_sample) -> Sample | DraftFinding:
     try:
-        return read_sample(row)
+        return read(row)
     except NotASampleError as error:
         return DraftFinding(str(error), dotted(error.at) or None)
     except RecursionError:

@@ -5,7 +5,10 @@ stretch between is a hole, written as one character in private use that gives it
 """
 
 import re
-from typing import Any
+import sys
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any, Literal
 
 from vllint.dialects.assembly import REJECTED_KEYS
 from vllint.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
@@ -15,6 +18,11 @@ from vllint.dialects.stored import TEXT_KEYS, rendered_key
 from vllint.dialects.turns import PAIR_KEYS, TURN_KEYS
 from vllint.modalities import KINDS
 
+# What a key holds: wording, media, or something that stays, such as a role. Of any other key only the type stays.
+KeyUse = Literal["text", "media", "kept"]
+
+_MEDIA, _KEPT = map(sys.intern, ("media", "kept"))
+_MOST_OBJECTS = 4096
 _HOLES = [chr(FIRST_HOLE + index) for index in range(1024)]
 _TOO_ODD = re.compile(r"<(?:\|im_|\|endoftext|[^<>\s]*+\Z)")  # a turn's edge, or a tag that the next part could close
 _OTHER = "\U0010fffd"  # stands for a value that no dialect reads, before the name of its type
@@ -22,36 +30,52 @@ _TYPES = {kind.__name__: kind for kind in (str, bytes, int, float, list, dict)}
 _OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: True}
 
 
-def hollowed(row: Row, values: list[Any]) -> Row:
-    """What is taken out goes to `values`. Raises IndexError or ValueError for a row that is too odd for it."""
-    if not _MAYBE_RENDERED.isdisjoint(row) and rendered_key(row):
-        raise ValueError
-    return _object(row, values)
+class Hollower:
+    def __init__(self, own_keys: Mapping[str, KeyUse]) -> None:
+        """`own_keys` are those that a trainer reads, beyond what the dialects do."""
+        self._uses = _USES | {key: sys.intern(use) for key, use in own_keys.items()}
+
+    def __call__(self, row: Row, values: list[Any]) -> Row:
+        """What is taken out goes to `values`. Raises IndexError or ValueError for a row that is too odd for it."""
+        if not _MAYBE_RENDERED.isdisjoint(row) and rendered_key(row):
+            raise ValueError
+        # One loop over copies of all the row's objects: a call for each would cost a third more.
+        use_of, objects = self._uses.get, [row.copy()]
+        for hollow in islice(objects, _MOST_OBJECTS):
+            for key, value in hollow.items():
+                use = use_of(key)
+                if use is _KEPT:
+                    continue
+                if use is None:
+                    if value:
+                        hollow[key] = _OTHERS.get(type(value), _OTHER)
+                elif use is _MEDIA:
+                    hollow[key] = _media(value, values, objects)
+                elif type(value) is str and value.strip() is value and value and "<" not in value:
+                    hollow[key] = _HOLES[len(values)]  # as _text would, for what most texts are
+                    values.append(value)
+                elif type(value) is list:
+                    hollow[key] = listed = []
+                    for one in value:
+                        if type(one) is dict:
+                            objects.append(one := one.copy())
+                        elif type(one) is list:  # a pair of `history`. Of bare captions the longest is taken
+                            one = [_text(inner, values, objects) for inner in one]
+                        listed.append(one)
+                else:
+                    hollow[key] = _text(value, values, objects)
+        if len(objects) > _MOST_OBJECTS:
+            raise ValueError
+        return objects[0]
 
 
-def _object(row: Row, values: list[Any]) -> Row:
-    hollow = row.copy()
-    for key, value in row.items():
-        if key in _KEPT:
-            continue
-        if (empty := _EMPTIERS.get(key)) is None:
-            hollow[key] = _OTHERS.get(type(value), _OTHER) if value else value
-        elif empty is _text and type(value) is str and value.strip() is value and value and "<" not in value:
-            hollow[key] = _HOLES[len(values)]  # as _text would, for what most texts are
-            values.append(value)
-        else:
-            hollow[key] = empty(value, values)
-    return hollow
-
-
-def _text(value: Any, values: list[Any]) -> Any:
-    if type(value) is list:
-        hollow = []
-        for one in value:  # a comprehension's own frame would cost more than a short list
-            hollow.append(_object(one, values) if type(one) is dict else _listed(one, values))
-        return hollow
+def _text(value: Any, values: list[Any], objects: list[Row]) -> Any:
+    if type(value) is dict:
+        objects.append(value := value.copy())
+    elif type(value) is list:
+        return [_text(one, values, objects) if type(one) is dict else one for one in value]
     if type(value) is not str:
-        return _object(value, values) if type(value) is dict else value
+        return value
     if "<" not in value:
         return _stretch(value, values)
     if _TOO_ODD.search(value):
@@ -69,16 +93,12 @@ def _stretch(text: str, values: list[Any]) -> str:
     return hole if len(core) == len(text) else text.replace(core, hole, 1)
 
 
-def _listed(value: Any, values: list[Any]) -> Any:
-    """A pair of `history`. Of bare captions the longest is taken, so they stay."""
-    return [_text(one, values) for one in value] if type(value) is list else value
-
-
-def _media(value: Any, values: list[Any]) -> Any:
+def _media(value: Any, values: list[Any], objects: list[Row]) -> Any:
     if type(value) is list:
-        return [_media(one, values) for one in value]
+        return [_media(one, values, objects) for one in value]
     if type(value) is dict:
-        return _object(value, values)
+        objects.append(value := value.copy())
+        return value
     if not value or isinstance(value, int | float):
         return value
     hole = _HOLES[len(values)]
@@ -91,8 +111,11 @@ _PAIRED_KEYS = ("query", "response", "completion", "question", "problem", "answe
 _MAYBE_RENDERED = frozenset(TEXT_KEYS)
 _KEYS_BY_KIND = (key % kind for key in ("%s_url", "rejected_%ss") for kind in KINDS)
 _MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
-_EMPTIERS = dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS), _text) | dict.fromkeys(_MEDIA_KEYS, _media)
-_KEPT = frozenset(("role", "from", "type", "tools", "tool_calls", "reasoning_content", "file_name"))
+_USES = (
+    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS), "text")
+    | dict.fromkeys(_MEDIA_KEYS, _MEDIA)
+    | dict.fromkeys(("role", "from", "type", "tools", "tool_calls", "reasoning_content", "file_name"), _KEPT)
+)
 
 
 def seal(sample: ChatSample, absent: set[str]) -> None:

@@ -12,8 +12,8 @@ from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
-from vllint.dialects import read_sample, sample_or_finding
-from vllint.dialects.hollow import hollowed, seal
+from vllint.dialects import sample_or_finding
+from vllint.dialects.hollow import Hollower, seal
 from vllint.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
 from vllint.findings import DraftFinding, Unchecked
 from vllint.modalities import KINDS
@@ -122,14 +122,14 @@ class Structures:
     """Those that came twice, since working one out costs as much as several rows."""
 
     def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
+        self._trainer, self._hollowed = trainer, Hollower(trainer.own_keys)
         self._known: dict[bytes, Structure | None] = {}
         self._seen: set[int] = set()
 
     def of(self, row: Any, values: list[Any]) -> Structure | StoredSample | DraftFinding:
         """What fills the structure's holes goes to `values`."""
         try:
-            hollow = hollowed(row, values)
+            hollow = self._hollowed(row, values)
             key = marshal.dumps(hollow, 2)  # a later version tells equal strings apart by their identity
         except (AttributeError, IndexError, TypeError, ValueError, RecursionError):
             return self.own(row)
@@ -144,12 +144,12 @@ class Structures:
         return structure
 
     def own(self, row: Any) -> Structure | StoredSample | DraftFinding:
-        sample = sample_or_finding(row)
+        sample = sample_or_finding(row, self._trainer.sample_of)
         return Structure(sample, self._trainer) if isinstance(sample, ChatSample) else sample
 
     def _shared(self, row: Row, hollow: Row, values: list[Any]) -> Structure | None:
         try:
-            sample, own, absent = read_sample(hollow), self.own(row), set[str]()
+            sample, own, absent = self._trainer.sample_of(hollow), self.own(row), set[str]()
             if not isinstance(sample, ChatSample) or not isinstance(own, Structure):
                 return None
             seal(sample, absent)

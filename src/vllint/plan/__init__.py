@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from vllint.config import Origin, Resolver
@@ -15,6 +16,7 @@ from vllint.plan.job import Job, Part, session_for
 from vllint.settings import Flags, Reporting, Settings
 from vllint.sources.in_memory import InMemory
 from vllint.storage import same_file
+from vllint.trainers import trainer_class
 from vllint.trainers.config import ConfiguredDataset, TrainConfig
 from vllint.wording import counted
 
@@ -30,6 +32,7 @@ class Plan:
     origins: list[Origin] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
+    unmodelled: list[str] = field(default_factory=list)  # what may change the verdict, and was not followed
     passed_over: int = 0
 
     @property
@@ -52,11 +55,12 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
             inputs.add(path, _listed(resolver, path))
         if resolver.train is not None:
             plan.origins = resolver.origins(None)
-            plan.notices += resolver.train.unmodelled
+            plan.unmodelled += resolver.train.unmodelled
         plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
         if inputs.doubtful:
             plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
         plan.passed_over = inputs.passed_over.total()
+        inputs.found[:] = _as_loaded(inputs.found)
         plan.parts = _parts(inputs.found)
         try:
             yield plan
@@ -81,6 +85,18 @@ def _listed(resolver: Resolver, path: str) -> ConfiguredDataset | None:
     """A file that the trainer's config lists is read as that entry says, even when it is named by hand."""
     listed = resolver.train.datasets if resolver.train else []
     return next((dataset for dataset in listed if dataset.path and same_file(dataset.path, path)), None)
+
+
+def _as_loaded(inputs: list[Input]) -> Iterator[Input]:
+    """The files of one entry in the trainer's config are one dataset. Any other file is its own."""
+    for _, group in groupby(inputs, lambda one: id(one.listed or one)):
+        files = list(group)
+        sources = [one.source for one in files]
+        settled = {
+            settings: trainer_class(settings.trainer).for_dataset(settings, sources)
+            for settings in {one.settings for one in files}
+        }
+        yield from (one._replace(settings=settled[one.settings]) for one in files)
 
 
 def _parts(inputs: list[Input]) -> list[Part]:

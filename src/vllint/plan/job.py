@@ -7,7 +7,6 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from vllint.dialects import TOO_DEEP
-from vllint.dialects.view import View
 from vllint.errors import VllintError
 from vllint.findings import DraftFinding
 from vllint.measure import Unopened, measure, read
@@ -45,13 +44,13 @@ class Session:
         self.job = job
         self.settings = job.settings
         self.rules = chosen_rules(job.settings.select, job.settings.ignore)
-        self.view = View(dict(job.settings.columns))
         root = job.settings.media_root
         if root is not None and not job.settings.no_media and not is_url(root) and not os.path.isdir(root):
             raise VllintError(f"--media-root {root} is not a folder")
         self.model = load_model(job.model, job.settings)
         self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
         self.trainer = find_trainer(job.settings, self.model)
+        self.view = self.trainer.view()
         self._bytes_done = 0
         self._linters = lru_cache(maxsize=8)(self._linter_for)
 

@@ -45,6 +45,7 @@ def _prose(rule: Rule) -> str:
 
 def _caption(title: str, example: Example) -> str:
     flags = f" with `{example.flags}`" if example.flags else ""
+    flags += f" that holds `{'`, `'.join(example.config.splitlines())}`" if example.config else ""
     return f"{title}{flags}{f', when {example.given}' if example.given else ''}:"
 
 

@@ -26,6 +26,7 @@ _MODULES = (
     "length.truncated_media",
     "length.truncated_answer",
     "length.over_length",
+    "trainer.invalid_config",
     "trainer.dropped_row",
     "trainer.trainer_crash",
     "trainer.count_mismatch",

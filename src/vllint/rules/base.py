@@ -21,6 +21,7 @@ class Example(NamedTuple):
     row: Any  # a row, or the text of a line; a tuple for several
     flags: str = ""
     given: str = ""  # what must hold beside the row
+    config: str = ""  # the text of train.yaml, if the flags name it
 
 
 class Repair(NamedTuple):

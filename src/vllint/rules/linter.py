@@ -31,9 +31,13 @@ class Outcome:
 
 
 def judged(rule: Rule, finding: DraftFinding, model: Model) -> DraftFinding:
-    """With its rule, and the severity and remedy that follow from that."""
     if finding.rests_on_model and model.guessed:
         return finding._replace(rule=rule.name, warning=True, remedy=_GUESSED)
+    return graded(rule, finding)
+
+
+def graded(rule: Rule, finding: DraftFinding) -> DraftFinding:
+    """With its rule, and the severity and remedy that follow from that."""
     warning = finding.warning or rule.severity == "warning"
     return finding._replace(rule=rule.name, warning=warning, remedy=finding.remedy or rule.remedy)
 

@@ -20,6 +20,7 @@ Progress = Callable[[int, int], None]  # bytes and rows just done
 # Takes a record with its measured row, or why it is no sample. Gives what is to be kept of it, by the name of a spool.
 Step = Callable[[Record, AnyRow | DraftFinding], dict[str, Any]]
 ROWS = "rows"  # the spool of a task's own results
+_MOST_COLUMNS = 2**16
 
 
 @dataclass
@@ -58,6 +59,7 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
             read = ((one, [session.read(record, context) for record in one.records]) for one in work.shard.batches())
             for batch, unopened in ahead.opened(read, lambda pair: chain.from_iterable(map(media_of, pair[1]))):
                 _take(batch.records, [measure(row, context) for row in unopened], step, result)
+                _note_columns(batch.records, tally)
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
                 tally.rows += batch.lost
@@ -86,6 +88,11 @@ def _take(records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, 
     for name, listed in kept.items():
         with open(f"{result.spool}.{name}", "ab") as file:
             pickle.dump(listed, file, pickle.HIGHEST_PROTOCOL)
+
+
+def _note_columns(records: list[Record], tally: Tally) -> None:
+    if len(tally.columns) < _MOST_COLUMNS:
+        tally.columns.update(set().union(*[record.value for record in records if type(record.value) is dict]))
 
 
 def read_spool(path: str) -> Iterator[Any]:

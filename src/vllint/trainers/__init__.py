@@ -26,10 +26,13 @@ TRAINERS: dict[str, type[Trainer]] = {
 
 
 def find_trainer(settings: Settings, model: Model) -> Trainer:
-    name = settings.trainer
+    return trainer_class(settings.trainer)(settings, model, model.family)
+
+
+def trainer_class(name: str) -> type[Trainer]:
     if name not in TRAINERS:
         raise VllintError(f"unknown trainer {name!r}{suggestion(name, TRAINERS)}; vllint knows {', '.join(TRAINERS)}")
-    return TRAINERS[name](settings, model, model.family)
+    return TRAINERS[name]
 
 
 def read_train_config(path: str) -> TrainConfig:

@@ -3,12 +3,15 @@
 The defaults are those of a trainer that hands paths and typed parts straight to the processor.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from vllint import quirks
+from vllint.dialects import read_sample
+from vllint.dialects.hollow import KeyUse
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
+from vllint.dialects.view import View
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.media.library import IN_MEMORY
@@ -17,6 +20,7 @@ from vllint.modalities.base import Kind, MediaInfo
 from vllint.models.model import Model
 from vllint.quirks import Quirk
 from vllint.settings import Settings, flag
+from vllint.sources.base import Source
 from vllint.trainers.config import Section, TrainConfig
 from vllint.trainers.prompt import Piece, chatml, split_at_answers, split_by_rendering
 from vllint.trainers.reading import Reading
@@ -121,6 +125,33 @@ class Trainer:
     def on_failure(self) -> str:
         """What it does with a row that it can't load. Completes "the trainer ..."."""
         return "stops with an error"
+
+    def unmodelled(self) -> list[str]:
+        """Settings from outside a config that may change the data, and that vllint can't follow."""
+        return []
+
+    # Loading.
+
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        """With what its loader settles from the start of one dataset's files, such as the dialect."""
+        return settings
+
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        """What it refuses in a file, given every key that any row has."""
+        return iter(())
+
+    def view(self) -> View:
+        return View(dict(self.settings.columns))
+
+    @property
+    def own_keys(self) -> Mapping[str, KeyUse]:
+        """Keys that it reads at any depth of a row, and that the dialects don't."""
+        return {}
+
+    def sample_of(self, row: Any) -> Sample:
+        """Takes a row of its `view`. Raises NotASampleError."""
+        return read_sample(row)
 
     # Media.
 

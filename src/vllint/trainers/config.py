@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllint.errors import VllintError
+from vllint.findings import DraftFinding
 from vllint.wording import first_line, quoted
 
 _LARGEST_FILE = 2**24
@@ -31,6 +32,7 @@ class TrainConfig:
     values: dict[str, tuple[Any, str]] = field(default_factory=dict)  # by Settings field: the value, and its origin
     datasets: list[ConfiguredDataset] = field(default_factory=list)
     unmodelled: list[str] = field(default_factory=list)  # settings that change the counts, and that vllint can't follow
+    findings: list[DraftFinding] = field(default_factory=list)
     paths: dict[str, str] = field(default_factory=dict)  # where what these keys name was found
 
     @property
@@ -53,6 +55,10 @@ class TrainConfig:
         for key, effect in effects.items():
             if section.is_set(key):
                 self.unmodelled.append(f"{section.origin(key)} is not modelled: it {effect}")
+
+    def refuse(self, key: str, message: str, remedy: str | None = None) -> None:
+        """The trainer does not start with this key as it is."""
+        self.findings.append(DraftFinding(message, key, remedy=remedy, effect="raises", rule="invalid-config"))
 
     def add_file(self, name: str, path: str, values: dict[str, Any] | None = None) -> None:
         absent = None if os.path.exists(path) else f"there is no {path}"

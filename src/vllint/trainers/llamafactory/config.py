@@ -70,6 +70,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         )
     if section.get("stage", str) not in (None, "sft", "dpo", "rm", "kto"):
         config.note(section, {"stage": "builds its sequences in another way; rows are counted as for sft"})
+    if section.get("mask_history", bool) and section.get("train_on_prompt", bool):
+        config.refuse("mask_history", "LLaMA-Factory refuses mask_history together with train_on_prompt")
     config.note(section, _UNMODELLED)
     config.note(Section(os.environ, "environment"), dict.fromkeys(_PLACEHOLDERS, "changes the marker"))
     folder = located(section.get("dataset_dir", str) or "data", section.source)

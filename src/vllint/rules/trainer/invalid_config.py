@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.examples import chat_row
+
+
+def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+    for file in files:
+        if file.tally.columns:
+            yield from (Conclusion(file, one) for one in file.context.trainer.check_columns(file.tally.columns.keys()))
+
+
+_FLAGS, _CONFIG = "--train-config train.yaml", "stage: sft\ntemplate: qwen3_vl_nothink\nmask_history: true\n"
+
+RULE = Rule(
+    name="invalid-config",
+    severity="error",
+    summary="The trainer refuses its config, or a dataset entry does not fit the data",
+    doc="""
+    Training stops before its first step. An option that vllint can't follow is listed under this rule as
+    not checked: that fails `--strict`, and `vllint dry-run` settles it.
+    """,
+    remedy="Change the config, or the data that it describes.",
+    failing=Example(chat_row(), _FLAGS, config=_CONFIG + "train_on_prompt: true\n"),
+    passing=Example(chat_row(), _FLAGS, config=_CONFIG),
+    dataset=DatasetCheck(finish),
+)
