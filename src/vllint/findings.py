@@ -99,6 +99,7 @@ class Tally:
     rows: int = 0
     samples: int = 0  # rows that some dialect recognised
     trained_rows: int = 0  # those that the trainer would really learn from
+    dropped_rows: int = 0  # those that it would leave out, or swap for another
     failing_rows: int = 0
     flagged_rows: int = 0  # with an error or a warning
     fixable_rows: int = 0

@@ -93,7 +93,8 @@ class Report:
 
     def repository_path(self, finding: Finding) -> str:
         """The file that a finding is pinned to, from the working directory. A model's go on the first dataset."""
-        path = finding.path if finding.row is not None or finding.path in self.paths else self.paths[0]
+        is_file = finding.row is not None or finding.path in (*self.paths, self.plan.train and self.plan.train.path)
+        path = finding.path if is_file else self.paths[0]
         relative = os.path.relpath(path)
         return (path if relative.startswith("..") else relative).replace(os.sep, "/")
 

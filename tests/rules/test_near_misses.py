@@ -13,7 +13,7 @@ from vllint.rules.examples import ids_row
 )  # fmt: skip
 def test_a_media_column_under_another_name(scan, columns, warns):
     result = scan([chat("What is it?") | columns])
-    assert (result.rules, result.status) == (["marker-count"] * warns, 0)
+    assert (result.rules, result.status) == (["unread-data"] * warns, warns)
 
 
 def test_an_images_only_path_is_not_deleted(fix):

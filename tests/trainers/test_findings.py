@@ -82,7 +82,7 @@ def test_llamafactory_drops_a_row_before_its_other_faults_matter(scan):
     result = scan(
         [{"messages": turns("<image>", "Hm.", "A.", roles=("user", "user", "assistant"))}], "--trainer", "llamafactory"
     )
-    assert (result.status, result.json["summary"]["trained_rows"]) == (0, 0)
+    assert (result.errors, result.json["summary"]["trained_rows"]) == (["no-rows"], 0)
     assert "drops the row" in result.findings[result.rules.index("turn-order")]["message"]
 
 

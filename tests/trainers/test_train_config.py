@@ -66,7 +66,7 @@ def test_flags_override_the_config(run):
     ],
 )
 def test_what_dataset_info_leaves_out(run, row, entry, rule, trained):
-    result = run(llamafactory([row | {"images": ["640x480.png"]}], **entry))
+    result = run(llamafactory([row | {"images": ["640x480.png"]}], **entry), "--ignore", "no-rows")
     assert (result.rules, result.json["summary"]["trained_rows"]) == ([rule], trained)
 
 
@@ -114,7 +114,7 @@ def test_swift_args_json(run):
     write_jsonl(Path("set.jsonl"), [{"messages": TURNS, "images": ["640x480.png"]}])
     config = {"swift_version": "4.6.0", "model": "qwen3-vl", "dataset": ["set.jsonl"], "max_length": 256}
     config |= {"template": "qwen3_vl", "system": None, "packing": False, "model_kwargs": {}, "loss_scale": "default"}
-    assert run(config | {"truncation_strategy": "delete"}, name="args.json").rules == ["dropped-row"]
+    assert run(config | {"truncation_strategy": "delete"}, name="args.json").rules == ["no-rows", "dropped-row"]
     assert read_train_config("args.json").unmodelled == []
     assert "truncated-answer" in run(config | {"truncation_strategy": "right"}, name="args.json").errors
 
@@ -132,7 +132,7 @@ def test_verl(run):
     data = {"train_files": "set.jsonl", "prompt_key": "ask", "max_prompt_length": 256, "image_patch_size": 16}
     config = {"actor_rollout_ref": {"model": {"path": "qwen3-vl"}}}
     assert run(config | {"data": data}).errors == ["truncated-media"]
-    assert run(config | {"data": data | {"filter_overlong_prompts": True}}).rules == ["dropped-row"]
+    assert run(config | {"data": data | {"filter_overlong_prompts": True}}).rules == ["no-rows", "dropped-row"]
 
 
 def test_a_setting_that_is_not_modelled_is_reported(run):

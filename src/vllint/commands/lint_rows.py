@@ -85,7 +85,10 @@ class _Linting:
             entries[ROWS] = flagged
         if outcome.row is not None:
             self._count(outcome.row)
-        tally.trained_rows += outcome.is_trained
+        if outcome.is_trained:
+            tally.trained_rows += 1
+        else:
+            tally.dropped_rows += outcome.is_dropped
         for reason in outcome.unchecked:
             tally.unchecked[reason] += 1
         return entries

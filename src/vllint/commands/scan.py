@@ -48,6 +48,7 @@ class Scan(Run):
     @property
     def rule_names(self) -> list[str]:
         chosen = {name for file in self.one_of_each_job for name in file.session.rules}
+        chosen |= {finding.rule for finding in self.about_model}
         return [name for name, rule in RULES.items() if name in chosen and not rule.needs_trainer]
 
     @property
@@ -69,13 +70,14 @@ class Scan(Run):
         return tally
 
     def _run_dataset_rules(self) -> None:
+        of = {one.source.path: one.dataset or one.source.path for one in self.plan.inputs}
         for name, rule in reversed(RULES.items()):  # a later rule may explain what an earlier one finds, so it leads
             if rule.dataset is None:
                 continue
             chosen = {file.source.path: file for file in self.files if name in file.session.rules}
             noted = [
-                NotedFile(file.source, file.context, file.tally, sorted(file.oddities), partial(file.entries, name))
-                for file in chosen.values()
+                NotedFile(one.source, one.context, one.tally, sorted(one.oddities), partial(one.entries, name), of[at])
+                for at, one in chosen.items()
             ]
             for conclusion in rule.dataset.finish(noted) if noted else ():
                 file = chosen[conclusion.file.source.path]

@@ -10,9 +10,12 @@ from typing import Any
 from vllint.config import Origin, Resolver
 from vllint.errors import VllintError
 from vllint.families.presets import DEFAULT
+from vllint.findings import Finding
 from vllint.plan.guess import with_guess
 from vllint.plan.inputs import Input, Inputs
 from vllint.plan.job import Job, Part, session_for
+from vllint.rules import chosen_rules
+from vllint.rules.linter import graded
 from vllint.settings import Flags, Reporting, Settings
 from vllint.sources.in_memory import InMemory
 from vllint.storage import same_file
@@ -34,6 +37,10 @@ class Plan:
     absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
     unmodelled: list[str] = field(default_factory=list)  # what may change the verdict, and was not followed
     passed_over: int = 0
+
+    @property
+    def about_config(self) -> list[Finding]:
+        return [] if self.train is None else _config_findings(self.train, self.settings)
 
     @property
     def files(self) -> list[str]:
@@ -76,9 +83,16 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
             plan.absent.append(f"{dataset.name}: {dataset.absent}")
         else:
             inputs.add(dataset.path, dataset)
-    if not inputs.found:
+    if not inputs.found and not any(finding.severity == "error" for finding in plan.about_config):
         why = "; ".join(plan.absent) or "it lists none"
         raise VllintError(f"no dataset of the trainer's config can be read ({why}); name one as a PATH")
+
+
+def _config_findings(config: TrainConfig, settings: Settings) -> list[Finding]:
+    if config.values["trainer"][0] != settings.trainer:
+        return []
+    rules = chosen_rules(settings.select, settings.ignore)
+    return [graded(rules[one.rule], one).placed(config.path) for one in config.findings if one.rule in rules]
 
 
 def _listed(resolver: Resolver, path: str) -> ConfiguredDataset | None:

@@ -39,6 +39,7 @@ class Input(NamedTuple):
     name: str  # its place under an output folder
     was_found: bool  # in a folder or by a pattern, and not named itself
     listed: ConfiguredDataset | None = None  # in the trainer's config
+    dataset: str = ""  # that entry's name, or the path that led to it
 
 
 class Inputs:
@@ -58,7 +59,8 @@ class Inputs:
             is_many = self._add(path)
         except OSError as error:
             raise VllintError(f"can't read {error.filename or path}: {error.strerror}") from error
-        self.found[first:] = [one._replace(listed=listed) for one in self.found[first:]]
+        dataset = listed.name if listed else path
+        self.found[first:] = [one._replace(listed=listed, dataset=dataset) for one in self.found[first:]]
         is_empty = len(self.found) + self.passed_over[_EXCLUDED] == before
         if is_many and is_new and is_empty and not self._resolver.settings(path).skip_non_datasets:
             inside = os.path.realpath(_before_magic(path))

@@ -69,6 +69,8 @@ def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # n
     tally = report.tally
     if not report.paths:
         yield "No dataset to check."
+        yield from (f"Not checked: the dataset {printable(absent)}." for absent in report.plan.absent)
+        yield from [_verdict(report, style)] if report.errors else ()
         return
     if report.plan.origins:
         yield "Settings:"

@@ -27,6 +27,8 @@ _MODULES = (
     "length.truncated_answer",
     "length.over_length",
     "trainer.invalid_config",
+    "trainer.no_rows",
+    "trainer.unread_data",
     "trainer.dropped_row",
     "trainer.trainer_crash",
     "trainer.count_mismatch",

@@ -38,6 +38,7 @@ class NotedFile(NamedTuple):
     tally: Tally
     oddities: list[Oddity]
     notes: Callable[[], Iterator[tuple[int, int | None, Any]]]  # the rule's own, from the disk: row, line and note
+    dataset: str  # the entry in the trainer's config, or the path, that led to it
 
 
 class Conclusion(NamedTuple):

@@ -29,6 +29,11 @@ class Outcome:
             return False
         return not self.findings or all(one.warning and one.effect != "drops" for one in self.findings)
 
+    @property
+    def is_dropped(self) -> bool:
+        stop = self.row.reading.stop if isinstance(self.row, ChatRow) else None
+        return any(one.effect == "drops" for one in ((stop,) if stop else self.findings))
+
 
 def judged(rule: Rule, finding: DraftFinding, model: Model) -> DraftFinding:
     if finding.rests_on_model and model.guessed:
@@ -151,7 +156,8 @@ class Linter:
         model = self.context.model
         own = [judged(rule, one, model) for one in row.reading.findings if (rule := self.rules.get(one.rule))]
         replaced = {finding.rule for finding in own if finding.effect != "trains"}
-        findings = [finding for finding in findings if finding.rule not in replaced]
+        named = {(finding.rule, finding.field) for finding in own if finding.rule == "unread-data"}
+        findings = [one for one in findings if one.rule not in replaced and (one.rule, one.field) not in named]
         if row.reading.stop and row.reading.stop.effect == "drops":  # it never gets as far as the row's other faults
             findings = [finding._replace(warning=True) for finding in findings]
         return findings + own

@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vllint.findings import Finding
 from vllint.plan import Plan
-from vllint.rules import chosen_rules
-from vllint.rules.linter import graded
 from vllint.runner.executors import run_parts
 from vllint.runner.shard import Progress, Task
 
@@ -16,7 +13,7 @@ class Run:
         self.plan = plan
         self.files = run_parts(plan.parts, task, plan.settings, plan.scratch, progress)
         self.one_of_each_job = list({file.job: file for file in self.files}.values())
-        self.about_model = list(self._about_config())
+        self.about_model = plan.about_config
         for file in self.one_of_each_job:
             findings = (one.placed(file.session.model.name) for one in file.session.linter(file.source).before_rows())
             self.about_model += [finding for finding in findings if finding not in self.about_model]
@@ -50,10 +47,3 @@ class Run:
             for file in self.files
             if not file.tally.samples
         ]
-
-    def _about_config(self) -> Iterator[Finding]:
-        config, settings = self.plan.train, self.plan.settings
-        if config is None or config.values["trainer"][0] != settings.trainer:
-            return
-        rules = chosen_rules(settings.select, settings.ignore)
-        yield from (graded(rules[one.rule], one).placed(config.path) for one in config.findings if one.rule in rules)

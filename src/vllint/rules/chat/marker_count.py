@@ -17,21 +17,13 @@ from vllint.wording import counted, quoted
 
 
 @lru_cache(maxsize=1024)
-def _named_kind(key: str) -> Kind | None:
+def named_kind(key: str) -> Kind | None:
     """The kind of media that a column's name suggests, unless it is a name that is read."""
     for kind, modality in MODALITIES.items():
         pattern = rf"({modality.near_names})(_?(file|url|name|list|path)s?)?"
         if key not in modality.columns and re.fullmatch(pattern, key, re.I):
             return kind
     return None
-
-
-def _unread_columns(row: Row) -> Results:
-    for key, value in row.items():
-        if isinstance(key, str) and (kind := _named_kind(key)) and isinstance(value, str | list) and value:
-            message = f"the key {quoted(key)} is not read, so the row is trained on as text alone"
-            yield DraftFinding(message, key, remedy=f"Rename that key to `{kind}s`, and add a marker.", warning=True)
-            return
 
 
 def _near_miss_key(row: Row, kind: Kind) -> str | None:
@@ -43,7 +35,7 @@ def _near_miss_key(row: Row, kind: Kind) -> str | None:
         if not isinstance(key, str) or key in MEDIA_KEYS[kind] or not isinstance(first, str | dict):
             continue
         holds_file = isinstance(first, str) and kind_of_file(first) == kind
-        if _named_kind(key) == kind or holds_file or difflib.get_close_matches(key, MEDIA_KEYS[kind][:2], cutoff=0.8):
+        if named_kind(key) == kind or holds_file or difflib.get_close_matches(key, MEDIA_KEYS[kind][:2], cutoff=0.8):
             return key
     return None
 
@@ -51,8 +43,6 @@ def _near_miss_key(row: Row, kind: Kind) -> str | None:
 def check_chat(structure: Structure) -> Results:
     sample = structure.sample
     if structure.is_paired:
-        if not sample.refs:
-            yield from _unread_columns(sample.row)
         return
     for kind in KINDS:
         slots = [slot for _, slot in sample.slots if slot.kind == kind]
@@ -126,7 +116,7 @@ RULE = Rule(
     next listed file. A marker counts wherever it stands, even in an answer that quotes HTML. In a stored
     row with no grids, the spans are counted against the listed files. ms-swift mends either fault, so
     there it is a warning. Media in a column that the trainer never reads, such as `videos` under TRL, are
-    an error. A row with no media, but with a column such as `img` or `image_url`, is a warning.
+    an error.
     """,
     remedy="Give each listed file exactly one marker, and reword text that only mentions one.",
     repair=Repair(repair, "unsafe", step=7),

@@ -13,7 +13,7 @@ RULE = Rule(
     when `system_tag` is left out. The summary does not count such rows as trained on.
     """,
     remedy="Raise the length limit or lower the pixel limit, unless you mean to lose these rows.",
-    failing=Example(chat_row(), "--trainer swift --max-length 128"),
+    failing=Example((chat_row(), chat_row("What is 2 + 2?", "4", images=[])), "--trainer swift --max-length 128"),
     passing=Example(chat_row(), "--trainer swift --max-length 512"),
     length=reports("row"),
     chat_only=True,
