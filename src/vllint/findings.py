@@ -110,6 +110,7 @@ class Tally:
     findings: Counter[tuple[str, Severity]] = field(default_factory=Counter)
     unchecked: Counter[tuple[str, str]] = field(default_factory=Counter)
     whole: Counter[Severity] = field(default_factory=Counter)  # findings that belong to no row
+    unloaded_rows: int = 0  # past the trainer's limit on rows, so they were only parsed
     lengths: Counter[int] = field(default_factory=Counter)  # only when a report asks for them
     bounded_lengths: int = 0  # those of them that are upper bounds
     columns: Counter[str] = field(default_factory=Counter)  # batches in which some row has each key

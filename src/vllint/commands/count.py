@@ -1,7 +1,7 @@
 """The task of `count`: each row's length and media."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure import branches
@@ -15,6 +15,8 @@ from vllint.sources.base import Source
 
 class Measuring:
     """A task that keeps one entry for each row, in place of findings."""
+
+    minds_row_limit: ClassVar[bool] = False
 
     def entry(self, row: AnyRow | DraftFinding) -> Any:
         """Takes the row, or why it is no sample."""

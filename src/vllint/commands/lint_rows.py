@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from vllint.commands.count import total_length
 from vllint.dialects.paths import relative_paths
@@ -11,7 +11,7 @@ from vllint.measure.row import AnyRow, ChatRow
 from vllint.plan.job import Session
 from vllint.rules.linter import Outcome
 from vllint.rules.repairing import Attempt, Attempts, try_repairs
-from vllint.runner.shard import ROWS, ShardResult, Step
+from vllint.runner.shard import ROWS, UNLOADED, ShardResult, Step
 from vllint.sources.base import NOWHERE, Record, Source, UnstorableError
 
 _AUDIO_RULES = ("missing-media", "unreadable-media")
@@ -59,6 +59,7 @@ class Lint:
     rewrites: Literal["no", "data", "diff"] = "no"
     unsafe: bool = False
     with_lengths: bool = False  # also measure every row, for a plot
+    minds_row_limit: ClassVar[bool] = True
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
         return _Linting(self, session, source, result).take
@@ -72,8 +73,13 @@ class _Linting:
         self._observers = [
             (name, observe) for name, make in makers if make and (observe := make(source, linter.context))
         ]
+        parsers = ((name, rule.dataset and rule.dataset.unloaded) for name, rule in linter.rules.items())
+        self._parsers = [(name, parse) for name, make in parsers if make and (parse := make(source, linter.context))]
 
     def take(self, record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
+        if row is UNLOADED:
+            self._result.tally.unloaded_rows += 1
+            return {name: note for name, parse in self._parsers if (note := parse(record)) is not None}
         outcome, tally = self._linter.lint(row), self._result.tally
         entries = {}
         for name, observe in self._observers if outcome.row else ():

@@ -58,7 +58,7 @@ class Verification:
         self.compared = self.lengths_compared = 0
         self.disagreements: list[Disagreement] = []
         self.not_compared: Counter[str] = Counter()
-        for _, (job, source), row, record in sample:
+        for _, (job, source, _), row, record in sample:
             if progress is not None:
                 progress(1, 1)
             fast, real = (session.measure(record, session.linter(source).context) for session in sessions[job])

@@ -17,6 +17,7 @@ from vllint.plan.job import Job, Part, session_for
 from vllint.rules import chosen_rules
 from vllint.rules.linter import graded
 from vllint.settings import Flags, Reporting, Settings
+from vllint.sources.base import rows_left
 from vllint.sources.in_memory import InMemory
 from vllint.storage import same_file
 from vllint.trainers import trainer_class
@@ -119,4 +120,15 @@ def _parts(inputs: list[Input]) -> list[Part]:
     for settings in dict.fromkeys(one.settings for one in inputs):
         job = Job(settings, DEFAULT if settings.model is None else settings.model)
         jobs[settings] = with_guess(job, [one.source for one in inputs if one.settings == settings])
-    return [Part(jobs[one.settings], one.source) for one in inputs]
+    return [Part(jobs[one.settings], one.source, most) for one, most in zip(inputs, _limits(inputs), strict=True)]
+
+
+def _limits(inputs: list[Input]) -> Iterator[int | None]:
+    """A dataset's limit on rows runs through its files."""
+    left = None
+    for index, one in enumerate(inputs):
+        if not index or one.listed is not inputs[index - 1].listed:
+            left = one.listed.most_rows if one.listed else None
+        elif left is not None:
+            left = rows_left(left, inputs[index - 1].source.whole())
+        yield left

@@ -37,6 +37,7 @@ class Part(NamedTuple):
 
     job: Job
     source: Source
+    most_rows: int | None = None  # from its start, that the trainer loads
 
 
 class Session:

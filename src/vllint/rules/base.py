@@ -56,6 +56,8 @@ Observer = Callable[[Record, AnyRow, list[DraftFinding]], Any]
 class DatasetCheck(NamedTuple):
     finish: Callable[[list[NotedFile]], Iterable[Conclusion]]  # once, with all files of the run
     observer: Callable[[Source, Context], Observer | None] | None = None  # called for each shard
+    # The same for rows past the trainer's limit, which its loader still parses.
+    unloaded: Callable[[Source, Context], Callable[[Record], Any] | None] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

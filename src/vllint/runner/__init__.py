@@ -6,6 +6,7 @@ from typing import Any
 from vllint.plan import Plan
 from vllint.runner.executors import run_parts
 from vllint.runner.shard import Progress, Task
+from vllint.wording import counted
 
 
 class Run:
@@ -31,7 +32,9 @@ class Run:
     @property
     def notices(self) -> list[str]:
         own = (notice for file in self.one_of_each_job for notice in file.session.notices)
-        return [*self.unmodelled, *self.plan.notices, *dict.fromkeys(own)]
+        unloaded = counted(number := sum(file.tally.unloaded_rows for file in self.files), "row")
+        limited = [f"only parsed {unloaded} past the trainer's limit on rows, which it never loads"] * bool(number)
+        return [*self.unmodelled, *self.plan.notices, *limited, *dict.fromkeys(own)]
 
     @property
     def unmodelled(self) -> list[str]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, count, islice, repeat
 
 from vllint.errors import VllintError
 from vllint.plan.job import Part
@@ -49,9 +49,11 @@ def run_parts(
         pending = dict(enumerate(files))
         while pending:
             work = (
-                Work(index, file.job, task, shard, next(spools))
+                Work(index, file.job, task, shard, next(spools), most_rows)
                 for index, file in pending.items()
-                for shard in file.shards()
+                for shard, most_rows in (
+                    file.limited_shards() if task.minds_row_limit else zip(file.shards(), repeat(None))
+                )
             )
             results = run(work)
             for result in results:

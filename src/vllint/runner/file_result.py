@@ -1,18 +1,19 @@
 """One file's shards, joined: their tallies added, and their rows numbered through."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from vllint.findings import Tally
 from vllint.measure.row import Context
 from vllint.plan.job import Part, session_for
 from vllint.runner.shard import ROWS, ShardResult, read_spool
-from vllint.sources.base import NOWHERE, Oddity, Record, Shard, reading
+from vllint.sources.base import NOWHERE, BadSplitError, Oddity, Record, Shard, reading, rows_left
 
 
 class FileResult:
     def __init__(self, part: Part, shard_bytes: int | None) -> None:
-        self.job, self.source = part
+        self.job, self.source, self.most_rows = part
         self.session = session_for(self.job)  # a bad model or setting fails here, before any row is read
         self.tally = Tally()
         self.oddities: set[Oddity] = set()
@@ -27,6 +28,15 @@ class FileResult:
     def shards(self) -> Iterable[Shard]:
         with reading(self.source):
             yield from [self.source.whole()] if self._shard_bytes is None else self.source.split(self._shard_bytes)
+
+    def limited_shards(self) -> Iterator[tuple[Shard, int | None]]:
+        """Each with the most rows that the trainer loads from there on."""
+        left, before = self.most_rows, None
+        for shard in self.shards():
+            if left and before:
+                with suppress(BadSplitError):  # its worker meets that too, and the file is read again
+                    left = rows_left(left, before)
+            yield (before := shard), left
 
     def add(self, result: ShardResult) -> None:
         self.tally.add(result.tally)

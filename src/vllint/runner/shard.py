@@ -6,20 +6,21 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from vllint.dialects import TOO_DEEP
 from vllint.findings import DraftFinding, Tally
-from vllint.measure import measure, media_of
-from vllint.measure.row import AnyRow
+from vllint.measure import Unopened, measure, media_of
+from vllint.measure.row import AnyRow, Context
 from vllint.media.read_ahead import ReadAhead
 from vllint.plan.job import Job, Session, session_for
-from vllint.sources.base import NOWHERE, BadSplitError, Oddity, Record, Shard, Source, reading
+from vllint.sources.base import NOWHERE, BadSplitError, Batch, Oddity, Record, Shard, Source, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
 # Takes a record with its measured row, or why it is no sample. Gives what is to be kept of it, by the name of a spool.
 Step = Callable[[Record, AnyRow | DraftFinding], dict[str, Any]]
 ROWS = "rows"  # the spool of a task's own results
+UNLOADED = DraftFinding("the trainer stops loading before this row")  # what a step gets for a row past the limit
 _MOST_COLUMNS = 2**16
 
 
@@ -38,6 +39,8 @@ class ShardResult:
 class Task(Protocol):
     """What a command does with each row. It is sent to the workers."""
 
+    minds_row_limit: ClassVar[bool]  # or else it takes the rows that the trainer never loads like any other
+
     def start(self, session: Session, source: Source, result: ShardResult) -> Step: ...
 
 
@@ -47,6 +50,7 @@ class Work(NamedTuple):
     task: Task
     shard: Shard
     spool: str
+    most_rows: int | None = None
 
 
 def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
@@ -56,7 +60,7 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     try:
         with reading(source), closing(ReadAhead(context.media)) as ahead:
             # Each step takes a whole batch, which keeps its code in the CPU's caches.
-            read = ((one, [session.read(record, context) for record in one.records]) for one in work.shard.batches())
+            read = _read(work, session, context)
             for batch, unopened in ahead.opened(read, lambda pair: chain.from_iterable(map(media_of, pair[1]))):
                 _take(batch.records, [measure(row, context) for row in unopened], step, result)
                 _note_columns(batch.records, tally)
@@ -73,6 +77,21 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     return result
 
 
+def _read(work: Work, session: Session, context: Context) -> Iterator[tuple[Batch, list[Unopened]]]:
+    left = work.most_rows
+    for batch in work.shard.batches():
+        records = batch.records
+        if left is None:
+            yield batch, [session.read(record, context) for record in records]
+            continue
+        places = [place for place, record in enumerate(records) if record.start != NOWHERE]
+        end, left = places[left] if left < len(places) else len(records), max(left - len(places) - batch.lost, 0)
+        rows = [session.read(record, context) for record in records[:end]]
+        # The loader still parses the whole file, and takes only objects for rows.
+        rows += [UNLOADED if type(record.value) is dict else session.read(record, context) for record in records[end:]]
+        yield batch, rows
+
+
 def _take(records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, result: ShardResult) -> None:
     kept, tally = defaultdict(list), result.tally
     for record, row in zip(records, rows, strict=True):
@@ -84,7 +103,7 @@ def _take(records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, 
         for name, entry in entries.items():
             kept[name].append((number, record.line, entry))
         tally.rows += number is not None
-        tally.samples += not isinstance(row, DraftFinding)
+        tally.samples += not isinstance(row, DraftFinding) or row is UNLOADED
     for name, listed in kept.items():
         with open(f"{result.spool}.{name}", "ab") as file:
             pickle.dump(listed, file, pickle.HIGHEST_PROTOCOL)

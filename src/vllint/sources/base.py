@@ -159,6 +159,15 @@ def fault(message: str, line: int | None = None) -> Record:
     return Record(None, message, line, NOWHERE, NOWHERE)
 
 
+def rows_left(most: int, shard: Shard) -> int:
+    """What remains of so many rows after this shard's. It reads no further than that."""
+    with reading(shard.source):
+        batches = shard.batches()
+        while most > 0 and (batch := next(batches, None)):
+            most -= sum(record.start != NOWHERE for record in batch.records) + batch.lost
+    return max(most, 0)
+
+
 @contextmanager
 def reading(source: Source) -> Iterator[None]:
     try:

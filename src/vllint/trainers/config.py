@@ -23,7 +23,7 @@ class ConfiguredDataset:
     path: str | None
     absent: str | None = None  # why it can't be read
     values: dict[str, Any] = field(default_factory=dict)  # Settings fields that hold for this dataset alone
-    most_rows: int | None = None  # the trainer loads only so many, from the start of its one file
+    most_rows: int | None = None  # the trainer loads only so many, from the start of its files
 
 
 @dataclass

@@ -28,7 +28,7 @@ class Destinations:
 
 
 def require_rewritable(plan: Plan, *, in_place: bool) -> None:
-    for _, source in plan.parts:
+    for _, source, _ in plan.parts:
         if reason := source.refusal(in_place=in_place):
             raise VllintError(f"{source.path} ({source.form}) can't be rewritten: {reason}")
 

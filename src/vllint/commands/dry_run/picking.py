@@ -28,8 +28,8 @@ class Pool(NamedTuple):
     @staticmethod
     def of(file: FileResult, found: Input) -> "Pool":
         own = os.path.dirname(file.source.path) or "." if found.was_found else file.source.path
-        name, most = (found.listed.name, found.listed.most_rows) if found.listed else (own, None)
-        return Pool(file, name, min(file.tally.rows, most or file.tally.rows))
+        rows = file.tally.rows if file.most_rows is None else min(file.tally.rows, file.most_rows)
+        return Pool(file, found.listed.name if found.listed else own, rows)
 
 
 def pick(pools: list[Pool], most: int) -> Picked:

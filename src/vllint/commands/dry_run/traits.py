@@ -16,7 +16,7 @@ from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
 from vllint.plan.job import Session
-from vllint.runner.shard import ROWS, ShardResult, Step
+from vllint.runner.shard import ROWS, UNLOADED, ShardResult, Step
 from vllint.sources.base import Record, Source
 
 TRAITS = "traits"  # a spool
@@ -39,6 +39,8 @@ class Survey(Lint):
 
         def take(record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
             entries = lint(record, row)
+            if row is UNLOADED:
+                return entries
             traits = (
                 tuple({f"the {one.severity} {one.rule}" for one in entries[ROWS].findings}) if ROWS in entries else ()
             )

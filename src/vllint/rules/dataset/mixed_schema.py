@@ -9,7 +9,7 @@ from vllint.dialects.turns import TURN_KEYS
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.structure import Structure
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.dataset.file_encoding import datasets_major
 from vllint.rules.examples import chat_row
 from vllint.sources import json_text
@@ -47,7 +47,7 @@ class _Observer:
         self._strings: dict[Structure | None, _Strings] = {}
         self._json_like: set[str] = set()
 
-    def __call__(self, record: Record, measured: AnyRow, _findings: list[DraftFinding]) -> Any:
+    def __call__(self, record: Record, measured: AnyRow | None = None, _findings: object = ()) -> Any:
         row = record.value
         # Rows of one structure have the same types, so only their strings are left to look at.
         structure = measured.structure if isinstance(measured, ChatRow) and measured.value is row else None
@@ -87,7 +87,7 @@ def _columns(row: Row, contents: list[Any]) -> list[tuple[str, Any]]:
     return [*row.items(), *zip(repeat(inner), contents)]
 
 
-def observer(source: Source, context: Context) -> Observer | None:
+def observer(source: Source, context: Context) -> _Observer | None:
     return _Observer(context.trainer) if source.is_json else None
 
 
@@ -143,5 +143,5 @@ RULE = Rule(
     remedy="Give the column one type in every row.",
     failing=Example((chat_row(id=1), chat_row(id="2b"))),
     passing=Example((chat_row(id="1"), chat_row(id="2b"))),
-    dataset=DatasetCheck(finish, observer),
+    dataset=DatasetCheck(finish, observer, unloaded=observer),
 )
