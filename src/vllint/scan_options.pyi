@@ -33,3 +33,6 @@ class ScanOptions(TypedDict, total=False):
     fail_on: str | None
     max_error_rate: float | None
     strict: bool
+    baseline: str | os.PathLike[str] | None
+    no_baseline: bool
+    write_baseline: str | os.PathLike[str] | None

@@ -102,10 +102,17 @@ class Reporting:
     fail_on: str = option("error", "text", "The least severity that fails.", choices=("error", "warning"))
     max_error_rate: float | None = option(None, "share", "Pass if at most this share of rows fails: 0.1% or 0.001.")
     strict: bool = option(False, "switch", "Fail if anything was not checked.", negative="--no-strict")
+    baseline: str | None = option(None, "path", "Leave out the findings that this file records as known.", "FILE")
+    no_baseline: bool = option(False, "switch", "Show known findings too, whatever the config says.")
+    write_baseline: str | None = option(None, "path", "Record today's findings as known.", "FILE")
 
     def __post_init__(self) -> None:
         if self.fail_on not in ("error", "warning"):
             raise VllintError(f"--fail-on takes error or warning, not {self.fail_on!r}")
+
+    @property
+    def baseline_path(self) -> str | None:
+        return self.write_baseline or (None if self.no_baseline else self.baseline)
 
 
 def _declared(kind: Any) -> dict[str, Option]:

@@ -89,3 +89,17 @@ def test_version_and_completion(vllint):
     words = {"_VLLINT_COMPLETE": "complete_bash", "COMP_WORDS": "vllint scan --select no-labels,tok", "COMP_CWORD": "3"}
     result = subprocess.run([sys.executable, "-m", "vllint"], env=os.environ | words, capture_output=True, text=True)
     assert result.stdout.split() == ["no-labels,token-drift"]
+
+
+def test_a_pattern_of_per_file_ignores_that_matches_no_file_gets_a_notice(vllint, here):
+    (here / "old").mkdir()
+    for name in ("s.jsonl", "old/not-given.jsonl"):
+        write_jsonl(here / name, [chat("Hi")])
+    patterns = ("s.jsonl", "not-given.jsonl", "old/*.jsonl", "s.jsonl:84", "new/*")
+    (here / "vllint.toml").write_text(
+        "[per-file-ignores]\n" + "".join(f'"{one}" = ["box-range"]\n' for one in patterns)
+    )
+    result = vllint("scan", "s.jsonl", "-m", "qwen3-vl")
+    first, second = result.err.splitlines()
+    assert result.status == 0 and "'new/*' matches no file" in second
+    assert "'s.jsonl:84' matches no file" in first and "--write-baseline" in first

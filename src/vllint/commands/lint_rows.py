@@ -13,6 +13,7 @@ from vllint.rules.linter import Outcome
 from vllint.rules.repairing import Attempt, Attempts, try_repairs
 from vllint.runner.shard import ROWS, UNLOADED, ShardResult, Step
 from vllint.sources.base import NOWHERE, Record, Source, UnstorableError
+from vllint.sources.content import Content, content_of
 
 _AUDIO_RULES = ("missing-media", "unreadable-media")
 
@@ -31,6 +32,7 @@ class FlaggedRow(NamedTuple):
     findings: list[DraftFinding]
     notes: dict[str, Any]  # by dataset rule
     rewrite: Rewrite | None = None
+    content: Content = Content()  # only for a baseline
 
     @property
     def standing(self) -> list[DraftFinding]:
@@ -59,10 +61,17 @@ class Lint:
     rewrites: Literal["no", "data", "diff"] = "no"
     unsafe: bool = False
     with_lengths: bool = False  # also measure every row, for a plot
+    with_content: bool = False
     minds_row_limit: ClassVar[bool] = True
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
         return _Linting(self, session, source, result).take
+
+    def flagged(
+        self, record: Record, findings: list[DraftFinding], notes: dict[str, Any], rewrite: Rewrite | None = None
+    ) -> FlaggedRow:
+        flagged = FlaggedRow(record.start, record.stop, digest_of(record), findings, notes, rewrite)
+        return flagged._replace(content=content_of(record)) if self.with_content else flagged
 
 
 class _Linting:
@@ -110,7 +119,7 @@ class _Linting:
                 rewrite, outcome = self._rewrite(record, value, chosen), chosen.outcome
             except UnstorableError as error:
                 findings = [one._replace(fix=None, declined=str(error)) if one.fix else one for one in findings]
-        return outcome, FlaggedRow(record.start, record.stop, digest_of(record), findings, notes, rewrite)
+        return outcome, self._task.flagged(record, findings, notes, rewrite)
 
     def _rewrite(self, record: Record, value: Any, attempt: Attempt) -> Rewrite:
         content = self._source.encode(record, value)

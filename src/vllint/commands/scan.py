@@ -1,10 +1,11 @@
 """A run of the linter: the rows' findings, and then what the dataset rules conclude from all files."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from vllint.commands.lint_rows import FlaggedRow, Lint, digest_of
+from vllint.commands.lint_rows import FlaggedRow, Lint
 from vllint.findings import DraftFinding, Finding, Tally
 from vllint.plan import Plan
 from vllint.rules import RULES
@@ -18,8 +19,18 @@ PlacedRow = tuple[int | None, int | None, FlaggedRow]  # after its row and line
 _MOVED_UP = "quarantine moves it up among the rows that the trainer loads; scan the output"
 
 
+class Sighting(NamedTuple):
+    """A finding, with what it was made of if it is on a row."""
+
+    finding: Finding
+    row: FlaggedRow | None = None
+    draft: DraftFinding | None = None
+    stands_for_rows: bool = False  # it replaces their findings
+
+
 class Scan(Run):
     def __init__(self, plan: Plan, task: Lint = Lint(), progress: Progress | None = None) -> None:  # noqa: B008
+        task = replace(task, with_content=plan.reporting.baseline_path is not None)
         super().__init__(plan, task, progress)
         self.task = task
         self.quarantined = False  # failing rows were moved out, so their findings no longer stand
@@ -28,12 +39,24 @@ class Scan(Run):
         self._run_dataset_rules()
 
     def __iter__(self) -> Iterator[Finding]:
-        yield from self.about_model
+        return (one.finding for one in self.sightings())
+
+    def sightings(self) -> Iterator[Sighting]:
+        yield from map(Sighting, self.about_model)
         for file in self.files:
             yield from self._about_file(file)
             for row, line, flagged in self.rows(file):
-                for finding in () if self.quarantined and flagged.fails else flagged.standing:
-                    yield finding.placed(file.source.path, row, line, flagged.digest)
+                for draft in () if self.quarantined and flagged.fails else flagged.standing:
+                    yield Sighting(draft.placed(file.source.path, row, line, flagged.digest), flagged, draft)
+
+    def replaced(self) -> Iterator[Sighting]:
+        """The rows' findings that are not shown, because one about their whole file stands for them."""
+        for file, conclusions in self._conclusions.items():
+            for rule, replaces in ((one.finding.rule, one.replaces) for one in conclusions if one.replaces):
+                for row, line, flagged in file.entries():
+                    for draft in flagged.findings if rule in flagged.notes else ():
+                        if replaces(flagged.notes[rule], draft):
+                            yield Sighting(draft.placed(file.source.path, row, line), flagged, draft)
 
     def rows(self, file: FileResult) -> Iterator[PlacedRow]:
         """The rows that have findings, in file order."""
@@ -87,26 +110,27 @@ class Scan(Run):
                 finding = judged(rule, conclusion.finding, file.session.model)
                 self._conclusions[file].append(conclusion._replace(finding=finding))
         for file, conclusions in self._conclusions.items():
-            self._added[file] = list(_on_rows(file, conclusions))
+            self._added[file] = list(_on_rows(file, conclusions, self.task))
             if self._added[file] or any(one.replaces for one in conclusions):
                 file.tally.forget_findings()
                 for _, _, flagged in self.rows(file):
                     flagged.count_into(file.tally)
-            for placed in self._about_file(file):
-                file.tally.note_whole(placed)
+            for whole in self._about_file(file):
+                file.tally.note_whole(whole.finding)
 
-    def _about_file(self, file: FileResult) -> list[Finding]:
-        return [one.finding.placed(file.source.path) for one in self._conclusions[file] if one.row is None]
+    def _about_file(self, file: FileResult) -> list[Sighting]:
+        wholes = (one for one in self._conclusions[file] if one.row is None)
+        return [Sighting(one.finding.placed(file.source.path), stands_for_rows=bool(one.replaces)) for one in wholes]
 
 
-def _on_rows(file: FileResult, conclusions: list[Conclusion]) -> Iterator[PlacedRow]:
+def _on_rows(file: FileResult, conclusions: list[Conclusion], task: Lint) -> Iterator[PlacedRow]:
     """The rows that a dataset rule names are read again, for their place and their fingerprint."""
     findings: dict[int, list[DraftFinding]] = {}
     for one in conclusions:
         if one.row is not None:
             findings.setdefault(one.row, []).append(one.finding)
     for row, line, record in file.records(findings):
-        yield row, line, FlaggedRow(record.start, record.stop, digest_of(record), findings[row], {})
+        yield row, line, task.flagged(record, findings[row], {})
 
 
 def _merged(rows: Iterable[PlacedRow], added: list[PlacedRow]) -> Iterator[PlacedRow]:

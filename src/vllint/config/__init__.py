@@ -9,7 +9,7 @@ from vllint.config.project import Project, project_in, read_project
 from vllint.config.values import checked
 from vllint.errors import VllintError
 from vllint.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
-from vllint.storage import is_url
+from vllint.storage import is_url, same_file
 from vllint.trainers import read_train_config
 
 _Layer = dict[str, tuple[Any, str]]  # each value with its origin
@@ -40,8 +40,12 @@ class Resolver:
         return [Origin(name, *entry) for name, entry in self._layers(dataset, None).items()]
 
     def excludes(self, dataset: str) -> bool:
-        project = self._project_of(dataset)
-        return project is not None and project.excludes(dataset)
+        project, baseline = self._project_of(dataset), self.reporting.baseline_path
+        return bool((project and project.excludes(dataset)) or (baseline and same_file(baseline, dataset)))
+
+    def notices(self, datasets: list[str]) -> list[str]:
+        projects = dict.fromkeys(filter(None, map(self._project_of, [None, *datasets])))
+        return [notice for project in projects for notice in project.idle_ignores(datasets)]
 
     def _layers(self, dataset: str | None, from_trainer: dict[str, Any] | None) -> _Layer:
         project = self._project_of(dataset)

@@ -3,7 +3,11 @@
 import os
 import re
 import tomllib
-from fnmatch import translate
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Any
 
 from vllint.config.values import checked, rule_names
@@ -11,10 +15,11 @@ from vllint.errors import VllintError
 from vllint.families.presets import PRESETS
 from vllint.settings import DATASET_OPTIONS, OPTIONS
 from vllint.storage import is_url
-from vllint.wording import first_line
+from vllint.wording import first_line, quoted
 
 _NAMES = ("vllint.toml", ".vllint.toml", "pyproject.toml")
 _TABLES = ("overrides", "per_file_ignores", "exclude")
+_MOST_SEARCHED = 10_000
 
 
 class Project:
@@ -32,6 +37,8 @@ class Project:
         ignores = table.get("per_file_ignores", {})
         _table("per-file-ignores", ignores)
         self.overrides += [([pattern], {"ignore": rule_names(pattern, rules)}) for pattern, rules in ignores.items()]
+        self._ignored = list(ignores)
+        self._folder = os.path.dirname(os.path.abspath(path))
 
     def values_for(self, dataset: str) -> dict[str, Any]:
         """Later overrides win, and their ignored rules add up."""
@@ -45,18 +52,37 @@ class Project:
     def excludes(self, dataset: str) -> bool:
         return self._matches(dataset, self.exclude)
 
+    def idle_ignores(self, datasets: list[str]) -> Iterator[str]:
+        """A notice for each pattern that matches nothing. A hook passes only some files, so the disk is asked too."""
+        idle = [pattern for pattern in self._ignored if not any(self._matches(one, [pattern]) for one in datasets)]
+        near = list(islice(_paths_under(self._folder), _MOST_SEARCHED)) if idle else []
+        for pattern in idle:
+            if not any(_fits(pattern, parts) for parts in near):
+                hint = "; to excuse single rows, use --write-baseline" if re.search(r":\d+$|\[\d+\]$", pattern) else ""
+                yield f"{self.path}: the per-file-ignores pattern {quoted(pattern)} matches no file{hint}"
+
     def _matches(self, dataset: str, patterns: list[str]) -> bool:
-        """A pattern may name the file or a folder above it. Without a slash, it matches at any depth."""
-        if not patterns:
-            return False
-        parts = os.path.relpath(os.path.abspath(dataset), os.path.dirname(os.path.abspath(self.path))).split(os.sep)
-        leading = ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
-        for pattern in (pattern.removeprefix("./").rstrip("/") for pattern in patterns):
-            forms = {pattern, pattern.replace("**/", "")}
-            names = leading if "/" in pattern else parts
-            if any(re.match(translate(form), name) for form in forms for name in names):
-                return True
-        return False
+        parts = os.path.relpath(os.path.abspath(dataset), self._folder).split(os.sep) if patterns else []
+        return any(_fits(pattern, parts) for pattern in patterns)
+
+
+def _fits(pattern: str, parts: list[str]) -> bool:
+    """A pattern may name the file or a folder above it. Without a slash, it matches at any depth."""
+    pattern = pattern.removeprefix("./").rstrip("/")
+    names = ["/".join(parts[:count]) for count in range(1, len(parts) + 1)] if "/" in pattern else parts
+    return any(fnmatchcase(name, form) for form in {pattern, pattern.replace("**/", "")} for name in names)
+
+
+def _paths_under(top: str) -> Iterator[list[str]]:
+    """The nearest first, and only the start of a large folder, which may hold millions of images."""
+    folders: deque[list[str]] = deque([[]])
+    while folders:
+        parts = folders.popleft()
+        with suppress(OSError), os.scandir(os.path.join(top, *parts)) as entries:
+            for entry in islice(entries, _MOST_SEARCHED // 10):
+                yield [*parts, entry.name]
+                if entry.is_dir() and not entry.name.startswith("."):
+                    folders.append([*parts, entry.name])
 
 
 def project_in(folder: str) -> Project | None:
@@ -103,6 +129,8 @@ def _values(path: str, table: dict[str, Any], also_known: tuple[str, ...]) -> di
     # A config file comes with a repository, and must not be what lets its data run code.
     if values.get("trust_remote_code"):
         raise VllintError("trust-remote-code can only be given on the command line")
+    if "write_baseline" in values:
+        raise VllintError("write-baseline would let every run pass, so it can only be given on the command line")
     folder = os.path.dirname(path)
     for name in values:
         if OPTIONS[name].takes == "path" and not is_url(values[name]):

@@ -67,6 +67,7 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
         plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
         if inputs.doubtful:
             plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
+        plan.notices += resolver.notices([one.source.path for one in inputs.found])
         plan.passed_over = inputs.passed_over.total()
         inputs.found[:] = _as_loaded(inputs.found)
         plan.parts = _parts(inputs.found)

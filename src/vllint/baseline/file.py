@@ -1,0 +1,85 @@
+"""The baseline file. It is committed to repositories, so every schema that was ever written must keep opening."""
+
+import json
+import os
+from collections import Counter
+from typing import Any, NamedTuple
+
+from vllint.errors import VllintError
+from vllint.findings import Severity
+from vllint.wording import first_line
+from vllint.writing.atomic import StagedFile, check_destination
+
+SCHEMA = 1
+
+
+class Entry(NamedTuple):
+    path: str  # from the baseline's folder; a name in <> is no file
+    rule: str
+    severity: Severity
+    field: str
+    content: str  # the row's digest; empty for a finding that has no row
+
+
+class Baseline(NamedTuple):
+    counts: Counter[Entry]
+    labels: dict[str, str]  # by content
+
+
+def read(path: str) -> Baseline:
+    if not os.path.isfile(path):
+        raise VllintError(f"there is no baseline {path}; make it with `vllint scan --write-baseline {path}`")
+    with open(path, "rb") as file:
+        data = file.read()
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        why = "it holds a merge conflict" if b"\n<<<<<<< " in data else first_line(error)
+        raise VllintError(f"{path} is not a baseline: {why}") from error
+    if not isinstance(document, dict) or type(document.get("schema")) is not int:
+        raise VllintError(f"{path} is not a baseline: it has no `schema`")
+    if document["schema"] > SCHEMA:
+        raise VllintError(f"{path} has schema {document['schema']}, and this vllint reads up to {SCHEMA}; upgrade it")
+    if not isinstance(document.get("known"), list):
+        raise VllintError(f"{path} is not a baseline: it has no list `known`")
+    baseline = Baseline(Counter(), {})
+    for index, fields in enumerate(document["known"]):
+        if not _is_entry(fields):
+            raise VllintError(f"{path}: known[{index}] needs {', '.join(Entry._fields)} and a count above 0")
+        baseline.counts[Entry(*(fields[name] for name in Entry._fields))] += fields["count"]
+        baseline.labels[fields["content"]] = str(fields.get("label", ""))
+    return baseline
+
+
+def _is_entry(fields: Any) -> bool:
+    return (
+        isinstance(fields, dict)
+        and all(isinstance(fields.get(name), str) and "\0" not in fields[name] for name in Entry._fields)
+        and fields["severity"] in ("error", "warning")
+        and type(fields.get("count")) is int
+        and fields["count"] > 0
+    )
+
+
+def read_to_replace(path: str, protected: list[str]) -> Baseline:
+    """Only a baseline is written over, so that a slip in the path costs no other file."""
+    check_destination("--write-baseline", path, protected)
+    if not os.path.exists(path) or not os.path.getsize(path):
+        return Baseline(Counter(), {})
+    try:
+        return read(path)
+    except VllintError as error:
+        raise VllintError(f"--write-baseline replaces only a baseline, so delete the file first: {error}") from error
+
+
+def write(path: str, baseline: Baseline) -> None:
+    """One entry a line, sorted, with nothing in it that changes when rows move."""
+    lines = (
+        json.dumps(entry._asdict() | {"count": count, "label": baseline.labels[entry.content]}, ensure_ascii=False)
+        for entry, count in sorted(baseline.counts.items())
+    )
+    text = f'{{"schema": {SCHEMA}, "known": [' + ",".join(f"\n  {line}" for line in lines) + "\n]}\n"
+    with StagedFile(path) as staged:
+        staged.file.write(text.encode(errors="backslashreplace"))
+        staged.seal()
+        staged.commit()

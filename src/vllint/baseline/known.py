@@ -1,0 +1,149 @@
+"""Which findings of a scan the baseline knows. Each recorded finding excuses one, so a copy of a known row is new."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from copy import deepcopy
+from itertools import chain, compress, groupby
+from operator import not_
+from typing import Any
+
+from vllint.baseline import file as baseline_file
+from vllint.baseline.file import Baseline, Entry
+from vllint.baseline.places import MODEL, Places
+from vllint.commands.scan import Scan, Sighting
+from vllint.findings import Finding, Severity, Tally
+from vllint.plan import Plan
+from vllint.runner.file_result import FileResult
+from vllint.sources.content import Content
+from vllint.wording import counted
+
+_SLICE = re.compile(r"\[\d+:\d+\]")  # its numbers may count line ends
+
+
+def load_baseline(plan: Plan) -> Baseline | None:
+    """Before the scan, which may be long."""
+    gate = plan.reporting
+    if gate.write_baseline is not None:
+        return baseline_file.read_to_replace(gate.write_baseline, plan.files)
+    return None if gate.baseline_path is None else baseline_file.read(gate.baseline_path)
+
+
+def apply_baseline(scan: Scan, baseline: Baseline | None) -> "Known | None":
+    """Under --write-baseline, today's findings are recorded first."""
+    gate = scan.plan.reporting
+    if baseline is None or (gate.write_baseline is not None and scan.unrecognised):
+        return None
+    known = Known(scan, str(gate.baseline_path), baseline)
+    if gate.write_baseline is not None:
+        baseline_file.write(known.path, baseline := known.brought_up_to_date())
+        known = Known(scan, known.path, baseline)
+    return known
+
+
+class Known:
+    def __init__(self, scan: Scan, path: str, baseline: Baseline) -> None:
+        self.path, self._scan, self._labels = path, scan, baseline.labels
+        self._places = Places(path, scan)
+        self._files = {self._places.name(file.source.path): file for file in scan.files}
+        self._unused: Counter[Entry] = Counter()
+        for entry, count in baseline.counts.items():
+            self._unused[entry._replace(path=self._places.respelled(entry.path))] += count
+        self._is_known = self._match()
+        self.stale = sum(count for entry, count in self._unused.items() if self._was_checked(entry))
+        self.counts: Counter[Severity] = Counter(finding.severity for finding in compress(scan, self._is_known))
+
+    def __iter__(self) -> Iterator[Finding]:
+        """The new findings."""
+        return compress(self._scan, map(not_, self._is_known))
+
+    def without_known(self, total: Tally) -> Tally:
+        """What the trainer does with the rows stays as it is: a baseline mends nothing."""
+        tally = deepcopy(total)
+        tally.forget_findings()
+        new = compress(self._scan.sightings(), map(not_, self._is_known))
+        for _, group in groupby(new, lambda one: (one.finding.path, one.finding.row, one.finding.line)):
+            sightings = list(group)
+            if drafts := [one.draft for one in sightings if one.draft]:
+                next(one.row for one in sightings if one.row)._replace(findings=drafts, rewrite=None).count_into(tally)
+            for one in sightings:
+                if one.draft is None:
+                    tally.note_whole(one.finding)
+        tally.fixed_rows = total.fixed_rows
+        return tally
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return {"known": self.counts.total(), "known_errors": self.counts["error"], "stale": self.stale}
+
+    @property
+    def sentence(self) -> str:
+        known, errors = self.counts.total(), self.counts["error"]
+        among = f", {errors:,} of them {'an error' if errors == 1 else 'errors'}" if errors else ""
+        if self._scan.plan.reporting.write_baseline is not None:
+            return f"Recorded {counted(known, 'finding')}{among}, as known in {self.path}."
+        stale = f" {self.stale:,} more {'is' if self.stale == 1 else 'are'} stale; --write-baseline drops them."
+        return f"Left out {counted(known, 'known finding')} of {self.path}{among}.{stale if self.stale else ''}"
+
+    def brought_up_to_date(self) -> Baseline:
+        """Today's findings, and the old entries for the files and rules that this run did not check."""
+        counts = Counter({entry: count for entry, count in self._unused.items() if not self._was_checked(entry)})
+        labels = dict(self._labels)
+        for one in chain(self._scan.sightings(), self._scan.replaced()):
+            counts[entry := self._entry(one)] += 1
+            labels[entry.content] = one.row.content.label if one.row else ""
+        return Baseline(+counts, labels)
+
+    def _match(self) -> bytearray:
+        """For each finding, in order. Those still in their file go first, and then rows that changed files."""
+        scan = self._scan
+        is_known = bytearray(self._take(self._entry(one)) for one in scan.sightings())
+        hidden = [(one.finding.path, entry) for one in scan.replaced() if not self._take(entry := self._entry(one))]
+        homes = defaultdict(list)
+        for entry in filter(self._was_checked, +self._unused):
+            homes[_travelling(entry)].append(entry.path)
+
+        def take_moved(entry: Entry) -> bool:
+            return any(self._take(entry._replace(path=home)) for home in homes.get(_travelling(entry), ()))
+
+        # A finding that stands for many rows is new if one of those is.
+        grown = {path for path, entry in hidden if not take_moved(entry)}
+        for index, one in enumerate(scan.sightings() if homes or grown else ()):
+            is_known[index] = is_known[index] or take_moved(self._entry(one))
+            is_known[index] &= not (one.stands_for_rows and one.finding.path in grown)
+        return is_known
+
+    def _take(self, entry: Entry) -> bool:
+        """A known error excuses a warning too, but a warning that has become an error is new."""
+        for recorded in (entry, entry._replace(severity="error")):
+            if self._unused[recorded]:
+                self._unused[recorded] -= 1
+                return True
+        return False
+
+    def _entry(self, one: Sighting) -> Entry:
+        finding, content = one.finding, one.row.content if one.row else Content()
+        field = _SLICE.sub("", finding.field or "").replace("\0", "")
+        return Entry(self._places.name(finding.path), finding.rule, finding.severity, field, content.digest)
+
+    def _was_checked(self, entry: Entry) -> bool:
+        """This run would have found it where it was recorded, if it were still there."""
+        if entry.path in self._files:
+            return _runs(entry.rule, self._files[entry.path])
+        train = self._scan.plan.train
+        if entry.path == MODEL or (train and entry.path == self._places.name(train.path)):
+            return any(entry.rule in file.session.rules for file in self._scan.one_of_each_job)
+        return self._places.is_gone(entry.path)
+
+
+def _travelling(entry: Entry) -> tuple[str, ...]:
+    """A row is known by its content in any file. A finding about a whole file follows only a file of its name."""
+    return entry.rule, entry.field, entry.content or posixpath.basename(entry.path)
+
+
+def _runs(name: str, file: FileResult) -> bool:
+    rule = file.session.rules.get(name)
+    if rule is None or (rule.skip and rule.skip(file.context)):
+        return False
+    return not (file.session.settings.no_media and any(name == other for other, _ in file.tally.unchecked))
