@@ -1,6 +1,16 @@
 class VllintError(Exception):
     """vllint could not do its job. The command line prints the message as one line and exits 2."""
 
+    status = 2
+
+
+class InterruptError(VllintError):
+    """A signal ended the run at a point where the user must be told what it leaves behind."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.status = 128 + signal
+
 
 class BatchError(ValueError):
     """A batch would crash the forward pass, or train on shifted features.

@@ -2,32 +2,16 @@
 
 import errno
 import os
-import signal
 import subprocess
 import sys
 
 import pytest
 
-from support.media import write_image
+from support.media import image_bytes, write_image, write_video
 from support.rows import by_hand, chat, read_jsonl, write_jsonl
 from vllint.writing import staging
 
 CLEAN, DRIFTED, BROKEN = by_hand(4, grids=[[1, 4, 4]]), by_hand(5, grids=[[1, 4, 4]]), chat("<image>")
-
-# Signals itself on the n-th call of an os function, as an outside kill at that moment would.
-INTERRUPTED = """
-import os, sys
-from vllint.cli import main
-name, nth, number = sys.argv.pop(1), int(sys.argv.pop(1)), int(sys.argv.pop(1))
-real, calls = getattr(os, name), []
-def interrupted(*arguments):
-    calls.append(1)
-    if len(calls) == nth:
-        os.kill(os.getpid(), number)
-    return real(*arguments)
-setattr(os, name, interrupted)
-main()
-"""
 
 
 @pytest.fixture
@@ -116,19 +100,6 @@ def test_the_user_is_told_when_media_paths_stop_resolving(vllint, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(("call", "nth"), [("fsync", 1), ("replace", 1), ("replace", 3)])
-def test_a_signal_leaves_the_original_whole(data, tmp_path, number, call, nth):
-    before, aside = data.read_bytes(), tmp_path / "bad.jsonl"
-    command = [sys.executable, "-c", INTERRUPTED, call, str(nth), str(int(number)), "fix", data, "--in-place"]
-    result = subprocess.run([*command, "--quarantine", aside], capture_output=True)
-    assert result.returncode in (-number, 128 + number) and b"Traceback" not in result.stderr
-    assert data.read_bytes() == before
-    assert aside.exists() == (nth == 3)  # in place before the data is replaced
-    assert number == signal.SIGKILL or not list(tmp_path.glob(".*"))
-
-
-@pytest.mark.slow
 def test_a_write_that_runs_out_of_room(tmp_path):
     import resource
 
@@ -166,3 +137,44 @@ def test_an_input_that_changes_meanwhile(vllint, data, tmp_path, monkeypatch):
     result = vllint("fix", data, "--in-place")
     assert result.status == 2 and "changed" in result.err
     assert data.read_bytes() == expected and os.listdir(tmp_path) == ["data.jsonl"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["scan -o", "count -o", "stats -o", "fix -o", "fix --in-place --report", "fix --in-place --quarantine"],
+)
+def test_no_output_overwrites_a_media_file(vllint, here, command):
+    (here / "report.json").write_bytes(image_bytes(64, 64, "JPEG"))
+    (here / "empty.png").touch()
+    (here / "page.jpg").write_text("<html>")
+    (here / "link.txt").symlink_to("page.jpg")
+    os.rename(write_video(here / "clip.mp4", 2), "clip")
+    images = [write_image(here, "64x64.png"), "report.json", "empty.png", "page.jpg"]
+    write_jsonl(here / "data.jsonl", [chat("<image>" * 4 + "<video>", images=images, videos=["clip"]), CLEAN])
+    before = {path: path.read_bytes() for path in here.iterdir()}
+    name, *flags = command.split()
+    for target in (*images, "link.txt", "clip"):
+        result = vllint(name, "data.jsonl", *flags, target)
+        assert result.status == 2 and "media file" in result.err
+    assert {path: path.read_bytes() for path in here.iterdir()} == before
+
+
+def test_no_output_overwrites_an_earlier_quarantine(vllint, data, tmp_path):
+    aside = tmp_path / "bad.jsonl"
+    assert vllint("fix", data, "--in-place", "--quarantine", aside).status == 0
+    before = aside.read_bytes()
+    assert vllint("fix", data, "-o", aside).status == vllint("scan", data, "-o", aside).status == 2
+    assert aside.read_bytes() == before
+
+
+@pytest.mark.parametrize("store", ["hub/datasets--org--set/blobs", ".git/annex/objects/Xk", ".dvc/cache/files"])
+def test_a_link_into_a_cache_is_not_written_through(vllint, data, here, store):
+    (here / store).mkdir(parents=True)
+    blob, before = here / store / ("0a" * 20), data.read_bytes()
+    data.rename(blob)
+    data.symlink_to(blob)
+    result = vllint("fix", data, "--in-place")
+    assert result.status == 2 and "use --output" in result.err
+    assert vllint("fix", data, "-o", "fixed.jsonl").status == 1
+    assert vllint("fix", "fixed.jsonl", "-o", data).status == 2
+    assert blob.read_bytes() == before

@@ -8,18 +8,18 @@ from typing import NoReturn
 
 from vllint.errors import VllintError
 from vllint.wording import first_line, printable
-
-FAILED = 2
+from vllint.writing.signals import exit_on_signals
 
 
 def run(arguments: list[str]) -> int:
     """Returns the exit status."""
+    status = VllintError.status
     try:
         from vllint.cli.app import dispatch
 
         return dispatch(arguments)
     except VllintError as error:
-        message = str(error)
+        message, status = str(error), error.status
     except OSError as error:
         message = f"{error.filename + ': ' if isinstance(error.filename, str) else ''}{error.strerror or error}"
     except KeyboardInterrupt:
@@ -29,12 +29,11 @@ def run(arguments: list[str]) -> int:
             raise
         message = f"vllint failed ({type(error).__name__}: {first_line(error)}); VLLINT_TRACEBACK=1 shows where"
     print(f"vllint: error: {printable(message)}", file=sys.stderr)
-    return FAILED
+    return status
 
 
 def main() -> NoReturn:
-    # As an exception, so that temporary files are cleared away.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_signals()
     # No linear algebra is done, and idle threads would cost start-up time and rule out forking.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")

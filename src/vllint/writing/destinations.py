@@ -9,16 +9,17 @@ from vllint.commands.scan import Scan
 from vllint.errors import VllintError
 from vllint.plan import Plan
 from vllint.writing import quarantine
-from vllint.writing.atomic import check_destination
+from vllint.writing.atomic import IN_PLACE, check_destination
 
 _TELLING_SUFFIXES = {".gz", ".zst", ".parquet", ".arrow", ".csv", ".tsv", ".tar"}
+Versions = dict[str, tuple[object, ...]]
 
 
 @dataclass(frozen=True)
 class Destinations:
     outputs: list[str]  # one for each input; the input itself for --in-place
     in_place: bool
-    versions: dict[str, tuple[object, ...]]  # of the inputs' files, from before they were read
+    versions: Versions  # of the inputs' files, from before they were read
     quarantine: str | None
     max_quarantine: float | None
 
@@ -47,7 +48,7 @@ def plan_destinations(plan: Plan, output: str | None, aside: str | None, max_qua
         elif output is not None and os.path.exists(path) and _identity(path) in files:
             raise VllintError(f"--output {path} is an input; use --in-place to replace it")
         elif path == output or os.path.isdir(os.path.dirname(path) or "."):
-            check_destination("--in-place" if output is None else "--output", path, [])
+            check_destination(IN_PLACE if output is None else "--output", path, [])
     if aside is not None:
         if len({source.shape for source in sources}) > 1:
             raise VllintError("--quarantine is one file, so all inputs must have the same form and columns")

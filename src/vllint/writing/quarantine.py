@@ -2,11 +2,13 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import BinaryIO
 
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
 from vllint.wording import counted
+from vllint.writing.atomic import REASONS_SUFFIX
 
 DEFAULT_SHARE = 0.2
 SMALL_FILE = 50  # rows; below it, a few bad ones are a large share
@@ -16,10 +18,10 @@ REASONS_SCHEMA = 1
 
 def paths(quarantine: str) -> list[str]:
     """Of the rows, and of their reasons."""
-    return [quarantine, quarantine + ".reasons.jsonl"]
+    return [quarantine, quarantine + REASONS_SUFFIX]
 
 
-def check_allowed(scan: Scan, quarantine: str, share: float | None) -> None:
+def check_allowed(scan: Scan, share: float | None) -> None:
     """Rows may be failing only because a setting is wrong, or a media folder is not mounted."""
     for finding in scan:
         if finding.row is None and finding.severity == "error":
@@ -36,14 +38,13 @@ def check_allowed(scan: Scan, quarantine: str, share: float | None) -> None:
                 f"quarantined, mostly for {max(errors, key=errors.__getitem__)}; that is above "
                 f"--max-quarantine {limit:.0%}"
             )
-    if any(file.tally.failing_rows for file in scan.files):
-        check_free(quarantine)
 
 
 def check_free(quarantine: str) -> None:
     for path in paths(quarantine):
-        if os.path.exists(path) and os.path.getsize(path):
-            raise VllintError(f"nothing was written: {path} exists; move it, or name another --quarantine file")
+        with suppress(FileNotFoundError):  # any other failure says nothing of whether it exists
+            if os.path.getsize(path):
+                raise VllintError(f"nothing was written: {path} exists; move it, or name another --quarantine file")
 
 
 def write_reasons(scan: Scan, output: BinaryIO) -> None:

@@ -10,24 +10,26 @@ from vllint.errors import VllintError
 from vllint.sources.base import Change, Source
 from vllint.writing import quarantine
 from vllint.writing.atomic import StagedFile
-from vllint.writing.destinations import Destinations, version
+from vllint.writing.claim import Claim
+from vllint.writing.commit import commit
+from vllint.writing.destinations import Destinations
 
 
 def write(scan: Scan, to: Destinations) -> list[str]:
     """Returns what was written."""
+    claims = []
     if to.quarantine is not None:
-        quarantine.check_allowed(scan, to.quarantine, to.max_quarantine)
+        quarantine.check_allowed(scan, to.max_quarantine)
+        claims.append(Claim(to.quarantine, scan, scan.files, to.versions))
+        claims[0].check()
     moving = to.quarantine if any(file.tally.failing_rows for file in scan.files) else None
     try:
         with ExitStack() as stack:
             staging = _Staging(stack)
             staging.stage(scan, to, moving)
-            for path, known in to.versions.items():
-                if version(path) != known:
-                    raise VllintError(f"nothing was written: {path} changed while it was being fixed")
-            if moving is not None:
-                quarantine.check_free(moving)
-            staging.commit()
+            for claim in claims:
+                claim.staged = staging.aside
+            commit(claims, staging.data, to.versions)
     except OSError as error:
         raise VllintError(f"can't write the result: {error.strerror or error}; no file is half-written") from error
     scan.quarantined = moving is not None
@@ -38,16 +40,16 @@ class _Staging:
     def __init__(self, stack: ExitStack) -> None:
         self.outputs: list[str] = []
         self._stack = stack
-        self._aside: list[StagedFile] = []
-        self._data: list[StagedFile] = []
+        self.aside: list[StagedFile] = []
+        self.data: list[StagedFile] = []
 
     def stage(self, scan: Scan, to: Destinations, moving: str | None) -> None:
         sink = None
         if moving is not None:
             first = scan.files[0].source
             paths = quarantine.paths(moving)
-            self._aside = [self._stack.enter_context(StagedFile(path, like=first.files[0])) for path in paths]
-            sink = first.sink(self._aside[0].file)
+            self.aside = [self._stack.enter_context(StagedFile(path, like=first.files[0])) for path in paths]
+            sink = first.sink(self.aside[0].file)
             closing = self._stack.enter_context(ExitStack())
             closing.callback(sink.close)
         for file, output in zip(scan.files, to.outputs, strict=True):
@@ -55,22 +57,9 @@ class _Staging:
                 self._rewrite(file.source, scan.rows(file), output, sink)
         if moving is not None:
             closing.close()
-            quarantine.write_reasons(scan, self._aside[1].file)
-        for staged in self._aside:
+            quarantine.write_reasons(scan, self.aside[1].file)
+        for staged in self.aside:
             staged.seal()
-
-    def commit(self) -> None:
-        """The quarantine goes first: a crash in between leaves rows twice, never lost."""
-        for staged in self._aside:
-            staged.commit()
-        for index, staged in enumerate(self._data):
-            try:
-                staged.commit()
-            except OSError:
-                for needless in self._aside if index == 0 else ():
-                    with suppress(OSError):
-                        os.unlink(needless.path)
-                raise
 
     def _rewrite(self, source: Source, rows: Iterator[PlacedRow], output: str, sink: object) -> None:
         opened: list[StagedFile] = []
@@ -85,7 +74,7 @@ class _Staging:
 
         source.rewrite(_changes(rows, take_out=sink is not None), opener, sink)
         opened[-1].seal()
-        self._data += opened
+        self.data += opened
         self.outputs.append(output)
 
     def _make_folder(self, folder: str) -> None:
