@@ -4,7 +4,7 @@
   description: Find the rows that would crash or corrupt vision-language training.
   entry: vllint scan --skip-non-datasets
   language: python
-  files: &datasets (?i)\.((jsonl?|ndjson|csv|tsv|tar)(\.(gz|zstd?))?|tgz|parquet|arrow)$
+  files: &datasets (?i)\.((jsonl?|ndjson|csv|tsv|tar)(\.(gz|zstd?))?|tgz|parquet|pq|arrow|feather)$
   require_serial: true
 - id: vllint-fix
   name: vllint fix

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, fields
 from hashlib import blake2b
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 Severity = Literal["error", "warning"]
 Safety = Literal["safe", "unsafe"]
@@ -11,13 +11,13 @@ Safety = Literal["safe", "unsafe"]
 # length limit; or it makes no sequence of it. `needs converting` raises too, but only over the row's form, so the row
 # is counted as it will be once converted.
 Effect = Literal["trains", "corrupts", "cuts", "drops", "raises", "needs converting"]
+Fate = Literal["stops", "drops", "corrupts"]  # what that comes to; see rules/fate.py
+RowId = str | int | None
 
 _FIX_HINTS = {"safe": " `vllint fix` repairs it.", "unsafe": " `vllint fix --unsafe` can repair it."}
 
 
-class Finding(NamedTuple):
-    """One fault. `row` counts from 0 and `line` from 1; both are None for a whole file or the model."""
-
+class _Fields(NamedTuple):
     rule: str
     severity: Severity
     path: str
@@ -30,6 +30,31 @@ class Finding(NamedTuple):
     fix: Safety | None
     remedy: str
     fingerprint: str  # from the rule, the field and the row's content, so it survives a move within the file
+
+
+class Finding(_Fields):
+    """One fault. `row` counts from 0 and `line` from 1; both are None for a whole file or the model.
+
+    `id` is the row's own, if it has one. It stands beside the tuple, since programs unpack that.
+    """
+
+    id: RowId = None
+
+    def __new__(
+        cls, rule: str, severity: Severity, path: str, row: int | None, line: int | None, field: str | None,
+        expected: int | list[int] | str | None, actual: int | list[int] | str | None, message: str,
+        fix: Safety | None, remedy: str, fingerprint: str, *, id: RowId = None,
+    ) -> Self:  # fmt: skip
+        values = (rule, severity, path, row, line, field, expected, actual, message, fix, remedy, fingerprint)
+        finding = tuple.__new__(cls, values)
+        finding.id = id
+        return finding
+
+    def _asdict(self) -> dict[str, Any]:
+        return super()._asdict() | ({} if self.id is None else {"id": self.id})
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | changes)
 
 
 class DraftFinding(NamedTuple):
@@ -55,12 +80,14 @@ class DraftFinding(NamedTuple):
     def severity(self) -> Severity:
         return "warning" if self.warning else "error"
 
-    def placed(self, path: str, row: int | None = None, line: int | None = None, digest: bytes = b"") -> Finding:
+    def placed(
+        self, path: str, row: int | None = None, line: int | None = None, digest: bytes = b"", own_id: RowId = None
+    ) -> Finding:
         identity = f"{self.rule}\0{self.field}\0".encode(errors="replace") + digest
         hint = _FIX_HINTS[self.fix] if self.fix else self.declined and f" Not repaired: {self.declined}."
         return Finding(
             self.rule, self.severity, path, row, line, self.field, self.expected, self.actual, self.message,
-            self.fix, f"{self.remedy}{hint}", blake2b(identity, digest_size=12).hexdigest(),
+            self.fix, f"{self.remedy}{hint}", blake2b(identity, digest_size=12).hexdigest(), id=own_id,
         )  # fmt: skip
 
 
@@ -99,7 +126,6 @@ class Tally:
     rows: int = 0
     samples: int = 0  # rows that some dialect recognised
     trained_rows: int = 0  # those that the trainer would really learn from
-    dropped_rows: int = 0  # those that it would leave out, or swap for another
     failing_rows: int = 0
     flagged_rows: int = 0  # with an error or a warning
     fixable_rows: int = 0
@@ -109,6 +135,8 @@ class Tally:
     media: Counter[str] = field(default_factory=Counter)  # items that were opened and sized, by kind
     findings: Counter[tuple[str, Severity]] = field(default_factory=Counter)
     unchecked: Counter[tuple[str, str]] = field(default_factory=Counter)
+    unchecked_if_failed: Counter[tuple[str, str]] = field(default_factory=Counter)  # of those, in rows with errors
+    fates: Counter[tuple[Fate, str]] = field(default_factory=Counter)  # the rows that are not trained on, with a rule
     whole: Counter[Severity] = field(default_factory=Counter)  # findings that belong to no row
     unloaded_rows: int = 0  # past the trainer's limit on rows, so they were only parsed
     lengths: Counter[int] = field(default_factory=Counter)  # only when a report asks for them

@@ -1,13 +1,23 @@
 """The result of a scan, as reporters and programs get it."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from vllint.commands.scan import Scan
-from vllint.findings import Finding, NotChecked
+from vllint.findings import Finding, NotChecked, Severity
 from vllint.plan.job import Session
+from vllint.verdict import verdict_of
 from vllint.wording import counted
+
+_PASSED_OVER = "shows no training row, but a loader of its folder would read it; scan it alone, or `exclude` it"
+
+
+class Amounts(NamedTuple):
+    errors: int
+    warnings: int
 
 
 class Report:
@@ -18,7 +28,8 @@ class Report:
         self.model, self.notices, self.unrecognised = scan.model, scan.notices, scan.unrecognised
         self.paths = [file.source.path for file in scan.files]
         self.unchanged_files = [] if in_place else scan.files  # their rows are still where they were read
-        self.dry_run, self.unmodelled = scan.dry_run, scan.unmodelled
+        self.dry_run, self.gaps = scan.dry_run, _gaps(scan, self.rows)
+        self.verdict = verdict_of(scan, scan.total(), len(self.gaps))
         self.fixing, self.written = scan.task.rewrites != "no", written
         sessions = [file.session for file in scan.one_of_each_job]
         self.model_guessed = any(session.model.guessed for session in sessions)
@@ -30,9 +41,22 @@ class Report:
 
     @property
     def not_checked(self) -> list[NotChecked]:
-        entries = [NotChecked(rule, rows, reason) for (rule, reason), rows in self.tally.unchecked.items()]
-        entries.sort(key=lambda entry: (self.rules.index(entry.rule), entry.reason))
-        return [NotChecked("invalid-config", self.rows, reason) for reason in self.unmodelled] + entries
+        return self.gaps + self.unchecked_rows()
+
+    def unchecked_rows(self, *, failed_too: bool = True) -> list[NotChecked]:
+        counts = self.tally.unchecked if failed_too else self.tally.unchecked - self.tally.unchecked_if_failed
+        entries = [NotChecked(rule, rows, reason) for (rule, reason), rows in counts.items()]
+        return sorted(entries, key=lambda entry: (self.rules.index(entry.rule), entry.reason))
+
+    @cached_property
+    def by_rule(self) -> dict[str, Amounts]:
+        return _worst_first(self.tally.findings)
+
+    @cached_property
+    def by_file(self) -> dict[str, Amounts]:
+        """Those with findings. The trainer's config and the model count as files."""
+        findings = self.findings if self.errors + self.warnings else ()
+        return _worst_first(Counter((finding.path, finding.severity) for finding in findings))
 
     @property
     def ok(self) -> bool:
@@ -53,7 +77,7 @@ class Report:
             return "a finding about a whole dataset or the model, which --max-error-rate does not excuse"
         elif rows > gate.max_error_rate * self.rows + 1e-9:
             return f"{rows / self.rows:.2%} of the rows fail, above --max-error-rate {gate.max_error_rate:.2%}"
-        if gate.strict and (self.not_checked or self.plan.absent):
+        if gate.strict and self.not_checked:
             return "something was not checked, under --strict"
         return None
 
@@ -77,6 +101,13 @@ class Report:
             "engine": self.engine,
             "trainer": self.trainer,
             "notices": self.notices,
+            "verdict": self.verdict.outcome,
+            "verdict_text": self.verdict.text,
+            "stopping_rows": self.verdict.stopping_rows,
+            "dropped_rows": self.verdict.dropped_rows,
+            "corrupted_rows": self.verdict.corrupted_rows,
+            "by_rule": {rule: amounts._asdict() for rule, amounts in self.by_rule.items()},
+            "by_file": {path: amounts._asdict() for path, amounts in self.by_file.items()},
         }
         if self.plan.origins:
             settings = [origin._asdict() for origin in self.plan.origins]
@@ -97,6 +128,22 @@ class Report:
         path = finding.path if is_file else self.paths[0]
         relative = os.path.relpath(path)
         return (path if relative.startswith("..") else relative).replace(os.sep, "/")
+
+
+def _gaps(scan: Scan, rows: int) -> list[NotChecked]:
+    """The settings and the files that were not checked. How many rows such a file has is not known."""
+    plan = scan.plan
+    unmodelled = () if scan.dry_run else scan.unmodelled  # the real trainer has followed them
+    return [
+        *(NotChecked("invalid-config", rows, reason) for reason in unmodelled),
+        *(NotChecked("invalid-config", 0, f"the dataset {absent}") for absent in plan.absent),
+        *(NotChecked("invalid-row", 0, f"the file {path} {_PASSED_OVER}") for path in plan.unread_shards),
+    ]
+
+
+def _worst_first(counts: Counter[tuple[str, Severity]]) -> dict[str, Amounts]:
+    amounts = {name: Amounts(counts[name, "error"], counts[name, "warning"]) for name, _ in +counts}
+    return dict(sorted(amounts.items(), key=lambda item: (-item[1].errors, -item[1].warnings, item[0])))
 
 
 def _engine_of(session: Session) -> str:

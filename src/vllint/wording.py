@@ -13,7 +13,8 @@ def quoted(text: str, limit: int = 160) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` with nothing left in it that a terminal would act on."""
+    """`text` with nothing left in it that a terminal would act on, nor a CI runner, which obeys ##[...] anywhere."""
+    text = text.replace("##[", "## [").replace("##vso[", "## vso[")
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
@@ -32,7 +33,14 @@ def suggestion(name: str, known: Iterable[str], closeness: float = 0.6) -> str:
 
 
 def location(path: str, row: int | None, line: int | None) -> str:
-    return printable(path) + (f":{line}" if line is not None else f"[{row}]" if row is not None else "")
+    """Fit to start a line, where GitHub takes :: for a command."""
+    start = "./" if path.lstrip().startswith("::") else ""
+    return printable(start + path + (f":{line}" if line is not None else f"[{row}]" if row is not None else ""))
+
+
+def row_name(row: int, own_id: str | int | None) -> str:
+    shown = quoted(own_id, 60) if isinstance(own_id, str) else own_id
+    return f"row {row}" if own_id is None else f"row {row} (id {shown})"
 
 
 def shown_grid(grid: Iterable[int]) -> str:

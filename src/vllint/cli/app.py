@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -20,6 +19,7 @@ from vllint.cli.console import (
     say,
     tail_of_stdin,
     trainer_progress,
+    write_report,
 )
 from vllint.cli.options import Output, Paths, TextOrJson, completing, with_gate, with_settings
 from vllint.commands.count import Count
@@ -81,8 +81,7 @@ def scan(flags: Flags, paths: Paths = None, output: Output = None) -> int:
         check_report_path("--output", output, plan.files)
         run = execute(Scan, plan, Lint(with_lengths=plan.reporting.format == "html"))
         report = Report(run)
-        with output_to(output) as out:
-            reporter(report, out)
+        write_report(report, reporter, output)
     require_samples(run)
     return int(not report.ok)
 
@@ -133,9 +132,10 @@ def fix(
             for notice in (*destinations.misleading_suffixes(run, to), *destinations.stranded_media(run, to)):
                 say(notice)
         report = Report(run, written, in_place=in_place)
-        # With --diff, stdout is the patch.
-        with nullcontext(sys.stderr) if show_diff and report_path is None else output_to(report_path) as out:
-            reporter(report, out)
+        if show_diff and report_path is None:  # stdout is the patch
+            reporter(report, sys.stderr)
+        else:
+            write_report(report, reporter, report_path)
         return int(not report.ok or (show_diff and _would_mend_errors(run)))
 
 
@@ -152,8 +152,9 @@ def count(flags: Flags, paths: Paths = None, output: Output = None) -> int:
         run = execute(Run, plan, Count())
         lacks_vocabulary = has_faults = False
         with output_to(output) as out:
-            for path, row, _, (fields, at_fault) in run.entries():
-                out.write(json.dumps({"path": path, "row": row, **fields}) + "\n")
+            for path, row, _, (own_id, fields, at_fault) in run.entries():
+                named = {} if own_id is None else {"id": own_id}
+                out.write(json.dumps({"path": path, "row": row, **named, **fields}) + "\n")
                 lacks_vocabulary |= fields["length"] is None and "error" not in fields
                 has_faults |= at_fault
         if lacks_vocabulary and not plan.reporting.quiet:
@@ -252,8 +253,7 @@ def dry_run(
         for notice in () if quiet else run.own_notices:
             say(notice)
         report = Report(run)
-        with output_to(output) as out:
-            reporter(report, out)
+        write_report(report, reporter, output)
     if not report.errors:
         require_samples(run)
     return int(not report.ok)

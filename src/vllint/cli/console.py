@@ -10,6 +10,8 @@ from typing import Any, TextIO, TypeVar
 
 from vllint.errors import VllintError
 from vllint.plan import Plan
+from vllint.report import Report
+from vllint.reporters.summary import totals
 from vllint.runner import Run
 from vllint.runner.shard import Progress, Task
 from vllint.wording import counted, printable
@@ -52,6 +54,15 @@ def output_to(path: str | None) -> Iterator[TextIO]:
             text.detach()
             staged.seal()
             staged.commit()
+
+
+def write_report(report: Report, reporter: Callable[[Report, TextIO], None], path: str | None) -> None:
+    """Whoever sends the report to a file still sees how it came out."""
+    with output_to(path) as out:
+        reporter(report, out)
+    if path not in (None, "-") and not report.reporting.quiet:
+        say(totals(report))
+        say(report.verdict.text)
 
 
 @contextmanager

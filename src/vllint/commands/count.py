@@ -3,14 +3,16 @@
 import math
 from typing import Any, ClassVar
 
-from vllint.findings import DraftFinding, Unchecked
+from vllint.findings import DraftFinding, RowId, Unchecked
 from vllint.measure import branches
 from vllint.measure.length import Bounds, Length, exact_length, length_past
 from vllint.measure.row import AnyRow, Item, StoredRow
 from vllint.measure.stored.pairing import is_valid_grid
 from vllint.plan.job import Session
 from vllint.runner.shard import ROWS, ShardResult, Step
-from vllint.sources.base import Source
+from vllint.sources.base import Record, Source
+
+_ID_KEYS = ("id", "uid", "uuid", "sample_id", "__key__")
 
 
 class Measuring:
@@ -27,6 +29,9 @@ class Measuring:
 
 
 class Count(Measuring):
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        return lambda record, row: {ROWS: (id_of(record), *self.entry(row))}
+
     def entry(self, row: AnyRow | DraftFinding) -> tuple[dict[str, Any], bool]:
         """The fields of its line, and whether an error there is the row's own fault, not a limit of this run."""
         if isinstance(row, DraftFinding):
@@ -35,6 +40,14 @@ class Count(Measuring):
         if isinstance(length, Unchecked):
             return {"length": None, "media": media, "error": length.detail or length.reason}, bool(length.detail)
         return {"length": length, "media": media}, False
+
+
+def id_of(record: Record) -> RowId:
+    """What the row calls itself."""
+    for key in _ID_KEYS if isinstance(record.value, dict) else ():
+        if type(value := record.value.get(key)) in (str, int) and value != "":
+            return value  # type: ignore[no-any-return]
+    return None
 
 
 def _longest(row: AnyRow) -> int | Unchecked | None:

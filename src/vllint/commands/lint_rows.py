@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from vllint.commands.count import total_length
+from vllint.commands.count import id_of, total_length
 from vllint.dialects.paths import relative_paths
-from vllint.findings import DraftFinding, Tally, Unchecked
+from vllint.findings import DraftFinding, Fate, RowId, Tally, Unchecked
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.plan.job import Session
 from vllint.rules.linter import Outcome
@@ -33,6 +33,8 @@ class FlaggedRow(NamedTuple):
     notes: dict[str, Any]  # by dataset rule
     rewrite: Rewrite | None = None
     content: Content = Content()  # only for a baseline
+    id: RowId = None
+    fate: tuple[Fate, str] | None = None
 
     @property
     def standing(self) -> list[DraftFinding]:
@@ -70,7 +72,7 @@ class Lint:
     def flagged(
         self, record: Record, findings: list[DraftFinding], notes: dict[str, Any], rewrite: Rewrite | None = None
     ) -> FlaggedRow:
-        flagged = FlaggedRow(record.start, record.stop, digest_of(record), findings, notes, rewrite)
+        flagged = FlaggedRow(record.start, record.stop, digest_of(record), findings, notes, rewrite, id=id_of(record))
         return flagged._replace(content=content_of(record)) if self.with_content else flagged
 
 
@@ -102,11 +104,18 @@ class _Linting:
             self._count(outcome.row)
         if outcome.is_trained:
             tally.trained_rows += 1
-        else:
-            tally.dropped_rows += outcome.is_dropped
+        elif record.start != NOWHERE or outcome.findings:
+            self._count_untrained(outcome, entries)
         for reason in outcome.unchecked:
             tally.unchecked[reason] += 1
         return entries
+
+    def _count_untrained(self, outcome: Outcome, entries: dict[str, Any]) -> None:
+        tally, fate = self._result.tally, self._linter.fate(outcome)
+        tally.fates[fate] += 1
+        if not all(finding.warning for finding in outcome.findings):
+            tally.unchecked_if_failed.update(outcome.unchecked)
+            entries[ROWS] = entries[ROWS]._replace(fate=fate)
 
     def _flagged(self, record: Record, outcome: Outcome, notes: dict[str, Any]) -> tuple[Outcome, FlaggedRow]:
         """The outcome is that of the row as it will be written."""

@@ -47,7 +47,9 @@ class Scan(Run):
             yield from self._about_file(file)
             for row, line, flagged in self.rows(file):
                 for draft in () if self.quarantined and flagged.fails else flagged.standing:
-                    yield Sighting(draft.placed(file.source.path, row, line, flagged.digest), flagged, draft)
+                    yield Sighting(
+                        draft.placed(file.source.path, row, line, flagged.digest, flagged.id), flagged, draft
+                    )
 
     def replaced(self) -> Iterator[Sighting]:
         """The rows' findings that are not shown, because one about their whole file stands for them."""
@@ -57,6 +59,9 @@ class Scan(Run):
                     for draft in flagged.findings if rule in flagged.notes else ():
                         if replaces(flagged.notes[rule], draft):
                             yield Sighting(draft.placed(file.source.path, row, line), flagged, draft)
+
+    def conclusions(self, file: FileResult) -> list[Conclusion]:
+        return self._conclusions[file]
 
     def rows(self, file: FileResult) -> Iterator[PlacedRow]:
         """The rows that have findings, in file order."""

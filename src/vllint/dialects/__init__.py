@@ -42,7 +42,7 @@ def sample_or_finding(row: Any, read: Callable[[Any], Sample] = read_sample) -> 
     try:
         return read(row)
     except NotASampleError as error:
-        return DraftFinding(str(error), dotted(error.at) or None)
+        return DraftFinding(str(error), dotted(error.at) or None, effect="raises" if isinstance(row, dict) else None)
     except RecursionError:
         return TOO_DEEP
 

@@ -12,6 +12,7 @@ from vllint.wording import counted
 Loss = Literal["media", "answer", "text", "row", "run"]
 Losses = dict[Loss, str | Unchecked]  # each in words, or why it can't be ruled out
 
+KEEPS_PLACEHOLDERS = "keeps its placeholders, but cuts delimiters off its media"
 _UNDECIDED = Unchecked("a preset has no vocabulary, and the row is near the limit; name a model folder or Hub id")
 
 
@@ -99,7 +100,7 @@ def _lost(whole: bytes, result: bytes | Failure, limit: int, exact: bool) -> Los
         return {"media": f"keeps {number} of its {pads:,} placeholders, so the step raises"}
     found: Losses = {}
     if count(result, DELIMITER) < count(whole, DELIMITER):
-        found["media"] = "keeps its placeholders, but cuts delimiters off its media"
+        found["media"] = KEEPS_PLACEHOLDERS
     # No loss is taken on position 0: nothing comes before it to predict it from.
     if count(whole, TRAINED) and not count(result[1:], TRAINED):
         found["answer"] = "leaves no trained token, so it trains on nothing"

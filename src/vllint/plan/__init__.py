@@ -10,7 +10,7 @@ from typing import Any
 from vllint.config import Origin, Resolver
 from vllint.errors import VllintError
 from vllint.families.presets import DEFAULT
-from vllint.findings import Finding
+from vllint.findings import DraftFinding
 from vllint.plan.guess import with_guess
 from vllint.plan.inputs import Input, Inputs
 from vllint.plan.job import Job, Part, session_for
@@ -38,10 +38,14 @@ class Plan:
     absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
     unmodelled: list[str] = field(default_factory=list)  # what may change the verdict, and was not followed
     passed_over: int = 0
+    unread_shards: list[str] = field(default_factory=list)  # passed over, though a loader would read them
 
     @property
-    def about_config(self) -> list[Finding]:
-        return [] if self.train is None else _config_findings(self.train, self.settings)
+    def about_config(self) -> list[DraftFinding]:
+        if self.train is None or self.train.values["trainer"][0] != self.settings.trainer:
+            return []
+        rules = chosen_rules(self.settings.select, self.settings.ignore)
+        return [graded(rules[one.rule], one) for one in self.train.findings if one.rule in rules]
 
     @property
     def files(self) -> list[str]:
@@ -68,7 +72,7 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
         if inputs.doubtful:
             plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
         plan.notices += resolver.notices([one.source.path for one in inputs.found])
-        plan.passed_over = inputs.passed_over.total()
+        plan.passed_over, plan.unread_shards = inputs.passed_over.total(), inputs.unread_shards
         inputs.found[:] = _as_loaded(inputs.found)
         plan.parts = _parts(inputs.found)
         try:
@@ -88,13 +92,6 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
     if not inputs.found and not any(finding.severity == "error" for finding in plan.about_config):
         why = "; ".join(plan.absent) or "it lists none"
         raise VllintError(f"no dataset of the trainer's config can be read ({why}); name one as a PATH")
-
-
-def _config_findings(config: TrainConfig, settings: Settings) -> list[Finding]:
-    if config.values["trainer"][0] != settings.trainer:
-        return []
-    rules = chosen_rules(settings.select, settings.ignore)
-    return [graded(rules[one.rule], one).placed(config.path) for one in config.findings if one.rule in rules]
 
 
 def _listed(resolver: Resolver, path: str) -> ConfiguredDataset | None:

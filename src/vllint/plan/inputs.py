@@ -7,6 +7,7 @@ import shutil
 import stat
 import sys
 from collections import Counter
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 from vllint import storage
@@ -17,6 +18,7 @@ from vllint.errors import VllintError
 from vllint.settings import Settings
 from vllint.sources import json_text, open_file
 from vllint.sources.base import Source
+from vllint.sources.json_values import JsonValues
 from vllint.trainers.config import ConfiguredDataset
 
 STDIN = "-"
@@ -26,6 +28,8 @@ _MEDIA_SUFFIX = re.compile(
     r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif|heic|mp4|mkv|webm|avi|mov|mp3|wav|flac|npy|safetensors|md|py|html|ipynb)$",
     re.IGNORECASE,
 )
+_PACKED_DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv)\.(bz2|xz|lz4|zip)$", re.IGNORECASE)  # `datasets` unpacks these
+_MANY_USES = ("CSV", "TSV", "a WebDataset shard")  # such a file is a shard only beside a dataset of its form
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]*){0,2}")
 _HUB_PREFIX = re.compile(r"hf://datasets/|hf:")
 _COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[\]}])', re.DOTALL)
@@ -47,9 +51,16 @@ class Inputs:
         self.found: list[Input] = []
         self.passed_over: Counter[str] = Counter()  # files, by why
         self.doubtful: list[str] = []  # the first of them that have a dataset's suffix
+        self._tables: dict[str, str | None] = {}  # those of them that hold rows: the form that would make each a shard
         self._resolver, self._scratch = resolver, scratch
         self._from_trainer: dict[str, Any] | None = None  # its entry for the path that is being added
         self._seen: set[str] = set()
+
+    @property
+    def unread_shards(self) -> list[str]:
+        """The files of a folder or pattern that were passed over, though a loader would take them for data."""
+        forms = {None, *(one.source.form for one in self.found)}
+        return [path for path, form in self._tables.items() if form in forms]
 
     def add(self, path: str, listed: ConfiguredDataset | None = None) -> None:
         self._from_trainer, first = listed.values if listed else None, len(self.found)
@@ -169,10 +180,14 @@ class Inputs:
             source = open_file(path, settings.max_row_bytes)
             may_pass_over = was_found or settings.skip_non_datasets
             is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix)
+            if is_other and has_data_suffix and not settings.skip_non_datasets and _holds_rows(source):
+                self._tables[path] = source.form if source.form in _MANY_USES else None
         except VllintError:
             if has_data_suffix or not was_found:
                 raise
             is_other = True
+            if _PACKED_DATA.search(path):
+                self._tables[path] = None
         if is_other:
             self.passed_over[_NOT_DATASETS] += 1
             self.doubtful += [path] if has_data_suffix and len(self.doubtful) < 10 else []
@@ -222,7 +237,19 @@ def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool
         return True
     if not rows:
         return source.form != "JSON Lines"  # an empty array is valid JSON; an empty file is not
-    return not is_broken or _is_commented_config(source) or source.form in ("CSV", "TSV", "a WebDataset shard")
+    return not is_broken or _is_commented_config(source) or source.form in _MANY_USES
+
+
+def _holds_rows(source: Source) -> bool:
+    """Objects in a list or a table. A .json file of one object, such as package.json, holds settings."""
+    records = list(islice((record for batch in source.all_batches() for record in batch.records), 2))
+    if not records or not isinstance(records[0].value, dict):
+        return False
+    if not source.path.lower().endswith(".json"):
+        return True
+    return (
+        source.nesting == "array" if isinstance(source, JsonValues) and source.nesting != "series" else len(records) > 1
+    )
 
 
 def _is_commented_config(source: Source) -> bool:

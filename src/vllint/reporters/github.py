@@ -7,46 +7,59 @@ from typing import TextIO
 
 from vllint.findings import Finding
 from vllint.report import Report
-from vllint.reporters.text import summary_lines
-from vllint.wording import counted, location, printable
+from vllint.reporters.summary import summary_lines
+from vllint.wording import counted, location, printable, row_name
 
-MAX_ANNOTATIONS = 50  # GitHub keeps no more for a job
+MAX_ANNOTATIONS = 10  # of each level: GitHub shows no more for a step
+_MOST_IN_SUMMARY = 50
 
 
 def write(report: Report, out: TextIO) -> None:
-    shown = list(islice(report.errors_first(), MAX_ANNOTATIONS))
-    omitted = report.errors + report.warnings - len(shown)
-    cut = f"{counted(omitted, 'more finding')} not shown; --format json lists them all."
-    for finding in shown:
-        line = "" if finding.line is None else f",line={finding.line}"
-        where = f"file={_property(report.repository_path(finding))}{line},title={_property(f'vllint {finding.rule}')}"
-        row = "" if finding.row is None else f"row {finding.row}: "
-        out.write(f"::{finding.severity} {where}::{_data(row + finding.message)}%0A{_data(finding.remedy)}\n")
-    if omitted:
-        out.write(f"::notice title=vllint::{cut}\n")
+    annotated = 0
+    for level in ("error", "warning"):
+        findings = (finding for finding in report.findings if finding.severity == level)
+        for finding in islice(findings, min(report.tally.count(level), MAX_ANNOTATIONS)):
+            out.write(_annotation(report, finding))
+            annotated += 1
+    notices = [report.verdict.text] if report.verdict.outcome != "trains" and (report.paths or annotated) else []
+    notices += _left_out(report, annotated)
+    notices += [f"Not checked: {gap.reason}." for gap in report.gaps]
+    out.writelines(f"::notice title=vllint::{_data(text)}\n" for text in notices[:MAX_ANNOTATIONS])
     lines = list(summary_lines(report))
-    # The runner also obeys its older form, ##[command], anywhere in a line.
-    out.writelines(line.replace("##[", "## [") + "\n" for line in lines)
+    out.writelines(line + "\n" for line in lines)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        shown = list(islice(report.errors_first(), _MOST_IN_SUMMARY))
         with open(path, "a", encoding="utf-8") as summary:
-            summary.write(_markdown(report, lines, shown) + (f"\n{cut}\n" if omitted else ""))
+            summary.write(
+                _markdown(report, lines, shown) + "".join(f"\n{cut}\n" for cut in _left_out(report, len(shown)))
+            )
+
+
+def _annotation(report: Report, finding: Finding) -> str:
+    line = "" if finding.line is None else f",line={finding.line}"
+    where = f"file={_property(report.repository_path(finding))}{line},title={_property(f'vllint {finding.rule}')}"
+    row = "" if finding.row is None else f"{row_name(finding.row, finding.id)}: "
+    return f"::{finding.severity} {where}::{_data(row + finding.message)}%0A{_data(finding.remedy)}\n"
+
+
+def _left_out(report: Report, shown: int) -> list[str]:
+    omitted = report.errors + report.warnings - shown
+    return [f"{counted(omitted, 'more finding')} not shown; --format json lists them all."] if omitted else []
 
 
 def _data(text: str) -> str:
-    return printable(text).replace("%", "%25").replace("##[", "## [")
+    return printable(text).replace("%", "%25")
 
 
 def _property(text: str) -> str:
     text = text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
-    return printable(text).replace(":", "%3A").replace(",", "%2C").replace("##[", "## [")
+    return printable(text).replace(":", "%3A").replace(",", "%2C")
 
 
 def _markdown(report: Report, lines: list[str], shown: list[Finding]) -> str:
-    parts = [f"## vllint {'passed' if report.ok else 'failed'}\n", *(f"- {_text(line.strip())}" for line in lines)]
+    parts = [f"## vllint {'passed' if report.ok else 'failed'}\n"]
+    parts += [f"{'  ' if line.startswith(' ') else ''}- {_text(line.strip())}" for line in lines]
     if shown:
-        parts.append("\n| Rule | Severity | Findings |\n|---|---|--:|")
-        for (rule, severity), number in report.tally.findings.most_common():
-            parts.append(f"| {rule} | {severity} | {number:,} |")
         parts.append("\n| Where | Rule | Finding |\n|---|---|---|")
         for one in shown:
             parts.append(f"| {_text(location(one.path, one.row, one.line))} | {one.rule} | {_text(one.message)} |")

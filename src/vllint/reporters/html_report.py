@@ -13,10 +13,10 @@ from vllint.distribution import Distribution
 from vllint.findings import Finding
 from vllint.report import Report
 from vllint.reporters import html_figures
-from vllint.reporters.text import summary_lines
+from vllint.reporters.summary import summary_lines
 from vllint.rules import RULES
 from vllint.version import __version__
-from vllint.wording import counted, location, printable
+from vllint.wording import counted, location, printable, row_name
 
 EXAMPLES_PER_RULE = 25
 
@@ -67,11 +67,13 @@ def _summary(report: Report) -> Iterator[str]:
         ("Warnings", report.warnings, "warning"),
         ("Rows that fix repairs", report.tally.fixable_rows, ""),
     ]
-    yield '<dl class="tiles">'
+    verdict = printable(report.verdict.text)
+    yield f'<p class="outcome">{escape(verdict)}</p><dl class="tiles">'
     for name, number, tone in tiles:
         yield f'<div><dt>{name}</dt><dd class="{tone if number else ""}">{number:,}</dd></div>'
-    lines = [*summary_lines(report), *report.notices, *report.unrecognised]
-    yield '</dl><ul class="notes">' + "".join(f"<li>{_text(line)}</li>" for line in lines) + "</ul>"
+    lines = [line for line in (*summary_lines(report), *report.notices, *report.unrecognised) if line != verdict]
+    items = (f"<li{' class=inner' if line.startswith(' ') else ''}>{_text(line)}</li>" for line in lines)
+    yield f'</dl><ul class="notes">{"".join(items)}</ul>'
 
 
 def _lengths(report: Report) -> Iterator[str]:
@@ -109,7 +111,7 @@ def _findings(report: Report, shown: list[Finding]) -> Iterator[str]:
 
 def _card(finding: Finding, sketch: Sketch | None) -> str:
     place = [location(finding.path, finding.row, finding.line), finding.field or ""]
-    place.insert(1, "" if finding.row is None else f"row {finding.row}")
+    place.insert(1, "" if finding.row is None else row_name(finding.row, finding.id))
     pictures = "".join(
         f'<img alt="Media of this row" src="data:image/jpeg;base64,{base64.b64encode(picture).decode()}">'
         for picture in (sketch.thumbnails if sketch else ())

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TextIO
 
 from vllint.report import Report
-from vllint.wording import counted, location, printable
+from vllint.wording import counted, location, printable, row_name
 
 MAX_CASES = 10_000
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -19,6 +19,7 @@ def write(report: Report, out: TextIO) -> None:
     out.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="vllint" {counts}>\n')
     out.write(f' <testsuite name="vllint" {counts}>\n')
     out.writelines(f"  {text}\n" for _, text in cases)
+    out.write(f"  <system-out>{_text(report.verdict.text)}</system-out>\n")
     out.write(" </testsuite>\n</testsuites>\n")
 
 
@@ -26,15 +27,18 @@ def _cases(report: Report) -> Iterator[tuple[str, str]]:
     for finding in islice(report.errors_first(), MAX_CASES):
         fails = finding.severity == "error" or report.reporting.fail_on == "warning"
         name = " ".join(filter(None, (finding.rule, location(finding.path, finding.row, finding.line), finding.field)))
-        detail = f"{finding.severity}: {finding.message}. {finding.remedy}"
+        row = "" if finding.row is None or finding.id is None else f"{row_name(finding.row, finding.id)}: "
+        detail = f"{finding.severity}: {row}{finding.message}. {finding.remedy}"
         yield _case(finding.path, name, "failure" if fails else "system-out", finding.message, detail)
     if (omitted := report.errors + report.warnings - MAX_CASES) > 0:
         yield _case("vllint", "findings left out", "skipped", f"{counted(omitted, 'more finding')} not shown")
-    for rule, rows, reason in report.not_checked:
+    for rule, _, reason in report.gaps:
+        yield _case("vllint", f"{rule}: {reason}", "skipped", f"not checked: {reason}")
+    for rule, rows, reason in report.unchecked_rows():
         yield _case("vllint", f"{rule}: {reason}", "skipped", f"not checked in {counted(rows, 'row')}: {reason}")
-    for absent in report.plan.absent:
-        yield _case("vllint", absent, "skipped", "not checked")
-    touched = {rule for rule, _ in (*report.tally.findings, *report.tally.unchecked)}
+    touched = {rule for rule, _ in (*report.tally.findings, *report.tally.unchecked)} | {
+        gap.rule for gap in report.gaps
+    }
     for rule in () if report.unrecognised else report.rules:
         if rule not in touched:
             yield _case("vllint", rule)

@@ -12,7 +12,7 @@ from vllint.findings import Finding
 from vllint.report import Report
 from vllint.rules import RULES
 from vllint.version import __version__
-from vllint.wording import counted, printable
+from vllint.wording import counted, printable, row_name
 
 MAX_RESULTS = 25_000
 MAX_BYTES = 9_500_000  # of results; with the rest, the file stays under 10 MB even before gzip
@@ -29,15 +29,17 @@ def write(report: Report, out: TextIO) -> None:
         results.append(result)
     omitted = report.errors + report.warnings - len(results)
     notes = [("warning", f"{counted(omitted, 'finding')} left out, to stay within GitHub's limits")] if omitted else []
-    for rule, rows, why in report.not_checked:
+    for rule, rows, why in report.unchecked_rows():
         notes.append(("note", f"{rule} was not checked in {counted(rows, 'row')}: {why}"))
-    notes += [("note", f"not checked: {absent}") for absent in report.plan.absent]
+    notes += [("warning", f"not checked: {gap.reason}") for gap in report.gaps]
     notes += [("error", why) for why in report.unrecognised]
+    notes.append(("note", report.verdict.text))
     notifications = [{"level": level, "message": _message(text)} for level, text in notes]
+    counts = {"rows": report.rows, "errors": report.errors, "warnings": report.warnings, "omitted": omitted}
     run = {
         "tool": {"driver": {"name": "vllint", "version": __version__, "rules": [_rule(name) for name in report.rules]}},
         "invocations": [{"executionSuccessful": not report.unrecognised, "toolExecutionNotifications": notifications}],
-        "properties": {"rows": report.rows, "errors": report.errors, "warnings": report.warnings, "omitted": omitted},
+        "properties": counts | {"verdict": report.verdict.outcome},
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
     out.write(f'{{"$schema": "{schema}", "version": "2.1.0", "runs": [{json.dumps(run)[:-1]}, "results": [\n')
@@ -68,7 +70,7 @@ def _result(report: Report, finding: Finding, repeats: Counter[str]) -> dict[str
     uri = Path(path).as_uri() if os.path.isabs(path) else quote(path, errors="replace")
     identity = blake2b(f"{uri}\0{finding.fingerprint}".encode(), digest_size=12).hexdigest()
     repeats[identity] += 1
-    row = "" if finding.row is None else f"row {finding.row}: "
+    row = "" if finding.row is None else f"{row_name(finding.row, finding.id)}: "
     place = {"artifactLocation": {"uri": uri}, "region": {"startLine": finding.line or 1}}
     return {
         "ruleId": finding.rule,

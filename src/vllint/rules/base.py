@@ -89,4 +89,5 @@ class Rule:
     skip: Callable[[Context], str | None] | None = None  # why it can't run on any row
     needs_trainer: bool = False  # only `dry-run` reports it
     needs_sound_model: bool = False  # would repeat a fault of the model's files on every row
+    corrupts: bool = False  # training goes on through its errors
     stops_loading: bool = False  # its errors make loading the row raise, so the finding says what the trainer then does

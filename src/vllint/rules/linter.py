@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from vllint.findings import DraftFinding, Unchecked
+from vllint.findings import DraftFinding, Fate, Unchecked
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.truncation import truncation_of
 from vllint.models.model import Model
 from vllint.rules.base import Results, Rule
+from vllint.rules.fate import fails_in_loader, row_fate
 
 _UNSOUND_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
@@ -28,11 +29,6 @@ class Outcome:
         if self.row is None or (isinstance(self.row, ChatRow) and self.row.reading.stop):
             return False
         return not self.findings or all(one.warning and one.effect != "drops" for one in self.findings)
-
-    @property
-    def is_dropped(self) -> bool:
-        stop = self.row.reading.stop if isinstance(self.row, ChatRow) else None
-        return any(one.effect == "drops" for one in ((stop,) if stop else self.findings))
 
 
 def judged(rule: Rule, finding: DraftFinding, model: Model) -> DraftFinding:
@@ -138,6 +134,17 @@ class Linter:
             findings = [one for one in findings if not one.last_resort]
         return Outcome(row, findings, unchecked)
 
+    def fate(self, outcome: Outcome) -> tuple[Fate, str]:
+        """Of a row that is not trained on, with the rule behind it."""
+        row, trainer = outcome.row, self.context.trainer
+        if row is None:  # a loader may pass over an object that is no sample, but never over broken JSON
+            is_skipped = trainer.skips_failures and any(one.effect == "raises" for one in outcome.findings)
+            return "drops" if is_skipped else "stops", "invalid-row"
+        stop = row.reading.stop if isinstance(row, ChatRow) else None  # it holds even if its rule is turned off
+        found = row_fate([*filter(None, [stop]), *outcome.findings], trainer if isinstance(row, ChatRow) else None)
+        assert found is not None
+        return found
+
     def _findings(self, row: AnyRow, checks: _Checks, unchecked: set[tuple[str, str]]) -> list[DraftFinding]:
         findings = []
         for rule, result in checks.run(row):
@@ -163,7 +170,7 @@ class Linter:
         return findings + own
 
     def _with_consequence(self, finding: DraftFinding) -> DraftFinding:
-        if finding.warning or finding.effect in ("corrupts", "cuts") or not self.rules[finding.rule].stops_loading:
+        if not fails_in_loader(finding):
             return finding
         trainer = self.context.trainer
         return finding._replace(message=f"{finding.message}; {trainer.name} {trainer.on_failure}")

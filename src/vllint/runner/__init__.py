@@ -14,10 +14,12 @@ class Run:
         self.plan = plan
         self.files = run_parts(plan.parts, task, plan.settings, plan.scratch, progress)
         self.one_of_each_job = list({file.job: file for file in self.files}.values())
-        self.about_model = plan.about_config
+        drafts = [(one, plan.train.path) for one in plan.about_config if plan.train]
         for file in self.one_of_each_job:
-            findings = (one.placed(file.session.model.name) for one in file.session.linter(file.source).before_rows())
-            self.about_model += [finding for finding in findings if finding not in self.about_model]
+            of_model = ((one, file.session.model.name) for one in file.session.linter(file.source).before_rows())
+            drafts += [pair for pair in of_model if pair not in drafts]
+        self.about_setup = [draft for draft, _ in drafts]  # the findings on the config and the model
+        self.about_model = [draft.placed(path) for draft, path in drafts]
 
     def entries(self) -> Iterator[tuple[str, int | None, int | None, Any]]:
         """What the task kept of each row, after its path, row and line."""

@@ -31,6 +31,7 @@ AMONG_OTHERS: Options = (("among others", True),)  # the row has several images,
 _COMPARED_FAMILIES = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")
 _PATH_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", IN_MEMORY)
 _WAY_ROUND = "Convert it to JPEG or PNG, or open it with Pillow before it goes to the processor."
+_STOPS = "stops with an error"
 _UNSET = Settings()
 
 
@@ -124,7 +125,16 @@ class Trainer:
     @property
     def on_failure(self) -> str:
         """What it does with a row that it can't load. Completes "the trainer ..."."""
-        return "stops with an error"
+        return _STOPS
+
+    @property
+    def skips_failures(self) -> bool:
+        return self.on_failure != _STOPS
+
+    @property
+    def is_compared(self) -> bool:
+        """vllint was held against the real trainer for this family, under some version of transformers."""
+        return self.is_plain or self.family.name in _COMPARED_FAMILIES
 
     def unmodelled(self) -> list[str]:
         """Settings from outside a config that may change the data, and that vllint can't follow."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from vllint.commands.count import id_of
 from vllint.commands.dry_run.comparing import compare, crash
 from vllint.commands.dry_run.handover import Pick, hand_over, why_not_handed_over
 from vllint.commands.dry_run.picking import Pool, pick
@@ -203,7 +204,7 @@ class DryRun(Scan):
 
     def _add(self, file: FileResult, draft: DraftFinding, on: Pick | None = None, is_of_config: bool = False) -> None:
         path = self.plan.train.path if is_of_config and self.plan.train else file.source.path
-        place = (on.number, on.line, digest_of(on.record)) if on else (None, None, b"")
+        place = (on.number, on.line, digest_of(on.record), id_of(on.record)) if on else (None, None, b"", None)
         finding = judged(RULES[draft.rule], draft, file.session.model).placed(path, *place)
         # A row that fails in one batch fails in most, and once says it.
         if draft.rule in file.session.rules and all(finding[:4] != other[:4] for *_, other in self._found):

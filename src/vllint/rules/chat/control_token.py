@@ -17,7 +17,8 @@ def check(row: ChatRow) -> Results:
     controls = (*family.tokens.named, *family.turn_tokens)
     for at, tokens in literal_tokens(row.texts, controls).items() if any_of(controls).search(row.text) else ():
         if vision := [token for token in dict.fromkeys(tokens) if token in family.tokens]:
-            yield DraftFinding(f"the text holds {', '.join(vision)}, which only the processor may write", dotted(at))
+            message = f"the text holds {', '.join(vision)}, which only the processor may write"
+            yield DraftFinding(message, dotted(at), effect=None if set(vision) & set(row.context.pads) else "corrupts")
         else:
             message = f"the text holds {', '.join(dict.fromkeys(tokens))}, which the model reads as a turn's edge"
             yield DraftFinding(message, dotted(at), warning=True)

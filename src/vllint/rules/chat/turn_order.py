@@ -52,4 +52,5 @@ RULE = Rule(
     failing=Example(chat_row(messages=chat_row()["messages"][:1])),
     passing=Example(chat_row()),
     structure=check,
+    corrupts=True,
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, Context
-from vllint.measure.truncation import Loss, Truncation
+from vllint.measure.truncation import KEEPS_PLACEHOLDERS, Loss, Truncation
 from vllint.modalities import MODALITIES
 from vllint.modalities.base import Kind
 from vllint.rules.base import Results
@@ -34,7 +34,7 @@ def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> Draf
         expected=limit,
         actual=total.low,
         rests_on_model=isinstance(row, ChatRow) or isinstance(row.sample.tokens, str),
-        effect="drops" if loss == "row" else "cuts",
+        effect="drops" if loss == "row" else "corrupts" if what.endswith(KEEPS_PLACEHOLDERS) else "cuts",
     )
 
 

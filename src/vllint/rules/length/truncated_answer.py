@@ -15,4 +15,5 @@ RULE = Rule(
     length=reports("answer"),
     skip=no_limit,
     needs_sound_model=True,
+    corrupts=True,
 )

@@ -24,4 +24,5 @@ RULE = Rule(
     failing=Example(ids_row(labels=[-100] * 8)),
     passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END])),
     stored=check,
+    corrupts=True,
 )

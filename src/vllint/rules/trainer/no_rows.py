@@ -11,7 +11,7 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     for file in files:
         datasets.setdefault(file.dataset, []).append(file)
     for name, shards in datasets.items():
-        rows = sum(shard.tally.dropped_rows for shard in shards)
+        rows = sum(number for shard in shards for (fate, _), number in shard.tally.fates.items() if fate == "drops")
         # Where rows have errors of their own, those say why.
         if rows and not any(shard.tally.trained_rows or shard.tally.failing_rows for shard in shards):
             message = f"{shards[0].context.trainer.name} keeps nothing of {name}: it drops all {counted(rows, 'row')}"

@@ -27,4 +27,5 @@ RULE = Rule(
     failing=Example(chat_row("What is it?", images=[], image_path="448x512.png")),
     passing=Example(chat_row()),
     structure=check,
+    corrupts=True,
 )
