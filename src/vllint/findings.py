@@ -135,7 +135,7 @@ class Tally:
     media: Counter[str] = field(default_factory=Counter)  # items that were opened and sized, by kind
     findings: Counter[tuple[str, Severity]] = field(default_factory=Counter)
     unchecked: Counter[tuple[str, str]] = field(default_factory=Counter)
-    unchecked_if_failed: Counter[tuple[str, str]] = field(default_factory=Counter)  # of those, in rows with errors
+    unchecked_if_failed: Counter[tuple[str, str]] = field(default_factory=Counter)  # of those, in rows not trained on
     fates: Counter[tuple[Fate, str]] = field(default_factory=Counter)  # the rows that are not trained on, with a rule
     whole: Counter[Severity] = field(default_factory=Counter)  # findings that belong to no row
     unloaded_rows: int = 0  # past the trainer's limit on rows, so they were only parsed

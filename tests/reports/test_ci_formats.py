@@ -57,7 +57,8 @@ def test_github_annotations_and_summary(vllint, here, monkeypatch):
     result = vllint("scan", write_jsonl(here / NAME, ROWS + [DRIFTED] * 50), "--format", "github")
     commands = [line for line in result.out.split("\n") if line.lstrip().startswith("::")]
     assert commands[0].startswith("::error file=a b%2Cc%3A%25%0A%3A%3Ax.jsonl,line=2,title=vllint token-drift::row 1: ")
-    assert len(commands) == 51 and commands[-1].startswith("::notice title=vllint::4 more findings")
+    assert [line.split()[0] for line in commands] == ["::error"] * 10 + ["::warning"] + ["::notice"] * 2
+    assert "would stop" in commands[-2] and commands[-1].startswith("::notice title=vllint::43 more findings")
     assert "##[" not in result.out and "%250A" in result.out and all(map(str.isprintable, result.out.split("\n")))
     summary = (here / "summary.md").read_text()
     assert summary.startswith("earlier step\n## vllint failed") and "4 more findings" in summary

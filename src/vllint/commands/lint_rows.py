@@ -113,8 +113,8 @@ class _Linting:
     def _count_untrained(self, outcome: Outcome, entries: dict[str, Any]) -> None:
         tally, fate = self._result.tally, self._linter.fate(outcome)
         tally.fates[fate] += 1
-        if not all(finding.warning for finding in outcome.findings):
-            tally.unchecked_if_failed.update(outcome.unchecked)
+        tally.unchecked_if_failed.update(outcome.unchecked)
+        if ROWS in entries:
             entries[ROWS] = entries[ROWS]._replace(fate=fate)
 
     def _flagged(self, record: Record, outcome: Outcome, notes: dict[str, Any]) -> tuple[Outcome, FlaggedRow]:
