@@ -10,6 +10,9 @@ inputs:
   max-length:
     description: The training length limit, in tokens.
     default: ""
+  baseline:
+    description: A file from `vllint scan --write-baseline`. Its findings are known, and only new ones fail.
+    default: ""
   args:
     description: More options for `vllint scan`, such as --no-media or --strict.
     default: ""
@@ -35,12 +38,14 @@ runs:
         VLLINT_PATHS: ${{ inputs.paths }}
         VLLINT_MODEL: ${{ inputs.model }}
         VLLINT_MAX_LENGTH: ${{ inputs.max-length }}
+        VLLINT_BASELINE: ${{ inputs.baseline }}
         VLLINT_ARGS: ${{ inputs.args }}
       run: |
         "$RUNNER_TEMP/vllint/bin/python" -P - <<'PYTHON'
         import os, shlex, sys
 
         named = {"--model": os.environ["VLLINT_MODEL"], "--max-length": os.environ["VLLINT_MAX_LENGTH"]}
+        named["--baseline"] = os.environ.get("VLLINT_BASELINE")
         command = [sys.executable, "-P", "-m", "vllint"]
         command += ["scan", "--format", "github", *(f"{flag}={value}" for flag, value in named.items() if value)]
         command += [*shlex.split(os.environ["VLLINT_ARGS"]), "--", *shlex.split(os.environ["VLLINT_PATHS"])]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
+from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
 from vllint.findings import Finding, NotChecked
@@ -54,7 +55,8 @@ def scan(
     flags = Flags(values, None if config is None else os.fspath(config), isolated=config is None)
     try:
         with planned(list(map(os.fspath, items)) if are_paths else [], flags, None if are_paths else items) as plan:
-            report = Report(Scan(plan))
+            baseline, run = load_baseline(plan), Scan(plan)
+            report = Report(run, known=apply_baseline(run, baseline))
             if report.unrecognised:
                 raise VllintError(report.unrecognised[0])
             return ScanResult(

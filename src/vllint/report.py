@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from vllint.baseline.known import Known
 from vllint.commands.scan import Scan
 from vllint.findings import Finding, NotChecked, Severity
 from vllint.plan.job import Session
 from vllint.verdict import verdict_of
 from vllint.wording import counted
+from vllint.writing.next_step import NextStep
 
 _PASSED_OVER = "shows no training row, but a loader of its folder would read it; scan it alone, or `exclude` it"
 
@@ -21,9 +23,15 @@ class Amounts(NamedTuple):
 
 
 class Report:
-    def __init__(self, scan: Scan, written: Sequence[str] = (), *, in_place: bool = False) -> None:
+    def __init__(
+        self, scan: Scan, written: Sequence[str] = (), *, in_place: bool = False, known: Known | None = None
+    ) -> None:
         self.findings: Iterable[Finding] = scan  # the model's first, then each file's; can be read more than once
         self.plan, self.reporting, self.tally = scan.plan, scan.plan.reporting, scan.total()
+        self.known = known
+        if known is not None:
+            self.findings, self.tally = known, known.without_known(self.tally)
+        self.next_step: NextStep | None = None
         self.rows, self.errors, self.warnings = self.tally.rows, self.tally.count("error"), self.tally.count("warning")
         self.model, self.notices, self.unrecognised = scan.model, scan.notices, scan.unrecognised
         self.paths = [file.source.path for file in scan.files]
@@ -112,6 +120,9 @@ class Report:
         if self.plan.origins:
             settings = [origin._asdict() for origin in self.plan.origins]
             fields |= {"settings": settings, "absent_datasets": self.plan.absent}
+        fields |= self.known.summary if self.known else {"known": 0}
+        if self.next_step:
+            fields |= {"train_command": self.next_step.command, "train_arguments": list(self.next_step.arguments)}
         if self.fixing:
             fields |= {"fixed_rows": tally.fixed_rows, "quarantined_rows": tally.quarantined_rows}
         return fields | ({"dry_run": self.dry_run} if self.dry_run else {})

@@ -139,6 +139,7 @@ class Flags:
     values: dict[str, Any] = field(default_factory=dict)
     config: str | None = None
     isolated: bool = False
+    rebuilds_cache: bool = False  # read the datasets that the trainer's cache was made from, if they are there
 
 
 def flag(setting: str) -> str:

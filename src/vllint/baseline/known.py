@@ -79,12 +79,11 @@ class Known:
 
     @property
     def sentence(self) -> str:
-        known, errors = self.counts.total(), self.counts["error"]
-        among = f", {errors:,} of them {'an error' if errors == 1 else 'errors'}" if errors else ""
+        errors, warnings = (counted(self.counts[one], f"known {one}") for one in ("error", "warning"))
         if self._scan.plan.reporting.write_baseline is not None:
-            return f"Recorded {counted(known, 'finding')}{among}, as known in {self.path}."
-        stale = f" {self.stale:,} more {'is' if self.stale == 1 else 'are'} stale; --write-baseline drops them."
-        return f"Left out {counted(known, 'known finding')} of {self.path}{among}.{stale if self.stale else ''}"
+            return f"Recorded {errors} and {warnings} in {self.path}."
+        stale = f" {self.stale:,} more {'is' if self.stale == 1 else 'are'} stale; --write-baseline drops those."
+        return f"Left out {errors} and {warnings}, by {self.path}.{stale if self.stale else ''}"
 
     def brought_up_to_date(self) -> Baseline:
         """Today's findings, and the old entries for the files and rules that this run did not check."""

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.cli.console import (
     check_report_path,
     execute,
@@ -21,6 +22,7 @@ from vllint.cli.console import (
     trainer_progress,
     write_report,
 )
+from vllint.cli.fix import FixOptions, run_fix
 from vllint.cli.options import Output, Paths, TextOrJson, completing, with_gate, with_settings
 from vllint.commands.count import Count
 from vllint.commands.explain import Matching, Suspects
@@ -33,12 +35,11 @@ from vllint.explain.clues import read_clue
 from vllint.plan import planned
 from vllint.plan.job import session_for
 from vllint.report import Report
-from vllint.reporters import diff, explain_report, find_reporter, rule_docs, stats_report
+from vllint.reporters import explain_report, find_reporter, rule_docs, stats_report
 from vllint.rules import RULES, find_rule
 from vllint.runner import Run
 from vllint.settings import Flags, share
 from vllint.version import __version__
-from vllint.writing import destinations, staging
 
 app = typer.Typer(
     help="Find and repair the rows that would crash or silently corrupt vision-language training.",
@@ -78,9 +79,10 @@ def scan(flags: Flags, paths: Paths = None, output: Output = None) -> int:
         if any(all(RULES[name].needs_trainer for name in session_for(part.job).rules) for part in plan.parts):
             raise VllintError("only `vllint dry-run` reports the rules that are selected")
         reporter, output = find_reporter(plan.reporting.format), output or plan.reporting.output
-        check_report_path("--output", output, plan.files)
+        check_report_path("--output", output, [*plan.files, *filter(None, [plan.reporting.baseline_path])])
+        baseline = load_baseline(plan)
         run = execute(Scan, plan, Lint(with_lengths=plan.reporting.format == "html"))
-        report = Report(run)
+        report = Report(run, known=apply_baseline(run, baseline))
         write_report(report, reporter, output)
     require_samples(run)
     return int(not report.ok)
@@ -97,7 +99,10 @@ def fix(
     in_place: Annotated[bool, Option("--in-place", help="Replace each input, atomically.")] = False,
     show_diff: Annotated[bool, Option("--diff", help="Print the changes and write nothing.")] = False,
     unsafe: Annotated[bool, Option("--unsafe", help="Also make repairs that change what the model learns.")] = False,
-    quarantine: Annotated[str | None, Option(metavar="FILE", help="Move rows that still have errors here.")] = None,
+    quarantine: Annotated[
+        str | None,
+        Option(metavar="PATH", help="Move rows that still have errors here; a folder for a config's datasets."),
+    ] = None,
     max_quarantine: Annotated[
         str | None, Option(metavar="SHARE", help="The most of a file to quarantine. Default: 20%, but for small files.")
     ] = None,
@@ -106,7 +111,8 @@ def fix(
     """Rewrite the rows that can be repaired, and leave the rest byte for byte.
 
     Needs one of --output, --in-place and --diff. Exits 1 if errors remain in what it wrote, or, with
-    --diff, in the data as it stands.
+    --diff, in the data as it stands. With --train-config and no PATH, --output is a folder that gets every dataset
+    and a config that trains on them.
     """
     if (output is not None) + in_place + show_diff != 1:
         raise VllintError("fix needs exactly one of --output PATH, --in-place and --diff")
@@ -114,29 +120,10 @@ def fix(
         raise VllintError("--diff writes nothing, so it can't go with --quarantine")
     if output == "-":
         raise VllintError("--output needs a file, since the data is written atomically")
+    if "write_baseline" in flags.values:
+        raise VllintError("only `vllint scan` takes --write-baseline")
     most = None if max_quarantine is None else share("--max-quarantine", max_quarantine, bare_percent=True)
-    with planned(paths or [], flags) as plan:
-        reporter = find_reporter(plan.reporting.format)
-        to = None if show_diff else destinations.plan_destinations(plan, output, quarantine, most)
-        if show_diff:
-            destinations.require_rewritable(plan, in_place=False)
-        check_report_path("--report", report_path, [*plan.files, *(to.paths if to else ())])
-        run = execute(Scan, plan, Lint("diff" if show_diff else "data", unsafe, plan.reporting.format == "html"))
-        require_samples(run)  # nothing is written from a file that was not understood
-        written = []
-        if to is None:
-            with output_to(None) as out:
-                diff.write(run, out, on_terminal=out.isatty())
-        else:
-            written = staging.write(run, to)
-            for notice in (*destinations.misleading_suffixes(run, to), *destinations.stranded_media(run, to)):
-                say(notice)
-        report = Report(run, written, in_place=in_place)
-        if show_diff and report_path is None:  # stdout is the patch
-            reporter(report, sys.stderr)
-        else:
-            write_report(report, reporter, report_path)
-        return int(not report.ok or (show_diff and _would_mend_errors(run)))
+    return run_fix(paths or [], flags, FixOptions(output, show_diff, unsafe, quarantine, most, report_path))
 
 
 @app.command()
@@ -240,6 +227,8 @@ def dry_run(
 
     if "max_error_rate" in flags.values:
         raise VllintError("a row of the sample stands for many, so dry-run can't go with --max-error-rate")
+    if {"baseline", "write_baseline"} & flags.values.keys():
+        raise VllintError("a baseline holds the findings of a scan, so dry-run can't go with one")
     asked = Asked(python or sys.executable, step, timeout)
     with planned(paths or [], _with_format(flags, output)) as plan:
         plan.reporting, quiet = replace(plan.reporting, max_error_rate=None), plan.reporting.quiet
@@ -315,11 +304,6 @@ def rule(
 def _with_format(flags: Flags, output: str | None) -> Flags:
     form = _FORMATS.get(os.path.splitext(output or "")[1].lower())
     return replace(flags, values={"format": form} | flags.values) if form else flags
-
-
-def _would_mend_errors(run: Scan) -> bool:
-    repaired = (flagged for file in run.files for _, _, flagged in run.rows(file) if flagged.rewrite)
-    return any(finding.severity == "error" for flagged in repaired for finding in flagged.findings)
 
 
 def dispatch(arguments: list[str]) -> int:

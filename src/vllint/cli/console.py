@@ -61,6 +61,8 @@ def write_report(report: Report, reporter: Callable[[Report, TextIO], None], pat
     with output_to(path) as out:
         reporter(report, out)
     if path not in (None, "-") and not report.reporting.quiet:
+        if report.known:
+            say(report.known.sentence)
         say(totals(report))
         say(report.verdict.text)
 
@@ -124,12 +126,19 @@ def check_report_path(option: str, path: str | None, protected: list[str]) -> No
 
 
 def execute(kind: Callable[[Plan, Any, Progress | None], RunT], plan: Plan, task: Task) -> RunT:
+    say_notices(run := with_progress(kind, plan, task))
+    return run
+
+
+def with_progress(kind: Callable[[Plan, Any, Progress | None], RunT], plan: Plan, task: Task) -> RunT:
     with progress_bar(sum(part.source.size for part in plan.parts), plan.reporting.quiet) as progress:
-        run = kind(plan, task, progress)
-    if not plan.reporting.quiet and not 0 < len(run.files) == len(run.unrecognised):
+        return kind(plan, task, progress)
+
+
+def say_notices(run: Run) -> None:
+    if not run.plan.reporting.quiet and not 0 < len(run.files) == len(run.unrecognised):
         for notice in run.notices:
             say(notice)
-    return run
 
 
 def require_samples(run: Run) -> None:

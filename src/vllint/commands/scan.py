@@ -16,7 +16,6 @@ from vllint.runner.file_result import FileResult
 from vllint.runner.shard import Progress
 
 PlacedRow = tuple[int | None, int | None, FlaggedRow]  # after its row and line
-_MOVED_UP = "quarantine moves it up among the rows that the trainer loads; scan the output"
 
 
 class Sighting(NamedTuple):
@@ -89,8 +88,6 @@ class Scan(Run):
         tally = Tally()
         for file in self.files:
             tally.add(file.tally)
-            if self.quarantined and (moved := min(file.tally.failing_rows, file.tally.unloaded_rows)):
-                tally.unchecked.update({(rule, _MOVED_UP): moved for rule in self.rule_names})
         for finding in self.about_model:
             tally.note_whole(finding)
         if self.quarantined:

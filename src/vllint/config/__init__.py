@@ -11,6 +11,7 @@ from vllint.errors import VllintError
 from vllint.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
 from vllint.storage import is_url, same_file
 from vllint.trainers import read_train_config
+from vllint.trainers.config import CACHE
 
 _Layer = dict[str, tuple[Any, str]]  # each value with its origin
 _SETTINGS = {item.name for item in fields(Settings)}
@@ -32,6 +33,10 @@ class Resolver:
         values = (self._main.values if self._main else {}) | self._flags
         self.reporting = Reporting(**{name: value for name, value in values.items() if name in REPORT_OPTIONS})
         self.train = read_train_config(values["train_config"]) if "train_config" in values else None
+        if flags.rebuilds_cache and self.train and self.train.is_cached:
+            fresh = read_train_config(self.train.path, without=CACHE)
+            if fresh.datasets and all(dataset.path for dataset in fresh.datasets):
+                self.train = fresh
 
     def settings(self, dataset: str | None, from_trainer: dict[str, Any] | None = None) -> Settings:
         return Settings(**{name: value for name, (value, _) in self._layers(dataset, from_trainer).items()})

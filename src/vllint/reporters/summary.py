@@ -32,6 +32,8 @@ def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # n
     if report.fixing:
         yield _what_was_fixed(report)
     yield from _tallies(report)
+    if report.known:
+        yield printable(report.known.sentence)
     yield totals(report, style)
     gate = report.reporting
     if report.objection and (not report.errors or gate.max_error_rate is not None):
@@ -104,14 +106,15 @@ def _what_was_fixed(report: Report) -> str:
 
 def totals(report: Report, style: Style = Style()) -> str:  # noqa: B008
     tally = report.tally
-    warnings = counted(report.warnings, "warning")
+    new = "new " if report.known else ""
+    warnings = counted(report.warnings, f"{new}warning")
     if report.errors:
         rows = f" in {counted(tally.failing_rows, 'row')}" if tally.failing_rows else ""
-        text = style.paint("error", f"{counted(report.errors, 'error')}{rows}") + f", {warnings}."
+        text = style.paint("error", counted(report.errors, f"{new}error") + rows) + f", {warnings}."
     elif report.unrecognised:
         text = style.paint("error", "No row could be checked.")
     else:
-        good = "No errors would remain" if tally.fixed_rows and not report.written else "No errors"
+        good = f"No {new}errors" + " would remain" * bool(tally.fixed_rows and not report.written)
         text = style.paint("good", good) + (f", {warnings}." if report.warnings else ".")
     if tally.fixable_rows:
         text += f" `vllint fix` repairs {counted(tally.fixable_rows, 'row')}."

@@ -35,8 +35,9 @@ def trainer_class(name: str) -> type[Trainer]:
     return TRAINERS[name]
 
 
-def read_train_config(path: str) -> TrainConfig:
+def read_train_config(path: str, without: str | None = None) -> TrainConfig:
     section = read_section(path)
+    section.values = {key: None if key == without else value for key, value in section.values.items()}
     for trainer in reversed(TRAINERS.values()):
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):

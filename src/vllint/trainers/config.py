@@ -12,6 +12,7 @@ from vllint.errors import VllintError
 from vllint.findings import DraftFinding
 from vllint.wording import first_line, quoted
 
+CACHE = "tokenized_path"
 _LARGEST_FILE = 2**24
 _LARGEST_NUMBER = 10**12
 _WORDS = {str: "text", bool: "true or false", int: "a whole number above 0", float: "a number above 0"}
@@ -39,6 +40,11 @@ class TrainConfig:
     def options(self) -> tuple[tuple[str, Any], ...]:
         pairs: tuple[tuple[str, Any], ...] = self.values.get("trainer_options", ((), ""))[0]
         return pairs
+
+    @property
+    def is_cached(self) -> bool:
+        """The trainer reads its cache in place of the datasets."""
+        return [dataset.name for dataset in self.datasets] == [CACHE]
 
     def take(self, setting: str, section: "Section", key: str, kind: type) -> None:
         if (value := section.get(key, kind)) is not None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from vllint import storage
 from vllint.commands.scan import Scan
@@ -11,7 +12,11 @@ from vllint.plan import Plan
 from vllint.writing import quarantine
 from vllint.writing.atomic import IN_PLACE, check_destination
 
+if TYPE_CHECKING:
+    from vllint.writing.project import Project
+
 _TELLING_SUFFIXES = {".gz", ".zst", ".parquet", ".arrow", ".csv", ".tsv", ".tar"}
+_FILE_SUFFIXES = {*_TELLING_SUFFIXES, ".json", ".jsonl", ".ndjson", ".pq", ".feather", ".tgz", ".zstd", ".txt"}
 Versions = dict[str, tuple[object, ...]]
 
 
@@ -20,12 +25,15 @@ class Destinations:
     outputs: list[str]  # one for each input; the input itself for --in-place
     in_place: bool
     versions: Versions  # of the inputs' files, from before they were read
-    quarantine: str | None
+    quarantines: list[str]  # one for each input, or none; inputs may share one
     max_quarantine: float | None
+    project: "Project | None" = None
 
     @property
     def paths(self) -> list[str]:
-        return self.outputs + (quarantine.paths(self.quarantine) if self.quarantine else [])
+        """All that is read or written."""
+        aside = (path for name in dict.fromkeys(self.quarantines) for path in quarantine.paths(name))
+        return [*self.versions, *self.outputs, *aside, *(self.project.documents if self.project else ())]
 
 
 def require_rewritable(plan: Plan, *, in_place: bool) -> None:
@@ -34,13 +42,27 @@ def require_rewritable(plan: Plan, *, in_place: bool) -> None:
             raise VllintError(f"{source.path} ({source.form}) can't be rewritten: {reason}")
 
 
-def plan_destinations(plan: Plan, output: str | None, aside: str | None, max_quarantine: float | None) -> Destinations:
+def plan_destinations(
+    plan: Plan, output: str | None, aside: str | None, max_quarantine: float | None, *, whole_config: bool = False
+) -> Destinations:
+    """`whole_config`: the inputs are the datasets of the trainer's config, and no PATH was named."""
     sources = [part.source for part in plan.parts]
     if any(storage.is_url(path) for path in (output, aside) if path):
         raise VllintError("fix writes atomically, so --output and --quarantine must be on a file system, not a URL")
     require_rewritable(plan, in_place=output is None)
-    outputs = [source.path for source in sources] if output is None else _outputs(plan, output)
-    files = {_identity(file) for file in plan.files if not storage.is_url(file)}
+    project, names = None, [one.name for one in plan.inputs]
+    if output is None:
+        outputs = [source.path for source in sources]
+    elif whole_config and plan.train and not (len(sources) == 1 and names_a_file(output)):
+        from vllint.writing.project import plan_project
+
+        project = plan_project(plan, plan.train, output, aside)
+        outputs, names = project.outputs, [os.path.relpath(path, output) for path in project.outputs]
+    else:
+        outputs = _outputs(plan, output)
+    documents = project.documents if project else {}
+    read = [*plan.files, *(original for original, _ in documents.values())]
+    files = {_identity(file) for file in read if not storage.is_url(file)}
     for source, path in zip(sources, outputs, strict=True):
         if source.is_folder:
             if os.path.exists(path) and (not os.path.isdir(path) or os.listdir(path)):
@@ -49,12 +71,39 @@ def plan_destinations(plan: Plan, output: str | None, aside: str | None, max_qua
             raise VllintError(f"--output {path} is an input; use --in-place to replace it")
         elif path == output or os.path.isdir(os.path.dirname(path) or "."):
             check_destination(IN_PLACE if output is None else "--output", path, [])
-    if aside is not None:
-        if len({source.shape for source in sources}) > 1:
-            raise VllintError("--quarantine is one file, so all inputs must have the same form and columns")
-        for path in quarantine.paths(aside):
-            check_destination("--quarantine", path, [*plan.files, *outputs])
-    return Destinations(outputs, output is None, {file: version(file) for file in plan.files}, aside, max_quarantine)
+    for path in filter(os.path.exists, documents):
+        check_destination("--output", path, read)
+    quarantines = [] if aside is None else _quarantines(plan, aside, names, whole_config)
+    written = {os.path.realpath(path): path for path in (*outputs, *documents, *(project.links if project else ()))}
+    for path in (path for name in dict.fromkeys(quarantines) for path in quarantine.paths(name)):
+        if other := written.get(os.path.realpath(path)):
+            raise VllintError(f"--quarantine {path} would overwrite {other}")
+        if aside in quarantines or os.path.isdir(os.path.dirname(path)):
+            check_destination("--quarantine", path, read if os.path.exists(path) else [])
+    versions = {file: version(file) for file in read}
+    return Destinations(outputs, output is None, versions, quarantines, max_quarantine, project)
+
+
+def names_a_file(path: str) -> bool:
+    return os.path.isfile(path) or (not _names_a_folder(path) and os.path.splitext(path)[1].lower() in _FILE_SUFFIXES)
+
+
+def _names_a_folder(path: str) -> bool:
+    return os.path.isdir(path) or path.endswith(os.sep)
+
+
+def _quarantines(plan: Plan, aside: str, names: list[str], whole_config: bool) -> list[str]:
+    """One file for all inputs, or a folder with a file for each, under its own name."""
+    sources = [part.source for part in plan.parts]
+    paths = [aside] * len(sources)
+    if whole_config and (_names_a_folder(aside) or (len(sources) > 1 and not names_a_file(aside))):
+        pairs = zip(names, sources, strict=True)
+        names = [f"{'rows' if name == '.' else name}.arrow" if source.is_folder else name for name, source in pairs]
+        paths = [os.path.join(aside, name) for name in names]
+    if len({(path, source.shape) for path, source in zip(paths, sources, strict=True)}) > len(set(paths)):
+        remedy = "; name a folder" if whole_config and aside in paths else ""
+        raise VllintError(f"--quarantine is one file, so all inputs must have the same form and columns{remedy}")
+    return paths
 
 
 def _outputs(plan: Plan, output: str) -> list[str]:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
+from vllint.runner.file_result import FileResult
 from vllint.wording import counted
 from vllint.writing.atomic import REASONS_SUFFIX
 
@@ -47,9 +48,9 @@ def check_free(quarantine: str) -> None:
                 raise VllintError(f"nothing was written: {path} exists; move it, or name another --quarantine file")
 
 
-def write_reasons(scan: Scan, output: BinaryIO) -> None:
+def write_reasons(scan: Scan, files: list[FileResult], output: BinaryIO) -> None:
     """One line for each quarantined row, in the same order."""
-    for file in scan.files:
+    for file in files:
         for row, line, flagged in scan.rows(file):
             if flagged.fails:
                 findings = [

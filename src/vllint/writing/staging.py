@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import BinaryIO
 
 from vllint.commands.scan import PlacedRow, Scan
 from vllint.errors import VllintError
+from vllint.runner.file_result import FileResult
 from vllint.sources.base import Change, Source
 from vllint.writing import quarantine
 from vllint.writing.atomic import StagedFile
@@ -17,65 +18,82 @@ from vllint.writing.destinations import Destinations
 
 def write(scan: Scan, to: Destinations) -> list[str]:
     """Returns what was written."""
-    claims = []
-    if to.quarantine is not None:
+    groups: dict[str, list[FileResult]] = {}
+    for file, name in zip(scan.files, to.quarantines, strict=False):
+        groups.setdefault(name, []).append(file)
+    if groups:
         quarantine.check_allowed(scan, to.max_quarantine)
-        claims.append(Claim(to.quarantine, scan, scan.files, to.versions))
-        claims[0].check()
-    moving = to.quarantine if any(file.tally.failing_rows for file in scan.files) else None
+    claims = [Claim(name, scan, files, to.versions) for name, files in groups.items()]
+    for claim in claims:
+        claim.check()
+    moving = {name: files for name, files in groups.items() if any(file.tally.failing_rows for file in files)}
     try:
         with ExitStack() as stack:
             staging = _Staging(stack)
             staging.stage(scan, to, moving)
             for claim in claims:
-                claim.staged = staging.aside
+                claim.staged = staging.aside.get(claim.name, [])
             commit(claims, staging.data, to.versions)
     except OSError as error:
         raise VllintError(f"can't write the result: {error.strerror or error}; no file is half-written") from error
-    scan.quarantined = moving is not None
-    return [*staging.outputs, *(quarantine.paths(moving) if moving else [])]
+    scan.quarantined = bool(moving)
+    return [*staging.outputs, *(path for name in moving for path in quarantine.paths(name))]
 
 
 class _Staging:
     def __init__(self, stack: ExitStack) -> None:
         self.outputs: list[str] = []
         self._stack = stack
-        self.aside: list[StagedFile] = []
+        self.aside: dict[str, list[StagedFile]] = {}  # by quarantine: its rows, and their reasons
         self.data: list[StagedFile] = []
 
-    def stage(self, scan: Scan, to: Destinations, moving: str | None) -> None:
-        sink = None
-        if moving is not None:
-            first = scan.files[0].source
-            paths = quarantine.paths(moving)
-            self.aside = [self._stack.enter_context(StagedFile(path, like=first.files[0])) for path in paths]
-            sink = first.sink(self.aside[0].file)
-            closing = self._stack.enter_context(ExitStack())
-            closing.callback(sink.close)
-        for file, output in zip(scan.files, to.outputs, strict=True):
-            if not to.in_place or file.tally.fixed_rows or (sink and file.tally.failing_rows):
-                self._rewrite(file.source, scan.rows(file), output, sink)
-        if moving is not None:
-            closing.close()
-            quarantine.write_reasons(scan, self.aside[1].file)
-        for staged in self.aside:
+    def stage(self, scan: Scan, to: Destinations, moving: dict[str, list[FileResult]]) -> None:
+        outputs = dict(zip(scan.files, to.outputs, strict=True))
+        for name, files in moving.items():
+            first = files[0].source
+            rows, reasons = self.aside[name] = [self._open(path, first.files[0]) for path in quarantine.paths(name)]
+            with closing(first.sink(rows.file)) as sink:
+                for file in files:
+                    if not to.in_place or file.tally.fixed_rows or file.tally.failing_rows:
+                        self._rewrite(file.source, scan.rows(file), outputs.pop(file), sink)
+            quarantine.write_reasons(scan, files, reasons.file)
+            rows.seal()
+            reasons.seal()
+        for file, output in outputs.items():
+            if not to.in_place or file.tally.fixed_rows:
+                self._rewrite(file.source, scan.rows(file), output, None)
+        for path, target in to.project.links.items() if to.project else ():
+            self._link(path, target)
+        for path, (original, content) in to.project.documents.items() if to.project else ():
+            self.data.append(staged := self._open(path, original))
+            staged.file.write(content)
             staged.seal()
+            self.outputs.append(path)
 
     def _rewrite(self, source: Source, rows: Iterator[PlacedRow], output: str, sink: object) -> None:
         opened: list[StagedFile] = []
 
         def opener(name: str) -> BinaryIO:
-            path = os.path.normpath(os.path.join(output, name))
-            self._make_folder(os.path.dirname(path))
             if opened:
                 opened[-1].seal()
-            opened.append(self._stack.enter_context(StagedFile(path, like=source.files[0])))
+            opened.append(self._open(os.path.normpath(os.path.join(output, name)), source.files[0]))
             return opened[-1].file
 
         source.rewrite(_changes(rows, take_out=sink is not None), opener, sink)
         opened[-1].seal()
         self.data += opened
         self.outputs.append(output)
+
+    def _open(self, path: str, like: str) -> StagedFile:
+        self._make_folder(os.path.dirname(path))
+        return self._stack.enter_context(StagedFile(path, like=like))
+
+    def _link(self, path: str, target: str) -> None:
+        """It is taken back unless some file was committed."""
+        if not os.path.lexists(path):
+            self._make_folder(os.path.dirname(path))
+            os.symlink(os.path.relpath(os.path.realpath(target), os.path.realpath(os.path.dirname(path))), path)
+            self._stack.callback(lambda: os.unlink(path) if self.data[0].is_waiting else None)
 
     def _make_folder(self, folder: str) -> None:
         if folder and not os.path.isdir(folder):

@@ -1,0 +1,97 @@
+"""What `vllint fix` does once its flags are checked."""
+
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from vllint.baseline.known import apply_baseline, load_baseline
+from vllint.cli.console import (
+    check_report_path,
+    output_to,
+    require_samples,
+    say,
+    say_notices,
+    with_progress,
+    write_report,
+)
+from vllint.commands.fix import scan_to_fix
+from vllint.commands.lint_rows import Lint
+from vllint.commands.scan import Scan
+from vllint.errors import VllintError
+from vllint.plan import planned
+from vllint.report import Report
+from vllint.reporters import diff, find_reporter
+from vllint.settings import Flags
+from vllint.wording import printable
+from vllint.writing import destinations, quarantine, staging
+from vllint.writing.destinations import Destinations
+
+
+class FixOptions(NamedTuple):
+    output: str | None  # None for --in-place and --diff
+    show_diff: bool
+    unsafe: bool
+    quarantine: str | None
+    max_quarantine: float | None
+    report: str | None
+
+
+def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
+    output, show_diff = asked.output, asked.show_diff
+    flags = replace(flags, rebuilds_cache=not paths and output is not None and not destinations.names_a_file(output))
+    with planned(paths, flags) as plan:
+        gate, to = plan.reporting, None
+        reporter = find_reporter(gate.format)
+        if show_diff:
+            destinations.require_rewritable(plan, in_place=False)
+        else:
+            aside, most = asked.quarantine, asked.max_quarantine
+            to = destinations.plan_destinations(plan, output, aside, most, whole_config=not paths)
+        check_report_path(
+            "--report", asked.report, [*(to.paths if to else plan.files), *filter(None, [gate.baseline_path])]
+        )
+        baseline = load_baseline(plan)
+        task = Lint("diff" if show_diff else "data", asked.unsafe, gate.format == "html")
+        run = scan_to_fix(plan, task, asked.quarantine is not None, partial(with_progress, Scan))
+        say_notices(run)
+        require_samples(run)  # nothing is written from a file that was not understood
+        if to is None:
+            with output_to(None) as out:
+                diff.write(run, out, on_terminal=out.isatty())
+        written = _write(run, to) if to else []
+        report = Report(run, written, in_place=to is not None and to.in_place, known=apply_baseline(run, baseline))
+        project = to and to.project
+        if project and not run.total().count("error"):  # whatever the gate or a baseline excuses
+            report.next_step = project.next_step
+        elif project and not gate.quiet:
+            is_of_rows = asked.quarantine is None and not run.total().whole["error"]
+            say("errors remain in the new project" + "; --quarantine sets their rows aside" * is_of_rows)
+        if show_diff and asked.report is None:  # stdout is the patch
+            reporter(report, sys.stderr)
+        else:
+            write_report(report, reporter, asked.report)
+        if report.next_step and not gate.quiet:
+            is_taken = gate.format != "text" and asked.report in (None, "-")
+            with nullcontext(sys.stderr) if is_taken else output_to(None) as out:
+                out.writelines(printable(line) + "\n" for line in report.next_step.lines)
+        return int(not report.ok or (show_diff and _would_mend_errors(run)))
+
+
+def _write(run: Scan, to: Destinations) -> list[str]:
+    if to.project and to.quarantines:
+        quarantine.check_allowed(run, to.max_quarantine)
+        if emptied := next((file for file in run.files if file.tally.failing_rows == file.tally.rows), None):
+            why = f"every row of {emptied.source.path} would be quarantined, and a trainer stops at an empty file"
+            raise VllintError(f"nothing was written: {why}; mend it, or take it out of the project")
+    written = staging.write(run, to)
+    own = to.project.notices if to.project else destinations.stranded_media(run, to)
+    for notice in (*destinations.misleading_suffixes(run, to), *own):
+        say(notice)
+    return written
+
+
+def _would_mend_errors(run: Scan) -> bool:
+    repaired = (flagged for file in run.files for _, _, flagged in run.rows(file) if flagged.rewrite)
+    return any(finding.severity == "error" for flagged in repaired for finding in flagged.findings)

@@ -1,0 +1,40 @@
+"""The scan behind `fix`. It is run again where its own result changes what the trainer would load."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count, groupby
+
+from vllint.commands.lint_rows import Lint
+from vllint.commands.scan import Scan
+from vllint.plan import Plan
+from vllint.plan.job import Part
+
+_EXACT_ROUNDS = 6
+
+
+def scan_to_fix(plan: Plan, task: Lint, quarantines: bool, run: Callable[[Plan, Lint], Scan]) -> Scan:
+    limits = [part.most_rows for part in plan.parts]
+    for number in count(1):
+        scan = run(plan, task)
+        parts = _moved_up(scan, limits, number < _EXACT_ROUNDS) if quarantines else plan.parts
+        if parts == plan.parts:
+            break
+        plan = replace(plan, parts=parts, scratch=tempfile.mkdtemp(dir=plan.scratch))
+    return scan
+
+
+def _moved_up(scan: Scan, limits: list[int | None], is_exact: bool) -> list[Part]:
+    """For each row that is set aside, one from past the trainer's limit on rows takes its place, and is checked too."""
+    plan, parts = scan.plan, list(scan.plan.parts)
+    for _, group in groupby(range(len(parts)), lambda index: id(plan.inputs[index].listed)):
+        first, *others = indexes = list(group)
+        tallies = [scan.files[index].tally for index in indexes]
+        if not any(tally.unloaded_rows for tally in tallies):
+            continue
+        if is_exact and not others:
+            parts[first] = parts[first]._replace(most_rows=(limits[first] or 0) + tallies[0].failing_rows)
+        else:  # the copies of a folder's files may be listed in another order, so any row may come first
+            for index in indexes:
+                parts[index] = parts[index]._replace(most_rows=None)
+    return parts

@@ -1,0 +1,14 @@
+"""What is left to do once a project is written."""
+
+from typing import NamedTuple
+
+
+class NextStep(NamedTuple):
+    command: str  # that trains on it
+    arguments: tuple[str, ...] = ()  # to change first, in a script
+
+    @property
+    def lines(self) -> list[str]:
+        if self.arguments:
+            return [f"To train on it, change these in {self.command}:", *(f"  {one}" for one in self.arguments)]
+        return ["Train on it with:", f"  {self.command}"]

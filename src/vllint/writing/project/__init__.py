@@ -1,0 +1,57 @@
+"""A trainer's whole project in a new folder: its datasets, and a config that trains on them."""
+
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vllint.errors import VllintError
+from vllint.plan import Plan
+from vllint.settings import flag
+from vllint.trainers.config import TrainConfig, read_section
+from vllint.writing.next_step import NextStep
+from vllint.writing.project.config_text import edited
+from vllint.writing.project.layout import Layout
+from vllint.writing.project.pointing import Pointing
+from vllint.writing.project.trainers import POINTERS
+
+_LIMITS = ("trainer", "max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "columns")
+
+
+@dataclass(frozen=True)
+class Project:
+    outputs: list[str]  # one for each input
+    documents: dict[str, tuple[str, bytes]]  # each after its original; the config is committed last
+    links: dict[str, str]  # to the other files of a dataset's folder
+    next_step: NextStep
+    notices: list[str]
+
+
+def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str | None) -> Project:
+    if os.path.exists(output) and not os.path.isdir(output):
+        raise VllintError(f"--output {output} must be a folder for a project")
+    sources, point = [one.source for one in plan.inputs], POINTERS[config.values["trainer"][0]]
+
+    values = read_section(config.path).values
+
+    def pointed(moved: Callable[[str], str | None]) -> tuple[Pointing, list[str]]:
+        to = Pointing(config, values, os.path.normpath(output), plan.settings.media_root, moved)
+        return to, point(to)
+
+    # A first round only collects the paths, since one dataset's place depends on the names of the others.
+    named: list[str] = []
+    first, _ = pointed(named.append)
+    layout = Layout(named, sources, first.output, [config.path, *first.documents])
+    to, command = pointed(layout.moved)
+    outputs = []
+    for source in sources:
+        if (new := layout.moved(source.path)) is None:
+            raise VllintError(f"can't point {config.path} at a copy of {source.path}; fix that file as a PATH")
+        outputs.append(new)
+    contents = to.documents | {config.path: edited(config.path, to.changes)}
+    documents = {os.path.join(to.output, os.path.basename(path)): (path, text) for path, text in contents.items()}
+    links = layout.companions()
+    layout.check(set(outputs), links, [output, *filter(None, [quarantine])])
+    own = [flag(one.setting) for one in plan.origins if one.setting in _LIMITS and one.source == flag(one.setting)]
+    notices = [f"the rows were checked under {', '.join(own)}, but the new config keeps its own settings"] * bool(own)
+    return Project(outputs, documents, links, NextStep(shlex.join(command)), to.notices + notices)

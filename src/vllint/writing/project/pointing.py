@@ -1,0 +1,60 @@
+"""What a trainer's module is given, and gives back, to point its config at the repaired datasets."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllint.storage import same_file
+from vllint.trainers.config import TrainConfig, located
+from vllint.writing.project.config_text import Changes, KeyPath
+
+
+@dataclass
+class Pointing:
+    config: TrainConfig
+    values: Mapping[str, Any]  # as they stand in it
+    output: str
+    media_root: str | None  # under which the rows were checked
+    moved: Callable[[str], str | None]  # where a file or folder is written; None if it is not
+    changes: Changes = field(default_factory=dict)
+    documents: dict[str, bytes] = field(default_factory=dict)  # more files for the output, by their originals' paths
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def new_config(self) -> str:
+        return os.path.join(self.output, os.path.basename(self.config.path))
+
+    def located(self, path: str) -> str:
+        return located(path, self.config.path)
+
+    def strings(self, *at: Any) -> Iterator[tuple[KeyPath, str]]:
+        """Those at this place in the config, or in a list or mapping there."""
+        value: Any = self.values
+        for key in at:
+            value = value[key] if isinstance(value, list) else value.get(key) if isinstance(value, Mapping) else None
+        if isinstance(value, str):
+            yield at, value
+        for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+            yield from self.strings(*at, key)
+
+    def move(self, *at: Any) -> None:
+        """The paths here name datasets."""
+        for place, path in self.strings(*at):
+            if new := self.moved(self.located(path.strip())):
+                self.changes[place] = new
+
+    def keep(self, *at: Any) -> None:
+        """The path here names what stays. If it was found only from the config's folder, that would now fail."""
+        for place, path in self.strings(*at):
+            if "/" in path and not os.path.exists(os.path.expanduser(path)) and os.path.exists(self.located(path)):
+                self.changes[place] = os.path.join(".", self.located(path))
+
+    def set_media_root(self, at: KeyPath, present: Any) -> None:
+        """`present` is the root that the new config would have otherwise."""
+        if self.media_root and not (isinstance(present, str) and same_file(present, self.media_root)):
+            self.changes[at] = self.media_root
+
+    def has_no_media_root(self) -> None:
+        if self.media_root and not same_file(self.media_root, "."):
+            self.notices.append(f"the trainer looks for media in its working directory, not in {self.media_root}")
