@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import os
 import warnings
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from vllint.dialects.sample import Grid
 from vllint.errors import VllintError
 from vllint.families.base import Json, Prepared
+from vllint.faults import is_machine_fault, retried
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 from vllint.models.model import Model
@@ -20,6 +22,7 @@ from vllint.settings import Settings
 from vllint.wording import first_line
 
 _VIDEO_NEEDS_TORCH = f"the processor engine needs the torch extra for video: {INSTALL}"
+_REPEATS, _READING = 2, "a row's media with the processor"
 
 
 class ProcessorRaisedError(Exception):
@@ -170,10 +173,20 @@ def _limits(config: Json) -> Json:
 
 
 def _call(function: Any) -> Any:
+    """The processor's decoders word a failed read as damage, so an error counts only if it comes each time."""
+    for _ in range(_REPEATS):
+        with suppress(ProcessorRaisedError):
+            return retried(_READING, _call_once, function)
+    return retried(_READING, _call_once, function)
+
+
+def _call_once(function: Any) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             return function()
     except Exception as error:  # whatever else it raises here, it would raise in training
+        if fault := next(filter(is_machine_fault, (error, error.__context__ or error)), None):
+            raise fault from None
         # transformers imports torch only if it is there, so its absence can show as an undefined name.
         if isinstance(error, ImportError) or (isinstance(error, NameError) and not has_torch()):
             why = " ".join(str(error).split()).partition(". ")[0]

@@ -19,6 +19,8 @@ from vllint.models.template import messages_of
 from vllint.models.torch_extra import INSTALL
 from vllint.quirks import Quirk
 from vllint.settings import Settings
+from vllint.sources.packing import CHUNK, copy
+from vllint.storage import exists, open_bytes
 from vllint.trainers.base import AMONG_OTHERS, Trainer
 from vllint.trainers.prompt import shared_start
 from vllint.trainers.reading import Reading
@@ -167,6 +169,8 @@ class ProcessorEngine:
             known = foreseen if isinstance(foreseen, Failure) else trainer.load_failure(item.kind, item.info)
             if known is None and item.info.format == "AVIF" and _is_sound(_argument(item, context)):
                 known = _AVIF_UNKNOWN
+            if known is None:
+                _read_through(_argument(item, context))
             item.failure = known or Failure("unreadable", f"makes the processor raise {error}")
         else:
             item.layout = self._layout(item, grid, context)
@@ -241,6 +245,14 @@ def _argument(item: Item, context: Context) -> Any:
         return base64.b64encode(data).decode() if isinstance(data, bytes) else data
 
     return convert(item.ref.value)
+
+
+def _read_through(media: Any) -> None:
+    """Raises MachineError if it is the storage that the processor failed on."""
+    for path in media if isinstance(media, list) else [media]:
+        if isinstance(path, str) and os.path.isabs(path) and exists(path):
+            with open_bytes(path, CHUNK) as file:
+                copy(file, None, len)
 
 
 def _is_sound(media: Any) -> bool:

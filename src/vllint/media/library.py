@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from vllint import storage
 from vllint.dialects.paths import LONGEST_PATH, URL, local_path
-from vllint.errors import VllintError
+from vllint.faults import retried
 from vllint.findings import Failure
 from vllint.media import remote
 from vllint.media.search import Search
@@ -113,8 +113,13 @@ class MediaLibrary:
             try:
                 if self._url_roots and (prefix + path).startswith(self._url_roots):
                     self.slowness += 1
-                    return self._open_object(kind, prefix + path)
-                descriptor = os.open(prefix + path, _OPEN_FLAGS)
+                    return self._open_patiently(kind, prefix + path)
+                try:
+                    descriptor = os.open(prefix + path, _OPEN_FLAGS)
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
+                except OSError:
+                    descriptor = retried(prefix + path, os.open, prefix + path, _OPEN_FLAGS)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except ValueError:
@@ -129,10 +134,11 @@ class MediaLibrary:
                 file = _of_descriptor(descriptor, status.st_size)
                 self._note_wait(started)
                 return self._inspect(kind, file)
-            except OSError as error:
-                return Failure("unreadable", f"can't be read: {error.strerror}")
+            except (OSError, MemoryError):
+                pass
             finally:
                 os.close(descriptor)
+            return self._open_patiently(kind, prefix + path)
         self._note_wait(started)
         if self._url_roots and not os.path.isabs(path):
             return Failure("missing", f"does not exist under {' or '.join(root or '.' for root in self.roots)}")
@@ -141,17 +147,10 @@ class MediaLibrary:
     def _note_wait(self, started: float) -> None:
         self.slowness = self.slowness + 1 if perf_counter() - started > _SLOW else max(self.slowness - 0.2, 0)
 
-    def _open_object(self, kind: Kind, url: str) -> Probe:
-        """A store that does not answer is no fault of the row, and must not get it quarantined."""
-        try:
-            with storage.open_bytes(url, MODALITIES[kind].block) as file:
-                probe = self._inspect(kind, _of_stream(file))
-                storage.raise_any_failure(file)
-                return probe
-        except FileNotFoundError:
-            raise
-        except OSError as error:
-            raise VllintError(f"can't read {url}: {error.strerror}") from error
+    def _open_patiently(self, kind: Kind, path: str) -> Probe:
+        """Each read is retried. Storage that still fails ends the run, and must not get the row quarantined."""
+        with storage.open_bytes(path, MODALITIES[kind].block) as file:
+            return retried(path, self._inspect, kind, _of_stream(file))
 
     def _inspect(self, kind: Kind, file: MediaFile) -> Probe:
         if not file.head:
@@ -162,12 +161,10 @@ class MediaLibrary:
             return Failure("unreadable", _impostor(file.head) or str(error))
         except OversizedError as error:
             return Failure("oversized", f"{error}: a decompression bomb, past {MAX_PIXELS:,} pixels")
-        except OSError as error:
-            return Failure("unreadable", f"can't be read: {error.strerror}")
 
 
 def _of_bytes(data: bytes) -> MediaFile:
-    return MediaFile(data[:HEAD], len(data), lambda length, at: data[at : at + length], partial(io.BytesIO, data))
+    return MediaFile(data[:HEAD], len(data), lambda length, at: data[at : at + length])
 
 
 def _of_stream(stream: BinaryIO) -> MediaFile:
@@ -175,20 +172,15 @@ def _of_stream(stream: BinaryIO) -> MediaFile:
         stream.seek(position)
         return stream.read(length)
 
-    def rewound() -> BinaryIO:
-        stream.seek(0)
-        return stream
-
-    return MediaFile(read(HEAD, 0), stream.seek(0, os.SEEK_END), read, rewound)
+    return MediaFile(read(HEAD, 0), stream.seek(0, os.SEEK_END), read)
 
 
 def _of_descriptor(descriptor: int, size: int) -> MediaFile:
     """With one system call for each read, since they are most of what an image costs."""
-    stream = partial(io.FileIO, descriptor, closefd=False)
     if not hasattr(os, "pread"):
-        return _of_stream(stream())
+        return _of_stream(io.FileIO(descriptor, closefd=False))
     read = partial(os.pread, descriptor)
-    return MediaFile(read(HEAD, 0), size, read, stream)
+    return MediaFile(read(HEAD, 0), size, read)
 
 
 def embedded_bytes(value: str) -> bytes | None:

@@ -1,11 +1,13 @@
 """Open a batch's files before its rows ask for them: in turn, or in threads once the storage proves slow."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from vllint.dialects.paths import LONGEST_PATH
 from vllint.dialects.sample import MediaRef
+from vllint.faults import MachineError
 from vllint.media.library import CACHED_FILES, MediaLibrary
 from vllint.modalities import MODALITIES
 
@@ -41,8 +43,14 @@ class ReadAhead:
 
             self._pool = self._pool or ThreadPoolExecutor(self._threads)
             shares = [names[first :: self._threads] for first in range(min(self._threads, len(names)))]
-            list(self._pool.map(lambda share: [library.probe(*name) for name in share], shares))
+            list(self._pool.map(self._open_share, shares))
             self._groups_left, library.slowness = self._groups_left - 1, 0
+
+    def _open_share(self, names: list[tuple[str, str]]) -> None:
+        """So many threads may be what used up the handles or the memory. The rows will ask again, one at a time."""
+        with suppress(MachineError, ImportError):
+            for name in names:
+                self._library.probe(*name)
 
     def close(self) -> None:
         if self._pool is not None:

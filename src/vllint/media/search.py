@@ -3,11 +3,12 @@
 import os
 import threading
 import unicodedata
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 
+from vllint.faults import retried
 from vllint.findings import Failure
+from vllint.folders import exists, is_file, is_folder, listing
 from vllint.wording import quoted
 
 _MEDIA_FOLDERS = ("images", "image", "imgs", "img", "videos", "video", "frames", "media", "data")
@@ -29,7 +30,7 @@ class Search:
                 cause = _cause(path, spellings[0])
                 return Failure("missing", f"does not exist, but {quoted(spellings[0])} does ({cause})", "", spellings)
         others = () if os.path.isabs(path) else self._roots_holding(path.split("/")[0])
-        found = {os.path.realpath(file): root for root in others if os.path.isfile(file := os.path.join(root, path))}
+        found = {os.path.realpath(file): root for root in others if is_file(file := os.path.join(root, path))}
         if not found:
             where = "" if os.path.isabs(path) else " under " + " or ".join(map(_shown, self._roots))
             return Failure("missing", f"does not exist{where}")
@@ -48,21 +49,21 @@ class Search:
                 for folder in spellings[:8]
                 for actual in self._fitting(os.path.join(root, folder), name)
             ]
-        return tuple(spelling for spelling in spellings if os.path.isfile(os.path.join(root, spelling)))
+        return tuple(spelling for spelling in spellings if is_file(os.path.join(root, spelling)))
 
     def _fitting(self, folder: str, name: str) -> list[str]:
-        if os.path.exists(os.path.join(folder, name)):
+        if exists(os.path.join(folder, name)):
             return [name]
         folded = _folded(name)
         with self._listing:
             names = self._names(folder or ".").get(folded, ())
-        is_there = folded != name and os.path.exists(os.path.join(folder, folded))
+        is_there = folded != name and exists(os.path.join(folder, folded))
         return sorted((*names, folded) if is_there else names)
 
     def _find_roots_holding(self, name: str) -> list[str]:
         with self._listing:
             folders = self._nearby_folders
-        return [root for root in folders if os.path.exists(os.path.join(root, name))]
+        return [root for root in folders if exists(os.path.join(root, name))]
 
     @cached_property
     def _nearby_folders(self) -> list[str]:
@@ -74,7 +75,7 @@ class Search:
         for _ in range(3):
             level = list(islice((inner for folder in level for inner in _subfolders(folder)), _MAX_ROOTS))
             folders += level
-        return list(dict.fromkeys(os.path.normpath(folder) for folder in folders if os.path.isdir(folder or ".")))
+        return list(dict.fromkeys(os.path.normpath(folder) for folder in folders if is_folder(folder or ".")))
 
 
 def _shown(root: str) -> str:
@@ -83,11 +84,10 @@ def _shown(root: str) -> str:
 
 def _subfolders(folder: str) -> list[str]:
     try:
-        with os.scandir(folder or ".") as entries:
-            names = [entry.name for entry in islice(entries, _MAX_ENTRIES) if entry.is_dir()]
+        names, _ = listing(folder, _MAX_ENTRIES)
     except OSError:
         return []
-    return [os.path.join(folder, name) for name in sorted(names) if not name.startswith(".")]
+    return [os.path.join(folder, name) for name in names if not name.startswith(".")]
 
 
 def _folded(name: str) -> str:
@@ -96,12 +96,19 @@ def _folded(name: str) -> str:
 
 def _names_by_folded_form(folder: str) -> dict[str, tuple[str, ...]]:
     """A name that is its own folded form, as most are, is left out: it can be asked for directly."""
-    names: dict[str, tuple[str, ...]] = {}
-    with suppress(OSError, ValueError), os.scandir(folder) as entries:
-        for entry in entries:
-            if (folded := _folded(entry.name)) != entry.name:
-                names[folded] = (*names.get(folded, ()), entry.name)
-    return names
+
+    def once() -> dict[str, tuple[str, ...]]:
+        names: dict[str, tuple[str, ...]] = {}
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if (folded := _folded(entry.name)) != entry.name:
+                    names[folded] = (*names.get(folded, ()), entry.name)
+        return names
+
+    try:
+        return retried(folder, once)
+    except (OSError, ValueError):
+        return {}
 
 
 def _cause(written: str, actual: str) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias, cast
 
 from vllint.findings import Failure
+from vllint.storage import Ranged
 
 Kind: TypeAlias = str  # a key of MODALITIES
 HEAD = 4096
@@ -34,7 +35,10 @@ class MediaFile(NamedTuple):
     head: bytes  # its first HEAD bytes
     size: int
     read: Callable[[int, int], bytes]  # so many bytes, from this position
-    stream: Callable[[], BinaryIO]  # for a library that takes a file
+
+    def stream(self) -> BinaryIO:
+        """For a library that takes a file. Use it under `with`, which raises any failed read that the library hid."""
+        return cast(BinaryIO, Ranged(self.read, self.size))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,9 @@ several times quicker than Image.open. Everything else, and anything unusual, go
 
 import struct
 import warnings
-from typing import Any, BinaryIO
+from typing import Any
 
+from vllint.faults import MachineError, is_machine_fault
 from vllint.findings import Failure
 from vllint.modalities.base import HEAD, MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, OversizedError
 from vllint.wording import first_line
@@ -31,14 +32,16 @@ def read_image(file: MediaFile, decode: bool) -> MediaInfo | Failure:
     if head[:4] == b"RIFF" and head[8:12] == b"WEBP" and int.from_bytes(head[4:8], "little") + 8 > file.size:
         raise DamageError(_CUT)
     if walk is None or (info := walk(file)) is None:
-        if _is_avif(head) and not _reads_avif():
+        if _is_avif(head) and not _reads("AVIF"):
             return Failure("skipped", "the installed Pillow can't read AVIF; 11.3 and later can")
+        if head[8:12] == b"WEBP" and not _reads("WEBP"):  # as after it ran out of file handles while loading
+            return Failure("skipped", "Pillow could not load its WebP library")
         is_odd = walk is not None or (head[:3] == b"GIF" and file.read(1, file.size - 1) != b";")
-        return _with_pillow(file.stream(), decode or is_odd)
+        return _with_pillow(file, decode or is_odd)
     if info.width * info.height > MAX_PIXELS:
         raise OversizedError(f"is {info.width}x{info.height}")
     if decode:
-        _with_pillow(file.stream(), decode=True)
+        _with_pillow(file, decode=True)
     return info
 
 
@@ -56,11 +59,11 @@ def _is_avif(head: bytes) -> bool:
     return b"avif" in brands or b"avis" in brands
 
 
-def _reads_avif() -> bool:
+def _reads(format_name: str) -> bool:
     from PIL import Image
 
     Image.init()
-    return "AVIF" in Image.SAVE  # Image.OPEN lists it even in a build without the codec
+    return format_name in Image.SAVE  # Image.OPEN lists it even in a build without the codec
 
 
 def _jpeg(file: MediaFile) -> MediaInfo | None:
@@ -141,15 +144,14 @@ def _read(file: MediaFile, position: int, length: int) -> bytes:
     return file.head[position : position + length] if position + length <= HEAD else file.read(length, position)
 
 
-def _with_pillow(file: BinaryIO, decode: bool) -> MediaInfo:
+def _with_pillow(file: MediaFile, decode: bool) -> MediaInfo:
     from PIL import Image, UnidentifiedImageError
 
     Image.init()
-    file.seek(0)
     try:
-        with warnings.catch_warnings():
+        with file.stream() as stream, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            image = Image.open(file, formats=[name for name in _PILLOW_FORMATS if name in Image.OPEN])
+            image = Image.open(stream, formats=[name for name in _PILLOW_FORMATS if name in Image.OPEN])
             info = describe_pillow_image(image, "JPEG" if image.format == "MPO" else image.format or "")
             if decode:
                 image.load()
@@ -158,6 +160,8 @@ def _with_pillow(file: BinaryIO, decode: bool) -> MediaInfo:
     except UnidentifiedImageError as error:
         raise DamageError("is not in an image format that Pillow reads") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files
+        if is_machine_fault(error) or isinstance(error, MachineError):
+            raise
         reason = first_line(error)
         raise DamageError(_CUT if "truncated" in reason.lower() else f"can't be decoded: {reason}") from error
     return info

@@ -3,8 +3,10 @@
 The packets are counted as torchcodec counts them, since that is what the processor decodes with.
 """
 
+import errno
 from typing import TYPE_CHECKING, BinaryIO
 
+from vllint.faults import MachineError
 from vllint.modalities.base import MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, OversizedError
 from vllint.modalities.video_outline import outline
 
@@ -17,13 +19,20 @@ _CONTAINERS = (
     "h264,hevc,jpeg_pipe,png_pipe,webp_pipe"
 )
 _OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+_AMPLE_MEMORY = 2**29
 
 
 class _Nameless:
     """A file without its name, so that FFmpeg goes by the content and sees no pattern in the path."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.read, self.tell, self._seek = file.read, file.tell, file.seek
+        self._read, self.tell, self._seek = file.read, file.tell, file.seek
+
+    def read(self, size: int) -> bytes:
+        try:
+            return self._read(size)
+        except (OSError, MachineError):
+            return b""  # the file raises it when it is closed
 
     def seek(self, offset: int, whence: int = 0) -> int:
         try:
@@ -41,16 +50,20 @@ def open_video(file: BinaryIO) -> "InputContainer":
 def read_video(media: MediaFile, decode: bool) -> MediaInfo:
     import av
 
-    file = media.stream()
-    cut, rotated = outline(file, media.head, media.size)
-    if cut:
-        raise DamageError("is cut short")
-    file.seek(0)
-    try:
-        with open_video(file) as container:
-            return _demux(container, rotated, decode)
-    except (av.FFmpegError, OSError) as error:
-        raise DamageError(f"is not a video that FFmpeg reads: {error.strerror}") from error
+    with media.stream() as file:
+        cut, rotated = outline(file, media.head, media.size)
+        if cut:
+            raise DamageError("is cut short")
+        file.seek(0)
+        try:
+            with open_video(file) as container:
+                return _demux(container, rotated, decode)
+        except av.FFmpegError as error:
+            if error.errno == errno.EAGAIN:  # it could not start its threads
+                raise
+            if error.errno == errno.ENOMEM:  # a damaged header also asks for too much; this raises if memory is short
+                bytes(_AMPLE_MEMORY)
+            raise DamageError(f"is not a video that FFmpeg reads: {error.strerror}") from error
 
 
 def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInfo:

@@ -10,11 +10,12 @@ from collections import Counter
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
-from vllint import storage
+from vllint import folders, storage
 from vllint.config import Resolver
 from vllint.dialects import is_training_row
 from vllint.dialects.view import View
 from vllint.errors import VllintError
+from vllint.faults import MachineError
 from vllint.settings import Settings
 from vllint.sources import json_text, open_file
 from vllint.sources.base import Source
@@ -88,12 +89,12 @@ class Inputs:
             return self._add(path.removeprefix("file://"))
         elif storage.is_url(path) and not _HUB_PREFIX.match(path):
             return self._add_url(path.rstrip("/"))
-        elif os.path.isdir(path):
+        elif folders.is_folder(path):
             self._add_folder(path, path)
             return True
-        elif os.path.isfile(path):
+        elif folders.is_file(path):
             self._add_file(path, os.path.basename(path), was_found=False)
-        elif os.path.exists(path):
+        elif folders.exists(path):
             if not stat.S_ISFIFO(os.stat(path).st_mode):
                 raise VllintError(f"{path} is a device, not a dataset")
             with open(path, "rb") as stream:
@@ -126,18 +127,18 @@ class Inputs:
         return True
 
     def _add_pattern(self, pattern: str) -> None:
-        matches = sorted(glob.glob(pattern, recursive=True))
+        matches = folders.matches(pattern)
         if not matches:
             raise VllintError(f"no file matches {pattern}")
         root = os.path.dirname(_before_magic(pattern))
         for path in matches:
-            if os.path.isdir(path):
+            if folders.is_folder(path):
                 self._add_folder(path, root)
             else:
                 self._add_file(path, os.path.relpath(path, root or "."), was_found=True)
 
     def _add_folder(self, top: str, root: str) -> None:
-        for folder, subfolders, names in os.walk(top, onerror=_raise, followlinks=True):
+        for folder, subfolders, names in folders.walk(top):
             is_new = self._is_new(folder)
             subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith("."))
             if not is_new:
@@ -149,7 +150,7 @@ class Inputs:
             for name in sorted(names):
                 path = os.path.join(folder, name).removeprefix("./")
                 is_other = name.startswith(".") or _MEDIA_SUFFIX.search(name)
-                if is_other or not (os.path.isfile(path) or _DATA_SUFFIX.search(name)):
+                if is_other or not (folders.is_file(path) or _DATA_SUFFIX.search(name)):
                     self.passed_over[_NOT_DATASETS] += 1
                 else:
                     self._add_file(path, os.path.relpath(path, root or "."), was_found=True)
@@ -171,7 +172,7 @@ class Inputs:
         if self._resolver.excludes(path):
             self.passed_over[_EXCLUDED] += 1
             return
-        if not os.path.isfile(path) and not storage.is_url(path):
+        if not folders.is_file(path) and not storage.is_url(path):
             os.stat(path)
             raise VllintError(f"{path} is not a regular file")
         settings = self._resolver.settings(path, self._from_trainer)
@@ -182,8 +183,8 @@ class Inputs:
             is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix)
             if is_other and has_data_suffix and not settings.skip_non_datasets and _holds_rows(source):
                 self._tables[path] = source.form if source.form in _MANY_USES else None
-        except VllintError:
-            if has_data_suffix or not was_found:
+        except VllintError as error:
+            if has_data_suffix or not was_found or isinstance(error, MachineError):
                 raise
             is_other = True
             if _PACKED_DATA.search(path):
@@ -209,10 +210,6 @@ class Inputs:
         return is_new
 
 
-def _raise(error: OSError) -> None:
-    raise error
-
-
 def _before_magic(pattern: str) -> str:
     return re.split(r"[*?\[]", pattern)[0]
 
@@ -221,7 +218,7 @@ def _names_repository(path: str) -> bool:
     """A mistyped path, such as data/train.jsonl, must not turn into a request to the Hub."""
     if _HUB_PREFIX.match(path):
         return True
-    return bool(_HUB_ID.fullmatch(path)) and not _DATA_SUFFIX.search(path) and not os.path.isdir(path.split("/")[0])
+    return bool(_HUB_ID.fullmatch(path)) and not _DATA_SUFFIX.search(path) and not folders.is_folder(path.split("/")[0])
 
 
 def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool) -> bool:

@@ -1,6 +1,5 @@
 """A job is what every worker is told. A session is what each worker builds from it, once."""
 
-import os
 import uuid
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from vllint.dialects import TOO_DEEP
 from vllint.errors import VllintError
 from vllint.findings import DraftFinding
+from vllint.folders import is_folder
 from vllint.measure import Unopened, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.row import AnyRow, Context, Engine
@@ -46,7 +46,7 @@ class Session:
         self.settings = job.settings
         self.rules = chosen_rules(job.settings.select, job.settings.ignore)
         root = job.settings.media_root
-        if root is not None and not job.settings.no_media and not is_url(root) and not os.path.isdir(root):
+        if root is not None and not job.settings.no_media and not is_url(root) and not is_folder(root):
             raise VllintError(f"--media-root {root} is not a folder")
         self.model = load_model(job.model, job.settings)
         self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from vllint import storage
 from vllint.errors import VllintError
+from vllint.faults import retried
 from vllint.sources import arrow_rows
 from vllint.sources.arrow_rows import Group, TableShard
-from vllint.sources.base import BadSplitError, Batch, Change, Opener, Shard, fault
+from vllint.sources.base import BadSplitError, Batch, Change, Opener, Shard, as_damage, fault
 from vllint.sources.packing import Writable
-from vllint.wording import first_line
 
 FILE_MAGIC = b"ARROW1"
 _FRAMES = {b"\x04\x22\x4d\x18": "lz4", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -61,7 +61,7 @@ class ArrowFile(arrow_rows.TableFile):
                     if shard.ends_by(row := row + batch.num_rows):
                         return
             except _ERRORS as error:
-                yield Batch([fault(f"the file is cut short or damaged after row {row}: {first_line(error)}")])
+                yield Batch([fault(f"the file is cut short or damaged after row {row}: {as_damage(error, self)}")])
         if shard.stop is not None or row < shard.start:
             raise BadSplitError
 
@@ -74,7 +74,7 @@ class ArrowFile(arrow_rows.TableFile):
                 for _, _, batch in self._read(file):
                     writer.write(patcher.patched(batch))
         except pa.ArrowException as error:
-            raise VllintError(f"nothing was written: {self.path} can't be copied: {first_line(error)}") from error
+            raise VllintError(f"nothing was written: {self.path} can't be copied: {as_damage(error, self)}") from error
 
     def sink(self, file: BinaryIO) -> Any:
         new = pa.ipc.new_file if self._is_random_access else pa.ipc.new_stream
@@ -88,8 +88,7 @@ class ArrowFile(arrow_rows.TableFile):
             with arrow_rows.native_file(self.location) as file:
                 yield file, lambda: None
         else:
-            with open(self.location, "rb") as file:
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            mapped = retried(self.path, _mapped, self.location)
             yield pa.BufferReader(mapped), lambda: mapped.madvise(mmap.MADV_DONTNEED)
 
     def _reader(self, file: Any, columns: list[int] | None = None) -> Any:
@@ -99,7 +98,7 @@ class ArrowFile(arrow_rows.TableFile):
             reader.schema.names  # noqa: B018 (fails here on names that are not UTF-8)
         except _ERRORS as error:
             raise VllintError(
-                f"{self.path} is an Arrow file that is cut short or damaged: {first_line(error)}"
+                f"{self.path} is an Arrow file that is cut short or damaged: {as_damage(error, self)}"
             ) from error
         return reader
 
@@ -126,3 +125,8 @@ class ArrowFile(arrow_rows.TableFile):
 
 
 detect = ArrowFile.detect
+
+
+def _mapped(path: str) -> mmap.mmap:
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -17,9 +17,18 @@ import pyarrow as pa
 from vllint import storage
 from vllint.errors import VllintError
 from vllint.sources import json_text
-from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, Batch, Change, Record, Shard, Source, UnstorableError
+from vllint.sources.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    Batch,
+    Change,
+    Record,
+    Shard,
+    Source,
+    UnstorableError,
+    as_damage,
+)
 from vllint.sources.packing import Head, PackedFile
-from vllint.wording import first_line
 
 _TOKEN_COLUMN = re.compile(r"(input|prompt|response|completion|token_type|position)_ids$|labels$|_mask$")
 _MOST_PIECES, _DECODED_A_ROW = 8, 2**14
@@ -129,7 +138,9 @@ def _viewed(array: Any) -> Any:
 
 
 def native_file(location: str) -> Any:
-    return pa.PythonFile(storage.open_bytes(location, 2**16), "r") if storage.is_url(location) else pa.OSFile(location)
+    """Through Python, where a failed read is retried, and then can't be taken for damage."""
+    is_remote = storage.is_url(location)
+    return pa.PythonFile(storage.open_bytes(location, 2**16) if is_remote else storage.open_ranges(location), "r")
 
 
 def batches_of(table: Any, first_row: int, source: Source, size: int = 0, each: int = 0) -> Iterator[Batch]:
@@ -152,7 +163,7 @@ def _records(table: Any, first_row: int, source: Source) -> list[Record]:
             return [Record(row, None, None, number, number + 1) for number, row in enumerate(rows, first_row)]
         error = source.too_large()
     except _READ_ERRORS as problem:
-        error = f"the row can't be read: {first_line(problem)}"
+        error = f"the row can't be read: {as_damage(problem, source)}"
     if table.num_rows == 1:
         return [Record(None, error, None, first_row, first_row + 1)]
     singly = (_records(table.slice(index, 1), first_row + index, source) for index in range(table.num_rows))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from vllint.errors import VllintError
+from vllint.faults import is_machine_fault, machine_error
+from vllint.wording import first_line
 
 BATCH_ROWS = 256
 BATCH_BYTES = 2**20
@@ -166,6 +168,13 @@ def rows_left(most: int, shard: Shard) -> int:
         while most > 0 and (batch := next(batches, None)):
             most -= sum(record.start != NOWHERE for record in batch.records) + batch.lost
     return max(most, 0)
+
+
+def as_damage(error: BaseException, source: Source) -> str:
+    """A reader's error in one line, unless the machine is at fault and not the file."""
+    if is_machine_fault(error):
+        raise machine_error(source.path, error) from error
+    return first_line(error)
 
 
 @contextmanager

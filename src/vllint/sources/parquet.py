@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 from vllint.errors import VllintError
 from vllint.sources import arrow_rows
 from vllint.sources.arrow_rows import Group, TableShard
-from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, BadSplitError, Batch, Change, Opener, Shard, fault
+from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, BadSplitError, Batch, Change, Opener, Shard, as_damage, fault
 from vllint.sources.packing import CHUNK, Writable
-from vllint.wording import first_line
 
 _GROUP_BYTES = 2**27  # a larger row group is rewritten as several
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
@@ -51,7 +50,7 @@ class Parquet(arrow_rows.TableFile):
                         if shard.ends_by(row := row + batch.num_rows):
                             return
                 except (pa.ArrowException, OSError, UnicodeError) as error:
-                    problem = first_line(error)
+                    problem = as_damage(error, self)
                 if row < end and is_shared:
                     raise BadSplitError
                 if row < end:
@@ -68,7 +67,7 @@ class Parquet(arrow_rows.TableFile):
                         writer.write(patcher.patched(batch))
                     writer.end_group()
         except pa.ArrowException as error:
-            raise VllintError(f"nothing was written: {self.path} can't be copied: {first_line(error)}") from error
+            raise VllintError(f"nothing was written: {self.path} can't be copied: {as_damage(error, self)}") from error
 
     def sink(self, file: BinaryIO) -> "_GroupWriter":
         with self._open() as original:
@@ -79,7 +78,7 @@ class Parquet(arrow_rows.TableFile):
             return pq.ParquetFile(arrow_rows.native_file(self.location), buffer_size=CHUNK, pre_buffer=False)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise VllintError(
-                f"{self.path} is a Parquet file that is cut short or damaged: {first_line(error)}"
+                f"{self.path} is a Parquet file that is cut short or damaged: {as_damage(error, self)}"
             ) from error
 
 

@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from vllint.errors import VllintError
+from vllint.folders import is_file
 from vllint.sources import arrow_rows
 from vllint.sources.arrow_ipc import ArrowFile
 from vllint.sources.base import NOWHERE, BadSplitError, Batch, Change, Opener, Record, Shard, Source
+from vllint.sources.packing import CHUNK
+from vllint.storage import open_bytes, size_of
 
 STATE, SPLITS = "state.json", "dataset_dict.json"
 
@@ -83,8 +86,8 @@ class SavedDataset(Source):
         for part in self.parts:
             part.copy_to(opener(os.path.basename(part.location)), patcher)
         for name in ("dataset_info.json", *([os.path.join("..", SPLITS)] if self.is_split else [])):
-            if os.path.isfile(os.path.join(self.path, name)):
-                with open(os.path.join(self.path, name), "rb") as original:
+            if is_file(os.path.join(self.path, name)):
+                with open_bytes(os.path.join(self.path, name), CHUNK) as original:
                     shutil.copyfileobj(original, opener(name))
         if digest.digest() != unchanged:  # or `map` would reuse results cached for the old rows
             state["_fingerprint"] = digest.hexdigest()[:16]
@@ -96,7 +99,7 @@ class SavedDataset(Source):
 
 
 def open_saved(folder: str, max_row_bytes: int) -> list[SavedDataset]:
-    if os.path.isfile(os.path.join(folder, SPLITS)):
+    if is_file(os.path.join(folder, SPLITS)):
         names = _names(folder, SPLITS, _read(folder, SPLITS).get("splits"))
         return [_one(os.path.join(folder, name), max_row_bytes, is_split=True) for name in names]
     return [_one(folder, max_row_bytes, is_split=False)]
@@ -106,7 +109,7 @@ def _one(folder: str, max_row_bytes: int, *, is_split: bool) -> SavedDataset:
     listed = _read(folder, STATE).get("_data_files")
     entries = [one.get("filename") for one in listed if isinstance(one, dict)] if isinstance(listed, list) else None
     paths = [os.path.join(folder, name) for name in _names(folder, STATE, entries)]
-    parts = tuple(ArrowFile(path, os.path.getsize(path), max_row_bytes, path, None, "utf-8") for path in paths)
+    parts = tuple(ArrowFile(path, size_of(path), max_row_bytes, path, None, "utf-8") for path in paths)
     return SavedDataset(folder, sum(part.size for part in parts), max_row_bytes, parts, is_split)
 
 
@@ -119,7 +122,7 @@ def _names(folder: str, file: str, names: Any) -> list[str]:
 
 
 def _read(folder: str, name: str) -> dict[str, Any]:
-    with open(os.path.join(folder, name), "rb") as file:
+    with open_bytes(os.path.join(folder, name), CHUNK) as file:
         try:
             content = json.load(file)
         except (ValueError, RecursionError):

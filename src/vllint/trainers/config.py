@@ -10,6 +10,7 @@ from typing import Any
 
 from vllint.errors import VllintError
 from vllint.findings import DraftFinding
+from vllint.folders import exists
 from vllint.wording import first_line, quoted
 
 CACHE = "tokenized_path"
@@ -67,7 +68,7 @@ class TrainConfig:
         self.findings.append(DraftFinding(message, key, remedy=remedy, effect="raises", rule="invalid-config"))
 
     def add_file(self, name: str, path: str, values: dict[str, Any] | None = None) -> None:
-        absent = None if os.path.exists(path) else f"there is no {path}"
+        absent = None if exists(path) else f"there is no {path}"
         self.datasets.append(ConfiguredDataset(name, None if absent else path, absent, values or {}))
 
 
@@ -155,7 +156,7 @@ def located(path: str, config_path: str) -> str:
     folder = os.path.dirname(config_path)
     places = ("", folder, os.path.join(folder, ".."), os.path.join(folder, "..", ".."))
     found = (os.path.normpath(os.path.join(place, path)) for place in places)
-    return next((place for place in found if os.path.exists(place)), path)
+    return next((place for place in found if exists(place)), path)
 
 
 def take_model(config: TrainConfig, section: Section, key: str) -> None:

@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager, suppress
 from typing import BinaryIO
 
 from vllint.errors import VllintError
+from vllint.folders import exists
 from vllint.modalities import MODALITIES
-from vllint.storage import same_file
+from vllint.storage import open_bytes, same_file
 
 IN_PLACE, REASONS_SUFFIX = "--in-place", ".reasons.jsonl"
 # Stores that name a file by its hash: the Hub's cache, git-annex and DVC.
@@ -30,7 +31,7 @@ class StagedFile(AbstractContextManager["StagedFile"]):
         self.name, self.path = path, os.path.realpath(path)  # through a link, not over it
         folder, name = os.path.split(self.path)
         self.temporary = os.path.join(folder, f".{name[:64]}.{uuid.uuid4().hex[:12]}.tmp")
-        self._like = next((one for one in (self.path, like) if one and os.path.exists(one)), None)
+        self._like = next((one for one in (self.path, like) if one and exists(one)), None)
         mode = 0o600 if self._like else 0o666
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         self.file: BinaryIO = os.fdopen(os.open(self.temporary, flags, mode), "wb")
@@ -82,7 +83,7 @@ def check_destination(option: str, path: str, protected: list[str], *, streams_a
         if streams_allowed:
             return
         raise VllintError(f"{option} {path} is not a regular file")
-    if os.path.exists(path):
+    if exists(path):
         _check_replaceable(option, path)
     folder = os.path.dirname(os.path.realpath(path))
     if not path or not os.path.isdir(folder):
@@ -101,7 +102,7 @@ def _check_replaceable(option: str, path: str) -> None:
         return
     suffixes = {os.path.splitext(name)[1][1:].lower() for name in (path, real)}
     known = (*_AUDIO_SUFFIXES, *(suffix for modality in MODALITIES.values() for suffix in modality.suffixes))
-    with open(path, "rb") as file:
+    with open_bytes(path, 16) as file:
         if not suffixes.isdisjoint(known) or _MEDIA_START.match(file.read(16)):
             raise VllintError(f"{option} {path} would overwrite a media file")
     if option != "--quarantine" and os.path.getsize(path) and os.path.exists(path + REASONS_SUFFIX):

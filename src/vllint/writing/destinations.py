@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from vllint import storage
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
+from vllint.faults import retried
+from vllint.folders import exists
 from vllint.plan import Plan
 from vllint.writing import quarantine
 from vllint.writing.atomic import IN_PLACE, check_destination
@@ -65,9 +67,9 @@ def plan_destinations(
     files = {_identity(file) for file in read if not storage.is_url(file)}
     for source, path in zip(sources, outputs, strict=True):
         if source.is_folder:
-            if os.path.exists(path) and (not os.path.isdir(path) or os.listdir(path)):
+            if exists(path) and (not os.path.isdir(path) or os.listdir(path)):
                 raise VllintError(f"--output {path} exists; a save_to_disk dataset needs a new or empty folder")
-        elif output is not None and os.path.exists(path) and _identity(path) in files:
+        elif output is not None and exists(path) and _identity(path) in files:
             raise VllintError(f"--output {path} is an input; use --in-place to replace it")
         elif path == output or os.path.isdir(os.path.dirname(path) or "."):
             check_destination(IN_PLACE if output is None else "--output", path, [])
@@ -119,7 +121,7 @@ def _outputs(plan: Plan, output: str) -> list[str]:
 
 
 def _identity(path: str) -> tuple[int, int]:
-    status = os.stat(path)
+    status = retried(path, os.stat, path)
     return status.st_dev, status.st_ino
 
 
@@ -128,7 +130,7 @@ def version(path: str) -> tuple[object, ...]:
         storage.filesystem(path)[0].invalidate_cache()
         entry = storage.call(path, "info")
         return entry["size"], entry.get("ETag") or entry.get("etag") or entry.get("mtime")
-    status = os.stat(path)
+    status = retried(path, os.stat, path)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding
+from vllint.folders import exists
 from vllint.measure.row import AnyRow, Context, StoredRow
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.dataset.setting_search import Alternative, Observation, candidates, fits
@@ -121,7 +122,7 @@ def _media_root(root: str, context: Context) -> _Candidate:
         remedy="Pass that root, here and to the trainer.",
     )
     return _Candidate(
-        finding, ("missing-media",), lambda row: all(os.path.exists(os.path.join(root, path)) for path in row.paths)
+        finding, ("missing-media",), lambda row: all(exists(os.path.join(root, path)) for path in row.paths)
     )
 
 
