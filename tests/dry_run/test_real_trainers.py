@@ -1,8 +1,6 @@
 """The real trainers, each in a venv of its own under VLLINT_TEST_TRAINERS, and edited copies of them."""
 
-import importlib.util
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -11,21 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from support.install import ROOT
 from support.media import write_image
 from support.rows import chat, write_jsonl
 
 IMAGE = "64x64.png"
 LLAMAFACTORY, SWIFT, TRL, VERL = (pytest.mark.xdist_group(name) for name in ("llamafactory", "swift", "trl", "verl"))
-
-
-@pytest.fixture(scope="session")
-def python_of(reference_data):
-    if "VLLINT_TEST_TRAINERS" not in os.environ:
-        pytest.skip("VLLINT_TEST_TRAINERS is not set")
-    spec = importlib.util.spec_from_file_location("environments", ROOT / "tools/record_trainers/environments.py")
-    spec.loader.exec_module(environments := importlib.util.module_from_spec(spec))
-    return lambda name: environments.prepare(Path(os.environ["VLLINT_TEST_TRAINERS"]), name)
 
 
 @pytest.fixture
