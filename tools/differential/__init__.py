@@ -1,0 +1,1 @@
+"""Seeded projects, each run through a real trainer and through vllint. See README.md."""

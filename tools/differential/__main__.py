@@ -1,0 +1,105 @@
+"""Run seeded projects through a real trainer and through vllint, and list each disagreement."""
+
+import argparse
+import importlib
+import json
+import lzma
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import asdict
+from functools import cache, cached_property
+from pathlib import Path
+
+import typer.main
+
+sys.path[0] = str(Path(__file__).parents[1])
+
+from differential import models
+from differential.comparison import RECORDINGS, disagreement
+from differential.project import Project
+from record_trainers.environments import prepare
+
+
+class RealTrainer:
+    """It is started only for a project whose outcome is not in the cache."""
+
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self._arguments, self._scratch = arguments, scratch
+        self._path = arguments.work / f"{arguments.trainer}.jsonl"
+        lines = self._path.read_text().splitlines() if self._path.exists() and not arguments.again else []
+        self._known = {entry["key"]: entry["outcome"] for entry in map(json.loads, lines)}
+
+    def outcome(self, seed: int, project: Project, folder: Path) -> dict:
+        if project.key not in self._known:
+            Path(f"{folder}.json").write_text(json.dumps(asdict(project)))
+            print(folder, file=self._server.stdin, flush=True)
+            outcome = json.loads(self._server.stdout.readline() or '{"failed": "it did not start"}')
+            if "failed" in outcome:
+                sys.exit(f"seed {seed} {project.slips}: the judge failed: {outcome['failed']}; see {self._log}")
+            entry = {"key": project.key, "seed": seed, "project": asdict(project), "outcome": outcome}
+            with open(self._path, "a") as file:
+                file.write(json.dumps(entry) + "\n")
+            self._known[project.key] = outcome
+        return self._known[project.key]
+
+    @property
+    def _log(self) -> Path:
+        return self._path.with_suffix(".log")
+
+    @cached_property
+    def _server(self) -> subprocess.Popen:
+        name = self._arguments.trainer
+        python, program = prepare(self._arguments.venvs, name), Path(__file__).with_name("server.py")
+        command = [python, program, name, self._scratch, self._arguments.work / "models"]
+        with open(self._log, "w") as log:
+            return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trainer", choices=[path.stem for path in Path(__file__).parent.glob("judges/[a-z]*.py")])
+    parser.add_argument("seeds", nargs="+", metavar="SEEDS", help="each a number, or a range such as 1000:2000")
+    parser.add_argument("--processors", type=Path, required=True, help="a folder with the Qwen families' processors")
+    parser.add_argument("--venvs", type=Path, required=True, help="where the trainer is installed, or found again")
+    parser.add_argument("--work", type=lambda name: Path(name).resolve(), required=True, help="for real outcomes")
+    parser.add_argument("--again", action="store_true", help="ask the trainer again, as after a change to its judge")
+    parser.add_argument("--keep", action="store_true", help="leave each project in WORK/TRAINER-SEED, and show it")
+    parser.add_argument("--record", action="store_true", help="store these projects for the tests to replay")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments, entries, tally, wrong = parse(), [], Counter(), 0
+    typer.main.get_command = cache(typer.main.get_command)  # building it takes longer than a scan of a few rows
+    generate = importlib.import_module(f"differential.projects.{arguments.trainer}").generate
+    ranges = ([*map(int, text.split(":"))] for text in arguments.seeds)
+    seeds = [seed for first, *stop in ranges for seed in range(first, stop[0] if stop else first + 1)]
+    if not (model_folders := arguments.work / "models").exists():
+        models.build(arguments.processors, model_folders)
+    with tempfile.TemporaryDirectory(prefix="differential-", ignore_cleanup_errors=True) as scratch:
+        real = RealTrainer(arguments, Path(scratch))
+        for seed in seeds:
+            project = generate(random.Random(seed))
+            folder = (arguments.work if arguments.keep else Path(scratch)) / f"{arguments.trainer}-{seed}"
+            shutil.rmtree(folder, ignore_errors=True)
+            project.write(folder, model_folders)
+            outcome = real.outcome(seed, project, folder)
+            names, fault = disagreement(project, outcome, folder)
+            tally[names] += 1
+            wrong += fault is not None
+            if fault or arguments.keep:
+                print(f"seed {seed} {fault or f'{names} {outcome}'}", flush=True)
+            entries.append({"seed": seed, "project": asdict(project), "outcome": outcome})
+    print(f"{wrong} of {len(seeds)} disagree; trainer/vllint: {dict(sorted(tally.items()))}")
+    if arguments.record:
+        RECORDINGS.mkdir(exist_ok=True)
+        text = "".join(json.dumps(entry) + "\n" for entry in entries)
+        (RECORDINGS / f"{arguments.trainer}.jsonl.xz").write_bytes(lzma.compress(text.encode()))
+    sys.exit(bool(wrong))
+
+
+main()

@@ -1,0 +1,1 @@
+"""For each trainer, a module with a JUDGE. They run in the trainer's own interpreter."""

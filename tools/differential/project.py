@@ -1,0 +1,55 @@
+"""A whole training project as plain data, with what its author meant by each row."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from differential import media, models
+
+
+@dataclass
+class Meant:
+    """One row. Its words are markers that stand nowhere else, so that they can be found in what is trained."""
+
+    words: list[str]  # in its prompt
+    answers: list[str]  # that should be trained on
+    media: int = 0
+    is_optional: bool = False  # the config asks for it to be left out, or may: sampling, or an eval split
+    is_spoiled: bool = False  # a slip harms it in a way that its words can't show, so either verdict is right
+
+
+@dataclass
+class Project:
+    family: str
+    config: str | None = None  # the file for --train-config
+    arguments: list[str] = field(default_factory=list)  # further ones for `vllint scan`
+    environment: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # their bytes, as Latin-1
+    media: list[str] = field(default_factory=list)  # paths; media.py makes each from its name
+    rows: list[Meant] = field(default_factory=list)
+    slips: list[str] = field(default_factory=list)
+    notes: dict = field(default_factory=dict)  # for its judge, such as the trainer class that the user's script picks
+
+    @property
+    def model(self) -> str:
+        """The folder, from the project's."""
+        return f"models/{models.NAMES[self.family]}"
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:24]
+
+    def add(self, path: str, content: str | bytes) -> None:
+        self.files[path] = (content.encode() if isinstance(content, str) else content).decode("latin-1")
+
+    def write(self, folder: Path, model_folders: Path) -> None:
+        contents = {path: media.content(Path(path).name) for path in self.media}
+        for path, content in (contents | {path: text.encode("latin-1") for path, text in self.files.items()}).items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
+        (folder / "models").symlink_to(model_folders)
+
+    @classmethod
+    def of(cls, fields: dict) -> "Project":
+        return cls(**fields | {"rows": [Meant(**row) for row in fields["rows"]]})

@@ -1,0 +1,1 @@
+"""For each trainer, a module with `generate(rng) -> Project`."""

@@ -1,0 +1,104 @@
+"""In the trainer's interpreter: import it once, then take each project through it in a fork.
+
+Each line of stdin names a project's folder, and each line of stdout is what the trainer made of it.
+"""
+
+import gc
+import importlib
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+import traceback
+import uuid
+from pathlib import Path
+
+sys.path[:1] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "src")]
+
+from differential.project import Project
+from vllint.real import batches, confinement
+from vllint.real.adapter import sequences_in
+from vllint.real.request import CannotRunError, Request
+from vllint.real.worker import message
+
+_WORD = re.compile(r"z[a-z]\d+z")
+_SECONDS = 300
+
+
+def outcome(kind, name: str, project: Project, scratch: str) -> dict:
+    judge = kind(Request(name, project.model, project.family, scratch, [], [], project.config))
+    sequences = []
+    try:
+        for batch in judge.batches(project):
+            if fault := batches.fault(batch, judge.processor):
+                return {"error": f"the batch has {fault}", "raised": False, "sequences": sequences}
+            sequences += [_seen(one, judge.processor) for one in sequences_in(batch)]
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        is_ours = Path(__file__).parent in Path(traceback.extract_tb(error.__traceback__)[-1].filename).parents
+        if isinstance(error, CannotRunError | MemoryError) or (is_ours and not isinstance(error, RuntimeError)):
+            return {"failed": message(error)}
+        text = message(error).replace(os.getcwd(), "/project").replace(os.path.dirname(scratch), "/scratch")
+        return {"error": text.replace(sys.prefix, "/venv"), "raised": True, "sequences": sequences}
+    return {"error": None if sequences else "there is nothing to train on", "raised": False, "sequences": sequences}
+
+
+def _seen(sequence: dict, processor) -> dict:
+    tokenizer, ids = getattr(processor, "tokenizer", processor), sequence["ids"]
+    trained = (
+        ids
+        if sequence["trained"] is None
+        else [one for one, flag in zip(ids, sequence["trained"], strict=True) if flag]
+    )
+    text = tokenizer.decode(ids)
+    return {
+        "length": len(ids),
+        "words": _WORD.findall(text),
+        "trained": _WORD.findall(tokenizer.decode(trained)),
+        "media": len(re.findall(r"(?:<\|(?:image|video)_pad\|>)+", text)),
+    }
+
+
+def _in_fork(kind, name: str, folder: str, scratch: str) -> str:
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            signal.alarm(_SECONDS)
+            project = Project.of(json.loads(Path(f"{folder}.json").read_text()))
+            os.chdir(folder)
+            os.environ.update(project.environment)
+            with tempfile.TemporaryDirectory(dir=scratch) as own, open(writer, "w") as pipe:
+                sys.modules["datasets"].config.HF_DATASETS_CACHE = Path(own, "datasets")
+                json.dump(outcome(kind, name, project, own), pipe)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader) as pipe:
+        text = pipe.read()
+    os.waitpid(child, 0)
+    return text or json.dumps({"failed": "its process ended"})
+
+
+def main(name: str, scratch: str, models: str) -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    confinement.confine(Request(name, "", "", scratch, [], []))
+    os.environ["OMP_NUM_THREADS"] = "1"
+    import datasets
+
+    datasets.disable_progress_bars()
+    for module in (datasets.arrow_dataset, datasets.fingerprint):  # each `map` would hash the whole tokenizer
+        module.update_fingerprint = lambda *_, **__: uuid.uuid4().hex[:16]
+    kind = importlib.import_module(f"differential.judges.{name}").JUDGE
+    kind.warm_up(models)
+    gc.freeze()  # or each fork's first collection would copy every page
+    for line in iter(sys.stdin.readline, ""):
+        print(_in_fork(kind, name, line.strip(), scratch), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
