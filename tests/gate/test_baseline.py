@@ -8,7 +8,12 @@ import pytest
 import vllint as library
 from support.containers import CONTAINERS
 from support.media import write_image
+from support.projects import write
 from support.rows import chat, write_jsonl
+from vllint.baseline.places import Places
+from vllint.commands.scan import Scan
+from vllint.plan import planned
+from vllint.settings import Flags
 
 GOOD = chat("Hi", images=[])
 KNOWN = [chat(f"<image>Known {number}\nagain", images=[]) for number in range(3)]
@@ -141,16 +146,27 @@ def test_the_config_key_the_hooks_and_the_api(gate, run, vllint, monkeypatch):
     assert "only be given on the command line" in run("train.jsonl").err
 
 
-def test_schema_1_opens_for_ever(run):
-    """As the first release wrote it. Never edit this text."""
-    Path("known.json").write_text("""{"schema": 1, "known": [
-  {"path": "a.jsonl", "rule": "invalid-row", "severity": "error", "field": "",
-   "content": "be302461cda285db3ed2", "count": 1},
-  {"path": "a.jsonl", "rule": "marker-count", "severity": "error", "field": "messages[0].content",
-   "content": "6a759bf06abcb483271d", "count": 2, "label": "id 7"}
-]}""")
-    write_jsonl(Path("a.jsonl"), ["{broken", *[chat("<image>Café 1.5", id=7, score=0.5)] * 2])
-    assert outcome(run("a.jsonl", "--baseline", "known.json")) == (0, [], 3, 0)
+def test_the_other_rows_of_a_table_change_no_known_one(run):
+    known = KNOWN[0] | {"score": 2, "meta": {"a": 1}}
+    write("a.parquet", [known])
+    run("a.parquet", "--write-baseline", "known.json")
+    write("a.parquet", [GOOD | {"score": 0.5, "meta": {"b": 1}, "source": "web"}, known])
+    assert outcome(run("a.parquet", "--baseline", "known.json")) == (0, [], 1, 0)
+
+
+def test_data_outside_the_checkout_has_its_absolute_path(here):
+    write_jsonl(here / "a.jsonl", KNOWN)
+    with planned([str(here / "a.jsonl")], Flags({"model": "qwen3-vl"})) as plan:
+        scan = Scan(plan)
+    assert Places("/checkout/deep/known.json", scan).name(str(here / "a.jsonl")) == str(here / "a.jsonl")
+    assert Places("deep/known.json", scan).name(str(here / "a.jsonl")) == "../a.jsonl"
+
+
+@pytest.mark.slow
+def test_schema_1_opens_for_ever(run, here):
+    """The folder is as the first release with baselines wrote it. Never edit it or write it again."""
+    shutil.copytree(Path(__file__).parent / "baseline-1", here, dirs_exist_ok=True)
+    assert outcome(run("data", "--max-length", "512", "--baseline", "known.json")) == (0, [], 11, 0)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +192,9 @@ def test_what_is_no_baseline_is_neither_read_nor_replaced(run, text, said):
 
 def test_no_report_or_baseline_replaces_an_input(gate, run):
     before = {path: path.read_bytes() for path in (Path("known.json"), Path("data/train.jsonl"))}
-    assert run("data", "--write-baseline", "data/train.jsonl").status == 2
+    assert (
+        run("data", "--write-baseline", "data/train.jsonl").status == run("data", "--write-baseline", "-").status == 2
+    )
     assert run("data", "--baseline", "known.json", "--output", "known.json").status == 2
     assert before == {path: path.read_bytes() for path in before}
 

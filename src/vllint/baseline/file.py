@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from vllint.errors import VllintError
 from vllint.findings import Severity
+from vllint.storage import is_url
 from vllint.wording import first_line
 from vllint.writing.atomic import StagedFile, check_destination
 
@@ -14,7 +15,7 @@ SCHEMA = 1
 
 
 class Entry(NamedTuple):
-    path: str  # from the baseline's folder; a name in <> is no file
+    path: str  # from the baseline's folder, or absolute; a name in <> is no file
     rule: str
     severity: Severity
     field: str
@@ -63,6 +64,8 @@ def _is_entry(fields: Any) -> bool:
 
 def read_to_replace(path: str, protected: list[str]) -> Baseline:
     """Only a baseline is written over, so that a slip in the path costs no other file."""
+    if path == "-" or is_url(path):
+        raise VllintError("--write-baseline needs a local file, since the paths in it start at its folder")
     check_destination("--write-baseline", path, protected)
     if not os.path.exists(path) or not os.path.getsize(path):
         return Baseline(Counter(), {})

@@ -10,29 +10,43 @@ from vllint.sources.base import Record
 
 _LABEL_SIZE = 60
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(:?)')
-_LONGEST_ROLE = len("assistant")
+_TELLING = re.compile(r"[ ./<\\]")  # no role, tag or digest has one of these
 
 
 class Content(NamedTuple):
-    digest: str = ""  # the same under other line ends, indentation, escapes or order of keys
+    digest: str = ""  # the same in another container, and under other line ends, escapes or order of keys
     label: str = ""  # for a person to find the row by
 
 
 def content_of(record: Record) -> Content:
     if record.error is None:
         with suppress(RecursionError, TypeError, ValueError):  # too deep, or a program's row that is no JSON
-            text = json.dumps(record.value, sort_keys=True, separators=(",", ":"), default=_as_json)
-            text = text.replace("\\r\\n", "\\n")
+            text = json.dumps(_plain(record.value), sort_keys=True, separators=(",", ":"))
             return Content(_digest(text.encode()), _label(record.value, text)[:_LABEL_SIZE])
     raw = record.raw.strip().replace(b"\r\n", b"\n")
     return Content(_digest(raw), raw[:_LABEL_SIZE].decode(errors="replace") if record.line else "")
 
 
-def _as_json(value: Any) -> Any:
-    if getattr(value, "ndim", None) == 1 and str(value.dtype).startswith("int"):
-        return value.tolist()  # token ids, as a JSON file has them
-    if hasattr(value, "tobytes") or isinstance(value, bytes):
-        return _digest(value if isinstance(value, bytes) else value.tobytes())
+def _plain(value: Any) -> Any:
+    """Without what a table's other rows decide: they add keys as nulls, and widen whole numbers to floats."""
+    match value:
+        case str():
+            return value.replace("\r\n", "\n")
+        case dict():  # of `pixel_values`, some readers keep only the shape
+            kept = (key for key in value if value[key] is not None and not str(key).startswith("pixel_values"))
+            return {key: _plain(value[key]) for key in kept}
+        case list() | tuple():
+            return value if set(map(type, value)) == {int} else [_plain(item) for item in value]
+        case float():
+            return int(value) if value.is_integer() else value
+        case int() | None:
+            return value
+        case bytes():
+            return _digest(value)
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if hasattr(value, "tobytes"):  # a picture that a program has decoded
+        return _digest(value.tobytes())
     return value.isoformat() if hasattr(value, "isoformat") else None
 
 
@@ -44,5 +58,5 @@ def _label(row: Any, text: str) -> str:
     """Its id, or else its first path or text."""
     if isinstance(row, dict) and isinstance(row.get("id"), str | int):
         return f"id {row['id']}"
-    strings = (found for found in _STRING.finditer(text) if not found[2] and len(found[1]) > _LONGEST_ROLE)
+    strings = (found for found in _STRING.finditer(text) if not found[2] and _TELLING.search(found[1]))
     return next((json.loads(found[0]) for found in strings), "")
