@@ -194,7 +194,7 @@ def test_a_trainer_with_its_config(copy, tmp_path):
     copy.add("trainers/picky", TRAINER)
     (tmp_path / "train.yaml").write_text("picky_limit: 3")
     data = write_jsonl(tmp_path / "data.jsonl", [chat("Well?")])
-    assert copy.findings("scan", data, "--train-config", "train.yaml") == [("dropped-row", 0)]
+    assert copy.findings("scan", data, "--train-config", "train.yaml") == [("no-rows", None), ("dropped-row", 0)]
 
 
 @pytest.mark.slow

@@ -1,19 +1,7 @@
 """Media and offsets that stand just outside the usual places."""
 
-import pytest
-
 from support.rows import chat
 from vllint.rules.examples import ids_row
-
-
-@pytest.mark.parametrize(
-    ("columns", "warns"),
-    [({"img": "a.png"}, True), ({"Images": ["a.png"]}, True), ({"image_url": "a.png"}, True),
-     ({"img": ""}, False), ({"image_id": "a.png"}, False), ({"images": []}, False)],
-)  # fmt: skip
-def test_a_media_column_under_another_name(scan, columns, warns):
-    result = scan([chat("What is it?") | columns])
-    assert (result.rules, result.status) == (["unread-data"] * warns, warns)
 
 
 def test_an_images_only_path_is_not_deleted(fix):

@@ -16,6 +16,7 @@ from vllint.dialects import sample_or_finding
 from vllint.dialects.hollow import Hollower, seal
 from vllint.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
 from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.unread import UnreadKey, unread_keys
 from vllint.modalities import KINDS
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.base import Trainer
@@ -65,6 +66,10 @@ class Structure:
         has_searched = self.absent != absent
         self.absent &= absent
         return None if has_searched else results
+
+    @cached_property
+    def unread_keys(self) -> list[UnreadKey]:
+        return [] if self.reading.stop else unread_keys(self.written, self.reading, self.trainer)
 
     @cached_property
     def outline(self) -> Outline | Unchecked:

@@ -1,5 +1,7 @@
 """The kinds of media. Each is one module with a MODALITY, and one line here."""
 
+import re
+from functools import lru_cache
 from importlib import import_module
 
 from vllint.modalities.base import Kind, Modality
@@ -14,3 +16,13 @@ MARKERS = {kind: modality.marker for kind, modality in MODALITIES.items()}
 def kind_of_file(name: str) -> Kind | None:
     _, dot, suffix = name[-8:].lower().rpartition(".")
     return next((kind for kind, modality in MODALITIES.items() if dot and suffix in modality.suffixes), None)
+
+
+@lru_cache(maxsize=1024)
+def named_kind(key: str) -> Kind | None:
+    """The kind of media that a column's name suggests, unless it is a name that is read."""
+    for kind, modality in MODALITIES.items():
+        pattern = rf"({modality.near_names})(_?(file|url|name|list|path)s?)?(_?\d+)?"
+        if key not in modality.columns and re.fullmatch(pattern, key, re.I):
+            return kind
+    return None

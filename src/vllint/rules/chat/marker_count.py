@@ -1,29 +1,16 @@
-import re
-from functools import lru_cache
-
 from vllint.dialects.media_refs import MEDIA_KEYS
 from vllint.dialects.sample import ChatSample, Row, Slot, dotted
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored import has_foreign_ids
 from vllint.measure.structure import Structure
-from vllint.modalities import KINDS, MARKERS, MODALITIES, kind_of_file
+from vllint.modalities import KINDS, MARKERS, kind_of_file, named_kind
 from vllint.modalities.base import Kind
 from vllint.repairs import DeclinedError, Edit
 from vllint.repairs.markers import with_more_slots, without_slots
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.wording import counted, quoted
-
-
-@lru_cache(maxsize=1024)
-def named_kind(key: str) -> Kind | None:
-    """The kind of media that a column's name suggests, unless it is a name that is read."""
-    for kind, modality in MODALITIES.items():
-        pattern = rf"({modality.near_names})(_?(file|url|name|list|path)s?)?"
-        if key not in modality.columns and re.fullmatch(pattern, key, re.I):
-            return kind
-    return None
 
 
 def _near_miss_key(row: Row, kind: Kind) -> str | None:

@@ -1,18 +1,117 @@
+import re
+from typing import Any
+
+from vllint.dialects.assembly import holds_turns
+from vllint.dialects.sample import TAG, KeyPath, NotASampleError, Slot, Text, Turn, dotted
+from vllint.dialects.turns import read_turns
+from vllint.dialects.view import View
 from vllint.findings import DraftFinding
+from vllint.measure.row import ChatRow
 from vllint.measure.structure import Structure
+from vllint.measure.unread import left_out
+from vllint.modalities import kind_of_file, named_kind
+from vllint.modalities.base import Kind
 from vllint.rules.base import Example, Results, Rule
-from vllint.rules.chat.marker_count import named_kind
 from vllint.rules.examples import chat_row
 from vllint.wording import quoted
 
+_TEMPLATE_REMEDY = "Train with a chat template that writes it, or put it into the text of a turn that is kept."
+_ENCODED_PICTURE = re.compile(r"data:image/|/9j/4|iVBORw0KGgo")
+_PICTURE_BYTES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
+_LONGEST_PATH, _SHORTEST_PICTURE = 1024, 64
+_AS_TURNS = View({})
 
-def check(structure: Structure) -> Results:
+
+def check_prompt(structure: Structure) -> Results:
     sample = structure.sample
-    for key, value in () if sample.refs or sample.slots else sample.row.items():
-        if isinstance(key, str) and (kind := named_kind(key)) and isinstance(value, str | list) and value:
-            message = f"the key {quoted(key)} is not read, so the row is trained on as text alone"
-            yield DraftFinding(message, key, remedy=f"Rename that key to `{kind}s`.", effect="corrupts")
-            return
+    if structure.reading.stop:
+        return
+    turns, calls, tools = left_out(sample, structure.trainer)
+    for turn in [sample.turns[index] for index in turns if _has_words(sample.turns[index])][:1]:
+        message = f"the chat template leaves out this {quoted(turn.stored_role, 40)} turn"
+        yield DraftFinding(message, dotted(turn.at), remedy=_TEMPLATE_REMEDY, warning=True)
+    if calls:
+        answers = [(index, turn) for index, turn in enumerate(sample.turns) if turn.role == "assistant"]
+        learns = sample.prompt_only or any(_has_words(one) or (one.extras and at not in calls) for at, one in answers)
+        turn = sample.turns[calls[0]]
+        result = (
+            "" if _has_words(turn) else ", so the turn is empty" if learns else ", so no answer is left to train on"
+        )
+        message = f"the chat template leaves out this tool call{result}"
+        yield DraftFinding(message, dotted((*turn.at, "tool_calls")), remedy=_TEMPLATE_REMEDY, warning=bool(learns))
+    if tools:
+        yield DraftFinding("the chat template leaves out the tools", "tools", remedy=_TEMPLATE_REMEDY, warning=True)
+
+
+def _has_words(turn: Turn) -> bool:
+    return any(isinstance(part, Text) and part.outline.strip() for part in turn.parts)
+
+
+def check_keys(row: ChatRow) -> Results:
+    # A plain loop: most rows have such a key, and nearly all of those hold a word or two of metadata.
+    for at, may_be_media in row.structure.unread_keys:
+        value: Any = row.value
+        try:
+            for key in at:
+                value = value[key]
+        except (LookupError, TypeError):  # the trainer made this key up as it read the row
+            continue
+        if type(value) is str:
+            if value[:1] == "[":
+                value = _AS_TURNS.of({"messages": value})["messages"]  # a list, saved as text
+            elif not may_be_media or ("." not in value and "/" not in value and len(value) < _SHORTEST_PICTURE):
+                continue
+        if holds_turns(value):
+            finding = _of_conversation(at, value, row)
+        else:
+            finding = _of_media(at, value) if may_be_media else None
+        if finding is not None and not row.is_rejected:  # the first branch has said it
+            return (finding,)
+    return ()
+
+
+def _of_media(at: KeyPath, value: Any) -> DraftFinding | None:
+    key = str(at[-1])
+    if (kind := _kind_held(value, named_kind(key))) is None:
+        return None
+    message = f"the key {quoted(key)} is not read, so the row is trained on without its {kind}"
+    remedy = f"List it in the row's `{kind}s`, and mark its place in the text. If it is metadata, call it `source`."
+    return DraftFinding(message, dotted(at), remedy=remedy)
+
+
+def _kind_held(value: Any, named: Kind | None) -> Kind | None:
+    """The kind of media that a value is, or names. Under a name that suggests one, a URL or bytes are enough."""
+    if isinstance(value, list):
+        value = value[0] if value else None
+    if isinstance(value, dict):
+        value = next(filter(None, map(value.get, ("bytes", "path", "url", "image", "video"))), None)
+    if isinstance(value, bytes):
+        return named or ("image" if value.startswith(_PICTURE_BYTES) else None)
+    if not isinstance(value, str):
+        return "image" if hasattr(value, "getpixel") else None
+    if _ENCODED_PICTURE.match(value):
+        return "image"
+    # A sentence may end in a file's name.
+    if len(value) > _LONGEST_PATH or (not named and " " in value):
+        return None
+    return kind_of_file(value.partition("?")[0]) or (named if "://" in value else None)
+
+
+def _of_conversation(at: KeyPath, value: Any, row: ChatRow) -> DraftFinding | None:
+    """A copy of what is read, as a conversion leaves behind, is no loss. Nor are further answers."""
+    try:
+        parts = [part for turn in read_turns(value, at) if turn.role == "user" for part in turn.parts]
+    except NotASampleError:
+        return None
+    start, sample = f"the key {quoted(str(at[-1]))} holds a conversation that is not read", row.structure.sample
+    remedy = "Move it to `messages`, or map its column with --columns and in the trainer's config."
+    slot = next((part for part in parts if isinstance(part, Slot) and part.ref), None)
+    if slot is not None and not sample.refs:
+        return DraftFinding(f"{start}, so the row is trained on without its {slot.kind}", dotted(at), remedy=remedy)
+    texts = (piece.strip() for part in parts if isinstance(part, Text) for piece in TAG.split(part.text)[::2])
+    if any(text not in row.text for text in texts):
+        return DraftFinding(f"{start}, so the model never gets its turns", dotted(at), remedy=remedy, warning=True)
+    return None
 
 
 RULE = Rule(
@@ -20,12 +119,15 @@ RULE = Rule(
     severity="error",
     summary="The row holds something that the model never gets",
     doc="""
-    An error for media, and where no answer is trained. A warning for turns and tool calls. Spare answers,
-    reward columns and metadata such as `id` are left alone.
+    An error for media, and where no answer is trained; a warning for turns, tool calls and tools. It finds a
+    media file or a conversation under a key that is not read, what the chat template of a model folder leaves
+    out (Qwen2.5-VL's writes no tool call), and what a trainer's own loader discards. A copy of the conversation
+    that is read, spare answers, reward columns and metadata such as `id` or `source` are no finding.
     """,
     remedy="Move it to a column that is read, or map its column with --columns and in the trainer's config.",
-    failing=Example(chat_row("What is it?", images=[], image_path="448x512.png")),
-    passing=Example(chat_row()),
-    structure=check,
+    failing=Example(chat_row("What is it?", images=[], picture="448x512.png")),
+    passing=Example(chat_row(id="448x512.png")),
+    structure=check_prompt,
+    chat=check_keys,
     corrupts=True,
 )

@@ -1,0 +1,101 @@
+"""Where a row may hold what the model never gets: keys that are not read, and what its prompt leaves out."""
+
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from vllint.dialects.sample import ChatSample, KeyPath, Text, Turn, dotted
+from vllint.modalities import named_kind
+from vllint.models.template import TemplateRefusedError
+from vllint.trainers.base import Trainer
+from vllint.trainers.reading import Reading
+
+# A key with one of these words describes the row, or holds a spare answer or a reward: nobody means it as input.
+_ASIDE = frozenset(
+    """id ids uid uuid idx index hash md5 key source src origin original orig raw old meta metadata info extra title
+    license category type task split tag tags lang language thumbnail thumb preview mask reference ref answer answers
+    solution label labels target output response completion chosen rejected reward truth gt""".split()  # noqa: SIM905
+)
+_TURN_KEYS = frozenset(("role", "from", "content", "value", "name", "tool_calls", "tool_call_id", "reasoning_content"))
+_MOST_SHAPES = 1024
+
+
+UnreadKey = tuple[KeyPath, bool]  # and whether a file that it names would be a loss
+
+
+def unread_keys(written: ChatSample, reading: Reading, trainer: Trainer) -> list[UnreadKey]:
+    """Those of the row and of its turns whose values could be media or a conversation."""
+    sample = reading.sample
+    branches = filter(None, (sample, written.rejected))
+    parts: list[Any] = [part for one in branches for part in (*one.turns, *one.refs, *one.texts)]
+    read = {part.at[0] for part in parts if part.at}
+    said = [f"{finding.field}.".replace("[", ".") for finding in reading.findings]
+    objects = [((), sample.row, read), *((turn.at, turn.message, _TURN_KEYS) for turn in sample.turns if turn.message)]
+    return [
+        ((*at, key), _may_be_media(key, sample))
+        for at, values, known in objects
+        for key, value in values.items()
+        if key not in known and isinstance(key, str) and not _is_aside(key) and key not in trainer.own_keys
+        if not isinstance(value, int | float | None) and (not isinstance(value, str | list | dict | bytes) or value)
+        if not any(field.startswith(f"{dotted((*at, key))}.".replace("[", ".")) for field in said)
+    ]
+
+
+def _may_be_media(key: str, sample: ChatSample) -> bool:
+    """Beside media that are read, another file is a source or a by-product, unless it is numbered as the next one."""
+    if sample.refs:
+        return key[-1:].isdigit() and named_kind(key) is not None
+    return not sample.slots  # otherwise marker-count names the key
+
+
+@lru_cache(maxsize=1024)
+def _is_aside(key: str) -> bool:
+    return not _ASIDE.isdisjoint(word.lower() for word in re.findall("[A-Z]?[a-z0-9]+|[A-Z]+", key))
+
+
+class LeftOut(NamedTuple):
+    """What the prompt does not show: turns and turns' tool calls by their index, and the tools."""
+
+    turns: tuple[int, ...] = ()
+    calls: tuple[int, ...] = ()
+    tools: bool = False
+
+
+_Shape = tuple[tuple[tuple[str, str, bool], ...], bool]
+_known: WeakKeyDictionary[Trainer, dict[_Shape, LeftOut]] = WeakKeyDictionary()
+
+
+def left_out(sample: ChatSample, trainer: Trainer) -> LeftOut:
+    turns = tuple(
+        [(one.role, one.stored_role, bool(one.extras and "tool_calls" in one.extras)) for one in sample.turns]
+    )
+    shape, known = (turns, bool(sample.tools)), _known.setdefault(trainer, {})
+    if shape not in known:
+        if len(known) == _MOST_SHAPES:
+            known.clear()
+        known[shape] = _probe(shape, trainer)
+    return known[shape]
+
+
+def _probe(shape: _Shape, trainer: Trainer) -> LeftOut:
+    """Write the prompt of a conversation of this shape, in which each part has a word of its own."""
+    turns = []
+    for index, (role, stored_role, has_calls) in enumerate(shape[0]):
+        text = f'{{"name": "turn{index}word", "arguments": {{}}}}'  # some trainers parse a turn as a tool call
+        call = {"type": "function", "function": {"name": f"call{index}word", "arguments": {}}}
+        extras = {"tool_calls": [call]} if has_calls else None
+        turns.append(Turn(role, [Text(text, ("",))], ("",), None, stored_role, extras=extras))
+    tool = {"name": "toolword", "description": "", "parameters": {"type": "object", "properties": {}}}
+    sample = ChatSample({}, "messages", turns, [{"type": "function", "function": tool}] if shape[1] else None, False)
+    try:
+        words = set(
+            re.findall(r"(?:turn\d+|call\d+|tool)word", "".join(text for text, _ in trainer.pieces(sample, False)))
+        )
+    except TemplateRefusedError:
+        return LeftOut()  # the row's own prompt says so
+    return LeftOut(
+        tuple(index for index, turn in enumerate(turns) if f"turn{index}word" not in words and not turn.extras),
+        tuple(index for index, turn in enumerate(turns) if f"call{index}word" not in words and turn.extras),
+        shape[1] and "toolword" not in words,
+    )
