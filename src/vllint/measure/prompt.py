@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, repeat
+from operator import call
 
 from vllint.dialects.sample import KeyPath, Text
 from vllint.families.base import Family, Layout
 from vllint.findings import Unchecked
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.spans import marks_in_text
-from vllint.measure.structure import NOT_UNICODE, Outline, most_tokens, size_of
+from vllint.measure.structure import NOT_UNICODE, Form, Outline, fixed, most_tokens, size_of
 from vllint.modalities import KINDS
 from vllint.models.tokenizer import Tokenizer
 from vllint.trainers.prompt import APART, END, Piece
@@ -52,9 +53,9 @@ class Prompt:
                     return most
         return tokens + sum(self.runs) - len(self.runs)
 
-    def _written(self, forms: list[str]) -> Iterator[str]:
+    def _written(self, forms: list[Form]) -> Iterator[str]:
         row, layouts = self.row, iter(self.layouts)
-        texts = map(row.structure.filled, forms, repeat(row.values)) if isinstance(row, ChatRow) else iter(forms)
+        texts = map(call, forms, repeat(row.values if isinstance(row, ChatRow) else []))
         return (_expanded(text, layouts, row.context) for text in texts) if self.layouts else texts
 
 
@@ -65,7 +66,8 @@ def prompt_of(row: AnyRow) -> Prompt | Unchecked:
     else:
         text, runs = _collapsed(stored_text(row), context.family) if row.expanded else (stored_text(row), [])
         markers = 0 if row.expanded else sum(map(text.count, context.trainer.markers))
-        size, outline, layouts = size_of(text), Outline([(text, 0)], [text], markers, 0), [] if row.expanded else None
+        size, layouts = size_of(text), [] if row.expanded else None
+        outline = Outline([(fixed(text), 0)], [fixed(text)], markers, 0)
     if isinstance(outline, Unchecked):
         return outline
     if size is None:

@@ -109,7 +109,7 @@ class ChatRow:
     def texts(self) -> list[Text]:
         structure = self.structure
         pairs = zip(structure.texts, structure.sample.texts, strict=True)
-        return [Text(structure.filled(form, self.values), text.at) for form, text in pairs]
+        return [Text(form(self.values), text.at) for form, text in pairs]
 
     @property
     def own(self) -> Structure:

@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import count
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from vllint.dialects import sample_or_finding
@@ -20,17 +21,35 @@ from vllint.measure.unread import UnreadKey, unread_keys
 from vllint.modalities import KINDS
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.base import Trainer
-from vllint.trainers.prompt import APART, Piece
+from vllint.trainers.prompt import APART
 
 _MOST_STRUCTURES, _LONGEST_KEY = 4096, 2**14
 NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
 
 
+Form = Callable[[list[Any]], str]  # a text with holes: it takes a row's values
+
+
+def fixed(text: str) -> Form:
+    return lambda _: text
+
+
+def _with_holes(outline: str) -> Form:
+    """One join copies each text once; `str.format` takes three times as long."""
+    literals, places = HOLE.split(outline), list[int]()
+    for index, hole in enumerate(HOLE.findall(outline)):
+        places += index - len(literals), ord(hole) - FIRST_HOLE
+    if not places:
+        return fixed(outline)
+    pick = itemgetter(*places, -1)
+    return lambda values: "".join(pick(values + literals))
+
+
 class Outline(NamedTuple):
     """A prompt, with one pad for each item. Its texts are still to be filled."""
 
-    pieces: list[Piece]
-    chunks: list[str]  # the pieces, joined as they are tokenized
+    pieces: list[tuple[Form, int]]  # each with its flags
+    chunks: list[Form]  # the pieces, joined as they are tokenized
     markers: int
     overhead: int  # the most tokens that it has beyond the row's texts
 
@@ -48,13 +67,14 @@ class Structure:
             (ref, self._holes(ref.value) if self.is_hollow else None, next(numbers[ref.kind])) for ref in sample.refs
         ]
         self._texts = [one.outline for one in sample.texts]
-        self.texts = list(map(self._form, self._texts))
-        self.text = "\0".join(self.texts)
+        self._form = _with_holes if self.is_hollow else fixed
+        self.text = self._form("\0".join(self._texts))
         self.findings: Any = None  # of the rules about a structure, which the linter keeps here
         self.rejected = None if written.rejected is None else Structure(written.rejected, trainer, absent)
 
-    def filled(self, form: str, values: list[Any]) -> str:
-        return form.format(*values) if self.is_hollow else form
+    @cached_property
+    def texts(self) -> list[Form]:
+        return list(map(self._form, self._texts))
 
     def shared(self, work: Callable[["Structure"], Iterable[Any]]) -> list[Any] | None:
         """What `work` gives for every row of this structure, or None if it needs to see each row's text."""
@@ -94,16 +114,15 @@ class Structure:
             if re.search(HOLE.pattern * 2, prompt) and any(marker[0] != "<" for marker in self.trainer.markers):
                 raise TypeError("two texts could join into a marker")  # hollow.py rules that out for a <tag>
             prompt, text = HOLE.sub("", prompt), HOLE.sub("", text)
-        pieces, chunks = [(self._form(text), flags) for text, flags in pieces], [""]
-        for form, flags in pieces:
-            chunks[-1:] = [chunks[-1], form] if flags & APART else [chunks[-1] + form]
-        markers = sum(map(prompt.count, self.trainer.markers))
-        return Outline(pieces, list(filter(None, chunks)), markers, most_tokens(prompt) - most_tokens(text))
-
-    def _form(self, outline: str) -> str:
-        if not self.is_hollow:
-            return outline
-        return HOLE.sub(lambda hole: f"{{{ord(hole[0]) - FIRST_HOLE}}}", outline.replace("{", "{{").replace("}", "}}"))
+        chunks = [""]
+        for piece, flags in pieces:
+            chunks[-1:] = [chunks[-1], piece] if flags & APART else [chunks[-1] + piece]
+        return Outline(
+            [(self._form(piece), flags) for piece, flags in pieces],
+            [self._form(chunk) for chunk in chunks if chunk],
+            sum(map(prompt.count, self.trainer.markers)),
+            most_tokens(prompt) - most_tokens(text),
+        )
 
     def _holes(self, value: Any) -> Any:
         """The place of a media value, or those of its frames."""
@@ -167,17 +186,17 @@ class Structures:
 
 
 def _holds_any(structure: Structure, values: list[Any]) -> bool:
-    text = "\0".join(branch.filled(branch.text, values) for branch in (structure, structure.rejected) if branch)
+    text = "\0".join(branch.text(values) for branch in (structure, structure.rejected) if branch)
     return any(words in text for words in structure.absent)
 
 
 def _results(structure: Structure, values: list[Any]) -> list[Any]:
     def filled(outline: Outline | Unchecked) -> Any:
-        return isinstance(outline, Outline) and [(structure.filled(one, values), role) for one, role in outline.pieces]
+        return isinstance(outline, Outline) and [(form(values), flags) for form, flags in outline.pieces]
 
     outlines = () if structure.reading.stop else (structure.outline, structure.labelled_outline)
     media = [(ref.at, ref.value if holes is None else at_holes(holes, values)) for ref, holes, _ in structure.media]
-    own = [structure.reading.findings, structure.filled(structure.text, values), media, *map(filled, outlines)]
+    own = [structure.reading.findings, structure.text(values), media, *map(filled, outlines)]
     return own + (_results(structure.rejected, values) if structure.rejected else [])
 
 

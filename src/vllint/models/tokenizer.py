@@ -4,7 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_left
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,6 @@ class Tokenizer:
         self._quick: Any = None
         self._has_tried_quick = False
         self._characters = 0  # tokenized without it
-        self._sizes = _TokenSizes(self)
         self._config = read_json(folder, "tokenizer_config.json")
         saved = read_json(folder, "tokenizer.json")
         self._has_json = bool(saved)
@@ -39,6 +38,8 @@ class Tokenizer:
         self._added = self._added_tokens(saved.get("added_tokens") or [])
         vocabulary = saved["model"]["vocab"] if saved else read_json(folder, "vocab.json")
         self.token_ids = self._assign_ids(vocabulary if isinstance(vocabulary, dict) else {}, len(vocabulary))
+        ids = vocabulary.values() if isinstance(vocabulary, dict) else range(len(vocabulary))
+        self.last_id = max(chain(ids, self.token_ids.values()), default=0)
         self.timestamp_pieces = _timestamp_pieces(vocabulary) if isinstance(vocabulary, dict) else {}
 
     @staticmethod
@@ -131,6 +132,11 @@ class Tokenizer:
         return not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
 
     @cached_property
+    def _sizes(self) -> list[int]:
+        """How long each token is spelled."""
+        return [len(token or "") for token in map(self._backend.id_to_token, range(self.last_id + 1))]
+
+    @cached_property
     def _splits_at_words(self) -> bool:
         return self._is_qwen2 and not any(" " in token for token in self._added)
 
@@ -198,15 +204,6 @@ class Tokenizer:
         options = ({name: one[name] for name in _TOKEN_OPTIONS if name in one} for one in self._added.values())
         backend.add_tokens([tokenizers.AddedToken(text, **own) for text, own in zip(self._added, options, strict=True)])
         return backend
-
-
-class _TokenSizes(dict[int, int]):
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-
-    def __missing__(self, token: int) -> int:
-        size = self[token] = len(self._tokenizer._backend.id_to_token(token))
-        return size
 
 
 def _content(token: Any) -> Any:

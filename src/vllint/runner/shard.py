@@ -72,6 +72,7 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
                 session.advance(batch.size, source)
                 if progress is not None:
                     progress(batch.size, len(batch.records))
+                del batch.records[:], unopened[:]  # the next batch gets their memory, which is still in the cache
     except BadSplitError:
         result.badly_split = True
     return result

@@ -19,7 +19,7 @@ from vllint.errors import VllintError
 from vllint.sources import json_text
 from vllint.sources.base import (
     BATCH_BYTES,
-    BATCH_ROWS,
+    TABLE_ROWS,
     Batch,
     Change,
     Record,
@@ -146,7 +146,7 @@ def native_file(location: str) -> Any:
 def batches_of(table: Any, first_row: int, source: Source, size: int = 0, each: int = 0) -> Iterator[Batch]:
     """`table` is a RecordBatch or a Table, with `each` bytes a row. It is cut, so that few rows are objects at once."""
     rows = table.num_rows
-    step = max(1, min(BATCH_ROWS, 2 * BATCH_BYTES // (each or table.nbytes // max(rows, 1) + 1)))
+    step = max(1, min(TABLE_ROWS, 2 * BATCH_BYTES // (each or table.nbytes // max(rows, 1) + 1)))
     for start in range(0, rows, step):
         part = table.slice(start, step)
         yield Batch(_records(part, first_row + start, source), 0, size * part.num_rows // rows)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from vllint.sources.base import BATCH_ROWS, Batch, Record, Shard, Source
+from vllint.sources.base import Batch, Record, Shard, Source
 
-_ROWS = BATCH_ROWS // 8  # they may hold decoded images
+_ROWS = 32  # they may hold decoded images
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from vllint.errors import VllintError
 from vllint.sources import arrow_rows
 from vllint.sources.arrow_rows import Group, TableShard
-from vllint.sources.base import BATCH_BYTES, BATCH_ROWS, BadSplitError, Batch, Change, Opener, Shard, as_damage, fault
+from vllint.sources.base import BATCH_BYTES, TABLE_ROWS, BadSplitError, Batch, Change, Opener, Shard, as_damage, fault
 from vllint.sources.packing import CHUNK, Writable
 
 _GROUP_BYTES = 2**27  # a larger row group is rewritten as several
@@ -97,7 +97,7 @@ def _group_batches(file: Any, index: int) -> Iterator[Any]:
     row = step = 0
     # One reader, whose batch size changes after the first row: a second would decode the first page again.
     for batch in file.iter_batches(1, [index], use_threads=False):
-        step = step or max(1, min(BATCH_ROWS, 2 * BATCH_BYTES // max(each, batch.nbytes, 1)))
+        step = step or max(1, min(TABLE_ROWS, 2 * BATCH_BYTES // max(each, batch.nbytes, 1)))
         row += batch.num_rows
         file.reader.set_batch_size(step - row % step)
         if group.total_byte_size > _GROUP_BYTES:  # keeping freed pages saves time, but these are too large
