@@ -27,6 +27,9 @@ class Measuring:
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
         return lambda record, row: {ROWS: self.entry(row)}
 
+    def survey(self, session: Session, source: Source) -> None:
+        return None
+
 
 class Count(Measuring):
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:

@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from vllint.commands.count import id_of, total_length
 from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding, Fate, RowId, Tally, Unchecked
+from vllint.loading.survey import Survey
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.plan.job import Session
 from vllint.rules.linter import Outcome
 from vllint.rules.repairing import Attempt, Attempts, try_repairs
-from vllint.runner.shard import ROWS, UNLOADED, ShardResult, Step
+from vllint.runner.shard import ROWS, UNLOADED, BatchStep, ShardResult, Step
 from vllint.sources.base import NOWHERE, Record, Source, UnstorableError
 from vllint.sources.content import Content, content_of
 
@@ -69,6 +70,22 @@ class Lint:
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
         return _Linting(self, session, source, result).take
 
+    def survey(self, session: Session, source: Source) -> BatchStep | None:
+        if not Survey.takes(source) or not any(
+            one.dataset and one.dataset.needs_kinds for one in session.rules.values()
+        ):
+            return None
+        survey = Survey(source, session.view.field)
+
+        def take(records: list[Record], rows: list[Any], flagged: list[FlaggedRow]) -> list[tuple[Record, Any]]:
+            # A row that is no sample must go or change in any case, and `fix` may set any failing row aside.
+            failing = {one.start for one in flagged if one.fails}
+            if failing and self.rewrites == "no":
+                failing &= {one.start for one, row in zip(records, rows, strict=True) if isinstance(row, DraftFinding)}
+            return list(survey(records, rows, failing))
+
+        return take
+
     def flagged(
         self, record: Record, findings: list[DraftFinding], notes: dict[str, Any], rewrite: Rewrite | None = None
     ) -> FlaggedRow:
@@ -84,13 +101,11 @@ class _Linting:
         self._observers = [
             (name, observe) for name, make in makers if make and (observe := make(source, linter.context))
         ]
-        parsers = ((name, rule.dataset and rule.dataset.unloaded) for name, rule in linter.rules.items())
-        self._parsers = [(name, parse) for name, make in parsers if make and (parse := make(source, linter.context))]
 
     def take(self, record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
         if row is UNLOADED:
             self._result.tally.unloaded_rows += 1
-            return {name: note for name, parse in self._parsers if (note := parse(record)) is not None}
+            return {}
         outcome, tally = self._linter.lint(row), self._result.tally
         entries = {}
         for name, observe in self._observers if outcome.row else ():

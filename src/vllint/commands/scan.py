@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from vllint.commands.lint_rows import FlaggedRow, Lint
 from vllint.findings import DraftFinding, Finding, Tally
 from vllint.plan import Plan
+from vllint.plan.inputs import Input
 from vllint.rules import RULES
 from vllint.rules.base import Conclusion, NotedFile
 from vllint.rules.linter import judged
 from vllint.runner import Run
 from vllint.runner.file_result import FileResult
-from vllint.runner.shard import Progress
+from vllint.runner.shard import KINDS, Progress
 
 PlacedRow = tuple[int | None, int | None, FlaggedRow]  # after its row and line
 
@@ -98,15 +99,12 @@ class Scan(Run):
         return tally
 
     def _run_dataset_rules(self) -> None:
-        of = {one.source.path: one.dataset or one.source.path for one in self.plan.inputs}
+        inputs = {one.source.path: one for one in self.plan.inputs}
         for name, rule in reversed(RULES.items()):  # a later rule may explain what an earlier one finds, so it leads
             if rule.dataset is None:
                 continue
             chosen = {file.source.path: file for file in self.files if name in file.session.rules}
-            noted = [
-                NotedFile(one.source, one.context, one.tally, sorted(one.oddities), partial(one.entries, name), of[at])
-                for at, one in chosen.items()
-            ]
+            noted = [_noted(file, inputs[path], name) for path, file in chosen.items()]
             for conclusion in rule.dataset.finish(noted) if noted else ():
                 file = chosen[conclusion.file.source.path]
                 finding = judged(rule, conclusion.finding, file.session.model)
@@ -123,6 +121,12 @@ class Scan(Run):
     def _about_file(self, file: FileResult) -> list[Sighting]:
         wholes = (one for one in self._conclusions[file] if one.row is None)
         return [Sighting(one.finding.placed(file.source.path), stands_for_rows=bool(one.replaces)) for one in wholes]
+
+
+def _noted(file: FileResult, found: Input, rule: str) -> NotedFile:
+    notes, kinds = partial(file.entries, rule), partial(file.entries, KINDS)
+    dataset, is_listed = found.dataset or file.source.path, found.listed is not None
+    return NotedFile(file.source, file.context, file.tally, sorted(file.oddities), notes, dataset, is_listed, kinds)
 
 
 def _on_rows(file: FileResult, conclusions: list[Conclusion], task: Lint) -> Iterator[PlacedRow]:

@@ -118,6 +118,11 @@ _USES = (
 )
 
 
+def unread_columns(hollow: Row) -> frozenset[str]:
+    """Those that hold something of which only the type stayed."""
+    return frozenset(key for key, value in hollow.items() if ascii(_OTHER)[1:-1] in ascii(value))
+
+
 def seal(sample: ChatSample, absent: set[str]) -> None:
     """Make all that was taken out of a hollow row's sample Unread, so that nothing takes a hole for the real thing."""
 

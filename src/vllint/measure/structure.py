@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from vllint.dialects import sample_or_finding
-from vllint.dialects.hollow import Hollower, seal
+from vllint.dialects.hollow import Hollower, seal, unread_columns
 from vllint.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.unread import UnreadKey, unread_keys
@@ -69,6 +69,7 @@ class Structure:
         self._texts = [one.outline for one in sample.texts]
         self._form = _with_holes if self.is_hollow else fixed
         self.text = self._form("\0".join(self._texts))
+        self.unread_columns: frozenset[str] | None = None  # once it is shared
         self.findings: Any = None  # of the rules about a structure, which the linter keeps here
         self.rejected = None if written.rejected is None else Structure(written.rejected, trainer, absent)
 
@@ -173,11 +174,13 @@ class Structures:
 
     def _shared(self, row: Row, hollow: Row, values: list[Any]) -> Structure | None:
         try:
+            unread = unread_columns(hollow)
             sample, own, absent = self._trainer.sample_of(hollow), self.own(row), set[str]()
             if not isinstance(sample, ChatSample) or not isinstance(own, Structure):
                 return None
             seal(sample, absent)
             structure = Structure(sample, self._trainer, absent)
+            structure.unread_columns = unread
             # A dialect that reads a column which hollow.py takes for metadata shows here.
             is_sound = _results(structure, values) == _results(own, values) or _holds_any(structure, values)
         except Exception:  # whatever was done with an Unread value; the row's own structure raises any real fault

@@ -1,10 +1,11 @@
 """A rule: its checks, and the documentation that `vllint rule` and the docs page show."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vllint.findings import DraftFinding, Failure, Severity, Tally, Unchecked
+from vllint.loading.survey import Notes
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.measure.structure import Structure
 from vllint.measure.truncation import Truncation
@@ -37,8 +38,10 @@ class NotedFile(NamedTuple):
     context: Context
     tally: Tally
     oddities: list[Oddity]
-    notes: Callable[[], Iterator[tuple[int, int | None, Any]]]  # the rule's own, from the disk: row, line and note
+    notes: Callable[[], Notes]  # the rule's own, from the disk: row, line and note
     dataset: str  # the entry in the trainer's config, or the path, that led to it
+    is_listed: bool  # in that config
+    kinds: Callable[[], Notes]  # where each kind of value first stands, in rows past the trainer's limit too
 
 
 class Conclusion(NamedTuple):
@@ -56,8 +59,7 @@ Observer = Callable[[Record, AnyRow, list[DraftFinding]], Any]
 class DatasetCheck(NamedTuple):
     finish: Callable[[list[NotedFile]], Iterable[Conclusion]]  # once, with all files of the run
     observer: Callable[[Source, Context], Observer | None] | None = None  # called for each shard
-    # The same for rows past the trainer's limit, which its loader still parses.
-    unloaded: Callable[[Source, Context], Callable[[Record], Any] | None] | None = None
+    needs_kinds: bool = False  # see NotedFile.kinds
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, count
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from vllint.dialects import TOO_DEEP
@@ -19,7 +19,10 @@ from vllint.sources.base import NOWHERE, BadSplitError, Batch, Oddity, Record, S
 Progress = Callable[[int, int], None]  # bytes and rows just done
 # Takes a record with its measured row, or why it is no sample. Gives what is to be kept of it, by the name of a spool.
 Step = Callable[[Record, AnyRow | DraftFinding], dict[str, Any]]
+# Takes a batch's records, its rows, and what the step kept of them in ROWS. Gives notes of some records, for KINDS.
+BatchStep = Callable[[list[Record], list[AnyRow | DraftFinding], list[Any]], list[tuple[Record, Any]]]
 ROWS = "rows"  # the spool of a task's own results
+KINDS = "kinds"  # of a file's kinds of value
 UNLOADED = DraftFinding("the trainer stops loading before this row")  # what a step gets for a row past the limit
 _MOST_COLUMNS = 2**16
 
@@ -43,6 +46,8 @@ class Task(Protocol):
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step: ...
 
+    def survey(self, session: Session, source: Source) -> BatchStep | None: ...
+
 
 class Work(NamedTuple):
     part: int
@@ -57,12 +62,13 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     session, source = session_for(work.job), work.shard.source
     result = ShardResult(work.part, work.shard.size, work.spool)
     step, tally, context = work.task.start(session, source, result), result.tally, session.linter(source).context
+    survey = work.task.survey(session, source)
     try:
         with reading(source), closing(ReadAhead(context.media)) as ahead:
             # Each step takes a whole batch, which keeps its code in the CPU's caches.
             read = _read(work, session, context)
             for batch, unopened in ahead.opened(read, lambda pair: chain.from_iterable(map(media_of, pair[1]))):
-                _take(batch.records, [measure(row, context) for row in unopened], step, result)
+                _take(batch.records, [measure(row, context) for row in unopened], step, survey, result)
                 _note_columns(batch.records, tally)
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
@@ -93,8 +99,10 @@ def _read(work: Work, session: Session, context: Context) -> Iterator[tuple[Batc
         yield batch, rows
 
 
-def _take(records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, result: ShardResult) -> None:
-    kept, tally = defaultdict(list), result.tally
+def _take(
+    records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, survey: BatchStep | None, result: ShardResult
+) -> None:
+    kept, tally, first = defaultdict(list), result.tally, result.tally.rows
     for record, row in zip(records, rows, strict=True):
         try:
             entries = step(record, row)
@@ -105,6 +113,9 @@ def _take(records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, 
             kept[name].append((number, record.line, entry))
         tally.rows += number is not None
         tally.samples += not isinstance(row, DraftFinding) or row is UNLOADED
+    if survey and (notes := survey(records, rows, [entry for _, _, entry in kept.get(ROWS, ())])):
+        numbers = dict(zip([record.start for record in records if record.start != NOWHERE], count(first)))
+        kept[KINDS] = [(numbers[record.start], record.line, note) for record, note in notes]
     for name, listed in kept.items():
         with open(f"{result.spool}.{name}", "ab") as file:
             pickle.dump(listed, file, pickle.HIGHEST_PROTOCOL)

@@ -40,7 +40,8 @@ class Oddity(NamedTuple):
 
     what: str  # completes "the file ..."
     remedy: str
-    versions: tuple[int, ...] = (4, 5)  # the major versions that fail
+    versions: tuple[str, ...] = ("4.0", "4.8", "5.2")  # those that always fail
+    offset: int = 0  # of its first place in a shard, where that matters
 
 
 @dataclass(slots=True)

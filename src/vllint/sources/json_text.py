@@ -35,14 +35,6 @@ def is_object(raw: bytes) -> bool:
     return isinstance(parse(raw)[0], dict)
 
 
-def has_non_finite(raw: bytes) -> bool:
-    """Whether valid JSON text holds NaN or Infinity as a value."""
-    found: list[str] = []
-    if b"NaN" in raw or b"Infinity" in raw:
-        json.loads(raw.decode(), parse_constant=found.append)
-    return bool(found)
-
-
 def patch(raw: bytes, old: Any, new: Any) -> bytes:
     """`raw` with only the changed values rewritten.
 

@@ -16,7 +16,18 @@ from vllint.sources.packing import BOM, CHUNK, Head, copy
 from vllint.sources.text_rows import TextRows, TextSink
 
 Nesting = Literal["array", "wrapped", "series"]
-_BOM_IN_ARRAY = Oddity("is a JSON array that starts with a byte order mark", "Save it as UTF-8 without one.", (4,))
+BOM_IN_ARRAY = Oddity(
+    "is a JSON array that starts with a byte order mark", "Save it as UTF-8 without one.", ("4.0", "4.8")
+)
+SPACE_BEFORE_ARRAY = Oddity("has white space before its array", "Delete it.", ("4.8",))
+INDENTED = Oddity("spreads its rows over several lines", "Write one row a line, or make it an array.", ())
+# Arrow cuts the text at a line's end after so many bytes. From datasets 4.8, eight such blocks or more are one.
+_ARROW_BLOCK = 10 * 2**15
+_CUT_ROWS = {
+    _ARROW_BLOCK: ("4.0", "4.8", "5.2"),
+    8 * _ARROW_BLOCK: ("4.0",),
+    32 * _ARROW_BLOCK: ("4.0", "4.8", "5.2"),
+}
 _FIRST_KEY = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
 _MOST_FIRST_KEYS = 16
 _SPLITS = ("train", "validation", "val", "dev", "test")
@@ -36,11 +47,15 @@ class JsonValues(TextRows):
         if self.nesting == "wrapped":
             remedy = f"Save the list alone, or pass field={self.wrapper_key!r} to load_dataset."
             end.oddities.add(Oddity(f"wraps its rows in the key {self.wrapper_key!r}", remedy))
-        elif self.nesting == "array" and cast(io.BufferedReader, stream).peek(3).startswith(BOM):
-            end.oddities.add(_BOM_IN_ARRAY)
+        elif self.nesting == "array" and not start and (first := cast(io.BufferedReader, stream).peek(1)[:1]) != b"[":
+            # Text that Arrow cuts fails in another way, after which pandas gets to read it.
+            spaced = SPACE_BEFORE_ARRAY._replace(versions=() if "4.8" in _cutting(self.size) else ("4.8",))
+            end.oddities.add(BOM_IN_ARRAY if first == BOM[:1] else spaced)
         walk = _Walk(self, stream, start)
         yield from walk.records()
         end.lines = walk.scanner.line - 1
+        if self.nesting == "series" and end.lines:  # or else bare carriage returns end its lines
+            end.oddities.add(INDENTED._replace(versions=_cutting(walk.scanner.position)))
 
     def find_row(self, window: bytes) -> int | None:
         """A list inside a row can look like the list of rows, but it soon ends."""
@@ -108,6 +123,11 @@ def _members(scanner: Scanner, lead: bytes = b"{") -> Iterator[str]:
         yield str(key)
         if scanner.peek() == b",":
             scanner.step()
+
+
+def _cutting(size: int) -> tuple[str, ...]:
+    """The versions of `datasets` that cut a text of this size at a line's end."""
+    return next((versions for least, versions in reversed(_CUT_ROWS.items()) if size > least), ())
 
 
 class _Walk:

@@ -14,7 +14,9 @@ from vllint.sources.packing import BOM, CHUNK, Head
 from vllint.sources.text_rows import TextRows
 
 _INNER_BOM = Oddity("has a byte order mark in the middle, as joined files do", "Save the file as UTF-8 without them.")
-_NOT_FINITE = Oddity("holds NaN or Infinity, which JSON does not have", "Write null instead.", versions=(5,))
+# These do harm only together with certain types; see loading/json_files.py.
+LEADING_BOM = Oddity("starts with a byte order mark", "Save it as UTF-8 without one.", ())
+BLANK_LINE = Oddity("has blank lines", "Delete the blank lines.", ())
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,13 @@ class JsonLines(TextRows):
             except orjson.JSONDecodeError:
                 pass
             if raw.startswith(BOM):
-                end.oddities.update([_INNER_BOM] if start else [])
+                end.oddities.add(_INNER_BOM if start else LEADING_BOM)
                 raw, start = raw[len(BOM) :], start + len(BOM)
             if raw and not raw.isspace():
-                value, error = json_text.parse(raw)
-                end.oddities.update([_NOT_FINITE] if error is None and json_text.has_non_finite(raw) else [])
-                yield Record(value, error, line, start, position, raw)
-            elif (blanks := blanks + 1) % 1024 == 0:  # looking ahead copies the buffer, so it is rarely tried
+                yield Record(*json_text.parse(raw), line, start, position, raw)
+                continue
+            end.oddities.update([] if blanks else [BLANK_LINE._replace(offset=start)])
+            if (blanks := blanks + 1) % 1024 == 0:  # looking ahead copies the buffer, so it is rarely tried
                 blank = _blank_lines(cast(io.BufferedReader, stream))
                 line, position = line + blank.count(b"\n"), position + len(blank)
         end.lines = line

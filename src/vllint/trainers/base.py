@@ -43,6 +43,7 @@ class Trainer:
     default_max_length: ClassVar[int | None] = None
     loads_with_datasets: ClassVar[bool] = False
     datasets_version: ClassVar[str | None] = None  # where it pins one
+    keeps_blank_cells: ClassVar[bool] = False  # of a CSV, as text
     setting_names: ClassVar[dict[str, str]] = {}  # its own, by Settings field
     adapter: ClassVar[str | None] = None  # the module of real/ that runs it
     is_plain: ClassVar[bool] = False  # the processor alone, so the processor can be run on a whole row

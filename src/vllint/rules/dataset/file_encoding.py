@@ -1,26 +1,23 @@
 from collections.abc import Iterator
 
-from vllint.findings import DraftFinding
+from vllint.loading.base import Problem
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.dataset.loading import datasets, finding, problems, version_of
 from vllint.rules.examples import chat_row
-from vllint.trainers.base import Trainer
-
-_NEWEST = 5  # of datasets
-
-
-def datasets_major(trainer: Trainer) -> int:
-    version = trainer.datasets_version
-    return int(version.split(".")[0]) if version else _NEWEST
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    for file in files:
-        trainer = file.context.trainer
-        major = datasets_major(trainer)
-        if fatal := [oddity for oddity in file.oddities if major in oddity.versions]:
-            what, remedy = " and ".join(oddity.what for oddity in fatal), " ".join(oddity.remedy for oddity in fatal)
-            message = f"the file {what}, so load_dataset in datasets {major} fails or misreads it"
-            yield Conclusion(file, DraftFinding(message, remedy=remedy, warning=not trainer.loads_with_datasets))
+    for dataset in datasets(files):
+        trainer = dataset[0].context.trainer
+        version = version_of(trainer)
+        for file in dataset:
+            if fatal := [oddity for oddity in file.oddities if version in oddity.versions]:
+                what, remedy = " and ".join(one.what for one in fatal), " ".join(one.remedy for one in fatal)
+                problem = Problem(file.source, (), f"the file {what}", remedy, "fails or misreads it")
+                yield Conclusion(file, finding(problem, version, trainer))
+        for file, problem in problems(dataset, version):
+            if problem.is_of_form:
+                yield Conclusion(file, finding(problem, version, trainer))
 
 
 RULE = Rule(
@@ -28,13 +25,13 @@ RULE = Rule(
     severity="error",
     summary="The file is saved in a form that data loaders fail on",
     doc="""
-    That is UTF-16, a byte order mark in the middle, rows wrapped in an object, a CSV with semicolons or a
-    title, NaN in JSON Lines (datasets 5) and a byte order mark before an array (datasets 4). vllint still
-    checks every row. It is a warning under the `hf` trainer, which assumes no particular
-    data loader.
+    That is UTF-16, a byte order mark in the middle, rows wrapped in an object, a CSV with semicolons or a title,
+    and in JSON Lines a repeated key, NaN, half a surrogate pair or an integer past 64 bits. Some forms stop only
+    some versions of `datasets`, and the message names the trainer's. vllint still checks every row. It is a warning
+    under the `hf` trainer, which assumes no particular data loader.
     """,
     remedy="Save the file as UTF-8.",
     failing=Example(chat_row(), given="the file is saved as UTF-16"),
     passing=Example(chat_row()),
-    dataset=DatasetCheck(finish),
+    dataset=DatasetCheck(finish, needs_kinds=True),
 )

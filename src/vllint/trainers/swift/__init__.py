@@ -42,6 +42,7 @@ class Swift(Trainer):
     compared = ("5.19.0",)
     loads_with_datasets = True
     datasets_version = "4.8"
+    keeps_blank_cells = True
     opens_with_pillow = True
     setting_names = SETTING_NAMES
     read_config = staticmethod(read_config)

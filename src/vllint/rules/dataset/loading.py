@@ -1,0 +1,46 @@
+"""What `mixed-schema` and `file-encoding` share: which files are loaded together, and how a problem is worded."""
+
+import os
+import re
+from collections.abc import Hashable, Iterator
+
+from vllint import loading
+from vllint.findings import DraftFinding
+from vllint.loading.base import NEWEST, DataFile, Loader, Problem
+from vllint.loading.kinds import shown
+from vllint.rules.base import NotedFile
+from vllint.trainers.base import Trainer
+
+_SHARD_NUMBER = re.compile(r"(?:(?<![^\W_])|(?<=part)|(?<=shard))\d+(?![^\W_])")  # not that of v2 or 10k
+
+
+def version_of(trainer: Trainer) -> str:
+    return trainer.datasets_version or NEWEST
+
+
+def datasets(files: list[NotedFile]) -> Iterator[list[NotedFile]]:
+    """The files of one entry in the trainer's config. Without that, those of a folder that differ only in a number."""
+    groups: dict[Hashable, list[NotedFile]] = {}
+    for file in files:
+        folder, name = os.path.split(file.source.path)
+        shard_of = None if file.is_listed else (folder, _SHARD_NUMBER.sub("0", name))
+        groups.setdefault((file.dataset, shard_of), []).append(file)
+    return iter(groups.values())
+
+
+def problems(files: list[NotedFile], version: str) -> Iterator[tuple[NotedFile, Problem]]:
+    loader = Loader(version, files[0].context.trainer.keeps_blank_cells and len(files) == 1)
+    by_path = {file.source.path: file for file in files}
+    for problem in loading.problems([DataFile(file.source, file.oddities, file.kinds) for file in files], loader):
+        yield by_path[problem.source.path], problem
+
+
+def finding(problem: Problem, version: str, trainer: Trainer) -> DraftFinding:
+    is_error = trainer.loads_with_datasets and problem.harm in ("stops", "corrupts")
+    return DraftFinding(
+        f"{problem.cause}, so load_dataset in datasets {version} {problem.result}",
+        None if problem.is_of_form else shown(problem.path) or None,
+        remedy=problem.remedy,
+        warning=not is_error,
+        effect=("raises" if problem.harm == "stops" else "corrupts") if is_error else None,
+    )

@@ -1,0 +1,23 @@
+"""vllint against what the real `load_dataset` did with seeded datasets. tools/record_loading makes the recording."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+RECORDING = json.loads(Path(__file__).with_name("recording.json").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trainer", RECORDING)
+def test_each_dataset_fails_changes_or_loads_as_it_really_did(trainer, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "tools/record_loading")
+    from predicted_loading import prediction
+
+    real = dict(enumerate(RECORDING[trainer]["outcomes"], RECORDING[trainer]["start"]))
+    assert set(real.values()) == set("FC.")
+    predicted = {}
+    for seed in real:
+        (folder := tmp_path / str(seed)).mkdir()
+        predicted[seed], _ = prediction(seed, trainer, folder)
+    assert predicted == real

@@ -1,0 +1,120 @@
+"""Seeded datasets for `load_dataset`: a few sound rows, in some form and in one file or two, with up to two slips."""
+
+import csv
+import io
+import json
+import random
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+# Both sides read in chunks this small, so that a file of a few rows has several.
+JSON_CHUNK_BYTES, CSV_CHUNK_ROWS = 1500, 6
+TEXT_KEYS = ("content", "text", "query", "response")  # what the model gets
+
+_LITERALS = ("NaN", "18446744073709551616", r'"cut \ud83d"', '{"k": 1, "k": 2}')
+_VALUES = (
+    None, 7, 7.0, 0.25, True, 2**63 + 5, "web", "", "21", "0.5", "true", "2024-05-01", "2024-05-01T10:00:00Z", "[1, 2]",
+    "[see above]", [], ["a"], [1, 2], [0.5], [[1]], [None], [1, "a"], {}, {"k": 1}, {"k": "a"}, {"k": None}, {"j": 1},
+    {"k": 1, "j": [1]}, {"k": []}, [{"k": 1}], [{"k": 1}, {"j": "a"}], *(f"<<{at}>>" for at in range(len(_LITERALS))),
+)  # fmt: skip
+_ANSWERS = ("123", "1.5", "true", "null", "2024-05-01", '{"box": [1, 2]}', "[1] is a note", '"Yes"', "3 cats")
+_CELLS = ("", "7", "007", "0.25", "7.0", "True", "None", "N/A", "web", "2024-05-01", "1e3", str(2**70))
+_TABLE_VALUES = (None, 7, 0.25, 7.0, True, "web", "21", [], ["a"], [1], {"k": 1}, {"k": None}, {"j": 1}, [{"k": "a"}])
+_FORMS = ("jsonl",) * 6 + ("json",) * 3 + ("csv", "csv", "parquet", "arrow")
+
+
+class Case(NamedTuple):
+    builder: str
+    files: list[Path]
+    rows: list[dict[str, Any]]  # as they should be loaded
+
+
+def write(seed: int, folder: Path) -> Case:
+    rng = random.Random(seed)
+    form = rng.choice(_FORMS)
+    is_table = form in ("parquet", "arrow")
+    count = 2 if is_table or rng.random() < 0.3 else 1
+    size = rng.choice((4, 4, 8, 16, 28))
+    rows = [_flat(at) if form == "csv" else _chat(at) for at in range(size * count)]
+    for _ in range(rng.choice((0, 1, 1, 1, 2, 2))):
+        _slip(rng, rows, size, form)
+    files = [folder / f"part-{at}.{form}" for at in range(count)]
+    for at, file in enumerate(files):
+        own = rows[at * size : (at + 1) * size]
+        file.write_bytes(_table(own, form) if is_table else _csv(own) if form == "csv" else _json(rng, own, form))
+    return Case("json" if form == "jsonl" else form, files, rows)
+
+
+def _chat(number: int) -> dict[str, Any]:
+    turns = [{"role": "user", "content": f"Question {number}?"}, {"role": "assistant", "content": "An answer."}]
+    return {"messages": turns}
+
+
+def _flat(number: int) -> dict[str, Any]:
+    return {"query": f"Question {number}?", "response": "An answer."}
+
+
+def _slip(rng: random.Random, rows: list[dict[str, Any]], size: int, form: str) -> None:
+    """One key gets a usual value, or none, and another in one row, from some row on, or in the second file."""
+    is_table = form in ("parquet", "arrow")
+    start = rng.randrange(len(rows))
+    odd = range(size, len(rows)) if is_table else rng.choice(([start], range(start, len(rows)), range(size, len(rows))))
+    values: tuple[Any, ...] = _TABLE_VALUES if is_table else _CELLS if form == "csv" else _VALUES
+    place = rng.choice(
+        ("extra", "response") if form == "csv" else ("extra", "other", "meta", "turn", "answer", "parts")
+    )
+    if place == "answer":
+        values = ("An answer.", *_ANSWERS)
+    elif place == "parts":
+        values = ("Look.", [{"type": "text", "text": "Look."}], [{"type": "text", "text": "12", "id": 1}])
+    elif place == "response":
+        values = ("An answer.",) * 4 + _CELLS[1:]
+    usual, other = rng.choice(values), rng.choice(values)
+    is_sparse = place not in ("answer", "parts", "response") and rng.random() < 0.3
+    for at, row in enumerate(rows):
+        value = other if at in odd else usual
+        if is_sparse and at not in odd:
+            continue
+        if place == "meta":
+            row["meta"] = {"source": "web", "more": value}
+        elif place == "turn":
+            row["messages"][1]["note"] = value
+        elif place in ("answer", "parts"):
+            row["messages"][place == "answer"]["content"] = value
+            if is_table and not isinstance(row["messages"][0]["content"], str):
+                row["messages"][0]["content"] = "Look."
+        else:
+            row[place] = value
+
+
+def _json(rng: random.Random, rows: list[dict[str, Any]], form: str) -> bytes:
+    indent, manner = rng.choice((None, 1)), rng.randrange(16)
+    if form == "json":
+        text = json.dumps(rows, indent=indent)
+        text = {0: "\ufeff", 1: "\n" * (len(text) < JSON_CHUNK_BYTES)}.get(manner, "") + text
+    elif manner == 0 and len(rows) == 4 and len(json.dumps(rows, indent=1)) < JSON_CHUNK_BYTES:
+        text = "".join(json.dumps(row, indent=1) + "\n" for row in rows)
+    else:
+        lines = [json.dumps(row) + ("\r\n" if manner == 1 else "\n") for row in rows]
+        lines.insert(rng.choice((1, len(lines))), "\n" * (manner in (2, 3)))
+        text = "\ufeff" * (manner == 4) + "".join(lines)
+    return re.sub(r'"<<(\d)>>"', lambda match: _LITERALS[int(match[1])], text).encode()
+
+
+def _csv(rows: list[dict[str, Any]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({key: None for row in rows for key in row}))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def _table(rows: list[dict[str, Any]], form: str) -> bytes:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table, file = pa.Table.from_pylist(rows), io.BytesIO()
+    with (pq.ParquetWriter if form == "parquet" else pa.ipc.new_stream)(file, table.schema) as writer:
+        writer.write_table(table)
+    return file.getvalue()

@@ -1,0 +1,49 @@
+"""Runs beside a real `datasets`. Takes a range of seeds, and prints its versions and one letter for each case."""
+
+import json
+import logging
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import datasets
+import loading_cases as cases
+import pandas
+import pyarrow
+
+
+def outcome(seed: int, keeps_blank_cells: bool) -> str:
+    """F: it fails. C: it changes a text that the model gets. A dot: it does neither."""
+    with tempfile.TemporaryDirectory() as folder:
+        builder, files, rows = cases.write(seed, Path(folder))
+        options: dict[str, Any] = {
+            "json": {"chunksize": cases.JSON_CHUNK_BYTES},
+            "csv": {"chunksize": cases.CSV_CHUNK_ROWS, "na_filter": not (keeps_blank_cells and len(files) == 1)},
+        }.get(builder, {})
+        try:
+            paths = list(map(str, files))
+            loaded = list(datasets.load_dataset(builder, data_files=paths, split="train", cache_dir=folder, **options))
+        except Exception as error:
+            print(seed, ascii(error.__cause__ or error)[:200], file=sys.stderr)
+            return "F"
+        return "." if _texts(loaded) == _texts(rows) else "C"
+
+
+def _texts(value: Any, key: str = "") -> list[Any]:
+    if isinstance(value, dict) and (key != "content" or "type" in value):
+        return [text for name in sorted(value) for text in _texts(value[name], name)]
+    if isinstance(value, list):
+        return [text for item in value for text in _texts(item, key)]
+    return [value] if key in cases.TEXT_KEYS and value is not None else []
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.disable()
+    datasets.disable_progress_bars()
+    start, stop, trainer = sys.argv[1:]
+    versions = {module.__name__: module.__version__ for module in (datasets, pyarrow, pandas)}
+    letters = "".join(outcome(seed, trainer == "swift") for seed in range(int(start), int(stop)))
+    print(json.dumps({"versions": versions, "outcomes": letters}))
