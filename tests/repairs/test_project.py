@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -149,6 +150,44 @@ def test_a_media_root_goes_into_the_config(fix, trained):
     assert fix(*ASIDE, "--media-root", "pictures").status == 0 and trained()
 
 
+def test_from_another_folder_every_path_still_leads_to_its_file(fix, trained, here, monkeypatch):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    llamafactory_project("model", deepspeed="zero.json")
+    Path("zero.json").write_text("{}")
+    monkeypatch.chdir(here)
+    assert fix(*ASIDE, config="project/train.yaml").status == 0 and trained() == (5, 10)
+    assert settings()["deepspeed"] == "./project/zero.json"
+
+
+def test_a_repaired_project_can_be_repaired_without_depending_on_it(fix, trained):
+    llamafactory_project("model")
+    fix(*ASIDE)
+    assert fix(*ASIDE, config="fixed/train.yaml", output="again").status == 0
+    shutil.rmtree("fixed")
+    assert trained("again/train.yaml") == (5, 10)
+    assert Path("again", json.loads(Path("again/dataset_info.json").read_text())["unused"]["file_name"]).exists()
+
+
+def test_settings_for_a_path_that_miss_its_copy_get_a_notice(fix):
+    llamafactory_project("model")
+    Path("vllint.toml").write_text('per-file-ignores = {"data/a" = ["missing-media"]}')
+    assert "vllint.toml sets ignore for data/a/train.jsonl but not for fixed/a/train.jsonl" in fix(*ASIDE).err
+
+
+def test_named_files_of_several_forms_take_a_folder_for_their_quarantines(fix):
+    swift_project("model")
+    assert fix("a.jsonl", "b.json", "--quarantine", "aside/").status == 0
+    assert json.loads(Path("aside/b.json").read_text()) == [BAD] and Path("aside/a.jsonl").read_text() == "{broken\n"
+
+
+@pytest.mark.parametrize("space", ["", "\r\n\t"])
+def test_a_json_config_keeps_its_spelling(tmp_path, space):
+    (path := tmp_path / "train.json").write_bytes(f'{{{space}"a": [ "x","y" ], "rate": 1e-5}}'.encode())
+    new = edited(str(path), {("a", 1): "z", ("ENV", "ROOT"): "r"}).decode()
+    assert new == f'{{{space}"ENV": {{"ROOT": "r"}},{space or " "}"a": [ "x","z" ], "rate": 1e-5}}'
+
+
 def test_while_errors_remain_no_command_is_given(fix):
     llamafactory_project("model")
     result = fix()
@@ -163,6 +202,9 @@ def test_while_errors_remain_no_command_is_given(fix):
         ({}, ("-o", "."), "would overwrite train.yaml"),
         ({}, ("-o", "data/shards/fixed"), "inside the dataset"),
         ({}, ("--quarantine", "fixed"), "would overwrite fixed/"),
+        ({}, ("--quarantine", "fixed/shards"), "would be trained on as part of fixed/shards"),
+        ({"dataset": "a"}, ("-o", "data/b"), "would change the dataset data/b/train.jsonl"),
+        ({"dataset": "a"}, ("-o", "data/shards"), "would change the dataset data/shards"),
         ({}, ("--quarantine", "data"), "would overwrite data/"),
         ({}, ("--quarantine", "aside.jsonl"), "name a folder"),
         ({}, ("--report", "train.yaml"), "would overwrite train.yaml"),

@@ -61,6 +61,8 @@ def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
             with output_to(None) as out:
                 diff.write(run, out, on_terminal=out.isatty())
         written = _write(run, to) if to else []
+        if to and to.project:  # it may have thousands of shards
+            written = [str(output), *[str(asked.quarantine)] * run.quarantined]
         report = Report(run, written, in_place=to is not None and to.in_place, known=apply_baseline(run, baseline))
         project = to and to.project
         if project and not run.total().count("error"):  # whatever the gate or a baseline excuses
@@ -82,9 +84,11 @@ def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
 def _write(run: Scan, to: Destinations) -> list[str]:
     if to.project and to.quarantines:
         quarantine.check_allowed(run, to.max_quarantine)
-        if emptied := next((file for file in run.files if file.tally.failing_rows == file.tally.rows), None):
-            why = f"every row of {emptied.source.path} would be quarantined, and a trainer stops at an empty file"
-            raise VllintError(f"nothing was written: {why}; mend it, or take it out of the project")
+        for file in run.files:
+            if 0 < file.tally.failing_rows == file.tally.rows:
+                rules = ", ".join(rule for rule, severity in +file.tally.findings if severity == "error")
+                why = f"every row of {file.source.path} would be quarantined ({rules})"
+                raise VllintError(f"nothing was written: {why}, and a trainer stops at an empty file")
     written = staging.write(run, to)
     own = to.project.notices if to.project else destinations.stranded_media(run, to)
     for notice in (*destinations.misleading_suffixes(run, to), *own):

@@ -33,6 +33,7 @@ class Plan:
     reporting: Reporting
     scratch: str  # a private folder, for as long as the plan lasts
     train: TrainConfig | None
+    resolver: Resolver
     origins: list[Origin] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
@@ -58,7 +59,7 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
     settings = resolver.settings(None)
     with tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
         inputs = Inputs(resolver, scratch)
-        plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train)
+        plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train, resolver)
         if rows is not None:
             inputs.found.append(Input(InMemory.of(rows, settings.max_row_bytes), settings, "", False))
         elif not paths:

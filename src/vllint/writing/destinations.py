@@ -98,12 +98,13 @@ def _quarantines(plan: Plan, aside: str, names: list[str], whole_config: bool) -
     """One file for all inputs, or a folder with a file for each, under its own name."""
     sources = [part.source for part in plan.parts]
     paths = [aside] * len(sources)
-    if whole_config and (_names_a_folder(aside) or (len(sources) > 1 and not names_a_file(aside))):
+    is_folder = _names_a_folder(aside) or (len(sources) > 1 and not names_a_file(aside))
+    if aside.endswith(os.sep) or (whole_config and is_folder):
         pairs = zip(names, sources, strict=True)
         names = [f"{'rows' if name == '.' else name}.arrow" if source.is_folder else name for name, source in pairs]
         paths = [os.path.join(aside, name) for name in names]
     if len({(path, source.shape) for path, source in zip(paths, sources, strict=True)}) > len(set(paths)):
-        remedy = "; name a folder" if whole_config and aside in paths else ""
+        remedy = "; name a folder, with a / at its end" if aside in paths else ""
         raise VllintError(f"--quarantine is one file, so all inputs must have the same form and columns{remedy}")
     return paths
 

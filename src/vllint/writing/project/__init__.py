@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from vllint.errors import VllintError
@@ -11,7 +11,7 @@ from vllint.settings import flag
 from vllint.trainers.config import TrainConfig, read_section
 from vllint.writing.next_step import NextStep
 from vllint.writing.project.config_text import edited
-from vllint.writing.project.layout import Layout
+from vllint.writing.project.layout import Layout, check_untouched
 from vllint.writing.project.pointing import Pointing
 from vllint.writing.project.trainers import POINTERS
 
@@ -52,6 +52,20 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
     documents = {os.path.join(to.output, os.path.basename(path)): (path, text) for path, text in contents.items()}
     links = layout.companions()
     layout.check(set(outputs), links, [output, *filter(None, [quarantine])])
-    own = [flag(one.setting) for one in plan.origins if one.setting in _LIMITS and one.source == flag(one.setting)]
-    notices = [f"the rows were checked under {', '.join(own)}, but the new config keeps its own settings"] * bool(own)
-    return Project(outputs, documents, links, NextStep(shlex.join(command)), to.notices + notices)
+    unread = [*to.unused, *(path for path in named if layout.moved(path) is None)]
+    check_untouched(unread, [*outputs, *documents, *filter(None, [quarantine])])
+    return Project(
+        outputs, documents, links, NextStep(shlex.join(command)), [*to.notices, *_differences(plan, outputs)]
+    )
+
+
+def _differences(plan: Plan, outputs: list[str]) -> Iterator[str]:
+    """Between how the rows were checked, and how they will be trained on or scanned."""
+    if own := [flag(one.setting) for one in plan.origins if one.setting in _LIMITS and one.source == flag(one.setting)]:
+        yield f"the rows were checked under {', '.join(own)}, but the new config keeps its own settings"
+    for one, new in zip(plan.inputs, outputs, strict=True):
+        before, after = (plan.resolver.origins(path) for path in (one.source.path, new))
+        if lost := [origin for origin in before if origin not in after]:
+            names = ", ".join(origin.setting.replace("_", "-") for origin in lost)
+            yield f"{lost[0].source} sets {names} for {one.source.path} but not for {new}, which may scan differently"
+            return

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from vllint.errors import VllintError
+from vllint.sources import json_text
 
 KeyPath = tuple[Any, ...]
 Changes = dict[KeyPath, Any]
@@ -56,9 +57,12 @@ def _with_value(values: Any, at: KeyPath, value: Any) -> Any:
 
 
 def _edited_json(text: str, changes: Changes) -> str:
-    indent = re.search(r"\n([ \t]+)", text)
-    new = json.dumps(with_changes(json.loads(text), changes), indent=indent and indent[1], ensure_ascii=text.isascii())
-    return (new + "\n").replace("\n", _line_end(text))
+    new = with_changes(old := json.loads(text), changes)
+    text = json_text.patch(text.encode(), old, {key: new[key] for key in old}).decode()
+    before, _, members = text.partition("{")
+    space = members[: len(members) - len(members.lstrip())]
+    added = (f"{json.dumps({key: new[key]})[1:-1]},{'' if space else ' '}" for key in new if key not in old)
+    return before + "{" + "".join(space + member for member in added) + members
 
 
 def _edited_yaml(text: str, changes: Changes) -> str | None:

@@ -44,12 +44,28 @@ class Layout:
         """A trainer loads all that a dataset's folder holds. `others` are the paths of the output and quarantine."""
         for folder in self._folders:
             for path in others:
-                if PurePath(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+                if _is_within(path, folder):
                     raise VllintError(f"{path} is inside the dataset {os.path.relpath(folder)}; name another place")
             place = self._places[folder]
+            for path in others[1:] if place != self._output else ():
+                if _is_within(path, place):
+                    raise VllintError(f"the rows in {path} would be trained on as part of {place}; name another place")
             for file in _files_in(place) if place != self._output else ():
                 if os.path.normpath(file) not in written and not (file in links and same_file(file, links[file])):
                     raise VllintError(f"{file} would be trained on too; remove it, or name another --output")
+
+
+def check_untouched(datasets: list[str], written: list[str]) -> None:
+    """For the project's datasets that are not read. The user never typed the names that would replace them."""
+    real = {os.path.realpath(path): path for path in datasets if os.path.exists(path)}
+    for path in written:
+        own = PurePath(os.path.realpath(path))
+        if dataset := next((real[place] for place in map(str, (own, *own.parents)) if place in real), None):
+            raise VllintError(f"writing {path} would change the dataset {dataset}; name another place")
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return PurePath(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def _names(roots: list[str], taken: list[str]) -> dict[str, str]:

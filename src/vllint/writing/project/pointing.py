@@ -9,6 +9,12 @@ from vllint.storage import same_file
 from vllint.trainers.config import TrainConfig, located
 from vllint.writing.project.config_text import Changes, KeyPath
 
+# Files that a trainer reads, other than datasets.
+_INPUTS = (
+    "model_name_or_path", "adapter_name_or_path", "model", "adapters", "ref_model", "reward_model", "deepspeed",
+    "resume_from_checkpoint", "chat_template_path", "system", "external_plugins", "custom_register_path",
+)  # fmt: skip
+
 
 @dataclass
 class Pointing:
@@ -19,6 +25,7 @@ class Pointing:
     moved: Callable[[str], str | None]  # where a file or folder is written; None if it is not
     changes: Changes = field(default_factory=dict)
     documents: dict[str, bytes] = field(default_factory=dict)  # more files for the output, by their originals' paths
+    unused: list[str] = field(default_factory=list)  # datasets that those files name, and this config does not
     notices: list[str] = field(default_factory=list)
 
     @property
@@ -47,8 +54,13 @@ class Pointing:
     def keep(self, *at: Any) -> None:
         """The path here names what stays. If it was found only from the config's folder, that would now fail."""
         for place, path in self.strings(*at):
-            if "/" in path and not os.path.exists(os.path.expanduser(path)) and os.path.exists(self.located(path)):
+            is_path = "\0" not in path and ("/" in path or os.path.splitext(path)[1])
+            if is_path and not os.path.exists(os.path.expanduser(path)) and os.path.exists(self.located(path)):
                 self.changes[place] = os.path.join(".", self.located(path))
+
+    def keep_inputs(self) -> None:
+        for key in _INPUTS:
+            self.keep(key)
 
     def set_media_root(self, at: KeyPath, present: Any) -> None:
         """`present` is the root that the new config would have otherwise."""

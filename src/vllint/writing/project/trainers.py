@@ -15,7 +15,7 @@ _SWIFT_NAME = re.compile(r"((?i:hf|ms)::)?(.*?)((?::[^#]*)?(?:#\d+)?)", re.DOTAL
 
 
 def llamafactory(to: Pointing) -> list[str]:
-    to.keep("model_name_or_path")
+    to.keep_inputs()
     if to.config.is_cached:
         to.move(CACHE)
     elif os.path.isfile(info := os.path.join(to.config.paths["dataset_dir"], _INFO)):
@@ -39,14 +39,17 @@ def _dataset_entries(to: Pointing, info: str) -> Changes:
                 path = os.path.join(os.path.dirname(info), file)
                 if name in used and (new := to.moved(path)):
                     changes[name, key] = os.path.relpath(new, to.output)
-                elif not os.path.isabs(file):
-                    folder = os.path.relpath(os.path.realpath(os.path.dirname(info)), os.path.realpath(to.output))
-                    changes[name, key] = os.path.join(folder, file)
+                    continue
+                to.unused.append(path)
+                if not os.path.isabs(file):
+                    folder, last = os.path.split(path)
+                    way = os.path.relpath(os.path.realpath(folder), os.path.realpath(to.output))
+                    changes[name, key] = os.path.join(way, last)
     return changes
 
 
 def swift(to: Pointing) -> list[str]:
-    to.keep("model")
+    to.keep_inputs()
     for at, name in (*to.strings("dataset"), *to.strings("val_dataset")):
         parts = None if os.path.exists(to.located(name)) else _SWIFT_NAME.fullmatch(name.strip())
         hub, path, rest = parts.groups("") if parts else ("", name, "")
@@ -60,7 +63,7 @@ def swift(to: Pointing) -> list[str]:
 
 
 def trl(to: Pointing) -> list[str]:
-    to.keep("model_name_or_path")
+    to.keep_inputs()
     to.has_no_media_root()
     if not to.values.get("datasets"):
         to.move("dataset_name")
