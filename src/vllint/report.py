@@ -14,7 +14,7 @@ from vllint.verdict import verdict_of
 from vllint.wording import counted
 from vllint.writing.next_step import NextStep
 
-_PASSED_OVER = "shows no training row, but a loader of its folder would read it; scan it alone, or `exclude` it"
+_PASSED_OVER = "was passed over, but a loader of its folder would read it; scan it alone to see why, or `exclude` it"
 
 
 class Amounts(NamedTuple):

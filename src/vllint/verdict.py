@@ -92,10 +92,11 @@ def _fates(scan: Scan) -> tuple[dict[Fate, Counter[str]], Counter[str], int]:
 
 
 def _is_partial(scan: Scan) -> bool:
-    """A rule that finds errors was turned off, or could not judge some row that is said to train."""
+    """A rule that finds errors or dropped rows was turned off, or could not judge some row that is said to train."""
     decisive = {name for name, rule in RULES.items() if rule.severity == "error" and not rule.needs_trainer}
     return any(
         not decisive <= file.session.rules.keys()
+        or not (file.session.trainer.is_plain or "dropped-row" in file.session.rules)
         or file.session.model.guessed
         or any(rule in decisive for rule, _ in file.tally.unchecked - file.tally.unchecked_if_failed)
         for file in scan.files

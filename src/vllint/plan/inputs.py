@@ -124,6 +124,8 @@ class Inputs:
                 self._add_file(system.unstrip_protocol(path), os.path.relpath(path, root), was_found=True)
             else:
                 self.passed_over[_NOT_DATASETS] += 1
+                if _PACKED_DATA.search(path):
+                    self._tables[system.unstrip_protocol(path)] = None
         return True
 
     def _add_pattern(self, pattern: str) -> None:
@@ -181,8 +183,8 @@ class Inputs:
             source = open_file(path, settings.max_row_bytes)
             may_pass_over = was_found or settings.skip_non_datasets
             is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix)
-            if is_other and has_data_suffix and not settings.skip_non_datasets and _holds_rows(source):
-                self._tables[path] = source.form if source.form in _MANY_USES else None
+            if is_other and not settings.skip_non_datasets and _holds_rows(source, has_data_suffix):
+                self._tables[path] = None if has_data_suffix and source.form not in _MANY_USES else source.form
         except VllintError as error:
             if has_data_suffix or not was_found or isinstance(error, MachineError):
                 raise
@@ -237,16 +239,14 @@ def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool
     return not is_broken or _is_commented_config(source) or source.form in _MANY_USES
 
 
-def _holds_rows(source: Source) -> bool:
-    """Objects in a list or a table. A .json file of one object, such as package.json, holds settings."""
+def _holds_rows(source: Source, has_data_suffix: bool) -> bool:
+    """JSON has other uses: there it takes a list or a series of objects, so that package.json is no shard."""
     records = list(islice((record for batch in source.all_batches() for record in batch.records), 2))
-    if not records or not isinstance(records[0].value, dict):
-        return False
-    if not source.path.lower().endswith(".json"):
-        return True
-    return (
-        source.nesting == "array" if isinstance(source, JsonValues) and source.nesting != "series" else len(records) > 1
-    )
+    if not records or (has_data_suffix and not source.path.lower().endswith(".json")):
+        return bool(records)
+    is_list = isinstance(source, JsonValues) and source.nesting == "array"
+    is_series = len(records) > 1 and (not isinstance(source, JsonValues) or source.nesting == "series")
+    return (is_list or is_series) and all(isinstance(record.value, dict) for record in records)
 
 
 def _is_commented_config(source: Source) -> bool:
