@@ -126,6 +126,7 @@ class Tally:
     rows: int = 0
     samples: int = 0  # rows that some dialect recognised
     trained_rows: int = 0  # those that the trainer would really learn from
+    media_rows: int = 0  # those that have any item
     failing_rows: int = 0
     flagged_rows: int = 0  # with an error or a warning
     fixable_rows: int = 0

@@ -34,9 +34,7 @@ def differences(old, new, at=""):
     if isinstance(old, dict) and isinstance(new, dict):
         place = ", ".join(f"{key} {old[key]}" for key in ("rule", "path", "row") if key in old)
         for key, value in old.items():
-            # It holds a cache key of `datasets`, which need only differ from the input's; test_tables.py checks that.
-            if not (key.endswith("/state.json") and key in new):
-                yield from differences(value, new.get(key, ABSENT), f"{at}{f' ({place})' if place else ''}.{key}")
+            yield from differences(value, new.get(key, ABSENT), f"{at}{f' ({place})' if place else ''}.{key}")
         # A row that could be measured must not gain an error.
         if "length" in old and "error" in new and "error" not in old:
             yield f"{at} ({place}) has gained an error"

@@ -24,6 +24,7 @@ class Rewrite(NamedTuple):
     after: bytes  # as text for a diff, and otherwise as the source's `rewrite` takes it
     note: str
     remaining: list[DraftFinding]
+    unrepaired_fate: tuple[Fate, str] | None
 
 
 class FlaggedRow(NamedTuple):
@@ -45,6 +46,9 @@ class FlaggedRow(NamedTuple):
     @property
     def fails(self) -> bool:
         return self.start != NOWHERE and not all(finding.warning for finding in self.standing)
+
+    def left_as_it_is(self) -> "FlaggedRow":
+        return self._replace(rewrite=None, fate=self.rewrite.unrepaired_fate) if self.rewrite else self
 
     def count_into(self, tally: Tally) -> None:
         standing = self.standing
@@ -112,6 +116,7 @@ class _Linting:
             if outcome.row and (note := observe(record, outcome.row, outcome.findings)) is not None:
                 entries[name] = note
         if outcome.findings:
+            entries |= self._doubts(outcome)
             outcome, flagged = self._flagged(record, outcome, dict(entries))
             flagged.count_into(tally)
             entries[ROWS] = flagged
@@ -132,24 +137,35 @@ class _Linting:
         if ROWS in entries:
             entries[ROWS] = entries[ROWS]._replace(fate=fate)
 
+    def _doubts(self, outcome: Outcome) -> dict[str, Any]:
+        rules, row = self._linter.rules, outcome.row
+        repairs = {finding.rule: rules[finding.rule].repair for finding in outcome.findings}
+        notes = ((name, row and repair and repair.doubt and repair.doubt.note(row)) for name, repair in repairs.items())
+        return {name: note for name, note in notes if note is not None}
+
     def _flagged(self, record: Record, outcome: Outcome, notes: dict[str, Any]) -> tuple[Outcome, FlaggedRow]:
         """The outcome is that of the row as it will be written."""
         attempts = try_repairs(self._linter, outcome)
         findings, rewrite = self._findings(record, outcome, attempts), None
+        is_writing = self._task.rewrites != "no"
         chosen = attempts and (attempts.unsafe if self._task.unsafe and attempts.unsafe.row else attempts.safe)
-        if self._task.rewrites != "no" and chosen and chosen.row is not None and outcome.row is not None:
+        # One that is only promised must fit the file too.
+        tried = chosen if chosen and chosen.row is not None else attempts and attempts.unsafe
+        if tried and tried.row is not None and outcome.row is not None and (is_writing or self._source.may_decline):
             try:
-                value = self._view.restore(record.value, outcome.row.value, chosen.row)
-                rewrite, outcome = self._rewrite(record, value, chosen), chosen.outcome
+                value = self._view.restore(record.value, outcome.row.value, tried.row)
+                content = self._source.encode(record, value)
+                if is_writing and tried is chosen:
+                    rewrite, outcome = self._rewrite(record, outcome, value, content, tried), tried.outcome
             except UnstorableError as error:
                 findings = [one._replace(fix=None, declined=str(error)) if one.fix else one for one in findings]
         return outcome, self._task.flagged(record, findings, notes, rewrite)
 
-    def _rewrite(self, record: Record, value: Any, attempt: Attempt) -> Rewrite:
-        content = self._source.encode(record, value)
+    def _rewrite(self, record: Record, outcome: Outcome, value: Any, content: bytes, attempt: Attempt) -> Rewrite:
         before, after = self._source.displayed(record, value) if self._task.rewrites == "diff" else (b"", content)
         remaining = self._findings(record, attempt.outcome, try_repairs(self._linter, attempt.outcome))
-        return Rewrite(before, after, "; ".join(attempt.notes), remaining)
+        fate = None if outcome.is_trained else self._linter.fate(outcome)
+        return Rewrite(before, after, "; ".join(attempt.notes), remaining, fate)
 
     def _findings(self, record: Record, outcome: Outcome, attempts: Attempts | None) -> list[DraftFinding]:
         findings = map(attempts.graded, outcome.findings) if attempts else outcome.findings
@@ -159,6 +175,7 @@ class _Linting:
         result, tally = self._result, self._result.tally
         if isinstance(row, ChatRow) and row.structure.sample.has_audio:
             tally.unchecked.update((rule, "audio is not opened") for rule in _AUDIO_RULES if rule in self._linter.rules)
+        tally.media_rows += bool(row.items)
         for item in row.items:
             if item.info is not None:
                 tally.media[item.kind] += 1

@@ -1,12 +1,13 @@
 """A run of the linter: the rows' findings, and then what the dataset rules conclude from all files."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from vllint.commands.lint_rows import FlaggedRow, Lint
-from vllint.findings import DraftFinding, Finding, Tally
+from vllint.findings import DraftFinding, Fate, Finding, Tally
 from vllint.plan import Plan
 from vllint.plan.inputs import Input
 from vllint.rules import RULES
@@ -17,6 +18,7 @@ from vllint.runner.file_result import FileResult
 from vllint.runner.shard import KINDS, Progress
 
 PlacedRow = tuple[int | None, int | None, FlaggedRow]  # after its row and line
+_Doubted = tuple[str, str, Callable[[Any], bool]]  # a rule, its remedy, and whether a note's repair is unsafe
 
 
 class Sighting(NamedTuple):
@@ -36,6 +38,7 @@ class Scan(Run):
         self.quarantined = False  # failing rows were moved out, so their findings no longer stand
         self._conclusions: dict[FileResult, list[Conclusion]] = {file: [] for file in self.files}
         self._added: dict[FileResult, list[PlacedRow]] = {}
+        self._doubts: dict[FileResult, list[_Doubted]] = {}
         self._run_dataset_rules()
 
     def __iter__(self) -> Iterator[Finding]:
@@ -67,11 +70,15 @@ class Scan(Run):
         """The rows that have findings, in file order."""
         replacing = [(one.finding.rule, one.replaces) for one in self._conclusions[file] if one.replaces]
         for row, line, flagged in _merged(file.entries(), self._added.get(file, [])):
+            for rule, remedy, is_doubted in self._doubts[file]:
+                if rule in flagged.notes and is_doubted(flagged.notes[rule]):
+                    flagged = flagged._replace(findings=[_unsafe(one, rule, remedy) for one in flagged.findings])
+                    flagged = flagged if self.task.unsafe else flagged.left_as_it_is()
             for rule, replaces in replacing:
                 note = flagged.notes.get(rule)
                 others = [one for one in flagged.findings if note is None or not replaces(note, one)]
                 if len(others) < len(flagged.findings):  # the data is not at fault, so the row is left as it is
-                    flagged = flagged._replace(findings=[one._replace(fix=None) for one in others], rewrite=None)
+                    flagged = flagged._replace(findings=[one._replace(fix=None) for one in others]).left_as_it_is()
             yield row, line, flagged
 
     @property
@@ -100,6 +107,12 @@ class Scan(Run):
 
     def _run_dataset_rules(self) -> None:
         inputs = {one.source.path: one for one in self.plan.inputs}
+        for file in self.files:
+            self._doubts[file] = [
+                (name, doubt.remedy, doubt.judge(_noted(file, inputs[file.source.path], name)))
+                for name, rule in RULES.items()
+                if rule.repair and (doubt := rule.repair.doubt) and next(file.entries(name), None)
+            ]
         for name, rule in reversed(RULES.items()):  # a later rule may explain what an earlier one finds, so it leads
             if rule.dataset is None:
                 continue
@@ -111,12 +124,20 @@ class Scan(Run):
                 self._conclusions[file].append(conclusion._replace(finding=finding))
         for file, conclusions in self._conclusions.items():
             self._added[file] = list(_on_rows(file, conclusions, self.task))
-            if self._added[file] or any(one.replaces for one in conclusions):
-                file.tally.forget_findings()
-                for _, _, flagged in self.rows(file):
-                    flagged.count_into(file.tally)
+            if self._added[file] or self._doubts[file] or any(one.replaces for one in conclusions):
+                self._count_again(file)
             for whole in self._about_file(file):
                 file.tally.note_whole(whole.finding)
+
+    def _count_again(self, file: FileResult) -> None:
+        tally, fates = file.tally, Counter[tuple[Fate, str]]()
+        tally.forget_findings()
+        for _, _, flagged in self.rows(file):
+            flagged.count_into(tally)
+            fates.update([flagged.fate] if flagged.fate else [])
+        fates.subtract(flagged.fate for _, _, flagged in file.entries() if flagged.fate)  # leaves the withdrawn repairs
+        tally.fates += fates
+        tally.trained_rows -= fates.total()
 
     def _about_file(self, file: FileResult) -> list[Sighting]:
         wholes = (one for one in self._conclusions[file] if one.row is None)
@@ -127,6 +148,13 @@ def _noted(file: FileResult, found: Input, rule: str) -> NotedFile:
     notes, kinds = partial(file.entries, rule), partial(file.entries, KINDS)
     dataset, is_listed = found.dataset or file.source.path, found.listed is not None
     return NotedFile(file.source, file.context, file.tally, sorted(file.oddities), notes, dataset, is_listed, kinds)
+
+
+def _unsafe(finding: DraftFinding, rule: str, remedy: str) -> DraftFinding:
+    """A row is repaired whole or not at all, so this goes for its other findings too."""
+    if finding.fix is None:
+        return finding
+    return finding._replace(fix="unsafe", remedy=remedy if finding.rule == rule else finding.remedy)
 
 
 def _on_rows(file: FileResult, conclusions: list[Conclusion], task: Lint) -> Iterator[PlacedRow]:

@@ -25,10 +25,19 @@ class Example(NamedTuple):
     config: str = ""  # the text of train.yaml, if the flags name it
 
 
+class Doubt(NamedTuple):
+    """For a repair of which only the whole file tells whether it is safe."""
+
+    note: Callable[[AnyRow], Any]  # of each row that has the rule's finding, or None
+    judge: Callable[["NotedFile"], Callable[[Any], bool]]  # gives whether the row with a note needs --unsafe
+    remedy: str
+
+
 class Repair(NamedTuple):
     edit: Callable[[Any], Edit]  # takes the row, and raises DeclinedError if it does not apply
     safety: str  # for the docs; each Edit says which it is
     step: int  # lower ones are tried first: a corrected path gives the drift repair its second source
+    doubt: Doubt | None = None
 
 
 class NotedFile(NamedTuple):

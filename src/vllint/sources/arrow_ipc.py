@@ -72,8 +72,13 @@ class ArrowFile(arrow_rows.TableFile):
         try:
             with arrow_rows.native_file(self.location) as file, self.sink(output) as writer:
                 for _, _, batch in self._read(file):
+                    arrow_rows.check_structure(batch)
                     writer.write(patcher.patched(batch))
-        except pa.ArrowException as error:
+                if not self._is_random_access and file.read(1):
+                    raise pa.ArrowInvalid("more data follows the end of its stream, as in files that were joined")
+        except _ERRORS as error:
+            if isinstance(error, OSError) and error.errno:  # from writing, since a failed read is no OSError
+                raise
             raise VllintError(f"nothing was written: {self.path} can't be copied: {as_damage(error, self)}") from error
 
     def sink(self, file: BinaryIO) -> Any:

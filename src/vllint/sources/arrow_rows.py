@@ -67,7 +67,7 @@ class TableShard(Shard):
 class TableFile(PackedFile):
     """What Parquet and Arrow files share: a schema that each repaired value must fit."""
 
-    can_extract = True
+    can_extract = may_decline = True
 
     @classmethod
     def detect(cls, head: Head) -> Self:
@@ -118,7 +118,7 @@ class TableFile(PackedFile):
             except (*_READ_ERRORS, TypeError, KeyError) as error:
                 raise UnstorableError(f"the new {key} does not fit its column's type") from error
         try:
-            return marshal.dumps(changed)
+            return marshal.dumps(changed, 2)  # later versions depend on reference counts, and it is hashed
         except ValueError as error:
             raise UnstorableError("a changed column holds a type that vllint can't write") from error
 
@@ -244,20 +244,23 @@ def _mapped(value: Any, kind: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _storage(kind: Any) -> Any:
-    if isinstance(kind, pa.BaseExtensionType):
-        return _storage(kind.storage_type)
+    return _with_leaves(kind.storage_type, _storage) if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def _with_leaves(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """A type, with each part changed that is no struct or list."""
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_storage(field.type)) for field in kind])
+        return pa.struct([field.with_type(_with_leaves(field.type, change)) for field in kind])
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        field = kind.value_field.with_type(_storage(kind.value_type))
+        field = kind.value_field.with_type(_with_leaves(kind.value_type, change))
         return pa.list_(field) if pa.types.is_list(kind) else pa.large_list(field)
-    return kind
+    return change(kind)
 
 
 def _array(values: list[Any], kind: Any) -> Any:
     if _holds_json(kind):
         values = [_mapped(value, kind, lambda part: json.dumps(part, ensure_ascii=False)) for value in values]
-    array = pa.array(values, _storage(kind))
+    array = pa.array(values, _with_leaves(kind, _storage))
     return array if array.type == kind else array.cast(kind)
 
 
@@ -269,6 +272,18 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], np.generic | np.ndarray):
         return [item.tolist() if hasattr(item, "tolist") else item for item in value]
     return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def check_structure(batch: Any) -> None:
+    """pyarrow follows wrong offsets blindly when it copies. Text that is not UTF-8 does no harm, and is let by."""
+    batch.validate()
+    for column in batch.columns:
+        kind = _with_leaves(column.type, _as_bytes)
+        (column if kind == column.type else column.view(kind)).validate(full=True)
+
+
+def _as_bytes(kind: Any) -> Any:
+    return pa.binary() if kind == pa.string() else pa.large_binary() if kind == pa.large_string() else kind
 
 
 class Patcher:

@@ -82,6 +82,7 @@ class Source:
     max_row_bytes: int
     is_json = False  # its rows are JSON text
     is_json_lines = is_folder = can_extract = False
+    may_decline = False  # `encode` can raise UnstorableError
 
     @property
     def form(self) -> str:

@@ -4,18 +4,21 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TextIO
 
+from vllint.modalities import MODALITIES
 from vllint.sources import json_text
-from vllint.sources.base import ROW_KEYS, Batch, Oddity, Record
+from vllint.sources.base import ROW_KEYS, Batch, Oddity, Record, fault
 from vllint.sources.packing import CHUNK, Head
 from vllint.sources.text_rows import TextRows, TextSink
 
 DELIMITERS = ",\t;|"
 _HEADER_LINES = 12
-_UNCLOSED = "a quote is never closed, so any rows after it were not read"
+_UNCLOSED = "a quote is never closed"
+_MEDIA_NAME = re.compile(rf"(?i)\.({'|'.join(one for kind in MODALITIES.values() for one in kind.suffixes)})\b")
 _JSON_LINE = re.compile(rb'(?m)^(\{"|\[\{|[\[{]\s*$)')
 _HEADINGS = ROW_KEYS | {"answer", "response", "completion", "input", "output", "system", "width", "height"}
 # By name, since an answer such as 42 or [1, 2] must stay text.
@@ -97,6 +100,9 @@ class Delimited(TextRows):
                 error = self.too_large()
             except csv.Error as problem:
                 error = _UNCLOSED if "end of data" in str(problem) else f"not CSV: {problem}"
+            # Where the parser gives up, or the cell holds whole rows, the quote's end is not the row's.
+            is_open = error == _UNCLOSED or (lines.count > line and (error or self._holds_rows(lines.kept)))
+            error = error or (_UNCLOSED if is_open else None)
             raw = "".join(lines.kept).encode("latin-1")
             if not raw.isascii():
                 cells = [cell.encode("latin-1").decode(errors="surrogateescape") for cell in cells]
@@ -109,6 +115,22 @@ class Delimited(TextRows):
                     number, wrong = json_text.parse(row[name].encode())
                     row[name] = row[name] if wrong else number
             yield Record(None if error else row, error, line, start, lines.position, raw)
+            if is_open:
+                span = f"{lines.count - line + 1:,} lines run together" if lines.count > line else "the file ends"
+                yield fault(f"{span} inside a quote, so any rows after its start were not read", line)
+
+    def _holds_rows(self, lines: list[str]) -> bool:
+        """A second stray quote makes the rows between into one cell. Their paths tell them from a text's lines."""
+        if not _MEDIA_NAME.search(lines[0]) or not _MEDIA_NAME.search("".join(lines[1:])):
+            return False
+        width = len(self.names)
+        first, *rest = (line.split(self.delimiter) for line in lines if line.strip())
+
+        def has_path(cells: list[str], at: int) -> bool:
+            return len(cells) >= width and bool(_MEDIA_NAME.search(cells[at]))
+
+        places = (at for at in range(-width, width) if has_path(first, at))  # a text may hold the delimiter
+        return any(2 * sum(has_path(cells, at) for cells in rest) > len(rest) for at in places)
 
     def _fault(self, cells: list[str], raw: bytes) -> str | None:
         if any(cells[len(self.names) :]):
@@ -130,12 +152,21 @@ def detect(head: Head) -> Delimited | None:
     for number, line in enumerate(head.data.splitlines(keepends=True)[:_HEADER_LINES], 1):
         for delimiter in DELIMITERS if len(line) < 2**16 else ():
             cells = next(csv.reader([line.decode(errors="replace").rstrip("\r\n")], delimiter=delimiter), [])
-            names = tuple(cell.strip().lower() if cell.strip().lower() in _HEADINGS else cell.strip() for cell in cells)
+            names = tuple(_names(cells))
             score = (not ROW_KEYS.isdisjoint(names), len(names) > 1 and all(map(_is_name, names)), -number, len(names))
             if any(score[:2]) and (best is None or score > best[0]):
                 file = Delimited(**vars(head.file), delimiter=delimiter, names=names, header=line, header_line=number)
                 best = score, file
     return None if best is None else best[1]
+
+
+def _names(cells: list[str]) -> Iterator[str]:
+    """A repeated name is numbered, as by pandas, so that only the first such column is read and repaired."""
+    seen: Counter[str] = Counter()
+    for cell in map(str.strip, cells):
+        name = cell.lower() if cell.lower() in _HEADINGS else cell
+        yield f"{name}.{seen[name]}" if name and seen[name] else name
+        seen[name] += 1
 
 
 def _is_name(cell: str) -> bool:

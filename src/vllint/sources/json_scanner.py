@@ -23,6 +23,7 @@ _QUOTE, _BACKSLASH = b'"\\'
 
 class Scanner:
     def __init__(self, stream: BinaryIO, limit: int, offset: int = 0) -> None:
+        self.is_cut = False  # the stream ended inside brackets
         self._limit = limit
         self._stream = stream
         self._buffer = b""
@@ -101,6 +102,7 @@ class Scanner:
             self._skip(_UP_TO_BRACKET)
             if self._at == len(self._buffer):
                 if not self._refill():
+                    self.is_cut = True
                     return
                 continue
             char = self._buffer[self._at]

@@ -2,12 +2,17 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import orjson
 
 _DECODER = json.JSONDecoder()
+_OPENING = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
+_MAIN_KEY = re.compile(
+    rb'"(messages|conversations?|input_ids|instruction|query|prompt|chosen|question|caption|text)"\s*+:'
+)
 _FILLER = re.compile(r"[ \t\r\n,:]*")
 _FIRST_COMMA = re.compile(r"\s*,\s*")
 
@@ -33,6 +38,13 @@ def parse(raw: bytes) -> tuple[Any, str | None]:
 
 def is_object(raw: bytes) -> bool:
     return isinstance(parse(raw)[0], dict)
+
+
+def rows_within(raw: bytes) -> int:
+    """How many rows broken text seems to hold: as many as it repeats both its opening and a key that a row has once."""
+    first = _OPENING.search(raw)
+    openings = sum(match[1] == first[1] for match in _OPENING.finditer(raw)) if first else 0
+    return min(openings, max(Counter(_MAIN_KEY.findall(raw)).values(), default=0))
 
 
 def patch(raw: bytes, old: Any, new: Any) -> bytes:

@@ -13,7 +13,7 @@ from vllint.sources import json_text
 from vllint.sources.base import NOWHERE, ROW_KEYS, Batch, Change, Oddity, Opener, Record, fault
 from vllint.sources.json_scanner import Scanner
 from vllint.sources.packing import BOM, CHUNK, Head, copy
-from vllint.sources.text_rows import TextRows, TextSink
+from vllint.sources.text_rows import TextRows, TextSink, run_together
 
 Nesting = Literal["array", "wrapped", "series"]
 BOM_IN_ARRAY = Oddity(
@@ -146,7 +146,9 @@ class _Walk:
         is_inside = scanner.position > 0
         while nesting == "series" and scanner.peek():
             yield from () if self.at_first_row else scanner.guessed_rows(self.seam)
-            yield self._row()
+            yield (row := self._row())
+            if self._holds_rows(row) or (scanner.is_cut and not row.raw):
+                yield run_together(row.line)
             self.at_first_row = False
         while nesting != "series" and (is_inside or scanner.peek() == (b"[" if nesting == "array" else b"{")):
             yield from self._array(is_inside) if nesting == "array" else self._wrapper(is_inside)
@@ -196,11 +198,16 @@ class _Walk:
                 yield from () if self.at_first_row else scanner.guessed_rows(self.seam)
                 char, last_row = b"{", self._row()
                 yield last_row
+                if self._holds_rows(last_row) and scanner.peek():  # at the file's end, the open array says so
+                    yield run_together(last_row.line)
                 self.at_first_row = False
             previous = char
         if previous == b",":
             yield self._broken("a comma after the last row")
         scanner.step()
+
+    def _holds_rows(self, row: Record) -> bool:
+        return row.error is not None and json_text.rows_within(row.raw) > 1
 
     def _broken(self, reason: str) -> Record:
         return fault(f"not JSON: {reason}", self.scanner.line)

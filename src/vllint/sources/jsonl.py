@@ -11,7 +11,7 @@ import orjson
 from vllint.sources import json_text
 from vllint.sources.base import Batch, Oddity, Record
 from vllint.sources.packing import BOM, CHUNK, Head
-from vllint.sources.text_rows import TextRows
+from vllint.sources.text_rows import TextRows, run_together
 
 _INNER_BOM = Oddity("has a byte order mark in the middle, as joined files do", "Save the file as UTF-8 without them.")
 # These do harm only together with certain types; see loading/json_files.py.
@@ -46,7 +46,10 @@ class JsonLines(TextRows):
                 end.oddities.add(_INNER_BOM if start else LEADING_BOM)
                 raw, start = raw[len(BOM) :], start + len(BOM)
             if raw and not raw.isspace():
-                yield Record(*json_text.parse(raw), line, start, position, raw)
+                value, error = json_text.parse(raw)
+                yield Record(value, error, line, start, position, raw)
+                if error and json_text.rows_within(raw) > 2:  # two are what appending to a cut file leaves
+                    yield run_together(line)
                 continue
             end.oddities.update([] if blanks else [BLANK_LINE._replace(offset=start)])
             if (blanks := blanks + 1) % 1024 == 0:  # looking ahead copies the buffer, so it is rarely tried

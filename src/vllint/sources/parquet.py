@@ -16,6 +16,7 @@ from vllint.sources.base import BATCH_BYTES, TABLE_ROWS, BadSplitError, Batch, C
 from vllint.sources.packing import CHUNK, Writable
 
 _GROUP_BYTES = 2**27  # a larger row group is rewritten as several
+_SHORT = "it holds fewer rows than it declares"
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 
 
@@ -41,7 +42,7 @@ class Parquet(arrow_rows.TableFile):
                 group = file.metadata.row_group(index)
                 end, size = row + group.num_rows, _packed_size(group)
                 is_shared = row < shard.start or shard.ends_by(end - 1)
-                problem = "it holds fewer rows than it declares"
+                problem = _SHORT
                 try:
                     if group.total_byte_size > self.max_row_bytes * group.num_rows > 0:
                         raise pa.ArrowInvalid(self.too_large())
@@ -61,10 +62,15 @@ class Parquet(arrow_rows.TableFile):
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
         patcher = arrow_rows.Patcher(changes, removed)
         try:
+            self._check_old_timestamps()
             with self._open() as file, closing(_GroupWriter(file, opener(""))) as writer:
                 for index in range(file.num_row_groups):
+                    left = file.metadata.row_group(index).num_rows
                     for batch in _group_batches(file, index):
                         writer.write(patcher.patched(batch))
+                        left -= batch.num_rows
+                    if left:  # the changes would land on other rows
+                        raise pa.ArrowInvalid(_SHORT)
                     writer.end_group()
         except pa.ArrowException as error:
             raise VllintError(f"nothing was written: {self.path} can't be copied: {as_damage(error, self)}") from error
@@ -73,9 +79,19 @@ class Parquet(arrow_rows.TableFile):
         with self._open() as original:
             return _GroupWriter(original, file)
 
-    def _open(self) -> Any:
+    def _check_old_timestamps(self) -> None:
+        """pyarrow reads Spark's INT96 as nanoseconds, in which a date such as 9999-12-31 silently wraps round."""
+        with self._open() as file, self._open(coerce_int96_timestamp_unit="us") as wide:
+            leaves = map(file.schema.column, range(len(file.schema)))
+            names = list({leaf.path for leaf in leaves if leaf.physical_type == "INT96"})
+            for index in range(file.num_row_groups if names else 0):
+                read, true = (one.read_row_group(index, names, use_threads=False) for one in (file, wide))
+                if not read.cast(true.schema, safe=False).equals(true):
+                    raise pa.ArrowInvalid("it holds an INT96 timestamp outside the years 1677 to 2262")
+
+    def _open(self, **options: str) -> Any:
         try:
-            return pq.ParquetFile(arrow_rows.native_file(self.location), buffer_size=CHUNK, pre_buffer=False)
+            return pq.ParquetFile(arrow_rows.native_file(self.location), buffer_size=CHUNK, pre_buffer=False, **options)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise VllintError(
                 f"{self.path} is a Parquet file that is cut short or damaged: {as_damage(error, self)}"
@@ -113,9 +129,11 @@ class _GroupWriter:
         first = metadata.row_group(0) if metadata.num_row_groups else None
         chunks = [first.column(index) for index in range(first.num_columns)] if first else []
         codecs = {chunk.path_in_schema: _CODECS.get(chunk.compression, chunk.compression) for chunk in chunks}
+        # The footer may hold keys that the stored Arrow schema lacks.
+        notes = {key: value for key, value in (metadata.metadata or {}).items() if key != b"ARROW:schema"}
         self._writer = pq.ParquetWriter(
             pa.PythonFile(Writable(output.write), "w"),
-            like.schema_arrow,
+            like.schema_arrow.with_metadata(notes | (like.schema_arrow.metadata or {})),
             compression=codecs if len(set(codecs.values())) > 1 else next(iter(codecs.values()), "SNAPPY"),
             use_compliant_nested_type=not any(".list.item" in leaf.path for leaf in leaves),
             use_deprecated_int96_timestamps=any(leaf.physical_type == "INT96" for leaf in leaves),

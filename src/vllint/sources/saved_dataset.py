@@ -29,7 +29,7 @@ class SavedDataset(Source):
     parts: tuple[ArrowFile, ...]
     is_split: bool  # of a DatasetDict, in the folder above
     form = "a save_to_disk folder"
-    is_folder = True
+    is_folder = may_decline = True
 
     @property
     def shape(self) -> Hashable:

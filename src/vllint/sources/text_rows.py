@@ -71,6 +71,11 @@ class TextRows(PackedFile):
         raise NotImplementedError
 
 
+def run_together(line: int | None) -> Record:
+    """It goes after a broken record that would otherwise be counted, and quarantined, as one row."""
+    return fault("not JSON: several rows run together here, so they were not read", line)
+
+
 class TextSink:
     """Rows as they stood. With no `between`, a line end is added only where the next row needs one."""
 

@@ -1,12 +1,11 @@
 """WebDataset tar shards. Files that follow each other and share a name up to the first dot are one row."""
 
-import copy
 import io
 import marshal
 import os
 import tarfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -14,13 +13,14 @@ from vllint.errors import VllintError
 from vllint.modalities import MODALITIES
 from vllint.sources import base, json_text
 from vllint.sources.base import BadSplitError, Batch, Change, Opener, Record, Shard, UnstorableError, fault
-from vllint.sources.packing import BOM, CHUNK, Head, PackedFile, Writable, damage
+from vllint.sources.packing import BOM, CHUNK, Head, PackedFile, Writable, copy, damage
 from vllint.wording import first_line, quoted
 
 _MEDIA = {kind: modality.suffixes for kind, modality in MODALITIES.items()}
 _MEDIA_SUFFIXES = frozenset(suffix for suffixes in _MEDIA.values() for suffix in suffixes)
 _READ_SUFFIXES = _MEDIA_SUFFIXES | {"json", "txt", "text", "npy"}
 _LONG_NAME_BYTES = 2048  # room for the extra header that holds one
+_SIZE, _CHECKSUM = slice(124, 136), slice(148, 156)  # in a header
 _TAR_ERRORS = (tarfile.TarError, ValueError, OverflowError, RecursionError, MemoryError)
 
 
@@ -34,6 +34,7 @@ class _Group:
 @dataclass(frozen=True)
 class WebDataset(PackedFile):
     form = "a WebDataset shard"
+    may_decline = True
 
     def find_row(self, window: bytes) -> int | None:
         stream, first = io.BytesIO(window), None
@@ -85,23 +86,50 @@ class WebDataset(PackedFile):
         return before, after
 
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
-        pending = iter(changes)
-        change = next(pending, None)
-        with self.open_whole() as stream, closing(_TarSink(self, opener(""))) as output:
+        """One reader finds the members, and the other copies their bytes, headers and all."""
+        position = 0
+        with self.writer(opener("")) as write, self.open_whole() as stream, self.open() as second_reader:
             try:
-                for start, member, archive in _members(stream):
-                    while change is not None and start is not None and change.start < start:
-                        change = next(pending, None)
-                    content: Any = archive.extractfile(member) if member.isfile() else None
-                    changed = change if change is not None and change.start == start else None
-                    new = marshal.loads(changed.content) if changed and changed.content else {}
-                    if member.name in new:
-                        member, content = copy.copy(member), io.BytesIO(new[member.name])
-                        member.size = len(new[member.name])
-                        member.pax_headers = {key: text for key, text in member.pax_headers.items() if key != "size"}
-                    (removed if changed and changed.content is None else output).add(member, content)
+                for member, stop, new in self._changed_members(second_reader, changes):
+                    copy(stream, member.offset - position, write)
+                    if new is None:
+                        copy(stream, stop - member.offset, removed.write)
+                    else:
+                        write(_with_content(member, stream.read(member.offset_data - member.offset), new))
+                        copy(stream, stop - member.offset_data, len)
+                    position = stop
             except _TAR_ERRORS as error:
                 raise VllintError(f"nothing was written: {self.path} is damaged: {first_line(error)}") from error
+            copy(stream, None, write)
+
+    def _changed_members(
+        self, stream: BinaryIO, changes: Iterable[Change]
+    ) -> Iterator[tuple[tarfile.TarInfo, int, bytes | None]]:
+        """Each with where it stops, and its new content; None to take it out."""
+        pending = iter(changes)
+        change, last_kept = next(pending, None), (-1, "")
+        touched: dict[str, int] = {}  # each name, with its row
+        for start, member, archive in _members(stream):
+            if member.islnk() and member.linkname in touched:
+                raise self._tied(member, f"is a hard link to {quoted(member.linkname)}, which would change")
+            while change is not None and start is not None and change.start < start:
+                change = next(pending, None)
+            if start is None:
+                continue
+            content = change.content if change is not None and change.start == start else b""
+            if content is not None:
+                if last_kept[0] != start and last_kept[1] == _key(member):
+                    raise self._tied(member, "would join an earlier row of the same name")
+                last_kept = start, _key(member)
+            new = marshal.loads(content) if content else {}
+            if member.name in new and touched.get(member.name) == start:
+                raise self._tied(member, "is there twice")
+            if content is None or member.name in new:
+                touched[member.name] = start
+                yield member, archive.offset, new.get(member.name)
+
+    def _tied(self, member: tarfile.TarInfo, how: str) -> VllintError:
+        return VllintError(f"nothing was written: in {self.path}, {quoted(member.name)} {how}")
 
     def sink(self, file: BinaryIO) -> "_TarSink":
         return _TarSink(self, file)
@@ -133,11 +161,11 @@ def _members(stream: BinaryIO, start: int = 0) -> Iterator[tuple[int | None, tar
     archive = tarfile.TarFile(fileobj=file)
     while (member := archive.next()) is not None:
         archive.members.clear()  # type: ignore[attr-defined]  # or it remembers every one
-        folder, _, name = member.name.rpartition("/")
+        name = member.name.rpartition("/")[2]
         if not member.isfile() or name.startswith(".") or "." not in name:
             yield None, member, archive
             continue
-        if (own := (folder, name.partition(".")[0])) != key:
+        if (own := _key(member)) != key:
             key, start = own, member.offset
         yield start, member, archive
     # tarfile takes a cut or a bad header for the end, where zeros should follow.
@@ -170,15 +198,33 @@ class _Forward:
 class _TarSink:
     def __init__(self, like: PackedFile, file: BinaryIO) -> None:
         self._stack = ExitStack()
-        out: Any = Writable(self._stack.enter_context(like.writer(file)))
-        self._archive = self._stack.enter_context(tarfile.open(fileobj=out, mode="w|"))  # noqa: SIM115
-
-    def add(self, member: tarfile.TarInfo, content: Any) -> None:
-        self._archive.addfile(member, content)
-        self._archive.members.clear()  # type: ignore[attr-defined]
+        self._out = Writable(self._stack.enter_context(like.writer(file)))
+        self.write = self._out.write
 
     def close(self) -> None:
-        self._stack.close()
+        with self._stack:
+            self.write(bytes(2 * tarfile.BLOCKSIZE))
+            self.write(bytes(-self._out.tell() % tarfile.RECORDSIZE))
+
+
+def _with_content(member: tarfile.TarInfo, headers: bytes, content: bytes) -> bytes:
+    """The member as it is stored, with only the size and the checksum of its headers changed."""
+    if "size" in member.pax_headers or member.issparse():  # its size stands elsewhere
+        member.size, member.type = len(content), tarfile.REGTYPE
+        kept = (pair for pair in member.pax_headers.items() if not pair[0].startswith(("size", "GNU.sparse")))
+        member.pax_headers = dict(kept)
+        headers = member.tobuf()
+    else:
+        header = bytearray(headers[-tarfile.BLOCKSIZE :])
+        header[_SIZE], header[_CHECKSUM] = b"%011o\0" % len(content), b" " * 8
+        header[_CHECKSUM] = b"%06o\0 " % sum(header)
+        headers = headers[: -tarfile.BLOCKSIZE] + header
+    return headers + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+
+
+def _key(member: tarfile.TarInfo) -> str:
+    folder, _, name = member.name.rpartition("/")
+    return f"{folder}/{name.partition('.')[0]}"
 
 
 def _suffix(name: str) -> str:
@@ -280,10 +326,15 @@ def _encoded(name: str, data: bytes, old: Any, new: Any) -> bytes:
     if _suffix(name) == "npy":
         import numpy as np
 
-        output = io.BytesIO()
-        np.save(output, np.array(new, dtype=np.load(io.BytesIO(data), allow_pickle=False).dtype))
+        output, array = io.BytesIO(), np.array(new).astype(np.load(io.BytesIO(data), allow_pickle=False).dtype)
+        if not np.array_equal(array, new):
+            raise UnstorableError(f"the new {_column(name)} does not fit its array's type")
+        np.save(output, array)
         return output.getvalue()
     try:
-        return json_text.patch(data.removeprefix(BOM), old, new) if _suffix(name) == "json" else str(new).encode()
+        mark = BOM * data.startswith(BOM)
+        return (
+            mark + json_text.patch(data.removeprefix(BOM), old, new) if _suffix(name) == "json" else str(new).encode()
+        )
     except TypeError as error:
         raise UnstorableError("the repair would move a file's content into the JSON") from error

@@ -1,11 +1,22 @@
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from vllint.dialects.paths import relative_paths
 from vllint.dialects.sample import with_value
 from vllint.findings import Failure
+from vllint.measure import branches
 from vllint.measure.row import AnyRow, Item
 from vllint.repairs import DeclinedError, Edit
-from vllint.rules.base import Example, Repair, Results, Rule
+from vllint.rules.base import Doubt, Example, NotedFile, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.media import about, not_opened
 from vllint.wording import quoted
+
+_ALMOST_NONE, _NEARLY_ALL = 0.05, 0.9  # of a file's rows with media
+_FEW_ROWS = 5
+_MAY_DIFFER = "Restore the file. The one that was found may be another of the same name, as the others are not there."
 
 
 def check(item: Item, failure: Failure, row: AnyRow) -> Results:
@@ -30,6 +41,39 @@ def repair(row: AnyRow) -> Edit:
     return Edit(changed, ", ".join(notes))
 
 
+class Move(NamedTuple):
+    """What a row with a missing file says of the media root."""
+
+    roots: frozenset[str]  # the other ones that its repair would take files from
+    has_any: bool  # the present root holds one of its files, however it is spelled
+    has_folder: bool  # or the folder of one
+
+
+def move_of(row: AnyRow) -> Move:
+    roots, has_any, paths = set[str](), False, []
+    for item in (item for branch in branches(row) for item in branch.items if item.ref):
+        if (failure := item.failure) and failure.cause == "missing" and (failure.found_under or not failure.found_as):
+            roots.update(failure.found_under)
+            paths += relative_paths(item.ref.value) if item.ref and failure.found_under else []
+        else:
+            has_any = True
+    folders = filter(None, map(os.path.dirname, paths))
+    return Move(frozenset(roots), has_any, any(map(row.context.media.locate, folders)))
+
+
+def is_doubted(file: NotedFile) -> Callable[[Move], bool]:
+    """A new root is safe only where the present one resolves almost nothing, and the new one nearly all."""
+    rows, resolved, has_folder = file.tally.media_rows, file.tally.media_rows, False
+    moved: Counter[frozenset[str]] = Counter()
+    for _, _, move in file.notes():
+        if not move.has_any:
+            resolved, has_folder = resolved - 1, has_folder or move.has_folder
+            moved[move.roots] += len(move.roots) == 1
+    is_wrong = resolved <= _ALMOST_NONE * rows and not (rows < _FEW_ROWS and has_folder)
+    safe = {roots for roots, number in moved.items() if is_wrong and number >= _NEARLY_ALL * rows}
+    return lambda move: bool(move.roots) and (move.has_any or move.roots not in safe)
+
+
 RULE = Rule(
     name="missing-media",
     severity="error",
@@ -37,10 +81,12 @@ RULE = Rule(
     doc="""
     The finding names the root, letter case, separator or Unicode form under which the file would be
     found. Roots are looked for in the dataset's folder, three levels below it and two above. It is a
-    warning in a row that stores its pixel values.
+    warning in a row that stores its pixel values. A file under another root may be another picture, so that
+    repair needs `--unsafe`, unless the present root serves at most 5% of the dataset file's rows with
+    media, and the new one at least 90%.
     """,
     remedy="Correct the path or give --media-root. If the media live elsewhere, use --no-media.",
-    repair=Repair(repair, "safe", step=1),
+    repair=Repair(repair, "safe", step=1, doubt=Doubt(move_of, is_doubted, _MAY_DIFFER)),
     failing=Example(chat_row(images=["448X512.PNG"]), given="only 448x512.png exists"),
     passing=Example(chat_row()),
     failed_media=check,
