@@ -57,11 +57,11 @@ def test_github_annotations_and_summary(vllint, here, monkeypatch):
     result = vllint("scan", write_jsonl(here / NAME, ROWS + [DRIFTED] * 50), "--format", "github")
     commands = [line for line in result.out.split("\n") if line.lstrip().startswith("::")]
     assert commands[0].startswith("::error file=a b%2Cc%3A%25%0A%3A%3Ax.jsonl,line=2,title=vllint token-drift::row 1: ")
-    assert [line.split()[0] for line in commands] == ["::error"] * 10 + ["::warning"] + ["::notice"] * 2
+    assert [line.split()[0] for line in commands] == ["::error"] * 10 + ["::warning"] * 2 + ["::notice"] * 2
     assert "would stop" in commands[-2] and commands[-1].startswith("::notice title=vllint::43 more findings")
     assert "##[" not in result.out and "%250A" in result.out and all(map(str.isprintable, result.out.split("\n")))
     summary = (here / "summary.md").read_text()
-    assert summary.startswith("earlier step\n## vllint failed") and "4 more findings" in summary
+    assert summary.startswith("earlier step\n## vllint failed") and "5 more findings" in summary
     assert not re.search(r"<script|\]\(|http://", summary)
     assert {line.count("|") for line in summary.splitlines() if "|" in line} == {4}
 
@@ -73,4 +73,4 @@ def test_junit(vllint, here, monkeypatch):
     assert counts == [int(suite.get(name)) for name in ("tests", "failures", "skipped")] and counts[1] == 3
     assert "<script>&]]>" in suite.findall("*/failure")[1].get("message")
     monkeypatch.setattr(junit, "MAX_CASES", 1)
-    assert "3 more findings not shown" in vllint("scan", data, "--format", "junit").out
+    assert "4 more findings not shown" in vllint("scan", data, "--format", "junit").out

@@ -121,7 +121,8 @@ def read(shards):
                 (repr(one.value), one.error, one.line and one.line + before, one.start, one.stop, one.raw)
                 for one in batch.records
             ]
-            lines, lost, oddities = lines + batch.lines, lost + batch.lost, oddities | batch.oddities
+            lines, lost = lines + batch.lines, lost + batch.lost
+            oddities |= {oddity.what for oddity in batch.oddities}
     return records, lines, lost, oddities
 
 
