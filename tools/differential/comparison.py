@@ -60,6 +60,8 @@ def harm(project: Project, outcome: dict) -> tuple[str, str]:
     for index, row in enumerate(project.rows):
         if seen.isdisjoint(row.words + row.answers):
             found |= {} if row.is_optional else {"loses": f"row {index} is left out"}
+        elif row.is_split:
+            pass
         elif row.answers and trained.isdisjoint(row.answers):
             found["corrupts"] = f"no answer of row {index} is trained"
         elif not trained.issuperset(row.answers) or not seen.issuperset(row.words):

@@ -17,6 +17,7 @@ class Meant:
     media: int = 0
     is_optional: bool = False  # the config asks for it to be left out, or may: sampling, or an eval split
     is_spoiled: bool = False  # a slip harms it in a way that its words can't show, so either verdict is right
+    is_split: bool = False  # it need not stand whole in one sequence, as in pretraining
 
 
 @dataclass

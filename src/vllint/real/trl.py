@@ -57,7 +57,11 @@ class Trl(Adapter):
         return list(loader.dataset)
 
     def collate(self, items: list[Any]) -> Json:
-        batch = dict(self._collator(copy.deepcopy(items)))
+        return self.labelled(self._collator(copy.deepcopy(items)))
+
+    @staticmethod
+    def labelled(collated: Any) -> Json:
+        batch = dict(collated)
         if "input_ids" not in batch:  # KTO
             batch = {key.removeprefix("completion_"): one for key, one in batch.items() if not key.startswith("KL_")}
             batch["completion_mask"] = batch.pop("mask", None)

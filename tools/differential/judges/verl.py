@@ -1,0 +1,92 @@
+"""verl on a whole project: its config through Hydra, its dataset classes and collators, and its rollout's prompt."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import yaml
+
+from differential.project import Project
+from vllint.real.verl import Verl
+
+
+@cache
+def _loaded(folder: Path):
+    from transformers import AutoConfig
+    from verl.utils import hf_processor, hf_tokenizer
+
+    return hf_tokenizer(str(folder)), hf_processor(str(folder)), AutoConfig.from_pretrained(folder).model_type
+
+
+@cache
+def _shipped(name: str):
+    import hydra
+
+    with hydra.initialize_config_module("verl.trainer.config", version_base=None):
+        return hydra.compose(name)
+
+
+class Judge(Verl):
+    @staticmethod
+    def warm_up(models: str) -> None:
+        sys.modules["verl.workers.rollout.llm_server"] = mock.Mock(LLMServerClient=object)  # nothing is generated
+        import qwen_vl_utils  # noqa: F401
+        import verl.experimental.agent_loop.single_turn_agent_loop
+        import verl.trainer.ppo.utils
+        import verl.utils.dataset.multiturn_sft_dataset  # noqa: F401
+
+        for folder in Path(models).iterdir():
+            _loaded(folder)
+        _shipped("ppo_trainer"), _shipped("sft_trainer_engine")
+
+    def batches(self, project: Project) -> Iterator[dict]:
+        self._is_rl = project.notes["method"] == "rl"
+        given = project.notes.get("config") or yaml.safe_load(Path(project.config).read_text())
+        whole = _shipped("ppo_trainer" if self._is_rl else "sft_trainer_engine")
+        whole._set_flag("struct", False)  # as Hydra merges a config that has verl's own among its defaults
+        whole.merge_with({key: value for key, value in given.items() if key not in ("defaults", "hydra")})
+        self._whole, self._config = whole, whole.data
+        self._config.cache_dir, self._config.filter_overlong_prompts_workers = self.output, None
+        self._tokenizer, self.processor, self._model_type = _loaded(Path(os.path.realpath(project.model)))
+        items = self._rollouts() if self._is_rl else self._examples()
+        if len(items) < self._config.train_batch_size:  # both data loaders drop the last, short batch
+            raise RuntimeError("Train dataloader is empty!")
+        # Rows are shuffled, so any may come first in a batch.
+        for pair in zip(items, [*items[1:], items[0]], strict=True):
+            yield self.collate(list(pair))
+
+    def _rollouts(self) -> list:
+        from verl.experimental.agent_loop.agent_loop import DictConfigWrap
+        from verl.experimental.agent_loop.single_turn_agent_loop import SingleTurnAgentLoop
+        from verl.trainer.ppo.utils import create_rl_dataset
+
+        data = self._config
+        train, validation = (
+            create_rl_dataset(files, data, self._tokenizer, self.processor) for files in (data.train_files, data.val_files)
+        )
+        if not len(validation):
+            raise RuntimeError("Validation dataloader is empty!")
+
+        async def prompt(item: dict) -> dict:
+            import torch
+
+            given = DictConfigWrap(self._whole), None, self._tokenizer, self.processor, type(train), DictConfigWrap(data)
+            loop, messages, inputs = SingleTurnAgentLoop(*given, self._model_type), list(item["raw_prompt"]), {}
+            media = await loop.process_multi_modal_info(messages)
+            ids = torch.tensor([await loop.ct_build_initial_tokens(messages, **media, mm_inputs_out=inputs)])
+            return {key: one for key, one in inputs.items() if "pixel" in key or "grid" in key} | {"input_ids": ids}
+
+        return [(item, asyncio.run(prompt(item))) for item in map(train.__getitem__, range(len(train)))]
+
+    def _examples(self) -> list:
+        from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
+
+        dataset = MultiTurnSFTDataset(self._config.train_files, self._tokenizer, self._config, self.processor)
+        return [(item, self._sft_inputs(item)) for item in map(dataset.__getitem__, range(len(dataset)))]
+
+
+JUDGE = Judge
