@@ -31,7 +31,9 @@ class Draft:
 
     def pick(self, with_image: bool = False) -> tuple[dict, Conversation]:
         """Raises IndexError if there is no such row."""
-        return self.rng.choice([pair for pair in zip(self.rows, self.made, strict=True) if pair[1].images or not with_image])
+        return self.rng.choice(
+            [pair for pair in zip(self.rows, self.made, strict=True) if pair[1].images or not with_image]
+        )
 
     def some(self) -> list[dict]:
         """One row or all."""
@@ -160,7 +162,9 @@ def edited_file(draft: Draft) -> None:
 
 def renamed_media(draft: Draft) -> str:
     old = "images" if "images" in draft.rows[0] else "image"
-    new = draft.rng.choice([key for key in ("image", "images", "image_path", "img", "Images", "pictures") if key != old])
+    new = draft.rng.choice(
+        [key for key in ("image", "images", "image_path", "img", "Images", "pictures") if key != old]
+    )
     for row in draft.some():
         row[new] = row.pop(old)
     return f"{old} as {new}"
@@ -174,7 +178,9 @@ def images_as_one_value(draft: Draft) -> None:
 
 def null_for_no_media(draft: Draft) -> None:
     is_absent = draft.rng.random() < 0.5
-    row, key = draft.rng.choice([(row, key) for row in draft.rows for key in ("images", "videos") if row.get(key) == []])
+    row, key = draft.rng.choice(
+        [(row, key) for row in draft.rows for key in ("images", "videos") if row.get(key) == []]
+    )
     row.pop(key) if is_absent else row.update({key: None})
 
 

@@ -109,7 +109,7 @@ class Scan(Run):
         inputs = {one.source.path: one for one in self.plan.inputs}
         for file in self.files:
             self._doubts[file] = [
-                (name, doubt.remedy, doubt.judge(_noted(file, inputs[file.source.path], name)))
+                (name, doubt.remedy, doubt.judge(self._noted(file, inputs[file.source.path], name)))
                 for name, rule in RULES.items()
                 if rule.repair and (doubt := rule.repair.doubt) and next(file.entries(name), None)
             ]
@@ -117,7 +117,7 @@ class Scan(Run):
             if rule.dataset is None:
                 continue
             chosen = {file.source.path: file for file in self.files if name in file.session.rules}
-            noted = [_noted(file, inputs[path], name) for path, file in chosen.items()]
+            noted = [self._noted(file, inputs[path], name) for path, file in chosen.items()]
             for conclusion in rule.dataset.finish(noted) if noted else ():
                 file = chosen[conclusion.file.source.path]
                 finding = judged(rule, conclusion.finding, file.session.model)
@@ -143,11 +143,11 @@ class Scan(Run):
         wholes = (one for one in self._conclusions[file] if one.row is None)
         return [Sighting(one.finding.placed(file.source.path), stands_for_rows=bool(one.replaces)) for one in wholes]
 
-
-def _noted(file: FileResult, found: Input, rule: str) -> NotedFile:
-    notes, kinds = partial(file.entries, rule), partial(file.entries, KINDS)
-    dataset, is_listed = found.dataset or file.source.path, found.listed is not None
-    return NotedFile(file.source, file.context, file.tally, sorted(file.oddities), notes, dataset, is_listed, kinds)
+    def _noted(self, file: FileResult, found: Input, rule: str) -> NotedFile:
+        notes, kinds = partial(file.entries, rule), partial(file.entries, KINDS)
+        is_training = found.listed is not None and found.listed.is_training and self.plan.is_whole
+        place = found.dataset or file.source.path, found.listed is not None, is_training
+        return NotedFile(file.source, file.context, file.tally, sorted(file.oddities), notes, *place, kinds)
 
 
 def _unsafe(finding: DraftFinding, rule: str, remedy: str) -> DraftFinding:

@@ -19,7 +19,7 @@ def assemble(row: Row, dialect: str, turns: list[Turn]) -> ChatSample:
     if rejected_key is None or not is_answer(row[rejected_key]):
         return _sample(row, dialect, turns)
     prompt = turns[:-1] if turns and turns[-1].role == "assistant" else turns
-    other = _branch(row, rejected_key, [_copied(turn) for turn in prompt])
+    other = _branch(row, rejected_key, list(map(copied, prompt)))
     sample = _sample(row, dialect, _branch(row, "chosen", prompt) if is_answer(row.get("chosen")) else turns)
     sample.rejected = _sample(row, dialect, other, own_media=True)
     return sample
@@ -47,7 +47,7 @@ def _branch(row: Row, key: str, prompt: list[Turn]) -> list[Turn]:
     return turns if turns[0].role in ("system", "user") else prompt + turns
 
 
-def _copied(turn: Turn) -> Turn:
+def copied(turn: Turn) -> Turn:
     return turn.with_parts([replace(part) if isinstance(part, Slot) else part for part in turn.parts])
 
 
@@ -55,14 +55,15 @@ def _sample(row: Row, dialect: str, turns: list[Turn], *, own_media: bool = Fals
     system = row.get("system")
     if system and isinstance(system, str) and turns[0].role != "system":
         turns = [plain_turn("system", system, ("system",)), *turns]
-    sample = ChatSample(row, dialect, turns, _tools(row), any(map(row.get, _UNREAD_AUDIO)))
-    spare: list[MediaRef] = []
-    for kind in KINDS:
-        listed = own_media and listed_media(row, kind, (f"rejected_{kind}s",))
-        if listed := listed or listed_media(row, kind):
-            spare += _fill_slots(sample, kind, listed)
-    sample.settle(spare)
-    return _with_quoted_markers_as_text(sample) if len(sample.refs) - len(spare) < len(sample.slots) else sample
+    sample = ChatSample(row, dialect, turns, tools_in(row), any(map(row.get, _UNREAD_AUDIO)))
+    own = {kind: own_media and listed_media(row, kind, (f"rejected_{kind}s",)) for kind in KINDS}
+    with_media(sample, {kind: own[kind] or listed_media(row, kind) for kind in KINDS})
+    return _with_quoted_markers_as_text(sample) if len(sample.refs) - len(sample.spare) < len(sample.slots) else sample
+
+
+def with_media(sample: ChatSample, media: dict[Kind, list[MediaRef] | None]) -> ChatSample:
+    """Give its slots the media that the row lists."""
+    return sample.settle([ref for kind, listed in media.items() if listed for ref in _fill_slots(sample, kind, listed)])
 
 
 def _with_quoted_markers_as_text(sample: ChatSample) -> ChatSample:
@@ -91,10 +92,10 @@ def _fill_slots(sample: ChatSample, kind: Kind, listed: list[MediaRef]) -> list[
     return [] if not filled and named == len(listed) else listed[filled:]
 
 
-def _tools(row: Row) -> list[Any] | None:
-    tools = row.get("tools")
+def tools_in(row: Row, key: str = "tools") -> list[Any] | None:
+    tools = row.get(key)
     if not tools:
         return None
     if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
-        raise NotASampleError("tools should be a list of objects, or that list as a JSON string", ("tools",))
+        raise NotASampleError("tools should be a list of objects, or that list as a JSON string", (key,))
     return tools

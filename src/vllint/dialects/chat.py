@@ -24,14 +24,14 @@ def read_alpaca(row: Row) -> ChatSample | None:
     if (more := row.get("input")) and isinstance(more, str):
         between = [Text("\n", ("instruction",))] if row["instruction"] else []
         question.parts += [*between, *split_at_markers(more, ("input",))]
-    return assemble(row, "alpaca", [*_history(row), question, *_answer(row, "output", "response")])
+    return assemble(row, "alpaca", [*history_in(row), question, *_answer(row, "output", "response")])
 
 
 def read_query(row: Row) -> ChatSample | None:
     if not isinstance(row.get("query"), str):
         return None
     question = plain_turn("user", row["query"], ("query",))
-    return assemble(row, "query", [*_history(row), question, *_answer(row, "response", "answer", "output")])
+    return assemble(row, "query", [*history_in(row), question, *_answer(row, "response", "answer", "output")])
 
 
 def read_prompt(row: Row) -> ChatSample | None:
@@ -57,12 +57,12 @@ def _answer(row: Row, *keys: str) -> list[Turn]:
     return []
 
 
-def _history(row: Row) -> list[Turn]:
-    history = row.get("history") or []
+def history_in(row: Row, key: str = "history") -> list[Turn]:
+    history = row.get(key) or []
     if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
-        raise NotASampleError("history should be a list of [question, answer] pairs", ("history",))
+        raise NotASampleError("history should be a list of [question, answer] pairs", (key,))
     return [
-        plain_turn(role, pair[side], ("history", index, side))
+        plain_turn(role, pair[side], (key, index, side))
         for index, pair in enumerate(history)
         for side, role in enumerate(("user", "assistant"))
     ]

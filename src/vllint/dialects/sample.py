@@ -18,7 +18,7 @@ KeyPath = tuple[str | int, ...]
 Grid = tuple[int, int, int]
 
 # The tags that trainers look for in a text, and that so belong to a row's structure.
-TAG = re.compile(f"({'|'.join(MARKERS.values())}|</?(?:img|think|tool_call|tool_response)>)")
+TAG = re.compile(f"({'|'.join(MARKERS.values())}|<audio>|</?(?:img|think|tool_call|tool_response)>)")
 FIRST_HOLE, HOLE = 0xF0000, re.compile("[\U000f0000-\U000f03ff]")  # see hollow.py
 
 

@@ -27,23 +27,24 @@ _EXTRAS = ("tool_calls", "reasoning_content")
 PAIR_KEYS = ("system", "user", "human", "assistant", "gpt", "bot")
 
 
-def read_turns(messages: Any, at: KeyPath) -> list[Turn]:
+def read_turns(messages: Any, at: KeyPath, keys: tuple[str, str] | None = None) -> list[Turn]:
     if not isinstance(messages, list) or not messages:
         found = "empty" if isinstance(messages, list) else describe(messages)
         raise NotASampleError(f"{dotted(at)} should be a list of turns, but is {found}", at)
-    return [turn for index, message in enumerate(messages) for turn in read_message(message, (*at, index))]
+    return [turn for index, message in enumerate(messages) for turn in read_message(message, (*at, index), keys)]
 
 
-def read_message(message: Any, at: KeyPath) -> list[Turn]:
-    """One turn, or two for a message of the form {"human": ..., "assistant": ...}."""
+def read_message(message: Any, at: KeyPath, keys: tuple[str, str] | None = None) -> list[Turn]:
+    """One turn, or two for {"human": ..., "assistant": ...}. `keys` name the role and the content, before the usual."""
     if not isinstance(message, dict):
         raise NotASampleError(f"{dotted(at)} should be a turn, but is {describe(message)}", at)
-    role = message.get("role") or message.get("from")
+    role = (keys and message.get(keys[0])) or message.get("role") or message.get("from")
     if not isinstance(role, str):
         if pair := [key for key in PAIR_KEYS if message.get(key) is not None]:
             return [plain_turn(key, message[key], (*at, key)) for key in pair]
         raise NotASampleError(f"{dotted(at)} has no `role` (or `from`)", at)
-    content, content_at = message.get("content"), (*at, "content")
+    key = keys[1] if keys and message.get(keys[1]) is not None else "content"
+    content, content_at = message.get(key), (*at, key)
     if content is None:
         content, content_at = message.get("value"), (*at, "value")
     if content is None:

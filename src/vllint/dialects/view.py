@@ -29,6 +29,8 @@ _OTHER_COLUMNS = (
 )  # fmt: skip
 _DECODED = _ENCODED | _MAYBE_ENCODED
 KNOWN_COLUMNS = _DECODED | frozenset(_OTHER_COLUMNS)
+_PRINTED = ("[{'", "{'", "['")
+_WAS_TEXT = "\0"  # before a key: few loaders decode a list that is saved as text
 _LONGEST_PRINTED = 2**20  # Python's parser needs about a hundred times its input in memory
 _PIECE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|array\(|,\s*dtype=[\w<']+\)|[\w.+-]+|\S""")
 
@@ -45,6 +47,16 @@ def parse_columns(pairs: Mapping[str, str]) -> dict[str, str]:
     return renames
 
 
+def was_text(row: Row, key: str) -> bool:
+    """Whether the file holds as text what a view shows as a list."""
+    return _WAS_TEXT + key in row
+
+
+def was_printed(row: Row, key: str) -> bool:
+    """And that text is as Python prints a list, not JSON."""
+    return row.get(_WAS_TEXT + key) is False
+
+
 class View:
     def __init__(self, columns: Mapping[str, str]) -> None:
         self._renames = parse_columns(columns)
@@ -56,7 +68,7 @@ class View:
             row = {ours: row[theirs] for theirs, ours in self.names(row).items()}
         for key in _DECODED.intersection(row):
             if type(value := row[key]) is str and value[:1] in "[{" and (decoded := _decoded(key, value)) is not value:
-                row = {**row, key: decoded}
+                row = {**row, key: decoded, _WAS_TEXT + key: not value.startswith(_PRINTED)}
         return row
 
     def restore(self, row: Row, seen: Row, repaired: Row) -> Row:
@@ -84,7 +96,7 @@ class View:
 
 def _decoded(key: str, text: str) -> Any:
     value, _ = json_text.parse(text.encode(errors="surrogatepass"))
-    if value is None and (key in _ENCODED or text.startswith(("[{'", "{'"))):
+    if value is None and (key in _ENCODED or text.startswith(_PRINTED)):
         value = _parse_printed(text)
     if key in _MAYBE_ENCODED:
         first = value[0] if isinstance(value, list) and value else value

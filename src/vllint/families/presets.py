@@ -22,6 +22,9 @@ def _limits(patch_size: int, min_pixels: int, max_pixels: int) -> Json:
 _QWEN2_LIMITS = _limits(14, 3136, 12_845_056), _limits(14, 3136, 12_845_056)  # of images, and of videos
 _QWEN3_LIMITS = _limits(16, 65_536, 16_777_216), _limits(16, 4096, 25_165_824)
 
+# The rows of the embedding, in the largest model of each line.
+VOCABULARY_SIZES = {"qwen2-vl": 152_064, "qwen2.5-vl": 152_064, "qwen3-vl": 151_936}
+
 DEFAULT = "qwen3-vl"
 # When no model is named, the first of these to fit the stored grids is taken.
 PRESETS = {

@@ -60,6 +60,8 @@ def _chat_row(value: Row, structure: Structure, values: list[Any], context: Cont
         for item in items:
             item.options += AMONG_OTHERS
     reading = Reading(sample, shared.findings, shared.stop, shared.unmodelled)
+    for check in shared.checks:
+        check(value, reading)
     text = structure.text(values)
     return ChatRow(value, structure, values, context, items, reading, text, size_of(text), is_rejected)
 

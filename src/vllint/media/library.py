@@ -67,7 +67,7 @@ class MediaLibrary:
         if isinstance(value, os.PathLike):
             return self._open_path(kind, os.fspath(value))
         if kind == "image" and hasattr(value, "getexif"):
-            return image.describe_pillow_image(value, IN_MEMORY)
+            return image.read_pillow_image(value, IN_MEMORY, self.decodes)
         return Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")
 
     def locate(self, path: str) -> str | None:

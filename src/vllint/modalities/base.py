@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, TypeAlias, cast
+from typing import BinaryIO, Literal, NamedTuple, TypeAlias, cast
 
 from vllint.findings import Failure
 from vllint.storage import Ranged
@@ -27,6 +27,9 @@ class MediaInfo(NamedTuple):
     stated_frames: int = 0
     stated_seconds: float | None = None
     stated_fps: float | None = None
+    mirrored: bool = False  # metadata flips it, or turns it by half
+    # What only some decoders mind: a PNG's text past Pillow's limit, its checksums, or key frames that a seek misses.
+    flaw: Literal["", "text", "checksum", "seeking"] = ""
 
 
 class MediaFile(NamedTuple):

@@ -6,6 +6,7 @@ several times quicker than Image.open. Everything else, and anything unusual, go
 
 import struct
 import warnings
+import zlib
 from typing import Any
 
 from vllint.faults import MachineError, is_machine_fault
@@ -20,7 +21,9 @@ _SEGMENT = struct.Struct(">HH").unpack_from
 _SEGMENT_MARKERS = frozenset((*range(0xFFC0, 0xFFD0), *range(0xFFDA, 0xFFFF)))  # those with a length
 _ORIENTATION = 0x0112
 _TIFF_WIDTH, _TIFF_HEIGHT = 0x0100, 0x0101
-_QUARTER_TURNS = (5, 6, 7, 8)
+_MIRRORINGS, _QUARTER_TURNS = (2, 3, 4), (5, 6, 7, 8)
+_PACKED_CHUNKS = (b"zTXt", b"iTXt", b"iCCP")
+_MOST_UNPACKED = 2**20  # PngImagePlugin.MAX_TEXT_CHUNK
 _CUT = "is cut short"
 # Pillow would hand EPS to Ghostscript, which runs it as a program.
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000", "ICO", "QOI", "TGA")
@@ -40,18 +43,34 @@ def read_image(file: MediaFile, decode: bool) -> MediaInfo | Failure:
         return _with_pillow(file, decode or is_odd)
     if info.width * info.height > MAX_PIXELS:
         raise OversizedError(f"is {info.width}x{info.height}")
-    if decode:
+    if decode and not info.flaw:
         _with_pillow(file, decode=True)
+        return info._replace(flaw="checksum") if walk is _png and _has_bad_checksum(file) else info
     return info
 
 
+def read_pillow_image(image: Any, format_name: str, decode: bool) -> MediaInfo | Failure:
+    """One that a program hands over. Pillow reads its pixels only when they are asked for."""
+    try:
+        if decode:
+            image.load()
+        return describe_pillow_image(image, format_name)
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        if is_machine_fault(error):
+            raise
+        return Failure("unreadable", _damage(error))
+
+
 def describe_pillow_image(image: Any, format_name: str) -> MediaInfo:
-    rotated = image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
+    orientation = image.getexif().get(_ORIENTATION)
+    rotated = orientation in _QUARTER_TURNS
     animated = format_name in ("GIF", "WEBP", "AVIF") and bool(getattr(image, "is_animated", False))
     # Pillow 11 and later have already turned a TIFF's size, so take it from the tags.
     stored = (image.tag_v2[_TIFF_WIDTH], image.tag_v2[_TIFF_HEIGHT]) if format_name == "TIFF" else image.size
     width, height = stored[::-1] if rotated else stored
-    return MediaInfo(width, height, format_name, rotated=rotated, animated=animated)
+    return MediaInfo(
+        width, height, format_name, rotated=rotated, animated=animated, mirrored=orientation in _MIRRORINGS
+    )
 
 
 def _is_avif(head: bytes) -> bool:
@@ -67,7 +86,7 @@ def _reads(format_name: str) -> bool:
 
 
 def _jpeg(file: MediaFile) -> MediaInfo | None:
-    position, width, height, rotated = 2, 0, 0, None
+    position, width, height, orientation = 2, 0, 0, None
     window, start, ends_well = file.head, 0, file.read(2, file.size - 2) == _JPEG_END
     while True:
         if position + 10 > start + len(window):
@@ -85,14 +104,20 @@ def _jpeg(file: MediaFile) -> MediaInfo | None:
             # Only tables follow as a rule, and they matter only in a file that does not end as it should.
             if ends_well and window.find(b"Exif\0\0", at, at + 1024) < 0:
                 break
-        elif marker == 0xFFE1 and rotated is None and window.startswith(b"Exif\0\0", at + 4):
-            rotated = _is_quarter_turn(_read(file, position + 10, max(length - 8, 0)))
+        elif marker == 0xFFE1 and orientation is None and window.startswith(b"Exif\0\0", at + 4):
+            orientation = _orientation(_read(file, position + 10, max(length - 8, 0)))
         position += 2 + length
     if not width or not height:
         return None
     if not ends_well and not _has_jpeg_end(file, position):
         raise DamageError(_CUT)
-    return MediaInfo(height, width, "JPEG", 1, None, True) if rotated else MediaInfo(width, height, "JPEG")
+    return _as_shown(width, height, "JPEG", orientation) if orientation else MediaInfo(width, height, "JPEG")
+
+
+def _as_shown(width: int, height: int, format_name: str, orientation: int) -> MediaInfo:
+    if orientation in _QUARTER_TURNS:
+        return MediaInfo(height, width, format_name, rotated=True)
+    return MediaInfo(width, height, format_name, mirrored=orientation in _MIRRORINGS)
 
 
 def _has_jpeg_end(file: MediaFile, scan_start: int) -> bool:
@@ -105,11 +130,12 @@ def _png(file: MediaFile) -> MediaInfo | None:
     if head[12:16] != b"IHDR" or len(head) < 24:
         return None
     width, height = struct.unpack_from(">II", head, 16)
-    position, rotated, has_pixels = len(_PNG), False, False
+    position, orientation, has_pixels, is_wordy = len(_PNG), 0, False, False
     while len(chunk := _read(file, position, 12)) == 12:
         length, name = int.from_bytes(chunk[:4]), chunk[4:8]
         if chunk[4:] == _PNG_END and has_pixels and width and height:
-            return MediaInfo(*((height, width) if rotated else (width, height)), "PNG", rotated=rotated)
+            info = _as_shown(width, height, "PNG", orientation)
+            return info._replace(flaw="text") if is_wordy else info
         if not name.isalpha():
             return None
         if position + length + 12 > file.size:
@@ -118,7 +144,11 @@ def _png(file: MediaFile) -> MediaInfo | None:
             return None
         if name == b"eXIf":
             exif = _read(file, position + 8, min(length, 2**16))
-            rotated = _is_quarter_turn(exif.removeprefix(b"Exif\0\0"))
+            orientation = _orientation(exif.removeprefix(b"Exif\0\0"))
+        elif name in _PACKED_CHUNKS and length > _MOST_UNPACKED // 1040:  # deflate packs no tighter than that
+            is_wordy = is_wordy or _is_past_pillows_limit(
+                name, file.read(min(length, 2 * _MOST_UNPACKED), position + 8)
+            )
         has_pixels |= name == b"IDAT"
         position += length + 12
     if chunk[4:8] == b"IDAT":
@@ -126,7 +156,32 @@ def _png(file: MediaFile) -> MediaInfo | None:
     return None  # no end chunk: only decoding tells whether the pixels are all there
 
 
-def _is_quarter_turn(tiff: bytes) -> bool:
+def _is_past_pillows_limit(name: bytes, chunk: bytes) -> bool:
+    rest = chunk.partition(b"\0")[2]
+    if name == b"iTXt" and rest[:1] == b"\0":  # not compressed
+        return False
+    unpacker = zlib.decompressobj()
+    try:
+        unpacker.decompress(rest[2:].split(b"\0", 2)[-1] if name == b"iTXt" else rest[1:], _MOST_UNPACKED)
+    except zlib.error:
+        return False  # Pillow passes over such a chunk
+    return bool(unpacker.unconsumed_tail)
+
+
+def _has_bad_checksum(file: MediaFile) -> bool:
+    """In the chunks with the pixels, where Pillow does not look."""
+    position = len(_PNG)
+    while len(chunk := _read(file, position, 8)) == 8 and chunk[4:] != b"IEND":
+        end, checksum = position + 8 + int.from_bytes(chunk[:4]), 0
+        for start in range(position + 4, end, 2**20) if chunk[4:] == b"IDAT" else ():
+            checksum = zlib.crc32(file.read(min(2**20, end - start), start), checksum)
+        if chunk[4:] == b"IDAT" and checksum != int.from_bytes(file.read(4, end)):
+            return True
+        position = end + 4
+    return False
+
+
+def _orientation(tiff: bytes) -> int:
     order = "<" if tiff[:2] == b"II" else ">"
     try:
         (directory,) = struct.unpack_from(order + "I", tiff, 4)
@@ -134,10 +189,10 @@ def _is_quarter_turn(tiff: bytes) -> bool:
         for index in range(entries):
             tag, _, _, value = struct.unpack_from(order + "HHIH", tiff, directory + 2 + 12 * index)
             if tag == _ORIENTATION:
-                return value in _QUARTER_TURNS
+                return int(value)
     except struct.error:
         pass  # decoders ignore broken EXIF too
-    return False
+    return 0
 
 
 def _read(file: MediaFile, position: int, length: int) -> bytes:
@@ -162,9 +217,13 @@ def _with_pillow(file: MediaFile, decode: bool) -> MediaInfo:
     except Exception as error:  # Pillow's decoders raise many types on damaged files
         if is_machine_fault(error) or isinstance(error, MachineError):
             raise
-        reason = first_line(error)
-        raise DamageError(_CUT if "truncated" in reason.lower() else f"can't be decoded: {reason}") from error
+        raise DamageError(_damage(error)) from error
     return info
+
+
+def _damage(error: Exception) -> str:
+    reason = first_line(error)
+    return _CUT if "truncated" in reason.lower() else f"can't be decoded: {reason}"
 
 
 MODALITY = Modality(

@@ -11,6 +11,7 @@ from vllint.modalities.base import MAX_PIXELS, DamageError, MediaFile, MediaInfo
 from vllint.modalities.video_outline import outline
 
 if TYPE_CHECKING:
+    from av import VideoStream
     from av.container import InputContainer
 
 # Playlists and concat scripts are left out: FFmpeg would open the files and URLs that they name.
@@ -79,7 +80,8 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
         raise OversizedError(f"is {width}x{height}")
     seconds = float(stream.duration * time_base) if stream.duration is not None and time_base else None
     stated = (stream.frames, seconds, float(stream.average_rate) if stream.average_rate else None)
-    frames, begin, end = 0, 0, 0
+    frames, begin, end, key_frames = 0, 0, 0, list[int]()
+    checks_seeking = decode and container.format.name == "mpegts"
     for packet in container.demux(stream):
         if packet.is_corrupt:
             raise DamageError("is cut short or damaged")
@@ -92,6 +94,8 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
             until = shown + (packet.duration or 0)
             begin, end = (min(begin, shown), max(end, until)) if frames else (shown, until)
             frames += 1
+            if checks_seeking and packet.is_keyframe:
+                key_frames.append(shown)
     if not (frames and width and height and time_base):
         raise DamageError("has no frames")
     # Keep this order of operations: a last-digit difference in fps can change the frames sampled.
@@ -99,7 +103,15 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
     fps = frames / (last - first) if last > first else float(stream.base_rate or 24)
     if rotated:
         width, height = height, width
-    return MediaInfo(width, height, stream.codec_context.name, frames, fps, rotated, False, *stated)
+    info = MediaInfo(width, height, stream.codec_context.name, frames, fps, rotated, False, *stated)
+    return info._replace(flaw="seeking") if any(_is_missed(container, stream, one) for one in key_frames) else info
+
+
+def _is_missed(container: "InputContainer", stream: "VideoStream", key_frame: int) -> bool:
+    """MPEG-TS has no index. torchcodec seeks by a key frame's time, and with reordered frames lands past it."""
+    container.seek(key_frame, stream=stream)
+    first = next((packet for packet in container.demux(stream) if packet.is_keyframe), None)
+    return first is None or first.pts is None or first.pts > key_frame
 
 
 MODALITY = Modality(

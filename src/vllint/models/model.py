@@ -1,13 +1,16 @@
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from vllint.dialects.sample import Slot, Text, Turn
 from vllint.families.base import Family, ModelConfigs
+from vllint.families.presets import VOCABULARY_SIZES
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 from vllint.models.template import ChatTemplate, TemplateRefusedError
 from vllint.models.tokenizer import Tokenizer
+
+_MOST_SPARE_ROWS = 1024  # an embedding is padded to a round size
 
 
 @dataclass(eq=False)
@@ -33,6 +36,16 @@ class Model:
     @property
     def pad_ids(self) -> set[int | None]:
         return {self.token_ids.get(self.family.pad(kind)) for kind in KINDS}
+
+    @cached_property
+    def vocabulary_size(self) -> int | None:
+        """The rows of its embedding, which may be more than its tokens. Trainers enlarge it for added tokens."""
+        config = self.configs.model
+        stated = (part.get("vocab_size") for part in (config, config.get("text_config")) if isinstance(part, dict))
+        sizes = [size for size in stated if type(size) is int]
+        tokens = self.tokenizer.last_id + 1 if self.tokenizer else 0
+        usual = VOCABULARY_SIZES.get(self.family.name, tokens and tokens + _MOST_SPARE_ROWS)
+        return max(*sizes or [usual], tokens) or None
 
     def _keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         """Whether the chat template writes a placeholder for media in such a turn."""

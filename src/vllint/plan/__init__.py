@@ -38,6 +38,8 @@ class Plan:
     notices: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
     unmodelled: list[str] = field(default_factory=list)  # what may change the verdict, and was not followed
+    refusals: list[DraftFinding] = field(default_factory=list)  # of those of its datasets that this run is about
+    is_whole: bool = False  # the inputs are all the datasets of the trainer's config
     passed_over: int = 0
     unread_shards: list[str] = field(default_factory=list)  # passed over, though a loader would read them
 
@@ -46,7 +48,7 @@ class Plan:
         if self.train is None or self.train.values["trainer"][0] != self.settings.trainer:
             return []
         rules = chosen_rules(self.settings.select, self.settings.ignore)
-        return [graded(rules[one.rule], one) for one in self.train.findings if one.rule in rules]
+        return [graded(rules[one.rule], one) for one in (*self.train.findings, *self.refusals) if one.rule in rules]
 
     @property
     def files(self) -> list[str]:
@@ -65,7 +67,8 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
         elif not paths:
             _add_configured(resolver, inputs, plan)
         for path in paths:
-            inputs.add(path, _listed(resolver, path))
+            inputs.add(path, listed := _listed(resolver, path))
+            plan.refusals += [listed.refusal] if listed and listed.refusal else []
         if resolver.train is not None:
             plan.origins = resolver.origins(None)
             plan.unmodelled += resolver.train.unmodelled
@@ -85,11 +88,13 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
 def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
     if resolver.train is None:
         raise VllintError("name a dataset, or give --train-config")
+    plan.refusals += dict.fromkeys(dataset.refusal for dataset in resolver.train.datasets if dataset.refusal)
     for dataset in resolver.train.datasets:
         if dataset.path is None or dataset.absent:
             plan.absent.append(f"{dataset.name}: {dataset.absent}")
         else:
             inputs.add(dataset.path, dataset)
+    plan.is_whole = not plan.absent
     if not inputs.found and not any(finding.severity == "error" for finding in plan.about_config):
         why = "; ".join(plan.absent) or "it lists none"
         raise VllintError(f"no dataset of the trainer's config can be read ({why}); name one as a PATH")

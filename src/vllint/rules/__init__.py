@@ -29,6 +29,7 @@ _MODULES = (
     "trainer.invalid_config",
     "trainer.no_rows",
     "trainer.unread_data",
+    "trainer.template_mismatch",
     "trainer.dropped_row",
     "trainer.trainer_crash",
     "trainer.count_mismatch",

@@ -50,6 +50,7 @@ class NotedFile(NamedTuple):
     notes: Callable[[], Notes]  # the rule's own, from the disk: row, line and note
     dataset: str  # the entry in the trainer's config, or the path, that led to it
     is_listed: bool  # in that config
+    is_training: bool  # it is one of that config's training sets, and all the others are in this run too
     kinds: Callable[[], Notes]  # where each kind of value first stands, in rows past the trainer's limit too
 
 

@@ -186,3 +186,14 @@ def reading(source: Source) -> Iterator[None]:
         yield
     except OSError as error:
         raise VllintError(f"can't go on with {source.path}: {error.strerror or error}") from error
+
+
+def first_rows(sources: list[Source], most: int = 256) -> list[dict[Any, Any]]:
+    """Those of a dataset's first file that are objects. What is wrong with the file is left for the scan to find."""
+    rows: list[dict[Any, Any]] = []
+    with reading(sources[0]):
+        for batch in sources[0].all_batches():
+            rows += [record.value for record in batch.records if isinstance(record.value, dict)]
+            if (most := most - len(batch.records)) <= 0:
+                break
+    return rows

@@ -3,9 +3,9 @@
 The defaults are those of a trainer that hands paths and typed parts straight to the processor.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from vllint import quirks
 from vllint.dialects import read_sample
@@ -31,8 +31,24 @@ AMONG_OTHERS: Options = (("among others", True),)  # the row has several images,
 _COMPARED_FAMILIES = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")
 _PATH_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", IN_MEMORY)
 _WAY_ROUND = "Convert it to JPEG or PNG, or open it with Pillow before it goes to the processor."
+_FLAWS = {
+    "text": Failure("library", "has a compressed chunk past Pillow's limit of 1 MB", "Save it without its metadata."),
+    "checksum": Failure("unreadable", "has a wrong checksum over its pixels"),
+    "seeking": Failure(
+        "library", "is MPEG-TS in which torchcodec can't seek", "Remux it: ffmpeg -i IN -c copy OUT.mp4"
+    ),
+}
 _STOPS = "stops with an error"
 _UNSET = Settings()
+
+
+class LoadedFile(NamedTuple):
+    """One file of a run, for what only several rows or datasets together show."""
+
+    trainer: "Trainer"  # with the options of this file's dataset
+    dataset: str
+    rows: int
+    notes: Callable[[], Iterable[tuple[int, int | None, Any]]]  # the trainer's own, each after its row and line
 
 
 class Trainer:
@@ -152,6 +168,26 @@ class Trainer:
         """What it refuses in a file, given every key that any row has."""
         return iter(())
 
+    def check_size(self, rows: int) -> Iterator[DraftFinding]:
+        """What it refuses, given the rows of all its training sets."""
+        return iter(())
+
+    def note_taker(self) -> Callable[[ChatSample], Any] | None:
+        """For one shard. It gives a note for `check_together` of some rows, and None of the rest."""
+        return None
+
+    def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
+        """What it crashes on, though each row is sound."""
+        return iter(())
+
+    @property
+    def may_mistake_template(self) -> bool:
+        return False
+
+    def template_fault(self, sample: ChatSample) -> DraftFinding | None:
+        """How the template that it was given writes this row otherwise than the model's own would."""
+        return None
+
     def view(self) -> View:
         return View(dict(self.settings.columns))
 
@@ -211,7 +247,10 @@ class Trainer:
         return True
 
     def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
-        """Why it can't load a file that is sound."""
+        """Why it can't load a file that some other decoder would."""
+        if info.flaw:
+            is_pillow = self.opens_with_pillow or Quirk.PATHS_SKIP_PILLOW not in self.quirks
+            return _FLAWS[info.flaw] if info.flaw == "seeking" or is_pillow == (info.flaw == "text") else None
         if kind != "image" or (info.format in _PATH_FORMATS and not info.animated):
             return None
         if self.opens_with_pillow or Quirk.PATHS_SKIP_PILLOW not in self.quirks:
@@ -260,9 +299,19 @@ class Trainer:
         """The limit that it takes from the model, when none is given."""
         return None
 
+    @property
+    def reserved_tokens(self) -> int:
+        """By how much a row must stay under the length setting."""
+        return 0
+
     def max_length(self, sample: Sample, limit: int | None) -> int | None:
         """The limit for this row, given the run's."""
         return limit
+
+    @property
+    def block_length(self) -> int | None:
+        """If it joins all rows, cuts blocks of this length from them, and drops the rest."""
+        return None
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
         """What it keeps of a row that is too long. `other_answer` is the length of a preference row's other answer."""

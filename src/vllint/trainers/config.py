@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,11 +12,13 @@ from typing import Any
 from vllint.errors import VllintError
 from vllint.findings import DraftFinding
 from vllint.folders import exists
+from vllint.storage import is_url
 from vllint.wording import first_line, quoted
 
 CACHE = "tokenized_path"
 _LARGEST_FILE = 2**24
 _LARGEST_NUMBER = 10**12
+_SCAN_THE_REST = "Correct the path. If that dataset lives on another machine, name the others as PATHs."
 _WORDS = {str: "text", bool: "true or false", int: "a whole number above 0", float: "a number above 0"}
 
 
@@ -26,6 +29,12 @@ class ConfiguredDataset:
     absent: str | None = None  # why it can't be read
     values: dict[str, Any] = field(default_factory=dict)  # Settings fields that hold for this dataset alone
     most_rows: int | None = None  # the trainer loads only so many, from the start of its files
+    refusal: DraftFinding | None = None  # why the trainer does not start with it
+    is_training: bool = True
+
+    def refuse(self, key: str, message: str, remedy: str | None = None) -> "ConfiguredDataset":
+        self.refusal = self.refusal or _refusal(key, message, remedy)
+        return self
 
 
 @dataclass
@@ -65,11 +74,24 @@ class TrainConfig:
 
     def refuse(self, key: str, message: str, remedy: str | None = None) -> None:
         """The trainer does not start with this key as it is."""
-        self.findings.append(DraftFinding(message, key, remedy=remedy, effect="raises", rule="invalid-config"))
+        self.findings.append(_refusal(key, message, remedy))
 
-    def add_file(self, name: str, path: str, values: dict[str, Any] | None = None) -> None:
-        absent = None if exists(path) else f"there is no {path}"
-        self.datasets.append(ConfiguredDataset(name, None if absent else path, absent, values or {}))
+    def add_file(self, name: str, path: str, values: dict[str, Any] | None = None) -> ConfiguredDataset:
+        dataset = ConfiguredDataset(name, path, None, values or {})
+        if not exists(path):
+            dataset.path, dataset.absent = None, f"there is no {path}"
+            if not is_url(path):
+                dataset.refuse(name, f"the dataset {quoted(name)} can't be loaded: {dataset.absent}", _SCAN_THE_REST)
+        self.datasets.append(dataset)
+        return dataset
+
+    def set_options(self, **options: Any) -> None:
+        origin = self.values["trainer_options"][1] if self.options else self.path
+        self.values["trainer_options"] = ((*self.options, *options.items()), origin)
+
+
+def _refusal(key: str, message: str, remedy: str | None) -> DraftFinding:
+    return DraftFinding(message, key, remedy=remedy, effect="raises", rule="invalid-config")
 
 
 class Section:
@@ -79,6 +101,7 @@ class Section:
         self.values = values
         self.source = source
         self._prefix = prefix
+        self.repeated: list[str] = []  # keys of a YAML file that stand twice at its top
 
     def origin(self, key: str) -> str:
         return f"{self.source}: {self._prefix}{key}"
@@ -137,7 +160,8 @@ def read_section(path: str) -> Section:
         if os.path.getsize(path) > _LARGEST_FILE:
             raise VllintError(f"{path} is too large to be a trainer's config")
         with open(path, encoding="utf-8-sig") as file:
-            values = json.load(file) if path.endswith(".json") else yaml.safe_load(file)
+            text = file.read()
+        values = json.loads(text) if path.endswith(".json") else yaml.safe_load(text)
     except OSError as error:
         raise VllintError(f"can't read {path}: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:
@@ -147,7 +171,11 @@ def read_section(path: str) -> Section:
         raise VllintError(f"{path} can't be parsed: {first_line(error)}") from error
     if not isinstance(values, dict):
         raise VllintError(f"{path} should hold a mapping of settings")
-    return Section(values, path)
+    section = Section(values, path)
+    if not path.endswith(".json") and (mapping := yaml.compose(text, yaml.SafeLoader)):
+        keys = Counter(key.value for key, _ in mapping.value if isinstance(key.value, str))
+        section.repeated = [key for key, number in keys.items() if number > 1]
+    return section
 
 
 def located(path: str, config_path: str) -> str:

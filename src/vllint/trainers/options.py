@@ -68,3 +68,14 @@ HARMLESS_TRAINING_ARGUMENTS = names("""
     trackio_bucket_id trackio_space_id trackio_static_space_id use_cache use_cpu use_legacy_prediction_loop
     use_liger_kernel use_mps_device warmup_ratio warmup_steps weight_decay
 """)
+
+
+def evaluates(values: Mapping[str, Any]) -> bool:
+    """As transformers' TrainingArguments work it out. YAML reads a bare `no` as false."""
+    return values.get("eval_strategy") not in (None, "no", False)
+
+
+def best_model_fault(values: Mapping[str, Any]) -> bool:
+    """Whether TrainingArguments refuse `load_best_model_at_end`."""
+    saves, evaluation = values.get("save_strategy", "steps") or "no", values.get("eval_strategy") or "no"
+    return values.get("load_best_model_at_end") is True and saves not in ("best", evaluation)

@@ -1,11 +1,12 @@
 """A conversation as a trainer understands it, and the edits that trainers make to get there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import is_
 
 from vllint.dialects.assembly import REJECTED_KEYS
 from vllint.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, value_at
+from vllint.dialects.view import was_text
 from vllint.findings import DraftFinding, Effect
 from vllint.modalities import KINDS, MARKERS
 from vllint.modalities.base import Kind
@@ -19,6 +20,8 @@ class Reading:
     findings: tuple[DraftFinding, ...] = ()
     stop: DraftFinding | None = None  # the first that keeps the trainer from making a sequence
     unmodelled: str | None = None  # why its length is not known
+    # For what rests on a row's wording, such as two equal answers. Each gets every row of the structure.
+    checks: tuple[Callable[[Row, "Reading"], object], ...] = ()
 
     def report(self, rule: str, effect: Effect, message: str, at: KeyPath = (), remedy: str | None = None) -> "Reading":
         """What the trainer does with the row, as a finding of `rule`."""
@@ -28,6 +31,13 @@ class Reading:
         if self.stop is None and effect in ("drops", "raises"):
             self.stop = finding
         return self
+
+    def refuse_text(self, keys: Iterable[str], who: str) -> None:
+        """For a loader that takes these columns as they are stored."""
+        for key in keys:
+            if was_text(self.sample.row, key) and not self.stop:
+                message = f"`{key}` is saved as text, which {who} does not decode"
+                self.report("trainer-crash", "raises", message, (key,), "Save it as a list, in JSON or Parquet.")
 
     def rewrite(self, turns: list[Turn], refs: Refs | None = None) -> None:
         """Take these turns, and fill their slots in order with `refs`, or with the media that the row has."""

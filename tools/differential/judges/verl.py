@@ -66,7 +66,8 @@ class Judge(Verl):
 
         data = self._config
         train, validation = (
-            create_rl_dataset(files, data, self._tokenizer, self.processor) for files in (data.train_files, data.val_files)
+            create_rl_dataset(files, data, self._tokenizer, self.processor)
+            for files in (data.train_files, data.val_files)
         )
         if not len(validation):
             raise RuntimeError("Validation dataloader is empty!")
@@ -74,7 +75,14 @@ class Judge(Verl):
         async def prompt(item: dict) -> dict:
             import torch
 
-            given = DictConfigWrap(self._whole), None, self._tokenizer, self.processor, type(train), DictConfigWrap(data)
+            given = (
+                DictConfigWrap(self._whole),
+                None,
+                self._tokenizer,
+                self.processor,
+                type(train),
+                DictConfigWrap(data),
+            )
             loop, messages, inputs = SingleTurnAgentLoop(*given, self._model_type), list(item["raw_prompt"]), {}
             media = await loop.process_multi_modal_info(messages)
             ids = torch.tensor([await loop.ct_build_initial_tokens(messages, **media, mm_inputs_out=inputs)])

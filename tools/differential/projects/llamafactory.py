@@ -89,7 +89,9 @@ def _write_rows(plan: Plan) -> None:
         for row in plan.rows if not any(row[key] for row in plan.rows) else ():
             del row[key]
     keys = {key for row in plan.rows for key in row}
-    columns |= {key: key for key in ("images", "videos", "system", "tools", "history", "chosen", "rejected") if key in keys}
+    columns |= {
+        key: key for key in ("images", "videos", "system", "tools", "history", "chosen", "rejected") if key in keys
+    }
     columns |= {key: name for key, name in zip(("prompt", "query", "response"), names, strict=True) if name in keys}
     columns |= {"kto_tag": "label"} if stage == "kto" else {}
     plan.entry |= {"ranking": True} if stage in ("dpo", "rm") else {}

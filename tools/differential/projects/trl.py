@@ -38,7 +38,14 @@ def generate(rng: random.Random) -> Project:
     else:
         path = draft.save("data/train", draft.rows)
         limit = draft.config.get("max_length")
-        project.arguments = [path, "--model", project.model, "--trainer", "trl", *["--max-length", str(limit)] * bool(limit)]
+        project.arguments = [
+            path,
+            "--model",
+            project.model,
+            "--trainer",
+            "trl",
+            *["--max-length", str(limit)] * bool(limit),
+        ]
         project.notes["config"] = draft.config | {"model_name_or_path": project.model, "datasets": [_entry(path)]}
     return project
 
@@ -80,7 +87,9 @@ def _add_datasets(draft: Draft) -> None:
         elif form in ("test split", "unnamed split"):
             draft.save("data/test", rows[:2])
     elif form in ("entry", "misspelt file"):
-        config["datasets"] = [_entry(draft.save("data/rows", rows).replace("rows", "rows" if form == "entry" else "row"))]
+        config["datasets"] = [
+            _entry(draft.save("data/rows", rows).replace("rows", "rows" if form == "entry" else "row"))
+        ]
     else:
         paths = [draft.save(f"data/part{index}", part) for index, part in enumerate((rows[:2], rows[2:]))]
         files = {"list": paths, "pattern": "data/part*"}.get(form)
@@ -95,7 +104,9 @@ def media_in_parts(draft: Draft) -> str:
     keeps = draft.rng.choice(("no column", "empty column", "both"))
     for row, one in zip(draft.rows, draft.made, strict=True):
         turn = turns_in(row)[0]
-        sources = [{"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path} for path in one.images]
+        sources = [
+            {"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path} for path in one.images
+        ]
         turn["content"] = parts_of(one.exchanges[0][0], image=sources, video=[{"video": path} for path in one.videos])
         if keeps != "both":
             row.pop("images", None), row.pop("image", None)
@@ -146,7 +157,9 @@ def odd_part(draft: Draft) -> str:
     how = draft.rng.choice(("no type", "value", "input_text", "null image"))
     text = part.pop("text")
     part.clear()
-    part |= {"no type": {"text": text}, "value": {"type": "text", "value": text}}.get(how, {"type": "text", "text": text})
+    part |= {"no type": {"text": text}, "value": {"type": "text", "value": text}}.get(
+        how, {"type": "text", "text": text}
+    )
     part |= {"input_text": {"type": how}, "null image": {"image": None}}.get(how, {})
     return f"text part with {how}"
 
@@ -217,7 +230,9 @@ def option(draft: Draft) -> str:
 
 
 def dataset_form(draft: Draft) -> str:
-    draft.config["form"] = draft.rng.choice(("unnamed split", "file as name", "test split", "beside images", "misspelt file"))
+    draft.config["form"] = draft.rng.choice(
+        ("unnamed split", "file as name", "test split", "beside images", "misspelt file")
+    )
     draft.config |= {"eval_strategy": "epoch"} if draft.config["form"] == "test split" else {}
     return draft.config["form"]
 

@@ -58,7 +58,9 @@ def _limit_key(draft: Draft) -> str:
 
 
 def _row(draft: Draft, one: conversations.Conversation, form: str, has_videos: bool) -> dict:
-    images = [path if form == "path" else {"image": path} if form == "object" else embedded(path) for path in one.images]
+    images = [
+        path if form == "path" else {"image": path} if form == "object" else embedded(path) for path in one.images
+    ]
     row = {"images": images}
     if has_videos:
         row["videos"] = [path if form == "path" else {"video": path, "max_pixels": 200_000} for path in one.videos]
@@ -90,7 +92,9 @@ def image_forms(draft: Draft) -> str:
 
 
 def image_options(draft: Draft) -> str:
-    options = draft.rng.choice(({"max_pixels": 6272}, {"resized_height": 64, "resized_width": 64}, {"min_pixels": 9000}))
+    options = draft.rng.choice(
+        ({"max_pixels": 6272}, {"resized_height": 64, "resized_width": 64}, {"min_pixels": 9000})
+    )
     for row in draft.some():
         row["images"][0] |= options
     return f"image with {' and '.join(options)}"
@@ -113,7 +117,9 @@ def video_forms(draft: Draft) -> str:
 def typed_parts(draft: Draft) -> str:
     key = draft.rng.choice(("bare", "image", "image", "image_url", "url", "marker"))
     for row, one in zip(draft.rows, draft.made, strict=True):
-        sources = [{"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path} for path in one.images]
+        sources = [
+            {"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path} for path in one.images
+        ]
         videos = [{"video": path} for path in one.videos]
         for turn in turns_in(row):
             text = turn["content"]
@@ -171,7 +177,10 @@ def renamed_column(draft: Draft) -> str:
 
 
 def option(draft: Draft) -> str:
-    own = {"rl": (("shuffle", False), ("return_raw_chat", True)), "sft": (("pad_mode", "right"), ("truncation", "middle"))}
+    own = {
+        "rl": (("shuffle", False), ("return_raw_chat", True)),
+        "sft": (("pad_mode", "right"), ("truncation", "middle")),
+    }
     common = (("train_batch_size", 8), ("stem", "trian"), ("ignore_input_ids_mismatch", True))
     key, value = draft.rng.choice((*own[draft.method], *common[: 2 + (draft.method == "sft")]))
     draft.config[key] = value

@@ -43,7 +43,7 @@ def check_chat(structure: Structure) -> Results:
         remedy = None
         if not listed and (key := _near_miss_key(sample.row, kind)):
             message += f"; the key {quoted(key)} is not read"
-            remedy = f"Rename that key to `{kind}s`."
+            remedy = f"Rename that key to `{kind}s`, or map it in the trainer's config."
         yield DraftFinding(message, dotted(at), listed, len(slots), remedy)
 
 

@@ -22,6 +22,11 @@ def check_stored(row: StoredRow) -> Results:
     elif tokens.min() < 0:
         at = int(tokens.argmin())
         yield DraftFinding(f"the token id {tokens[at]} is negative", f"{row.sample.key}[{at}]", rests_on_model=True)
+    elif (size := row.context.model.vocabulary_size) and tokens.max() >= size:
+        at = int(tokens.argmax())
+        message = f"the token id {tokens[at]} is past the model's vocabulary of {size:,}, so the embedding lookup fails"
+        remedy = "Tokenize the row with this model's tokenizer, or name the model that has the added tokens."
+        yield DraftFinding(message, f"{row.sample.key}[{at}]", remedy=remedy, rests_on_model=True)
 
 
 def finish(files: list[NotedFile]) -> list[Conclusion]:
@@ -33,7 +38,10 @@ RULE = Rule(
     name="invalid-row",
     severity="error",
     summary="The row is not UTF-8, not JSON, not a sample, or past a limit",
-    doc="The scan goes on with the next row. In JSON Lines, a bad line never takes the next one with it.",
+    doc="""
+    The scan goes on with the next row. In JSON Lines, a bad line never takes the next one with it. A stored token
+    id must lie inside the vocabulary of the model's config or of its tokenizer; a preset allows its largest model's.
+    """,
     remedy="Correct the row, or take it out.",
     failing=Example('{"messages": [{"role": "user", "content": "Hi'),
     passing=Example(chat_row()),

@@ -24,7 +24,7 @@ def reports(loss: Loss) -> Callable[[Truncation, AnyRow], Results]:
 
 def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> DraftFinding:
     (limit, total, _), trainer = truncation, row.context.trainer
-    ways = [trainer.describe_setting("max_length", total.high)]
+    ways = [trainer.describe_setting("max_length", total.high + trainer.reserved_tokens)]
     # Stored tokens can't shrink without tokenizing again, whatever the pixel limit.
     for kind, modality in MODALITIES.items() if isinstance(row, ChatRow) or not row.expanded else ():
         if (setting := modality.pixel_setting) and (value := _largest_fitting(row, kind, setting, total.high - limit)):

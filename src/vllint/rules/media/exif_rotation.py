@@ -6,11 +6,13 @@ from vllint.rules.media import about, not_opened
 
 def check(item: Item, row: AnyRow) -> Results:
     trainer = row.context.trainer
-    if (item.info is None or (item.info.rotated and _is_named(item))) and trainer.shows_sideways(item.kind):
+    info = item.info
+    if (info is None or ((info.rotated or info.mirrored) and _is_named(item))) and trainer.shows_sideways(item.kind):
         yield from not_opened(item, "missing", "unreadable")
-        if item.info is not None:
+        if info is not None:
+            how = "on its side" if info.rotated else "flipped or upside down"
             loader = trainer.title if trainer.opens_with_pillow else f"transformers {trainer.transformers}"
-            yield about(row, item, f"is stored on its side, and {loader} shows it to the model that way")
+            yield about(row, item, f"is stored {how}, and {loader} shows it to the model that way")
 
 
 def _is_named(item: Item) -> bool:
@@ -21,11 +23,12 @@ def _is_named(item: Item) -> bool:
 RULE = Rule(
     name="exif-rotation",
     severity="warning",
-    summary="The trainer would show the model a rotated photo sideways",
+    summary="The trainer would show the model a photo sideways, flipped or upside down",
     doc="""
     A viewer turns the photo by its EXIF tag, so the answer describes it upright. LLaMA-Factory 0.9.5,
     ms-swift 4.6, qwen-vl-utils 0.0.14 and verl 0.9.1 ignore the tag, and so does transformers from 5.6 to
-    5.19 for a path. LLaMA-Factory ignores a video's rotation too. Only quarter turns are found.
+    5.19 for a path. LLaMA-Factory ignores a video's rotation too.
+    Flips and half turns are found in images, and only quarter turns in videos.
     """,
     remedy="Save the file upright, for example with PIL.ImageOps.exif_transpose.",
     failing=Example(chat_row(images=["turned-448x512.jpg"]), "--trainer swift", "the photo has EXIF orientation 6"),

@@ -8,6 +8,9 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     for file in files:
         if file.tally.columns:
             yield from (Conclusion(file, one) for one in file.context.trainer.check_columns(file.tally.columns.keys()))
+    if training := [file for file in files if file.is_training]:
+        rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
+        yield from (Conclusion(training[0], one) for one in training[0].context.trainer.check_size(rows))
 
 
 _FLAGS, _CONFIG = "--train-config train.yaml", "stage: sft\ntemplate: qwen3_vl_nothink\nmask_history: true\n"

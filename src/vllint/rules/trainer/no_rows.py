@@ -1,8 +1,11 @@
 from collections.abc import Iterator
 
 from vllint.findings import DraftFinding
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.measure.length import Length, length_past
+from vllint.measure.row import AnyRow, Context
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
 from vllint.rules.examples import chat_row
+from vllint.sources.base import Record, Source
 from vllint.wording import counted
 
 
@@ -16,6 +19,28 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
         if rows and not any(shard.tally.trained_rows or shard.tally.failing_rows for shard in shards):
             message = f"{shards[0].context.trainer.name} keeps nothing of {name}: it drops all {counted(rows, 'row')}"
             yield Conclusion(shards[0], DraftFinding(message.replace("all 1 row", "its one row"), effect="drops"))
+    training = [file for file in files if file.is_training]
+    if training and (block := training[0].context.trainer.block_length):
+        tokens = sum(length for file in training for _, _, length in file.notes())
+        if 0 < tokens < block and not any(file.tally.failing_rows for file in training):
+            message = f"the rows have at most {tokens:,} tokens in all, too few to fill one block of {block:,}"
+            remedy = "Turn packing off, or lower the length limit."
+            yield Conclusion(training[0], DraftFinding(message, remedy=remedy, effect="raises"))
+
+
+def observer(_: Source, context: Context) -> Observer | None:
+    """Where rows are joined into blocks, it notes their lengths until one block is full."""
+    left = context.trainer.block_length or 0
+
+    def observe(_: Record, row: AnyRow, __: list[DraftFinding]) -> int | None:
+        nonlocal left
+        if left <= 0:
+            return None
+        length = length_past(row, -1)
+        left -= (tokens := length.total.high if isinstance(length, Length) else left)
+        return tokens
+
+    return observe if left else None
 
 
 _ROWS = (chat_row(), chat_row("What is 2 + 2?", "4", images=[]))
@@ -32,5 +57,5 @@ RULE = Rule(
     remedy="Remove the cause that the rows' warnings name.",
     failing=Example(_ROWS[0], "--trainer swift --max-length 128"),
     passing=Example(_ROWS, "--trainer swift --max-length 128"),
-    dataset=DatasetCheck(finish),
+    dataset=DatasetCheck(finish, observer),
 )

@@ -1,9 +1,13 @@
+from collections.abc import Iterator
+
 from vllint.findings import DraftFinding, Failure
-from vllint.measure.row import AnyRow, ChatRow, Item
-from vllint.rules.base import Example, Results, Rule
+from vllint.measure.row import AnyRow, ChatRow, Context, Item
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.length import reports
 from vllint.rules.media import about
+from vllint.sources.base import Source
+from vllint.trainers.base import LoadedFile
 
 
 def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
@@ -13,6 +17,22 @@ def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
 
 def check(row: ChatRow) -> Results:
     return () if row.real_error is None else [DraftFinding(f"the processor raised {row.real_error}", last_resort=True)]
+
+
+def observer(_: Source, context: Context) -> Observer | None:
+    if (take := context.trainer.note_taker()) is None:
+        return None
+    return lambda _, row, __: take(row.structure.sample) if type(row) is ChatRow else None
+
+
+def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+    loaded = {
+        LoadedFile(one.context.trainer, one.dataset, one.tally.rows - one.tally.unloaded_rows, one.notes): one
+        for one in files
+        if one.is_training
+    }
+    for file, finding in next(iter(loaded)).trainer.check_together(list(loaded)) if loaded else ():
+        yield Conclusion(loaded[file], finding)
 
 
 RULE = Rule(
@@ -26,9 +46,13 @@ RULE = Rule(
     `vllint dry-run`, whatever your own trainer raises on.
 
     LLaMA-Factory 0.9.5 raises on typed content, on an image URL, and for Qwen3-VL on a video after the
-    first turn or on two videos of different lengths. TRL 1.20 raises on `conversations`. verl 0.9.1 raises
-    on a row over its limit, and for SFT on media given as bare paths. Before 5.15, transformers raises on
-    a Qwen3-VL clip with a side under 32 pixels.
+    first turn or on two videos of different lengths. It can't join a dataset of paths with one of embedded
+    images, nor take media that first appear after 1,000 rows without any. TRL 1.20 raises on
+    `conversations`. verl 0.9.1 raises on a row over its limit, and for SFT on media given as bare paths. Before
+    5.15, transformers raises on a Qwen3-VL clip with a side under 32 pixels.
+
+    Pillow refuses a PNG whose compressed text unpacks to more than 1 MB. With `--decode`, an MPEG-TS video in
+    which torchcodec can't seek is found too.
     """,
     remedy="Change the row or the settings so that the processor takes it.",
     failing=Example(chat_row(images=["448x512.bmp"])),
@@ -36,6 +60,7 @@ RULE = Rule(
     failed_media=check_media,
     length=reports("run"),
     chat=check,
+    dataset=DatasetCheck(finish, observer),
     chat_only=True,
     stops_loading=True,
 )

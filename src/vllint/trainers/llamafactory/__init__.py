@@ -1,33 +1,36 @@
 """Trainer `llamafactory`: its Qwen templates and their multimodal plugins."""
 
-import json
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
-from vllint.dialects.sample import ChatSample, KeyPath, Sample, Slot, Text, Turn
+from vllint.dialects.hollow import KeyUse
+from vllint.dialects.sample import ChatSample, KeyPath, Sample, Text
+from vllint.dialects.turns import plain_turn
+from vllint.dialects.view import View
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Effect, Failure
+from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
+from vllint.settings import Settings
+from vllint.sources.base import Source, first_rows
 from vllint.trainers import prompt as chat
-from vllint.trainers.base import Options, Trainer
-from vllint.trainers.llamafactory.config import SETTING_NAMES, read_config
+from vllint.trainers.base import LoadedFile, Options, Trainer
+from vllint.trainers.llamafactory import together
+from vllint.trainers.llamafactory.columns import Columns
+from vllint.trainers.llamafactory.config import SETTING_NAMES, TEMPLATES, read_config, registered_templates
+from vllint.trainers.llamafactory.options import PIXEL_LIMITS
+from vllint.trainers.llamafactory.turns import THOUGHT, Turns
 from vllint.trainers.prompt import APART, Piece
-from vllint.trainers.reading import Reading, is_preference, media_of, plain_text
+from vllint.trainers.reading import Reading, is_preference
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED, stretches
-from vllint.wording import quoted
 
-_LIMITS = {"min_pixels": 32 * 32, "max_pixels": 768 * 768, "video_min_pixels": 16 * 16, "video_max_pixels": 256 * 256}
-_ROLES = {"user_tag": "user", "assistant_tag": "assistant", "observation_tag": "tool", "system_tag": "system"}
-_CALL = "function_call"
-_THOUGHT = re.compile(r"<think>\n.*?\n</think>\n\n", re.DOTALL)
-_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+_SYSTEMS = dict(zip(TEMPLATES, ("You are a helpful assistant.", "", ""), strict=True))
 _EMPTY_THOUGHT = "<think>\n\n</think>\n\n"
 _NO_THINKING = "detailed thinking off"
-_MAP_IT = "Correct the dataset's entry in dataset_info.json."
 
 
 class LlamaFactory(Trainer):
@@ -50,10 +53,104 @@ class LlamaFactory(Trainer):
             yield DraftFinding("enable_thinking does nothing unless the template is qwen3_vl", "enable_thinking")
 
     def notices(self) -> list[str]:
-        family, template = self.family, self.options.get("template")
-        if family.writes_chatml and template and template.startswith("qwen3") != family.runs_per_frame:
-            return [f"template {template} was never compared for {family.name}; counts may differ"]
+        if self._is_other_generation:
+            return [f"template {self.options['template']} was never compared for {self.family.name}; counts may differ"]
         return super().notices()
+
+    @cached_property
+    def _columns(self) -> Columns | None:
+        """None for a file that no entry describes. It is then read as the entry that fits it best would have it."""
+        return Columns(self.options) if "entry" in self.options else None
+
+    @cached_property
+    def _turns(self) -> Turns:
+        return Turns(self.options, self._columns, self._unplaced)
+
+    @cached_property
+    def _unplaced(self) -> dict[str, str]:
+        """The kinds of media that the template can't place for this model, each with why."""
+        if (name := self.options.get("template")) is None:
+            return {}
+        pads, found = registered_templates().get(name, {}), {}
+        label = f"the template {name}" if name else "with no `template`, LLaMA-Factory"
+        for kind in (*KINDS, "audio"):
+            if kind not in pads:
+                found[kind] = f"{label} takes no {kind}"
+            elif self.is_compared and kind in KINDS and pads[kind] != self.family.pad(kind):
+                found[kind] = f"{label} writes {pads[kind]} for each {kind}, which {self.family.name} does not know"
+        if self._is_other_generation and "video" not in found:
+            found["video"] = f"{label} writes a video in another way than {self.family.name} takes it"
+        return found
+
+    @property
+    def _is_other_generation(self) -> bool:
+        name = self.options.get("template")
+        return self.is_compared and name in TEMPLATES and str(name).startswith("qwen3") != self.family.runs_per_frame
+
+    @cached_property
+    def _model_thinks(self) -> bool | None:
+        """By its own chat template. A preset has none."""
+        if self.model.template is None or not self.family.runs_per_frame:
+            return None
+        return "<think>" in self.model.template.render([plain_turn("user", "Hi", ())], None, True)
+
+    @cached_property
+    def may_mistake_template(self) -> bool:
+        name, thinks = self.options.get("template"), self._model_thinks
+        is_other_mode = name in TEMPLATES[1:] and thinks is not None and thinks != (name == "qwen3_vl")
+        return self.options.get("stage") != "pt" and (self._is_other_generation or is_other_mode)
+
+    def template_fault(self, sample: ChatSample) -> DraftFinding | None:
+        name = self.options["template"]
+        own = TEMPLATES[0 if not self.family.runs_per_frame else 1 if self._model_thinks else 2]
+        if self._is_other_generation:
+            message = f"the template {name} is for another generation of Qwen-VL than {self.family.name}"
+        elif any(turn.role == "assistant" and "<think>" not in chat.content(turn, self.spans) for turn in sample.turns):
+            message = (
+                f"the template {name} trains answers with no think block, but this model's own template opens one"
+                if self._model_thinks
+                else f"the template {name} puts an empty think block before each answer, but this model does not think"
+            )
+        else:
+            return None
+        return DraftFinding(message, "template", remedy=f"Use `template: {own}`.")
+
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        """It never looks for a mapped `system` column in a row that starts with a system turn."""
+        options = dict(settings.trainer_options)
+        mapped, tags = dict(options.get("mapped", ())), dict(options.get("tags", ()))
+        if "system" not in mapped or "system_tag" not in tags:
+            return settings
+        lists = [row.get(mapped.get("messages")) for row in first_rows(sources)]
+        firsts = [turns[0] if turns and isinstance(turns, list) else None for turns in lists]
+        has_turns = all(isinstance(one, dict) and one.get(tags.get("role_tag")) == tags["system_tag"] for one in firsts)
+        return settings.changed(trainer_options=(*settings.trainer_options, ("has_system_turns", has_turns)))
+
+    def view(self) -> View:
+        return super().view() if self._columns is None else View({})
+
+    @property
+    def own_keys(self) -> Mapping[str, KeyUse]:
+        return self._columns.uses if self._columns else {"audios": "media"}
+
+    def sample_of(self, row: Any) -> Sample:
+        return super().sample_of(row) if self._columns is None else self._columns.sample_of(row)
+
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        return self._columns.check_file(columns) if self._columns else iter(())
+
+    def check_size(self, rows: int) -> Iterator[DraftFinding]:
+        size = self.options.get("val_size") or 0
+        if rows and (math.ceil(size * rows) if size < 1 or (type(size) is float and size == 1) else int(size)) >= rows:
+            message = f"`val_size` is {size}, which leaves none of the {rows:,} rows to train on"
+            yield DraftFinding(message, "val_size", effect="raises")
+
+    def note_taker(self) -> Callable[[ChatSample], Any] | None:
+        return together.note_taker() if self._columns else None
+
+    def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
+        return together.check(files)
 
     def media_roots(self, dataset_folder: str) -> tuple[str, ...]:
         # media_dir defaults to dataset_dir, which is `data` unless a config moves it to where the dataset is.
@@ -61,7 +158,10 @@ class LlamaFactory(Trainer):
         return tuple(dict.fromkeys((root, "") if root else (dataset_folder, "data", "")))
 
     def pixel_limit(self, setting: str) -> int:
-        return int(getattr(self.settings, setting, None) or self.options.get(setting) or _LIMITS[setting])
+        return int(getattr(self.settings, setting, None) or self.options.get(setting) or PIXEL_LIMITS[setting])
+
+    def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
+        return None if info.flaw == "seeking" else super().load_failure(kind, info)  # it decodes from start to end
 
     def shows_sideways(self, kind: Kind) -> bool:
         return True
@@ -107,93 +207,7 @@ class LlamaFactory(Trainer):
         return role != "system"
 
     def read(self, sample: ChatSample) -> Reading:
-        reading = Reading(sample)
-        for step in (self._read_columns, self._read_roles, _check_order, _check_content):
-            step(reading)
-            if reading.stop:
-                return reading
-        if reading.sample.roles[0] == "system":
-            reading.keep_unread_as_text("system", "LLaMA-Factory ignores it in a system turn")
-        for index, slot in reading.sample.slots:
-            if slot.ref and reading.sample.roles[index] == "assistant":
-                message = f"LLaMA-Factory takes loss on the placeholders of the {slot.kind} in this answer"
-                return reading.report("misplaced-marker", "trains", message, slot.at)
-        return reading
-
-    def _read_columns(self, reading: Reading) -> None:
-        """Leave out what dataset_info.json does not map."""
-        sample, mapped = reading.sample, self.options.get("columns")
-        if mapped is None:
-            return
-        main = ("instruction",) if self.options["formatting"] == "alpaca" else ("messages", "conversations")
-        if not any(key in mapped and key in sample.row for key in main):
-            message = f"the row lacks the column that its `{self.options['formatting']}` formatting reads turns from"
-            reading.report("trainer-crash", "raises", message, (), _MAP_IT)
-            return
-        unmapped = [key for key in ("system", "tools", "history", "input") if sample.row.get(key) and key not in mapped]
-        if not unmapped and all(f"{ref.kind}s" in mapped for ref in sample.refs):
-            return
-        refs = media_of(sample)
-        for kind, listed in refs.items():
-            if listed and f"{kind}s" not in mapped and not any(turn.typed for turn in sample.turns):
-                marked = any(slot.kind == kind for _, slot in sample.slots)
-                result = "the markers have no media" if marked else "the row is trained on as text alone"
-                message = f"dataset_info.json maps no {kind}s column, so {result}"
-                reading.report("marker-count", "raises" if marked else "corrupts", message, listed[0].at[:1], _MAP_IT)
-                refs[kind] = []
-        for key in unmapped:
-            message = f"dataset_info.json does not map `{key}`, so it is left out"
-            reading.report("ignored-setting", "trains", message, (key,), _MAP_IT)
-        turns = [turn for turn in sample.turns if turn.at[0] not in unmapped]
-        if "input" in unmapped:  # with the line break before it
-            turns = [turn.with_parts(_before(turn, "input")) for turn in turns]
-        reading.rewrite(turns, refs)
-        if "tools" in unmapped:
-            reading.drop_tools()
-
-    @cached_property
-    def _tags(self) -> tuple[dict[str, str], dict[str, str], tuple[str | None, ...]]:
-        """The dataset's tags, the role that each stored one stands for, and those of tool calls."""
-        tags = dict(self.options.get("tags", ()))
-        calls = (tags.get("function_tag"),) if tags else (_CALL, "tool_call")
-        roles = {tags[tag]: role for tag, role in _ROLES.items() if tag in tags}
-        return tags, roles | dict.fromkeys(filter(None, calls), "assistant"), calls
-
-    def _read_roles(self, reading: Reading) -> None:
-        tags, roles, calls = self._tags
-        takes_lists, is_tagged = self.options.get("formatting") != "sharegpt", "tags" in self.options
-        role_key, content_key = tags.get("role_tag"), tags.get("content_tag")
-        turns: list[Turn] = []
-        for turn in reading.sample.turns:
-            if is_tagged and (message := turn.message):
-                if role_key not in message or content_key not in message:
-                    lacking = "role_tag" if role_key not in message else "content_tag"
-                    text = f"the turn has no key {quoted(str(tags.get(lacking)), 40)}, the dataset's {lacking}"
-                    reading.report("trainer-crash", "raises", text, turn.at, _MAP_IT)
-                    return
-                if (role := roles.get(turn.stored_role)) != turn.role:
-                    if role is None:
-                        self._report_untagged(reading, turn)
-                        return
-                    turn = replace(turn, role=role)
-            if turn.extras or turn.stored_role in calls:
-                try:
-                    turn = _with_calls(turn, turn.stored_role in calls, takes_lists)
-                except (ValueError, RecursionError):
-                    reading.report("trainer-crash", "raises", chat.BAD_CALL, turn.at)
-                    return
-            if takes_lists and turn.role == "tool" and turns and turns[-1].role == "tool":
-                between = Text("\n</tool_response>\n<tool_response>\n", turn.at)
-                turn = turn.with_parts([*turns.pop().parts, between, *turn.parts])
-            turns.append(turn)
-        reading.rewrite(turns)
-
-    def _report_untagged(self, reading: Reading, turn: Turn) -> None:
-        text = f"no tag names the role {quoted(turn.stored_role, 40)}"
-        if self.options["formatting"] == "openai":
-            reading.report("trainer-crash", "raises", text, turn.at, _MAP_IT)
-        else:
-            reading.report("dropped-row", "drops", f"{text}, so LLaMA-Factory drops the row", turn.at, _MAP_IT)
+        return self._turns.read(sample)
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
         """For Qwen3, each video gets the first one's T, and the timestamps of the video numbered like its turn."""
@@ -232,6 +246,8 @@ class LlamaFactory(Trainer):
         return written
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
+        if self.options.get("stage") == "pt":
+            return [(chat.content(sample.turns[0], self.spans) + self._end_token, ANSWER | TRAINED)]
         if not self.family.writes_chatml:
             return super().pieces(sample, labelled)
         options, spans, turns, system = self.options, self.spans, sample.turns, ""
@@ -239,11 +255,14 @@ class LlamaFactory(Trainer):
             system, turns = chat.content(turns[0], spans), turns[1:]
         if options.get("formatting") == "openai":
             system = _openai_system(system, sample)
-        system = system or options.get("default_system", self.family.default_system)
+        system = system or options.get("default_system", self._default_system)
         if sample.tools:
             system += "\n\n" + chat.tools_text(sample.tools)
         # For DPO and KTO, all but the last answer is one prompt.
-        one_pair = isinstance(sample.row.get("kto_tag"), bool) or is_preference(sample)
+        if self._columns:
+            one_pair = options["stage"] in ("dpo", "rm", "kto")
+        else:
+            one_pair = isinstance(sample.row.get("kto_tag"), bool) or is_preference(sample)
         last_only, reasons = one_pair or options.get("mask_history", False), options.get("template") == "qwen3_vl"
         prompt = TRAINED if options.get("train_on_prompt") and not one_pair else 0
         earlier = APART | (0 if one_pair else ANSWER) | (0 if last_only else TRAINED)
@@ -260,18 +279,39 @@ class LlamaFactory(Trainer):
                 thinks = options.get("enable_thinking", True)
                 is_forgotten = last_only and not is_last and not options.get("preserve_thinking")
                 if is_forgotten or not thinks:
-                    text = _THOUGHT.sub("", text).lstrip("\n")
+                    text = THOUGHT.sub("", text).lstrip("\n")
                 if not is_forgotten and ("<" not in text or ("<think>" not in text and "</think>" not in text)):
                     pieces.append((_EMPTY_THOUGHT, flags if thinks else prompt | APART))
             pieces.append((text + chat.CLOSE, flags))
         return pieces
 
+    @property
+    def _default_system(self) -> str:
+        return _SYSTEMS.get(self.options.get("template", ""), self.family.default_system)
+
+    @property
+    def _end_token(self) -> str:
+        """It stands for any model's, as one token."""
+        return chat.END if self.family.writes_chatml else "."
+
+    @cached_property
+    def reserved_tokens(self) -> int:
+        return int(bool(self.options.get("packing") or self.options.get("neat_packing")))
+
+    @cached_property
+    def block_length(self) -> int | None:
+        is_joined = self.options.get("stage") == "pt" and self.options.get("packing", True)
+        return (self.settings.max_length or self.default_max_length) - self.reserved_tokens if is_joined else None
+
     def max_length(self, sample: Sample, limit: int | None) -> int | None:
         """A cache is trained on as it was cut when it was made."""
-        return None if self.options.get("tokenized_path") else limit
+        is_whole = self.block_length or "tokenized_path" in self.options
+        return None if is_whole or not limit else limit - self.reserved_tokens
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes:
         """Question and answer pairs share what is left of the limit, one pair after another."""
+        if self.options.get("stage") == "pt":
+            return tokens[:limit]
         sides = stretches(tokens, ANSWER)
         pairs = list(zip(sides[::2], sides[1::2], strict=False))
         order = -1 if self.options.get("mask_history") else 1
@@ -303,50 +343,6 @@ def _resized(width: int, height: int, least: int, most: int) -> tuple[int, int] 
 
 def _even(seconds: list[float]) -> tuple[float, ...]:
     return tuple(seconds + seconds[-1:] * (len(seconds) % 2))
-
-
-def _before(turn: Turn, key: str) -> list[Text | Slot]:
-    kept = [part for part in turn.parts if part.at[0] != key]
-    return kept[:-1] if len(kept) < len(turn.parts) else kept
-
-
-def _with_calls(turn: Turn, is_call: bool, takes_lists: bool) -> Turn:
-    if takes_lists and (calls := (turn.extras or {}).get("tool_calls")):
-        return replace(turn, parts=[Text(chat.calls_text(calls), turn.at)], content_at=turn.at, typed=False)
-    if not is_call:
-        return turn
-    text = plain_text(turn)
-    if tagged := _TAGGED_CALL.search(text):
-        before, text = text.replace(tagged[0], ""), tagged[1]
-    else:
-        before = thought[0] if (thought := _THOUGHT.search(text)) else ""
-        text = text.replace(before, "")
-    return turn.with_parts([Text(before + chat.calls_text(json.loads(text)), turn.content_at or turn.at)])
-
-
-def _check_order(reading: Reading) -> None:
-    turns = reading.sample.turns
-    rest = turns[turns[0].role == "system" :]
-    sides = (("user", "tool"), ("assistant",))
-    wrong = next((turn for index, turn in enumerate(rest) if turn.role not in sides[index % 2]), None)
-    if wrong or len(rest) % 2 or not rest:
-        what = f"this {quoted(wrong.stored_role, 40)} turn is out of order" if wrong else "the last turn is no answer"
-        reading.report("turn-order", "drops", f"{what}, so LLaMA-Factory drops the row", (wrong or turns[-1]).at)
-
-
-def _check_content(reading: Reading) -> None:
-    sample = reading.sample
-    for turn in sample.turns:
-        if turn.typed or (turn.content_at is None and sample.dialect != "caption"):
-            remedy = "Write the content as a string, with <image> and <video> markers."
-            message = "LLaMA-Factory takes a turn's content only as text"
-            reading.report("trainer-crash", "raises", message, turn.at, remedy)
-            return
-    for ref in sample.refs:
-        if ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:
-            message = "LLaMA-Factory opens an image's string as a plain path, never as a URL or base64"
-            reading.report("trainer-crash", "raises", message, ref.at, "Save the image, and give its path.")
-            return
 
 
 def _openai_system(system: str, sample: ChatSample) -> str:

@@ -1,14 +1,16 @@
-"""A LLaMA-Factory YAML, with the dataset_info.json that describes its datasets."""
+"""A LLaMA-Factory YAML."""
 
+import json
 import os
-from typing import Any
+from functools import cache
+from importlib.resources import files
 
-from vllint.errors import VllintError
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, read_section, take_model
-from vllint.wording import suggestion
+from vllint.trainers.config import Section, TrainConfig, located, take_model
+from vllint.trainers.llamafactory.entries import add_datasets
+from vllint.trainers.llamafactory.options import OPTIONS, refusals
+from vllint.wording import quoted, suggestion
 
-TEMPLATES = ("qwen2_vl", "qwen3_vl", "qwen3_vl_nothink")
-
+TEMPLATES = ("qwen2_vl", "qwen3_vl", "qwen3_vl_nothink")  # those that are modelled
 SETTING_NAMES = {
     "max_length": "cutoff_len",
     "min_pixels": "image_min_pixels",
@@ -25,31 +27,16 @@ _OPTIONS = {
     "train_on_prompt": bool,
     "enable_thinking": bool,
     "preserve_thinking": bool,
+    "packing": bool,
+    "neat_packing": bool,
 }
-_UNMODELLED = {
-    "packing": "joins rows, and lowers cutoff_len by one",
-    "neat_packing": "joins rows, and lowers cutoff_len by one",
-    "tool_format": "changes the text of tools and tool calls",
-    "add_tokens": "changes how text is split into tokens",
-    "add_special_tokens": "changes how text is split into tokens",
-    "new_special_tokens_config": "changes how text is split into tokens",
-    "split_special_tokens": "splits the chat's control tokens",
-}
-_PLACEHOLDERS = ("IMAGE_PLACEHOLDER", "VIDEO_PLACEHOLDER")
-_REMOTE_KEYS = ("hf_hub_url", "ms_hub_url", "om_hub_url", "script_url", "cloud_file_name")
-# Its name for a column, and vllint's.
-_SHARED_COLUMNS = {name: name for name in ("system", "tools", "images", "videos", "audios", "chosen", "rejected")}
-_ALPACA_COLUMNS = {"prompt": "instruction", "query": "input", "response": "output", "history": "history"}
-_DEFAULT_COLUMNS = {"prompt": "instruction", "query": "input", "response": "output", "messages": "conversations"}
-_DEFAULT_TAGS = {
-    "role_tag": "from",
-    "content_tag": "value",
-    "user_tag": "human",
-    "assistant_tag": "gpt",
-    "observation_tag": "observation",
-    "function_tag": "function_call",
-    "system_tag": "system",
-}
+_PLACEHOLDERS = ("IMAGE_PLACEHOLDER", "VIDEO_PLACEHOLDER", "AUDIO_PLACEHOLDER")
+
+
+@cache
+def registered_templates() -> dict[str, dict[str, str]]:
+    """Each with its placeholder for each kind of media that it takes. tools/trainer_registry writes the file."""
+    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes())["templates"])
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
@@ -62,18 +49,10 @@ def read_config(section: Section, config: TrainConfig) -> bool:
             config.take(setting, section, key, float if setting == "fps" else int)
     for key, kind in _OPTIONS.items():
         config.take_option(section, key, kind)
-    if section.get("template", str) in TEMPLATES:
-        config.take_option(section, "template", str)
-    else:
-        config.unmodelled.append(
-            f"{section.origin('template')} is not one of {', '.join(TEMPLATES)}; the model's usual one is assumed"
-        )
-    if section.get("stage", str) not in (None, "sft", "dpo", "rm", "kto"):
-        config.note(section, {"stage": "builds its sequences in another way; rows are counted as for sft"})
-    if section.get("mask_history", bool) and section.get("train_on_prompt", bool):
-        config.refuse("mask_history", "LLaMA-Factory refuses mask_history together with train_on_prompt")
-    config.note(section, _UNMODELLED)
-    config.note(Section(os.environ, "environment"), dict.fromkeys(_PLACEHOLDERS, "changes the marker"))
+    config.set_options(stage=section.get("stage", str) or "sft")
+    _take_template(section, config)
+    listed = {key: section.names(key, ",") for key in ("dataset", "eval_dataset")}
+    _sort_options(section, config, listed)
     folder = located(section.get("dataset_dir", str) or "data", section.source)
     config.paths["dataset_dir"] = folder
     media_key = "media_dir" if section.is_set("media_dir") else "dataset_dir"
@@ -81,55 +60,40 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     if os.path.isdir(media):
         config.paths["media_dir"] = media
         config.values["media_root"] = (media, section.origin(media_key) + ("" if section.has(media_key) else " unset"))
+    elif media_key == "media_dir":
+        config.values["media_root"] = (".", f"{section.origin(media_key)} is no folder")
     # A cache that exists is all that training reads, whatever the datasets and settings now say.
-    cache = section.get("tokenized_path", str)
-    if cache and os.path.isdir(path := located(cache, section.source)) and os.listdir(path):
+    cached = section.get("tokenized_path", str)
+    if cached and os.path.isdir(path := located(cached, section.source)) and os.listdir(path):
         config.add_file("tokenized_path", path, {"trainer_options": (*config.options, ("tokenized_path", path))})
     else:
-        _add_datasets(section, config, folder)
+        add_datasets(section, config, folder, listed)
     return True
 
 
-def _add_datasets(section: Section, config: TrainConfig, folder: str) -> None:
-    names = list(dict.fromkeys(section.names("dataset", ",") + section.names("eval_dataset", ",")))
-    path, is_remote = os.path.join(folder, "dataset_info.json"), folder == "ONLINE" or folder.startswith("REMOTE:")
-    if is_remote or not os.path.exists(path):
-        absent = "it is on a hub" if is_remote else f"there is no {path}"
-        config.datasets += [ConfiguredDataset(name, None, absent) for name in names]
+def _take_template(section: Section, config: TrainConfig) -> None:
+    name, known = section.get("template", str), registered_templates()
+    if name is not None and name not in known:
+        config.refuse("template", f"LLaMA-Factory has no template {quoted(name, 60)}{suggestion(name, known)}")
         return
-    info = read_section(path)
-    for name in names:
-        entry = info.section(name)
-        if not info.has(name):
-            absent = f"{path} does not list it{suggestion(name, info.values)}"
-            config.datasets.append(ConfiguredDataset(name, None, absent))
-        elif remote := next((key for key in _REMOTE_KEYS if entry.has(key)), None):
-            config.datasets.append(ConfiguredDataset(name, None, f"it is not a local file ({remote})"))
-        elif file := entry.get("file_name", str):
-            config.add_file(name, os.path.join(folder, file), _dataset_values(entry, config))
-            if not entry.has("num_samples") and os.path.isfile(os.path.join(folder, file)):
-                most = section.values.get("max_samples")
-                config.datasets[-1].most_rows = most if type(most) is int else None
-        else:
-            raise VllintError(f"{info.origin(name)} has no file_name")
+    config.set_options(template=name or "")
+    if name not in TEMPLATES and not (dict(config.options)["stage"] == "pt" and name):
+        usual = "the model's usual one is assumed"
+        config.unmodelled.append(f"{section.origin('template')} is not one of {', '.join(TEMPLATES)}; {usual}")
 
 
-def _dataset_values(entry: Section, config: TrainConfig) -> dict[str, Any]:
-    formatting = entry.get("formatting", str, ("alpaca", "sharegpt", "openai")) or "alpaca"
-    # Giving `columns` or `tags` unsets every key of that block that is not listed.
-    columns = entry.section("columns") if entry.has("columns") else Section(_DEFAULT_COLUMNS, entry.source)
-    tags = entry.section("tags") if entry.has("tags") else Section(_DEFAULT_TAGS, entry.source)
-    # Under a name of its own, the turns' column shows whether a row really has it.
-    turns = {"messages": "messages" if columns.get("messages", str) == "messages" else "conversations"}
-    known = _SHARED_COLUMNS | (_ALPACA_COLUMNS if formatting == "alpaca" else turns)
-    mapped = {ours: theirs for key, ours in known.items() if (theirs := columns.get(key, str))}
-    options: dict[str, Any] = {"formatting": formatting, "columns": tuple(mapped)}
-    if formatting != "alpaca":
-        options["tags"] = tuple((key, value) for key in _DEFAULT_TAGS if (value := tags.get(key, str)))
-        for key, readable in (("role_tag", ("role", "from")), ("content_tag", ("content", "value"))):
-            if tags.get(key, str) not in (None, *readable):
-                config.note(tags, {key: f"names a key other than {' or '.join(readable)}, so the turns can't be read"})
-    return {
-        "columns": tuple((theirs, ours) for ours, theirs in mapped.items() if theirs != ours),
-        "trainer_options": (*config.options, *options.items()),
-    }
+def _sort_options(section: Section, config: TrainConfig, listed: dict[str, list[str]]) -> None:
+    OPTIONS.sort(section, config)
+    for key, why in dict(refusals(section.values, listed)).items():
+        config.refuse(key, f"LLaMA-Factory does not start: `{key}` {why}")
+    for key in section.repeated:
+        config.refuse(key, f"LLaMA-Factory does not start: {quoted(key, 60)} stands twice in its config")
+    if section.values.get("stage") == "ppo":
+        config.note(section, {"stage": "builds its sequences in another way; rows are counted as for sft"})
+    if section.values.get("flash_attn") != "fa2":
+        config.note(section, {"neat_packing": "makes a mask of its own without `flash_attn: fa2`, which may fail"})
+    config.note(Section(os.environ, "environment"), dict.fromkeys(_PLACEHOLDERS, "changes the marker"))
+    numbers = ("val_size", "preprocessing_num_workers", "preprocessing_batch_size")
+    config.set_options(**{key: value for key in numbers if type(value := section.values.get(key)) in (int, float)})
+    if section.values.get("mix_strategy", "concat") != "concat" or section.is_set("streaming"):
+        config.set_options(is_shuffled=True)

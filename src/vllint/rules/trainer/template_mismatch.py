@@ -1,0 +1,46 @@
+from collections.abc import Iterator
+
+from vllint.findings import DraftFinding
+from vllint.measure.row import AnyRow, ChatRow, Context
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
+from vllint.rules.examples import chat_row
+from vllint.sources.base import Record, Source
+
+
+def observer(_: Source, context: Context) -> Observer | None:
+    """It notes the first row of a shard that the template writes otherwise."""
+    is_found = False
+
+    def observe(_: Record, row: AnyRow, __: list[DraftFinding]) -> DraftFinding | None:
+        nonlocal is_found
+        if is_found or not isinstance(row, ChatRow):
+            return None
+        finding = context.trainer.template_fault(row.structure.sample)
+        is_found = finding is not None
+        return finding
+
+    return observe if context.trainer.may_mistake_template else None
+
+
+def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+    found = {note: file for file in reversed(files) for _, _, note in file.notes()}
+    return (Conclusion(file, finding) for finding, file in found.items())
+
+
+_FLAGS, _CONFIG = "--train-config train.yaml", "stage: sft\ntemplate: %s\n"
+
+RULE = Rule(
+    name="template-mismatch",
+    severity="warning",
+    summary="The trainer's template runs, but is not this model's",
+    doc="""
+    The model is then trained on prompts unlike those that it gets when it is served. LLaMA-Factory's `qwen3_vl`
+    puts an empty think block before each answer that has none, which suits a Thinking model and not an Instruct
+    model; the model's own chat template tells which it is. A template that can't place the model's media is an
+    error under `invalid-config`.
+    """,
+    remedy="Name the model's own template in the trainer's config.",
+    failing=Example(chat_row(), _FLAGS, config=_CONFIG % "qwen2_vl"),
+    passing=Example(chat_row(), _FLAGS, config=_CONFIG % "qwen3_vl_nothink"),
+    dataset=DatasetCheck(finish, observer),
+)

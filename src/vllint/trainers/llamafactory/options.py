@@ -1,0 +1,136 @@
+"""Every option of LLaMA-Factory by what it does to the data, and the combinations that it refuses."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from vllint.trainers.options import (
+    HARMLESS_TRAINING_ARGUMENTS,
+    OptionTable,
+    Unmodelled,
+    best_model_fault,
+    evaluates,
+    names,
+)
+
+_MODELLED = names("""
+    cutoff_len dataset dataset_dir default_system enable_thinking eval_dataset image_max_pixels image_min_pixels
+    mask_history max_samples media_dir model_name_or_path neat_packing packing preprocessing_batch_size
+    preprocessing_num_workers preserve_thinking stage template tokenized_path train_on_prompt val_size video_fps
+    video_max_pixels video_maxlen video_min_pixels
+""")
+_SPLITS = Unmodelled("changes how text is split into tokens")
+_GENERATES = Unmodelled("builds the evaluation rows in another way")
+_UNMODELLED = {
+    "add_special_tokens": _SPLITS,
+    "add_tokens": _SPLITS,
+    "crop_to_patches": Unmodelled("changes how some models' images are tiled"),
+    "do_predict": _GENERATES,
+    "image_do_pan_and_scan": Unmodelled("adds crops of each image for some models"),
+    "interleave_probs": Unmodelled("draws rows from each dataset at random"),
+    "mix_strategy": Unmodelled("draws rows from each dataset until one or all run out", "concat"),
+    "model_revision": Unmodelled("may choose another processor or template than the one that was read", "main"),
+    "new_special_tokens_config": _SPLITS,
+    "predict_with_generate": _GENERATES,
+    "split_special_tokens": Unmodelled("splits the chat's control tokens"),
+    "streaming": Unmodelled("loads and types the rows in another way"),
+    "tool_format": Unmodelled("changes the text of tools and tool calls", "qwen"),
+    "use_audio_in_video": Unmodelled("adds tokens for a video's sound"),
+    "use_mca": Unmodelled("trains with Megatron, which has options and a collator of its own"),
+}
+_HARMLESS = names("""
+    adapter_folder adapter_name_or_path additional_target apollo_layerwise apollo_proj apollo_proj_type apollo_rank
+    apollo_scale apollo_scale_front apollo_scale_type apollo_target apollo_update_interval asft_alpha
+    audio_sampling_rate badam_mask_mode badam_mode badam_start_block badam_switch_interval badam_switch_mode
+    badam_update_ratio badam_verbose buffer_size cache_dir compute_accuracy create_new_adapter data_shared_file_system
+    disable_gradient_checkpointing disable_shuffling do_sample double_quantization dpo_label_smoothing eaft_alpha
+    early_stopping_steps enable_liger_kernel enable_torch_profiler eval_num_beams eval_on_each_dataset export_device
+    export_dir export_hub_model_id export_legacy_format export_quantization_bit export_quantization_dataset
+    export_quantization_maxlen export_quantization_nsamples export_size finetuning_type flash_attn fp8 fp8_backend
+    fp8_enable_fsdp_float8_all_gather freeze_extra_modules freeze_language_model freeze_multi_modal_projector
+    freeze_trainable_layers freeze_trainable_modules freeze_vision_tower galore_layerwise galore_proj_type galore_rank
+    galore_scale galore_target galore_update_interval hf_hub_token hyper_parallel_args ignore_pad_token_for_loss
+    include_effective_tokens_per_second infer_backend infer_dtype init_special_tokens kt_expert_checkpoint_path
+    kt_lora_expert_intermediate_size kt_lora_expert_num kt_use_lora_experts kt_weight_path kto_chosen_weight
+    kto_rejected_weight label_names ld_alpha length_column_name length_penalty lora_alpha lora_dropout lora_rank
+    lora_target loraplus_lr_embedding loraplus_lr_ratio low_cpu_mem_usage master_addr master_port max_length
+    max_new_tokens mixture_of_depths module_dropout moe_aux_loss_coef ms_hub_token num_beams offload_folder
+    oft_block_size oft_rank oft_target om_hub_token overwrite_cache pissa_convert pissa_init pissa_iter plot_loss
+    ppo_buffer_size ppo_epochs ppo_score_norm ppo_target ppo_whiten_rewards pref_bco_weight pref_beta pref_ftx pref_loss
+    print_param_status profile_modules profiler_active_steps profiler_output_dir profiler_profile_memory
+    profiler_record_shapes profiler_repeat profiler_wait_steps profiler_warmup_steps profiler_with_stack pure_bf16
+    quantization_bit quantization_device_map quantization_method quantization_type ray_init_kwargs ray_num_workers
+    ref_model ref_model_adapters ref_model_quantization_bit remove_unused_columns repetition_penalty resize_vocab
+    reward_model reward_model_adapters reward_model_quantization_bit reward_model_type rope_scaling sglang_config
+    sglang_lora_backend sglang_maxlen sglang_mem_fraction sglang_tp_size shift_attn simpo_gamma skip_special_tokens
+    sortish_sampler swanlab_api_key swanlab_lark_secret swanlab_lark_webhook_url swanlab_logdir swanlab_mode
+    swanlab_project swanlab_run_name swanlab_workspace temperature top_k top_p train_from_scratch
+    train_sampling_strategy trust_remote_code upcast_layernorm upcast_lmhead_output use_adam_mini use_apollo
+    use_asft_loss use_badam use_dft_loss use_dora use_eaft_loss use_fast_tokenizer use_galore use_hyper_parallel use_kt
+    use_kv_cache use_llama_pro use_muon use_reentrant_gc use_rslora use_swanlab use_unsloth use_unsloth_gc
+    use_v1_kernels vllm_config vllm_enforce_eager vllm_gpu_util vllm_max_lora_rank vllm_maxlen
+""")
+
+OPTIONS = OptionTable(_MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS, _UNMODELLED)
+PIXEL_LIMITS = {"min_pixels": 32**2, "max_pixels": 768**2, "video_min_pixels": 16**2, "video_max_pixels": 256**2}
+_STAGES, _METHODS = ("pt", "sft", "rm", "ppo", "dpo", "kto"), ("lora", "oft", "freeze", "full")
+_OPTIMIZERS = ("use_galore", "use_apollo", "use_badam")
+_NUMBERS = ("cutoff_len", "max_samples", "preprocessing_num_workers", "preprocessing_batch_size")
+
+
+def refusals(values: Mapping[str, Any], listed: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
+    """Each key that keeps it from starting, with why. `listed` has the names under `dataset` and `eval_dataset`."""
+    get = values.get
+    stage, method, held_out = get("stage", "sft"), get("finetuning_type", "lora"), _number(get("val_size"))
+    has_eval, is_lora = listed["eval_dataset"] or held_out > 0, method == "lora"
+    shares = get("interleave_probs")
+    shares = len(shares if isinstance(shares, list) else str(shares).split(","))
+    only_sft = ("mask_history", "train_on_prompt", "neat_packing", "predict_with_generate")
+    needs_eval = "needs `eval_dataset` or `val_size`"
+    checks = [
+        ("stage", stage not in _STAGES, f"must be one of {', '.join(_STAGES)}"),
+        ("stage", stage == "ppo" and not get("reward_model"), "ppo needs `reward_model`"),
+        ("finetuning_type", method not in _METHODS, f"must be one of {', '.join(_METHODS)}"),
+        ("mask_history", get("train_on_prompt"), "can't go with `train_on_prompt`"),
+        *((key, stage != "sft", "is only for stage sft") for key in only_sft),
+        *((key, type(get(key)) is not int, "must be a whole number, without quotes") for key in _NUMBERS),
+        ("val_size", held_out and listed["eval_dataset"], "can't go with `eval_dataset`"),
+        ("val_size", 0 < held_out < 1 and get("streaming"), "must be a number of rows under `streaming`"),
+        ("streaming", get("max_samples") is not None, "can't go with `max_samples`"),
+        ("streaming", get("max_steps", -1) == -1, "needs `max_steps`"),
+        ("interleave_probs", get("mix_strategy", "concat") == "concat", "needs an interleaving `mix_strategy`"),
+        ("interleave_probs", any(len(one) not in (0, shares) for one in listed.values()), "needs one for each dataset"),
+        ("do_train", not listed["dataset"], "needs `dataset`"),
+        ("eval_strategy", evaluates(values) and not has_eval, needs_eval),
+        *((key, not has_eval, needs_eval) for key in ("do_eval", "do_predict", "predict_with_generate")),
+        ("do_predict", stage == "sft" and not get("predict_with_generate"), "needs `predict_with_generate`"),
+        ("predict_with_generate", get("compute_accuracy"), "can't go with `compute_accuracy`"),
+        ("load_best_model_at_end", stage in ("rm", "ppo"), f"can't go with stage {stage}"),
+        ("load_best_model_at_end", best_model_fault(values), "needs `eval_strategy` to equal `save_strategy`"),
+        ("dpo_label_smoothing", stage == "dpo" and get("pref_loss", "sigmoid") != "sigmoid", "needs sigmoid loss"),
+        ("quantization_bit", method not in ("lora", "oft"), "is only for LoRA and OFT"),
+        ("quantization_bit", get("resize_vocab") or get("pissa_init"), "can't go with `resize_vocab` or PiSSA"),
+        ("use_llama_pro", method == "full", "is not for full training"),
+        *((key, is_lora or get("deepspeed"), "can't go with LoRA or DeepSpeed") for key in _OPTIMIZERS[:2]),
+        ("use_badam", is_lora, "can't go with LoRA"),
+        *(
+            (key, not is_lora, "is only for LoRA")
+            for key in ("adapter_name_or_path", "loraplus_lr_ratio", "use_rslora", "use_dora", "pissa_init")
+        ),
+    ]
+    yield from ((key, why) for key, holds, why in checks if get(key) and holds)
+    if get("max_samples") == 0:
+        yield "max_samples", "leaves no row"
+    for kind, prefix in ("image", ""), ("video", "video_"):
+        least, most = (_number(get(f"{kind}_{end}_pixels")) or PIXEL_LIMITS[f"{prefix}{end}_pixels"] for end in _ENDS)
+        if most < least:
+            yield f"{kind}_max_pixels", f"is below `{kind}_min_pixels`, which is {least:.0f}"
+
+
+_ENDS = ("min", "max")
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return 0

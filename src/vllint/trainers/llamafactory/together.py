@@ -1,0 +1,81 @@
+"""What stops LLaMA-Factory only when rows or datasets meet. `datasets` types a column by its first rows."""
+
+from collections.abc import Callable, Iterator
+from itertools import count, groupby
+from typing import Any
+
+from vllint.dialects.sample import ChatSample, MediaRef
+from vllint.findings import DraftFinding
+from vllint.modalities import KINDS
+from vllint.trainers.base import LoadedFile
+from vllint.wording import quoted
+
+_BATCH = 1000
+_APART = 16  # rows between two notes of one kind, at the least
+_Found = Iterator[tuple[LoadedFile, DraftFinding]]
+
+
+def note_taker() -> Callable[[ChatSample], Any]:
+    numbers, due = count(), dict.fromkeys(KINDS, 0)
+
+    def take(sample: ChatSample) -> Any:
+        number = next(numbers)
+        for ref in sample.refs:
+            if due[ref.kind] <= number:
+                due.update((one.kind, number + _APART) for one in sample.refs)
+                return {one.kind: _form(one) for one in sample.refs}
+        return None
+
+    return take
+
+
+def _form(ref: MediaRef) -> str:
+    if ref.at[-1] in ("bytes", "path") and len(ref.at) > 1:
+        return "objects with `bytes` and `path`"
+    return "paths" if isinstance(ref.value, str) else "lists of frames" if isinstance(ref.value, list) else "bytes"
+
+
+def check(files: list[LoadedFile]) -> _Found:
+    options = files[0].trainer.options
+    workers = int(options.get("preprocessing_num_workers") or 1)
+    steps = [(list(group), _BATCH) for _, group in groupby(files, lambda file: file.dataset)]
+    if not options.get("val_size"):  # which shuffles the rows before they are tokenized
+        steps.append((files, int(options.get("preprocessing_batch_size") or _BATCH)))
+    steps = [step for step in steps if not any(file.trainer.options.get("is_shuffled") for file in step[0])]
+    for kind in KINDS:
+        yield from _unlike(files, kind)
+        late = (found for group, batch in steps for found in _late(group, kind, batch, workers))
+        yield from filter(None, [next(late, None)])
+
+
+def _unlike(files: list[LoadedFile], kind: str) -> _Found:
+    forms = [(file, next((note[kind] for _, _, note in file.notes() if kind in note), None)) for file in files]
+    first, usual = next((pair for pair in forms if pair[1]), forms[0])
+    for file, form in forms:
+        if form and form != usual and file.dataset != first.dataset:
+            message = (
+                f"{quoted(file.dataset)} holds its {kind}s as {form} and {quoted(first.dataset)} as {usual}, "
+                "so LLaMA-Factory can't join the two"
+            )
+            yield file, DraftFinding(message, f"{kind}s", remedy="Store them in one way in all.", effect="raises")
+            return
+
+
+def _late(files: list[LoadedFile], kind: str, batch: int, workers: int) -> _Found:
+    """Each worker takes a stretch of the rows. A column that is null in its first batch can never hold anything."""
+    size, larger = divmod(sum(file.rows for file in files), workers)
+    previous, before = -_APART, 0
+    for file in files if size >= batch else ():
+        for row, _, _ in filter(lambda entry: kind in entry[2], file.notes()):
+            place = before + row
+            edge = larger * (size + 1)
+            start = place - (place % (size + 1) if place < edge else (place - edge) % size)
+            if place >= start + batch and previous + _APART <= start:
+                message = (
+                    f"row {row:,} has the first {kind} after {place - start:,} rows without any, and LLaMA-Factory "
+                    f'types the column by the first {batch:,}: it raises TypeError, "Couldn\'t cast array ... to null"'
+                )
+                remedy = f"Put rows with {kind}s first, or shuffle all into one file."
+                yield file, DraftFinding(message, f"{kind}s", remedy=remedy, effect="raises")
+            previous = place
+        before += file.rows

@@ -1,0 +1,208 @@
+"""A conversation as LLaMA-Factory's converters and its stage take it: roles, their order, and what they may hold."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from vllint.dialects.media_refs import MEDIA_COLUMNS
+from vllint.dialects.sample import ChatSample, Text, Turn, value_at
+from vllint.dialects.turns import TURN_KEYS
+from vllint.dialects.view import was_printed, was_text
+from vllint.trainers import prompt as chat
+from vllint.trainers.llamafactory.columns import MAP_IT, Columns
+from vllint.trainers.reading import Reading, plain_text
+from vllint.wording import counted, quoted
+
+THOUGHT = re.compile(r"<think>\n.*?\n</think>\n\n", re.DOTALL)
+_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+_ROLES = {"user_tag": "user", "assistant_tag": "assistant", "observation_tag": "tool", "system_tag": "system"}
+_AUDIO = "<audio>"
+_LISTS = (*TURN_KEYS, *sorted(MEDIA_COLUMNS))
+
+
+class Turns:
+    def __init__(self, options: Mapping[str, Any], columns: Columns | None, unplaced: dict[str, str]) -> None:
+        """`unplaced` has the kinds of media that the template can't take, each with why."""
+        self._columns, self._unplaced = columns, unplaced
+        self._stage, self._formatting = options.get("stage"), options.get("formatting")
+        self._is_tagged, self._tags = "tags" in options, dict(options.get("tags", ()))
+        self._calls = (self._tags.get("function_tag"),) if self._tags else ("function_call", "tool_call")
+        self._roles = {self._tags[tag]: role for tag, role in _ROLES.items() if tag in self._tags}
+        self._roles |= dict.fromkeys(filter(None, self._calls), "assistant")
+
+    def read(self, sample: ChatSample) -> Reading:
+        reading, columns = Reading(sample), self._columns
+        steps = [columns.check_row if columns else _refuse_text, self._read_roles]
+        if self._stage == "pt":
+            steps += [self._keep_first_text]
+        else:
+            steps += [columns.check_answers] if columns else []
+            steps += [self._check_order, _check_content, self._check_tools, self._check_media, self._check_markers]
+        for step in steps:
+            step(reading)
+            if reading.stop:
+                break
+        return reading
+
+    def _read_roles(self, reading: Reading) -> None:
+        takes_lists = self._formatting != "sharegpt"
+        turns: list[Turn] = []
+        for turn in reading.sample.turns:
+            if self._is_tagged and turn.message:
+                if (tagged := self._tagged(reading, turn)) is None:
+                    return
+                turn = tagged
+            if turn.extras or turn.stored_role in self._calls:
+                try:
+                    turn = _with_calls(turn, turn.stored_role in self._calls, takes_lists)
+                except (ValueError, RecursionError):
+                    reading.report("trainer-crash", "raises", chat.BAD_CALL, turn.at)
+                    return
+            if takes_lists and turn.role == "tool" and turns and turns[-1].role == "tool":
+                between = Text("\n</tool_response>\n<tool_response>\n", turn.at)
+                turn = turn.with_parts([*turns.pop().parts, between, *turn.parts])
+            turns.append(turn)
+        reading.rewrite(turns)
+
+    def _tagged(self, reading: Reading, turn: Turn) -> Turn | None:
+        """With the role that the entry's tags give it, or None if they give it none."""
+        message = turn.message or {}
+        for tag in ("role_tag", "content_tag"):
+            if self._tags.get(tag) not in message:
+                named = f"has no key {quoted(self._tags[tag], 40)}," if tag in self._tags else "can't be read without"
+                reading.report("trainer-crash", "raises", f"the turn {named} the dataset's {tag}", turn.at, MAP_IT)
+                return None
+        role = self._roles.get(turn.stored_role)
+        if role is not None and message[self._tags["role_tag"]] is not None:
+            return turn if role == turn.role else replace(turn, role=role)
+        text = f"no tag names the role {quoted(turn.stored_role, 40)}"
+        if self._formatting == "openai" or len(turn.at) == 1:
+            reading.report("trainer-crash", "raises", text, turn.at, MAP_IT)
+        else:
+            self._skip(reading, "dropped-row", text, turn, MAP_IT)
+        return None
+
+    def _skip(self, reading: Reading, rule: str, why: str, turn: Turn, remedy: str | None = None) -> None:
+        """The converter leaves no turn of such a row. Two stages then look into it all the same."""
+        if self._stage in ("kto", "pt"):
+            message = f"{why}, so LLaMA-Factory empties the row, and stage {self._stage} raises IndexError on that"
+            reading.report("trainer-crash", "raises", message, turn.at, remedy)
+        else:
+            reading.report(rule, "drops", f"{why}, so LLaMA-Factory drops the row", turn.at, remedy)
+
+    def _check_order(self, reading: Reading) -> None:
+        turns = reading.sample.turns
+        rest = turns[turns[0].role == "system" :]
+        sides = (("user", "tool"), ("assistant",))
+        wrong = next((turn for index, turn in enumerate(rest) if turn.role not in sides[index % 2]), None)
+        if wrong or len(rest) % 2 or not rest:
+            why = (
+                f"this {quoted(wrong.stored_role, 40)} turn is out of order" if wrong else "the last turn is no answer"
+            )
+            self._skip(reading, "turn-order", why, wrong or turns[-1])
+
+    def _keep_first_text(self, reading: Reading) -> None:
+        if self._formatting != "alpaca":
+            self._check_order(reading)
+        sample = reading.sample
+        first = next((turn for turn in sample.turns if turn.role != "system"), sample.turns[0])
+        lost = [f"its {sample.refs[0].kind}"] if sample.refs else []
+        lost += ["its answer"] * any(turn.role == "assistant" for turn in sample.turns)
+        if lost and not reading.stop:
+            message = f"stage pt trains on a row's first text alone, without {' or '.join(lost)}"
+            at = sample.refs[0].at[:1] if sample.refs else sample.turns[-1].at
+            reading.report("unread-data", "corrupts", message, at, "Use `stage: sft`.")
+        reading.rewrite([first])
+        reading.keep_as_text(lambda *_: True, "" if lost else "stage pt takes no media")
+        reading.sample = reading.sample.with_turns([replace(reading.sample.turns[0], role="assistant")], [], None)
+
+    def _check_tools(self, reading: Reading) -> None:
+        row = reading.sample.row
+        column = self._columns.mapped.get("tools", "") if self._columns else ""
+        is_list = isinstance(row.get(column), list) and row[column] and not was_text(row, column)
+        if (is_list and self._formatting != "openai") or was_printed(row, column):
+            message = f"LLaMA-Factory takes `{column}` only as a JSON string"
+            reading.report("trainer-crash", "raises", message, (column,), "Write the list as a JSON string.")
+
+    def _check_media(self, reading: Reading) -> None:
+        sample = reading.sample
+        for ref in sample.refs:
+            if why := self._unplaced.get(ref.kind):
+                reading.report("invalid-config", "raises", why, ref.at, "Name this model's own `template`.")
+            elif ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:
+                message = "LLaMA-Factory opens an image's string as a plain path, never as a URL or base64"
+                reading.report("trainer-crash", "raises", message, ref.at, "Save the image, and give its path.")
+            elif _is_odd_object(sample, ref.at, ref.kind):
+                message = f"LLaMA-Factory takes {_FORMS[ref.kind]}"
+                reading.report("trainer-crash", "raises", message, ref.at, "Give the path itself.")
+            if reading.stop:
+                return
+
+    def _check_markers(self, reading: Reading) -> None:
+        if "image" in self._unplaced and "takes no" in self._unplaced["image"]:
+            reading.keep_as_text(lambda *_: True, self._unplaced["image"])
+        else:
+            self._count_audio(reading)
+        if reading.sample.roles[0] == "system":
+            reading.keep_unread_as_text("system", "LLaMA-Factory ignores it in a system turn")
+        for index, slot in reading.sample.slots:
+            if slot.ref and reading.sample.roles[index] == "assistant":
+                message = f"LLaMA-Factory takes loss on the placeholders of the {slot.kind} in this answer"
+                reading.report("misplaced-marker", "trains", message, slot.at)
+                return
+
+    def _count_audio(self, reading: Reading) -> None:
+        sample = reading.sample
+        texts = [
+            part for turn in sample.turns if turn.role != "system" for part in turn.parts if isinstance(part, Text)
+        ]
+        marked = [text for text in texts for _ in range(text.outline.count(_AUDIO))]
+        if self._columns:
+            listed = self._columns.audios(sample.row)
+        else:
+            listed = len(audios) if isinstance(audios := sample.row.get("audios"), list) else int(sample.has_audio)
+        if listed and (why := self._unplaced.get("audio")):
+            reading.report("invalid-config", "raises", why, (), "Name this model's own `template`.")
+        elif len(marked) != listed:
+            message = f"the conversation has {counted(len(marked), f'{_AUDIO} marker')}, but the row lists {listed}"
+            reading.report("marker-count", "raises", message, marked[0].at if marked else ())
+
+
+_FORMS = {"image": "an image as a path, or as an object with both `bytes` and `path`", "video": "no video as an object"}
+
+
+def _is_odd_object(sample: ChatSample, at: tuple[Any, ...], kind: str) -> bool:
+    if len(at) < 2 or not isinstance(at[-1], str) or sample.dialect == "caption":
+        return False
+    return kind != "image" or at[-1] not in ("bytes", "path") or "bytes" not in value_at(sample.row, at[:-1])
+
+
+def _refuse_text(reading: Reading) -> None:
+    reading.refuse_text(_LISTS, "LLaMA-Factory")
+
+
+def _with_calls(turn: Turn, is_call: bool, takes_lists: bool) -> Turn:
+    if takes_lists and (calls := (turn.extras or {}).get("tool_calls")):
+        return replace(turn, parts=[Text(chat.calls_text(calls), turn.at)], content_at=turn.at, typed=False)
+    if not is_call:
+        return turn
+    text = plain_text(turn)
+    if tagged := _TAGGED_CALL.search(text):
+        before, text = text.replace(tagged[0], ""), tagged[1]
+    else:
+        before = thought[0] if (thought := THOUGHT.search(text)) else ""
+        text = text.replace(before, "")
+    return turn.with_parts([Text(before + chat.calls_text(json.loads(text)), turn.content_at or turn.at)])
+
+
+def _check_content(reading: Reading) -> None:
+    for turn in reading.sample.turns:
+        if turn.typed or (
+            turn.content_at is None and (turn.parts or turn.message) and reading.sample.dialect != "caption"
+        ):
+            remedy = "Write the content as a string, with <image> and <video> markers."
+            message = "LLaMA-Factory takes a turn's content only as text"
+            reading.report("trainer-crash", "raises", message, turn.at, remedy)
+            return
