@@ -1,104 +1,186 @@
-"""An ms-swift config or args.json, with the environment variables that it takes its media limits from."""
+"""An ms-swift config, args.json or shell script, and what ms-swift refuses in it before it reads a row."""
 
+import ast
+import json
 import os
-import re
+from contextlib import suppress
+from typing import Any
 
-from vllint.dialects.view import KNOWN_COLUMNS
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.findings import DraftFinding
+from vllint.trainers.config import Section, TrainConfig, located, take_model
+from vllint.trainers.shell import unresolved_in
+from vllint.trainers.swift import command
+from vllint.trainers.swift.arguments import parse
+from vllint.trainers.swift.command import Invocation
+from vllint.trainers.swift.entries import read_datasets
+from vllint.trainers.swift.options import OPTIONS
+from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.variables import read_variables
+from vllint.wording import quoted, suggestion
 
-SETTING_NAMES = {
-    "max_length": "max_length",
-    "min_pixels": "MIN_PIXELS",
-    "max_pixels": "MAX_PIXELS",
-    "video_max_pixels": "VIDEO_MAX_PIXELS",
-    "fps": "FPS",
-    "max_frames": "FPS_MAX_FRAMES",
-    "media_root": "ROOT_IMAGE_DIR",
-}
-# A limit in pixels is floored to tokens, unless the same limit is given in tokens.
-TOKEN_LIMITS = {
-    "MIN_PIXELS": "IMAGE_MIN_TOKEN_NUM",
-    "MAX_PIXELS": "IMAGE_MAX_TOKEN_NUM",
-    "VIDEO_MIN_PIXELS": "VIDEO_MIN_TOKEN_NUM",
-    "VIDEO_MAX_PIXELS": "VIDEO_MAX_TOKEN_NUM",
-}
-_TEMPLATES = (None, "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
-_UNMODELLED = {
-    "packing": "joins rows",
-    "agent_template": "changes the text of tools and tool calls",
-    "new_special_tokens": "changes how text is split into tokens",
-    "response_prefix": "adds text before each answer",
-    "custom_dataset_info": "may rename columns",
-    "custom_register_path": "may register its own templates and datasets",
-    "external_plugins": "may register its own templates and datasets",
-    "cached_dataset": "adds rows that are not scanned",
-}
-_UNMODELLED_VARIABLES = dict.fromkeys(
-    ("MAX_RATIO", "FRAME_FACTOR", "SPATIAL_MERGE_SIZE"), "changes how media are resized or sampled"
-)
+STRATEGIES = ("default", "last_round", "all")
+_MODELLED_SCALES = ("base", "ignore_empty_think", "hermes")
+_FLASH = ("flash_attn", "flash_attention_2", "flash_attention_3", "flash_attention_4")
+_NEED_SOLUTIONS = ("accuracy", "cosine", "math", "toolbench")
+_PAIRED = ("dpo", "orpo", "simpo", "cpo")
+_LONGEST_TEXT = 2**20
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
-    own = section.has("swift_version", "ENV", "tuner_type", "train_type", "truncation_strategy")
+    own = section.has("swift_version", "ENV", "tuner_type", "train_type", "truncation_strategy", "rlhf_type")
     if not own and not (isinstance(section.values.get("model"), str) and section.has("dataset", "max_length")):
         return False
-    take_model(config, section, "model")
-    config.take("max_length", section, "max_length", int)
-    config.take_option(section, "max_pixels", int)
-    config.take_option(section, "strict", bool)
-    if section.get("truncation_strategy", str) == "split":
-        config.note(section, {"truncation_strategy": "splits a long row into several"})
-    else:
-        config.take_option(section, "truncation_strategy", str, ("delete", "left", "right"))
-    if section.get("loss_scale", str) in (None, "default", "last_round", "all"):
-        config.take_option(section, "loss_scale", str)
-    else:
-        config.note(section, {"loss_scale": "changes which tokens are trained on"})
-    if (section.get("system", str) or "").endswith(".txt"):
-        config.note(section, {"system": "names a file that holds the system prompt"})
-    else:
-        config.take_option(section, "system", str)
-    _note_unmodelled(section, config)
-    _read_variables(section, config)
-    columns = section.section("columns")
-    renames = [(theirs, ours) for theirs in columns.values if (ours := columns.get(theirs, str)) in KNOWN_COLUMNS]
-    if renames:
-        config.values["columns"] = (tuple(renames), section.origin("columns"))
-    for name in dict.fromkeys(section.names("dataset") + section.names("val_dataset")):
-        path = located(re.sub(r"#\d+\Z", "", name), section.source)  # #N draws N rows
-        if os.path.exists(path) or os.path.splitext(path)[1]:
-            config.add_file(name, path)
-        else:
-            config.datasets.append(ConfiguredDataset(name, None, "it is not a local file or folder"))
+    _read(command.of_file(section), config)
     return True
 
 
-def _note_unmodelled(section: Section, config: TrainConfig) -> None:
-    config.note(section, _UNMODELLED)
-    if section.get("template", str) not in _TEMPLATES:
-        config.note(section, {"template": "is not the model's usual one, which is assumed"})
-    if section.get("template_backend", str) not in (None, "swift"):
-        config.note(section, {"template_backend": "renders the prompt with the model's chat template"})
-    if section.get("use_chat_template", bool) is False:
-        config.unmodelled.append(f"{section.origin('use_chat_template')} is not modelled: rows are counted as chats")
+def read_script(path: str) -> TrainConfig:
+    config = TrainConfig(path, {"trainer": ("swift", f"{path}: its command")})
+    invocation = command.of_script(config)
+    values = _read(invocation, config)
+    exported = {name: value for name, value in invocation.exported.items() if not unresolved_in(value)}
+    config.script = {"command": invocation.command, "folder": invocation.folder, "exported": exported}
+    config.script["arguments"] = values | {"ENV": invocation.variables}
+    return config
 
 
-def _read_variables(section: Section, config: TrainConfig) -> None:
-    keywords = section.section("model_kwargs")
-    upper = Section({key.upper(): value for key, value in keywords.values.items()}, section.source, "model_kwargs.")
-    # ms-swift's own order of precedence.
-    places = (upper, Section(os.environ, "environment"), section.section("ENV"))
+def _read(invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
+    values, folder, path = parse(invocation, config), invocation.folder, config.path
+    section = Section(values, path)
+    task = _task(invocation.command, values)
+    implied = {"remove_unused_columns": True} if task == "grpo" else {}  # it sets that for itself
+    OPTIONS.sort(Section(values | implied, path), config)
+    for key, message in _refusals(invocation.command, task, values):
+        config.refuse(key, message)
+    model = values.get("model", "")
+    is_moved = folder and os.path.isdir(os.path.join(folder, model))
+    take_model(config, Section({"model": os.path.join(folder, model)}, path) if model and is_moved else section, "model")
+    config.take("max_length", section, "max_length", int)
+    for key, kind in ("max_pixels", int), ("num_labels", int), ("template", str), ("model_type", str):
+        config.take_option(section, key, kind)
+    options = _options(invocation.command, task, section, config) | _texts(section, config, folder)
+    options |= {"folder": folder} if folder else {}
+    origin = config.values["trainer_options"][1] if config.options else path
+    config.values["trainer_options"] = ((*config.options, *options.items()), origin)
+    keywords = _mapping("model_kwargs", section, config, folder)
+    read_variables(
+        config,
+        Section({key.upper(): value for key, value in keywords.items()}, path, "model_kwargs."),
+        Section(invocation.exported, path),
+        Section(os.environ, "environment"),
+        Section(invocation.variables, path, "ENV."),
+        folder=folder,
+    )
+    read_datasets(section, config, folder)
+    return values
 
-    def place(name: str) -> Section:
-        return next((place for place in places if place.is_set(name)), Section({}, ""))
 
-    for name in (*TOKEN_LIMITS.values(), "FPS_MIN_FRAMES", "MODEL_SEQ_LEN", "VIDEO_MIN_PIXELS"):
-        config.take_option(place(name), name, int)
-    for setting, name in SETTING_NAMES.items():
-        if setting == "media_root":
-            if os.path.isdir(root := located(place(name).get(name, str) or "\0", section.source)):
-                config.values[setting] = (root, place(name).origin(name))
-        elif name.isupper() and TOKEN_LIMITS.get(name) not in dict(config.options):  # a limit in tokens wins
-            config.take(setting, place(name), name, float if setting == "fps" else int)
-    for name, effect in _UNMODELLED_VARIABLES.items():
-        config.note(place(name), {name: effect})
+def _task(name: str, values: dict[str, Any]) -> str:
+    """One of sft, dpo (for all that compare two answers), rm, kto, grpo, gkd, ppo, or a `task_type`."""
+    if name.endswith("rlhf"):
+        return "dpo" if (kind := values.get("rlhf_type", "dpo")) in _PAIRED else str(kind)
+    kind = values.get("task_type", "seq_cls" if "num_labels" in values else "causal_lm")
+    return "sft" if kind == "causal_lm" else str(kind)
+
+
+def _refusals(name: str, task: str, values: dict[str, Any]) -> list[tuple[str, str]]:
+    get, known, is_swift = values.get, registry(), name.startswith("swift")
+    joins = "packing" if get("packing") else "padding_free" if get("padding_free") else ""
+    is_open = get("external_plugins") or get("custom_register_path")  # a plugin may register more names
+    is_cached, cut = get("cached_dataset") or get("cached_val_dataset"), get("truncation_strategy")
+    is_chat, kind = get("use_chat_template", not name.endswith("pt")), get("rlhf_type", "dpo")
+    ratio = float(get("split_dataset_ratio", 0))
+    refused = [
+        (joins, is_swift and get("attn_impl") not in _FLASH, "needs `attn_impl` flash_attn"),
+        (joins, is_swift and "rlhf" in name and kind not in ("dpo", "kto", "grpo", "gkd"), f"can't go with {kind}"),
+        ("lazy_tokenize", get("packing") or get("streaming"), "can't go with `packing` or `streaming`"),
+        ("group_by_length", is_swift and get("lazy_tokenize"), "can't go with `lazy_tokenize`"),
+        ("streaming", is_cached, "can't go with a cached dataset"),
+        ("cached_dataset", task == "grpo", "can't go with GRPO"),
+        ("truncation_strategy", task == "grpo" and cut not in ("left", "delete"), "must be left or delete for GRPO"),
+        ("truncation_strategy", cut == "split" and (is_chat or task != "sft"), "can be split only for `swift pt`"),
+        ("task_type", task == "seq_cls" and "num_labels" not in values, "seq_cls needs `num_labels`"),
+        ("split_dataset_ratio", not 0 <= ratio < 1 and not get("val_dataset"), "must be at least 0 and below 1"),
+        ("use_vllm", is_swift and task in ("grpo", "gkd") and not get("vllm_mode"), "needs `vllm_mode`"),
+        ("vllm_mode", is_swift and task in ("grpo", "gkd") and not get("use_vllm"), "needs `use_vllm`"),
+    ]
+    found = [(key, f"ms-swift does not start: `{key}` {why}") for key, holds, why in refused if get(key) and holds]
+    first, *scales = get("loss_scale", "default").split("+")
+    registered = (
+        ("template", [get("template")], known["text_templates"] + known["other_templates"]),
+        ("loss_scale", scales + [first] * (first not in STRATEGIES), known["loss_scales"]),
+        ("reward_funcs", get("reward_funcs", ()) if task == "grpo" else (), known["rewards"]),
+    )
+    for key, given, choices in () if is_open else registered:
+        unknown = (one for one in given if one is not None and one not in choices)
+        found += [(key, f"ms-swift has no {key} {quoted(one, 60)}{suggestion(one, choices)}") for one in unknown]
+    return found
+
+
+def _options(name: str, task: str, section: Section, config: TrainConfig) -> dict[str, Any]:
+    get = section.values.get
+    usual = "all" if name.endswith("pt") else "last_round" if name.endswith("rlhf") else "default"
+    options = {key: get(key) for key in ("strict", "problem_type", "disable_auto_column_mapping") if get(key)}
+    options |= {"task": task, "loss_scale": get("loss_scale", usual)}
+    options["truncation_strategy"] = get("truncation_strategy", "left" if task == "grpo" else "delete")
+    encodes_early = any(map(get, ("packing", "streaming", "group_by_length", "cached_dataset", "cached_val_dataset")))
+    is_evaluated = get("eval_strategy", get("save_strategy")) != "no" and not get("val_dataset")
+    flags = {
+        "plain": not get("use_chat_template", not name.endswith("pt")),
+        "eager": not get("lazy_tokenize", not encodes_early),
+        "splits": is_evaluated and float(get("split_dataset_ratio", 0)) > 0,
+        "needs_solution": task == "grpo" and any(one in _NEED_SOLUTIONS for one in get("reward_funcs", ())),
+        "no_kl": task == "kto" and get("loss_type") in ("apo_zero_unpaired", ["apo_zero_unpaired"]),
+        "on_policy": task == "gkd" and float(get("lmbda", 0.5)) == 1,
+    }
+    too_short = int(get("vllm_max_model_len", 0)) in range(1, int(get("max_length", 2**40)))
+    effects = {
+        "truncation_strategy": (get("truncation_strategy") == "split", "splits a long row into several"),
+        "loss_scale": (
+            not set(options["loss_scale"].split("+")) <= {*STRATEGIES, *_MODELLED_SCALES},
+            "changes which tokens are trained on",
+        ),
+        "task_type": (task in ("embedding", "reranker", "generative_reranker", "decision"), "reads other columns"),
+        "rlhf_type": (task == "ppo", "has a loader of its own"),
+        "vllm_max_model_len": (too_short, "may stop the rollout of a row that fits `max_length`"),
+    }
+    config.note(section, {key: effect for key, (holds, effect) in effects.items() if holds})
+    return options | {key: True for key, holds in flags.items() if holds}
+
+
+def _texts(section: Section, config: TrainConfig, folder: str) -> dict[str, Any]:
+    """The system prompt and the columns, which may each stand in a file."""
+    options: dict[str, Any] = {}
+    if (system := section.values.get("system")) is not None:
+        options["system"] = _content(system, config, folder) if system.endswith(".txt") else system.replace("\\n", "\n")
+        if options["system"] is None:
+            config.refuse("system", f"ms-swift takes {quoted(system)} for a file, and can't read it")
+            del options["system"]
+        elif system == "None":
+            message = "the system prompt is the word None, which is what ms-swift makes of null"
+            config.findings.append(DraftFinding(message, "system", remedy="Leave it out.", rule="ignored-setting"))
+    if columns := _mapping("columns", section, config, folder):
+        options["columns"] = tuple((theirs, str(ours)) for theirs, ours in columns.items())
+    return options
+
+
+def _mapping(key: str, section: Section, config: TrainConfig, folder: str) -> dict[str, Any]:
+    text = section.values.get(key, "{}")
+    text = _content(text, config, folder) or text
+    for read in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(value := read(text), dict):
+                return {str(name): inner for name, inner in value.items()}
+    if text.lstrip().startswith("{"):
+        config.unmodelled.append(f"{section.origin(key)} is broken JSON, which ms-swift mends by guessing")
+    else:
+        config.refuse(key, f"`{key}` should be a JSON object, or a file with one, but is {quoted(text, 60)}")
+    return {}
+
+
+def _content(name: str, config: TrainConfig, folder: str) -> str | None:
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path := located(os.path.join(folder, name), config.path)):
+            with open(path, encoding="utf-8") as file:
+                return file.read(_LONGEST_TEXT)
+    return None

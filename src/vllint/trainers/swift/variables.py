@@ -1,0 +1,84 @@
+"""The environment variables that ms-swift takes its media limits from. One that its source never reads does nothing."""
+
+import os
+from collections.abc import Mapping
+
+from vllint.trainers.config import Section, TrainConfig, located
+from vllint.trainers.options import OptionTable, Unmodelled, names
+from vllint.trainers.shell import unresolved_in
+from vllint.wording import quoted
+
+SETTING_NAMES = {
+    "max_length": "max_length",
+    "min_pixels": "MIN_PIXELS",
+    "max_pixels": "MAX_PIXELS",
+    "video_max_pixels": "VIDEO_MAX_PIXELS",
+    "fps": "FPS",
+    "max_frames": "FPS_MAX_FRAMES",
+    "media_root": "ROOT_IMAGE_DIR",
+}
+# A limit in pixels is floored to tokens, unless the same limit is given in tokens.
+TOKEN_LIMITS = {
+    "MIN_PIXELS": "IMAGE_MIN_TOKEN_NUM",
+    "MAX_PIXELS": "IMAGE_MAX_TOKEN_NUM",
+    "VIDEO_MIN_PIXELS": "VIDEO_MIN_TOKEN_NUM",
+    "VIDEO_MAX_PIXELS": "VIDEO_MAX_TOKEN_NUM",
+}
+_OPTIONS = (*TOKEN_LIMITS.values(), "FPS_MIN_FRAMES", "MODEL_SEQ_LEN", "VIDEO_MIN_PIXELS")
+# Only the templates of other models than Qwen-VL read these.
+OF_OTHER_MODELS = names("""
+    BASE_SIZE CFG_SCALE CFG_WEIGHT CROP_MODE DOWNSAMPLE_MODE ENABLE_AUDIO_OUTPUT ENABLE_THINKING GENERATION_RATIO HD_NUM
+    IMAGE_SIZE IMG_SIZE INPUT_SIZE MAX_NEGATIVE_SAMPLES MAX_NUM MAX_NUM_FRAMES MAX_PARTITION MAX_POSITIVE_SAMPLES
+    MAX_SLICE_NUMS MOSSVL_VISION_CHUNKED_LENGTH NEGATIVE_PROMPT NFRAMES NGRAM_WINDOW NO_REPEAT_NGRAM_SIZE NUM_FRAMES
+    N_MELS REASONING_EFFORT SAMPLING_RATE SEED_USE_BUDGET_INTERVAL SEED_USE_THINKING SPEAKER_NAME STACK_FRAMES
+    SWIFT_AUDIO_LOAD_BACKEND THINKING_BUDGET THINKING_MODE TTS_TOKENIZER_PATH USE_AUDIO_IN_VIDEO VIDEO_LOAD_BACKEND
+    VIDEO_MAX_NUM VIDEO_MAX_SLICE_NUMS VIDEO_SEGMENTS VLLM_NUM_FRAMES
+""")
+_RESIZES = "changes how media are resized or sampled"
+VARIABLES = OptionTable(
+    modelled=frozenset((*_OPTIONS, *filter(str.isupper, SETTING_NAMES.values()))) | OF_OTHER_MODELS,
+    # qwen-vl-utils 0.0.14 has no use for IMAGE_FACTOR or VIDEO_TOTAL_PIXELS, and rows with boxes are not counted.
+    harmless=names("""
+        IMAGE_FACTOR PACKING_CACHE QWENVL_BBOX_FORMAT SWIFT_DEBUG SWIFT_TIMEOUT TORCHCODEC_NUM_THREADS
+        VIDEO_TOTAL_PIXELS
+    """),
+    unmodelled={
+        "FORCE_QWENVL_VIDEO_READER": Unmodelled("changes how videos are read", "decord"),
+        "FRAME_FACTOR": Unmodelled(_RESIZES, 2),
+        "MAX_RATIO": Unmodelled(_RESIZES, 200),
+        "RANDOM_DATASET_RESPONSE": Unmodelled("draws one of a row's answers", False),
+        "RAY_SWIFT_ARGS": Unmodelled("replaces the command's arguments"),
+        "SPATIAL_MERGE_SIZE": Unmodelled(_RESIZES, 2),
+    },
+)
+
+
+def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> None:
+    """The first place that has a variable wins."""
+    chosen = {name: place for place in reversed(places) for name in VARIABLES.known & place.values.keys()}
+    for name, place in sorted(chosen.items()):
+        value = str(place.values[name])
+        if name in VARIABLES.harmless or not value:
+            del chosen[name]
+        elif part := unresolved_in(value):
+            config.unmodelled.append(f"{chosen.pop(name).origin(name)} is {quoted(part)}, which vllint can't resolve")
+        elif name in (*_OPTIONS, *TOKEN_LIMITS, "FPS_MAX_FRAMES") and not value.strip().replace("_", "").isdecimal():
+            message = f"{chosen.pop(name).origin(name)} should be a whole number, but is {quoted(value, 60)}"
+            config.refuse(name, message, "ms-swift reads it with int(), so write the number out.")
+        elif name in OF_OTHER_MODELS:
+            config.take_option(Section({name: value}, place.source), name, str)
+        else:
+            VARIABLES.sort(Section({name: value}, place.source), config)
+    _take(chosen, config, folder)
+
+
+def _take(chosen: Mapping[str, Section], config: TrainConfig, folder: str) -> None:
+    for name in filter(chosen.__contains__, _OPTIONS):
+        config.take_option(chosen[name], name, int)
+    for setting, name in SETTING_NAMES.items():
+        if name not in chosen or TOKEN_LIMITS.get(name) in chosen:
+            continue
+        if setting != "media_root":
+            config.take(setting, chosen[name], name, float if setting == "fps" else int)
+        elif os.path.isdir(root := located(os.path.join(folder, chosen[name].get(name, str)), config.path)):
+            config.values[setting] = (root, chosen[name].origin(name))
