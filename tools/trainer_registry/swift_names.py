@@ -22,7 +22,15 @@ from transformers.hf_argparser import HfArgumentParser, string_to_bool
 
 PACKAGE = Path(swift.__file__).parent
 # What lies between the command line and the batch.
-DATA_CODE = ("dataset", "template", "agent_template", "loss_scale", "pipelines/train", "utils/utils.py", "model/models/qwen.py")
+DATA_CODE = (
+    "dataset",
+    "template",
+    "agent_template",
+    "loss_scale",
+    "pipelines/train",
+    "utils/utils.py",
+    "model/models/qwen.py",
+)
 READS_VARIABLE = re.compile(r"""(?:get_env_args\(|getenv\(|environ\.get\()\s*['"](\w+)['"]""")
 
 
@@ -52,7 +60,9 @@ def of_megatron() -> dict[str, str]:
 
 def variables() -> set[str]:
     places = [*(PACKAGE / name for name in DATA_CODE), Path(qwen_vl_utils.__file__).parent]
-    text = "".join(file.read_text() for place in places for file in (place.rglob("*.py") if place.is_dir() else [place]))
+    text = "".join(
+        file.read_text() for place in places for file in (place.rglob("*.py") if place.is_dir() else [place])
+    )
     patched = re.findall(r"^ +'(\w+)',", inspect.getsource(patch_qwen_vl_utils), re.MULTILINE)
     return {name.upper() for name in READS_VARIABLE.findall(text) + patched}
 

@@ -93,7 +93,8 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
         if dataset.path is None or dataset.absent:
             plan.absent.append(f"{dataset.name}: {dataset.absent}")
         else:
-            inputs.add(dataset.path, dataset)
+            for path in dataset.files or [dataset.path]:
+                inputs.add(path, dataset)
     plan.is_whole = not plan.absent
     if not inputs.found and not any(finding.severity == "error" for finding in plan.about_config):
         why = "; ".join(plan.absent) or "it lists none"
@@ -103,7 +104,8 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
 def _listed(resolver: Resolver, path: str) -> ConfiguredDataset | None:
     """A file that the trainer's config lists is read as that entry says, even when it is named by hand."""
     listed = resolver.train.datasets if resolver.train else []
-    return next((dataset for dataset in listed if dataset.path and same_file(dataset.path, path)), None)
+    named = ((one, file) for one in listed for file in (one.path, *one.files) if file)
+    return next((dataset for dataset, file in named if same_file(file, path)), None)
 
 
 def _as_loaded(inputs: list[Input]) -> Iterator[Input]:

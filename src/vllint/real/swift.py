@@ -127,7 +127,8 @@ class Swift(Adapter):
             with open(request.config, encoding="utf-8") as file:
                 config = json.load(file) if request.config.endswith(".json") else yaml.safe_load(file)
         else:
-            config = {"model_type": _MODEL_TYPES[request.family]} if request.family in _MODEL_TYPES else {}
+            name = _MODEL_TYPES.get(request.family)
+            config = {"model_type": name, "template": name} if name else {}
             if any(name.startswith("rejected") for file in request.files for name in file.columns):
                 config["rlhf_type"] = "dpo"
         if "swift_version" in config:

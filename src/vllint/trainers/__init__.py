@@ -7,7 +7,12 @@ from vllint.models.model import Model
 from vllint.settings import Settings
 from vllint.trainers.base import Trainer
 from vllint.trainers.config import TrainConfig, read_section
+from vllint.trainers.other_tools import other_tool
+from vllint.trainers.shell import is_script
+from vllint.trainers.swift.config import read_script
 from vllint.wording import suggestion
+
+_INSTEAD = "name the datasets as PATHs, and give --model and the limits as flags"
 
 # A config file goes to the last that recognises it.
 _MODULES = (
@@ -36,10 +41,14 @@ def trainer_class(name: str) -> type[Trainer]:
 
 
 def read_train_config(path: str, without: str | None = None) -> TrainConfig:
+    if is_script(path):
+        return read_script(path)
     section = read_section(path)
     section.values = {key: None if key == without else value for key, value in section.values.items()}
+    if tool := other_tool(section.values):
+        raise VllintError(f"{path} is a config of {tool}, which vllint does not read; {_INSTEAD}")
     for trainer in reversed(TRAINERS.values()):
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):
             return config
-    raise VllintError(f"{path} has none of the keys of a LLaMA-Factory, ms-swift, TRL or verl config")
+    raise VllintError(f"{path} has none of the keys of a LLaMA-Factory, ms-swift, TRL or verl config; {_INSTEAD}")

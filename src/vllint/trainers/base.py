@@ -309,6 +309,11 @@ class Trainer:
         return limit
 
     @property
+    def most_tries(self) -> int | None:
+        """If it draws other rows in place of one that fails: after how many failures in a row it gives up."""
+        return None
+
+    @property
     def block_length(self) -> int | None:
         """If it joins all rows, cuts blocks of this length from them, and drops the rest."""
         return None

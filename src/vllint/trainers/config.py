@@ -31,6 +31,7 @@ class ConfiguredDataset:
     most_rows: int | None = None  # the trainer loads only so many, from the start of its files
     refusal: DraftFinding | None = None  # why the trainer does not start with it
     is_training: bool = True
+    files: list[str] = field(default_factory=list)  # where it is several files, or only some of a folder's
 
     def refuse(self, key: str, message: str, remedy: str | None = None) -> "ConfiguredDataset":
         self.refusal = self.refusal or _refusal(key, message, remedy)
@@ -45,6 +46,7 @@ class TrainConfig:
     unmodelled: list[str] = field(default_factory=list)  # settings that change the counts, and that vllint can't follow
     findings: list[DraftFinding] = field(default_factory=list)
     paths: dict[str, str] = field(default_factory=dict)  # where what these keys name was found
+    script: dict[str, Any] | None = None  # for a shell script: its command's arguments, as a config would hold them
 
     @property
     def options(self) -> tuple[tuple[str, Any], ...]:

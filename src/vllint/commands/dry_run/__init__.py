@@ -1,5 +1,6 @@
 """A scan, and then a covering sample of its rows through the real trainer. Only what that shows is reported."""
 
+import json
 import os
 import tempfile
 from collections import Counter
@@ -157,9 +158,13 @@ class DryRun(Scan):
             train = None
         configured = {name: value for name, (value, _) in train.values.items()} if train else {}
         own = {name: value for name in _MEDIA_SETTINGS if (value := getattr(settings, name)) != configured.get(name)}
+        config = train.path if train else None
+        if train and train.script is not None:  # the script itself is never run
+            with open(config := os.path.join(folder, "arguments.json"), "w", encoding="utf-8") as file_of_arguments:
+                json.dump(train.script, file_of_arguments)
         request = Request(
             str(trainer.adapter), os.path.abspath(str(session.model.folder)), session.model.family.name, folder, [], [],
-            train.path if train else None, train.paths if train else {}, own, trainer.own_options(own),
+            config, train.paths if train else {}, own, trainer.own_options(own),
             asked.step, trust_remote_code=settings.trust_remote_code, allow_remote=settings.allow_remote,
         )  # fmt: skip
         for index, (result, of_file) in enumerate(groupby(picks, lambda one: one.file)):

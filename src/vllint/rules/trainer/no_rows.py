@@ -1,3 +1,4 @@
+import math
 from collections.abc import Iterator
 
 from vllint.findings import DraftFinding
@@ -20,6 +21,13 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
             message = f"{shards[0].context.trainer.name} keeps nothing of {name}: it drops all {counted(rows, 'row')}"
             yield Conclusion(shards[0], DraftFinding(message.replace("all 1 row", "its one row"), effect="drops"))
     training = [file for file in files if file.is_training]
+    if training and (tries := training[0].context.trainer.most_tries):
+        rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
+        lost = sum(number for file in training for (fate, _), number in file.tally.fates.items() if fate == "drops")
+        # The product is the chance that all the draws for one failing row fail too.
+        if tries <= lost < rows and lost * math.prod((lost - one) / (rows - one) for one in range(1, tries)) >= 1:
+            message = f"{lost:,} of {rows:,} rows fail, so {tries} draws in a row are likely to, and the run then stops"
+            yield Conclusion(training[0], DraftFinding(message, effect="raises"))
     if training and (block := training[0].context.trainer.block_length):
         tokens = sum(length for file in training for _, _, length in file.notes())
         if 0 < tokens < block and not any(file.tally.failing_rows for file in training):
@@ -52,7 +60,8 @@ RULE = Rule(
     doc="""
     A dropped row is a warning, but here every row is dropped. If no other dataset has a row left, the
     trainer raises; otherwise it trains without this one. The files of one folder, pattern or entry in the
-    trainer's config count as one dataset.
+    trainer's config count as one dataset. It also finds too few tokens to fill one block in pretraining, and so
+    many failing rows that ms-swift can be expected to draw ten in a row, at which it gives up.
     """,
     remedy="Remove the cause that the rows' warnings name.",
     failing=Example(_ROWS[0], "--trainer swift --max-length 128"),

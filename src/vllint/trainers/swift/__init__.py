@@ -3,25 +3,32 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Row, Slot, Text, Turn
+from vllint.dialects.hollow import KeyUse
+from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample, Slot, Text, Turn
+from vllint.dialects.view import View
 from vllint.families.base import Family, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities import KINDS, MARKERS
 from vllint.modalities.base import Kind, MediaInfo
+from vllint.settings import Settings
+from vllint.sources.base import Source, first_rows
 from vllint.trainers import prompt as chat
 from vllint.trainers.base import Options, Trainer
 from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
-from vllint.trainers.reading import Reading, is_inline, is_preference, media_of, plain_text
+from vllint.trainers.reading import Reading, media_of, plain_text
 from vllint.trainers.sequence import ANSWER, HEADER, PAD, TRAINED, count, stretches
-from vllint.trainers.swift.config import SETTING_NAMES, TOKEN_LIMITS, read_config
+from vllint.trainers.swift.checks import Checks
+from vllint.trainers.swift.columns import Columns
+from vllint.trainers.swift.config import STRATEGIES, read_config
+from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS, with_environment
 from vllint.wording import counted, quoted
 
 _MAY_FOLLOW = {
@@ -33,6 +40,7 @@ _MAY_FOLLOW = {
 }
 _CALLS = ("function_call", "tool_call")
 _IMAGE_TAG = re.compile(r"<img>(.{1,4096}?)</img>")
+_TEMPLATES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_5_vl", "qwen3-vl": "qwen3_vl"}
 _SWAPS = "trains on a random other row in its place"
 
 
@@ -43,7 +51,7 @@ class Swift(Trainer):
     loads_with_datasets = True
     datasets_version = "4.8"
     keeps_blank_cells = True
-    opens_with_pillow = True
+    opens_with_pillow = keeps_blank_cells = True
     setting_names = SETTING_NAMES
     read_config = staticmethod(read_config)
 
@@ -57,8 +65,52 @@ class Swift(Trainer):
             message = f"a frame limit of {most} pixels is lifted to {int(least * 1.05)}, 1.05 times the minimum"
             yield DraftFinding(message, "VIDEO_MAX_PIXELS", remedy="Lower VIDEO_MIN_PIXELS too.")
 
+    def unmodelled(self) -> list[str]:
+        own, found = _TEMPLATES.get(self.family.name), list(self.options.get("unmodelled", ()))
+        for key in ("template", "model_type") if own else ():
+            if (name := self.options.get(key, own)) != own:
+                found.append(f"the {key} {name} is not modelled for {self.family.name}; {own} is assumed")
+        return found
+
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        settings = settings if "task" in dict(settings.trainer_options) else with_environment(settings)
+        view = View(dict(settings.columns))
+        columns = (key for row in first_rows(sources) for key in view.names(row).values())
+        stored = Columns(dict(settings.trainer_options)).relevant(columns)
+        more = ("stored_columns", stored), ("is_csv", sources[0].form == "CSV")
+        return settings.changed(trainer_options=(*settings.trainer_options, *more))
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return Columns(self.options)
+
+    @cached_property
+    def _checks(self) -> Checks:
+        return Checks(self.options, self._columns)
+
+    @cached_property
+    def own_keys(self) -> Mapping[str, KeyUse]:
+        return self._columns.uses
+
+    def sample_of(self, row: Any) -> Sample:
+        return self._columns.sample_of(row)
+
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        return self._columns.check_file(self.view().names(dict.fromkeys(columns)).values())
+
+    def check_size(self, rows: int) -> Iterator[DraftFinding]:
+        if rows == 1 and self.options.get("splits"):
+            message = "`split_dataset_ratio` takes at least one row, which leaves none to train on"
+            yield DraftFinding(message, "split_dataset_ratio", effect="raises")
+
+    @property
+    def most_tries(self) -> int | None:
+        return None if self.options.get("eager") or self.options.get("task") in ("grpo", "gkd") else 10
+
     def media_roots(self, dataset_folder: str) -> tuple[str, ...]:
-        return ("", self.settings.media_root) if self.settings.media_root else ("",)
+        here = self.options.get("folder", "")
+        return (here, self.settings.media_root) if self.settings.media_root else (here,)
 
     def pixel_limit(self, setting: str) -> int:
         return self._fetcher.pixel_limit(self.family, setting)
@@ -101,7 +153,7 @@ class Swift(Trainer):
             given.get("MODEL_SEQ_LEN", usual.sequence),
         )
 
-    @property
+    @cached_property
     def _variables(self) -> dict[str, Any]:
         """vllint's flags stand for its environment variables, and override a config's."""
         given = {name: value for name, value in self.options.items() if TOKEN_LIMITS.get(name) not in self.options}
@@ -115,26 +167,57 @@ class Swift(Trainer):
         reading = Reading(sample)
         if sample.row.get("objects"):
             reading.unmodelled = "ms-swift's grounding `objects` are not counted"
-        for _, slot in sample.slots if sample.dialect != "caption" else ():
-            if is_inline(slot) and listed_media(sample.row, slot.kind):
-                message = f"ms-swift refuses a row that names its {slot.kind}s both in parts and in a column"
-                return reading.report("trainer-crash", "raises", message, slot.at, "Keep one of the two.")
+        self._checks.run(reading)
+        if reading.stop:
+            return reading
         _read_image_tags(reading)
+        if reading.sample.refs and self.options.get("template") in self._text_templates:
+            message = f"the template {self.options['template']} takes no media, so the row is trained on without"
+            reading.report("invalid-config", "corrupts", message, reading.sample.refs[0].at, "Leave `template` out.")
         if reading.sample.spare or len(reading.sample.refs) < len(reading.sample.slots):
             _mend_markers(reading)
         _join_turns(reading)
+        self._read_for_task(reading)
         return reading
+
+    @cached_property
+    def _text_templates(self) -> list[str]:
+        return list(registry()["text_templates"]) if "template" in self.options else []
+
+    def _read_for_task(self, reading: Reading) -> None:
+        sample, options, task = reading.sample, self.options, self.options.get("task")
+        is_unnamed_rl = task is None and sample.roles[-1] == "user" and sample.row.get("solution") is not None
+        if task == "grpo" and sample.roles[-1] == "assistant":
+            reading.rewrite(sample.turns[:-1])
+        if task in ("grpo", "seq_cls") or options.get("on_policy") or is_unnamed_rl:
+            reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, sample.tools)
+            reading.sample.prompt_only = reading.sample.roles[-1] != "assistant"
+        if options.get("plain") and len(kept := reading.sample.turns[-2:]) < len(reading.sample.turns):
+            has_media = any(index < len(sample.turns) - 2 for index, _ in sample.slots)
+            message = "without a chat template, ms-swift keeps only a row's last question and answer"
+            reading.report("unread-data", "corrupts" if has_media else "trains", message, sample.turns[0].at)
+            reading.rewrite(kept)
+            reading.sample = reading.sample.with_turns(reading.sample.turns, [], None)
+        scales = options.get("loss_scale", "")
+        for name, tag in ("ignore_empty_think", "<think>"), ("hermes", "<tool_call>"):
+            if name in scales and any(tag in text.outline for text in reading.sample.texts):
+                reading.unmodelled = f"the loss scale {name} splits this row's answer before it is tokenized"
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if not self.family.writes_chatml:
             return super().pieces(sample, labelled)
         spans, turns = self.spans, sample.turns
+        if self.options.get("plain"):
+            text = "".join(chat.content(turn, spans) for turn in turns)
+            return [(text + chat.END, ANSWER | TRAINED)]
         system = self.options.get("system", self.family.default_system)
         if turns[0].role == "system":
             system, turns = chat.content(turns[0], spans), turns[1:]
         if sample.tools:
             system += "\n\n" + chat.tools_text(sample.tools)
-        strategy = self.options.get("loss_scale") or ("last_round" if is_preference(sample) else "default")
+        is_pair = any(sample.row.get(key) is not None for key in ("rejected_response", "rejected_messages"))
+        strategy = self.options.get("loss_scale", "last_round" if is_pair else "default").partition("+")[0]
+        strategy = strategy if strategy in STRATEGIES else "default"
         rest = TRAINED if strategy == "all" else 0
         pieces = [(chat.block("system", system), rest)] if system else []
         for turn in turns:

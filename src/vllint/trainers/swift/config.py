@@ -8,14 +8,14 @@ from typing import Any
 
 from vllint.findings import DraftFinding
 from vllint.trainers.config import Section, TrainConfig, located, take_model
-from vllint.trainers.shell import unresolved_in
+from vllint.trainers.options import best_model_fault
 from vllint.trainers.swift import command
 from vllint.trainers.swift.arguments import parse
 from vllint.trainers.swift.command import Invocation
 from vllint.trainers.swift.entries import read_datasets
 from vllint.trainers.swift.options import OPTIONS
 from vllint.trainers.swift.registry import registry
-from vllint.trainers.swift.variables import read_variables
+from vllint.trainers.swift.variables import VARIABLES, read_variables
 from vllint.wording import quoted, suggestion
 
 STRATEGIES = ("default", "last_round", "all")
@@ -23,6 +23,7 @@ _MODELLED_SCALES = ("base", "ignore_empty_think", "hermes")
 _FLASH = ("flash_attn", "flash_attention_2", "flash_attention_3", "flash_attention_4")
 _NEED_SOLUTIONS = ("accuracy", "cosine", "math", "toolbench")
 _PAIRED = ("dpo", "orpo", "simpo", "cpo")
+_ALIKE = "needs `eval_strategy` to equal `save_strategy`"
 _LONGEST_TEXT = 2**20
 
 
@@ -38,9 +39,10 @@ def read_script(path: str) -> TrainConfig:
     config = TrainConfig(path, {"trainer": ("swift", f"{path}: its command")})
     invocation = command.of_script(config)
     values = _read(invocation, config)
-    exported = {name: value for name, value in invocation.exported.items() if not unresolved_in(value)}
-    config.script = {"command": invocation.command, "folder": invocation.folder, "exported": exported}
-    config.script["arguments"] = values | {"ENV": invocation.variables}
+    exported = {name: value for name, value in invocation.exported.items() if name in VARIABLES.known}
+    implied = {"rlhf": {"rlhf_type": "dpo"}, "pt": {"use_chat_template": False, "loss_scale": "all"}}
+    config.script = implied.get(invocation.command.split()[-1], {}) | values | {"ENV": invocation.variables | exported}
+    config.paths["folder"] = invocation.folder
     return config
 
 
@@ -54,14 +56,14 @@ def _read(invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
         config.refuse(key, message)
     model = values.get("model", "")
     is_moved = folder and os.path.isdir(os.path.join(folder, model))
-    take_model(config, Section({"model": os.path.join(folder, model)}, path) if model and is_moved else section, "model")
+    take_model(
+        config, Section({"model": os.path.join(folder, model)}, path) if model and is_moved else section, "model"
+    )
     config.take("max_length", section, "max_length", int)
     for key, kind in ("max_pixels", int), ("num_labels", int), ("template", str), ("model_type", str):
         config.take_option(section, key, kind)
     options = _options(invocation.command, task, section, config) | _texts(section, config, folder)
-    options |= {"folder": folder} if folder else {}
-    origin = config.values["trainer_options"][1] if config.options else path
-    config.values["trainer_options"] = ((*config.options, *options.items()), origin)
+    config.set_options(**options, **{"folder": folder} if folder else {})
     keywords = _mapping("model_kwargs", section, config, folder)
     read_variables(
         config,
@@ -101,6 +103,7 @@ def _refusals(name: str, task: str, values: dict[str, Any]) -> list[tuple[str, s
         ("truncation_strategy", cut == "split" and (is_chat or task != "sft"), "can be split only for `swift pt`"),
         ("task_type", task == "seq_cls" and "num_labels" not in values, "seq_cls needs `num_labels`"),
         ("split_dataset_ratio", not 0 <= ratio < 1 and not get("val_dataset"), "must be at least 0 and below 1"),
+        ("load_best_model_at_end", best_model_fault({"eval_strategy": get("save_strategy", "steps")} | values), _ALIKE),
         ("use_vllm", is_swift and task in ("grpo", "gkd") and not get("vllm_mode"), "needs `vllm_mode`"),
         ("vllm_mode", is_swift and task in ("grpo", "gkd") and not get("use_vllm"), "needs `use_vllm`"),
     ]
@@ -130,7 +133,6 @@ def _options(name: str, task: str, section: Section, config: TrainConfig) -> dic
         "eager": not get("lazy_tokenize", not encodes_early),
         "splits": is_evaluated and float(get("split_dataset_ratio", 0)) > 0,
         "needs_solution": task == "grpo" and any(one in _NEED_SOLUTIONS for one in get("reward_funcs", ())),
-        "no_kl": task == "kto" and get("loss_type") in ("apo_zero_unpaired", ["apo_zero_unpaired"]),
         "on_policy": task == "gkd" and float(get("lmbda", 0.5)) == 1,
     }
     too_short = int(get("vllm_max_model_len", 0)) in range(1, int(get("max_length", 2**40)))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 
+from vllint.settings import Settings
 from vllint.trainers.config import Section, TrainConfig, located
 from vllint.trainers.options import OptionTable, Unmodelled, names
 from vllint.trainers.shell import unresolved_in
@@ -70,6 +71,18 @@ def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> N
         else:
             VARIABLES.sort(Section({name: value}, place.source), config)
     _take(chosen, config, folder)
+
+
+def with_environment(settings: Settings) -> Settings:
+    """For a run with no config. vllint's own settings win."""
+    config = TrainConfig("environment")
+    read_variables(config, Section(os.environ, "environment"))
+    values = {name: value for name, (value, _) in config.values.items() if not getattr(settings, name)}
+    named = [name for name in TOKEN_LIMITS if getattr(settings, name.lower(), None)]
+    options = [pair for pair in config.options if pair[0] not in map(TOKEN_LIMITS.get, named)]
+    unmodelled = (*config.unmodelled, *(finding.message for finding in config.findings))
+    options += [("unmodelled", unmodelled)] if unmodelled else []
+    return settings.changed(**values | {"trainer_options": (*options, *settings.trainer_options)})
 
 
 def _take(chosen: Mapping[str, Section], config: TrainConfig, folder: str) -> None:

@@ -1,0 +1,79 @@
+"""Which of a folder's files `load_dataset` takes for each split."""
+
+import os
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from vllint.modalities import kind_of_file
+
+_DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|arrow|tar)(?=(\.\w+)?$)", re.IGNORECASE)
+_NOT_DATA = ("README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_WORDS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
+_FILES_TO_TELL = 200
+
+
+class Splits(NamedTuple):
+    files: dict[str, list[str]]  # by split: those of its commonest kind. None are left where that is media
+    is_whole: bool  # the train split is all the folder's data
+    unfollowed: str | None  # why vllint can't tell
+    is_saved: bool  # by save_to_disk
+
+
+def splits_of(top: str) -> Splits:
+    names = []
+    for folder, inner, files in os.walk(top):
+        inner[:] = sorted(name for name in inner if not name.startswith((".", "__")))
+        names += [
+            os.path.join(folder, one)[len(top) :] for one in sorted(files) if one[0] != "." and one not in _NOT_DATA
+        ]
+    splits = _by_split(names)
+    files_of = {split: [top + name for name in _of_commonest_kind(listed)] for split, listed in splits.items()}
+    unfollowed = None
+    if _has_card(top):
+        unfollowed = "its README chooses its files"
+    elif any(os.path.basename(name).startswith("metadata.") for name in splits.get("train", ())):
+        unfollowed = (
+            "it is a folder of media with a metadata file, which vllint does not follow under a trainer's config"
+        )
+    is_saved = any(os.path.exists(os.path.join(top, name)) for name in ("state.json", "dataset_dict.json"))
+    return Splits(
+        files_of, files_of.get("train") == [top + name for name in names if _kind_of(name)], unfollowed, is_saved
+    )
+
+
+def why_not(splits: Splits, split: str) -> str | None:
+    """Completes "the folder ..."."""
+    if split not in splits.files:
+        return f"holds no {split} split"
+    return None if splits.files[split] else "holds more media than data, and is taken for a set of pictures"
+
+
+def _kind_of(name: str) -> str:
+    found = _DATA.search(name)
+    return re.sub(".*json.*", "json", found[1].lower()) if found else ""
+
+
+def _of_commonest_kind(names: list[str]) -> list[str]:
+    """Media count by their suffix, and lose a tie."""
+    suffixes = (_kind_of(one) or (kind_of_file(one) and os.path.splitext(one)[1]) for one in names[:_FILES_TO_TELL])
+    kinds = Counter(filter(None, suffixes))
+    kind = max(kinds, key=lambda one: (kinds[one], one == "parquet", one[0] != "."), default="")
+    return [name for name in names if _kind_of(name) == kind != ""]
+
+
+def _by_split(names: list[str]) -> dict[str, list[str]]:
+    """Folders' names decide before files' names. Where neither tells of a split, all is for training."""
+    for pattern in (r"(^|[-._ 0-9/])(%s)([-._ 0-9][^/]*)?/", r"(^|[-._ 0-9/])(%s)[-._ 0-9][^/]*$"):
+        found = {split: [name for name in names if re.search(pattern % words, name)] for split, words in _WORDS.items()}
+        if any(found.values()):
+            return {split: listed for split, listed in found.items() if listed}
+    return {"train": names} if names else {}
+
+
+def _has_card(folder: str) -> bool:
+    try:
+        with open(os.path.join(folder, "README.md"), "rb") as file:
+            return b"\nconfigs:" in file.read(2**16)
+    except OSError:
+        return False

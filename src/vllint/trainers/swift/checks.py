@@ -1,0 +1,168 @@
+"""What ms-swift deletes, fails on or leaves unread in a row, before it writes the prompt."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from vllint.dialects.sample import KeyPath, Row, Slot, Text, value_at
+from vllint.modalities import KINDS
+from vllint.trainers.reading import Reading, holder, is_inline
+from vllint.trainers.swift.columns import RENAME, Columns
+from vllint.wording import quoted
+
+_TYPES = {kind: (kind, f"{kind}_url") for kind in KINDS}
+
+
+class Checks:
+    def __init__(self, options: Mapping[str, Any], columns: Columns) -> None:
+        self._options, self._columns, self._task = options, columns, options.get("task")
+
+    def run(self, reading: Reading) -> None:
+        for step in (self._check_columns, self._check_media, _check_parts, self._check_pair, self._check_task):
+            step(reading)
+            if reading.stop:
+                return
+
+    def _delete(self, reading: Reading, why: str, at: KeyPath, remedy: str | None = None) -> None:
+        if self._options.get("strict"):
+            reading.report("trainer-crash", "raises", why, at, remedy)
+        else:
+            reading.report("dropped-row", "drops", f"{why}, so ms-swift deletes the row", at, remedy)
+
+    def _check_columns(self, reading: Reading) -> None:
+        sample = reading.sample
+        form, stored, clashes = self._columns.of(sample.row)
+        if sample.dialect == "unread":
+            message = f"ms-swift finds none of the columns of its {form} form in the row, and can't train on it"
+            reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], RENAME)
+            return
+        read = {part.at[0] for part in (*sample.turns, *sample.texts)}
+        is_prompt = self._task == "grpo" or self._options.get("on_policy")
+        for name in ("query", "response") if form != "messages" else ():
+            columns = clashes.get(name, [])
+            if columns and read.isdisjoint(columns) and not (is_prompt and name == "response"):
+                both = " and ".join(quoted(column, 40) for column in columns)
+                message = f"ms-swift takes both {both} for the {name}, and so reads neither"
+                reading.report("unread-data", "corrupts", message, (columns[0],), RENAME)
+        for name in ("system", "history"):
+            if sample.row.get(column := stored.get(name, "")) and column not in read:
+                reading.report(
+                    "unread-data", "trains", f"ms-swift does not read `{column}` beside these turns", (column,)
+                )
+        for column in clashes.get("system", ()):
+            if sample.row.get(column) and column not in read and "system" not in stored:
+                reading.report("unread-data", "trains", "two columns hold a system prompt, so none is read", (column,))
+
+    def _check_media(self, reading: Reading) -> None:
+        sample = reading.sample
+        _, stored, clashes = self._columns.of(sample.row)
+        reading.refuse_text([stored[f"{kind}s"] for kind in KINDS if f"{kind}s" in stored], "ms-swift")
+        for kind in KINDS:
+            listed, column = self._columns.value(sample.row, f"{kind}s"), stored.get(f"{kind}s", "")
+            lost = [one for one in clashes.get(f"{kind}s", ()) if one != column and sample.row.get(one)]
+            if isinstance(listed, str) and not listed:
+                message = f"ms-swift takes an empty string for the path of one {kind}"
+                reading.report("trainer-crash", "raises", message, (column,), "Write null, or an empty list.")
+            elif lost and not listed:
+                message = f"beside another column of {kind}s, ms-swift does not read `{lost[0]}`"
+                reading.report("unread-data", "corrupts", message, (lost[0],), f"Keep all {kind}s in `{kind}s`.")
+            elif listed and (
+                slot := next((one for _, one in sample.slots if one.kind == kind and is_inline(one)), None)
+            ):
+                message = f"ms-swift refuses a row that names its {kind}s both in parts and in a column"
+                reading.report("trainer-crash", "raises", message, slot.at, "Keep one of the two.")
+        for ref in sample.refs:
+            is_object = ref.at[0] in stored.values() and len(ref.at) > 1 and isinstance(ref.at[-1], str)
+            if is_object and len(ref.at) < 4 and (ref.kind != "image" or ref.at[-1] not in ("bytes", "path")):
+                message = f"ms-swift can't take a listed {ref.kind} from an object's `{ref.at[-1]}`"
+                reading.report("trainer-crash", "raises", message, ref.at, "Give the path itself.")
+                return
+
+    def _check_pair(self, reading: Reading) -> None:
+        """Whatever the task, it deletes a row whose `rejected_response` is null or its answer once more."""
+        row, last = reading.sample.row, reading.sample.turns[-1]
+        stored = self._columns.of(row).stored
+        if (column := stored.get("rejected_response")) is None:
+            if (
+                self._task in ("dpo", "rm")
+                and "rejected_messages" in stored
+                and not row.get(stored["rejected_messages"])
+            ):
+                reading.report("trainer-crash", "raises", "the row has no rejected answer")
+        elif self._columns.value(row, "rejected_response") is None:
+            self._delete(reading, f"other rows have a `{column}`, and this one has none", (column,))
+        elif last.content_at and last.content_at[0] != column:
+            reading.checks += (partial(self._check_equal, column, last.content_at),)
+
+    def _check_equal(self, column: str, at: KeyPath, row: Row, reading: Reading) -> None:
+        other = row.get(column)
+        if isinstance(other, list) and len(other) == 1 and isinstance(other[0], dict):
+            other = other[0].get("content")
+        if other == value_at(row, at):
+            self._delete(reading, "the rejected answer is the same as the chosen one", (column,), "Take the row out.")
+
+    def _check_task(self, reading: Reading) -> None:
+        sample, task, options = reading.sample, self._task, self._options
+        label, at = (
+            self._columns.value(sample.row, "label"),
+            (self._columns.of(sample.row).stored.get("label", "label"),),
+        )
+        answers = [turn.message or {} for turn in sample.turns if turn.role == "assistant"]
+        if task == "kto" and (not isinstance(label, int | float) or sample.roles[-1] != "assistant"):
+            message = "KTO needs a last answer, and a `label` that is true or false; the whole run stops without"
+            reading.report("invalid-config", "raises", message, at, "Correct the row, or take it out.")
+        elif task == "seq_cls" and (fault := _label_fault(label, options)):
+            reading.report("trainer-crash", "corrupts", f"the `label` {fault}, so the step raises", at)
+        elif (
+            options.get("needs_solution")
+            and "solution" not in sample.row
+            and "solution" not in options["stored_columns"]
+        ):
+            reading.report(
+                "invalid-config", "raises", "the reward needs a `solution`, and the row has none", (), RENAME
+            )
+        elif task in (None, "sft") and answers and all(_is_muted(message) for message in answers):
+            message = "every answer has its loss turned off, so only the last end token is trained on"
+            reading.report("unread-data", "corrupts", message, sample.turns[-1].at, "Turn it on for one answer.")
+
+
+def _is_muted(message: Row) -> bool:
+    return any(message.get(key) is not None and not message[key] for key in ("loss", "loss_scale"))
+
+
+def _label_fault(label: Any, options: Mapping[str, Any]) -> str | None:
+    classes, kind = options.get("num_labels", 0), options.get("problem_type")
+    if label is None:
+        return "is missing"
+    if kind == "regression" or (kind is None and classes == 1):
+        return None if all(isinstance(one, int | float) for one in _listed(label)) else "is no number"
+    if isinstance(label, list) and kind == "single_label_classification":
+        return "is a list"
+    numbers = [
+        int(one) if isinstance(one, str) and one.isdecimal() and len(one) < 18 else one for one in _listed(label)
+    ]
+    fits = all(isinstance(one, int | float) and (0 <= one < classes or not classes) for one in numbers)
+    return None if fits else f"is no class from 0 to {classes - 1}"
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _check_parts(reading: Reading) -> None:
+    """It takes a part's value from the key that its type names."""
+    row = reading.sample.row
+    for part in (part for turn in reading.sample.turns if turn.typed for part in turn.parts):
+        is_text = isinstance(part, Text) or part.offset is not None
+        kind = (holder(row, part.at) if is_text else value_at(row, part.at)).get("type")
+        if isinstance(part, Slot) and not is_text and kind in _TYPES[part.kind]:
+            if part.ref and is_inline(part) and part.ref.at[len(part.at)] != kind:
+                message = (
+                    f"ms-swift looks for this {part.kind} under `{kind}`, and trains on a bare marker in its place"
+                )
+                reading.report("unread-data", "corrupts", message, part.ref.at, f"Call the key `{kind}`.")
+                return
+        elif not is_text or kind != "text" or part.at[-1] != "text":
+            message = "ms-swift takes only parts of the types text, image and video, with their value under that key"
+            reading.report("trainer-crash", "raises", message, part.at)
+            return

@@ -1,0 +1,109 @@
+"""ms-swift on a whole project: its parser, its loader and lazy dataset, and its template's collator.
+
+A script is run by bash, with a `swift` that only writes down its arguments and its environment.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from differential.project import Project
+from vllint.real.swift import Swift
+
+_STAND_IN = (
+    f"#!{sys.executable} -S\nimport json, os, sys\nprint('ARGUMENTS', json.dumps([sys.argv[1:], dict(os.environ)]))\n"
+)
+_HERE = ["--report_to", "none", "--use_cpu", "true", "--torch_dtype", "float32", "--use_hf", "true"]
+
+
+@cache
+def _weightless(folder: Path):
+    import torch
+    from swift.model import get_model_processor
+
+    with torch.device("meta"):
+        return get_model_processor(str(folder), return_dummy_model=True)[0]
+
+
+class Judge(Swift):
+    @staticmethod
+    def warm_up(models: str) -> None:
+        import qwen_vl_utils  # noqa: F401
+        import swift.cli.main
+        import swift.infer_engine
+        import swift.pipelines.train  # noqa: F401
+        from swift.pipelines.train import SwiftRLHF, SwiftSft  # noqa: F401
+
+        for folder in Path(models).iterdir():
+            _weightless(folder)
+
+    def batches(self, project: Project) -> Iterator[dict]:
+        from swift.cli.main import parse_yaml_args
+        from swift.pipelines.train import SwiftPretrain, SwiftRLHF, SwiftSft
+
+        os.environ["MODELSCOPE_CACHE"] = self.request.scratch
+        stage, *arguments = self._command(project)
+        parse_yaml_args(arguments)
+
+        def without_weights(pipeline, **_) -> None:
+            self.processor = pipeline.processor = pipeline.args.get_model_processor(load_model=False)[1]
+            pipeline.model = None
+
+        kind = {"sft": SwiftSft, "rlhf": SwiftRLHF, "pt": SwiftPretrain}[stage]
+        kind = type(kind.__name__, (kind,), {"_prepare_model_tokenizer": without_weights})
+        pipeline = kind([*arguments, *_HERE, "--output_dir", self.output])
+        self._arguments, self._template = pipeline.args, pipeline.template
+        self._template.dummy_model = _weightless(Path(project.model).resolve())
+        train, validation = pipeline._prepare_dataset()
+        if train is None:
+            raise RuntimeError("there is no training set")
+        for dataset in filter(None, (train, validation)):
+            yield from (
+                self._prompts(dataset) if getattr(pipeline.args, "rlhf_type", "") == "grpo" else self._of(dataset)
+            )
+
+    def _command(self, project: Project) -> list[str]:
+        if not project.config or not project.config.endswith(".sh"):
+            return project.notes["command"]
+        (program := Path(self.request.scratch, "swift")).write_text(_STAND_IN)
+        program.chmod(0o755)
+        variables = os.environ | {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+        ran = subprocess.run(["bash", project.config], env=variables, capture_output=True, text=True)
+        if ran.returncode or "ARGUMENTS" not in ran.stdout:
+            raise RuntimeError(f"the script fails: {ran.stderr}")
+        command, variables = json.loads(ran.stdout.partition("ARGUMENTS")[2].splitlines()[0])
+        os.environ.update(variables)
+        return command
+
+    def _of(self, dataset) -> Iterator[dict]:
+        for index in range(len(dataset)):
+            batch = dict(self._template.data_collator([dataset[index]]))
+            if self._template.task_type == "seq_cls" and self._template.mode != "rlhf":
+                labels, classes = batch.get("labels"), self._arguments.num_labels
+                if labels is None or (not labels.is_floating_point() and not 0 <= labels.item() < classes):
+                    raise RuntimeError(f"the loss can't be taken on the labels {labels}")
+            yield self.model_inputs(batch)
+
+    def _prompts(self, dataset) -> Iterator[dict]:
+        """Its trainer draws another row for one that fails."""
+        from swift.infer_engine import InferRequest
+
+        self._template.set_mode("transformers")
+        for row in dataset:
+            if "accuracy" in self._arguments.reward_funcs and "solution" not in row:
+                raise RuntimeError("the reward is called without `solution`")
+            InferRequest.remove_response(row["messages"])
+            try:
+                encoded = self._template.encode(row)
+            except Exception:
+                if self._arguments.strict:
+                    raise
+                continue
+            yield {key: value for key, value in self._template.data_collator([encoded]).items() if key != "labels"}
+
+
+JUDGE = Judge
