@@ -262,6 +262,7 @@ def no_answer(draft: Draft) -> None:
     row, one = draft.pick()
     row["messages"].pop()
     one.meant.answers.pop()
+    one.meant.is_spoiled = True
 
 
 def meant_word(draft: Draft, one: Conversation) -> str:

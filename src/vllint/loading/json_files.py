@@ -7,6 +7,7 @@ by pandas' lenient parser, and so is an array.
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal
 
 from vllint.loading import casting, survey
@@ -31,6 +32,17 @@ _REMEDIES = {
     Kind.HUGE: "Write it as a string.",
     Kind.SURROGATE: "Remove it; it is left when a text is cut inside an emoji.",
 }
+_ARROW_TYPES = {
+    Kind.KEY: "null",
+    Kind.OBJECT: "struct",
+    Kind.LIST: "list",
+    Kind.TEXT: "string",
+    Kind.DATE: "timestamp[s]",
+    Kind.INTEGER: "int64",
+    Kind.FRACTION: "double",
+    Kind.BOOL: "bool",
+    Kind.JSON: "Json",
+}
 _CONTAINERS = (Kind.OBJECT, Kind.LIST)
 
 
@@ -39,6 +51,13 @@ def problems(files: list[DataFile], loader: Loader) -> Iterator[Problem]:
     for file in files:
         for chunk in survey.chunks(file.source, file.notes()):
             yield from load.take(file, chunk)
+
+
+def types(files: list[DataFile], loader: Loader) -> dict[Path, str]:
+    load, first = _Load(loader.version), files[0]
+    for chunk in islice(survey.chunks(first.source, first.notes()), 1):
+        list(load.take(first, chunk))
+    return {path: _ARROW_TYPES[kind] for path, kind in load.types.items()}
 
 
 class _Load:
@@ -91,6 +110,10 @@ class _Load:
                 yield Problem(file.source, (kind.name,), f"line {line} has {what}", _REMEDIES[kind], is_of_form=True)
         if self._schema is None:
             self._schema = Schema(file.source, "10 MB", types | dict.fromkeys(self._as_json, Kind.JSON))
+
+    @property
+    def types(self) -> dict[Path, Kind]:
+        return self._schema.types if self._schema else {}
 
     def _parser(self, file: DataFile) -> Parser:
         if file.source.form != "a JSON array":

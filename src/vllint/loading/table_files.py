@@ -1,8 +1,6 @@
 """Parquet and Arrow shards in `load_dataset`: each is cast to the schema of the first."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +19,7 @@ _SELF_CASTING = ("Image", "Video", "Audio", "ClassLabel", "Json")  # features th
 def problems(files: list[DataFile], _loader: Loader) -> Iterator[Problem]:
     first, *others = (file.source for file in files if isinstance(file.source, TableFile))
     origin = f"{location(first.path, None, None)}, from which the types are taken"
-    schema, features = pa.struct(first.schema), _features(first)
+    schema, features = pa.struct(first.schema), first.features
     for source in others:
         for path, wanted, given in _differences((), schema, pa.struct(source.schema), features):
             if wanted is None:
@@ -32,10 +30,26 @@ def problems(files: list[DataFile], _loader: Loader) -> Iterator[Problem]:
                 yield Problem(source, path, cause, _ONE_SCHEMA)
 
 
-def _features(source: TableFile) -> Any:
-    with suppress(KeyError, TypeError, ValueError, RecursionError):
-        return json.loads(source.schema.metadata[b"huggingface"])["info"]["features"]
-    return None
+def types(files: list[DataFile], _loader: Loader) -> dict[Path, str]:
+    first = files[0].source
+    assert isinstance(first, TableFile)
+    return dict(_types((), pa.struct(first.schema), first.features))
+
+
+def _types(path: Path, kind: Any, feature: Any) -> Iterator[tuple[Path, str]]:
+    feature = {"feature": feature[0]} if isinstance(feature, list) and feature else feature
+    feature = feature if isinstance(feature, dict) else {}
+    if feature.get("_type") in _SELF_CASTING:
+        yield path, feature["_type"]
+    elif pa.types.is_struct(kind):
+        yield path, "struct"
+        for field in kind:
+            yield from _types((*path, field.name), field.type, feature.get(field.name))
+    elif "list<" in str(kind)[:16]:
+        yield path, "list"
+        yield from _types((*path, 0), kind.value_type, feature.get("feature"))
+    else:
+        yield path, str(kind)
 
 
 def _differences(path: Path, wanted: Any, given: Any, feature: Any) -> Iterator[tuple[Path, Any, Any]]:

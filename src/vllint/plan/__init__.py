@@ -137,4 +137,4 @@ def _limits(inputs: list[Input]) -> Iterator[int | None]:
             left = one.listed.most_rows if one.listed else None
         elif left is not None:
             left = rows_left(left, inputs[index - 1].source.whole())
-        yield left
+        yield 0 if one.listed and one.source.path in one.listed.idle_files else left

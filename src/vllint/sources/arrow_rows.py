@@ -5,7 +5,7 @@ import marshal
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -82,6 +82,17 @@ class TableFile(PackedFile):
     @property
     def shape(self) -> Hashable:
         return self.form, str(self.schema.remove_metadata())
+
+    @property
+    def features(self) -> dict[str, Any]:
+        """As `datasets` stores them beside the schema."""
+        with suppress(KeyError, TypeError, ValueError, RecursionError):
+            return dict(json.loads(self.schema.metadata[b"huggingface"])["info"]["features"])
+        return {}
+
+    @property
+    def image_columns(self) -> frozenset[str]:
+        return frozenset(name for name, feature in self.features.items() if "'Image'" in str(feature))
 
     def groups(self) -> Iterator[Group]:
         raise NotImplementedError

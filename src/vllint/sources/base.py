@@ -108,6 +108,11 @@ class Source:
         """It exists in this process or on this machine alone."""
         return False
 
+    @property
+    def image_columns(self) -> frozenset[str] | None:
+        """Those that its features make images of. None if it has been through `datasets` already."""
+        return frozenset() if self.is_json else None
+
     def refusal(self, *, in_place: bool) -> str | None:
         """Why it can't be rewritten."""
         return None

@@ -11,7 +11,7 @@ from vllint import quirks
 from vllint.dialects import read_sample
 from vllint.dialects.hollow import KeyUse
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
-from vllint.dialects.view import View
+from vllint.dialects.view import View, parse_columns
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.media.library import IN_MEMORY
@@ -59,6 +59,7 @@ class Trainer:
     default_max_length: ClassVar[int | None] = None
     loads_with_datasets: ClassVar[bool] = False
     datasets_version: ClassVar[str | None] = None  # where it pins one
+    joins_datasets: ClassVar[bool] = False  # with all their columns, whose types must then agree
     keeps_blank_cells: ClassVar[bool] = False  # of a CSV, as text
     setting_names: ClassVar[dict[str, str]] = {}  # its own, by Settings field
     adapter: ClassVar[str | None] = None  # the module of real/ that runs it
@@ -321,3 +322,11 @@ class Trainer:
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
         """What it keeps of a row that is too long. `other_answer` is the length of a preference row's other answer."""
         return tokens[:limit]
+
+
+def with_decoded_columns(settings: Settings, source: Source, **options: Any) -> Settings:
+    """Note the columns that `datasets` hands over as Pillow images, where the file can tell."""
+    if (columns := source.image_columns) is not None:
+        renames = parse_columns(dict(settings.columns))
+        options["decoded_columns"] = tuple(sorted(renames.get(column, column) for column in columns))
+    return settings.changed(trainer_options=(*settings.trainer_options, *options.items()))

@@ -32,6 +32,7 @@ class ConfiguredDataset:
     refusal: DraftFinding | None = None  # why the trainer does not start with it
     is_training: bool = True
     files: list[str] = field(default_factory=list)  # where it is several files, or only some of a folder's
+    idle_files: list[str] = field(default_factory=list)  # those of them that are loaded, and never trained on
 
     def refuse(self, key: str, message: str, remedy: str | None = None) -> "ConfiguredDataset":
         self.refusal = self.refusal or _refusal(key, message, remedy)

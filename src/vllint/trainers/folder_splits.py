@@ -6,6 +6,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from vllint.modalities import kind_of_file
+from vllint.trainers.config import ConfiguredDataset
+from vllint.wording import quoted
 
 _DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|arrow|tar)(?=(\.\w+)?$)", re.IGNORECASE)
 _NOT_DATA = ("README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
@@ -42,11 +44,20 @@ def splits_of(top: str) -> Splits:
     )
 
 
-def why_not(splits: Splits, split: str) -> str | None:
-    """Completes "the folder ..."."""
-    if split not in splits.files:
-        return f"holds no {split} split"
-    return None if splits.files[split] else "holds more media than data, and is taken for a set of pictures"
+def take_split(dataset: ConfiguredDataset, splits: Splits, key: str, *wanted: str) -> None:
+    """Give a dataset that is a folder the files of these splits. The others are loaded too, but not trained on."""
+    top, lacking = quoted(str(dataset.path)), next((split for split in wanted if split not in splits.files), None)
+    if splits.unfollowed:
+        dataset.absent = splits.unfollowed
+    elif splits.is_saved:
+        dataset.refuse(key, f"load_dataset can't load {top}, which save_to_disk wrote", "Export it to Parquet.")
+    elif lacking or not splits.files[wanted[0]]:
+        why = f"no {lacking} split" if lacking else "more media than data, and is taken for a set of pictures"
+        dataset.refuse(key, f"the folder {top} holds {why}", "Name its data files one by one.")
+        dataset.absent = "load_dataset would not load its data files"
+    elif not splits.is_whole:
+        dataset.files = [file for files in splits.files.values() for file in files]
+        dataset.idle_files = [file for split, files in splits.files.items() if split not in wanted for file in files]
 
 
 def _kind_of(name: str) -> str:

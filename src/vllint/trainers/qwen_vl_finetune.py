@@ -70,7 +70,7 @@ class QwenVlFinetune(Trainer):
 
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
-        reading.drop_system_column()
+        reading.drop_system_column("qwen-vl-finetune")
         turns = reading.sample.turns
         if any(turn.typed or turn.at[0] != "conversations" or "value" not in (turn.content_at or ()) for turn in turns):
             message = "qwen-vl-finetune reads only `conversations`, with `from` and text in `value`"

@@ -18,7 +18,7 @@ from vllint.trainers.base import Options, Trainer
 from vllint.trainers.reading import holder
 
 _DEAD_VARIABLES = ("MAX_PIXELS", "MIN_PIXELS", "VIDEO_MAX_PIXELS", "VIDEO_MIN_PIXELS")
-_KEYS = (
+OPTION_KEYS = (
     "min_pixels", "max_pixels", "resized_height", "resized_width", "total_pixels", "fps", "nframes",
     "min_frames", "max_frames", "video_start", "video_end", "sample_fps", "raw_fps",
 )  # fmt: skip
@@ -87,7 +87,7 @@ class Fetcher(NamedTuple):
         given, factor = dict(options), _factor(family)
         try:
             for key, value in options:
-                if key in _KEYS and (value is None or not (0 < value < _LARGEST or key.startswith("video_"))):
+                if key in OPTION_KEYS and (value is None or not (0 < value < _LARGEST or key.startswith("video_"))):
                     raise _RaisesError("library", f"has a {key} that is not a usable number", "Correct it.")
             if kind == "image":
                 return Prepared(*self._image(info.width, info.height, factor, given), resize=resize)
@@ -144,11 +144,11 @@ class Fetcher(NamedTuple):
 
 def options_in(values: Mapping[str, Any]) -> Options:
     """The options among an item's keys. A value that is no number becomes None; Arrow's nulls count as absent."""
-    if values.keys().isdisjoint(_KEYS):
+    if values.keys().isdisjoint(OPTION_KEYS):
         return ()
     return tuple(
         (key, value if type(value) in (int, float) and abs(value) < _LARGEST else None)
-        for key in _KEYS
+        for key in OPTION_KEYS
         if (value := values.get(key)) is not None
     )
 

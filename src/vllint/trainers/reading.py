@@ -77,8 +77,11 @@ class Reading:
         if len(seen) < len(slots) and rest_pair_up:
             self.keep_as_text(lambda index, _: roles[index] == unread_role, why)
 
-    def drop_system_column(self) -> None:
+    def drop_system_column(self, who: str) -> None:
         if self.sample.turns[0].at == ("system",):
+            self.report(
+                "unread-data", "trains", f"{who} does not read `system`", ("system",), "Make it the first turn."
+            )
             self.rewrite(self.sample.turns[1:])
 
     def drop_tools(self) -> None:

@@ -32,14 +32,20 @@ def _weightless(folder: Path):
 class Judge(Swift):
     @staticmethod
     def warm_up(models: str) -> None:
+        import datasets
         import qwen_vl_utils  # noqa: F401
         import swift.cli.main
         import swift.infer_engine
         import swift.pipelines.train  # noqa: F401
         from swift.pipelines.train import SwiftRLHF, SwiftSft  # noqa: F401
+        from swift.template.templates.qwen import Qwen2VLTemplate
 
         for folder in Path(models).iterdir():
-            _weightless(folder)
+            config = _weightless(folder).config
+        # The templates hold the published ids, which the short vocabulary has moved.
+        Qwen2VLTemplate.image_token_id, Qwen2VLTemplate.video_token_id = config.image_token_id, config.video_token_id
+        mapped = datasets.Dataset.map  # it asks for a pool of one process, which takes most of a project's time
+        datasets.Dataset.map = lambda *given, **named: mapped(*given, **named | {"num_proc": None})
 
     def batches(self, project: Project) -> Iterator[dict]:
         from swift.cli.main import parse_yaml_args

@@ -16,7 +16,7 @@ _TASKS = {
     "dpo": {"rlhf_type": "dpo"},
     "rm": {"rlhf_type": "rm"},
     "kto": {"rlhf_type": "kto"},
-    "grpo": {"rlhf_type": "grpo", "reward_funcs": ["accuracy"], "num_generations": 2},
+    "grpo": {"rlhf_type": "grpo", "reward_funcs": ["accuracy"], "num_generations": 2, "per_device_train_batch_size": 2},
     "seq_cls": {"task_type": "seq_cls", "num_labels": 2, "problem_type": "single_label_classification"},
 }
 _NAMES = (("query", "response"), ("question", "answer"), ("problem", "solution"), ("instruction", "output"))
@@ -74,7 +74,7 @@ def _add_files(draft: Draft) -> None:
     layout, variables = config.pop("layout", None), config.pop("ENV", {})
     if layout in ("folder", "folder with a test split", "two files"):
         paths = [draft.save(f"data/train{index}", part) for index, part in enumerate((rows[:2], rows[2:]))]
-        paths += [draft.save("data/test", [{"other": 1}])] if "test" in layout else []
+        paths += [draft.save("data/test", draft.rng.choice((rows[:1], [{"other": 1}])))] if "test" in layout else []
         config["dataset"] = paths if layout == "two files" else ["data"]
     else:
         path = draft.save("data/train", rows)

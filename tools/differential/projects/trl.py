@@ -5,9 +5,8 @@ import random
 import yaml
 
 from differential import conversations, drafts, models
-from differential.project import Project
-
 from differential.drafts import Draft, embedded, like, needs, parts_of, turns_in, turns_of
+from differential.project import Project
 
 _METHODS = ("sft", "sft", "sft", "completion", "completion", "dpo", "kto", "grpo")
 _USUAL = {"learning_rate": 2e-5, "num_train_epochs": 1, "lora_r": 8, "dtype": "bfloat16", "logging_steps": 10}

@@ -6,9 +6,8 @@ import random
 import yaml
 
 from differential import conversations, drafts, models
-from differential.project import Project
-
 from differential.drafts import Draft, embedded, needs, parts_of, turns_in, turns_of
+from differential.project import Project
 
 _FORMS = {"rl": ("path", "path", "object", "bytes", "feature"), "sft": ("object", "object", "bytes", "feature")}
 

@@ -35,6 +35,15 @@ def problems(files: list[NotedFile], version: str) -> Iterator[tuple[NotedFile, 
         yield by_path[problem.source.path], problem
 
 
+def unjoinable(files: list[NotedFile]) -> Iterator[tuple[NotedFile, Problem]]:
+    """Among the training sets of a config."""
+    groups = list(datasets([file for file in files if file.is_training and file.context.trainer.joins_datasets]))
+    by_path = {file.source.path: file for file in files}
+    data = [[DataFile(file.source, file.oddities, file.kinds) for file in group] for group in groups]
+    for problem in loading.unjoinable(data, Loader(version_of(files[0].context.trainer))) if len(data) > 1 else ():
+        yield by_path[problem.source.path], problem
+
+
 def finding(problem: Problem, version: str, trainer: Trainer) -> DraftFinding:
     is_error = trainer.loads_with_datasets and problem.harm in ("stops", "corrupts")
     return DraftFinding(

@@ -18,10 +18,10 @@ def parse(invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
     """Each option's last value: a list of words, a truth, or one word."""
     options, values = options_of(invocation.command), dict[str, Any]()
     is_lenient = any(option == "ignore_args_error" for option, _ in invocation.arguments)
-    for written, words in invocation.arguments:
-        name, words = _named(written, words, options)
+    for written, given in invocation.arguments:
+        name, given = _named(written, given, options)
         kind = options.get(name, "")
-        words = _resolved(name, words, config)
+        words = _resolved(name, given, config)
         if words is None:
             values.pop(name, None)
         elif not kind and name and name not in OPTIONS.known:

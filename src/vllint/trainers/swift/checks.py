@@ -36,7 +36,7 @@ class Checks:
             message = f"ms-swift finds none of the columns of its {form} form in the row, and can't train on it"
             reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], RENAME)
             return
-        read = {part.at[0] for part in (*sample.turns, *sample.texts)}
+        read = {turn.at[0] for turn in sample.turns} | {text.at[0] for text in sample.texts}
         is_prompt = self._task == "grpo" or self._options.get("on_policy")
         for name in ("query", "response") if form != "messages" else ():
             columns = clashes.get(name, [])

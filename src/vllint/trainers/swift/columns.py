@@ -37,9 +37,8 @@ def _aliases(groups: dict[str, str]) -> dict[str, str]:
 
 
 _OF_MESSAGES, _OF_PAIRS = _aliases(_SHARED | {"messages": " ".join(TURN_KEYS)}), _aliases(_SHARED | _PAIR)
-_USES: dict[str, KeyUse] = {"tools": "kept", "label": "kept"} | {
-    f"{side}{kind}s": "media" for side in ("", "rejected_") for kind in (*KINDS, "audio")
-}
+_USES: dict[str, KeyUse] = {f"{side}{kind}s": "media" for side in ("", "rejected_") for kind in (*KINDS, "audio")}
+_USES |= {"tools": "kept", "label": "kept"}
 _UNALIASED = ("history", "rejected_response", "rejected_messages", "objects", "chosen", "rejected", *_USES)
 _TEXTS = ("messages", "system", "query", "response", "instruction", "input", "output", "history", *_UNALIASED[1:3])
 _ROLES = {"function_response": "tool", "observations": "tool"}
@@ -59,9 +58,10 @@ def _renamed(stored: dict[str, str], wanted: Mapping[str, str]) -> tuple[dict[st
     takers = Counter(chosen.values())
     clashes = {new: [stored[old] for old in chosen if chosen[old] == new] for new in takers if takers[new] > 1}
     moved = {old: new for old, new in chosen.items() if takers[new] == 1}
+    twice = {f"{name.lower()} again": [lowered[name.lower()], name] for name in stored if name not in lowered.values()}
     kept = {name: column for name, column in stored.items() if name not in moved}
     taken = {f"{new} again": [kept[new], stored[old]] for old, new in moved.items() if new in kept}
-    return kept | {new: stored[old] for old, new in moved.items()}, clashes | taken
+    return kept | {new: stored[old] for old, new in moved.items()}, clashes | taken | twice
 
 
 class Columns:

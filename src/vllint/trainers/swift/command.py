@@ -73,7 +73,7 @@ def of_script(config: TrainConfig) -> Invocation:
             config.refuse(after.words[0][2:], f"{message} or what follows it", _CUT_OFF)
     folder, words = _folder(command, config), command.words[start:]
     # As `env` and `sudo` take them.
-    given = dict(variable.groups() for word in command.words[:start] if (variable := _VARIABLE.fullmatch(word)))
+    given = {variable[1]: variable[2] for word in command.words[:start] if (variable := _VARIABLE.fullmatch(word))}
     inner = Invocation(name, [], {}, {})
     if words and words[0].endswith((".yaml", ".yml", ".json")) and not unresolved_in(words[0]):
         inner = of_file(read_section(located(os.path.join(folder, words.pop(0)), path)))

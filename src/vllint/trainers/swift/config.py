@@ -40,7 +40,10 @@ def read_script(path: str) -> TrainConfig:
     invocation = command.of_script(config)
     values = _read(invocation, config)
     exported = {name: value for name, value in invocation.exported.items() if name in VARIABLES.known}
-    implied = {"rlhf": {"rlhf_type": "dpo"}, "pt": {"use_chat_template": False, "loss_scale": "all"}}
+    implied: dict[str, dict[str, Any]] = {
+        "rlhf": {"rlhf_type": "dpo"},
+        "pt": {"use_chat_template": False, "loss_scale": "all"},
+    }
     config.script = implied.get(invocation.command.split()[-1], {}) | values | {"ENV": invocation.variables | exported}
     config.paths["folder"] = invocation.folder
     return config
@@ -121,7 +124,7 @@ def _refusals(name: str, task: str, values: dict[str, Any]) -> list[tuple[str, s
 
 
 def _options(name: str, task: str, section: Section, config: TrainConfig) -> dict[str, Any]:
-    get = section.values.get
+    get: Any = section.values.get
     usual = "all" if name.endswith("pt") else "last_round" if name.endswith("rlhf") else "default"
     options = {key: get(key) for key in ("strict", "problem_type", "disable_auto_column_mapping") if get(key)}
     options |= {"task": task, "loss_scale": get("loss_scale", usual)}

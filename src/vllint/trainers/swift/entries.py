@@ -7,7 +7,7 @@ from typing import Any
 
 from vllint.trainers.config import ConfiguredDataset as Dataset
 from vllint.trainers.config import Section, TrainConfig, located
-from vllint.trainers.folder_splits import splits_of, why_not
+from vllint.trainers.folder_splits import splits_of, take_split
 from vllint.trainers.shell import as_written, unresolved_in
 from vllint.trainers.swift.arguments import DATASET_OPTIONS
 from vllint.trainers.swift.registry import registry
@@ -74,18 +74,12 @@ def _dataset(
 
 def _take_folder(dataset: Dataset, key: str, subsets: str | None) -> None:
     top = str(dataset.path)
-    splits = splits_of(top)
     if os.path.basename(top.rstrip("/")) in registry()["datasets"]:
         dataset.absent = "ms-swift has code of its own for a dataset of that name"
-    elif subsets not in (None, "default", "all") or splits.unfollowed:
-        dataset.absent = splits.unfollowed or "its subsets choose its files"
-    elif splits.is_saved:
-        dataset.refuse(key, f"ms-swift can't load {quoted(top)}, which save_to_disk wrote", "Export it to Parquet.")
-    elif why := why_not(splits, "train"):
-        dataset.refuse(key, f"the folder {quoted(top)} {why}", "Name its data files one by one.")
-        dataset.absent = "ms-swift would not load its data files"
-    elif not splits.is_whole:
-        dataset.files = splits.files["train"]
+    elif subsets not in (None, "default", "all"):
+        dataset.absent = "its subsets choose its files"
+    else:
+        take_split(dataset, splits_of(top), key, "train")
 
 
 def _registered(text: str, config: TrainConfig, folder: str) -> list[Section]:

@@ -1,30 +1,26 @@
 """Trainer `trl`: SFTTrainer's collator for vision-language data. It knows no text marker, and no `videos` column."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import ClassVar
 
 from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot
+from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot, value_at
+from vllint.dialects.view import View
 from vllint.findings import DraftFinding
 from vllint.modalities import KINDS
 from vllint.quirks import Quirk
-from vllint.trainers.base import Trainer
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.settings import Settings
+from vllint.sources.base import Source, first_rows
+from vllint.trainers.base import Trainer, with_decoded_columns
 from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.qwen_vl_utils import options_in
 from vllint.trainers.reading import Reading, holder, is_inline, is_preference
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
+from vllint.trainers.trl.columns import DECISIVE, Columns
+from vllint.trainers.trl.config import read_config
 from vllint.wording import counted, quoted
 
-_UNLIMITED = 10**12
-_UNMODELLED = {
-    "packing": "joins rows, and TRL refuses it for data with images",
-    "padding_free": "joins rows, and TRL refuses it for data with images",
-    "chat_template_path": "replaces the model's chat template",
-    "eos_token": "changes the token that ends a sequence",
-    "max_prompt_length": "limits the prompt apart from the answer",
-}
 _ROLES = ("system", "user", "assistant", "tool")
 _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its first question"
 
@@ -35,12 +31,24 @@ class Trl(Trainer):
     default_max_length = 1024
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "max_length"}
+    joins_datasets = True
+    read_config = staticmethod(read_config)
 
-    @staticmethod
-    def read_config(section: Section, config: TrainConfig) -> bool:
-        if is_ours := section.has("model_name_or_path", "dataset_name", "datasets"):
-            _read_config(section, config)
-        return is_ours
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        view = View(dict(settings.columns))
+        stored = DECISIVE.intersection(key for row in first_rows(sources) for key in view.names(row).values())
+        return with_decoded_columns(settings, sources[0], stored_columns=tuple(sorted(stored)))
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return Columns(self.options)
+
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        return self._columns.check_file({*columns, *self.view().names(dict.fromkeys(columns)).values()})
+
+    def unmodelled(self) -> list[str]:
+        return self._columns.unmodelled()
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()
@@ -50,11 +58,17 @@ class Trl(Trainer):
 
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
-        has_images = "images" in sample.row or "image" in sample.row
+        has_images = self._columns.has_images(sample.row)
         if sample.dialect not in ("messages", "prompt") and (has_images or sample.dialect != "sharegpt"):
             message = "TRL's vision collator reads only `messages`, or `prompt` and `completion`, and raises KeyError"
             return reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], "Convert the row.")
-        reading.drop_system_column()
+        self._columns.check_row(reading)
+        if reading.stop:
+            return reading
+        reading.drop_system_column("TRL")
+        odd = next((turn for turn in sample.turns if turn.message and "role" not in turn.message), None)
+        if odd and (has_images or sample.dialect == "prompt"):
+            return reading.report("trainer-crash", "raises", "TRL reads `role` and `content` here", odd.at)
         if has_images and (odd := next((turn for turn in sample.turns if turn.stored_role not in _ROLES), None)):
             return reading.report("turn-order", "raises", f"TRL knows no role {quoted(odd.stored_role, 40)}", odd.at)
         if has_images and sample.dialect == "messages" and sample.tools:
@@ -67,13 +81,18 @@ class Trl(Trainer):
 
     def _place_media(self, reading: Reading) -> None:
         sample = reading.sample
-        own = {slot.at: slot.ref for _, slot in sample.slots if slot.ref and is_inline(slot)}
+        named = [slot for _, slot in sample.slots if is_inline(slot)]
+        if self._columns.has_images(sample.row):  # an image part without the key `image` is a place for a listed one
+            parts = ((slot, value_at(sample.row, slot.at)) for slot in named)
+            named = [slot for slot, part in parts if part.get("type") != "image" or "image" in part]
+        own = {slot.at: slot.ref for slot in named if slot.ref}
         inline = list(own.values())
-        listed = listed_media(sample.row, "image", ("image", "images")) or []
+        order = ("images", "image") if self._columns.is_grpo(sample.row) else ("image", "images")
+        listed = listed_media(sample.row, "image", order) or []
         unread = listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image"))
         if unread and not any(ref.kind == unread[0].kind for ref in inline):
             message = f"TRL never reads `{unread[0].at[0]}`, so the row is trained on without its {unread[0].kind}"
-            remedy = "List images in `images`, and put a video's path in a typed part."
+            remedy = "List images in `images`. Put a video's path in a typed part, and keep an `images` column, if only of []."
             reading.report("marker-count", "corrupts", message, unread[0].at[:1], remedy)
         for ref in inline:
             if options := options_in(holder(sample.row, ref.at)):
@@ -96,7 +115,7 @@ class Trl(Trainer):
         pool = iter(listed)
         taken = [own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots]
         reading.rewrite(turns, {kind: [ref for ref in taken if ref and ref.kind == kind] for kind in KINDS})
-        if sample.dialect == "prompt" and not sample.prompt_only:
+        if sample.dialect == "prompt" and not sample.prompt_only and self._columns.has_images(sample.row):
             _check_completion(reading, inline)
 
     def max_length(self, sample: Sample, limit: int | None) -> int | None:
@@ -124,45 +143,8 @@ def _check_completion(reading: Reading, inline: list[MediaRef]) -> None:
         message = f"with `prompt` and `completion`, TRL gives the processor no {inline[0].kind} that a part names"
         reading.report("trainer-crash", "raises", message, inline[0].at, "Use `messages`, or list images in `images`.")
     for _, slot in reading.sample.slots:
-        if slot.at[0] == "completion" and not reading.stop:
-            reading.report("misplaced-marker", "raises", "TRL takes no media in a completion", slot.at)
-
-
-def _read_config(section: Section, config: TrainConfig) -> None:
-    take_model(config, section, "model_name_or_path")
-    config.take("max_length", section, "max_length", int)
-    if section.has("max_length") and "max_length" not in config.values:  # null turns truncation off
-        config.values["max_length"] = (_UNLIMITED, f"{section.origin('max_length')} is null")
-    config.take_option(section, "assistant_only_loss", bool)
-    config.take_option(section, "completion_only_loss", bool)
-    config.note(section, _UNMODELLED)
-    if section.get("truncation_mode", str) not in (None, "keep_start"):
-        config.note(section, {"truncation_mode": "keeps a row's end, and TRL refuses it for data with images"})
-    mixture = section.values.get("datasets") or []
-    if not isinstance(mixture, list) or not all(isinstance(entry, dict) for entry in mixture):
-        raise section.error("datasets", "a list of mappings", mixture)
-    # A mixture replaces dataset_name.
-    for name in [] if mixture else section.names("dataset_name"):
-        _add(config, name, section)
-    for index, values in enumerate(mixture):
-        entry = Section(values, section.source, f"datasets[{index}].")
-        if isinstance(values.get("data_files"), dict):
-            splits = entry.section("data_files")
-            files = [file for split in splits.values for file in splits.names(split)]
-        else:
-            files = entry.names("data_files")
-        folder = located(entry.get("path", str) or ".", section.source)
-        for file in files:
-            config.add_file(file, located(os.path.join(folder, file) if os.path.isdir(folder) else file, entry.source))
-        for name in [] if files else entry.names("data_dir") or entry.names("path"):
-            _add(config, name, section)
-
-
-def _add(config: TrainConfig, name: str, section: Section) -> None:
-    if os.path.exists(path := located(name, section.source)):
-        config.add_file(name, path)
-    else:
-        config.datasets.append(ConfiguredDataset(name, None, "it is not a local file or folder"))
+        if slot.at[0] in ("completion", "chosen", "rejected") and not reading.stop:
+            reading.report("misplaced-marker", "raises", "TRL takes no media in a completion or an answer", slot.at)
 
 
 TRAINER = Trl

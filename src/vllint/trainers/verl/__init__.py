@@ -1,35 +1,25 @@
 """Trainer `verl`: its RL dataset for rows with a `prompt`, and its multi-turn SFT dataset for rows with `messages`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import ClassVar
 
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
-from vllint.trainers.base import Options
-from vllint.trainers.config import Section, TrainConfig, located, take_model
+from vllint.settings import Settings
+from vllint.sources.base import Source
+from vllint.trainers.base import Options, with_decoded_columns
 from vllint.trainers.qwen_vl_utils import QwenVlUtils
 from vllint.trainers.reading import Reading, media_of
 from vllint.trainers.sequence import PAD, count
+from vllint.trainers.verl.config import read_config
+from vllint.trainers.verl.forms import check_forms
+from vllint.wording import counted, quoted
 
-_COLUMNS = {
-    "prompt_key": "prompt",
-    "messages_key": "messages",
-    "image_key": "images",
-    "video_key": "videos",
-    "tools_key": "tools",
-}
-_UNMODELLED = {
-    "apply_chat_template_kwargs": "changes the prompt's text",
-    "mm_processor_kwargs": "changes how media are resized",
-    "tool_config_path": "adds tools to the prompt",
-    "function_tool_path": "adds tools to the prompt",
-}
 _SFT_MAX_LENGTH = 1024
 _SFT: Options = (("sft", True),)
 _ASSUMED_FPS = 24.0
-_SOURCE_KEYS = {"image": ("image", "image_url", "bytes")}
 
 
 class Verl(QwenVlUtils):
@@ -39,12 +29,35 @@ class Verl(QwenVlUtils):
     default_max_length = 512
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
+    joins_datasets = True
+    read_config = staticmethod(read_config)
 
-    @staticmethod
-    def read_config(section: Section, config: TrainConfig) -> bool:
-        if is_ours := section.has("actor_rollout_ref") or isinstance(section.values.get("data"), dict):
-            _read_config(section, config)
-        return is_ours
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        return with_decoded_columns(settings, sources[0])
+
+    def unmodelled(self) -> list[str]:
+        size = self.options.get("image_patch_size")
+        is_odd = not self.options.get("is_rl") and size not in (None, self.family.patch("image"))
+        return [f"data.image_patch_size {size} is not modelled for SFT; the model's is assumed"] * is_odd
+
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        if "is_rl" not in self.options:
+            return
+        named, main = dict(self.options["named"]), "prompt" if self.options["is_rl"] else "messages"
+        if (column := named.get(main, main)) not in columns:
+            yield DraftFinding(
+                f"verl reads the turns from {quoted(column, 60)}, which no row has", column, effect="raises"
+            )
+        for ours in ("images", "videos"):
+            if ours in columns and named.get(ours, ours) not in columns:
+                message = f"verl reads {ours} from {quoted(named[ours], 60)}, which no row has, and not from `{ours}`"
+                yield DraftFinding(message, ours, effect="corrupts")
+
+    def check_size(self, rows: int) -> Iterator[DraftFinding]:
+        if 0 < rows < (size := self.options.get("train_batch_size", 0)):
+            message = f"verl drops a last, short batch, and {counted(rows, 'row')} do not fill one of {size:,}"
+            yield DraftFinding(message, "data.train_batch_size", effect="raises")
 
     @property
     def on_failure(self) -> str:
@@ -87,10 +100,11 @@ class Verl(QwenVlUtils):
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
         is_rl = isinstance(sample.row.get("prompt"), list) and sample.dialect == "prompt"
-        if not is_rl and sample.dialect != "messages":
+        has_roles = all(turn.message is None or "role" in turn.message for turn in sample.turns)
+        if (not is_rl and sample.dialect != "messages") or not has_roles:
             message = "verl reads turns with `role` and `content`, from `prompt` for RL or `messages` for SFT"
             reading.report("trainer-crash", "needs converting", message, sample.turns[-1].at[:1], "Convert the row.")
-        reading.drop_system_column()
+        reading.drop_system_column("verl")
         if is_rl:
             reading.rewrite([turn for turn in reading.sample.turns if turn.at[0] == "prompt"])
             reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, None)
@@ -103,11 +117,13 @@ class Verl(QwenVlUtils):
             if column not in ("images", "videos", "prompt", "messages"):
                 message = f"verl reads media from `{kind}s`, not `{column}`"
                 return reading.report("trainer-crash", "needs converting", message, ref.at[:1], f"Set data.{kind}_key.")
-            is_bare = isinstance(ref.value, str | list) and ref.at[-1] not in _SOURCE_KEYS.get(kind, (kind,))
+            is_bare = isinstance(ref.value, str | list) and ref.at[-1] in (column, *range(len(refs)))
             if is_bare and not is_rl and column != "messages":
                 message = f"verl's SFT dataset can't take the {kind} as a bare path"
                 remedy = f'Write it as {{"{kind}": path}}.'
                 return reading.report("trainer-crash", "needs converting", message, ref.at, remedy)
+        if is_rl or sample.dialect == "messages":
+            check_forms(reading, is_rl, self.options)
         return reading
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
@@ -131,40 +147,6 @@ class Verl(QwenVlUtils):
         if side not in ("left", "right"):
             return Failure("raises", f"raises, since data.truncation is {side}")
         return tokens[-limit:] if side == "left" and self.options.get("pad_mode") == "right" else tokens[:limit]
-
-
-def _read_config(section: Section, config: TrainConfig) -> None:
-    """For RL or for SFT. Hydra's defaults lists and interpolations are not followed."""
-    data = _resolved(section.section("data"), config)
-    is_rl = section.has("actor_rollout_ref") or data.has("max_prompt_length", "prompt_key")
-    model = _resolved((section.section("actor_rollout_ref") if is_rl else section).section("model"), config)
-    take_model(config, model, "path" if model.has("path") else "partial_pretrain")
-    config.take("max_length", data, "max_prompt_length" if is_rl else "max_length", int)
-    config.take_option(data, "filter_overlong_prompts", bool)
-    config.take_option(data, "truncation", str, ("error", "left", "right", "middle"))
-    config.take_option(data, "pad_mode", str, ("right", "no_padding"))
-    if is_rl:
-        config.take_option(data, "image_patch_size", int)
-    else:
-        config.note(data, {"image_patch_size": "sets the grid that media are first resized to; the model's is assumed"})
-    config.note(data, _UNMODELLED)
-    config.note(data.section("custom_cls"), {"path": "replaces verl's dataset class"})
-    config.note(model, {"custom_chat_template": "replaces the model's chat template"})
-    config.note(section, {"defaults": "draws on other config files, which are not read"})
-    renames = [(theirs, ours) for key, ours in _COLUMNS.items() if (theirs := data.get(key, str) or ours) != ours]
-    if renames:
-        config.values["columns"] = (tuple(renames), f"{section.source}: data.*_key")
-    for name in dict.fromkeys(data.names("train_files") + data.names("val_files")):
-        config.add_file(name, located(name, section.source))
-
-
-def _resolved(section: Section, config: TrainConfig) -> Section:
-    """Without the values that only Hydra can work out."""
-    for key in [key for key, value in section.values.items() if isinstance(value, str) and "${" in value]:
-        if key in ("path", "train_files", "val_files", "max_prompt_length", "max_length", "truncation"):
-            config.note(section, {key: "is an interpolation, so it is taken as unset"})
-        section.values = {name: value for name, value in section.values.items() if name != key}
-    return section
 
 
 TRAINER = Verl

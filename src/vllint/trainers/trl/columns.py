@@ -1,0 +1,160 @@
+"""Which of TRL's pipelines a dataset's columns select, and the forms of row that each takes."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from vllint.dialects.assembly import holds_turns
+from vllint.dialects.media_refs import describe
+from vllint.dialects.sample import MediaRef, Row, Slot, Text, value_at
+from vllint.findings import DraftFinding
+from vllint.trainers.reading import Reading, holder, is_inline
+from vllint.wording import quoted
+
+DECISIVE = frozenset(("image", "images", "messages", "prompt", "completion", "chosen", "rejected", "label"))
+_TEXTS = ("messages", "prompt", "completion", "chosen", "rejected")
+_NOT_WITH_IMAGES = {"packing": "packing", "padding_free": "padding_free", "keep_end": "truncation_mode"}
+_LIST_THEM = "List each row's images in `images`, as [] where it has none."
+
+
+class Columns:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options, self._first = options, frozenset(options.get("stored_columns", ()))
+
+    def has(self, row: Row, key: str) -> bool:
+        """`datasets` gives every row every column."""
+        return key in self._first or key in row
+
+    def has_images(self, row: Row) -> bool:
+        return self.has(row, "image") or self.has(row, "images")
+
+    def is_grpo(self, row: Row) -> bool:
+        if self._options.get("is_grpo"):
+            return True
+        has_answer = any(self.has(row, key) for key in ("messages", "completion", "chosen")) or "response" in row
+        return self.has(row, "prompt") and not has_answer
+
+    def check_file(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        options, selected = self._options, self._options.get("selected")
+        for column in selected or ():
+            if column not in columns:
+                yield _refusal("datasets", f"`columns` lists {quoted(column, 60)}, which no row has")
+        for column in sorted(DECISIVE.intersection(columns).difference(selected or columns) - {"label"}):
+            yield _refusal("datasets", f"`columns` leaves out `{column}`")._replace(effect="corrupts")
+        has_images, is_pair = "image" in columns or "images" in columns, "prompt" in columns and "completion" in columns
+        for option, key in (*_NOT_WITH_IMAGES.items(), ("precompute_ref_log_probs",) * 2) if has_images else ():
+            if options.get(option):
+                yield _refusal(key, f"TRL refuses this `{key}` for data with an `image` or `images` column")
+        if has_images and "messages" in columns and options.get("completion_only_loss", is_pair):
+            why = "`completion_only_loss` is set" if not is_pair else "`prompt` and `completion` stand beside it"
+            yield _refusal("completion_only_loss", f"TRL's vision collator takes `messages`, and raises since {why}")
+        if has_images and is_pair and "messages" not in columns and options.get("assistant_only_loss"):
+            yield _refusal("assistant_only_loss", "with images, TRL takes `assistant_only_loss` only for `messages`")
+        if is_pair and "label" in columns and options.get("has_single_rows"):
+            yield _refusal("per_device_train_batch_size", "KTO needs at least two rows in a batch")
+        if "image" in columns and "image" not in self._first and not self.is_grpo({}):
+            yield _refusal("image", "the first rows have no `image`, and TRL raises on a null one", _LIST_THEM)
+
+    def unmodelled(self) -> list[str]:
+        keys = [key for option, key in _NOT_WITH_IMAGES.items() if self._options.get(option)]
+        return [f"{key} is not modelled for rows of text alone" for key in keys if not self.has_images({})]
+
+    def check_row(self, reading: Reading) -> None:
+        for step in (self._check_texts, self._check_images, self._check_parts):
+            if not reading.stop:
+                step(reading)
+
+    def _check_texts(self, reading: Reading) -> None:
+        sample = reading.sample
+        row, has_images = sample.row, self.has_images(sample.row)
+        reading.refuse_text((*_TEXTS, "images"), "TRL")
+        if sample.dialect != "prompt" or reading.stop:
+            return
+        is_grpo = self.is_grpo(row)
+        answers = () if is_grpo else ("chosen", "rejected") if self.has(row, "chosen") else ("completion",)
+        keys = [key for key in ("prompt", *answers) if key != "prompt" or has_images or self.has(row, key)]
+        odd = next((key for key in keys if not holds_turns(row.get(key))), None)
+        if odd and (has_images or not all(isinstance(row.get(key), str) for key in keys)):
+            found = "is missing" if row.get(odd) is None else "is one turn" if isinstance(row[odd], dict) else "is not"
+            message = f"TRL takes `{odd}` here only as a list of turns, and it {found}"
+            reading.report("trainer-crash", "raises", message, (odd,), "Write each of them as a list of turns.")
+        elif not odd and "prompt" in keys and row["prompt"][-1].get("role") == "system" and not is_grpo:
+            reading.report("turn-order", "raises", "TRL takes no prompt that ends on a system turn", ("prompt",))
+        elif answers == ("completion",) and self.has(row, "label") and not isinstance(row.get("label"), int | float):
+            reading.report("trainer-crash", "raises", "KTO needs a `label` that is true or false", ("label",))
+
+    def _check_images(self, reading: Reading) -> None:
+        sample = reading.sample
+        row, key = sample.row, "image" if self.has(sample.row, "image") else "images"
+        if not self.has_images(row):
+            return
+        value, is_grpo = row.get(key), self.is_grpo(row)
+        if is_grpo and self.has(row, "images"):  # its trainer looks there first
+            value, key = row.get("images"), "images"
+        if value is None and (is_grpo or (key == "images" and sample.dialect == "messages")):
+            return
+        if isinstance(value, list) != (key == "images") or value is None or (isinstance(value, str) and not value):
+            found = "empty" if isinstance(value, str) and not value else describe(_sample_of_type(value))
+            wanted = "a list" if key == "images" else "one image"
+            reading.report(
+                "trainer-crash", "raises", f"TRL takes `{key}` for {wanted}, and it is {found}", (key,), _LIST_THEM
+            )
+            return
+        other = row.get("image" if key == "images" else "images")
+        if other and len(other if isinstance(other, list) else [other]) > len(value if key == "images" else [value]):
+            message = (
+                f"beside `{key}`, TRL never reads the other column, so the row is trained on without all its images"
+            )
+            reading.report("marker-count", "corrupts", message, (key,), _LIST_THEM)
+        for one in value if key == "images" else [value]:
+            if isinstance(one, dict | bytes) and key not in self._options.get("decoded_columns", (key,)):
+                message = (
+                    f"`{key}` holds bytes or objects that are no Image feature, and the processor can't load those"
+                )
+                remedy = "Give paths, or save the dataset with cast_column and datasets.Image."
+                reading.report("trainer-crash", "raises", message, (key,), remedy)
+                return
+        if ref := next(filter(_may_be_file_url, sample.refs), None):
+            reading.checks += (lambda row, own: _refuse_file_url(row, own, ref),)
+
+    def _check_parts(self, reading: Reading) -> None:
+        sample = reading.sample
+        row = sample.row
+        for part in (part for turn in sample.turns if turn.typed for part in turn.parts):
+            is_text = isinstance(part, Text) or part.offset is not None
+            stored = holder(row, part.at) if is_text else value_at(row, part.at)
+            if is_text and (stored.get("type") != "text" or part.at[-1] != "text"):
+                message = 'TRL and the chat template take a text part only as {"type": "text", "text": ...}'
+                reading.report("trainer-crash", "raises", message, part.at)
+            elif key := next((one for one in ("image", "image_url", "video") if stored.get(one, True) is None), None):
+                message = f"this part has a null `{key}`, as Arrow fills in, and is taken for one that names a file"
+                reading.report("trainer-crash", "raises", message, part.at, "Leave the key out of every part.")
+            elif isinstance(part, Slot) and is_inline(part) and self._is_text_pipeline(row, stored):
+                message = (
+                    f"with no `images` column TRL takes its text pipeline: the {part.kind}'s placeholders are "
+                    "trained on with no pixels"
+                )
+                reading.report("unread-data", "corrupts", message, part.at, _LIST_THEM)
+                return
+            if reading.stop:
+                return
+
+    def _is_text_pipeline(self, row: Row, part: Row) -> bool:
+        """GRPO alone collects the images of a prompt's parts."""
+        return not self.has_images(row) and not (self.is_grpo(row) and "image" in part)
+
+
+def _sample_of_type(value: Any) -> Any:
+    return next((kind() for kind in (str, list, dict) if isinstance(value, kind)), value)
+
+
+def _may_be_file_url(ref: MediaRef) -> bool:
+    return ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path
+
+
+def _refuse_file_url(row: Row, reading: Reading, ref: MediaRef) -> None:
+    if str(value_at(row, ref.at)).startswith("file://"):
+        reading.report("trainer-crash", "raises", "the processor takes no file:// URL", ref.at, "Give the path itself.")
+
+
+def _refusal(field: str, message: str, remedy: str | None = None) -> DraftFinding:
+    return DraftFinding(message, field, remedy=remedy, effect="raises")

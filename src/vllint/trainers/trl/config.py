@@ -1,0 +1,103 @@
+"""A YAML for TRL's scripts, and the files that its `dataset_name` or its `datasets` lead to."""
+
+import glob
+import os
+import re
+
+from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.trainers.folder_splits import splits_of, take_split
+from vllint.trainers.options import best_model_fault, evaluates
+from vllint.trainers.trl.options import OF_GRPO, OPTIONS
+from vllint.wording import quoted
+
+_UNLIMITED = 10**12
+_SWITCHES = ("assistant_only_loss", "completion_only_loss", "packing", "padding_free", "precompute_ref_log_probs")
+_BUILDERS = ("json", "csv", "parquet", "arrow", "webdataset")
+_ENTRY_KEYS = ("path", "data_files", "data_dir", "split", "columns")
+_BATCH = "per_device_train_batch_size"
+_LOOKS_LOCAL = re.compile(r"^[/~]|^\.\.?/|\.(jsonl?|csv|parquet|arrow)$|/.*/")
+
+
+def read_config(section: Section, config: TrainConfig) -> bool:
+    if not section.has("model_name_or_path", "dataset_name", "datasets"):
+        return False
+    take_model(config, section, "model_name_or_path")
+    config.take("max_length", section, "max_length", int)
+    if section.has("max_length") and "max_length" not in config.values:  # null turns truncation off
+        config.values["max_length"] = (_UNLIMITED, f"{section.origin('max_length')} is null")
+    for key in _SWITCHES:
+        config.take_option(section, key, bool)
+    if section.get("truncation_mode", str) == "keep_end" and section.values.get("max_length", 1) is not None:
+        config.set_options(keep_end=True)
+    config.set_options(is_grpo=section.has(*OF_GRPO), has_single_rows=section.values.get(_BATCH) == 1)
+    OPTIONS.sort(Section({key: one for key, one in section.values.items() if key != "env"}, section.source), config)
+    if best_model_fault(section.values):
+        config.refuse(
+            "load_best_model_at_end", "`load_best_model_at_end` needs `eval_strategy` to equal `save_strategy`"
+        )
+    mixture = section.values.get("datasets") or []
+    if not isinstance(mixture, list) or not all(isinstance(entry, dict) for entry in mixture):
+        raise section.error("datasets", "a list of mappings", mixture)
+    for index, values in enumerate(mixture):
+        config.datasets.append(_of_entry(Section(values, section.source, f"datasets[{index}]."), config))
+    if mixture and evaluates(section.values) and not section.is_set("test_split_size"):
+        config.refuse("eval_strategy", "with `datasets`, TRL has rows to evaluate on only under `test_split_size`")
+    splits = [section.get("dataset_train_split", str) or "train"]
+    splits += [section.get("dataset_test_split", str) or "test"] * evaluates(section.values)
+    for name in [] if mixture else section.names("dataset_name"):  # a mixture replaces it
+        config.datasets += _of_folder(name, section, "dataset_name", splits)
+    return True
+
+
+def _of_folder(name: str, section: Section, key: str, splits: list[str]) -> list[ConfiguredDataset]:
+    dataset = ConfiguredDataset(name, path := located(name, section.source))
+    if not os.path.exists(path):
+        dataset.path, dataset.absent = None, "it is not a local file or folder"
+        return [dataset.refuse(key, f"there is no {quoted(path)}") if _LOOKS_LOCAL.search(name) else dataset]
+    if not os.path.isdir(path):
+        remedy = "Name its folder, or list it under `datasets` with `path: json` and `data_files`."
+        return [dataset.refuse(key, f"load_dataset takes the file {quoted(name)} for a dataset on the Hub", remedy)]
+    take_split(dataset, splits_of(path), key, *splits)
+    return [dataset]
+
+
+def _of_entry(entry: Section, config: TrainConfig) -> ConfiguredDataset:
+    config.unmodelled += [f"{entry.origin(key)} is not modelled" for key in entry.values if key not in _ENTRY_KEYS]
+    builder, split, inner = (
+        entry.get("path", str) or ".",
+        entry.get("split", str) or "train",
+        entry.get("data_dir", str),
+    )
+    if not split.isidentifier():
+        config.note(entry, {"split": "chooses some of the rows"})
+        split = re.split(r"\W", split)[0]
+    is_by_split = isinstance(entry.values.get("data_files"), dict)
+    patterns = entry.section("data_files").names(split) if is_by_split else entry.names("data_files")
+    base = os.path.join("" if builder in _BUILDERS else located(builder, entry.source), inner or "")
+    if not entry.values.get("data_files"):
+        dataset = _of_folder(base.rstrip("/") or builder, entry, "datasets", [split])[0]
+    elif builder not in _BUILDERS and not os.path.isdir(base):
+        dataset = ConfiguredDataset(builder, None, "it is not a local folder")
+    else:
+        found = [_matches(os.path.join(base, pattern), entry.source) for pattern in patterns]
+        dataset = ConfiguredDataset(", ".join(patterns) or builder, None, files=[one for many in found for one in many])
+        dataset.path = dataset.files[0] if dataset.files else None
+        if not patterns or (split != "train" and not is_by_split):
+            dataset.absent = f"its files have no split {split}"
+            dataset.refuse("datasets", f"{entry.origin('data_files')} gives no split {quoted(split, 40)}")
+        elif missing := next((pattern for pattern, files in zip(patterns, found, strict=True) if not files), None):
+            dataset.absent = f"there is no {missing}"
+            if "://" not in missing:
+                dataset.refuse("datasets", f"load_dataset finds no file {quoted(missing)}")
+    if columns := entry.names("columns"):
+        dataset.values["trainer_options"] = (*config.options, ("selected", tuple(columns)))
+    return dataset
+
+
+def _matches(pattern: str, config_path: str) -> list[str]:
+    if not glob.has_magic(pattern):
+        return [path] if os.path.exists(path := located(pattern, config_path)) else []
+    folder = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+    rest = pattern.removeprefix(folder).lstrip("/")
+    found = glob.glob(os.path.join(glob.escape(located(folder, config_path)) if folder else "", rest), recursive=True)
+    return sorted(filter(os.path.isfile, found))

@@ -1,0 +1,49 @@
+"""Every option of TRL's sft, dpo, kto and grpo scripts, by what it does to the data."""
+
+from vllint.trainers.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
+
+_MODELLED = names("""
+    assistant_only_loss completion_only_loss dataset_name dataset_test_split dataset_train_split datasets max_length
+    model_name_or_path packing padding_free precompute_ref_log_probs test_split_size truncation_mode
+""")
+_STREAMS = Unmodelled("loads and types the rows in another way")
+_UNMODELLED = {
+    "chat_template_kwargs": Unmodelled("changes the prompt's text"),
+    "chat_template_path": Unmodelled("replaces the model's chat template"),
+    "dataset_config": Unmodelled("chooses a subset of the dataset", "default"),
+    "dataset_kwargs": Unmodelled("changes how the rows are prepared"),
+    "dataset_streaming": _STREAMS,
+    "dataset_text_field": Unmodelled("names the column of rendered text", "text"),
+    "eos_token": Unmodelled("changes the token that ends a sequence"),
+    "eval_packing": Unmodelled("joins the evaluation rows"),
+    "model_revision": Unmodelled("may choose another processor or template than the one that was read", "main"),
+    "streaming": _STREAMS,
+    "vllm_max_model_length": Unmodelled("may stop the rollout of a long prompt"),
+}
+_HARMLESS = names("""
+    activation_offloading attn_implementation beta bnb_4bit_quant_storage bnb_4bit_quant_type dataset_num_proc
+    desirable_weight disable_dropout discopop_tau do_predict dtype f_alpha_divergence_coef f_divergence_type
+    ignore_bias_buffers label_names label_smoothing ld_alpha length_column_name load_in_4bit load_in_8bit lora_alpha
+    lora_dropout lora_modules_to_save lora_r lora_target_modules lora_target_parameters lora_task_type loss_type
+    loss_weights model_init_kwargs packing_strategy pad_to_multiple_of pad_token precompute_ref_batch_size
+    ref_model_mixup_alpha ref_model_sync_steps remove_unused_columns router_aux_loss_coef shuffle_dataset sync_ref_model
+    train_sampling_strategy trust_remote_code undesirable_weight use_bnb_nested_quant use_dora use_peft use_rslora
+    use_weighting
+""")
+OF_GRPO = names("""
+    cache_implementation cast_lm_head_to_fp32 delta ds3_gather_for_generation entropy_coef entropy_coef_delta
+    entropy_coef_max entropy_coef_min entropy_target epsilon epsilon_high generation_batch_size generation_kwargs
+    importance_sampling_level log_completions log_completions_hub_repo log_multimodal log_unique_prompts
+    mask_truncated_completions max_completion_length max_tool_calling_iterations min_p multi_objective_aggregation
+    num_completions_to_print num_generations num_generations_eval num_iterations off_policy_mask_threshold
+    repetition_penalty reward_funcs reward_model_name_or_path reward_weights sapo_temperature_neg sapo_temperature_pos
+    scale_rewards steps_per_generation temperature top_entropy_quantile top_k top_p
+    transformers_continuous_batching_config use_adaptive_entropy use_bias_correction_kl
+    use_transformers_continuous_batching use_transformers_paged use_vllm vespo_k_neg vespo_k_pos vespo_lambda_neg
+    vespo_lambda_pos vllm_enable_sleep_mode vllm_gpu_memory_utilization vllm_group_port vllm_importance_sampling_cap
+    vllm_importance_sampling_clip_max vllm_importance_sampling_clip_min vllm_importance_sampling_correction
+    vllm_importance_sampling_mode vllm_mode vllm_model_impl vllm_server_base_url vllm_server_host vllm_server_port
+    vllm_server_timeout vllm_structured_outputs_regex vllm_tensor_parallel_size
+""")
+
+OPTIONS = OptionTable(_MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS | OF_GRPO, _UNMODELLED)

@@ -1,0 +1,130 @@
+"""A Hydra config of verl, for RL or for SFT. Interpolations, and other files than verl's own, are not followed."""
+
+import json
+import os
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from vllint.trainers.config import Section, TrainConfig, located, take_model
+from vllint.trainers.options import OptionTable, Unmodelled, names
+from vllint.wording import quoted, suggestion
+
+COLUMNS = {
+    "prompt_key": "prompt",
+    "messages_key": "messages",
+    "image_key": "images",
+    "video_key": "videos",
+    "tools_key": "tools",
+}
+_TOOLS, _SAMPLES = Unmodelled("adds tools to the prompt"), Unmodelled("loads only some of the rows", -1)
+DATA_OPTIONS = OptionTable(
+    modelled=frozenset(COLUMNS)
+    | names("""
+        filter_overlong_prompts image_patch_size max_length max_prompt_length pad_mode train_batch_size train_files
+        truncation val_files
+    """),
+    harmless=names("""
+        audio_key balance_dp_token dataloader_num_workers enable_thinking_key filter_overlong_prompts_workers
+        gen_batch_size ignore_input_ids_mismatch max_response_length max_token_len_per_gpu micro_batch_size_per_gpu
+        num_workers return_full_prompt return_multi_modal_inputs return_raw_chat return_raw_input_ids reward_fn_key seed
+        shuffle trust_remote_code use_dynamic_bsz use_shm val_batch_size validation_shuffle custom_cls
+    """),
+    unmodelled={
+        "apply_chat_template_kwargs": Unmodelled("changes the prompt's text"),
+        "enable_thinking_default": Unmodelled("changes the prompt's text", "none"),
+        "function_tool_path": _TOOLS,
+        "mm_processor_kwargs": Unmodelled("changes how media are resized"),
+        "tokenizer": Unmodelled("names another tokenizer"),
+        "tool_config_path": _TOOLS,
+        "train_max_samples": _SAMPLES,
+        "val_max_samples": _SAMPLES,
+    },
+)
+_OF_THE_MODEL = {
+    "custom_chat_template": "replaces the model's chat template",
+    "external_lib": "runs code that may change the processor",
+    "hf_config_path": "takes the model's config from elsewhere",
+    "tokenizer_path": "takes the processor from elsewhere",
+}
+_OF_THE_ROLLOUT = {
+    "": {"prompt_length": "limits the prompt a second time", "max_model_len": "may stop the rollout of a long prompt"},
+    "multi_turn": {"enable": "adds tools and turns during the rollout"},
+    "agent": dict.fromkeys(("default_agent_loop", "agent_loop_config_path"), "builds the prompt in another way"),
+}
+_OWN_DEFAULTS = ("_self_", "ppo_trainer", "ppo_megatron_trainer", "sft_trainer_engine")
+
+
+@cache
+def own_keys() -> dict[str, Any]:
+    """Those of the configs that verl ships, as a tree. tools/trainer_registry writes the file."""
+    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes()))
+
+
+def read_config(section: Section, config: TrainConfig) -> bool:
+    given = section.values.get("data")
+    if not section.has("actor_rollout_ref") and not (isinstance(given, dict) and DATA_OPTIONS.modelled & set(given)):
+        return False
+    data = _resolved(section.section("data"), config)
+    is_rl = section.has("actor_rollout_ref") or data.has("max_prompt_length", "prompt_key")
+    model = _resolved((section.section("actor_rollout_ref") if is_rl else section).section("model"), config)
+    take_model(config, model, "path" if model.has("path") else "partial_pretrain")
+    config.take("max_length", data, "max_prompt_length" if is_rl else "max_length", int)
+    for key, kind in ("filter_overlong_prompts", bool), ("image_patch_size", int), ("train_batch_size", int):
+        config.take_option(data, key, kind)
+    config.take_option(data, "truncation", str, ("error", "left", "right", "middle"))
+    config.take_option(data, "pad_mode", str, ("right", "no_padding"))
+    named = {ours: theirs for key, ours in COLUMNS.items() if (theirs := data.get(key, str) or ours) != ours}
+    config.set_options(is_rl=is_rl, named=tuple(named.items()))
+    if named:
+        config.values["columns"] = (
+            tuple((theirs, ours) for ours, theirs in named.items()),
+            f"{section.source}: data.*_key",
+        )
+    _sort_options(section, data, model, config)
+    training = data.names("train_files")
+    for name in dict.fromkeys(training + data.names("val_files")):
+        dataset = config.add_file(name, located(name, section.source))
+        dataset.is_training = name in training
+        if is_rl and not name.endswith((".parquet", ".json", ".jsonl")):
+            dataset.refuse(name, f"verl's RL dataset loads only .parquet, .json and .jsonl files, not {quoted(name)}")
+        elif not is_rl and os.path.splitext(name)[1] in (".json", ".jsonl", ".csv", ".gz", ".arrow"):
+            dataset.refuse(name, f"verl's SFT dataset loads only Parquet, not {quoted(name)}")
+    return True
+
+
+def _sort_options(section: Section, data: Section, model: Section, config: TrainConfig) -> None:
+    DATA_OPTIONS.sort(data, config)
+    config.note(data.section("custom_cls"), {"path": "replaces verl's dataset class"})
+    config.note(model, _OF_THE_MODEL)
+    rollout = section.section("actor_rollout_ref").section("rollout")
+    for key, effects in _OF_THE_ROLLOUT.items():
+        config.note(rollout.section(key) if key else rollout, effects)
+    defaults = section.values.get("defaults") or []
+    if not isinstance(defaults, list) or any(one not in _OWN_DEFAULTS for one in defaults):
+        config.note(section, {"defaults": "draws on other config files, which are not read"})
+    rest = {key: value for key, value in section.values.items() if key not in ("data", "defaults", "hydra")}
+    config.unmodelled += [f"{section.source}: {key}" for key in _unknown(rest, own_keys(), "")]
+    for key in section.repeated:
+        config.refuse(key, f"verl does not start: {quoted(key, 60)} stands twice in its config")
+
+
+def _unknown(values: Mapping[Any, Any], known: Mapping[str, Any], prefix: str) -> list[str]:
+    """Below a leaf of verl's own, any key may stand."""
+    found = []
+    for key, value in values.items():
+        if key not in known and key != "partial_pretrain":
+            found.append(f"{prefix}{key} is no option that vllint knows{suggestion(str(key), known)}")
+        elif isinstance(value, dict) and known.get(key):
+            found += _unknown(value, known[key], f"{prefix}{key}.")
+    return found
+
+
+def _resolved(section: Section, config: TrainConfig) -> Section:
+    """Without the values that only Hydra can work out."""
+    for key in [key for key, value in section.values.items() if isinstance(value, str) and "${" in value]:
+        if key == "path" or key in DATA_OPTIONS.modelled:
+            config.note(section, {key: "is an interpolation, so it is taken as unset"})
+        section.values = {name: value for name, value in section.values.items() if name != key}
+    return section

@@ -1,0 +1,56 @@
+"""The forms in which verl's datasets take a row's media, and the columns beside them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vllint.dialects.sample import MediaRef, Slot, Text, value_at
+from vllint.trainers.qwen_vl_utils import OPTION_KEYS
+from vllint.trainers.reading import Reading, holder, is_inline
+
+_SOURCES = {"image": ("image", "image_url", "bytes"), "video": ("video",)}
+_FILLED = "Give every row the same keys, with a value; Arrow fills in null for the rest."
+
+
+def check_forms(reading: Reading, is_rl: bool, options: Mapping[str, Any]) -> None:
+    sample = reading.sample
+    row = sample.row
+    reading.refuse_text(("prompt" if is_rl else "messages", "images", "videos"), "verl")
+    for key in ("images", "videos", *("tools",) * (not is_rl)):
+        value = row.get(key)
+        if key in row and not is_rl and value is None:
+            _raises(reading, f"verl's SFT dataset can't take a null `{key}`", (key,), "Write an empty list.")
+        elif value and key != "tools" and not isinstance(value, list):
+            _raises(reading, f"verl takes `{key}` only as a list", (key,), "Put it in a list.")
+    if is_rl and not isinstance(row.get("extra_info"), dict | None):
+        _raises(reading, "verl takes `extra_info` only as an object", ("extra_info",))
+    for ref in sample.refs:
+        _check_item(reading, ref, is_rl, ref.at[0] in options.get("decoded_columns", ref.at[:1]))
+    for part in (part for turn in sample.turns if turn.typed for part in turn.parts):
+        is_text = isinstance(part, Text) or part.offset is not None
+        stored = holder(row, part.at) if is_text else value_at(row, part.at)
+        if isinstance(part, Slot) and part.ref and not is_inline(part):
+            message = "verl puts listed media only at markers in content that is plain text"
+            _raises(reading, message, part.at, "Write the turn's content as one string.")
+        elif key := next((one for one in ("image", "image_url", "video") if stored.get(one, True) is None), None):
+            _raises(reading, f"this part has a null `{key}`, and is taken for one that names a file", part.at, _FILLED)
+
+
+def _check_item(reading: Reading, ref: MediaRef, is_rl: bool, is_decoded: bool) -> None:
+    kind, key, stored = ref.kind, ref.at[-1], holder(reading.sample.row, ref.at)
+    is_listed, is_decoded = ref.at[0] in ("images", "videos"), is_decoded and is_rl and key in ("bytes", "path")
+    if is_decoded or not isinstance(key, str):
+        if isinstance(ref.value, bytes) and not is_decoded:
+            _raises(reading, "verl can't take bare bytes", ref.at, 'Write it as {"bytes": ...}.')
+        return
+    is_plain_part = not is_listed and not is_rl and key in (kind, "url", "path")  # it goes straight to the processor
+    if not is_plain_part and (key not in _SOURCES[kind] or (is_listed and len(ref.at) > 3)):
+        _raises(reading, f"verl finds no {kind} under `{key}`", ref.at, f'Write it as {{"{kind}": path}}.')
+    elif "bytes" in stored and (stored["bytes"] is None or ("image" in stored and not is_rl)):
+        _raises(reading, "verl takes `bytes` only where they are set, and stand without `image`", ref.at, _FILLED)
+    elif null := next((name for name in OPTION_KEYS if stored.get(name, True) is None), None):
+        _raises(reading, f"qwen-vl-utils can't take a null `{null}`", ref.at, _FILLED)
+
+
+def _raises(reading: Reading, message: str, at: tuple[Any, ...], remedy: str | None = None) -> None:
+    if not reading.stop:
+        reading.report("trainer-crash", "raises", message, at, remedy)
