@@ -262,7 +262,7 @@ def no_answer(draft: Draft) -> None:
     row, one = draft.pick()
     row["messages"].pop()
     one.meant.answers.pop()
-    one.meant.is_spoiled = True
+    one.meant.is_spoiled = one.meant.is_split = True
 
 
 def meant_word(draft: Draft, one: Conversation) -> str:

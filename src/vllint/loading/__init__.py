@@ -44,6 +44,8 @@ def _clash(path: Path, one: dict[Path, str], other: dict[Path, str]) -> bool:
     if 0 not in path:
         return kinds[0] != kinds[1] and "null" not in kinds
     outer = path[: path.index(0)]
+    if "null" in (one.get((*outer, 0), "null"), other.get((*outer, 0), "null")):  # lists that are all empty
+        return False
     is_lacking = path[-1] != 0 and (path in one) != (path in other)
     return one.get(outer) == other.get(outer) and (kinds[0] != kinds[1] or is_lacking)
 

@@ -1,7 +1,8 @@
 """A conversation as a trainer understands it, and the edits that trainers make to get there."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import is_
 
 from vllint.dialects.assembly import REJECTED_KEYS
@@ -38,6 +39,17 @@ class Reading:
             if was_text(self.sample.row, key) and not self.stop:
                 message = f"`{key}` is saved as text, which {who} does not decode"
                 self.report("trainer-crash", "raises", message, (key,), "Save it as a list, in JSON or Parquet.")
+
+    def refuse_file_urls(self, who: str) -> None:
+        """For a loader of images that knows paths, web addresses and base64."""
+        for ref in self.sample.refs:
+            if ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:
+                self.checks += (partial(_refuse_file_url, ref.at, who),)
+
+    def keep_stored_roles(self) -> None:
+        """For a trainer that hands a role such as `human` to the chat template as it is."""
+        turns = self.sample.turns
+        self.rewrite([one if one.role == one.stored_role else replace(one, role=one.stored_role) for one in turns])
 
     def rewrite(self, turns: list[Turn], refs: Refs | None = None) -> None:
         """Take these turns, and fill their slots in order with `refs`, or with the media that the row has."""
@@ -87,6 +99,11 @@ class Reading:
     def drop_tools(self) -> None:
         if self.sample.tools:
             self.sample = self.sample.with_turns(self.sample.turns, self.sample.spare, None)
+
+
+def _refuse_file_url(at: KeyPath, who: str, row: Row, reading: Reading) -> None:
+    if str(value_at(row, at)).startswith("file://"):
+        reading.report("trainer-crash", "raises", f"{who} takes no file:// URL", at, "Give the path itself.")
 
 
 def media_of(sample: ChatSample) -> Refs:

@@ -15,7 +15,7 @@ _TASKS = {
     "sft": {},
     "dpo": {"rlhf_type": "dpo"},
     "rm": {"rlhf_type": "rm"},
-    "kto": {"rlhf_type": "kto"},
+    "kto": {"rlhf_type": "kto", "gradient_accumulation_steps": 8},
     "grpo": {"rlhf_type": "grpo", "reward_funcs": ["accuracy"], "num_generations": 2, "per_device_train_batch_size": 2},
     "seq_cls": {"task_type": "seq_cls", "num_labels": 2, "problem_type": "single_label_classification"},
 }
@@ -277,6 +277,10 @@ def option(draft: Draft) -> str:
     return str(options)
 
 
+def no_accumulation(draft: Draft) -> None:
+    del draft.config["gradient_accumulation_steps"]
+
+
 def second_dataset(draft: Draft) -> None:
     needs(draft.method == "sft" and "more.jsonl" not in draft.project.files)
     one = conversations.conversation(draft.rng, draft.project, images=0)
@@ -289,4 +293,4 @@ _SLIPS = [
     odd_rejected, odd_rejected, odd_label, odd_label, images_in_another_form, other_container, low_limit, low_limit,
     variable,
 ]  # fmt: skip
-_CONFIG_SLIPS = [layout, layout, layout, other_task, option, option, option, second_dataset]
+_CONFIG_SLIPS = [layout, layout, layout, other_task, option, option, option, second_dataset, no_accumulation]

@@ -71,6 +71,7 @@ class Checks:
             ):
                 message = f"ms-swift refuses a row that names its {kind}s both in parts and in a column"
                 reading.report("trainer-crash", "raises", message, slot.at, "Keep one of the two.")
+        reading.refuse_file_urls("ms-swift")
         for ref in sample.refs:
             is_object = ref.at[0] in stored.values() and len(ref.at) > 1 and isinstance(ref.at[-1], str)
             if is_object and len(ref.at) < 4 and (ref.kind != "image" or ref.at[-1] not in ("bytes", "path")):

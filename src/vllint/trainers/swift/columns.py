@@ -194,6 +194,9 @@ class Columns:
         tools = tools_in({"tools": [tools] if isinstance(tools, dict) else tools})
         sample = ChatSample(row, form, turns, tools, bool(self.value(row, "audios")))
         columns = {kind: stored.get(f"{side}{kind}s") for kind in KINDS}
+        for _, slot in sample.slots:  # a part that names its file under a key that is not read takes a listed one
+            if slot.ref and row.get(columns[slot.kind] or "") and slot.ref.at[len(slot.at)] in ("url", "path"):
+                slot.ref = None
         return with_media(sample, {kind: listed_media(row, kind, (one,)) for kind, one in columns.items() if one})
 
 

@@ -95,6 +95,8 @@ def _refusals(name: str, task: str, values: dict[str, Any]) -> list[tuple[str, s
     is_cached, cut = get("cached_dataset") or get("cached_val_dataset"), get("truncation_strategy")
     is_chat, kind = get("use_chat_template", not name.endswith("pt")), get("rlhf_type", "dpo")
     ratio = float(get("split_dataset_ratio", 0))
+    has_kl = task == "kto" and get("loss_type") != ["apo_zero_unpaired"]
+    needs_steps = has_kl and "gradient_accumulation_steps" not in values
     refused = [
         (joins, is_swift and get("attn_impl") not in _FLASH, "needs `attn_impl` flash_attn"),
         (joins, is_swift and "rlhf" in name and kind not in ("dpo", "kto", "grpo", "gkd"), f"can't go with {kind}"),
@@ -107,6 +109,7 @@ def _refusals(name: str, task: str, values: dict[str, Any]) -> list[tuple[str, s
         ("task_type", task == "seq_cls" and "num_labels" not in values, "seq_cls needs `num_labels`"),
         ("split_dataset_ratio", not 0 <= ratio < 1 and not get("val_dataset"), "must be at least 0 and below 1"),
         ("load_best_model_at_end", best_model_fault({"eval_strategy": get("save_strategy", "steps")} | values), _ALIKE),
+        ("rlhf_type", is_swift and needs_steps, "kto needs `gradient_accumulation_steps`, or it raises TypeError"),
         ("use_vllm", is_swift and task in ("grpo", "gkd") and not get("vllm_mode"), "needs `vllm_mode`"),
         ("vllm_mode", is_swift and task in ("grpo", "gkd") and not get("use_vllm"), "needs `use_vllm`"),
     ]

@@ -1,8 +1,8 @@
 """Trainer `trl`: SFTTrainer's collator for vision-language data. It knows no text marker, and no `videos` column."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from vllint.dialects.media_refs import listed_media
 from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot, value_at
@@ -12,7 +12,7 @@ from vllint.modalities import KINDS
 from vllint.quirks import Quirk
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
-from vllint.trainers.base import Trainer, with_decoded_columns
+from vllint.trainers.base import LoadedFile, Trainer, with_decoded_columns
 from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.qwen_vl_utils import options_in
 from vllint.trainers.reading import Reading, holder, is_inline, is_preference
@@ -47,6 +47,25 @@ class Trl(Trainer):
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         return self._columns.check_file({*columns, *self.view().names(dict.fromkeys(columns)).values()})
 
+    def note_taker(self) -> Callable[[ChatSample], Any] | None:
+        """Under GRPO: whether a row has images, for the first row of each answer."""
+        seen = set[bool]()
+
+        def take(sample: ChatSample) -> bool | None:
+            if (has_images := bool(sample.refs)) in seen:
+                return None
+            seen.add(has_images)
+            return has_images
+
+        return take if self._columns.is_grpo({}) else None
+
+    def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
+        firsts = {has_images: (file, row) for file in files[::-1] for row, _, has_images in list(file.notes())[::-1]}
+        if len(firsts) == 2:
+            file, row = firsts[False]
+            message = f"row {row:,} has no image and others do, and TRL's GRPO trainer raises on a batch with both"
+            yield file, DraftFinding(message, "images", remedy="Train on the two kinds apart.", effect="raises")
+
     def unmodelled(self) -> list[str]:
         return self._columns.unmodelled()
 
@@ -71,6 +90,7 @@ class Trl(Trainer):
             return reading.report("trainer-crash", "raises", "TRL reads `role` and `content` here", odd.at)
         if has_images and (odd := next((turn for turn in sample.turns if turn.stored_role not in _ROLES), None)):
             return reading.report("turn-order", "raises", f"TRL knows no role {quoted(odd.stored_role, 40)}", odd.at)
+        reading.keep_stored_roles()
         if has_images and sample.dialect == "messages" and sample.tools:
             reading.drop_tools()
             reading.report("ignored-setting", "trains", "TRL's vision collator leaves the tools out", ("tools",))

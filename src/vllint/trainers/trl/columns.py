@@ -5,7 +5,7 @@ from typing import Any
 
 from vllint.dialects.assembly import holds_turns
 from vllint.dialects.media_refs import describe
-from vllint.dialects.sample import MediaRef, Row, Slot, Text, value_at
+from vllint.dialects.sample import Row, Slot, Text, value_at
 from vllint.findings import DraftFinding
 from vllint.trainers.reading import Reading, holder, is_inline
 from vllint.wording import quoted
@@ -77,7 +77,7 @@ class Columns:
             found = "is missing" if row.get(odd) is None else "is one turn" if isinstance(row[odd], dict) else "is not"
             message = f"TRL takes `{odd}` here only as a list of turns, and it {found}"
             reading.report("trainer-crash", "raises", message, (odd,), "Write each of them as a list of turns.")
-        elif not odd and "prompt" in keys and row["prompt"][-1].get("role") == "system" and not is_grpo:
+        elif not odd and "prompt" in keys and row["prompt"][-1].get("role") == "system":
             reading.report("turn-order", "raises", "TRL takes no prompt that ends on a system turn", ("prompt",))
         elif answers == ("completion",) and self.has(row, "label") and not isinstance(row.get("label"), int | float):
             reading.report("trainer-crash", "raises", "KTO needs a `label` that is true or false", ("label",))
@@ -113,8 +113,7 @@ class Columns:
                 remedy = "Give paths, or save the dataset with cast_column and datasets.Image."
                 reading.report("trainer-crash", "raises", message, (key,), remedy)
                 return
-        if ref := next(filter(_may_be_file_url, sample.refs), None):
-            reading.checks += (lambda row, own: _refuse_file_url(row, own, ref),)
+        reading.refuse_file_urls("the processor")
 
     def _check_parts(self, reading: Reading) -> None:
         sample = reading.sample
@@ -145,15 +144,6 @@ class Columns:
 
 def _sample_of_type(value: Any) -> Any:
     return next((kind() for kind in (str, list, dict) if isinstance(value, kind)), value)
-
-
-def _may_be_file_url(ref: MediaRef) -> bool:
-    return ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path
-
-
-def _refuse_file_url(row: Row, reading: Reading, ref: MediaRef) -> None:
-    if str(value_at(row, ref.at)).startswith("file://"):
-        reading.report("trainer-crash", "raises", "the processor takes no file:// URL", ref.at, "Give the path itself.")
 
 
 def _refusal(field: str, message: str, remedy: str | None = None) -> DraftFinding:

@@ -105,6 +105,8 @@ class Verl(QwenVlUtils):
             message = "verl reads turns with `role` and `content`, from `prompt` for RL or `messages` for SFT"
             reading.report("trainer-crash", "needs converting", message, sample.turns[-1].at[:1], "Convert the row.")
         reading.drop_system_column("verl")
+        if has_roles and sample.dialect in ("messages", "prompt"):
+            reading.keep_stored_roles()
         if is_rl:
             reading.rewrite([turn for turn in reading.sample.turns if turn.at[0] == "prompt"])
             reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, None)

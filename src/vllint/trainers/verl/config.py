@@ -83,6 +83,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
             f"{section.source}: data.*_key",
         )
     _sort_options(section, data, model, config)
+    if not is_rl and data.values.get("truncation") == "middle":
+        config.refuse("data.truncation", "verl's SFT dataset takes no `truncation` but error, left or right")
     training = data.names("train_files")
     for name in dict.fromkeys(training + data.names("val_files")):
         dataset = config.add_file(name, located(name, section.source))

@@ -31,8 +31,8 @@ def check_forms(reading: Reading, is_rl: bool, options: Mapping[str, Any]) -> No
         if isinstance(part, Slot) and part.ref and not is_inline(part):
             message = "verl puts listed media only at markers in content that is plain text"
             _raises(reading, message, part.at, "Write the turn's content as one string.")
-        elif key := next((one for one in ("image", "image_url", "video") if stored.get(one, True) is None), None):
-            _raises(reading, f"this part has a null `{key}`, and is taken for one that names a file", part.at, _FILLED)
+        elif null := next((one for one in ("image", "image_url", "video") if stored.get(one, True) is None), None):
+            _raises(reading, f"this part has a null `{null}`, and is taken for one that names a file", part.at, _FILLED)
 
 
 def _check_item(reading: Reading, ref: MediaRef, is_rl: bool, is_decoded: bool) -> None:
