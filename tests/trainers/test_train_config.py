@@ -67,7 +67,8 @@ def test_flags_override_the_config(run):
 )
 def test_what_dataset_info_leaves_out(run, row, entry, rule, trained):
     result = run(llamafactory([row | {"images": ["640x480.png"]}], **entry), "--ignore", "no-rows")
-    assert (result.rules, result.json["summary"]["trained_rows"]) == ([rule], trained)
+    on_rows = [finding["rule"] for finding in result.findings if finding["row"] is not None]
+    assert (on_rows, result.json["summary"]["trained_rows"]) == ([rule], trained)
 
 
 def test_columns_and_tags_of_the_datasets_own(run):
@@ -136,8 +137,8 @@ def test_verl(run):
 
 
 def test_a_setting_that_is_not_modelled_is_reported(run):
-    result = run(llamafactory([{"messages": TURNS, "images": ["640x480.png"]}]) | {"packing": True})
-    assert "packing is not modelled" in result.out + result.err
+    result = run(llamafactory([{"messages": TURNS, "images": ["640x480.png"]}]) | {"model_revision": "v2"})
+    assert "model_revision is not modelled" in result.out + result.err
 
 
 @pytest.mark.parametrize(
@@ -150,7 +151,8 @@ def test_a_setting_that_is_not_modelled_is_reported(run):
         ("cutoff_len: many", "cutoff_len should be a whole number"),
         ("cutoff_len: -1", "cutoff_len should be a whole number"),
         ("stage: sft\ndataset: {a: b}", "dataset should be a name"),
-        ("tuner_type: lora\ntruncation_strategy: up", "one of delete"),
+        ("base_model: a\ndatasets: [{path: a}]", "a config of Axolotl"),
+        ("data: {train_files: a}\nworker: {}", "a config of EasyR1"),
         ("data: {max_length: [1]}", "data.max_length"),
         ("datasets: 3", "a list of mappings"),
     ],

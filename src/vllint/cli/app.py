@@ -25,7 +25,7 @@ from vllint.cli.console import (
 from vllint.cli.fix import FixOptions, run_fix
 from vllint.cli.options import Output, Paths, TextOrJson, completing, with_gate, with_settings
 from vllint.commands.count import Count
-from vllint.commands.explain import Matching, Suspects
+from vllint.commands.explain import Suspects
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
 from vllint.commands.stats import Profiling, Statistics
@@ -257,7 +257,7 @@ def explain(
     form: TextOrJson = "text",
     output: Output = None,
 ) -> int:
-    """Go from a training error to its likely causes, and to the rows that fit its numbers.
+    """Go from a training error to its likely causes, and to the rows that fit its numbers, its file or its text.
 
     Exits 1 if faulty rows fit, and 2 if the error is not one that vllint knows.
     """
@@ -272,12 +272,11 @@ def explain(
     found = None
     check_report_path("--output", output, paths)
     if (paths or "train_config" in flags.values) and any(cause.rules for cause in causes(clue)):
-        by_numbers = clue.have is not None and clue.need is not None
         with planned(paths, flags) as plan:
             check_report_path("--output", output, plan.files)
-            run = execute(Run, plan, Matching(clue)) if by_numbers else execute(Scan, plan, Lint())
-            require_samples(run)
-            found = Suspects(run, clue)
+            found = Suspects(plan, clue, execute)
+            if not found.rows and not found.others:
+                require_samples(found.last_run)
     with output_to(output) as out:
         (explain_report.write_json if form == "json" else explain_report.write_text)(clue, found, out)
     return int(found is not None and bool(found.totals["exact"] or found.totals["batch"]))

@@ -1,20 +1,29 @@
 """The rows of a run that fit a training error."""
 
+import heapq
+import re
+import tempfile
 from collections import Counter
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple
 
-from vllint.commands.count import Measuring
+from vllint.commands.count import Measuring, total_length
+from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
 from vllint.explain.causes import causes
 from vllint.explain.clues import Clue
-from vllint.explain.matching import STRENGTHS, Fit, Strength, fit
-from vllint.findings import DraftFinding
+from vllint.explain.matching import STRENGTHS, Fit, Strength, fit, is_quoted
+from vllint.findings import DraftFinding, Finding, Unchecked
 from vllint.measure.length import in_items
 from vllint.measure.row import AnyRow
+from vllint.plan import Plan
 from vllint.runner import Run
+from vllint.sources.base import NOWHERE
 
-_KEPT = 1000  # of each strength
+_KEPT, _LONGEST = 1000, 10  # of each strength; and for running out of memory
+_LINE = re.compile(r"\bline (\d+)")
 
 
 class Suspect(NamedTuple):
@@ -29,31 +38,82 @@ class Suspect(NamedTuple):
 class Matching(Measuring):
     clue: Clue
 
-    def entry(self, row: AnyRow | DraftFinding) -> tuple[Fit | None, bool]:
-        """The fit, and whether the row could be measured."""
+    def entry(self, row: AnyRow | DraftFinding) -> tuple[Fit | None, Fit | None, bool]:
+        """The fit by numbers, that by what the error quotes, and whether the row could be measured."""
         if isinstance(row, DraftFinding):
-            return None, False
-        return fit(row, self.clue), in_items([item for item in row.items if item.grid is None]) is None
+            return None, None, False
+        is_measured = in_items([item for item in row.items if item.grid is None]) is None
+        return fit(row, self.clue), is_quoted(row, self.clue), is_measured
+
+
+class Lengths(Measuring):
+    def entry(self, row: AnyRow | DraftFinding) -> tuple[int, str] | None:
+        if isinstance(row, DraftFinding) or isinstance(length := total_length(row), Unchecked):
+            return None
+        visual = sum(item.layout.tokens for item in row.items if item.layout)
+        return length.high, f"{'up to ' * (length.exact is None)}{length.high:,} tokens, {visual:,} of them visual"
 
 
 class Suspects:
-    def __init__(self, run: Run, clue: Clue) -> None:
-        self.scanned, self.unmeasured = sum(file.tally.rows for file in run.files), 0
+    def __init__(self, plan: Plan, clue: Clue, execute: Callable[[Any, Plan, Any], Any]) -> None:
+        """`execute` takes the class of a run, its plan and its task."""
+        self._plan, self._clue, self._execute = plan, clue, execute
+        self.scanned = self.unmeasured = 0
         self.rows: list[Suspect] = []
+        self.others: list[Suspect] = []  # with errors of their own, where no row fits
         self.totals: Counter[str] = Counter()
-        if isinstance(run, Scan):  # the error has no numbers, so the rules behind its causes name the rows
-            rules = {rule for cause in causes(clue) for rule in cause.rules}
-            for one in run:
-                if one.rule in rules and one.row is not None:
-                    self._add(Suspect(one.path, one.row, one.line, "exact", f"{one.message} [{one.rule}]"))
-        else:
-            for path, row, line, (match, is_measured) in run.entries():
-                if match is not None:
-                    self._add(Suspect(path, row, line, *match))
-                self.unmeasured += match is None and not is_measured
+        self.last_run: Run
+        for suspect in self._longest() if clue.sort == "memory" else self._find():
+            self.totals[suspect.fit] += 1
+            if self.totals[suspect.fit] <= _KEPT:
+                (self.others if suspect.fit == "other" else self.rows).append(suspect)
         self.rows.sort(key=lambda suspect: STRENGTHS.index(suspect.fit))
 
-    def _add(self, suspect: Suspect) -> None:
-        self.totals[suspect.fit] += 1
-        if self.totals[suspect.fit] <= _KEPT:
-            self.rows.append(suspect)
+    def _run(self, kind: Any, task: Any) -> Any:
+        self.last_run = self._execute(kind, replace(self._plan, scratch=tempfile.mkdtemp(dir=self._plan.scratch)), task)
+        self.scanned = sum(file.tally.rows for file in self.last_run.files)
+        return self.last_run
+
+    def _longest(self) -> Iterator[Suspect]:
+        run: Run = self._run(Run, Lengths())
+        self.unmeasured = sum(length is None for *_, length in run.entries())
+        measured = (entry for entry in run.entries() if entry[3])
+        for path, row, line, (_, text) in heapq.nlargest(_LONGEST, measured, key=lambda entry: entry[3][0]):
+            yield Suspect(path, row, line, "longest", text)
+
+    def _find(self) -> Iterable[Suspect]:
+        clue = self._clue
+        has_numbers = clue.have is not None and clue.need is not None
+        if not (has_numbers or clue.file or clue.quotes):
+            return self._by_rules()
+        run: Run = self._run(Run, Matching(clue))
+        named = (Suspect(path, row, line, *quoted) for path, row, line, (_, quoted, _) in run.entries() if quoted)
+        if quoted_rows := {one[:2]: one for one in islice(named, _KEPT)}:
+            # Of several rows with the same text, those with a fault; and their findings say more.
+            faulty = [one._replace(fit="exact") for one in self._by_rules() if one[:2] in quoted_rows]
+            return faulty or quoted_rows.values()
+        if not has_numbers:
+            return self._by_rules()
+        self.unmeasured = sum(not (match or is_measured) for *_, (match, _, is_measured) in run.entries())
+        if not any(match for *_, (match, _, _) in run.entries()):
+            self.others = [one._replace(fit="other") for one in islice(self._by_rules(), _LONGEST)]
+        return (Suspect(path, row, line, *match) for path, row, line, (match, _, _) in run.entries() if match)
+
+    def _by_rules(self) -> Iterator[Suspect]:
+        """What the rules behind the error's causes find. Failing that, any error."""
+        scan: Scan = self._run(Scan, Lint())
+        rules = {rule for cause in causes(self._clue) for rule in cause.rules}
+        fits = {one.severity for one in scan if one.rule in rules}
+        severity = "warning" if fits == {"warning"} else "error"
+        for one in scan:
+            if one.severity == severity and (one.rule in rules or not fits):
+                yield Suspect(one.path, *_place(one, scan), "exact" if fits else "other", f"{one.message} [{one.rule}]")
+
+
+def _place(finding: Finding, scan: Scan) -> tuple[int | None, int | None]:
+    """A finding about a whole file's types ends its cause with the line that differs."""
+    lines = _LINE.findall(finding.message.partition(", so ")[0]) if finding.row is None else []
+    for file in (file for file in scan.files if lines and file.source.path == finding.path):
+        records = (one for batch in file.source.all_batches() for one in batch.records if one.start != NOWHERE)
+        return next((row for row, one in enumerate(records) if (one.line or 0) >= int(lines[-1])), None), int(lines[-1])
+    return finding.row, finding.line

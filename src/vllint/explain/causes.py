@@ -67,7 +67,7 @@ _COLUMNS = Cause(
 _COLLATOR = Cause("collator", "The collator, or a generation cache, changes the length of one but not the other.")
 _LONG_ROW = Cause(
     "long-row",
-    "If it fails at the same step each time, one row is very long: `vllint stats` lists the longest.",
+    "If it fails at the same step each time, one row is very long. Lower the length limit or the pixel limit.",
     ("over-length", "truncated-media"),
 )
 _FEW = 3
@@ -77,6 +77,8 @@ def summary(clue: Clue) -> str:
     have, need, kind = clue.have, clue.need, clue.kind or "media"
     if clue.sort == "memory":
         return "The GPU ran out of memory."
+    if clue.known is not None:
+        return clue.known.summary
     if clue.rule is not None:
         return f"{RULES[clue.rule].summary}."
     if have is None or need is None:
@@ -93,6 +95,8 @@ def summary(clue: Clue) -> str:
 
 def causes(clue: Clue) -> list[Cause]:
     have, need = clue.have, clue.need
+    if clue.known is not None:
+        return [Cause(clue.known.name, clue.known.advice, clue.known.rules)]
     if clue.rule is not None:
         also = ("no-labels", "turn-order") if clue.rule == "truncated-answer" else ()
         return [Cause(clue.rule, RULES[clue.rule].remedy, (clue.rule, *also))]

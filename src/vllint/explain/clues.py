@@ -1,12 +1,18 @@
 """What an error's text says. The wordings are those of transformers, torch, Pillow and the trainers."""
 
+import ast
 import re
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from vllint.dialects.sample import TAG
+from vllint.explain.known import KNOWN, Known
+from vllint.modalities import MODALITIES
 from vllint.modalities.base import Kind
 
-Sort = Literal["features", "positions", "markers", "mask", "cache", "memory", "rule"]
+Sort = Literal["features", "positions", "markers", "mask", "cache", "memory", "rule", "known"]
 
 _MOST_TEXT = 2**20  # of a long log, the end holds the error
 _HIDDEN_SIZES = (896, 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 7168, 8192)
@@ -21,6 +27,9 @@ class Clue(NamedTuple):
     kind: Kind | None = None
     rule: str | None = None  # for an error with no numbers: the rule that finds its rows
     truncated: bool = False  # the error itself shows that truncation ran
+    known: Known | None = None
+    file: str | None = None  # the media file that the error names
+    quotes: tuple[str, ...] = ()  # pieces of the row's text, where it prints the row
 
 
 def _features(match: re.Match[str]) -> Clue:
@@ -75,6 +84,7 @@ _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...]
         rf"tokens\D{{1,12}}{_HAVE}.{{0,40}}?features\D{{1,12}}{_NEED}",
         _features,
     ),
+    (rf"batch has {_HAVE} {_KIND} placeholders for {_NEED} features", _features),
     (rf"Got {_HAVE} {_KIND} tokens in the text (?:but|and) {_NEED} tokens from", _features),
     (rf"assign (?:[\d +x]{{1,200}}= )?{_NEED} multimodal tokens to {_HAVE} placeholders", _features),
     (rf"got \[{_HAVE}, ?(?P<width>\d+)\]\D{{1,60}}\[{_NEED}, ?(?P=width)\]", _features),
@@ -98,7 +108,14 @@ _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...]
     (r"CUDA out of memory|OutOfMemoryError", Clue("memory")),
     (r"mm_token_type_ids. is missing", _rule("missing-column")),
     (r"\bloss\W{1,4}nan\b|\bnan loss\b", _rule("truncated-answer")),
+    *(("|".join(known.wordings), Clue("known", known=known)) for known in KNOWN),
 )
+_SUFFIXES = "|".join(suffix for modality in MODALITIES.values() for suffix in modality.suffixes)
+_FILE = re.compile(
+    rf"""(?<=['"])[^'"\n]{{1,1000}}\.(?:{_SUFFIXES})(?=['"])|(?<!\S)[^\s'"]{{1,1000}}\.(?:{_SUFFIXES})\b""", re.I
+)
+_TURN_TEXT = re.compile(r"""['"](?:content|value|text)['"]: ?('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")""")
+_LAST_LINES = 2**16
 
 
 def read_clue(text: str) -> Clue | None:
@@ -106,5 +123,16 @@ def read_clue(text: str) -> Clue | None:
     for pattern, read in _WORDINGS:
         for match in reversed(list(re.finditer(pattern, flat, re.IGNORECASE))):
             if clue := read if isinstance(read, Clue) else read(match):
-                return clue
+                end = text[-_LAST_LINES:]
+                return clue._replace(file=next(reversed(_FILE.findall(end)), None), quotes=_quotes(end))
     return None
+
+
+def _quotes(text: str) -> tuple[str, ...]:
+    """From the last line that prints turns. Markers are left out, since trainers rewrite them."""
+    line = next(filter(_TURN_TEXT.search, reversed(text.splitlines())), "")
+    pieces: list[str] = []
+    for literal in _TURN_TEXT.findall(line):
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            pieces += (piece.strip() for piece in TAG.split(ast.literal_eval(literal))[::2])
+    return tuple(filter(None, pieces))

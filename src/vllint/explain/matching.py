@@ -1,9 +1,11 @@
 """Whether one row would produce a clue's numbers."""
 
 import math
+import os
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
+from vllint.dialects.paths import local_path
 from vllint.dialects.sample import ChatSample
 from vllint.dialects.token_columns import is_sequence, unbatched
 from vllint.explain.clues import Clue
@@ -17,8 +19,9 @@ from vllint.modalities.base import Kind
 
 # exact: alone in its batch, the row gives both numbers. batch: it is off by the same amount.
 # possible: it is sound, but has the error's features, so a length limit that vllint was not told could do it.
-Strength = Literal["exact", "batch", "possible"]
-STRENGTHS: tuple[Strength, ...] = ("exact", "batch", "possible")
+# longest: it is among the longest. other: it has a fault that stops training, though not the one that the error suggests.
+Strength = Literal["exact", "batch", "possible", "longest", "other"]
+STRENGTHS: tuple[Strength, ...] = get_args(Strength)
 
 
 class Fit(NamedTuple):
@@ -40,6 +43,24 @@ def fit(row: AnyRow, clue: Clue) -> Fit | None:
     kinds = (clue.kind,) if clue.kind else KINDS
     fits = [found for kind in kinds for found in _fits(row, clue, kind, clue.have, clue.need)]
     return min(fits, key=lambda found: STRENGTHS.index(found.strength), default=None)
+
+
+def is_quoted(row: AnyRow, clue: Clue) -> Fit | None:
+    """Whether it is the row that the error prints, or has the file that it names."""
+    if clue.quotes and isinstance(row, ChatRow) and all(quote in row.text for quote in clue.quotes):
+        return Fit("exact", "the error prints this row's text")
+    for item in row.items if clue.file and not clue.quotes else ():
+        value = item.ref.value if item.ref else None
+        for path in map(local_path, value if isinstance(value, list) else [value]):
+            if path and _is_same_file(path, str(clue.file)):
+                return Fit("exact", f"the error names {item.label}")
+    return None
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    """Either may have been joined to a root."""
+    short, long = sorted((f"/{os.path.normpath(path).lstrip('./')}" for path in (one, other)), key=len)
+    return long.endswith(short)
 
 
 def _fits(row: AnyRow, clue: Clue, kind: Kind, have: int, need: int) -> Iterator[Fit]:

@@ -4,7 +4,7 @@ import json
 import textwrap
 from typing import TextIO
 
-from vllint.commands.explain import Suspects
+from vllint.commands.explain import Suspect, Suspects
 from vllint.explain.causes import causes, summary
 from vllint.explain.clues import Clue
 from vllint.wording import counted, location, printable
@@ -13,6 +13,7 @@ _HEADINGS = {
     "exact": "Rows that fit the error",
     "batch": "Rows that are off by the same amount, as one sample of a larger batch would be",
     "possible": "Rows that would fit if they were truncated (give --max-length to be sure)",
+    "longest": "The longest rows",
 }
 
 
@@ -24,6 +25,7 @@ def write_json(clue: Clue, found: Suspects | None, out: TextIO) -> None:
         "features": clue.need,
         "causes": [{**cause._asdict(), "in_data": bool(cause.rules)} for cause in causes(clue)],
         "rows": [] if found is None else [row._asdict() for row in found.rows],
+        "other_errors": [] if found is None else [row._asdict() for row in found.others],
     }
     out.write(json.dumps(report) + "\n")
 
@@ -43,12 +45,20 @@ def write_text(clue: Clue, found: Suspects | None, out: TextIO) -> None:
     for strength, heading in _HEADINGS.items():
         if rows := [row for row in found.rows if row.fit == strength][:10]:
             out.write(f"\n{heading}:\n")
-            out.writelines(f"  {location(*row[:3])}: row {row.row}: {printable(row.message)}\n" for row in rows)
+            out.writelines(map(_line, rows))
             if more := found.totals[strength] - len(rows):
                 out.write(f"  and {more:,} more\n")
     if not found.rows:
         rows_read = counted(found.scanned, "row")
         out.write(f"\nNo row of the {rows_read} read fits. Check that --model, --max-length and the")
         out.write("\npixel limits are those of the run; if they are, look to the causes outside the data.\n")
+    if found.others:
+        out.write("\nThe data has other errors, which `vllint scan` lists:\n")
+        out.writelines(map(_line, found.others[:10]))
     if found.unmeasured:
         out.write(f"\nNot checked: {counted(found.unmeasured, 'row')} that could not be measured.\n")
+
+
+def _line(suspect: Suspect) -> str:
+    row = "" if suspect.row is None else f"row {suspect.row}: "
+    return f"  {location(*suspect[:3])}: {row}{printable(suspect.message)}\n"

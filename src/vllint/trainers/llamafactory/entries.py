@@ -2,12 +2,14 @@
 
 import codecs
 import os
+import re
 from typing import Any
 
 from vllint.errors import VllintError
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, read_section
 from vllint.wording import quoted, suggestion
 
+_SAMPLE_SET = re.compile(r"(identity|(alpaca|glaive_toolcall|dpo|kto)_(en|zh)_demo|(c4|wiki)_demo)\.(jsonl?|txt)")
 _REMOTE_KEYS = ("hf_hub_url", "ms_hub_url", "om_hub_url", "script_url", "cloud_file_name")
 _BUILDERS = {".arrow": "Arrow", ".csv": "CSV", ".json": "JSON", ".jsonl": "JSON", ".parquet": "Parquet", ".txt": "text"}
 # Its name for a column, and vllint's.
@@ -61,6 +63,8 @@ def _add_local(name: str, entry: Section, section: Section, config: TrainConfig,
         raise VllintError(f"{entry.source}: {name} has no file_name")
     dataset = config.add_file(name, path := os.path.join(folder, file), _values(name, entry, config))
     if dataset.path is None:
+        # Its own sample sets come with its checkout, where training runs, and projects rarely keep a copy.
+        dataset.refusal = None if _SAMPLE_SET.fullmatch(file) and file.startswith(f"{name}.") else dataset.refusal
         return dataset
     files = sorted(os.listdir(path)) if os.path.isdir(path) else [os.path.basename(path)]
     builders = {one: _BUILDERS.get(os.path.splitext(one)[1]) for one in files}

@@ -32,7 +32,7 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
         raise VllintError(f"--output {output} must be a folder for a project")
     sources, point = [one.source for one in plan.inputs], POINTERS[config.values["trainer"][0]]
 
-    values = read_section(config.path).values
+    values = read_section(config.path).values if config.script is None else config.script
 
     def pointed(moved: Callable[[str], str | None]) -> tuple[Pointing, list[str]]:
         to = Pointing(config, values, os.path.normpath(output), plan.settings.media_root, moved)
@@ -48,15 +48,26 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
         if (new := layout.moved(source.path)) is None:
             raise VllintError(f"can't point {config.path} at a copy of {source.path}; fix that file as a PATH")
         outputs.append(new)
-    contents = to.documents | {config.path: edited(config.path, to.changes)}
+    contents = to.documents | ({config.path: edited(config.path, to.changes)} if config.script is None else {})
     documents = {os.path.join(to.output, os.path.basename(path)): (path, text) for path, text in contents.items()}
     links = layout.companions()
     layout.check(set(outputs), links, [output, *filter(None, [quarantine])])
     unread = [*to.unused, *(path for path in named if layout.moved(path) is None)]
     check_untouched(unread, [*outputs, *documents, *filter(None, [quarantine])])
-    return Project(
-        outputs, documents, links, NextStep(shlex.join(command)), [*to.notices, *_differences(plan, outputs)]
-    )
+    step = NextStep(shlex.join(command)) if config.script is None else NextStep(config.path, _arguments(to))
+    return Project(outputs, documents, links, step, [*to.notices, *_differences(plan, outputs)])
+
+
+def _arguments(to: Pointing) -> tuple[str, ...]:
+    """A script is never rewritten. These are its options and variables that must change, each in whole."""
+    lines = []
+    for key in dict.fromkeys(at[0] for at in to.changes):
+        if key == "ENV":
+            lines += [f"export {at[1]}={shlex.quote(new)}" for at, new in to.changes.items() if at[0] == key]
+        else:
+            words = (to.changes.get(at, old) for at, old in to.strings(key))
+            lines.append(shlex.join([f"--{key}", *map(to.from_script_folder, words)]))
+    return tuple(lines)
 
 
 def _differences(plan: Plan, outputs: list[str]) -> Iterator[str]:

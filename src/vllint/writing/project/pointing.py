@@ -33,7 +33,11 @@ class Pointing:
         return os.path.join(self.output, os.path.basename(self.config.path))
 
     def located(self, path: str) -> str:
-        return located(path, self.config.path)
+        return located(os.path.join(self.config.paths.get("folder", ""), path), self.config.path)
+
+    def from_script_folder(self, path: str) -> str:
+        """A new path, for a script that changes its working directory first."""
+        return os.path.abspath(path) if self.config.paths.get("folder") and path in self.changes.values() else path
 
     def strings(self, *at: Any) -> Iterator[tuple[KeyPath, str]]:
         """Those at this place in the config, or in a list or mapping there."""

@@ -1,0 +1,181 @@
+"""Errors that carry no token counts: what each means, and the rules that find its rows. The first that fits is taken."""
+
+from typing import NamedTuple
+
+
+class Known(NamedTuple):
+    name: str
+    wordings: tuple[str, ...]  # patterns
+    summary: str
+    advice: str
+    rules: tuple[str, ...]
+
+
+_ROWS = ("trainer-crash", "invalid-row", "invalid-config", "marker-count", "turn-order", "unread-data")
+
+KNOWN = (
+    Known(
+        "late-media",
+        (r"cast array of type (?:large_)?list<item: (?:string|struct|list).{0,80}? to null",),
+        "A column was empty in the first rows, and holds lists later.",
+        "`datasets` types a column by its first rows. Put a row with media first, or shuffle.",
+        ("trainer-crash", "mixed-schema"),
+    ),
+    Known(
+        "unjoinable",
+        (r"features can't be aligned",),
+        "Two datasets hold one column in different types, and can't be joined.",
+        "Store the column in one way in all of them: media as paths everywhere, or embedded everywhere.",
+        ("mixed-schema", "trainer-crash"),
+    ),
+    Known(
+        "repeated-key",
+        (r"was specified twice",),
+        "A row has one key twice.",
+        "Keep one of the two.",
+        ("file-encoding",),
+    ),
+    Known(
+        "mixed-types",
+        (
+            r"Column\(\S*\) changed from|Couldn't cast|CastError|must have the same columns|cannot mix (?:list|struct)",
+            r"Conversion failed for column|Failed to convert pandas DataFrame|Could not convert .{0,200}? with type",
+            r"Expected bytes, got a|Failed to parse string|was truncated converting|ArrowTypeError|Unsupported cast",
+        ),
+        "A column's type or keys differ between rows or files, so `datasets` can't make one table of them.",
+        "Give each column one type in every row, and start the dataset with a row that has every key.",
+        ("mixed-schema", "file-encoding", "invalid-row"),
+    ),
+    Known(
+        "broken-json",
+        (
+            r"JSON parse error|JSONDecodeError|JSON document stream|Expected object or value|Trailing data|Unmatched '",
+            r"when decoding '|UnicodeDecodeError|surrogates not allowed|Error tokenizing data|Unexpected character",
+            r"DatasetGenerationError|error occurred while generating the dataset",
+        ),
+        "`datasets` could not parse a file.",
+        "Look for a row that is cut or malformed, another encoding than UTF-8, or a key whose type changes.",
+        ("invalid-row", "file-encoding", "mixed-schema"),
+    ),
+    Known(
+        "png-text",
+        (r"Decompressed data too large|Too much memory used in text chunks",),
+        "A PNG holds more compressed text than Pillow unpacks.",
+        "Save the image without its metadata.",
+        ("trainer-crash", "unreadable-media"),
+    ),
+    Known(
+        "damaged-media",
+        (
+            r"broken (?:data stream|PNG file)|Truncated File Read|unrecognized data stream|Invalid data found when",
+            r"no more frames left to decode|Could not open input file|Error reading .{0,200}?\.mp4|libpng|Corrupt JPEG",
+            r"Unsupported image file|buffer length \(0\)|Unsupported number of image dimensions|could not create decoder",
+            r"could not find codec|KeyError: 'video_fps'|nframes should in interval|Image is incomplete or truncated",
+        ),
+        "A media file can't be decoded.",
+        "Fetch or encode it again. Damage in the middle of a file shows only under --decode.",
+        ("unreadable-media", "trainer-crash", "media-geometry"),
+    ),
+    Known(
+        "dataset-not-found",
+        (
+            r"Undefined dataset|Cannot open \S*dataset_info|File \S+ not found|Unable to find '|Couldn't reach '",
+            r"Allowed file types|File types should be identical|Unsupported file format|Parquet magic bytes|Unknown split",
+            r"Dataset converter \S+ not found|DatasetNotFound|FileNotFoundError: \S+\.(?:parquet|jsonl?|arrow|gz)\b",
+            r"local path does not exist|Couldn't find (?:any data file|a dataset)|No \(supported\) data files",
+        ),
+        "The trainer can't find or open a dataset that its config names.",
+        "Check the dataset's name, path, suffix and split. Give --train-config to have them checked.",
+        ("invalid-config",),
+    ),
+    Known(
+        "no-rows",
+        (
+            r"Cannot find (?:valid|sufficient) samples|Failed to retrieve the dataset|dataloader is empty|num_samples=0",
+            r"nothing to train on|no training set|raised StopIteration|train set will be empty|test_size=\S+ should",
+            r"n_try_fetch|ZeroDivisionError: integer",
+        ),
+        "The trainer has no row left to train on.",
+        "Rows in another form than the config says, or past the length limit, are dropped without an error.",
+        ("no-rows", "dropped-row", *_ROWS, "missing-media", "unreadable-media"),
+    ),
+    Known(
+        "too-long",
+        (
+            r"is larger than (?:the )?(?:self\.)?max_|MaxLengthError|exceeding rollout|longer than the (?:specified )?max",
+        ),
+        "A row is longer than the limit, and this trainer does not cut it.",
+        "Raise the length limit, lower the pixel limit, or have long rows filtered.",
+        ("truncated-media", "trainer-crash", "dropped-row", "over-length"),
+    ),
+    Known(
+        "wrong-template",
+        (r"does not support (?:image|video|audio) input|Template \S+ does not exist|template_type: \S+ not in",),
+        "The template is unknown, or is not one for this model's media.",
+        "Name the model's own template in the trainer's config.",
+        ("invalid-config", "template-mismatch"),
+    ),
+    Known(
+        "unpaired-media",
+        (
+            r"(?:image|video|audio)_offset \d+ (?:!=|>=) len|Number of images provided|number of audios does not match",
+            r"placeholders and no pixels|index \d+ is out of bounds for dimension 0 with size|Invalid input type.{0,40}image",
+        ),
+        "A row's markers and its media do not pair up.",
+        "Give each listed file one marker, in the column and the form that the trainer reads.",
+        ("marker-count", "unread-data", "misplaced-marker", "control-token", "trainer-crash", "truncated-media"),
+    ),
+    Known(
+        "refused-config",
+        (
+            r"not applicable in the current training stage|is incompatible with|only valid for|cannot be set as True",
+            r"Please (?:specify|make sure eval_dataset)|cannot be smaller than|Invalid fine-tuning|duplicate key",
+            r"not used by the HfArgumentParser|remaining_argv|load_best_model_at_end requires|requires a flash attention",
+            r"not supported for (?:vision|language modeling)|only supported for conversational|GRPO requires|SystemExit: 2",
+            r"batch size must be > 1|evenly divisible by num_generations|command not found|self\.system: |invalid choice",
+            r"not in the dataset\. Current columns|is not supported for vision|Cannot specify `val_size`",
+        ),
+        "The trainer refuses its config.",
+        "Give --train-config to have the options checked against each other and against the data.",
+        ("invalid-config",),
+    ),
+    Known(
+        "past-vocabulary",
+        (
+            r"index out of range in self|srcIndex < srcSelectDimSize|t >= 0 && t < n_classes|Target \d+ is out of bounds",
+        ),
+        "A token id or a label lies outside the model's vocabulary or classes.",
+        "Tokenize with this model's tokenizer, and resize the embedding for added tokens.",
+        ("invalid-row", "trainer-crash", "misaligned-columns"),
+    ),
+    Known(
+        "wrong-role",
+        (r"Invalid role|Unexpected role|roles must alternate|(?:query|response)_role: |No user query found",),
+        "A turn has a role that the trainer does not take there.",
+        "Use system, user, assistant and tool, in that order.",
+        ("turn-order", "dropped-row", "trainer-crash"),
+    ),
+    Known(
+        "missing-column",
+        (
+            r"KeyError: |Column '\S+' doesn't exist|No columns in the dataset match|inputs\.rejected is None|called without",
+        ),
+        "The trainer looked for a column or a key that the data lacks.",
+        "Check the config's column names against the rows.",
+        _ROWS,
+    ),
+    Known(
+        "wrong-form",
+        (
+            r"string indices must be integers|'(?:NoneType|NAType|list|dict|int|str|float)' object (?:has no|is not)",
+            r"object of type '\w+' has no len|list index out of range|only a single or a list of entries|Cannot have both",
+            r"can only concatenate|unsupported operand type|not supported between instances|bytes-like object is required",
+            r"Invalid JSON format in|flat list of images|`text` must be a string|should in content|must be dict, ",
+            r"invalid literal for int|Expected a string, got|Expect input is a list of|loss can't be taken|AssertionError$",
+            r"expected str instance|No such file or directory: \W*(?:\[|'')|IsADirectoryError|rejected_response: ",
+        ),
+        "Some code met a value of another type than it takes. If that was the data loader, a row is in the wrong form.",
+        "Typical are null where a list is wanted, a list saved as text, and typed parts where text is wanted.",
+        (*_ROWS, "mixed-schema", "missing-media"),
+    ),
+)
