@@ -134,6 +134,7 @@ def unlike(outcome, rules, real):
         errors = {finding.rule for finding in outcome.findings if finding.severity == "error"} - {
             "truncated-media",
             "marker-count",
+            "unread-data",
         }
         return (not rules & set(LENGTH_RULES) and "a cut is missed") or (errors and end[2] > 1 and "a false alarm")
     spoiled = any(finding.effect == "corrupts" for finding in outcome.row.reading.findings)

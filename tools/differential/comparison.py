@@ -53,6 +53,7 @@ def harm(project: Project, outcome: dict) -> tuple[str, str]:
     sequences, found = outcome["sequences"], {}
     trained = {word for sequence in sequences for word in sequence["trained"]}
     seen = {word for sequence in sequences for word in sequence["words"]}
+    cut = {word for sequence in sequences if sequence["is_cut_in_answer"] for word in sequence["words"]}
     for sequence in sequences:
         rows = [row for row in project.rows if not set(sequence["words"]).isdisjoint(row.words + row.answers)]
         if sequence["media"] < sum(row.media for row in rows):
@@ -62,7 +63,7 @@ def harm(project: Project, outcome: dict) -> tuple[str, str]:
             found |= {} if row.is_optional else {"loses": f"row {index} is left out"}
         elif row.is_split:
             pass
-        elif row.answers and trained.isdisjoint(row.answers):
+        elif row.answers and trained.isdisjoint(row.answers) and cut.isdisjoint(row.words):
             found["corrupts"] = f"no answer of row {index} is trained"
         elif not trained.issuperset(row.answers) or not seen.issuperset(row.words):
             found["loses"] = f"a part of row {index} is lost"

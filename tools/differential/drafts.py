@@ -173,6 +173,8 @@ def renamed_media(draft: Draft) -> str:
 def images_as_one_value(draft: Draft) -> None:
     rows = draft.some()
     for row, first in zip(rows, [row["images"][0] for row in rows], strict=True):
+        one = next(one for other, one in zip(draft.rows, draft.made, strict=True) if other is row)
+        one.meant.media -= len(row["images"]) - 1
         row["images"] = first
 
 
@@ -201,6 +203,8 @@ def saved_as_text(draft: Draft) -> str:
     texts = [json.dumps(row[key]) for row in draft.rows]
     for row, text in zip(draft.rows, texts, strict=True):
         row[key] = text
+    for one in draft.made:  # a loader may train on that text as it stands
+        one.meant.is_spoiled = True
     return f"{key} as JSON text"
 
 

@@ -52,11 +52,12 @@ def _seen(sequence: dict, processor) -> dict:
         if sequence["trained"] is None
         else [one for one, flag in zip(ids, sequence["trained"], strict=True) if flag]
     )
-    text = tokenizer.decode(ids)
+    text, trained = tokenizer.decode(ids), tokenizer.decode(trained)
     return {
         "length": len(ids),
         "words": _WORD.findall(text),
-        "trained": _WORD.findall(tokenizer.decode(trained)),
+        "trained": _WORD.findall(trained),
+        "is_cut_in_answer": bool(re.search(r"(?m)^z(a\d*)?\Z|\nz(a\d*)?(?![\da-z])", trained)),
         "media": len(re.findall(r"(?:<\|(?:image|video)_pad\|>)+", text)),
     }
 

@@ -1,4 +1,4 @@
-"""The scan behind `fix`. It is run again where its own result changes what the trainer would load."""
+"""The scan behind `fix`. It is run again where its own result changes what the trainer would load, or retypes a column."""
 
 import tempfile
 from collections.abc import Callable
@@ -18,8 +18,10 @@ def scan_to_fix(plan: Plan, task: Lint, quarantines: bool, run: Callable[[Plan, 
     for number in count(1):
         scan = run(plan, task)
         parts = _moved_up(scan, limits, number < _EXACT_ROUNDS) if quarantines else plan.parts
-        if parts == plan.parts:
+        as_text = {pair for file in scan.files for one in scan.conclusions(file) for pair in one.as_text}
+        if parts == plan.parts and as_text <= task.as_text:
             break
+        task = replace(task, as_text=task.as_text | as_text)
         plan = replace(plan, parts=parts, scratch=tempfile.mkdtemp(dir=plan.scratch))
     return scan
 

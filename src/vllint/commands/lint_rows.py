@@ -1,6 +1,6 @@
 """The task of `scan` and `fix`: each row's findings, its repair, and its notes for the dataset rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -69,6 +69,7 @@ class Lint:
     unsafe: bool = False
     with_lengths: bool = False  # also measure every row, for a plot
     with_content: bool = False
+    as_text: frozenset[tuple[str, str]] = frozenset()  # see Conclusion.as_text
     minds_row_limit: ClassVar[bool] = True
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
@@ -86,9 +87,14 @@ class Lint:
             failing = {one.start for one in flagged if one.fails}
             if failing and self.rewrites == "no":
                 failing &= {one.start for one, row in zip(records, rows, strict=True) if isinstance(row, DraftFinding)}
+            if columns := self.text_columns(source):
+                records = [replace(record, value=_with_text(record.value, columns)) for record in records]
             return list(survey(records, rows, failing))
 
         return take
+
+    def text_columns(self, source: Source) -> list[str]:
+        return sorted(column for path, column in self.as_text if path == source.path)
 
     def flagged(
         self, record: Record, findings: list[DraftFinding], notes: dict[str, Any], rewrite: Rewrite | None = None
@@ -100,6 +106,7 @@ class Lint:
 class _Linting:
     def __init__(self, task: Lint, session: Session, source: Source, result: ShardResult) -> None:
         self._task, self._view, self._source, self._result = task, session.view, source, result
+        self._text_columns = task.text_columns(source)
         self._linter = linter = session.linter(source)
         makers = ((name, rule.dataset and rule.dataset.observer) for name, rule in linter.rules.items())
         self._observers = [
@@ -109,17 +116,17 @@ class _Linting:
     def take(self, record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
         if row is UNLOADED:
             self._result.tally.unloaded_rows += 1
-            return {}
+            return {ROWS: self._counted(self._retyped(record, None))} if self._needs_text(record) else {}
         outcome, tally = self._linter.lint(row), self._result.tally
         entries = {}
         for name, observe in self._observers if outcome.row else ():
             if outcome.row and (note := observe(record, outcome.row, outcome.findings)) is not None:
                 entries[name] = note
-        if outcome.findings:
+        if outcome.findings or (self._text_columns and self._needs_text(record)):
             entries |= self._doubts(outcome)
             outcome, flagged = self._flagged(record, outcome, dict(entries))
-            flagged.count_into(tally)
-            entries[ROWS] = flagged
+            is_left = flagged.rewrite is None and not flagged.fails and self._needs_text(record)
+            entries[ROWS] = self._counted(self._retyped(record, flagged) if is_left else flagged)
         if outcome.row is not None:
             self._count(outcome.row)
         if outcome.is_trained:
@@ -129,6 +136,21 @@ class _Linting:
         for reason in outcome.unchecked:
             tally.unchecked[reason] += 1
         return entries
+
+    def _needs_text(self, record: Record) -> bool:
+        return _with_text(record.value, self._text_columns) is not record.value
+
+    def _retyped(self, record: Record, flagged: FlaggedRow | None) -> FlaggedRow:
+        flagged = flagged or self._task.flagged(record, [], {})
+        value = _with_text(record.value, self._text_columns)
+        is_diff = self._task.rewrites == "diff"
+        before, after = self._source.displayed(record, value) if is_diff else (b"", self._source.encode(record, value))
+        note = f"{', '.join(self._text_columns)} written as a string"
+        return flagged._replace(rewrite=Rewrite(before, after, note, flagged.findings, None))
+
+    def _counted(self, flagged: FlaggedRow) -> FlaggedRow:
+        flagged.count_into(self._result.tally)
+        return flagged
 
     def _count_untrained(self, outcome: Outcome, entries: dict[str, Any]) -> None:
         tally, fate = self._result.tally, self._linter.fate(outcome)
@@ -153,7 +175,7 @@ class _Linting:
         tried = chosen if chosen and chosen.row is not None else attempts and attempts.unsafe
         if tried and tried.row is not None and outcome.row is not None and (is_writing or self._source.may_decline):
             try:
-                value = self._view.restore(record.value, outcome.row.value, tried.row)
+                value = _with_text(self._view.restore(record.value, outcome.row.value, tried.row), self._text_columns)
                 content = self._source.encode(record, value)
                 if is_writing and tried is chosen:
                     rewrite, outcome = self._rewrite(record, outcome, value, content, tried), tried.outcome
@@ -184,6 +206,11 @@ class _Linting:
         if self._task.with_lengths and not isinstance(length := total_length(row), Unchecked):
             tally.lengths[length.high] += 1
             tally.bounded_lengths += length.exact is None
+
+
+def _with_text(row: Any, columns: list[str]) -> Any:
+    numbers = [column for column in columns if type(row.get(column)) in (int, float)] if type(row) is dict else []
+    return row | {column: str(row[column]) for column in numbers} if numbers else row
 
 
 def digest_of(record: Record) -> bytes:

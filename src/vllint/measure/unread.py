@@ -32,8 +32,10 @@ def unread_keys(written: ChatSample, reading: Reading, trainer: Trainer) -> list
     read = {part.at[0] for part in parts if part.at}
     said = [f"{finding.field}.".replace("[", ".") for finding in reading.findings]
     objects = [((), sample.row, read), *((turn.at, turn.message, _TURN_KEYS) for turn in sample.turns if turn.message)]
+    # The trainer has passed over a marker that lacks its file, so that no other rule will look for that.
+    has_bare_marker = any(slot.ref is None for _, slot in written.slots) and len(sample.slots) <= len(sample.refs)
     return [
-        ((*at, key), _may_be_media(key, sample))
+        ((*at, key), has_bare_marker or _may_be_media(key, sample))
         for at, values, known in objects
         for key, value in values.items()
         if key not in known and isinstance(key, str) and not _is_aside(key) and key not in trainer.own_keys

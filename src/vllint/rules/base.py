@@ -60,6 +60,7 @@ class Conclusion(NamedTuple):
     row: int | None = None  # None: about the file as a whole
     # Flags a row's note and one of its findings: whether this finding stands in its place.
     replaces: Callable[[Any, DraftFinding], bool] | None = None
+    as_text: tuple[tuple[str, str], ...] = ()  # its repair: files, each with a column whose numbers become strings
 
 
 # Gives a note of the row, or None. It sees the rows of one shard, in order, each with its findings.

@@ -16,7 +16,13 @@ _TASKS = {
     "dpo": {"rlhf_type": "dpo"},
     "rm": {"rlhf_type": "rm"},
     "kto": {"rlhf_type": "kto", "gradient_accumulation_steps": 8},
-    "grpo": {"rlhf_type": "grpo", "reward_funcs": ["accuracy"], "num_generations": 2, "per_device_train_batch_size": 2},
+    "grpo": {
+        "rlhf_type": "grpo",
+        "reward_funcs": ["accuracy"],
+        "num_generations": 2,
+        "per_device_train_batch_size": 2,
+        "per_device_eval_batch_size": 2,
+    },
     "seq_cls": {"task_type": "seq_cls", "num_labels": 2, "problem_type": "single_label_classification"},
 }
 _NAMES = (("query", "response"), ("question", "answer"), ("problem", "solution"), ("instruction", "output"))
@@ -81,6 +87,8 @@ def _add_files(draft: Draft) -> None:
         names = {"misspelt file": path.replace("train", "trian"), "#2": f"{path}#2", "#9": f"{path}#9", "#": f"{path}#"}
         config["dataset"] = [names.get(layout, path)]
         config |= {"val_dataset": [path]} if layout == "val_dataset" else {}
+    if not project.config and not any("rejected_response" in row or "rejected_messages" in row for row in rows):
+        config.pop("rlhf_type", None)  # without a config, only the columns tell the task
     stage = "rlhf" if "rlhf_type" in config else "sft"
     words = [[f"--{key}", *map(_word, value if isinstance(value, list) else [value])] for key, value in config.items()]
     project.notes["command"] = [stage, *(word for option in words for word in option)]

@@ -37,7 +37,11 @@ class Checks:
             reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], RENAME)
             return
         read = {turn.at[0] for turn in sample.turns} | {text.at[0] for text in sample.texts}
-        is_prompt = self._task == "grpo" or self._options.get("on_policy")
+        is_prompt = (
+            self._task in ("grpo", "seq_cls")
+            or self._options.get("on_policy")
+            or stored.get("rejected_response") in read
+        )
         for name in ("query", "response") if form != "messages" else ():
             columns = clashes.get(name, [])
             if columns and read.isdisjoint(columns) and not (is_prompt and name == "response"):
@@ -109,7 +113,13 @@ class Checks:
             (self._columns.of(sample.row).stored.get("label", "label"),),
         )
         answers = [turn.message or {} for turn in sample.turns if turn.role == "assistant"]
-        if task == "kto" and (not isinstance(label, int | float) or sample.roles[-1] != "assistant"):
+        if sample.roles[0] == "system" and sample.turns[0].typed:
+            reading.report("trainer-crash", "raises", "ms-swift takes a system turn only as text", sample.turns[0].at)
+        elif task == "kto" and sample.turns[-1].typed:
+            reading.report(
+                "trainer-crash", "raises", "for KTO, ms-swift takes an answer only as text", sample.turns[-1].at
+            )
+        elif task == "kto" and (not isinstance(label, int | float) or sample.roles[-1] != "assistant"):
             message = "KTO needs a last answer, and a `label` that is true or false; the whole run stops without"
             reading.report("invalid-config", "raises", message, at, "Correct the row, or take it out.")
         elif task == "seq_cls" and (fault := _label_fault(label, options)):

@@ -49,6 +49,10 @@ class Columns:
             yield _refusal("completion_only_loss", f"TRL's vision collator takes `messages`, and raises since {why}")
         if has_images and is_pair and "messages" not in columns and options.get("assistant_only_loss"):
             yield _refusal("assistant_only_loss", "with images, TRL takes `assistant_only_loss` only for `messages`")
+        if not has_images and not is_pair and {"messages", "prompt"} <= set(columns) and not options.get("is_grpo"):
+            yield _refusal(
+                "prompt", "TRL's text pipeline sees `prompt` before `messages`, and raises for want of `completion`"
+            )
         if is_pair and "label" in columns and options.get("has_single_rows"):
             yield _refusal("per_device_train_batch_size", "KTO needs at least two rows in a batch")
         if "image" in columns and "image" not in self._first and not self.is_grpo({}):
@@ -77,7 +81,7 @@ class Columns:
             found = "is missing" if row.get(odd) is None else "is one turn" if isinstance(row[odd], dict) else "is not"
             message = f"TRL takes `{odd}` here only as a list of turns, and it {found}"
             reading.report("trainer-crash", "raises", message, (odd,), "Write each of them as a list of turns.")
-        elif not odd and "prompt" in keys and row["prompt"][-1].get("role") == "system":
+        elif not odd and has_images and row["prompt"][-1].get("role") == "system":
             reading.report("turn-order", "raises", "TRL takes no prompt that ends on a system turn", ("prompt",))
         elif answers == ("completion",) and self.has(row, "label") and not isinstance(row.get("label"), int | float):
             reading.report("trainer-crash", "raises", "KTO needs a `label` that is true or false", ("label",))
@@ -121,12 +125,15 @@ class Columns:
         for part in (part for turn in sample.turns if turn.typed for part in turn.parts):
             is_text = isinstance(part, Text) or part.offset is not None
             stored = holder(row, part.at) if is_text else value_at(row, part.at)
-            if is_text and (stored.get("type") != "text" or part.at[-1] != "text"):
+            if is_text and (not stored.get("type") or part.at[-1] != "text"):
                 message = 'TRL and the chat template take a text part only as {"type": "text", "text": ...}'
                 reading.report("trainer-crash", "raises", message, part.at)
             elif key := next((one for one in ("image", "image_url", "video") if stored.get(one, True) is None), None):
                 message = f"this part has a null `{key}`, as Arrow fills in, and is taken for one that names a file"
                 reading.report("trainer-crash", "raises", message, part.at, "Leave the key out of every part.")
+            elif not is_text and _is_loaded_twice(stored) and self._renders_with_media(row):
+                message = "the processor loads both the image that this part names and the listed one that TRL adds"
+                reading.report("marker-count", "raises", message, part.at, "Name the image in one place.")
             elif isinstance(part, Slot) and is_inline(part) and self._is_text_pipeline(row, stored):
                 message = (
                     f"with no `images` column TRL takes its text pipeline: the {part.kind}'s placeholders are "
@@ -137,9 +144,19 @@ class Columns:
             if reading.stop:
                 return
 
+    def _renders_with_media(self, row: Row) -> bool:
+        """The others write the prompt first, and hand the listed images over apart."""
+        return bool(row.get("images") or row.get("image")) and (self.has(row, "messages") or self.is_grpo(row))
+
     def _is_text_pipeline(self, row: Row, part: Row) -> bool:
         """GRPO alone collects the images of a prompt's parts."""
         return not self.has_images(row) and not (self.is_grpo(row) and "image" in part)
+
+
+def _is_loaded_twice(part: Row) -> bool:
+    return (
+        part.get("type") == "image" and "image" not in part and any(part.get(key) for key in ("url", "path", "base64"))
+    )
 
 
 def _sample_of_type(value: Any) -> Any:
