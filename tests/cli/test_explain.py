@@ -73,3 +73,22 @@ def test_a_real_error_leads_to_its_row(vllint, tmp_path, tiny, family):
         assert [(one["row"], one["fit"]) for one in found["rows"]] == [(index, "exact")]
         if index == 3:
             assert "a length limit of 120 would" in vllint("explain", raised.value, data, "--model", folder).out
+
+
+@pytest.mark.parametrize(
+    ("error", "rows"),
+    [
+        ("PIL.UnidentifiedImageError: cannot identify image file '/mnt/data/b-32x32.png'", [2]),
+        ("ValueError: The number of images does not match the number of <image> tokens in [{'role': 'user', 'content': \"It's a <image><image> pair\"}].", [1]),
+        ("pyarrow.lib.ArrowInvalid: JSON parse error: Column(/id) changed from number to string in row 3", [3]),
+        ("torch.OutOfMemoryError: CUDA out of memory.", [3, 2, 0]),
+    ],
+    ids=["a file", "a row", "a type", "memory"],
+)  # fmt: skip
+def test_it_names_the_row_that_the_error_points_to(vllint, here, error, rows):
+    images = [write_image(here, name) for name in ("a-32x32.png", "b-32x32.png", "640x480.png")]
+    texts = ("<image>Hi", "It's a <image><image> pair", "<image>What is in it?", "<image>Hi", "<image><image>Two")
+    data = [chat(text, images=[images[at]], id=1) for text, at in zip(texts, (0, 0, 1, 2, 0), strict=True)]
+    data[3]["id"] = "a"
+    result = vllint("explain", error, write_jsonl(here / "a.jsonl", data), "-m", "qwen3-vl", "--format", "json")
+    assert [row["row"] for row in result.json["rows"]] == rows

@@ -11,6 +11,7 @@ from vllint.sources.base import Source
 from vllint.wording import location
 
 _BUILDERS = {"CSV": "csv_files", "TSV": "csv_files", "Parquet": "table_files", "Arrow": "table_files"}
+_BUILDERS |= {"a WebDataset shard": "tar_files"}
 
 
 def problems(files: list[DataFile], loader: Loader) -> Iterator[Problem]:

@@ -42,6 +42,7 @@ class Oddity(NamedTuple):
     remedy: str
     versions: tuple[str, ...] = ("4.0", "4.8", "5.2")  # those that always fail
     offset: int = 0  # of its first place in a shard, where that matters
+    names: tuple[str, ...] = ()  # that it is about
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from vllint.errors import VllintError
 from vllint.modalities import MODALITIES
 from vllint.sources import base, json_text
-from vllint.sources.base import BadSplitError, Batch, Change, Opener, Record, Shard, UnstorableError, fault
+from vllint.sources.base import BadSplitError, Batch, Change, Oddity, Opener, Record, Shard, UnstorableError, fault
 from vllint.sources.packing import BOM, CHUNK, Head, PackedFile, Writable, copy, damage
 from vllint.wording import first_line, quoted
 
@@ -21,6 +21,10 @@ _MEDIA_SUFFIXES = frozenset(suffix for suffixes in _MEDIA.values() for suffix in
 _READ_SUFFIXES = _MEDIA_SUFFIXES | {"json", "txt", "text", "npy"}
 _LONG_NAME_BYTES = 2048  # room for the extra header that holds one
 _SIZE, _CHECKSUM = slice(124, 136), slice(148, 156)  # in a header
+_SAMPLES_COMPARED, _MOST_FIELD_SETS = 5, 256
+FIELDS = "has samples with these files"
+UNEVEN_START = Oddity("starts with five samples that do not all have the same kinds of file", "", ())
+_TWICE = Oddity("holds one name twice in a sample", "Keep one of the two.", ("5.2",))
 _TAR_ERRORS = (tarfile.TarError, ValueError, OverflowError, RecursionError, MemoryError)
 
 
@@ -29,6 +33,23 @@ class _Group:
     start: int
     files: dict[str, bytes] = field(default_factory=dict)
     size: int = 0
+    fields: list[str] = field(default_factory=list)  # of all its files, the name after the first dot
+
+
+class _Fields:
+    """Notes which files a shard's samples have, for loading/tar_files.py."""
+
+    def __init__(self, is_first: bool) -> None:
+        self.oddities, self._seen = set[Oddity](), set[tuple[str, ...]]()
+        self._to_compare = _SAMPLES_COMPARED * is_first
+
+    def take(self, group: _Group) -> None:
+        fields, self._to_compare = tuple(sorted(group.fields)), self._to_compare - 1
+        if fields not in self._seen and len(self._seen) < _MOST_FIELD_SETS:
+            self.oddities.add(Oddity(FIELDS, "", (), group.start, fields))
+            self.oddities.update([UNEVEN_START] if self._seen and self._to_compare >= 0 else [])
+            self.oddities.update([_TWICE] if len(set(fields)) < len(fields) else [])
+            self._seen.add(fields)
 
 
 @dataclass(frozen=True)
@@ -49,6 +70,7 @@ class WebDataset(PackedFile):
     def batches(self, shard: Shard) -> Iterator[Batch]:
         rows: list[Record] = []
         count, done, first, group, problem = 0, 0, shard.start, None, None
+        fields = _Fields(not shard.start)
         with self.open_shard(shard) as (stream, share):
             try:
                 for start, member, archive in _members(stream, shard.start):
@@ -56,9 +78,10 @@ class WebDataset(PackedFile):
                         continue
                     if group is not None and start != group.start:
                         rows.append(self._record(group))
+                        fields.take(group)
                         count, group = count + 1, None
                         if start == shard.stop and not {"path", "size"} & set(archive.pax_headers):
-                            yield Batch(rows, 0, max(shard.size - done, 0))
+                            yield Batch(rows, 0, max(shard.size - done, 0), oddities=fields.oddities)
                             return
                         if len(rows) == base.BATCH_ROWS or start - first >= base.BATCH_BYTES:
                             yield Batch(rows, 0, (reached := share(start)) - done)
@@ -72,7 +95,9 @@ class WebDataset(PackedFile):
                 raise BadSplitError
             problem = damage(stream) or problem
         rows += [*([self._record(group)] if group else []), *([fault(problem)] if problem else [])]
-        yield Batch(rows, 0, max(shard.size - done, 0))
+        if group:
+            fields.take(group)
+        yield Batch(rows, 0, max(shard.size - done, 0), oddities=fields.oddities)
 
     def encode(self, record: Record, value: Any) -> bytes:
         return marshal.dumps(_stored_changes(marshal.loads(record.raw), record.value, value))
@@ -135,6 +160,7 @@ class WebDataset(PackedFile):
         return _TarSink(self, file)
 
     def _take(self, group: _Group, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+        group.fields.append(member.name.rpartition("/")[2].partition(".")[2].lower())
         # Anything else, pickles above all, is never opened.
         if _suffix(member.name) in _READ_SUFFIXES:
             group.size += member.size
