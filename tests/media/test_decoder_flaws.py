@@ -1,6 +1,8 @@
 """Files that one decoder takes and another refuses. Pillow 12, torchvision and torchcodec say which."""
 
 import io
+import subprocess
+import sys
 
 import pytest
 from PIL import Image, PngImagePlugin
@@ -41,12 +43,12 @@ def test_every_orientation_but_the_plain_one(scan, here, orientation):
 
 @pytest.mark.slow
 def test_a_wrong_checksum_stops_only_torchvision(scan, here):
-    from torchvision.io import decode_image
-
     data = bytearray(image_bytes(64, 64))
     data[data.index(b"IEND") - 5] ^= 1
     (here / "a.png").write_bytes(data)
-    assert raises(lambda: decode_image("a.png")) and not raises(lambda: Image.open("a.png").load())
+    decoding = "import torchvision; print(flush=True); torchvision.io.decode_image('a.png')"  # it may crash outright
+    decoded = subprocess.run([sys.executable, "-c", decoding], capture_output=True)
+    assert decoded.stdout and decoded.returncode and not raises(lambda: Image.open("a.png").load())
     assert scan([ROW], "--decode").errors == ["unreadable-media"]
     assert scan([ROW], "--decode", "--trainer", "llamafactory").errors == scan([ROW]).errors == []
 

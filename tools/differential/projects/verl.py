@@ -154,6 +154,7 @@ def extra_info_as_text(draft: Draft) -> None:
 
 
 def other_container(draft: Draft) -> str:
+    needs(draft.project.config)  # a file that is scanned alone may still be converted
     draft.suffix = draft.rng.choice(("jsonl", "jsonl.gz", "arrow"))
     return f"saved as {draft.suffix}"
 

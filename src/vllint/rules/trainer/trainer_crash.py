@@ -26,13 +26,14 @@ def observer(_: Source, context: Context) -> Observer | None:
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    loaded = {
-        LoadedFile(one.context.trainer, one.dataset, one.tally.rows - one.tally.unloaded_rows, one.notes): one
-        for one in files
-        if one.is_training
-    }
-    for file, finding in next(iter(loaded)).trainer.check_together(list(loaded)) if loaded else ():
-        yield Conclusion(loaded[file], finding)
+    """Files that no config lists are not known to be trained on together."""
+    for run in [[one for one in files if one.is_training], *([one] for one in files if not one.is_listed)]:
+        loaded = {
+            LoadedFile(one.context.trainer, one.dataset, one.tally.rows - one.tally.unloaded_rows, one.notes): one
+            for one in run
+        }
+        for file, finding in run[0].context.trainer.check_together(list(loaded)) if run else ():
+            yield Conclusion(loaded[file], finding)
 
 
 RULE = Rule(

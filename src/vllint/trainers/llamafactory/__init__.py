@@ -147,7 +147,7 @@ class LlamaFactory(Trainer):
             yield DraftFinding(message, "val_size", effect="raises")
 
     def note_taker(self) -> Callable[[ChatSample], Any] | None:
-        return together.note_taker() if self._columns else None
+        return together.note_taker() if "tokenized_path" not in self.options else None
 
     def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
         return together.check(files)

@@ -12,6 +12,7 @@ from vllint.modalities import KINDS
 from vllint.quirks import Quirk
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
+from vllint.trainers import mixing
 from vllint.trainers.base import LoadedFile, Trainer, with_decoded_columns
 from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.qwen_vl_utils import options_in
@@ -48,23 +49,10 @@ class Trl(Trainer):
         return self._columns.check_file({*columns, *self.view().names(dict.fromkeys(columns)).values()})
 
     def note_taker(self) -> Callable[[ChatSample], Any] | None:
-        """Under GRPO: whether a row has images, for the first row of each answer."""
-        seen = set[bool]()
-
-        def take(sample: ChatSample) -> bool | None:
-            if (has_images := bool(sample.refs)) in seen:
-                return None
-            seen.add(has_images)
-            return has_images
-
-        return take if self._columns.is_grpo({}) else None
+        return mixing.note_taker(lambda _: True) if self._columns.is_grpo({}) else None
 
     def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
-        firsts = {has_images: (file, row) for file in files[::-1] for row, _, has_images in list(file.notes())[::-1]}
-        if len(firsts) == 2:
-            file, row = firsts[False]
-            message = f"row {row:,} has no image and others do, and TRL's GRPO trainer raises on a batch with both"
-            yield file, DraftFinding(message, "images", remedy="Train on the two kinds apart.", effect="raises")
+        return mixing.check(files, "TRL's GRPO trainer")
 
     def unmodelled(self) -> list[str]:
         return self._columns.unmodelled()

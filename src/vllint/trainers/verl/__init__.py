@@ -1,7 +1,7 @@
 """Trainer `verl`: its RL dataset for rows with a `prompt`, and its multi-turn SFT dataset for rows with `messages`."""
 
-from collections.abc import Collection, Iterator
-from typing import ClassVar
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, ClassVar
 
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.families.base import Family, Layout, Prepared
@@ -9,7 +9,8 @@ from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.settings import Settings
 from vllint.sources.base import Source
-from vllint.trainers.base import Options, with_decoded_columns
+from vllint.trainers import mixing
+from vllint.trainers.base import LoadedFile, Options, with_decoded_columns
 from vllint.trainers.qwen_vl_utils import QwenVlUtils
 from vllint.trainers.reading import Reading, media_of
 from vllint.trainers.sequence import PAD, count
@@ -53,6 +54,12 @@ class Verl(QwenVlUtils):
             if ours in columns and named.get(ours, ours) not in columns:
                 message = f"verl reads {ours} from {quoted(named[ours], 60)}, which no row has, and not from `{ours}`"
                 yield DraftFinding(message, ours, effect="corrupts")
+
+    def note_taker(self) -> Callable[[ChatSample], Any] | None:
+        return mixing.note_taker(lambda sample: not sample.prompt_only)
+
+    def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
+        return mixing.check(files, "the collator of verl's SFT")
 
     def check_size(self, rows: int) -> Iterator[DraftFinding]:
         if 0 < rows < (size := self.options.get("train_batch_size", 0)):
