@@ -120,6 +120,7 @@ KNOWN = (
         (
             r"(?:image|video|audio)_offset \d+ (?:!=|>=) len|Number of images provided|number of audios does not match",
             r"placeholders and no pixels|index \d+ is out of bounds for dimension 0 with size|Invalid input type.{0,40}image",
+            r"StopIteration interacts badly",
         ),
         "A row's markers and its media do not pair up.",
         "Give each listed file one marker, in the column and the form that the trainer reads.",

@@ -13,6 +13,8 @@ import yaml
 from differential.project import Project
 from vllint.real.verl import Verl
 
+_LONGEST_WAIT = 20
+
 
 @cache
 def _loaded(folder: Path):
@@ -88,7 +90,11 @@ class Judge(Verl):
             ids = torch.tensor([await loop.ct_build_initial_tokens(messages, **media, mm_inputs_out=inputs)])
             return {key: one for key, one in inputs.items() if "pixel" in key or "grid" in key} | {"input_ids": ids}
 
-        return [(item, asyncio.run(prompt(item))) for item in map(train.__getitem__, range(len(train)))]
+        items = map(train.__getitem__, range(len(train)))
+        try:
+            return [(item, asyncio.run(asyncio.wait_for(prompt(item), _LONGEST_WAIT))) for item in items]
+        except TimeoutError:  # a StopIteration in one of its threads is never handed on
+            raise RuntimeError("the rollout hangs, since StopIteration interacts badly with generators") from None
 
     def _examples(self) -> list:
         from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
