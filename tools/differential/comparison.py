@@ -63,7 +63,7 @@ def harm(project: Project, outcome: dict) -> tuple[str, str]:
             found |= {} if row.is_optional else {"loses": f"row {index} is left out"}
         elif row.is_split:
             pass
-        elif row.answers and trained.isdisjoint(row.answers) and cut.isdisjoint(row.words):
+        elif row.answers and trained.isdisjoint(row.answers) and (cut | trained).isdisjoint(row.words):
             found["corrupts"] = f"no answer of row {index} is trained"
         elif not trained.issuperset(row.answers) or not seen.issuperset(row.words):
             found["loses"] = f"a part of row {index} is lost"

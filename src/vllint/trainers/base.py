@@ -59,6 +59,7 @@ class Trainer:
     default_max_length: ClassVar[int | None] = None
     loads_with_datasets: ClassVar[bool] = False
     datasets_version: ClassVar[str | None] = None  # where it pins one
+    lists_unsorted: ClassVar[bool] = False  # a folder's files, so that any may be the first to be loaded
     joins_datasets: ClassVar[bool] = False  # with all their columns, whose types must then agree
     keeps_blank_cells: ClassVar[bool] = False  # of a CSV, as text
     setting_names: ClassVar[dict[str, str]] = {}  # its own, by Settings field

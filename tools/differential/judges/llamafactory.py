@@ -1,9 +1,11 @@
 """LLaMA-Factory on a whole project: its own parser, loader and collator."""
 
 import copy
+import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 from differential.project import Project
 from vllint.real import shrunken
@@ -37,7 +39,12 @@ class Judge(LlamaFactory):
         self.processor = self._loaded["processor"] or self._loaded["tokenizer"]
         self._template = get_template_and_fix_tokenizer(self._loaded["tokenizer"], self._data_args)
         given = self._template, self._model_args, self._data_args, self._training_args, self._stage
-        dataset, collator = get_dataset(*given, **self._loaded)["train_dataset"], self._make_collator()
+        listed = os.listdir
+        for is_reversed in (
+            (True, False) if Path("data/shards").exists() else (False,)
+        ):  # the system may list either way
+            with mock.patch("os.listdir", lambda *path, back=is_reversed: sorted(listed(*path), reverse=back)):
+                dataset, collator = get_dataset(*given, **self._loaded)["train_dataset"], self._make_collator()
         for item in dataset:
             yield self.model_inputs(dict(collator([copy.deepcopy(item)])))
 

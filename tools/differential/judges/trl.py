@@ -78,7 +78,7 @@ class Judge(Trl):
         end = [self.processor.tokenizer.eos_token_id]
         trainer._generate_single_turn = lambda prompts, *_, **__: ([end] * len(prompts), None, None)
         rows = list(trainer.train_dataset)
-        for pair in zip(rows[::2], [*rows[1::2], rows[0]], strict=False):
+        for pair in zip(rows, [*rows[1:], rows[0]], strict=True):  # any two may share a batch
             batch = trainer._generate_and_score_completions(copy.deepcopy(list(pair)))
             yield batch | {"input_ids": batch["prompt_ids"], "attention_mask": batch["prompt_mask"]}
 

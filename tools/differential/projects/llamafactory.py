@@ -78,6 +78,8 @@ def _write_rows(plan: Plan) -> None:
             row[plan.style] = list(map(plan.stored, turns))
             continue
         row |= {"system": turns.pop(0)["content"]} if turns and turns[0]["role"] == "system" else {}
+        if any(turn["role"] == "system" for turn in turns):  # pairs of texts can't hold it
+            meant.is_spoiled = meant.is_split = True
         texts = [turn["content"] for turn in turns] + [None] * (len(turns) % 2) or ["", None]
         *history, last = map(list, zip(texts[::2], texts[1::2], strict=True))
         row |= {names[0]: last[0], names[1]: ""} | ({} if last[1] is None else {names[2]: last[1]})
@@ -205,6 +207,7 @@ def renamed_column(plan: Plan) -> str:
     for row in plan.rows[-1:] if where == "a row" else plan.rows:
         row |= {new: row.pop(old)} if old in row else {}
     plan.columns[key] = new if where == "both" else old
+    plan.made[-1].meant.is_spoiled |= where == "a row" and plan.method == "pt"  # its loss can't show among blocks
     return f"{old} is {new} in {where}"
 
 

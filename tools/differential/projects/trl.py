@@ -206,6 +206,8 @@ def odd_label(draft: Draft) -> str:
     label = draft.rng.choice((None, "true", 1))
     for row in draft.some():
         row["label"] = label
+    for one in draft.made:  # among true and false, `datasets` parses the string "true"
+        one.meant.is_spoiled = label == "true"
     return f"label {label!r}"
 
 

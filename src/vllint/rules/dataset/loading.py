@@ -11,6 +11,7 @@ from vllint.loading.kinds import shown
 from vllint.rules.base import NotedFile
 from vllint.trainers.base import Trainer
 
+_MOST_ORDERS = 16
 _SHARD_NUMBER = re.compile(r"(?:(?<![^\W_])|(?<=part)|(?<=shard))\d+(?![^\W_])")  # not that of v2 or 10k
 
 
@@ -31,8 +32,14 @@ def datasets(files: list[NotedFile]) -> Iterator[list[NotedFile]]:
 def problems(files: list[NotedFile], version: str) -> Iterator[tuple[NotedFile, Problem]]:
     loader = Loader(version, files[0].context.trainer.keeps_blank_cells and len(files) == 1)
     by_path = {file.source.path: file for file in files}
-    for problem in loading.problems([DataFile(file.source, file.oddities, file.kinds) for file in files], loader):
-        yield by_path[problem.source.path], problem
+    data = [DataFile(file.source, file.oddities, file.kinds) for file in files]
+    found = list(loading.problems(data, loader))
+    may_differ = files[0].is_listed and files[0].context.trainer.lists_unsorted
+    for first in range(1, min(len(data), _MOST_ORDERS)) if may_differ else ():
+        if not any(problem.harm == "stops" for problem in found):
+            stops = (one for one in loading.problems(data[first:] + data[:first], loader) if one.harm == "stops")
+            found += [one._replace(result=f"{one.result}, if the system lists that file first") for one in stops]
+    return ((by_path[problem.source.path], problem) for problem in found)
 
 
 def unjoinable(files: list[NotedFile]) -> Iterator[tuple[NotedFile, Problem]]:

@@ -1,13 +1,14 @@
 from collections.abc import Iterator
 
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.dataset.loading import datasets
 from vllint.rules.examples import chat_row
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    for file in files:
-        if file.tally.columns:
-            yield from (Conclusion(file, one) for one in file.context.trainer.check_columns(file.tally.columns.keys()))
+    for first, *others in datasets(files):
+        if columns := dict.fromkeys(column for file in (first, *others) for column in file.tally.columns):
+            yield from (Conclusion(first, one) for one in first.context.trainer.check_columns(columns.keys()))
     if training := [file for file in files if file.is_training]:
         rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
         yield from (Conclusion(training[0], one) for one in training[0].context.trainer.check_size(rows))

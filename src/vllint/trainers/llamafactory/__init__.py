@@ -40,7 +40,7 @@ class LlamaFactory(Trainer):
     default_max_length = 2048
     loads_with_datasets = True
     datasets_version = "4.0"
-    opens_with_pillow = True
+    opens_with_pillow = lists_unsorted = True
     setting_names = SETTING_NAMES
     read_config = staticmethod(read_config)
 

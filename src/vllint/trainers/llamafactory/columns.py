@@ -134,13 +134,8 @@ class Columns:
         column = mapped.get("system", "")
         if row.get(column) and not isinstance(row[column], str):
             reading.report("trainer-crash", "raises", "LLaMA-Factory takes a system prompt only as text", (column,))
-        if (
-            self._is_alpaca
-            and "prompt" in mapped
-            and row.get(mapped["prompt"]) is None
-            and not self._value(row, "query")
-        ):
-            message = f"the row has no `{mapped['prompt']}`, so its answer is trained on after an empty question"
+        if self._is_alpaca and self._value(row, "prompt") is None and not self._value(row, "query"):
+            message = "no mapped column holds the row's question, so its answer is trained on after an empty one"
             reading.report("unread-data", "trains", message, (), MAP_IT)
         for kind in KINDS:
             self._check_media(reading, kind)

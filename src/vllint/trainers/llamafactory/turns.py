@@ -116,7 +116,8 @@ class Turns:
             reading.report("unread-data", "corrupts", message, at, "Use `stage: sft`.")
         reading.rewrite([first])
         reading.keep_as_text(lambda *_: True, "" if lost else "stage pt takes no media")
-        reading.sample = reading.sample.with_turns([replace(reading.sample.turns[0], role="assistant")], [], None)
+        reading.sample = reading.sample.with_turns(reading.sample.turns, [], None)
+        reading.sample.prompt_only = True  # it has no answer by design
 
     def _check_tools(self, reading: Reading) -> None:
         row = reading.sample.row

@@ -48,6 +48,17 @@ class Checks:
                 both = " and ".join(quoted(column, 40) for column in columns)
                 message = f"ms-swift takes both {both} for the {name}, and so reads neither"
                 reading.report("unread-data", "corrupts", message, (columns[0],), RENAME)
+        if form != "messages" and "user" not in sample.roles and stored.get("query", "") not in ("", *read):
+            message = f"other rows have a `{stored['query']}`, and this answer is trained on with no question"
+            reading.report("unread-data", "trains", message, (stored["query"],), RENAME)
+        is_rejected = sample.turns[-1].at[0] == stored.get("rejected_messages")
+        if (
+            is_rejected
+            and not sample.refs
+            and (kind := next((one for one in KINDS if sample.row.get(stored.get(f"{one}s", ""))), None))
+        ):
+            message = f"`rejected_messages` get only `rejected_{kind}s`, so this answer is weighed without the {kind}"
+            reading.report("unread-data", "corrupts", message, (stored[f"{kind}s"],), f"Add `rejected_{kind}s`.")
         for name in ("system", "history"):
             if sample.row.get(column := stored.get(name, "")) and column not in read:
                 reading.report(

@@ -66,11 +66,12 @@ class Trl(Trainer):
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
         has_images = self._columns.has_images(sample.row)
-        if sample.dialect not in ("messages", "prompt") and (has_images or sample.dialect != "sharegpt"):
-            message = "TRL's vision collator reads only `messages`, or `prompt` and `completion`, and raises KeyError"
+        if sample.dialect not in ("messages", "prompt") and (has_images or not _is_converted(sample)):
+            message = "TRL reads such a row only as `messages`, or `prompt` and `completion`, and raises KeyError"
             return reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], "Convert the row.")
         self._columns.check_row(reading)
-        if reading.stop:
+        if reading.stop:  # its images are not placed, which is no fault of their own
+            reading.sample = sample.with_turns(sample.turns, [], sample.tools)
             return reading
         reading.drop_system_column("TRL")
         odd = next((turn for turn in sample.turns if turn.message and "role" not in turn.message), None)
@@ -143,6 +144,12 @@ class Trl(Trainer):
         asked = [(text, flags & ~(ANSWER | TRAINED) | prompt) for text, flags in pieces[:start]]
         answered = enumerate(pieces[start:])
         return asked + [(text, flags | TRAINED | APART * (not index)) for index, (text, flags) in answered]
+
+
+def _is_converted(sample: ChatSample) -> bool:
+    """The text pipeline of SFT takes ShareGPT's form too."""
+    last = sample.turns[-1]
+    return last.at[0] == "conversations" and "from" in (last.message or ()) and not is_preference(sample)
 
 
 def _check_completion(reading: Reading, inline: list[MediaRef]) -> None:

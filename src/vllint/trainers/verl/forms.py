@@ -8,6 +8,7 @@ from vllint.trainers.qwen_vl_utils import OPTION_KEYS
 from vllint.trainers.reading import Reading, holder, is_inline
 
 _SOURCES = {"image": ("image", "image_url", "bytes"), "video": ("video",)}
+_NEVER_NULL = {"image": ("resized_height",), "video": [key for key in OPTION_KEYS if not key.startswith("video_")]}
 _FILLED = "Give every row the same keys, with a value; Arrow fills in null for the rest."
 
 
@@ -47,7 +48,7 @@ def _check_item(reading: Reading, ref: MediaRef, is_rl: bool, is_decoded: bool) 
         _raises(reading, f"verl finds no {kind} under `{key}`", ref.at, f'Write it as {{"{kind}": path}}.')
     elif "bytes" in stored and (stored["bytes"] is None or ("image" in stored and not is_rl)):
         _raises(reading, "verl takes `bytes` only where they are set, and stand without `image`", ref.at, _FILLED)
-    elif null := next((name for name in OPTION_KEYS if stored.get(name, True) is None), None):
+    elif null := next((name for name in _NEVER_NULL[kind] if stored.get(name, True) is None), None):
         _raises(reading, f"qwen-vl-utils can't take a null `{null}`", ref.at, _FILLED)
 
 
