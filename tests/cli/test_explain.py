@@ -79,7 +79,8 @@ def test_a_real_error_leads_to_its_row(vllint, tmp_path, tiny, family):
     ("error", "rows"),
     [
         ("PIL.UnidentifiedImageError: cannot identify image file '/mnt/data/b-32x32.png'", [2]),
-        ("ValueError: The number of images does not match the number of <image> tokens in [{'role': 'user', 'content': \"It's a <image><image> pair\"}].", [1]),
+        ("ValueError: The number of images does not match the number of <image> tokens in "
+         "[{'role': 'user', 'content': \"It's a <image><image> pair\"}].", [1]),
         ("pyarrow.lib.ArrowInvalid: JSON parse error: Column(/id) changed from number to string in row 3", [3]),
         ("torch.OutOfMemoryError: CUDA out of memory.", [3, 2, 0]),
     ],

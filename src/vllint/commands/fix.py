@@ -1,4 +1,4 @@
-"""The scan behind `fix`. It is run again where its own result changes what the trainer would load, or retypes a column."""
+"""The scan behind `fix`. It is run again where its result moves rows under a limit, or retypes a column."""
 
 import tempfile
 from collections.abc import Callable

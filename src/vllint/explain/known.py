@@ -1,4 +1,4 @@
-"""Errors that carry no token counts: what each means, and the rules that find its rows. The first that fits is taken."""
+"""Errors that carry no token counts: what each means, and the rules that find its rows. The first that fits wins."""
 
 from typing import NamedTuple
 
@@ -38,9 +38,10 @@ KNOWN = (
     Known(
         "mixed-types",
         (
-            r"Column\(\S*\) changed from|Couldn't cast|CastError|must have the same columns|cannot mix (?:list|struct)",
-            r"Conversion failed for column|Failed to convert pandas DataFrame|Could not convert .{0,200}? with type",
-            r"Expected bytes, got a|Failed to parse string|was truncated converting|ArrowTypeError|Unsupported cast",
+            r"Column\(\S*\) changed from|Couldn't cast|CastError|must have the same columns",
+            r"cannot mix (?:list|struct)|Conversion failed for column|Failed to convert pandas DataFrame",
+            r"Could not convert .{0,200}? with type|Expected bytes, got a|Failed to parse string",
+            r"was truncated converting|ArrowTypeError|Unsupported cast",
         ),
         "A column's type or keys differ between rows or files, so `datasets` can't make one table of them.",
         "Give each column one type in every row, and start the dataset with a row that has every key.",
@@ -49,9 +50,9 @@ KNOWN = (
     Known(
         "broken-json",
         (
-            r"JSON parse error|JSONDecodeError|JSON document stream|Expected object or value|Trailing data|Unmatched '",
-            r"when decoding '|UnicodeDecodeError|surrogates not allowed|Error tokenizing data|Unexpected character",
-            r"DatasetGenerationError|error occurred while generating the dataset",
+            r"JSON parse error|JSONDecodeError|JSON document stream|Expected object or value|Trailing data",
+            r"Unmatched '|when decoding '|UnicodeDecodeError|surrogates not allowed|Error tokenizing data",
+            r"Unexpected character|DatasetGenerationError|error occurred while generating the dataset",
         ),
         "`datasets` could not parse a file.",
         "Look for a row that is cut or malformed, another encoding than UTF-8, or a key whose type changes.",
@@ -68,9 +69,10 @@ KNOWN = (
         "damaged-media",
         (
             r"broken (?:data stream|PNG file)|Truncated File Read|unrecognized data stream|Invalid data found when",
-            r"no more frames left to decode|Could not open input file|Error reading .{0,200}?\.mp4|libpng|Corrupt JPEG",
-            r"Unsupported image file|buffer length \(0\)|Unsupported number of image dimensions|could not create decoder",
-            r"could not find codec|KeyError: 'video_fps'|nframes should in interval|Image is incomplete or truncated",
+            r"no more frames left to decode|Could not open input file|Error reading .{0,200}?\.mp4|libpng",
+            r"Corrupt JPEG|Unsupported image file|buffer length \(0\)|Unsupported number of image dimensions",
+            r"could not create decoder|could not find codec|KeyError: 'video_fps'|nframes should in interval",
+            r"Image is incomplete or truncated",
         ),
         "A media file can't be decoded.",
         "Fetch or encode it again. Damage in the middle of a file shows only under --decode.",
@@ -80,9 +82,10 @@ KNOWN = (
         "dataset-not-found",
         (
             r"Undefined dataset|Cannot open \S*dataset_info|File \S+ not found|Unable to find '|Couldn't reach '",
-            r"Allowed file types|File types should be identical|Unsupported file format|Parquet magic bytes|Unknown split",
-            r"Dataset converter \S+ not found|DatasetNotFound|FileNotFoundError: \S+\.(?:parquet|jsonl?|arrow|gz)\b",
-            r"local path does not exist|Couldn't find (?:any data file|a dataset)|No \(supported\) data files",
+            r"Allowed file types|File types should be identical|Unsupported file format|Parquet magic bytes",
+            r"Unknown split|Dataset converter \S+ not found|DatasetNotFound",
+            r"FileNotFoundError: \S+\.(?:parquet|jsonl?|arrow|gz)\b|local path does not exist",
+            r"Couldn't find (?:any data file|a dataset)|No \(supported\) data files",
         ),
         "The trainer can't find or open a dataset that its config names.",
         "Check the dataset's name, path, suffix and split. Give --train-config to have them checked.",
@@ -91,9 +94,9 @@ KNOWN = (
     Known(
         "no-rows",
         (
-            r"Cannot find (?:valid|sufficient) samples|Failed to retrieve the dataset|dataloader is empty|num_samples=0",
-            r"nothing to train on|no training set|raised StopIteration|train set will be empty|test_size=\S+ should",
-            r"n_try_fetch|ZeroDivisionError: integer",
+            r"Cannot find (?:valid|sufficient) samples|Failed to retrieve the dataset|dataloader is empty",
+            r"num_samples=0|nothing to train on|no training set|raised StopIteration|train set will be empty",
+            r"test_size=\S+ should|n_try_fetch|ZeroDivisionError: integer",
         ),
         "The trainer has no row left to train on.",
         "Rows in another form than the config says, or past the length limit, are dropped without an error.",
@@ -102,7 +105,8 @@ KNOWN = (
     Known(
         "too-long",
         (
-            r"is larger than (?:the )?(?:self\.)?max_|MaxLengthError|exceeding rollout|longer than the (?:specified )?max",
+            r"is larger than (?:the )?(?:self\.)?max_|MaxLengthError|exceeding rollout",
+            r"longer than the (?:specified )?max",
         ),
         "A row is longer than the limit, and this trainer does not cut it.",
         "Raise the length limit, lower the pixel limit, or have long rows filtered.",
@@ -118,8 +122,9 @@ KNOWN = (
     Known(
         "unpaired-media",
         (
-            r"(?:image|video|audio)_offset \d+ (?:!=|>=) len|Number of images provided|number of audios does not match",
-            r"placeholders and no pixels|index \d+ is out of bounds for dimension 0 with size|Invalid input type.{0,40}image",
+            r"(?:image|video|audio)_offset \d+ (?:!=|>=) len|Number of images provided",
+            r"number of audios does not match|placeholders and no pixels",
+            r"index \d+ is out of bounds for dimension 0 with size|Invalid input type.{0,40}image",
             r"StopIteration interacts badly",
         ),
         "A row's markers and its media do not pair up.",
@@ -131,9 +136,10 @@ KNOWN = (
         (
             r"not applicable in the current training stage|is incompatible with|only valid for|cannot be set as True",
             r"Please (?:specify|make sure eval_dataset)|cannot be smaller than|Invalid fine-tuning|duplicate key",
-            r"not used by the HfArgumentParser|remaining_argv|load_best_model_at_end requires|requires a flash attention",
-            r"not supported for (?:vision|language modeling)|only supported for conversational|GRPO requires|SystemExit: 2",
-            r"batch size must be > 1|evenly divisible by num_generations|command not found|self\.system: |invalid choice",
+            r"not used by the HfArgumentParser|remaining_argv|load_best_model_at_end requires",
+            r"requires a flash attention|not supported for (?:vision|language modeling)",
+            r"only supported for conversational|GRPO requires|SystemExit: 2|batch size must be > 1",
+            r"evenly divisible by num_generations|command not found|self\.system: |invalid choice",
             r"not in the dataset\. Current columns|is not supported for vision|Cannot specify `val_size`",
         ),
         "The trainer refuses its config.",
@@ -143,7 +149,8 @@ KNOWN = (
     Known(
         "past-vocabulary",
         (
-            r"index out of range in self|srcIndex < srcSelectDimSize|t >= 0 && t < n_classes|Target \d+ is out of bounds",
+            r"index out of range in self|srcIndex < srcSelectDimSize|t >= 0 && t < n_classes",
+            r"Target \d+ is out of bounds",
         ),
         "A token id or a label lies outside the model's vocabulary or classes.",
         "Tokenize with this model's tokenizer, and resize the embedding for added tokens.",
@@ -159,7 +166,8 @@ KNOWN = (
     Known(
         "missing-column",
         (
-            r"KeyError: |Column '\S+' doesn't exist|No columns in the dataset match|inputs\.rejected is None|called without",
+            r"KeyError: |Column '\S+' doesn't exist|No columns in the dataset match|inputs\.rejected is None",
+            r"called without",
         ),
         "The trainer looked for a column or a key that the data lacks.",
         "Check the config's column names against the rows.",
@@ -169,11 +177,12 @@ KNOWN = (
         "wrong-form",
         (
             r"string indices must be integers|'(?:NoneType|NAType|list|dict|int|str|float)' object (?:has no|is not)",
-            r"object of type '\w+' has no len|list index out of range|only a single or a list of entries|Cannot have both",
-            r"can only concatenate|unsupported operand type|not supported between instances|bytes-like object is required",
-            r"Invalid JSON format in|flat list of images|`text` must be a string|should in content|must be dict, ",
-            r"invalid literal for int|Expected a string, got|Expect input is a list of|loss can't be taken|AssertionError$",
-            r"expected str instance|No such file or directory: \W*(?:\[|'')|IsADirectoryError|rejected_response: ",
+            r"object of type '\w+' has no len|list index out of range|only a single or a list of entries",
+            r"Cannot have both|can only concatenate|unsupported operand type|not supported between instances",
+            r"bytes-like object is required|Invalid JSON format in|flat list of images|`text` must be a string",
+            r"should in content|must be dict, |invalid literal for int|Expected a string, got",
+            r"Expect input is a list of|loss can't be taken|AssertionError$|expected str instance",
+            r"No such file or directory: \W*(?:\[|'')|IsADirectoryError|rejected_response: ",
         ),
         "Some code met a value of another type than it takes. If that was the data loader, a row is in the wrong form.",
         "Typical are null where a list is wanted, a list saved as text, and typed parts where text is wanted.",

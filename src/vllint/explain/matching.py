@@ -19,7 +19,7 @@ from vllint.modalities.base import Kind
 
 # exact: alone in its batch, the row gives both numbers. batch: it is off by the same amount.
 # possible: it is sound, but has the error's features, so a length limit that vllint was not told could do it.
-# longest: it is among the longest. other: it has a fault that stops training, though not the one that the error suggests.
+# longest: it is among the longest. other: it has an error, though not the one that the clue suggests.
 Strength = Literal["exact", "batch", "possible", "longest", "other"]
 STRENGTHS: tuple[Strength, ...] = get_args(Strength)
 

@@ -26,7 +26,7 @@ def problems(files: list[DataFile], loader: Loader) -> Iterator[Problem]:
 
 
 def unjoinable(datasets: list[list[DataFile]], loader: Loader) -> Iterator[Problem]:
-    """`concatenate_datasets` fills in a missing or null column or key, but takes a list only with the very same type."""
+    """`concatenate_datasets` fills in a missing or null column or key, but takes a list only with the same type."""
     seen: list[tuple[Source, dict[Path, str]]] = []
     for files in datasets:
         if (builder := _builder(source := files[0].source)) not in ("json_files", "table_files"):

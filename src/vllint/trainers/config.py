@@ -34,6 +34,14 @@ class ConfiguredDataset:
     files: list[str] = field(default_factory=list)  # where it is several files, or only some of a folder's
     idle_files: list[str] = field(default_factory=list)  # those of them that are loaded, and never trained on
 
+    @classmethod
+    def on_disk(cls, name: str, path: str, values: dict[str, Any] | None = None) -> "ConfiguredDataset":
+        if exists(path):
+            return cls(name, path, None, values or {})
+        dataset = cls(name, None, f"there is no {path}", values or {})
+        message = f"the dataset {quoted(name)} can't be loaded: {dataset.absent}"
+        return dataset if is_url(path) else dataset.refuse(name, message, _SCAN_THE_REST)
+
     def refuse(self, key: str, message: str, remedy: str | None = None) -> "ConfiguredDataset":
         self.refusal = self.refusal or _refusal(key, message, remedy)
         return self
@@ -80,13 +88,8 @@ class TrainConfig:
         self.findings.append(_refusal(key, message, remedy))
 
     def add_file(self, name: str, path: str, values: dict[str, Any] | None = None) -> ConfiguredDataset:
-        dataset = ConfiguredDataset(name, path, None, values or {})
-        if not exists(path):
-            dataset.path, dataset.absent = None, f"there is no {path}"
-            if not is_url(path):
-                dataset.refuse(name, f"the dataset {quoted(name)} can't be loaded: {dataset.absent}", _SCAN_THE_REST)
-        self.datasets.append(dataset)
-        return dataset
+        self.datasets.append(ConfiguredDataset.on_disk(name, path, values))
+        return self.datasets[-1]
 
     def set_options(self, **options: Any) -> None:
         origin = self.values["trainer_options"][1] if self.options else self.path

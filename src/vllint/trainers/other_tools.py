@@ -1,4 +1,4 @@
-"""Configs of tools that vllint does not read. Several share keys with TRL's or verl's, and must not be taken for them."""
+"""Configs of tools that vllint does not read. Several share keys with TRL's or verl's."""
 
 from collections.abc import Mapping
 from typing import Any

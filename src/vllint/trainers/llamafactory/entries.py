@@ -44,8 +44,8 @@ def add_datasets(section: Section, config: TrainConfig, folder: str, listed: dic
         elif remote := next((one for one in _REMOTE_KEYS if info.section(name).has(one)), None):
             dataset.absent = f"it is not a local file ({remote})"
         else:
-            _add_local(name, info.section(name), section, config, folder).is_training = key == "dataset"
-            dataset = config.datasets.pop()
+            dataset = _local(name, info.section(name), section, config, folder)
+        dataset.is_training = key == "dataset"
         if info is not None:
             _check_stage(dataset, info, section)
         config.datasets.append(dataset)
@@ -58,10 +58,10 @@ def _has_bom(path: str) -> bool:
         return file.read(3) == codecs.BOM_UTF8
 
 
-def _add_local(name: str, entry: Section, section: Section, config: TrainConfig, folder: str) -> ConfiguredDataset:
+def _local(name: str, entry: Section, section: Section, config: TrainConfig, folder: str) -> ConfiguredDataset:
     if not (file := entry.get("file_name", str)):
         raise VllintError(f"{entry.source}: {name} has no file_name")
-    dataset = config.add_file(name, path := os.path.join(folder, file), _values(name, entry, config))
+    dataset = ConfiguredDataset.on_disk(name, path := os.path.join(folder, file), _values(name, entry, config))
     if dataset.path is None:
         # Its own sample sets come with its checkout, where training runs, and projects rarely keep a copy.
         dataset.refusal = None if _SAMPLE_SET.fullmatch(file) and file.startswith(f"{name}.") else dataset.refusal

@@ -73,6 +73,7 @@ _HARMLESS = names("""
 OPTIONS = OptionTable(_MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS, _UNMODELLED)
 PIXEL_LIMITS = {"min_pixels": 32**2, "max_pixels": 768**2, "video_min_pixels": 16**2, "video_max_pixels": 256**2}
 _STAGES, _METHODS = ("pt", "sft", "rm", "ppo", "dpo", "kto"), ("lora", "oft", "freeze", "full")
+_ENDS = ("min", "max")
 _OPTIMIZERS = ("use_galore", "use_apollo", "use_badam")
 _NUMBERS = ("cutoff_len", "max_samples", "preprocessing_num_workers", "preprocessing_batch_size")
 
@@ -124,9 +125,6 @@ def refusals(values: Mapping[str, Any], listed: dict[str, list[str]]) -> Iterato
         least, most = (_number(get(f"{kind}_{end}_pixels")) or PIXEL_LIMITS[f"{prefix}{end}_pixels"] for end in _ENDS)
         if most < least:
             yield f"{kind}_max_pixels", f"is below `{kind}_min_pixels`, which is {least:.0f}"
-
-
-_ENDS = ("min", "max")
 
 
 def _number(value: Any) -> float:

@@ -1,4 +1,4 @@
-"""Turns in the form of Anthropic's API, which ms-swift converts: images with a `source`, tool uses and their results."""
+"""Turns in the form of Anthropic's API, which ms-swift converts: images with a `source`, tool uses and results."""
 
 from typing import Any
 

@@ -101,7 +101,7 @@ class Trl(Trainer):
         unread = listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image"))
         if unread and not any(ref.kind == unread[0].kind for ref in inline):
             message = f"TRL never reads `{unread[0].at[0]}`, so the row is trained on without its {unread[0].kind}"
-            remedy = "List images in `images`. Put a video's path in a typed part, and keep an `images` column, if only of []."
+            remedy = "List images in `images`. A video goes in a typed part, beside an `images` column."
             reading.report("marker-count", "corrupts", message, unread[0].at[:1], remedy)
         for ref in inline:
             if options := options_in(holder(sample.row, ref.at)):
