@@ -56,6 +56,12 @@ def verdict_of(scan: Scan, tally: Tally, gaps: int) -> Verdict:
             "unknown", f"No verdict: vllint was never compared with {odd.name} for {odd.family.name}. {_ASK}"
         )
     parts = [f"train on {trained:,} of {counted(tally.rows - tally.quarantined_rows, 'row')}"]
+    held_out = sum(
+        file.tally.trained_rows
+        for file, one in zip(scan.files, scan.plan.inputs, strict=True)
+        if one.listed and not one.listed.is_training
+    )
+    parts[0] += f" ({min(held_out, trained):,} of them only to evaluate)" if held_out else ""
     parts += [f"take {corrupted:,} corrupted {_named(rows['corrupts'])}"] if corrupted else []
     parts += [f"drop {dropped:,} {_named(rows['drops'])}"] if dropped else []
     parts += (

@@ -96,7 +96,7 @@ def main() -> None:
             entries.append({"seed": seed, "project": asdict(project), "outcome": outcome})
     print(f"{wrong} of {len(seeds)} disagree; trainer/vllint: {dict(sorted(tally.items()))}")
     if arguments.record:
-        RECORDINGS.mkdir(exist_ok=True)
+        RECORDINGS.mkdir(parents=True, exist_ok=True)
         text = "".join(json.dumps(entry) + "\n" for entry in entries)
         (RECORDINGS / f"{arguments.trainer}.jsonl.xz").write_bytes(lzma.compress(text.encode()))
     sys.exit(bool(wrong))

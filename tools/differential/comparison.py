@@ -41,7 +41,8 @@ def verdict(project: Project, folder: Path) -> tuple[str, str]:
         return "red", err.strip()
     report = json.loads(out)
     words = [f"{one['severity']}[{one['rule']}] {one['message']}" for one in report["findings"]]
-    withheld = [one["reason"] for one in report["summary"]["not_checked"] if one["rule"] == "invalid-config"]
+    summary = report["summary"]
+    withheld = [one["reason"] for one in summary["not_checked"] if summary["verdict"] == "unknown"]
     name = "red" if status else "withheld" if withheld else "warned" if words else "green"
     return name, "; ".join(list(dict.fromkeys(sorted(words) + withheld))[:4])
 

@@ -58,7 +58,7 @@ def _seen(sequence: dict, processor) -> dict:
         "words": _WORD.findall(text),
         "trained": _WORD.findall(trained),
         "is_cut_in_answer": bool(re.search(r"(?m)^z(a\d*)?\Z|\nz(a\d*)?(?![\da-z])", trained)),
-        "media": len(re.findall(r"(?:<\|(?:image|video)_pad\|>)+", text)),
+        "media": len(re.findall(r"<\|vision_start\|>(?:<\|(?:image|video)_pad\|>)+<\|vision_end\|>", text)),
     }
 
 

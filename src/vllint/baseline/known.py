@@ -51,7 +51,8 @@ class Known:
         for entry, count in baseline.counts.items():
             self._unused[entry._replace(path=self._places.respelled(entry.path))] += count
         self._is_known = self._match()
-        self.stale = sum(count for entry, count in self._unused.items() if self._was_checked(entry))
+        unused = self._unused if scan.task.rewrites == "no" else {}  # what `fix` mends may still stand in its input
+        self.stale = sum(count for entry, count in unused.items() if self._was_checked(entry))
         self.counts: Counter[Severity] = Counter(finding.severity for finding in compress(scan, self._is_known))
 
     def __iter__(self) -> Iterator[Finding]:

@@ -99,7 +99,11 @@ _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...]
     (rf"number of image tokens is {_HAVE} while the number of image given to the model is {_NEED}", _markers),
     (rf"number of {_KIND}s does not match the number of", _markers),
     (r"features and (?:\w+ )?tokens do not match|shape mismatch|IndexPutBackward", Clue("features")),
-    (r"aspect ratio must be smaller|DecompressionBomb|must be larger than temporal_factor", _rule("media-geometry")),
+    (r"shape '\[\d+, 4, -1\]' is invalid for input", _rule("invalid-grid")),
+    (
+        r"aspect ratio must be smaller|DecompressionBomb|must be larger than (?:temporal_)?factor",
+        _rule("media-geometry"),
+    ),
     (r"image file is truncated|cannot identify image file|moov atom not found", _rule("unreadable-media")),
     (
         r"No such file or directory.{0,300}\.(?:jpe?g|png|webp|mp4|mkv|avi)|Incorrect image source",

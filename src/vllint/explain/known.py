@@ -29,6 +29,13 @@ KNOWN = (
         ("mixed-schema", "trainer-crash"),
     ),
     Known(
+        "arrow-size",
+        (r"offset overflow while concatenating|Nested data conversions not implemented|cannot contain more than 2147",),
+        "One batch of a column is larger than Arrow's 2 GB.",
+        "No row is at fault. Lower `writer_batch_size` or `preprocessing_batch_size`, or write smaller row groups.",
+        (),
+    ),
+    Known(
         "repeated-key",
         (r"was specified twice",),
         "A row has one key twice.",
@@ -99,7 +106,8 @@ KNOWN = (
             r"test_size=\S+ should|n_try_fetch|ZeroDivisionError: integer",
         ),
         "The trainer has no row left to train on.",
-        "Rows in another form than the config says, or past the length limit, are dropped without an error.",
+        "Rows in another form than the config says, or past the length limit, are dropped without an error, and "
+        "so is a last batch that is not full.",
         ("no-rows", "dropped-row", *_ROWS, "missing-media", "unreadable-media"),
     ),
     Known(

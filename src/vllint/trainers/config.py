@@ -93,7 +93,8 @@ class TrainConfig:
 
     def set_options(self, **options: Any) -> None:
         origin = self.values["trainer_options"][1] if self.options else self.path
-        self.values["trainer_options"] = ((*self.options, *options.items()), origin)
+        if options:
+            self.values["trainer_options"] = ((*self.options, *options.items()), origin)
 
 
 def _refusal(key: str, message: str, remedy: str | None) -> DraftFinding:

@@ -17,7 +17,6 @@ _FILES_TO_TELL = 200
 
 class Splits(NamedTuple):
     files: dict[str, list[str]]  # by split: those of its commonest kind. None are left where that is media
-    is_whole: bool  # the train split is all the folder's data
     unfollowed: str | None  # why vllint can't tell
     is_saved: bool  # by save_to_disk
 
@@ -39,9 +38,7 @@ def splits_of(top: str) -> Splits:
             "it is a folder of media with a metadata file, which vllint does not follow under a trainer's config"
         )
     is_saved = any(os.path.exists(os.path.join(top, name)) for name in ("state.json", "dataset_dict.json"))
-    return Splits(
-        files_of, files_of.get("train") == [top + name for name in names if _kind_of(name)], unfollowed, is_saved
-    )
+    return Splits(files_of, unfollowed, is_saved)
 
 
 def take_split(dataset: ConfiguredDataset, splits: Splits, key: str, *wanted: str) -> None:
@@ -55,7 +52,7 @@ def take_split(dataset: ConfiguredDataset, splits: Splits, key: str, *wanted: st
         why = f"no {lacking} split" if lacking else "more media than data, and is taken for a set of pictures"
         dataset.refuse(key, f"the folder {top} holds {why}", "Name its data files one by one.")
         dataset.absent = "load_dataset would not load its data files"
-    elif not splits.is_whole:
+    else:
         dataset.files = [file for files in splits.files.values() for file in files]
         dataset.idle_files = [file for split, files in splits.files.items() if split not in wanted for file in files]
 

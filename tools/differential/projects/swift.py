@@ -143,6 +143,8 @@ def typed_parts(draft: Draft) -> str:
     key = draft.rng.choice(("bare", "image", "image", "url", "path", "image_url", "source"))
     keeps = key == "bare" or draft.rng.random() < 0.2
     needs(not draft.features and all("videos" not in row for row in draft.rows))
+    needs(all(row.get("images", []) == one.images for row, one in zip(draft.rows, draft.made, strict=True)))
+    needs(all(str(row).count("<image>") == len(row.get("images", ())) for row in draft.rows))
     for row, one in zip(draft.rows, draft.made, strict=True):
         forms = {"image_url": lambda path: {"type": key, key: {"url": path}}, "bare": lambda _: {}}
         forms["source"] = lambda path: {key: {"type": "url", "url": path}}
@@ -225,6 +227,7 @@ def images_in_another_form(draft: Draft) -> str:
     how = draft.rng.choice(("blank for none", "path objects", "url objects", "tags"))
     needs(not draft.features and all(isinstance(row["images"], list) for row in draft.rows))
     needs(how != "blank for none" or all(len(row["images"]) < 2 for row in draft.rows))
+    needs(how != "tags" or all(str(row).count("<image>") == len(row["images"]) for row in draft.rows))
     for row in draft.rows:
         paths = row.pop("images")
         for path in paths if how == "tags" else ():

@@ -18,6 +18,7 @@ from vllint.trainers.reading import Reading
 from vllint.wording import quoted, suggestion
 
 MAP_IT = "Correct the dataset's entry in dataset_info.json."
+_RETYPE = "Write it in the form that the stage takes, or correct the entry in dataset_info.json."
 _USES: dict[str, KeyUse] = {"images": "media", "videos": "media", "audios": "media", "tools": "kept", "kto_tag": "kept"}
 _UNMAPPED = {"system": "system", "tools": "tools", "history": "history", "query": "input"}  # with their usual names
 
@@ -198,4 +199,6 @@ def _described(value: Any) -> str:
 
 
 def _drop(reading: Reading, why: str, column: str) -> None:
-    reading.report("dropped-row", "drops", f"{why}, so LLaMA-Factory drops the row", (column,), MAP_IT)
+    reading.report("dropped-row", "drops", f"{why}, so LLaMA-Factory drops the row", (column,), _RETYPE)
+    reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, reading.sample.tools)
+    reading.sample.prompt_only = True  # or the answer that is not read would be reported as missing too

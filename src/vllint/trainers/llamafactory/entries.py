@@ -76,11 +76,15 @@ def _local(name: str, entry: Section, section: Section, config: TrainConfig, fol
         dataset.refuse(name, f"LLaMA-Factory refuses {quoted(path)}, which mixes {' and '.join(kinds)} files")
     elif kinds == ["text"]:
         dataset.path, dataset.absent = None, "vllint does not read plain text"
+    elif os.path.isdir(path):  # each is data, whatever it holds
+        dataset.files = [os.path.join(path, one) for one in files]
     if (split := entry.get("split", str) or "train") != "train":
         if split.startswith("train[") or split == "all":
             config.note(entry, {"split": "chooses some of the rows"})
         else:
             dataset.refuse(name, f"{entry.origin('split')} is {quoted(split, 40)}, but a local file has only `train`")
+    if (drawn := entry.values.get("num_samples")) is not None and (type(drawn) is not int or drawn < 1):
+        dataset.refuse(name, f"{entry.origin('num_samples')} must be a whole number above 0")
     # A folder's files are loaded in the order in which the system lists them, so any row may come first.
     if not entry.has("num_samples") and os.path.isfile(path) and type(most := section.values.get("max_samples")) is int:
         dataset.most_rows = most if most > 0 else None

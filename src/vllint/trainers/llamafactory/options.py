@@ -73,6 +73,7 @@ _HARMLESS = names("""
 OPTIONS = OptionTable(_MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS, _UNMODELLED)
 PIXEL_LIMITS = {"min_pixels": 32**2, "max_pixels": 768**2, "video_min_pixels": 16**2, "video_max_pixels": 256**2}
 _STAGES, _METHODS = ("pt", "sft", "rm", "ppo", "dpo", "kto"), ("lora", "oft", "freeze", "full")
+_NEVER_NULL = names("cutoff_len image_max_pixels image_min_pixels val_size video_max_pixels video_min_pixels")
 _ENDS = ("min", "max")
 _OPTIMIZERS = ("use_galore", "use_apollo", "use_badam")
 _NUMBERS = ("cutoff_len", "max_samples", "preprocessing_num_workers", "preprocessing_batch_size")
@@ -119,8 +120,12 @@ def refusals(values: Mapping[str, Any], listed: dict[str, list[str]]) -> Iterato
         ),
     ]
     yield from ((key, why) for key, holds, why in checks if get(key) and holds)
-    if get("max_samples") == 0:
-        yield "max_samples", "leaves no row"
+    for key in _NUMBERS:
+        if get(key) == "" or (type(number := get(key)) is int and number < 1):
+            yield key, "must be at least 1"
+    for key in values.keys() & _NEVER_NULL:
+        if get(key) is None or (key == "val_size" and not held_out and get(key) != 0):
+            yield key, "must be a number, or be left out"
     for kind, prefix in ("image", ""), ("video", "video_"):
         least, most = (_number(get(f"{kind}_{end}_pixels")) or PIXEL_LIMITS[f"{prefix}{end}_pixels"] for end in _ENDS)
         if most < least:

@@ -29,7 +29,7 @@ def parse(invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
         elif not kind or (len(words) > 1 and not kind.endswith("+")):
             if not is_lenient and (name or words):
                 config.refuse(name, _left_over(name, words, kind, invocation.command))
-            values |= {name: words[0]} if kind and kind[:4] != "bool" else {}
+            values |= {name: words[0]} if kind and kind[:4] != "bool" and not _fault(words[:1], kind) else {}
         elif fault := _fault(words, kind):
             config.refuse(name, f"ms-swift refuses `{name}`: {fault}")
         elif kind.startswith("bool"):

@@ -64,9 +64,10 @@ class Checks:
                 reading.report(
                     "unread-data", "trains", f"ms-swift does not read `{column}` beside these turns", (column,)
                 )
-        for column in clashes.get("system", ()):
-            if sample.row.get(column) and column not in read and "system" not in stored:
-                reading.report("unread-data", "trains", "two columns hold a system prompt, so none is read", (column,))
+        for name, column in stored.items():
+            if name != "system" and name.lower() in ("system", "system_prompt") and sample.row.get(column):
+                why = "beside another system prompt" if "system" in clashes else "with its mapping turned off"
+                reading.report("unread-data", "trains", f"ms-swift does not read `{column}` {why}", (column,), RENAME)
 
     def _check_media(self, reading: Reading) -> None:
         sample = reading.sample
@@ -178,11 +179,12 @@ def _check_parts(reading: Reading) -> None:
         is_text = isinstance(part, Text) or part.offset is not None
         kind = (holder(row, part.at) if is_text else value_at(row, part.at)).get("type")
         if isinstance(part, Slot) and not is_text and kind in _TYPES[part.kind]:
-            if part.ref and is_inline(part) and part.ref.at[len(part.at)] != kind:
+            is_named_oddly = part.ref is None and value_at(row, part.at).get("source")
+            if is_named_oddly or (part.ref and is_inline(part) and part.ref.at[len(part.at)] != kind):
                 message = (
                     f"ms-swift looks for this {part.kind} under `{kind}`, and trains on a bare marker in its place"
                 )
-                reading.report("unread-data", "corrupts", message, part.ref.at, f"Call the key `{kind}`.")
+                reading.report("unread-data", "corrupts", message, part.at, f"Call the key `{kind}`.")
                 return
         elif not is_text or kind != "text" or part.at[-1] != "text":
             message = "ms-swift takes only parts of the types text, image and video, with their value under that key"

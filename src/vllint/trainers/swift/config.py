@@ -54,7 +54,10 @@ def _read(invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
     section = Section(values, path)
     task = _task(invocation.command, values)
     implied = {"remove_unused_columns": True} if task == "grpo" else {}  # it sets that for itself
-    OPTIONS.sort(Section(values | implied, path), config)
+    OPTIONS.sort(Section({key: one for key, one in (values | implied).items() if key != "train_type"}, path), config)
+    config.note(
+        section, {"train_type": "is ms-swift 3's name for `tuner_type`, and vllint follows 4.6, which refuses it"}
+    )
     for key, message in _refusals(invocation.command, task, values):
         config.refuse(key, message)
     model = values.get("model", "")

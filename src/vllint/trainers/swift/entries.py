@@ -37,6 +37,8 @@ def _dataset(
     def found(path: str) -> str:
         return located(os.path.join(folder, path), config.path)
 
+    if not name.strip():
+        return Dataset(name, None, "its name is empty").refuse(key, f"`{key}` has an empty name; is a variable unset?")
     parts = _NAME.fullmatch(name)
     assert parts is not None
     given, subsets, size = (name, None, None) if os.path.exists(found(name)) else parts.groups()
@@ -54,7 +56,7 @@ def _dataset(
     if size and not (dataset.is_training and section.values.get("dataset_shuffle", True)):  # or any row may be drawn
         dataset.most_rows = int(size)
     if not os.path.exists(path):
-        is_local = _LOOKS_LOCAL.search(path) or key.startswith("cached") or not given.strip()
+        is_local = _LOOKS_LOCAL.search(path) or key.startswith("cached")
         if is_local and not section.has("external_plugins", "custom_register_path"):
             hint = "Part several datasets with spaces, and without quotes round them all." if "," in name else None
             dataset.refuse(key, f"there is no {quoted(path)}, and ms-swift finds no such dataset on the hub", hint)

@@ -29,7 +29,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         config.take_option(section, key, bool)
     if section.get("truncation_mode", str) == "keep_end" and section.values.get("max_length", 1) is not None:
         config.set_options(keep_end=True)
-    config.set_options(is_grpo=section.has(*OF_GRPO), has_single_rows=section.values.get(_BATCH) == 1)
+    facts = {"is_grpo": section.has(*OF_GRPO), "has_single_rows": section.values.get(_BATCH) == 1}
+    config.set_options(**{name: True for name, holds in facts.items() if holds})
     OPTIONS.sort(Section({key: one for key, one in section.values.items() if key != "env"}, section.source), config)
     if best_model_fault(section.values):
         config.refuse(

@@ -45,7 +45,7 @@ class Verl(QwenVlUtils):
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         if "is_rl" not in self.options:
             return
-        named, main = dict(self.options["named"]), "prompt" if self.options["is_rl"] else "messages"
+        named, main = dict(self.options.get("named", ())), "prompt" if self.options["is_rl"] else "messages"
         if (column := named.get(main, main)) not in columns:
             yield DraftFinding(
                 f"verl reads the turns from {quoted(column, 60)}, which no row has", column, effect="raises"

@@ -76,7 +76,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     config.take_option(data, "truncation", str, ("error", "left", "right", "middle"))
     config.take_option(data, "pad_mode", str, ("right", "no_padding"))
     named = {ours: theirs for key, ours in COLUMNS.items() if (theirs := data.get(key, str) or ours) != ours}
-    config.set_options(is_rl=is_rl, named=tuple(named.items()))
+    config.set_options(is_rl=is_rl, **{"named": tuple(named.items())} if named else {})
     if named:
         config.values["columns"] = (
             tuple((theirs, ours) for ours, theirs in named.items()),
@@ -86,6 +86,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     if not is_rl and data.values.get("truncation") == "middle":
         config.refuse("data.truncation", "verl's SFT dataset takes no `truncation` but error, left or right")
     training = data.names("train_files")
+    if not training and data.names("val_files"):
+        config.unmodelled.append(f"{data.origin('train_files')} names no file, so only the validation rows are read")
     for name in dict.fromkeys(training + data.names("val_files")):
         dataset = config.add_file(name, located(name, section.source))
         dataset.is_training = name in training

@@ -43,7 +43,8 @@ class Pointing:
         """Those at this place in the config, or in a list or mapping there."""
         value: Any = self.values
         for key in at:
-            value = value[key] if isinstance(value, list) else value.get(key) if isinstance(value, Mapping) else None
+            is_item = isinstance(value, list) and isinstance(key, int)
+            value = value[key] if is_item else value.get(key) if isinstance(value, Mapping) else None
         if isinstance(value, str):
             yield at, value
         for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
