@@ -148,7 +148,7 @@ def odd_content(plan: Plan) -> str:
     turn, how = row["messages"][-1], plan.rng.choice(("null", "number", "empty", "typed"))
     turn["content"] = {"number": 2, "empty": "", "typed": drafts.parts_of(turn["content"])}.get(how)
     one.meant.answers.pop()
-    one.meant.is_spoiled = True
+    one.meant.is_spoiled = one.meant.is_split = True
     return f"{how} answer"
 
 

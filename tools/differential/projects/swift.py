@@ -135,7 +135,7 @@ def odd_content(draft: Draft) -> str:
     how = draft.rng.choice(("null", "number", "empty"))
     row["messages"][-1]["content"] = {"number": 2, "empty": ""}.get(how)
     one.meant.answers.pop()
-    one.meant.is_spoiled = True
+    one.meant.is_spoiled = one.meant.is_split = True
     return f"{how} answer"
 
 

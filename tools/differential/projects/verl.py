@@ -40,6 +40,9 @@ def generate(rng: random.Random) -> Project:
     model = {"model": {"path": project.model}}
     config = {"data": data, "trainer": {"project_name": "mine", "total_epochs": 1}}
     config |= {"actor_rollout_ref": model | {"rollout": {"name": "vllm", "n": 4}}} if method == "rl" else model
+    if method == "sft" and not paths[0].endswith("parquet"):  # only a config says that it is not converted first
+        project.config = "train.yaml"
+        data.setdefault("train_batch_size", 2)
     if not project.config:
         limit = ["--max-length", str(data[_limit_key(draft)])] if _limit_key(draft) in data else []
         project.arguments = [*paths, "--model", project.model, "--trainer", "verl", *limit]
@@ -85,7 +88,7 @@ def image_forms(draft: Draft) -> str:
     }
     name = draft.rng.choice(list(forms))
     for row, one in zip(draft.rows, draft.made, strict=True):
-        needs("images" in row)
+        needs(len(row["images"]) == len(one.images))
         row["images"] = list(map(forms[name], one.images))
     return f"images as {name}"
 

@@ -15,7 +15,7 @@ from vllint.trainers.qwen_vl_utils import QwenVlUtils
 from vllint.trainers.reading import Reading, media_of
 from vllint.trainers.sequence import PAD, count
 from vllint.trainers.verl.config import read_config
-from vllint.trainers.verl.forms import check_forms
+from vllint.trainers.verl.forms import check_forms, check_turns_apart
 from vllint.wording import counted, quoted
 
 _SFT_MAX_LENGTH = 1024
@@ -133,6 +133,8 @@ class Verl(QwenVlUtils):
                 return reading.report("trainer-crash", "needs converting", message, ref.at, remedy)
         if is_rl or sample.dialect == "messages":
             check_forms(reading, is_rl, self.options)
+        if not is_rl and not self.options.get("ignore_input_ids_mismatch"):
+            check_turns_apart(reading, self.family.runs_per_frame)
         return reading
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:

@@ -23,11 +23,11 @@ DATA_OPTIONS = OptionTable(
     modelled=frozenset(COLUMNS)
     | names("""
         filter_overlong_prompts image_patch_size max_length max_prompt_length pad_mode train_batch_size train_files
-        truncation val_files
+        truncation val_files ignore_input_ids_mismatch
     """),
     harmless=names("""
         audio_key balance_dp_token dataloader_num_workers enable_thinking_key filter_overlong_prompts_workers
-        gen_batch_size ignore_input_ids_mismatch max_response_length max_token_len_per_gpu micro_batch_size_per_gpu
+        gen_batch_size max_response_length max_token_len_per_gpu micro_batch_size_per_gpu
         num_workers return_full_prompt return_multi_modal_inputs return_raw_chat return_raw_input_ids reward_fn_key seed
         shuffle trust_remote_code use_dynamic_bsz use_shm val_batch_size validation_shuffle custom_cls
     """),
@@ -73,6 +73,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     config.take("max_length", data, "max_prompt_length" if is_rl else "max_length", int)
     for key, kind in ("filter_overlong_prompts", bool), ("image_patch_size", int), ("train_batch_size", int):
         config.take_option(data, key, kind)
+    config.take_option(data, "ignore_input_ids_mismatch", bool)
     config.take_option(data, "truncation", str, ("error", "left", "right", "middle"))
     config.take_option(data, "pad_mode", str, ("right", "no_padding"))
     named = {ours: theirs for key, ours in COLUMNS.items() if (theirs := data.get(key, str) or ours) != ours}
@@ -83,6 +84,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
             f"{section.source}: data.*_key",
         )
     _sort_options(section, data, model, config)
+    if not is_rl and data.values.get("pad_mode") == "right":
+        config.note(data, {"pad_mode": "stacks the pixels of a batch's rows, which fails unless all have one size"})
     if not is_rl and data.values.get("truncation") == "middle":
         config.refuse("data.truncation", "verl's SFT dataset takes no `truncation` but error, left or right")
     training = data.names("train_files")

@@ -1,6 +1,7 @@
 """The forms in which verl's datasets take a row's media, and the columns beside them."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 from vllint.dialects.sample import MediaRef, Slot, Text, value_at
@@ -10,6 +11,14 @@ from vllint.trainers.reading import Reading, holder, is_inline
 _SOURCES = {"image": ("image", "image_url", "bytes"), "video": ("video",)}
 _NEVER_NULL = {"image": ("resized_height",), "video": [key for key in OPTION_KEYS if not key.startswith("video_")]}
 _FILLED = "Give every row the same keys, with a value; Arrow fills in null for the rest."
+
+
+def check_turns_apart(reading: Reading, joins_results: bool) -> None:
+    """SFT writes each turn by itself, and raises unless that gives the same as the whole conversation."""
+    for before, turn in pairwise(reading.sample.turns):
+        if turn.role == "system" or (joins_results and before.role == turn.role == "tool"):
+            message = f"verl's SFT dataset raises, since the template writes this {turn.role} turn otherwise when alone"
+            _raises(reading, message, turn.at, "Join it to the turn of its kind, or set ignore_input_ids_mismatch.")
 
 
 def check_forms(reading: Reading, is_rl: bool, options: Mapping[str, Any]) -> None:
@@ -24,6 +33,9 @@ def check_forms(reading: Reading, is_rl: bool, options: Mapping[str, Any]) -> No
             _raises(reading, f"verl takes `{key}` only as a list", (key,), "Put it in a list.")
     if is_rl and not isinstance(row.get("extra_info"), dict | None):
         _raises(reading, "verl takes `extra_info` only as an object", ("extra_info",))
+    for turn in sample.turns:
+        if turn.content_at is None and turn.message:
+            _raises(reading, "the chat template gets this turn's null content as it is", turn.at, 'Write "" instead.')
     for ref in sample.refs:
         _check_item(reading, ref, is_rl, ref.at[0] in options.get("decoded_columns", ref.at[:1]))
     for part in (part for turn in sample.turns if turn.typed for part in turn.parts):
