@@ -18,7 +18,7 @@ from vllint.quirks import Quirk
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers import prompt as chat
-from vllint.trainers.base import LoadedFile, Options, Trainer
+from vllint.trainers.base import LoadedFile, Options, Trainer, with_decoded_columns
 from vllint.trainers.llamafactory import together
 from vllint.trainers.llamafactory.columns import Columns
 from vllint.trainers.llamafactory.config import SETTING_NAMES, TEMPLATES, read_config, registered_templates
@@ -119,6 +119,7 @@ class LlamaFactory(Trainer):
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
         """It never looks for a mapped `system` column in a row that starts with a system turn."""
         options = dict(settings.trainer_options)
+        settings = with_decoded_columns(settings, sources[0]) if "entry" in options else settings
         mapped, tags = dict(options.get("mapped", ())), dict(options.get("tags", ()))
         if "system" not in mapped or "system_tag" not in tags:
             return settings

@@ -12,6 +12,7 @@ from vllint.wording import quoted
 
 _BATCH = 1000
 _APART = 16  # rows between two notes of one kind, at the least
+_OBJECTS = "objects with `bytes` and `path`"
 _Found = Iterator[tuple[LoadedFile, DraftFinding]]
 
 
@@ -31,7 +32,7 @@ def note_taker() -> Callable[[ChatSample], Any]:
 
 def _form(ref: MediaRef) -> str:
     if ref.at[-1] in ("bytes", "path") and len(ref.at) > 1:
-        return "objects with `bytes` and `path`"
+        return _OBJECTS
     return "paths" if isinstance(ref.value, str) else "lists of frames" if isinstance(ref.value, list) else "bytes"
 
 
@@ -49,7 +50,11 @@ def check(files: list[LoadedFile]) -> _Found:
 
 
 def _unlike(files: list[LoadedFile], kind: str) -> _Found:
-    forms = [(file, next((note[kind] for _, _, note in file.notes() if kind in note), None)) for file in files]
+    def form_of(file: LoadedFile) -> str | None:
+        form = next((note[kind] for _, _, note in file.notes() if kind in note), None)
+        return "an Image feature" if form == _OBJECTS and file.trainer.options.get("decoded_columns") else form
+
+    forms = [(file, form_of(file)) for file in files]
     first, usual = next((pair for pair in forms if pair[1]), forms[0])
     for file, form in forms:
         if form and form != usual and file.dataset != first.dataset:
