@@ -60,7 +60,7 @@ class Trainer:
     loads_with_datasets: ClassVar[bool] = False
     datasets_version: ClassVar[str | None] = None  # where it pins one
     lists_unsorted: ClassVar[bool] = False  # a folder's files, so that any may be the first to be loaded
-    joins_datasets: ClassVar[bool] = False  # with all their columns, whose types must then agree
+    joins_datasets: bool = False  # with all their columns, whose types must then agree
     keeps_blank_cells: ClassVar[bool] = False  # of a CSV, as text
     setting_names: ClassVar[dict[str, str]] = {}  # its own, by Settings field
     adapter: ClassVar[str | None] = None  # the module of real/ that runs it
@@ -170,8 +170,8 @@ class Trainer:
         """What it refuses in a file, given every key that any row has."""
         return iter(())
 
-    def check_size(self, rows: int) -> Iterator[DraftFinding]:
-        """What it refuses, given the rows of all its training sets."""
+    def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
+        """What it refuses, given the rows of all its training sets and how many of them it drops."""
         return iter(())
 
     def note_taker(self) -> Callable[[ChatSample], Any] | None:

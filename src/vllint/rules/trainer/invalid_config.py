@@ -11,7 +11,8 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
             yield from (Conclusion(first, one) for one in first.context.trainer.check_columns(columns.keys()))
     if training := [file for file in files if file.is_training]:
         rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
-        yield from (Conclusion(training[0], one) for one in training[0].context.trainer.check_size(rows))
+        dropped = sum(number for file in training for (fate, _), number in file.tally.fates.items() if fate == "drops")
+        yield from (Conclusion(training[0], one) for one in training[0].context.trainer.check_size(rows, dropped))
 
 
 _FLAGS, _CONFIG = "--train-config train.yaml", "stage: sft\ntemplate: qwen3_vl_nothink\nmask_history: true\n"

@@ -141,7 +141,7 @@ class LlamaFactory(Trainer):
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         return self._columns.check_file(columns) if self._columns else iter(())
 
-    def check_size(self, rows: int) -> Iterator[DraftFinding]:
+    def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
         size = self.options.get("val_size") or 0
         if rows and (math.ceil(size * rows) if size < 1 or (type(size) is float and size == 1) else int(size)) >= rows:
             message = f"`val_size` is {size}, which leaves none of the {rows:,} rows to train on"

@@ -99,7 +99,7 @@ class Swift(Trainer):
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         return self._columns.check_file(self.view().names(dict.fromkeys(columns)).values())
 
-    def check_size(self, rows: int) -> Iterator[DraftFinding]:
+    def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
         if rows == 1 and self.options.get("splits"):
             message = "`split_dataset_ratio` takes at least one row, which leaves none to train on"
             yield DraftFinding(message, "split_dataset_ratio", effect="raises")

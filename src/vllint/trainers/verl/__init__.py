@@ -7,8 +7,9 @@ from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
+from vllint.models.model import Model
 from vllint.settings import Settings
-from vllint.sources.base import Source
+from vllint.sources.base import Source, first_rows
 from vllint.trainers import mixing
 from vllint.trainers.base import LoadedFile, Options, with_decoded_columns
 from vllint.trainers.qwen_vl_utils import QwenVlUtils
@@ -30,12 +31,18 @@ class Verl(QwenVlUtils):
     default_max_length = 512
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
-    joins_datasets = True
     read_config = staticmethod(read_config)
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
-        return with_decoded_columns(settings, sources[0])
+        is_renamed = "named" in dict(settings.trainer_options)
+        rows = first_rows(sources) if is_renamed else []
+        empty = tuple(key for key in ("images", "videos") if rows and not any(row.get(key) for row in rows))
+        return with_decoded_columns(settings, sources[0], empty_columns=empty)
+
+    def __init__(self, settings: Settings, model: Model, family: Family) -> None:
+        super().__init__(settings, model, family)
+        self.joins_datasets = bool(self.options.get("is_rl"))  # SFT joins its files with pandas
 
     def unmodelled(self) -> list[str]:
         size = self.options.get("image_patch_size")
@@ -51,7 +58,7 @@ class Verl(QwenVlUtils):
                 f"verl reads the turns from {quoted(column, 60)}, which no row has", column, effect="raises"
             )
         for ours in ("images", "videos"):
-            if ours in columns and named.get(ours, ours) not in columns:
+            if ours in columns and ours not in self.options["empty_columns"] and named.get(ours, ours) not in columns:
                 message = f"verl reads {ours} from {quoted(named[ours], 60)}, which no row has, and not from `{ours}`"
                 yield DraftFinding(message, ours, effect="corrupts")
 
@@ -61,8 +68,8 @@ class Verl(QwenVlUtils):
     def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
         return mixing.check(files, "the collator of verl's SFT")
 
-    def check_size(self, rows: int) -> Iterator[DraftFinding]:
-        if 0 < rows < (size := self.options.get("train_batch_size", 0)):
+    def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
+        if 0 < (rows := rows - dropped) < (size := self.options.get("train_batch_size", 0)):
             message = f"verl drops a last, short batch, and {counted(rows, 'row')} do not fill one of {size:,}"
             yield DraftFinding(message, "data.train_batch_size", effect="raises")
 
