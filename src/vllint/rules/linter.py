@@ -166,7 +166,8 @@ class Linter:
         named = {(finding.rule, finding.field) for finding in own if finding.rule == "unread-data"}
         findings = [one for one in findings if one.rule not in replaced and (one.rule, one.field) not in named]
         if row.reading.stop and row.reading.stop.effect == "drops":  # it never gets as far as the row's other faults
-            findings = [finding._replace(warning=True) for finding in findings]
+            first = ("unreadable-media",) if self.context.trainer.decodes_on_load else ()
+            findings = [one if one.rule in first else one._replace(warning=True) for one in findings]
         return findings + own
 
     def _with_consequence(self, finding: DraftFinding) -> DraftFinding:

@@ -212,6 +212,11 @@ class Trainer:
         """The value in force for `min_pixels` or `max_pixels`, with or without `video_` before it."""
         return self.family.limit(setting)
 
+    @property
+    def decodes_on_load(self) -> bool:
+        """`datasets` opens a row's images as it hands the row over, even one that is then dropped."""
+        return bool(self.options.get("decoded_columns"))
+
     def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
         """The settings that the row gives this one item."""
         return ()

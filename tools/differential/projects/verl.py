@@ -119,6 +119,7 @@ def video_forms(draft: Draft) -> str:
 def typed_parts(draft: Draft) -> str:
     key = draft.rng.choice(("bare", "image", "image", "image_url", "url", "marker"))
     for row, one in zip(draft.rows, draft.made, strict=True):
+        needs(len(row.get("images") or ()) == len(one.images))
         sources = [
             {"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path} for path in one.images
         ]
