@@ -72,3 +72,11 @@ def test_images_as_objects_and_as_a_datasets_column(tmp_path):
 def test_what_the_command_line_refuses_raises(data, options):
     with pytest.raises(library.VllintError):
         library.scan(data, **options)
+
+
+@pytest.mark.parametrize("trainer", ["swift", "trl", "verl", "llamafactory"])
+def test_a_look_at_the_first_rows_uses_none_of_them_up(trainer):
+    rows = (
+        {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hi"}]} for _ in range(300)
+    )
+    assert vllint.scan(rows, model="qwen3-vl", trainer=trainer).rows == 300

@@ -21,7 +21,7 @@ _ERRORS = {
     "unreadable": "OSError: image file is truncated",
     "nan": "{'loss': nan}",
     "memory": "CUDA out of memory",
-    "unknown": "KeyError: 'colour'",
+    "unknown": "NCCL watchdog timeout",
 }
 
 

@@ -80,6 +80,7 @@ class Suspects:
         measured = (entry for entry in run.entries() if entry[3])
         for path, row, line, (_, text) in heapq.nlargest(_LONGEST, measured, key=lambda entry: entry[3][0]):
             yield Suspect(path, row, line, "longest", text)
+        yield from (one for one in self._by_rules() if one.fit == "exact")
 
     def _find(self) -> Iterable[Suspect]:
         clue = self._clue

@@ -83,6 +83,7 @@ class Source:
     max_row_bytes: int
     is_json = False  # its rows are JSON text
     is_json_lines = is_folder = can_extract = False
+    is_read_once = False  # past its first batch
     may_decline = False  # `encode` can raise UnstorableError
 
     @property
@@ -200,6 +201,6 @@ def first_rows(sources: list[Source], most: int = 256) -> list[dict[Any, Any]]:
     with reading(sources[0]):
         for batch in sources[0].all_batches():
             rows += [record.value for record in batch.records if isinstance(record.value, dict)]
-            if (most := most - len(batch.records)) <= 0:
+            if (most := most - len(batch.records)) <= 0 or sources[0].is_read_once:
                 break
     return rows

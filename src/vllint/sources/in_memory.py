@@ -18,7 +18,7 @@ class InMemory(Source):
     in_tables: bool
     form = "rows in memory"
     folders = ("",)
-    is_local_only = True
+    is_local_only = is_read_once = True
 
     @staticmethod
     def of(rows: Iterable[Any], max_row_bytes: int) -> "InMemory":

@@ -107,6 +107,7 @@ class Columns:
                     f"ms-swift can't rename {quoted(moved)}: there is a column {quoted(kept)}", moved, RENAME
                 )
         changed = whole.form != first.form or any(name not in whole.stored for name in first.stored if name in _TEXTS)
+        changed |= "rejected_response" in whole.stored and "rejected_response" not in first.stored
         if changed and (late := [name for name in self.relevant(columns) if name not in self._first_columns]):
             message = f"the column {quoted(late[0])} first stands far into the file, and changes how ms-swift reads all"
             yield _refusal(message, late[0], "Give all rows the same columns.")
@@ -203,9 +204,10 @@ class Columns:
 def _without_turns(row: Row) -> Sample:
     """Another dialect may read it, and so say more of it than that it is no sample."""
     sample = read_sample(row)
-    if not isinstance(sample, ChatSample):
+    if isinstance(sample, ChatSample):
+        sample.dialect = "unread"
+    elif isinstance(sample.tokens, str) and not rendered_key(row):
         raise NotASampleError("ms-swift finds no conversation, question or answer in the row")
-    sample.dialect = "unread"
     return sample
 
 
