@@ -79,4 +79,4 @@ def test_a_look_at_the_first_rows_uses_none_of_them_up(trainer):
     rows = (
         {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hi"}]} for _ in range(300)
     )
-    assert vllint.scan(rows, model="qwen3-vl", trainer=trainer).rows == 300
+    assert library.scan(rows, model="qwen3-vl", trainer=trainer).rows == 300
