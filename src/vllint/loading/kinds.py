@@ -143,8 +143,9 @@ _SCALARS: dict[type, Any] = {str: _of_strings, int: _of_integers, float: _of_flo
 
 def _may_be_odd(records: list[Record], rows: list[Any]) -> bool:
     """Parsing drops a repeated key, and its colon with it. Writing fails on a surrogate."""
+    stored = b"".join(map(_RAW, records))
     try:
-        return orjson.dumps(rows).count(b":") != b"".join(map(_RAW, records)).count(b":")
+        return json_text.occurrences(b":", orjson.dumps(rows)) != json_text.occurrences(b":", stored)
     except orjson.JSONEncodeError:
         return True
 

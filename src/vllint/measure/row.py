@@ -68,7 +68,7 @@ class Context:
         # A layout that is just one of these is in the prompt already.
         self.bare_spans = frozenset(map(self.family.span, self.family.grid_kinds))
         self.tokens_under = lru_cache(maxsize=2**14)(self._tokens_under)
-        self._trainer_under = lru_cache(maxsize=2**10)(trainer.with_setting)
+        self._trainer_under = lru_cache(maxsize=2**12)(trainer.with_setting)
 
     def open(self, item: Item) -> Item:
         assert item.ref is not None

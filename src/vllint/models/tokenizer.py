@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from array import array
 from bisect import bisect_left
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
@@ -132,9 +133,9 @@ class Tokenizer:
         return not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
 
     @cached_property
-    def _sizes(self) -> list[int]:
-        """How long each token is spelled."""
-        return [len(token or "") for token in map(self._backend.id_to_token, range(self.last_id + 1))]
+    def _sizes(self) -> "array[int]":
+        """How long each token is spelled. An array stays in the CPU's cache."""
+        return array("I", [len(token or "") for token in map(self._backend.id_to_token, range(self.last_id + 1))])
 
     @cached_property
     def _splits_at_words(self) -> bool:

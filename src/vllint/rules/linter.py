@@ -64,7 +64,7 @@ class _Checks:
         results = self._of_structure(row) if self._structure else []
         for rule, check in self._text:
             for trigger in rule.triggers:
-                if trigger in row.text:
+                if trigger[:1] in row.text and trigger in row.text:  # one character is found many times as fast
                     results += [(rule, result) for result in check(row)]
                     break
         for item in row.items:

@@ -10,6 +10,7 @@ from typing import BinaryIO
 import orjson
 
 from vllint.sources.base import Record
+from vllint.sources.json_text import occurrences
 from vllint.sources.packing import CHUNK
 
 _SPACE = re.compile(rb"[ \t\r\n]*+(?:\xef\xbb\xbf[ \t\r\n]*+)*+")
@@ -93,7 +94,7 @@ class Scanner:
                 self._guess_from = offset + stop
                 break
             yield Record(value, None, line, offset + at, offset + stop, raw)
-            at, line = following, line + buffer.count(b"\n", at, following)
+            at, line = following, line + occurrences(b"\n", buffer[at:following])
         self._at, self._counted, self._line = at, at, line
 
     def _close_brackets(self) -> None:

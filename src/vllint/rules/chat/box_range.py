@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
 def check(row: ChatRow) -> Results:
-    for one in row.texts if row.items and any(mark in row.text for mark in _MARKS) else ():
+    for one in row.texts if row.items else ():
         for match in _BOX.finditer(one.text) if "box" in one.text else ():
             box = [float(number) for number in _NUMBER.findall(match[1])[:4]]
             if len(box) < 4:
@@ -60,5 +60,5 @@ RULE = Rule(
     failing=Example(chat_row(answer='{"bbox_2d": [10, 20, 1800, 900]}')),
     passing=Example(chat_row(answer='{"bbox_2d": [10, 20, 940, 830]}')),
     text=check,
-    triggers=("box",),
+    triggers=_MARKS,
 )

@@ -1,5 +1,6 @@
 """What the length rules share: each reports one loss, with the settings under which the row would fit."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 
 from vllint.findings import DraftFinding
@@ -59,7 +60,16 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
     low, high = (context.trainer.pixel_limit(name) for name in (setting.replace("max", "min"), setting))
     if low >= high or not fits(low):
         return None
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    return low
+    # By whole tokens first: all rows share the trainers for those values, and some trainers know no finer step.
+    unit = (context.family.patch(kind) * context.family.merge(kind)) ** 2
+    if 2 * allowed * unit in range(low, high) and not fits(2 * allowed * unit):
+        high = 2 * allowed * unit
+    low = _last(fits, low, range(low - low % unit + unit, high, unit))
+    high = min(low - low % unit + unit, high)
+    return high - 1 if fits(high - 1) else _last(fits, low, range(low + 1, high))
+
+
+def _last(holds: Callable[[int], bool], known: int, values: range) -> int:
+    """The last of `values` for which it holds, or else `known`."""
+    number = bisect_left(values, True, key=lambda value: not holds(value))
+    return values[number - 1] if number else known
