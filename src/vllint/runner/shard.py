@@ -3,8 +3,9 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain, count
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -64,11 +65,14 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     step, tally, context = work.task.start(session, source, result), result.tally, session.linter(source).context
     survey = work.task.survey(session, source)
     try:
-        with reading(source), closing(ReadAhead(context.media)) as ahead:
+        with reading(source), ExitStack() as files, closing(ReadAhead(context.media)) as ahead:
+            spool = cache(lambda name: files.enter_context(open(f"{result.spool}.{name}", "ab")))
             # Each step takes a whole batch, which keeps its code in the CPU's caches.
             read = _read(work, session, context)
             for batch, unopened in ahead.opened(read, lambda pair: chain.from_iterable(map(media_of, pair[1]))):
-                _take(batch.records, [measure(row, context) for row in unopened], step, survey, result)
+                kept = _take(batch.records, [measure(row, context) for row in unopened], step, survey, tally)
+                for name, entries in kept.items():
+                    pickle.dump(entries, spool(name), pickle.HIGHEST_PROTOCOL)
                 _note_columns(batch.records, tally)
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
@@ -100,9 +104,10 @@ def _read(work: Work, session: Session, context: Context) -> Iterator[tuple[Batc
 
 
 def _take(
-    records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, survey: BatchStep | None, result: ShardResult
-) -> None:
-    kept, tally, first = defaultdict(list), result.tally, result.tally.rows
+    records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, survey: BatchStep | None, tally: Tally
+) -> dict[str, list[Any]]:
+    """What is to be kept of them, by spool."""
+    kept, first = defaultdict(list), tally.rows
     for record, row in zip(records, rows, strict=True):
         try:
             entries = step(record, row)
@@ -116,9 +121,7 @@ def _take(
     if survey and (notes := survey(records, rows, [entry for _, _, entry in kept.get(ROWS, ())])):
         numbers = dict(zip([record.start for record in records if record.start != NOWHERE], count(first)))
         kept[KINDS] = [(numbers[record.start], record.line, note) for record, note in notes]
-    for name, listed in kept.items():
-        with open(f"{result.spool}.{name}", "ab") as file:
-            pickle.dump(listed, file, pickle.HIGHEST_PROTOCOL)
+    return kept
 
 
 def _note_columns(records: list[Record], tally: Tally) -> None:
