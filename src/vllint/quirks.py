@@ -24,6 +24,13 @@ class Quirk(Enum):
     PATHS_SKIP_PILLOW = "an image path is decoded by torchvision or torchcodec, which know fewer formats"
     PATHS_IGNORE_EXIF = "an image path is decoded without its EXIF rotation"
     NO_ASSISTANT_MASKS = "a processor gives no usable mask of the assistant's tokens"
+    TOKENIZER_AS_SAVED = "every tokenizer is its tokenizer.json"
+    UNLISTED_TOKENIZER_AS_SAVED = "so is that of a model type for which no class is listed"
+    OTHER_TOKENIZER_AS_SAVED = "so is one that states another class than is listed for its model type"
+    STATED_TOKENIZER_WINS = "a tokenizer is of the class that it states, even where its file is listed for its type"
+    QWEN3_5_AS_STATED = "Qwen3.5's tokenizer is of the class that it states, which is Qwen2's"
+    SMOLVLM_AS_GPT2 = "a tokenizer of model type smolvlm is of the class that it states, which is GPT-2's"
+    COARSE_SLICES = "MiniCPM-V rounds a slice to four patches, even where it merges only two"
 
 
 # From the first release that has the quirk, up to the first that no longer does.
@@ -39,6 +46,13 @@ _RANGES = (
     (Quirk.PATHS_SKIP_PILLOW, (5, 6), None),
     (Quirk.PATHS_IGNORE_EXIF, (5, 6), (5, 20)),
     (Quirk.NO_ASSISTANT_MASKS, _OLDEST, (5, 18)),
+    (Quirk.TOKENIZER_AS_SAVED, _OLDEST, (5, 0)),
+    (Quirk.UNLISTED_TOKENIZER_AS_SAVED, (5, 0), (5, 3)),
+    (Quirk.OTHER_TOKENIZER_AS_SAVED, (5, 0), (5, 6)),
+    (Quirk.STATED_TOKENIZER_WINS, (5, 6), (5, 7)),
+    (Quirk.QWEN3_5_AS_STATED, _OLDEST, (5, 18)),
+    (Quirk.SMOLVLM_AS_GPT2, _OLDEST, (5, 13)),
+    (Quirk.COARSE_SLICES, _OLDEST, (5, 21)),
 )
 
 

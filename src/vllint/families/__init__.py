@@ -11,11 +11,6 @@ class Entry(NamedTuple):
     processor_class: str
     builder: str  # module:name, imported only for such a model
 
-    @property
-    def tokenizer_class(self) -> str:
-        """What transformers takes where the tokenizer's config names none."""
-        return "Qwen2" if self.processor_class.startswith("Qwen") else ""
-
     def build(self, configs: ModelConfigs) -> Family:
         family: Family = resolve_name(f"{__name__}.{self.builder}")(configs)
         return family

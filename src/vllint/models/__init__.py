@@ -12,6 +12,7 @@ from vllint.models import folder, hub, torch_extra
 from vllint.models.model import Model
 from vllint.models.template import ChatTemplate
 from vllint.models.tokenizer import Tokenizer
+from vllint.quirks import NEWEST
 from vllint.settings import Settings
 from vllint.wording import first_line, suggestion
 
@@ -19,9 +20,10 @@ _GIVE_A_VLM = "give a vision-language model, saved with its processor"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def load_model(name: str, settings: Settings) -> Model:
+def load_model(name: str, settings: Settings, usual_transformers: str = NEWEST) -> Model:
     """A preset's name means the preset; write ./qwen3-vl for a folder of that name."""
-    model = _from_preset(name) if name in PRESETS else _from_folder(name, _locate(name, settings))
+    settings = settings.changed(transformers=settings.transformers or usual_transformers)
+    model = _from_preset(name) if name in PRESETS else _from_folder(name, _locate(name, settings), settings)
     model.family = model.family.with_settings(settings)
     runs_processor = settings.engine == "processor" or not model.family.measures("image")
     if runs_processor and not torch_extra.has_torch():
@@ -51,14 +53,16 @@ def _locate(name: str, settings: Settings) -> Path:
     )
 
 
-def _from_folder(name: str, path: Path) -> Model:
+def _from_folder(name: str, path: Path, settings: Settings) -> Model:
     try:
         configs, processor_class = folder.read_configs(path), folder.read_processor_class(path)
         if not configs.image:
             files = "preprocessor_config.json or processor_config.json"
             raise VllintError(f"model {name} has no image processor ({files}); {_GIVE_A_VLM}")
         entry = find_family(configs.model.get("model_type"), processor_class)
-        tokenizer = Tokenizer(path, entry.tokenizer_class if entry else "") if Tokenizer.exists_in(path) else None
+        model_type, tokenizer = str(configs.model.get("model_type") or (entry.model_types[0] if entry else "")), None
+        if Tokenizer.exists_in(path):
+            tokenizer = Tokenizer(path, model_type, settings.transformers or NEWEST, settings.trust_remote_code)
         if entry and tokenizer is None:
             raise VllintError(f"model {name} has no tokenizer (tokenizer.json, or vocab.json and merges.txt)")
         named, token_ids = (tokenizer.named_tokens, tokenizer.token_ids) if tokenizer else ({}, {})

@@ -1,11 +1,9 @@
 """`tokenizers` 1, which encodes only once compiled and gives no offsets, behind the calls that `Tokenizer` makes."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from vllint.families.base import Json
-from vllint.models.folder import read_json, read_text
 
 _FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "special"), False)
 
@@ -27,16 +25,3 @@ class CompiledTokenizer:
 
     def encode_batch_fast(self, texts: list[str], add_special_tokens: bool) -> list[Any]:
         return [self.encode(text, add_special_tokens=add_special_tokens) for text in texts]
-
-
-def as_qwen2(folder: Path, split: str, prefix_space: bool) -> Json:
-    """The folder's vocabulary, with the splitting that transformers' Qwen2 class brings."""
-    saved = read_json(folder, "tokenizer.json")
-    if not saved:
-        lines = (read_text(folder, "merges.txt") or "").split("\n")
-        merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
-        saved = {"version": "1.0", "model": {"type": "BPE", "vocab": read_json(folder, "vocab.json"), "merges": merges}}
-    byte_level = {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True, "use_regex": False}
-    words = {"type": "Split", "pattern": {"Regex": split}, "behavior": "Isolated", "invert": False}
-    pre_tokenizer = {"type": "Sequence", "pretokenizers": [words, byte_level]}
-    return saved | {"normalizer": {"type": "NFC"}, "pre_tokenizer": pre_tokenizer, "decoder": byte_level}

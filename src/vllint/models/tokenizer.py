@@ -1,5 +1,6 @@
 """A model's tokenizer without transformers. Token ids are read at once; the vocabulary loads on first use."""
 
+import json
 import re
 import unicodedata
 from array import array
@@ -9,35 +10,43 @@ from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from vllint.errors import VllintError
 from vllint.families.base import Json
-from vllint.models.compiled_tokenizer import CompiledTokenizer, as_qwen2
-from vllint.models.folder import read_json
+from vllint.models.compiled_tokenizer import CompiledTokenizer
+from vllint.models.folder import read_json, read_text
 from vllint.models.quick_tokenizer import WORTH_LOADING, load_quick
+from vllint.models.tokenizer_classes import AS_SAVED, RECIPES, Recipe, from_transformers, loaded_class
+from vllint.quirks import NEWEST, quirks_of
 from vllint.wording import first_line
 
-_QWEN2_SPLIT = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_BETWEEN_WORDS = re.compile(r" (?<=[a-z] )[a-z]")  # where that pattern always splits
+_BETWEEN_WORDS = re.compile(r" (?<=[a-z] )[a-z]")  # where Qwen's pattern always splits
+_EMPTY_MODEL: Json = {"type": "BPE", "vocab": {}, "merges": []}
 _TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
 
 
 class Tokenizer:
-    def __init__(self, folder: Path, usual_class: str = "Qwen2") -> None:
+    def __init__(
+        self, folder: Path, model_type: str = "", transformers: str = NEWEST, trust_remote_code: bool = False
+    ) -> None:
         self._folder = folder
         self._quick: Any = None
         self._has_tried_quick = False
         self._characters = 0  # tokenized without it
-        self._config = read_json(folder, "tokenizer_config.json")
-        saved = read_json(folder, "tokenizer.json")
-        self._has_json = bool(saved)
-        # This class takes only the vocabulary from tokenizer.json, and brings its own splitting.
-        self._is_qwen2 = not saved or str(self._config.get("tokenizer_class", usual_class)).startswith("Qwen2")
+        self._config = config = read_json(folder, "tokenizer_config.json")
+        has_json, has_merges = ((folder / name).exists() for name in ("tokenizer.json", "merges.txt"))
+        # Without that file, every release needs a class to make one.
+        name = loaded_class(model_type, config, quirks_of(transformers if has_json else NEWEST))
+        is_known = (name in RECIPES or name == AS_SAVED) and not config.get("fix_mistral_regex")
+        is_known &= has_json or (has_merges and name in RECIPES and not config.get("add_bos_token"))
+        is_known &= not (trust_remote_code and config.get("auto_map"))
+        self._converted = None if is_known else from_transformers(folder, trust_remote_code)
+        self._recipe = RECIPES[name](config) if is_known and name in RECIPES else None
+        saved = self._saved()
         self._added = self._added_tokens(saved.get("added_tokens") or [])
-        vocabulary = saved["model"]["vocab"] if saved else read_json(folder, "vocab.json")
+        vocabulary = saved["model"]["vocab"]
         self.token_ids = self._assign_ids(vocabulary if isinstance(vocabulary, dict) else {}, len(vocabulary))
         ids = vocabulary.values() if isinstance(vocabulary, dict) else range(len(vocabulary))
         self.last_id = max(chain(ids, self.token_ids.values()), default=0)
@@ -46,7 +55,7 @@ class Tokenizer:
     @staticmethod
     def exists_in(folder: Path) -> bool:
         pair = (folder / "vocab.json").exists() and (folder / "merges.txt").exists()
-        return pair or (folder / "tokenizer.json").exists()
+        return pair or any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model"))
 
     @cached_property
     def named_tokens(self) -> dict[str, str]:
@@ -139,7 +148,7 @@ class Tokenizer:
 
     @cached_property
     def _splits_at_words(self) -> bool:
-        return self._is_qwen2 and not any(" " in token for token in self._added)
+        return bool(self._recipe and self._recipe.splits_at_words) and not any(" " in token for token in self._added)
 
     @cached_property
     def _is_byte_level(self) -> bool:
@@ -152,15 +161,19 @@ class Tokenizer:
         if "added_tokens_decoder" not in config:
             config = config | read_json(self._folder, "special_tokens_map.json")
             by_id = {index: {"content": text} for text, index in read_json(self._folder, "added_tokens.json").items()}
-        if "added_tokens_decoder" not in config or not self._is_qwen2:
-            by_id |= {token["id"]: token for token in saved}
+        in_file = {token["id"]: token for token in saved}
+        if "added_tokens_decoder" not in config:
+            by_id |= in_file
+        elif self._recipe is None:  # the config's options, such as `lstrip`, replace the file's
+            by_id = in_file | by_id
         added = {token["content"]: token for _, token in sorted(by_id.items())}
         extra = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
         named = [value for key, value in config.items() if key.endswith("_token")]
-        defaults = ["<|endoftext|>"] if self._is_qwen2 and "unk_token" not in config else []
-        for token in map(_content, [*defaults, *named, *(extra.values() if isinstance(extra, dict) else extra)]):
-            if isinstance(token, str):
-                added.setdefault(token, {"content": token, "special": True, "normalized": False})
+        defaults = [one for key, one in self._recipe.named_tokens.items() if key not in config] if self._recipe else []
+        for token in (*defaults, *named, *(extra.values() if isinstance(extra, dict) else extra)):
+            if isinstance(text := _content(token), str):
+                options = token if isinstance(token, dict) else {}
+                added.setdefault(text, {"content": text, "normalized": False, **options, "special": True})
         return added
 
     def _assign_ids(self, vocabulary: dict[str, int], size: int) -> dict[str, int]:
@@ -169,42 +182,52 @@ class Tokenizer:
         inside = {token: vocabulary[token] for token in self._added if token in vocabulary}
         return inside | {token: size + index for index, token in enumerate(outside)}
 
-    def _saved(self, prefix_space: bool) -> Json:
-        if self._is_qwen2:
-            return as_qwen2(self._folder, _QWEN2_SPLIT, prefix_space)
-        return read_json(self._folder, "tokenizer.json")
+    def _saved(self) -> Json:
+        if self._converted is not None:
+            return dict(orjson.loads(self._converted))
+        return read_json(self._folder, "tokenizer.json") or _from_merges(self._folder)
 
     @cached_property
     def _backend(self) -> Any:
         import tokenizers
-        from tokenizers import pre_tokenizers
 
-        prefix = bool(self._config.get("add_prefix_space"))
+        recipe, file = self._recipe, self._folder / "tokenizer.json"
         try:
             if hasattr(tokenizers, "CompiledTokenizer"):
-                return CompiledTokenizer(self._saved(prefix), self._added, self.token_ids)
-            if self._has_json:
-                backend = tokenizers.Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+                saved = self._saved()
+                changes = recipe.parts | {"model": saved["model"] | recipe.model} if recipe else {}
+                return CompiledTokenizer(saved | changes, self._added, self.token_ids)
+            if self._converted is None and file.exists():
+                backend = tokenizers.Tokenizer.from_file(str(file))
             else:
-                files = (str(self._folder / name) for name in ("vocab.json", "merges.txt"))
-                backend = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(*files))
+                backend = tokenizers.Tokenizer.from_str(json.dumps(self._saved()))
+            backend = _rebuilt(backend, recipe) if recipe else backend
         except Exception as error:  # tokenizers raises plain Exception
             raise VllintError(f"can't load the tokenizer in {self._folder}: {first_line(error)}") from error
-        if self._is_qwen2:
-            saved, backend = backend, tokenizers.Tokenizer(backend.model)
-            if saved.post_processor is not None:
-                backend.post_processor = saved.post_processor
-            backend.decoder = tokenizers.decoders.ByteLevel()
-            backend.normalizer = tokenizers.normalizers.NFC()
-            split = pre_tokenizers.Split(tokenizers.Regex(_QWEN2_SPLIT), "isolated")
-            backend.pre_tokenizer = pre_tokenizers.Sequence(
-                [split, pre_tokenizers.ByteLevel(add_prefix_space=prefix, use_regex=False)]
-            )
         backend.no_truncation()
         backend.no_padding()
         options = ({name: one[name] for name in _TOKEN_OPTIONS if name in one} for one in self._added.values())
         backend.add_tokens([tokenizers.AddedToken(text, **own) for text, own in zip(self._added, options, strict=True)])
         return backend
+
+
+def _rebuilt(saved: Any, recipe: Recipe) -> Any:
+    import tokenizers
+
+    backend = tokenizers.Tokenizer(saved.model)
+    parts = tokenizers.Tokenizer.from_str(json.dumps({"model": _EMPTY_MODEL} | recipe.parts))
+    for name in ("normalizer", "pre_tokenizer", "decoder", "post_processor"):
+        if (part := getattr(parts if name in recipe.parts else saved, name)) is not None:
+            setattr(backend, name, part)
+    for name, value in recipe.model.items():
+        setattr(backend.model, name, value)
+    return backend
+
+
+def _from_merges(folder: Path) -> Json:
+    lines = (read_text(folder, "merges.txt") or "").split("\n")
+    merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
+    return {"version": "1.0", "model": _EMPTY_MODEL | {"vocab": read_json(folder, "vocab.json"), "merges": merges}}
 
 
 def _content(token: Any) -> Any:

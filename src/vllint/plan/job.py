@@ -20,7 +20,7 @@ from vllint.rules.linter import Linter
 from vllint.settings import Settings
 from vllint.sources.base import Record, Source
 from vllint.storage import is_url
-from vllint.trainers import find_trainer
+from vllint.trainers import find_trainer, trainer_class
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Session:
         root = job.settings.media_root
         if root is not None and not job.settings.no_media and not is_url(root) and not is_folder(root):
             raise VllintError(f"--media-root {root} is not a folder")
-        self.model = load_model(job.model, job.settings)
+        self.model = load_model(job.model, job.settings, trainer_class(job.settings.trainer).compared[0])
         self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
         self.trainer = find_trainer(job.settings, self.model)
         self.view = self.trainer.view()
