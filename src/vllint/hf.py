@@ -52,8 +52,7 @@ class RealProcessor:
         if self.version.startswith("4.") and type(self._image).__name__ == "Qwen2VLImageProcessor":
             # This one stands in for the torch-based class, but drops the `size` that it is given.
             apply_settings(self._image, None, _limits(model.configs.image))
-        if model.family.has_grids:
-            apply_settings(self._image, self._video, vars(settings))
+        apply_settings(self._image, self._video, {name: getattr(settings, name) for name in model.family.obeys})
         declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
         own = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
         self.pad_ids = (set(declared) - {None}) or set(own) - {None}
@@ -132,8 +131,8 @@ class RealProcessor:
 
         return self.runs("image", Image.new("RGB", (width, height)), copies)
 
-    def text_length(self, text: str) -> int:
-        return len(_call(lambda: self._whole.tokenizer(text))["input_ids"])
+    def text_length(self, text: str, opens: bool = True) -> int:
+        return len(_call(lambda: self._whole.tokenizer(text, add_special_tokens=opens))["input_ids"])
 
     def _load(self, transformers: Any, model: Model, trusted: bool) -> Any:
         loader = getattr(transformers, model.processor_class)

@@ -17,6 +17,7 @@ class ScanOptions(TypedDict, total=False):
     video_max_pixels: int | None
     fps: float | None
     max_frames: int | None
+    num_frames: int | None
     media_root: str | os.PathLike[str] | None
     columns: collections.abc.Mapping[str, str] | None
     decode: bool

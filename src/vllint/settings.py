@@ -45,6 +45,7 @@ class Settings:
     video_max_pixels: int | None = option(None, "whole", "The pixel limit of a frame (Qwen2, 2.5) or a clip (Qwen3).")
     fps: float | None = option(None, "number", "Frames sampled for each second of video.")
     max_frames: int | None = option(None, "whole", "The most frames sampled from a video.")
+    num_frames: int | None = option(None, "whole", "Frames sampled from each video, however long it is.")
     media_root: str | None = option(
         None, "path", "Where relative media paths start. Default: the dataset's folder.", "DIR"
     )
@@ -80,6 +81,8 @@ class Settings:
             raise VllintError("--address needs --executor ray")
         if self.min_pixels and self.max_pixels and self.min_pixels > self.max_pixels:
             raise VllintError(f"--min-pixels {self.min_pixels} is above --max-pixels {self.max_pixels}")
+        if self.fps and self.num_frames:
+            raise VllintError("--fps and --num-frames each say how to sample a video; give one of them")
         if self.no_media and (self.decode or self.engine == "processor"):
             other = "--decode" if self.decode else "--engine processor"
             raise VllintError(f"--no-media opens no files, so it can't go with {other}")

@@ -13,6 +13,7 @@ class Entry(NamedTuple):
 
     def build(self, configs: ModelConfigs) -> Family:
         family: Family = resolve_name(f"{__name__}.{self.builder}")(configs)
+        family.configs = configs
         return family
 
 
@@ -21,11 +22,15 @@ FAMILIES = (
     Entry(("qwen2_5_vl",), "Qwen2_5_VLProcessor", "qwen2:qwen2_5_vl"),
     Entry(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "Qwen3VLProcessor", "qwen3:qwen3_vl"),
     Entry(("glm4v", "glm4v_moe"), "Glm4vProcessor", "glm4v:glm4v"),
+    Entry(("glm46v",), "Glm46VProcessor", "glm4v:glm46v"),
     Entry(("llava",), "LlavaProcessor", "llava:Llava"),
     Entry(("llava_next",), "LlavaNextProcessor", "llava_next:LlavaNext"),
     Entry(("llava_onevision",), "LlavaOnevisionProcessor", "onevision:OneVision"),
     Entry(("internvl",), "InternVLProcessor", "internvl:InternVl"),
     Entry(("gemma3",), "Gemma3Processor", "gemma3:Gemma3"),
+    Entry(("gemma3n",), "Gemma3nProcessor", "gemma3:Gemma3n"),
+    Entry(("gemma4",), "Gemma4Processor", "gemma4:Gemma4"),
+    Entry(("minicpmv4_6",), "MiniCPMV4_6Processor", "minicpm:MiniCpm"),
     Entry(("idefics3",), "Idefics3Processor", "idefics3:Idefics3"),
     Entry(("smolvlm",), "SmolVLMProcessor", "idefics3:SmolVlm"),
     Entry(("pixtral", "mistral3"), "PixtralProcessor", "pixtral:Pixtral"),

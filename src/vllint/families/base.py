@@ -13,6 +13,7 @@ from vllint.settings import Settings
 
 Json = dict[str, Any]
 Disagreement = tuple[str, int | str, int | str, str]  # a key of config.json, its value, the other value, and whose
+MEDIA_SETTINGS = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "num_frames")
 TO_NOTHING = Failure("geometry", "would be resized to nothing")
 
 
@@ -69,13 +70,17 @@ class Family:
 
     name: str  # as its preset is called
     tokens: VisionTokens
+    configs: ModelConfigs  # that it was built from
     turn_tokens: tuple[str, ...] = ()  # those that delimit turns and documents
     notices: tuple[str, ...] = ()
-    grid_kinds: tuple[Kind, ...] = ()  # for these the processor returns a grid that vllint knows, and obeys limits
+    grid_kinds: tuple[Kind, ...] = ()  # for these the processor returns a grid that vllint knows
+    obeys: tuple[str, ...] = ()  # those of MEDIA_SETTINGS that its processor has
     left_to_processor: tuple[Kind, ...] = ()  # for these `layout` has no answer, so the real processor is run
     view: int | None = None  # the tokens of one tile or view, where that is fixed
     joins_views = False  # one run can hold several views
     depends_on_other_images = False  # an image is laid out differently when its row has others; see `among_others`
+    numbers_items = False  # see `numbered`
+    stacks_videos = False  # into one tensor, so a row's videos need equally many frames
     runs_per_frame = False  # a video is one run for each T, with timestamps between
     writes_chatml = False  # with Qwen's tool format, so vllint can stand in for its template and find its answers
     default_system = ""  # what the published chat template says where a row has no system turn
@@ -100,6 +105,10 @@ class Family:
 
     def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
         """A family answers for the modalities that it takes, and leaves the rest to this."""
+        return self.takes_none(kind)
+
+    @staticmethod
+    def takes_none(kind: Kind) -> Failure:
         remedy = "Give its frames as images." if MODALITIES[kind].frames else "Train a model that does."
         article = "an" if kind[0] in "aeiou" else "a"
         return Failure("library", f"is {article} {kind}, and this model's processor takes none", remedy)
@@ -118,6 +127,14 @@ class Family:
         """One pad between its delimiters."""
         return self.tokens.start + self.pad(kind) + self.tokens.end
 
+    def written(self, kind: Kind) -> str:
+        """All that the chat template writes for one item."""
+        return self.span(kind)
+
+    def numbered(self, layouts: list[Layout]) -> list[Layout]:
+        """Those of one row, in prompt order, each with the number that the processor writes before it."""
+        return layouts
+
     def patch(self, kind: Kind) -> int:
         return 14
 
@@ -129,6 +146,10 @@ class Family:
         return 0
 
     def among_others(self) -> Self:
+        return self
+
+    def called_directly(self) -> Self:
+        """As its image processor behaves without the arguments that the whole processor gives it."""
         return self
 
     def with_settings(self, settings: Settings) -> Self:

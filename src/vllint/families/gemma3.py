@@ -1,4 +1,7 @@
-"""Gemma 3: a delimited run for the image, and under pan-and-scan one more for each crop, with prose between."""
+"""Gemma 3: a delimited run for the image, and under pan-and-scan one more for each crop, with prose between.
+
+Gemma 3n has no crops, and its template writes the pad.
+"""
 
 import math
 
@@ -48,3 +51,16 @@ class Gemma3(Gridless):
             return 0
         crops = min(max(min(math.floor(long / short + 0.5), long // self._least_side), 2), self._most_crops)
         return crops if min(math.ceil(long / crops), short) >= self._least_side else 0
+
+
+class Gemma3n(Gemma3):
+    name = "gemma3n"
+
+    def __init__(self, configs: ModelConfigs) -> None:
+        super().__init__(configs._replace(image={}))
+
+    def marker(self, kind: Kind) -> str:
+        return self.pad(kind)
+
+    def differences(self, model: Json) -> Differences:
+        yield "vision_soft_tokens_per_image", model.get("vision_soft_tokens_per_image"), self.view

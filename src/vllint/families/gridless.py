@@ -1,9 +1,9 @@
 """What the families without a stored grid share. Each one adds its tokens and the layout of one image."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
-from vllint.families.base import Disagreement, Family, Json, Layout, ModelConfigs
+from vllint.families.base import Disagreement, Family, Json, Layout, ModelConfigs, Prepared
 from vllint.findings import Failure
 from vllint.modalities.base import Kind, MediaInfo
 
@@ -12,14 +12,39 @@ _LARGEST = 2**16
 
 
 class Gridless(Family):
+    def __init__(self, configs: ModelConfigs) -> None:
+        """Each family reads its own settings."""
+
     def image_layout(self, width: int, height: int) -> Layout | Failure:
         raise NotImplementedError
+
+    def frame_times(self, info: MediaInfo) -> tuple[float, ...] | Failure:
+        """When each frame that the processor keeps of a video is shown."""
+        return ()
+
+    def clip_layout(self, clip: Prepared) -> Layout | None:
+        """None if the family takes no video."""
+        return None
 
     def differences(self, model: Json) -> Differences:
         yield from ()
 
     def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
-        return self.image_layout(info.width, info.height) if kind == "image" else super().layout(kind, info)
+        seconds = self.frame_times(info) if kind == "video" else ()
+        return seconds if isinstance(seconds, Failure) else self.prepared_layout(kind, Prepared(*info[:2], seconds))
+
+    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
+        if kind == "image":
+            return self.image_layout(media.width, media.height)
+        return (self.clip_layout(media) if kind == "video" else None) or self.takes_none(kind)
+
+    def written(self, kind: Kind) -> str:
+        return self.marker(kind)
+
+    def published(self, image: Json | None = None, video: Json | None = None) -> Self:
+        own = self.configs
+        configs = own._replace(image=own.image | (image or {}), video=own.video | (video or {}))
+        return type(self)(configs).changed(configs=configs)
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
         found: list[Disagreement] = [

@@ -13,7 +13,7 @@ _CANVASES = [(384 * rows, 384 * columns) for rows in range(1, 7) for columns in 
 class OneVision(Gridless):
     name = "llava-onevision"
     turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
-    left_to_processor = ("video",)
+    left_to_processor, obeys = ("video",), ("fps", "num_frames")
     joins_views = depends_on_other_images = True
 
     def __init__(self, configs: ModelConfigs) -> None:
@@ -29,7 +29,11 @@ class OneVision(Gridless):
         self._tiled = True
 
     def among_others(self) -> Self:
-        return self.changed(_tiled=False)
+        return self.changed(_tiled=not self.depends_on_other_images)
+
+    def called_directly(self) -> Self:
+        """In a flat list, it takes each image for a row of its own."""
+        return self.changed(depends_on_other_images=False)
 
     def image_layout(self, width: int, height: int) -> Layout:
         base, side = self._base - (self._strategy == "default"), math.isqrt(self._base)

@@ -1,6 +1,7 @@
 """Pixtral and Mistral 3: a run for each row of patches, closed by a break token, or the last by an end token."""
 
 import math
+from typing import Self
 
 from vllint.families.base import TO_NOTHING, Json, Layout, ModelConfigs, VisionTokens
 from vllint.families.gridless import Differences, Gridless, flag, number, size, token, vision
@@ -20,13 +21,17 @@ class Pixtral(Gridless):
         longest = size(image, "size", "longest_edge", 1024)
         self._most = size(image, "size", "width", longest), size(image, "size", "height", longest)
         self._resizes = flag(image, "do_resize", True)
+        self._step = self._patch * self._merge  # what each side is rounded up to
+
+    def called_directly(self) -> Self:
+        return self.changed(_step=size(self.configs.image, "patch_size", "height", 16))
 
     def image_layout(self, width: int, height: int) -> Layout | Failure:
         cell = self._patch * self._merge
         columns, rows = width // cell, height // cell
         if self._resizes:
             over = max(width / self._most[0], height / self._most[1], 1)
-            columns, rows = (-(-math.floor(side / over) // cell) for side in (width, height))
+            columns, rows = (-(-math.floor(side / over) // self._step) * self._step // cell for side in (width, height))
         if not columns or not rows:
             return TO_NOTHING
         return Layout(None, (columns,) * rows, self._break.join([self.tokens.image] * rows) + self.tokens.end)

@@ -8,7 +8,18 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from vllint.dialects.sample import Grid
-from vllint.families.base import TO_NOTHING, Disagreement, Family, Json, Layout, ModelConfigs, Prepared, VisionTokens
+from vllint.families.base import (
+    MEDIA_SETTINGS,
+    TO_NOTHING,
+    Disagreement,
+    Family,
+    Json,
+    Layout,
+    ModelConfigs,
+    Prepared,
+    VisionTokens,
+)
+from vllint.families.sampling import UNSAMPLED_LIST, too_few_frames
 from vllint.findings import Failure
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
@@ -87,6 +98,7 @@ class Qwen2(Family):
     id_keys = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
     turn_tokens: tuple[str, ...] = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
     grid_kinds: tuple[Kind, ...] = ("image", "video")
+    obeys: tuple[str, ...] = MEDIA_SETTINGS
     writes_chatml = needs_token_types = True
     default_system = "You are a helpful assistant."
     box_scale = 1000
@@ -112,28 +124,25 @@ class Qwen2(Family):
         return int(getattr(geometry, setting.removeprefix("video_")))
 
     def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
-        if kind not in self.grid_kinds:
-            return super().layout(kind, info)
         if kind == "image":
             return self._image_layout(self.image, info.width, info.height)
+        if kind != "video":
+            return self.takes_none(kind)
         if self.video.do_sample_frames and info.fps is None:
-            reason = "is a list of frames, which the processor refuses to sample"
-            return Failure("library", reason, "Pass do_sample_frames=False, or give a video file.")
+            return UNSAMPLED_LIST
         return self._video_layout(info)
 
     def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
         changes: Json = {} if media.resize else {"do_resize": False}
         if kind == "image":
             return self._image_layout(_changed(self._published[0], **changes), media.width, media.height)
-        if kind not in self.grid_kinds:
-            return super().prepared_layout(kind, media)
-        return self.published(video=changes)._clip_layout(media)
+        return self.published(video=changes)._clip_layout(media) if kind == "video" else self.takes_none(kind)
 
     def with_settings(self, settings: Settings) -> Self:
         image = _changed(self.image, min_pixels=settings.min_pixels, max_pixels=settings.max_pixels)
         video = _changed(self.video, max_pixels=settings.video_max_pixels, max_frames=settings.max_frames)
-        if settings.fps is not None:
-            video = video._replace(fps=settings.fps, num_frames=None, do_sample_frames=True)
+        if settings.fps or settings.num_frames:
+            video = video._replace(fps=settings.fps, num_frames=settings.num_frames, do_sample_frames=True)
         return self.changed(image=image, video=video)
 
     def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
@@ -190,7 +199,9 @@ class Qwen2(Family):
             most = min(video.max_frames, total) // group * group
             wanted = math.floor(min(max(total / info.fps * video.fps, video.min_frames), most) / group) * group
         else:
-            return Failure("library", "can't be sampled: neither fps nor num_frames is set", "Give --fps.")
+            return Failure(
+                "library", "can't be sampled: neither fps nor num_frames is set", "Give --fps or --num-frames."
+            )
         if not 0 < wanted <= total:
             return too_few_frames(total, max(wanted, group))
         if math.ceil(total / (total / wanted)) > wanted:
@@ -202,11 +213,6 @@ class Qwen2(Family):
 @lru_cache(maxsize=256)
 def _changed(geometry: Geometry, **values: Any) -> Geometry:
     return geometry._replace(**{name: value for name, value in values.items() if value is not None})
-
-
-def too_few_frames(frames: int, needed: int) -> Failure:
-    reason = f"has too few frames: {frames}, where the processor needs {needed}"
-    return Failure("geometry", reason, "Use a longer clip, or give the frame as an image.")
 
 
 def image_geometry(configs: ModelConfigs) -> Geometry:

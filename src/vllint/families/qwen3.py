@@ -1,12 +1,11 @@
 """Qwen3-VL: images as in Qwen2-VL; a video is one run for each T, each after its timestamp."""
 
 from vllint.families.base import Layout, ModelConfigs, Prepared
-from vllint.families.qwen2 import Geometry, Qwen2, image_geometry, too_few_frames
+from vllint.families.qwen2 import Geometry, Qwen2, image_geometry
+from vllint.families.sampling import FRAME_LIST_FPS, too_few_frames
 from vllint.findings import Failure
 from vllint.modalities.base import MediaInfo
 from vllint.quirks import Quirk
-
-_FRAME_LIST_FPS = 24
 
 
 class Qwen3(Qwen2):
@@ -16,7 +15,7 @@ class Qwen3(Qwen2):
     preprocessors = ("Qwen2VLImageProcessor", "Qwen3VLVideoProcessor")
 
     def _video_layout(self, info: MediaInfo) -> Layout | Failure:
-        fps = info.fps or _FRAME_LIST_FPS
+        fps = info.fps or FRAME_LIST_FPS
         seconds = tuple(index / fps for index in self._frame_indices(info.frames, fps))
         return self._clip_layout(Prepared(info.width, info.height, seconds))
 

@@ -1,6 +1,8 @@
 """Any other model that transformers can load. Its real processor measures every row."""
 
-from vllint.families.base import ModelConfigs, VisionTokens
+from typing import Self
+
+from vllint.families.base import Json, ModelConfigs, VisionTokens
 from vllint.families.gridless import Gridless, number, token
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
@@ -22,6 +24,9 @@ class Unknown(Gridless):
         self.tokens = VisionTokens("", "", pad("image"), pad("video"))
         slower = f"vllint has no layout of its own for {self.name}, so the real processor runs, which is slower"
         self.notices = (slower,)
+
+    def published(self, image: Json | None = None, video: Json | None = None) -> Self:
+        return self
 
     def merge(self, kind: Kind) -> int:
         """Above 1 where the processor returns grids as Qwen's does."""

@@ -30,6 +30,7 @@ class MediaInfo(NamedTuple):
     mirrored: bool = False  # metadata flips it, or turns it by half
     # What only some decoders mind: a PNG's text past Pillow's limit, its checksums, or key frames that a seek misses.
     flaw: Literal["", "text", "checksum", "seeking"] = ""
+    seconds: float = 0.0  # from its first frame to the end of its last
 
 
 class MediaFile(NamedTuple):

@@ -104,6 +104,7 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
     if rotated:
         width, height = height, width
     info = MediaInfo(width, height, stream.codec_context.name, frames, fps, rotated, False, *stated)
+    info = info._replace(seconds=last - first if last > first else frames / fps)
     return info._replace(flaw="seeking") if any(_is_missed(container, stream, one) for one in key_frames) else info
 
 

@@ -83,8 +83,7 @@ class Adapter:
 
     def with_settings(self, processor: Any) -> Any:
         image, video = (getattr(processor, f"{kind}_processor", None) for kind in ("image", "video"))
-        if hasattr(image, "merge_size"):
-            apply_settings(image, video, self.request.settings)
+        apply_settings(image, video, self.request.settings)
         return processor
 
     def written(self, name: str, content: Any) -> str:

@@ -10,14 +10,17 @@ _PER_TOKEN = ("input_ids", "labels", "attention_mask", "mm_token_type_ids", "tok
 
 
 def apply_settings(image: Any, video: Any, settings: Json) -> None:
-    """To the two preprocessors of a family that has pixel limits."""
-    _set_limits(image, settings.get("min_pixels"), settings.get("max_pixels"))
+    """To the two preprocessors. Only those that make grids have pixel limits."""
+    if hasattr(image, "merge_size"):
+        _set_limits(image, settings.get("min_pixels"), settings.get("max_pixels"))
+        _set_limits(video, None, video and settings.get("video_max_pixels"))
     if video is not None:
-        _set_limits(video, None, settings.get("video_max_pixels"))
         if settings.get("max_frames") is not None:
-            video.max_frames = settings["max_frames"]
-        if settings.get("fps") is not None:
-            video.fps, video.num_frames, video.do_sample_frames = settings["fps"], None, True
+            setattr(
+                video, "max_num_frames" if hasattr(video, "max_num_frames") else "max_frames", settings["max_frames"]
+            )
+        if settings.get("fps") or settings.get("num_frames"):
+            video.fps, video.num_frames, video.do_sample_frames = settings.get("fps"), settings.get("num_frames"), True
 
 
 def _set_limits(processor: Any, least: int | None, most: int | None) -> None:
