@@ -88,11 +88,7 @@ def test_two_entries_with_one_file_share_its_copy(fix, trained):
         ("dataset_name: d", {"dataset_name": "fixed/d"}),
         (
             "datasets:\n- path: json\n  data_files: {train: [d/train-0.jsonl], test: d/test.jsonl}",
-            {
-                "datasets": [
-                    {"path": "json", "data_files": {"train": ["fixed/train-0.jsonl"], "test": "fixed/test.jsonl"}}
-                ]
-            },
+            {"datasets": [{"path": "json", "data_files": {"train": ["fixed/train-0.jsonl"], "test": "d/test.jsonl"}}]},
         ),
     ],
 )

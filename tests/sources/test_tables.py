@@ -135,7 +135,8 @@ def test_webdataset_rows_take_their_own_files(vllint, scan, tmp_path):
 
     path = tmp_path / "shard.tar"
     path.write_bytes(tar_bytes(shard(70)))
-    assert [(one["row"], one["rule"]) for one in scan(path).findings] == [(1, "unreadable-media"), (2, "token-drift")]
+    found = [(one["row"], one["rule"]) for one in scan(path).findings]
+    assert found == [(None, "file-encoding"), (1, "unreadable-media"), (2, "token-drift")]  # the rows' files differ
     assert vllint("fix", path, "--in-place").status == 1
     assert untar(path) == shard(64)
 

@@ -16,7 +16,7 @@ from vllint.cli.console import (
     with_progress,
     write_report,
 )
-from vllint.commands.fix import scan_to_fix
+from vllint.commands.fix import note_what_is_left, scan_to_fix
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
@@ -63,6 +63,8 @@ def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
         written = _write(run, to) if to else []
         if to and to.project:  # it may have thousands of shards
             written = [str(output), *[str(asked.quarantine)] * run.quarantined]
+            if to.project.config and run.total().quarantined_rows and not run.total().count("error"):
+                note_what_is_left(run, to.project.config, flags)
         report = Report(run, written, in_place=to is not None and to.in_place, known=apply_baseline(run, baseline))
         project = to and to.project
         if project and not run.total().count("error"):  # whatever the gate or a baseline excuses

@@ -7,8 +7,9 @@ from itertools import count, groupby
 
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
-from vllint.plan import Plan
+from vllint.plan import Plan, planned
 from vllint.plan.job import Part
+from vllint.settings import Flags
 
 _EXACT_ROUNDS = 6
 
@@ -24,6 +25,17 @@ def scan_to_fix(plan: Plan, task: Lint, quarantines: bool, run: Callable[[Plan, 
         task = replace(task, as_text=task.as_text | as_text)
         plan = replace(plan, parts=parts, scratch=tempfile.mkdtemp(dir=plan.scratch))
     return scan
+
+
+def note_what_is_left(scan: Scan, config: str, flags: Flags) -> None:
+    """Without the rows that were set aside, a dataset may be too small, or lack a column that its config names."""
+    with planned([], replace(flags, values=flags.values | {"train_config": config, "decode": False})) as plan:
+        new = Scan(plan)
+        for file in new.files:
+            for one in new.conclusions(file):
+                if one.row is None and one.finding.severity == "error":
+                    scan.about_setup.append(one.finding)
+                    scan.about_model.append(one.finding.placed(file.source.path))
 
 
 def _moved_up(scan: Scan, limits: list[int | None], is_exact: bool) -> list[Part]:

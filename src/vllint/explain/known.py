@@ -79,7 +79,7 @@ KNOWN = (
             r"no more frames left to decode|Could not open input file|Error reading .{0,200}?\.mp4|libpng",
             r"Corrupt JPEG|Unsupported image file|buffer length \(0\)|Unsupported number of image dimensions",
             r"could not create decoder|could not find codec|KeyError: 'video_fps'|nframes should in interval",
-            r"Image is incomplete or truncated",
+            r"Image is incomplete or truncated|unrecognized image format|Failed to decode the \w+ bitstream",
         ),
         "A media file can't be decoded.",
         "Fetch or encode it again. Damage in the middle of a file shows only under --decode.",
@@ -103,7 +103,7 @@ KNOWN = (
         (
             r"Cannot find (?:valid|sufficient) samples|Failed to retrieve the dataset|dataloader is empty",
             r"num_samples=0|nothing to train on|no training set|raised StopIteration|train set will be empty",
-            r"test_size=\S+ should|n_try_fetch|ZeroDivisionError: integer",
+            r"test_size=\S+ should|n_try_fetch|ZeroDivisionError: integer|corresponds to no data",
         ),
         "The trainer has no row left to train on.",
         "Rows in another form than the config says, or past the length limit, are dropped without an error, and "
@@ -172,6 +172,20 @@ KNOWN = (
         ("turn-order", "dropped-row", "trainer-crash"),
     ),
     Known(
+        "unlike-turns",
+        (r"apply_chat_template to each turn separately",),
+        "verl writes each turn alone, and this chat template writes the whole conversation otherwise.",
+        "Change the row, or set `ignore_input_ids_mismatch` if the turns as verl joins them are what you want.",
+        ("trainer-crash", "turn-order"),
+    ),
+    Known(
+        "unlike-shapes",
+        (r"stack expects each tensor to be equal size",),
+        "A collator stacked values of unequal size, such as the patches of two images.",
+        "Use a collator that joins pixels one after another, or pads the rows.",
+        ("trainer-crash", "invalid-config", "misaligned-columns"),
+    ),
+    Known(
         "missing-column",
         (
             r"KeyError: |Column '\S+' doesn't exist|No columns in the dataset match|inputs\.rejected is None",
@@ -191,6 +205,7 @@ KNOWN = (
             r"should in content|must be dict, |invalid literal for int|Expected a string, got",
             r"Expect input is a list of|loss can't be taken|AssertionError$|expected str instance",
             r"No such file or directory: \W*(?:\[|'')|IsADirectoryError|rejected_response: ",
+            r"the JSON object must be str|Could not infer dtype of|requires conversational prompts",
         ),
         "Some code met a value of another type than it takes. If that was the data loader, a row is in the wrong form.",
         "Typical are null where a list is wanted, a list saved as text, and typed parts where text is wanted.",

@@ -32,6 +32,7 @@ from vllint.sources.packing import Head, PackedFile
 
 _TOKEN_COLUMN = re.compile(r"(input|prompt|response|completion|token_type|position)_ids$|labels$|_mask$")
 _MOST_PIECES, _DECODED_A_ROW = 8, 2**14
+_AS_BYTES = {pa.StringArray: pa.binary(), pa.LargeStringArray: pa.large_binary()}
 _READ_ERRORS = (pa.ArrowException, ValueError, OverflowError)
 # Once glibc has freed a block this large, it keeps the memory of one batch of images for the next: a third quicker.
 bytes(8 * BATCH_BYTES)
@@ -181,18 +182,19 @@ def _records(table: Any, first_row: int, source: Source) -> list[Record]:
     return [record for (record,) in singly]
 
 
-def _is_sound(array: Any) -> bool:
+def _is_sound(array: Any, any_text: bool = False) -> bool:
     """As `validate`, which for a slice of lists goes through every list that it was sliced from."""
     is_list, is_struct = isinstance(array, pa.ListArray | pa.LargeListArray), isinstance(array, pa.StructArray)
     try:
-        array.validate(full=not is_list and not is_struct)
+        leaf = array.view(_AS_BYTES[type(array)]) if any_text and type(array) in _AS_BYTES else array
+        leaf.validate(full=not is_list and not is_struct)
     except pa.ArrowException:
         return False
     if is_list and len(array):
         edges = _viewed(array.offsets)
         in_order = bool((edges[1:] >= edges[:-1]).all())
-        return in_order and _is_sound(array.values.slice(int(edges[0]), int(edges[-1] - edges[0])))
-    return not is_struct or all(_is_sound(array.field(index)) for index in range(array.type.num_fields))
+        return in_order and _is_sound(array.values.slice(int(edges[0]), int(edges[-1] - edges[0])), any_text)
+    return not is_struct or all(_is_sound(array.field(index), any_text) for index in range(array.type.num_fields))
 
 
 def _values(name: str, column: Any) -> list[Any]:
@@ -288,13 +290,8 @@ def _plain(value: Any) -> Any:
 def check_structure(batch: Any) -> None:
     """pyarrow follows wrong offsets blindly when it copies. Text that is not UTF-8 does no harm, and is let by."""
     batch.validate()
-    for column in batch.columns:
-        kind = _with_leaves(column.type, _as_bytes)
-        (column if kind == column.type else column.view(kind)).validate(full=True)
-
-
-def _as_bytes(kind: Any) -> Any:
-    return pa.binary() if kind == pa.string() else pa.large_binary() if kind == pa.large_string() else kind
+    if not all(_is_sound(column, any_text=True) for column in batch.columns):
+        batch.validate(full=True)
 
 
 class Patcher:

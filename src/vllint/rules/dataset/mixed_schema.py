@@ -59,7 +59,7 @@ RULE = Rule(
     `fix` repairs an `id` column of JSON that mixes numbers and strings, by writing the numbers as strings.
     """,
     remedy="Give the column one type in every row.",
-    failing=Example((chat_row(id=1), chat_row(id="2b"))),
-    passing=Example((chat_row(id="1"), chat_row(id="2b"))),
+    failing=Example((chat_row(page=1), chat_row(page="2b"))),
+    passing=Example((chat_row(page="1"), chat_row(page="2b"))),
     dataset=DatasetCheck(finish, needs_kinds=True),
 )

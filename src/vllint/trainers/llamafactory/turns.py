@@ -10,6 +10,7 @@ from vllint.dialects.media_refs import MEDIA_COLUMNS
 from vllint.dialects.sample import ChatSample, Text, Turn, value_at
 from vllint.dialects.turns import TURN_KEYS
 from vllint.dialects.view import was_printed, was_text
+from vllint.modalities import KINDS
 from vllint.trainers import prompt as chat
 from vllint.trainers.llamafactory.columns import MAP_IT, Columns
 from vllint.trainers.reading import Reading, plain_text
@@ -144,7 +145,7 @@ class Turns:
     def _check_markers(self, reading: Reading) -> None:
         if "image" in self._unplaced and "takes no" in self._unplaced["image"]:
             reading.keep_as_text(lambda *_: True, self._unplaced["image"])
-        else:
+        elif "audio" not in KINDS:
             self._count_audio(reading)
         if reading.sample.roles[0] == "system":
             reading.keep_unread_as_text("system", "LLaMA-Factory ignores it in a system turn")

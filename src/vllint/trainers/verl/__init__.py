@@ -70,7 +70,7 @@ class Verl(QwenVlUtils):
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
         if 0 < (rows := rows - dropped) < (size := self.options.get("train_batch_size", 0)):
-            message = f"verl drops a last, short batch, and {counted(rows, 'row')} do not fill one of {size:,}"
+            message = f"verl drops a last, short batch, and can't fill one of {size:,} with {counted(rows, 'row')}"
             yield DraftFinding(message, "data.train_batch_size", effect="raises")
 
     @property

@@ -25,6 +25,7 @@ class Project:
     links: dict[str, str]  # to the other files of a dataset's folder
     next_step: NextStep
     notices: list[str]
+    config: str | None  # the new one, unless the old is a script
 
 
 def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str | None) -> Project:
@@ -55,7 +56,8 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
     unread = [*to.unused, *(path for path in named if layout.moved(path) is None)]
     check_untouched(unread, [*outputs, *documents, *filter(None, [quarantine])])
     step = NextStep(shlex.join(command)) if config.script is None else NextStep(config.path, _arguments(to))
-    return Project(outputs, documents, links, step, [*to.notices, *_differences(plan, outputs)])
+    new_config = os.path.join(to.output, os.path.basename(config.path)) if config.script is None else None
+    return Project(outputs, documents, links, step, [*to.notices, *_differences(plan, outputs)], new_config)
 
 
 def _arguments(to: Pointing) -> tuple[str, ...]:
