@@ -66,6 +66,7 @@ class _Load:
         self._schema: Schema | None = None
         self._as_json: dict[Path, str] = {}  # each with why
         self._failed: set[Path] = set()
+        self._inner: set[Path] = set()
 
     def take(self, file: DataFile, chunk: Chunk) -> Iterator[Problem]:
         parser, obstacle = self._parser(file), self._obstacle(file, chunk)
@@ -145,7 +146,10 @@ class _Load:
                 self._as_json[path] = f"the keys of {named(path)} differ between rows"
 
     def _is_inside(self, path: Path) -> bool:
-        return any(path[:size] in self._as_json or path[:size] in self._failed for size in range(1, len(path)))
+        """Of a value that is kept as JSON, or has failed. Ask for shorter paths first."""
+        if len(path) > 1 and any(path[:-1] in paths for paths in (self._as_json, self._failed, self._inner)):
+            self._inner.add(path)
+        return path in self._inner
 
     def _of_column(self, file: DataFile, path: Path, column: Column, own: Kind, parser: Parser) -> Iterator[Problem]:
         def changed(value: Sighting, cause: str, result: str, remedy: str = ONE_TYPE) -> Problem:
