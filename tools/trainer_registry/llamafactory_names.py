@@ -3,12 +3,39 @@
 import dataclasses
 import json
 
+from llamafactory.data.mm_plugin import PLUGINS
 from llamafactory.data.template import TEMPLATES
 from llamafactory.hparams.parser import _TRAIN_ARGS
+
+# Those of trainers/llamafactory/templates.py.
+MODELLED = "gemma3 gemma3n gemma4 glm4v intern_vl llava llava_next minicpm_v_4_6 pixtral qwen2_vl qwen3_vl"
+NAMES = {PLUGINS[name]: name for name in MODELLED.split()}
+
+
+def format_of(template) -> dict:
+    """A slot that names one of the tokenizer's tokens is written as {{bos_token}}."""
+    slots = {
+        part: [
+            one if isinstance(one, str) else f"{{{{{min(one)}}}}}" for one in getattr(template, f"format_{part}").slots
+        ]
+        for part in ("prefix", "system", "user", "assistant", "observation")
+    }
+    return slots | {
+        "plugin": NAMES[type(template.mm_plugin)],
+        "kind": type(template).__name__,
+        "default_system": template.default_system,
+        "thought": template.thought_words,
+        "efficient_eos": template.efficient_eos,
+        "eos": template.stop_words[0] if template.replace_eos else None,
+        "tool_format": template.format_tools.tool_format,
+    }
+
 
 templates = {
     name: {kind: pad for kind in ("image", "video", "audio") if (pad := getattr(template.mm_plugin, f"{kind}_token"))}
     for name, template in sorted(TEMPLATES.items())
 }
+formats = {name: format_of(one) for name, one in sorted(TEMPLATES.items()) if type(one.mm_plugin) in NAMES}
 options = sorted({field.name for group in _TRAIN_ARGS for field in dataclasses.fields(group) if field.init})
-print(f'{{\n"templates": {json.dumps(templates)},\n"options": {json.dumps(options)}\n}}')
+registry = {"templates": templates, "formats": formats, "options": options}
+print("{\n" + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in registry.items()) + "\n}")

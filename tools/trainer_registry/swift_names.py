@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import json
 import re
+from datetime import date
 from pathlib import Path
 
 import qwen_vl_utils
@@ -13,6 +14,7 @@ from swift.arguments import BaseArguments, RLHFArguments, SftArguments
 from swift.dataset import DATASET_MAPPING
 from swift.dataset.dataset_syntax import DatasetSyntax
 from swift.loss_scale import loss_scale_map
+from swift.model import MODEL_MAPPING
 from swift.model.models.qwen import patch_qwen_vl_utils
 from swift.rewards import orms
 from swift.template import TEMPLATE_MAPPING
@@ -31,6 +33,11 @@ DATA_CODE = (
     "utils/utils.py",
     "model/models/qwen.py",
 )
+# The classes of trainers/swift/templates.py.
+MODELLED = (
+    "Qwen2VL", "Qwen2_5VL", "Qwen3VL", "Qwen3_5", "Gemma3Vision", "Gemma3n", "Gemma4", "GLM4V", "GLM4_5V", "Internvlhf",
+    "LlavaHf", "Llava1_6Hf", "LlavaOneVisionHf", "MiniCPMV4_6", "Mistral2503", "Pixtral", "Idefics3",
+)  # fmt: skip
 READS_VARIABLE = re.compile(r"""(?:get_env_args\(|getenv\(|environ\.get\()\s*['"](\w+)['"]""")
 
 
@@ -67,7 +74,47 @@ def variables() -> set[str]:
     return {name.upper() for name in READS_VARIABLE.findall(text) + patched}
 
 
+def format_of(meta) -> dict:
+    """A part that names one of the tokenizer's tokens is written as {{eos_token}}, and today as some other day."""
+
+    def joined(parts: list | None) -> str:
+        return "".join(one if isinstance(one, str) else f"{{{{{one[0].removesuffix('_id')}}}}}" for one in parts or ())
+
+    texts = {name: joined(getattr(meta, name)) for name in ("prefix", "system_prefix", "prompt", "chat_sep", "suffix")}
+    names = "auto_add_bos agent_template is_thinking non_thinking_prefix history_thinking_prefix stop_words"
+    system = (meta.default_system or "").replace(str(date.today()), "2025-01-01")
+    others = {"kind": meta.template_cls.__name__, "default_system": system}
+    return texts | others | {name: getattr(meta, name) for name in names.split()}
+
+
+def models(formats: dict) -> dict:
+    """The model types that an architecture with such a template could be taken for, and each listed model's template."""
+    known = {
+        name
+        for meta in MODEL_MAPPING.values()
+        if formats.keys() & meta.candidate_templates
+        for name in meta.architectures
+    }
+    return {
+        model_type: {
+            "architectures": meta.architectures,
+            "templates": [meta.template] if meta.template else meta.candidate_templates,
+            "names": {
+                name.rpartition("/")[2].lower(): group.template or meta.template
+                for group in meta.model_groups
+                for model in group.models
+                for name in filter(None, (model.ms_model_id, model.hf_model_id))
+            },
+        }
+        for model_type, meta in MODEL_MAPPING.items()
+        if known.intersection(meta.architectures)
+    }
+
+
 def main() -> None:
+    formats = {
+        name: format_of(meta) for name, meta in TEMPLATE_MAPPING.items() if meta.template_cls.__name__[:-8] in MODELLED
+    }
     sft, rlhf = parsed(SftArguments), parsed(RLHFArguments)
     base = {field.name for field in dataclasses.fields(BaseArguments)}
     ids = (name for meta in DATASET_MAPPING.values() for name in (meta.ms_dataset_id, meta.hf_dataset_id) if name)
@@ -79,6 +126,8 @@ def main() -> None:
         "megatron": of_megatron(),
         "text_templates": sorted(text_templates),
         "other_templates": sorted(set(TEMPLATE_MAPPING) - text_templates),
+        "formats": formats,
+        "models": models(formats),
         "loss_scales": sorted(loss_scale_map),
         "rewards": sorted(orms),
         "datasets": sorted(set(map(DatasetSyntax.get_dataset_name, ids))),

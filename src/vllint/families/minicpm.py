@@ -51,7 +51,9 @@ class MiniCpm(Gridless):
         pads = token(configs, "image_token", "<|image_pad|>"), token(configs, "video_token", "<|video_pad|>")
         self.tokens = VisionTokens("", "", *pads)  # a run has one of two pairs of delimiters
         self._around = {
-            tag: f"{token(configs, f'{tag}_start_token', f'<{tag}>')}%s{token(configs, f'{tag}_end_token', f'</{tag}>')}"
+            tag: token(configs, f"{tag}_start_token", f"<{tag}>")
+            + "%s"
+            + token(configs, f"{tag}_end_token", f"</{tag}>")
             for tag in _TAGS
         }
         self.turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")

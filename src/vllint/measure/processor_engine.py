@@ -15,7 +15,6 @@ from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
 from vllint.modalities.base import MediaInfo
-from vllint.models.template import messages_of
 from vllint.models.torch_extra import INSTALL
 from vllint.quirks import Quirk
 from vllint.settings import Settings
@@ -103,12 +102,14 @@ class ProcessorEngine:
             return
         row.layouts = row.context.trainer.arrange(Reading(row.sample), [one.layout for one in row.items if one.layout])
         if isinstance(prompt := prompt_of(row), Prompt):
-            text_tokens = sum(map(self.processor.text_length, prompt.chunks()))
+            text_tokens = sum(self.processor.text_length(*chunk) for chunk in prompt.opening_chunks())
             row.real_length = text_tokens + sum(prompt.runs) - len(prompt.runs)
 
     def _run_conversation(self, row: ChatRow) -> None:
-        messages = messages_of(row.sample.turns)
-        parts = (part for message in messages for part in message["content"] if part["type"] != "text")
+        assert row.context.model.template is not None
+        messages = row.context.model.template.messages(row.sample.turns)
+        lists = (message["content"] for message in messages if isinstance(message["content"], list))
+        parts = (part for listed in lists for part in listed if part["type"] != "text")
         for part, item in zip(parts, row.items, strict=True):
             part[item.kind] = _argument(item, row.context)
         ids, grids = self.processor.conversation(messages, row.sample.tools)

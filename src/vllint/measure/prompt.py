@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from operator import call
 
 from vllint.dialects.sample import KeyPath, Text
@@ -35,6 +35,14 @@ class Prompt:
     def chunks(self) -> Iterator[str]:
         return self._written(self.outline.chunks)
 
+    def opening_chunks(self) -> Iterator[tuple[str, bool]]:
+        """Each with whether the tokenizer may add the tokens that open a sequence."""
+        return zip(self.chunks(), chain([self.opens], repeat(False)), strict=False)
+
+    @property
+    def opens(self) -> bool:
+        return self.row.context.trainer.opens_sequence or not isinstance(self.row, ChatRow)
+
     def pieces(self) -> list[Piece]:
         """Each with its part in training."""
         outline = self.row.structure.labelled_outline if isinstance(self.row, ChatRow) else self.outline
@@ -44,11 +52,11 @@ class Prompt:
 
     def count(self, tokenizer: Tokenizer, enough: int = -1) -> int:
         """It may stop at a bound from above, once that is no more than `enough`."""
-        tokens, most = 0, self.most
+        tokens, most, opens = 0, self.most, self.opens
         for chunk in self.chunks():
             # In prose, counting takes about two thirds of a text's length off the bound.
             for text in tokenizer.halves(chunk, (most - enough) * 3 // 2):
-                tokens += (more := tokenizer.count(text, first=not tokens))
+                tokens += (more := tokenizer.count(text, first=opens and not tokens))
                 if (most := most - len(text) + more) <= enough:
                     return most
         return tokens + sum(self.runs) - len(self.runs)
@@ -78,7 +86,7 @@ def prompt_of(row: AnyRow) -> Prompt | Unchecked:
         return _FOREIGN
     if outline.markers != len(layouts):
         return _DROPPED_MEDIA
-    added = 0
+    added, layouts = 0, context.family.numbered(layouts) if context.family.numbers_items else layouts
     for layout in layouts:
         runs += layout.runs
         added += 0 if layout.text in context.bare_spans else most_tokens(layout.text)
@@ -114,7 +122,7 @@ def tokenized(prompt: Prompt) -> bytes:
         chunks += [[]] if flags & APART or not chunks else []
         chunks[-1].append(text)
     for chunk in chunks:
-        new, counts = model.tokenizer.encode_joined(chunk, first=not ids)
+        new, counts = model.tokenizer.encode_joined(chunk, first=prompt.opens and not ids)
         ids += new
         sizes += counts
     tokens = b"".join(bytes((flags & ~APART,)) * size for (_, flags), size in zip(pieces, sizes, strict=True))
@@ -131,8 +139,8 @@ def token_ids(prompt: Prompt) -> list[int]:
     context, ids, runs = prompt.row.context, list[int](), iter(prompt.runs)
     assert context.model.tokenizer is not None
     pads = context.model.pad_ids
-    for chunk in prompt.chunks():
-        for token in context.model.tokenizer.encode(chunk, first=not ids):
+    for chunk, opens in prompt.opening_chunks():
+        for token in context.model.tokenizer.encode(chunk, first=opens):
             ids += [token] * (next(runs, 1) if token in pads else 1)
     return ids
 
@@ -163,7 +171,8 @@ def _expanded(text: str, layouts: Iterator[Layout], context: Context) -> str:
             parts[-1] = parts[-1].removesuffix(start)
             parts += [layout.text, after.removeprefix(end)]
         else:  # a template that writes no delimiters gets none added round a single run
-            parts += [layout.text[len(start) : -len(end)] if layout.text.startswith(start) else layout.text, after]
+            is_delimited = layout.text.startswith(start) and layout.text.endswith(end)
+            parts += [layout.text[len(start) : -len(end)] if is_delimited else layout.text, after]
     return "".join(parts)
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from vllint.dialects.paths import local_path
 from vllint.dialects.sample import ChatSample, Grid, MediaRef, Row, StoredSample, Text
 from vllint.families.base import Layout
-from vllint.findings import Failure
+from vllint.findings import Failure, Unchecked
 from vllint.measure.spans import Markup, Span
 from vllint.measure.structure import Structure, Structures
 from vllint.media.library import MediaLibrary
@@ -63,6 +63,14 @@ class Context:
         self.settings, self.model, self.family = trainer.settings, trainer.model, trainer.family
         self.max_length = self.settings.max_length or trainer.default_max_length
         self.limit = self.max_length or trainer.model_limit()
+        # Then no finding may rest on a count.
+        self.uncounted = (
+            None
+            if trainer.is_compared
+            else Unchecked(
+                f"{trainer.name} was never compared for {trainer.pairing}; `vllint dry-run` asks the real one"
+            )
+        )
         self.structures = Structures(trainer)
         self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *trainer.markers))))
         # A layout that is just one of these is in the prompt already.

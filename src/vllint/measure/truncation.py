@@ -26,7 +26,10 @@ def truncation_of(row: AnyRow) -> Truncation | None:
     """None if the row fits."""
     trainer = row.context.trainer
     limit = trainer.max_length(row.structure.sample if isinstance(row, ChatRow) else row.sample, row.context.limit)
-    if not limit or (length := length_past(row, limit)) is None:
+    if not limit:
+        return None
+    uncounted = row.context.uncounted if isinstance(row, ChatRow) or not row.expanded else None
+    if (length := uncounted or length_past(row, limit)) is None:
         return None
     has_own_way = isinstance(row, ChatRow) and not trainer.is_plain
     if isinstance(length, Unchecked):

@@ -1,6 +1,6 @@
 """A model's chat template, rendered in Jinja's sandbox."""
 
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from vllint.dialects.sample import Text, Turn, Unread
@@ -19,12 +19,30 @@ class ChatTemplate:
         self._named_tokens = named_tokens
         self._compiled = cache(partial(_compiled, source))
 
-    def render(self, turns: list[Turn], tools: list[Any] | None = None, prompt: bool = False) -> str:
+    @cached_property
+    def takes_strings(self) -> bool:
+        """Some templates know only typed parts, and write nothing of a string."""
+        turns = [{"role": role, "content": f"{role} says this"} for role in ("user", "assistant")]
+        try:
+            text = self._compiled(watched=False)[1].render(self._named_tokens, messages=turns)
+        except VllintError:
+            raise
+        except Exception:
+            return False
+        return all(turn["content"] in text for turn in turns)
+
+    def messages(self, turns: list[Turn], as_parts: bool = False) -> list[Json]:
+        return messages_of(turns, as_parts or not self.takes_strings)
+
+    def render(
+        self, turns: list[Turn], tools: list[Any] | None = None, prompt: bool = False, as_parts: bool = False
+    ) -> str:
         """Where texts are Unread, it gives an outline; or raises TypeError, if the template reads more than theirs."""
         texts: list[Any] = [part.text for turn in turns for part in turn.parts if isinstance(part, Text)]
         absent = next((text.absent for text in texts if type(text) is Unread), None)
         sandbox, template = self._compiled(watched=absent is not None)
-        given = {"messages": messages_of(turns), "tools": tools, "documents": None, "add_generation_prompt": prompt}
+        options: Json = {"tools": tools, "documents": None, "add_generation_prompt": prompt}
+        given: Json = options | {"messages": self.messages(turns, as_parts)}
         if absent is not None:
             return str(sandbox.vouched(lambda: template.render(self._named_tokens | given), absent))
         try:
@@ -44,16 +62,16 @@ def _compiled(source: str, watched: bool) -> tuple[Any, Any]:
         raise VllintError(f"the model's chat template is not valid Jinja: {first_line(error)}") from error
 
 
-def messages_of(turns: list[Turn]) -> list[Json]:
+def messages_of(turns: list[Turn], as_parts: bool = True) -> list[Json]:
     """The conversation as a chat template gets it. Media parts hold only their type."""
+    return [{"role": turn.role, "content": _content(turn, as_parts), **(turn.extras or {})} for turn in turns]
+
+
+def _content(turn: Turn, as_parts: bool) -> str | list[Json]:
+    """A string stays one, unless it has markers to be split at."""
+    texts = [part.outline for part in turn.parts if isinstance(part, Text)]
+    if not as_parts and not turn.typed and len(texts) == len(turn.parts):
+        return "".join(texts)
     return [
-        {
-            "role": turn.role,
-            "content": [
-                {"type": "text", "text": part.outline} if isinstance(part, Text) else {"type": part.kind}
-                for part in turn.parts
-            ],
-            **(turn.extras or {}),
-        }
-        for turn in turns
+        {"type": "text", "text": part.outline} if isinstance(part, Text) else {"type": part.kind} for part in turn.parts
     ]

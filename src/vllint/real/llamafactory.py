@@ -10,7 +10,7 @@ from .processor import IGNORED, opened
 from .request import CannotRunError, DroppedError, File, Json, Row
 from .samples import Samples
 
-_TEMPLATES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_vl", "qwen3-vl": "qwen3_vl_nothink"}
+_TEMPLATES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_vl", "qwen3-vl": "qwen3_vl_nothink"}  # unless it is given
 _SHARED_COLUMNS = ("system", "tools", "images", "videos", "audios", "chosen", "rejected", "kto_tag", "history")
 _COLUMNS = {"instruction": "prompt", "input": "query", "output": "response", "image": "images", "video": "videos"}
 _COLUMNS |= {"messages": "messages", "conversations": "messages"} | {name: name for name in _SHARED_COLUMNS}
@@ -78,7 +78,7 @@ class LlamaFactory(Adapter):
         request = self.request
         if request.config:
             config = OmegaConf.to_container(OmegaConf.load(request.config))
-        elif (template := _TEMPLATES.get(request.family)) is None:
+        elif (template := request.options.get("template") or _TEMPLATES.get(request.family)) is None:
             raise CannotRunError(f"only a config can name its template for {request.family}; give --train-config")
         else:
             columns = {name for file in request.files for name in file.columns}

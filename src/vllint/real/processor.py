@@ -45,7 +45,10 @@ def with_opened_media(messages: list[Json]) -> list[Json]:
     def part(one: Json) -> Json:
         return {key: opened(value) if key in KINDS else value for key, value in one.items()}
 
-    return [message | {"content": list(map(part, message["content"]))} for message in messages]
+    return [
+        one if isinstance(one["content"], str) else one | {"content": list(map(part, one["content"]))}
+        for one in messages
+    ]
 
 
 def pad_ids(processor: Any) -> dict[str, int]:

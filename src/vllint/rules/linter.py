@@ -13,6 +13,7 @@ from vllint.rules.fate import fails_in_loader, row_fate
 
 _UNSOUND_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
+_OF_COUNTS = ("token-drift", "stale-grid", "media-geometry", "box-range")  # besides those about length
 _CHAT_SUBJECTS = ("structure", "text", "media", "failed_media", "length", "chat")
 _STORED_SUBJECTS = ("media", "failed_media", "length", "stored")
 
@@ -150,6 +151,8 @@ class Linter:
         for rule, result in checks.run(row):
             if isinstance(result, Unchecked):
                 unchecked.add((rule.name, result.reason))
+            elif self.context.uncounted and result.rests_on_model and rule.name in _OF_COUNTS:
+                unchecked.add((rule.name, self.context.uncounted.reason))
             else:
                 findings.append(judged(rule, result, self.context.model))
         if len(findings) > 1:

@@ -4,7 +4,7 @@ The defaults are those of a trainer that hands paths and typed parts straight to
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 from vllint import quirks
@@ -12,7 +12,7 @@ from vllint.dialects import read_sample
 from vllint.dialects.hollow import KeyUse
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.dialects.view import View, parse_columns
-from vllint.families.base import Family, Layout, Prepared
+from vllint.families.base import MEDIA_SETTINGS, Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.media.library import IN_MEMORY
 from vllint.modalities import KINDS
@@ -28,7 +28,7 @@ from vllint.trainers.reading import Reading
 Options = tuple[tuple[str, Any], ...]
 
 AMONG_OTHERS: Options = (("among others", True),)  # the row has several images, and that changes their layout
-_COMPARED_FAMILIES = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")
+QWEN_VL = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")
 _PATH_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", IN_MEMORY)
 _WAY_ROUND = "Convert it to JPEG or PNG, or open it with Pillow before it goes to the processor."
 _FLAWS = {
@@ -56,6 +56,7 @@ class Trainer:
     title: ClassVar[str]  # with the version that it was compared with
     # The transformers releases under which the real trainer was recorded. The first is the default.
     compared: ClassVar[tuple[str, ...]] = (quirks.NEWEST,)
+    compared_families: ClassVar[tuple[str, ...]] = QWEN_VL  # under the first of those
     default_max_length: ClassVar[int | None] = None
     loads_with_datasets: ClassVar[bool] = False
     datasets_version: ClassVar[str | None] = None  # where it pins one
@@ -66,6 +67,8 @@ class Trainer:
     adapter: ClassVar[str | None] = None  # the module of real/ that runs it
     is_plain: ClassVar[bool] = False  # the processor alone, so the processor can be run on a whole row
     opens_with_pillow: ClassVar[bool] = False
+    opens_sequence: ClassVar[bool] = True  # the tokenizer adds its own BOS, unless the text starts with one
+    types_content: ClassVar[bool] = False  # a string reaches the chat template as a list of one part
 
     def __init__(self, settings: Settings, model: Model, family: Family) -> None:
         self.settings, self.model, self.family = settings, model, family
@@ -76,7 +79,7 @@ class Trainer:
 
     @cached_property
     def spans(self) -> dict[Kind, str]:
-        return {kind: self.family.span(kind) for kind in KINDS}
+        return {kind: self.family.written(kind) for kind in KINDS}
 
     @cached_property
     def markers(self) -> tuple[str, ...]:
@@ -114,25 +117,23 @@ class Trainer:
         found = list(family.notices)
         if family.measures("image") and not family.measures("video"):
             found.append(f"any video for {family.name} goes through the real processor, which is slower")
-        recorded = any(quirks.is_release(self.transformers, release) for release in self.compared)
-        if recorded and family.name in _COMPARED_FAMILIES:
-            return found
-        if self.is_plain and quirks.is_release(self.transformers, quirks.NEWEST):  # every family is held to this one
-            return found
-        return [
-            *found,
-            f"{self.title} was never compared with vllint for {family.name} under transformers {self.transformers}, "
-            f"only for the Qwen families under {', '.join(self.compared)}; counts may differ",
-        ]
+        releases = self.compared if family.name in QWEN_VL else self.compared[:1]
+        if not self.is_compared:
+            found.append(f"{self.title} was never compared with vllint for {self.pairing}, so counts are estimates")
+        elif not any(quirks.is_release(self.transformers, release) for release in releases):
+            found.append(
+                f"{self.title} was never compared with vllint for {family.name} under transformers "
+                f"{self.transformers}, only under {', '.join(releases)}; counts may differ"
+            )
+        return found
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         family = self.family
-        if not family.has_grids:
-            for setting in ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames"):
-                if getattr(self.settings, setting):
-                    message = f"{flag(setting)} does nothing for {family.name}: its processor's config sets the sizes"
-                    yield DraftFinding(message, flag(setting))
-        elif self.settings.max_frames and "video" in family.grid_kinds and not family.samples_frames:
+        for setting in MEDIA_SETTINGS:
+            if getattr(self.settings, setting) and setting not in family.obeys:
+                message = f"{flag(setting)} does nothing for {family.name}: its processor's config sets the sizes"
+                yield DraftFinding(message, flag(setting))
+        if self.settings.max_frames and "video" in family.grid_kinds and not family.samples_frames:
             message = "--max-frames does nothing without --fps: this model's processor keeps every frame"
             yield DraftFinding(message, "--max-frames", remedy="Give --fps too.")
         if self._loses_max_pixels():
@@ -153,7 +154,16 @@ class Trainer:
     @property
     def is_compared(self) -> bool:
         """vllint was held against the real trainer for this family, under some version of transformers."""
-        return self.is_plain or self.family.name in _COMPARED_FAMILIES
+        return self.is_plain or self.family.name in self.compared_families
+
+    @property
+    def pairing(self) -> str:
+        """What `is_compared` is about."""
+        return self.family.name + (f" under the template {name}" if (name := self.options.get("template")) else "")
+
+    def refusals(self) -> Iterator[DraftFinding]:
+        """Why it does not start with this model."""
+        return iter(())
 
     def unmodelled(self) -> list[str]:
         """Settings from outside a config that may change the data, and that vllint can't follow."""
@@ -281,6 +291,17 @@ class Trainer:
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
         """The layouts that it writes into the prompt, should they not be the items' own."""
+        if self.processor.stacks_videos and not self.is_plain:
+            videos = [
+                (slot, one)
+                for (_, slot), one in zip(reading.sample.slots, layouts, strict=True)
+                if slot.kind == "video"
+            ]
+            if odd := next((slot for slot, one in videos if one.frames != videos[0][1].frames), None):
+                message = (
+                    "the processor stacks a row's videos, and this one has another number of frames than the first"
+                )
+                reading.report("trainer-crash", "raises", message, odd.at, "Keep to one video a row.")
         return layouts
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
@@ -291,10 +312,11 @@ class Trainer:
         template, asks = self.model.template, sample.prompt_only and not self.is_plain
         if template is None:
             return split_at_answers(chatml(sample, self.family.default_system, self.spans))
-        text = template.render(sample.turns, sample.tools, asks)
+        render = partial(template.render, as_parts=self.types_content)
+        text = render(sample.turns, sample.tools, asks)
         if not labelled:
             return [(text, 0)]
-        return split_at_answers(text) if self.family.writes_chatml else split_by_rendering(text, sample, template)
+        return split_at_answers(text) if self.family.writes_chatml else split_by_rendering(text, sample, render)
 
     def trained_ranges(self, ids: list[int]) -> list[range] | None:
         """For a trainer that finds its labels in the tokens, not in the turns."""

@@ -2,11 +2,11 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from vllint.dialects.sample import ChatSample, Text, Turn
-from vllint.models.template import ChatTemplate, TemplateRefusedError
+from vllint.models.template import TemplateRefusedError
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
 
 # A text, and the flags of its tokens. Under APART it is tokenized apart from what comes before.
@@ -14,6 +14,7 @@ Piece = tuple[str, int]
 APART = 256
 
 OPEN, END, CLOSE = "<|im_start|>", "<|im_end|>", "<|im_end|>\n"
+_NEVER_SHARED = (END, "<|endoftext|>")
 BAD_CALL = "the tool call is not JSON with a name and arguments"
 USER, ASSISTANT = f"{OPEN}user\n", f"{OPEN}assistant\n"
 # Qwen's tool-calling format, which the models were trained on word for word.
@@ -37,14 +38,14 @@ def split_at_answers(text: str) -> list[Piece]:
     return [*pieces, (text[position:], 0)]
 
 
-def split_by_rendering(text: str, sample: ChatSample, template: ChatTemplate) -> list[Piece]:
+def split_by_rendering(text: str, sample: ChatSample, render: Callable[..., str]) -> list[Piece]:
     """In any template, an answer is what its turn adds to the prompt that asks for it."""
     pieces, done = [], 0
     for index, turn in enumerate(sample.turns):
         if index and turn.role == "assistant":
             try:
-                asked = template.render(sample.turns[:index], sample.tools, prompt=True)
-                answered = template.render(sample.turns[: index + 1], sample.tools)
+                asked = render(sample.turns[:index], sample.tools, prompt=True)
+                answered = render(sample.turns[: index + 1], sample.tools)
             except TemplateRefusedError:
                 continue
             start, stop = max(shared_start(text, asked), done), max(shared_start(text, answered), done)
@@ -55,6 +56,13 @@ def split_by_rendering(text: str, sample: ChatSample, template: ChatTemplate) ->
 
 def content(turn: Turn, spans: dict[str, str]) -> str:
     return "".join([part.outline if isinstance(part, Text) else spans[part.kind] for part in turn.parts])
+
+
+def says(turn: Turn, *words: str) -> bool:
+    """Whether it holds any of these. Asking makes sure that they show in its `content`, even in a shared structure."""
+    texts = (part.text for part in turn.parts if isinstance(part, Text))
+    # No structure is shared by rows that hold a ChatML delimiter, so that needs no search.
+    return any(word in text for text in texts for word in words if type(text) is str or word not in _NEVER_SHARED)
 
 
 def block(role: str, text: str) -> str:

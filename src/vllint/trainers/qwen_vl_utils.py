@@ -56,8 +56,9 @@ class QwenVlUtils(Trainer):
         settings = self.settings
         flags: dict[str, float | None] = {"min_pixels": settings.min_pixels, "max_pixels": settings.max_pixels}
         if kind == "video":
-            fps = None if "nframes" in dict(options) else settings.fps
-            flags = {"max_pixels": settings.video_max_pixels, "fps": fps, "max_frames": settings.max_frames}
+            flags = {"max_pixels": settings.video_max_pixels, "max_frames": settings.max_frames}
+            flags["fps"] = None if "nframes" in dict(options) else settings.fps
+            flags["nframes"] = None if "fps" in dict(options) else settings.num_frames
         return Fetcher().fetch(self.family, kind, info, options_in(flags) + options, resize)
 
 

@@ -21,6 +21,11 @@ def stretches(tokens: bytes, flag: int) -> list[bytes]:
     return _stretch(flag).split(tokens)
 
 
+def any_with(flag: int) -> bytes:
+    """A pattern for one token that has it."""
+    return b"[%s]" % re.escape(bytes(code for code in range(256) if code & flag))
+
+
 @cache
 def _mask(flags: int) -> bytes:
     return bytes(code & flags for code in range(256))
@@ -28,4 +33,4 @@ def _mask(flags: int) -> bytes:
 
 @cache
 def _stretch(flag: int) -> re.Pattern[bytes]:
-    return re.compile(b"([%s]+)" % re.escape(bytes(code for code in range(256) if code & flag)))
+    return re.compile(b"(%s+)" % any_with(flag))

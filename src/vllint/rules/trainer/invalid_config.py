@@ -29,4 +29,5 @@ RULE = Rule(
     failing=Example(chat_row(), _FLAGS, config=_CONFIG + "train_on_prompt: true\n"),
     passing=Example(chat_row(), _FLAGS, config=_CONFIG),
     dataset=DatasetCheck(finish),
+    setup=lambda context: context.trainer.refusals(),
 )

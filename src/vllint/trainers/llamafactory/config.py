@@ -1,16 +1,13 @@
 """A LLaMA-Factory YAML."""
 
-import json
 import os
-from functools import cache
-from importlib.resources import files
 
 from vllint.trainers.config import Section, TrainConfig, located, take_model
 from vllint.trainers.llamafactory.entries import add_datasets
 from vllint.trainers.llamafactory.options import OPTIONS, refusals
+from vllint.trainers.llamafactory.templates import registry
 from vllint.wording import quoted, suggestion
 
-TEMPLATES = ("qwen2_vl", "qwen3_vl", "qwen3_vl_nothink")  # those that are modelled
 SETTING_NAMES = {
     "max_length": "cutoff_len",
     "min_pixels": "image_min_pixels",
@@ -29,14 +26,10 @@ _OPTIONS = {
     "preserve_thinking": bool,
     "packing": bool,
     "neat_packing": bool,
+    "crop_to_patches": bool,
+    "image_do_pan_and_scan": bool,
 }
 _PLACEHOLDERS = ("IMAGE_PLACEHOLDER", "VIDEO_PLACEHOLDER", "AUDIO_PLACEHOLDER")
-
-
-@cache
-def registered_templates() -> dict[str, dict[str, str]]:
-    """Each with its placeholder for each kind of media that it takes. tools/trainer_registry writes the file."""
-    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes())["templates"])
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
@@ -72,14 +65,13 @@ def read_config(section: Section, config: TrainConfig) -> bool:
 
 
 def _take_template(section: Section, config: TrainConfig) -> None:
-    name, known = section.get("template", str), registered_templates()
+    name, known = section.get("template", str), registry()["templates"]
     if name is not None and name not in known:
         config.refuse("template", f"LLaMA-Factory has no template {quoted(name, 60)}{suggestion(name, known)}")
         return
     config.set_options(template=name or "")
-    if name not in TEMPLATES and not (dict(config.options)["stage"] == "pt" and name):
-        usual = "the model's usual one is assumed"
-        config.unmodelled.append(f"{section.origin('template')} is not one of {', '.join(TEMPLATES)}; {usual}")
+    if registry()["formats"].get(name, {}).get("efficient_eos") and section.get("train_on_prompt", bool):
+        config.refuse("train_on_prompt", f"LLaMA-Factory does not start: the template {name} has no `train_on_prompt`")
 
 
 def _sort_options(section: Section, config: TrainConfig, listed: dict[str, list[str]]) -> None:

@@ -16,16 +16,14 @@ _MODELLED = names("""
     cutoff_len dataset dataset_dir default_system enable_thinking eval_dataset image_max_pixels image_min_pixels
     mask_history max_samples media_dir model_name_or_path neat_packing packing preprocessing_batch_size
     preprocessing_num_workers preserve_thinking stage template tokenized_path train_on_prompt val_size video_fps
-    video_max_pixels video_maxlen video_min_pixels
+    video_max_pixels video_maxlen video_min_pixels crop_to_patches image_do_pan_and_scan
 """)
 _SPLITS = Unmodelled("changes how text is split into tokens")
 _GENERATES = Unmodelled("builds the evaluation rows in another way")
 _UNMODELLED = {
     "add_special_tokens": _SPLITS,
     "add_tokens": _SPLITS,
-    "crop_to_patches": Unmodelled("changes how some models' images are tiled"),
     "do_predict": _GENERATES,
-    "image_do_pan_and_scan": Unmodelled("adds crops of each image for some models"),
     "interleave_probs": Unmodelled("draws rows from each dataset at random"),
     "mix_strategy": Unmodelled("draws rows from each dataset until one or all run out", "concat"),
     "model_revision": Unmodelled("may choose another processor or template than the one that was read", "main"),

@@ -47,6 +47,9 @@ class Turns:
                 break
         return reading
 
+    def is_call(self, turn: Turn) -> bool:
+        return bool(turn.extras and turn.extras.get("tool_calls")) or turn.stored_role in self._calls
+
     def _read_roles(self, reading: Reading) -> None:
         takes_lists = self._formatting != "sharegpt"
         turns: list[Turn] = []

@@ -1,4 +1,4 @@
-"""Trainer `swift`: ms-swift's templates for the Qwen families, in training mode."""
+"""Trainer `swift`: ms-swift's templates, in training mode."""
 
 import json
 import math
@@ -19,16 +19,20 @@ from vllint.modalities.base import Kind, MediaInfo
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers import prompt as chat
-from vllint.trainers.base import Options, Trainer
-from vllint.trainers.prompt import APART, Piece
+from vllint.trainers.base import QWEN_VL, Options, Trainer
+from vllint.trainers.prompt import APART as APART
+from vllint.trainers.prompt import Piece
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
 from vllint.trainers.reading import Reading, media_of, plain_text
-from vllint.trainers.sequence import ANSWER, HEADER, PAD, TRAINED, count, stretches
+from vllint.trainers.sequence import ANSWER, DELIMITER, PAD, TRAINED, any_with
 from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
-from vllint.trainers.swift.config import STRATEGIES, read_config
+from vllint.trainers.swift.config import STRATEGIES as STRATEGIES
+from vllint.trainers.swift.config import read_config
+from vllint.trainers.swift.pieces import Writer
 from vllint.trainers.swift.registry import registry
-from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS, with_environment
+from vllint.trainers.swift.templates import COMPARED, Template, candidates, serves, template_for, usual_template
+from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS, arguments_for, with_environment
 from vllint.wording import counted, quoted
 
 _MAY_FOLLOW = {
@@ -40,7 +44,10 @@ _MAY_FOLLOW = {
 }
 _CALLS = ("function_call", "tool_call")
 _IMAGE_TAG = re.compile(r"<img>(.{1,4096}?)</img>")
-_TEMPLATES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_5_vl", "qwen3-vl": "qwen3_vl"}
+_OF_QWEN = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames")
+_UNMODELLED_VARIABLES = {"VIDEO_LOAD_BACKEND": ("internvl", "glm-4v", "glm-4.6v"), "STACK_FRAMES": ("minicpm-v-4.6",)}
+_PADS = re.compile(b"(%s+)" % any_with(PAD))
+_PADS_AND_START = re.compile(b"(%s?%s+)" % (any_with(DELIMITER), any_with(PAD)))
 _SWAPS = "trains on a random other row in its place"
 
 
@@ -50,7 +57,7 @@ class Swift(Trainer):
     compared = ("5.19.0",)
     loads_with_datasets = True
     datasets_version = "4.8"
-    keeps_blank_cells = True
+    opens_sequence = False
     opens_with_pillow = keeps_blank_cells = True
     setting_names = SETTING_NAMES
     read_config = staticmethod(read_config)
@@ -61,16 +68,76 @@ class Swift(Trainer):
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         least, most = (self.pixel_limit(f"video_{end}_pixels") for end in ("min", "max"))
-        if most < int(least * 1.05):
+        if self._fetches and most < int(least * 1.05):
             message = f"a frame limit of {most} pixels is lifted to {int(least * 1.05)}, 1.05 times the minimum"
             yield DraftFinding(message, "VIDEO_MAX_PIXELS", remedy="Lower VIDEO_MIN_PIXELS too.")
+        if self.settings.num_frames:
+            yield DraftFinding("--num-frames does nothing under ms-swift", "--num-frames")
+        for setting in () if self._fetches or not self.is_compared else _OF_QWEN:
+            if getattr(self.settings, setting) and (setting != "max_pixels" or self._is_variable("MAX_PIXELS")):
+                name = self.setting_names[setting]
+                remedy = "Give ms-swift's own --max_pixels." if setting == "max_pixels" else None
+                yield DraftFinding(f"ms-swift reads {name} only for Qwen's models", name, remedy=remedy)
+
+    def refusals(self) -> Iterator[DraftFinding]:
+        """A folder without weights only stands in for the one that is trained, whose name may tell ms-swift more."""
+        folder, (types, templates) = self.model.folder, self._candidates
+        is_own = (
+            self.options.get("model") == self.model.name and folder is not None and any(folder.glob("*.safetensors"))
+        )
+        for key, names in (("model_type", types), ("template", templates)) if is_own else ():
+            if len(names) > 1:
+                message = f"ms-swift can't tell the {key} from this model's name: it could be {' or '.join(names)}"
+                yield DraftFinding(message, key, remedy=f"Give `{key}`.", effect="raises")
+                return
+
+    @cached_property
+    def _candidates(self) -> tuple[list[str], list[str]]:
+        return candidates(self.model, self.options.get("model_type"), self.options.get("template"))
+
+    @cached_property
+    def _chosen(self) -> str | None:
+        """The name of the template that the real one would take."""
+        names, usual = self._candidates[1], usual_template(self.model)
+        return names[0] if len(names) == 1 else usual
+
+    @cached_property
+    def _template(self) -> Template | None:
+        """The one that is followed."""
+        name = self._chosen if serves(self._chosen, self.model) else usual_template(self.model)
+        return template_for(name, self.model) if name else None
+
+    @property
+    def _fetches(self) -> bool:
+        return self._template is not None and self._template.kind.loader == "qwen-vl-utils"
+
+    @cached_property
+    def is_compared(self) -> bool:
+        return self._chosen in COMPARED.get(self.family.name, ())
 
     def unmodelled(self) -> list[str]:
-        own, found = _TEMPLATES.get(self.family.name), list(self.options.get("unmodelled", ()))
-        for key in ("template", "model_type") if own else ():
-            if (name := self.options.get(key, own)) != own:
-                found.append(f"the {key} {name} is not modelled for {self.family.name}; {own} is assumed")
-        return found
+        found, usual = list(self.options.get("unmodelled", ())), usual_template(self.model)
+        if usual and not self.is_compared:
+            found.append(f"the template {self._chosen} is not modelled for {self.family.name}; {usual} is assumed")
+        entry = registry()["models"].get(model_type := self.options.get("model_type"), {})
+        if usual and model_type and not any(serves(name, self.model) for name in entry.get("templates", ())):
+            found.append(f"the model_type {model_type} is not modelled for {self.family.name}")
+        names = (name for name, families in _UNMODELLED_VARIABLES.items() if self.family.name in families)
+        return found + [f"the variable {name} is not modelled" for name in names if name in self.options]
+
+    def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+        options = super().own_options(settings)
+        if not self._fetches and "MAX_PIXELS" in options:
+            options["max_pixels"] = options.pop("MAX_PIXELS")
+        types = [
+            key
+            for key, one in registry()["models"].items()
+            if self._chosen in (*one["templates"], *one["names"].values())
+        ]
+        types = [key for key in types if key in self._candidates[0]] or types
+        return options | (
+            {"template": self._chosen, "model_type": types[0]} if types and "task" not in self.options else {}
+        )
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
@@ -113,27 +180,59 @@ class Swift(Trainer):
         return (here, self.settings.media_root) if self.settings.media_root else (here,)
 
     def pixel_limit(self, setting: str) -> int:
-        return self._fetcher.pixel_limit(self.family, setting)
+        if self._fetches:
+            return self._fetcher.pixel_limit(self.family, setting)
+        own = self.processor.limit(setting)
+        return min(filter(None, (own, self._max_pixels)), default=0) if setting == "max_pixels" else own
+
+    def _is_variable(self, name: str) -> bool:
+        """Whether the setting came from the environment, and not from vllint's flag."""
+        return self.options.get(f"${name}") == self._variables.get(name)
+
+    @cached_property
+    def _max_pixels(self) -> int | None:
+        """Its own option, which holds for every family. Where MAX_PIXELS does nothing, vllint's flag stands for it."""
+        flag = None if self._fetches or self._is_variable("MAX_PIXELS") else self.settings.max_pixels
+        return flag or self.options.get("max_pixels")
 
     def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
         given = row.get("chat_template_kwargs")
         return options_in(given) if isinstance(given, dict) else ()
 
+    def as_loaded(self, kind: Kind, info: MediaInfo) -> MediaInfo:
+        info = super().as_loaded(kind, info)
+        if info.fps and info.stated_fps and self._template and self._template.kind.loader == "pyav":
+            frames = min(info.stated_frames, info.frames)
+            return info._replace(frames=frames, fps=info.stated_fps, seconds=info.stated_frames / info.stated_fps)
+        return info
+
     def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
-        if not self.family.writes_chatml:  # only those templates load through qwen-vl-utils
-            return None
-        fetcher = self._fetcher
-        most = self.options.get("max_pixels")
+        most = self._max_pixels if self._fetches else dict(options).get("max_pixels") or self._max_pixels
         if kind == "image" and most and most < info.width * info.height:
             ratio = info.width / info.height
             height = math.sqrt(most / ratio)
             info = info._replace(width=int(height * ratio), height=int(height))
             if not info.width or not info.height:
                 return Failure("geometry", "would be resized to nothing", "Raise max_pixels.")
-        return fetcher.fetch(self.family, kind, info, (*options, ("sample_fps", fetcher.fps)), resize=False)
+        if self._fetches:
+            fetcher = self._fetcher
+            return fetcher.fetch(self.family, kind, info, (*options, ("sample_fps", fetcher.fps)), resize=False)
+        if kind == "video" and self._template and self._template.kind.video is None:
+            return Failure(
+                "library", f"is a video, and the template {self._chosen} takes none", "Give frames as images."
+            )
+        if kind == "video" and not info.frames:
+            return Failure("library", "has a header that states no frame count", "Encode it again, as a plain mp4.")
+        return Prepared(info.width, info.height) if kind == "image" else None
 
     def set_up_processor(self) -> Family:
-        return self.family.published().with_quirks(self.quirks)
+        image, video = arguments_for(self.family.name, self.options)
+        family = self.family.published(image, video)
+        return (family.called_directly() if self.family.depends_on_other_images else family).with_quirks(self.quirks)
+
+    def is_comparable(self, kind: Kind, options: Options) -> bool:
+        is_as_usual = not self.family.depends_on_other_images and not any(arguments_for(self.family.name, self.options))
+        return kind in self.family.grid_kinds or (kind == "image" and is_as_usual)
 
     @cached_property
     def _fetcher(self) -> Fetcher:
@@ -176,6 +275,7 @@ class Swift(Trainer):
             reading.report("invalid-config", "corrupts", message, reading.sample.refs[0].at, "Leave `template` out.")
         if reading.sample.spare or len(reading.sample.refs) < len(reading.sample.slots):
             _mend_markers(reading)
+        self._check_template(reading)
         _join_turns(reading)
         self._read_for_task(reading)
         return reading
@@ -198,52 +298,33 @@ class Swift(Trainer):
             reading.report("unread-data", "corrupts" if has_media else "trains", message, sample.turns[0].at)
             reading.rewrite(kept)
             reading.sample = reading.sample.with_turns(reading.sample.turns, [], None)
-        scales = options.get("loss_scale", "")
-        for name, tag in ("ignore_empty_think", "<think>"), ("hermes", "<tool_call>"):
-            if name in scales and any(tag in text.outline for text in reading.sample.texts):
-                reading.unmodelled = f"the loss scale {name} splits this row's answer before it is tokenized"
+        if "hermes" in options.get("loss_scale", "") and any(
+            "<tool_call>" in text.outline for text in reading.sample.texts
+        ):
+            reading.unmodelled = "the loss scale hermes splits this row's answer before it is tokenized"
+
+    def _check_template(self, reading: Reading) -> None:
+        sample, template = reading.sample, self._template
+        has_calls = any(turn.role == "tool" or turn.extras or turn.stored_role in _CALLS for turn in sample.turns)
+        if template and template.agent_template != "hermes" and (sample.tools or has_calls):
+            reading.unmodelled = f"the text of tools under the template {self._chosen} is not modelled"
+        if self.family.name not in QWEN_VL and sample.row.get("chat_template_kwargs"):
+            reading.checks += (_note_thinking,)
+
+    @cached_property
+    def _writer(self) -> Writer | None:
+        tokenizer = self.model.tokenizer
+        opens = self._template and self._template.auto_add_bos and tokenizer
+        opening = tokenizer.decode(tokenizer.encode("")) if tokenizer and opens else ""
+        return self._template and Writer(self._template, self.options, self.spans, opening)
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
-        if not self.family.writes_chatml:
+        if self._writer is None:
             return super().pieces(sample, labelled)
-        spans, turns = self.spans, sample.turns
         if self.options.get("plain"):
-            text = "".join(chat.content(turn, spans) for turn in turns)
-            return [(text + chat.END, ANSWER | TRAINED)]
-        system = self.options.get("system", self.family.default_system)
-        if turns[0].role == "system":
-            system, turns = chat.content(turns[0], spans), turns[1:]
-        if sample.tools:
-            system += "\n\n" + chat.tools_text(sample.tools)
-        is_pair = any(sample.row.get(key) is not None for key in ("rejected_response", "rejected_messages"))
-        strategy = self.options.get("loss_scale", "last_round" if is_pair else "default").partition("+")[0]
-        strategy = strategy if strategy in STRATEGIES else "default"
-        rest = TRAINED if strategy == "all" else 0
-        pieces = [(chat.block("system", system), rest)] if system else []
-        for turn in turns:
-            is_answer, flags = turn.role == "assistant", rest
-            if is_answer:
-                loss = turn.message.get("loss") if turn.message else None
-                counts = strategy != "last_round" or turn is turns[-1]
-                flags = ANSWER | TRAINED if (counts if loss is None else loss) else ANSWER
-            else:
-                pieces.append((chat.USER, rest))
-            pieces += [
-                (one.outline, flags) if isinstance(one, Text) else (spans[one.kind], flags & ~TRAINED)
-                for one in turn.parts
-            ]
-            if not is_answer:
-                pieces += (chat.CLOSE, rest), (chat.ASSISTANT, HEADER | rest)
-            elif turn is not turns[-1]:
-                pieces.append((chat.CLOSE, flags))
-            elif not chat.content(turn, dict.fromkeys(spans, "")).endswith((chat.END, "<|endoftext|>")):
-                pieces.append((chat.CLOSE, flags | TRAINED))  # the row's last end token, whatever its `loss` says
-        # Text is tokenized in stretches of equal loss.
-        trained = 0
-        for index, (text, flags) in enumerate(pieces):
-            if flags & TRAINED != trained:
-                pieces[index], trained = (text, flags | APART), flags & TRAINED
-        return pieces
+            text = "".join(chat.content(turn, self.spans) for turn in sample.turns)
+            return [(text + (chat.END if self.family.writes_chatml else "."), ANSWER | TRAINED)]
+        return self._writer.pieces(sample)
 
     def model_limit(self) -> int | None:
         config = self.model.configs.model
@@ -255,15 +336,24 @@ class Swift(Trainer):
         side = self.options.get("truncation_strategy", "delete")
         if side == "delete":
             return Failure("raises", "raises") if self.options.get("strict") else Failure("drops", _SWAPS)
-        # Every pad stays, even past the limit; its delimiters are text like any other.
-        room, kept = limit - count(tokens, PAD), bytearray()
-        for index, stretch in enumerate(stretches(tokens if side == "right" else tokens[::-1], PAD)):
+        # Every pad stays, even past the limit; most templates take its delimiters for text like any other.
+        spared = _PADS_AND_START if self._template and self._template.kind.keeps_start else _PADS
+        parts, kept = spared.split(tokens), bytearray()
+        room = limit - sum(map(len, parts[1::2]))
+        for index, stretch in enumerate(parts if side == "right" else [part[::-1] for part in parts[::-1]]):
             kept += stretch if index % 2 else stretch[: max(room, 0)]
             room -= 0 if index % 2 else len(stretch)
         if side == "left":
             kept.reverse()
         kept[0] &= ~TRAINED
         return bytes(kept)
+
+
+def _note_thinking(row: Row, reading: Reading) -> None:
+    if isinstance(given := row["chat_template_kwargs"], dict) and any(
+        "thinking" in str(key) and given[key] is not None for key in given
+    ):
+        reading.unmodelled = "a row's own settings for thinking are not modelled"
 
 
 def _read_image_tags(reading: Reading) -> None:

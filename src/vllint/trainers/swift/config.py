@@ -68,6 +68,9 @@ def _read(invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
     config.take("max_length", section, "max_length", int)
     for key, kind in ("max_pixels", int), ("num_labels", int), ("template", str), ("model_type", str):
         config.take_option(section, key, kind)
+    for key in ("add_non_thinking_prefix", "disable_ignore_empty_think"):
+        config.take_option(section, key, bool)
+    config.set_options(**{"model": config.values["model"][0]} if "model" in config.values else {})
     options = _options(invocation.command, task, section, config) | _texts(section, config, folder)
     config.set_options(**options, **{"folder": folder} if folder else {})
     keywords = _mapping("model_kwargs", section, config, folder)

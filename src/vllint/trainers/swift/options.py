@@ -7,7 +7,7 @@ _MODELLED = names("""
     disable_auto_column_mapping group_by_length ignore_args_error lazy_tokenize lmbda loss_scale loss_type max_length
     max_pixels model model_kwargs model_type num_labels packing padding_free problem_type reward_funcs rlhf_type
     split_dataset_ratio strict system task_type template truncation_strategy use_chat_template use_vllm val_dataset
-    vllm_max_model_len vllm_mode
+    vllm_max_model_len vllm_mode add_non_thinking_prefix disable_ignore_empty_think
 """)
 _PLUGIN = Unmodelled("runs code that may register templates, datasets and rewards")
 _ROLLOUT = Unmodelled("adds turns during the rollout")
@@ -40,13 +40,12 @@ _UNMODELLED = {
     "val_dataset_shuffle": Unmodelled("changes which rows #N takes"),
     "vllm_limit_mm_per_prompt": Unmodelled("may stop the rollout of a row with many media"),
 }
-# Those about think blocks do nothing under the Qwen-VL templates, and no verdict is given for other models.
 _HARMLESS = names("""
     acc_strategy adalora_beta1 adalora_beta2 adalora_deltaT adalora_init_r adalora_orth_reg_weight adalora_target_r
-    adalora_tfinal adalora_tinit adapter_act adapter_length adapters add_non_thinking_prefix add_version aligner_lr
+    adalora_tfinal adalora_tinit adapter_act adapter_length adapters add_version aligner_lr
     bnb_4bit_compute_dtype bnb_4bit_quant_storage bnb_4bit_quant_type bnb_4bit_use_double_quant boft_block_num
     boft_block_size boft_dropout boft_n_butterfly_factor callbacks check_model create_checkpoint_symlink
-    dataset_num_proc deepspeed_autotp_size device_groups device_map disable_ignore_empty_think do_predict download_mode
+    dataset_num_proc deepspeed_autotp_size device_groups device_map do_predict download_mode
     ds3_gather_for_generation early_stop_interval enable_channel_loss enable_dft_loss enable_npu_model_patch
     eval_dataset eval_dataset_args eval_generation_config eval_limit eval_metric eval_use_evalscope experts_impl
     extra_eval_args fourier_n_frequency fourier_scaling freeze_aligner freeze_llm freeze_parameters

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
+from vllint.families.base import Json
 from vllint.settings import Settings
 from vllint.trainers.config import Section, TrainConfig, located
 from vllint.trainers.options import OptionTable, Unmodelled, names
@@ -35,6 +37,7 @@ OF_OTHER_MODELS = names("""
     SWIFT_AUDIO_LOAD_BACKEND THINKING_BUDGET THINKING_MODE TTS_TOKENIZER_PATH USE_AUDIO_IN_VIDEO VIDEO_LOAD_BACKEND
     VIDEO_MAX_NUM VIDEO_MAX_SLICE_NUMS VIDEO_SEGMENTS VLLM_NUM_FRAMES
 """)
+_OF_MINICPM = {"MAX_SLICE_NUMS": 9, "VIDEO_MAX_SLICE_NUMS": 1, "MAX_NUM_FRAMES": 128}
 _RESIZES = "changes how media are resized or sampled"
 VARIABLES = OptionTable(
     modelled=frozenset((*_OPTIONS, *filter(str.isupper, SETTING_NAMES.values()))) | OF_OTHER_MODELS,
@@ -63,11 +66,14 @@ def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> N
             del chosen[name]
         elif part := unresolved_in(value):
             config.unmodelled.append(f"{chosen.pop(name).origin(name)} is {quoted(part)}, which vllint can't resolve")
-        elif name in (*_OPTIONS, *TOKEN_LIMITS, "FPS_MAX_FRAMES") and not value.strip().replace("_", "").isdecimal():
+        elif (
+            name in (*_OPTIONS, *TOKEN_LIMITS, *_OF_MINICPM, "FPS_MAX_FRAMES")
+            and not value.strip().replace("_", "").isdecimal()
+        ):
             message = f"{chosen.pop(name).origin(name)} should be a whole number, but is {quoted(value, 60)}"
             config.refuse(name, message, "ms-swift reads it with int(), so write the number out.")
         elif name in OF_OTHER_MODELS:
-            config.take_option(Section({name: value}, place.source), name, str)
+            config.take_option(Section({name: value}, place.source), name, int if name in _OF_MINICPM else str)
         else:
             VARIABLES.sort(Section({name: value}, place.source), config)
     _take(chosen, config, folder)
@@ -85,6 +91,18 @@ def with_environment(settings: Settings) -> Settings:
     return settings.changed(**values | {"trainer_options": (*options, *settings.trainer_options)})
 
 
+def arguments_for(family: str, options: Mapping[str, Any]) -> tuple[Json, Json]:
+    """What its template passes to the image processor and to the video processor, whatever their configs say."""
+    if family == "gemma3":
+        return {"do_pan_and_scan": False}, {}
+    if family != "minicpm-v-4.6":
+        return {}, {}
+    given = {name: int(options.get(name, usual)) for name, usual in _OF_MINICPM.items()}
+    mode = {"downsample_mode": options.get("DOWNSAMPLE_MODE", "16x")}
+    video = {"max_slice_nums": given["VIDEO_MAX_SLICE_NUMS"], "max_num_frames": given["MAX_NUM_FRAMES"]}
+    return mode | {"max_slice_nums": given["MAX_SLICE_NUMS"]}, mode | video
+
+
 def _take(chosen: Mapping[str, Section], config: TrainConfig, folder: str) -> None:
     for name in filter(chosen.__contains__, _OPTIONS):
         config.take_option(chosen[name], name, int)
@@ -93,5 +111,6 @@ def _take(chosen: Mapping[str, Section], config: TrainConfig, folder: str) -> No
             continue
         if setting != "media_root":
             config.take(setting, chosen[name], name, float if setting == "fps" else int)
+            config.set_options(**{f"${name}": config.values[setting][0]} if name == "MAX_PIXELS" else {})
         elif os.path.isdir(root := located(os.path.join(folder, chosen[name].get(name, str)), config.path)):
             config.values[setting] = (root, chosen[name].origin(name))

@@ -32,7 +32,8 @@ class Trl(Trainer):
     default_max_length = 1024
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "max_length"}
-    joins_datasets = True
+    joins_datasets = types_content = True
+    opens_sequence = False
     read_config = staticmethod(read_config)
 
     @classmethod

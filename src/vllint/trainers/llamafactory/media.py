@@ -1,0 +1,91 @@
+"""How LLaMA-Factory's plugins resize an image and sample a video, before the processor gets them."""
+
+import math
+import re
+
+from vllint.dialects.sample import KeyPath
+from vllint.families.base import Layout
+from vllint.families.sampling import spread
+from vllint.findings import Effect, Failure
+from vllint.modalities.base import MediaInfo
+from vllint.trainers.llamafactory.templates import Plugin
+from vllint.trainers.reading import Reading
+
+_AS_MP4 = "Encode it again, as a plain mp4."
+
+
+def resized(width: int, height: int, least: int, most: int, plugin: Plugin) -> tuple[int, int] | None:
+    for bound, is_past in ((most, int.__gt__), (least, int.__lt__)):
+        if is_past(width * height, bound):
+            scale = math.sqrt(bound / (width * height))
+            width, height = int(width * scale), int(height * scale)
+            if not width or not height:
+                return None
+    if not plugin.is_qwens:
+        return width, height
+    width, height = max(width, 28), max(height, 28)
+    if width / height > 200:
+        return height * 180, height
+    return (width, width * 180) if height / width > 200 else (width, height)
+
+
+def sampled(info: MediaInfo, fps: float, most: int, plugin: Plugin) -> tuple[float, ...] | Failure:
+    """It goes by the header. Where that states no frame count, it takes the first frames, unsampled."""
+
+    def padded(frames: int) -> int:
+        return frames + frames % 2 * plugin.is_qwens
+
+    def at(indices: list[int], rate: float) -> tuple[float, ...]:
+        return tuple(index / rate * fps / fps for index in (indices + indices[-1:])[: padded(len(indices))])
+
+    total, length, rate = info.stated_frames, info.stated_seconds, info.stated_fps
+    if info.fps is None:
+        return tuple(min(index, info.frames - 1) / fps for index in range(padded(info.frames)))
+    if not rate or (total and length is None):
+        return Failure("library", "has a header that states no rate or no length", "Encode it again, as mp4.")
+    wanted = min(total, most, max(1, math.floor((length or 0) * fps))) if total else most
+    indices = spread(0, (total or most) - 1, wanted)
+    decoded = sum(index < info.frames for index in indices)
+    if not plugin.is_qwens and not plugin.times_frames:
+        return at(indices[:decoded], rate)
+    if not total and plugin.is_qwens and (length is None or info.frames >= most - 1):
+        return tuple(index / rate * fps / fps for index in range(min(padded(decoded), most)))
+    if not total and padded(decoded) != padded(wanted):
+        return Failure("library", f"states no frame count, so {most} frames are counted and {decoded} decoded", _AS_MP4)
+    if padded(decoded) != padded(wanted):
+        reason = f"has {info.frames} frames where its header states {total}, so placeholders and features differ"
+        return Failure("library", reason, "Encode it again; a clip cut with `-c copy` keeps hidden frames.")
+    return at(indices, rate)
+
+
+def as_qwen3_writes(reading: Reading, layouts: list[Layout]) -> list[Layout]:
+    """Each video gets the first one's T, and the timestamps of the video numbered like its turn."""
+    sample = reading.sample
+    videos = [place for place, (_, slot) in enumerate(sample.slots) if slot.kind == "video"]
+    if not videos:
+        return layouts
+    written, frames = list(layouts), len(layouts[videos[0]].runs)
+    worst: tuple[str, Effect, str, KeyPath] | None = None
+    way_round = "Keep to one video a row, in the first turn."
+    for place in videos:
+        index, slot = sample.slots[place]
+        number = index - (sample.turns[0].role == "system")
+        if number >= len(videos) or len(layouts[videos[number]].runs) < frames:
+            message = "LLaMA-Factory's Qwen3 plugin looks a video's timestamps up by its turn, and raises IndexError"
+            reading.report("trainer-crash", "raises", message, slot.at, way_round)
+            return layouts
+        own = layouts[place]
+        text = "<".join(re.split(r"<(?=[\d.]+ seconds>)", layouts[videos[number]].text)[: frames + 1])
+        written[place] = own._replace(runs=own.runs[:1] * frames, text=text)
+        if len(own.runs) != frames:
+            message = (
+                f"LLaMA-Factory's Qwen3 plugin gives this video the first one's length: {written[place].tokens:,} "
+                f"placeholders for {own.tokens:,} features, so the forward pass raises"
+            )
+            worst = "trainer-crash", "corrupts", message, slot.at
+        elif text != own.text and worst is None:
+            message = "LLaMA-Factory's Qwen3 plugin gives this video the timestamps of another"
+            worst = "misplaced-marker", "trains", message, slot.at
+    if worst:
+        reading.report(*worst, way_round)
+    return written

@@ -1,0 +1,78 @@
+"""A conversation in the slots of one of LLaMA-Factory's templates."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from vllint.dialects.sample import ChatSample, Turn
+from vllint.trainers import prompt as chat
+from vllint.trainers.llamafactory.templates import CONTENT, Template
+from vllint.trainers.prompt import APART, Piece
+from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
+
+_NO_THINKING = "detailed thinking off"
+_FIRST_TOKEN = re.compile(r"<[^<>]+>|\[\w+\]|")
+
+
+def pieces_of(
+    sample: ChatSample, template: Template, options: Mapping[str, Any], spans: dict[str, str], is_one_pair: bool
+) -> list[Piece]:
+    turns, system = sample.turns, _system(sample, template, options, spans)
+    turns = turns[turns[0].role == "system" :]
+    last_only = is_one_pair or options.get("mask_history", False)
+    prompt = TRAINED if options.get("train_on_prompt") and not is_one_pair else 0
+    earlier = (0 if is_one_pair else ANSWER) | (0 if last_only else TRAINED)
+    before = template.system[0].replace(CONTENT, system) if system and template.fuses_system else ""
+    asked = [
+        *_filled(template.prefix, "", prompt),
+        *_filled(template.system if system and not before else [], system, prompt),
+    ]
+    pieces: list[Piece] = []
+    for index, turn in enumerate(turns):
+        text, is_last = chat.content(turn, spans), index == len(turns) - 1
+        if turn.role != "assistant":
+            slots = template.observation if turn.role == "tool" else template.user
+            asked += _filled(slots, text if index or turn.role == "tool" else before + text, prompt, HEADER)
+            continue
+        # The token that follows an answer stands for its end. It is told by the order in which pairs are taken.
+        if template.efficient_eos and not is_one_pair and (not is_last if last_only else index > 1):
+            first = _FIRST_TOKEN.match(asked[0][0]).end()  # type: ignore[union-attr]
+            asked[:1] = (asked[0][0][:first], APART | TRAINED), (asked[0][0][first:], prompt)
+        pieces, asked, flags = pieces + asked, [], ANSWER | TRAINED if is_last else earlier
+        if template.reasons:
+            thinks = options.get("enable_thinking", True)
+            is_forgotten = last_only and not is_last and not options.get("preserve_thinking")
+            text, has_thought = _with_or_without_thought(turn, text, template, is_forgotten or not thinks)
+            if not is_forgotten and not has_thought:
+                pieces.append(("".join(template.thought), APART | (flags if thinks else prompt)))
+        pieces += _filled(template.assistant, text, flags)
+    return pieces + asked + [(template.eos or "", APART | ANSWER | TRAINED)] * template.efficient_eos
+
+
+def _filled(slots: list[str], content: str, flags: int, after: int = 0) -> Iterator[Piece]:
+    """What follows the content in its slot gets the flags `after` too."""
+    for slot in slots:
+        head, found, tail = slot.partition(CONTENT)
+        yield head + content * bool(found), flags | APART
+        yield tail, flags | after
+
+
+def _with_or_without_thought(turn: Turn, text: str, template: Template, removes: bool) -> tuple[str, bool]:
+    """The answer, and whether it still shows a thought."""
+    words = [word.strip() for word in template.thought]
+    has_thought = chat.says(turn, *words)
+    if removes:
+        text = re.sub(".*?".join(map(re.escape, template.thought)), "", text, flags=re.DOTALL).lstrip("\n")
+    return text, has_thought and any(word in text for word in words)
+
+
+def _system(sample: ChatSample, template: Template, options: Mapping[str, Any], spans: dict[str, str]) -> str:
+    first = sample.turns[0]
+    system = chat.content(first, spans) if first.role == "system" else ""
+    if options.get("formatting") == "openai":
+        if sample.tools:
+            system = system and system + "\n"
+        elif not system or not chat.says(first, _NO_THINKING, "detailed thinking on"):
+            system = f"{system}\n{_NO_THINKING}" if system else _NO_THINKING
+    system = system or options.get("default_system", template.default_system)
+    return f"{system}\n\n{chat.tools_text(sample.tools)}" if sample.tools else system

@@ -1,0 +1,122 @@
+"""LLaMA-Factory's templates. Their text comes from its registry; what each plugin does to media is listed here."""
+
+import json
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from vllint.models.model import Model
+
+
+class Plugin(NamedTuple):
+    families: tuple[str, ...]
+    pad: str = ""  # what it writes, where that is not the token that its template names
+    resizes: bool = True  # to the config's pixel limits, before the processor does
+    is_qwens: bool = False  # then it also lifts a short side to 28, and pads a clip to an even number of frames
+    times_frames: bool = False  # by the header, whether or not they decode
+    video_fault: str = ""  # completes "LLaMA-Factory ..."
+
+
+PLUGINS = {
+    "qwen2_vl": Plugin(("qwen2-vl", "qwen2.5-vl"), is_qwens=True),
+    "qwen3_vl": Plugin(("qwen3-vl", "qwen3.5"), is_qwens=True),
+    "glm4v": Plugin(("glm-4v", "glm-4.6v"), is_qwens=True, video_fault="raises TypeError on any video for GLM"),
+    "gemma3": Plugin(("gemma3",)),
+    "gemma3n": Plugin(("gemma3n",)),
+    "gemma4": Plugin(("gemma4",), times_frames=True),
+    "intern_vl": Plugin(("internvl",), pad="<IMG_CONTEXT>"),
+    "llava": Plugin(("llava",)),
+    "llava_next": Plugin(("llava-next",)),
+    "pixtral": Plugin(("pixtral",)),
+    "minicpm_v_4_6": Plugin(("minicpm-v-4.6",), pad="<|image_pad|>", resizes=False),
+}
+# What an option of the config passes to the image processor.
+IMAGE_OPTIONS: dict[str, dict[str, Any]] = {
+    "crop_to_patches": {"crop_to_patches": True, "min_patches": 1, "max_patches": 12},
+    "image_do_pan_and_scan": {
+        "do_pan_and_scan": True,
+        "pan_and_scan_min_crop_size": 256,
+        "pan_and_scan_max_num_crops": 4,
+        "pan_and_scan_min_ratio_to_activate": 1.2,
+    },
+}
+QWEN_VL = ("qwen2_vl", "qwen3_vl", "qwen3_vl_nothink")
+# The templates under which the real one was recorded, by family. The first is the usual one.
+COMPARED = {
+    "qwen2-vl": QWEN_VL,
+    "qwen2.5-vl": QWEN_VL,
+    "qwen3-vl": QWEN_VL[::-1],
+    "qwen3.5": ("qwen3_5", "qwen3_5_nothink", "qwen3_6", "qwen3_vl_nothink"),
+    "glm-4v": ("glm4v", "glm4_5v"),
+    "glm-4.6v": ("glm4_5v",),
+    "gemma3": ("gemma3",),
+    "gemma3n": ("gemma3n",),
+    "gemma4": ("gemma4", "gemma4n"),
+    "internvl": ("intern_vl", "intern_s1"),
+    "llava": ("llava",),
+    "llava-next": ("llava_next", "llava_next_mistral", "llava_next_llama3", "llava_next_qwen"),
+    "pixtral": ("pixtral", "mistral_small", "ministral3"),
+}
+# LLaMA-Factory 0.9.5 refuses the transformers releases that have MiniCPM-V 4.6.
+_USUAL = {family: names[0] for family, names in COMPARED.items()} | {"minicpm-v-4.6": "minicpm_v_4_6"}
+_BY_TEXT_MODEL = {
+    ("llava_next", "mistral"): "llava_next_mistral",
+    ("llava_next", "qwen2"): "llava_next_qwen",
+    ("mistral3", "mistral"): "mistral_small",
+    ("mistral3", "ministral3"): "ministral3",
+}
+CONTENT = "{{content}}"
+_TOKEN = re.compile(r"\{\{([be]os_token)\}\}")
+
+
+class Template(NamedTuple):
+    """Each slot is tokenized apart."""
+
+    prefix: list[str]
+    system: list[str]
+    user: list[str]
+    assistant: list[str]
+    observation: list[str]
+    plugin: str
+    kind: str  # its class
+    default_system: str
+    thought: list[str]  # what opens and closes one
+    efficient_eos: bool  # answers have no end token, but the row gets one
+    eos: str | None
+    tool_format: str
+
+    @property
+    def reasons(self) -> bool:
+        return self.kind == "ReasoningTemplate"
+
+    @property
+    def fuses_system(self) -> bool:
+        return self.kind == "Llama2Template"
+
+
+@cache
+def registry() -> dict[str, Any]:
+    """tools/trainer_registry writes the file."""
+    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes()))
+
+
+def usual_template(model: Model) -> str | None:
+    config = model.configs.model
+    text_model = config["text_config"].get("model_type") if isinstance(config.get("text_config"), dict) else None
+    return _BY_TEXT_MODEL.get((str(config.get("model_type")), str(text_model))) or _USUAL.get(model.family.name)
+
+
+def template_for(name: str, model: Model) -> Template:
+    """With the model's own tokens written in."""
+    stored = Template(**registry()["formats"][name])
+    named = (model.tokenizer.named_tokens if model.tokenizer else {}) | (
+        {"eos_token": stored.eos} if stored.eos else {}
+    )
+
+    def filled(slots: list[str]) -> list[str]:
+        return [_TOKEN.sub(lambda token: named.get(token[1], ""), slot) for slot in slots]
+
+    return stored._replace(
+        prefix=filled(stored.prefix), assistant=filled(stored.assistant), eos=named.get("eos_token", "<|endoftext|>")
+    )
