@@ -29,6 +29,10 @@ Options = tuple[tuple[str, Any], ...]
 
 AMONG_OTHERS: Options = (("among others", True),)  # the row has several images, and that changes their layout
 QWEN_VL = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")
+OTHER_FAMILIES = (
+    "qwen3.5", "glm-4v", "glm-4.6v", "gemma3", "gemma3n", "gemma4", "minicpm-v-4.6", "internvl", "llava", "llava-next",
+    "llava-onevision", "pixtral", "idefics3",
+)  # fmt: skip
 _PATH_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", IN_MEMORY)
 _WAY_ROUND = "Convert it to JPEG or PNG, or open it with Pillow before it goes to the processor."
 _FLAWS = {

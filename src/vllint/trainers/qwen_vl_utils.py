@@ -14,7 +14,7 @@ from vllint.families.base import Family, Prepared
 from vllint.families.qwen2 import MAX_ASPECT_RATIO
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
-from vllint.trainers.base import Options, Trainer
+from vllint.trainers.base import QWEN_VL, Options, Trainer
 from vllint.trainers.reading import holder
 
 _DEAD_VARIABLES = ("MAX_PIXELS", "MIN_PIXELS", "VIDEO_MAX_PIXELS", "VIDEO_MIN_PIXELS")
@@ -30,6 +30,7 @@ class QwenVlUtils(Trainer):
     name = "qwen-vl-utils"
     adapter = "qwen_vl_utils"
     title = "qwen-vl-utils 0.0.14"
+    compared_families = (*QWEN_VL, "qwen3.5")
     opens_with_pillow = True
 
     def ignored_settings(self) -> Iterator[DraftFinding]:

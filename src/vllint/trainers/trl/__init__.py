@@ -13,7 +13,7 @@ from vllint.quirks import Quirk
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers import mixing
-from vllint.trainers.base import LoadedFile, Trainer, with_decoded_columns
+from vllint.trainers.base import OTHER_FAMILIES, QWEN_VL, LoadedFile, Trainer, with_decoded_columns
 from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.qwen_vl_utils import options_in
 from vllint.trainers.reading import Reading, holder, is_inline, is_preference
@@ -29,6 +29,7 @@ _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its fir
 class Trl(Trainer):
     name = adapter = "trl"
     title = "TRL 1.20.0"
+    compared_families = (*QWEN_VL, *OTHER_FAMILIES)
     default_max_length = 1024
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "max_length"}

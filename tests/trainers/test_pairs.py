@@ -1,0 +1,112 @@
+"""The other families under each trainer, token for token. tools/record_pairs makes the recordings."""
+
+import json
+import zlib
+from functools import cache
+from pathlib import Path
+
+import pytest
+from record_pairs import folders
+from record_pairs.pairs import PAIRS
+from record_trainers import cases
+
+from vllint.dialects.view import View
+from vllint.findings import Failure
+from vllint.measure import branches, measure, read
+from vllint.measure.engine import FastEngine
+from vllint.measure.length import Length, length_past
+from vllint.measure.prompt import prompt_of, token_ids
+from vllint.measure.row import Context
+from vllint.measure.truncation import kept_sequences
+from vllint.media.library import MediaLibrary
+from vllint.models import load_model
+from vllint.rules import RULES
+from vllint.rules.linter import Linter
+from vllint.settings import Settings
+from vllint.trainers import TRAINERS, find_trainer
+from vllint.trainers.sequence import PAD, TRAINED, count
+
+_LINES = (Path(__file__).parent / "recordings/pairs.jsonl").read_text().splitlines()
+RECORDINGS = {entry["pair"]: entry for entry in map(json.loads, _LINES)}
+NOT_CHECKED = "not checked"
+
+
+@pytest.fixture(scope="module")
+def media(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("media")
+    cases.write_media(folder)
+    return MediaLibrary((str(folder),), str(folder), Settings())
+
+
+@pytest.fixture(scope="module")
+def folder_of(tmp_path_factory, reference_data):
+    root = tmp_path_factory.mktemp("models")
+    return cache(lambda name: str(folders.build(name, reference_data / "checkpoints", root)))
+
+
+def linter_for(pair, variant, folder, media):
+    given, options = pair.variant(variant)
+    settings = Settings(trainer=pair.trainer, trainer_options=tuple(options.items()), **given)
+    trainer = find_trainer(settings, load_model(folder, settings, RECORDINGS[pair.name]["transformers"]))
+    assert trainer.is_compared and trainer.transformers == RECORDINGS[pair.name]["transformers"]
+    return Linter(Context(trainer, FastEngine(trainer), media), RULES)
+
+
+def foreseen(row, limit, real):
+    """In a recording's form. What the real one does not tell, such as the plain processor's labels, is left out."""
+    lengths = [length_past(one, -1) for one in branches(row)]
+    if all(isinstance(length, Length) for length in lengths) and lengths[-1].total.low > lengths[0].total.low:
+        row = row.other_branch
+    if row.reading.stop:
+        return {"drops": "dropped", "raises": "raises"}[row.reading.stop.effect]
+    if any(item.failure and item.failure.cause != "skipped" for item in row.items):
+        return "raises"
+    if row.reading.unmodelled or not all(row.context.family.measures(item.kind) for item in row.items):
+        return NOT_CHECKED
+    if not isinstance(length := length_past(row, -1), Length):
+        return "raises"
+    (whole,), (kept,) = length.sequences, kept_sequences(row, length, limit)
+    if count(whole, PAD) != sum(item.layout.tokens for item in row.items):
+        return "raises"
+
+    def counts(tokens):
+        has_labels = not isinstance(real, list) or real[2] is not None
+        return [count(tokens, PAD), len(tokens), count(tokens, TRAINED) if has_labels else None]
+
+    end = {"drops": "dropped", "raises": "raises"}[kept.cause] if isinstance(kept, Failure) else counts(kept)
+    if isinstance(real, list) and real[-1] == "raises" and isinstance(end, list) and end[0] < count(whole, PAD):
+        end = "raises"  # some collators notice; the others leave it to the forward pass
+    return [*counts(whole), zlib.crc32(str(token_ids(prompt_of(row))).encode()), end]
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)
+def test_ids_labels_and_truncation_equal_the_trainers(pair, folder_of, media):
+    linter_of = cache(lambda variant: linter_for(pair, variant, folder_of(pair.folder), media))
+    wrong, withheld = [], 0
+    for index, (case, real) in enumerate(zip(pair.cases(), RECORDINGS[pair.name]["rows"], strict=True)):
+        linter = linter_of(case.variant)
+        linter.context.limit = case.limit
+        if not linter.context.family.measures("video") and "video" in json.dumps(case.row).replace('"videos": []', ""):
+            continue  # the real processor is run on it
+        for _ in range(2):  # read for itself, and then through its shared structure
+            outcome = linter.lint(measure(read(View({}).of(case.row), linter.context), linter.context))
+            ours, end = foreseen(outcome.row, case.limit, real), real if isinstance(real, str) else real[-1]
+            withheld += ours == NOT_CHECKED
+            fails = isinstance(end, str) or end[0] != real[0]
+            if ours not in (real, NOT_CHECKED) or (fails and outcome.is_trained and ours != NOT_CHECKED):
+                wrong.append((index, ours, real, [finding.message[:90] for finding in outcome.findings][:2]))
+    assert not wrong, "\n".join(map(str, [len(wrong), *wrong[:8:2]]))
+    assert withheld <= 2 * pair.rows // 10
+
+
+def test_each_recording_holds_sequences():
+    assert list(RECORDINGS) == [pair.name for pair in PAIRS]
+    for name, entry in RECORDINGS.items():
+        assert sum(isinstance(row, list) for row in entry["rows"]) >= len(entry["rows"]) // 3, name
+
+
+def test_trainers_claim_only_the_families_that_were_recorded():
+    for name, trainer in TRAINERS.items():
+        recorded = {pair.folder.replace("mistral3", "pixtral") for pair in PAIRS if pair.trainer == name}
+        if not trainer.is_plain and name not in ("llamafactory", "swift"):  # whose claims make the pairs
+            assert set(trainer.compared_families) == recorded | set(cases.FAMILIES), name

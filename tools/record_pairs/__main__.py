@@ -1,0 +1,137 @@
+"""Record what the real trainers make of seeded rows, for the families outside Qwen2-VL to Qwen3-VL.
+
+A result is as in record_trainers/results.py, with a checksum of the ids after the labelled tokens.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import zlib
+from contextlib import ExitStack, chdir
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path[:1] = [str(HERE.parent), str(HERE.parent / "record_trainers")]
+
+from record_pairs import folders
+from record_pairs.pairs import PAIRS, VARIANTS, Pair
+from record_trainers import cases, seeded_requests
+from record_trainers.environments import prepare
+
+from vllint.models import load_model
+from vllint.settings import Settings
+from vllint.trainers.swift.registry import registry
+
+RECORDINGS = HERE.parents[1] / "tests/trainers/recordings/pairs.jsonl"
+_VENVS = {"hf": "trl", "qwen-vl-utils": "trl"}
+
+
+def record(pair: Pair, model: Path, server: subprocess.Popen) -> dict:
+    seeded, pads = pair.cases(), load_model(str(model), Settings()).pad_ids
+    results, reasons, started = ["raises"] * len(seeded), {}, {}
+    for variant in range(len(VARIANTS[pair.trainer])):
+        group = [
+            number
+            for number, case in enumerate(seeded)
+            if case.variant == variant and seeded_requests.can_be_given(pair.trainer, case.row)
+        ]
+        events = _events(pair, model, [seeded[number] for number in group], server)
+        if failure := next((event[key] for event in events for key in ("refused", "failed") if key in event), None):
+            sys.exit(f"{pair.name}, variant {variant}: {failure}")
+        started = next(event["started"] for event in events if "started" in event)
+        answers = [event for event in events if "stage" in event]
+        for number, whole, kept in zip(group, answers[::2], answers[1::2], strict=True):
+            results[number] = _result(whole, kept, pads)
+            reasons[number] = next(
+                (one[key] for one in (whole, kept) for key in ("error", "dropped") if one.get(key)), ""
+            )
+    versions = {key: started[key] for key in ("version", "transformers")}
+    return {
+        "pair": pair.name,
+        **versions,
+        "rows": results,
+        "reasons": {key: one for key, one in reasons.items() if one},
+    }
+
+
+def _events(pair: Pair, model: Path, chosen: list[cases.Case], server: subprocess.Popen) -> list[dict]:
+    settings, options = pair.variant(chosen[0].variant)
+    if pair.trainer == "swift":
+        models = registry()["models"].items()
+        options["model_type"] = next(
+            key for key, one in models if pair.template in (*one["templates"], *one["names"].values())
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        request = seeded_requests.request_for(
+            pair.trainer, model, [one._replace(variant=0) for one in chosen], Path(scratch)
+        )
+        request.options = seeded_requests._options(pair.trainer, {} if pair.trainer == "hf" else settings, options)
+        request.settings = settings if pair.trainer == "hf" else {}
+        for row, case in zip(request.rows[::2], chosen, strict=True) if pair.trainer == "hf" else ():
+            for sent, turn in zip(row.conversations[0]["messages"], case.row["messages"], strict=True):
+                sent["content"] = sent["content"] if re.search("<image>|<video>", turn["content"]) else turn["content"]
+        Path(scratch, "request.json").write_text(json.dumps(asdict(request)))
+        print(scratch, file=server.stdin, flush=True)
+        server.stdout.readline()
+        return list(map(json.loads, Path(scratch, "events.jsonl").read_text().splitlines()))
+
+
+def _result(whole: dict, kept: dict, pads: set) -> object:
+    if "dropped" in whole or "error" in whole:
+        return "dropped" if "dropped" in whole else "raises"
+    side = max(range(len(whole["sequences"])), key=lambda at: len(whole["sequences"][at]["ids"]))
+
+    def counts(event: dict) -> list[int]:
+        ids, trained = (event["sequences"][side][key] for key in ("ids", "trained"))
+        return [sum(token in pads for token in ids), len(ids), None if trained is None else sum(trained)]
+
+    end = "dropped" if "dropped" in kept else counts(kept) if kept.get("sequences") else "raises"
+    return [*counts(whole), zlib.crc32(str(whole["sequences"][side]["ids"]).encode()), end]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python tools/record_pairs", description=__doc__)
+    parser.add_argument(
+        "pattern", nargs="?", default="", help='only the pairs that it is found in, such as "swift gemma"'
+    )
+    parser.add_argument(
+        "--checkpoints", type=Path, required=True, help=f"holds {', '.join(sorted(set(folders.PUBLISHED.values())))}"
+    )
+    parser.add_argument("--venvs", type=Path, required=True, help="where the venvs are made, or found again")
+    parser.add_argument("--log", type=Path, default=os.devnull, help="for what the trainers print, and their reasons")
+    arguments = parser.parse_args()
+    checkpoints, venvs = arguments.checkpoints.resolve(), arguments.venvs.resolve()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        open(arguments.log, "a") as log,
+        ExitStack() as stack,
+        chdir(scratch),
+    ):
+
+        @cache
+        def server(venv: str) -> subprocess.Popen:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "text": True}
+            command = [prepare(venvs, venv), HERE / "server.py"]
+            return stack.enter_context(subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, **pipes))
+
+        cases.write_media(Path(scratch))
+        for pair in (pair for pair in PAIRS if re.search(arguments.pattern, pair.name)):
+            model = folders.build(pair.folder, checkpoints, Path(scratch, "models"))
+            entry = record(pair, model, server(_VENVS.get(pair.trainer, pair.trainer)))
+            print(json.dumps({"reasons": entry.pop("reasons"), "pair": pair.name}), file=log, flush=True)
+            lines = RECORDINGS.read_text().splitlines() if RECORDINGS.exists() else []
+            by_name = {json.loads(line)["pair"]: line for line in [*lines, json.dumps(entry, separators=(",", ":"))]}
+            RECORDINGS.write_text("".join(by_name[one.name] + "\n" for one in PAIRS if one.name in by_name))
+            print(
+                f"{pair.name}: {sum(isinstance(row, list) for row in entry['rows'])} of {pair.rows} rows became sequences",
+                flush=True,
+            )
+
+
+main()

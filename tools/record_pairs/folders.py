@@ -1,0 +1,207 @@
+"""A processor folder for each family: its published settings where they are at hand, or else transformers' defaults.
+
+The vocabulary is small and made here. It is of the model's own kind, and has its special tokens at their own ids.
+"""
+
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+
+WORDS = (
+    "the cat sat on a red mat while dogs ran metres, barking. Why? 猫 naïve don't (left) x=y+1 नमस्ते दुनिया สวัสดี مَرْحَبًا "
+    "user assistant model system USER: ASSISTANT: Frame seconds You are helpful Here is 1024 00"
+)
+_JOINS = ("\n\n", "\n\n\n", ".\n", ":\n", " \n", "  ", "    ", "?\n\n", "\nthe", "\n\nthe")
+_QUICK = {"do_rescale": False, "do_normalize": False, "resample": 0}  # pixel values are never looked at
+_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_CHATML = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
+_LLAMA3 = ("<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>", "<|eom_id|>")
+_TEMPLATE = (
+    "%s{%% for turn in messages %%}{{ turn.role }}: {%% if turn.content is string %%}{{ turn.content }}{%% else %%}"
+    "{%% for part in turn.content %%}{%% if part.type == 'text' %%}{{ part.text }}{%% elif part.type == 'image' %%}%s"
+    "{%% else %%}%s{%% endif %%}{%% endfor %%}{%% endif %%}{{ eos_token }}\n{%% endfor %%}"
+    "{%% if add_generation_prompt %%}assistant: {%% endif %%}"
+)
+_CLIP = {"size": {"shortest_edge": 336}, "crop_size": {"height": 336, "width": 336}}
+_CLS = {"patch_size": 14, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+_LLAMA = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+_QWEN = {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"}
+_PLAIN = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+_INTERN = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
+_GEMMA3N = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+_GEMMA3N |= {"boa_token": "<start_of_audio>", "eoa_token": "<end_of_audio>", "audio_token": "<audio_soft_token>"}
+_MISTRAL = {"[IMG]": 10, "[IMG_BREAK]": 12, "[IMG_END]": 13, "[INST]": 3, "[/INST]": 4, "[SYSTEM_PROMPT]": 17}
+_MISTRAL |= {"[/SYSTEM_PROMPT]": 18}
+_TILES = [f"<row_{y}_col_{x}>" for y in range(1, 7) for x in range(1, 7)]
+PUBLISHED = {
+    "qwen3.5": "qwen3.5",
+    "glm-4v": "glm-4.1v",
+    "glm-4.6v": "glm-4.1v",
+    "gemma3": "gemma-3",
+    "gemma4": "gemma-4",
+    "minicpm-v-4.6": "minicpm-v-4.6",
+}
+
+
+def _own(model_type, name, image, tokenizer, tokens, marker, video="", **processor):
+    """`tokens` has the pad first, and an id for each token that a trainer knows by its number."""
+    processor |= {"processor_class": f"{name}Processor"}
+    opening = "{{ bos_token }}" if model_type.startswith("gemma") or "[IMG]" in tokens else ""
+    architecture = {"pixtral": "Llava", "mistral3": "Mistral3"}.get(model_type, name) + "ForConditionalGeneration"
+    return {
+        "config.json": {"model_type": model_type.replace("pixtral", "llava"), "architectures": [architecture]},
+        "preprocessor_config.json": image | {"processor_class": processor["processor_class"]},
+        "processor_config.json": processor,
+        "tokenizer_config.json": dict(tokenizer),
+        "chat_template.jinja": _TEMPLATE % (opening, marker, video),
+        "tokens": tokens if isinstance(tokens, dict) else dict.fromkeys(tokens),
+    }
+
+
+def _of(kind, **settings):
+    return {"image_processor_type": f"{kind}ImageProcessor", **settings}
+
+
+_DEFAULTS = {
+    "gemma3n": _own(
+        "gemma3n", "Gemma3n",
+        _of("Siglip", size={"height": 768, "width": 768}, feature_extractor_type="Gemma3nAudioFeatureExtractor"),
+        {"tokenizer_class": "GemmaTokenizer", "bos_token": "<bos>", "eos_token": "<eos>", "extra_special_tokens": _GEMMA3N},
+        {"<image_soft_token>": 262145, "<start_of_image>": 255999, "<start_of_audio>": 256000}
+        | dict.fromkeys(("<start_of_turn>", "<end_of_turn>", "<pad>", "<unk>", "<mask>")),
+        "<image_soft_token>",
+    ),
+    "internvl": _own(
+        "internvl", "InternVL",
+        _of("GotOcr2", size={"height": 448, "width": 448}, crop_to_patches=False, video_processor_type="InternVLVideoProcessor"),
+        _QWEN | {"extra_special_tokens": _INTERN | {"video_token": "<video>"}},
+        ("<IMG_CONTEXT>", *_CHATML), "<IMG_CONTEXT>\n", "<video>\n",
+    ),
+    "llava": _own("llava", "Llava", _of("CLIP", **_CLIP), _LLAMA, ("<image>",), "<image>\n", **_CLS),
+    "llava-next": _own(
+        "llava_next", "LlavaNext", _of("LlavaNext", **_CLIP), _LLAMA, ("<image>", *_LLAMA3, *_CHATML), "<image>\n", **_CLS
+    ),
+    "llava-onevision": _own(
+        "llava_onevision", "LlavaOnevision",
+        _of("LlavaOnevision", video_processor_type="LlavaOnevisionVideoProcessor"), _QWEN,
+        {"<image>": 151646, "<video>": 151647} | dict.fromkeys(_CHATML), "<image>", "<video>",
+        num_image_tokens=729, vision_feature_select_strategy="full",
+    ),
+    "pixtral": _own("pixtral", "Pixtral", _of("Pixtral"), _PLAIN, _MISTRAL, "[IMG]"),
+    "mistral3": _own(
+        "mistral3", "Pixtral", _of("Pixtral", patch_size=14, size={"longest_edge": 1540}), _PLAIN, _MISTRAL, "[IMG]",
+        patch_size=14, spatial_merge_size=2,
+    ),
+    "idefics3": _own(
+        "idefics3", "Idefics3", _of("Idefics3", size={"longest_edge": 728}), _PLAIN | {"bos_token": _LLAMA3[0]},
+        {"<image>": 128257} | dict.fromkeys(("<fake_token_around_image>", "<end_of_utterance>", "<global-img>", *_TILES)),
+        "<image>",
+    ),
+}  # fmt: skip
+NAMES = (*PUBLISHED, *_DEFAULTS)
+
+
+def build(name: str, checkpoints: Path, folder: Path) -> Path:
+    """`checkpoints` holds the published settings, each without its vocabulary."""
+    files = (
+        _published(name, checkpoints / PUBLISHED[name])
+        if name in PUBLISHED
+        else json.loads(json.dumps(_DEFAULTS[name]))
+    )
+    tokens, config, settings = files.pop("tokens"), files["config.json"], files["tokenizer_config.json"]
+    extra = settings.get("extra_special_tokens") or ()
+    named = [
+        *(value for key, value in settings.items() if key.endswith("_token")),
+        *(extra.values() if isinstance(extra, dict) else extra),
+    ]
+    tokens |= {token: None for token in named if isinstance(token, str) and token not in tokens}
+    is_pieced = name.startswith("gemma") or settings["tokenizer_class"] == "LlamaTokenizer"
+    saved = files["tokenizer.json"] = _tokenizer(tokens, settings, is_pieced)
+    if name not in PUBLISHED:
+        config["image_token_id"] = saved["model"]["vocab"][next(iter(tokens))]
+    if name in ("pixtral", "mistral3"):
+        config["vision_config"] = {"model_type": "pixtral", "patch_size": 14 if name == "mistral3" else 16}
+        config["text_config"] = {"model_type": "mistral"}
+    for holder in (files, files.get("processor_config.json", {})):
+        for key in holder.keys() & {
+            "preprocessor_config.json",
+            "video_preprocessor_config.json",
+            "image_processor",
+            "video_processor",
+        }:
+            holder[key] = holder[key] | _QUICK
+    shutil.rmtree(target := folder / name, ignore_errors=True)
+    target.mkdir(parents=True)
+    for file, content in files.items():
+        (target / file).write_text(content if isinstance(content, str) else json.dumps(content))
+    return target
+
+
+def _published(name: str, source: Path) -> dict:
+    texts = {path.name: path.read_text() for path in source.iterdir() if path.suffix in (".json", ".jinja")}
+    if name == "glm-4.6v":
+        texts = {
+            file: text.replace('"Glm4v', '"Glm46V') if "preprocessor" in file else text for file, text in texts.items()
+        }
+    files = {file: json.loads(text) if file.endswith(".json") else text for file, text in texts.items()}
+    settings, config = files["tokenizer_config.json"], files["config.json"]
+    listed = settings.get("added_tokens_decoder", {})
+    listed = {index: token for index, token in listed.items() if not token["content"].startswith("<unused")}
+    settings |= {"added_tokens_decoder": listed} if listed else {}
+    tokens = {token["content"]: int(index) for index, token in listed.items()}
+    if not listed:
+        named = settings | {"video_token": settings.get("video_token", "<|video|>")}
+        ids = {
+            text: config.get(f"{key}_id")
+            for key, text in named.items()
+            if key.endswith("_token") and isinstance(text, str)
+        }
+        tokens = {text: index if isinstance(index, int) else None for text, index in ids.items()}
+    return files | {"tokens": tokens}
+
+
+def _tokenizer(special: dict, settings: dict, is_pieced: bool) -> dict:
+    """Byte-level, or of pieces with bytes to fall back on, as SentencePiece's are."""
+    from tokenizers import pre_tokenizers
+
+    bytes_of = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
+    words = [*_JOINS, *(start + word for word in WORDS.split() for start in (" ", ""))]
+    words = [word.replace(" ", "\u2581") if is_pieced else bytes_of(word)[0][0] for word in words]
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    if is_pieced:
+        letters = [*(f"<0x{byte:02X}>" for byte in range(256)), *sorted({*"".join(words), *map(chr, range(33, 127))})]
+    merges = list(dict.fromkeys((word[:size], word[size]) for word in words for size in range(1, len(word))))
+    free = (index for index in count() if index not in special.values())
+    plain = dict.fromkeys([*letters, *map("".join, merges), *special])
+    vocabulary = {token: next(free) if special.get(token) is None else special[token] for token in plain}
+    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
+    added = [{"id": vocabulary[text], "content": text, "special": text[0] in "<[", **flags} for text in special]
+    model = {"type": "BPE", "vocab": vocabulary, "merges": merges, "byte_fallback": is_pieced}
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+    split = {
+        "type": "Split",
+        "pattern": {"Regex": settings.get("pretokenize_regex", _SPLIT)},
+        "behavior": "Isolated",
+        "invert": False,
+    }
+    parts = {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, level]}, "decoder": level}
+    if settings["tokenizer_class"] == "LlamaTokenizer":
+        parts = {
+            "pre_tokenizer": {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "first", "split": False}
+        }
+    elif is_pieced:
+        parts = {"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}}
+    if settings.get("bos_token") and settings["tokenizer_class"] != "Qwen2Tokenizer":
+        bos, text = settings["bos_token"], {"Sequence": {"id": "A", "type_id": 0}}
+        single = [{"SpecialToken": {"id": bos, "type_id": 0}}, text]
+        tokens = {bos: {"id": bos, "ids": [vocabulary[bos]], "tokens": [bos]}}
+        parts["post_processor"] = {
+            "type": "TemplateProcessing",
+            "single": single,
+            "pair": single,
+            "special_tokens": tokens,
+        }
+    return {"version": "1.0", "added_tokens": sorted(added, key=lambda one: one["id"]), "model": model, **parts}

@@ -1,0 +1,88 @@
+"""The pairs of trainer and family that are recorded, and their seeded rows."""
+
+import json
+import random
+from typing import NamedTuple
+
+from record_pairs import folders
+from record_trainers import cases
+
+from vllint.trainers.llamafactory import templates as llamafactory
+from vllint.trainers.swift import templates as swift
+
+ROWS, FEWER_ROWS = 90, 30  # under a family's usual template, and under each other one
+_LIMITS = (48, 160, 256, 384, 512, 768, 1024, 2048, 4096)
+_SCRIPTS = "猫 नमस्ते  दुनिया สวัสดี مَرْحَبًا"
+_FOLDERS = {"mistral_small": "mistral3", "ministral3": "mistral3", "mistral_2503": "mistral3"}
+# A pair's rows take turns among these: vllint's settings, then the trainer's own options.
+VARIANTS = {
+    "hf": [({}, {}), ({"num_frames": 4}, {})],
+    "trl": [({}, {})],
+    "qwen-vl-utils": [({}, {})],
+    "llamafactory": [
+        ({}, {}),
+        ({"max_pixels": 90000, "fps": 3.0}, {"mask_history": True, "crop_to_patches": True}),
+        ({"min_pixels": 20000, "max_frames": 5}, {"enable_thinking": False, "image_do_pan_and_scan": True}),
+        ({}, {"ranking": True, "default_system": "Be kind."}),
+    ],
+    "swift": [
+        ({}, {}),
+        ({}, {"truncation_strategy": "right", "max_pixels": 150000, "MAX_SLICE_NUMS": 4, "MAX_NUM_FRAMES": 3}),
+        (
+            {},
+            {"truncation_strategy": "left", "loss_scale": "last_round", "system": "Be kind.", "DOWNSAMPLE_MODE": "4x"},
+        ),
+        ({}, {"truncation_strategy": "right", "add_non_thinking_prefix": False, "disable_ignore_empty_think": True}),
+    ],
+}
+
+
+class Pair(NamedTuple):
+    trainer: str
+    folder: str  # one of folders.NAMES
+    template: str = ""
+    rows: int = ROWS
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, self[:3]))
+
+    def variant(self, number: int) -> tuple[dict, dict]:
+        settings, options = VARIANTS[self.trainer][number]
+        return settings, options | ({"template": self.template} if self.template else {})
+
+    def cases(self) -> list[cases.Case]:
+        chance, made = random.Random(self.name), []
+        for index in range(self.rows):
+            number = index % len(VARIANTS[self.trainer])
+            oddity = chance.choice(cases._ODDITIES) if index % 5 < 2 else None
+            text = json.dumps(cases._conversation(chance, oddity), ensure_ascii=False).replace("猫", _SCRIPTS)
+            if self.folder == "gemma4":
+                text = text.replace("<think>", "<|channel>thought").replace("\\n</think>\\n\\n", "<channel|>")
+            row = json.loads(text)
+            if self.trainer == "llamafactory":
+                ranks = "ranking" in self.variant(number)[1]
+                row = cases._for_llamafactory(row, chance, len(cases.VARIANTS["llamafactory"]) - 1 if ranks else 0)
+            else:
+                row = cases._SHAPES[self.trainer](row, chance, number)
+            made.append(cases.Case(row, chance.choice(_LIMITS), number))
+        return made
+
+
+def _with_templates(trainer: str, compared: dict[str, tuple[str, ...]]) -> list[Pair]:
+    return [
+        Pair(trainer, folder, name, FEWER_ROWS if index and folder == family else ROWS)
+        for family, names in compared.items()
+        if family not in cases.FAMILIES
+        for index, name in enumerate(names)
+        for folder in [_FOLDERS.get(name, family)]
+    ]
+
+
+PAIRS = [
+    *(Pair("hf", name) for name in (*folders.PUBLISHED, "gemma3n", "internvl")),
+    *(Pair("trl", name, rows=FEWER_ROWS * 2) for name in folders.NAMES),
+    Pair("qwen-vl-utils", "qwen3.5"),
+    *_with_templates("llamafactory", llamafactory.COMPARED),
+    *_with_templates("swift", swift.COMPARED),
+]

@@ -1,0 +1,32 @@
+"""In the trainer's interpreter: import it once, then take each request in a fork. A line of stdin names its folder."""
+
+import gc
+import importlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path[:1] = [str(Path(__file__).parents[2] / "src")]
+
+from vllint.real import confinement, worker
+from vllint.real.request import Request
+
+# Not the trainers themselves: some read their settings as they are imported.
+_SLOW = ("torch", "torchvision", "datasets", "peft", "transformers.trainer", "transformers.processing_utils")
+
+answers = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+with tempfile.TemporaryDirectory() as scratch:
+    confinement.confine(Request("", "", "", scratch, [], []))
+    for name in filter(lambda name: importlib.util.find_spec(name.partition(".")[0]), _SLOW):
+        importlib.import_module(name)
+    gc.freeze()
+    for line in iter(sys.stdin.readline, ""):
+        if not (child := os.fork()):
+            try:
+                worker.main(line.strip())
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        print(file=answers, flush=True)
