@@ -9,6 +9,7 @@ from vllint.modalities import MARKERS, MODALITIES
 from vllint.wording import quoted
 
 TURN_KEYS = ("messages", "conversations", "conversation")
+PAIRS_KEY = "texts"
 _MARKER_KINDS = {marker: kind for kind, marker in MARKERS.items()}
 _MARKER = re.compile("|".join(map(re.escape, _MARKER_KINDS)))
 _ROLES = {
@@ -30,6 +31,8 @@ PAIR_KEYS = ("system", "user", "human", "assistant", "gpt", "bot")
 def read_turns(messages: Any, at: KeyPath, keys: tuple[str, str] | None = None) -> list[Turn]:
     if not isinstance(messages, list) or not messages:
         found = "empty" if isinstance(messages, list) else describe(messages)
+        if isinstance(messages, dict) and len({len(one) for one in messages.values() if isinstance(one, list)}) > 1:
+            found = "an object whose lists differ in length"
         raise NotASampleError(f"{dotted(at)} should be a list of turns, but is {found}", at)
     return [turn for index, message in enumerate(messages) for turn in read_message(message, (*at, index), keys)]
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from vllint import quirks
 from vllint.dialects import read_sample
+from vllint.dialects.forms import Form
 from vllint.dialects.hollow import KeyUse
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.dialects.view import View, parse_columns
@@ -66,6 +67,7 @@ class Trainer:
     adapter: ClassVar[str | None] = None  # the module of real/ that runs it
     is_plain: ClassVar[bool] = False  # the processor alone, so the processor can be run on a whole row
     opens_with_pillow: ClassVar[bool] = False
+    reads_forms: ClassVar[tuple[Form, ...]] = ()  # its loader refuses rows in the others
 
     def __init__(self, settings: Settings, model: Model, family: Family) -> None:
         self.settings, self.model, self.family = settings, model, family

@@ -1,6 +1,11 @@
 """Trainer `hf`: the plain processor, given typed parts and media paths, with no data loader before it."""
 
+from vllint.dialects.forms import FORMS
+from vllint.dialects.sample import ChatSample, Slot, Text
 from vllint.trainers.base import Trainer
+from vllint.trainers.reading import Reading
+
+ADDS_FIRST_MARKER = "adds_first_marker"  # an option of the datasets that InternVL's meta file lists
 
 
 class PlainProcessor(Trainer):
@@ -8,6 +13,17 @@ class PlainProcessor(Trainer):
     title = "the plain processor"
     compared = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
     is_plain = True
+    reads_forms = FORMS
+
+    def read(self, sample: ChatSample) -> Reading:
+        """InternVL puts a marker before the first turn, where a row names one file and no list."""
+        reading = Reading(sample)
+        if self.options.get(ADDS_FIRST_MARKER) and not sample.slots and len(sample.spare) == 1:
+            (ref,), (first, *others) = sample.spare, sample.turns
+            if ref.at == (ref.kind,):
+                opening: list[Text | Slot] = [Slot(ref.kind, ref.at, None), Text("\n", first.content_at or first.at)]
+                reading.rewrite([first.with_parts([*opening, *first.parts]), *others])
+        return reading
 
     def media_roots(self, dataset_folder: str) -> tuple[str, ...]:
         if self.settings.media_root is not None:

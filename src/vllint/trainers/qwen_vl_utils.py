@@ -7,8 +7,9 @@ import math
 import os
 import struct
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from vllint.dialects.forms import FORMS, Form
 from vllint.dialects.sample import ChatSample, MediaRef, Row
 from vllint.families.base import Family, Prepared
 from vllint.families.qwen2 import MAX_ASPECT_RATIO
@@ -31,6 +32,7 @@ class QwenVlUtils(Trainer):
     adapter = "qwen_vl_utils"
     title = "qwen-vl-utils 0.0.14"
     opens_with_pillow = True
+    reads_forms: ClassVar[tuple[Form, ...]] = FORMS  # it has no loader
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         for name in _DEAD_VARIABLES:

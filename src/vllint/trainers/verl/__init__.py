@@ -30,6 +30,7 @@ class Verl(QwenVlUtils):
     compared = ("5.10.4",)
     default_max_length = 512
     loads_with_datasets = True
+    reads_forms = ()
     setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
     read_config = staticmethod(read_config)
 
