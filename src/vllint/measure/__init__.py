@@ -3,8 +3,10 @@
 from typing import Any
 
 from vllint.dialects import TOO_DEEP
+from vllint.dialects.packs import Pack
 from vllint.dialects.sample import MediaRef, Row, StoredSample
 from vllint.findings import DraftFinding
+from vllint.measure.pack import PackedRow, packed
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.stored import measure_stored
 from vllint.measure.structure import Structure, at_holes, size_of
@@ -16,6 +18,8 @@ Unopened = ChatRow | StoredSample | DraftFinding
 
 
 def read(value: Any, context: Context) -> Unopened:
+    if type(value) is Pack:
+        return packed(value, [read(member, context) for member in value])
     values: list[Any] = []
     found = context.structures.of(value, values)
     if not isinstance(found, Structure):
@@ -37,6 +41,8 @@ def measure(row: Unopened, context: Context) -> AnyRow | DraftFinding:
     try:
         if not isinstance(row, ChatRow):
             return measure_stored(row, context) if isinstance(row, StoredSample) else row
+        if type(row) is PackedRow:
+            return TOO_DEEP if any(measure(one, context) is TOO_DEEP for one in row.members) else row
         _measure_chat(row, context)
         if row.other_branch is not None:
             _measure_chat(row.other_branch, context)

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeGuard
 from vllint.dialects.sample import Text
 from vllint.dialects.token_columns import trained_positions
 from vllint.findings import Unchecked
+from vllint.measure.pack import PackedRow
 from vllint.measure.prompt import Prompt, any_of, estimated, prompt_of, stored_text, tokenized
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
 from vllint.measure.structure import most_tokens
@@ -41,6 +42,14 @@ class Length(NamedTuple):
 
 def exact_length(row: AnyRow) -> int | Unchecked | None:
     """None when only a vocabulary is lacking."""
+    if type(row) is PackedRow:
+        lengths = [exact_length(member) for member in row.members]
+        known = [one for one in lengths if isinstance(one, int)]
+        return (
+            sum(known)
+            if len(known) == len(lengths)
+            else next((one for one in lengths if isinstance(one, Unchecked)), None)
+        )
     if unchecked := why_unmeasured(row):
         return unchecked
     if isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str):
@@ -59,6 +68,8 @@ def exact_length(row: AnyRow) -> int | Unchecked | None:
 
 def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
     """The row's length, as exact as the model allows. None if it surely fits `limit`."""
+    if type(row) is PackedRow:
+        return _of_pack(row, limit)
     if unchecked := why_unmeasured(row):
         return unchecked
     if isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str):
@@ -83,6 +94,22 @@ def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
         return None
     length = _of_sequences(tokenized(prompt))
     return length if real is None else length._replace(total=_exactly(real))
+
+
+def _of_pack(row: PackedRow, limit: int) -> Length | Unchecked | None:
+    def after(before: Bounds, own: Bounds) -> Bounds:
+        return Bounds(before.low + own.low, before.high + own.high)
+
+    total, media_end, answer, sequences = Bounds(0, 0), Bounds(0, 0), None, []
+    for member in row.members:
+        if not isinstance(own := length_past(member, -1), Length):
+            return own
+        media_end = after(total, own.media_end) if own.media_end.high else media_end
+        answer = answer or (own.answer_start and after(total, own.answer_start))
+        total = after(total, own.total)
+        sequences.append(own.sequences)
+    joined = tuple(map(b"".join, zip(*sequences, strict=False)))
+    return Length(total, media_end, answer, joined) if total.high > limit else None
 
 
 def _has_no_prompt(row: AnyRow) -> TypeGuard[ChatRow]:

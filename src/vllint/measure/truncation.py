@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from vllint.findings import Failure, Unchecked
 from vllint.measure.length import Bounds, Length, length_past
+from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.trainers.sequence import ANSWER, DELIMITER, HEADER, PAD, TRAINED, TURN_END, count, masked
 from vllint.wording import counted
@@ -26,7 +27,7 @@ def truncation_of(row: AnyRow) -> Truncation | None:
     """None if the row fits."""
     trainer = row.context.trainer
     limit = trainer.max_length(row.structure.sample if isinstance(row, ChatRow) else row.sample, row.context.limit)
-    if not limit or (length := length_past(row, limit)) is None:
+    if not limit or type(row) is PackedRow or (length := length_past(row, limit)) is None:
         return None
     has_own_way = isinstance(row, ChatRow) and not trainer.is_plain
     if isinstance(length, Unchecked):
