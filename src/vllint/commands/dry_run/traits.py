@@ -13,6 +13,7 @@ from vllint.dialects.media_refs import describe
 from vllint.dialects.paths import local_path
 from vllint.dialects.sample import TAG, ChatSample, Slot, Turn
 from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
 from vllint.plan.job import Session
@@ -69,6 +70,8 @@ class Survey(Lint):
 
 def why_not_run(row: AnyRow) -> str | None:
     """Media that the user has not let vllint open, or that could block whoever opens them."""
+    if isinstance(row, PackedRow):
+        return "it is a pack, which only qwen-vl-finetune takes"
     for item in row.items:
         if item.failure and (item.failure.cause == "skipped" or item.failure.reason == "is not a regular file"):
             return item.failure.reason if item.failure.cause == "skipped" else "its media are not regular files"
