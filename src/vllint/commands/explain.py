@@ -17,6 +17,7 @@ from vllint.explain.clues import Clue
 from vllint.explain.matching import STRENGTHS, Fit, Strength, fit, is_quoted
 from vllint.findings import DraftFinding, Finding, Unchecked
 from vllint.measure.length import in_items
+from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow
 from vllint.plan import Plan
 from vllint.runner import Run
@@ -43,7 +44,8 @@ class Matching(Measuring):
         if isinstance(row, DraftFinding):
             return None, None, False
         is_measured = in_items([item for item in row.items if item.grid is None]) is None
-        return fit(row, self.clue), is_quoted(row, self.clue), is_measured
+        fits = filter(None, (fit(member, self.clue) for member in members_of(row)))
+        return min(fits, key=lambda one: STRENGTHS.index(one[0]), default=None), is_quoted(row, self.clue), is_measured
 
 
 class Lengths(Measuring):

@@ -8,6 +8,7 @@ from vllint.commands.count import id_of, total_length
 from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding, Fate, RowId, Tally, Unchecked
 from vllint.loading.survey import Survey
+from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.plan.job import Session
 from vllint.rules.linter import Outcome
@@ -191,11 +192,17 @@ class _Linting:
 
     def _findings(self, record: Record, outcome: Outcome, attempts: Attempts | None) -> list[DraftFinding]:
         findings = map(attempts.graded, outcome.findings) if attempts else outcome.findings
-        return [finding._replace(field=self._view.field(record.value, finding.field)) for finding in findings]
+        return [self._as_stored(record, finding) for finding in findings]
+
+    def _as_stored(self, record: Record, finding: DraftFinding) -> DraftFinding:
+        seen, field, message = finding.field, self._view.field(record.value, finding.field), finding.message
+        if seen and field and message.startswith(f"{seen} "):
+            message = field + message[len(seen) :]
+        return finding._replace(field=field, message=message)
 
     def _count(self, row: AnyRow) -> None:
         result, tally = self._result, self._result.tally
-        if isinstance(row, ChatRow) and row.structure.sample.has_audio:
+        if isinstance(row, ChatRow) and (row.structure.sample.has_audio or _packs_audio(row)):
             tally.unchecked.update((rule, "audio is not opened") for rule in _AUDIO_RULES if rule in self._linter.rules)
         tally.media_rows += bool(row.items)
         for item in row.items:
@@ -206,6 +213,10 @@ class _Linting:
         if self._task.with_lengths and not isinstance(length := total_length(row), Unchecked):
             tally.lengths[length.high] += 1
             tally.bounded_lengths += length.exact is None
+
+
+def _packs_audio(row: ChatRow) -> bool:
+    return type(row) is PackedRow and any(member.structure.sample.has_audio for member in row.members)
 
 
 def _with_text(row: Any, columns: list[str]) -> Any:

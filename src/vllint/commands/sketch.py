@@ -9,6 +9,7 @@ from vllint.dialects.paths import local_path
 from vllint.dialects.sample import Slot, Text
 from vllint.findings import DraftFinding
 from vllint.measure.length import Length, length_past
+from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored.drift import drifts
 from vllint.media.library import MediaLibrary
@@ -53,6 +54,9 @@ def sketches(files: list[FileResult], wanted: set[tuple[str, int]]) -> dict[tupl
 def _sketch(row: AnyRow) -> Sketch:
     items = [item for item in row.items if item.ref and item.info][:_THUMBNAILS]
     pictures = [_thumbnail(row.context.media, item.kind, item.ref.value) for item in items if item.ref]
+    if isinstance(row, PackedRow):  # its first pictures and words would seldom be those of the faulty member
+        parts = [segment for member in row.members for segment in _chat_segments(member) if segment.tokens > 0]
+        return Sketch(parts, None, True, [], "")
     if isinstance(row, ChatRow):
         segments, estimated = _chat_segments(row), True
         excerpt = "  ".join(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.length import exact_length, why_unmeasured
+from vllint.measure.pack import members_of
 from vllint.measure.processor_engine import ProcessorEngine
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
 from vllint.plan.job import Job, Part, Session
@@ -64,13 +65,13 @@ class Verification:
             fast, real = (session.measure(record, session.linter(source).context) for session in sessions[job])
             if isinstance(fast, DraftFinding) or isinstance(real, DraftFinding):
                 self.not_compared["the row is not a sample"] += 1
-            elif reason := _incomparable(real):
+            elif reason := next(filter(None, map(_incomparable, members_of(real))), None):
                 self.not_compared[reason] += 1
             else:
                 self._compare(fast, real, source.path, row, record.line)
 
     def _compare(self, fast: AnyRow, real: AnyRow, path: str, row: int, line: int | None) -> None:
-        pairs = _pairs(fast, real)
+        pairs = [pair for both in zip(members_of(fast), members_of(real), strict=True) for pair in _pairs(*both)]
         self.compared += 1
         self.lengths_compared += any(what == "length" and isinstance(second, int) for what, _, second in pairs)
         if fast.other_branch and real.other_branch:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from vllint.dialects import captions, chat, stored
+from vllint.dialects import captions, chat, pairs, stored
 from vllint.dialects.assembly import holds_turns
 from vllint.dialects.media_refs import MEDIA_COLUMNS, describe
+from vllint.dialects.packs import Pack
 from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample, dotted
 from vllint.dialects.turns import TURN_KEYS
 from vllint.dialects.view import KNOWN_COLUMNS
@@ -21,6 +22,7 @@ DIALECTS: tuple[Callable[[Row], Sample | None], ...] = (
     stored.read_rendered,
     chat.read_prompt,
     captions.read,
+    pairs.read,
     stored.read_plain_text,
 )
 TOO_DEEP = DraftFinding("the row is nested too deeply")
@@ -53,6 +55,8 @@ def _hint(key: str) -> str:
 
 def is_training_row(row: Any) -> bool:
     """Strict enough that a config or translation file with a `text` or `messages` key is not taken for data."""
+    if isinstance(row, Pack):
+        return any(map(is_training_row, row))
     if not isinstance(row, dict):
         return False
     if isinstance(row.get("input_ids"), list) or any(holds_turns(row.get(key)) for key in (*TURN_KEYS, "prompt")):

@@ -15,7 +15,7 @@ from vllint.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
 from vllint.dialects.paths import local_path
 from vllint.dialects.sample import FIRST_HOLE, HOLE, TAG, ChatSample, Row, Unread, value_at
 from vllint.dialects.stored import TEXT_KEYS, rendered_key
-from vllint.dialects.turns import PAIR_KEYS, TURN_KEYS
+from vllint.dialects.turns import PAIR_KEYS, PAIRS_KEY, TURN_KEYS
 from vllint.modalities import KINDS
 
 # What a key holds: wording, media, or something that stays, such as a role. Of any other key only the type stays.
@@ -54,6 +54,8 @@ class Hollower:
                 elif type(value) is str and value.strip() is value and value and "<" not in value:
                     hollow[key] = _HOLES[len(values)]  # as _text would, for what most texts are
                     values.append(value)
+                elif key == PAIRS_KEY and type(value) is list and value and type(value[0]) is not dict:
+                    hollow[key] = _OTHERS[list]  # no pairs, but metadata
                 elif type(value) is list:
                     hollow[key] = listed = []
                     for one in value:
@@ -112,7 +114,7 @@ _MAYBE_RENDERED = frozenset(TEXT_KEYS)
 _KEYS_BY_KIND = (key % kind for key in ("%s_url", "rejected_%ss") for kind in KINDS)
 _MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
 _USES = (
-    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS), "text")
+    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS, PAIRS_KEY), "text")
     | dict.fromkeys(_MEDIA_KEYS, _MEDIA)
     | dict.fromkeys(("role", "from", "type", "tools", "tool_calls", "reasoning_content", "file_name"), _KEPT)
 )

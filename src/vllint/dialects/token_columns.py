@@ -2,6 +2,7 @@
 
 import struct
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from vllint.dialects.sample import Ints, StoredSample
@@ -71,6 +72,20 @@ def _ones(length: int) -> Ints:
     import numpy as np
 
     return np.broadcast_to(np.int64(1), length)
+
+
+def packed_edges(sample: StoredSample) -> list[int] | None:
+    """Where the row's sequences start and stop, if `attention_mask` is as qwen-vl-finetune writes it for a pack.
+
+    Its dataset lists the sequences' lengths there, and its collator their running sums from 0.
+    """
+    value = unbatched(sample.row.get("attention_mask"))
+    if isinstance(sample.tokens, str) or not is_sequence(value) or not 0 < len(value) < len(sample.tokens):
+        return None
+    if (numbers := as_ints(value)) is None:
+        return None
+    edges: list[int] = numbers.tolist() if numbers[0] == 0 else [0, *numbers.cumsum().tolist()]
+    return edges if edges[-1] == len(sample.tokens) and all(a < b for a, b in pairwise(edges)) else None
 
 
 def trained_positions(sample: StoredSample) -> "Ints | None":

@@ -7,17 +7,21 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from vllint.dialects import structs
+from vllint.dialects.assembly import holds_turns
+from vllint.dialects.forms import WAS_BARE, WAS_STRUCT
 from vllint.dialects.media_refs import MEDIA_COLUMNS
+from vllint.dialects.packs import Pack, in_member, member_of
 from vllint.dialects.sample import Row
 from vllint.dialects.token_columns import PER_TOKEN
-from vllint.dialects.turns import TURN_KEYS
+from vllint.dialects.turns import PAIRS_KEY, TURN_KEYS
 from vllint.errors import VllintError
 from vllint.sources import json_text
 from vllint.wording import suggestion
 
 # Lists that tables often hold as JSON text.
 _ENCODED = frozenset(
-    (*TURN_KEYS, *MEDIA_COLUMNS, *PER_TOKEN, "audios", "tools", "history", "input_ids",
+    (*TURN_KEYS, *MEDIA_COLUMNS, *PER_TOKEN, "audios", "tools", "history", "input_ids", PAIRS_KEY,
      "image_grid_thw", "video_grid_thw", "second_per_grid_ts", "rejected_messages", "rejected_images")
 )  # fmt: skip
 # These may be plain text too, so they count as JSON only if that gives turns.
@@ -28,7 +32,10 @@ _OTHER_COLUMNS = (
     "rejected_response", "pixel_values", "pixel_values_videos", "width", "height", "kto_tag", "label",
 )  # fmt: skip
 _DECODED = _ENCODED | _MAYBE_ENCODED
+_OF_TURNS = frozenset((*TURN_KEYS, PAIRS_KEY, "rejected_messages", *_MAYBE_ENCODED))
+_SPEAKERS = ("role", "from", "user", "human")
 KNOWN_COLUMNS = _DECODED | frozenset(_OTHER_COLUMNS)
+_BARE_KEY = "messages"  # under which a view shows a bare list of turns
 _PRINTED = ("[{'", "{'", "['")
 _WAS_TEXT = "\0"  # before a key: few loaders decode a list that is saved as text
 _LONGEST_PRINTED = 2**20  # Python's parser needs about a hundred times its input in memory
@@ -42,7 +49,8 @@ def parse_columns(pairs: Mapping[str, str]) -> dict[str, str]:
         if left not in KNOWN_COLUMNS and right not in KNOWN_COLUMNS:
             hint = suggestion(right, KNOWN_COLUMNS) or suggestion(left, KNOWN_COLUMNS)
             raise VllintError(f"--columns {left}={right}: neither is a column that vllint reads{hint}")
-        theirs, ours = (left, right) if right in KNOWN_COLUMNS else (right, left)
+        is_ours = right in KNOWN_COLUMNS and not (right == PAIRS_KEY and left in KNOWN_COLUMNS)  # messages=texts
+        theirs, ours = (left, right) if is_ours else (right, left)
         renames[theirs] = ours
     return renames
 
@@ -63,19 +71,39 @@ class View:
 
     def of(self, row: Any) -> Any:
         if type(row) is not dict:
-            return row
+            return self._of_list(row) if type(row) is list else row
         if self._renames:
             row = {ours: row[theirs] for theirs, ours in self.names(row).items()}
         for key in _DECODED.intersection(row):
             if type(value := row[key]) is str and value[:1] in "[{" and (decoded := _decoded(key, value)) is not value:
                 row = {**row, key: decoded, _WAS_TEXT + key: not value.startswith(_PRINTED)}
+                value = decoded
+            if type(value) is dict and (turns := _turns_of_struct(key, value)) is not None:
+                row = {**row, key: turns, WAS_STRUCT + key: True}
         return row
 
-    def restore(self, row: Row, seen: Row, repaired: Row) -> Row:
+    def _of_list(self, row: list[Any]) -> Any:
+        if self._is_pack(row):
+            return Pack([self.of(member) if type(member) is dict else member for member in row])
+        return {_BARE_KEY: row, WAS_BARE: True} if holds_turns(row) else row
+
+    def _is_pack(self, row: list[Any]) -> bool:
+        names = self._renames
+        return any(names.get(key, key) in TURN_KEYS for member in row if type(member) is dict for key in member)
+
+    def restore(self, row: Any, seen: Any, repaired: Any) -> Any:
         """`row` with the changes that turned its view `seen` into `repaired`."""
+        if isinstance(seen, Pack):
+            members = zip(row, seen, repaired, strict=True)
+            return [stored if new is old else self.restore(stored, old, new) for stored, old, new in members]
+        if isinstance(row, list):
+            return repaired[_BARE_KEY]
         changed = dict(row)
         for theirs, ours in self.names(row).items():
             old, new = seen[ours], repaired[ours]
+            if new is not old and WAS_STRUCT + ours in seen:
+                struct = _decoded(ours, row[theirs]) if isinstance(row[theirs], str) else row[theirs]
+                old, new = struct, structs.as_struct(struct, old, new)
             if new is not old and isinstance(row[theirs], str) and not isinstance(old, str):
                 changed[theirs] = _encoded(row[theirs], old, new)
             elif new is not old:
@@ -83,7 +111,17 @@ class View:
         return changed
 
     def field(self, row: Any, field: str | None) -> str | None:
-        """A finding's field, under the dataset's own name for the column."""
+        """A finding's field, as the dataset has it: under its own name for the column, and in its own form."""
+        if isinstance(row, list) and self._is_pack(row):
+            member = member_of(field)
+            return in_member(member[0], self.field(row[member[0]], member[1])) if member else field
+        if isinstance(row, list):
+            return field and (field.removeprefix(_BARE_KEY) or None)
+        if field and isinstance(row, dict) and (column := field.partition("[")[0]) in _OF_TURNS:
+            value = next((row[theirs] for theirs, ours in self.names(row).items() if ours == column), None)
+            value = _decoded(column, value) if type(value) is str and value[:1] == "{" else value
+            if type(value) is dict and _turns_of_struct(column, value):
+                field = column + structs.stored_path(value, field[len(column) :])
         for theirs, ours in self._renames.items() if isinstance(row, dict) else ():
             if field and theirs in row and f"{field}.".startswith((f"{ours}.", f"{ours}[")):
                 return theirs + field[len(ours) :]
@@ -92,6 +130,13 @@ class View:
     def names(self, row: Row) -> dict[str, str]:
         taken = {ours for theirs, ours in self._renames.items() if theirs in row}
         return {key: self._renames.get(key, key) for key in row if key in self._renames or key not in taken}
+
+
+def _turns_of_struct(key: str, value: Row) -> list[Row] | None:
+    for speaker in _SPEAKERS if key in _OF_TURNS else ():
+        if type(value.get(speaker)) is list:
+            return structs.as_list(value)
+    return None
 
 
 def _decoded(key: str, text: str) -> Any:

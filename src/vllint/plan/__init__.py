@@ -69,6 +69,7 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
         for path in paths:
             inputs.add(path, listed := _listed(resolver, path))
             plan.refusals += [listed.refusal] if listed and listed.refusal else []
+        plan.unmodelled += inputs.unmodelled
         if resolver.train is not None:
             plan.origins = resolver.origins(None)
             plan.unmodelled += resolver.train.unmodelled

@@ -16,11 +16,13 @@ from vllint.dialects import is_training_row
 from vllint.dialects.view import View
 from vllint.errors import VllintError
 from vllint.faults import MachineError
+from vllint.plan.meta_file import Entry, read_meta_file
 from vllint.settings import Settings
 from vllint.sources import json_text, open_file
-from vllint.sources.base import Source
+from vllint.sources.base import Source, rows_left
 from vllint.sources.json_values import JsonValues
 from vllint.trainers.config import ConfiguredDataset
+from vllint.wording import quoted
 
 STDIN = "-"
 _DATA_SUFFIX = re.compile(r"\.(jsonl?|ndjson|parquet|pq|arrow|feather|csv|tsv|tar|tgz|gz|zstd?)$", re.IGNORECASE)
@@ -52,6 +54,7 @@ class Inputs:
         self.found: list[Input] = []
         self.passed_over: Counter[str] = Counter()  # files, by why
         self.doubtful: list[str] = []  # the first of them that have a dataset's suffix
+        self.unmodelled: list[str] = []  # of a meta file's entries
         self._tables: dict[str, str | None] = {}  # those of them that hold rows: the form that would make each a shard
         self._resolver, self._scratch = resolver, scratch
         self._from_trainer: dict[str, Any] | None = None  # its entry for the path that is being added
@@ -72,7 +75,9 @@ class Inputs:
         except OSError as error:
             raise VllintError(f"can't read {error.filename or path}: {error.strerror}") from error
         dataset = listed.name if listed else path
-        self.found[first:] = [one._replace(listed=listed, dataset=dataset) for one in self.found[first:]]
+        self.found[first:] = [
+            one if one.listed else one._replace(listed=listed, dataset=dataset) for one in self.found[first:]
+        ]
         is_empty = len(self.found) + self.passed_over[_EXCLUDED] == before
         if is_many and is_new and is_empty and not self._resolver.settings(path).skip_non_datasets:
             inside = os.path.realpath(_before_magic(path))
@@ -182,6 +187,10 @@ class Inputs:
         try:
             source = open_file(path, settings.max_row_bytes)
             may_pass_over = was_found or settings.skip_non_datasets
+            is_named = not may_pass_over and self._from_trainer is None
+            if is_named and (entries := read_meta_file(source, settings)):
+                self._add_entries(entries)
+                return
             is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix)
             if is_other and not settings.skip_non_datasets and _holds_rows(source, has_data_suffix):
                 self._tables[path] = None if has_data_suffix and source.form not in _MANY_USES else source.form
@@ -196,6 +205,27 @@ class Inputs:
             self.doubtful += [path] if has_data_suffix and len(self.doubtful) < 10 else []
         else:
             self.found.append(Input(source, settings, name, was_found))
+
+    def _add_entries(self, entries: list[Entry]) -> None:
+        top = os.path.commonpath([os.path.dirname(os.path.abspath(entry.annotation)) for entry in entries])
+        for name, path, values, share, unmodelled in entries:
+            if self._resolver.excludes(path):
+                self.passed_over[_EXCLUDED] += 1
+                continue
+            settings = self._resolver.settings(path, values)
+            if not self._is_new(path):
+                same = (one for one in self.found if storage.same_file(one.source.path, path))
+                if any(one.settings != settings or (one.listed and one.listed.most_rows is not None) for one in same):
+                    self.unmodelled.append(f"{path} is listed again as {quoted(name, 60)}, and was read only once")
+                continue
+            root = settings.media_root
+            if root and not settings.no_media and not storage.is_url(root) and not folders.is_folder(root):
+                raise VllintError(f"the root {quoted(root)} of {quoted(name, 60)} is not a folder; see --no-media")
+            source, listed = open_file(path, settings.max_row_bytes), ConfiguredDataset(name, path, values=values)
+            if share < 1:
+                listed.most_rows = int((sys.maxsize - rows_left(sys.maxsize, source.whole())) * share)
+            self.found.append(Input(source, settings, os.path.relpath(path, top), True, listed, name))
+            self.unmodelled += unmodelled
 
     def _add_stream(self, path: str, stream: BinaryIO) -> None:
         """Copied to disk first: telling the form, and a rewrite, both read it again."""

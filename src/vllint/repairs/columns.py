@@ -1,12 +1,14 @@
 """Resize `input_ids`, and with it every column that has a value for each token."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from vllint.dialects.media_refs import MEDIA_COLUMNS
 from vllint.dialects.sample import Row
 from vllint.dialects.stored import GRID_KEYS, PIXEL_KEYS
-from vllint.dialects.token_columns import PER_TOKEN, is_sequence, leaves, unbatched
+from vllint.dialects.token_columns import PER_TOKEN, is_sequence, leaves, packed_edges, unbatched
 from vllint.dialects.turns import TURN_KEYS
 from vllint.measure.row import StoredRow
 from vllint.modalities import MODALITIES
@@ -23,6 +25,8 @@ def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:
     sample, width = row.sample, len(row.sample.tokens)
     data = sample.row
     stored = [key for key in PER_TOKEN if is_sequence(data.get(key)) and sample.response is None]
+    if edges := packed_edges(sample):
+        stored.remove("attention_mask")
     lengths = {len(leaf) for key in stored for leaf in leaves(data[key])}
     # Only input_ids were damaged: everything else already has the right length. The second lint confirms it.
     ids_only = lengths == {width + sum(resize.delta for resize in resizes)} != {width}
@@ -39,7 +43,16 @@ def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:
             changed[key] = moved_positions(row, shift, _listed(value))
         elif key not in (sample.key, sample.response_key) and key not in _NOT_PER_TOKEN:
             changed[key] = _moved_column(str(key), value, shift, pads)
+    if edges:
+        changed["attention_mask"] = _inside_batch(data["attention_mask"], partial(_moved_packing, edges, shift))
     return with_moved_offsets(data | changed, row, shift)
+
+
+def _moved_packing(edges: list[int], shift: Shift, stored: list[int]) -> list[int]:
+    if shift.is_padded:
+        raise DeclinedError("the row is both packed and padded")
+    moved = list(map(shift.moved, edges))
+    return moved if stored[0] == 0 else [stop - start for start, stop in pairwise(moved)]
 
 
 def _moved_column(key: str, value: Any, shift: Shift, pads: list[int], depth: int = 2) -> Any:

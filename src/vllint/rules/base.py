@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from vllint.findings import DraftFinding, Failure, Severity, Tally, Unchecked
 from vllint.loading.survey import Notes
+from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.measure.structure import Structure
 from vllint.measure.truncation import Truncation
@@ -94,6 +95,7 @@ class Rule:
     length: Callable[[Truncation, AnyRow], Results] | None = None  # for a row that may not fit the limit
     chat: Callable[[ChatRow], Results] | None = None
     stored: Callable[[StoredRow], Results] | None = None
+    pack: Callable[[PackedRow], Results] | None = None  # its members get the other checks, but for `length`
     dataset: DatasetCheck | None = None
     model: Callable[[Model], Iterable[DraftFinding]] | None = None
     setup: Callable[[Context], Iterable[DraftFinding]] | None = None  # about the settings, before any row is read

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from vllint.dialects.packs import in_member
 from vllint.findings import DraftFinding, Fate, Unchecked
+from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.truncation import truncation_of
 from vllint.models.model import Model
@@ -55,7 +57,7 @@ class _Checks:
             return [(rule, check) for rule in active if (check := getattr(rule, subject))]
 
         self._text, self._media, self._failed_media = of("text"), of("media"), of("failed_media")
-        self._length, self._row = of("length"), of("chat") + of("stored")
+        self._length, self._row = of("length"), of("chat") + of("stored") + of("pack")
         self._structure = of("structure")
 
     def run(self, row: Any) -> list[tuple[Rule, DraftFinding | Unchecked]]:
@@ -111,6 +113,8 @@ class Linter:
             return (rule.skip and rule.skip(context)) or (_UNSOUND_MODEL if is_moot else None)
 
         self._chat = _Checks(listed, _CHAT_SUBJECTS, why_skipped)
+        self._member = _Checks(listed, tuple(one for one in _CHAT_SUBJECTS if one != "length"), why_skipped)
+        self._pack = _Checks(listed, ("pack",), why_skipped)
         self._stored = _Checks([rule for rule in listed if not rule.chat_only], _STORED_SUBJECTS, why_skipped)
 
     def before_rows(self) -> list[DraftFinding]:
@@ -125,7 +129,19 @@ class Linter:
             if rule := self.rules.get("invalid-row"):
                 return Outcome(None, [judged(rule, row, self.context.model)], set())
             return Outcome(None, [], {(name, "the row is not a sample") for name in self.scanned})
-        checks = self._chat if isinstance(row, ChatRow) else self._stored
+        if type(row) is PackedRow:
+            return self._lint_pack(row)
+        return self._lint(row, self._chat if isinstance(row, ChatRow) else self._stored)
+
+    def _lint_pack(self, row: PackedRow) -> Outcome:
+        whole = self._lint(row, self._pack)
+        for index, member in enumerate(row.members):
+            own = self._lint(member, self._member)
+            whole.findings += [finding._replace(field=in_member(index, finding.field)) for finding in own.findings]
+            whole.unchecked |= own.unchecked
+        return whole
+
+    def _lint(self, row: AnyRow, checks: _Checks) -> Outcome:
         unchecked = checks.skipped.copy()
         findings = self._findings(row, checks, unchecked)
         if row.other_branch is not None:

@@ -1,13 +1,17 @@
 """Try the repairs of the rules that a row fails. A row is repaired whole or not at all."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from vllint.dialects.packs import Pack, in_member, member_of
 from vllint.dialects.sample import Row
 from vllint.findings import DraftFinding
 from vllint.measure import measure, read
 from vllint.measure.length import Length, length_past
-from vllint.repairs import DeclinedError
+from vllint.measure.pack import PackedRow
+from vllint.measure.row import AnyRow
+from vllint.repairs import DeclinedError, Edit
+from vllint.rules.base import Repair
 from vllint.rules.linter import Linter, Outcome
 
 _MOST_STEPS = 3  # for one rule: a step may mend only the images, or only the videos
@@ -56,7 +60,7 @@ def _attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
             if row is None or not found:
                 break
             try:
-                edit = repair.edit(row.other_branch if found[0].in_rejected else row)
+                edit = _edit(repair, row, found)
                 if edit.unsafe and not unsafe:
                     result.held_back = True
                     break
@@ -73,6 +77,19 @@ def _attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
         reason = f"the row would still fail {', '.join(dict.fromkeys(errors))}"
         return Attempt(None, outcome, [], dict.fromkeys(applied, reason) | result.declined, result.held_back)
     return result
+
+
+def _edit(repair: Repair, row: AnyRow, found: list[DraftFinding]) -> Edit:
+    if not isinstance(row, PackedRow):
+        return repair.edit(row.other_branch if found[0].in_rejected else row)
+    by_member: dict[int, list[DraftFinding]] = {}
+    for finding in found:
+        if member := member_of(finding.field):
+            by_member.setdefault(member[0], []).append(finding)
+    edits = {index: _edit(repair, row.members[index], own) for index, own in by_member.items()}
+    pack: Any = Pack(edits[index].row if index in edits else one.value for index, one in enumerate(row.members))
+    note = ", ".join(f"{in_member(index, None)} {edit.note}" for index, edit in edits.items())
+    return Edit(pack, note, any(edit.unsafe for edit in edits.values()))
 
 
 def _is_too_long(outcome: Outcome) -> bool:

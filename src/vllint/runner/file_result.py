@@ -10,6 +10,8 @@ from vllint.plan.job import Part, session_for
 from vllint.runner.shard import ROWS, ShardResult, read_spool
 from vllint.sources.base import NOWHERE, BadSplitError, Oddity, Record, Shard, reading, rows_left
 
+_LISTS_AND_OBJECTS = Oddity("has both lists and objects as rows", "Write every row as an object.")
+
 
 class FileResult:
     def __init__(self, part: Part, shard_bytes: int | None) -> None:
@@ -18,7 +20,7 @@ class FileResult:
         self.tally = Tally()
         self.oddities: set[Oddity] = set()
         self.relative_path: str | None = None  # the first that a row names
-        self._shard_bytes = shard_bytes
+        self._shard_bytes, self._has_lists = shard_bytes, False
         self._results: list[tuple[str, int, int]] = []  # each shard's spool, rows and lines
 
     @property
@@ -41,6 +43,9 @@ class FileResult:
     def add(self, result: ShardResult) -> None:
         self.tally.add(result.tally)
         self.oddities |= result.oddities
+        self._has_lists |= result.has_lists
+        if self._has_lists and self.tally.columns:
+            self.oddities.add(_LISTS_AND_OBJECTS)
         self.relative_path = self.relative_path or result.relative_path
         self._results.append((result.spool, result.tally.rows, result.lines))
 

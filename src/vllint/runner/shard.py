@@ -36,6 +36,7 @@ class ShardResult:
     lines: int = 0
     oddities: set[Oddity] = field(default_factory=set)
     relative_path: str | None = None  # the first that a row names
+    has_lists: bool = False  # as rows that are samples
     badly_split: bool = False  # the file must be read again as one shard
 
 
@@ -112,6 +113,7 @@ def _take(
         for name, entry in entries.items():
             kept[name].append((number, record.line, entry))
         tally.rows += number is not None
+        result.has_lists |= type(record.value) is list and not isinstance(row, DraftFinding)
         tally.samples += not isinstance(row, DraftFinding) or row is UNLOADED
     if survey and (notes := survey(records, rows, [entry for _, _, entry in kept.get(ROWS, ())])):
         numbers = dict(zip([record.start for record in records if record.start != NOWHERE], count(first)))

@@ -43,7 +43,7 @@ class InMemory(Source):
 def _plain(row: Any) -> Any:
     """A dict, with tensors and tuples as lists. Pixel values are only counted, so they stay as they are."""
     if not isinstance(row, Mapping):
-        return row
+        return _listed(row, 9) if isinstance(row, list | tuple) else row
     return {key: value if str(key).startswith("pixel_values") else _listed(value, 8) for key, value in row.items()}
 
 

@@ -11,7 +11,7 @@ import orjson
 _DECODER = json.JSONDecoder()
 _OPENING = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
 _MAIN_KEY = re.compile(
-    rb'"(messages|conversations?|input_ids|instruction|query|prompt|chosen|question|caption|text)"\s*+:'
+    rb'"(messages|conversations?|input_ids|instruction|query|prompt|chosen|question|caption|texts?)"\s*+:'
 )
 _FILLER = re.compile(r"[ \t\r\n,:]*")
 _FIRST_COMMA = re.compile(r"\s*,\s*")

@@ -30,6 +30,8 @@ _CUT_ROWS = {
 }
 _FIRST_KEY = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
 _MOST_FIRST_KEYS = 16
+_BETWEEN_LISTS = re.compile(rb"\][ \t\r\n]*+,[ \t\r\n]*+(?=\[\s*+\{)")
+_NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
 _SPLITS = ("train", "validation", "val", "dev", "test")
 
 
@@ -162,6 +164,11 @@ class _Walk:
         comma = b"" if self._source.nesting == "series" else rb",[ \t\r\n]*+"
         self.seam = re.compile(rb"\}[ \t\r\n]*+%s(?=\{\s*+(?:%s))" % (comma, b"|".join(self._first_keys)))
 
+    def _learn_lists(self) -> None:
+        """Where rows are lists, objects with a row's first key follow one another inside a row."""
+        self._first_keys += [b""] * _MOST_FIRST_KEYS
+        self.seam = _BETWEEN_LISTS
+
     def _wrapper(self, is_inside: bool) -> Iterator[Record]:
         scanner = self.scanner
         yield from self._array(is_inside) if is_inside else ()
@@ -218,6 +225,8 @@ class _Walk:
         raw = scanner.value()
         if raw is None:
             return Record(None, self._source.too_large(), line, start, scanner.position)
+        if raw[:1] == b"[" and self.at_first_row and self._source.nesting != "series":
+            self._learn_lists()
         key = _FIRST_KEY.match(raw)
         if key and re.escape(key[1]) not in self._first_keys and len(self._first_keys) < _MOST_FIRST_KEYS:
             self._learn(key[1])
@@ -240,7 +249,34 @@ def _is_array(head: Head) -> bool:
         raise VllintError(f"{head.file.path} has a comment or a code fence before its JSON array; delete that line")
     if len(lines) > 1 and json_text.is_object(lines[1]):  # it may be JSON Lines that begin with a bad row
         return bool(re.match(rb"\s*\[\s*(\{|$)", lines[0])) and json_text.parse(lines[0])[1] is not None
-    return lines[0].lstrip().startswith(b"[")
+    return lines[0].lstrip().startswith(b"[") and not _has_lists_as_lines(head)
+
+
+def _has_lists_as_lines(head: Head) -> bool:
+    """Lines that list rows may be packs, or arrays that were joined. As in qwen-vl-finetune, the name decides."""
+    first, *others = head.lines
+    if not (keys := _first_keys(first)):
+        return False
+    keys |= _first_keys(others[0]) if others else set()  # the first line may be broken
+    is_named, is_followed = (
+        bool(_NAMED_AS_LINES.search(head.file.path)),
+        any(one.lstrip()[:1] == b"[" for one in others),
+    )
+    if keys & {"role", "from"} and keys & {"content", "value"} and not keys & ROW_KEYS:
+        return is_followed or (is_named and (not others or first.rstrip().endswith(b"]")))
+    return is_named and is_followed and bool(keys & {"messages", "conversations", "conversation"})
+
+
+def _first_keys(line: bytes) -> set[str]:
+    """Of the object that opens a list."""
+    opening = re.match(rb"\s*+\[\s*+(?=\{)", line)
+    return set(_keys(Scanner(io.BytesIO(line[opening.end() :]), CHUNK))) if opening else set()
+
+
+def _keys(scanner: Scanner) -> Iterator[str]:
+    for key in _members(scanner):
+        yield key
+        scanner.value()
 
 
 def _wrapper_key(head: Head) -> str | None:
@@ -254,18 +290,10 @@ def _wrapper_key(head: Head) -> str | None:
         start = scanner.position
         if wrapper is None and scanner.peek() == b"[":
             inner = Scanner(io.BytesIO(head.data[start + 1 :]), CHUNK)
-            if inner.peek() == b"{" and _names_a_row(inner):
+            if inner.peek() == b"{" and not ROW_KEYS.isdisjoint(_keys(inner)):
                 wrapper = key
         scanner.value()
     return wrapper
-
-
-def _names_a_row(scanner: Scanner) -> bool:
-    for key in _members(scanner):
-        if key in ROW_KEYS:
-            return True
-        scanner.value()
-    return False
 
 
 def _is_series(lines: list[bytes]) -> bool:

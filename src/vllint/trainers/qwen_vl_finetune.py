@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
 
-from vllint.dialects.sample import ChatSample, Slot, Text, Turn
+from vllint.dialects.sample import ChatSample, Sample, Slot, StoredSample, Text, Turn
+from vllint.dialects.token_columns import packed_edges
 from vllint.families.base import Family, Json
 from vllint.findings import DraftFinding
 from vllint.modalities.base import Kind
@@ -27,6 +28,7 @@ class QwenVlFinetune(Trainer):
     title = "qwen-vl-finetune at 9658872"
     compared = ("4.57.6", "5.27.1")
     default_max_length = 512
+    reads_forms = ("pack",)
     setting_names: ClassVar = {
         "max_length": "model_max_length",
         "min_pixels": "min_pixels",
@@ -96,6 +98,10 @@ class QwenVlFinetune(Trainer):
             if turn.role == "user" and any("assistant" in text and _LABEL_START.search(text) for text in texts):
                 reading.report("control-token", "trains", _FALSE_START, turn.at, _REWORD)
         return reading
+
+    def max_length(self, sample: Sample, limit: int | None) -> int | None:
+        """The collator that takes a mask of lengths cuts nothing."""
+        return None if isinstance(sample, StoredSample) and packed_edges(sample) else limit
 
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         return role == "user"

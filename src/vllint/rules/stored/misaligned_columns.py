@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from vllint.dialects.sample import Ints
-from vllint.dialects.token_columns import PER_TOKEN, column, is_sequence, leaves, unbatched
+from vllint.dialects.token_columns import PER_TOKEN, column, is_sequence, leaves, packed_edges, unbatched
 from vllint.findings import DraftFinding
 from vllint.measure.row import StoredRow
 from vllint.modalities import MODALITIES
@@ -19,6 +19,9 @@ def check(row: StoredRow) -> Results:
             continue
         axes = leaves(value) if key == "position_ids" else [unbatched(value)]
         if wrong := [len(axis) for axis in axes if len(axis) != len(ids)]:
+            if key == "attention_mask" and (edges := packed_edges(sample)):
+                yield from _packing(row, edges)
+                continue
             yield DraftFinding(f"{key} has {wrong[0]} values, but {sample.key} has {len(ids)}", key, len(ids), wrong[0])
         elif key == "position_ids":
             if len(axes) not in (1, 3, 4):
@@ -53,6 +56,14 @@ def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[DraftFinding]:
             yield DraftFinding("attention_mask hides placeholder tokens", field)
 
 
+def _packing(row: StoredRow, edges: list[int]) -> Iterator[DraftFinding]:
+    if inside := [
+        edge for span in row.markup.spans for edge in edges if span.start <= edge <= span.stop and edge % edges[-1]
+    ]:
+        message = f"attention_mask starts a packed sequence at token {inside[0]}, inside a span of placeholders"
+        yield DraftFinding(message, "attention_mask")
+
+
 def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[DraftFinding]:
     if row.markup.flaws or row.opaque or (not row.markup.end and row.context.model.guessed):
         return
@@ -78,7 +89,8 @@ RULE = Rule(
     doc="""
     Each must have one value for each token. A label must be the token at its own position, or negative;
     `mm_token_type_ids` must mark the placeholders and nothing else; the attention mask must not hide
-    one. Of `position_ids` only the shape is checked.
+    one. Of `position_ids` only the shape is checked. As in qwen-vl-finetune's packs, the mask may instead list the
+    lengths of the row's sequences, or their running sums from 0, if they come to the row's length.
     """,
     remedy="Build the column again from the final input_ids.",
     failing=Example(ids_row(attention_mask=[1] * 7)),

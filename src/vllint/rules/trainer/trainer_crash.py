@@ -1,13 +1,33 @@
 from collections.abc import Iterator
 
+from vllint.dialects.forms import Form, form_of
 from vllint.findings import DraftFinding, Failure
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
+from vllint.measure.structure import Structure
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.length import reports
 from vllint.rules.media import about
 from vllint.sources.base import Source
-from vllint.trainers.base import LoadedFile
+from vllint.trainers.base import LoadedFile, Trainer
+
+_FORMS: dict[Form, tuple[str, str]] = {
+    "pairs": ("pairs of a question and an answer in `texts`", "Write them as turns, and mark each image's place."),
+    "struct": ("turns that are stored as a struct of lists", "Store them as a list of turns."),
+    "bare": ("a row that is a bare list of turns", "Put each list into an object, under the trainer's key for turns."),
+    "pack": ("a pack, which is a list of rows", "Write each of its rows by itself."),
+}
+
+
+def check_form(structure: Structure) -> Results:
+    found = form_of(structure.written)
+    return _refusal(structure.trainer, *found) if found else ()
+
+
+def _refusal(trainer: Trainer, form: Form, column: str = "") -> Results:
+    if form not in trainer.reads_forms:
+        what, remedy = _FORMS[form]
+        yield DraftFinding(f"the trainer refuses {what}", column or None, remedy=remedy, effect="needs converting")
 
 
 def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
@@ -52,6 +72,9 @@ RULE = Rule(
     `conversations`. verl 0.9.1 raises on a row over its limit, and for SFT on media given as bare paths. Before
     5.15, transformers raises on a Qwen3-VL clip with a side under 32 pixels.
 
+    None of these four takes pairs in `texts`, turns as a struct of lists, a bare list of turns or a pack.
+    qwen-vl-finetune takes only the pack.
+
     Pillow refuses a PNG whose compressed text unpacks to more than 1 MB. With `--decode`, an MPEG-TS video in
     which torchcodec can't seek is found too.
     """,
@@ -60,7 +83,9 @@ RULE = Rule(
     passing=Example(chat_row()),
     failed_media=check_media,
     length=reports("run"),
+    structure=check_form,
     chat=check,
+    pack=lambda row: _refusal(row.context.trainer, "pack"),
     dataset=DatasetCheck(finish, observer),
     chat_only=True,
     stops_loading=True,
