@@ -68,6 +68,7 @@ def was_printed(row: Row, key: str) -> bool:
 class View:
     def __init__(self, columns: Mapping[str, str]) -> None:
         self._renames = parse_columns(columns)
+        self._turn_keys = {*TURN_KEYS, *(theirs for theirs, ours in self._renames.items() if ours in TURN_KEYS)}
 
     def of(self, row: Any) -> Any:
         if type(row) is not dict:
@@ -88,8 +89,7 @@ class View:
         return {_BARE_KEY: row, WAS_BARE: True} if holds_turns(row) else row
 
     def _is_pack(self, row: list[Any]) -> bool:
-        names = self._renames
-        return any(names.get(key, key) in TURN_KEYS for member in row if type(member) is dict for key in member)
+        return any(not self._turn_keys.isdisjoint(member) for member in row if type(member) is dict)
 
     def restore(self, row: Any, seen: Any, repaired: Any) -> Any:
         """`row` with the changes that turned its view `seen` into `repaired`."""

@@ -74,7 +74,7 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
                 kept = _take(batch.records, [measure(row, context) for row in unopened], step, survey, tally)
                 for name, entries in kept.items():
                     pickle.dump(entries, spool(name), pickle.HIGHEST_PROTOCOL)
-                _note_columns(batch.records, tally)
+                _note_columns(batch.records, unopened, result)
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
                 tally.rows += batch.lost
@@ -118,7 +118,6 @@ def _take(
         for name, entry in entries.items():
             kept[name].append((number, record.line, entry))
         tally.rows += number is not None
-        result.has_lists |= type(record.value) is list and not isinstance(row, DraftFinding)
         tally.samples += not isinstance(row, DraftFinding) or row is UNLOADED
     if survey and (notes := survey(records, rows, [entry for _, _, entry in kept.get(ROWS, ())])):
         numbers = dict(zip([record.start for record in records if record.start != NOWHERE], count(first)))
@@ -126,9 +125,13 @@ def _take(
     return kept
 
 
-def _note_columns(records: list[Record], tally: Tally) -> None:
-    if len(tally.columns) < _MOST_COLUMNS:
-        tally.columns.update(set().union(*[record.value for record in records if type(record.value) is dict]))
+def _note_columns(records: list[Record], rows: list[Unopened], result: ShardResult) -> None:
+    objects = [record.value for record in records if type(record.value) is dict]
+    if len(result.tally.columns) < _MOST_COLUMNS:
+        result.tally.columns.update(set().union(*objects))
+    if len(objects) < len(records) and not result.has_lists:
+        pairs = zip(records, rows, strict=True)
+        result.has_lists = any(type(one.value) is list and not isinstance(row, DraftFinding) for one, row in pairs)
 
 
 def read_spool(path: str) -> Iterator[Any]:
