@@ -1,0 +1,46 @@
+"""Runs of placeholders, and the errors that name one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vllint.dialects.sample import Ints
+from vllint.errors import BatchError
+from vllint.modalities.base import Kind
+
+
+class Run(NamedTuple):
+    sample: int
+    start: int
+    size: int
+    at_end: bool
+
+
+def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[Run]:
+    """`first` is the number of the first sample."""
+    runs = []
+    for index, ids in enumerate(samples, first) if pad is not None else ():
+        padded = np.zeros(len(ids) + 2, dtype=bool)
+        np.equal(ids, pad, out=padded[1:-1])
+        edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
+        runs += [
+            Run(index, start, stop - start, stop == len(ids))
+            for start, stop in zip(edges[::2], edges[1::2], strict=True)
+        ]
+    return runs
+
+
+def stray(kind: Kind, run: Run) -> BatchError:
+    where = f"sample {run.sample} has {run.size} {kind} pad token(s) at position {run.start}"
+    advice = "outside any span; in RL, keep the policy from sampling vision tokens"
+    return BatchError(f"{where}, {advice}", run.sample, kind, None, 0, run.size)
+
+
+def unplaced(kind: Kind, item: int, size: int, candidates: list[int], noun: str = "") -> BatchError:
+    """A batch's grids and pixels do not say whose they are, so this can only narrow it down."""
+    where = " or ".join(map(str, candidates[:8]))
+    message = f"sample {where} lacks placeholders: truncated, or with no marker. Unmatched is the batch's "
+    message += f"{noun or kind} {item}"
+    return BatchError(
+        f"{message}, of {size} tokens", candidates[0] if len(candidates) == 1 else None, kind, item, size, 0
+    )
