@@ -7,7 +7,7 @@ from vllint.errors import BatchError, VllintError
 from vllint.version import __version__
 
 if TYPE_CHECKING:
-    from vllint.api import ScanResult, scan
+    from vllint.api import ScanResult, count, scan, stats
     from vllint.findings import Finding, NotChecked
     from vllint.guard import check_batch
     from vllint.scan_options import ScanOptions
@@ -21,7 +21,9 @@ __all__ = [
     "VllintError",
     "__version__",
     "check_batch",
+    "count",
     "scan",
+    "stats",
 ]
 
 # Loaded on first use, so that the command line and a collator each import only their own part.
@@ -31,7 +33,9 @@ _HOMES = {
     "ScanOptions": "scan_options",
     "ScanResult": "api",
     "check_batch": "guard",
+    "count": "api",
     "scan": "api",
+    "stats": "api",
 }
 
 if not TYPE_CHECKING:

@@ -1,23 +1,38 @@
-"""`vllint.scan`, for programs."""
+"""`vllint.scan`, `count` and `stats`, for programs and notebooks."""
 
+import io
+import json
 import os
-from collections.abc import Iterable, Mapping
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 from vllint.baseline.known import apply_baseline, load_baseline
+from vllint.commands.count import Count, line_of
+from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
+from vllint.commands.stats import Profiling, Statistics
 from vllint.errors import VllintError
 from vllint.findings import Finding, NotChecked
-from vllint.plan import planned
+from vllint.plan import Plan, loaded_processor, planned
 from vllint.report import Report
+from vllint.reporters import notebook, stats_report, text
 from vllint.reporters.json_report import SCHEMA
+from vllint.runner import Run
 from vllint.scan_options import ScanOptions, StrPath
 from vllint.settings import Flags
+
+_Run = TypeVar("_Run", bound=Run)
+Data = StrPath | Iterable[StrPath] | Iterable[Mapping[str, Any] | Sequence[Mapping[str, Any]]] | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScanResult:
+    """It prints as the text report, and shows in a notebook as the HTML report."""
+
     ok: bool  # the command line would exit 0
     rows: int
     errors: int
@@ -25,48 +40,96 @@ class ScanResult:
     findings: list[Finding] = field(repr=False)
     not_checked: list[NotChecked] = field(repr=False)
     summary: dict[str, Any] = field(repr=False)
+    # Written by `scan`, while the rows can still be read. They are no fields, so that they are not compared or copied.
+    _text = ""
+    _html = ""
 
     def to_dict(self) -> dict[str, Any]:
         """The same as `--format json`."""
         return {"schema": SCHEMA, "summary": self.summary, "findings": [found._asdict() for found in self.findings]}
 
+    def __str__(self) -> str:
+        return self._text or repr(self)
 
-def scan(
-    data: StrPath | Iterable[StrPath] | Iterable[Mapping[str, Any]] | None = None,
-    *,
-    config: StrPath | None = None,
-    **options: Unpack[ScanOptions],
-) -> ScanResult:
-    """Lint a path, a list of paths, an iterable of rows, or a `datasets.Dataset`.
+    def _repr_html_(self) -> str | None:
+        return self._html or None
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def scan(data: Data = None, *, config: StrPath | None = None, **options: Unpack[ScanOptions]) -> ScanResult:
+    """Lint a path, a list of paths, an iterable of rows, or a `datasets.Dataset`. `model` may be a loaded processor.
 
     No config file is read unless `config` names one, and no process is started unless `jobs` asks.
     Raises VllintError where the command line would exit 2.
     """
+    with _planned("scan", data, config, options) as plan:
+        with_figures, baseline = notebook.is_open(), load_baseline(plan)
+        run = _with_samples(Scan(plan, Lint(with_lengths=with_figures)))
+        report = Report(run, known=apply_baseline(run, baseline))
+        result = ScanResult(
+            ok=report.ok,
+            rows=report.rows,
+            errors=report.errors,
+            warnings=report.warnings,
+            findings=list(report.findings),
+            not_checked=report.not_checked,
+            summary=report.summary,
+        )
+        report.findings = result.findings  # quicker than the spools
+        text.write(report, out := io.StringIO())
+        words = out.getvalue().rstrip("\n")
+        vars(result).update(_text=words, _html=notebook.frame(report, words, with_figures=with_figures))
+        return result
+
+
+def count(data: Data = None, *, config: StrPath | None = None, **options: Unpack[ScanOptions]) -> list[dict[str, Any]]:
+    """Each row's length and its media's grids and tokens: the lines of `vllint count`. Takes what `scan` takes."""
+    with _planned("count", data, config, options) as plan:
+        run = _with_samples(Run(plan, Count()))
+        for finding in run.about_model:
+            warnings.warn(f"{finding.severity}[{finding.rule}]: {finding.message}", stacklevel=2)
+        return [line_of(path, row, own_id, fields) for path, row, _, (own_id, fields, _) in run.entries()]
+
+
+def stats(data: Data = None, *, config: StrPath | None = None, **options: Unpack[ScanOptions]) -> dict[str, Any]:
+    """How long the rows are, and what each limit would cost: `vllint stats --format json`. Takes what `scan` takes."""
+    with _planned("stats", data, config, options) as plan:
+        if not plan.parts:
+            raise VllintError("none of the files is a dataset")
+        stats_report.write_json(Statistics(_with_samples(Run(plan, Profiling()))), out := io.StringIO())
+    report: dict[str, Any] = json.loads(out.getvalue())
+    return report
+
+
+def _with_samples(run: _Run) -> _Run:
+    if run.unrecognised:
+        raise VllintError(run.unrecognised[0])
+    return run
+
+
+@contextmanager
+def _planned(caller: str, data: Any, config: StrPath | None, options: Mapping[str, Any]) -> Iterator[Plan]:
     if unknown := set(options) - set(ScanOptions.__annotations__):
-        raise TypeError(f"scan() got an unexpected keyword argument {unknown.pop()!r}")
+        raise TypeError(f"{caller}() got an unexpected keyword argument {unknown.pop()!r}")
     if isinstance(data, Mapping):
-        raise VllintError("scan takes many rows: put one row in a list, or pick one split of a DatasetDict")
+        raise VllintError(f"{caller} takes many rows: put one row in a list, or pick one split of a DatasetDict")
     if hasattr(data, "to_dict") and hasattr(data, "iloc"):  # a pandas DataFrame, which iterates over its column names
-        data = data.to_dict("records")  # type: ignore[union-attr]
+        data = data.to_dict("records")
     items: Any = [] if data is None else [data] if isinstance(data, str | os.PathLike) else data
     are_paths = isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items)
     are_paths &= data is None or bool(are_paths and items)
-    values = {"jobs": 1} | {name: value for name, value in options.items() if value is not None}
-    flags = Flags(values, None if config is None else os.fspath(config), isolated=config is None)
+    values: dict[str, Any] = {"jobs": 1} | {key: value for key, value in options.items() if value is not None}
+    name = None
     try:
-        with planned(list(map(os.fspath, items)) if are_paths else [], flags, None if are_paths else items) as plan:
-            baseline, run = load_baseline(plan), Scan(plan)
-            report = Report(run, known=apply_baseline(run, baseline))
-            if report.unrecognised:
-                raise VllintError(report.unrecognised[0])
-            return ScanResult(
-                ok=report.ok,
-                rows=report.rows,
-                errors=report.errors,
-                warnings=report.warnings,
-                findings=list(report.findings),
-                not_checked=report.not_checked,
-                summary=report.summary,
-            )
+        with ExitStack() as stack:
+            if loaded_processor.is_loaded(values.get("model")):
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="vllint-"))
+                name = loaded_processor.save(values["model"], folder)
+                values = {"transformers": loaded_processor.transformers_version(), **values, "model": folder}
+            flags = Flags(values, None if config is None else os.fspath(config), isolated=config is None)
+            paths = list(map(os.fspath, items)) if are_paths else []
+            yield stack.enter_context(planned(paths, flags, None if are_paths else items, name))
     except OSError as error:
-        raise VllintError(f"{error.filename or 'scan'}: {error.strerror or error}") from error
+        raise VllintError(f"{error.filename or caller}: {error.strerror or error}") from error

@@ -2,15 +2,22 @@
 
 import os
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import Any, Protocol, TypedDict
 
 from vllint.settings import OPTIONS
 
 StrPath = str | os.PathLike[str]
 
+
+class Processor(Protocol):
+    """A loaded one of transformers."""
+
+    def save_pretrained(self, *arguments: Any, **options: Any) -> Any: ...
+
+
 _TYPES = {
     "text": str | None,
-    "model": StrPath | None,
+    "model": StrPath | Processor | None,
     "path": StrPath | None,
     "whole": int | None,
     "number": float | None,
@@ -29,8 +36,10 @@ def stub() -> str:
     keys = "".join(f"    {name}: {getattr(kind, '__name__', kind)}\n" for name, kind in _KEYS.items())
     return (
         "# Written by `python -m vllint.scan_options`; declare options in settings.py.\n"
-        "import collections.abc\nimport os\nfrom typing import TypeAlias, TypedDict\n\n"
-        f"StrPath: TypeAlias = {StrPath}\n\nclass ScanOptions(TypedDict, total=False):\n{keys}"
+        "import collections.abc\nimport os\nfrom typing import Any, Protocol, TypeAlias, TypedDict\n\n"
+        f"StrPath: TypeAlias = {StrPath}\n\n"
+        "class Processor(Protocol):\n    def save_pretrained(self, *arguments: Any, **options: Any) -> Any: ...\n\n"
+        f"class ScanOptions(TypedDict, total=False):\n{keys.replace(f'{__name__}.', '')}"
     )
 
 

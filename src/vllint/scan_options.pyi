@@ -1,13 +1,16 @@
 # Written by `python -m vllint.scan_options`; declare options in settings.py.
 import collections.abc
 import os
-from typing import TypeAlias, TypedDict
+from typing import Any, Protocol, TypeAlias, TypedDict
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
+class Processor(Protocol):
+    def save_pretrained(self, *arguments: Any, **options: Any) -> Any: ...
+
 class ScanOptions(TypedDict, total=False):
     train_config: str | os.PathLike[str] | None
-    model: str | os.PathLike[str] | None
+    model: str | os.PathLike[str] | Processor | None
     max_length: int | None
     trainer: str | None
     transformers: str | None

@@ -24,7 +24,7 @@ from vllint.cli.console import (
 )
 from vllint.cli.fix import FixOptions, run_fix
 from vllint.cli.options import Output, Paths, TextOrJson, completing, with_gate, with_settings
-from vllint.commands.count import Count
+from vllint.commands.count import Count, line_of
 from vllint.commands.explain import Suspects
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
@@ -140,8 +140,7 @@ def count(flags: Flags, paths: Paths = None, output: Output = None) -> int:
         lacks_vocabulary = has_faults = False
         with output_to(output) as out:
             for path, row, _, (own_id, fields, at_fault) in run.entries():
-                named = {} if own_id is None else {"id": own_id}
-                out.write(json.dumps({"path": path, "row": row, **named, **fields}) + "\n")
+                out.write(json.dumps(line_of(path, row, own_id, fields)) + "\n")
                 lacks_vocabulary |= fields["length"] is None and "error" not in fields
                 has_faults |= at_fault
         if lacks_vocabulary and not plan.reporting.quiet:

@@ -45,6 +45,10 @@ class Count(Measuring):
         return {"length": length, "media": media}, False
 
 
+def line_of(path: str, row: int | None, own_id: RowId, fields: dict[str, Any]) -> dict[str, Any]:
+    return {"path": path, "row": row, **({} if own_id is None else {"id": own_id}), **fields}
+
+
 def id_of(record: Record) -> RowId:
     """What the row calls itself."""
     for key in _ID_KEYS if isinstance(record.value, dict) else ():

@@ -123,6 +123,8 @@ def _thumbnail(library: MediaLibrary, kind: Kind, value: Any) -> bytes | None:
         return _thumbnail(library, "image", value[0])
     path = local_path(value)
     try:
+        if hasattr(value, "getpixel"):  # a program's own Pillow image, which stays as it is
+            return _as_jpeg(value)
         with open_bytes(library.locate(path) or path, 2**20) if path else io.BytesIO(library.content(value)) as file:
             return _small_jpeg(kind, file)
     except Exception:  # the pixels may be damaged in any way, and the report does not depend on them
@@ -130,7 +132,7 @@ def _thumbnail(library: MediaLibrary, kind: Kind, value: Any) -> bytes | None:
 
 
 def _small_jpeg(kind: Kind, file: BinaryIO) -> bytes | None:
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     with warnings.catch_warnings(action="ignore"):
         if kind == "video":
@@ -139,8 +141,15 @@ def _small_jpeg(kind: Kind, file: BinaryIO) -> bytes | None:
         else:
             picture = Image.open(file)
             picture.draft("RGB", (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-        if picture.width * picture.height > _MOST_PIXELS:
-            return None
+        return _as_jpeg(picture)
+
+
+def _as_jpeg(picture: Any) -> bytes | None:
+    from PIL import ImageOps
+
+    if picture.width * picture.height > _MOST_PIXELS:
+        return None
+    with warnings.catch_warnings(action="ignore"):
         picture = ImageOps.exif_transpose(picture).convert("RGB")
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     output = io.BytesIO()

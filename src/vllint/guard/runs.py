@@ -18,8 +18,10 @@ class Run(NamedTuple):
 
 def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[Run]:
     """`first` is the number of the first sample."""
+    if pad is None:
+        return []
     runs = []
-    for index, ids in enumerate(samples, first) if pad is not None else ():
+    for index, ids in enumerate(samples, first):
         padded = np.zeros(len(ids) + 2, dtype=bool)
         np.equal(ids, pad, out=padded[1:-1])
         edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()

@@ -56,7 +56,10 @@ class Plan:
 
 
 @contextmanager
-def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -> Iterator[Plan]:
+def planned(
+    paths: list[str], flags: Flags, rows: Iterable[Any] | None = None, model_name: str | None = None
+) -> Iterator[Plan]:
+    """`model_name` is shown in place of the model's folder."""
     resolver = Resolver(flags, paths)
     settings = resolver.settings(None)
     with tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
@@ -71,7 +74,10 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
             plan.refusals += [listed.refusal] if listed and listed.refusal else []
         plan.unmodelled += inputs.unmodelled
         if resolver.train is not None:
-            plan.origins = resolver.origins(None)
+            plan.origins = [
+                one._replace(value=model_name) if model_name and one.setting == "model" else one
+                for one in resolver.origins(None)
+            ]
             plan.unmodelled += resolver.train.unmodelled
         plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
         if inputs.doubtful:
@@ -79,7 +85,7 @@ def planned(paths: list[str], flags: Flags, rows: Iterable[Any] | None = None) -
         plan.notices += resolver.notices([one.source.path for one in inputs.found])
         plan.passed_over, plan.unread_shards = inputs.passed_over.total(), inputs.unread_shards
         inputs.found[:] = _as_loaded(inputs.found)
-        plan.parts = _parts(inputs.found)
+        plan.parts = _parts(inputs.found, model_name)
         try:
             yield plan
         finally:
@@ -121,11 +127,11 @@ def _as_loaded(inputs: list[Input]) -> Iterator[Input]:
         yield from (one._replace(settings=settled[one.settings]) for one in files)
 
 
-def _parts(inputs: list[Input]) -> list[Part]:
+def _parts(inputs: list[Input], model_name: str | None) -> list[Part]:
     """Datasets with the same settings share a job, and so one loaded model."""
     jobs = {}
     for settings in dict.fromkeys(one.settings for one in inputs):
-        job = Job(settings, DEFAULT if settings.model is None else settings.model)
+        job = Job(settings, DEFAULT if settings.model is None else settings.model, model_name=model_name)
         jobs[settings] = with_guess(job, [one.source for one in inputs if one.settings == settings])
     return [Part(jobs[one.settings], one.source, most) for one, most in zip(inputs, _limits(inputs), strict=True)]
 

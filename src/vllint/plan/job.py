@@ -28,6 +28,7 @@ class Job:
     settings: Settings
     model: str
     confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
+    model_name: str | None = None  # for a loaded processor, whose folder is a temporary one
     # Tells runs apart, so that none reuses what an earlier one read from disk.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -49,6 +50,7 @@ class Session:
         if root is not None and not job.settings.no_media and not is_url(root) and not is_folder(root):
             raise VllintError(f"--media-root {root} is not a folder")
         self.model = load_model(job.model, job.settings)
+        self.model.name = job.model_name or self.model.name
         self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
         self.trainer = find_trainer(job.settings, self.model)
         self.view = self.trainer.view()

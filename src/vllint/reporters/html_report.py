@@ -22,6 +22,10 @@ EXAMPLES_PER_RULE = 25
 
 
 def write(report: Report, out: TextIO) -> None:
+    out.write(page(report))
+
+
+def page(report: Report, examples: int = EXAMPLES_PER_RULE, with_sketches: bool = True) -> str:
     script, sheet = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # Even if some text escaped its escaping, it could run nothing and fetch nothing.
@@ -36,25 +40,25 @@ def write(report: Report, out: TextIO) -> None:
         f'<h1><span class="verdict {"pass" if report.ok else "error"}">{verdict}</span> {title}</h1>',
         *_summary(report),
         *_lengths(report),
-        *_findings(report, _examples(report)),
+        *_findings(report, examples, with_sketches),
         f"<footer>vllint {__version__}</footer></main><script>{script}</script></body></html>\n",
     ]
-    out.write("\n".join(parts).encode("ascii", "xmlcharrefreplace").decode())
+    return "\n".join(parts).encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _text(text: str) -> str:
     return escape(printable(text))
 
 
-def _examples(report: Report) -> list[Finding]:
-    wanted = sum(min(number, EXAMPLES_PER_RULE) for number in report.tally.findings.values())
+def _examples(report: Report, most: int) -> list[Finding]:
+    wanted = sum(min(number, most) for number in report.tally.findings.values())
     taken: Counter[tuple[str, str]] = Counter()
     shown: list[Finding] = []
     for finding in report.findings:
         if len(shown) == wanted:
             break
         taken[finding.rule, finding.severity] += 1
-        if taken[finding.rule, finding.severity] <= EXAMPLES_PER_RULE:
+        if taken[finding.rule, finding.severity] <= most:
             shown.append(finding)
     return sorted(shown, key=lambda finding: finding.severity)
 
@@ -89,8 +93,8 @@ def _lengths(report: Report) -> Iterator[str]:
     yield html_figures.length_plot(lengths, report.max_length)
 
 
-def _findings(report: Report, shown: list[Finding]) -> Iterator[str]:
-    if not shown:
+def _findings(report: Report, most: int, with_sketches: bool) -> Iterator[str]:
+    if not (shown := _examples(report, most)):
         return
     totals: Counter[str] = Counter()
     for (rule, _), number in report.tally.findings.items():
@@ -102,9 +106,10 @@ def _findings(report: Report, shown: list[Finding]) -> Iterator[str]:
         yield f'<button data-rule="{rule}" aria-pressed="false" title="{hint}">{rule} <b>{totals[rule]:,}</b></button>'
     yield f"</nav>{html_figures.LEGEND}"
     if omitted := totals.total() - len(shown):
-        yield f"<p>The first {EXAMPLES_PER_RULE} of each rule are shown, and {omitted:,} more are not."
+        yield f"<p>The first {most} of each rule are shown, and {omitted:,} more are not."
         yield "--format json lists them all.</p>"
-    drawn = sketches(report.unchanged_files, {(one.path, one.row) for one in shown if one.row is not None})
+    files = report.unchanged_files if with_sketches else []
+    drawn = sketches(files, {(one.path, one.row) for one in shown if one.row is not None})
     for finding in shown:
         yield _card(finding, None if finding.row is None else drawn.get((finding.path, finding.row)))
 

@@ -1,6 +1,6 @@
 """Rows that a program hands over: any iterable of dicts, or a `datasets.Dataset`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -16,6 +16,7 @@ class InMemory(Source):
     head: list[Any]
     rest: Iterator[Any]
     in_tables: bool
+    again: Any  # a list or a Dataset, from which a report reads some rows a second time
     form = "rows in memory"
     folders = ("",)
     is_local_only = is_read_once = True
@@ -24,12 +25,14 @@ class InMemory(Source):
     def of(rows: Iterable[Any], max_row_bytes: int) -> "InMemory":
         dataset: Any = rows
         in_tables = hasattr(dataset, "with_format") and hasattr(dataset, "features")
-        # As Arrow, media stay paths or bytes: a bad file is then a finding, not an exception.
-        rest = iter(dataset.with_format("arrow").iter(batch_size=64) if in_tables else rows)
-        return InMemory("<rows>", 0, max_row_bytes, list(islice(rest, 1 if in_tables else _ROWS)), rest, in_tables)
+        if isinstance(rows, Sequence) or (in_tables and isinstance(rows, Sized)):
+            return InMemory("<rows>", 0, max_row_bytes, [], iter(()), in_tables, rows)
+        rest = _parts(dataset, in_tables)
+        head = list(islice(rest, 1 if in_tables else _ROWS))
+        return InMemory("<rows>", 0, max_row_bytes, head, rest, in_tables, None)
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
-        rows = chain(self.head, self.rest)
+        rows = chain(self.head, self.rest) if self.again is None else _parts(self.again, self.in_tables)
         if self.in_tables:
             from vllint.sources.arrow_rows import batches_of
 
@@ -38,6 +41,12 @@ class InMemory(Source):
         else:
             while records := [Record(_plain(row)) for row in islice(rows, _ROWS)]:
                 yield Batch(records)
+
+
+def _parts(rows: Any, in_tables: bool) -> Iterator[Any]:
+    """As Arrow, media stay paths or bytes: a bad file is then a finding, not an exception."""
+    parts: Iterable[Any] = rows.with_format("arrow").iter(batch_size=64) if in_tables else rows
+    return iter(parts)
 
 
 def _plain(row: Any) -> Any:
