@@ -49,6 +49,7 @@ class Swift(Trainer):
     title = "ms-swift 4.6.0"
     compared = ("5.19.0",)
     loads_with_datasets = True
+    reads_forms = ("pairs",)
     datasets_version = "4.8"
     keeps_blank_cells = True
     opens_with_pillow = keeps_blank_cells = True
