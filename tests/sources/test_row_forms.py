@@ -137,6 +137,12 @@ def test_a_trainer_that_cannot_read_the_form_is_not_green(scan, form, trainer):
         assert "trainer-crash" in result.errors
 
 
+@pytest.mark.parametrize("trainer", ["llamafactory", "swift", "trl", "verl"])
+def test_only_ms_swift_takes_pairs_once_they_are_renamed(scan, trainer):
+    result = scan([{"texts": [{"user": "Q", "assistant": "A"}]}], "--trainer", trainer, "--columns", "texts=messages")
+    assert result.errors == ([] if trainer == "swift" else ["trainer-crash"])
+
+
 def test_the_cauldron_as_datasets_saves_it(scan, vllint, here):
     pairs = [{"user": "What?", "assistant": "A cat.", "source": "VQAv2"}] * 2
     images = [[Image.new("RGB", (448, 512))] * 2, [], [Image.new("RGB", (6000, 28))]]

@@ -2,9 +2,8 @@
 
 from typing import Literal, get_args
 
-from vllint.dialects import pairs
 from vllint.dialects.sample import ChatSample
-from vllint.dialects.turns import PAIRS_KEY
+from vllint.dialects.turns import PAIR_KEYS
 
 Form = Literal["pairs", "struct", "bare", "pack"]
 FORMS: tuple[Form, ...] = get_args(Form)
@@ -15,8 +14,8 @@ def form_of(sample: ChatSample) -> tuple[Form, str] | None:
     """With the column that is in that form."""
     if WAS_BARE in sample.row:
         return "bare", ""
-    if sample.dialect == pairs.DIALECT:
-        return "pairs", PAIRS_KEY
-    branches = filter(None, (sample, sample.rejected))
-    columns = (str(turn.at[0]) for branch in branches for turn in branch.turns)
-    return next((("struct", column) for column in columns if WAS_STRUCT + column in sample.row), None)
+    places = [turn.at for branch in filter(None, (sample, sample.rejected)) for turn in branch.turns]
+    if struct := next((at for at in places if f"{WAS_STRUCT}{at[0]}" in sample.row), None):
+        return "struct", str(struct[0])
+    pair = next((at for at in places if len(at) == 3 and at[2] in PAIR_KEYS), None)
+    return ("pairs", str(pair[0])) if pair else None

@@ -8,8 +8,6 @@ from vllint.dialects.sample import ChatSample, Row, Slot
 from vllint.dialects.turns import PAIRS_KEY, read_turns
 from vllint.modalities import KINDS
 
-DIALECT = "pairs"
-
 
 def read(row: Row) -> ChatSample | None:
     if not _holds_pairs(row.get(PAIRS_KEY)):
@@ -19,7 +17,7 @@ def read(row: Row) -> ChatSample | None:
     refs = [ref for kind in KINDS if kind not in marked for ref in listed_media(row, kind) or ()]
     if question := next((turn for turn in turns if turn.role == "user"), None):
         question.parts[:0] = [Slot(ref.kind, ref.at, None, ref) for ref in refs]
-    return assemble(row, DIALECT, turns)
+    return assemble(row, "pairs", turns)
 
 
 def _holds_pairs(value: Any) -> bool:

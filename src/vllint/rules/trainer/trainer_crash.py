@@ -12,7 +12,10 @@ from vllint.sources.base import Source
 from vllint.trainers.base import LoadedFile, Trainer
 
 _FORMS: dict[Form, tuple[str, str]] = {
-    "pairs": ("pairs of a question and an answer in `texts`", "Write them as turns, and mark each image's place."),
+    "pairs": (
+        "turns that are stored as pairs of a question and an answer",
+        "Write them as turns, and mark each image's place.",
+    ),
     "struct": ("turns that are stored as a struct of lists", "Store them as a list of turns."),
     "bare": ("a row that is a bare list of turns", "Put each list into an object, under the trainer's key for turns."),
     "pack": ("a pack, which is a list of rows", "Write each of its rows by itself."),
@@ -72,8 +75,8 @@ RULE = Rule(
     `conversations`. verl 0.9.1 raises on a row over its limit, and for SFT on media given as bare paths. Before
     5.15, transformers raises on a Qwen3-VL clip with a side under 32 pixels.
 
-    None of these four takes pairs in `texts`, turns as a struct of lists, a bare list of turns or a pack.
-    qwen-vl-finetune takes only the pack.
+    None of these three, nor ms-swift, takes turns as a struct of lists, a bare list of turns or a pack. Only ms-swift
+    takes pairs of a question and an answer, and not from `texts`; only qwen-vl-finetune takes a pack.
 
     Pillow refuses a PNG whose compressed text unpacks to more than 1 MB. With `--decode`, an MPEG-TS video in
     which torchcodec can't seek is found too.
