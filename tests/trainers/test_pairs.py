@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+
 from record_pairs import folders
 from record_pairs.pairs import PAIRS
 from record_trainers import cases
-
 from vllint.dialects.view import View
 from vllint.findings import Failure
 from vllint.measure import branches, measure, read

@@ -23,7 +23,6 @@ from record_pairs import folders
 from record_pairs.pairs import PAIRS, VARIANTS, Pair
 from record_trainers import cases, seeded_requests
 from record_trainers.environments import prepare
-
 from vllint.models import load_model
 from vllint.settings import Settings
 from vllint.trainers.swift.registry import registry

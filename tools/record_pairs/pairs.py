@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from record_pairs import folders
 from record_trainers import cases
-
 from vllint.trainers.llamafactory import templates as llamafactory
 from vllint.trainers.swift import templates as swift
 

@@ -37,6 +37,7 @@ class ShardResult:
     lines: int = 0
     oddities: set[Oddity] = field(default_factory=set)
     relative_path: str | None = None  # the first that a row names
+    has_lists: bool = False  # as rows that are samples
     badly_split: bool = False  # the file must be read again as one shard
 
 
@@ -73,7 +74,7 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
                 kept = _take(batch.records, [measure(row, context) for row in unopened], step, survey, tally)
                 for name, entries in kept.items():
                     pickle.dump(entries, spool(name), pickle.HIGHEST_PROTOCOL)
-                _note_columns(batch.records, tally)
+                _note_columns(batch.records, unopened, result)
                 result.lines += batch.lines
                 result.oddities |= batch.oddities
                 tally.rows += batch.lost
@@ -124,9 +125,13 @@ def _take(
     return kept
 
 
-def _note_columns(records: list[Record], tally: Tally) -> None:
-    if len(tally.columns) < _MOST_COLUMNS:
-        tally.columns.update(set().union(*[record.value for record in records if type(record.value) is dict]))
+def _note_columns(records: list[Record], rows: list[Unopened], result: ShardResult) -> None:
+    objects = [record.value for record in records if type(record.value) is dict]
+    if len(result.tally.columns) < _MOST_COLUMNS:
+        result.tally.columns.update(set().union(*objects))
+    if len(objects) < len(records) and not result.has_lists:
+        pairs = zip(records, rows, strict=True)
+        result.has_lists = any(type(one.value) is list and not isinstance(row, DraftFinding) for one, row in pairs)
 
 
 def read_spool(path: str) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from vllint import quirks
 from vllint.dialects import read_sample
+from vllint.dialects.forms import Form
 from vllint.dialects.hollow import KeyUse
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.dialects.view import View, parse_columns
@@ -73,6 +74,7 @@ class Trainer:
     opens_with_pillow: ClassVar[bool] = False
     opens_sequence: ClassVar[bool] = True  # the tokenizer adds its own BOS, unless the text starts with one
     types_content: ClassVar[bool] = False  # a string reaches the chat template as a list of one part
+    reads_forms: ClassVar[tuple[Form, ...]] = ()  # its loader refuses rows in the others
 
     def __init__(self, settings: Settings, model: Model, family: Family) -> None:
         self.settings, self.model, self.family = settings, model, family
