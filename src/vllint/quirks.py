@@ -30,6 +30,7 @@ class Quirk(Enum):
     STATED_TOKENIZER_WINS = "a tokenizer is of the class that it states, even where its file is listed for its type"
     QWEN3_5_AS_STATED = "Qwen3.5's tokenizer is of the class that it states, which is Qwen2's"
     SMOLVLM_AS_GPT2 = "a tokenizer of model type smolvlm is of the class that it states, which is GPT-2's"
+    GEMMA4_STACKS_VIDEOS = "Gemma 4 needs equally many frames in all videos of a row"
     COARSE_SLICES = "MiniCPM-V rounds a slice to four patches, even where it merges only two"
 
 
@@ -52,6 +53,7 @@ _RANGES = (
     (Quirk.STATED_TOKENIZER_WINS, (5, 6), (5, 7)),
     (Quirk.QWEN3_5_AS_STATED, _OLDEST, (5, 18)),
     (Quirk.SMOLVLM_AS_GPT2, _OLDEST, (5, 13)),
+    (Quirk.GEMMA4_STACKS_VIDEOS, _OLDEST, (5, 19)),
     (Quirk.COARSE_SLICES, _OLDEST, (5, 21)),
 )
 

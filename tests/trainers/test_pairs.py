@@ -86,6 +86,9 @@ def test_ids_labels_and_truncation_equal_the_trainers(pair, folder_of, media):
     for index, (case, real) in enumerate(zip(pair.cases(), RECORDINGS[pair.name]["rows"], strict=True)):
         linter = linter_of(case.variant)
         linter.context.limit = case.limit
+        if any(finding.effect == "raises" for finding in linter.before_rows()):
+            assert isinstance(real, str)
+            continue
         if not linter.context.family.measures("video") and "video" in json.dumps(case.row).replace('"videos": []', ""):
             continue  # the real processor is run on it
         for _ in range(2):  # read for itself, and then through its shared structure

@@ -21,7 +21,7 @@ VARIANTS = {
     "llamafactory": [
         ({}, {}),
         ({"max_pixels": 90000, "fps": 3.0}, {"mask_history": True, "crop_to_patches": True}),
-        ({"min_pixels": 20000, "max_frames": 5}, {"enable_thinking": False, "image_do_pan_and_scan": True}),
+        ({"min_pixels": 20000, "max_frames": 5}, {"enable_thinking": False}),
         ({}, {"ranking": True, "default_system": "Be kind."}),
     ],
     "swift": [
@@ -48,6 +48,8 @@ class Pair(NamedTuple):
 
     def variant(self, number: int) -> tuple[dict, dict]:
         settings, options = VARIANTS[self.trainer][number]
+        if self.name == "llamafactory gemma3 gemma3" and number == 2:
+            options = options | {"image_do_pan_and_scan": True}
         return settings, options | ({"template": self.template} if self.template else {})
 
     def cases(self) -> list[cases.Case]:
@@ -58,6 +60,8 @@ class Pair(NamedTuple):
             text = json.dumps(cases._conversation(chance, oddity), ensure_ascii=False).replace("猫", _SCRIPTS)
             if self.folder == "gemma4":
                 text = text.replace("<think>", "<|channel>thought").replace("\\n</think>\\n\\n", "<channel|>")
+            if self.folder == "mistral3":  # under one token wide, which only the forward pass would refuse
+                text = text.replace("13x300.png", "48x80.png")
             row = json.loads(text)
             if self.trainer == "llamafactory":
                 ranks = "ranking" in self.variant(number)[1]

@@ -9,18 +9,22 @@ from pathlib import Path
 
 sys.path[:1] = [str(Path(__file__).parents[2] / "src")]
 
-from vllint.real import confinement, worker
-from vllint.real.request import Request
+from vllint.real import confinement, worker  # noqa: E402
+from vllint.real.request import Request  # noqa: E402
 
-# Not the trainers themselves: some read their settings as they are imported.
-_SLOW = ("torch", "torchvision", "datasets", "peft", "transformers.trainer", "transformers.processing_utils")
+_SLOW = ("transformers.processing_utils", "llamafactory.data", "swift.pipelines.train.sft", "trl.trainer.sft_trainer")
 
 answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 with tempfile.TemporaryDirectory() as scratch:
     confinement.confine(Request("", "", "", scratch, [], []))
+    import datasets
+
+    # A trainer keeps the function that it finds here, and each fork's adapter replaces it later.
+    load, datasets.load_dataset = datasets.load_dataset, lambda *given, **named: datasets.load_dataset(*given, **named)
     for name in filter(lambda name: importlib.util.find_spec(name.partition(".")[0]), _SLOW):
         importlib.import_module(name)
+    datasets.load_dataset = load
     gc.freeze()
     for line in iter(sys.stdin.readline, ""):
         if not (child := os.fork()):

@@ -8,6 +8,7 @@ from vllint.families.gridless import Differences, Gridless, number, token, visio
 from vllint.families.sampling import EvenSampling
 from vllint.findings import Failure
 from vllint.modalities.base import MediaInfo
+from vllint.quirks import Quirk
 from vllint.settings import Settings
 
 
@@ -45,6 +46,9 @@ class Gemma4(Gridless):
 
     def with_settings(self, settings: Settings) -> Self:
         return self.changed(_sampling=self._sampling.with_settings(settings))
+
+    def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
+        return self.changed(stacks_videos=Quirk.GEMMA4_STACKS_VIDEOS in quirks)
 
     def image_layout(self, width: int, height: int) -> Layout:
         return self.one_run(self._image.tokens(width, height))

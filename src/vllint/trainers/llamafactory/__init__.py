@@ -28,9 +28,9 @@ from vllint.trainers.llamafactory.options import PIXEL_LIMITS
 from vllint.trainers.llamafactory.pieces import pieces_of
 from vllint.trainers.llamafactory.templates import (
     COMPARED,
-    IMAGE_OPTIONS,
     PLUGINS,
     QWEN_VL,
+    TILES,
     Plugin,
     Template,
     registry,
@@ -69,6 +69,11 @@ class LlamaFactory(Trainer):
             yield DraftFinding(
                 "--num-frames does nothing under LLaMA-Factory: give --fps and --max-frames", "--num-frames"
             )
+
+    def refusals(self) -> Iterator[DraftFinding]:
+        if self.options.get("image_do_pan_and_scan") and self._plugin.passes_pan_and_scan:
+            message = f"under `image_do_pan_and_scan`, {self.title} raises on the first batch for {self.family.name}"
+            yield DraftFinding(message, "image_do_pan_and_scan", remedy="Leave it out.", effect="raises")
 
     def notices(self) -> list[str]:
         if self._is_other_generation:
@@ -223,16 +228,14 @@ class LlamaFactory(Trainer):
     def set_up_processor(self) -> Family:
         family = self.family
         if not family.has_grids:
-            family = family.published({"do_pan_and_scan": False} | self._image_options).called_directly()
+            tiles = TILES if self.options.get("crop_to_patches") else {}
+            family = family.published(
+                {"do_pan_and_scan": bool(self.options.get("image_do_pan_and_scan"))} | tiles
+            ).called_directly()
         return family.with_quirks(self.quirks - {Quirk.WRAPPED_VIDEO})  # it writes a video's text itself
 
-    @property
-    def _image_options(self) -> dict[str, Any]:
-        chosen = (given for option, given in IMAGE_OPTIONS.items() if self.options.get(option))
-        return {key: value for given in chosen for key, value in given.items()}
-
     def is_comparable(self, kind: Kind, options: Options) -> bool:
-        is_as_usual = not self._image_options and self.family.called_directly() is self.family
+        is_as_usual = self.family.called_directly() is self.family and not self.options.get("crop_to_patches")
         return kind in self.family.grid_kinds or (kind == "image" and is_as_usual)
 
     def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:

@@ -15,6 +15,7 @@ class Plugin(NamedTuple):
     resizes: bool = True  # to the config's pixel limits, before the processor does
     is_qwens: bool = False  # then it also lifts a short side to 28, and pads a clip to an even number of frames
     times_frames: bool = False  # by the header, whether or not they decode
+    passes_pan_and_scan: bool = False  # to the image processor, which always ends in an exception
     video_fault: str = ""  # completes "LLaMA-Factory ..."
 
 
@@ -22,25 +23,16 @@ PLUGINS = {
     "qwen2_vl": Plugin(("qwen2-vl", "qwen2.5-vl"), is_qwens=True),
     "qwen3_vl": Plugin(("qwen3-vl", "qwen3.5"), is_qwens=True),
     "glm4v": Plugin(("glm-4v", "glm-4.6v"), is_qwens=True, video_fault="raises TypeError on any video for GLM"),
-    "gemma3": Plugin(("gemma3",)),
-    "gemma3n": Plugin(("gemma3n",)),
+    "gemma3": Plugin(("gemma3",), passes_pan_and_scan=True),
+    "gemma3n": Plugin(("gemma3n",), passes_pan_and_scan=True),
     "gemma4": Plugin(("gemma4",), times_frames=True),
     "intern_vl": Plugin(("internvl",), pad="<IMG_CONTEXT>"),
-    "llava": Plugin(("llava",)),
-    "llava_next": Plugin(("llava-next",)),
-    "pixtral": Plugin(("pixtral",)),
+    "llava": Plugin(("llava",), passes_pan_and_scan=True),
+    "llava_next": Plugin(("llava-next",), passes_pan_and_scan=True),
+    "pixtral": Plugin(("pixtral",), passes_pan_and_scan=True),
     "minicpm_v_4_6": Plugin(("minicpm-v-4.6",), pad="<|image_pad|>", resizes=False),
 }
-# What an option of the config passes to the image processor.
-IMAGE_OPTIONS: dict[str, dict[str, Any]] = {
-    "crop_to_patches": {"crop_to_patches": True, "min_patches": 1, "max_patches": 12},
-    "image_do_pan_and_scan": {
-        "do_pan_and_scan": True,
-        "pan_and_scan_min_crop_size": 256,
-        "pan_and_scan_max_num_crops": 4,
-        "pan_and_scan_min_ratio_to_activate": 1.2,
-    },
-}
+TILES = {"crop_to_patches": True, "min_patches": 1, "max_patches": 12}  # what `crop_to_patches` asks of InternVL
 QWEN_VL = ("qwen2_vl", "qwen3_vl", "qwen3_vl_nothink")
 # The templates under which the real one was recorded, by family. The first is the usual one.
 COMPARED = {
