@@ -127,10 +127,8 @@ def main() -> None:
             lines = RECORDINGS.read_text().splitlines() if RECORDINGS.exists() else []
             by_name = {json.loads(line)["pair"]: line for line in [*lines, json.dumps(entry, separators=(",", ":"))]}
             RECORDINGS.write_text("".join(by_name[one.name] + "\n" for one in PAIRS if one.name in by_name))
-            print(
-                f"{pair.name}: {sum(isinstance(row, list) for row in entry['rows'])} of {pair.rows} rows became sequences",
-                flush=True,
-            )
+            made = sum(isinstance(row, list) for row in entry["rows"])
+            print(f"{pair.name}: {made} of {pair.rows} rows became sequences", flush=True)
 
 
 main()

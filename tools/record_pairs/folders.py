@@ -69,20 +69,23 @@ _DEFAULTS = {
     "gemma3n": _own(
         "gemma3n", "Gemma3n",
         _of("Siglip", size={"height": 768, "width": 768}, feature_extractor_type="Gemma3nAudioFeatureExtractor"),
-        {"tokenizer_class": "GemmaTokenizer", "bos_token": "<bos>", "eos_token": "<eos>", "extra_special_tokens": _GEMMA3N},
+        {"tokenizer_class": "GemmaTokenizer", "bos_token": "<bos>", "eos_token": "<eos>"}
+        | {"extra_special_tokens": _GEMMA3N},
         {"<image_soft_token>": 262145, "<start_of_image>": 255999, "<start_of_audio>": 256000}
         | dict.fromkeys(("<start_of_turn>", "<end_of_turn>", "<pad>", "<unk>", "<mask>")),
         "<image_soft_token>",
     ),
     "internvl": _own(
         "internvl", "InternVL",
-        _of("GotOcr2", size={"height": 448, "width": 448}, crop_to_patches=False, video_processor_type="InternVLVideoProcessor"),
+        _of("GotOcr2", size={"height": 448, "width": 448}, crop_to_patches=False)
+        | {"video_processor_type": "InternVLVideoProcessor"},
         _QWEN | {"extra_special_tokens": _INTERN | {"video_token": "<video>"}},
         ("<IMG_CONTEXT>", *_CHATML), "<IMG_CONTEXT>\n", "<video>\n",
     ),
     "llava": _own("llava", "Llava", _of("CLIP", **_CLIP), _LLAMA, ("<image>",), "<image>\n", **_CLS),
     "llava-next": _own(
-        "llava_next", "LlavaNext", _of("LlavaNext", **_CLIP), _LLAMA, ("<image>", *_LLAMA3, *_CHATML), "<image>\n", **_CLS
+        "llava_next", "LlavaNext", _of("LlavaNext", **_CLIP), _LLAMA, ("<image>", *_LLAMA3, *_CHATML), "<image>\n",
+        **_CLS,
     ),
     "llava-onevision": _own(
         "llava_onevision", "LlavaOnevision",
@@ -97,7 +100,8 @@ _DEFAULTS = {
     ),
     "idefics3": _own(
         "idefics3", "Idefics3", _of("Idefics3", size={"longest_edge": 728}), _PLAIN | {"bos_token": _LLAMA3[0]},
-        {"<image>": 128257} | dict.fromkeys(("<fake_token_around_image>", "<end_of_utterance>", "<global-img>", *_TILES)),
+        {"<image>": 128257}
+        | dict.fromkeys(("<fake_token_around_image>", "<end_of_utterance>", "<global-img>", *_TILES)),
         "<image>",
     ),
 }  # fmt: skip
@@ -132,7 +136,7 @@ def build(name: str, checkpoints: Path, folder: Path) -> Path:
             "image_processor",
             "video_processor",
         }:
-            holder[key] = holder[key] | _QUICK
+            holder[key] = holder[key] | _QUICK | {"do_rescale": name.startswith("minicpm")}  # it needs floats
     shutil.rmtree(target := folder / name, ignore_errors=True)
     target.mkdir(parents=True)
     for file, content in files.items():

@@ -9,8 +9,8 @@ from pathlib import Path
 
 sys.path[:1] = [str(Path(__file__).parents[2] / "src")]
 
-from vllint.real import confinement, worker  # noqa: E402
-from vllint.real.request import Request  # noqa: E402
+from vllint.real import confinement, worker
+from vllint.real.request import Request
 
 _SLOW = ("transformers.processing_utils", "llamafactory.data", "swift.pipelines.train.sft", "trl.trainer.sft_trainer")
 

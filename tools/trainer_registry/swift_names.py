@@ -88,7 +88,7 @@ def format_of(meta) -> dict:
 
 
 def models(formats: dict) -> dict:
-    """The model types that an architecture with such a template could be taken for, and each listed model's template."""
+    """The model types that such a template's architectures could be taken for, and each listed model's template."""
     known = {
         name
         for meta in MODEL_MAPPING.values()

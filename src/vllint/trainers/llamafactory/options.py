@@ -13,10 +13,10 @@ from vllint.trainers.options import (
 )
 
 _MODELLED = names("""
-    cutoff_len dataset dataset_dir default_system enable_thinking eval_dataset image_max_pixels image_min_pixels
-    mask_history max_samples media_dir model_name_or_path neat_packing packing preprocessing_batch_size
-    preprocessing_num_workers preserve_thinking stage template tokenized_path train_on_prompt val_size video_fps
-    video_max_pixels video_maxlen video_min_pixels crop_to_patches image_do_pan_and_scan
+    crop_to_patches cutoff_len dataset dataset_dir default_system enable_thinking eval_dataset image_do_pan_and_scan
+    image_max_pixels image_min_pixels mask_history max_samples media_dir model_name_or_path neat_packing packing
+    preprocessing_batch_size preprocessing_num_workers preserve_thinking stage template tokenized_path train_on_prompt
+    val_size video_fps video_max_pixels video_maxlen video_min_pixels
 """)
 _SPLITS = Unmodelled("changes how text is split into tokens")
 _GENERATES = Unmodelled("builds the evaluation rows in another way")

@@ -3,11 +3,11 @@
 from vllint.trainers.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
 
 _MODELLED = names("""
-    attn_impl cached_dataset cached_val_dataset columns custom_dataset_info dataset dataset_shuffle
-    disable_auto_column_mapping group_by_length ignore_args_error lazy_tokenize lmbda loss_scale loss_type max_length
-    max_pixels model model_kwargs model_type num_labels packing padding_free problem_type reward_funcs rlhf_type
-    split_dataset_ratio strict system task_type template truncation_strategy use_chat_template use_vllm val_dataset
-    vllm_max_model_len vllm_mode add_non_thinking_prefix disable_ignore_empty_think
+    add_non_thinking_prefix attn_impl cached_dataset cached_val_dataset columns custom_dataset_info dataset
+    dataset_shuffle disable_auto_column_mapping disable_ignore_empty_think group_by_length ignore_args_error
+    lazy_tokenize lmbda loss_scale loss_type max_length max_pixels model model_kwargs model_type num_labels packing
+    padding_free problem_type reward_funcs rlhf_type split_dataset_ratio strict system task_type template
+    truncation_strategy use_chat_template use_vllm val_dataset vllm_max_model_len vllm_mode
 """)
 _PLUGIN = Unmodelled("runs code that may register templates, datasets and rewards")
 _ROLLOUT = Unmodelled("adds turns during the rollout")
