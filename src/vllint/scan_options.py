@@ -15,6 +15,7 @@ _TYPES = {
     "whole": int | None,
     "number": float | None,
     "share": float | None,
+    "size": str | int | tuple[int, int] | None,
     "switch": bool,
     "rules": str | list[str] | tuple[str, ...] | None,
     "columns": Mapping[str, str] | None,

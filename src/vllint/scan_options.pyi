@@ -17,6 +17,8 @@ class ScanOptions(TypedDict, total=False):
     video_max_pixels: int | None
     fps: float | None
     max_frames: int | None
+    resize: str | int | tuple[int, int] | None
+    train_on_responses_only: bool
     media_root: str | os.PathLike[str] | None
     columns: collections.abc.Mapping[str, str] | None
     decode: bool

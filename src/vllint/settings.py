@@ -12,7 +12,7 @@ ENGINES = ("fast", "processor")
 EXECUTORS = ("local", "ray")
 _LARGEST = 10**12
 
-Takes = Literal["text", "model", "path", "whole", "number", "switch", "rules", "columns", "share"]
+Takes = Literal["text", "model", "path", "whole", "number", "switch", "rules", "columns", "share", "size"]
 
 
 class Option(NamedTuple):
@@ -45,6 +45,8 @@ class Settings:
     video_max_pixels: int | None = option(None, "whole", "The pixel limit of a frame (Qwen2, 2.5) or a clip (Qwen3).")
     fps: float | None = option(None, "number", "Frames sampled for each second of video.")
     max_frames: int | None = option(None, "whole", "The most frames sampled from a video.")
+    resize: str | None = option(None, "size", "Unsloth's resize: min (default), max, a width, or WIDTHxHEIGHT.")
+    train_on_responses_only: bool = option(False, "switch", "Unsloth's option of that name.")
     media_root: str | None = option(
         None, "path", "Where relative media paths start. Default: the dataset's folder.", "DIR"
     )

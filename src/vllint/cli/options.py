@@ -26,6 +26,7 @@ _TAKES: dict[str, tuple[Any, str | None]] = {
     "rules": (list[str], "RULES"),
     "columns": (list[str], "YOURS=OURS"),
     "share": (str, "SHARE"),
+    "size": (str, "SIZE"),
 }
 _CHOICES: dict[str, Iterable[str]] = {"model": sorted(PRESETS), "trainer": TRAINERS, "format": REPORTERS}
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from vllint.errors import VllintError
 from vllint.rules import find_rule
 from vllint.settings import OPTIONS, share
 from vllint.wording import suggestion
+
+_SIZE = re.compile(r"min|max|[1-9][0-9]{0,5}(x[1-9][0-9]{0,5})?")
 
 
 def checked(name: str, value: Any, known: tuple[str, ...] = tuple(OPTIONS)) -> Any:
@@ -24,6 +27,10 @@ def checked(name: str, value: Any, known: tuple[str, ...] = tuple(OPTIONS)) -> A
             return _columns(value)
         case "share":
             return share(shown, value)
+        case "size":
+            text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            wanted, fits = "min, max, a width or WIDTHxHEIGHT", bool(_SIZE.fullmatch(text))
+            value = text if fits else value
         case "switch":
             wanted, fits = "true or false", isinstance(value, bool)
         case "whole":

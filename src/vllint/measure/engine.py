@@ -42,7 +42,9 @@ class FastEngine:
             if item.info is not None:
                 self.measure_item(item, row.context)
                 # The layout stays: the size is sound, and another way of loading the file would work.
-                item.failure = item.failure or row.context.trainer.load_failure(item.kind, item.info)
+                item.failure = item.failure or row.context.trainer.for_item(item.options).load_failure(
+                    item.kind, item.info
+                )
 
     def text_length(self, text: str) -> int | None:
         return None

@@ -123,6 +123,8 @@ def tokenized(prompt: Prompt) -> bytes:
         for span in ranges:
             trained[span.start : span.stop] = bytes((TRAINED,)) * len(span)
         tokens = _either(masked(tokens, ~TRAINED), trained[: len(ids)])
+    if isinstance(row, ChatRow) and (untrained := context.trainer.untrained_ids):
+        tokens = bytes(flags & ~TRAINED if one in untrained else flags for one, flags in zip(ids, tokens, strict=True))
     controls = {model.token_ids.get(token): flags for token, flags in _control_flags(context.family).items()}
     return _with_runs(_either(tokens, bytes(map(controls.get, ids, repeat(0)))), prompt.runs)
 

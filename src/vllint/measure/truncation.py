@@ -94,6 +94,8 @@ def _lost(whole: bytes, result: bytes | Failure, limit: int, exact: bool) -> Los
         if result.cause == "drops":
             return {"row": result.reason}
         return {"media" if count(whole[limit:], PAD | DELIMITER) else "run": result.reason}
+    if len(result) == len(whole):
+        return {"text": "cuts nothing, so its batch takes more memory than the limit allows for"}
     pads, kept_pads = count(whole, PAD), count(result, PAD)
     if kept_pads < pads:
         number = f"{kept_pads:,}" if exact else "only some"

@@ -59,6 +59,7 @@ class Trainer:
     default_max_length: ClassVar[int | None] = None
     loads_with_datasets: ClassVar[bool] = False
     datasets_version: ClassVar[str | None] = None  # where it pins one
+    collates_raw_rows: ClassVar[bool] = False  # it has no loader, but takes rows as they are stored
     lists_unsorted: ClassVar[bool] = False  # a folder's files, so that any may be the first to be loaded
     joins_datasets: bool = False  # with all their columns, whose types must then agree
     keeps_blank_cells: ClassVar[bool] = False  # of a CSV, as text
@@ -221,6 +222,10 @@ class Trainer:
         """The settings that the row gives this one item."""
         return ()
 
+    def for_item(self, options: Options) -> "Trainer":
+        """The one to ask how this item is opened, should it not open all alike."""
+        return self
+
     def shows_sideways(self, kind: Kind) -> bool:
         """Whether it ignores the rotation that a file asks for."""
         return kind == "image" and (self.opens_with_pillow or Quirk.PATHS_IGNORE_EXIF in self.quirks)
@@ -299,6 +304,11 @@ class Trainer:
     def trained_ranges(self, ids: list[int]) -> list[range] | None:
         """For a trainer that finds its labels in the tokens, not in the turns."""
         return None
+
+    @property
+    def untrained_ids(self) -> Collection[int]:
+        """Tokens that it takes no loss on, wherever they stand."""
+        return ()
 
     # Length.
 

@@ -5,7 +5,7 @@ from vllint.rules.media import about, not_opened
 
 
 def check(item: Item, row: AnyRow) -> Results:
-    trainer = row.context.trainer
+    trainer = row.context.trainer.for_item(item.options)
     info = item.info
     if (info is None or ((info.rotated or info.mirrored) and _is_named(item))) and trainer.shows_sideways(item.kind):
         yield from not_opened(item, "missing", "unreadable")
