@@ -25,6 +25,9 @@ _PACKAGES = {
     "swift": ("ms-swift", "qwen-vl-utils"),
     "trl": ("trl", "torchcodec"),
     "verl": ("verl", "qwen-vl-utils"),
+    "unsloth": ("unsloth_zoo", "torchcodec"),
+    "axolotl": ("axolotl", "torchcodec"),
+    "easyr1": ("qwen-vl-utils", "torchcodec"),
 }
 _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
@@ -102,9 +105,15 @@ def _absolute(text: str) -> Path:
 
 def _arguments() -> argparse.Namespace:
     known = [*_PACKAGES, CACHE]
+    usual = [name for name in known if name != "easyr1"]
     parser = argparse.ArgumentParser(prog="python tools/record_trainers", description=__doc__)
     add = parser.add_argument
-    add("trainers", nargs="*", metavar="TRAINER", help=f"default: {', '.join(known)}")
+    add(
+        "trainers",
+        nargs="*",
+        metavar="TRAINER",
+        help=f"default: {', '.join(usual)}; easyr1 needs its checkout on PYTHONPATH",
+    )
     add("--processors", type=_absolute, required=True, help=f"holds {', '.join(cases.FAMILIES)}")
     add("--venvs", type=_absolute, required=True, help="where the venvs are made, or found again")
     add("--output", type=_absolute, default=HERE.parents[1] / "tests/trainers/recordings")
@@ -114,7 +123,7 @@ def _arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if unknown := set(arguments.trainers) - set(known):
         parser.error(f"unknown trainer {unknown.pop()}")
-    arguments.trainers, arguments.families = arguments.trainers or known, arguments.families or cases.FAMILIES
+    arguments.trainers, arguments.families = arguments.trainers or usual, arguments.families or cases.FAMILIES
     return arguments
 
 

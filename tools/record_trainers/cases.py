@@ -30,6 +30,10 @@ _ODDITIES = (
     "no last answer", "newline", "thought", "says assistant", "tools", "rare image", "rare image", "rare video",
     "rare video", "frames", "late video", "two videos",
 )  # fmt: skip
+_WRAPPINGS = (
+    "{{ content | trim }} Think in <think> </think> tags, then answer.\n",
+    "{% if '<video>' in content %}\n  Watch it.\n  {% endif %}\nQuestion: {{ content }}\nAnswer:",
+)
 
 # Each trainer's rows take turns among these: vllint's settings, then the trainer's own options.
 VARIANTS = {
@@ -57,6 +61,23 @@ VARIANTS = {
         ({}, {"truncation": "right"}),
     ],
     "qwen-vl-finetune": [({}, {}), ({"max_pixels": 50176, "min_pixels": 784, "max_frames": 6}, {})],
+    "unsloth": [
+        ({}, {}),
+        ({"resize": "max", "train_on_responses_only": True}, {}),
+        ({"resize": "200"}, {}),
+        ({"resize": "160x120", "train_on_responses_only": True}, {}),
+    ],
+    "axolotl": [
+        ({}, {"chat_template": "qwen2_vl"}),
+        ({"resize": "200"}, {"chat_template": "qwen2_vl"}),
+        ({"resize": "160x120"}, {"chat_template": None}),
+        ({"max_pixels": 100352}, {"chat_template": "qwen2_vl", "train_on_inputs": True}),
+    ],
+    "easyr1": [
+        ({}, {}),
+        ({"min_pixels": 20000, "max_pixels": 90000, "fps": 3.0}, {"format_prompt": _WRAPPINGS[0]}),
+        ({"min_pixels": 3136}, {"format_prompt": _WRAPPINGS[1], "filter_overlong_prompts": False}),
+    ],
 }
 
 
@@ -269,7 +290,48 @@ def _for_qwen_vl_finetune(row, *_):
     return {"conversations": turns, "image": row["images"], "video": row["videos"]}
 
 
+def _for_unsloth(row, chance, _):
+    row, form = _plain_tools(row), chance.random()
+    if form < 0.3:
+        row = typed(row, inline=("video",))
+        row = row if row["images"] or form < 0.1 else {"messages": row["messages"]}
+    elif form < 0.95:
+        row = {"messages": typed(row, options=_fetch_options(chance))["messages"]}
+    turns = row["messages"]
+    for turn in turns:  # an answer is often left as a string
+        if (
+            turn["role"] != "user"
+            and form * 100 % 2 < 1
+            and [part["type"] for part in turn["content"] if form < 0.95] == ["text"]
+        ):
+            turn["content"] = turn["content"][0]["text"]
+    if chance.random() < 0.3 and turns[-1]["role"] == "assistant":
+        row |= {"prompt": row.pop("messages")[:-1], "completion": turns[-1:]}
+    return row
+
+
+def _for_axolotl(row, chance, _):
+    row, form = _plain_tools(row), chance.random()
+    if form < 0.25:
+        row = typed(row, inline=("video",))
+    elif form < 0.7:
+        row = typed(row)
+    elif form < 0.85:
+        row |= {"conversations": _for_qwen_vl_finetune(row)["conversations"], "messages": None}
+    return {key: value for key, value in row.items() if value or (value == [] and chance.random() < 0.05)}
+
+
+def _for_easyr1(row, chance, _):
+    questions = [turn["content"] for turn in row["messages"] if turn["role"] != "assistant"]
+    has_both = row["videos"] and chance.random() < 0.8
+    media = {"videos": row["videos"]} if has_both else {"images": row["images"]} if chance.random() < 0.9 else {}
+    return {"prompt": "\n".join(questions), "answer": row["messages"][-1]["content"], **media}
+
+
 _SHAPES = {
+    "unsloth": _for_unsloth,
+    "axolotl": _for_axolotl,
+    "easyr1": _for_easyr1,
     "hf": _plain_tools,
     "qwen-vl-utils": _for_qwen_vl_utils,
     "trl": _for_trl,

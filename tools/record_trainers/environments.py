@@ -34,6 +34,24 @@ ENVIRONMENTS = {
         "tensordict==0.10.0 torchdata pydantic cachetools",
         "verl==0.9.1",
     ),
+    "unsloth": Environment(
+        ("unsloth",),
+        "transformers==5.17.0 datasets==4.8.4 kernels<0.17 accelerate psutil requests",
+        "unsloth_zoo==2026.10.9",
+    ),
+    "axolotl": Environment(
+        ("axolotl",),
+        "transformers==5.16.1 datasets==4.8.4 accelerate==1.13.0 peft==0.20.0 trl==1.9.0 kernels<0.17 addict art "
+        "colorama evaluate fastcore fire numba posthog==6.7.11 psutil python-dotenv requests termcolor wandb "
+        "bitsandbytes==0.50.2 torchao==0.17.0 axolotl-contribs-lgpl==0.0.7 axolotl-contribs-mit==0.0.6",
+        "axolotl==0.19.0",
+    ),
+    # Not a package. Its checkout goes on PYTHONPATH.
+    "easyr1": Environment(
+        ("easyr1",),
+        "transformers==4.57.6 datasets==4.8.4 qwen-vl-utils==0.0.14 kernels<0.11 accelerate codetiming peft "
+        "omegaconf==2.3.0 tensordict torchdata",
+    ),
     "tf457": Environment(("hf",), "transformers==4.57.6 kernels<0.11"),
 }
 

@@ -18,6 +18,7 @@ _LLAMAFACTORY_NAMES = {
     "max_frames": "video_maxlen",
 }
 _SWIFT_NAMES = {"max_frames": "FPS_MAX_FRAMES"}
+_OTHER_NAMES = {"axolotl": {"resize": "image_size"}, "easyr1": {"fps": "video_fps"}}
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "tool": "observation", "call": "function_call"}
 
 
@@ -38,6 +39,11 @@ def request_for(trainer: str, model: Path, chosen: list[cases.Case], scratch: Pa
         request.options |= {
             "image_patch_size": json.loads((model / "preprocessor_config.json").read_text())["patch_size"]
         }
+    elif trainer == "axolotl" and "max_pixels" in options:  # it is the processor's
+        request.settings = {"max_pixels": options.pop("max_pixels")}
+    elif "format_prompt" in options:
+        (wrapping := scratch / "format.jinja").write_text(options["format_prompt"])
+        options["format_prompt"] = str(wrapping)
     for index, case in enumerate(chosen):
         if trainer in PLAIN:
             file = File("")
@@ -59,6 +65,8 @@ def _options(trainer: str, settings: Json, options: Json) -> Json:
         settings = {_LLAMAFACTORY_NAMES.get(name, name): value for name, value in settings.items()}
     elif trainer == "swift":
         settings = {_SWIFT_NAMES.get(name, name.upper()): value for name, value in settings.items()}
+    elif trainer in _OTHER_NAMES:
+        settings = {_OTHER_NAMES[trainer].get(name, name): value for name, value in settings.items()}
     return settings | {name: value for name, value in options.items() if name != "ranking"}
 
 

@@ -108,3 +108,10 @@ def sequences_in(batch: Json) -> list[Json]:
 
 def listed(values: Any) -> list[int]:
     return list(values.tolist() if hasattr(values, "tolist") else values)
+
+
+def size_of(spelled: str) -> str | int | tuple[int, ...]:
+    """The value of --resize, as a trainer takes it."""
+    if not spelled[0].isdigit():
+        return spelled
+    return tuple(map(int, spelled.split("x"))) if "x" in spelled else int(spelled)

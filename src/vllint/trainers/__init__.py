@@ -4,7 +4,7 @@ from importlib import import_module
 
 from vllint.errors import VllintError
 from vllint.models.model import Model
-from vllint.settings import Settings
+from vllint.settings import Settings, flag
 from vllint.trainers.base import Trainer
 from vllint.trainers.config import TrainConfig, read_section
 from vllint.trainers.other_tools import other_tool
@@ -23,6 +23,9 @@ _MODULES = (
     "swift",
     "qwen_vl_finetune",
     "verl",
+    "unsloth",
+    "axolotl",
+    "easyr1",
 )
 
 TRAINERS: dict[str, type[Trainer]] = {
@@ -31,7 +34,12 @@ TRAINERS: dict[str, type[Trainer]] = {
 
 
 def find_trainer(settings: Settings, model: Model) -> Trainer:
-    return trainer_class(settings.trainer)(settings, model, model.family)
+    kind = trainer_class(settings.trainer)
+    for setting in ("resize", "train_on_responses_only"):
+        if getattr(settings, setting) and setting not in kind.setting_names:
+            takers = " or ".join(name for name, other in TRAINERS.items() if setting in other.setting_names)
+            raise VllintError(f"{flag(setting)} needs --trainer {takers}")
+    return kind(settings, model, model.family)
 
 
 def trainer_class(name: str) -> type[Trainer]:
@@ -51,4 +59,5 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):
             return config
-    raise VllintError(f"{path} has none of the keys of a LLaMA-Factory, ms-swift, TRL or verl config; {_INSTEAD}")
+    known = "LLaMA-Factory, ms-swift, TRL, verl, Axolotl or EasyR1"
+    raise VllintError(f"{path} has none of the keys of a {known} config; {_INSTEAD}")

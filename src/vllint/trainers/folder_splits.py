@@ -1,14 +1,16 @@
 """Which of a folder's files `load_dataset` takes for each split."""
 
+import glob
 import os
 import re
 from collections import Counter
 from typing import NamedTuple
 
 from vllint.modalities import kind_of_file
-from vllint.trainers.config import ConfiguredDataset
+from vllint.trainers.config import ConfiguredDataset, located
 from vllint.wording import quoted
 
+LOOKS_LOCAL = re.compile(r"^[/~]|^\.\.?/|\.(jsonl?|csv|parquet|arrow)$|/.*/")  # so it is no name on the Hub
 _DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|arrow|tar)(?=(\.\w+)?$)", re.IGNORECASE)
 _NOT_DATA = ("README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _WORDS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
@@ -55,6 +57,15 @@ def take_split(dataset: ConfiguredDataset, splits: Splits, key: str, *wanted: st
     else:
         dataset.files = [file for files in splits.files.values() for file in files]
         dataset.idle_files = [file for split, files in splits.files.items() if split not in wanted for file in files]
+
+
+def matching_files(pattern: str, config_path: str) -> list[str]:
+    if not glob.has_magic(pattern):
+        return [path] if os.path.exists(path := located(pattern, config_path)) else []
+    folder = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+    rest = pattern.removeprefix(folder).lstrip("/")
+    found = glob.glob(os.path.join(glob.escape(located(folder, config_path)) if folder else "", rest), recursive=True)
+    return sorted(filter(os.path.isfile, found))
 
 
 def _kind_of(name: str) -> str:

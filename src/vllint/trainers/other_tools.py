@@ -5,8 +5,6 @@ from typing import Any
 
 # Any one of a tool's keys tells it. A dot leads into a mapping.
 _KEYS = {
-    "Axolotl": "base_model sequence_len sample_packing dataset_prepared_path",
-    "EasyR1": "worker data.rollout_batch_size data.format_prompt data.answer_key",
     "torchtune": "model._component_ dataset._component_ checkpointer tokenizer._component_",
     "NeMo": "policy model._target_ step_scheduler",
     "Oumi": "model.model_name data.train.datasets training.trainer_type",

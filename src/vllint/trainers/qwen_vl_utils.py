@@ -76,6 +76,10 @@ class Fetcher(NamedTuple):
     min_frames: int = 4
     max_frames: int = 768
     sequence: int = 128_000
+    # Unsloth's copy rounds to the model's factor, but its limits are in tokens of 28 pixels, and may be in any order.
+    factor: int = 0  # where it is not the family's
+    unit: int = 0  # the side of a token in the limits, where it is not the factor
+    minds_order: bool = True
 
     def pixel_limit(self, family: Family, setting: str) -> int:
         kind = "video" if setting.startswith("video") else "image"
@@ -84,7 +88,7 @@ class Fetcher(NamedTuple):
     def fetch(
         self, family: Family, kind: Kind, info: MediaInfo, options: Options, resize: bool
     ) -> Prepared | Failure | None:
-        given, factor = dict(options), _factor(family)
+        given, factor = dict(options), self.factor or _factor(family)
         try:
             for key, value in options:
                 if key in OPTION_KEYS and (value is None or not (0 < value < _LARGEST or key.startswith("video_"))):
@@ -96,10 +100,10 @@ class Fetcher(NamedTuple):
             return Failure(*error.args)
 
     def _image(self, width: int, height: int, factor: int, given: dict[str, Any]) -> tuple[int, int]:
-        least, most = self.image_min * factor**2, self.image_max * factor**2
+        least, most = (tokens * (self.unit or factor) ** 2 for tokens in (self.image_min, self.image_max))
         if "resized_height" in given and "resized_width" in given:
-            return _fit(given["resized_width"], given["resized_height"], factor, least, most)
-        return _fit(width, height, factor, given.get("min_pixels", least), given.get("max_pixels", most))
+            return self._fit(given["resized_width"], given["resized_height"], factor, least, most)
+        return self._fit(width, height, factor, given.get("min_pixels", least), given.get("max_pixels", most))
 
     def _video(self, info: MediaInfo, factor: int, given: dict[str, Any]) -> Prepared:
         width, height = info.width, info.height
@@ -112,10 +116,17 @@ class Fetcher(NamedTuple):
             seconds = tuple(index / info.fps for index in self._frames(info.frames, info.fps, given))
         if "resized_height" in given and "resized_width" in given:
             return Prepared(*self._image(width, height, factor, given), seconds)
-        least = given.get("min_pixels", self.video_min * factor**2)
-        total = given.get("total_pixels", self.sequence * factor * factor * 0.9)
-        most = max(min(self.video_max * factor**2, total / len(seconds) * _GROUP), int(least * 1.05))
-        return Prepared(*_fit(width, height, factor, least, min(given.get("max_pixels", most), most)), seconds)
+        area = (self.unit or factor) ** 2
+        least = given.get("min_pixels", self.video_min * area)
+        total = given.get("total_pixels", self.sequence * area * 0.9)
+        most = max(min(self.video_max * area, total / len(seconds) * _GROUP), int(least * 1.05))
+        return Prepared(*self._fit(width, height, factor, least, min(given.get("max_pixels", most), most)), seconds)
+
+    def _fit(self, width: float, height: float, factor: int, least: float, most: float) -> tuple[int, int]:
+        if most < least and self.minds_order:
+            reason = f"has a max_pixels of {most:.0f}, under its min_pixels of {least:.0f}"
+            raise _RaisesError("library", reason, "Raise max_pixels, or give the item a lower min_pixels.")
+        return _fit(width, height, factor, least, most)
 
     def _frames(self, total: int, fps: float, given: dict[str, Any]) -> list[int]:
         def frame(key: str) -> float:
@@ -158,9 +169,6 @@ def _factor(family: Family) -> int:
 
 
 def _fit(width: float, height: float, factor: int, least: float, most: float) -> tuple[int, int]:
-    if most < least:
-        reason = f"has a max_pixels of {most:.0f}, under its min_pixels of {least:.0f}"
-        raise _RaisesError("library", reason, "Raise max_pixels, or give the item a lower min_pixels.")
     if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
         reason = f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}"
         raise _RaisesError("geometry", reason)

@@ -31,6 +31,7 @@ from vllint.wording import counted, location
 
 _RULES = ("dropped-row", "trainer-crash", "count-mismatch")
 _MEDIA_SETTINGS = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "media_root")
+_GIVEN_SETTINGS = (*_MEDIA_SETTINGS, "resize", "train_on_responses_only")
 _LEFT_OUT_SHOWN = 3
 _NOTHING_KEPT = "See why it drops them; the config may not fit the data."
 
@@ -157,7 +158,11 @@ class DryRun(Scan):
         if train is not None and train.values["trainer"][0] != trainer.name:
             train = None
         configured = {name: value for name, (value, _) in train.values.items()} if train else {}
-        own = {name: value for name in _MEDIA_SETTINGS if (value := getattr(settings, name)) != configured.get(name)}
+        own = {
+            name: value
+            for name in _GIVEN_SETTINGS
+            if (value := getattr(settings, name) or None) != configured.get(name)
+        }
         config = train.path if train else None
         if train and train.script is not None:  # the script itself is never run
             with open(config := os.path.join(folder, "arguments.json"), "w", encoding="utf-8") as file_of_arguments:

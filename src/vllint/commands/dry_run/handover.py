@@ -16,6 +16,7 @@ from vllint.models.template import messages_of
 from vllint.real.request import File, Json, Row
 from vllint.runner.file_result import FileResult
 from vllint.sources.base import Record
+from vllint.trainers.base import Trainer
 from vllint.trainers.sequence import TRAINED, masked
 
 _STORED_COLUMNS = ("labels", "attention_mask", "mm_token_type_ids", "token_type_ids")
@@ -31,7 +32,7 @@ class Pick(NamedTuple):
 
 
 def why_not_handed_over(pick: Pick) -> str | None:
-    row, has_loader = pick.row, pick.file.session.trainer.loads_with_datasets
+    row, has_loader = pick.row, _takes_rows(pick.file.session.trainer)
     if _goes_as_stored(pick):
         return None
     if has_loader:
@@ -50,7 +51,7 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
     result, trainer = picks[0].file, picks[0].file.session.trainer
     file, rows = File(result.source.path, None, name, result.context.media.roots[0] or "."), list[Row]()
     parsed = (pick for pick in picks if pick.record.error is None and not _goes_as_stored(pick))
-    loaded = {pick.number: pick.record for pick in parsed if trainer.loads_with_datasets}
+    loaded = {pick.number: pick.record for pick in parsed if _takes_rows(trainer)}
     places = {number: place for place, number in enumerate(loaded)}
 
     def written(records: list[Record]) -> str:
@@ -68,7 +69,7 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
             _note_form(file, pick)
         if isinstance(pick.row, StoredRow) and _goes_as_stored(pick):
             row.stored, row.limit = _stored(pick.row, folder), trainer.max_length(pick.row.sample, result.context.limit)
-        elif trainer.loads_with_datasets:
+        elif _takes_rows(trainer):
             row.alone = written([pick.record])
         elif isinstance(pick.row, ChatRow):
             row.conversations = [_conversation(one, folder) for one in branches(pick.row) if isinstance(one, ChatRow)]
@@ -77,9 +78,14 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
     return file, rows
 
 
+def _takes_rows(trainer: Trainer) -> bool:
+    """As they are stored, and not as vllint reads them."""
+    return trainer.loads_with_datasets or trainer.collates_raw_rows
+
+
 def _goes_as_stored(pick: Pick) -> bool:
     """Rendered text is for a loader, where there is one."""
-    has_loader = pick.file.session.trainer.loads_with_datasets
+    has_loader = _takes_rows(pick.file.session.trainer)
     return isinstance(pick.row, StoredRow) and not (has_loader and isinstance(pick.row.sample.tokens, str))
 
 

@@ -1,11 +1,10 @@
 """A YAML for TRL's scripts, and the files that its `dataset_name` or its `datasets` lead to."""
 
-import glob
 import os
 import re
 
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
-from vllint.trainers.folder_splits import splits_of, take_split
+from vllint.trainers.folder_splits import LOOKS_LOCAL, matching_files, splits_of, take_split
 from vllint.trainers.options import best_model_fault, evaluates
 from vllint.trainers.trl.options import OF_GRPO, OPTIONS
 from vllint.wording import quoted
@@ -15,7 +14,6 @@ _SWITCHES = ("assistant_only_loss", "completion_only_loss", "packing", "padding_
 _BUILDERS = ("json", "csv", "parquet", "arrow", "webdataset")
 _ENTRY_KEYS = ("path", "data_files", "data_dir", "split", "columns")
 _BATCH = "per_device_train_batch_size"
-_LOOKS_LOCAL = re.compile(r"^[/~]|^\.\.?/|\.(jsonl?|csv|parquet|arrow)$|/.*/")
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
@@ -54,7 +52,7 @@ def _of_folder(name: str, section: Section, key: str, splits: list[str]) -> list
     dataset = ConfiguredDataset(name, path := located(name, section.source))
     if not os.path.exists(path):
         dataset.path, dataset.absent = None, "it is not a local file or folder"
-        return [dataset.refuse(key, f"there is no {quoted(path)}") if _LOOKS_LOCAL.search(name) else dataset]
+        return [dataset.refuse(key, f"there is no {quoted(path)}") if LOOKS_LOCAL.search(name) else dataset]
     if not os.path.isdir(path):
         remedy = "Name its folder, or list it under `datasets` with `path: json` and `data_files`."
         return [dataset.refuse(key, f"load_dataset takes the file {quoted(name)} for a dataset on the Hub", remedy)]
@@ -80,7 +78,7 @@ def _of_entry(entry: Section, config: TrainConfig) -> ConfiguredDataset:
     elif builder not in _BUILDERS and not os.path.isdir(base):
         dataset = ConfiguredDataset(builder, None, "it is not a local folder")
     else:
-        found = [_matches(os.path.join(base, pattern), entry.source) for pattern in patterns]
+        found = [matching_files(os.path.join(base, pattern), entry.source) for pattern in patterns]
         dataset = ConfiguredDataset(", ".join(patterns) or builder, None, files=[one for many in found for one in many])
         dataset.path = dataset.files[0] if dataset.files else None
         if not patterns or (split != "train" and not is_by_split):
@@ -93,12 +91,3 @@ def _of_entry(entry: Section, config: TrainConfig) -> ConfiguredDataset:
     if columns := entry.names("columns"):
         dataset.values["trainer_options"] = (*config.options, ("selected", tuple(columns)))
     return dataset
-
-
-def _matches(pattern: str, config_path: str) -> list[str]:
-    if not glob.has_magic(pattern):
-        return [path] if os.path.exists(path := located(pattern, config_path)) else []
-    folder = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
-    rest = pattern.removeprefix(folder).lstrip("/")
-    found = glob.glob(os.path.join(glob.escape(located(folder, config_path)) if folder else "", rest), recursive=True)
-    return sorted(filter(os.path.isfile, found))

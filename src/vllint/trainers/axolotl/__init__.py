@@ -1,0 +1,138 @@
+"""Trainer `axolotl`: its multimodal collator, which reads one listed image, knows no marker and cuts nothing."""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any, ClassVar
+
+from vllint.dialects.sample import ChatSample
+from vllint.dialects.view import View
+from vllint.errors import VllintError
+from vllint.families.base import Family
+from vllint.findings import DraftFinding, Failure
+from vllint.modalities.base import Kind, MediaInfo
+from vllint.models.model import Model
+from vllint.settings import Settings
+from vllint.sources.base import Source, first_rows
+from vllint.trainers.axolotl.config import read_config, registry
+from vllint.trainers.axolotl.rows import read_row
+from vllint.trainers.base import Options, with_decoded_columns
+from vllint.trainers.collators import LISTED, Collator, labelled_by_markers, size_in
+from vllint.trainers.prompt import END, Piece, block, content, split_at_answers
+from vllint.trainers.reading import Reading
+from vllint.trainers.sequence import TRAINED
+from vllint.wording import counted
+
+_QWEN, _QWEN_SYSTEM = "qwen2_vl", "You are a helpful assistant."
+# The templates under which it finds the answers, each with the token that ends one.
+_ENDS = {_QWEN: END, "qwen3_5": END, "gemma3": "<end_of_turn>", "gemma3n": "<end_of_turn>", "gemma4": "<turn|>"}
+_ENDS |= {"gemma4_unified": "<turn|>", "llama3_2_vision": "<|eot_id|>", "llama4": "<|eot|>"}
+_ENDS |= {"pixtral": "</s>", "mistral_v7_tekken": "</s>"}
+# The one that its documentation gives, by how the model's type starts.
+_USUAL = {"qwen3_5": "qwen3_5", "qwen": _QWEN, "gemma3n": "gemma3n", "gemma3": "gemma3", "gemma4": "gemma4"}
+
+
+class Axolotl(Collator):
+    name = adapter = "axolotl"
+    title = "Axolotl 0.19.0"
+    compared = ("5.16.1",)
+    loads_with_datasets = joins_datasets = True
+    datasets_version = "4.8"
+    setting_names: ClassVar = {"max_length": "sequence_len", "resize": "image_size"}
+    read_config = staticmethod(read_config)
+
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        view, rows = View(dict(settings.columns)), first_rows(sources)
+        names = {ours: theirs for row in rows for theirs, ours in view.names(row).items()}
+        is_renamed = names.get("messages", "messages") not in ("messages", "conversations")
+        return with_decoded_columns(settings, sources[0], has_images="images" in names, is_renamed=is_renamed)
+
+    def __init__(self, settings: Settings, model: Model, family: Family) -> None:
+        super().__init__(settings, model, family)
+        if settings.resize in ("min", "max"):
+            raise VllintError("under axolotl, --resize is its image_size: a side, or WIDTHxHEIGHT")
+        kind = str(model.configs.model.get("model_type"))
+        self._usual = next((name for start, name in _USUAL.items() if kind.startswith(start)), None)
+        self._template: Any = self.options.get("chat_template", self._usual)
+        self._end = None if self.options.get("train_on_inputs") else _ENDS.get(self._template)
+        self._size = size_in(settings.resize) or self.vision_setting("image_size")
+
+    def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return super().own_options(settings) | {"chat_template": self._template}
+
+    def unmodelled(self) -> list[str]:
+        if self._template in (_QWEN, None, "tokenizer_default"):
+            return []
+        return [f"Axolotl's own chat_template {self._template} is not modelled; the model's is assumed"]
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        yield from super().ignored_settings()
+        is_unset = self._template in (None, "tokenizer_default") and not self.options.get("pipeline")
+        if is_unset and self._usual and not self.options.get("train_on_inputs"):
+            message = "Axolotl finds the answers only under a named chat_template, so it trains on the questions too"
+            yield DraftFinding(message, "chat_template", remedy=f"Set chat_template: {self._usual}.")
+
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        if self.options.get("pipeline"):
+            return
+        names = self.view().names(dict.fromkeys(columns)).values()
+        if "chat_template" in self.options and {"messages", "conversations"}.isdisjoint(names):
+            message = "Axolotl reads the turns from `field_messages`, `messages` or `conversations`, which no row has"
+            yield DraftFinding(message, "field_messages", effect="raises")
+        marker, written = self.family.marker("image"), registry()["templates"].get(self._template, False)
+        if written is None or (isinstance(written, str) and marker not in written):
+            what = "raises on typed parts" if written is None else "writes no placeholder for this model's images"
+            remedy = f"Set chat_template: {self._usual}." if self._usual else "Leave chat_template out."
+            yield DraftFinding(
+                f"the chat_template {self._template} {what}", "chat_template", remedy=remedy, effect="raises"
+            )
+
+    def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
+        held = self.options.get("val_set_size", 0)
+        if rows and (int(held) if held > 1 else held * rows) > rows - 1:
+            message = f"val_set_size {held:g} leaves none of {counted(rows, 'row')} to train on"
+            yield DraftFinding(message, "val_set_size", effect="raises")
+
+    def handed_over(self, kind: Kind, info: MediaInfo, options: Options) -> MediaInfo | Failure | None:
+        """`image_size` reaches only a listed image. A number pads it to a square, and a pair stretches it."""
+        if LISTED not in options:
+            return None
+        size = self._size
+        if isinstance(size, int) and not round(min(info.width, info.height) / max(info.width, info.height) * size):
+            return Failure("geometry", "would be resized to nothing", "Raise image_size.")
+        width, height = (size, size) if isinstance(size, int) else size or (info.width, info.height)
+        return MediaInfo(width, height, "")
+
+    def read(self, sample: ChatSample) -> Reading:
+        reading = read_row(sample, self.options)
+        if self._end and not self.options.get("pipeline"):
+            self.note_lost_answers(reading, "Axolotl")
+        return reading
+
+    def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
+        return self._template == _QWEN or super().keeps_media(role, first, kind)
+
+    def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
+        if self._template == _QWEN:  # it writes each role as it is, under Qwen3-VL too
+            blocks = [block("system", _QWEN_SYSTEM)] * (sample.turns[0].role != "system")
+            pieces = split_at_answers(
+                "".join(blocks + [block(one.role, content(one, self.spans)) for one in sample.turns])
+            )
+        else:
+            pieces = super().pieces(sample, labelled)
+        if self._end:
+            return list(labelled_by_markers(pieces, self._end))
+        return [(text, flags | TRAINED) for text, flags in pieces]
+
+    @cached_property
+    def untrained_ids(self) -> frozenset[int]:
+        tokens, template = self.family.tokens, self._template or ""
+        return self.ids_of(
+            *tokens if template.startswith("gemma") else (tokens.image, tokens.video * (template == "qwen3_5"))
+        )
+
+    def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
+        return tokens
+
+
+TRAINER = Axolotl

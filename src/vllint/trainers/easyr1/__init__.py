@@ -1,0 +1,159 @@
+"""Trainer `easyr1`: its RLHFDataset. A row is one question, which a Jinja file may wrap, with images or videos."""
+
+import math
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any, ClassVar
+
+from vllint.dialects.hollow import KeyUse
+from vllint.dialects.sample import ChatSample, Sample
+from vllint.dialects.view import View, parse_columns
+from vllint.families.base import TO_NOTHING, Family, Layout, Prepared
+from vllint.findings import DraftFinding, Failure
+from vllint.modalities.base import Kind, MediaInfo
+from vllint.settings import Settings
+from vllint.sources.base import Source, first_rows
+from vllint.trainers.base import Options, Trainer, with_decoded_columns
+from vllint.trainers.easyr1.config import read_config
+from vllint.trainers.easyr1.rows import KEY_OPTIONS, Columns, Keys, fitting_keys
+from vllint.trainers.qwen_vl_utils import Fetcher
+from vllint.trainers.reading import Reading
+from vllint.wording import counted, quoted
+
+_LIMITS = {"min_pixels": 262_144, "max_pixels": 4_194_304}
+_FETCHER = Fetcher(factor=28)  # it never passes the model's patch size
+_FPS, _ASSUMED_FPS = 2.0, 24.0
+
+
+class EasyR1(Trainer):
+    name = adapter = "easyr1"
+    title = "EasyR1 at b44b311"
+    compared = ("4.57.6",)
+    default_max_length = 512
+    loads_with_datasets = opens_with_pillow = True
+    datasets_version = "4.8"
+    setting_names: ClassVar = {
+        "max_length": "max_prompt_length",
+        "min_pixels": "min_pixels",
+        "max_pixels": "max_pixels",
+        "fps": "video_fps",
+        "media_root": "image_dir",
+    }
+    read_config = staticmethod(read_config)
+
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        rows = list(map(View(dict(settings.columns)).of, first_rows(sources)))
+        keys = Keys(*dict(settings.trainer_options).get("keys") or fitting_keys(rows))
+        present = tuple(key for key in keys if any(key in row for row in rows))
+        return with_decoded_columns(settings, sources[0], keys=tuple(keys), present=present)
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return Columns(self.options, self.settings.media_root is not None)
+
+    def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+        names = {ours: theirs for theirs, ours in parse_columns(dict(self.settings.columns)).items()}
+        keys = {option: names.get(key, key) for option, key in zip(KEY_OPTIONS, self._columns.keys, strict=True)}
+        return super().own_options(settings) | keys
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        least, most = self._limit("min_pixels"), self._limit("max_pixels")
+        if least and most and most < least:
+            message = (
+                f"max_pixels is under min_pixels, so EasyR1 scales every image down, and then up to {least:,} pixels"
+            )
+            yield DraftFinding(message, "max_pixels", remedy="Lower min_pixels too.")
+        for setting in ("video_max_pixels", "max_frames"):
+            if getattr(self.settings, setting):
+                yield DraftFinding(f"EasyR1 has no {setting}", setting, remedy="Use max_pixels and video_fps.")
+
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        keys, names = self._columns.keys, self.view().names(dict.fromkeys(columns)).values()
+        for option, key in ("prompt_key", keys.prompt), ("answer_key", keys.answer):
+            if key not in names:
+                message = f"EasyR1 reads its {option.removesuffix('_key')} from {quoted(key, 60)}, which no row has"
+                yield DraftFinding(message, f"data.{option}", effect="raises")
+        read = self._columns.media_key({})[1]
+        for key in keys.images, keys.videos:
+            if key == read:
+                break
+            if key in names:
+                message = f"the first rows have no {quoted(key, 60)}, and EasyR1 raises on a null one"
+                yield DraftFinding(message, key, remedy="Write an empty list.", effect="raises")
+
+    def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
+        if 0 < (rows := rows - dropped) < (size := self.options.get("batch_size", 0)):
+            message = f"EasyR1 drops a last, short batch, and {counted(rows, 'row')} do not fill one of {size:,}"
+            yield DraftFinding(message, "data.rollout_batch_size", effect="raises")
+
+    @property
+    def own_keys(self) -> dict[str, KeyUse]:
+        keys = self._columns.keys
+        return {keys.prompt: "text", keys.images: "media", keys.videos: "media"}
+
+    def sample_of(self, row: Any) -> Sample:
+        return self._columns.sample_of(row)
+
+    def read(self, sample: ChatSample) -> Reading:
+        return self._columns.read(sample)
+
+    # Media.
+
+    def _limit(self, setting: str) -> int | None:
+        """A config's null is no limit."""
+        limit: int | None = getattr(self.settings, setting) or self.options.get(setting, _LIMITS[setting])
+        return limit
+
+    def pixel_limit(self, setting: str) -> int:
+        """Its videos have no limits of their own to lower."""
+        return (self._limit(setting) or self.processor.limit(setting)) if setting in _LIMITS else 0
+
+    def set_up_processor(self) -> Family:
+        return self.family.published().with_quirks(self.quirks)
+
+    def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
+        least, most = self._limit("min_pixels"), self._limit("max_pixels")
+        if kind == "video" and not self.family.writes_chatml:
+            return Failure("skipped", "EasyR1's video is modelled only for Qwen") if self.family.pad(kind) else None
+        if kind == "video":
+            limits = (("min_pixels", least), ("max_pixels", most), ("fps", self.settings.fps or _FPS))
+            return _FETCHER.fetch(self.family, kind, info, limits, True)
+        width, height = info.width, info.height
+        if most and width * height > most:
+            width, height = _scaled(width, height, most)
+        if least and 0 < width * height < least:
+            width, height = _scaled(width, height, least)
+        return Prepared(width, height) if width and height else TO_NOTHING
+
+    def layout(self, kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Failure:
+        clip = self.prepare(kind, info, options) if kind == "video" else None
+        if not isinstance(clip, Prepared):
+            return super().layout(kind, info, options)
+        # The processor gets no metadata, so one that samples does so again.
+        frames, processor = len(clip.seconds), self.processor
+        layout = processor.layout(kind, MediaInfo(clip.width, clip.height, "", frames, _ASSUMED_FPS))
+        frame = processor.layout("image", MediaInfo(clip.width, clip.height, ""))
+        if isinstance(layout, Failure) or isinstance(frame, Failure):
+            return layout
+        # Its actor makes the pixels anew, with the image processor, which samples nothing.
+        if (features := frame.tokens * frames // 2) != layout.tokens:
+            reason = f"gets {layout.tokens:,} placeholders in EasyR1's prompt, and {features:,} features in its actor"
+            return Failure("library", reason, "Give its frames as images.")
+        return layout
+
+    def is_comparable(self, kind: Kind, options: Options) -> bool:
+        return kind == "image"
+
+    def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
+        return (
+            Failure("drops", "filters it out") if self.options.get("filter_overlong_prompts", True) else tokens[:limit]
+        )
+
+
+def _scaled(width: int, height: int, area: int) -> tuple[int, int]:
+    scale = math.sqrt(area / (width * height))
+    return int(width * scale), int(height * scale)
+
+
+TRAINER = EasyR1

@@ -1,0 +1,181 @@
+"""EasyR1's YAML. What its command line overrides, and interpolations, are not followed."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from vllint.findings import DraftFinding
+from vllint.models.template import TemplateRefusedError
+from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.trainers.easyr1.rows import KEY_OPTIONS, Keys
+from vllint.trainers.easyr1.wrapping import Wrapping
+from vllint.trainers.folder_splits import LOOKS_LOCAL, splits_of, take_split
+from vllint.trainers.options import OptionTable, Unmodelled, names
+from vllint.wording import first_line, quoted
+
+_MODELLED = names("""
+    algorithm.adv_estimator data.answer_key data.filter_overlong_prompts data.format_prompt data.image_dir
+    data.image_key data.max_pixels data.max_prompt_length data.max_response_length data.min_pixels
+    data.mini_rollout_batch_size data.prompt_key data.rollout_batch_size data.train_files data.val_files data.video_fps
+    data.video_key worker.actor.global_batch_size worker.actor.model.model_path worker.rollout.limit_images
+    worker.rollout.max_num_batched_tokens worker.rollout.n
+""")
+_HARMLESS_OF_DATA = names("data.filter_overlong_prompts_workers data.seed data.shuffle data.val_batch_size")
+_UNMODELLED = {
+    "data.override_chat_template": Unmodelled("replaces the model's chat template"),
+    "worker.actor.model.override_config": Unmodelled("changes the model's config"),
+    "worker.actor.model.tokenizer_path": Unmodelled("gives the actor another processor than the data loader"),
+    "worker.rollout.max_model_len": Unmodelled("may stop the rollout of a long prompt"),
+}
+_TELLING_KEYS = ("rollout_batch_size", "format_prompt", "answer_key")
+_SUFFIXES = (".json", ".jsonl", ".parquet", ".arrow", ".csv")
+_LARGEST_TEMPLATE = 2**20
+_PROBE = "question"
+
+
+@cache
+def own_keys() -> dict[str, Any]:
+    """Those of its config classes, as a tree. tools/trainer_registry writes the file."""
+    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes()))
+
+
+def flattened(values: Mapping[Any, Any], known: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each option under its dotted name."""
+    for key, value in values.items():
+        if isinstance(value, dict) and known.get(key):
+            yield from flattened(value, known[key], f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+@cache
+def option_table() -> OptionTable:
+    """Outside `data`, the rest steer the optimizer, the rollout's sampling, the hardware and the logs."""
+    rest = {name for name, _ in flattened(own_keys(), own_keys()) if not name.startswith("data.")}
+    return OptionTable(_MODELLED, _HARMLESS_OF_DATA | (rest - _MODELLED - set(_UNMODELLED)), _UNMODELLED)
+
+
+def read_config(section: Section, config: TrainConfig) -> bool:
+    data = section.values.get("data")
+    if not section.has("worker") and not (isinstance(data, dict) and any(key in data for key in _TELLING_KEYS)):
+        return False
+    for key in own_keys():
+        section.section(key)  # it raises unless that is a mapping
+    for key in section.repeated:
+        config.refuse(key, f"EasyR1 does not start: {quoted(key, 60)} stands twice in its config")
+    section = Section(values := dict(flattened(section.values, own_keys())), section.source)
+    for key in [key for key, value in values.items() if key in _MODELLED and isinstance(value, str) and "${" in value]:
+        config.note(section, {key: "is an interpolation, so it is taken as unset"})
+        del values[key]
+    option_table().sort(section, config)
+    take_model(config, section, "worker.actor.model.model_path")
+    config.take("max_length", section, "data.max_prompt_length", int)
+    config.take("fps", section, "data.video_fps", float)
+    _take_limits(section, config)
+    keys = [section.get(f"data.{option}", str) or usual for option, usual in zip(KEY_OPTIONS, Keys(), strict=True)]
+    filters = section.get("data.filter_overlong_prompts", bool) is not False
+    config.set_options(keys=tuple(keys), filter_overlong_prompts=filters)
+    if section.is_set("worker.rollout.limit_images"):
+        config.set_options(limit_images=section.get("worker.rollout.limit_images", int))
+    if folder := _existing(section, "data.image_dir", config):
+        config.values["media_root"] = (folder, section.origin("data.image_dir"))
+    if path := _existing(section, "data.format_prompt", config):
+        _take_wrapping(path, config)
+    _check_sizes(section, config)
+    for key in ("data.train_files", "data.val_files"):
+        if not isinstance(name := values.get(key), str) or not name or name.count("@") > 1 or "\0" in name:
+            if isinstance(name, list) or name:
+                config.refuse(key, f"EasyR1 takes `{key}` as one path, with one @split at most")
+            else:
+                config.unmodelled.append(f"{section.origin(key)} names no file, so EasyR1 needs it on its command line")
+        else:
+            config.datasets.append(_dataset(name, key, section, config))
+            config.datasets[-1].is_training = key == "data.train_files"
+    return True
+
+
+def _take_limits(section: Section, config: TrainConfig) -> None:
+    """Settings can hold neither a null, which is no limit, nor a least that is above the most."""
+    least, most = (section.get(f"data.{name}", int) for name in ("min_pixels", "max_pixels"))
+    for name, value in ("min_pixels", least), ("max_pixels", most):
+        if section.has(f"data.{name}") and (value is None or (name == "min_pixels" and most and value > most)):
+            config.set_options(**{name: value})
+        else:
+            config.take(name, section, f"data.{name}", int)
+
+
+def _existing(section: Section, key: str, config: TrainConfig) -> str | None:
+    if not (name := section.get(key, str)):
+        return None
+    if os.path.exists(path := located(name, section.source)):
+        config.paths[key] = path
+        return path
+    message = f"there is no {quoted(name)}, and EasyR1 goes on as if `{key}` were not set"
+    config.findings.append(DraftFinding(message, key, remedy="Correct the path.", rule="ignored-setting"))
+    return None
+
+
+def _take_wrapping(path: str, config: TrainConfig) -> None:
+    key = "data.format_prompt"
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_TEMPLATE:
+            raise ValueError("it is no file of a template's size")
+        with open(path, encoding="utf-8") as file:
+            source = file.read()
+        written = Wrapping(source).render(_PROBE * 2) if source else _PROBE * 2
+    except (OSError, ValueError, TemplateRefusedError) as error:
+        config.refuse(key, f"the format_prompt {quoted(path)} can't be rendered: {first_line(error)}")
+        return
+    if _PROBE * 2 not in written.lower():
+        message = f"the format_prompt {quoted(path)} leaves out the question, so every row gets the same prompt"
+        config.refuse(key, message, "Write {{ content }} where the question goes.")
+        config.findings[-1] = config.findings[-1]._replace(effect="corrupts")
+    config.set_options(format_prompt=source)
+
+
+def _check_sizes(section: Section, config: TrainConfig) -> None:
+    def number(key: str, default: int) -> int:
+        return int(section.get(key, int) or default)
+
+    rows, each = number("data.rollout_batch_size", 512), number("worker.actor.global_batch_size", 256)
+    config.set_options(batch_size=number("data.mini_rollout_batch_size", rows))
+    if rows % each:
+        message = f"a rollout_batch_size of {rows:,} is no multiple of the actor's global_batch_size, {each:,}"
+        config.refuse("data.rollout_batch_size", message)
+    tokens = number("data.max_prompt_length", 512) + number("data.max_response_length", 512)
+    if tokens > (most := number("worker.rollout.max_num_batched_tokens", 8192)):
+        message = f"a prompt and a response may have {tokens:,} tokens, and max_num_batched_tokens is {most:,}"
+        config.refuse("worker.rollout.max_num_batched_tokens", message)
+    if section.get("algorithm.adv_estimator", str) in (None, "grpo", "rloo") and number("worker.rollout.n", 1) == 1:
+        config.refuse("worker.rollout.n", "GRPO and RLOO need a `worker.rollout.n` above 1")
+
+
+def _dataset(name: str, key: str, section: Section, config: TrainConfig) -> ConfiguredDataset:
+    given, _, split = name.partition("@")
+    dataset, split = ConfiguredDataset(name, path := located(given, section.source)), split or "train"
+    if not split.isidentifier():
+        config.note(section, {key: "chooses some of the rows"})
+        split = re.split(r"\W", split)[0]
+    if not os.path.exists(path):
+        dataset.path, dataset.absent = None, "it is not a local file or folder"
+        return dataset.refuse(key, f"there is no {quoted(path)}") if LOOKS_LOCAL.search(given) else dataset
+    if not os.path.isdir(path):
+        if not path.endswith(_SUFFIXES):
+            dataset.refuse(key, f"EasyR1 loads a file by its last suffix, one of {', '.join(_SUFFIXES)}")
+        elif split != "train":
+            message = f"load_dataset gives a file only the split train, and not {quoted(split, 40)}"
+            dataset.refuse(key, message, f"Write {given} alone.")
+        return dataset
+    listed = os.listdir(path)
+    if odd := next((one for one in listed if not one.endswith(_SUFFIXES)), None):
+        message = f"EasyR1 takes a folder's type from whichever name the system lists first, and {quoted(odd)} has none"
+        if odd == listed[0]:
+            dataset.refuse(key, message, "Keep only data files in the folder.")
+        else:
+            config.unmodelled.append(f"{section.origin(key)}: {message}")
+    take_split(dataset, splits_of(path), key, split)
+    return dataset

@@ -1,0 +1,126 @@
+"""A row as EasyR1 reads it: a question, an answer for the reward, and one column of media."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from vllint.dialects import read_sample
+from vllint.dialects.assembly import with_media
+from vllint.dialects.media_refs import MEDIA_KEYS, listed_media
+from vllint.dialects.sample import HOLE, ChatSample, Row, Sample, Slot, Text, Turn, Unread
+from vllint.dialects.turns import plain_turn
+from vllint.modalities import MARKERS
+from vllint.modalities.base import Kind
+from vllint.models.template import TemplateRefusedError
+from vllint.trainers.easyr1.wrapping import Wrapping
+from vllint.trainers.reading import Reading, holder
+from vllint.wording import counted, quoted
+
+KEY_OPTIONS = ("prompt_key", "answer_key", "image_key", "video_key")
+_DIALECT = "easyr1"
+_NAMES = (
+    ("prompt", "problem", "question", "query", "instruction"),
+    ("answer", "solution", "ground_truth", "label", "response", "output"),
+    MEDIA_KEYS["image"],
+    MEDIA_KEYS["video"],
+)
+
+
+class Keys(NamedTuple):
+    prompt: str = "prompt"
+    answer: str = "answer"
+    images: str = "images"
+    videos: str = "videos"
+
+
+def fitting_keys(rows: list[Row]) -> Keys:
+    """Those of the config that would fit these rows best."""
+    return Keys(*(next((key for key in keys if any(row.get(key) for row in rows)), keys[0]) for keys in _NAMES))
+
+
+class Columns:
+    def __init__(self, options: Mapping[str, Any], has_root: bool) -> None:
+        self._options, self._has_root, self.keys = options, has_root, Keys(*options.get("keys", ()))
+        self._wrapping = Wrapping(source) if (source := options.get("format_prompt")) else None
+
+    def media_key(self, row: Row) -> tuple[Kind, str] | tuple[None, None]:
+        """`datasets` gives every row every column, and a column of images hides that of videos."""
+        keys, present = (("image", self.keys.images), ("video", self.keys.videos)), self._options.get("present", ())
+        return next(((kind, key) for kind, key in keys if key in row or key in present), (None, None))
+
+    def sample_of(self, row: Any) -> Sample:
+        key = self.keys.prompt
+        if not isinstance(row, dict) or not isinstance(row.get(key), str):
+            return read_sample(row)
+        sample = ChatSample(row, _DIALECT, [plain_turn("user", row[key], (key,))], None, False)
+        sample.prompt_only = True
+        kind, column = self.media_key(row)
+        return with_media(sample, {kind: listed_media(row, kind, (column,))} if kind and column else {})
+
+    def read(self, sample: ChatSample) -> Reading:
+        reading, row = Reading(sample), sample.row
+        if sample.dialect != _DIALECT:
+            message = f"EasyR1 takes a question only as one string, under {quoted(self.keys.prompt, 60)}"
+            remedy = "Convert the row, or set data.prompt_key."
+            return reading.report("trainer-crash", "needs converting", message, sample.turns[0].at[:1], remedy)
+        kind, column = self.media_key(row)
+        self._note_unread(reading, column)
+        reading.keep_as_text(
+            lambda _, slot: slot.kind != kind, "EasyR1 looks only for the marker of the column it reads"
+        )
+        if kind and column:
+            self._check_media(reading, kind, column)
+        if row.get(self.keys.answer, "") is None:
+            message = "the reward gets a null for this row's answer"
+            reading.report("empty-answer", "trains", message, (self.keys.answer,))
+        try:
+            reading.rewrite([self._question(reading.sample, kind)])
+        except TemplateRefusedError as error:
+            reading.report("trainer-crash", "raises", f"the format_prompt raises: {error}", (self.keys.prompt,))
+        return reading
+
+    def _question(self, sample: ChatSample, kind: Kind | None) -> Turn:
+        turn = sample.turns[0]
+        parts = turn.parts
+        if self._wrapping is not None:
+            texts: list[Any] = [text.text for text in sample.texts]
+            absent = next((text.absent for text in texts if type(text) is Unread), None)
+            content = "".join(part.outline if isinstance(part, Text) else MARKERS[part.kind] for part in parts)
+            wrapped, slots, parts = self._wrapping.render(content, absent), [slot for _, slot in sample.slots], []
+            for index, piece in enumerate(wrapped.split(MARKERS[kind]) if kind else [wrapped]):
+                parts += [slots.pop(0) if slots else Slot(kind, turn.at, 0)] if index and kind else []
+                text: Any = Unread(str, piece, absent) if absent is not None and HOLE.search(piece) else piece
+                parts += [Text(text, turn.at)] if piece else []
+        return Turn("user", parts, turn.at, turn.at, "user", typed=kind is not None)
+
+    def _note_unread(self, reading: Reading, read: str | None) -> None:
+        row = reading.sample.row
+        for kind, own in ("image", self.keys.images), ("video", self.keys.videos):
+            keys = (key for key in (own, *MEDIA_KEYS[kind]) if key != read and row.get(key))
+            if (key := next(keys, None)) and not any(ref.kind == kind for ref in reading.sample.refs):
+                why = (
+                    f"beside {quoted(str(read), 60)}, even an empty one"
+                    if key == own
+                    else f"under this data.{kind}_key"
+                )
+                message = f"{why}, EasyR1 does not read {quoted(key, 60)}, so the row is trained on without its {kind}"
+                remedy = "Keep one kind of media in a dataset." if key == own else f"Set data.{kind}_key."
+                reading.report("unread-data", "corrupts", message, (key,), remedy)
+
+    def _check_media(self, reading: Reading, kind: Kind, column: str) -> None:
+        sample = reading.sample
+        value, refs = sample.row.get(column), sample.refs
+        reading.refuse_text((column,), "EasyR1")
+        if not isinstance(value, list):
+            message = f"EasyR1 takes {quoted(column, 60)} only as a list"
+            reading.report("trainer-crash", "raises", message, (column,), "Write a list, empty where there is none.")
+        is_decoded = column in self._options.get("decoded_columns", ())
+        for ref in (ref for ref in refs if not reading.stop and not is_decoded):
+            is_object = len(ref.at) > 2 and (kind != "image" or not holder(sample.row, ref.at).get("bytes"))
+            if is_object or (kind == "image" and isinstance(ref.value, str) and not ref.is_path):
+                message = f"EasyR1 opens the {kind} only from a plain path" + ", or from bytes" * (kind == "image")
+                reading.report("trainer-crash", "raises", message, ref.at, "Give the path of a local file.")
+            elif isinstance(ref.value, list) and self._has_root:
+                reading.unmodelled = "EasyR1 does not look for a video's frames in image_dir"
+        if kind == "image" and len(refs) > (most := self._options.get("limit_images") or len(refs)):
+            message = f"the row has {counted(len(refs), 'image')}, and EasyR1's rollout takes {most:,}"
+            reading.report("trainer-crash", "raises", message, (column,), "Raise worker.rollout.limit_images.")

@@ -1,0 +1,135 @@
+"""Trainer `unsloth`: UnslothVisionDataCollator. It has no loader and no config file, so its arguments are flags."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import ClassVar
+
+from vllint.dialects.sample import ChatSample, MediaRef, Row
+from vllint.findings import DraftFinding, Failure
+from vllint.modalities.base import Kind, MediaInfo
+from vllint.settings import flag
+from vllint.trainers.base import Options
+from vllint.trainers.collators import LISTED, Collator, Size, labelled_by_markers, size_in
+from vllint.trainers.prompt import APART, END, Piece, shared_start
+from vllint.trainers.qwen_vl_utils import Fetcher, options_in
+from vllint.trainers.reading import Reading, holder
+from vllint.trainers.sequence import ANSWER, PAD, TRAINED, count
+from vllint.trainers.unsloth.rows import is_pair, read_row
+
+_USUAL_WIDTH, _LIST_FPS = 512, 2.0
+# It masks a family's pads and delimiters, but for these.
+_TRAINED_TOKENS = ("<|begin_of_image|>", "<|end_of_image|>", "<fake_token_around_image>")
+_NOT_QWEN = Failure("skipped", "Unsloth's sampling of video is modelled only for Qwen")
+
+
+class Unsloth(Collator):
+    name = adapter = "unsloth"
+    title = "Unsloth 2026.10.9"
+    compared = ("5.17.0",)
+    default_max_length = 2048
+    collates_raw_rows = opens_with_pillow = True
+    setting_names: ClassVar = {
+        "max_length": "max_seq_length",
+        "resize": "resize",
+        "train_on_responses_only": "train_on_responses_only",
+    }
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        yield from super().ignored_settings()
+        for setting in ("fps", "max_frames"):
+            if getattr(self.settings, setting) and self.family.has_grids:
+                message = f"{flag(setting)} sets the processor, which gets only the frames that Unsloth has sampled"
+                yield DraftFinding(message, flag(setting), remedy=f"Put `{setting}` in each video's part instead.")
+
+    # Media.
+
+    @cached_property
+    def _size(self) -> Size:
+        if self.settings.resize in (None, "min"):
+            return self.vision_setting("image_size") or _USUAL_WIDTH
+        return size_in(self.settings.resize)
+
+    @cached_property
+    def _fetcher(self) -> Fetcher:
+        patch = self.vision_setting("patch_size") or (
+            16 if "gemma3n" in self._model_type else self.family.patch("image")
+        )
+        return Fetcher(factor=2 * (patch[0] if isinstance(patch, tuple) else patch), unit=28, minds_order=False)
+
+    @property
+    def _model_type(self) -> str:
+        return str(self.model.configs.model.get("model_type"))
+
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
+        return (LISTED,) if ref.at[0] == "images" else options_in(holder(row, ref.at))
+
+    def handed_over(self, kind: Kind, info: MediaInfo, options: Options) -> MediaInfo | Failure | None:
+        if kind == "video":
+            return (
+                self._clip(info, options) if self.family.writes_chatml else _NOT_QWEN if self.family.pad(kind) else None
+            )
+        fetched = info if LISTED in options else self._fetcher.fetch(self.family, kind, info, options, True)
+        if fetched is None or isinstance(fetched, Failure):
+            return fetched
+        width, height, size = fetched.width, fetched.height, self._size
+        if isinstance(size, tuple):
+            width, height = size
+        elif size is not None and width > size:  # the height is never looked at
+            width, height = size, max(1, (height * size + width // 2) // width)
+        return MediaInfo(width, height, "")
+
+    def _clip(self, info: MediaInfo, options: Options) -> MediaInfo | Failure | None:
+        clip = self._fetcher.fetch(self.family, "image" if info.fps is None else "video", info, options, True)
+        if clip is None or isinstance(clip, Failure):
+            return clip
+        if info.fps is None:
+            frames, fps = info.frames + info.frames % 2, dict(options).get("fps", _LIST_FPS)
+        else:
+            frames, spanned = len(clip.seconds), round((clip.seconds[-1] - clip.seconds[0]) * info.fps) + 1
+            fps = frames / spanned * info.fps
+        return MediaInfo(clip.width, clip.height, "", frames, fps)
+
+    def is_comparable(self, kind: Kind, options: Options) -> bool:
+        return kind == "image" and not (self.settings.min_pixels or self.settings.max_pixels)
+
+    # Text.
+
+    def read(self, sample: ChatSample) -> Reading:
+        reading = read_row(sample, self.family, self.quirks)
+        if self.settings.train_on_responses_only and not is_pair(sample.row):
+            self.note_lost_answers(reading, "Unsloth")
+        return reading
+
+    def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
+        has_completion = sample.dialect == "prompt" and not sample.prompt_only
+        pieces = super().pieces(sample, labelled or has_completion)
+        if self.settings.train_on_responses_only:
+            tokenizer = self.model.tokenizer
+            pieces = list(
+                labelled_by_markers(pieces, tokenizer.named_tokens.get("eos_token", END) if tokenizer else END)
+            )
+        else:
+            pieces = [(text, flags | TRAINED) for text, flags in pieces]
+        return self._with_completion_apart(sample, pieces) if has_completion else pieces
+
+    def _with_completion_apart(self, sample: ChatSample, pieces: list[Piece]) -> list[Piece]:
+        """The completion is what the whole conversation adds to the prompt that asks for it."""
+        asked = sample.with_turns([turn for turn in sample.turns if turn.at[0] == "prompt"], [], sample.tools)
+        asked.prompt_only = True
+        texts = ("".join(text for text, _ in one) for one in (pieces, super().pieces(asked, False)))
+        left, prompt, completion = shared_start(*texts) if asked.turns else 0, list[Piece](), list[Piece]()
+        for text, flags in pieces:
+            prompt += [(text[:left], flags & ~(ANSWER | TRAINED))] if left else []
+            completion += [(text[left:], flags | APART * (not completion))] if text[left:] else []
+            left = max(left - len(text), 0)
+        return prompt + completion
+
+    @cached_property
+    def untrained_ids(self) -> frozenset[int]:
+        return self.ids_of(*(token for token in self.family.tokens if token not in _TRAINED_TOKENS))
+
+    def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
+        return Failure("raises", "cuts into its media, and raises") if count(tokens[limit:], PAD) else tokens[:limit]
+
+
+TRAINER = Unsloth
