@@ -137,6 +137,8 @@ def unlike(outcome, rules, real):
             "unread-data",
         }
         return (not rules & set(LENGTH_RULES) and "a cut is missed") or (errors and end[2] > 1 and "a false alarm")
+    if outcome.row.context.trainer.name == "axolotl" and end[1] > outcome.row.context.limit:  # it cuts nothing
+        rules = rules - {"over-length"}
     spoiled = any(finding.effect == "corrupts" for finding in outcome.row.reading.findings)
     return (rules & set(LENGTH_RULES) or has_error) and not spoiled and "a false alarm"
 

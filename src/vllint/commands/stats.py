@@ -1,19 +1,23 @@
 """The task of `stats`: each row's sizes, added up. Counts by value keep percentiles exact in little memory."""
 
 import heapq
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vllint.commands.count import Measuring, media_entry
 from vllint.distribution import Distribution
+from vllint.families.base import Prepared
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure import branches
 from vllint.measure.length import exact_length, length_past
-from vllint.measure.row import AnyRow, Context, StoredRow
+from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.runner import Run
+from vllint.settings import flag
 
 TARGET = 0.99
+SMALL_PERCENT = 25  # of its pixels: an image that keeps less has lost more than half of each side
 _IMAGE_BUDGETS = (4096, 2048, 1280, 1024, 768, 512, 256, 128)  # the pixel limits to try, as tokens for one image
 _LONGEST = 5
 _ROUND_LIMITS = sorted(size * 2**power for power in range(7, 40) for size in (2, 3))
@@ -27,6 +31,7 @@ class Profile(NamedTuple):
     media_end: tuple[int, int] = (0, 0)
     savings: tuple[int, ...] = ()  # tokens saved under each of the lower pixel_limits()
     unmeasured: str | None = None  # why
+    kept_pixels: tuple[int, ...] = ()  # of each image, in whole percent, rounded down
 
 
 def pixel_limits(context: Context) -> list[int]:
@@ -65,7 +70,30 @@ def _profile(row: AnyRow) -> Profile:
             if item.kind == "image" and item.info and item.layout:
                 tokens = row.context.tokens_under("max_pixels", limit, item.kind, item.info, item.options)
                 savings[index] += 0 if tokens is None else max(item.layout.tokens - tokens, 0)
-    return Profile(modality, visual, length, media_end, tuple(savings))
+    images = [item for item in row.items if item.kind == "image"] if isinstance(row, ChatRow) else []
+    kept = tuple(_kept_percent(item, row.context) for item in images)
+    return Profile(modality, visual, length, media_end, tuple(savings), kept_pixels=kept)
+
+
+def _kept_percent(item: Item, context: Context) -> int:
+    """After the trainer's resizing, and the processor's where a grid shows that."""
+    if item.info is None or item.layout is None:
+        return 100
+    trainer, sizes = context.trainer, [item.info.width * item.info.height]
+    if isinstance(prepared := trainer.prepare("image", trainer.as_loaded("image", item.info), item.options), Prepared):
+        sizes.append(prepared.width * prepared.height)
+    if item.layout.grid and context.family.has_grids:
+        sizes.append(math.prod(item.layout.grid) * context.family.patch("image") ** 2)
+    return 100 * min(sizes) // sizes[0]
+
+
+class Shrinking(NamedTuple):
+    """The images that reach the model with less than SMALL_PERCENT of their pixels."""
+
+    images: int
+    of: int
+    median_percent: int  # that they keep, rounded down
+    setting: str | None  # that decides it
 
 
 class LongRow(NamedTuple):
@@ -121,6 +149,8 @@ class Statistics:
         self.unmeasured: Counter[str] = Counter()
         self.exact = True
         self.text, self.visual = Distribution(), Distribution()
+        self.trainer, self._images, self._small = context.trainer.name, 0, Distribution()
+        self._size_setting = _size_setting(context)
         self._longest: list[tuple[int, int, LongRow]] = []
         limits = pixel_limits(context)
         # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
@@ -139,6 +169,11 @@ class Statistics:
     @property
     def longest(self) -> list[LongRow]:
         return [row for _, _, row in sorted(self._longest, reverse=True)]
+
+    @property
+    def shrinking(self) -> Shrinking | None:
+        small = self._small
+        return Shrinking(small.total(), self._images, small.percentile(0.5), self._size_setting) if small else None
 
     def candidates(self) -> list[Candidate]:
         """Round limits from the median row to the longest, under each pixel limit that changes anything."""
@@ -173,12 +208,28 @@ class Statistics:
         least, most = profile.length
         self.exact &= least == most
         self.visual[profile.visual] += 1
+        self._images += len(profile.kept_pixels)
+        for percent in profile.kept_pixels:
+            if percent < SMALL_PERCENT:
+                self._small[percent] += 1
         self.text[max(most - profile.visual, 0)] += 1
         savings = (0, *profile.savings, *[0] * len(self._cuts))
         for cuts, saved in zip(self._cuts.values(), savings, strict=False):
             cuts.add(profile, saved)
         push = heapq.heappush if len(self._longest) < _LONGEST else heapq.heappushpop
         push(self._longest, (most, -order, LongRow(most, profile.visual, path, row, line)))
+
+
+def _size_setting(context: Context) -> str | None:
+    """As vllint's flag, and under the trainer's own name."""
+    names = context.trainer.setting_names
+    if "resize" in names and (context.settings.resize or not context.settings.max_pixels):
+        setting = "resize"
+    elif context.family.has_grids or "max_pixels" in names:
+        setting = "max_pixels"
+    else:
+        return None
+    return flag(setting) + (f" ({names[setting]})" if names.get(setting, setting) != setting else "")
 
 
 def _round_up(length: int) -> int:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import TextIO
 
-from vllint.commands.stats import TARGET, Candidate, Statistics
+from vllint.commands.stats import SMALL_PERCENT, TARGET, Candidate, Statistics
 from vllint.distribution import Distribution
 from vllint.wording import counted, location, printable
 
@@ -28,6 +28,7 @@ def write_json(statistics: Statistics, out: TextIO) -> None:
         "histogram": [one._asdict() for one in statistics.lengths.bins(_BINS)],
         "longest": [row._asdict() for row in statistics.longest],
         "candidates": [candidate._asdict() for candidate in statistics.candidates()],
+        "shrunken_images": statistics.shrinking and statistics.shrinking._asdict(),
         "recommendation": advice and advice._asdict(),
     }
     out.write(json.dumps(report) + "\n")
@@ -49,6 +50,8 @@ def _lines(statistics: Statistics, block: str) -> Iterator[str]:
         yield f"Not measured: {counted(rows, 'row')} ({reason})."
     if "text" in statistics.modalities and len(statistics.modalities) > 1:
         yield "Text-only rows are mixed with media rows, which can hang DeepSpeed ZeRO-3."
+    if note := shrinking_note(statistics):
+        yield note
     if not statistics.exact:
         yield "Text and lengths are upper bounds, from bytes. For exact ones, give --model a folder or Hub id."
     if not statistics.lengths:
@@ -71,6 +74,17 @@ def _lines(statistics: Statistics, block: str) -> Iterator[str]:
         pixels = "" if advice.max_pixels == present else f" --max-pixels {advice.max_pixels}"
         flags = f"--max-length {advice.max_length}{pixels}"
         yield f"\nTo fit {TARGET:.0%} of the rows: {flags} ({_percent(advice.fit)}% fit)"
+
+
+def shrinking_note(statistics: Statistics) -> str | None:
+    if (found := statistics.shrinking) is None:
+        return None
+    kept = f"{found.median_percent}%" if found.median_percent else "under 1%"
+    return (
+        f"Under {statistics.trainer}, {found.images:,} of {counted(found.of, 'image')} "
+        f"{'is' if found.images == 1 else 'are'} shrunk to less than {SMALL_PERCENT}% of the pixels (median: {kept}), "
+        "so small text and detail are lost." + (f" {found.setting} sets that." if found.setting else "")
+    )
 
 
 def _table(candidates: list[Candidate], exact: bool) -> Iterator[str]:

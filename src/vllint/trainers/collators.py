@@ -13,7 +13,7 @@ from vllint.findings import Effect, Failure
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.base import AMONG_OTHERS, Options, Trainer
-from vllint.trainers.prompt import Piece
+from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.reading import Reading, holder
 from vllint.trainers.sequence import ANSWER, TRAINED
 
@@ -110,8 +110,9 @@ def labelled_by_markers(pieces: list[Piece], end: str) -> Iterator[Piece]:
     before = ""
     for text, flags in pieces:
         if flags & ANSWER:
-            words, found, rest = ("", "", text) if before == "\n" and _BLANK_LINE.match(text) else text.partition(end)
-            yield from ((words + found, flags), (rest, flags & ~TRAINED))
+            is_hidden = before == "\n" and not flags & APART and _BLANK_LINE.match(text)
+            words, found, rest = ("", "", text) if is_hidden else text.partition(end)
+            yield from ((words + found, flags), (rest, flags & ~(TRAINED | APART)))
         else:
             yield text, flags
         before = text[-1:] or before

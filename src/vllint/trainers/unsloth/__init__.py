@@ -103,14 +103,14 @@ class Unsloth(Collator):
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         has_completion = sample.dialect == "prompt" and not sample.prompt_only
         pieces = super().pieces(sample, labelled or has_completion)
-        if self.settings.train_on_responses_only:
-            tokenizer = self.model.tokenizer
-            pieces = list(
-                labelled_by_markers(pieces, tokenizer.named_tokens.get("eos_token", END) if tokenizer else END)
-            )
-        else:
+        if not self.settings.train_on_responses_only:
             pieces = [(text, flags | TRAINED) for text, flags in pieces]
-        return self._with_completion_apart(sample, pieces) if has_completion else pieces
+        if has_completion:
+            pieces = self._with_completion_apart(sample, pieces)
+        if not self.settings.train_on_responses_only:
+            return pieces
+        named = self.model.tokenizer.named_tokens if self.model.tokenizer else {}
+        return list(labelled_by_markers(pieces, named.get("eos_token", END)))
 
     def _with_completion_apart(self, sample: ChatSample, pieces: list[Piece]) -> list[Piece]:
         """The completion is what the whole conversation adds to the prompt that asks for it."""

@@ -31,7 +31,7 @@ def read_row(sample: ChatSample, family: Family, quirks: frozenset[Quirk]) -> Re
         remedy = f"{_CONVERT} For DPO or GRPO, give --trainer trl."
         return reading.report("trainer-crash", "needs converting", message, odd.at[:1], remedy)
     slots = [slot for _, slot in sample.slots]
-    if sample.refs and slots and all(slot.offset is not None for slot in slots):
+    if row.get("images") and slots and all(slot.offset is not None for slot in slots):
         message = "Unsloth has no marker, and places media only at typed parts"
         return reading.report("trainer-crash", "needs converting", message, slots[0].at, _CONVERT)
     reading.sample = sample.with_turns(sample.turns, sample.spare, None)

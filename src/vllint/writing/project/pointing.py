@@ -13,6 +13,7 @@ from vllint.writing.project.config_text import Changes, KeyPath
 _INPUTS = (
     "model_name_or_path", "adapter_name_or_path", "model", "adapters", "ref_model", "reward_model", "deepspeed",
     "resume_from_checkpoint", "chat_template_path", "system", "external_plugins", "custom_register_path",
+    "base_model", "lora_model_dir", "chat_template_jinja",
 )  # fmt: skip
 
 

@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable
 from itertools import count
 
+from vllint.errors import VllintError
 from vllint.trainers.config import CACHE, read_section
+from vllint.trainers.folder_splits import matching_files
 from vllint.writing.project.config_text import Changes, edited
 from vllint.writing.project.pointing import Pointing
 
@@ -101,6 +103,35 @@ def verl(to: Pointing) -> list[str]:
     return [*start, f"--config-path={os.path.abspath(to.output)}", f"--config-name={name}", *beside]
 
 
+def axolotl(to: Pointing) -> list[str]:
+    to.keep_inputs()
+    to.has_no_media_root()
+    for key in ("datasets", "test_datasets"):
+        for index, entry in enumerate(to.values.get(key) or ()):
+            if not entry.get("data_files") or not os.path.isdir(to.located(entry.get("path") or "")):
+                to.move(key, index, "path")
+                continue
+            to.keep(key, index, "path")  # beside `data_files`, any folder will do
+            patterns = (pattern for _, pattern in to.strings(key, index, "data_files"))
+            files = [file for one in patterns for file in matching_files(one, to.config.path) or [one]]
+            to.changes[key, index, "data_files"] = [to.moved(file) or file for file in files]
+    return ["axolotl", "train", to.new_config]
+
+
+def easyr1(to: Pointing) -> list[str]:
+    to.keep("worker", "actor", "model", "model_path")
+    for key in ("format_prompt", "override_chat_template", "image_dir"):
+        to.keep("data", key)
+    to.set_media_root(("data", "image_dir"), next((path for _, path in to.strings("data", "image_dir")), "."))
+    for at, name in (*to.strings("data", "train_files"), *to.strings("data", "val_files")):
+        path, mark, split = name.partition("@")
+        if new := to.moved(to.located(path)):
+            if "@" in new:
+                raise VllintError(f"EasyR1 would take the @ in {new} for the start of a split; name another --output")
+            to.changes[at] = new + mark + split
+    return ["python", "-m", "verl.trainer.main", f"config={to.new_config}"]
+
+
 POINTERS: dict[str, Callable[[Pointing], list[str]]] = {
-    function.__name__: function for function in (llamafactory, swift, trl, verl)
+    function.__name__: function for function in (llamafactory, swift, trl, verl, axolotl, easyr1)
 }
