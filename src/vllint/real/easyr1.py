@@ -64,20 +64,21 @@ class EasyR1(Adapter):
         from verl.utils.dataset import collate_fn
 
         collate_fn(items)
-        return joined(list(map(self._actor_inputs, items)), self._tokenizer.pad_token_id or 0)
+        return joined(
+            [actor_inputs(item, self._data, self.processor) for item in items], self._tokenizer.pad_token_id or 0
+        )
 
-    def _actor_inputs(self, item: Json) -> Json:
-        """Its worker needs a GPU, so these are that worker's calls."""
-        from verl.utils.dataset import process_image, process_video
 
-        data, media, ids = self._data, item.get("multi_modal_data", {}), item["input_ids"][item["attention_mask"] > 0]
-        images = [process_image(one, data.min_pixels, data.max_pixels) for one in media.get("images", ())]
-        videos = [
-            process_video(one, data.min_pixels, data.max_pixels, data.video_fps) for one in media.get("videos", ())
-        ]
-        given = {"images": images} if images else {"images": None, "videos": videos} if videos else None
-        pixels = dict(self.processor.image_processor(**given, return_tensors="pt")) if given else {}
-        return {"input_ids": ids[None], "attention_mask": ids.new_ones(1, len(ids)), **pixels}
+def actor_inputs(item: Json, data: Any, processor: Any) -> Json:
+    """Its worker needs a GPU, so these are that worker's calls."""
+    from verl.utils.dataset import process_image, process_video
+
+    media, ids = item.get("multi_modal_data", {}), item["input_ids"][item["attention_mask"] > 0]
+    images = [process_image(one, data.min_pixels, data.max_pixels) for one in media.get("images", ())]
+    videos = [process_video(one, data.min_pixels, data.max_pixels, data.video_fps) for one in media.get("videos", ())]
+    given = {"images": images} if images else {"images": None, "videos": videos} if videos else None
+    pixels = dict(processor.image_processor(**given, return_tensors="pt")) if given else {}
+    return {"input_ids": ids[None], "attention_mask": ids.new_ones(1, len(ids)), **pixels}
 
 
 ADAPTER = EasyR1
