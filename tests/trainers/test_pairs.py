@@ -93,6 +93,9 @@ def test_ids_labels_and_truncation_equal_the_trainers(pair, folder_of, media):
             continue  # the real processor is run on it
         for _ in range(2):  # read for itself, and then through its shared structure
             outcome = linter.lint(measure(read(View({}).of(case.row), linter.context), linter.context))
+            if any("is trained on without it" in finding.message for finding in outcome.findings):
+                assert not outcome.is_trained and (isinstance(real, list) or len(outcome.findings) > 1), index
+                continue
             ours, end = foreseen(outcome.row, case.limit, real), real if isinstance(real, str) else real[-1]
             withheld += ours == NOT_CHECKED
             fails = isinstance(end, str) or end[0] != real[0]

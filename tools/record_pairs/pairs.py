@@ -18,6 +18,8 @@ VARIANTS = {
     "hf": [({}, {}), ({"num_frames": 4}, {})],
     "trl": [({}, {})],
     "qwen-vl-utils": [({}, {})],
+    "unsloth": [({}, {}), ({"resize": "200", "train_on_responses_only": True}, {})],
+    "axolotl": [({}, {"chat_template": None}), ({"resize": "200"}, {"chat_template": None})],
     "llamafactory": [
         ({}, {}),
         ({"max_pixels": 90000, "fps": 3.0}, {"mask_history": True, "crop_to_patches": True}),
@@ -84,8 +86,10 @@ def _with_templates(trainer: str, compared: dict[str, tuple[str, ...]]) -> list[
 
 PAIRS = [
     *(Pair("hf", name) for name in (*folders.PUBLISHED, "gemma3n", "internvl")),
-    *(Pair("trl", name, rows=FEWER_ROWS * 2) for name in folders.NAMES),
+    *(Pair("trl", name, rows=FEWER_ROWS * 2) for name in folders.NAMES if name != "gemma3n"),  # it can't be shrunk
     Pair("qwen-vl-utils", "qwen3.5"),
+    *(Pair("unsloth", name, rows=FEWER_ROWS * 2) for name in ("qwen3.5", "glm-4v", "gemma3", "gemma3n", "gemma4")),
+    *(Pair("axolotl", name, rows=FEWER_ROWS * 2) for name in ("qwen3.5", "gemma3", "gemma4")),
     *_with_templates("llamafactory", llamafactory.COMPARED),
     *_with_templates("swift", swift.COMPARED),
 ]

@@ -70,8 +70,10 @@ def messages_of(turns: list[Turn], as_parts: bool = True) -> list[Json]:
 def _content(turn: Turn, as_parts: bool) -> str | list[Json]:
     """A string stays one, unless it has markers to be split at."""
     texts = [part.outline for part in turn.parts if isinstance(part, Text)]
-    if not as_parts and not turn.typed and len(texts) == len(turn.parts):
-        return "".join(texts)
+    if not turn.typed and texts and len(texts) == len(turn.parts):  # a marker that is kept as text parts nothing
+        return [{"type": "text", "text": "".join(texts)}] if as_parts else "".join(texts)
+    if not as_parts and not turn.typed and not turn.parts:
+        return ""
     return [
         {"type": "text", "text": part.outline} if isinstance(part, Text) else {"type": part.kind} for part in turn.parts
     ]

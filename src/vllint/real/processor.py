@@ -19,6 +19,8 @@ def apply_settings(image: Any, video: Any, settings: Json) -> None:
             setattr(
                 video, "max_num_frames" if hasattr(video, "max_num_frames") else "max_frames", settings["max_frames"]
             )
+        if "Glm" in type(video).__name__:  # it goes by fps alone
+            settings = settings | {"num_frames": None}
         if settings.get("fps") or settings.get("num_frames"):
             video.fps, video.num_frames, video.do_sample_frames = settings.get("fps"), settings.get("num_frames"), True
 

@@ -1,8 +1,11 @@
 """Trainer `hf`: the plain processor, given typed parts and media paths, with no data loader before it."""
 
+from dataclasses import replace
+
 from vllint.dialects.forms import FORMS
-from vllint.dialects.sample import ChatSample, Slot, Text
+from vllint.dialects.sample import ChatSample, Slot, Text, Turn
 from vllint.trainers.base import Trainer
+from vllint.trainers.prompt import Piece
 from vllint.trainers.reading import Reading
 
 ADDS_FIRST_MARKER = "adds_first_marker"  # an option of the datasets that InternVL's meta file lists
@@ -12,7 +15,7 @@ class PlainProcessor(Trainer):
     name = adapter = "hf"
     title = "the plain processor"
     compared = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
-    is_plain = True
+    is_plain = leaves_out_untaken = True
     reads_forms = FORMS
 
     def read(self, sample: ChatSample) -> Reading:
@@ -25,10 +28,19 @@ class PlainProcessor(Trainer):
                 reading.rewrite([first.with_parts([*opening, *first.parts]), *others])
         return reading
 
+    def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
+        """The processor takes an empty string for an empty list of parts, which some templates print."""
+        turns = [replace(turn, parts=[], typed=True) if _is_empty(turn) else turn for turn in sample.turns]
+        return super().pieces(sample.with_turns(turns, sample.spare, sample.tools), labelled)
+
     def media_roots(self, dataset_folder: str) -> tuple[str, ...]:
         if self.settings.media_root is not None:
             return (self.settings.media_root,)
         return (dataset_folder, "") if dataset_folder else ("",)
+
+
+def _is_empty(turn: Turn) -> bool:
+    return not turn.typed and all(isinstance(part, Text) and not part.outline for part in turn.parts)
 
 
 TRAINER = PlainProcessor

@@ -54,6 +54,21 @@ def split_by_rendering(text: str, sample: ChatSample, render: Callable[..., str]
     return [*pieces, (text[done:], 0)]
 
 
+def split_at_completion(
+    sample: ChatSample, pieces: list[Piece], pieces_of: Callable[[ChatSample], list[Piece]]
+) -> tuple[list[Piece], list[Piece]]:
+    """The completion is what the whole conversation adds to the `prompt` that asks for it, and is tokenized apart."""
+    asked = sample.with_turns([turn for turn in sample.turns if turn.at[0] == "prompt"], [], sample.tools)
+    asked.prompt_only = True
+    texts = ("".join(text for text, _ in one) for one in (pieces, pieces_of(asked) if asked.turns else ()))
+    left, prompt, completion = shared_start(*texts), list[Piece](), list[Piece]()
+    for text, flags in pieces:
+        prompt += [(text[:left], flags & ~(ANSWER | TRAINED))] if left else []
+        completion += [(text[left:], flags | APART * (not completion))] if text[left:] else []
+        left = max(left - len(text), 0)
+    return prompt, completion
+
+
 def content(turn: Turn, spans: dict[str, str]) -> str:
     return "".join([part.outline if isinstance(part, Text) else spans[part.kind] for part in turn.parts])
 

@@ -51,6 +51,8 @@ class QwenVlFinetune(Trainer):
             )
             remedy = "Use transformers 4.57, or edit the model's preprocessor configs."
             yield DraftFinding(message, "max_pixels", remedy=remedy)
+        if self.settings.num_frames:
+            yield DraftFinding("--num-frames does nothing under qwen-vl-finetune", "--num-frames")
         for setting in ("fps", "max_frames"):
             if getattr(self.settings, setting) and not self.family.published().samples_frames:
                 own = self.setting_names[setting]

@@ -16,6 +16,7 @@ from vllint.commands.dry_run.traits import NOT_RUN, Survey, why_not_run
 from vllint.commands.lint_rows import digest_of
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
+from vllint.families.base import MEDIA_SETTINGS
 from vllint.findings import DraftFinding, Finding, Tally, Unchecked
 from vllint.plan import Plan
 from vllint.plan.job import Session, session_for
@@ -30,8 +31,7 @@ from vllint.settings import Settings
 from vllint.wording import counted, location
 
 _RULES = ("dropped-row", "trainer-crash", "count-mismatch")
-_MEDIA_SETTINGS = ("max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "media_root")
-_GIVEN_SETTINGS = (*_MEDIA_SETTINGS, "resize", "train_on_responses_only")
+_GIVEN_SETTINGS = (*MEDIA_SETTINGS, "max_length", "media_root", "resize", "train_on_responses_only")
 _LEFT_OUT_SHOWN = 3
 _NOTHING_KEPT = "See why it drops them; the config may not fit the data."
 

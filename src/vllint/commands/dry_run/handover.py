@@ -100,8 +100,10 @@ def _note_form(file: File, pick: Pick) -> None:
 
 def _conversation(row: ChatRow, folder: str) -> Json:
     sample = row.sample
-    messages = messages_of(sample.turns)
-    parts = (part for message in messages for part in message["content"] if part["type"] != "text")
+    template = row.context.model.template
+    messages = template.messages(sample.turns) if template else messages_of(sample.turns)
+    lists = (message["content"] for message in messages if isinstance(message["content"], list))
+    parts = (part for listed in lists for part in listed if part["type"] != "text")
     for part, item in zip(parts, row.items, strict=True):
         options = {key: value for key, value in item.options if key.isidentifier()}
         part |= {item.kind: _media(item.ref, row.context, folder), **options}

@@ -34,7 +34,10 @@ def _refusal(trainer: Trainer, form: Form, column: str = "") -> Results:
 
 
 def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
-    if failure.cause == "library":
+    if row.context.trainer.leaves_out_untaken and failure == row.context.family.takes_none(item.kind):
+        finding = about(row, item, f"{failure.reason}, so the row is trained on without it")
+        yield finding._replace(remedy=failure.remedy, rests_on_model=True, effect="corrupts")
+    elif failure.cause == "library":
         yield about(row, item, failure.reason)._replace(remedy=failure.remedy, rests_on_model=True)
 
 

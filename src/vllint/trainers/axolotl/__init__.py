@@ -15,7 +15,7 @@ from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers.axolotl.config import read_config, registry
 from vllint.trainers.axolotl.rows import read_row
-from vllint.trainers.base import Options, with_decoded_columns
+from vllint.trainers.base import QWEN_VL, Options, with_decoded_columns
 from vllint.trainers.collators import LISTED, Collator, labelled_by_markers, size_in
 from vllint.trainers.prompt import END, Piece, block, content, split_at_answers
 from vllint.trainers.reading import Reading
@@ -35,6 +35,7 @@ class Axolotl(Collator):
     name = adapter = "axolotl"
     title = "Axolotl 0.19.0"
     compared = ("5.16.1",)
+    compared_families = (*QWEN_VL, "qwen3.5", "gemma3", "gemma4")
     loads_with_datasets = joins_datasets = True
     datasets_version = "4.8"
     setting_names: ClassVar = {"max_length": "sequence_len", "resize": "image_size"}

@@ -64,7 +64,7 @@ class EasyR1(Trainer):
                 f"max_pixels is under min_pixels, so EasyR1 scales every image down, and then up to {least:,} pixels"
             )
             yield DraftFinding(message, "max_pixels", remedy="Lower min_pixels too.")
-        for setting in ("video_max_pixels", "max_frames"):
+        for setting in ("video_max_pixels", "max_frames", "num_frames"):
             if getattr(self.settings, setting):
                 yield DraftFinding(f"EasyR1 has no {setting}", setting, remedy="Use max_pixels and video_fps.")
 

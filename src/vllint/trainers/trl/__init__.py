@@ -1,7 +1,7 @@
 """Trainer `trl`: SFTTrainer's collator for vision-language data. It knows no text marker, and no `videos` column."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from vllint.dialects.media_refs import listed_media
@@ -14,7 +14,7 @@ from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers import mixing
 from vllint.trainers.base import OTHER_FAMILIES, QWEN_VL, LoadedFile, Trainer, with_decoded_columns
-from vllint.trainers.prompt import APART, Piece
+from vllint.trainers.prompt import APART, Piece, split_at_completion
 from vllint.trainers.qwen_vl_utils import options_in
 from vllint.trainers.reading import Reading, holder, is_inline, is_preference
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
@@ -29,11 +29,11 @@ _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its fir
 class Trl(Trainer):
     name = adapter = "trl"
     title = "TRL 1.20.0"
-    compared_families = (*QWEN_VL, *OTHER_FAMILIES)
+    compared_families = (*QWEN_VL, *(name for name in OTHER_FAMILIES if name != "gemma3n"))
     default_max_length = 1024
     loads_with_datasets = True
     setting_names: ClassVar = {"max_length": "max_length"}
-    joins_datasets = types_content = True
+    joins_datasets = types_content = leaves_out_untaken = True
     opens_sequence = False
     read_config = staticmethod(read_config)
 
@@ -137,12 +137,16 @@ class Trl(Trainer):
         if sample.dialect != "prompt" and not is_preference(sample):
             everything = 0 if self.options.get("assistant_only_loss") else TRAINED
             return [(text, flags | everything) for text, flags in super().pieces(sample, labelled)]
-        # The completion is tokenized apart from the prompt, and starts after its last assistant header.
         pieces = super().pieces(sample, labelled=True)
+        prompt = TRAINED if self.options.get("completion_only_loss") is False else 0
+        roles = [turn.role for turn in sample.turns if turn.at[0] == "prompt"]
+        if roles and roles[-1] != "assistant" and not sample.prompt_only:
+            asked, answer = split_at_completion(sample, pieces, partial(super().pieces, labelled=False))
+            return [(text, flags | prompt) for text, flags in asked] + [(text, one | TRAINED) for text, one in answer]
+        # Where no `prompt` asks for it, the completion starts after its assistant header.
         headers = [index for index, (_, flags) in enumerate(pieces) if flags & HEADER] or [len(pieces)]
         earlier = sum(turn.role == "assistant" and turn.at[0] == "prompt" for turn in sample.turns)
         start = headers[min(earlier, len(headers) - 1) if sample.dialect == "prompt" else -1] + 1
-        prompt = TRAINED if self.options.get("completion_only_loss") is False else 0
         asked = [(text, flags & ~(ANSWER | TRAINED) | prompt) for text, flags in pieces[:start]]
         answered = enumerate(pieces[start:])
         return asked + [(text, flags | TRAINED | APART * (not index)) for index, (text, flags) in answered]

@@ -1,19 +1,19 @@
 """Trainer `unsloth`: UnslothVisionDataCollator. It has no loader and no config file, so its arguments are flags."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 from vllint.dialects.sample import ChatSample, MediaRef, Row
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.settings import flag
-from vllint.trainers.base import Options
+from vllint.trainers.base import QWEN_VL, Options
 from vllint.trainers.collators import LISTED, Collator, Size, labelled_by_markers, size_in
-from vllint.trainers.prompt import APART, END, Piece, shared_start
+from vllint.trainers.prompt import END, Piece, split_at_completion
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
 from vllint.trainers.reading import Reading, holder
-from vllint.trainers.sequence import ANSWER, PAD, TRAINED, count
+from vllint.trainers.sequence import PAD, TRAINED, count
 from vllint.trainers.unsloth.rows import is_pair, read_row
 
 _USUAL_WIDTH, _LIST_FPS = 512, 2.0
@@ -26,6 +26,7 @@ class Unsloth(Collator):
     name = adapter = "unsloth"
     title = "Unsloth 2026.10.9"
     compared = ("5.17.0",)
+    compared_families = (*QWEN_VL, "qwen3.5", "glm-4v", "gemma3", "gemma3n", "gemma4")
     default_max_length = 2048
     collates_raw_rows = opens_with_pillow = True
     setting_names: ClassVar = {
@@ -36,10 +37,11 @@ class Unsloth(Collator):
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()
-        for setting in ("fps", "max_frames"):
+        for setting in ("fps", "max_frames", "num_frames"):
             if getattr(self.settings, setting) and self.family.has_grids:
+                own = "nframes" if setting == "num_frames" else setting
                 message = f"{flag(setting)} sets the processor, which gets only the frames that Unsloth has sampled"
-                yield DraftFinding(message, flag(setting), remedy=f"Put `{setting}` in each video's part instead.")
+                yield DraftFinding(message, flag(setting), remedy=f"Put `{own}` in each video's part instead.")
 
     # Media.
 
@@ -106,23 +108,12 @@ class Unsloth(Collator):
         if not self.settings.train_on_responses_only:
             pieces = [(text, flags | TRAINED) for text, flags in pieces]
         if has_completion:
-            pieces = self._with_completion_apart(sample, pieces)
+            prompt, completion = split_at_completion(sample, pieces, partial(super().pieces, labelled=False))
+            pieces = prompt + completion
         if not self.settings.train_on_responses_only:
             return pieces
         named = self.model.tokenizer.named_tokens if self.model.tokenizer else {}
         return list(labelled_by_markers(pieces, named.get("eos_token", END)))
-
-    def _with_completion_apart(self, sample: ChatSample, pieces: list[Piece]) -> list[Piece]:
-        """The completion is what the whole conversation adds to the prompt that asks for it."""
-        asked = sample.with_turns([turn for turn in sample.turns if turn.at[0] == "prompt"], [], sample.tools)
-        asked.prompt_only = True
-        texts = ("".join(text for text, _ in one) for one in (pieces, super().pieces(asked, False)))
-        left, prompt, completion = shared_start(*texts) if asked.turns else 0, list[Piece](), list[Piece]()
-        for text, flags in pieces:
-            prompt += [(text[:left], flags & ~(ANSWER | TRAINED))] if left else []
-            completion += [(text[left:], flags | APART * (not completion))] if text[left:] else []
-            left = max(left - len(text), 0)
-        return prompt + completion
 
     @cached_property
     def untrained_ids(self) -> frozenset[int]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from vllint.errors import VllintError
+from vllint.families.base import MEDIA_SETTINGS
 from vllint.plan import Plan
 from vllint.settings import flag
 from vllint.trainers.config import TrainConfig, read_section
@@ -15,7 +16,7 @@ from vllint.writing.project.layout import Layout, check_untouched
 from vllint.writing.project.pointing import Pointing
 from vllint.writing.project.trainers import POINTERS
 
-_LIMITS = ("trainer", "max_length", "min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "columns")
+_LIMITS = ("trainer", "max_length", *MEDIA_SETTINGS, "resize", "columns")
 
 
 @dataclass(frozen=True)
