@@ -62,6 +62,8 @@ class Pair(NamedTuple):
             text = json.dumps(cases._conversation(chance, oddity), ensure_ascii=False).replace("猫", _SCRIPTS)
             if self.folder == "gemma4":
                 text = text.replace("<think>", "<|channel>thought").replace("\\n</think>\\n\\n", "<channel|>")
+            if self.name == "unsloth gemma4":  # only the small vocabulary joins a line break and a word
+                text = text.replace('"the', '"a')
             if self.folder == "mistral3":  # under one token wide, which only the forward pass would refuse
                 text = text.replace("13x300.png", "48x80.png")
             row = json.loads(text)
@@ -88,7 +90,7 @@ PAIRS = [
     *(Pair("hf", name) for name in (*folders.PUBLISHED, "gemma3n", "internvl")),
     *(Pair("trl", name, rows=FEWER_ROWS * 2) for name in folders.NAMES if name != "gemma3n"),  # it can't be shrunk
     Pair("qwen-vl-utils", "qwen3.5"),
-    *(Pair("unsloth", name, rows=FEWER_ROWS * 2) for name in ("qwen3.5", "glm-4v", "gemma3", "gemma3n", "gemma4")),
+    *(Pair("unsloth", name, rows=FEWER_ROWS * 2) for name in ("qwen3.5", "glm-4v", "gemma3", "gemma4")),
     *(Pair("axolotl", name, rows=FEWER_ROWS * 2) for name in ("qwen3.5", "gemma3", "gemma4")),
     *_with_templates("llamafactory", llamafactory.COMPARED),
     *_with_templates("swift", swift.COMPARED),

@@ -36,7 +36,7 @@ DATA_CODE = (
 # The classes of trainers/swift/templates.py.
 MODELLED = (
     "Qwen2VL", "Qwen2_5VL", "Qwen3VL", "Qwen3_5", "Gemma3Vision", "Gemma3n", "Gemma4", "GLM4V", "GLM4_5V", "Internvlhf",
-    "LlavaHf", "Llava1_6Hf", "LlavaOneVisionHf", "MiniCPMV4_6", "Mistral2503", "Pixtral", "Idefics3",
+    "LlavaHf", "Llava1_6Hf", "LlavaOneVisionHf", "MiniCPMV4_6", "Mistral2503", "Pixtral",
 )  # fmt: skip
 READS_VARIABLE = re.compile(r"""(?:get_env_args\(|getenv\(|environ\.get\()\s*['"](\w+)['"]""")
 

@@ -24,6 +24,7 @@ from vllint.trainers.base import Trainer
 from vllint.trainers.prompt import APART
 
 _MOST_STRUCTURES, _LONGEST_KEY = 4096, 2**14
+REFUSED = "the chat template refuses the row"
 NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
 
 
@@ -105,7 +106,7 @@ class Structure:
         try:
             pieces = self.trainer.pieces(self.sample, labelled)
         except TemplateRefusedError as error:
-            return Unchecked("the chat template refuses the row", f"the chat template raised: {error}")
+            return Unchecked(REFUSED, f"the chat template raised: {error}")
         prompt, text = "".join([text for text, _ in pieces]), "".join(self._texts)
         if size_of(prompt) is None:
             return NOT_UNICODE

@@ -69,11 +69,13 @@ def messages_of(turns: list[Turn], as_parts: bool = True) -> list[Json]:
 
 def _content(turn: Turn, as_parts: bool) -> str | list[Json]:
     """A string stays one, unless it has markers to be split at."""
-    texts = [part.outline for part in turn.parts if isinstance(part, Text)]
-    if not turn.typed and texts and len(texts) == len(turn.parts):  # a marker that is kept as text parts nothing
-        return [{"type": "text", "text": "".join(texts)}] if as_parts else "".join(texts)
-    if not as_parts and not turn.typed and not turn.parts:
-        return ""
-    return [
-        {"type": "text", "text": part.outline} if isinstance(part, Text) else {"type": part.kind} for part in turn.parts
-    ]
+    parts: list[Json] = []
+    for before, part in zip([None, *turn.parts], turn.parts, strict=False):
+        if not isinstance(part, Text):
+            parts.append({"type": part.kind})
+        elif isinstance(before, Text) and (before.at == part.at or not turn.typed):  # round a marker kept as text
+            parts[-1]["text"] += part.outline
+        else:
+            parts.append({"type": "text", "text": part.outline})
+    is_string = not as_parts and not turn.typed and all("text" in part for part in parts)
+    return "".join(part["text"] for part in parts) if is_string else parts

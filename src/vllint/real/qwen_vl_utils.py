@@ -14,7 +14,7 @@ class QwenVlUtils(PlainProcessor):
 
         text = self.processor.apply_chat_template(messages, tools=tools, tokenize=False)
         options: Json = {"do_sample_frames": False, "return_tensors": "pt"}
-        if self.request.family == "qwen3-vl":
+        if self.request.family.startswith("qwen3"):
             patch = self.processor.image_processor.patch_size
             images, clips = process_vision_info(messages, image_patch_size=patch, return_video_metadata=True)
             videos = clips and [frames for frames, _ in clips]

@@ -75,7 +75,7 @@ class Trainer:
     opens_with_pillow: ClassVar[bool] = False
     opens_sequence: ClassVar[bool] = True  # the tokenizer adds its own BOS, unless the text starts with one
     types_content: ClassVar[bool] = False  # a string reaches the chat template as a list of one part
-    leaves_out_untaken: ClassVar[bool] = False  # media of a kind that the model lacks, without raising
+    leaves_out_untaken: bool = False  # media of a kind that the model lacks, without raising
     reads_forms: ClassVar[tuple[Form, ...]] = ()  # its loader refuses rows in the others
 
     def __init__(self, settings: Settings, model: Model, family: Family) -> None:

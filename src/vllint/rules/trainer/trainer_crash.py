@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from vllint.dialects.forms import Form, form_of
-from vllint.findings import DraftFinding, Failure
+from vllint.findings import DraftFinding, Failure, Unchecked
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
-from vllint.measure.structure import Structure
+from vllint.measure.structure import REFUSED, Structure
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.length import reports
@@ -22,9 +22,15 @@ _FORMS: dict[Form, tuple[str, str]] = {
 }
 
 
-def check_form(structure: Structure) -> Results:
-    found = form_of(structure.written)
-    return _refusal(structure.trainer, *found) if found else ()
+def check_structure(structure: Structure) -> Results:
+    trainer = structure.trainer
+    if found := form_of(structure.written):
+        yield from _refusal(trainer, *found)
+    if trainer.model.template and trainer.is_compared and not structure.reading.stop:
+        outline = structure.outline
+        if isinstance(outline, Unchecked) and outline.reason == REFUSED:
+            remedy = "Change the turns so that the model's template takes them."
+            yield DraftFinding(outline.detail, remedy=remedy, last_resort=True, effect="raises")
 
 
 def _refusal(trainer: Trainer, form: Form, column: str = "") -> Results:
@@ -70,7 +76,8 @@ RULE = Rule(
     transformers 5.27 can't load a BMP, a TIFF or an animation from a path, refuses to sample a list of
     frames, and at some frame counts samples past the end of a Qwen2 or Qwen2.5 clip. Under
     `--engine processor`, anything else that the processor raises on is reported here; under
-    `vllint dry-run`, whatever your own trainer raises on.
+    `vllint dry-run`, whatever your own trainer raises on. So is a conversation that the model's chat template
+    refuses, as Gemma 3's does two user turns in a row, and media of a kind that the model does not take.
 
     LLaMA-Factory 0.9.5 raises on typed content, on an image URL, and for Qwen3-VL on a video after the
     first turn or on two videos of different lengths. It can't join a dataset of paths with one of embedded
@@ -89,7 +96,7 @@ RULE = Rule(
     passing=Example(chat_row()),
     failed_media=check_media,
     length=reports("run"),
-    structure=check_form,
+    structure=check_structure,
     chat=check,
     pack=lambda row: _refusal(row.context.trainer, "pack"),
     dataset=DatasetCheck(finish, observer),

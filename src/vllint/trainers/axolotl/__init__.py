@@ -36,7 +36,7 @@ class Axolotl(Collator):
     title = "Axolotl 0.19.0"
     compared = ("5.16.1",)
     compared_families = (*QWEN_VL, "qwen3.5", "gemma3", "gemma4")
-    loads_with_datasets = joins_datasets = True
+    loads_with_datasets = joins_datasets = leaves_out_untaken = True
     datasets_version = "4.8"
     setting_names: ClassVar = {"max_length": "sequence_len", "resize": "image_size"}
     read_config = staticmethod(read_config)
@@ -128,9 +128,8 @@ class Axolotl(Collator):
     @cached_property
     def untrained_ids(self) -> frozenset[int]:
         tokens, template = self.family.tokens, self._template or ""
-        return self.ids_of(
-            *tokens if template.startswith("gemma") else (tokens.image, tokens.video * (template == "qwen3_5"))
-        )
+        usual = self.family.marker("image"), tokens.video * (template == "qwen3_5")
+        return self.ids_of(*tokens if template.startswith("gemma") else usual)
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
         return tokens

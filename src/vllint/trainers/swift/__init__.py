@@ -108,6 +108,10 @@ class Swift(Trainer):
         name = self._chosen if serves(self._chosen, self.model) else usual_template(self.model)
         return template_for(name, self.model) if name else None
 
+    @cached_property
+    def leaves_out_untaken(self) -> bool:  # type: ignore[override]
+        return self._template is not None and not self._template.kind.refuses_video
+
     @property
     def _fetches(self) -> bool:
         return self._template is not None and self._template.kind.loader == "qwen-vl-utils"
@@ -218,10 +222,12 @@ class Swift(Trainer):
         if self._fetches:
             fetcher = self._fetcher
             return fetcher.fetch(self.family, kind, info, (*options, ("sample_fps", fetcher.fps)), resize=False)
-        if kind == "video" and self._template and self._template.kind.video is None:
+        if kind == "video" and self._template and self._template.kind.video is None and not self.leaves_out_untaken:
             return Failure(
                 "library", f"is a video, and the template {self._chosen} takes none", "Give frames as images."
             )
+        if kind == "video" and info.fps is None and self.family.name == "minicpm-v-4.6":
+            return Failure("skipped", "a list of frames is not modelled under ms-swift for this model")
         if kind == "video" and not info.frames:
             return Failure("library", "has a header that states no frame count", "Encode it again, as a plain mp4.")
         return Prepared(info.width, info.height) if kind == "image" else None
@@ -261,7 +267,8 @@ class Swift(Trainer):
         return given | {name: value for name, value in flags.items() if value}
 
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
-        return True
+        template = self._template
+        return role != "system" or not template or template.kind.fuses_system or "{{SYSTEM}}" in template.system_prefix
 
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
@@ -309,6 +316,9 @@ class Swift(Trainer):
         has_calls = any(turn.role == "tool" or turn.extras or turn.stored_role in _CALLS for turn in sample.turns)
         if template and template.agent_template != "hermes" and (sample.tools or has_calls):
             reading.unmodelled = f"the text of tools under the template {self._chosen} is not modelled"
+        if template and template.kind.fails_on_video and (videos := media_of(sample)["video"]):
+            message = f"under the template {self._chosen}, ms-swift's collator raises on any batch with a video"
+            reading.report("trainer-crash", "corrupts", message, videos[0].at, "Give frames as images.")
         if self.family.name not in QWEN_VL and sample.row.get("chat_template_kwargs"):
             reading.checks += (_note_thinking,)
 
@@ -337,6 +347,8 @@ class Swift(Trainer):
         side = self.options.get("truncation_strategy", "delete")
         if side == "delete":
             return Failure("raises", "raises") if self.options.get("strict") else Failure("drops", _SWAPS)
+        if sample.refs and self._template and self._template.kind.fails_to_cut:
+            return Failure("raises", "raises IndexError as it cuts the row")
         # Every pad stays, even past the limit; most templates take its delimiters for text like any other.
         spared = _PADS_AND_START if self._template and self._template.kind.keeps_start else _PADS
         parts, kept = spared.split(tokens), bytearray()

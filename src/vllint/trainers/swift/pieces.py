@@ -61,8 +61,7 @@ class Writer:
                 texts.append((template.suffix, ANSWER | TRAINED))  # the row's last end token, whatever its `loss` says
         if turns and turns[-1].role != "assistant":
             texts.append((template.non_thinking_prefix, rest))
-        is_one_text = template.kind.is_one_text and bool(sample.slots)
-        return list(self._labelled([piece for text in texts for piece in self._with_items(*text)], is_one_text))
+        return list(self._labelled([piece for text in texts for piece in self._with_items(*text)]))
 
     def _content(self, turn: Turn) -> str:
         text = chat.content(turn, self._items)
@@ -96,7 +95,7 @@ class Writer:
         if is_apart:
             yield "", flags & ~TRAINED | APART
 
-    def _labelled(self, pieces: list[Piece], is_one_text: bool) -> Iterator[Piece]:
+    def _labelled(self, pieces: list[Piece]) -> Iterator[Piece]:
         """Text is tokenized in stretches of equal loss. The end token after trained text then gets a label."""
         trained, end = 0, self._template.suffix
         may_end = is_after_answer = False
@@ -106,7 +105,7 @@ class Writer:
             if not text:
                 yield text, flags
                 continue
-            if flags & TRAINED != trained and not is_one_text:
+            if flags & TRAINED != trained:
                 flags |= APART
             trained = flags & TRAINED
             if is_after_answer and text.startswith(end):

@@ -25,7 +25,9 @@ class Kind(NamedTuple):
     strips: bool = False  # every turn, and it rewrites a thought's white space
     thought: tuple[str, str] = ("<think>", "</think>")
     keeps_start: bool = False  # truncation spares an image's opening token
-    is_one_text: bool = False  # a row with images is tokenized again, whole
+    fails_to_cut: bool = False  # a row with media, whose token types it has kept for the media alone
+    fails_on_video: bool = False  # in its collator, which takes the frames for images that have no grids
+    refuses_video: bool = True  # if it takes none. Else the marker stays as text
 
 
 _QWEN = Kind((), video=Spot(), loader="qwen-vl-utils")
@@ -39,17 +41,19 @@ KINDS = {
     "Gemma3nTemplate": Kind(("gemma3n",), Spot("", False, True), fuses_system=True, keeps_start=True),
     "Gemma4Template": Kind(("gemma4",), video=_SPLICED, thought=("<|channel>thought", "<channel|>")),
     "GLM4VTemplate": Kind(("glm-4v",)),
-    "GLM4_5VTemplate": Kind(("glm-4v", "glm-4.6v"), video=Spot(), loader="pyav"),
+    "GLM4_5VTemplate": Kind(
+        ("glm-4v", "glm-4.6v"), video=Spot(), loader="pyav", fails_to_cut=True, fails_on_video=True
+    ),
     "InternvlhfTemplate": Kind(("internvl",), _LINE, Spot("\n", True, True), loader="pyav"),
     "LlavaHfTemplate": Kind(("llava",), _LINE),
     "Llava1_6HfTemplate": Kind(("llava-next",), _LINE),
     "LlavaOneVisionHfTemplate": Kind(("llava-onevision",), _LINE),
     "MiniCPMV4_6Template": Kind(("minicpm-v-4.6",), _LINE, _LINE),
     "Mistral2503Template": Kind(("pixtral",)),
-    "PixtralTemplate": Kind(("pixtral",)),
-    "Idefics3Template": Kind(("idefics3",), is_one_text=True),
+    "PixtralTemplate": Kind(("pixtral",), refuses_video=False),
 }
-# The templates under which the real one was recorded, by family. The first is the usual one.
+# The templates under which the real one was recorded, by family. The first is the usual one. Idefics3's is left out:
+# where a line break follows an image, it loses some of the image's tiles.
 COMPARED = {
     "qwen2-vl": ("qwen2_vl",),
     "qwen2.5-vl": ("qwen2_5_vl",),
@@ -66,7 +70,6 @@ COMPARED = {
     "llava-onevision": ("llava_onevision_hf",),
     "minicpm-v-4.6": ("minicpmv4_6",),
     "pixtral": ("pixtral", "mistral_2503"),
-    "idefics3": ("idefics3",),
 }
 _BY_TEXT_MODEL = {
     ("llava_next", "mistral"): "llava1_6_mistral_hf",

@@ -127,7 +127,7 @@ class Trl(Trainer):
         taken = [own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots]
         reading.rewrite(turns, {kind: [ref for ref in taken if ref and ref.kind == kind] for kind in KINDS})
         if sample.dialect == "prompt" and not sample.prompt_only and self._columns.has_images(sample.row):
-            _check_completion(reading, inline)
+            _check_completion(reading, [ref for ref in inline if self.family.marker(ref.kind)])
 
     def max_length(self, sample: Sample, limit: int | None) -> int | None:
         """The default is SFTTrainer's, and does not hold for an RL prompt."""

@@ -1,12 +1,15 @@
 """Trainer `unsloth`: UnslothVisionDataCollator. It has no loader and no config file, so its arguments are flags."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar
 
-from vllint.dialects.sample import ChatSample, MediaRef, Row
+from vllint.dialects.sample import ChatSample, MediaRef, Row, Turn
+from vllint.dialects.turns import plain_turn
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
+from vllint.models.template import TemplateRefusedError
 from vllint.settings import flag
 from vllint.trainers.base import QWEN_VL, Options
 from vllint.trainers.collators import LISTED, Collator, Size, labelled_by_markers, size_in
@@ -26,9 +29,9 @@ class Unsloth(Collator):
     name = adapter = "unsloth"
     title = "Unsloth 2026.10.9"
     compared = ("5.17.0",)
-    compared_families = (*QWEN_VL, "qwen3.5", "glm-4v", "gemma3", "gemma3n", "gemma4")
+    compared_families = (*QWEN_VL, "qwen3.5", "glm-4v", "gemma3", "gemma4")
     default_max_length = 2048
-    collates_raw_rows = opens_with_pillow = True
+    collates_raw_rows = opens_with_pillow = leaves_out_untaken = True
     setting_names: ClassVar = {
         "max_length": "max_seq_length",
         "resize": "resize",
@@ -103,7 +106,7 @@ class Unsloth(Collator):
         return reading
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
-        has_completion = sample.dialect == "prompt" and not sample.prompt_only
+        has_completion, sample = sample.dialect == "prompt" and not sample.prompt_only, self._as_rendered(sample)
         pieces = super().pieces(sample, labelled or has_completion)
         if not self.settings.train_on_responses_only:
             pieces = [(text, flags | TRAINED) for text, flags in pieces]
@@ -114,6 +117,24 @@ class Unsloth(Collator):
             return pieces
         named = self.model.tokenizer.named_tokens if self.model.tokenizer else {}
         return list(labelled_by_markers(pieces, named.get("eos_token", END)))
+
+    def _as_rendered(self, sample: ChatSample) -> ChatSample:
+        """A first turn's string becomes a part. Answers become strings if the template would print a list."""
+
+        def changed(turn: Turn) -> Turn:
+            if turn.role == "assistant" and self._prints_lists:
+                return replace(turn, typed=False)
+            return replace(turn, typed=True) if turn.at[-1] == 0 else turn
+
+        return sample.with_turns(list(map(changed, sample.turns)), sample.spare, sample.tools)
+
+    @cached_property
+    def _prints_lists(self) -> bool:
+        turns = [plain_turn(role, [{"type": "text", "text": "x"}], ()) for role in ("user", "assistant")]
+        try:
+            return self.model.template is not None and "'type'" in self.model.template.render(turns)
+        except TemplateRefusedError:
+            return True
 
     @cached_property
     def untrained_ids(self) -> frozenset[int]:

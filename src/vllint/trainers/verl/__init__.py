@@ -11,7 +11,7 @@ from vllint.models.model import Model
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers import mixing
-from vllint.trainers.base import LoadedFile, Options, with_decoded_columns
+from vllint.trainers.base import QWEN_VL, LoadedFile, Options, with_decoded_columns
 from vllint.trainers.qwen_vl_utils import QwenVlUtils
 from vllint.trainers.reading import Reading, media_of
 from vllint.trainers.sequence import PAD, count
@@ -30,6 +30,7 @@ class Verl(QwenVlUtils):
     compared = ("5.10.4",)
     default_max_length = 512
     loads_with_datasets = True
+    compared_families = QWEN_VL
     reads_forms = ()
     setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
     read_config = staticmethod(read_config)
