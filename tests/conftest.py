@@ -166,6 +166,16 @@ def reference_data():
     return Path(os.environ["VLLINT_TEST_DATA"]).resolve()
 
 
+@pytest.fixture(scope="session")
+def python_of(reference_data):
+    """The interpreter of a real trainer's venv."""
+    if "VLLINT_TEST_TRAINERS" not in os.environ:
+        pytest.skip("VLLINT_TEST_TRAINERS is not set")
+    from record_trainers.environments import prepare
+
+    return lambda name: prepare(Path(os.environ["VLLINT_TEST_TRAINERS"]), name)
+
+
 @pytest.fixture(params=[(size, family) for size in ("tiny", "full") for family in processors.FAMILIES], ids="-".join)
 def any_model(request, tiny):
     size, family = request.param

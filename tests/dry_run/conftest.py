@@ -1,12 +1,8 @@
-import importlib.util
-import os
 import sys
-from pathlib import Path
 
 import pytest
 
 from released.models import write_model
-from support.install import ROOT
 from support.media import write_image
 
 
@@ -36,12 +32,3 @@ def wrapper(tmp_path):
         return path
 
     return write
-
-
-@pytest.fixture(scope="session")
-def python_of(reference_data):
-    if "VLLINT_TEST_TRAINERS" not in os.environ:
-        pytest.skip("VLLINT_TEST_TRAINERS is not set")
-    spec = importlib.util.spec_from_file_location("environments", ROOT / "tools/record_trainers/environments.py")
-    spec.loader.exec_module(environments := importlib.util.module_from_spec(spec))
-    return lambda name: environments.prepare(Path(os.environ["VLLINT_TEST_TRAINERS"]), name)

@@ -1,6 +1,7 @@
 """The other families under each trainer, token for token. tools/record_pairs makes the recordings."""
 
 import json
+import re
 import zlib
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,8 @@ import pytest
 from record_pairs import folders
 from record_pairs.pairs import PAIRS
 from record_trainers import cases
+from support.media import write_image
+from support.rows import chat
 from vllint.dialects.view import View
 from vllint.findings import Failure
 from vllint.measure import branches, measure, read
@@ -119,6 +122,33 @@ def test_each_recording_holds_sequences():
     assert list(RECORDINGS) == [pair.name for pair in PAIRS]
     for name, entry in RECORDINGS.items():
         assert sum(isinstance(row, list) for row in entry["rows"]) >= len(entry["rows"]) // 3, name
+
+
+def test_the_docs_claim_only_the_pairs_that_were_recorded():
+    page = (Path(__file__).parents[2] / "docs/models-and-trainers.md").read_text()
+    table = page[page.index("| Trainer | transformers |") :].partition("\n\n")[0]
+    head, _, _plain, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
+
+    def plain(name):
+        return re.sub(r"[- ]|1\.5", "", name.lower()).replace("mistral3", "pixtral")
+
+    claimed = {
+        (row[0].split("`")[1], plain(family))
+        for row in rows
+        for family, cell in zip(head[5:], row[5:], strict=True)
+        if cell == "yes"
+    }
+    assert claimed == {(pair.trainer, plain(pair.folder)) for pair in PAIRS if pair.trainer != "hf"}
+
+
+def test_a_pair_that_was_never_compared_gives_no_error_from_a_count(scan, folder_of, here):
+    write_image(here, "448x512.png")
+    rows = [chat("<image>What is it?", images=[str(here / "448x512.png")])]
+    compared, other = (
+        scan(rows, "--trainer", "swift", "--max-length", "20", model=folder_of(name)) for name in ("gemma3", "idefics3")
+    )
+    assert compared.rules == ["dropped-row"] and not other.findings
+    assert any("dry-run" in one["reason"] for one in other.json["summary"]["not_checked"])
 
 
 def test_trainers_claim_only_the_families_that_were_recorded():

@@ -169,4 +169,5 @@ def test_trainers_and_docs_claim_only_what_was_recorded():
     recorded = {(one["trainer"], one["versions"]["transformers"]) for one in RECORDINGS.values()}
     assert recorded == {(name, version) for name, trainer in TRAINERS.items() for version in trainer.compared}
     table = (ROOT / "docs/models-and-trainers.md").read_text()
-    assert recorded == set(re.findall(r"^\| `([\w-]+)`[^|]*\| ([\d.]+)[^|]*(?:\| compared ){3}\|", table, re.MULTILINE))
+    rows = re.findall(r"^\| `([\w-]+)`[^|]*\| ([\d., ]+) (?:\| yes ){3}\|", table, re.MULTILINE)
+    assert recorded == {(name, version) for name, versions in rows for version in versions.split(", ")}
