@@ -19,13 +19,14 @@ ENVIRONMENTS = {
         ("llamafactory", "hf"),
         "transformers==5.6.0 accelerate==1.11.0 av==16.* datasets==4.0.0 peft==0.18.1 trl==0.24.0 torchdata==0.11.0 "
         "tyro<0.9 kernels<0.13 einops fire omegaconf pydantic scipy sentencepiece tiktoken protobuf matplotlib",
-        "llamafactory==0.9.5",
+        "llamafactory==0.9.5 torchaudio==2.11.1",
     ),
     "swift": Environment(
         ("swift", "hf"),
         "transformers==5.19.0 qwen-vl-utils==0.0.14 datasets<4.8.5 peft<0.21 trl<1.0 modelscope accelerate addict "
-        "binpacking dacite einops json-repair scipy sentencepiece simplejson sortedcontainers tiktoken pydantic decord",
-        "ms-swift==4.6.0",
+        "binpacking dacite einops json-repair scipy sentencepiece simplejson sortedcontainers tiktoken pydantic decord "
+        "librosa audioread",
+        "ms-swift==4.6.0 qwen-omni-utils==0.0.9",
     ),
     "trl": Environment(("trl", "qwen-vl-utils", "hf"), "transformers==5.27.1 trl==1.20.0 qwen-vl-utils==0.0.14"),
     "verl": Environment(
@@ -67,10 +68,7 @@ def prepare(folder: Path, name: str) -> Path:
         install = [str(python), "-m", "pip", "install", "--quiet"]
         subprocess.run([*install, *environment.packages.split()], check=True)
         if environment.bare:
-            subprocess.run([*install, "--no-deps", environment.bare], check=True)
-        if "llamafactory" in environment.trainers:  # it imports torchaudio, and no row has audio
-            (packages / "torchaudio").mkdir(exist_ok=True)
-            (packages / "torchaudio/__init__.py").touch()
+            subprocess.run([*install, "--no-deps", *environment.bare.split()], check=True)
         ready.touch()
     return python
 
