@@ -5,7 +5,7 @@ import inspect
 import os
 import warnings
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -17,11 +17,11 @@ from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 from vllint.models.model import Model
 from vllint.models.torch_extra import INSTALL, has_torch
-from vllint.real.processor import apply_settings
+from vllint.real.processor import apply_settings, call_options
 from vllint.settings import Settings
 from vllint.wording import first_line
 
-_VIDEO_NEEDS_TORCH = f"the processor engine needs the torch extra for video: {INSTALL}"
+_VIDEO_NEEDS_TORCH = f"the processor engine needs the torch extra for video and audio: {INSTALL}"
 _REPEATS, _READING = 2, "a row's media with the processor"
 
 
@@ -34,7 +34,8 @@ class ProcessorUnusableError(Exception):
 
 
 class RealProcessor:
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings, as_trainer: bool = False) -> None:
+        """`as_trainer`: the preprocessors are called one by one, and not through the whole processor."""
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         self.has_torch = has_torch()
         try:
@@ -53,6 +54,10 @@ class RealProcessor:
             # This one stands in for the torch-based class, but drops the `size` that it is given.
             apply_settings(self._image, None, _limits(model.configs.image))
         apply_settings(self._image, self._video, {name: getattr(settings, name) for name in model.family.obeys})
+        self._omni_options = call_options(self._whole, vars(settings)) if self._whole else {}
+        if model.family.hears_videos and self._video is not None and not as_trainer:
+            limits = {f"{end}_pixels": model.family.limit(f"video_{end}_pixels") for end in ("min", "max")}
+            apply_settings(self._video, None, limits)  # as the whole processor calls it
         declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
         own = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
         self.pad_ids = (set(declared) - {None}) or set(own) - {None}
@@ -82,7 +87,7 @@ class RealProcessor:
             VideoDecoder(b"\0")  # FFmpeg's libraries load on first use
         except Exception as error:
             if "load" in first_line(error).lower() or isinstance(error, ImportError | OSError):
-                return "the processor engine needs FFmpeg's shared libraries for video: install ffmpeg"
+                return "the processor engine needs FFmpeg's shared libraries for video and audio: install ffmpeg"
         return None
 
     def grid(self, kind: Kind, media: Any) -> Grid:
@@ -107,8 +112,22 @@ class RealProcessor:
         whole = self._whole
         options: Json = {"tools": tools, "add_generation_prompt": prompt}
         options |= {"processor_kwargs": dict(self._call_options)} if self._nests_options else self._call_options
+        options |= self._omni_options
         output = _call(lambda: whole.apply_chat_template(messages, tokenize=True, return_dict=True, **options))
         return _ids(output), {"image": _grids(output, "image"), "video": _grids(output, "video")}
+
+    def sound_tokens(self, sources: list[Any]) -> list[int]:
+        """For the sounds of one row, in one call, since they may be padded together."""
+        from transformers.audio_utils import load_audio
+
+        whole = self._whole
+        sounds = [_call(partial(load_audio, one, whole.feature_extractor.sampling_rate)) for one in sources]
+        output = _call(lambda: whole(text=[" and ".join([whole.audio_token] * len(sounds))], audio=sounds))
+        pad = whole.tokenizer.convert_tokens_to_ids(whole.audio_token)
+        runs = [len(list(run)) for token, run in groupby(_ids(output)) if token == pad]
+        if len(runs) != len(sounds):
+            raise ProcessorRaisedError("no placeholder for a sound")
+        return runs
 
     def runs(self, kind: Kind, media: Any, copies: int) -> tuple[tuple[int, ...], Grid | None]:
         """An item's runs of pads and its grid, in a prompt that holds so many copies of it."""
@@ -140,10 +159,12 @@ class RealProcessor:
             # The video processor needs torchvision; without it the rest still handles images.
             # transformers 4 reads `attributes`, and 5 calls `get_attributes`.
             parts = ["image_processor", "tokenizer"]
+            parts[1:1] = ["feature_extractor"] * ("feature_extractor" in inspect.signature(loader).parameters)
+            parts = parts[not model.family.tokens.image :]
             members = {"attributes": parts, "get_attributes": classmethod(lambda _: parts)}
             loader = type(loader.__name__, (loader,), members)
         processor = loader.from_pretrained(str(model.folder), trust_remote_code=trusted, local_files_only=True)
-        if not hasattr(processor, "image_processor"):
+        if not hasattr(processor, "image_processor") and model.family.hearing is None:
             raise ValueError("it has no processor for images and text")
         if processor.chat_template is None and model.template is not None:
             processor.chat_template = model.template.source
@@ -151,8 +172,10 @@ class RealProcessor:
 
     def _parts(self, transformers: Any, model: Model) -> tuple[Any, Any]:
         if self._whole is not None:
-            return self._whole.image_processor, getattr(self._whole, "video_processor", None)
+            return getattr(self._whole, "image_processor", None), getattr(self._whole, "video_processor", None)
         image, video = model.family.preprocessors
+        if not image:
+            return None, None
         if not self.has_torch and hasattr(transformers, f"{image}Pil"):  # in older releases the plain name is Pillow's
             image += "Pil"
         return (

@@ -31,6 +31,7 @@ class Quirk(Enum):
     QWEN3_5_AS_STATED = "Qwen3.5's tokenizer is of the class that it states, which is Qwen2's"
     SMOLVLM_AS_GPT2 = "a tokenizer of model type smolvlm is of the class that it states, which is GPT-2's"
     GEMMA4_STACKS_VIDEOS = "Gemma 4 needs equally many frames in all videos of a row"
+    REWRITES_URL_PARTS = "rendering a conversation turns the caller's `image_url` parts into another form"
     COARSE_SLICES = "MiniCPM-V rounds a slice to four patches, even where it merges only two"
 
 
@@ -54,6 +55,7 @@ _RANGES = (
     (Quirk.QWEN3_5_AS_STATED, _OLDEST, (5, 18)),
     (Quirk.SMOLVLM_AS_GPT2, _OLDEST, (5, 13)),
     (Quirk.GEMMA4_STACKS_VIDEOS, _OLDEST, (5, 19)),
+    (Quirk.REWRITES_URL_PARTS, (5, 6), (5, 20)),
     (Quirk.COARSE_SLICES, _OLDEST, (5, 21)),
 )
 

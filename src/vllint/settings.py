@@ -46,6 +46,7 @@ class Settings:
     fps: float | None = option(None, "number", "Frames sampled for each second of video.")
     max_frames: int | None = option(None, "whole", "The most frames sampled from a video.")
     num_frames: int | None = option(None, "whole", "Frames sampled from each video, however long it is.")
+    audio_in_video: bool = option(False, "switch", "An Omni model gets each video's sound too: use_audio_in_video.")
     resize: str | None = option(None, "size", "Unsloth's resize: min (default), max, a width, or WIDTHxHEIGHT.")
     train_on_responses_only: bool = option(False, "switch", "Unsloth's option of that name.")
     media_root: str | None = option(

@@ -2,13 +2,12 @@
 
 import json
 import re
-import zlib
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-from record_pairs import folders
+from record_pairs import folders, sounds
 from record_pairs.pairs import PAIRS
 from record_trainers import cases
 from support.media import write_image
@@ -38,6 +37,7 @@ NOT_CHECKED = "not checked"
 def media(tmp_path_factory):
     folder = tmp_path_factory.mktemp("media")
     cases.write_media(folder)
+    sounds.write_media(folder)
     return MediaLibrary((str(folder),), str(folder), Settings())
 
 
@@ -69,7 +69,8 @@ def foreseen(row, limit, real):
     if not isinstance(length := length_past(row, -1), Length):
         return "raises"
     (whole,), (kept,) = length.sequences, kept_sequences(row, length, limit)
-    if count(whole, PAD) != sum(item.layout.tokens for item in row.items):
+    is_left_to_model = row.context.family.expands_in_model and count(whole, PAD) == len(row.items)
+    if count(whole, PAD) != sum(item.layout.tokens for item in row.items) and not is_left_to_model:
         return "raises"
 
     def counts(tokens):
@@ -79,7 +80,7 @@ def foreseen(row, limit, real):
     end = {"drops": "dropped", "raises": "raises"}[kept.cause] if isinstance(kept, Failure) else counts(kept)
     if isinstance(real, list) and real[-1] == "raises" and isinstance(end, list) and end[0] < count(whole, PAD):
         end = "raises"  # some collators notice; the others leave it to the forward pass
-    return [*counts(whole), zlib.crc32(str(token_ids(prompt_of(row))).encode()), end]
+    return [*counts(whole), sounds.checksum(token_ids(prompt_of(row)), row.context.model), end]
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)

@@ -162,7 +162,8 @@ def test_recordings_hold_enough_rows_that_became_sequences():
     for name, recording in RECORDINGS.items():
         results = [result for family in cases.FAMILIES for result in recording[family] if isinstance(result, list)]
         assert len(results) >= 400, name
-        assert sum(isinstance(end, str) or end[1] < length for _, length, _, end in results) >= 100, name
+        cut = sum(isinstance(end, str) or end[1] < length for _, length, _, end in results)
+        assert cut == 0 if recording["trainer"] == "axolotl" else cut >= 100, name
 
 
 def test_trainers_and_docs_claim_only_what_was_recorded():

@@ -10,7 +10,7 @@ from vllint.settings import flag
 
 ROOT = Path(__file__).parents[2]
 # It withholds its verdict on these, and says why.
-UNDECIDED = set()
+UNDECIDED = {("unsloth", "responses only, long question")}  # a preset has no vocabulary
 
 
 def _tool(name):
@@ -42,6 +42,6 @@ def test_a_scan_passes_only_what_trains_intact(vllint, here, media, trainer, nam
             arguments += [flag(key.replace("seq_", "")), *[str(value)] * (value is not True)]
     result = vllint("scan", *arguments, "--format", "json")
     if (trainer, name) in UNDECIDED:
-        assert result.status == 0 and result.json["summary"]["unchecked"]
+        assert result.status == 0 and "truncated-answer" in result.unchecked
     else:
         assert bool(result.status) == (outcome != "intact"), (outcome, result.out and result.findings, result.err)

@@ -151,8 +151,6 @@ def test_a_setting_that_is_not_modelled_is_reported(run):
         ("cutoff_len: many", "cutoff_len should be a whole number"),
         ("cutoff_len: -1", "cutoff_len should be a whole number"),
         ("stage: sft\ndataset: {a: b}", "dataset should be a name"),
-        ("base_model: a\ndatasets: [{path: a}]", "a config of Axolotl"),
-        ("data: {train_files: a}\nworker: {}", "a config of EasyR1"),
         ("data: {max_length: [1]}", "data.max_length"),
         ("datasets: 3", "a list of mappings"),
     ],

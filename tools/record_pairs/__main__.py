@@ -10,7 +10,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import zlib
 from contextlib import ExitStack, chdir
 from dataclasses import asdict
 from functools import cache
@@ -19,11 +18,12 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path[:1] = [str(HERE.parent), str(HERE.parent / "record_trainers")]
 
-from record_pairs import folders
-from record_pairs.pairs import PAIRS, VARIANTS, Pair
+from record_pairs import folders, sounds
+from record_pairs.pairs import PAIRS, Pair
 from record_trainers import cases, seeded_requests
 from record_trainers.environments import prepare
 from vllint.models import load_model
+from vllint.models.model import Model
 from vllint.settings import Settings
 from vllint.trainers.swift.registry import registry
 
@@ -32,13 +32,13 @@ _VENVS = {"hf": "trl", "qwen-vl-utils": "trl"}
 
 
 def record(pair: Pair, model: Path, server: subprocess.Popen) -> dict:
-    seeded, pads = pair.cases(), load_model(str(model), Settings()).pad_ids
+    seeded, loaded = pair.cases(), load_model(str(model), Settings())
     results, reasons, started = ["raises"] * len(seeded), {}, {}
-    for variant in range(len(VARIANTS[pair.trainer])):
+    for variant in range(len(pair.variants)):
         group = [
             number
             for number, case in enumerate(seeded)
-            if case.variant == variant and seeded_requests.can_be_given(pair.trainer, case.row)
+            if case.variant == variant and (pair.hears or seeded_requests.can_be_given(pair.trainer, case.row))
         ]
         events = _events(pair, model, [seeded[number] for number in group], server)
         if failure := next((event[key] for event in events for key in ("refused", "failed") if key in event), None):
@@ -46,7 +46,7 @@ def record(pair: Pair, model: Path, server: subprocess.Popen) -> dict:
         started = next(event["started"] for event in events if "started" in event)
         answers = [event for event in events if "stage" in event]
         for number, whole, kept in zip(group, answers[::2], answers[1::2], strict=True):
-            results[number] = _result(whole, kept, pads)
+            results[number] = _result(whole, kept, loaded)
             reasons[number] = next(
                 (one[key] for one in (whole, kept) for key in ("error", "dropped") if one.get(key)), ""
             )
@@ -73,25 +73,30 @@ def _events(pair: Pair, model: Path, chosen: list[cases.Case], server: subproces
         request.options = seeded_requests._options(pair.trainer, {} if pair.trainer == "hf" else settings, options)
         request.settings = settings if pair.trainer == "hf" else {}
         for row, case in zip(request.rows[::2], chosen, strict=True) if pair.trainer == "hf" else ():
+            row.conversations[0]["messages"] = (
+                sounds.typed(case.row) if pair.hears else row.conversations[0]["messages"]
+            )
             for sent, turn in zip(row.conversations[0]["messages"], case.row["messages"], strict=True):
-                sent["content"] = sent["content"] if re.search("<image>|<video>", turn["content"]) else turn["content"]
+                sent["content"] = (
+                    sent["content"] if re.search("<image>|<video>|<audio>", turn["content"]) else turn["content"]
+                )
         Path(scratch, "request.json").write_text(json.dumps(asdict(request)))
         print(scratch, file=server.stdin, flush=True)
         server.stdout.readline()
         return list(map(json.loads, Path(scratch, "events.jsonl").read_text().splitlines()))
 
 
-def _result(whole: dict, kept: dict, pads: set) -> object:
+def _result(whole: dict, kept: dict, model: Model) -> object:
     if "dropped" in whole or "error" in whole:
         return "dropped" if "dropped" in whole else "raises"
     side = max(range(len(whole["sequences"])), key=lambda at: len(whole["sequences"][at]["ids"]))
 
     def counts(event: dict) -> list[int]:
         ids, trained = (event["sequences"][side][key] for key in ("ids", "trained"))
-        return [sum(token in pads for token in ids), len(ids), None if trained is None else sum(trained)]
+        return [sum(token in model.pad_ids for token in ids), len(ids), None if trained is None else sum(trained)]
 
     end = "dropped" if "dropped" in kept else counts(kept) if kept.get("sequences") else "raises"
-    return [*counts(whole), zlib.crc32(str(whole["sequences"][side]["ids"]).encode()), end]
+    return [*counts(whole), sounds.checksum(whole["sequences"][side]["ids"], model), end]
 
 
 def main() -> None:
@@ -120,6 +125,7 @@ def main() -> None:
             return stack.enter_context(subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, **pipes))
 
         cases.write_media(Path(scratch))
+        sounds.write_media(Path(scratch))
         for pair in (pair for pair in PAIRS if re.search(arguments.pattern, pair.name)):
             model = folders.build(pair.folder, checkpoints, Path(scratch, "models"))
             entry = record(pair, model, server(_VENVS.get(pair.trainer, pair.trainer)))

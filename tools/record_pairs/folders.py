@@ -4,6 +4,7 @@ The vocabulary is small and made here. It is of the model's own kind, and has it
 """
 
 import json
+import re
 import shutil
 from itertools import count
 from pathlib import Path
@@ -22,6 +23,7 @@ _LLAMA3 = ("<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|e
 _TEMPLATE = (
     "%s{%% for turn in messages %%}{{ turn.role }}: {%% if turn.content is string %%}{{ turn.content }}{%% else %%}"
     "{%% for part in turn.content %%}{%% if part.type == 'text' %%}{{ part.text }}{%% elif part.type == 'image' %%}%s"
+    "{%% elif part.type == 'audio' %%}%s"
     "{%% else %%}%s{%% endif %%}{%% endfor %%}{%% endif %%}{{ eos_token }}\n{%% endfor %%}"
     "{%% if add_generation_prompt %%}assistant: {%% endif %%}"
 )
@@ -36,6 +38,21 @@ _GEMMA3N |= {"boa_token": "<start_of_audio>", "eoa_token": "<end_of_audio>", "au
 _MISTRAL = {"[IMG]": 10, "[IMG_BREAK]": 12, "[IMG_END]": 13, "[INST]": 3, "[/INST]": 4, "[SYSTEM_PROMPT]": 17}
 _MISTRAL |= {"[/SYSTEM_PROMPT]": 18}
 _TILES = [f"<row_{y}_col_{x}>" for y in range(1, 7) for x in range(1, 7)]
+# Qwen3-Omni's folder is Qwen2.5-Omni's, with its own classes, tokens and patch size.
+_AS_QWEN3_OMNI = {
+    "Qwen2_5OmniProcessor": "Qwen3OmniMoeProcessor",
+    "<|IMAGE|>": "<|image_pad|>", "<|VIDEO|>": "<|video_pad|>", "<|AUDIO|>": "<|audio_pad|>",
+    "_bos|>": "_start|>", "_eos|>": "_end|>",
+}  # fmt: skip
+_QWEN3_OMNI_CONFIG = {
+    "model_type": "qwen3_omni_moe",
+    "architectures": ["Qwen3OmniMoeForConditionalGeneration"],
+    "enable_audio_output": False,
+    "thinker_config": {
+        "audio_token_id": 151646, "audio_start_token_id": 151647, "image_token_id": 151655, "video_token_id": 151656,
+        "vision_start_token_id": 151652, "position_id_per_seconds": 13, "text_config": {"vocab_size": 152064},
+    },
+}  # fmt: skip
 PUBLISHED = {
     "qwen3.5": "qwen3.5",
     "glm-4v": "glm-4.1v",
@@ -43,10 +60,13 @@ PUBLISHED = {
     "gemma3": "gemma-3",
     "gemma4": "gemma-4",
     "minicpm-v-4.6": "minicpm-v-4.6",
+    "qwen2.5-omni": "qwen2.5-omni",
+    "qwen3-omni": "qwen2.5-omni",
+    "qwen2-audio": "qwen2-audio",
 }
 
 
-def _own(model_type, name, image, tokenizer, tokens, marker, video="", **processor):
+def _own(model_type, name, image, tokenizer, tokens, marker, video="", audio="", **processor):
     """`tokens` has the pad first, and an id for each token that a trainer knows by its number."""
     processor |= {"processor_class": f"{name}Processor"}
     opening = "{{ bos_token }}" if model_type.startswith("gemma") or "[IMG]" in tokens else ""
@@ -56,7 +76,7 @@ def _own(model_type, name, image, tokenizer, tokens, marker, video="", **process
         "preprocessor_config.json": image | {"processor_class": processor["processor_class"]},
         "processor_config.json": processor,
         "tokenizer_config.json": dict(tokenizer),
-        "chat_template.jinja": _TEMPLATE % (opening, marker, video),
+        "chat_template.jinja": _TEMPLATE % (opening, marker, audio, video),
         "tokens": tokens if isinstance(tokens, dict) else dict.fromkeys(tokens),
     }
 
@@ -73,7 +93,7 @@ _DEFAULTS = {
         | {"extra_special_tokens": _GEMMA3N},
         {"<image_soft_token>": 262145, "<start_of_image>": 255999, "<start_of_audio>": 256000}
         | dict.fromkeys(("<start_of_turn>", "<end_of_turn>", "<pad>", "<unk>", "<mask>")),
-        "<image_soft_token>",
+        "<image_soft_token>", audio="<audio_soft_token>",
     ),
     "internvl": _own(
         "internvl", "InternVL",
@@ -150,10 +170,19 @@ def _published(name: str, source: Path) -> dict:
         texts = {
             file: text.replace('"Glm4v', '"Glm46V') if "preprocessor" in file else text for file, text in texts.items()
         }
+    for old, new in _AS_QWEN3_OMNI.items() if name == "qwen3-omni" else ():
+        texts = {file: text.replace(old, new) for file, text in texts.items()}
     files = {file: json.loads(text) if file.endswith(".json") else text for file, text in texts.items()}
+    files["config.json"].pop("quantization_config", None)
+    if name == "qwen3-omni":
+        files["config.json"] = _QWEN3_OMNI_CONFIG
+        image = files["preprocessor_config.json"]
+        image |= {"patch_size": 16, "chunk_length": 30, "n_samples": 480_000, "nb_max_frames": 3000}
     settings, config = files["tokenizer_config.json"], files["config.json"]
     listed = settings.get("added_tokens_decoder", {})
-    listed = {index: token for index, token in listed.items() if not token["content"].startswith("<unused")}
+    listed = {index: token for index, token in listed.items() if not re.match(r"<unused|<\|\d", token["content"])}
+    if name == "qwen2-audio":  # less its thousands of timestamps
+        settings["additional_special_tokens"] = settings["additional_special_tokens"][:5]
     settings |= {"added_tokens_decoder": listed} if listed else {}
     tokens = {token["content"]: int(index) for index, token in listed.items()}
     if not listed:

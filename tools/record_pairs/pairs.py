@@ -4,7 +4,7 @@ import json
 import random
 from typing import NamedTuple
 
-from record_pairs import folders
+from record_pairs import folders, sounds
 from record_trainers import cases
 from vllint.trainers.llamafactory import templates as llamafactory
 from vllint.trainers.swift import templates as swift
@@ -12,6 +12,7 @@ from vllint.trainers.swift import templates as swift
 ROWS, FEWER_ROWS = 90, 30  # under a family's usual template, and under each other one
 _LIMITS = (48, 160, 256, 384, 512, 768, 1024, 2048, 4096)
 _SCRIPTS = "猫 नमस्ते  दुनिया สวัสดี مَرْحَبًا"
+_NOT_UNDER_TRL = ("gemma3n", "qwen2.5-omni", "qwen3-omni", "qwen2-audio")
 _FOLDERS = {"mistral_small": "mistral3", "ministral3": "mistral3", "mistral_2503": "mistral3"}
 # A pair's rows take turns among these: vllint's settings, then the trainer's own options.
 VARIANTS = {
@@ -43,19 +44,28 @@ class Pair(NamedTuple):
     folder: str  # one of folders.NAMES
     template: str = ""
     rows: int = ROWS
+    hears: bool = False  # its rows are those of sounds.py
 
     @property
     def name(self) -> str:
-        return " ".join(filter(None, self[:3]))
+        return " ".join(filter(None, (*self[:3], "audio" * self.hears)))
+
+    @property
+    def variants(self) -> list[tuple[dict, dict]]:
+        return sounds.variants(self.trainer, self.folder) if self.hears else VARIANTS[self.trainer]
 
     def variant(self, number: int) -> tuple[dict, dict]:
-        settings, options = VARIANTS[self.trainer][number]
+        settings, options = self.variants[number]
         if self.name == "llamafactory gemma3 gemma3" and number == 2:
             options = options | {"image_do_pan_and_scan": True}
         return settings, options | ({"template": self.template} if self.template else {})
 
     def cases(self) -> list[cases.Case]:
         chance, made = random.Random(self.name), []
+        if self.hears:
+            return [
+                sounds.case(chance, self.folder, index % len(self.variants), self.trainer) for index in range(self.rows)
+            ]
         for index in range(self.rows):
             number = index % len(VARIANTS[self.trainer])
             oddity = chance.choice(cases._ODDITIES) if index % 5 < 2 else None
@@ -78,20 +88,21 @@ class Pair(NamedTuple):
 
 def _with_templates(trainer: str, compared: dict[str, tuple[str, ...]]) -> list[Pair]:
     return [
-        Pair(trainer, folder, name, FEWER_ROWS if index and folder == family else ROWS)
+        Pair(trainer, folder, name, FEWER_ROWS if (index and folder == family) or "omni" in family else ROWS)
         for family, names in compared.items()
-        if family not in cases.FAMILIES
+        if family not in (*cases.FAMILIES, "qwen2-audio")
         for index, name in enumerate(names)
         for folder in [_FOLDERS.get(name, family)]
     ]
 
 
 PAIRS = [
-    *(Pair("hf", name) for name in (*folders.PUBLISHED, "gemma3n", "internvl")),
-    *(Pair("trl", name, rows=FEWER_ROWS * 2) for name in folders.NAMES if name != "gemma3n"),  # it can't be shrunk
+    *(Pair("hf", name) for name in (*folders.PUBLISHED, "gemma3n", "internvl") if name != "qwen2-audio"),
+    *(Pair("trl", name, rows=FEWER_ROWS * 2) for name in folders.NAMES if name not in _NOT_UNDER_TRL),
     Pair("qwen-vl-utils", "qwen3.5"),
     *(Pair("unsloth", name, rows=FEWER_ROWS * 2) for name in ("qwen3.5", "glm-4v", "gemma3", "gemma4")),
     *(Pair("axolotl", name, rows=FEWER_ROWS * 2) for name in ("qwen3.5", "gemma3", "gemma4")),
     *_with_templates("llamafactory", llamafactory.COMPARED),
     *_with_templates("swift", swift.COMPARED),
+    *(Pair(*pair, rows=FEWER_ROWS * 2, hears=True) for pair in sounds.PAIRS),
 ]

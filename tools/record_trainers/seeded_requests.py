@@ -16,8 +16,9 @@ _LLAMAFACTORY_NAMES = {
     "min_pixels": "image_min_pixels",
     "fps": "video_fps",
     "max_frames": "video_maxlen",
+    "audio_in_video": "use_audio_in_video",
 }
-_SWIFT_NAMES = {"max_frames": "FPS_MAX_FRAMES"}
+_SWIFT_NAMES = {"max_frames": "FPS_MAX_FRAMES", "audio_in_video": "USE_AUDIO_IN_VIDEO"}
 _OTHER_NAMES = {"axolotl": {"resize": "image_size"}, "easyr1": {"fps": "video_fps"}}
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "tool": "observation", "call": "function_call"}
 

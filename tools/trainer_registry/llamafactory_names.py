@@ -9,6 +9,7 @@ from llamafactory.hparams.parser import _TRAIN_ARGS
 
 # Those of trainers/llamafactory/templates.py.
 MODELLED = "gemma3 gemma3n gemma4 glm4v intern_vl llava llava_next minicpm_v_4_6 pixtral qwen2_vl qwen3_vl"
+MODELLED += " qwen2_audio qwen2_omni"
 NAMES = {PLUGINS[name]: name for name in MODELLED.split()}
 
 

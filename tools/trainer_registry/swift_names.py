@@ -36,7 +36,8 @@ DATA_CODE = (
 # The classes of trainers/swift/templates.py.
 MODELLED = (
     "Qwen2VL", "Qwen2_5VL", "Qwen3VL", "Qwen3_5", "Gemma3Vision", "Gemma3n", "Gemma4", "GLM4V", "GLM4_5V", "Internvlhf",
-    "LlavaHf", "Llava1_6Hf", "LlavaOneVisionHf", "MiniCPMV4_6", "Mistral2503", "Pixtral",
+    "LlavaHf", "Llava1_6Hf", "LlavaOneVisionHf", "MiniCPMV4_6", "Mistral2503", "Pixtral", "Qwen2Audio", "Qwen2_5Omni",
+    "Qwen3Omni",
 )  # fmt: skip
 READS_VARIABLE = re.compile(r"""(?:get_env_args\(|getenv\(|environ\.get\()\s*['"](\w+)['"]""")
 

@@ -82,6 +82,8 @@ def media_entry(row: AnyRow, item: Item) -> dict[str, Any]:
     if item.grid is not None and is_stored:
         grid, merge = item.grid, row.context.family.merge(item.kind)
         tokens = math.prod(grid) // merge**2 if is_valid_grid(item.kind, grid, merge) else None
+    elif item.frames is not None and item.spans and item.spans[0].expected is not None:
+        tokens = item.spans[0].expected
     elif item.layout is not None:
         grid, tokens = item.layout.grid, item.layout.tokens
     elif item.spans and is_stored:

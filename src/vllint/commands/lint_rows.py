@@ -8,16 +8,13 @@ from vllint.commands.count import id_of, total_length
 from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding, Fate, RowId, Tally, Unchecked
 from vllint.loading.survey import Survey
-from vllint.measure.pack import PackedRow
-from vllint.measure.row import AnyRow, ChatRow
+from vllint.measure.row import AnyRow
 from vllint.plan.job import Session
 from vllint.rules.linter import Outcome
 from vllint.rules.repairing import Attempt, Attempts, try_repairs
 from vllint.runner.shard import ROWS, UNLOADED, BatchStep, ShardResult, Step
 from vllint.sources.base import NOWHERE, Record, Source, UnstorableError
 from vllint.sources.content import Content, content_of
-
-_AUDIO_RULES = ("missing-media", "unreadable-media")
 
 
 class Rewrite(NamedTuple):
@@ -202,8 +199,6 @@ class _Linting:
 
     def _count(self, row: AnyRow) -> None:
         result, tally = self._result, self._result.tally
-        if isinstance(row, ChatRow) and (row.structure.sample.has_audio or _packs_audio(row)):
-            tally.unchecked.update((rule, "audio is not opened") for rule in _AUDIO_RULES if rule in self._linter.rules)
         tally.media_rows += bool(row.items)
         for item in row.items:
             if item.info is not None:
@@ -213,10 +208,6 @@ class _Linting:
         if self._task.with_lengths and not isinstance(length := total_length(row), Unchecked):
             tally.lengths[length.high] += 1
             tally.bounded_lengths += length.exact is None
-
-
-def _packs_audio(row: ChatRow) -> bool:
-    return type(row) is PackedRow and any(member.structure.sample.has_audio for member in row.members)
 
 
 def _with_text(row: Any, columns: list[str]) -> Any:

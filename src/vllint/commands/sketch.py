@@ -14,7 +14,7 @@ from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored.drift import drifts
 from vllint.media.library import MediaLibrary
 from vllint.modalities.base import Kind
-from vllint.modalities.video import open_video
+from vllint.modalities.ffmpeg import open_container
 from vllint.runner.file_result import FileResult
 from vllint.storage import open_bytes
 
@@ -136,7 +136,7 @@ def _small_jpeg(kind: Kind, file: BinaryIO) -> bytes | None:
 
     with warnings.catch_warnings(action="ignore"):
         if kind == "video":
-            with open_video(file) as container:
+            with open_container(file) as container:
                 picture: Any = next(container.decode(video=0)).to_image()  # type: ignore[no-untyped-call]
         else:
             picture = Image.open(file)

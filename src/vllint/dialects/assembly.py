@@ -3,14 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from vllint.dialects.media_refs import MEDIA_COLUMNS, listed_media
+from vllint.dialects.media_refs import listed_media
 from vllint.dialects.sample import ChatSample, MediaRef, NotASampleError, Row, Slot, Text, Turn, value_at
 from vllint.dialects.turns import plain_turn, read_message, read_turns
-from vllint.modalities import KINDS
+from vllint.modalities import KINDS, MARKERS
 from vllint.modalities.base import Kind
 
 REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
-_UNREAD_AUDIO = {"audios", "audio"} - MEDIA_COLUMNS
 
 
 def assemble(row: Row, dialect: str, turns: list[Turn]) -> ChatSample:
@@ -55,7 +54,7 @@ def _sample(row: Row, dialect: str, turns: list[Turn], *, own_media: bool = Fals
     system = row.get("system")
     if system and isinstance(system, str) and turns[0].role != "system":
         turns = [plain_turn("system", system, ("system",)), *turns]
-    sample = ChatSample(row, dialect, turns, tools_in(row), any(map(row.get, _UNREAD_AUDIO)))
+    sample = ChatSample(row, dialect, turns, tools_in(row))
     own = {kind: own_media and listed_media(row, kind, (f"rejected_{kind}s",)) for kind in KINDS}
     with_media(sample, {kind: own[kind] or listed_media(row, kind) for kind in KINDS})
     return _with_quoted_markers_as_text(sample) if len(sample.refs) - len(sample.spare) < len(sample.slots) else sample
@@ -76,6 +75,18 @@ def _with_quoted_markers_as_text(sample: ChatSample) -> ChatSample:
         parts = {part.at: part if isinstance(part, Slot) and part.offset is None else None for part in turn.parts}
         turn.parts = [part or Text(value_at(sample.row, at), at) for at, part in parts.items()]
     return sample.with_turns(sample.turns, sample.spare, sample.tools)
+
+
+def without_kind(sample: ChatSample, kind: Kind) -> ChatSample:
+    """Its markers stay as text."""
+
+    def kept(part: Text | Slot) -> list[Text | Slot]:
+        if isinstance(part, Text) or part.kind != kind:
+            return [part]
+        return [] if part.offset is None else [Text(MARKERS[kind], part.at)]
+
+    turns = [turn.with_parts([new for part in turn.parts for new in kept(part)]) for turn in sample.turns]
+    return sample.with_turns(turns, [ref for ref in sample.spare if ref.kind != kind], sample.tools)
 
 
 def _fill_slots(sample: ChatSample, kind: Kind, listed: list[MediaRef]) -> list[MediaRef]:

@@ -4,7 +4,7 @@ from vllint.dialects.assembly import assemble, is_answer
 from vllint.dialects.media_refs import listed_media
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Slot, Text, Turn
 from vllint.dialects.turns import plain_turn
-from vllint.modalities import KINDS, kind_of_file
+from vllint.modalities import KINDS, MODALITIES, kind_of_file
 
 _QUESTION_KEYS = ("question", "problem")
 _ANSWER_KEYS = ("answer", "solution", "caption", "text", "txt")
@@ -22,10 +22,15 @@ def read(row: Row) -> ChatSample | None:
     question = (
         plain_turn("user", row[question_key], (question_key,)) if question_key else Turn("user", [], at, None, "user")
     )
+    listed = {ref.kind for ref in refs}
+
+    def is_place(part: Text | Slot) -> bool:
+        return isinstance(part, Slot) and (part.kind in listed or not MODALITIES[part.kind].is_optional)
+
     if answer and not question_key:  # a caption's markers say where the media go, not that the model writes them
-        question.parts = [part for part in answer.parts if isinstance(part, Slot)]
-        answer.parts = [part for part in answer.parts if not isinstance(part, Slot)]
-    if not any(isinstance(part, Slot) for part in question.parts):
+        question.parts = list(filter(is_place, answer.parts))
+        answer.parts = [part for part in answer.parts if not is_place(part)]
+    if not any(map(is_place, question.parts)):
         question.parts[:0] = [Slot(ref.kind, ref.at, None, ref) for ref in refs]
     return assemble(row, "caption", [question, *([answer] if answer else [])])
 

@@ -97,6 +97,8 @@ def _stretch(text: str, values: list[Any]) -> str:
 
 def _media(value: Any, values: list[Any], objects: list[Row]) -> Any:
     if type(value) is list:
+        if value and type(value[0]) is float:  # a waveform
+            raise ValueError
         return [_media(one, values, objects) for one in value]
     if type(value) is dict:
         objects.append(value := value.copy())
@@ -111,7 +113,7 @@ def _media(value: Any, values: list[Any], objects: list[Row]) -> Any:
 _TEXT_KEYS = (*TURN_KEYS, *REJECTED_KEYS, *PAIR_KEYS, "content", "value", "chosen", "instruction", "output", "history")
 _PAIRED_KEYS = ("query", "response", "completion", "question", "problem", "answer", "solution", "caption", "txt")
 _MAYBE_RENDERED = frozenset(TEXT_KEYS)
-_KEYS_BY_KIND = (key % kind for key in ("%s_url", "rejected_%ss") for kind in KINDS)
+_KEYS_BY_KIND = (key % kind for key in ("%s_url", "input_%s", "rejected_%ss") for kind in KINDS)
 _MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
 _USES = (
     dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS, PAIRS_KEY), "text")

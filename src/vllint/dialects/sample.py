@@ -18,7 +18,7 @@ KeyPath = tuple[str | int, ...]
 Grid = tuple[int, int, int]
 
 # The tags that trainers look for in a text, and that so belong to a row's structure.
-TAG = re.compile(f"({'|'.join(MARKERS.values())}|<audio>|</?(?:img|think|tool_call|tool_response)>)")
+TAG = re.compile(f"({'|'.join(MARKERS.values())}|</?(?:img|think|tool_call|tool_response)>)")
 FIRST_HOLE, HOLE = 0xF0000, re.compile("[\U000f0000-\U000f03ff]")  # see hollow.py
 
 
@@ -91,6 +91,7 @@ class Slot:
     at: KeyPath
     offset: int | None  # of the marker in its text; None for a typed part
     ref: MediaRef | None = None
+    is_merged: bool = False  # a sound that goes between a video's frames, and so has no text of its own
 
 
 @dataclass(slots=True)
@@ -103,14 +104,13 @@ class Turn:
     typed: bool = False  # the content is a list of parts, not a string
     message: Row | None = None  # the object that stores it, if it has one of its own
     extras: Row | None = None  # tool calls and reasoning, for the chat template
-    has_audio: bool = False
 
     def with_parts(self, parts: list[Text | Slot]) -> "Turn":
         return replace(self, parts=parts)
 
 
 class ChatSample:
-    def __init__(self, row: Row, dialect: str, turns: list[Turn], tools: list[Any] | None, has_audio: bool) -> None:
+    def __init__(self, row: Row, dialect: str, turns: list[Turn], tools: list[Any] | None) -> None:
         self.row, self.dialect, self.turns, self.tools = row, dialect, turns, tools
         self.prompt_only = False  # an RL prompt, which has no answer by design
         self.rejected: ChatSample | None = None  # a preference row's other branch
@@ -127,7 +127,6 @@ class ChatSample:
             self.texts += _strings(turn.extras, turn.at) if turn.extras else ()
         self.texts += _strings(tools, ("tools",), follows=False) if tools else ()
         self.roles = [turn.role for turn in turns]
-        self.has_audio = has_audio or any(turn.has_audio for turn in turns)
 
     def settle(self, spare: list[MediaRef]) -> "ChatSample":
         """Once the slots have their media."""
@@ -135,14 +134,14 @@ class ChatSample:
         return self
 
     def with_turns(self, turns: list[Turn], spare: list[MediaRef], tools: list[Any] | None) -> "ChatSample":
-        other = ChatSample(self.row, self.dialect, turns, tools, self.has_audio)
+        other = ChatSample(self.row, self.dialect, turns, tools)
         other.prompt_only, other.rejected = self.prompt_only, self.rejected
         return other.settle(spare)
 
 
 @dataclass(slots=True)
 class StoredMedia:
-    """What a stored row says of its images, or of its videos. None: the row does not say."""
+    """What a stored row says of its media of one kind. None: the row does not say."""
 
     refs: list[MediaRef] | None = None
     grids: list[Grid] | None = None
@@ -150,6 +149,8 @@ class StoredMedia:
     malformed_grids: bool = False
     pixel_rows: int | None = None
     pixel_key: str = ""
+    lengths: list[int] | None = None  # each item's frames, for a kind that has no grids
+    length_key: str = ""
 
 
 @dataclass(slots=True)

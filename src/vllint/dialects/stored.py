@@ -2,10 +2,11 @@
 
 import re
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from vllint.dialects import chat
-from vllint.dialects.media_refs import MEDIA_KEYS, describe, listed_media
+from vllint.dialects.media_refs import describe, listed_media
 from vllint.dialects.sample import Grid, Ints, MediaRef, NotASampleError, Row, StoredMedia, StoredSample
 from vllint.dialects.token_columns import as_ints, is_sequence, leaves, unbatched
 from vllint.dialects.turns import TURN_KEYS
@@ -16,13 +17,14 @@ GRID_KEYS = {kind: modality.grid_key for kind, modality in MODALITIES.items()}
 PIXEL_KEYS = {kind: modality.pixel_key for kind, modality in MODALITIES.items()}
 TEXT_KEYS = ("text", "prompt", "rendered_text", "rendered", "formatted_text", "input_text", "input")
 
-_KEYS_OF = {kind: (*MEDIA_KEYS[kind], GRID_KEYS[kind], PIXEL_KEYS[kind]) for kind in KINDS}
+LENGTH_KEYS = tuple(key for modality in MODALITIES.values() for key in modality.length_keys)
+_KEYS_OF = {kind: (*one.columns, one.grid_key, one.pixel_key, *one.length_keys) for kind, one in MODALITIES.items()}
 _ID_KEYS = ("input_ids", "prompt_ids", "prompt_token_ids")
 _RESPONSE_ID_KEYS = ("response_ids", "completion_ids", "response_token_ids")
 _RESPONSE_TEXT_KEYS = ("response", "completion", "output")
 _OTHER_TEMPLATES = r"<start_of_turn>|<end_of_utterance>|\[INST\]|<image>(?:<image>){15}"
 _CONTROL_TOKEN = re.compile(rf"<\|\w+\|>|{_OTHER_TEMPLATES}")
-_OPENING = re.compile(rf"<\|(im|vision)_start\|>|{_OTHER_TEMPLATES}")
+_OPENING = re.compile(rf"<\|(im|vision)_start\|>|<\|audio_(bos|start)\|>|{_OTHER_TEMPLATES}")
 
 
 def read_ids(row: Row) -> StoredSample | None:
@@ -75,6 +77,18 @@ def read_grids(value: Any) -> list[Grid] | None:
     return grids
 
 
+def read_lengths(key: str, value: Any) -> list[int] | None:
+    """The frames of each item, from their numbers or from a mask for each. None for any other shape."""
+    if not is_sequence(value):
+        return [value] if type(value) is int else None
+    lines = leaves(value if isinstance(value, list) else value.tolist())
+    try:
+        numbers = [sum(line) for line in lines if len(line)] if key.endswith("mask") else list(chain(*lines))
+        return [int(number) for number in numbers] if all(0 <= number < 2**32 for number in numbers) else None
+    except TypeError:
+        return None
+
+
 def _token_ids(row: Row, key: str) -> Ints:
     value = unbatched(row[key])
     if not is_sequence(value):
@@ -101,6 +115,8 @@ def _media(row: Row) -> dict[Kind, StoredMedia]:
         if stored.refs is None and has_turns:
             stored.refs = _refs_in_conversation(row, kind)
         stored.pixel_rows = _pixel_rows(row.get(stored.pixel_key))
+        if key := next((key for key in MODALITIES[kind].length_keys if row.get(key) is not None), None):
+            stored.length_key, stored.lengths = key, read_lengths(key, row[key])
         media[kind] = stored
     return media
 

@@ -22,8 +22,10 @@ _ROLES = {
     "tool_response": "tool",
 }
 _PART_KINDS = {label: kind for kind, modality in MODALITIES.items() for label in modality.part_types}
+_SOURCE_KEYS = {
+    kind: (kind, f"{kind}_url", "url", "path", "base64", "bytes", "value", f"input_{kind}") for kind in MODALITIES
+}
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_AUDIO_PARTS = ("audio", "audio_url", "input_audio")
 _EXTRAS = ("tool_calls", "reasoning_content")
 PAIR_KEYS = ("system", "user", "human", "assistant", "gpt", "bot")
 
@@ -104,11 +106,9 @@ def _add_part(turn: Turn, part: Any, at: KeyPath) -> None:
             raise NotASampleError(f"{dotted(at)} is a text part with no string in `text`", at)
         turn.parts += split_at_markers(part[key], (*at, key))
     elif kind := _PART_KINDS.get(label):
-        keys = (kind, f"{kind}_url", "url", "path", "base64", "bytes", "value") if len(part) > ("type" in part) else ()
+        keys = _SOURCE_KEYS[kind] if len(part) > ("type" in part) else ()
         source = next((key for key in keys if part.get(key) is not None and not _is_hollow(part[key])), None)
         turn.parts.append(Slot(kind, at, None, media_ref(kind, part[source], (*at, source)) if source else None))
-    elif label in _AUDIO_PARTS:
-        turn.has_audio = True
     elif label in ("reasoning", "tool_call") and isinstance(part.get("value"), str):  # LLaMA-Factory's own parts
         turn.parts.append(Text(part["value"], (*at, "value")))
     else:

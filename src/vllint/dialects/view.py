@@ -21,7 +21,7 @@ from vllint.wording import suggestion
 
 # Lists that tables often hold as JSON text.
 _ENCODED = frozenset(
-    (*TURN_KEYS, *MEDIA_COLUMNS, *PER_TOKEN, "audios", "tools", "history", "input_ids", PAIRS_KEY,
+    (*TURN_KEYS, *MEDIA_COLUMNS, *PER_TOKEN, "tools", "history", "input_ids", PAIRS_KEY,
      "image_grid_thw", "video_grid_thw", "second_per_grid_ts", "rejected_messages", "rejected_images")
 )  # fmt: skip
 # These may be plain text too, so they count as JSON only if that gives turns.

@@ -125,7 +125,7 @@ def causes(clue: Clue) -> list[Cause]:
         return [_MARKED_TWICE, _SETTING, _FRAMES]
     # Runs of one size on both sides leave a large common divisor, which a cut rarely does.
     unit = math.gcd(have, need)
-    in_frames = [_FRAMES] if clue.kind != "image" and unit >= 16 and max(have, need) // unit <= 64 else []
+    in_frames = [_FRAMES] if clue.kind in (None, "video") and unit >= 16 and max(have, need) // unit <= 64 else []
     if have > need:
         return [*in_frames, _SETTING, _DRIFT]
     return [*in_frames, _TRUNCATION, _SETTING, *([_NO_MARKER] if unit >= 16 else [])]

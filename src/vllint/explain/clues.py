@@ -76,7 +76,7 @@ def _rule(name: str) -> Clue:
     return Clue("rule", rule=name)
 
 
-_HAVE, _NEED, _KIND = r"(?P<have>\d{1,12})", r"(?P<need>\d{1,12})", r"(?P<kind>image|video)"
+_HAVE, _NEED, _KIND = r"(?P<have>\d{1,12})", r"(?P<need>\d{1,12})", r"(?P<kind>image|video|audio)"
 # Each with its clue, or the function that reads one from the match.
 _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...] = (
     (
@@ -95,6 +95,7 @@ _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...]
     (r"shape mismatch\D{1,60}\[(?P<need>[\d, ]*)\]\D{1,80}\[(?P<have>[\d, ]*)\]", _assignment),
     (rf"shape of the mask \[{_HAVE}\].{{0,90}}?\[{_NEED}(?:, ?\d+)*\]", _mask),
     (rf"Found total {_HAVE} \S+ tokens and {_NEED} {_KIND}s", _markers),
+    (rf"Found {_HAVE} \S+ tokens? in provided text but received {_NEED} {_KIND}", _markers),
     (rf"Found {_HAVE} \S+ tokens in the text but no {_KIND}s", _markers),
     (rf"number of image tokens is {_HAVE} while the number of image given to the model is {_NEED}", _markers),
     (rf"number of {_KIND}s does not match the number of", _markers),
@@ -104,9 +105,13 @@ _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...]
         r"aspect ratio must be smaller|DecompressionBomb|must be larger than (?:temporal_)?factor",
         _rule("media-geometry"),
     ),
-    (r"image file is truncated|cannot identify image file|moov atom not found", _rule("unreadable-media")),
     (
-        r"No such file or directory.{0,300}\.(?:jpe?g|png|webp|mp4|mkv|avi)|Incorrect image source",
+        r"image file is truncated|cannot identify image file|moov atom not found|Format not recognised|NoBackendError",
+        _rule("unreadable-media"),
+    ),
+    (
+        r"No such file or directory.{0,300}\.(?:jpe?g|png|webp|mp4|mkv|avi|wav|mp3|flac|ogg|opus|m4a)"
+        r"|Incorrect (?:image|audio) source",
         _rule("missing-media"),
     ),
     (r"CUDA out of memory|OutOfMemoryError", Clue("memory")),

@@ -131,7 +131,7 @@ KNOWN = (
         "unpaired-media",
         (
             r"(?:image|video|audio)_offset \d+ (?:!=|>=) len|Number of images provided",
-            r"number of audios does not match|placeholders and no pixels",
+            r"placeholders and no (?:pixels|features)|must be followed by an <audio>|must match number of audios",
             r"index \d+ is out of bounds for dimension 0 with size|Invalid input type.{0,40}image",
             r"StopIteration interacts badly",
         ),

@@ -133,6 +133,8 @@ def _stored_features(row: StoredRow, kind: Kind, from_files: int | None) -> Iter
         have, cut = sum(max(min(mark.stop, limit) - mark.start, 0) for mark in marks), f", cut at {limit:,}"
     stored, merge = sample.media[kind], model.family.merge(kind)
     from_grids = sum(map(math.prod, stored.grids)) // merge**2 if stored.grids else None
+    if stored.lengths and model.family.hearing:
+        from_grids = sum(map(model.family.hearing.tokens_of, stored.lengths))
     if from_grids is not None:
         yield _Figures(have, from_grids, cut)
     if from_files is not None and from_files != from_grids and (stored.refs or from_grids is None):

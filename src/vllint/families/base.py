@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 from vllint.dialects.sample import Grid
+from vllint.families.hearing import Hearing
 from vllint.findings import Failure
 from vllint.modalities import MODALITIES
 from vllint.modalities.base import Kind, MediaInfo
@@ -14,26 +15,31 @@ from vllint.settings import Settings
 Json = dict[str, Any]
 Disagreement = tuple[str, int | str, int | str, str]  # a key of config.json, its value, the other value, and whose
 MEDIA_SETTINGS = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "num_frames")
+TOO_SHORT = Failure("geometry", "is too short to give a token", "Use a longer clip.")
 TO_NOTHING = Failure("geometry", "would be resized to nothing")
 
 
 class ModelConfigs(NamedTuple):
-    """A model's config.json and its two preprocessors' settings, as transformers would find them."""
+    """A model's config.json and its preprocessors' settings, as transformers would find them."""
 
     model: Json
     image: Json
     video: Json
     processor: Mapping[str, Any] = MappingProxyType({})  # the processor's own settings
     tokens: Mapping[str, str] = MappingProxyType({})  # what the tokenizer names `image_token` and the like
+    audio: Mapping[str, Any] = MappingProxyType({})  # the feature extractor's settings
 
 
-class VisionTokens(NamedTuple):
+class MediaTokens(NamedTuple):
     """One that a family lacks is empty."""
 
     start: str
     end: str
     image: str
     video: str
+    audio: str = ""
+    audio_start: str = ""
+    audio_end: str = ""
 
     @property
     def named(self) -> tuple[str, ...]:
@@ -42,9 +48,12 @@ class VisionTokens(NamedTuple):
     def pad(self, kind: Kind) -> str:
         return getattr(self, kind, "")
 
+    def delimiters(self, kind: Kind) -> tuple[str, str]:
+        return getattr(self, f"{kind}_start", self.start), getattr(self, f"{kind}_end", self.end)
+
 
 class Layout(NamedTuple):
-    """What one image or video becomes in the prompt."""
+    """What one item becomes in the prompt."""
 
     grid: Grid | None
     runs: tuple[int, ...]  # the length of each run of pad tokens
@@ -69,7 +78,7 @@ class Family:
     """The defaults are those of a processor that has no pixel limits, and no quirks that vllint knows."""
 
     name: str  # as its preset is called
-    tokens: VisionTokens
+    tokens: MediaTokens
     configs: ModelConfigs  # that it was built from
     turn_tokens: tuple[str, ...] = ()  # those that delimit turns and documents
     notices: tuple[str, ...] = ()
@@ -90,6 +99,10 @@ class Family:
     needs_both_limits = False  # under Quirk.LONE_MAX_PIXELS_IGNORED
     preprocessors = ("", "")  # transformers' classes for images and videos, to run a preset
     time_step: float | None = None  # rotary positions for each second of video. None: one for each T
+    hearing: Hearing | None = None  # None: it takes no audio
+    hears_videos = False  # it can take a video's sound between the frames
+    expands_in_model = False  # ids that have one pad for each sound
+    own_template = ""  # what its processor has where the folder gives it none; the tokenizer's is then not used
 
     @property
     def has_grids(self) -> bool:
@@ -110,8 +123,21 @@ class Family:
     @staticmethod
     def takes_none(kind: Kind) -> Failure:
         remedy = "Give its frames as images." if MODALITIES[kind].frames else "Train a model that does."
-        article = "an" if kind[0] in "aeiou" else "a"
-        return Failure("library", f"is {article} {kind}, and this model's processor takes none", remedy)
+        return Failure("library", f"is {MODALITIES[kind].noun}, and this model's processor takes none", remedy)
+
+    def sound_layout(self, frames: int) -> Layout | Failure:
+        assert self.hearing is not None
+        tokens = self.hearing.tokens_of(frames)
+        return Layout(None, (tokens,), self.sound_text, frames) if tokens > 0 else TOO_SHORT
+
+    @property
+    def sound_text(self) -> str:
+        """What the processor puts in the place of the marker."""
+        return self.pad("audio")
+
+    def with_sound(self, video: Layout, sound: Layout) -> Layout:
+        """Only if it `hears_videos`."""
+        raise NotImplementedError
 
     def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
         return self.layout(kind, MediaInfo(media.width, media.height, ""))
@@ -125,7 +151,7 @@ class Family:
 
     def span(self, kind: Kind) -> str:
         """One pad between its delimiters."""
-        return self.tokens.start + self.pad(kind) + self.tokens.end
+        return self.pad(kind).join(self.tokens.delimiters(kind))
 
     def written(self, kind: Kind) -> str:
         """All that the chat template writes for one item."""
@@ -149,7 +175,7 @@ class Family:
         return self
 
     def called_directly(self) -> Self:
-        """As its image processor behaves without the arguments that the whole processor gives it."""
+        """As its preprocessors behave without the arguments that the whole processor gives them."""
         return self
 
     def with_settings(self, settings: Settings) -> Self:

@@ -1,12 +1,13 @@
 """Gemma 3: a delimited run for the image, and under pan-and-scan one more for each crop, with prose between.
 
-Gemma 3n has no crops, and its template writes the pad.
+Gemma 3n has no crops, and its template writes the pad. Any sound gives it the same number of tokens.
 """
 
 import math
 
-from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
+from vllint.families.base import Json, Layout, MediaTokens, ModelConfigs
 from vllint.families.gridless import Differences, Gridless, flag, number, token
+from vllint.families.hearing import Hearing
 from vllint.modalities.base import Kind
 
 
@@ -16,7 +17,7 @@ class Gemma3(Gridless):
 
     def __init__(self, configs: ModelConfigs) -> None:
         image = configs.image
-        self.tokens = VisionTokens(
+        self.tokens = MediaTokens(
             token(configs, "boi_token", "<start_of_image>"),
             token(configs, "eoi_token", "<end_of_image>"),
             token(configs, "image_token", "<image_soft_token>"),
@@ -58,9 +59,22 @@ class Gemma3n(Gemma3):
 
     def __init__(self, configs: ModelConfigs) -> None:
         super().__init__(configs._replace(image={}))
+        self.tokens = self.tokens._replace(
+            audio=token(configs, "audio_token", "<audio_soft_token>"),
+            audio_start=token(configs, "boa_token", "<start_of_audio>"),
+            audio_end=token(configs, "eoa_token", "<end_of_audio>"),
+        )
+        each = number(configs.processor, "audio_seq_length", 188)
+        self.hearing = Hearing(lambda _: each, number(configs.audio, "sampling_rate", 16_000), is_fixed=True)
+
+    @property
+    def sound_text(self) -> str:
+        return f"\n\n{self.span('audio')}\n\n"
 
     def marker(self, kind: Kind) -> str:
         return self.pad(kind)
 
     def differences(self, model: Json) -> Differences:
         yield "vision_soft_tokens_per_image", model.get("vision_soft_tokens_per_image"), self.view
+        assert self.hearing is not None
+        yield "audio_soft_tokens_per_image", model.get("audio_soft_tokens_per_image"), self.hearing.tokens_of(1)

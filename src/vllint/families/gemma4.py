@@ -1,10 +1,12 @@
 """Gemma 4: one delimited run, as near to a fixed budget as the shape allows. A video is a run for each frame."""
 
 import math
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
-from vllint.families.base import Json, Layout, ModelConfigs, Prepared, VisionTokens
+from vllint.families.base import Json, Layout, MediaTokens, ModelConfigs, Prepared
 from vllint.families.gridless import Differences, Gridless, number, token, vision
+from vllint.families.hearing import Hearing, quartered_tokens
 from vllint.families.sampling import EvenSampling
 from vllint.findings import Failure
 from vllint.modalities.base import MediaInfo
@@ -29,20 +31,35 @@ def _budget(config: Json, most: int) -> Budget:
     return Budget(number(config, "max_soft_tokens", most), *sizes)
 
 
+def _hearing(config: Mapping[str, Any]) -> Hearing:
+    """A frame counts if its last sample is there. Half a frame of silence goes before the clip."""
+    rate, frame = number(config, "sampling_rate", 16_000), number(config, "frame_length", 320)
+    return Hearing(quartered_tokens, rate, number(config, "hop_length", 160), lead=frame - frame // 2 + 1)
+
+
 class Gemma4(Gridless):
     name = "gemma4"
     turn_tokens = ("<|turn>", "<turn|>", "<bos>", "<eos>")
     obeys = ("fps", "num_frames")
 
     def __init__(self, configs: ModelConfigs) -> None:
-        self.tokens = VisionTokens(
+        self.tokens = MediaTokens(
             token(configs, "boi_token", "<|image>"),
             token(configs, "eoi_token", "<image|>"),
             token(configs, "image_token", "<|image|>"),
             "<|video|>",
+            token(configs, "audio_token", "<|audio|>"),
+            token(configs, "boa_token", "<|audio>"),
+            token(configs, "eoa_token", "<audio|>"),
         )
+        if configs.model.get("audio_config", True) is not None:  # the larger models have no audio tower
+            self.hearing = _hearing(configs.audio)
         self._image, self._video = _budget(configs.image, 280), _budget(configs.video, 70)
         self._sampling = EvenSampling(True, 32).updated(configs.video)
+
+    @property
+    def sound_text(self) -> str:
+        return self.span("audio")
 
     def with_settings(self, settings: Settings) -> Self:
         return self.changed(_sampling=self._sampling.with_settings(settings))

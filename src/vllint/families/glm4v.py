@@ -5,7 +5,7 @@ A video is written as images: one for each T, with its time after it.
 
 import math
 
-from vllint.families.base import Layout, ModelConfigs, Prepared, VisionTokens
+from vllint.families.base import Layout, MediaTokens, ModelConfigs, Prepared
 from vllint.families.qwen2 import Geometry, Qwen2
 from vllint.families.sampling import FRAME_LIST_FPS, spread, too_few_frames
 from vllint.findings import Failure
@@ -17,7 +17,7 @@ _MOST_FRAMES = 640
 
 
 class Glm4v(Qwen2):
-    tokens = VisionTokens("<|begin_of_image|>", "<|end_of_image|>", "<|image|>", "<|video|>")
+    tokens = MediaTokens("<|begin_of_image|>", "<|end_of_image|>", "<|image|>", "<|video|>")
     id_keys = ("image_start_token_id", "image_end_token_id", "image_token_id", "video_token_id")
     turn_tokens = ("<|user|>", "<|assistant|>", "<|system|>", "<|observation|>", "<|endoftext|>")
     default_system = ""

@@ -2,7 +2,7 @@
 
 import math
 
-from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
+from vllint.families.base import Json, Layout, MediaTokens, ModelConfigs
 from vllint.families.gridless import Differences, Gridless, flag, number, size, vision
 
 _LONGEST_SIDE = 4096
@@ -10,7 +10,7 @@ _LONGEST_SIDE = 4096
 
 class Idefics3(Gridless):
     name = "idefics3"
-    tokens = VisionTokens("", "<fake_token_around_image>", "<image>", "")
+    tokens = MediaTokens("", "<fake_token_around_image>", "<image>", "")
     turn_tokens = ("<end_of_utterance>", "<global-img>")
 
     def __init__(self, configs: ModelConfigs) -> None:

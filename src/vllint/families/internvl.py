@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from vllint.families.base import Json, Layout, ModelConfigs, Prepared, VisionTokens
+from vllint.families.base import Json, Layout, MediaTokens, ModelConfigs, Prepared
 from vllint.families.gridless import Differences, Gridless, number, size, token
 from vllint.families.sampling import EvenSampling
 from vllint.findings import Failure
@@ -19,7 +19,7 @@ class InternVl(Gridless):
 
     def __init__(self, configs: ModelConfigs) -> None:
         image = configs.image
-        self.tokens = VisionTokens(
+        self.tokens = MediaTokens(
             token(configs, "start_image_token", "<img>"),
             token(configs, "end_image_token", "</img>"),
             token(configs, "context_image_token", "<IMG_CONTEXT>"),

@@ -1,6 +1,6 @@
 """LLaVA 1.5: one bare run, of the patches of the cropped image."""
 
-from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
+from vllint.families.base import Json, Layout, MediaTokens, ModelConfigs
 from vllint.families.gridless import Differences, Gridless, flag, number, size, token, vision
 
 # What LlavaConfig takes when it states no vision tower.
@@ -15,7 +15,7 @@ class Llava(Gridless):
 
     def __init__(self, configs: ModelConfigs) -> None:
         image, processor = configs.image, configs.processor
-        self.tokens = VisionTokens("", "", token(configs, "image_token", "<image>"), "")
+        self.tokens = MediaTokens("", "", token(configs, "image_token", "<image>"), "")
         self._stated_patch = processor.get("patch_size")
         self._patch = number(processor, "patch_size", number(vision(configs.model), "patch_size", 14))
         self._added = number(processor, "num_additional_image_tokens", 0, least=0)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import NamedTuple, Self
 
-from vllint.families.base import Json, Layout, ModelConfigs, Prepared, VisionTokens
+from vllint.families.base import Json, Layout, MediaTokens, ModelConfigs, Prepared
 from vllint.families.gridless import Gridless, flag, number, token
 from vllint.families.sampling import FRAME_LIST_FPS, UNSAMPLED_LIST
 from vllint.findings import Failure
@@ -49,7 +49,7 @@ class MiniCpm(Gridless):
 
     def __init__(self, configs: ModelConfigs) -> None:
         pads = token(configs, "image_token", "<|image_pad|>"), token(configs, "video_token", "<|video_pad|>")
-        self.tokens = VisionTokens("", "", *pads)  # a run has one of two pairs of delimiters
+        self.tokens = MediaTokens("", "", *pads)  # a run has one of two pairs of delimiters
         self._around = {
             tag: token(configs, f"{tag}_start_token", f"<{tag}>")
             + "%s"

@@ -3,7 +3,7 @@
 import math
 from typing import Self
 
-from vllint.families.base import Json, Layout, ModelConfigs, VisionTokens
+from vllint.families.base import Json, Layout, MediaTokens, ModelConfigs
 from vllint.families.gridless import Differences, Gridless, in_range, number, size, token, vision
 from vllint.families.llava_next import canvas_difference, canvases, unpadded
 
@@ -19,7 +19,7 @@ class OneVision(Gridless):
     def __init__(self, configs: ModelConfigs) -> None:
         processor = configs.processor
         pads = token(configs, "image_token", "<image>"), token(configs, "video_token", "<video>")
-        self.tokens = VisionTokens("", "", *pads)
+        self.tokens = MediaTokens("", "", *pads)
         self._base = number(processor, "num_image_tokens", 729)
         self._strategy = processor.get("vision_feature_select_strategy")
         self._ratio = processor.get("vision_aspect_ratio") or "anyres_max_9"

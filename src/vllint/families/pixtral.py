@@ -3,7 +3,7 @@
 import math
 from typing import Self
 
-from vllint.families.base import TO_NOTHING, Json, Layout, ModelConfigs, VisionTokens
+from vllint.families.base import TO_NOTHING, Json, Layout, MediaTokens, ModelConfigs
 from vllint.families.gridless import Differences, Gridless, flag, number, size, token, vision
 from vllint.findings import Failure
 
@@ -14,7 +14,7 @@ class Pixtral(Gridless):
     def __init__(self, configs: ModelConfigs) -> None:
         image, processor = configs.image, configs.processor
         end, pad = token(configs, "image_end_token", "[IMG_END]"), token(configs, "image_token", "[IMG]")
-        self.tokens = VisionTokens("", end, pad, "")
+        self.tokens = MediaTokens("", end, pad, "")
         self._break = token(configs, "image_break_token", "[IMG_BREAK]")
         self.turn_tokens = ("[INST]", "[/INST]", "<s>", "</s>", self._break)
         self._patch, self._merge = number(processor, "patch_size", 16), number(processor, "spatial_merge_size", 1)

@@ -15,9 +15,9 @@ from vllint.families.base import (
     Family,
     Json,
     Layout,
+    MediaTokens,
     ModelConfigs,
     Prepared,
-    VisionTokens,
 )
 from vllint.families.sampling import UNSAMPLED_LIST, too_few_frames
 from vllint.findings import Failure
@@ -94,8 +94,8 @@ class Geometry(NamedTuple):
 
 
 class Qwen2(Family):
-    tokens = VisionTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
-    id_keys = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
+    tokens = MediaTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
+    id_keys: tuple[str, ...] = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
     turn_tokens: tuple[str, ...] = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
     grid_kinds: tuple[Kind, ...] = ("image", "video")
     obeys: tuple[str, ...] = MEDIA_SETTINGS
@@ -161,8 +161,8 @@ class Qwen2(Family):
                 if isinstance(vision.get(key), int) and vision[key] != value:
                     found.append((f"vision_config.{key}", vision[key], value, owner))
                     break
-        for key, token in zip(self.id_keys, self.tokens, strict=True):
-            declared = configs.model.get(key)
+        for key, token in zip(self.id_keys, self.tokens, strict=False):
+            declared = configs.model.get(key, configs.model.get(key.replace("_id", "_index")))
             if isinstance(declared, int) and token_ids.get(token, declared) != declared:
                 found.append((key, declared, token_ids[token], f"the tokenizer's {token}"))
         return found
@@ -219,15 +219,15 @@ def image_geometry(configs: ModelConfigs) -> Geometry:
     return Geometry(min_pixels=56 * 56, max_pixels=1280 * 28 * 28).updated(configs.image)
 
 
-def _video_geometry(configs: ModelConfigs) -> Geometry:
+def video_geometry(configs: ModelConfigs) -> Geometry:
     return Geometry(min_pixels=128 * 28 * 28, max_pixels=768 * 28 * 28).updated(configs.video)
 
 
 def qwen2_vl(configs: ModelConfigs) -> Qwen2:
-    return Qwen2("qwen2-vl", image_geometry(configs), _video_geometry(configs))
+    return Qwen2("qwen2-vl", image_geometry(configs), video_geometry(configs))
 
 
 def qwen2_5_vl(configs: ModelConfigs) -> Qwen2:
-    family = Qwen2("qwen2.5-vl", image_geometry(configs), _video_geometry(configs))
+    family = Qwen2("qwen2.5-vl", image_geometry(configs), video_geometry(configs))
     time_step = float((configs.model.get("vision_config") or {}).get("tokens_per_second", 4))
     return family.changed(box_scale=None, time_step=time_step, needs_token_types=False)

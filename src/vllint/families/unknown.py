@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from vllint.families.base import Json, ModelConfigs, VisionTokens
+from vllint.families.base import Json, MediaTokens, ModelConfigs
 from vllint.families.gridless import Gridless, number, token
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
@@ -21,7 +21,7 @@ class Unknown(Gridless):
             declared = configs.model.get(f"{kind}_token_id", configs.model.get(f"{kind}_token_index"))
             return texts.get(declared, "") if isinstance(declared, int) else token(configs, f"{kind}_token", "")
 
-        self.tokens = VisionTokens("", "", pad("image"), pad("video"))
+        self.tokens = MediaTokens("", "", pad("image"), pad("video"))
         slower = f"vllint has no layout of its own for {self.name}, so the real processor runs, which is slower"
         self.notices = (slower,)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vllint.errors import VllintError
-from vllint.guard import features, gridless, grids
+from vllint.guard import features, gridless, grids, sounds
 from vllint.guard.columns import samples_of
 
 
@@ -15,13 +15,16 @@ def check_batch(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]], processo
     that a collator is given. Raises VllintError for a processor or a batch that it can't judge.
     """
     count = features.counter_for(processor)
-    if count is None and not grids.takes(processor):
-        known = "one with grids such as Qwen-VL's, or one of " + ", ".join(features.COUNTERS)
+    has_grids = count is None and grids.takes(processor)
+    if count is None and not has_grids and sounds.encoder_of(processor) is None:
+        known = "one with grids such as Qwen-VL's, or one of " + ", ".join(features.COUNTERS | sounds.ENCODERS)
         raise VllintError(f"check_batch can't judge the batches of a {type(processor).__name__}; it takes {known}")
     for first, one in enumerate([batch] if isinstance(batch, Mapping) else batch):
         if not isinstance(one, Mapping) or one.get("input_ids") is None:
             raise VllintError("check_batch needs input_ids in the batch")
-        if count is None:
-            grids.check(one, processor, samples_of(one["input_ids"]), first)
-        else:
-            gridless.check(one, processor, count, samples_of(one["input_ids"]), first)
+        samples = samples_of(one["input_ids"])
+        if has_grids:
+            grids.check(one, processor, samples, first)
+        elif count is not None:
+            gridless.check(one, processor, count, samples, first)
+        sounds.check(one, processor, samples, first)

@@ -21,6 +21,7 @@ class Features(NamedTuple):
     lines: list[int] | None = None  # the runs of each, where an item has several
     joins: bool = False  # one run may hold several items
     by_sample: list[int] | None = None  # how many items each sample has, where the batch tells
+    source: str = "pixels"  # what the batch holds of them
 
 
 # Takes a batch, its processor, and how many of a pad token the batch has.

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from vllint.dialects.media_refs import MEDIA_COLUMNS
+from vllint.dialects.media_refs import MEDIA_KEYS
 from vllint.dialects.sample import Ints
 from vllint.dialects.stored import PIXEL_KEYS
 from vllint.errors import BatchError, VllintError
@@ -17,8 +17,6 @@ from vllint.wording import first_line
 
 def check(batch: Batch, processor: Any, counter: Counter, samples: list[Ints], first: int) -> None:
     runs = cache(lambda pad: runs_of(pad, samples, first))
-    if is_given(batch.get("input_features")) or runs(getattr(processor, "audio_token_id", None)):
-        raise VllintError("check_batch can't judge a batch with audio")
     try:
         found = list(counter(batch, processor, lambda pad: sum(run.size for run in runs(pad))))
     except BatchError:
@@ -29,21 +27,23 @@ def check(batch: Batch, processor: Any, counter: Counter, samples: list[Ints], f
         ) from error
     if is_given(batch.get(key := PIXEL_KEYS["video"])) and all(one.kind != "video" for one in found):
         raise VllintError(f"check_batch can't judge {key}, which a {type(processor).__name__} does not make")
-    if not any(one.items for one in found) and any(is_given(batch.get(key)) for key in MEDIA_COLUMNS):
+    if not any(one.items for one in found) and any(
+        is_given(batch.get(key)) for key in (*MEDIA_KEYS["image"], *MEDIA_KEYS["video"])
+    ):
         raise VllintError("check_batch needs the pixels of this model's media; call it on the collated batch")
     if any(runs(one.pad) for one in found):
         check_columns(batch, samples, first)
     for features in found:
         numbers = features.by_sample or []
         if len(numbers) != len(samples):
-            _compare(features, runs(features.pad), range(first, first + len(samples)))
+            compare(features, runs(features.pad), range(first, first + len(samples)))
             continue
         for sample, (number, stop) in enumerate(zip(numbers, accumulate(numbers), strict=True), first):
             own = features._replace(items=features.items[stop - number : stop])
-            _compare(own, [run for run in runs(features.pad) if run.sample == sample], range(sample, sample + 1))
+            compare(own, [run for run in runs(features.pad) if run.sample == sample], range(sample, sample + 1))
 
 
-def _compare(features: Features, runs: list[Run], samples: range) -> None:
+def compare(features: Features, runs: list[Run], samples: range) -> None:
     lines = features.lines or [1] * len(features.items)
     sizes = [total // number for total, number in zip(features.items, lines, strict=True) for _ in range(number)]
     if [run.size for run in runs] == sizes:
@@ -65,14 +65,15 @@ def _compare(features: Features, runs: list[Run], samples: range) -> None:
         if not size:
             message = f"sample {run.sample}, {noun} {own}: {run.size} placeholder tokens at position {run.start}"
             raise BatchError(
-                f"{message}, but the batch has no pixels left for them", run.sample, kind, own, 0, run.size
+                f"{message}, but the batch has no {features.source} left for them", run.sample, kind, own, 0, run.size
             )
         earlier = [sample for sample in (*cut, *bare) if sample < run.sample]
         if earlier and surplus < 0 and edges[at] - surplus in edges:  # whole items lack their runs
             raise unplaced(kind, owners[at], features.items[owners[at]], earlier, noun)
         raise BatchError(
-            f"sample {run.sample}, {noun} {own}: {run.size} placeholder tokens at position {run.start}, but its pixels "
-            f"give {size}{' for each line' if features.lines else ''}{'; it was truncated' if run.at_end else ''}",
+            f"sample {run.sample}, {noun} {own}: {run.size} placeholder tokens at position {run.start}, but its "
+            f"{features.source} give {size}{' for each line' if features.lines else ''}"
+            f"{'; it was truncated' if run.at_end else ''}",
             run.sample, kind, own, size, run.size,
         )  # fmt: skip
     if at < len(sizes):

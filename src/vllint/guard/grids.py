@@ -8,7 +8,7 @@ from vllint.dialects.sample import Grid, Ints
 from vllint.dialects.stored import GRID_KEYS, PIXEL_KEYS, read_grids
 from vllint.errors import BatchError, VllintError
 from vllint.guard.columns import Batch, check_columns, is_given
-from vllint.guard.runs import Run, runs_of, stray, unplaced
+from vllint.guard.runs import Run, joined_runs, pad_of, runs_of, stray, unplaced
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 from vllint.wording import shown_grid
@@ -23,18 +23,19 @@ _MIXED = (
 
 def takes(processor: Any) -> bool:
     has_grids = hasattr(getattr(processor, "image_processor", None), "merge_size")
-    return has_grids and getattr(processor, "image_token_id", None) is not None
+    return has_grids and pad_of(processor, "image") is not None
 
 
 def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None:
     id_of = processor.tokenizer.convert_tokens_to_ids
-    pads = {kind: getattr(processor, f"{kind}_token_id", None) for kind in KINDS if GRID_KEYS[kind]}
-    runs = {kind: runs_of(pad, samples, first) for kind, pad in pads.items()}
+    pads = {kind: pad_of(processor, kind) for kind in KINDS if GRID_KEYS[kind]}
+    runs = {kind: joined_runs(runs_of(pad, samples, first), processor, samples, first) for kind, pad in pads.items()}
     if is_glm := any(one.__name__ in _GLM for one in type(processor).__mro__):
         runs = _with_frames_apart(runs, samples, first, id_of("<|begin_of_video|>"), id_of("<|end_of_video|>"))
     if any(runs.values()):
         check_columns(batch, samples, first)
-    opening = id_of("<|begin_of_image|>" if is_glm else "<|vision_start|>")
+    opening = "<|begin_of_image|>" if is_glm else getattr(processor, "vision_bos_token", "<|vision_start|>")
+    openings = [id_of(token) for token in (opening, getattr(processor, "audio_bos_token", opening))]
     for kind in pads:
         grids = _grids(batch, kind)
         if grids or runs[kind]:
@@ -42,7 +43,7 @@ def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None
             # A processor that writes timestamps makes a run for each T.
             per_frame = kind == "video" and (is_glm or hasattr(processor, "_calculate_timestamps"))
             unopened = (
-                run for run in runs[kind] if not run.start or samples[run.sample - first][run.start - 1] != opening
+                run for run in runs[kind] if not run.start or samples[run.sample - first][run.start - 1] not in openings
             )
             _compare(kind, runs[kind], grids, merge, per_frame, range(first, first + len(samples)), unopened)
             _check_pixels(batch, kind, grids)

@@ -1,6 +1,7 @@
 """Runs of placeholders, and the errors that name one."""
 
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,27 @@ def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[Run]:
             for start, stop in zip(edges[::2], edges[1::2], strict=True)
         ]
     return runs
+
+
+def pad_of(processor: Any, kind: Kind) -> int | None:
+    """Some processors name only the token."""
+    if (pad := getattr(processor, f"{kind}_token_id", None)) is None and getattr(processor, f"{kind}_token", None):
+        pad = processor.tokenizer.convert_tokens_to_ids(str(getattr(processor, f"{kind}_token")))
+    return pad if isinstance(pad, int) else None
+
+
+def joined_runs(runs: list[Run], processor: Any, samples: list[Ints], first: int) -> list[Run]:
+    """Where an Omni model's video and its sound take turns, the runs of one kind are one."""
+    if len(runs) < 2 or not hasattr(processor, "vision_bos_token"):
+        return runs
+    joined, pads = runs[:1], [pad_of(processor, kind) or -1 for kind in ("video", "audio")]
+    for before, run in pairwise(runs):
+        between = samples[run.sample - first][before.start : run.start]
+        if before.sample == run.sample and np.isin(between, pads).all():
+            joined[-1] = joined[-1]._replace(size=joined[-1].size + run.size, at_end=run.at_end)
+        else:
+            joined.append(run)
+    return joined
 
 
 def stray(kind: Kind, run: Run) -> BatchError:

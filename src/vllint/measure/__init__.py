@@ -8,6 +8,7 @@ from vllint.dialects.sample import MediaRef, Row, StoredSample
 from vllint.findings import DraftFinding
 from vllint.measure.pack import PackedRow, packed
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
+from vllint.measure.sounds import note_sounds
 from vllint.measure.stored import measure_stored
 from vllint.measure.structure import Structure, at_holes, size_of
 from vllint.trainers.base import AMONG_OTHERS
@@ -75,6 +76,8 @@ def _chat_row(value: Row, structure: Structure, values: list[Any], context: Cont
 def _measure_chat(row: ChatRow, context: Context) -> None:
     for item in row.items:
         context.open(item)
+    if row.structure.has_sounds:
+        note_sounds(row)
     context.engine.measure_chat(row)
     layouts = [item.layout for item in row.items if item.layout]
     if row.structure.is_paired and len(layouts) == len(row.items) and not row.reading.stop:

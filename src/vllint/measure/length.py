@@ -21,6 +21,7 @@ _MARKERS = "the markers and the media do not pair up"
 _OPENING = 2  # a BOS token, and a space before the first word
 # The most tokens that the published templates add; they bound a row's length under a preset.
 _DEFAULT_SYSTEM, _PER_TURN, _TOOL_TURN, _TOOL_PREAMBLE, _PER_TOOL_CALL = 11, 4, 40, 100, 20
+_CLIP_LABEL = 8
 
 
 class Bounds(NamedTuple):
@@ -149,6 +150,7 @@ def _without_vocabulary(row: AnyRow, prompt: Prompt) -> Length:
     family = row.context.family
     if isinstance(row, StoredRow):
         text, pads, end = "".join(prompt.chunks()), sum(prompt.runs), family.tokens.end or family.tokens.image
+        end = max(filter(None, (end, family.tokens.audio_end)), key=text.rfind)
         most = pads + (0 if family.writes_chatml else _OPENING)
         up_to_media = text[: text.rfind(end) + len(end)] if prompt.runs else ""
         return Length(Bounds(pads, most + most_tokens(text)), Bounds(pads, most + most_tokens(up_to_media)), None)
@@ -175,9 +177,10 @@ def _of_turns(row: ChatRow) -> Length:
             else:
                 layout = next(layouts)
                 low += layout.tokens
-                delimiters = 2 * layout.text.count(tokens.start)
+                delimiters = 2 * max(layout.text.count(tokens.start) if tokens.start else 0, part.kind == "audio")
+                high += _CLIP_LABEL * (part.kind == "audio")
                 high += layout.tokens + delimiters + len(any_of(tokens).sub("", layout.text))
-                media_end = Bounds(low + 2, high)
+                media_end = Bounds(low + 2 * bool(layout.runs), high) if layout.runs else media_end
         if turn.extras:
             calls = turn.extras.get("tool_calls")
             high += most_tokens(json.dumps(turn.extras, default=str))
@@ -222,8 +225,6 @@ def _in_conversation(row: ChatRow) -> Unchecked | None:
             return Unchecked(_MARKERS, "the text holds a literal pad token")
     if row.real_error is not None:
         return Unchecked("the processor raised", f"the processor raised {row.real_error}")
-    if structure.sample.has_audio:
-        return Unchecked("audio is not measured")
     if context.model.template is None and not context.family.writes_chatml:
         return Unchecked("the model has no chat template")
     return Unchecked(row.reading.unmodelled) if row.reading.unmodelled else None

@@ -14,7 +14,7 @@ from vllint.measure.engine import FastEngine
 from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
-from vllint.modalities.base import MediaInfo
+from vllint.modalities.base import IN_MEMORY, MediaInfo
 from vllint.models.torch_extra import INSTALL
 from vllint.quirks import Quirk
 from vllint.settings import Settings
@@ -40,7 +40,7 @@ class ProcessorEngine:
             and not settings.min_pixels
         ):
             settings = settings.changed(max_pixels=None)
-        self.processor = RealProcessor(trainer.model, settings)
+        self.processor = RealProcessor(trainer.model, settings, trainer.opens_with_pillow)
         self._installed = trainer.with_setting("transformers", self.processor.version)
         self._family, self._fast_layout = trainer.family, FastEngine(trainer).layout
 
@@ -77,7 +77,7 @@ class ProcessorEngine:
         sample, context = row.sample, row.context
         paired = not sample.spare and len(sample.slots) == len(row.items)
         can_run = self.processor.can_tokenize and context.model.template is not None
-        if can_run and paired and all(item.info is not None for item in row.items):
+        if can_run and paired and all(item.info is not None or item.layout for item in row.items):
             try:
                 self._run_conversation(row)
                 return
@@ -110,17 +110,25 @@ class ProcessorEngine:
         messages = row.context.model.template.messages(row.sample.turns)
         lists = (message["content"] for message in messages if isinstance(message["content"], list))
         parts = (part for listed in lists for part in listed if part["type"] != "text")
-        for part, item in zip(parts, row.items, strict=True):
+        for part, item in zip(parts, row.written_items, strict=True):
             part[item.kind] = _argument(item, row.context)
         ids, grids = self.processor.conversation(messages, row.sample.tools)
         family, row.real_length = row.context.family, len(ids)
         for item in row.items:
             if item.kind in family.grid_kinds:
                 item.layout = self._layout(item, grids[item.kind][item.index], row.context)
-            else:
+            elif item.kind != "audio" or family.hearing is None:
                 self._run_item(item, row.context)
+        if family.hearing and (heard := [item for item in row.items if item.kind == "audio" and item.info]):
+            sizes = self.processor.sound_tokens([_argument(item, row.context) for item in heard])
+            for item, tokens in zip(heard, sizes, strict=True):
+                item.layout = self._sound_layout(item, tokens)
         if not family.measures("image") or not all(family.measures(item.kind) for item in row.items):
             row.real_extent = lambda: self._extent(row, messages, ids)
+
+    def _sound_layout(self, item: Item, tokens: int) -> Layout:
+        foreseen = self._foreseen(item)
+        return Layout(None, (tokens,), self._family.sound_text, foreseen.frames if isinstance(foreseen, Layout) else 1)
 
     def _extent(self, row: ChatRow, messages: list[Json], ids: list[int]) -> tuple[int, int | None]:
         """The answer starts where the ids go beyond the prompt that would ask for it."""
@@ -137,6 +145,8 @@ class ProcessorEngine:
         """Without a grid, an item's runs show only in the ids of a prompt that holds nothing else."""
         assert item.info is not None
         family, copies = context.family, 2 if AMONG_OTHERS[0] in item.options else 1
+        if item.kind == "audio" and family.hearing:
+            return self._sound_layout(item, *self.processor.sound_tokens([_argument(item, context)]))
         if item.kind != "image":
             runs, grid = self.processor.runs(item.kind, _argument(item, context), 1)
         else:
@@ -151,6 +161,9 @@ class ProcessorEngine:
         if item.info is None:
             return
         trainer = context.trainer
+        if item.kind != "video" and self._foreseen(item) == trainer.family.takes_none(item.kind):
+            item.failure = trainer.family.takes_none(item.kind)
+            return
         prepared = trainer.prepare(item.kind, trainer.as_loaded(item.kind, item.info), item.options)
         if isinstance(prepared, Failure):
             item.failure = prepared
@@ -187,6 +200,13 @@ class ProcessorEngine:
 
     def _obstacle(self, item: Item) -> str | None:
         assert item.ref is not None and item.info is not None
+        if item.kind == "audio":
+            is_encoded = item.info.format != IN_MEMORY and self.processor.can_tokenize
+            return (
+                self.processor.video_obstacle
+                if is_encoded
+                else "the processor takes a sound only as a file, and for a model folder"
+            )
         if item.kind != "video":
             return None if self.processor.has_torch else self._needs_torchs_decoder(item.info)
         is_file = isinstance(item.ref.value, list | os.PathLike) or local_path(item.ref.value) is not None

@@ -190,7 +190,8 @@ def _collapsed(text: str, family: Family) -> tuple[str, list[int]]:
 
 def _control_flags(family: Family) -> dict[str, int]:
     flags = {token: TURN_END if token == END else 0 for token in family.turn_tokens}
-    flags |= dict.fromkeys(family.tokens[:2], DELIMITER) | dict.fromkeys(map(family.pad, KINDS), PAD)
+    delimiters = (token for kind in KINDS for token in family.tokens.delimiters(kind))
+    flags |= dict.fromkeys(delimiters, DELIMITER) | dict.fromkeys(map(family.pad, KINDS), PAD)
     return {token: flag for token, flag in flags.items() if token}
 
 

@@ -16,12 +16,13 @@ from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.trainers.base import Options, Trainer
 from vllint.trainers.reading import Reading
+from vllint.trainers.sounds import OF_VIDEO
 from vllint.wording import quoted
 
 
 @dataclass(slots=True)
 class Item:
-    """One image or video of a row."""
+    """One image, video or sound of a row."""
 
     kind: Kind
     index: int  # among the row's items of this kind
@@ -32,11 +33,12 @@ class Item:
     layout: Layout | None = None
     # From a stored row. `spans` is None when the row's spans can't be told apart by item.
     grid: Grid | None = None
+    frames: int | None = None  # a sound's, in place of a grid
     spans: list[Span] | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.kind} {self.index}"
+        return "the sound of a video" if OF_VIDEO in self.options else f"{self.kind} {self.index}"
 
     @property
     def label(self) -> str:
@@ -74,7 +76,7 @@ class Context:
         self.structures = Structures(trainer)
         self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *trainer.markers))))
         # A layout that is just one of these is in the prompt already.
-        self.bare_spans = frozenset(map(self.family.span, self.family.grid_kinds))
+        self.bare_spans = frozenset((*map(self.family.span, self.family.grid_kinds), self.family.pad("audio")))
         self.tokens_under = lru_cache(maxsize=2**14)(self._tokens_under)
         self._trainer_under = lru_cache(maxsize=2**12)(trainer.with_setting)
 
@@ -118,6 +120,11 @@ class ChatRow:
         structure = self.structure
         pairs = zip(structure.texts, structure.sample.texts, strict=True)
         return [Text(form(self.values), text.at) for form, text in pairs]
+
+    @property
+    def written_items(self) -> list[Item]:
+        """Those that have a place of their own in the conversation."""
+        return [item for item in self.items if OF_VIDEO not in item.options]
 
     @property
     def own(self) -> Structure:

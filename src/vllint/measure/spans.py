@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from vllint.dialects.sample import Ints
-from vllint.families.base import VisionTokens
+from vllint.families.base import MediaTokens
 from vllint.modalities.base import Kind
 
-Role: TypeAlias = str  # a field of VisionTokens
-_ROLES = VisionTokens._fields
+Role: TypeAlias = str  # a field of MediaTokens
+_ROLES = MediaTokens._fields
 
 
 class Mark(NamedTuple):
@@ -32,6 +32,7 @@ class Span:
     size: int
     whole: bool = True
     expected: int | None = None  # for a family without grids, where its length can be known
+    is_merged: bool = False  # the pads of a video and of its sound take turns in it; `size` counts its own kind
 
 
 class Flaw(NamedTuple):
@@ -47,11 +48,11 @@ class Flaw(NamedTuple):
 class Markup:
     spans: list[Span] = field(default_factory=list)
     flaws: list[Flaw] = field(default_factory=list)
-    end: int = 0  # just past the last vision token
+    end: int = 0  # just past the last pad or delimiter
 
 
 def marks_in_ids(ids: Ints, vision_ids: tuple[int | None, ...]) -> list[Mark]:
-    """`vision_ids` are the ids of VisionTokens, in its order. None never matches."""
+    """`vision_ids` are the ids of MediaTokens, in its order. None never matches."""
     known = [token for token in vision_ids if token is not None] or [-1]
     places = ((ids >= min(known)) & (ids <= max(known))).nonzero()[0]
     if not len(places):
@@ -65,14 +66,14 @@ def marks_in_ids(ids: Ints, vision_ids: tuple[int | None, ...]) -> list[Mark]:
         first = last + 1
         if value in vision_ids:
             role = _ROLES[vision_ids.index(value)]
-            if role in ("start", "end"):
+            if role.endswith(("start", "end")):
                 marks += [Mark(role, place, place + 1, 1) for place in range(start, start + size)]
             else:
                 marks.append(Mark(role, start, start + size, size))
     return marks
 
 
-def marks_in_text(text: str, tokens: VisionTokens) -> list[Mark]:
+def marks_in_text(text: str, tokens: MediaTokens) -> list[Mark]:
     marks = []
     for match in _pattern(tokens).finditer(text):
         index = (match.lastindex or 1) - 1
@@ -81,9 +82,11 @@ def marks_in_text(text: str, tokens: VisionTokens) -> list[Mark]:
 
 
 @lru_cache
-def _pattern(tokens: VisionTokens) -> re.Pattern[str]:
-    start, end, image, video = (re.escape(token) or "(?!)" for token in tokens)
-    return re.compile(f"({start})|({end})|((?:{image})++)|((?:{video})++)")
+def _pattern(tokens: MediaTokens) -> re.Pattern[str]:
+    texts = zip(_ROLES, (re.escape(token) or "(?!)" for token in tokens), strict=True)
+    return re.compile(
+        "|".join(f"({one})" if role.endswith(("start", "end")) else f"((?:{one})++)" for role, one in texts)
+    )
 
 
 def read_markup(marks: list[Mark], content_end: int) -> Markup:

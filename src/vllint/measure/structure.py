@@ -57,16 +57,21 @@ class Outline(NamedTuple):
 
 class Structure:
     def __init__(self, written: ChatSample, trainer: Trainer, absent: set[str] | None = None) -> None:
+        written, self.aside = trainer.with_known_kinds(written)
         self.written, self.trainer, self.is_hollow = written, trainer, absent is not None
         self.absent = set() if absent is None else absent  # it holds only for rows whose text has none of these
         self.reading = trainer.read(written)
         self.sample = sample = self.reading.sample  # as the trainer reads it
+        if self.aside:
+            self.reading.unmodelled = trainer.why_unfollowed(self.aside[0].kind)
         self.dropped = dropped_slots(sample, trainer)
         self.is_paired = not sample.spare and len(sample.refs) == len(sample.slots)
         numbers = {kind: count() for kind in KINDS}
         self.media = [
-            (ref, self._holes(ref.value) if self.is_hollow else None, next(numbers[ref.kind])) for ref in sample.refs
+            (ref, self._holes(ref.value) if self.is_hollow else None, next(numbers[ref.kind]))
+            for ref in (*sample.refs, *self.aside)
         ]
+        self.has_sounds = any(ref.kind == "audio" for ref in sample.refs)
         self._texts = [one.outline for one in sample.texts]
         self._form = _with_holes if self.is_hollow else fixed
         self.text = self._form("\0".join(self._texts))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from vllint.dialects.sample import ChatSample, KeyPath, Text, Turn, dotted
-from vllint.modalities import named_kind
+from vllint.modalities import MODALITIES, named_kind
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.base import Trainer
 from vllint.trainers.reading import Reading
@@ -30,6 +30,7 @@ def unread_keys(written: ChatSample, reading: Reading, trainer: Trainer) -> list
     branches = filter(None, (sample, written.rejected))
     parts: list[Any] = [part for one in branches for part in (*one.turns, *one.refs, *one.texts)]
     read = {part.at[0] for part in parts if part.at}
+    read |= {key for kind in trainer.unfollowed_kinds for key in MODALITIES[kind].columns}
     said = [f"{finding.field}.".replace("[", ".") for finding in reading.findings]
     objects = [((), sample.row, read), *((turn.at, turn.message, _TURN_KEYS) for turn in sample.turns if turn.message)]
     # The trainer has passed over a marker that lacks its file, so that no other rule will look for that.
@@ -89,7 +90,7 @@ def _probe(shape: _Shape, trainer: Trainer) -> LeftOut:
         extras = {"tool_calls": [call]} if has_calls else None
         turns.append(Turn(role, [Text(text, ("",))], ("",), None, stored_role, extras=extras))
     tool = {"name": "toolword", "description": "", "parameters": {"type": "object", "properties": {}}}
-    sample = ChatSample({}, "messages", turns, [{"type": "function", "function": tool}] if shape[1] else None, False)
+    sample = ChatSample({}, "messages", turns, [{"type": "function", "function": tool}] if shape[1] else None)
     try:
         words = set(
             re.findall(r"(?:turn\d+|call\d+|tool)word", "".join(text for text, _ in trainer.pieces(sample, False)))

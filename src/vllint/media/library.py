@@ -17,7 +17,7 @@ from vllint.findings import Failure
 from vllint.media import remote
 from vllint.media.search import Search
 from vllint.modalities import MODALITIES, image
-from vllint.modalities.base import HEAD, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
+from vllint.modalities.base import HEAD, IN_MEMORY, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
 from vllint.settings import Settings
 from vllint.wording import quoted
 
@@ -25,7 +25,6 @@ Probe = MediaInfo | Failure
 
 CACHED_FILES = 2**14
 FRAME_LIST = "frame list"
-IN_MEMORY = "decoded"
 _SLOW = 0.0005  # seconds for one file
 _NO_MEDIA = Failure("skipped", "--no-media was given")
 _REMOTE = Failure("skipped", "URLs are fetched only with --allow-remote")
@@ -68,7 +67,8 @@ class MediaLibrary:
             return self._open_path(kind, os.fspath(value))
         if kind == "image" and hasattr(value, "getexif"):
             return image.read_pillow_image(value, IN_MEMORY, self.decodes)
-        return Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")
+        unknown = Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")
+        return MODALITIES[kind].read_object(value) or unknown
 
     def locate(self, path: str) -> str | None:
         """The file that `path` names, under the first root that has it."""

@@ -11,7 +11,20 @@ from vllint.findings import Failure
 from vllint.folders import exists, is_file, is_folder, listing
 from vllint.wording import quoted
 
-_MEDIA_FOLDERS = ("images", "image", "imgs", "img", "videos", "video", "frames", "media", "data")
+_MEDIA_FOLDERS = (
+    "images",
+    "image",
+    "imgs",
+    "img",
+    "videos",
+    "video",
+    "frames",
+    "audios",
+    "audio",
+    "wavs",
+    "media",
+    "data",
+)
 _MAX_ROOTS = 200
 _MAX_ENTRIES = 5000  # looked at in one folder while searching for roots
 

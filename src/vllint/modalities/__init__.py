@@ -6,7 +6,7 @@ from importlib import import_module
 
 from vllint.modalities.base import Kind, Modality
 
-_MODULES = ("image", "video")
+_MODULES = ("image", "video", "audio")
 
 MODALITIES: dict[Kind, Modality] = {name: import_module(f"{__name__}.{name}").MODALITY for name in _MODULES}
 KINDS = tuple(MODALITIES)

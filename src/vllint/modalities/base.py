@@ -2,15 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import BinaryIO, Literal, NamedTuple, TypeAlias, cast
+from typing import Any, BinaryIO, Literal, NamedTuple, TypeAlias, cast
 
 from vllint.findings import Failure
 from vllint.storage import Ranged
 
 Kind: TypeAlias = str  # a key of MODALITIES
 HEAD = 4096
+IN_MEMORY = "decoded"  # the format of what a program hands over as pixels or samples
 # Pillow refuses anything larger as a decompression bomb.
 MAX_PIXELS = 2 * 89_478_485
+
+
+class Sound(NamedTuple):
+    """As FFmpeg decodes it."""
+
+    samples: int  # of one channel
+    rate: int  # 0: it is taken to be the model's
+    by_libsndfile: tuple[int, int] | None = None  # the same two, if that library reads the file
 
 
 class MediaInfo(NamedTuple):
@@ -31,6 +40,7 @@ class MediaInfo(NamedTuple):
     # What only some decoders mind: a PNG's text past Pillow's limit, its checksums, or key frames that a seek misses.
     flaw: Literal["", "text", "checksum", "seeking"] = ""
     seconds: float = 0.0  # from its first frame to the end of its last
+    sound: Sound | None = None  # of an item that was opened as audio
 
 
 class MediaFile(NamedTuple):
@@ -50,17 +60,22 @@ class Modality:
     """How rows name one kind of media, and how it is opened. Each family says what it becomes in a prompt."""
 
     marker: str
+    noun: str = "media"  # completes "the item is ..."
     columns: tuple[str, ...]  # that list a row's items, the usual one first
     part_types: tuple[str, ...]
     suffixes: tuple[str, ...]
     # Its second argument asks for a full decode. It gives a Failure where this machine can't tell.
     read: Callable[[MediaFile, bool], MediaInfo | Failure]
+    read_object: Callable[[Any], MediaInfo | None] = lambda _: None  # for what a program hands over, if it is one
+    # In a row that lists none, for a model that takes none, its marker is plain text. A flag in its column is metadata.
+    is_optional: bool = False
     near_names: str = "(?!)"  # a pattern for the names of columns that seem to list it, but are not read
     block: int = 2**20  # bytes to ask an object store for at once
     frames: Kind | None = None  # what an item is made of, if it may be given as a list
     # Where a processor's output holds its grids and pixels, and its code in `mm_token_type_ids`.
     grid_key: str = ""
     pixel_key: str = ""
+    length_keys: tuple[str, ...] = ()  # each item's frames in place of a grid, as a number or as a mask
     token_type: int = 0
     pixel_setting: str | None = None  # the setting that bounds an item's tokens
 

@@ -228,6 +228,7 @@ def _damage(error: Exception) -> str:
 
 MODALITY = Modality(
     marker="<image>",
+    noun="an image",
     columns=("images", "image", "image_paths", "image_path"),
     part_types=("image", "image_url", "input_image"),
     suffixes=("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "avif"),

@@ -3,68 +3,24 @@
 The packets are counted as torchcodec counts them, since that is what the processor decodes with.
 """
 
-import errno
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
-from vllint.faults import MachineError
 from vllint.modalities.base import MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, OversizedError
+from vllint.modalities.ffmpeg import demuxed
 from vllint.modalities.video_outline import outline
 
 if TYPE_CHECKING:
     from av import VideoStream
     from av.container import InputContainer
 
-# Playlists and concat scripts are left out: FFmpeg would open the files and URLs that they name.
-_CONTAINERS = (
-    "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,m4v,ogg,asf,gif,apng,ivf,nut,mxf,dv,rm,yuv4mpegpipe,"
-    "h264,hevc,jpeg_pipe,png_pipe,webp_pipe"
-)
-_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-_AMPLE_MEMORY = 2**29
-
-
-class _Nameless:
-    """A file without its name, so that FFmpeg goes by the content and sees no pattern in the path."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._read, self.tell, self._seek = file.read, file.tell, file.seek
-
-    def read(self, size: int) -> bytes:
-        try:
-            return self._read(size)
-        except (OSError, MachineError):
-            return b""  # the file raises it when it is closed
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        try:
-            return self._seek(offset, whence)
-        except (OSError, ValueError, OverflowError):
-            return -1  # a damaged index points anywhere; PyAV would print the exception
-
-
-def open_video(file: BinaryIO) -> "InputContainer":
-    import av
-
-    return av.open(_Nameless(file), "r", container_options=_OPTIONS, metadata_errors="ignore")
-
 
 def read_video(media: MediaFile, decode: bool) -> MediaInfo:
-    import av
-
     with media.stream() as file:
         cut, rotated = outline(file, media.head, media.size)
         if cut:
             raise DamageError("is cut short")
-        file.seek(0)
-        try:
-            with open_video(file) as container:
-                return _demux(container, rotated, decode)
-        except av.FFmpegError as error:
-            if error.errno == errno.EAGAIN:  # it could not start its threads
-                raise
-            if error.errno == errno.ENOMEM:  # a damaged header also asks for too much; this raises if memory is short
-                bytes(_AMPLE_MEMORY)
-            raise DamageError(f"is not a video that FFmpeg reads: {error.strerror}") from error
+        with demuxed(file, "a video") as container:
+            return _demux(container, rotated, decode)
 
 
 def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInfo:
@@ -117,6 +73,7 @@ def _is_missed(container: "InputContainer", stream: "VideoStream", key_frame: in
 
 MODALITY = Modality(
     marker="<video>",
+    noun="a video",
     columns=("videos", "video", "video_paths", "video_path"),
     part_types=("video", "video_url"),
     suffixes=("mp4", "mkv", "webm", "avi", "mov"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from vllint.errors import VllintError
 from vllint.families import find_family
 from vllint.families.base import Family, ModelConfigs
-from vllint.families.presets import PADDING_ID, PRESETS, TIMESTAMP_PIECES, TOKEN_IDS
+from vllint.families.presets import OTHER_TOKEN_IDS, PADDING_ID, PRESETS, TIMESTAMP_PIECES, TOKEN_IDS
 from vllint.families.unknown import Unknown
 from vllint.models import folder, hub, torch_extra
 from vllint.models.model import Model
@@ -35,7 +35,8 @@ def _from_preset(name: str) -> Model:
     configs = PRESETS[name]
     entry = find_family(configs.model["model_type"], None)
     assert entry is not None
-    return Model(name, entry.build(configs), entry.processor_class, configs, TOKEN_IDS, TIMESTAMP_PIECES, PADDING_ID)
+    token_ids = OTHER_TOKEN_IDS.get(name, TOKEN_IDS)
+    return Model(name, entry.build(configs), entry.processor_class, configs, token_ids, TIMESTAMP_PIECES, PADDING_ID)
 
 
 def _locate(name: str, settings: Settings) -> Path:
@@ -56,7 +57,7 @@ def _locate(name: str, settings: Settings) -> Path:
 def _from_folder(name: str, path: Path, settings: Settings) -> Model:
     try:
         configs, processor_class = folder.read_configs(path), folder.read_processor_class(path)
-        if not configs.image:
+        if not configs.image and not configs.audio:
             files = "preprocessor_config.json or processor_config.json"
             raise VllintError(f"model {name} has no image processor ({files}); {_GIVE_A_VLM}")
         entry = find_family(configs.model.get("model_type"), processor_class)
@@ -68,6 +69,8 @@ def _from_folder(name: str, path: Path, settings: Settings) -> Model:
         named, token_ids = (tokenizer.named_tokens, tokenizer.token_ids) if tokenizer else ({}, {})
         configs, source = configs._replace(tokens=named), folder.read_chat_template(path)
         family = entry.build(configs) if entry else _unknown(name, configs, token_ids, source)
+        if family.own_template:
+            source = folder.read_chat_template(path, of_tokenizer=False) or family.own_template
         family.disagreements(configs, token_ids)  # fail here, in one line, on a malformed config
     except (ValueError, TypeError, KeyError, AttributeError, ZeroDivisionError) as error:
         raise VllintError(f"model {name} has a malformed config: {first_line(error)}") from error

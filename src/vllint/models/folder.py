@@ -44,7 +44,11 @@ def read_configs(folder: Path) -> ModelConfigs:
     shared = read_json(folder, "preprocessor_config.json")
     image = combined.get("image_processor") or shared
     video = combined.get("video_processor") or read_json(folder, "video_preprocessor_config.json") or shared
-    return ModelConfigs(read_json(folder, "config.json"), image, video, combined)
+    audio = combined.get("feature_extractor") or combined.get("audio_processor") or shared
+    model = read_json(folder, "config.json")
+    if isinstance(thinker := model.get("thinker_config"), dict):  # the part of an Omni model that is trained
+        model = thinker | model
+    return ModelConfigs(model, image, video, combined, audio=audio)
 
 
 def read_processor_class(folder: Path) -> str | None:
@@ -54,11 +58,11 @@ def read_processor_class(folder: Path) -> str | None:
     return None
 
 
-def read_chat_template(folder: Path) -> str | None:
+def read_chat_template(folder: Path, of_tokenizer: bool = True) -> str | None:
     template = (
         read_json(folder, "processor_config.json").get("chat_template")
         or read_json(folder, "chat_template.json").get("chat_template")
         or read_text(folder, "chat_template.jinja")
-        or read_json(folder, "tokenizer_config.json").get("chat_template")
+        or (of_tokenizer and read_json(folder, "tokenizer_config.json").get("chat_template"))
     )
     return template if isinstance(template, str) else None

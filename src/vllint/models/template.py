@@ -72,7 +72,7 @@ def _content(turn: Turn, as_parts: bool) -> str | list[Json]:
     parts: list[Json] = []
     for before, part in zip([None, *turn.parts], turn.parts, strict=False):
         if not isinstance(part, Text):
-            parts.append({"type": part.kind})
+            parts += [] if part.is_merged else [{"type": part.kind}]
         elif isinstance(before, Text) and (before.at == part.at or not turn.typed):  # round a marker kept as text
             parts[-1]["text"] += part.outline
         else:

@@ -1,4 +1,4 @@
-"""With no model named, take the preset that fits the first stored grids."""
+"""With no model named, take the preset that fits the first stored grids, and hears if the first rows have audio."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from dataclasses import replace
 from itertools import islice
 
 from vllint.dialects import sample_or_finding
-from vllint.dialects.sample import Grid, StoredSample
+from vllint.dialects.sample import Grid, Sample, StoredSample
 from vllint.families.base import Layout
-from vllint.families.presets import PRESETS
+from vllint.families.presets import AUDIO_PRESETS, VISION_PRESETS
+from vllint.findings import DraftFinding
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.models import load_model
@@ -26,7 +27,7 @@ def with_guess(job: Job, sources: list[Source]) -> Job:
     session = Session(replace(job, settings=replace(settings, engine="fast", decode=False)))
     stored = list(islice(_stored_grids(sources[:_FILES], session), _GRIDS))
     fitted: dict[str, Counter[Kind]] = {}
-    for name in PRESETS:
+    for name in AUDIO_PRESETS if _has_audio(sources[:_FILES], session) else VISION_PRESETS:
         trainer = find_trainer(settings, load_model(name, settings))
         layouts = ((kind, grid, trainer.layout(kind, info)) for kind, info, grid in stored)
         fitted[name] = Counter(kind for kind, grid, made in layouts if isinstance(made, Layout) and made.grid == grid)
@@ -36,13 +37,26 @@ def with_guess(job: Job, sources: list[Source]) -> Job:
     return replace(job, model=best, confirmed=confirmed)
 
 
+def _has_audio(sources: list[Source], session: Session) -> bool:
+    return any(
+        any(ref.kind == "audio" for ref in sample.refs)
+        or (isinstance(sample, StoredSample) and sample.media["audio"].lengths)
+        for source in sources
+        for sample in _first_samples(source, session)
+    )
+
+
+def _first_samples(source: Source, session: Session) -> Iterator[Sample]:
+    with reading(source):
+        first = next(source.all_batches(), None)
+    samples = (sample_or_finding(session.view.of(record.value)) for record in (first.records if first else ()))
+    return (sample for sample in samples if not isinstance(sample, DraftFinding))
+
+
 def _stored_grids(sources: list[Source], session: Session) -> Iterator[tuple[Kind, MediaInfo, Grid]]:
     for source in sources:
         media = session.linter(source).context.media
-        with reading(source):
-            first = next(source.all_batches(), None)
-        for record in first.records if first else ():
-            sample = sample_or_finding(session.view.of(record.value))
+        for sample in _first_samples(source, session):
             for kind, stored in sample.media.items() if isinstance(sample, StoredSample) else ():
                 for ref, grid in zip(stored.refs or (), stored.grids or (), strict=False):
                     if isinstance(info := media.probe(kind, ref.value), MediaInfo):

@@ -1,10 +1,11 @@
 """Whether a batch's placeholders have their pixels, and which rows to put into one batch."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import permutations
 from typing import Any
 
-from .processor import KINDS, pad_ids
+from .processor import AUDIO_MASKS, KINDS, pad_ids, silence
 from .request import Json, Request, Row
 
 _MOST_PAIRED_KINDS, _BATCH_ROWS, _BATCH_TOKENS = 5, 4, 8192
@@ -23,6 +24,8 @@ def fault(batch: Json, processor: Any) -> str | None:
     batch = batch | dict(batch.get("data", {}))
     pads, given = pad_ids(processor), features(batch, processor)
     counts = {kind: int((batch["input_ids"] == pad).sum()) for kind, pad in pads.items()}
+    if found := _audio_fault(batch, processor, counts.pop("audio", 0), pads.get("audio")):
+        return found
     if not any(key.startswith(_PIXEL_KEYS) and value is not None and len(value) for key, value in batch.items()):
         return f"{sum(counts.values()):,} placeholders and no pixels" if any(counts.values()) else None
     if given and given.get("video") and not counts.get("video"):  # some models write a video's frames as images
@@ -35,12 +38,32 @@ def fault(batch: Json, processor: Any) -> str | None:
     return None
 
 
+def _audio_fault(batch: Json, processor: Any, count: int, pad: int | None) -> str | None:
+    """The processor itself says what each sound's frames come to."""
+    if batch.get("input_features") is None:
+        return f"{count:,} audio placeholders and no features" if count else None
+    masks = next((batch[key] for key in AUDIO_MASKS if batch.get(key) is not None), None)
+    if masks is None or (count == len(masks) and type(processor).__name__ == "Qwen2AudioProcessor"):
+        return None  # that model expands one pad for each sound
+    given = sum(_audio_tokens(processor, int(mask.sum()), pad) for mask in masks)
+    return None if count == given else f"{count:,} audio placeholders for {given:,} features"
+
+
+@cache
+def _audio_tokens(processor: Any, frames: int, pad: int | None) -> int:
+    sound = silence(processor, frames)
+    # Some pad each sound to five minutes, unless they are told a length.
+    options = {"max_length": len(sound) + 1600} if hasattr(processor.feature_extractor, "n_samples") else {}
+    made = processor(text=[processor.audio_token], audio=[sound], audio_kwargs=options, return_tensors="pt")
+    return int((made["input_ids"] == pad).sum())
+
+
 def with_token_types(batch: Json, processor: Any) -> Json:
     """Newer models work out positions from them. A collator of stored rows adds them, and so does verl."""
     is_needed = "mm_token_type_ids" in getattr(processor, "model_input_names", ()) and "position_ids" not in batch
     if not is_needed or "mm_token_type_ids" in batch:
         return batch
-    codes = enumerate((pad_ids(processor).get(kind, -1) for kind in KINDS), 1)
+    codes = enumerate((pad_ids(processor).get(kind, -1) for kind in (*KINDS, "audio")), 1)
     return batch | {"mm_token_type_ids": sum((batch["input_ids"] == pad) * code for code, pad in codes)}
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .adapter import Adapter, sequence
-from .processor import IGNORED, cut, joined, with_opened_media
+from .processor import IGNORED, call_options, cut, joined, with_opened_media
 from .request import Json, Row
 
 
@@ -24,7 +24,9 @@ class PlainProcessor(Adapter):
 
     def encode(self, messages: list[Json], tools: Any) -> Any:
         options = {"tools": tools, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
-        return self.processor.apply_chat_template(messages, **options)
+        return self.processor.apply_chat_template(
+            messages, **options, **call_options(self.processor, self.request.settings)
+        )
 
     def _labelled(self, conversation: Json, limit: int | None) -> Json:
         """It has no labels of its own, so a step gets those of the assistant's turns, as vllint finds them."""

@@ -13,7 +13,9 @@ from .samples import Samples
 _TEMPLATES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_vl", "qwen3-vl": "qwen3_vl_nothink"}  # unless it is given
 _SHARED_COLUMNS = ("system", "tools", "images", "videos", "audios", "chosen", "rejected", "kto_tag", "history")
 _COLUMNS = {"instruction": "prompt", "input": "query", "output": "response", "image": "images", "video": "videos"}
-_COLUMNS |= {"messages": "messages", "conversations": "messages"} | {name: name for name in _SHARED_COLUMNS}
+_COLUMNS |= {"audio": "audios", "messages": "messages", "conversations": "messages"} | {
+    name: name for name in _SHARED_COLUMNS
+}
 _TAGS = {"user": "user", "assistant": "assistant", "tool": "observation", "system": "system", "call": "function"}
 _NOTHING_LEFT = ("Cannot find valid samples", "Cannot find sufficient samples")
 

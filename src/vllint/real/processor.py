@@ -1,11 +1,13 @@
 """The plain processor: its settings, and the batches that it makes of conversations and of stored tokens."""
 
+import inspect
 from typing import Any
 
 from .request import Json
 
 IGNORED = -100
 KINDS = {"image": ("image_grid_thw", "pixel_values"), "video": ("video_grid_thw", "pixel_values_videos")}
+AUDIO_MASKS = ("feature_attention_mask", "input_features_mask")
 _PER_TOKEN = ("input_ids", "labels", "attention_mask", "mm_token_type_ids", "token_type_ids", "position_ids")
 
 
@@ -23,6 +25,24 @@ def apply_settings(image: Any, video: Any, settings: Json) -> None:
             settings = settings | {"num_frames": None}
         if settings.get("fps") or settings.get("num_frames"):
             video.fps, video.num_frames, video.do_sample_frames = settings.get("fps"), settings.get("num_frames"), True
+
+
+def call_options(processor: Any, settings: Json) -> Json:
+    """For `apply_chat_template`. An Omni processor takes these only in the call, and by names that have changed."""
+    if not hasattr(processor, "vision_bos_token"):
+        return {}
+    from transformers import ProcessorMixin
+
+    videos: Json = {}
+    if most := settings.get("video_max_pixels"):
+        factor = processor.video_processor.patch_size * processor.video_processor.merge_size
+        videos["size"] = {"shortest_edge": 128 * factor**2, "longest_edge": most}
+    if settings.get("audio_in_video") and not hasattr(processor, "load_audio_from_video"):
+        videos["use_audio_in_video"] = True
+    options: Json = {"videos_kwargs": videos} if videos else {}
+    if "processor_kwargs" in inspect.signature(ProcessorMixin.apply_chat_template).parameters:
+        options = {"processor_kwargs": options}
+    return options | ({"load_audio_from_video": True} if settings.get("audio_in_video") else {})
 
 
 def _set_limits(processor: Any, least: int | None, most: int | None) -> None:
@@ -55,8 +75,8 @@ def with_opened_media(messages: list[Json]) -> list[Json]:
 
 def pad_ids(processor: Any) -> dict[str, int]:
     tokenizer = getattr(processor, "tokenizer", processor)
-    ids = {kind: getattr(processor, f"{kind}_token_id", None) for kind in KINDS}
-    for kind in KINDS:
+    ids = {kind: getattr(processor, f"{kind}_token_id", None) for kind in (*KINDS, "audio")}
+    for kind in ids:
         if ids[kind] is None and (token := getattr(processor, f"{kind}_token", None)):
             ids[kind] = tokenizer.convert_tokens_to_ids(str(token))
     return {kind: token for kind, token in ids.items() if isinstance(token, int)}
@@ -67,8 +87,9 @@ def stored_batch(processor: Any, stored: Json) -> Json:
     import torch
 
     media = {kind: opened(stored["media"][kind]) for kind in KINDS if stored["media"].get(kind)}
+    sounds = _sounds(processor, stored)
     if not stored["expanded"]:
-        inputs = {f"{kind}s": values for kind, values in media.items()}
+        inputs = {f"{kind}s": values for kind, values in media.items()} | ({"audio": sounds} if sounds else {})
         batch = dict(processor(text=[stored["text"]], return_tensors="pt", **inputs))
         return batch | {"labels": batch["input_ids"].clone()}
     columns = {key: torch.tensor([value]) for key, value in stored["columns"].items()}
@@ -84,7 +105,28 @@ def stored_batch(processor: Any, stored: Json) -> Json:
             batch[pixel_key] = torch.zeros(patches, 3 * own.temporal_patch_size * own.patch_size**2)
         if grids:
             batch[grid_key] = torch.tensor(grids)
+    if sounds:
+        made = processor(text=[processor.audio_token * len(sounds)], audio=sounds, return_tensors="pt")
+        batch |= {key: value for key, value in made.items() if key in ("input_features", *AUDIO_MASKS)}
     return batch
+
+
+def silence(processor: Any, frames: int) -> Any:
+    """Of so many frames. Gemma's first one needs more than a hop."""
+    import numpy as np
+
+    extractor = processor.feature_extractor
+    return np.zeros(frames * extractor.hop_length + hasattr(extractor, "frame_length"), np.float32)
+
+
+def _sounds(processor: Any, stored: Json) -> list[Any]:
+    if not hasattr(processor, "feature_extractor"):
+        return []
+    from transformers.audio_utils import load_audio
+
+    if lengths := stored.get("lengths", {}).get("audio"):
+        return [silence(processor, frames) for frames in lengths]
+    return [load_audio(path, processor.feature_extractor.sampling_rate) for path in stored["media"].get("audio", ())]
 
 
 def _pixels(processor: Any, kind: str, values: list[Any]) -> Json:

@@ -10,26 +10,39 @@ _MOST_WEIGHTS = 300_000_000
 _CLASSES = 64  # the output layer of a real vocabulary would take most of a step's time and memory
 _LAYERS = ("num_hidden_layers", "depth", "num_layers", "encoder_layers")
 _HEADS = ("num_attention_heads", "num_heads", "num_key_value_heads")
-_WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
+_WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size", "encoder_ffn_dim")
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "num_experts_per_tok")
+_UNLISTED = {
+    "qwen2_audio": "Qwen2AudioForConditionalGeneration",
+    "qwen2_5_omni_thinker": "Qwen2_5OmniThinkerForConditionalGeneration",
+    "qwen3_omni_moe_thinker": "Qwen3OmniMoeThinkerForConditionalGeneration",
+}
 _LAYER_LISTS = ("fullatt_block_indexes", "deepstack_visual_indexes")
 
 
 def build(folder: str, trust_remote_code: bool) -> Any:
     import torch
+    import transformers
     from transformers import AutoConfig, AutoModelForImageTextToText
 
     config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    config = getattr(config, "thinker_config", config)  # the part of an Omni model that is trained
     text = config.get_text_config()
     for tower in _towers(config):
         _shrink(tower)
     for tower in _towers(config):
         if tower is not text:  # Qwen2-VL's own width is `embed_dim`
-            _replace(tower, ("out_hidden_size", *(("hidden_size",) * hasattr(tower, "embed_dim"))), text.hidden_size)
+            _replace(
+                tower,
+                ("out_hidden_size", "output_dim", *(("hidden_size",) * hasattr(tower, "embed_dim"))),
+                text.hidden_size,
+            )
     _give_rope_sections(config, text)
     vars(config).pop("quantization_config", None)
 
     def make() -> Any:
+        if name := _UNLISTED.get(config.model_type):
+            return getattr(transformers, name)._from_config(config, dtype=torch.float32)
         return AutoModelForImageTextToText.from_config(config, trust_remote_code=trust_remote_code, dtype=torch.float32)
 
     with torch.device("meta"):
@@ -87,7 +100,7 @@ def _give_rope_sections(config: Any, text: Any) -> None:
     """Qwen2-VL's code has no default for them."""
     name = "rope_parameters" if hasattr(text, "rope_parameters") else "rope_scaling"
     rope = getattr(text, name, None) or {"rope_type": "default"}
-    if config.model_type.startswith("qwen") and "mrope_section" not in rope:
+    if config.model_type.startswith("qwen") and hasattr(config, "vision_config") and "mrope_section" not in rope:
         pairs = int((getattr(text, "head_dim", None) or text.hidden_size) * rope.get("partial_rotary_factor", 1)) // 2
         setattr(text, name, rope | {"mrope_section": [pairs - 2 * (pairs // 3), pairs // 3, pairs // 3]})
 

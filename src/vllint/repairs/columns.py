@@ -7,7 +7,7 @@ from typing import Any
 
 from vllint.dialects.media_refs import MEDIA_COLUMNS
 from vllint.dialects.sample import Row
-from vllint.dialects.stored import GRID_KEYS, PIXEL_KEYS
+from vllint.dialects.stored import GRID_KEYS, LENGTH_KEYS, PIXEL_KEYS
 from vllint.dialects.token_columns import PER_TOKEN, is_sequence, leaves, packed_edges, unbatched
 from vllint.dialects.turns import TURN_KEYS
 from vllint.measure.row import StoredRow
@@ -18,7 +18,7 @@ from vllint.repairs.positions import moved_positions
 from vllint.repairs.shift import Resize, Shift
 
 # As long as input_ids only by chance.
-_NOT_PER_TOKEN = {*GRID_KEYS.values(), *PIXEL_KEYS.values(), *TURN_KEYS, *MEDIA_COLUMNS}
+_NOT_PER_TOKEN = {*GRID_KEYS.values(), *PIXEL_KEYS.values(), *LENGTH_KEYS, *TURN_KEYS, *MEDIA_COLUMNS}
 
 
 def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:

@@ -88,6 +88,8 @@ def _rotary(row: StoredRow, shift: Shift, stored: list[Axis]) -> list[Axis]:
 
 
 def _block(row: StoredRow, item: Item, span: Span, stored_times: Axis) -> tuple[list[int], int, int]:
+    if row.context.family.hearing is not None:
+        raise DeclinedError("position_ids has three axes, and vllint does not work those out for a model with audio")
     grid = reference_grid(row, item)
     if grid is None:
         raise DeclinedError(f"position_ids needs the grid of {item.name}, which is unknown")

@@ -13,23 +13,47 @@ from vllint.measure.stored.drift import (
     pixels_match,
     reference_grid,
 )
+from vllint.measure.stored.sounds import drifted_sounds, is_stale_sound, split_marks
 from vllint.repairs import DeclinedError, Edit
 from vllint.repairs.columns import resize_columns
 from vllint.repairs.shift import Resize
 
+_MERGED = "a video and its sound take turns in the span, so the place of the fault is not known"
 _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
 
 
 def resize_runs(row: StoredRow) -> Edit:
     _require_whole_spans(row)
+    if sounds := drifted_sounds(row):
+        return _repair_sounds(row, sounds)
     if not row.context.family.has_grids:
         return _repair_views(row)
     found = list(drifts(row))
+    if any(span.is_merged for drift in found for span in drift.spans):
+        raise DeclinedError(_MERGED)
     unsafe = [not _is_certain(row, drift) for drift in found]
     runs = [(span, drift) for drift in found for span in drift.spans]
     resizes = sorted(Resize(span.start, span.stop, span.size, drift.expected, drift.item.kind) for span, drift in runs)
     note = ", ".join(f"{drift.item.name}: {drift.spans[0].size} -> {drift.expected} placeholders" for drift in found)
     return Edit(_resized(row, resizes), note, any(unsafe), must_fit=True)
+
+
+def _repair_sounds(row: StoredRow, found: list[tuple[Item, Span]]) -> Edit:
+    """Two sources are the stored frames with their features or with the file. Other runs are mended next."""
+    if any(span.is_merged for _, span in found):
+        raise DeclinedError(_MERGED)
+    if row.context.model.guessed:
+        raise DeclinedError("the model is a guess, and models differ in the tokens that a sound gives")
+    has_features = row.sample.media["audio"].pixel_rows is not None
+    if stale := next((item for item, _ in found if is_stale_sound(row, item) and not has_features), None):
+        raise DeclinedError(f"the file of {stale.name} contradicts its stored frames")
+    resizes = [Resize(span.start, span.stop, span.size, span.expected or 0, "audio") for _, span in found]
+    if any(resize.wanted < 1 for resize in resizes):
+        raise DeclinedError("the sound is too short to give a token")
+    sure = (item.frames is not None and (has_features or item.layout is not None) for item, _ in found)
+    unsafe = any(abs(resize.delta) != 1 and not is_sure for resize, is_sure in zip(resizes, sure, strict=True))
+    note = ", ".join(f"{item.name}: {span.size} -> {span.expected} placeholders" for item, span in found)
+    return Edit(_resized(row, resizes), note, unsafe, must_fit=True)
 
 
 def _repair_views(row: StoredRow) -> Edit:
@@ -38,7 +62,7 @@ def _repair_views(row: StoredRow) -> Edit:
         raise DeclinedError("the runs do not pair one-to-one with the tiles or rows of the files")
     resizes = [Resize(span.start, span.stop, span.size, span.expected or 0, "image") for span in off_spans(row)]
     unsafe = any(abs(resize.delta) != 1 for resize in resizes)
-    has_files = all(item.layout for item in row.items)
+    has_files = all(item.layout for item in row.items if item.kind == "image")
     if unsafe and not has_files and row.context.family.joins_views:
         raise DeclinedError("with no file, the number of views in the run is not known")
     if unsafe and row.sample.row.get("pixel_values") is not None and row.context.family.view is None:
@@ -119,9 +143,10 @@ def _rendered_copies(row: StoredRow, resizes: list[Resize]) -> dict[str, str]:
     for key in TEXT_KEYS:
         if isinstance(text := row.sample.row.get(key), str):
             tokens = row.context.family.tokens
-            marks = marks_in_text(text, tokens)
+            marks, heard = split_marks(marks_in_text(text, tokens), len(text))
             bare = [Span("image", *mark[1:]) for mark in marks if mark.role == "image"]
             spans = read_markup(marks, len(text)).spans if tokens.start else bare
+            spans = sorted(spans + [one for one in heard.spans if not one.is_merged], key=lambda span: span.start)
             if [span.size for span in spans] == [span.size for span in row.markup.spans]:
                 pairs = zip(row.markup.spans, spans, strict=True)
                 moved = [

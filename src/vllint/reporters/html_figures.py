@@ -7,11 +7,12 @@ _NAMES = {
     "text": "text",
     "image": "image",
     "video": "video",
+    "audio": "audio",
     "padding": "padding",
     "surplus": "placeholders too many",
     "lacking": "placeholders missing",
 }
-_SIGNS = {"image": "", "video": "", "surplus": "+", "lacking": "-"}  # the segments that show their size
+_SIGNS = {"image": "", "video": "", "audio": "", "surplus": "+", "lacking": "-"}  # the segments that show their size
 LEGEND = (
     '<p class="legend">'
     + "".join(f'<span><i class="{kind}"></i>{name}</span>' for kind, name in _NAMES.items())
@@ -79,7 +80,7 @@ def _merged(segments: list[Segment]) -> list[Segment]:
     for segment in segments[1:]:
         last = merged[-1]
         is_timestamp = segment.kind == "text" and segment.tokens < 16
-        continues = last.kind in ("image", "video") and (segment.kind == last.kind or is_timestamp)
+        continues = last.kind in ("image", "video", "audio") and (segment.kind == last.kind or is_timestamp)
         if continues or len(merged) >= _MOST_SEGMENTS:
             merged[-1] = Segment(last.kind, last.tokens + segment.tokens)
         else:

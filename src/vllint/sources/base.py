@@ -16,7 +16,8 @@ NOWHERE = -1  # the `start` of a record that is no row, but a fault between rows
 # Enough of the dialects' keys to tell a row from a wrapper round rows, and a header from a title.
 ROW_KEYS = frozenset(
     ("messages", "conversations", "conversation", "input_ids", "instruction", "query", "prompt", "chosen", "question",
-     "caption", "text", "image", "images", "video", "videos", "image_path", "video_path", "file_name")
+     "caption", "text", "image", "images", "video", "videos", "image_path", "video_path", "file_name",
+     "audio", "audios", "audio_path")
 )  # fmt: skip
 
 # Opens a file of the output: "" for the output itself, or a path within it if it is a folder.

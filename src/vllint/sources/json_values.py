@@ -285,7 +285,7 @@ def _wrapper_key(head: Head) -> str | None:
         return None
     wrapper = None
     for key in _members(scanner):
-        if key in ROW_KEYS - {"images", "videos"}:
+        if key in ROW_KEYS - {"images", "videos", "audios"}:
             return None
         start = scanner.position
         if wrapper is None and scanner.peek() == b"[":

@@ -9,19 +9,20 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from vllint import quirks
 from vllint.dialects import read_sample
+from vllint.dialects.assembly import without_kind
 from vllint.dialects.forms import Form
 from vllint.dialects.hollow import KeyUse
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.dialects.view import View, parse_columns
 from vllint.families.base import MEDIA_SETTINGS, Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
-from vllint.media.library import IN_MEMORY
-from vllint.modalities import KINDS
-from vllint.modalities.base import Kind, MediaInfo
+from vllint.modalities import KINDS, MODALITIES
+from vllint.modalities.base import IN_MEMORY, Kind, MediaInfo, Sound
 from vllint.models.model import Model
 from vllint.quirks import Quirk
 from vllint.settings import Settings, flag
 from vllint.sources.base import Source
+from vllint.trainers import sounds
 from vllint.trainers.config import Section, TrainConfig
 from vllint.trainers.prompt import Piece, chatml, split_at_answers, split_by_rendering
 from vllint.trainers.reading import Reading
@@ -77,6 +78,9 @@ class Trainer:
     types_content: ClassVar[bool] = False  # a string reaches the chat template as a list of one part
     leaves_out_untaken: bool = False  # media of a kind that the model lacks, without raising
     reads_forms: ClassVar[tuple[Form, ...]] = ()  # its loader refuses rows in the others
+    unfollowed_kinds: ClassVar[tuple[Kind, ...]] = ("audio",)  # their files are opened, but not counted
+    sound_loader = staticmethod(sounds.by_torchcodec)
+    passes_silent_videos: bool = False  # when it takes the sound of videos
 
     def __init__(self, settings: Settings, model: Model, family: Family) -> None:
         self.settings, self.model, self.family = settings, model, family
@@ -144,6 +148,8 @@ class Trainer:
         if self.settings.max_frames and "video" in family.grid_kinds and not family.samples_frames:
             message = "--max-frames does nothing without --fps: this model's processor keeps every frame"
             yield DraftFinding(message, "--max-frames", remedy="Give --fps too.")
+        if self.settings.audio_in_video and not family.hears_videos:
+            yield DraftFinding(f"--audio-in-video does nothing for {family.name}", "--audio-in-video")
         if self._loses_max_pixels():
             message = (
                 f"max_pixels without min_pixels does nothing for {family.name} in transformers {self.transformers}"
@@ -248,12 +254,34 @@ class Trainer:
         return kind == "image" and (self.opens_with_pillow or Quirk.PATHS_IGNORE_EXIF in self.quirks)
 
     def layout(self, kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Failure:
+        if info.sound is not None:
+            return self._sound_layout(info.sound, options)
         processor = self.processor.among_others() if AMONG_OTHERS[0] in options else self.processor
         info = self.as_loaded(kind, info)
         prepared = self.prepare(kind, info, options)
         if prepared is None:
             return processor.layout(kind, info)
         return prepared if isinstance(prepared, Failure) else processor.prepared_layout(kind, prepared)
+
+    def _sound_layout(self, sound: Sound, options: Options) -> Layout | Failure:
+        if (hearing := self.processor.hearing) is None:
+            return self.family.takes_none("audio")
+        if "audio" in self.unfollowed_kinds:
+            return Failure("skipped", self.why_unfollowed("audio"))
+        is_padded = sounds.PADDED in options
+        samples = sounds.loaded(sound, self.sound_loader, hearing.rate, partial(hearing.frames, is_padded=is_padded))
+        return self.processor.sound_layout(hearing.frames(samples, is_padded))
+
+    def pads_sounds(self, row_sounds: list[Sound]) -> list[bool]:
+        """Which of a row's sounds are padded to the longest, where that gives them one more frame."""
+        hearing = self.processor.hearing
+        assert hearing is not None
+        frames = partial(hearing.frames, is_padded=False)
+        whole = [frames(sounds.loaded(one, self.sound_loader, hearing.rate, frames)) for one in row_sounds]
+        return [own < max(whole) for own in whole]
+
+    def why_unfollowed(self, kind: Kind) -> str:
+        return f"{kind} is not modelled under {self.name}; `vllint dry-run` asks the real one"
 
     def as_loaded(self, kind: Kind, info: MediaInfo) -> MediaInfo:
         if info.rotated and self.shows_sideways(kind):
@@ -294,6 +322,26 @@ class Trainer:
 
     # Text.
 
+    def reads_marker(self, kind: Kind) -> bool:
+        """Whether an optional kind's marker is one, even in a row that lists nothing of that kind."""
+        return kind not in self.unfollowed_kinds and bool(self.family.marker(kind))
+
+    def with_known_kinds(self, sample: ChatSample) -> tuple[ChatSample, list[MediaRef]]:
+        """What `read` is given, and the media that are taken out since it does not follow them."""
+        aside = [ref for ref in sample.refs if ref.kind in self.unfollowed_kinds]
+        for kind in {slot.kind for _, slot in sample.slots} | {ref.kind for ref in aside}:
+            if not MODALITIES[kind].is_optional:
+                continue
+            is_meant = any(ref.kind == kind for ref in sample.refs) or self.reads_marker(kind)
+            is_meant |= any(slot.kind == kind and slot.offset is None for _, slot in sample.slots)
+            if kind in self.unfollowed_kinds or not is_meant:
+                sample = without_kind(sample, kind)
+        return sample, aside
+
+    @cached_property
+    def hears_videos(self) -> bool:
+        return self.settings.audio_in_video and self.family.hears_videos
+
     def read(self, sample: ChatSample) -> Reading:
         """The conversation as it understands it, and what it does that the user may not expect."""
         return Reading(sample)
@@ -303,6 +351,8 @@ class Trainer:
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
         """The layouts that it writes into the prompt, should they not be the items' own."""
+        if self.hears_videos:
+            return sounds.with_merged_sounds(reading, layouts, self.family)
         if self.processor.stacks_videos and not self.is_plain:
             videos = [
                 (slot, one)
@@ -333,6 +383,11 @@ class Trainer:
     def trained_ranges(self, ids: list[int]) -> list[range] | None:
         """For a trainer that finds its labels in the tokens, not in the turns."""
         return None
+
+    @property
+    def trains_any_role(self) -> bool:
+        """It takes loss on a row that has no assistant's turn too."""
+        return False
 
     @property
     def untrained_ids(self) -> Collection[int]:

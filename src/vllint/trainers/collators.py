@@ -130,8 +130,8 @@ def check_text_parts(reading: Reading) -> None:
 
 def note_unread_columns(reading: Reading, read: str, named: list[MediaRef], who: str) -> None:
     """The columns of media but the one that is `read`. One that may only repeat what is `named` is no loss."""
-    for kind, keys in MEDIA_KEYS.items():
-        for key in keys:
+    for kind in ("image", "video"):
+        for key in MEDIA_KEYS[kind]:
             if key != read and len(listed_media(reading.sample.row, kind, (key,)) or ()) > sum(
                 ref.kind == kind for ref in named
             ):

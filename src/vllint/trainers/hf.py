@@ -7,6 +7,7 @@ from vllint.dialects.sample import ChatSample, Slot, Text, Turn
 from vllint.trainers.base import Trainer
 from vllint.trainers.prompt import Piece
 from vllint.trainers.reading import Reading
+from vllint.trainers.sounds import add_sound_tracks
 
 ADDS_FIRST_MARKER = "adds_first_marker"  # an option of the datasets that InternVL's meta file lists
 
@@ -17,6 +18,8 @@ class PlainProcessor(Trainer):
     compared = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
     is_plain = leaves_out_untaken = True
     reads_forms = FORMS
+    unfollowed_kinds = ()
+    passes_silent_videos = True
 
     def read(self, sample: ChatSample) -> Reading:
         """InternVL puts a marker before the first turn, where a row names one file and no list."""
@@ -26,6 +29,8 @@ class PlainProcessor(Trainer):
             if ref.at == (ref.kind,):
                 opening: list[Text | Slot] = [Slot(ref.kind, ref.at, None), Text("\n", first.content_at or first.at)]
                 reading.rewrite([first.with_parts([*opening, *first.parts]), *others])
+        if self.hears_videos:
+            add_sound_tracks(reading)
         return reading
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:

@@ -70,7 +70,9 @@ def split_at_completion(
 
 
 def content(turn: Turn, spans: dict[str, str]) -> str:
-    return "".join([part.outline if isinstance(part, Text) else spans[part.kind] for part in turn.parts])
+    return "".join(
+        [one.outline if isinstance(one, Text) else spans[one.kind] * (not one.is_merged) for one in turn.parts]
+    )
 
 
 def says(turn: Turn, *words: str) -> bool:

@@ -31,7 +31,7 @@ class QwenVlUtils(Trainer):
     name = "qwen-vl-utils"
     adapter = "qwen_vl_utils"
     title = "qwen-vl-utils 0.0.14"
-    compared_families = (*QWEN_VL, "qwen3.5")
+    compared_families: ClassVar[tuple[str, ...]] = (*QWEN_VL, "qwen3.5")
     opens_with_pillow = True
     reads_forms: ClassVar[tuple[Form, ...]] = FORMS  # it has no loader
 

@@ -63,7 +63,7 @@ class Reading:
             parts = turn.parts.copy()
             for place, part in enumerate(parts):
                 if isinstance(part, Slot) and (ref := next(pools[part.kind], None)) is not part.ref:
-                    parts[place], turns[index] = Slot(part.kind, part.at, part.offset, ref), turn.with_parts(parts)
+                    parts[place], turns[index] = replace(part, ref=ref), turn.with_parts(parts)
         self.sample = old.with_turns(turns, [ref for pool in pools.values() for ref in pool], old.tools)
 
     def keep_as_text(self, is_text: Callable[[int, Slot], bool], why: str) -> None:

@@ -16,7 +16,6 @@ from vllint.storage import open_bytes, same_file
 IN_PLACE, REASONS_SUFFIX = "--in-place", ".reasons.jsonl"
 # Stores that name a file by its hash: the Hub's cache, git-annex and DVC.
 _CACHED = re.compile(r"/blobs/[0-9a-f]+$|/(datasets|models|spaces)--[^/]+/blobs/|/annex/objects/|/\.dvc/cache/")
-_AUDIO_SUFFIXES = ("wav", "mp3", "flac", "ogg", "opus", "m4a")
 _MEDIA_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....(WEBP|AVI |WAVE)|BM....\0{4}|II[*+]\0|MM\0[*+]|P[1-6]\s|qoif\0"
     rb"|\0...(ftyp|moov|mdat|wide|jP  )|\x1a\x45\xdf\xa3|FLV\x01|\0\0\x01|\x30\x26\xb2\x75|OggS\0|fLaC|ID3[\x02-\x04]",
@@ -101,7 +100,7 @@ def _check_replaceable(option: str, path: str) -> None:
     if option == IN_PLACE:
         return
     suffixes = {os.path.splitext(name)[1][1:].lower() for name in (path, real)}
-    known = (*_AUDIO_SUFFIXES, *(suffix for modality in MODALITIES.values() for suffix in modality.suffixes))
+    known = [suffix for modality in MODALITIES.values() for suffix in modality.suffixes]
     with open_bytes(path, 16) as file:
         if not suffixes.isdisjoint(known) or _MEDIA_START.match(file.read(16)):
             raise VllintError(f"{option} {path} would overwrite a media file")

@@ -43,7 +43,7 @@ def why_not_handed_over(pick: Pick) -> str | None:
         return "the row is not a sample"
     if any(not branch.structure.is_paired for branch in branches(row) if isinstance(branch, ChatRow)):
         return "the markers and the media do not pair up"
-    return "audio is not handed over" if row.structure.sample.has_audio else None
+    return f"{row.structure.aside[0].kind} is not handed over" if row.structure.aside else None
 
 
 def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> tuple[File, list[Row]]:
@@ -104,7 +104,7 @@ def _conversation(row: ChatRow, folder: str) -> Json:
     messages = template.messages(sample.turns) if template else messages_of(sample.turns)
     lists = (message["content"] for message in messages if isinstance(message["content"], list))
     parts = (part for listed in lists for part in listed if part["type"] != "text")
-    for part, item in zip(parts, row.items, strict=True):
+    for part, item in zip(parts, row.written_items, strict=True):
         options = {key: value for key, value in item.options if key.isidentifier()}
         part |= {item.kind: _media(item.ref, row.context, folder), **options}
     length = length_past(row, -1)
@@ -127,6 +127,7 @@ def _stored(row: StoredRow, folder: str) -> Json:
             kind: [_media(ref, row.context, folder) for ref in one.refs or ()] for kind, one in sample.media.items()
         },
         "grids": {kind: one.grids for kind, one in sample.media.items()},
+        "lengths": {kind: one.lengths for kind, one in sample.media.items()},
         "pixel_rows": {kind: one.pixel_rows for kind, one in sample.media.items()},
     }
 

@@ -5,6 +5,7 @@ from vllint.dialects.token_columns import column
 from vllint.measure.row import Context, Item, StoredRow
 from vllint.measure.spans import Mark, marks_in_ids, marks_in_text, read_markup
 from vllint.measure.stored.pairing import pair_spans
+from vllint.measure.stored.sounds import add_sounds, split_marks
 from vllint.measure.stored.views import read_views
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
@@ -24,10 +25,22 @@ def measure_stored(sample: StoredSample, context: Context) -> StoredRow:
     family, marks = context.family, find_marks(sample.tokens, context.model)
     items = {kind: _stored_items(sample, kind, context) for kind in KINDS}
     row = StoredRow(sample, context, [item for listed in items.values() for item in listed], content)
-    for kind in KINDS:
+    if family.hearing is None:
+        return _with_pictures(row, marks, items)
+    sounds, (marks, markup) = items.pop("audio"), split_marks(marks, content[1])
+    row.items = [item for item in row.items if item.kind != "audio"]
+    if family.tokens.image:
+        _with_pictures(row, marks, items)
+    add_sounds(row, markup, sounds)
+    return row
+
+
+def _with_pictures(row: StoredRow, marks: list[Mark], items: dict[Kind, list[Item]]) -> StoredRow:
+    sample, family, content = row.sample, row.context.family, row.content
+    for kind in items:
         has_layout = kind == "image" or kind in family.grid_kinds
         if not has_layout and (items[kind] or any(one.role == kind for one in marks)):
-            row.opaque = f"stored {kind} is checked only for the Qwen families"
+            row.opaque = f"stored {kind} is checked only for the {'Qwen' if kind == 'video' else 'audio'} families"
             return row
     if not family.tokens.image:
         row.opaque = "the model's config names no placeholder token"

@@ -41,7 +41,8 @@ def drifts(row: StoredRow) -> Iterator[Drift]:
 
 def off_spans(row: StoredRow) -> list[Span]:
     """For a family without grids."""
-    return [span for span in row.markup.spans if span.whole and span.expected not in (None, span.size)]
+    spans = (span for span in row.markup.spans if span.kind != "audio")
+    return [span for span in spans if span.whole and span.expected not in (None, span.size)]
 
 
 def pixels_match(stored: StoredMedia) -> bool:

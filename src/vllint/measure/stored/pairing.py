@@ -6,7 +6,6 @@ from itertools import accumulate, pairwise
 from vllint.dialects.sample import Grid
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Flaw, Span
-from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 
 _TIMESTAMP = re.compile(r"(\d+\.\d) seconds>\Z")
@@ -21,7 +20,7 @@ def is_valid_grid(kind: Kind, grid: Grid, merge: int) -> bool:
 def pair_spans(row: StoredRow, items: dict[Kind, list[Item]]) -> None:
     """Give each item its spans. A row that lists nothing of a kind gets an item for each span or group."""
     _name_empty_spans(row, items)
-    for kind in KINDS:
+    for kind in items:
         spans = [span for span in row.markup.spans if span.kind == kind]
         if not spans and not items[kind]:
             continue

@@ -35,8 +35,10 @@ def repair(row: ChatRow) -> Edit:
         # A span written out by hand stands for a marker, if a listed file lacks one.
         for kind in KINDS:
             if family.pad(kind) and (lacking := sum(ref.kind == kind for ref in row.own.written.spare)):
-                start, pad, end = map(re.escape, (family.tokens.start, family.tokens.pad(kind), family.tokens.end))
-                text = re.sub(f"(?:{start})?(?:{pad})+(?:{end})?", MARKERS[kind], text, count=lacking)
+                start, end = map(re.escape, family.tokens.delimiters(kind))
+                text = re.sub(
+                    f"(?:{start})?(?:{re.escape(family.pad(kind))})+(?:{end})?", MARKERS[kind], text, count=lacking
+                )
         for _ in range(_MOST_NESTING):
             text = any_of(tokens).sub("", text)
         changed = with_value(changed, at, text)
@@ -48,13 +50,13 @@ def repair(row: ChatRow) -> Edit:
 RULE = Rule(
     name="control-token",
     severity="error",
-    summary="A media pad or vision delimiter is written out in the text",
+    summary="A media pad or delimiter is written out in the text",
     doc="""
     The tokenizer turns it into the real control token, and the row then has a placeholder with no
     features. Turn delimiters such as `<|im_end|>` are a warning. Grounding, tool and think tokens
     belong in text, and are never reported.
     """,
-    remedy="Take the token out of the text; mark media with <image> or <video>.",
+    remedy="Take the token out of the text; mark media with <image>, <video> or <audio>.",
     repair=Repair(repair, "unsafe", step=5),
     failing=Example(chat_row(answer="It says <|image_pad|>.")),
     passing=Example(chat_row(answer="<|object_ref_start|>A cat<|object_ref_end|>")),

@@ -1,6 +1,6 @@
 from vllint.dialects.media_refs import MEDIA_KEYS
 from vllint.dialects.sample import ChatSample, Row, Slot, dotted
-from vllint.findings import DraftFinding
+from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored import has_foreign_ids
 from vllint.measure.structure import Structure
@@ -29,6 +29,8 @@ def _near_miss_key(row: Row, kind: Kind) -> str | None:
 
 def check_chat(structure: Structure) -> Results:
     sample = structure.sample
+    if structure.aside:
+        yield Unchecked(structure.trainer.why_unfollowed(structure.aside[0].kind))
     if structure.is_paired:
         return
     for kind in KINDS:
@@ -50,7 +52,8 @@ def check_chat(structure: Structure) -> Results:
 def check_stored(row: StoredRow) -> Results:
     for kind, spans in row.unpaired.items():
         stored = row.sample.media[kind]
-        if not stored.grids and not stored.malformed_grids and not row.markup.flaws:
+        is_by_lengths = stored.lengths is not None and len(stored.lengths) != spans  # invalid-grid says so
+        if not stored.grids and not stored.malformed_grids and not row.markup.flaws and not is_by_lengths:
             listed = len(stored.refs or ())
             yield DraftFinding(
                 f"{row.sample.key} holds {counted(spans, f'{kind} span')}, but the row lists {counted(listed, kind)}",
@@ -99,8 +102,9 @@ RULE = Rule(
     severity="error",
     summary="There are more or fewer markers than media",
     doc="""
-    Each `<image>` and `<video>` in the text, and each typed part with no source of its own, takes the
-    next listed file. A marker counts wherever it stands, even in an answer that quotes HTML. In a stored
+    Each `<image>`, `<video>` and `<audio>` in the text, and each typed part with no source of its own, takes the
+    next listed file. A marker counts wherever it stands, even in an answer that quotes HTML; but, except under
+    LLaMA-Factory, `<audio>` is plain text in a row that lists no audio, for a model that takes none. In a stored
     row with no grids, the spans are counted against the listed files. ms-swift mends either fault, so
     there it is a warning. Media in a column that the trainer never reads, such as `videos` under TRL, are
     an error.

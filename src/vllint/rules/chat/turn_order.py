@@ -13,8 +13,10 @@ def check(structure: Structure) -> Results:
     roles = structure.sample.roles
     if "assistant" not in roles and not structure.sample.prompt_only:
         found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
-        message = f"no turn is the assistant's, so nothing is trained on; the roles are {found}"
-        yield DraftFinding(message, str(turns[-1].at[0]))
+        trains = structure.trainer.trains_any_role
+        result = "the model never learns to answer as one" if trains else "nothing is trained on"
+        message = f"no turn is the assistant's, so {result}; the roles are {found}"
+        yield DraftFinding(message, str(turns[-1].at[0]), warning=trains)
         return
     previous = None
     for turn in turns:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from vllint.dialects.sample import Grid
 from vllint.families.base import Layout
-from vllint.families.presets import PRESETS
+from vllint.families.presets import AUDIO_PRESETS, VISION_PRESETS
 from vllint.measure.row import Context
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.models import load_model
@@ -55,7 +55,7 @@ def _alternatives(failing: list[Observation], context: Context) -> Iterator[Alte
     model = context.model
     if not model.family.has_grids:  # none of these settings reaches such a processor
         return
-    for name in PRESETS:
+    for name in AUDIO_PRESETS if model.family.hearing else VISION_PRESETS:
         if name != model.name and (other := load_model(name, context.settings)).family.tokens == model.family.tokens:
             trainer = type(context.trainer)(context.settings, other, other.family)
             yield Alternative("--model", None, name, model.name, trainer)

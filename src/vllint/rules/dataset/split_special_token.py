@@ -9,8 +9,12 @@ from vllint.rules.examples import chat_row
 def check(model: Model) -> Iterator[DraftFinding]:
     if model.tokenizer is not None:
         # Only a video pad that vllint lays out is sure to be in every checkpoint's vocabulary.
-        needed = filter(None, model.family.tokens[: 4 if "video" in model.family.grid_kinds else 3])
-        split = [token for token in needed if not model.tokenizer.is_one_token(token)]
+        family = model.family
+        needed = [
+            *family.tokens[: 4 if "video" in family.grid_kinds else 3],
+            *(family.tokens[4:] if family.hearing else ()),
+        ]
+        split = [token for token in needed if token and not model.tokenizer.is_one_token(token)]
         if split:
             yield DraftFinding(f"this tokenizer splits {', '.join(split)} into ordinary text tokens", expected=1)
 

@@ -31,12 +31,14 @@ def _declarations(row: AnyRow) -> list[Declared]:
     data, places = row.value, []
     for item in row.items:
         # Beside the path, as in {"path": ..., "width": ..., "height": ...}.
-        if item.ref and len(item.ref.at) > 1 and isinstance(item.ref.at[-1], str):
+        if item.ref and item.kind != "audio" and len(item.ref.at) > 1 and isinstance(item.ref.at[-1], str):
             places.append((item, (*item.ref.at[:-1], "width"), (*item.ref.at[:-1], "height")))
     if not places and _WIDTH_KEYS.isdisjoint(data):
         return []
     for width, height in _ROW_KEYS:
-        items = [item for item in row.items if item.kind == "image"] or (row.items if width == "width" else [])
+        items = [item for item in row.items if item.kind == "image"] or [
+            item for item in row.items if item.kind == "video" and width == "width"
+        ]
         if isinstance(data.get(width), list) and len(data[width]) == len(items):
             places += [(item, (width, index), (height, index)) for index, item in enumerate(items)]
         elif len(items) == 1:

@@ -9,7 +9,8 @@ def check(item: Item, failure: Failure, row: AnyRow) -> Results:
     if failure.cause == "oversized":
         yield about(row, item, failure.reason)
     elif failure.cause == "geometry" and item.info is not None:
-        reason = f"is {item.info.width}x{item.info.height} and {failure.reason}"
+        size = f"{item.info.seconds * 1000:.0f} ms long" if item.info.sound else f"{item.info.width}x{item.info.height}"
+        reason = f"is {size} and {failure.reason}"
         yield about(row, item, reason)._replace(remedy=failure.remedy, rests_on_model=True)
     yield from not_opened(item, "missing", "unreadable")
 
@@ -20,7 +21,7 @@ RULE = Rule(
     summary="The processor rejects the item's size",
     doc="""
     Qwen's processors raise on an aspect ratio over 200 and on a sampled clip of one frame. Pillow raises
-    on more than 178,956,970 pixels.
+    on more than 178,956,970 pixels. A sound of a few hundredths of a second gives no token, and the encoder raises.
     """,
     remedy="Crop, pad or shrink the file.",
     failing=Example(chat_row(images=["6000x28.png"])),

@@ -16,7 +16,7 @@ RULE = Rule(
     severity="error",
     summary="The file is empty, cut short, or not the media that it claims to be",
     doc="""
-    A JPEG, PNG, WebP, GIF or video that was cut short is found from its structure, and so are HTML
+    A JPEG, PNG, WebP, GIF, video or sound that was cut short is found from its structure, and so are HTML
     pages and Git LFS pointers. Bytes after the end of an image are harmless. Damage in the middle of a
     file needs `--decode`.
     """,

@@ -27,12 +27,13 @@ def check(row: StoredRow) -> Results:
 def describe(flaw: Flaw, row: StoredRow) -> str:
     tokens = row.context.family.tokens
     token = getattr(tokens, flaw.role)
-    end = tokens.end or "the image's last placeholder"
+    start, end = tokens.delimiters(flaw.role.partition("_")[0])
+    end = end or "the image's last placeholder"
     run = f"a run of {counted(flaw.size, token + ' token')}"
     return {
-        "cut": f"the row ends in {token if flaw.role == 'start' else run}, before {end}: it was truncated",
-        "unclosed": f"{run} has no {tokens.end} after it",
-        "unopened": f"{run} has no {tokens.start} before it",
+        "cut": f"the row ends in {token if flaw.role.endswith('start') else run}, before {end}: it was truncated",
+        "unclosed": f"{run} has no {end} after it",
+        "unopened": f"{run} has no {start} before it",
         "interrupted": f"other tokens stand among the {counted(flaw.size, 'placeholder')} of one span",
         "stray": f"{token if flaw.size == 1 else run} stands outside any span",
         "delimiter": f"{token} belongs to no run of placeholders",

@@ -4,6 +4,7 @@ from vllint.findings import DraftFinding
 from vllint.measure.row import StoredRow
 from vllint.measure.stored import has_foreign_ids
 from vllint.measure.stored.pairing import is_valid_grid
+from vllint.modalities.base import Kind
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import ids_row
 from vllint.wording import counted, shown_grid
@@ -16,6 +17,8 @@ def check(row: StoredRow) -> Results:
         key, grids = stored.grid_key, stored.grids
         if stored.malformed_grids:
             yield DraftFinding(f"{key} should be a list of [T, H, W] integers, one for each {kind}", key)
+        if stored.length_key:
+            yield from _of_lengths(row, kind)
         if not grids:
             continue
         merge = row.context.family.merge(kind)
@@ -41,6 +44,17 @@ def check(row: StoredRow) -> Results:
             yield DraftFinding(message, stored.pixel_key, patches, stored.pixel_rows)
 
 
+def _of_lengths(row: StoredRow, kind: Kind) -> Results:
+    stored = row.sample.media[kind]
+    key, lengths, spans = stored.length_key, stored.lengths, row.unpaired.get(kind)
+    if lengths is None:
+        yield DraftFinding(f"{key} should hold {'a mask' if key.endswith('mask') else 'a length'} for each sound", key)
+    elif spans not in (None, len(lengths)) and not row.markup.flaws:
+        held = counted(spans or 0, "audio span")
+        message = f"{key} is for {counted(len(lengths), 'sound')}, but {row.sample.key} holds {held}"
+        yield DraftFinding(message, key, spans, len(lengths), _UNPAIRED, rests_on_model=True)
+
+
 RULE = Rule(
     name="invalid-grid",
     severity="error",
@@ -48,6 +62,7 @@ RULE = Rule(
     doc="""
     A grid must be three positive integers, with H and W divisible by the merge size. There must be
     one for each listed file and each span, and stored pixel values must have one row for each patch.
+    Likewise there must be one stored length or mask for each audio span.
     """,
     remedy="Run the processor on the row again, and store its grids as it returns them.",
     failing=Example(ids_row(image_grid_thw=[[1, 4, 4], [1, 4, 4]])),

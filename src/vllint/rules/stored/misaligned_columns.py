@@ -70,12 +70,15 @@ def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[DraftFindin
     wanted = types * 0
     for span in row.markup.spans:
         wanted[span.start : span.stop] = MODALITIES[span.kind or "image"].token_type
+        if span.is_merged or (span.kind == "audio" and not types[span.start : span.stop].any()):
+            wanted[span.start : span.stop] = types[span.start : span.stop]  # not all collators mark audio
     wrong = types != wanted
     if not row.context.family.has_grids:  # some of these processors mark the tokens round a run too
         wrong &= wanted > 0
     if wrong.any():
         at = int(wrong.argmax())
-        what = {0: "is not a placeholder", 1: "is an image placeholder", 2: "is a video placeholder"}[int(wanted[at])]
+        kind = ("not a", "an image", "a video", "an audio")[int(wanted[at])]
+        what = f"is {kind} placeholder"
         message = f"mm_token_type_ids[{at}] is {types[at]}, but the token there {what}"
         yield DraftFinding(message, f"mm_token_type_ids[{at}]", int(wanted[at]), int(types[at]))
 

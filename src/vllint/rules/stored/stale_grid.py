@@ -2,9 +2,10 @@ import math
 
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.length import in_items
-from vllint.measure.row import StoredRow
+from vllint.measure.row import Item, StoredRow
 from vllint.measure.stored.drift import is_unrotated, pixels_match
 from vllint.measure.stored.pairing import is_valid_grid
+from vllint.measure.stored.sounds import is_stale_sound
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import FOUR_TOKENS, ids_row
 from vllint.wording import shown_grid
@@ -12,6 +13,8 @@ from vllint.wording import shown_grid
 
 def check(row: StoredRow) -> Results:
     for item in row.items:
+        if item.frames is not None:
+            yield from _of_sound(row, item)
         if item.grid is None or (item.layout and item.layout.grid == item.grid):
             continue
         stored, merge = row.sample.media[item.kind], row.context.family.merge(item.kind)
@@ -37,6 +40,19 @@ def check(row: StoredRow) -> Results:
             )
 
 
+def _of_sound(row: StoredRow, item: Item) -> Results:
+    stored = row.sample.media[item.kind]
+    if item.layout is None or item.info is None:
+        yield from filter(None, [in_items([item])])
+    elif is_stale_sound(row, item):
+        message = (
+            f"{item.label} has {item.frames} stored frames, but the file of {item.info.seconds:.2f} s gives "
+            f"{item.layout.frames}"
+        )
+        field, has_features = f"{stored.length_key}[{item.index}]", stored.pixel_rows is not None
+        yield DraftFinding(message, field, item.layout.frames, item.frames, warning=has_features, rests_on_model=True)
+
+
 RULE = Rule(
     name="stale-grid",
     severity="error",
@@ -44,7 +60,7 @@ RULE = Rule(
     doc="""
     The file was replaced, or the row was tokenized under other pixel limits. It is a warning when
     matching pixel values are stored, since training then never opens the file, and when the grid only
-    ignores the file's rotation.
+    ignores the file's rotation. A sound's stored frames count as its grid, and `input_features` as its pixels.
     """,
     remedy="Tokenize the row again, or pass the pixel and frame settings that training uses.",
     failing=Example(ids_row(images=["448x512.png"]), FOUR_TOKENS),

@@ -7,6 +7,7 @@ from vllint.measure.length import in_items
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.stored import has_foreign_ids, place
 from vllint.measure.stored.drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
+from vllint.measure.stored.sounds import drifted_sounds
 from vllint.measure.stored.views import runs_of_item
 from vllint.repairs.resize import resize_runs
 from vllint.rules.base import Example, Repair, Results, Rule
@@ -17,6 +18,8 @@ from vllint.wording import counted, shown_grid
 def check(row: StoredRow) -> Results:
     if not row.expanded:
         return
+    if row.context.family.hearing is not None:
+        yield from _of_sounds(row)
     if row.opaque or not row.context.family.has_grids:
         yield from _without_grids(row)
         return
@@ -26,6 +29,8 @@ def check(row: StoredRow) -> Results:
     if row.unpaired:
         yield Unchecked("the spans do not pair with the row's grids or media")
     for item in row.items:
+        if item.kind == "audio":
+            continue
         grid = reference_grid(row, item)
         if item.spans is None or not all(span.whole for span in item.spans):
             if item.kind not in row.unpaired:
@@ -50,9 +55,22 @@ def check(row: StoredRow) -> Results:
             yield from _findings(row, drift)
 
 
+def _of_sounds(row: StoredRow) -> Results:
+    for item in row.items:
+        if item.kind == "audio" and item.spans and item.spans[0].expected is None and item.spans[0].size > 1:
+            obstacle = in_items([item])
+            yield Unchecked("no audio frames are stored, and " + (obstacle.reason if obstacle else "none can be read"))
+    for item, span in drifted_sounds(row):
+        source = f"its {item.frames} stored frames give"
+        if item.frames is None:
+            source = f"its file of {item.info.seconds:.2f} s gives" if item.info else "this model writes"
+        message = f"{item.name} has {counted(span.size, 'placeholder token')}, but {source} {span.expected}"
+        yield DraftFinding(message, place(row, span.start, span.stop), span.expected, span.size, rests_on_model=True)
+
+
 def _without_grids(row: StoredRow) -> Results:
-    spans = row.markup.spans
-    unknown = in_items([item for item in row.items if runs_of_item(row, item) is None])
+    spans = [span for span in row.markup.spans if span.kind != "audio"]
+    unknown = in_items([item for item in row.items if item.kind != "audio" and runs_of_item(row, item) is None])
     if row.opaque or row.markup.flaws:
         yield Unchecked(row.opaque or "a span is broken")
     elif row.unpaired:
@@ -65,7 +83,7 @@ def _without_grids(row: StoredRow) -> Results:
         )
         field = place(row, spans[0].start, spans[-1].stop)
         yield DraftFinding(message, field, expected, actual, setting_may_explain=True)
-    elif unknown and (any(item.ref for item in row.items) or row.context.family.view is None):
+    elif unknown and (any(item.ref for item in row.items if item.kind != "audio") or row.context.family.view is None):
         yield Unchecked(unknown.reason)
     for span in off_spans(row):
         items = [item for item in row.items if any(span is own for own in item.spans or ())]
@@ -111,12 +129,14 @@ def _source(item: Item, grid: Grid) -> str:
 RULE = Rule(
     name="token-drift",
     severity="error",
-    summary="A run of placeholders differs from what its image or video gives",
+    summary="A run of placeholders differs from what its image, video or sound gives",
     doc="""
     Each run is compared with its own stored grid or, where no grid is stored, with its media file.
     The model compares only totals, so +1 on one image and -1 on the next trains without complaint,
     on shifted features. That is two findings here. For a family without grids, such as LLaVA, each run
     is compared with its file; with no file, it must be a whole number of views, where their size is fixed.
+    A sound's run is compared with its stored frames, such as `feature_attention_mask`, or else with its file.
+    Where a video and its sound take turns in one span, each one's sum is compared, and their order is not.
     """,
     remedy="Tokenize the row again, or resize the run together with its labels and masks.",
     repair=Repair(resize_runs, "safe or unsafe", step=3),

@@ -6,19 +6,21 @@ from vllint.dialects.sample import TAG, KeyPath, NotASampleError, Slot, Text, Tu
 from vllint.dialects.turns import read_turns
 from vllint.dialects.view import View
 from vllint.findings import DraftFinding
-from vllint.measure.row import ChatRow
+from vllint.measure.row import AnyRow, ChatRow, Item
 from vllint.measure.structure import Structure
 from vllint.measure.unread import left_out
-from vllint.modalities import kind_of_file, named_kind
+from vllint.modalities import KINDS, kind_of_file, named_kind
 from vllint.modalities.base import Kind
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
+from vllint.rules.media import about
 from vllint.wording import quoted
 
 _TEMPLATE_REMEDY = "Train with a chat template that writes it, or put it into the text of a turn that is kept."
 _ENCODED_PICTURE = re.compile(r"data:image/|/9j/4|iVBORw0KGgo")
 _PICTURE_BYTES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
 _LONGEST_PATH, _SHORTEST_PICTURE = 1024, 64
+_CODEC_PADDING = 0.1  # seconds, which MP3 and AAC add to a clip
 _AS_TURNS = View({})
 
 
@@ -41,6 +43,18 @@ def check_prompt(structure: Structure) -> Results:
         yield DraftFinding(message, dotted((*turn.at, "tool_calls")), remedy=_TEMPLATE_REMEDY, warning=bool(learns))
     if tools:
         yield DraftFinding("the chat template leaves out the tools", "tools", remedy=_TEMPLATE_REMEDY, warning=True)
+
+
+def check_sound(item: Item, row: AnyRow) -> Results:
+    if item.kind != "audio" or item.info is None or item.layout is None:
+        return ()
+    hearing, seconds = row.context.trainer.processor.hearing, item.info.seconds
+    if hearing is None or hearing.most is None or seconds <= hearing.most / hearing.rate + _CODEC_PADDING:
+        return ()
+    kept = hearing.most / hearing.rate
+    finding = about(row, item, f"is {seconds:.1f} s long, and the model hears only its first {kept:g} s")
+    remedy = f"Split the clip and its answer into pieces of at most {kept:g} s."
+    return (finding._replace(warning=True, remedy=remedy, rests_on_model=True),)
 
 
 def _has_words(turn: Turn) -> bool:
@@ -84,7 +98,7 @@ def _kind_held(value: Any, named: Kind | None) -> Kind | None:
     if isinstance(value, list):
         value = value[0] if value else None
     if isinstance(value, dict):
-        value = next(filter(None, map(value.get, ("bytes", "path", "url", "image", "video"))), None)
+        value = next(filter(None, map(value.get, ("bytes", "path", "url", *KINDS))), None)
     if isinstance(value, bytes):
         return named or ("image" if value.startswith(_PICTURE_BYTES) else None)
     if not isinstance(value, str):
@@ -123,11 +137,15 @@ RULE = Rule(
     media file or a conversation under a key that is not read, what the chat template of a model folder leaves
     out (Qwen2.5-VL's writes no tool call), and what a trainer's own loader discards. A copy of the conversation
     that is read, spare answers, reward columns and metadata such as `id` or `source` are no finding.
+
+    A clip that is longer than the model hears is a warning, since its answer is about all of it. Qwen2-Audio and
+    Gemma keep 30 s, and Qwen2.5-Omni 300 s. Qwen3-Omni keeps all, but under LLaMA-Factory only 30 s.
     """,
     remedy="Move it to a column that is read, or map its column with --columns and in the trainer's config.",
     failing=Example(chat_row("What is it?", images=[], picture="448x512.png")),
     passing=Example(chat_row(id="448x512.png")),
     structure=check_prompt,
     chat=check_keys,
+    media=check_sound,
     corrupts=True,
 )

@@ -55,7 +55,7 @@ class Axolotl(Collator):
         kind = str(model.configs.model.get("model_type"))
         self._usual = next((name for start, name in _USUAL.items() if kind.startswith(start)), None)
         self._template: Any = self.options.get("chat_template", self._usual)
-        self._end = None if self.options.get("train_on_inputs") else _ENDS.get(self._template)
+        self._end = None if self.options.get("train_on_inputs") else _ENDS.get(str(self._template))
         self._size = size_in(settings.resize) or self.vision_setting("image_size")
 
     def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:

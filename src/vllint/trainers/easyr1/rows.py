@@ -51,7 +51,7 @@ class Columns:
         key = self.keys.prompt
         if not isinstance(row, dict) or not isinstance(row.get(key), str):
             return read_sample(row)
-        sample = ChatSample(row, _DIALECT, [plain_turn("user", row[key], (key,))], None, False)
+        sample = ChatSample(row, _DIALECT, [plain_turn("user", row[key], (key,))], None)
         sample.prompt_only = True
         kind, column = self.media_key(row)
         return with_media(sample, {kind: listed_media(row, kind, (column,))} if kind and column else {})

@@ -40,9 +40,10 @@ from vllint.trainers.llamafactory.templates import (
 from vllint.trainers.llamafactory.turns import Turns
 from vllint.trainers.prompt import APART as APART
 from vllint.trainers.prompt import Piece
-from vllint.trainers.reading import Reading, is_preference
+from vllint.trainers.reading import Reading, is_preference, media_of
 from vllint.trainers.sequence import ANSWER, TRAINED, stretches
 from vllint.trainers.sequence import HEADER as HEADER
+from vllint.trainers.sounds import by_torchaudio
 
 
 class LlamaFactory(Trainer):
@@ -54,6 +55,8 @@ class LlamaFactory(Trainer):
     datasets_version = "4.0"
     opens_with_pillow = lists_unsorted = True
     opens_sequence = False
+    unfollowed_kinds = ()
+    sound_loader = staticmethod(by_torchaudio)
     setting_names = SETTING_NAMES
     read_config = staticmethod(read_config)
 
@@ -74,6 +77,9 @@ class LlamaFactory(Trainer):
         if self.options.get("image_do_pan_and_scan") and self._plugin.passes_pan_and_scan:
             message = f"under `image_do_pan_and_scan`, {self.title} raises on the first batch for {self.family.name}"
             yield DraftFinding(message, "image_do_pan_and_scan", remedy="Leave it out.", effect="raises")
+        if self.options.get("neat_packing") and self.family.hears_videos:
+            message = f"under `neat_packing`, {self.title} raises for {self.family.name} on a pack of several rows"
+            yield DraftFinding(message, "neat_packing", remedy="Leave it out.", effect="raises")
 
     def notices(self) -> list[str]:
         if self._is_other_generation:
@@ -131,10 +137,10 @@ class LlamaFactory(Trainer):
         pads, plugin, found = registry()["templates"].get(name, {}), self._plugin_of(name), {}
         label = f"the template {name}" if name else "with no `template`, LLaMA-Factory"
         is_foreign = self.family.measures("image") and self.family.name not in plugin.families
-        for kind in (*KINDS, "audio"):
+        for kind in KINDS:
             if kind not in pads:
                 found[kind] = f"{label} takes no {kind}"
-            elif is_foreign and kind in KINDS and (pad := plugin.pad or pads[kind]) != self.family.pad(kind):
+            elif is_foreign and (pad := plugin.pad or pads[kind]) != self.family.pad(kind):
                 found[kind] = f"{label} writes {pad} for each {kind}, which {self.family.name} does not know"
         if self._is_other_generation and "video" not in found:
             found["video"] = f"{label} writes a video in another way than {self.family.name} takes it"
@@ -191,7 +197,7 @@ class LlamaFactory(Trainer):
 
     @property
     def own_keys(self) -> Mapping[str, KeyUse]:
-        return self._columns.uses if self._columns else {"audios": "media"}
+        return self._columns.uses if self._columns else {}
 
     def sample_of(self, row: Any) -> Sample:
         return super().sample_of(row) if self._columns is None else self._columns.sample_of(row)
@@ -229,10 +235,10 @@ class LlamaFactory(Trainer):
         family = self.family
         if not family.has_grids:
             tiles = TILES if self.options.get("crop_to_patches") else {}
-            family = family.published(
-                {"do_pan_and_scan": bool(self.options.get("image_do_pan_and_scan"))} | tiles
-            ).called_directly()
-        return family.with_quirks(self.quirks - {Quirk.WRAPPED_VIDEO})  # it writes a video's text itself
+            family = family.published({"do_pan_and_scan": bool(self.options.get("image_do_pan_and_scan"))} | tiles)
+        return family.called_directly().with_quirks(
+            self.quirks - {Quirk.WRAPPED_VIDEO}
+        )  # it writes a video's text itself
 
     def is_comparable(self, kind: Kind, options: Options) -> bool:
         is_as_usual = self.family.called_directly() is self.family and not self.options.get("crop_to_patches")
@@ -253,11 +259,22 @@ class LlamaFactory(Trainer):
         seconds = media.sampled(info, self.settings.fps or 2.0, self.settings.max_frames or 128, plugin)
         return seconds if isinstance(seconds, Failure) else Prepared(*size, seconds)
 
+    def reads_marker(self, kind: Kind) -> bool:
+        return True
+
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         return role != "system"
 
     def read(self, sample: ChatSample) -> Reading:
         reading = self._turns.read(sample)
+        if self.hears_videos and not reading.stop:
+            self._turns.merge_sounds(reading)
+        if self._plugin.counts_paths and not reading.stop and (listed := media_of(reading.sample)["audio"]):
+            message = (
+                f"{self.title} counts a sound's placeholders for {self.family.name} from the length of its path, not "
+                "from its samples, so the forward pass raises"
+            )
+            reading.report("trainer-crash", "raises", message, listed[0].at, "Train audio with another trainer.")
         template, turns = self._template, reading.sample.turns
         has_tools = reading.sample.tools or any(map(self._turns.is_call, turns))
         if has_tools and template and template.tool_format != "qwen":

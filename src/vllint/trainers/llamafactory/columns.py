@@ -13,7 +13,7 @@ from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample, Tex
 from vllint.dialects.turns import plain_turn, read_message, read_turns, split_at_markers
 from vllint.dialects.view import was_text
 from vllint.findings import DraftFinding
-from vllint.modalities import KINDS
+from vllint.modalities import KINDS, MODALITIES
 from vllint.trainers.reading import Reading
 from vllint.wording import quoted, suggestion
 
@@ -118,11 +118,11 @@ class Columns:
             except ValueError:
                 raise NotASampleError("tools should be a list as a JSON string", (self.mapped["tools"],)) from None
         tools = tools_in({self.mapped["tools"]: tools}, self.mapped["tools"]) if tools else None
-        sample = ChatSample(row, self._formatting, turns, tools, bool(self._value(row, "audios")))
+        sample = ChatSample(row, self._formatting, turns, tools)
         columns = {kind: self.mapped[f"{kind}s"] for kind in KINDS if f"{kind}s" in self.mapped}
         return with_media(sample, {kind: listed_media(row, kind, (column,)) for kind, column in columns.items()})
 
-    def check_row(self, reading: Reading) -> None:
+    def check_row(self, reading: Reading, untaken: Collection[str]) -> None:
         """What is wrong with the columns' types, and what the entry leaves out."""
         sample, mapped = reading.sample, self.mapped
         row = sample.row
@@ -139,7 +139,7 @@ class Columns:
             message = "no mapped column holds the row's question, so its answer is trained on after an empty one"
             reading.report("unread-data", "trains", message, (), MAP_IT)
         for kind in KINDS:
-            self._check_media(reading, kind)
+            self._check_media(reading, kind, kind in untaken and MODALITIES[kind].is_optional)
         for key, usual in _UNMAPPED.items():
             is_lost = key not in mapped and usual not in mapped.values() and row.get(usual)
             if is_lost and self._stage != "pt" and (self._is_alpaca or key in ("system", "tools")):
@@ -152,12 +152,14 @@ class Columns:
         if sample.turns[0].role == "system" and sample.turns[0].message and row.get(column := mapped.get("system", "")):
             reading.report("unread-data", "trains", f"the system turn takes the place of `{column}`", (column,))
 
-    def _check_media(self, reading: Reading, kind: str) -> None:
+    def _check_media(self, reading: Reading, kind: str, may_stay_unread: bool) -> None:
         sample, column = reading.sample, self.mapped.get(f"{kind}s")
         if column is None:
             listed = listed_media(sample.row, kind)
             if listed and listed[0].at[0] not in self.mapped.values() and not any(turn.typed for turn in sample.turns):
                 marked = any(slot.kind == kind for _, slot in sample.slots)
+                if may_stay_unread and not marked:
+                    return
                 result = "the markers have no media" if marked else "the row is trained on as text alone"
                 message = f"dataset_info.json maps no {kind}s column, so {result}"
                 reading.report("marker-count", "raises" if marked else "corrupts", message, listed[0].at[:1], MAP_IT)
@@ -188,10 +190,6 @@ class Columns:
             elif answer is not None:
                 _drop(reading, f"`{mapped['response']}` is {_described(answer)}, not text", mapped["response"])
         return None
-
-    def audios(self, row: Row) -> int:
-        value = self._value(row, "audios")
-        return 0 if value is None else len(value) if isinstance(value, list) else 1
 
 
 def _described(value: Any) -> str:

@@ -15,6 +15,7 @@ SETTING_NAMES = {
     "video_max_pixels": "video_max_pixels",
     "fps": "video_fps",
     "max_frames": "video_maxlen",
+    "audio_in_video": "use_audio_in_video",
     "media_root": "media_dir",
 }
 _OPTIONS = {
@@ -39,7 +40,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     take_model(config, section, "model_name_or_path")
     for setting, key in SETTING_NAMES.items():
         if setting != "media_root":
-            config.take(setting, section, key, float if setting == "fps" else int)
+            config.take(setting, section, key, {"fps": float, "audio_in_video": bool}.get(setting, int))
     for key, kind in _OPTIONS.items():
         config.take_option(section, key, kind)
     config.set_options(stage=section.get("stage", str) or "sft")

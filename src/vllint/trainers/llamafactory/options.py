@@ -16,13 +16,14 @@ _MODELLED = names("""
     crop_to_patches cutoff_len dataset dataset_dir default_system enable_thinking eval_dataset image_do_pan_and_scan
     image_max_pixels image_min_pixels mask_history max_samples media_dir model_name_or_path neat_packing packing
     preprocessing_batch_size preprocessing_num_workers preserve_thinking stage template tokenized_path train_on_prompt
-    val_size video_fps video_max_pixels video_maxlen video_min_pixels
+    use_audio_in_video val_size video_fps video_max_pixels video_maxlen video_min_pixels
 """)
 _SPLITS = Unmodelled("changes how text is split into tokens")
 _GENERATES = Unmodelled("builds the evaluation rows in another way")
 _UNMODELLED = {
     "add_special_tokens": _SPLITS,
     "add_tokens": _SPLITS,
+    "audio_sampling_rate": Unmodelled("resamples sounds to another rate than the model takes", 16_000),
     "do_predict": _GENERATES,
     "interleave_probs": Unmodelled("draws rows from each dataset at random"),
     "mix_strategy": Unmodelled("draws rows from each dataset until one or all run out", "concat"),
@@ -32,13 +33,12 @@ _UNMODELLED = {
     "split_special_tokens": Unmodelled("splits the chat's control tokens"),
     "streaming": Unmodelled("loads and types the rows in another way"),
     "tool_format": Unmodelled("changes the text of tools and tool calls", "qwen"),
-    "use_audio_in_video": Unmodelled("adds tokens for a video's sound"),
     "use_mca": Unmodelled("trains with Megatron, which has options and a collator of its own"),
 }
 _HARMLESS = names("""
     adapter_folder adapter_name_or_path additional_target apollo_layerwise apollo_proj apollo_proj_type apollo_rank
     apollo_scale apollo_scale_front apollo_scale_type apollo_target apollo_update_interval asft_alpha
-    audio_sampling_rate badam_mask_mode badam_mode badam_start_block badam_switch_interval badam_switch_mode
+    badam_mask_mode badam_mode badam_start_block badam_switch_interval badam_switch_mode
     badam_update_ratio badam_verbose buffer_size cache_dir compute_accuracy create_new_adapter data_shared_file_system
     disable_gradient_checkpointing disable_shuffling do_sample double_quantization dpo_label_smoothing eaft_alpha
     early_stopping_steps enable_liger_kernel enable_torch_profiler eval_num_beams eval_on_each_dataset export_device

@@ -16,16 +16,19 @@ class Plugin(NamedTuple):
     is_qwens: bool = False  # then it also lifts a short side to 28, and pads a clip to an even number of frames
     times_frames: bool = False  # by the header, whether or not they decode
     passes_pan_and_scan: bool = False  # to the image processor, which always ends in an exception
+    counts_paths: bool = False  # a sound's placeholders by the length of its path, taken for that of its samples
     video_fault: str = ""  # completes "LLaMA-Factory ..."
 
 
 PLUGINS = {
     "qwen2_vl": Plugin(("qwen2-vl", "qwen2.5-vl"), is_qwens=True),
     "qwen3_vl": Plugin(("qwen3-vl", "qwen3.5"), is_qwens=True),
+    "qwen2_omni": Plugin(("qwen2.5-omni", "qwen3-omni"), is_qwens=True),
+    "qwen2_audio": Plugin(("qwen2-audio",)),
     "glm4v": Plugin(("glm-4v", "glm-4.6v"), is_qwens=True, video_fault="raises TypeError on any video for GLM"),
     "gemma3": Plugin(("gemma3",), passes_pan_and_scan=True),
     "gemma3n": Plugin(("gemma3n",), passes_pan_and_scan=True),
-    "gemma4": Plugin(("gemma4",), times_frames=True),
+    "gemma4": Plugin(("gemma4",), times_frames=True, counts_paths=True),
     "intern_vl": Plugin(("internvl",), pad="<IMG_CONTEXT>"),
     "llava": Plugin(("llava",), passes_pan_and_scan=True),
     "llava_next": Plugin(("llava-next",), passes_pan_and_scan=True),
@@ -40,6 +43,9 @@ COMPARED = {
     "qwen2.5-vl": QWEN_VL,
     "qwen3-vl": QWEN_VL[::-1],
     "qwen3.5": ("qwen3_5", "qwen3_5_nothink", "qwen3_6", "qwen3_vl_nothink"),
+    "qwen2.5-omni": ("qwen2_omni",),
+    "qwen3-omni": ("qwen3_omni_nothink", "qwen3_omni"),
+    "qwen2-audio": ("qwen2_audio",),
     "glm-4v": ("glm4v", "glm4_5v"),
     "glm-4.6v": ("glm4_5v",),
     "gemma3": ("gemma3",),

@@ -4,22 +4,21 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from vllint.dialects.media_refs import MEDIA_COLUMNS
-from vllint.dialects.sample import ChatSample, Text, Turn, value_at
+from vllint.dialects.sample import ChatSample, Slot, Text, Turn, value_at
 from vllint.dialects.turns import TURN_KEYS
 from vllint.dialects.view import was_printed, was_text
-from vllint.modalities import KINDS
 from vllint.trainers import prompt as chat
 from vllint.trainers.llamafactory.columns import MAP_IT, Columns
 from vllint.trainers.reading import Reading, plain_text
-from vllint.wording import counted, quoted
+from vllint.wording import quoted
 
 THOUGHT = re.compile(r"<think>\n.*?\n</think>\n\n", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 _ROLES = {"user_tag": "user", "assistant_tag": "assistant", "observation_tag": "tool", "system_tag": "system"}
-_AUDIO = "<audio>"
 _LISTS = (*TURN_KEYS, *sorted(MEDIA_COLUMNS))
 
 
@@ -35,7 +34,7 @@ class Turns:
 
     def read(self, sample: ChatSample) -> Reading:
         reading, columns = Reading(sample), self._columns
-        steps = [columns.check_row if columns else _refuse_text, self._read_roles]
+        steps = [partial(columns.check_row, untaken=self._unplaced) if columns else _refuse_text, self._read_roles]
         if self._stage == "pt":
             steps += [self._keep_first_text]
         else:
@@ -146,10 +145,8 @@ class Turns:
                 return
 
     def _check_markers(self, reading: Reading) -> None:
-        if "image" in self._unplaced and "takes no" in self._unplaced["image"]:
+        if all("takes no" in self._unplaced.get(kind, "") for kind in ("image", "audio")):  # then nothing counts them
             reading.keep_as_text(lambda *_: True, self._unplaced["image"])
-        elif "audio" not in KINDS:
-            self._count_audio(reading)
         if reading.sample.roles[0] == "system":
             reading.keep_unread_as_text("system", "LLaMA-Factory ignores it in a system turn")
         for index, slot in reading.sample.slots:
@@ -158,24 +155,43 @@ class Turns:
                 reading.report("misplaced-marker", "trains", message, slot.at)
                 return
 
-    def _count_audio(self, reading: Reading) -> None:
+    def merge_sounds(self, reading: Reading) -> None:
+        """Under `use_audio_in_video`, each video of a turn takes the turn's next sound between its frames."""
         sample = reading.sample
-        texts = [
-            part for turn in sample.turns if turn.role != "system" for part in turn.parts if isinstance(part, Text)
-        ]
-        marked = [text for text in texts for _ in range(text.outline.count(_AUDIO))]
-        if self._columns:
-            listed = self._columns.audios(sample.row)
+        videos, sounds = ([pair for pair in sample.slots if pair[1].kind == kind] for kind in ("video", "audio"))
+        if not videos or sample.spare or len(sample.refs) < len(sample.slots):
+            return
+        remedy = "Write <audio> after each <video>, and list the video's sound, or the video again, in `audios`."
+        if not sounds:
+            message = "under `use_audio_in_video`, this video lists no sound, so it gets the positions of plain text"
+            reading.report("marker-count", "corrupts", message, videos[0][1].at, remedy)
+        elif len(videos) != len(sounds):
+            message = (
+                f"`use_audio_in_video` needs a sound for each video, and the row has {len(sounds)} for {len(videos)}"
+            )
+            reading.report("marker-count", "raises", message, videos[0][1].at, remedy)
+        elif unfollowed := next(filter(None, map(_without_sound, sample.turns)), None):
+            message = "under `use_audio_in_video`, each <video> needs an <audio> after it in its turn"
+            reading.report("marker-count", "raises", message, unfollowed.at, remedy)
         else:
-            listed = len(audios) if isinstance(audios := sample.row.get("audios"), list) else int(sample.has_audio)
-        if listed and (why := self._unplaced.get("audio")):
-            reading.report("invalid-config", "raises", why, (), "Name this model's own `template`.")
-        elif len(marked) != listed:
-            message = f"the conversation has {counted(len(marked), f'{_AUDIO} marker')}, but the row lists {listed}"
-            reading.report("marker-count", "raises", message, marked[0].at if marked else ())
+            turns = [turn.with_parts(list(map(_merged, turn.parts))) for turn in sample.turns]
+            reading.sample = sample.with_turns(turns, [], sample.tools)
+
+
+def _without_sound(turn: Turn) -> Slot | None:
+    """Each video looks for a marker after itself, and then takes the turn's first one away."""
+    slots = [part for part in turn.parts if isinstance(part, Slot)]
+    sounds = [place for place, slot in enumerate(slots) if slot.kind == "audio"]
+    videos = (place for place, slot in enumerate(slots) if slot.kind == "video")
+    return next((slots[place] for taken, place in enumerate(videos) if max(sounds[taken:], default=-1) < place), None)
+
+
+def _merged(part: Text | Slot) -> Text | Slot:
+    return replace(part, is_merged=True) if isinstance(part, Slot) and part.kind == "audio" else part
 
 
 _FORMS = {"image": "an image as a path, or as an object with both `bytes` and `path`", "video": "no video as an object"}
+_FORMS["audio"] = "no audio as an object"
 
 
 def _is_odd_object(sample: ChatSample, at: tuple[Any, ...], kind: str) -> bool:

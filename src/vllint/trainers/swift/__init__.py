@@ -12,10 +12,10 @@ from typing import Any
 from vllint.dialects.hollow import KeyUse
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample, Slot, Text, Turn
 from vllint.dialects.view import View
-from vllint.families.base import Family, Prepared
+from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities import KINDS, MARKERS
-from vllint.modalities.base import Kind, MediaInfo
+from vllint.modalities.base import Kind, MediaInfo, Sound
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers import prompt as chat
@@ -25,6 +25,7 @@ from vllint.trainers.prompt import Piece
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
 from vllint.trainers.reading import Reading, media_of, plain_text
 from vllint.trainers.sequence import ANSWER, DELIMITER, PAD, TRAINED, any_with
+from vllint.trainers.sounds import add_sound_tracks, by_librosa
 from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
 from vllint.trainers.swift.config import STRATEGIES as STRATEGIES
@@ -45,7 +46,9 @@ _MAY_FOLLOW = {
 _CALLS = ("function_call", "tool_call")
 _IMAGE_TAG = re.compile(r"<img>(.{1,4096}?)</img>")
 _OF_QWEN = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames")
-_UNMODELLED_VARIABLES = {"VIDEO_LOAD_BACKEND": ("internvl", "glm-4v", "glm-4.6v"), "STACK_FRAMES": ("minicpm-v-4.6",)}
+_HEARING = ("qwen2.5-omni", "qwen3-omni", "qwen2-audio", "gemma3n", "gemma4")
+_UNMODELLED_VARIABLES = {"SAMPLING_RATE": _HEARING[:3], "SWIFT_AUDIO_LOAD_BACKEND": _HEARING}
+_UNMODELLED_VARIABLES |= {"VIDEO_LOAD_BACKEND": ("internvl", "glm-4v", "glm-4.6v"), "STACK_FRAMES": ("minicpm-v-4.6",)}
 _PADS = re.compile(b"(%s+)" % any_with(PAD))
 _PADS_AND_START = re.compile(b"(%s?%s+)" % (any_with(DELIMITER), any_with(PAD)))
 _SWAPS = "trains on a random other row in its place"
@@ -59,6 +62,8 @@ class Swift(Trainer):
     reads_forms = ("pairs",)
     datasets_version = "4.8"
     opens_sequence = False
+    unfollowed_kinds = ()
+    sound_loader = staticmethod(by_librosa)
     opens_with_pillow = keeps_blank_cells = True
     setting_names = SETTING_NAMES
     read_config = staticmethod(read_config)
@@ -131,7 +136,7 @@ class Swift(Trainer):
         return found + [f"the variable {name} is not modelled" for name in names if name in self.options]
 
     def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
-        options = super().own_options(settings)
+        options = super().own_options(settings) | ({"USE_AUDIO_IN_VIDEO": 1} if settings.get("audio_in_video") else {})
         if not self._fetches and "MAX_PIXELS" in options:
             options["max_pixels"] = options.pop("MAX_PIXELS")
         types = [
@@ -286,7 +291,34 @@ class Swift(Trainer):
         self._check_template(reading)
         _join_turns(reading)
         self._read_for_task(reading)
+        if self.hears_videos:
+            add_sound_tracks(reading)
         return reading
+
+    def pads_sounds(self, row_sounds: list[Sound]) -> list[bool]:
+        """It cuts each to whole frames first."""
+        return [False] * len(row_sounds)
+
+    def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
+        kind = self._template.kind if self._template else None
+        if kind and kind.numbers_sounds:
+            span = self.family.span("audio")
+            return [Layout(None, (1,), f"Audio {number}: {span}") for number in range(1, len(layouts) + 1)]
+        if kind and kind.stacks_sounds:
+            sounds = [
+                (slot, one)
+                for (_, slot), one in zip(reading.sample.slots, layouts, strict=True)
+                if slot.kind == "audio"
+            ]
+            if odd := next((slot for slot, one in sounds if one.frames != sounds[0][1].frames), None):
+                message = "ms-swift stacks a row's sounds, and this one is of another length than the first"
+                reading.report("trainer-crash", "raises", message, odd.at, "Keep to one sound a row.")
+        return super().arrange(reading, layouts)
+
+    @cached_property
+    def spans(self) -> dict[Kind, str]:
+        is_numbered = self._template is not None and self._template.kind.numbers_sounds
+        return {kind: self.family.marker(kind) if is_numbered else self.family.written(kind) for kind in KINDS}
 
     @cached_property
     def _text_templates(self) -> list[str]:
@@ -390,7 +422,7 @@ def _read_image_tags(reading: Reading) -> None:
 
 
 def _mend_markers(reading: Reading) -> None:
-    for kind in KINDS:
+    for kind in sorted(KINDS, key=lambda kind: kind == "video"):  # the order decides where added markers stand
         sample, marker = reading.sample, MARKERS[kind]
         if missing := [ref for ref in sample.spare if ref.kind == kind]:
             first = next((turn for turn in sample.turns if turn.role != "system"), sample.turns[0])

@@ -37,7 +37,7 @@ def _aliases(groups: dict[str, str]) -> dict[str, str]:
 
 
 _OF_MESSAGES, _OF_PAIRS = _aliases(_SHARED | {"messages": " ".join(TURN_KEYS)}), _aliases(_SHARED | _PAIR)
-_USES: dict[str, KeyUse] = {f"{side}{kind}s": "media" for side in ("", "rejected_") for kind in (*KINDS, "audio")}
+_USES: dict[str, KeyUse] = {f"{side}{kind}s": "media" for side in ("", "rejected_") for kind in KINDS}
 _USES |= {"tools": "kept", "label": "kept"}
 _UNALIASED = ("history", "rejected_response", "rejected_messages", "objects", "chosen", "rejected", *_USES)
 _TEXTS = ("messages", "system", "query", "response", "instruction", "input", "output", "history", *_UNALIASED[1:3])
@@ -193,7 +193,7 @@ class Columns:
             except ValueError:
                 raise NotASampleError("tools should be a list, or that list as JSON", (stored["tools"],)) from None
         tools = tools_in({"tools": [tools] if isinstance(tools, dict) else tools})
-        sample = ChatSample(row, form, turns, tools, bool(self.value(row, "audios")))
+        sample = ChatSample(row, form, turns, tools)
         columns = {kind: stored.get(f"{side}{kind}s") for kind in KINDS}
         for _, slot in sample.slots:  # a part that names its file under a key that is not read takes a listed one
             if slot.ref and row.get(columns[slot.kind] or "") and slot.ref.at[len(slot.at)] in ("url", "path"):

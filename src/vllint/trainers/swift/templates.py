@@ -28,6 +28,9 @@ class Kind(NamedTuple):
     fails_to_cut: bool = False  # a row with media, whose token types it has kept for the media alone
     fails_on_video: bool = False  # in its collator, which takes the frames for images that have no grids
     refuses_video: bool = True  # if it takes none. Else the marker stays as text
+    audio: Spot | None = None
+    numbers_sounds: bool = False  # and leaves one pad for each, which the model expands
+    stacks_sounds: bool = False  # without padding, so those of a row need equally many frames
 
 
 _QWEN = Kind((), video=Spot(), loader="qwen-vl-utils")
@@ -37,9 +40,14 @@ KINDS = {
     "Qwen2_5VLTemplate": _QWEN._replace(families=("qwen2.5-vl",)),
     "Qwen3VLTemplate": _QWEN._replace(families=("qwen3-vl",)),
     "Qwen3_5Template": _QWEN._replace(families=("qwen3.5",), strips=True),
+    "Qwen2_5OmniTemplate": _QWEN._replace(families=("qwen2.5-omni",), audio=Spot()),
+    "Qwen3OmniTemplate": _QWEN._replace(families=("qwen3-omni",), audio=Spot()),
+    "Qwen2AudioTemplate": Kind(("qwen2-audio",), audio=_LINE, numbers_sounds=True),
     "Gemma3VisionTemplate": Kind(("gemma3",), _SPLICED, fuses_system=True, keeps_start=True),
-    "Gemma3nTemplate": Kind(("gemma3n",), Spot("", False, True), fuses_system=True, keeps_start=True),
-    "Gemma4Template": Kind(("gemma4",), video=_SPLICED, thought=("<|channel>thought", "<channel|>")),
+    "Gemma3nTemplate": Kind(("gemma3n",), Spot("", False, True), fuses_system=True, keeps_start=True, audio=_SPLICED),
+    "Gemma4Template": Kind(
+        ("gemma4",), video=_SPLICED, thought=("<|channel>thought", "<channel|>"), audio=Spot(), stacks_sounds=True
+    ),
     "GLM4VTemplate": Kind(("glm-4v",)),
     "GLM4_5VTemplate": Kind(
         ("glm-4v", "glm-4.6v"), video=Spot(), loader="pyav", fails_to_cut=True, fails_on_video=True
@@ -59,6 +67,9 @@ COMPARED = {
     "qwen2.5-vl": ("qwen2_5_vl",),
     "qwen3-vl": ("qwen3_vl",),
     "qwen3.5": ("qwen3_5",),
+    "qwen2.5-omni": ("qwen2_5_omni",),
+    "qwen3-omni": ("qwen3_omni",),
+    "qwen2-audio": ("qwen2_audio",),
     "glm-4v": ("glm4v", "glm4_5v"),
     "glm-4.6v": ("glm4_5v",),
     "gemma3": ("gemma3_vision",),

@@ -38,6 +38,7 @@ OF_OTHER_MODELS = names("""
     VIDEO_MAX_NUM VIDEO_MAX_SLICE_NUMS VIDEO_SEGMENTS VLLM_NUM_FRAMES
 """)
 _OF_MINICPM = {"MAX_SLICE_NUMS": 9, "VIDEO_MAX_SLICE_NUMS": 1, "MAX_NUM_FRAMES": 128}
+_TRUE = ("y", "yes", "t", "true", "on", "1")
 _RESIZES = "changes how media are resized or sampled"
 VARIABLES = OptionTable(
     modelled=frozenset((*_OPTIONS, *filter(str.isupper, SETTING_NAMES.values()))) | OF_OTHER_MODELS,
@@ -77,6 +78,8 @@ def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> N
         else:
             VARIABLES.sort(Section({name: value}, place.source), config)
     _take(chosen, config, folder)
+    if (name := "USE_AUDIO_IN_VIDEO") in chosen:
+        config.values["audio_in_video"] = str(chosen[name].values[name]).lower() in _TRUE, chosen[name].origin(name)
 
 
 def with_environment(settings: Settings) -> Settings:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from vllint.dialects.sample import ChatSample, MediaRef, Row, Turn
+from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample, Turn
 from vllint.dialects.turns import plain_turn
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
@@ -98,6 +98,16 @@ class Unsloth(Collator):
         return kind == "image" and not (self.settings.min_pixels or self.settings.max_pixels)
 
     # Text.
+
+    def sample_of(self, row: Any) -> Sample:
+        """A list of nothing but nulls is no images to it."""
+        listed = row.get("images") if isinstance(row, dict) else None
+        is_hollow = isinstance(listed, list) and listed and all(one is None for one in listed)
+        return super().sample_of(row | {"images": []} if is_hollow else row)
+
+    @property
+    def trains_any_role(self) -> bool:
+        return not self.settings.train_on_responses_only
 
     def read(self, sample: ChatSample) -> Reading:
         reading = read_row(sample, self.family, self.quirks)

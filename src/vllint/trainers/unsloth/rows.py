@@ -113,13 +113,14 @@ def _from_column(reading: Reading, places: list[Slot]) -> list[MediaRef]:
 
 
 def _from_parts(reading: Reading, places: list[Slot], quirks: frozenset[Quirk]) -> list[MediaRef]:
+    types = _SOURCES | ({"image": ("image",)} if Quirk.REWRITES_URL_PARTS in quirks else {})
     for slot in places:
         kind, part = slot.kind, value_at(reading.sample.row, slot.at)
         if not is_inline(slot):
             message = f"this part names no {kind}, and Unsloth takes a listed one only from `images`"
             remedy = f'Write it as {{"type": "{kind}", "{kind}": ...}}.'
             reading.report("marker-count", "raises", message, slot.at, remedy)
-        elif part["type"] not in _SOURCES[kind] or all(part.get(key) is None for key in _SOURCES[kind]):
+        elif part["type"] not in types[kind] or all(part.get(key) is None for key in _SOURCES[kind]):
             message = f"Unsloth finds a part's {kind} only under the type and the key `{kind}`"
             reading.report(
                 "trainer-crash", "raises", message, slot.at, f'Write it as {{"type": "{kind}", "{kind}": ...}}.'
