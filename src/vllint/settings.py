@@ -12,7 +12,7 @@ ENGINES = ("fast", "processor")
 EXECUTORS = ("local", "ray")
 _LARGEST = 10**12
 
-Takes = Literal["text", "model", "path", "whole", "number", "switch", "rules", "columns", "share"]
+Takes = Literal["text", "model", "path", "paths", "whole", "number", "switch", "rules", "columns", "share"]
 
 
 class Option(NamedTuple):
@@ -61,7 +61,10 @@ class Settings:
     skip_non_datasets: bool = option(False, "switch", "Pass over files such as package.json.")
     max_row_bytes: int = option(256 * 2**20, "whole", "A larger row is invalid. Default: 268435456 (256 MB).")
     select: tuple[str, ...] = option((), "rules", "Run only these rules, comma-separated.")
+    extend_select: tuple[str, ...] = option((), "rules", "Add these rules, or the group quality, to the defaults.")
     ignore: tuple[str, ...] = option((), "rules", "Leave out these rules.")
+    eval: tuple[str, ...] = option((), "paths", "Find training rows that overlap with this eval set. Repeatable.")
+    similar: bool = option(False, "switch", "Also match resized and re-encoded pictures.", negative="--no-similar")
     jobs: int | None = option(None, "whole", "Worker processes. Default: the usable cores.", short="-j")
     executor: str = option("local", "text", "Where the shards run. Default: local.", choices=EXECUTORS)
     address: str | None = option(None, "text", "The Ray cluster's address, or auto.", "HOST:PORT")
