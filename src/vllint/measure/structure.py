@@ -77,6 +77,14 @@ class Structure:
     def texts(self) -> list[Form]:
         return list(map(self._form, self._texts))
 
+    def form_of(self, outline: str) -> Form:
+        """For any text that is made of its texts' outlines."""
+        return self._form(outline)
+
+    def holes_of(self, value: Any) -> Any:
+        """For `at_holes`, of any of its media values. None where the value is the row's own."""
+        return self._holes(value) if self.is_hollow else None
+
     def shared(self, work: Callable[["Structure"], Iterable[Any]]) -> list[Any] | None:
         """What `work` gives for every row of this structure, or None if it needs to see each row's text."""
         absent = self.absent.copy()
