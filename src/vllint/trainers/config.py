@@ -33,6 +33,7 @@ class ConfiguredDataset:
     is_training: bool = True
     files: list[str] = field(default_factory=list)  # where it is several files, or only some of a folder's
     idle_files: list[str] = field(default_factory=list)  # those of them that are loaded, and never trained on
+    eval_files: list[str] = field(default_factory=list)  # those of them that are only evaluated on
 
     @classmethod
     def on_disk(cls, name: str, path: str, values: dict[str, Any] | None = None) -> "ConfiguredDataset":

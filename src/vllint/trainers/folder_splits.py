@@ -55,6 +55,7 @@ def take_split(dataset: ConfiguredDataset, splits: Splits, key: str, *wanted: st
     else:
         dataset.files = [file for files in splits.files.values() for file in files]
         dataset.idle_files = [file for split, files in splits.files.items() if split not in wanted for file in files]
+        dataset.eval_files = [file for split in wanted[1:] if split != wanted[0] for file in splits.files[split]]
 
 
 def _kind_of(name: str) -> str:
