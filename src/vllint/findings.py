@@ -1,9 +1,10 @@
 """What a run reports: findings, the failures behind them, and what could not be checked."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 Severity = Literal["error", "warning"]
 Safety = Literal["safe", "unsafe"]
@@ -15,6 +16,15 @@ Fate = Literal["stops", "drops", "corrupts"]  # what that comes to; see rules/fa
 RowId = str | int | None
 
 _FIX_HINTS = {"safe": " `vllint fix` repairs it.", "unsafe": " `vllint fix --unsafe` can repair it."}
+
+
+class Related(TypedDict):
+    """Another row that a finding is about."""
+
+    path: str
+    row: int
+    line: int | None
+    field: str | None
 
 
 class _Fields(NamedTuple):
@@ -35,23 +45,25 @@ class _Fields(NamedTuple):
 class Finding(_Fields):
     """One fault. `row` counts from 0 and `line` from 1; both are None for a whole file or the model.
 
-    `id` is the row's own, if it has one. It stands beside the tuple, since programs unpack that.
+    `id` is the row's own, if it has one. It and `related` stand beside the tuple, since programs unpack that.
     """
 
     id: RowId = None
+    related: Sequence[Related] = ()
 
     def __new__(
         cls, rule: str, severity: Severity, path: str, row: int | None, line: int | None, field: str | None,
         expected: int | list[int] | str | None, actual: int | list[int] | str | None, message: str,
-        fix: Safety | None, remedy: str, fingerprint: str, *, id: RowId = None,
+        fix: Safety | None, remedy: str, fingerprint: str, *, id: RowId = None, related: Sequence[Related] = (),
     ) -> Self:  # fmt: skip
         values = (rule, severity, path, row, line, field, expected, actual, message, fix, remedy, fingerprint)
         finding = tuple.__new__(cls, values)
-        finding.id = id
+        finding.id, finding.related = id, related
         return finding
 
     def _asdict(self) -> dict[str, Any]:
-        return super()._asdict() | ({} if self.id is None else {"id": self.id})
+        beside: dict[str, Any] = {} if self.id is None else {"id": self.id}
+        return super()._asdict() | beside | ({"related": list(self.related)} if self.related else {})
 
     def _replace(self, **changes: Any) -> Self:
         return type(self)(**self._asdict() | changes)
@@ -75,6 +87,7 @@ class DraftFinding(NamedTuple):
     in_rejected: bool = False
     fix: Safety | None = None
     declined: str = ""  # why it is not repaired
+    related: tuple[Related, ...] = ()  # set by a dataset rule
 
     @property
     def severity(self) -> Severity:
@@ -88,6 +101,7 @@ class DraftFinding(NamedTuple):
         return Finding(
             self.rule, self.severity, path, row, line, self.field, self.expected, self.actual, self.message,
             self.fix, f"{self.remedy}{hint}", blake2b(identity, digest_size=12).hexdigest(), id=own_id,
+            related=self.related,
         )  # fmt: skip
 
 
@@ -128,6 +142,7 @@ class Tally:
     trained_rows: int = 0  # those that the trainer would really learn from
     media_rows: int = 0  # those that have any item
     failing_rows: int = 0
+    leaving_rows: int = 0  # those that --quarantine would move out
     flagged_rows: int = 0  # with an error or a warning
     fixable_rows: int = 0
     unsafely_fixable_rows: int = 0
@@ -157,6 +172,7 @@ class Tally:
 
     def forget_findings(self) -> None:
         self.failing_rows = self.flagged_rows = self.fixable_rows = self.unsafely_fixable_rows = self.fixed_rows = 0
+        self.leaving_rows = 0
         self.findings.clear()
         self.whole.clear()
 

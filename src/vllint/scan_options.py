@@ -1,7 +1,7 @@
 """The keyword arguments of `vllint.scan`. Type checkers read scan_options.pyi, which `stub()` writes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypedDict
 
 from vllint.settings import OPTIONS
@@ -19,6 +19,7 @@ _TYPES = {
     "text": str | None,
     "model": StrPath | Processor | None,
     "path": StrPath | None,
+    "paths": StrPath | Sequence[StrPath] | None,
     "whole": int | None,
     "number": float | None,
     "share": float | None,

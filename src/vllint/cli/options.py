@@ -10,7 +10,7 @@ import typer
 from vllint.errors import VllintError
 from vllint.families.presets import PRESETS
 from vllint.reporters import REPORTERS
-from vllint.rules import RULES
+from vllint.rules import GROUPS, RULES
 from vllint.settings import CONFIG_OPTIONS, OPTIONS, REPORT_OPTIONS, Flags, Option, flag
 from vllint.trainers import TRAINERS
 
@@ -20,6 +20,7 @@ _TAKES: dict[str, tuple[Any, str | None]] = {
     "text": (str, "TEXT"),
     "model": (str, "M"),
     "path": (str, "PATH"),
+    "paths": (list[str], "PATH"),
     "whole": (int, "N"),
     "number": (float, "X"),
     "switch": (bool, None),
@@ -40,7 +41,7 @@ def completing(choices: Iterable[str]) -> Callable[[str], list[str]]:
 
 def _parameter(name: str, option: Option) -> Any:
     kind, metavar = _TAKES[option.takes]
-    choices = option.choices or (RULES if option.takes == "rules" else _CHOICES.get(name, ()))
+    choices = option.choices or ((*RULES, *GROUPS) if option.takes == "rules" else _CHOICES.get(name, ()))
     names = filter(None, ("/".join(filter(None, (flag(name), option.negative))), option.short))
     declared = typer.Option(
         *names,

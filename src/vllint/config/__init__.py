@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from vllint.config.project import Project, project_in, read_project
 from vllint.config.values import checked
 from vllint.errors import VllintError
+from vllint.rules import OVERLAP
 from vllint.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
 from vllint.storage import is_url, same_file
 from vllint.trainers import read_train_config
@@ -68,8 +69,15 @@ class Resolver:
                 del merged[name]
             elif flags.get(name) == value and "no_media" not in flags:
                 merged.pop("no_media", None)
-        if "ignore" in below and ("ignore" in flags or "select" in flags):
-            kept = tuple(rule for rule in below["ignore"][0] if rule not in flags.get("select", ()))
+        if "extend_select" in below and "select" in flags and "extend_select" not in flags:
+            del merged["extend_select"]
+        elif "extend_select" in below and "extend_select" in flags and "select" not in flags:
+            merged["extend_select"] = (below["extend_select"][0] + flags["extend_select"], flag("extend_select"))
+        asked = (*flags.get("select", ()), *flags.get("extend_select", ()), *[OVERLAP] * bool(flags.get("eval")))
+        if "eval" in below and "select" in flags and OVERLAP not in asked:
+            merged["ignore"] = below["ignore"] = ((*below.get("ignore", ((),))[0], OVERLAP), flag("select"))
+        if "ignore" in below and ("ignore" in flags or asked):
+            kept = tuple(rule for rule in below["ignore"][0] if rule not in asked)
             merged["ignore"] = (kept + flags.get("ignore", ()), merged["ignore"][1])
         return {name: entry for name, entry in merged.items() if name in _SETTINGS}
 

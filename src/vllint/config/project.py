@@ -41,12 +41,12 @@ class Project:
         self._folder = os.path.dirname(os.path.abspath(path))
 
     def values_for(self, dataset: str) -> dict[str, Any]:
-        """Later overrides win, and their ignored rules add up."""
+        """Later overrides win, and the rules that they ignore or add are summed."""
         values = dict(self.values)
         for patterns, changes in self.overrides:
             if self._matches(dataset, patterns):
-                ignored = values.get("ignore", ()) + changes.get("ignore", ())
-                values |= changes | ({"ignore": ignored} if ignored else {})
+                sums = {name: values.get(name, ()) + changes.get(name, ()) for name in ("ignore", "extend_select")}
+                values |= changes | {name: rules for name, rules in sums.items() if rules}
         return values
 
     def excludes(self, dataset: str) -> bool:
@@ -133,9 +133,16 @@ def _values(path: str, table: dict[str, Any], also_known: tuple[str, ...]) -> di
         raise VllintError("write-baseline would let every run pass, so it can only be given on the command line")
     folder = os.path.dirname(path)
     for name in values:
-        if OPTIONS[name].takes == "path" and not is_url(values[name]):
-            values[name] = os.path.normpath(os.path.join(folder, os.path.expanduser(values[name])))
+        if OPTIONS[name].takes == "path":
+            values[name] = _from_folder(folder, values[name])
+        elif OPTIONS[name].takes == "paths":
+            values[name] = tuple(_from_folder(folder, one) for one in values[name])
     model = values.get("model")
     if model and model not in PRESETS and (model.startswith(".") or os.path.isdir(os.path.join(folder, model))):
         values["model"] = os.path.join(folder or ".", model)
     return values
+
+
+def _from_folder(folder: str, path: str) -> str:
+    is_remote = is_url(path) or path.startswith("hf:")
+    return path if is_remote else os.path.normpath(os.path.join(folder, os.path.expanduser(path)))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vllint.errors import VllintError
-from vllint.rules import find_rule
+from vllint.rules import GROUPS, find_rule
 from vllint.settings import OPTIONS, share
 from vllint.wording import suggestion
 
@@ -20,6 +20,10 @@ def checked(name: str, value: Any, known: tuple[str, ...] = tuple(OPTIONS)) -> A
     match OPTIONS[name].takes:
         case "rules":
             return rule_names(shown, value)
+        case "paths":
+            listed = value if isinstance(value, list | tuple) else [value]
+            value = tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in listed)
+            wanted, fits = "paths", all(isinstance(one, str) and one and "\0" not in one for one in value)
         case "columns":
             return _columns(value)
         case "share":
@@ -43,7 +47,8 @@ def rule_names(option: str, value: Any) -> tuple[str, ...]:
     entries = [value] if isinstance(value, str) else value
     if not isinstance(entries, list | tuple | set) or not all(isinstance(entry, str) for entry in entries):
         raise VllintError(f"{option} takes a list of rule names, not {value!r}")
-    return tuple(find_rule(name.strip()).name for entry in entries for name in entry.split(",") if name.strip())
+    names = (name.strip() for entry in entries for name in entry.split(",") if name.strip())
+    return tuple(rule for name in names for rule in GROUPS.get(name) or [find_rule(name, *GROUPS).name])
 
 
 def _columns(value: Any) -> tuple[tuple[str, str], ...]:

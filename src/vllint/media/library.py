@@ -16,6 +16,7 @@ from vllint.faults import retried
 from vllint.findings import Failure
 from vllint.media import remote
 from vllint.media.search import Search
+from vllint.media.study import Student
 from vllint.modalities import MODALITIES, image
 from vllint.modalities.base import HEAD, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
 from vllint.settings import Settings
@@ -34,8 +35,9 @@ _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY
 
 
 class MediaLibrary:
-    def __init__(self, roots: tuple[str, ...], dataset_folder: str, settings: Settings) -> None:
-        self.roots = roots
+    def __init__(self, roots: tuple[str, ...], dataset_folder: str, settings: Settings, student: Student | None = None
+    ) -> None:
+        self.roots, self._student = roots, student
         self._prefixes = tuple(os.path.join(root, "") for root in roots)
         self._url_roots = tuple(prefix for prefix in self._prefixes if storage.is_url(prefix))
         self.decodes, self._closed, self._remote = settings.decode, settings.no_media, settings.allow_remote
@@ -67,7 +69,8 @@ class MediaLibrary:
         if isinstance(value, os.PathLike):
             return self._open_path(kind, os.fspath(value))
         if kind == "image" and hasattr(value, "getexif"):
-            return image.read_pillow_image(value, IN_MEMORY, self.decodes)
+            info = image.read_pillow_image(value, IN_MEMORY, self.decodes)
+            return self._student.of_picture(info, value) if self._student and isinstance(info, MediaInfo) else info
         return Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")
 
     def locate(self, path: str) -> str | None:
@@ -90,19 +93,21 @@ class MediaLibrary:
         return self._inspect(kind, _of_bytes(data))
 
     def _probe_frames(self, kind: Kind, frames: list[Any]) -> Probe:
-        first = None
+        first, seen = None, []
         for index, frame in enumerate(frames):
             probe = self.probe(kind, frame)
             if isinstance(probe, Failure):
                 reason = probe.reason if probe.cause == "skipped" else f"has a frame {index} that {probe.reason}"
                 return Failure(probe.cause, reason)
             first = first or probe
+            seen.append(probe)
             if probe[:2] != first[:2]:
                 sizes = f"{first.width}x{first.height} and {probe.width}x{probe.height}"
                 return Failure("unreadable", f"has frames of different sizes, {sizes}")
         if first is None:
             return Failure("unreadable", "is an empty list of frames")
-        return MediaInfo(first.width, first.height, FRAME_LIST, len(frames))
+        info = MediaInfo(first.width, first.height, FRAME_LIST, len(frames))
+        return self._student.of_frames(info, seen) if self._student else info
 
     def _open_path(self, kind: Kind, path: str) -> Probe:
         if not path or len(path) > LONGEST_PATH:
@@ -133,7 +138,7 @@ class MediaLibrary:
                     return Failure("unreadable", "is a folder" if folder else "is not a regular file")
                 file = _of_descriptor(descriptor, status.st_size)
                 self._note_wait(started)
-                return self._inspect(kind, file)
+                return self._inspect(kind, file, prefix + path)
             except (OSError, MemoryError):
                 pass
             finally:
@@ -150,13 +155,14 @@ class MediaLibrary:
     def _open_patiently(self, kind: Kind, path: str) -> Probe:
         """Each read is retried. Storage that still fails ends the run, and must not get the row quarantined."""
         with storage.open_bytes(path, MODALITIES[kind].block) as file:
-            return retried(path, self._inspect, kind, _of_stream(file))
+            return retried(path, self._inspect, kind, _of_stream(file), path)
 
-    def _inspect(self, kind: Kind, file: MediaFile) -> Probe:
+    def _inspect(self, kind: Kind, file: MediaFile, path: str | None = None) -> Probe:
         if not file.head:
             return Failure("unreadable", "is empty")
         try:
-            return MODALITIES[kind].read(file, self.decodes)
+            info = MODALITIES[kind].read(file, self.decodes)
+            return self._student.of_file(kind, info, file, path) if self._student and type(info) is MediaInfo else info
         except DamageError as error:
             return Failure("unreadable", _impostor(file.head) or str(error))
         except OversizedError as error:

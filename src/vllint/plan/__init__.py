@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -11,6 +12,7 @@ from vllint.config import Origin, Resolver
 from vllint.errors import VllintError
 from vllint.families.presets import DEFAULT
 from vllint.findings import DraftFinding
+from vllint.plan.eval_sets import EvalSets, eval_sets
 from vllint.plan.guess import with_guess
 from vllint.plan.inputs import Input, Inputs
 from vllint.plan.job import Job, Part, session_for
@@ -47,12 +49,16 @@ class Plan:
     def about_config(self) -> list[DraftFinding]:
         if self.train is None or self.train.values["trainer"][0] != self.settings.trainer:
             return []
-        rules = chosen_rules(self.settings.select, self.settings.ignore)
+        rules = chosen_rules(self.settings)
         return [graded(rules[one.rule], one) for one in (*self.train.findings, *self.refusals) if one.rule in rules]
 
     @property
     def files(self) -> list[str]:
-        return [file for part in self.parts for file in part.source.files]
+        return [file for part in (*self.parts, *self.eval.others) for file in part.source.files]
+
+    @cached_property
+    def eval(self) -> EvalSets:
+        return eval_sets(self.inputs, self.parts, self.resolver, self.scratch)
 
 
 @contextmanager
@@ -66,6 +72,8 @@ def planned(
         inputs = Inputs(resolver, scratch)
         plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train, resolver)
         if rows is not None:
+            if settings.similar and isinstance(rows, Iterator):  # pictures that look alike are read again
+                rows = list(rows)
             inputs.found.append(Input(InMemory.of(rows, settings.max_row_bytes), settings, "", False))
         elif not paths:
             _add_configured(resolver, inputs, plan)

@@ -13,6 +13,7 @@ from vllint.measure import Unopened, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.row import AnyRow, Context, Engine
 from vllint.media.library import MediaLibrary
+from vllint.media.study import Student
 from vllint.modalities.base import Kind
 from vllint.models import load_model
 from vllint.rules import chosen_rules
@@ -29,6 +30,7 @@ class Job:
     model: str
     confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
     model_name: str | None = None  # for a loaded processor, whose folder is a temporary one
+    roots: tuple[str, ...] = ()  # of the media, in place of the trainer's
     # Tells runs apart, so that none reuses what an earlier one read from disk.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -45,7 +47,7 @@ class Session:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.settings = job.settings
-        self.rules = chosen_rules(job.settings.select, job.settings.ignore)
+        self.rules = chosen_rules(job.settings)
         root = job.settings.media_root
         if root is not None and not job.settings.no_media and not is_url(root) and not is_folder(root):
             raise VllintError(f"--media-root {root} is not a folder")
@@ -95,7 +97,9 @@ class Session:
         return tuple(dict.fromkeys((*firsts, *self.trainer.media_roots(last))))
 
     def _linter_for(self, folders: tuple[str, ...]) -> Linter:
-        media = MediaLibrary(self.media_roots(folders), folders[-1], self.settings)
+        studies = {rule.studies for rule in self.rules.values() if rule.studies}
+        student = Student(studies, self.settings) if studies else None
+        media = MediaLibrary(self.job.roots or self.media_roots(folders), folders[-1], self.settings, student)
         return Linter(Context(self.trainer, self.engine, media), self.rules)
 
 

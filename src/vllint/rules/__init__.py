@@ -1,10 +1,10 @@
 """Measured rows to findings. Each rule is one module with a RULE, and one line here, in the order of the reports."""
 
-from collections.abc import Iterable
 from importlib import import_module
 
 from vllint.errors import VllintError
 from vllint.rules.base import Rule
+from vllint.settings import Settings
 from vllint.wording import suggestion
 
 _MODULES = (
@@ -23,6 +23,7 @@ _MODULES = (
     "chat.empty_answer",
     "chat.foreign_marker",
     "chat.box_range",
+    "dataset.box_frame",
     "length.truncated_media",
     "length.truncated_answer",
     "length.over_length",
@@ -45,20 +46,28 @@ _MODULES = (
     "dataset.setting_mismatch",
     "dataset.split_special_token",
     "dataset.config_mismatch",
+    "advice.eval_overlap",
+    "advice.duplicate_row",
+    "advice.conflicting_answers",
+    "advice.blank_image",
+    "advice.length_outlier",
 )
 
 RULES: dict[str, Rule] = {rule.name: rule for rule in (import_module(f"{__name__}.{name}").RULE for name in _MODULES)}
+GROUPS = {"quality": ("duplicate-row", "conflicting-answers", "blank-image", "length-outlier")}
+OVERLAP = "eval-overlap"  # --eval selects it
 
 
-def find_rule(name: str) -> Rule:
+def find_rule(name: str, *also_known: str) -> Rule:
     if name not in RULES:
-        raise VllintError(f"unknown rule {name!r}{suggestion(name, RULES)}; `vllint rule` lists them")
+        raise VllintError(f"unknown rule {name!r}{suggestion(name, (*RULES, *also_known))}; `vllint rule` lists them")
     return RULES[name]
 
 
-def chosen_rules(select: Iterable[str], ignore: Iterable[str]) -> dict[str, Rule]:
-    selected = {find_rule(name).name for name in select} or set(RULES)
-    selected -= {find_rule(name).name for name in ignore}
+def chosen_rules(settings: Settings) -> dict[str, Rule]:
+    first = settings.select or [name for name, rule in RULES.items() if not rule.is_advice]
+    selected = {find_rule(name).name for name in (*first, *settings.extend_select, *[OVERLAP] * bool(settings.eval))}
+    selected -= {find_rule(name).name for name in settings.ignore}
     if not selected:
         raise VllintError("--select and --ignore leave no rule to run")
     return {name: rule for name, rule in RULES.items() if name in selected}

@@ -1,6 +1,6 @@
 """A rule: its checks, and the documentation that `vllint rule` and the docs page show."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.measure.structure import Structure
 from vllint.measure.truncation import Truncation
+from vllint.media.study import Study
 from vllint.models.model import Model
 from vllint.repairs import Edit
 from vllint.sources.base import Oddity, Record, Source
@@ -53,6 +54,9 @@ class NotedFile(NamedTuple):
     is_listed: bool  # in that config
     is_training: bool  # it is one of that config's training sets, and all the others are in this run too
     kinds: Callable[[], Notes]  # where each kind of value first stands, in rows past the trainer's limit too
+    is_eval: bool
+    rows: Callable[[Iterable[int]], Iterator[tuple[int, AnyRow]]]  # those, measured again, if they can be read twice
+    scratch: str  # a folder that lasts as long as the run
 
 
 class Conclusion(NamedTuple):
@@ -64,6 +68,13 @@ class Conclusion(NamedTuple):
     as_text: tuple[tuple[str, str], ...] = ()  # its repair: files, each with a column whose numbers become strings
 
 
+class Partly(NamedTuple):
+    """What an observer gives for a row that it can't judge in full."""
+
+    why: Unchecked
+    note: Any = None
+
+
 # Gives a note of the row, or None. It sees the rows of one shard, in order, each with its findings.
 Observer = Callable[[Record, AnyRow, list[DraftFinding]], Any]
 
@@ -72,6 +83,8 @@ class DatasetCheck(NamedTuple):
     finish: Callable[[list[NotedFile]], Iterable[Conclusion]]  # once, with all files of the run
     observer: Callable[[Source, Context], Observer | None] | None = None  # called for each shard
     needs_kinds: bool = False  # see NotedFile.kinds
+    in_order: bool = False  # it warns of rows, file by file and row by row, so any number can wait on disk
+    takes_eval: bool = False  # it also gets the eval sets that are not among the inputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +113,9 @@ class Rule:
     model: Callable[[Model], Iterable[DraftFinding]] | None = None
     setup: Callable[[Context], Iterable[DraftFinding]] | None = None  # about the settings, before any row is read
 
+    is_advice: bool = False  # it is off until it is selected
+    sets_aside: bool = False  # `fix --unsafe --quarantine` moves its rows out, though they have no error
+    studies: Study | None = None  # what it must know of a media file beyond the header
     chat_only: bool = False  # its media and length checks pass over stored rows
     skip: Callable[[Context], str | None] | None = None  # why it can't run on any row
     needs_trainer: bool = False  # only `dry-run` reports it

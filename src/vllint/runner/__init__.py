@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vllint.plan import Plan
+from vllint.plan.job import Part
 from vllint.runner.executors import run_parts
 from vllint.runner.shard import Progress, Task
 from vllint.wording import counted
@@ -12,7 +13,11 @@ from vllint.wording import counted
 class Run:
     def __init__(self, plan: Plan, task: Task, progress: Progress | None = None) -> None:
         self.plan = plan
-        self.files = run_parts(plan.parts, task, plan.settings, plan.scratch, progress)
+        others = self._beside_inputs()
+        parts = [*plan.parts, *(part for part, _ in others)]
+        tasks = [task] * len(plan.parts) + [own for _, own in others]
+        files = run_parts(parts, tasks, plan.settings, plan.scratch, progress)
+        self.files, self.other_files = files[: len(plan.parts)], files[len(plan.parts) :]
         self.one_of_each_job = list({file.job: file for file in self.files}.values())
         drafts = [(one, plan.train.path) for one in plan.about_config if plan.train]
         for file in self.one_of_each_job:
@@ -20,6 +25,10 @@ class Run:
             drafts += [pair for pair in of_model if pair not in drafts]
         self.about_setup = [draft for draft, _ in drafts]  # the findings on the config and the model
         self.about_model = [draft.placed(path) for draft, path in drafts]
+
+    def _beside_inputs(self) -> list[tuple[Part, Task]]:
+        """Files that are read in the same pass, each under a task of its own."""
+        return []
 
     def entries(self) -> Iterator[tuple[str, int | None, int | None, Any]]:
         """What the task kept of each row, after its path, row and line."""

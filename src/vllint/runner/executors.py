@@ -27,7 +27,7 @@ def _usable_cores() -> int:
 
 
 def run_parts(
-    parts: list[Part], task: Task, settings: Settings, folder: str, progress: Progress | None
+    parts: list[Part], tasks: list[Task], settings: Settings, folder: str, progress: Progress | None
 ) -> list[FileResult]:
     total = sum(part.source.size for part in parts)
     spools = (os.path.join(folder, str(index)) for index in count())
@@ -49,10 +49,10 @@ def run_parts(
         pending = dict(enumerate(files))
         while pending:
             work = (
-                Work(index, file.job, task, shard, next(spools), most_rows)
+                Work(index, file.job, tasks[index], shard, next(spools), most_rows)
                 for index, file in pending.items()
                 for shard, most_rows in (
-                    file.limited_shards() if task.minds_row_limit else zip(file.shards(), repeat(None))
+                    file.limited_shards() if tasks[index].minds_row_limit else zip(file.shards(), repeat(None))
                 )
             )
             results = run(work)
@@ -88,7 +88,7 @@ def _in_pool(work: Iterator[Work], workers: int, progress: Progress | None) -> l
     can_fork = (
         sys.platform == "linux"
         and threading.active_count() == 1
-        and not {"torch", "pyarrow", "fsspec", "fastokens"} & set(sys.modules)
+        and not {"torch", "pyarrow", "fsspec", "fastokens", "duckdb"} & set(sys.modules)
     )
     context = multiprocessing.get_context("fork" if can_fork else "spawn")
     others = set(multiprocessing.active_children())

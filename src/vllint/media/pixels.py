@@ -1,0 +1,165 @@
+"""A picture's pixels, decoded no larger than they are needed. Only for files whose header was found sound."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from vllint.faults import is_machine_fault
+from vllint.modalities.base import MediaFile, MediaInfo
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+HASH_SIDE = 32
+_ORIENTATION = 0x0112
+_TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF's orientations, as Image.Transpose
+_BLANK_SPREAD = 8  # levels of 255 in a channel: what a sensor's or a codec's noise leaves on one colour
+# A JPEG of one colour takes 6 bits for each 8x8 block of each channel, and 2 bytes for a restart marker.
+_BLANK_BYTES_A_PIXEL, _JPEG_TABLES = 0.08, 1024
+
+
+class UndecodableError(Exception):
+    pass
+
+
+class Reduced(NamedTuple):
+    """A picture as it is stored, decoded at some scale."""
+
+    image: "Image"  # in mode L, RGB or RGBA
+    box: tuple[float, float, float, float]  # the part of it that is the picture, since a scaled JPEG is padded
+    orientation: int
+    size: tuple[int, int]  # at full scale, upright
+
+    def upright(self, width: int, height: int, mode: str, gap: float | None = None) -> "Image":
+        """At this size, and on white where it is transparent."""
+        from PIL import Image
+
+        image = _on("white", self.image)
+        size = (height, width) if self.orientation >= 5 else (width, height)
+        image = image.convert(mode) if mode == "L" else image
+        image = image.resize(size, Image.Resampling.BILINEAR, self.box, gap).convert(mode)
+        return image.transpose(Image.Transpose(_TURNS[self.orientation])) if self.orientation in _TURNS else image
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        if is_machine_fault(error):
+            raise
+        raise UndecodableError from error
+
+
+def reduced(data: bytes, side: int | None) -> Reduced:
+    """A JPEG is decoded at a half, a quarter or an eighth of its size, if that leaves both sides this long."""
+    from PIL import Image
+
+    with _decoding():
+        image: Image.Image = Image.open(io.BytesIO(data))
+        size = image.size
+        draft = image.draft("RGB", (side, side)) if side else None
+        image.load()
+        orientation = _orientation(image)
+        size = size if draft else image.size  # Pillow turns a TIFF as it loads it
+        box = draft[1] if draft else (0, 0, *size)
+        return Reduced(_in_plain_mode(image), box, orientation, size[::-1] if orientation >= 5 else size)
+
+
+def orientation_of(data: bytes) -> int:
+    from PIL import Image
+
+    with _decoding():
+        return _orientation(Image.open(io.BytesIO(data)))
+
+
+def _orientation(image: "Image") -> int:
+    with suppress(Exception):  # decoders ignore broken EXIF too
+        return orientation if (orientation := image.getexif().get(_ORIENTATION)) in _TURNS else 1
+    return 1
+
+
+def _in_plain_mode(image: "Image") -> "Image":
+    if image.mode[0] in "IF":  # `convert` would clip these to white, so they are stretched over their own range
+        image = image.convert("F")
+        extrema: Any = image.getextrema()
+        low, high = extrema
+        scale = 255 / (high - low) if high > low else 0
+        return image.point(lambda value: value * scale - low * scale).convert("L")
+    if image.has_transparency_data:
+        return image.convert("RGBA")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _on(colour: str, image: "Image") -> "Image":
+    from PIL import Image
+
+    if image.mode != "RGBA":
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image).convert("RGB")
+
+
+def as_file(picture: Any) -> bytes:
+    """A program's Pillow image: the file behind it while it is still unread, and so unchanged; else its pixels."""
+    with _decoding():
+        if getattr(picture, "tile", None) and getattr(picture, "fp", None) and not picture.tell():
+            position = picture.fp.tell()
+            picture.fp.seek(0)
+            data: bytes = picture.fp.read()
+            picture.fp.seek(position)
+            return data
+        from PIL import ImageOps
+
+        _in_plain_mode(ImageOps.exif_transpose(picture)).save(file := io.BytesIO(), "PNG", compress_level=0)
+        return file.getvalue()
+
+
+def may_be_blank(file: MediaFile, info: MediaInfo) -> bool:
+    """Most JPEGs have more coded data than a blank one can, and so need no decoding."""
+    if info.format != "JPEG":
+        return True
+    most = math.ceil(info.width / 16) * math.ceil(info.height / 16) * 256 * _BLANK_BYTES_A_PIXEL + _JPEG_TABLES
+    position = 2
+    while file.size - position > most:
+        segment = file.head[position : position + 4] if position + 4 <= len(file.head) else file.read(4, position)
+        if not b"\xff\xe0" <= segment[:2] <= b"\xff\xfe":  # the metadata have ended
+            return False
+        position += 2 + int.from_bytes(segment[2:])
+    return True
+
+
+def only_colour(data: bytes, small: Reduced) -> str | None:
+    """The one colour that a picture shows. A small word on a page is lost when it is scaled, so all of it is read."""
+    if not _is_even(small.image):
+        return None
+    image = small.image if max(small.image.size) == max(small.size) else reduced(data, None).image
+    if image is not small.image and not _is_even(image):
+        return None
+    pixel: Any = image.convert("RGBA").getpixel((0, 0))
+    return "transparent" if pixel[3] <= _BLANK_SPREAD else "#{:02x}{:02x}{:02x}".format(*pixel[:3])
+
+
+def _is_even(image: "Image") -> bool:
+    from PIL import Image
+
+    def spread(one: Image.Image) -> int:
+        extrema: Any = one.getextrema()
+        return int(max(high - low for low, high in ([extrema] if one.mode == "L" else extrema)))
+
+    sparse = image.resize((16, 16), Image.Resampling.NEAREST)  # settles nearly all, at no cost
+    views = (_on(colour, one) for one in (sparse, image) for colour in ("white", "black")[: 1 + (one.mode == "RGBA")])
+    return all(spread(view) <= _BLANK_SPREAD for view in views)
+
+
+def look_of(small: Reduced) -> int | None:
+    """Its perceptual hash, of 64 bits. None for a picture with nothing in it to go by."""
+    import imagehash
+    import numpy as np
+
+    grey = small.upright(HASH_SIDE, HASH_SIDE, "L", gap=3)
+    extrema: Any = grey.getextrema()
+    if extrema[1] - extrema[0] <= 2:
+        return None
+    return int.from_bytes(np.packbits(imagehash.phash(grey).hash).tobytes())

@@ -1,0 +1,86 @@
+"""What some rules must know of a media file beyond its header. It is learnt while the file is open anyway."""
+
+from collections.abc import Collection
+from typing import Any, Literal, TypeAlias
+
+from vllint.media import pixels
+from vllint.modalities.base import HEAD, Kind, MediaFile, MediaInfo
+from vllint.settings import Settings
+from vllint.storage import open_ranges
+
+Study = Literal["content", "blankness"]
+Origin: TypeAlias = str | int  # a file's path; or, for what a row holds itself, a digest of all of it
+# A sign, which equal content shares and other content seldom does; the origin; and for --similar a perceptual hash.
+Mark: TypeAlias = tuple[int, Origin, int | None]
+
+_PIECE = 2**22
+
+
+class Studied(MediaInfo):
+    marks: tuple[Mark, ...] = ()  # one, or one for each listed frame
+    colour: str | None = None  # of a picture that has no other
+    is_damaged = False  # its pixels were wanted, and can't be decoded
+
+
+class Student:
+    def __init__(self, studies: Collection[Study], settings: Settings) -> None:
+        from xxhash import xxh3_64_intdigest
+
+        self._hash = xxh3_64_intdigest
+        self._signs, self._blanks = "content" in studies, "blankness" in studies
+        self._looks, self._decodes = self._signs and settings.similar, settings.decode
+
+    def of_file(self, kind: Kind, info: MediaInfo, file: MediaFile, path: str | None) -> Studied:
+        studied, look = Studied(*info), None
+        if kind == "image" and (self._looks or (self._blanks and (self._decodes or pixels.may_be_blank(file, info)))):
+            look = self._decode(studied, file.read(file.size, 0))
+        if self._signs:
+            tail = file.read(HEAD, max(file.size - HEAD, HEAD)) if file.size > HEAD else b""
+            origin = digest(file.read(file.size, 0)) if path is None else path
+            studied.marks = ((self._hash(file.head + tail, file.size), origin, look),)
+        return studied
+
+    def of_picture(self, info: MediaInfo, picture: Any) -> Studied:
+        """One that a program hands over."""
+        studied = Studied(*info)
+        try:
+            data = pixels.as_file(picture)
+        except pixels.UndecodableError:
+            studied.is_damaged = True
+            return studied
+        file = MediaFile(data[:HEAD], len(data), lambda length, at: data[at : at + length])
+        return self.of_file("image", info, file, None)
+
+    def of_frames(self, info: MediaInfo, frames: list[MediaInfo]) -> Studied:
+        studied, known = Studied(*info), [frame for frame in frames if isinstance(frame, Studied) and frame.marks]
+        studied.marks = tuple(frame.marks[0] for frame in known) if len(known) == len(frames) else ()
+        studied.is_damaged = any(frame.is_damaged for frame in known)
+        return studied
+
+    def _decode(self, studied: Studied, data: bytes) -> int | None:
+        try:
+            small = pixels.reduced(data, pixels.HASH_SIDE)
+            studied.colour = pixels.only_colour(data, small) if self._blanks else None
+            return pixels.look_of(small) if self._looks else None
+        except pixels.UndecodableError:
+            studied.is_damaged = True
+            return None
+
+
+def digest(data: bytes) -> int:
+    from xxhash import xxh3_128_intdigest
+
+    return xxh3_128_intdigest(data)
+
+
+def digest_of(origin: Origin) -> int:
+    """Of the whole content."""
+    from xxhash import xxh3_128
+
+    if isinstance(origin, int):
+        return origin
+    state = xxh3_128()
+    with open_ranges(origin) as file:
+        while piece := file.read(_PIECE):
+            state.update(piece)
+    return state.intdigest()

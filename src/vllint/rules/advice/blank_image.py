@@ -1,0 +1,38 @@
+from vllint.dialects.sample import dotted
+from vllint.findings import DraftFinding, Unchecked
+from vllint.measure.row import AnyRow, Item
+from vllint.media.study import Studied
+from vllint.rules.base import Example, Results, Rule
+from vllint.rules.examples import chat_row
+
+_UNUSABLE = Unchecked("a media file is missing or unusable")
+
+
+def check(item: Item, _: AnyRow) -> Results:
+    if item.kind != "image":
+        return ()
+    if item.ref is None:
+        return [Unchecked("the row does not name all its media")]
+    if not isinstance(item.info, Studied) or item.info.is_damaged:
+        return [Unchecked(item.failure.reason) if item.failure and item.failure.cause == "skipped" else _UNUSABLE]
+    if colour := item.info.colour:
+        return [DraftFinding(f"{item.label} is blank: all of it is {colour}", dotted(item.ref.at))]
+    return ()
+
+
+RULE = Rule(
+    name="blank-image",
+    severity="warning",
+    summary="A picture is all one colour, or transparent",
+    doc="""
+    A failed render, crop or screenshot leaves such a file, and its row teaches the model to make things up. No channel
+    may vary by more than 8 of 255 levels, so a page with one small word is not blank. A JPEG is decoded only if it is
+    small enough to be blank; `--decode` also finds one that is heavy with noise.
+    """,
+    remedy="Make the picture again, or delete the row.",
+    failing=Example(chat_row(images=["white-448x512.png"]), "--extend-select quality"),
+    passing=Example(chat_row(), "--extend-select quality"),
+    media=check,
+    is_advice=True,
+    studies="blankness",
+)

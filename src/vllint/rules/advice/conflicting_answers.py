@@ -1,0 +1,73 @@
+from collections.abc import Iterator
+from typing import Any
+
+from vllint.compare.answers import closed_answer, differ, shown
+from vllint.compare.content import SOLUTIONS, VERDICTS, Content, key_of
+from vllint.compare.matching import MASK, Entry, Member, groups
+from vllint.findings import DraftFinding
+from vllint.measure.pack import members_of
+from vllint.measure.row import AnyRow
+from vllint.rules.advice.pairs import Pair, in_order, observing
+from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.examples import chat_row
+
+
+def entries(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list[Entry]:
+    found: list[Entry] = []
+    for content, member in zip(contents, members_of(row), strict=True):
+        turns = content.turns
+        if content.outcome and turns and turns[-1][0] == "user":
+            turns = [*turns, ("assistant", _solution(member.value))]
+        for index, (role, words) in enumerate(turns):
+            if role != "assistant" or not index or not turns[index - 1][1] or not (answer := closed_answer(words)):
+                continue
+            if content.is_whole and not _is_bad_example(member.value):
+                before = (text for turn in turns[:index] for text in turn)
+                marks = tuple(mark for medium in content.media for mark in medium.marks)
+                key = key_of(answer[0], content.setting, *before)
+                found.append((key, marks, key_of(*answer) & MASK, answer))
+    return found
+
+
+def _solution(row: dict[str, Any]) -> str:
+    """Of an RL prompt."""
+    value = next((row[key] for key in SOLUTIONS if row.get(key) is not None), "")
+    value = value.get("ground_truth") if isinstance(value, dict) else value
+    return str(value) if isinstance(value, str | int | float) else ""
+
+
+def _is_bad_example(row: dict[str, Any]) -> bool:
+    """KTO also learns from answers that are marked as wrong."""
+    return any(str(row.get(key)).lower() in ("false", "0") for key in VERDICTS)
+
+
+def pairs(files: list[NotedFile]) -> Iterator[Pair]:
+    for group in groups(files, across=False):
+        firsts: dict[tuple[int, ...], Member] = {}
+        for member in group:
+            first = firsts.setdefault(member.content, member)
+            if differ(first.value, member.value) and (first.file, first.row) != (member.file, member.row):
+                media = " about the same media" if member.signs == first.signs else " about a picture that looks the same"
+                question = "the same question" + media * bool(member.signs)
+                message = f"the answer is {shown(member.value)}, but {{}} answers {shown(first.value)} to {question}"
+                yield 0, member, first, message, None, None
+
+
+_ASKED = "<image>Is there a cat?"
+
+RULE = Rule(
+    name="conflicting-answers",
+    severity="warning",
+    summary="An earlier row gives another closed answer to the same question about the same media",
+    doc="""
+    A closed answer is yes or no, an option's letter or a number, also inside `<answer>` or `\\boxed{}`, or as an RL
+    prompt's solution. All that comes before it must be the same, so a later turn conflicts only after the same
+    history. Two captions are no conflict, nor are rejected answers, or those that KTO marks as wrong.
+    """,
+    remedy="Correct the wrong answer, or delete both rows.",
+    failing=Example((chat_row(_ASKED, "Yes."), chat_row(_ASKED, "no")), "--extend-select quality"),
+    passing=Example((chat_row(answer="A cat."), chat_row(answer="A kitten.")), "--extend-select quality"),
+    dataset=DatasetCheck(lambda files: in_order(files, pairs(files)), observing(entries), in_order=True),
+    is_advice=True,
+    studies="content",
+)

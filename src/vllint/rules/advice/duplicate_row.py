@@ -1,0 +1,56 @@
+from collections.abc import Iterator
+from itertools import chain
+
+from vllint.compare.content import Content, key_of
+from vllint.compare.matching import Entry, Member, groups
+from vllint.findings import DraftFinding
+from vllint.measure.row import AnyRow
+from vllint.rules.advice.pairs import Pair, in_order, observing
+from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.examples import chat_row
+
+
+def entries(contents: list[Content], _: AnyRow, findings: list[DraftFinding]) -> list[Entry]:
+    texts, marks = [], []
+    for content in contents:
+        if not content.is_whole:
+            return []
+        texts += (*chain.from_iterable(content.turns), content.setting, content.outcome)
+        for medium in content.media:
+            texts.append(f"{medium.kind}{len(medium.marks)}")
+            marks += medium.marks
+    is_lost = bool(findings) and any(not one.warning or one.effect == "drops" for one in findings)
+    return [(key_of(*texts), tuple(marks), None, is_lost)]
+
+
+def pairs(files: list[NotedFile]) -> Iterator[Pair]:
+    for group in groups(files, across=False):
+        firsts: dict[tuple[int, ...], Member] = {}
+        for member in group:
+            first = firsts.setdefault(member.content, member)
+            if first.value and not member.value:  # the first is not trained on, so this one must stay
+                firsts[member.content] = member
+            elif first is not member:
+                what = "the same media and text" if member.signs else "the same text"
+                what = what if member.signs == first.signs else "the same text, and pictures that look the same,"
+                yield 0, member, first, f"the row has {what} as {{}}", None, None
+
+
+RULE = Rule(
+    name="duplicate-row",
+    severity="warning",
+    summary="An earlier row has the same media and text",
+    doc="""
+    Rows are compared across all files of a run, whatever their ids, file names, dialects and containers. Media are
+    compared by their bytes, and under `--similar` pictures by their appearance too. Another question about the same
+    picture is no duplicate, nor is a row with another rejected answer, label, solution or set of options. A training
+    row that repeats an eval row is left to `eval-overlap`.
+    """,
+    remedy="Delete it. `vllint fix --unsafe --quarantine FILE` sets such rows aside.",
+    failing=Example((chat_row(id=1), chat_row(id=2)), "--extend-select quality"),
+    passing=Example((chat_row(), chat_row("<image>What animal is it?")), "--extend-select quality"),
+    dataset=DatasetCheck(lambda files: in_order(files, pairs(files)), observing(entries), in_order=True),
+    is_advice=True,
+    sets_aside=True,
+    studies="content",
+)

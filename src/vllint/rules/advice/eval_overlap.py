@@ -1,0 +1,88 @@
+from collections.abc import Iterator
+
+from vllint.compare.content import Content, key_of
+from vllint.compare.matching import MASK, Entry, Member, groups
+from vllint.dialects.packs import in_member
+from vllint.findings import DraftFinding
+from vllint.measure.pack import PackedRow
+from vllint.measure.row import AnyRow
+from vllint.rules.advice.pairs import Pair, in_order, observing
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.examples import chat_row
+
+_ASKING = ("user", "stored")
+
+
+def entries(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list[Entry]:
+    """One for each item. A row without media has one for each of its questions, together with those before it."""
+    found: list[Entry] = []
+    for index, content in enumerate(contents):
+        asked = [_key(words) for role, words in content.turns if role in _ASKING and words]
+        for medium in content.media:
+            field = in_member(index, medium.field) if type(row) is PackedRow else medium.field
+            found.append((len(medium.marks), medium.marks, None, (medium.kind, field, asked)))
+        if content.is_whole and not content.media:
+            system = next((_key(words) for role, words in content.turns if role == "system" and words), None)
+            prompt = key_of(content.setting)
+            for number, question in enumerate(asked, 1):
+                prompt = key_of(f"{prompt} {question}")
+                found.append((prompt, (), None, (system, number == len(asked))))
+    return found
+
+
+def _key(words: str) -> int:
+    return key_of(" ".join(words.casefold().split())) & MASK
+
+
+def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+    files = sorted(files, key=lambda file: not file.is_eval)  # so each group starts with its eval rows
+    if files[0].is_eval and not files[-1].is_eval:
+        yield from in_order(files, _pairs(files))
+
+
+def _pairs(files: list[NotedFile]) -> Iterator[Pair]:
+    for group in groups(files, across=True):
+        # By content: the first eval row with each question or system prompt, and under "any" the first of all.
+        held_out: dict[tuple[int, ...], dict[object, Member]] = {}
+        for member in group:
+            if not files[member.file].is_eval:
+                if (known := held_out.get(member.content)) and (pair := _pair(member, known)):
+                    yield pair
+            elif member.signs or member.value[1]:  # an eval prompt counts only as a whole
+                known = held_out.setdefault(member.content, {"any": member})
+                for key in member.value[2] if member.signs else member.value[:1]:
+                    known.setdefault(key, member)
+
+
+def _pair(member: Member, known: dict[object, Member]) -> Pair | None:
+    if not member.signs:  # under two different system prompts, the same words may set another task
+        system = member.value[0]
+        other = known.get(system) or known.get("any" if system is None else None)
+        return other and (0, member, other, "the row has the same prompt as the eval row {}", None, None)
+    kind, field, asked = member.value
+    same = next((known[question] for question in asked if question in known), None)
+    other = same or known["any"]
+    relation = "is also in" if member.signs == other.signs else "looks the same as one in"
+    question = ", with the same question" if same else ", with another question" if asked and other.value[2] else ""
+    return int(not same), member, other, f"the {kind} {relation} the eval row {{}}{question}", field, other.value[1]
+
+
+_GIVEN = "eval.jsonl asks something else about a copy of 448x512.png"
+
+RULE = Rule(
+    name="eval-overlap",
+    severity="warning",
+    summary="A training row shares a picture, a clip, a sound or its whole prompt with an eval row",
+    doc="""
+    The eval sets are those that `--eval` names, and those of `--train-config`. Media are compared by their bytes, not
+    their names, and under `--similar` pictures by their appearance too. The finding says whether the question is the
+    same as well. Rows without media are compared by their prompts, apart from letter case and white space.
+    """,
+    remedy="Take it out of the training set. `vllint fix --unsafe --quarantine FILE` sets such rows aside.",
+    failing=Example(chat_row(), "--eval eval.jsonl", _GIVEN),
+    passing=Example(chat_row(images=["512x448.png"]), "--eval eval.jsonl", _GIVEN),
+    dataset=DatasetCheck(finish, observing(entries), in_order=True, takes_eval=True),
+    is_advice=True,
+    sets_aside=True,
+    studies="content",
+)
