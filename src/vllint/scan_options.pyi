@@ -21,6 +21,8 @@ class ScanOptions(TypedDict, total=False):
     fps: float | None
     max_frames: int | None
     num_frames: int | None
+    resize: str | int | tuple[int, int] | None
+    train_on_responses_only: bool
     media_root: str | os.PathLike[str] | None
     columns: collections.abc.Mapping[str, str] | None
     decode: bool
