@@ -32,7 +32,10 @@ class ScanOptions(TypedDict, total=False):
     skip_non_datasets: bool
     max_row_bytes: int | None
     select: str | list[str] | tuple[str, ...] | None
+    extend_select: str | list[str] | tuple[str, ...] | None
     ignore: str | list[str] | tuple[str, ...] | None
+    eval: str | os.PathLike[str] | collections.abc.Sequence[str | os.PathLike[str]] | None
+    similar: bool
     jobs: int | None
     executor: str | None
     address: str | None

@@ -11,6 +11,7 @@ from vllint.errors import VllintError
 ENGINES = ("fast", "processor")
 EXECUTORS = ("local", "ray")
 _LARGEST = 10**12
+_BOXES_FROM = "Convert boxes and points to the model's frame from pixels, 1000, unit or resized[:[MIN-]MAX]."
 
 Takes = Literal["text", "model", "path", "paths", "whole", "number", "switch", "rules", "columns", "share", "size"]
 
@@ -23,6 +24,7 @@ class Option(NamedTuple):
     negative: str = ""  # the flag that turns a switch off again
     choices: tuple[str, ...] = ()
     in_api: bool = True
+    command: str = ""  # the only one that takes it
 
 
 def option(default: Any, *arguments: Any, **more: Any) -> Any:
@@ -67,6 +69,7 @@ class Settings:
     ignore: tuple[str, ...] = option((), "rules", "Leave out these rules.")
     eval: tuple[str, ...] = option((), "paths", "Find training rows that overlap with this eval set. Repeatable.")
     similar: bool = option(False, "switch", "Also match resized and re-encoded pictures.", negative="--no-similar")
+    boxes_from: str | None = option(None, "text", _BOXES_FROM, "FRAME", in_api=False, command="fix")
     jobs: int | None = option(None, "whole", "Worker processes. Default: the usable cores.", short="-j")
     executor: str = option("local", "text", "Where the shards run. Default: local.", choices=EXECUTORS)
     address: str | None = option(None, "text", "The Ray cluster's address, or auto.", "HOST:PORT")

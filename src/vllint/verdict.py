@@ -80,7 +80,8 @@ def _fates(scan: Scan) -> tuple[dict[Fate, Counter[str]], Counter[str], int]:
     for file in scan.files:
         fates, intact = file.tally.fates.copy(), file.tally.trained_rows
         if scan.quarantined:
-            fates -= Counter(flagged.fate for _, _, flagged in scan.rows(file) if flagged.fails and flagged.fate)
+            fates -= Counter(flagged.fate for _, _, flagged in scan.rows(file) if flagged.leaves and flagged.fate)
+            intact -= scan.sound_leavers(file)
         for (fate, rule), number in fates.items():
             rows[fate][rule] += number
         # One that stands for rows' findings is counted in those rows already.

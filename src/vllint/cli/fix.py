@@ -16,6 +16,7 @@ from vllint.cli.console import (
     with_progress,
     write_report,
 )
+from vllint.commands import convert_boxes
 from vllint.commands.fix import note_what_is_left, scan_to_fix
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
@@ -41,6 +42,9 @@ class FixOptions(NamedTuple):
 def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
     output, show_diff = asked.output, asked.show_diff
     flags = replace(flags, rebuilds_cache=not paths and output is not None and not destinations.names_a_file(output))
+    converts = "boxes_from" in flags.values
+    if converts and output is None and not show_diff:
+        raise VllintError("converting boxes twice does harm, so --boxes-from takes --output, not --in-place")
     with planned(paths, flags) as plan:
         gate, to = plan.reporting, None
         reporter = find_reporter(gate.format)
@@ -53,8 +57,13 @@ def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
             "--report", asked.report, [*(to.paths if to else plan.files), *filter(None, [gate.baseline_path])]
         )
         baseline = load_baseline(plan)
-        task = Lint("diff" if show_diff else "data", asked.unsafe, gate.format == "html")
+        if converts:
+            convert_boxes.prepare(plan)
+        task = Lint("diff" if show_diff else "data", asked.unsafe, gate.format == "html", converts_boxes=converts)
         run = scan_to_fix(plan, task, asked.quarantine is not None, partial(with_progress, Scan))
+        run.plan.notices += _about_eval_sets(run)
+        if converts:
+            run.plan.notices += convert_boxes.review(run)
         say_notices(run)
         require_samples(run)  # nothing is written from a file that was not understood
         if to is None:
@@ -87,8 +96,8 @@ def _write(run: Scan, to: Destinations) -> list[str]:
     if to.project and to.quarantines:
         quarantine.check_allowed(run, to.max_quarantine)
         for file in run.files:
-            if 0 < file.tally.failing_rows == file.tally.rows:
-                rules = ", ".join(rule for rule, severity in +file.tally.findings if severity == "error")
+            if 0 < file.tally.leaving_rows == file.tally.rows:
+                rules = ", ".join(quarantine.causes(run, file))
                 why = f"every row of {file.source.path} would be quarantined ({rules})"
                 raise VllintError(f"nothing was written: {why}, and a trainer stops at an empty file")
     written = staging.write(run, to)
@@ -96,6 +105,14 @@ def _write(run: Scan, to: Destinations) -> list[str]:
     for notice in (*destinations.misleading_suffixes(run, to), *own):
         say(notice)
     return written
+
+
+def _about_eval_sets(run: Scan) -> list[str]:
+    files = (file for file in run.files if file.source.path in run.plan.eval.untouched)
+    is_due = run.task.converts_boxes
+    return [
+        f"{one.source.path} is an eval set, and is left as it is" for one in files if is_due or one.tally.flagged_rows
+    ]
 
 
 def _would_mend_errors(run: Scan) -> bool:

@@ -83,6 +83,7 @@ _GATE_OPTIONS = {name: option for name, option in REPORT_OPTIONS.items() if name
 
 def _with(options: dict[str, Option], command: Command) -> Command:
     """Give `command` these options, and hand it those that were given as `flags`."""
+    options = {name: option for name, option in options.items() if option.command in ("", command.__name__)}
 
     @functools.wraps(command)
     def wrapper(**values: Any) -> int:

@@ -47,7 +47,7 @@ def _moved_up(scan: Scan, limits: list[int | None], is_exact: bool) -> list[Part
         if not any(tally.unloaded_rows for tally in tallies):
             continue
         if is_exact and not others:
-            parts[first] = parts[first]._replace(most_rows=(limits[first] or 0) + tallies[0].failing_rows)
+            parts[first] = parts[first]._replace(most_rows=(limits[first] or 0) + tallies[0].leaving_rows)
         else:  # the copies of a folder's files may be listed in another order, so any row may come first
             for index in indexes:
                 parts[index] = parts[index]._replace(most_rows=None)

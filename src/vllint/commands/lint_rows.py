@@ -2,21 +2,25 @@
 
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+from vllint.commands import convert_boxes
+from vllint.commands.convert_boxes import BOXES, RowConverter
 from vllint.commands.count import id_of, total_length
 from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding, Fate, RowId, Tally, Unchecked
 from vllint.loading.survey import Survey
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
-from vllint.plan.job import Session
+from vllint.plan.job import Session, is_stream
+from vllint.rules.base import Observer, Partly
 from vllint.rules.linter import Outcome
 from vllint.rules.repairing import Attempt, Attempts, try_repairs
 from vllint.runner.shard import ROWS, UNLOADED, BatchStep, ShardResult, Step
 from vllint.sources.base import NOWHERE, Record, Source, UnstorableError
 from vllint.sources.content import Content, content_of
 
+PLACES = "places"  # a spool: each row of a stream, ready for the findings of a dataset rule
 _AUDIO_RULES = ("missing-media", "unreadable-media")
 
 
@@ -38,6 +42,7 @@ class FlaggedRow(NamedTuple):
     content: Content = Content()  # only for a baseline
     id: RowId = None
     fate: tuple[Fate, str] | None = None
+    aside: bool | None = None  # whether --quarantine moves it out. None: if it fails
 
     @property
     def standing(self) -> list[DraftFinding]:
@@ -48,8 +53,18 @@ class FlaggedRow(NamedTuple):
     def fails(self) -> bool:
         return self.start != NOWHERE and not all(finding.warning for finding in self.standing)
 
+    @property
+    def leaves(self) -> bool:
+        return self.fails if self.aside is None else self.aside
+
     def left_as_it_is(self) -> "FlaggedRow":
         return self._replace(rewrite=None, fate=self.rewrite.unrepaired_fate) if self.rewrite else self
+
+    def with_more(self, findings: list[DraftFinding], aside: bool | None) -> "FlaggedRow":
+        """Findings that no repair of the row mends."""
+        rewrite = self.rewrite and self.rewrite._replace(remaining=self.rewrite.remaining + findings)
+        aside = aside if self.aside is None else self.aside
+        return self._replace(findings=self.findings + findings, rewrite=rewrite, aside=aside)
 
     def count_into(self, tally: Tally) -> None:
         standing = self.standing
@@ -59,6 +74,7 @@ class FlaggedRow(NamedTuple):
         tally.flagged_rows += self.start != NOWHERE and bool(standing)
         fixes = {finding.fix for finding in standing}
         tally.failing_rows += self.fails
+        tally.leaving_rows += self.leaves
         tally.fixed_rows += self.rewrite is not None
         tally.fixable_rows += "safe" in fixes
         tally.unsafely_fixable_rows += "unsafe" in fixes and "safe" not in fixes
@@ -71,6 +87,8 @@ class Lint:
     with_lengths: bool = False  # also measure every row, for a plot
     with_content: bool = False
     as_text: frozenset[tuple[str, str]] = frozenset()  # see Conclusion.as_text
+    converts_boxes: bool = False
+    spares_rows: bool = False  # none of them goes to a quarantine
     minds_row_limit: ClassVar[bool] = True
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
@@ -94,6 +112,10 @@ class Lint:
 
         return take
 
+    def sparing(self) -> Self:
+        """For a file that `fix` must leave as it is."""
+        return replace(self, rewrites="no", unsafe=False, as_text=frozenset(), converts_boxes=False, spares_rows=True)
+
     def text_columns(self, source: Source) -> list[str]:
         return sorted(column for path, column in self.as_text if path == source.path)
 
@@ -101,6 +123,7 @@ class Lint:
         self, record: Record, findings: list[DraftFinding], notes: dict[str, Any], rewrite: Rewrite | None = None
     ) -> FlaggedRow:
         flagged = FlaggedRow(record.start, record.stop, digest_of(record), findings, notes, rewrite, id=id_of(record))
+        flagged = flagged._replace(aside=False) if self.spares_rows else flagged
         return flagged._replace(content=content_of(record)) if self.with_content else flagged
 
 
@@ -109,27 +132,42 @@ class _Linting:
         self._task, self._view, self._source, self._result = task, session.view, source, result
         self._text_columns = task.text_columns(source)
         self._linter = linter = session.linter(source)
-        makers = ((name, rule.dataset and rule.dataset.observer) for name, rule in linter.rules.items())
-        self._observers = [
-            (name, observe) for name, make in makers if make and (observe := make(source, linter.context))
-        ]
+        checks = {name: rule.dataset for name, rule in linter.rules.items() if rule.dataset}
+        self._observers: list[tuple[str, Observer]] = []
+        self._late_observers: list[tuple[str, Observer]] = []
+        for name, check in checks.items():
+            if check.observer and (observe := check.observer(source, linter.context)):
+                (self._late_observers if check.as_written else self._observers).append((name, observe))
+        self._keeps_places = is_stream(source) and any(check.in_order for check in checks.values())
+        self._converter = RowConverter(linter) if task.converts_boxes else None
 
     def take(self, record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
         if row is UNLOADED:
             self._result.tally.unloaded_rows += 1
             return {ROWS: self._counted(self._retyped(record, None))} if self._needs_text(record) else {}
         outcome, tally = self._linter.lint(row), self._result.tally
-        entries = {}
+        entries: dict[str, Any] = {}
         for name, observe in self._observers if outcome.row else ():
             if outcome.row and (note := observe(record, outcome.row, outcome.findings)) is not None:
                 entries[name] = note
-        if outcome.findings or (self._text_columns and self._needs_text(record)):
+        if outcome.findings or self._converter or (self._text_columns and self._needs_text(record)):
             entries |= self._doubts(outcome)
             outcome, flagged = self._flagged(record, outcome, dict(entries))
             is_left = flagged.rewrite is None and not flagged.fails and self._needs_text(record)
-            entries[ROWS] = self._counted(self._retyped(record, flagged) if is_left else flagged)
+            if is_left or flagged.findings or flagged.rewrite:
+                entries[ROWS] = self._counted(self._retyped(record, flagged) if is_left else flagged)
+            if self._converter and (seen := self._converter.take_note()):
+                entries[BOXES] = seen
         if outcome.row is not None:
             self._count(outcome.row)
+            for name, observe in self._late_observers:
+                if type(note := observe(record, outcome.row, outcome.findings)) is Partly:
+                    outcome.unchecked.add((name, note.why.reason))
+                    note = note.note
+                if note is not None:
+                    entries[name] = note
+            if self._keeps_places:
+                entries[PLACES] = self._task.flagged(record, [], {})
         if outcome.is_trained:
             tally.trained_rows += 1
         elif record.start != NOWHERE or outcome.findings:
@@ -174,6 +212,13 @@ class _Linting:
         chosen = attempts and (attempts.unsafe if self._task.unsafe and attempts.unsafe.row else attempts.safe)
         # One that is only promised must fit the file too.
         tried = chosen if chosen and chosen.row is not None else attempts and attempts.unsafe
+        declined, is_converted = None, False
+        if self._converter:
+            converted = self._converter(chosen or Attempt(None, outcome))
+            if isinstance(converted, DraftFinding):
+                declined = converted
+            elif converted is not None:
+                chosen, tried, is_converted = converted, converted, True
         if tried and tried.row is not None and outcome.row is not None and (is_writing or self._source.may_decline):
             try:
                 value = _with_text(self._view.restore(record.value, outcome.row.value, tried.row), self._text_columns)
@@ -182,10 +227,14 @@ class _Linting:
                     rewrite, outcome = self._rewrite(record, outcome, value, content, tried), tried.outcome
             except UnstorableError as error:
                 findings = [one._replace(fix=None, declined=str(error)) if one.fix else one for one in findings]
-        return outcome, self._task.flagged(record, findings, notes, rewrite)
+                declined = declined or (convert_boxes.declined(str(error)) if is_converted else None)
+        flagged = self._task.flagged(record, findings, notes, rewrite)
+        return outcome, flagged.with_more([self._as_stored(record, declined)], aside=True) if declined else flagged
 
     def _rewrite(self, record: Record, outcome: Outcome, value: Any, content: bytes, attempt: Attempt) -> Rewrite:
         before, after = self._source.displayed(record, value) if self._task.rewrites == "diff" else (b"", content)
+        if self._converter and self._source.is_json:
+            after = convert_boxes.with_old_escapes(record.raw, after)
         remaining = self._findings(record, attempt.outcome, try_repairs(self._linter, attempt.outcome))
         fate = None if outcome.is_trained else self._linter.fate(outcome)
         return Rewrite(before, after, "; ".join(attempt.notes), remaining, fate)

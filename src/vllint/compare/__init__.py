@@ -1,1 +1,1 @@
-"""Which rows of a run hold the same. Each row leaves keys on disk, DuckDB groups them, and no pairs are searched."""
+"""Which rows of a run hold the same. Each row leaves keys on disk, pyarrow groups them, and no pairs are searched."""

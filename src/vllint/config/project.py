@@ -131,6 +131,8 @@ def _values(path: str, table: dict[str, Any], also_known: tuple[str, ...]) -> di
         raise VllintError("trust-remote-code can only be given on the command line")
     if "write_baseline" in values:
         raise VllintError("write-baseline would let every run pass, so it can only be given on the command line")
+    if "boxes_from" in values:
+        raise VllintError("boxes-from would convert on every run, so it can only be given on the command line")
     folder = os.path.dirname(path)
     for name in values:
         if OPTIONS[name].takes == "path":

@@ -14,9 +14,9 @@ from vllint import storage
 from vllint.dialects.paths import LONGEST_PATH, URL, local_path
 from vllint.faults import retried
 from vllint.findings import Failure
-from vllint.media import remote
+from vllint.media import pixels, remote
 from vllint.media.search import Search
-from vllint.media.study import Student
+from vllint.media.study import Student, read_whole
 from vllint.modalities import MODALITIES, image
 from vllint.modalities.base import HEAD, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
 from vllint.settings import Settings
@@ -35,7 +35,8 @@ _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY
 
 
 class MediaLibrary:
-    def __init__(self, roots: tuple[str, ...], dataset_folder: str, settings: Settings, student: Student | None = None
+    def __init__(
+        self, roots: tuple[str, ...], dataset_folder: str, settings: Settings, student: Student | None = None
     ) -> None:
         self.roots, self._student = roots, student
         self._prefixes = tuple(os.path.join(root, "") for root in roots)
@@ -85,6 +86,16 @@ class MediaLibrary:
             data = remote.fetch(value) if self._remote else None
             return data if isinstance(data, bytes) else b""
         return embedded_bytes(value) or b""
+
+    def read(self, value: Any) -> bytes:
+        """All of an item that was found sound, and is no list of frames."""
+        if hasattr(value, "getexif"):
+            return pixels.as_file(value)
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        is_in_store = isinstance(value, str) and value.startswith(self._url_roots)
+        if (path := value if is_in_store else local_path(value)) is None:
+            return bytes(self.content(value))
+        return read_whole(path if is_in_store else self.locate(path) or path)
 
     def _open_url(self, kind: Kind, url: str) -> Probe:
         data, self.slowness = remote.fetch(url), self.slowness + 1
@@ -162,7 +173,9 @@ class MediaLibrary:
             return Failure("unreadable", "is empty")
         try:
             info = MODALITIES[kind].read(file, self.decodes)
-            return self._student.of_file(kind, info, file, path) if self._student and type(info) is MediaInfo else info
+            return (
+                self._student.of_file(kind, info, file, path) if self._student and isinstance(info, MediaInfo) else info
+            )
         except DamageError as error:
             return Failure("unreadable", _impostor(file.head) or str(error))
         except OversizedError as error:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from vllint.media import pixels
 from vllint.modalities.base import HEAD, Kind, MediaFile, MediaInfo
 from vllint.settings import Settings
-from vllint.storage import open_ranges
+from vllint.storage import open_bytes, open_ranges
 
 Study = Literal["content", "blankness"]
 Origin: TypeAlias = str | int  # a file's path; or, for what a row holds itself, a digest of all of it
@@ -71,6 +71,11 @@ def digest(data: bytes) -> int:
     from xxhash import xxh3_128_intdigest
 
     return xxh3_128_intdigest(data)
+
+
+def read_whole(path: str) -> bytes:
+    with open_bytes(path, _PIECE) as file:
+        return file.read()
 
 
 def digest_of(origin: Origin) -> int:

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -15,7 +15,7 @@ from vllint.findings import DraftFinding
 from vllint.plan.eval_sets import EvalSets, eval_sets
 from vllint.plan.guess import with_guess
 from vllint.plan.inputs import Input, Inputs
-from vllint.plan.job import Job, Part, session_for
+from vllint.plan.job import NOTHING_LEFT, Job, Part, is_stream, session_for
 from vllint.rules import chosen_rules
 from vllint.rules.linter import graded
 from vllint.settings import Flags, Reporting, Settings
@@ -72,9 +72,10 @@ def planned(
         inputs = Inputs(resolver, scratch)
         plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train, resolver)
         if rows is not None:
-            if settings.similar and isinstance(rows, Iterator):  # pictures that look alike are read again
-                rows = list(rows)
-            inputs.found.append(Input(InMemory.of(rows, settings.max_row_bytes), settings, "", False))
+            source = InMemory.of(rows, settings.max_row_bytes)
+            if settings.similar and is_stream(source):  # pictures that look alike are read again
+                source = replace(source, head=[*source.head, *source.rest], rest=NOTHING_LEFT)
+            inputs.found.append(Input(source, settings, "", False))
         elif not paths:
             _add_configured(resolver, inputs, plan)
         for path in paths:
@@ -91,6 +92,8 @@ def planned(
         if inputs.doubtful:
             plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
         plan.notices += resolver.notices([one.source.path for one in inputs.found])
+        if flags.values.get("similar") and not any(map(_compares_media, {one.settings for one in inputs.found})):
+            plan.notices.append("--similar does nothing without --eval or --extend-select quality")
         plan.passed_over, plan.unread_shards = inputs.passed_over.total(), inputs.unread_shards
         inputs.found[:] = _as_loaded(inputs.found)
         plan.parts = _parts(inputs.found, model_name)
@@ -98,6 +101,10 @@ def planned(
             yield plan
         finally:
             session_for.cache_clear()
+
+
+def _compares_media(settings: Settings) -> bool:
+    return any(rule.studies == "content" for rule in chosen_rules(settings).values())
 
 
 def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:

@@ -20,21 +20,23 @@ from vllint.trainers import trainer_class
 class EvalSets:
     inputs: set[str] = field(default_factory=set)  # the paths of those that are linted too
     others: list[Part] = field(default_factory=list)  # those that are only compared with
+    compared: bool = False  # some input runs `eval-overlap`
     untouched: set[str] = field(default_factory=set)  # the inputs that `fix` leaves as they are
     absent: list[str] = field(default_factory=list)  # why each of the rest can't be read
 
 
 def eval_sets(inputs: list[Input], parts: list[Part], resolver: Resolver, scratch: str) -> EvalSets:
-    sets = EvalSets({one.source.path for one in inputs if _is_listed_for_eval(one)})
+    rules = [rule for settings in {one.settings for one in inputs} for rule in chosen_rules(settings).values()]
     paths = list(dict.fromkeys(path for one in inputs for path in one.settings.eval))
-    is_compared = any(OVERLAP in chosen_rules(settings) for settings in {one.settings for one in inputs})
-    if not paths and not is_compared:
-        return sets
+    if not paths and not any(rule.sets_aside for rule in rules):
+        return EvalSets()
+    sets = EvalSets({one.source.path for one in inputs if _is_listed_for_eval(one)})
+    sets.compared = any(rule.name == OVERLAP for rule in rules)
     folder = tempfile.mkdtemp(dir=scratch)
     named = list(_named(paths, resolver, folder))
     places = set(map(_place, named))
     sets.inputs |= {one.source.path for one in inputs if _place(one) in places and not _is_listed_for_training(one)}
-    found = [*_listed(resolver, folder, sets.absent), *named] if is_compared else []
+    found = [*_listed(resolver, folder, sets.absent), *named] if sets.compared else []
     places |= set(map(_place, found))
     sets.untouched = sets.inputs | {one.source.path for one in inputs if _place(one) in places}
     seen = {_place(one) for one in inputs if one.source.path in sets.inputs}
@@ -92,7 +94,8 @@ def _job(one: Input, training: Job) -> Job:
         select=(OVERLAP,), extend_select=(), ignore=(), engine=None, decode=False, similar=training.settings.similar
     )
     if one.listed is not None:
-        return Job(settings, training.model, training.confirmed)
+        return Job(settings, training.model, training.confirmed, training.model_name, is_for_eval=True)
     folders = one.source.folders
     roots = tuple(dict.fromkeys((*folders, *session_for(training).media_roots(folders), settings.media_root or "", "")))
-    return Job(settings.changed(trainer="hf", trainer_options=(), model=None, transformers=None), DEFAULT, roots=roots)
+    plain = settings.changed(trainer="hf", trainer_options=(), model=None, transformers=None)
+    return Job(plain, DEFAULT, roots=roots, is_for_eval=True)

@@ -16,6 +16,7 @@ from vllint.dialects import is_training_row
 from vllint.dialects.view import View
 from vllint.errors import VllintError
 from vllint.faults import MachineError
+from vllint.plan.job import with_answer
 from vllint.plan.meta_file import Entry, read_meta_file
 from vllint.settings import Settings
 from vllint.sources import json_text, open_file
@@ -50,7 +51,9 @@ class Input(NamedTuple):
 
 
 class Inputs:
-    def __init__(self, resolver: Resolver, scratch: str) -> None:
+    def __init__(self, resolver: Resolver, scratch: str, *, is_for_eval: bool = False) -> None:
+        """An eval set is read even where the config excludes it from linting, and its rows need no answer."""
+        self._is_for_eval = is_for_eval
         self.found: list[Input] = []
         self.passed_over: Counter[str] = Counter()  # files, by why
         self.doubtful: list[str] = []  # the first of them that have a dataset's suffix
@@ -166,7 +169,7 @@ class Inputs:
         from vllint.sources.saved_dataset import open_saved
 
         settings = self._resolver.settings(folder, self._from_trainer)
-        if self._resolver.excludes(folder):
+        if self._excludes(folder):
             self.passed_over[_EXCLUDED] += 1
             return
         for source in open_saved(os.path.normpath(folder), settings.max_row_bytes):
@@ -176,7 +179,7 @@ class Inputs:
     def _add_file(self, path: str, name: str, *, was_found: bool) -> None:
         if not self._is_new(path):
             return
-        if self._resolver.excludes(path):
+        if self._excludes(path):
             self.passed_over[_EXCLUDED] += 1
             return
         if not folders.is_file(path) and not storage.is_url(path):
@@ -191,7 +194,7 @@ class Inputs:
             if is_named and (entries := read_meta_file(source, settings)):
                 self._add_entries(entries)
                 return
-            is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix)
+            is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix, self._is_for_eval)
             if is_other and not settings.skip_non_datasets and _holds_rows(source, has_data_suffix):
                 self._tables[path] = None if has_data_suffix and source.form not in _MANY_USES else source.form
         except VllintError as error:
@@ -209,7 +212,7 @@ class Inputs:
     def _add_entries(self, entries: list[Entry]) -> None:
         top = os.path.commonpath([os.path.dirname(os.path.abspath(entry.annotation)) for entry in entries])
         for name, path, values, share, unmodelled in entries:
-            if self._resolver.excludes(path):
+            if self._excludes(path):
                 self.passed_over[_EXCLUDED] += 1
                 continue
             settings = self._resolver.settings(path, values)
@@ -235,6 +238,9 @@ class Inputs:
         settings = self._resolver.settings(None)
         self.found.append(Input(open_file(path, settings.max_row_bytes, location), settings, "stdin", False))
 
+    def _excludes(self, path: str) -> bool:
+        return not self._is_for_eval and self._resolver.excludes(path)
+
     def _is_new(self, path: str) -> bool:
         real = os.path.realpath(path)
         is_new = real not in self._seen
@@ -253,11 +259,12 @@ def _names_repository(path: str) -> bool:
     return bool(_HUB_ID.fullmatch(path)) and not _DATA_SUFFIX.search(path) and not folders.is_folder(path.split("/")[0])
 
 
-def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool) -> bool:
+def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool, is_for_eval: bool) -> bool:
     """Well-formed, but with no training row at its start. A file that may be a broken dataset is not passed over."""
     view, rows, is_broken = View(dict(settings.columns)), 0, False
     for batch in source.all_batches():
-        if any(is_training_row(view.of(record.value)) for record in batch.records):
+        seen = (view.of(record.value) for record in batch.records)
+        if any(is_training_row(row) or (is_for_eval and is_training_row(with_answer(row))) for row in seen):
             return False
         is_broken |= any(record.error is not None for record in batch.records)
         if (rows := rows + len(batch.records)) >= _ROWS_TO_TELL:

@@ -1,9 +1,10 @@
 """A job is what every worker is told. A session is what each worker builds from it, once."""
 
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vllint.dialects import TOO_DEEP
 from vllint.errors import VllintError
@@ -20,8 +21,11 @@ from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.settings import Settings
 from vllint.sources.base import Record, Source
+from vllint.sources.in_memory import InMemory
 from vllint.storage import is_url
 from vllint.trainers import find_trainer, trainer_class
+
+NOTHING_LEFT: Iterator[Any] = iter(())  # the rest of a stream whose head holds all its rows
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Job:
     confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
     model_name: str | None = None  # for a loaded processor, whose folder is a temporary one
     roots: tuple[str, ...] = ()  # of the media, in place of the trainer's
+    is_for_eval: bool = False  # its rows are only compared with, and need no answer
     # Tells runs apart, so that none reuses what an earlier one read from disk.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -74,7 +79,10 @@ class Session:
 
     def read(self, record: Record, context: Context) -> Unopened:
         try:
-            return read(self.view.of(record.value), context) if record.error is None else DraftFinding(record.error)
+            row = read(self.view.of(record.value), context) if record.error is None else DraftFinding(record.error)
+            if self.job.is_for_eval and isinstance(row, DraftFinding) and record.error is None:
+                return read(with_answer(self.view.of(record.value)), context)
+            return row
         except RecursionError:
             return TOO_DEEP
 
@@ -101,6 +109,16 @@ class Session:
         student = Student(studies, self.settings) if studies else None
         media = MediaLibrary(self.job.roots or self.media_roots(folders), folders[-1], self.settings, student)
         return Linter(Context(self.trainer, self.engine, media), self.rules)
+
+
+def with_answer(row: Any) -> Any:
+    """A benchmark often withholds its answers, or keeps them under a name of its own."""
+    return row | {"answer": ""} if type(row) is dict else row
+
+
+def is_stream(source: Source) -> bool:
+    """Rows from an iterator, which can't be read a second time."""
+    return isinstance(source, InMemory) and source.again is None and source.rest is not NOTHING_LEFT
 
 
 @lru_cache(maxsize=16)

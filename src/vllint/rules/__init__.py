@@ -53,6 +53,7 @@ _MODULES = (
     "advice.length_outlier",
 )
 
+FRAME = "box-frame"  # `fix --boxes-from` reports under it too
 RULES: dict[str, Rule] = {rule.name: rule for rule in (import_module(f"{__name__}.{name}").RULE for name in _MODULES)}
 GROUPS = {"quality": ("duplicate-row", "conflicting-answers", "blank-image", "length-outlier")}
 OVERLAP = "eval-overlap"  # --eval selects it

@@ -54,7 +54,7 @@ class NotedFile(NamedTuple):
     is_listed: bool  # in that config
     is_training: bool  # it is one of that config's training sets, and all the others are in this run too
     kinds: Callable[[], Notes]  # where each kind of value first stands, in rows past the trainer's limit too
-    is_eval: bool
+    is_eval: bool  # and the run compares it with the training sets
     rows: Callable[[Iterable[int]], Iterator[tuple[int, AnyRow]]]  # those, measured again, if they can be read twice
     scratch: str  # a folder that lasts as long as the run
 
@@ -83,7 +83,8 @@ class DatasetCheck(NamedTuple):
     finish: Callable[[list[NotedFile]], Iterable[Conclusion]]  # once, with all files of the run
     observer: Callable[[Source, Context], Observer | None] | None = None  # called for each shard
     needs_kinds: bool = False  # see NotedFile.kinds
-    in_order: bool = False  # it warns of rows, file by file and row by row, so any number can wait on disk
+    in_order: bool = False  # it warns of each file's rows in their order, so that any number can wait on disk
+    as_written: bool = False  # under `fix`, the observer gets each row after its repair
     takes_eval: bool = False  # it also gets the eval sets that are not among the inputs
 
 

@@ -13,9 +13,8 @@ from vllint.wording import counted
 class Run:
     def __init__(self, plan: Plan, task: Task, progress: Progress | None = None) -> None:
         self.plan = plan
-        others = self._beside_inputs()
-        parts = [*plan.parts, *(part for part, _ in others)]
-        tasks = [task] * len(plan.parts) + [own for _, own in others]
+        work = self._work(task)
+        parts, tasks = [part for part, _ in work], [own for _, own in work]
         files = run_parts(parts, tasks, plan.settings, plan.scratch, progress)
         self.files, self.other_files = files[: len(plan.parts)], files[len(plan.parts) :]
         self.one_of_each_job = list({file.job: file for file in self.files}.values())
@@ -26,9 +25,9 @@ class Run:
         self.about_setup = [draft for draft, _ in drafts]  # the findings on the config and the model
         self.about_model = [draft.placed(path) for draft, path in drafts]
 
-    def _beside_inputs(self) -> list[tuple[Part, Task]]:
-        """Files that are read in the same pass, each under a task of its own."""
-        return []
+    def _work(self, task: Any) -> list[tuple[Part, Task]]:
+        """The plan's parts, and then any other files that are read in the same pass."""
+        return [(part, task) for part in self.plan.parts]
 
     def entries(self) -> Iterator[tuple[str, int | None, int | None, Any]]:
         """What the task kept of each row, after its path, row and line."""

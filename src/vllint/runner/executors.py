@@ -88,7 +88,7 @@ def _in_pool(work: Iterator[Work], workers: int, progress: Progress | None) -> l
     can_fork = (
         sys.platform == "linux"
         and threading.active_count() == 1
-        and not {"torch", "pyarrow", "fsspec", "fastokens", "duckdb"} & set(sys.modules)
+        and not {"torch", "pyarrow", "fsspec", "fastokens"} & set(sys.modules)
     )
     context = multiprocessing.get_context("fork" if can_fork else "spawn")
     others = set(multiprocessing.active_children())

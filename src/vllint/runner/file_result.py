@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from vllint.findings import Tally
-from vllint.measure.row import Context
-from vllint.plan.job import Part, session_for
+from vllint.findings import DraftFinding, Tally
+from vllint.measure.row import AnyRow, Context
+from vllint.plan.job import Part, is_stream, session_for
 from vllint.runner.shard import ROWS, ShardResult, read_spool
 from vllint.sources.base import NOWHERE, BadSplitError, Oddity, Record, Shard, reading, rows_left
 
@@ -57,18 +57,29 @@ class FileResult:
                 yield None if row is None else row + rows_before, line and line + lines_before, entry
             rows_before, lines_before = rows_before + rows, lines_before + lines
 
+    def measured(self, wanted: Iterable[int]) -> Iterator[tuple[int, AnyRow]]:
+        """Those of these rows that are samples, measured again."""
+        for number, _, record in () if is_stream(self.source) else self.records(wanted):
+            if not isinstance(row := self.session.measure(record, self.context), DraftFinding):
+                yield number, row
+
     def records(self, wanted: Iterable[int]) -> Iterator[tuple[int, int | None, Record]]:
         """Those rows, read again, each after its row and line. Shards that hold none of them are not parsed."""
-        left, first, lines_before = sorted(wanted, reverse=True), 0, 0
-        for (_, rows, lines), shard in zip(self._results if left else (), self.shards(), strict=False):
+        return self.records_in_order(iter(sorted(wanted)))
+
+    def records_in_order(self, wanted: Iterator[int]) -> Iterator[tuple[int, int | None, Record]]:
+        """For any number of them. The next is asked for only once the last has been dealt with."""
+        due, first, lines_before = next(wanted, None), 0, 0
+        for (_, rows, lines), shard in zip(() if due is None else self._results, self.shards(), strict=False):
             row, batches = first, shard.batches()
             with reading(self.source):
-                while left and left[-1] < first + rows and (batch := next(batches, None)):
+                while due is not None and due < first + rows and (batch := next(batches, None)):
                     for record in (record for record in batch.records if record.start != NOWHERE):
-                        if left and left[-1] == row:
-                            yield left.pop(), record.line and record.line + lines_before, record
+                        if due == row:
+                            yield row, record.line and record.line + lines_before, record
+                            due = next(wanted, None)
                         row += 1
                     row += batch.lost
-            if not left:
+            if due is None:
                 return
             first, lines_before = first + rows, lines_before + lines

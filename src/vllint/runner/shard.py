@@ -2,11 +2,11 @@
 
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, count
+from itertools import chain, count, islice
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from vllint.dialects import TOO_DEEP
@@ -15,7 +15,7 @@ from vllint.measure import Unopened, measure, media_of
 from vllint.measure.row import AnyRow, Context
 from vllint.media.read_ahead import ReadAhead
 from vllint.plan.job import Job, Session, session_for
-from vllint.sources.base import NOWHERE, BadSplitError, Batch, Oddity, Record, Shard, Source, reading
+from vllint.sources.base import BATCH_ROWS, NOWHERE, BadSplitError, Batch, Oddity, Record, Shard, Source, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
 # Takes a record with its measured row, or why it is no sample. Gives what is to be kept of it, by the name of a spool.
@@ -132,6 +132,13 @@ def _note_columns(records: list[Record], rows: list[Unopened], result: ShardResu
     if len(objects) < len(records) and not result.has_lists:
         pairs = zip(records, rows, strict=True)
         result.has_lists = any(type(one.value) is list and not isinstance(row, DraftFinding) for one, row in pairs)
+
+
+def write_spool(path: str, entries: Iterable[Any]) -> None:
+    left = iter(entries)
+    with open(path, "ab") as file:
+        while batch := list(islice(left, BATCH_ROWS)):
+            pickle.dump(batch, file, pickle.HIGHEST_PROTOCOL)
 
 
 def read_spool(path: str) -> Iterator[Any]:

@@ -20,7 +20,7 @@ from vllint.writing.destinations import Versions
 
 class Claim:
     def __init__(self, name: str, scan: Scan, files: list[FileResult], versions: Versions) -> None:
-        """`files` are those whose failing rows go to the quarantine `name`."""
+        """`files` are those whose rows go to the quarantine `name`."""
         self.name, self.path = name, os.path.realpath(name) + ".unfinished"
         self.staged: list[StagedFile] = []  # the rows and their reasons
         self.is_new = False  # this run made the claim
@@ -28,7 +28,7 @@ class Claim:
         self._moving = {
             os.path.realpath(file.source.path): _digest_of_move(scan, file, versions)
             for file in files
-            if file.tally.failing_rows
+            if file.tally.leaving_rows
         }
 
     def check(self) -> bool:
@@ -95,7 +95,7 @@ def _digest_of_move(scan: Scan, file: FileResult, versions: Versions) -> str:
     """The same for two runs only if they take the same rows out of the same version of the file."""
     digest = hashlib.sha256(repr([versions[path] for path in file.source.files]).encode())
     for _, _, flagged in scan.rows(file):
-        digest.update(b"%d," % flagged.start if flagged.fails else b"")
+        digest.update(b"%d," % flagged.start if flagged.leaves else b"")
     return digest.hexdigest()
 
 

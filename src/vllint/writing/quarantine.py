@@ -1,12 +1,14 @@
-"""Rows that still have errors, moved out unchanged, with the reasons in a file beside them."""
+"""Rows that still have errors or that a rule sets aside, moved out unchanged, with the reasons in a file beside."""
 
 import json
 import os
+from collections import Counter
 from contextlib import suppress
 from typing import BinaryIO
 
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
+from vllint.rules import RULES
 from vllint.runner.file_result import FileResult
 from vllint.wording import counted
 from vllint.writing.atomic import REASONS_SUFFIX
@@ -29,16 +31,24 @@ def check_allowed(scan: Scan, share: float | None) -> None:
             stands = f"{finding.rule} stands ({finding.message})"
             raise VllintError(f"nothing was written: --quarantine refuses while {stands}")
     for file in scan.files:
-        failing, rows = file.tally.failing_rows, file.tally.rows
+        failing, rows = file.tally.leaving_rows, file.tally.rows
         exempt = share is None and rows < SMALL_FILE and (failing < rows or rows < _FEW)
         limit = DEFAULT_SHARE if share is None else share
         if failing > limit * rows + 1e-9 and not exempt:
-            errors = {rule: number for (rule, severity), number in file.tally.findings.items() if severity == "error"}
             raise VllintError(
                 f"nothing was written: {failing:,} of {counted(rows, 'row')} in {file.source.path} would be "
-                f"quarantined, mostly for {max(errors, key=errors.__getitem__)}; that is above "
+                f"quarantined, mostly for {causes(scan, file)[0]}; that is above "
                 f"--max-quarantine {limit:.0%}"
             )
+
+
+def causes(scan: Scan, file: FileResult) -> list[str]:
+    """The rules for which the file's rows would go, the commonest first."""
+    rules: Counter[str] = Counter()
+    for flagged in (flagged for _, _, flagged in scan.rows(file) if flagged.leaves):
+        errors = [one.rule for one in flagged.standing if not one.warning]
+        rules.update(errors or [one.rule for one in flagged.standing if RULES[one.rule].sets_aside or one.declined])
+    return [rule for rule, _ in rules.most_common()]
 
 
 def check_free(quarantine: str) -> None:
@@ -52,7 +62,7 @@ def write_reasons(scan: Scan, files: list[FileResult], output: BinaryIO) -> None
     """One line for each quarantined row, in the same order."""
     for file in files:
         for row, line, flagged in scan.rows(file):
-            if flagged.fails:
+            if flagged.leaves:
                 findings = [
                     {"rule": one.rule, "severity": one.severity, "field": one.field, "message": one.message}
                     for one in flagged.standing

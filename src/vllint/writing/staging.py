@@ -26,7 +26,7 @@ def write(scan: Scan, to: Destinations) -> list[str]:
     claims = [Claim(name, scan, files, to.versions) for name, files in groups.items()]
     for claim in claims:
         claim.check()
-    moving = {name: files for name, files in groups.items() if any(file.tally.failing_rows for file in files)}
+    moving = {name: files for name, files in groups.items() if any(file.tally.leaving_rows for file in files)}
     try:
         with ExitStack() as stack:
             staging = _Staging(stack)
@@ -54,7 +54,7 @@ class _Staging:
             rows, reasons = self.aside[name] = [self._open(path, first.files[0]) for path in quarantine.paths(name)]
             with closing(first.sink(rows.file)) as sink:
                 for file in files:
-                    if not to.in_place or file.tally.fixed_rows or file.tally.failing_rows:
+                    if not to.in_place or file.tally.fixed_rows or file.tally.leaving_rows:
                         self._rewrite(file.source, scan.rows(file), outputs.pop(file), sink)
             quarantine.write_reasons(scan, files, reasons.file)
             rows.seal()
@@ -109,7 +109,7 @@ def _remove_if_empty(folder: str) -> None:
 
 def _changes(rows: Iterator[PlacedRow], *, take_out: bool) -> Iterator[Change]:
     for _, _, flagged in rows:
-        if flagged.rewrite is not None:
-            yield Change(flagged.start, flagged.stop, flagged.rewrite.after)
-        elif take_out and flagged.fails:
+        if take_out and flagged.leaves:
             yield Change(flagged.start, flagged.stop, None)
+        elif flagged.rewrite is not None:
+            yield Change(flagged.start, flagged.stop, flagged.rewrite.after)

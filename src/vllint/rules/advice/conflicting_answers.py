@@ -47,7 +47,9 @@ def pairs(files: list[NotedFile]) -> Iterator[Pair]:
         for member in group:
             first = firsts.setdefault(member.content, member)
             if differ(first.value, member.value) and (first.file, first.row) != (member.file, member.row):
-                media = " about the same media" if member.signs == first.signs else " about a picture that looks the same"
+                media = (
+                    " about the same media" if member.signs == first.signs else " about a picture that looks the same"
+                )
                 question = "the same question" + media * bool(member.signs)
                 message = f"the answer is {shown(member.value)}, but {{}} answers {shown(first.value)} to {question}"
                 yield 0, member, first, message, None, None
@@ -67,7 +69,9 @@ RULE = Rule(
     remedy="Correct the wrong answer, or delete both rows.",
     failing=Example((chat_row(_ASKED, "Yes."), chat_row(_ASKED, "no")), "--extend-select quality"),
     passing=Example((chat_row(answer="A cat."), chat_row(answer="A kitten.")), "--extend-select quality"),
-    dataset=DatasetCheck(lambda files: in_order(files, pairs(files)), observing(entries), in_order=True),
+    dataset=DatasetCheck(
+        lambda files: in_order(files, pairs(files)), observing(entries), in_order=True, as_written=True
+    ),
     is_advice=True,
     studies="content",
 )

@@ -49,7 +49,9 @@ RULE = Rule(
     remedy="Delete it. `vllint fix --unsafe --quarantine FILE` sets such rows aside.",
     failing=Example((chat_row(id=1), chat_row(id=2)), "--extend-select quality"),
     passing=Example((chat_row(), chat_row("<image>What animal is it?")), "--extend-select quality"),
-    dataset=DatasetCheck(lambda files: in_order(files, pairs(files)), observing(entries), in_order=True),
+    dataset=DatasetCheck(
+        lambda files: in_order(files, pairs(files)), observing(entries), in_order=True, as_written=True
+    ),
     is_advice=True,
     sets_aside=True,
     studies="content",

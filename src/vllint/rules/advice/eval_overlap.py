@@ -81,7 +81,7 @@ RULE = Rule(
     remedy="Take it out of the training set. `vllint fix --unsafe --quarantine FILE` sets such rows aside.",
     failing=Example(chat_row(), "--eval eval.jsonl", _GIVEN),
     passing=Example(chat_row(images=["512x448.png"]), "--eval eval.jsonl", _GIVEN),
-    dataset=DatasetCheck(finish, observing(entries), in_order=True, takes_eval=True),
+    dataset=DatasetCheck(finish, observing(entries), in_order=True, as_written=True, takes_eval=True),
     is_advice=True,
     sets_aside=True,
     studies="content",

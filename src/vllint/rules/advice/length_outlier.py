@@ -57,7 +57,9 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
         return
     rare = max(int(rows * _RARE_SHARE), min(_RARE_ROWS, rows // 10))
     order = sorted(lengths, reverse=True)
-    rest = next(one for one, above in zip(order, accumulate(map(lengths.__getitem__, order)), strict=True) if above > rare)
+    rest = next(
+        one for one, above in zip(order, accumulate(map(lengths.__getitem__, order)), strict=True) if above > rare
+    )
     suspect = max(2 * rest, _LEAST_TOKENS // _DOUBT)
     if order[0] < suspect:
         return
@@ -113,6 +115,6 @@ RULE = Rule(
     remedy="Shorten it or delete it, or lower the pixel limit or the length limit.",
     failing=Example(chat_row(images=["2048x2048.jpg"]), "--extend-select quality", _GIVEN),
     passing=Example(chat_row(images=["640x640.jpg"]), "--extend-select quality", _GIVEN),
-    dataset=DatasetCheck(finish, lambda source, context: observe, in_order=True),
+    dataset=DatasetCheck(finish, lambda source, context: observe, in_order=True, as_written=True),
     is_advice=True,
 )

@@ -1,64 +1,110 @@
-import re
-
+from vllint.boxes.frames import has_known_frame, is_picture
+from vllint.boxes.placed import Box, boxes_of
 from vllint.dialects.sample import dotted
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.length import in_items
 from vllint.measure.row import ChatRow
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
+from vllint.wording import quoted
 
-_BOX = re.compile(r"""(?:<\|box_start\|>|<box>|bbox(?:_2d)?\\?["']\s{0,8}:)([-\d.,\s()\[\]]{7,200})""")
-_MARKS = ("<|box_start|>", "<box>", "bbox")
-_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+_CORNERS = "Write a box as x1, y1, x2, y2, from its top left corner to its bottom right one."
+_OBJECTS = "Give `objects` in the pixels of the file, or in 0 to 1 with `bbox_type: norm1`."
 
 
 def check(row: ChatRow) -> Results:
-    for one in row.texts if row.items else ():
-        for match in _BOX.finditer(one.text) if "box" in one.text else ():
-            box = [float(number) for number in _NUMBER.findall(match[1])[:4]]
-            if len(box) < 4:
-                continue
-            frames = _frames(row)
-            if frames is None:
-                obstacle = in_items(row.items)
-                yield Unchecked(obstacle.reason if obstacle else "the image's size is unknown")
-                return
-            if min(box) < 0 or not any(
-                max(box[::2]) <= w + slack and max(box[1::2]) <= h + slack for w, h, slack in frames
-            ):
-                width, height, _ = frames[0]
-                scale = row.context.family.box_scale
-                frame = f"0 to {scale}" if scale else f"the resized image's {width}x{height} pixels"
-                corners = ", ".join(f"{number:g}" for number in box)
-                yield DraftFinding(
-                    f"the box [{corners}] lies outside this model's frame, {frame}", dotted(one.at), rests_on_model=True
-                )
+    return _first_fault(boxes, row) if (boxes := boxes_of(row)) else ()
+
+
+def _first_fault(boxes: list[Box], row: ChatRow) -> Results:
+    for box in boxes:
+        for result in (_in_objects(box), _outside(box, row), _misshapen(box, row)):
+            if result is not None:
+                yield result
+            if isinstance(result, DraftFinding):
                 return
 
 
-def _frames(row: ChatRow) -> list[tuple[int, int, int]] | None:
-    """Width, height and slack. A box in the file's own pixels may overshoot by what rounding took off."""
-    family = row.context.family
-    if family.box_scale is not None:
-        return [(family.box_scale, family.box_scale, 0)]
-    grids = [(item.kind, item.layout.grid) for item in row.items if item.layout and item.layout.grid]
-    if len(grids) < len(row.items):
+def _in_objects(box: Box) -> DraftFinding | None:
+    if box.objects_type not in (None, "real", "norm1"):
+        message = f"ms-swift knows no `bbox_type` {quoted(box.objects_type, 40)}, and takes {box.shape} for pixels"
+        return DraftFinding(message, "objects.bbox_type", remedy=_OBJECTS)
+    if not box.pictures:
+        remedy = "Count `image_id` from 0, among the row's images."
+        return DraftFinding(f"{box.shape} is on an image that the row lacks", "objects.image_id", remedy=remedy)
+    return None
+
+
+def _outside(box: Box, row: ChatRow) -> DraftFinding | Unchecked | None:
+    shape, context, is_text = box.shape, row.context, box.objects_type is None
+    numbers = shape.numbers if shape.is_whole else shape.numbers[:4]
+    if not box.pictures or (not shape.is_whole and len(numbers) < 4):
         return None
-    return [(w * family.patch(kind), h * family.patch(kind), family.patch(kind)) for kind, (_, h, w) in grids]
+    pictures = list(filter(is_picture, row.items)) if is_text else box.pictures
+    sizes = [size for picture in pictures if (size := box.frame(picture, context))]
+    if len(sizes) < len(pictures):
+        obstacle = in_items(pictures)
+        return Unchecked(obstacle.reason if obstacle else "the image's size is unknown")
+    scale = context.family.box_scale if is_text else int(box.objects_type == "norm1")
+    # A box in the file's own pixels may overshoot the resized picture by what rounding took off.
+    slack = 0 if scale else context.family.patch(pictures[0].kind) if is_text else 1
+    right, bottom = max(numbers[::2]) - slack, max(numbers[1::2]) - slack
+    if min(numbers) < 0 or not any(right <= width and bottom <= height for width, height in sizes):
+        fault = "lies outside"
+    elif scale != 1 and _is_in_unit_range(box) and (has_known_frame(context) or not is_text):
+        fault = "is in 0 to 1, not in"
+    else:
+        return None
+    frame = f"0 to {scale}" if scale else f"the {'resized ' * is_text}image's {sizes[0][0]}x{sizes[0][1]} pixels"
+    if is_text:
+        return DraftFinding(f"{shape} {fault} this model's frame, {frame}", dotted(box.at), rests_on_model=True)
+    return DraftFinding(f"{shape} {fault} the frame of its `objects`, {frame}", dotted(box.at), remedy=_OBJECTS)
+
+
+def _is_in_unit_range(box: Box) -> bool:
+    numbers = box.shape.numbers
+    has_fraction = not all(map(float.is_integer, numbers)) or any(stop - start > 2 for start, stop in box.shape.spans)
+    return 0 < max(numbers) <= 1 and has_fraction
+
+
+def _misshapen(box: Box, row: ChatRow) -> DraftFinding | None:
+    shape, numbers = box.shape, box.shape.numbers
+    if row.is_rejected or (shape.may_have_more and len(numbers) > 4):  # a rejected answer may be meant to be bad
+        return None
+    if not shape.is_whole:
+        wanted = {"box": "4", "point": "2", "polygon": "2 for each corner"}[shape.sort]
+        fault = f"has {len(numbers)} numbers, not {wanted}" + ", which ms-swift refuses" * bool(box.objects_type)
+    elif shape.sort != "box":
+        return None
+    elif numbers[0] > numbers[2] or numbers[1] > numbers[3]:
+        fault = "is inverted, as x, y, width and height often are"
+        fault += "; ms-swift only swaps its corners" * bool(box.objects_type)
+    elif (numbers[0] == numbers[2] or numbers[1] == numbers[3]) and (any(numbers) or not _asks_for_zeros(row)):
+        fault = "is empty"
+    else:
+        return None
+    return DraftFinding(f"{shape} {fault}", dotted(box.at), remedy=_CORNERS)
+
+
+def _asks_for_zeros(row: ChatRow) -> bool:
+    """A prompt may set them as the answer for an object that is absent."""
+    turns = (turn for turn in row.structure.sample.turns if turn.role != "assistant")
+    asked = {part.at for turn in turns for part in turn.parts}
+    return any("0,0,0,0" in text.text.replace(" ", "") for text in row.texts if text.at in asked)
 
 
 RULE = Rule(
     name="box-range",
     severity="warning",
-    summary="A grounding box lies outside the model's coordinate frame",
+    summary="A grounding box or point lies outside the model's coordinate frame, or is malformed",
     doc="""
-    Qwen2-VL and Qwen3-VL use 0 to 1000; Qwen2.5-VL uses the pixels of the resized image. Boxes are read
-    from `bbox_2d` and `bbox` in JSON answers, `<|box_start|>` and `<box>`. A box in the wrong frame that
-    happens to fit can't be told.
+    Qwen2-VL, Qwen3-VL, InternVL and GLM-4V use 0 to 1000; Qwen2.5-VL uses the pixels of the resized image. Boxes and
+    points are read after JSON keys such as `bbox_2d` and `point_2d`, and tags such as `<|box_start|>` and `<box>`.
+    The rule also finds one that is inverted, empty, in 0 to 1, or short of a number. ms-swift's `objects` are held
+    against the file's own size, since it converts them itself. `box-frame` finds boxes that fit by accident.
     """,
-    remedy="Convert the coordinates to the model's frame.",
+    remedy="Convert the coordinates to the model's frame, with `vllint fix --boxes-from FRAME --output OUT`.",
     failing=Example(chat_row(answer='{"bbox_2d": [10, 20, 1800, 900]}')),
     passing=Example(chat_row(answer='{"bbox_2d": [10, 20, 940, 830]}')),
-    text=check,
-    triggers=_MARKS,
+    chat=check,
 )

@@ -1,0 +1,1 @@
+"""Grounding boxes and points: how they are written, which picture they are on, and in which frame."""

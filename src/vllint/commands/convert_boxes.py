@@ -1,0 +1,153 @@
+"""`fix --boxes-from`: what is refused before any row is read, each row's conversion, and what only all rows show."""
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from vllint.boxes import converting
+from vllint.boxes.frames import described, has_known_frame, source_frame
+from vllint.boxes.judging import Evidence, Seen, is_converted, seen
+from vllint.boxes.notation import NUMBER, shapes_in
+from vllint.boxes.placed import has_objects
+from vllint.dialects.packs import Pack, in_member
+from vllint.dialects.sample import Row, dotted
+from vllint.errors import VllintError
+from vllint.findings import DraftFinding
+from vllint.measure import measure, read
+from vllint.measure.pack import PackedRow, members_of
+from vllint.measure.row import AnyRow, ChatRow
+from vllint.plan import Plan
+from vllint.plan.job import session_for
+from vllint.rules import FRAME
+from vllint.rules.linter import Linter
+from vllint.rules.repairing import Attempt
+from vllint.sources import json_text
+from vllint.wording import counted
+
+if TYPE_CHECKING:
+    from vllint.commands.scan import Scan
+
+BOXES = "boxes"  # a spool: what each row held before it was converted
+_REMEDY = "Convert it yourself, or set it aside with --quarantine: it is still in the old frame."
+_MARKED = "has boxes"
+_LEFT = {
+    "unmarked": "numbers that look like a box or a point but follow no known key or tag",
+    "objects": "ms-swift's `objects`, which it converts itself",
+    "tokens": "token ids",
+}
+_ESCAPE_OR_NUMBER = re.compile(rf"\\u[0-9a-fA-F]{{4}}|\\.|({NUMBER.pattern})".encode())
+
+
+def prepare(plan: Plan) -> None:
+    for job, source, _ in plan.parts:
+        session = session_for(job)
+        context, settings = session.linter(source).context, job.settings
+        frame, family = source_frame(context), context.family
+        if session.model.guessed:
+            raise VllintError("--boxes-from converts to the model's frame, so it needs --model or --train-config")
+        if not has_known_frame(context):
+            why = (
+                context.uncounted.reason
+                if context.uncounted and family.has_grids
+                else "it is not one that vllint knows"
+            )
+            raise VllintError(f"--boxes-from can't convert to the frame of {family.name}: {why}")
+        if frame.scale and frame.scale == family.box_scale:
+            raise VllintError(f"{family.name} reads boxes in {frame} already, so there is nothing to convert")
+        if FRAME not in session.rules:
+            raise VllintError(f"--boxes-from reports the rows that it declines as {FRAME}, so that rule must be on")
+        if settings.boxes_from == "resized" and family.box_scale:
+            origins = {one.setting: one.source for one in plan.resolver.origins(source.path)}
+            limits = [name for name in ("min_pixels", "max_pixels") if getattr(settings, name)]
+            if any(not origins.get(name, "").startswith("--") for name in limits):
+                raise VllintError("a config sets the new pixel limits, so name the old ones: --boxes-from resized:MAX")
+        notice = f"converting boxes from {frame} to {described(context)}"
+        plan.notices += [notice] * (notice not in plan.notices)
+
+
+class RowConverter:
+    def __init__(self, linter: Linter) -> None:
+        self._linter, self._context = linter, linter.context
+        self._source = source_frame(linter.context)
+        self._seen: list[Seen] = []
+        self._traits: set[str] = set()
+
+    def __call__(self, before: Attempt) -> Attempt | DraftFinding | None:
+        """Takes the row after any repairs. Gives why it is declined, or None if nothing changes."""
+        if (row := before.outcome.row) is None:
+            return None
+        members = list(map(self._converted, members_of(row)))
+        for index, member in enumerate(members):
+            if isinstance(member, DraftFinding):
+                return member._replace(field=in_member(index, member.field)) if type(row) is PackedRow else member
+        if all(new is old.value for new, old in zip(members, members_of(row), strict=True)):
+            return None
+        value: Any = Pack(members) if type(row) is PackedRow else members[0]
+        outcome = self._linter.lint(measure(read(value, self._context), self._context))
+        return Attempt(value, outcome, [*before.notes, f"boxes converted from {self._source.name}"])
+
+    def take_note(self) -> tuple[list[Seen], set[str]] | None:
+        """Of the last row."""
+        note, self._seen, self._traits = (self._seen, self._traits), [], set()
+        return note if note[1] else None
+
+    def _converted(self, row: AnyRow) -> Row | DraftFinding:
+        if not isinstance(row, ChatRow):
+            texts = [one for one in (row.sample.tokens, row.sample.response) if isinstance(one, str)]
+            if any(next(shapes_in(text), None) for text in texts):
+                self._traits.add(_MARKED)
+                return declined("the row is rendered for a model already", row.sample.key)
+            self._traits.update([] if texts else ["tokens"])
+            return row.value
+        boxes, has_unmarked = converting.find(row)
+        traits = {_MARKED: bool(boxes), "unmarked": has_unmarked and bool(row.items), "objects": has_objects(row)}
+        self._traits.update(name for name, holds in traits.items() if holds)
+        self._seen += seen(boxes, self._context)
+        try:
+            return converting.converted(row.value, boxes, self._source, self._context)
+        except converting.UnconvertibleError as error:
+            return declined(str(error), dotted(error.at))
+
+
+def declined(reason: str, field: str | None = None) -> DraftFinding:
+    message = f"the row's boxes were not converted: {reason}"
+    return DraftFinding(message, field, rule=FRAME, warning=True, remedy=_REMEDY, declined=reason)
+
+
+def with_old_escapes(old: bytes, new: bytes) -> bytes:
+    r"""JSON in which only numbers differ, as it was saved: encoding a string anew would turn <\/box> into </box>."""
+    numbers = (match[1] for match in _ESCAPE_OR_NUMBER.finditer(new) if match[1])
+    spliced = _ESCAPE_OR_NUMBER.sub(lambda match: next(numbers, b"") if match[1] else match[0], old)
+    return spliced if spliced != new and json_text.parse(spliced) == json_text.parse(new) else new
+
+
+def review(scan: "Scan") -> list[str]:
+    """Refuses data that is converted already. Gives notices of what was left as it is."""
+    traits: Counter[str] = Counter()
+    whole = Evidence()
+    for file in scan.files:
+        evidence = Evidence()
+        for _, _, (boxes, own) in file.entries(BOXES):
+            traits.update(own)
+            for one in (evidence, whole) if boxes else ():
+                one.add(boxes)
+        _refuse_converted(evidence, file.source.path, scan)
+    _refuse_converted(whole, "these files", scan)
+    notices = [
+        f"left as they are, in {counted(traits[name], 'row')}: {what}" for name, what in _LEFT.items() if traits[name]
+    ]
+    return notices + ["found no box or point to convert"] * (not traits[_MARKED])
+
+
+def _refuse_converted(evidence: Evidence, name: str, scan: "Scan") -> None:
+    if scan.files and (found := is_converted(evidence, source := source_frame(context := scan.files[0].context))):
+        target, said = found.better, found.assumed
+        why = (
+            f"{said.count - said.within:,} of {said.count:,} lie outside {source}"
+            if said.within < target.within
+            else f"they fill that frame, and only the top left {said.reach[0]:.0%} by {said.reach[1]:.0%} of {source}"
+        )
+        raise VllintError(
+            f"nothing was written: the boxes in {name} already fit this model's frame, {described(context)}, "
+            f"and converting twice would spoil them; {why}"
+        )

@@ -1,0 +1,116 @@
+"""Each row leaves its boxes with their pictures' sizes, which are weighed at the end."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from vllint.boxes.frames import RESIZED, described, has_known_frame
+from vllint.boxes.judging import LEAST_BOXES, Evidence, Judgement, Seen, seen, wrong_frame
+from vllint.boxes.placed import boxes_of
+from vllint.findings import DraftFinding, Related
+from vllint.measure.length import in_items
+from vllint.measure.pack import PackedRow
+from vllint.measure.row import AnyRow, ChatRow
+from vllint.rules import FRAME
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.examples import chat_row
+from vllint.sources.base import Record
+
+_EXAMPLES = 3
+_TEXT, _OBJECTS = range(2)
+# The boxes in its text, those in its `objects`, and why some could not be held against their pictures.
+Note = tuple[list[Seen], list[Seen], str | None]
+
+
+def observe(_: Record, row: AnyRow, __: list[DraftFinding]) -> Note | None:
+    if type(row) is ChatRow:
+        boxes = boxes_of(row)
+    else:
+        boxes = [box for member in row.members for box in boxes_of(member)] if type(row) is PackedRow else []
+    if not boxes:
+        return None
+    context, in_text = row.context, [box for box in boxes if box.objects_type is None]
+    objects = seen([box for box in boxes if box.objects_type == "real"], context)
+    if in_text and not has_known_frame(context):
+        return [], objects, (context.uncounted and context.uncounted.reason) or "the model's frame is not known"
+    found = seen(in_text, context)
+    obstacle = None if found or objects else in_items(row.items)
+    return found, objects, obstacle and obstacle.reason
+
+
+def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+    """A file with enough boxes is judged alone, and the smaller files of one dataset together."""
+    pools: dict[tuple[str, int], tuple[NotedFile, Evidence]] = {}
+    for file in files:
+        own, unchecked = (Evidence(), Evidence()), defaultdict[str, int](int)
+        for _, _, (*boxes, reason) in file.notes():
+            for evidence, found in zip(own, boxes, strict=True):
+                if found:
+                    evidence.add(found)
+            if reason:
+                unchecked[reason] += 1
+        if sum(unchecked.values()) + own[_TEXT].rows >= LEAST_BOXES:  # of fewer, it would have said nothing anyway
+            file.tally.unchecked.update({(FRAME, reason): rows for reason, rows in unchecked.items()})
+        for side, evidence in enumerate(own):
+            if evidence.is_enough:
+                yield from _judged(file, evidence, side, "")
+            elif evidence.rows:
+                pools.setdefault((file.dataset, side), (file, Evidence()))[1].join(evidence)
+    for (dataset, side), (file, evidence) in pools.items():
+        yield from _judged(file, evidence, side, f" of {dataset}")
+
+
+def _judged(file: NotedFile, evidence: Evidence, side: int, whose: str) -> Iterator[Conclusion]:
+    found = wrong_frame(evidence, file.context)
+    if found is None or not found.assumed.within or found.better.frame is None:  # `box-range` has named every row
+        return
+    frame = found.better.frame
+    name = frame.name + (f":{frame.max_pixels}" if frame.max_pixels != RESIZED.max_pixels else "")
+    if side == _TEXT:
+        wanted, expected = f"this model's frame, {described(file.context)}", file.context.family.box_scale or "resized"
+        remedy = f"Convert them: vllint fix --boxes-from {name} --output OUT."
+        remedy += " That limit is a guess: give the one that the boxes were made with." * (":" in name)
+    else:
+        wanted, expected = "the pixels of the file, as ms-swift takes `objects` to be", "pixels"
+        remedy = "Give `objects` in the pixels of the file, or in 0 to 1 with `bbox_type: norm1`."
+    sureness = "almost certainly" if found.is_certain else "probably"
+    message = f"the boxes{whose} are {sureness} in {frame}, not in {wanted}: {_why(found)}"
+    rows = islice(((row, line) for row, line, note in file.notes() if note[side]), _EXAMPLES)
+    related = tuple(Related(path=file.source.path, row=row, line=line, field=None) for row, line in rows)
+    field = "objects.bbox" if side == _OBJECTS else None
+    finding = DraftFinding(message, field, str(expected), name, remedy=remedy, related=related)
+    yield Conclusion(file, finding._replace(rests_on_model=side == _TEXT))
+
+
+def _why(found: Judgement) -> str:
+    better, assumed = found.better, found.assumed
+    fits = f"{better.within:,} of {better.count:,} distinct ones fit that"
+    if assumed.within < better.within:
+        return f"{fits}, and only {assumed.within:,} fit the other"
+    across, down = (f"{reach:.0%}" for reach in assumed.reach)
+    return (
+        f"{fits} and spread over it, but as training reads them nearly all end within {across} across and {down} down"
+    )
+
+
+def _rows(width: int, height: int) -> tuple[dict[str, object], ...]:
+    """Ten rows, with two points each that spread over so large a frame."""
+    points = [f'{{"point_2d": [{width * (at + 1) // 20}, {height * (at * 7 % 20 + 1) // 20}]}}' for at in range(20)]
+    return tuple(chat_row("<image>Eyes?", f"[{points[at]}, {points[at + 10]}]") for at in range(10))
+
+
+RULE = Rule(
+    name=FRAME,
+    severity="warning",
+    summary="A dataset's boxes are in range, but fit another coordinate frame better",
+    doc="""
+    Such boxes train without any error, and teach the model to point at the wrong place. All boxes and points of a file
+    are held against their pictures in each frame: the file's pixels, Qwen2.5-VL's resized pixels, and 0 to 1000. The
+    finding says how sure it is. It takes 20 distinct boxes in 10 rows, and says nothing where the frames can't be told
+    apart. Under `fix --boxes-from`, it also names each row that was not converted.
+    """,
+    remedy="Convert them, with `vllint fix --boxes-from FRAME --output OUT`.",
+    failing=Example(_rows(448, 512)),
+    passing=Example(_rows(1000, 1000)),
+    dataset=DatasetCheck(finish, lambda source, context: observe, as_written=True),
+)
