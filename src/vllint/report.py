@@ -35,7 +35,8 @@ class Report:
         self.rows, self.errors, self.warnings = self.tally.rows, self.tally.count("error"), self.tally.count("warning")
         self.model, self.notices, self.unrecognised = scan.model, scan.notices, scan.unrecognised
         self.paths = [file.source.path for file in scan.files]
-        self.unchanged_files = [] if in_place else scan.files  # their rows are still where they were read
+        # Their rows are still where they were read.
+        self.unchanged_files = [] if in_place else [*scan.files, *scan.other_files]
         self.dry_run, self.gaps = scan.dry_run, _gaps(scan, self.rows)
         self.verdict = verdict_of(scan, scan.total(), len(self.gaps))
         self.fixing, self.written = scan.task.rewrites != "no", written

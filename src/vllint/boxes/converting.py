@@ -79,7 +79,7 @@ def converted(row: Row, boxes: list[Box], source: Frame, context: Context) -> Ro
         elif numbers != box.shape.numbers:
             row = with_value(row, box.at, list(numbers))
     for at, changes in edits.items():
-        text, pieces, position = value_at(row, at), [], 0
+        text, pieces, position = value_at(row, at), list[str](), 0
         for (start, stop), number in changes:
             pieces += text[position:start], str(number)
             position = stop

@@ -2,15 +2,19 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
+from vllint.boxes.frames import has_known_frame, is_picture, is_shown_as_stored
+from vllint.boxes.placed import Box, boxes_of
+from vllint.dialects.packs import in_member
 from vllint.dialects.paths import local_path
-from vllint.dialects.sample import Slot, Text
+from vllint.dialects.sample import Slot, Text, dotted
 from vllint.findings import DraftFinding
 from vllint.measure.length import Length, length_past
-from vllint.measure.pack import PackedRow
-from vllint.measure.row import AnyRow, ChatRow, StoredRow
+from vllint.measure.pack import PackedRow, members_of
+from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.measure.stored.drift import drifts
 from vllint.media.library import MediaLibrary
 from vllint.modalities.base import Kind
@@ -18,7 +22,7 @@ from vllint.modalities.video import open_video
 from vllint.runner.file_result import FileResult
 from vllint.storage import open_bytes
 
-_THUMBNAILS, _EXCERPT = 3, 240
+_THUMBNAILS, _EXCERPT, _MOST_SHAPES = 3, 240, 100
 _THUMBNAIL_SIDE = 112
 _MOST_PIXELS = 2**25  # decoding more than this is not worth a thumbnail
 _BYTES_A_TOKEN = 4
@@ -31,32 +35,78 @@ class Segment(NamedTuple):
     tokens: int
 
 
+class Drawn(NamedTuple):
+    """A box or a point where the model would take it to be, in shares of the picture's width and height."""
+
+    sort: str
+    numbers: tuple[float, ...]  # x and y in turn
+    is_sure: bool  # the row has no other picture that it could be on
+
+
+class Thumbnail(NamedTuple):
+    jpeg: bytes
+    shapes: list[Drawn]
+
+
 class Sketch(NamedTuple):
     """What a row looks like."""
 
     segments: list[Segment]
     limit: int | None
     estimated: bool  # the text's positions are worked out from its bytes
-    thumbnails: list[bytes]  # JPEG files
+    thumbnails: list[Thumbnail]
     excerpt: str
 
 
-def sketches(files: list[FileResult], wanted: set[tuple[str, int]]) -> dict[tuple[str, int], Sketch]:
+class Wanted(NamedTuple):
+    path: str
+    row: int
+    field: str | None = None  # what it names is shown first
+
+
+def sketches(files: list[FileResult], wanted: set[Wanted]) -> dict[Wanted, Sketch]:
     found = {}
     for file in files:
-        path = file.source.path
-        for number, _, record in file.records({row for place, row in wanted if place == path}):
+        own = [one for one in wanted if one.path == file.source.path]
+        for number, _, record in file.records({one.row for one in own}):
             if not isinstance(row := file.session.measure(record, file.context), DraftFinding):
-                found[path, number] = _sketch(row)
+                fields = partial(file.session.view.field, record.value)
+                found |= {one: _sketch(_chosen(row, one.field, fields), row) for one in own if one.row == number}
     return found
 
 
-def _sketch(row: AnyRow) -> Sketch:
-    items = [item for item in row.items if item.ref and item.info][:_THUMBNAILS]
-    pictures = [_thumbnail(row.context.media, item.kind, item.ref.value) for item in items if item.ref]
-    if isinstance(row, PackedRow):  # its first pictures and words would seldom be those of the faulty member
+def _chosen(row: AnyRow, field: str | None, as_stored: Callable[[str], str | None]) -> list[Thumbnail]:
+    """The item that the field names comes first, or the picture of a box that it holds."""
+    ranked = []
+    for index, member in enumerate(members_of(row)):
+        boxes = boxes_of(member) if isinstance(member, ChatRow) else []
+        for item in member.items:
+            if item.ref and item.info and is_picture(item):
+                own = [box for box in boxes if any(picture is item for picture in box.pictures)]
+                names = (dotted(at) for at in (item.ref.at, *(box.at for box in own)))
+                is_named = field in {as_stored(in_member(index, one) if row is not member else one) for one in names}
+                # A pack's first pictures would seldom be those of the faulty member.
+                ranked += [(is_named, item, own)] * (is_named or row is member)
+    ranked.sort(key=lambda entry: not entry[0])
+    return list(filter(None, (_with_shapes(item, boxes, row.context) for _, item, boxes in ranked[:_THUMBNAILS])))
+
+
+def _with_shapes(item: Item, boxes: list[Box], context: Context) -> Thumbnail | None:
+    """With boxes it is larger, and lies as the model gets it."""
+    shapes = []
+    for box in boxes[:_MOST_SHAPES]:
+        if box.shape.is_whole and (box.objects_type or has_known_frame(context)) and (size := box.frame(item, context)):
+            shares = (min(max(number / size[at % 2], -1), 2) for at, number in enumerate(box.shape.numbers))
+            shapes.append(Drawn(box.shape.sort, tuple(shares), len(box.pictures) == 1))
+    look = _Look(2 * _THUMBNAIL_SIDE, not is_shown_as_stored(item, context)) if shapes else _Look()
+    jpeg = item.ref and _thumbnail(context.media, item.kind, item.ref.value, look)
+    return Thumbnail(jpeg, shapes) if jpeg else None
+
+
+def _sketch(thumbnails: list[Thumbnail], row: AnyRow) -> Sketch:
+    if isinstance(row, PackedRow):  # its first words would seldom be those of the faulty member
         parts = [segment for member in row.members for segment in _chat_segments(member) if segment.tokens > 0]
-        return Sketch(parts, None, True, [], "")
+        return Sketch(parts, None, True, thumbnails, "")
     if isinstance(row, ChatRow):
         segments, estimated = _chat_segments(row), True
         excerpt = "  ".join(
@@ -69,7 +119,7 @@ def _sketch(row: AnyRow) -> Sketch:
     excerpt = excerpt if len(excerpt) <= _EXCERPT else excerpt[:_EXCERPT] + "..."
     shown = [segment for segment in segments if segment.tokens > 0]
     limit = row.context.trainer.max_length(row.sample, row.context.max_length)
-    return Sketch(shown, limit, estimated, list(filter(None, pictures)), excerpt)
+    return Sketch(shown, limit, estimated, thumbnails, excerpt)
 
 
 def _stored_segments(row: StoredRow) -> Iterator[Segment]:
@@ -117,21 +167,26 @@ def _chat_segments(row: ChatRow) -> list[Segment]:
     return [segment for text, item in pairs for segment in (Segment("text", text), item)]
 
 
-def _thumbnail(library: MediaLibrary, kind: Kind, value: Any) -> bytes | None:
+class _Look(NamedTuple):
+    side: int = _THUMBNAIL_SIDE
+    is_upright: bool = True
+
+
+def _thumbnail(library: MediaLibrary, kind: Kind, value: Any, look: _Look) -> bytes | None:
     """Of an image, or of a video's first frame. Only for media that `library` has already found sound."""
     if isinstance(value, list):
-        return _thumbnail(library, "image", value[0])
+        return _thumbnail(library, "image", value[0], look)
     path = local_path(value)
     try:
         if hasattr(value, "getpixel"):  # a program's own Pillow image, which stays as it is
-            return _as_jpeg(value)
+            return _as_jpeg(value, look)
         with open_bytes(library.locate(path) or path, 2**20) if path else io.BytesIO(library.content(value)) as file:
-            return _small_jpeg(kind, file)
+            return _small_jpeg(kind, file, look)
     except Exception:  # the pixels may be damaged in any way, and the report does not depend on them
         return None
 
 
-def _small_jpeg(kind: Kind, file: BinaryIO) -> bytes | None:
+def _small_jpeg(kind: Kind, file: BinaryIO, look: _Look) -> bytes | None:
     from PIL import Image
 
     with warnings.catch_warnings(action="ignore"):
@@ -140,18 +195,18 @@ def _small_jpeg(kind: Kind, file: BinaryIO) -> bytes | None:
                 picture: Any = next(container.decode(video=0)).to_image()  # type: ignore[no-untyped-call]
         else:
             picture = Image.open(file)
-            picture.draft("RGB", (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-        return _as_jpeg(picture)
+            picture.draft("RGB", (look.side, look.side))
+        return _as_jpeg(picture, look)
 
 
-def _as_jpeg(picture: Any) -> bytes | None:
+def _as_jpeg(picture: Any, look: _Look) -> bytes | None:
     from PIL import ImageOps
 
     if picture.width * picture.height > _MOST_PIXELS:
         return None
     with warnings.catch_warnings(action="ignore"):
-        picture = ImageOps.exif_transpose(picture).convert("RGB")
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        picture = (ImageOps.exif_transpose(picture) if look.is_upright else picture).convert("RGB")
+    picture.thumbnail((look.side, look.side))
     output = io.BytesIO()
     picture.save(output, "JPEG", quality=70)
     return output.getvalue()

@@ -1,7 +1,7 @@
 """What a row teaches, apart from its dialect, its container, its id and the names of its files."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -92,7 +92,7 @@ class Reader:
                 outcome += f"\0{shown}"
         for form in shape.rejected:
             outcome += "\0" + form(values)
-        found = []
+        found: list[tuple[Kind, str, Any, Any]] = []
         for ref, holes, field, index in shape.media:
             if index is not None and (info := row.items[index].info) is not None:
                 found.append((ref.kind, field, None, info))
@@ -159,17 +159,22 @@ def reader_for(context: Context) -> Callable[[AnyRow], list[Content]]:
     return reader
 
 
+def media_values(row: AnyRow) -> Iterator[Any]:
+    """All that it names or holds, with each frame of a list on its own."""
+    for member in members_of(row):
+        for ref in _refs(_sample(member.own)) if isinstance(member, ChatRow) else member.sample.refs:
+            yield from ref.value if isinstance(ref.value, list) else [ref.value]
+
+
 def key_of(*texts: str) -> int:
     return digest("\0".join(texts).encode(errors="surrogatepass"))
 
 
 def _shape(structure: Structure, row: Row) -> _Shape:
-    sample = structure.written
-    places = {ref.at: index for index, (ref, _, _) in enumerate(structure.media)}
-    branches = [one for one in (sample, sample.rejected) if one is not None]
-    refs = list({ref.at: ref for branch in branches for ref in branch.refs}.values())
-    refs.sort(key=lambda ref: ref.kind)
-    media = [(ref, structure.holes_of(ref.value), dotted(ref.at), places.get(ref.at)) for ref in refs]
+    sample = _sample(structure)
+    places = {id(ref): index for index, (ref, _, _) in enumerate(structure.media)}
+    branches, refs = [one for one in (sample, sample.rejected) if one is not None], _refs(sample)
+    media = [(ref, structure.holes_of(ref.value), dotted(ref.at), places.get(id(ref))) for ref in refs]
     read = {part.at[0] for branch in branches for part in branch.texts if part.at}
     holders = [ref.at[:-1] for ref in refs if len(ref.at) > 1 and _is_object(row, ref.at[:-1])]
     return _Shape(
@@ -181,6 +186,18 @@ def _shape(structure: Structure, row: Row) -> _Shape:
         [(*at, key) for at in holders for key in sorted(_EXCERPT.intersection(value_at(row, at)))],
         _lacks_media(sample) or bool(structure.unread_keys and _names_other_media(structure)),
     )
+
+
+def _sample(structure: Structure) -> ChatSample:
+    """As it is written, unless the trainer finds more media in it, as ms-swift does in <img> tags."""
+    return structure.sample if len(structure.sample.refs) > len(structure.written.refs) else structure.written
+
+
+def _refs(sample: ChatSample) -> list[MediaRef]:
+    """Of both branches, kind by kind."""
+    known = {ref.at for ref in sample.refs}
+    others = [ref for ref in sample.rejected.refs if ref.at not in known] if sample.rejected else []
+    return sorted(sample.refs + others, key=lambda ref: ref.kind)
 
 
 def _words(turn: Turn) -> str:

@@ -1,31 +1,35 @@
 """Pictures that are resized or re-encoded copies of each other.
 
-Perceptual hashes that are near gather the pictures into crowds. A crowd may be ten thousand forms of one layout, so
-each picture is held only against its nearest few, and the pixels have the last word.
+Perceptual hashes that are near gather the pictures into crowds. Within each, the pixels have the last word.
 """
 
 import os
 import tempfile
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations, groupby
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations, groupby, islice
 from typing import Any, NamedTuple
 
-from vllint.compare.ledger import Ledger
-from vllint.compare.matching import MASK, Entry, Noted
-from vllint.measure import media_of
-from vllint.measure.pack import members_of
-from vllint.measure.row import ChatRow
+import numpy as np
+
+from vllint.compare.content import media_values
+from vllint.compare.crowd import Crowd
+from vllint.compare.entries import Entry, Noted, scope_of
+from vllint.compare.ledger import MASK, Ledger
+from vllint.dialects.paths import local_path
 from vllint.media import pixels
 from vllint.media.study import Origin, digest
 
 Entries = Callable[[], Iterator[tuple[int, int, int | None, Entry]]]
-Node = tuple[int, int]  # a scope and a hash
 
-_MOST_BITS, _BLOCKS, _NEIGHBOURS = 6, 6, 3
+_MOST_BITS, _BLOCKS, _NEIGHBOURS = 8, 6, 3
 # Hashes that differ in up to 4 bits agree on some two of six blocks; of those that differ in 6, most do.
 _BLOCK_MASKS = [sum(1 << bit for bit in range(block, 64, _BLOCKS)) for block in range(_BLOCKS)]
 _MASKS = [first | second for first, second in combinations(_BLOCK_MASKS, 2)]
+_ODD = 0x9E3779B97F4A7C15  # a product with it spreads small numbers over 64 bits, and keeps them apart
+_MOST_THREADS, _SMALL, _AT_ONCE = 8, 8, 256
 
 
 class Picture(NamedTuple):
@@ -34,67 +38,80 @@ class Picture(NamedTuple):
     row: int
 
 
-def scope_of(text: int, place: int) -> int:
-    """Two pictures need comparing only if they have the same place beside the same text."""
-    return hash((text, place)) & MASK
-
-
 def find_copies(files: Sequence[Noted], entries: Entries) -> dict[tuple[int, Origin], int]:
-    """By scope and origin: a digest that a picture shares with its copies. One that is in no crowd is left out."""
-    from vllint.compare.likeness import sort_out
-
-    scratch, copies = files[0].scratch, {}
-    roots = _crowds(scratch, entries)
-    with Ledger(scratch) as ledger, tempfile.TemporaryDirectory(dir=scratch) as folder:
-        for index, row, _, (text, marks, tag, _) in entries():
-            for place, (_, origin, look) in enumerate(marks):
-                if look is not None:
-                    node = scope_of(text, place), look
-                    key, entry = hash(roots.get(node, node)) & MASK, (node[0], origin, index, row)
-                    ledger.add(key, entry, tag, hash(origin) & MASK)
-        del roots
+    """By scope and origin: a digest that a picture shares with its copies. One that has none is left out."""
+    scratch, copies, pictures = files[0].scratch, {}, array("Q")
+    for scope, look, _, _ in _pictures(entries):
+        pictures.extend((scope, look))
+    labels = _crowds(*np.frombuffer(pictures, np.uint64).reshape(-1, 2).T)
+    del pictures
+    if not (labels >= 0).any():
+        return {}
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    with (
+        Ledger(scratch) as ledger,
+        tempfile.TemporaryDirectory(dir=scratch) as folder,
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        for label, (scope, _, tag, picture) in zip(labels, _pictures(entries), strict=True):
+            if label >= 0:
+                ledger.add(int(label) * _ODD & MASK, (scope, *picture), tag, hash(picture[0]) & MASK)
         _save_embedded(files, (picture for _, crowd in _each_crowd(ledger) for picture in crowd), folder)
-        for scope, crowd in _each_crowd(ledger):
-            paths = [one.origin if isinstance(one.origin, str) else _saved(folder, one.origin) for one in crowd]
-            for picture, first in zip(crowd, sort_out(paths, folder), strict=True):
-                copies[scope, picture.origin] = first
+
+        def sort_out(scoped: tuple[int, list[Picture]], each: Any = map) -> dict[tuple[int, Origin], int]:
+            scope, origins = scoped[0], [picture.origin for picture in scoped[1]]
+            crowd = Crowd([one if isinstance(one, str) else _saved(folder, one) for one in origins], each, folder)
+            originals, pairs = crowd.originals(), zip(origins, crowd.digests, strict=True)
+            return {(scope, origin): originals[name] for origin, name in pairs if name in originals}
+
+        crowds = _each_crowd(ledger)
+        while batch := list(islice(crowds, _AT_ONCE)):  # a thread for each small crowd, and all for a large one
+            for found in pool.map(sort_out, [one for one in batch if len(one[1]) <= _SMALL]):
+                copies.update(found)
+            for large in (one for one in batch if len(one[1]) > _SMALL):
+                copies.update(sort_out(large, pool.map))
     return copies
 
 
-def _crowds(scratch: str, entries: Entries) -> dict[Node, Node]:
-    """For each hash that is near another: the least of its crowd."""
-    parents: dict[Node, Node] = {}
-
-    def root(node: Node) -> Node:
-        while (parent := parents.get(node, node)) != node:
-            parents[node] = parents.get(parent, parent)
-            node = parent
-        return node
-
-    with Ledger(scratch) as ledger:
-        for _, _, _, (text, marks, _, _) in entries():
-            for place, (_, _, look) in enumerate(marks):
-                if look is not None:
-                    ledger.add(scope_of(text, place), None, look)
-        for scope, look, other in ledger.query(*_near_pairs()):
-            first, second = sorted((root((scope, look)), root((scope, other))))
-            if first != second:
-                parents[second] = first
-    return {node: root(node) for node in parents}
+def _pictures(entries: Entries) -> Iterator[tuple[int, int, int | None, tuple[Origin, int, int]]]:
+    for index, row, _, (text, marks, tag, _) in entries():
+        for place, (_, origin, look) in enumerate(marks):
+            if look is not None:
+                yield scope_of(text, place), look, tag, (origin, index, row)
 
 
-def _near_pairs() -> Iterator[str]:
-    """Within a bucket a hash meets only the few before it, so that a crowd costs no more than its size."""
-    yield """CREATE TABLE looks AS SELECT key, tag FROM (SELECT DISTINCT key, tag FROM keys)
-        QUALIFY count(*) OVER (PARTITION BY key) > 1"""
-    yield "CREATE TABLE pairs (key UBIGINT, tag UBIGINT, other UBIGINT)"
-    before = ", ".join(f"lag(tag, {step + 1}) OVER bucket" for step in range(_NEIGHBOURS))
+def _crowds(scopes: Any, looks: Any) -> Any:
+    """The number of each picture's crowd, or -1. In a bucket a hash meets only the few before it, however many."""
+    labels = np.full(len(looks), -1, np.int32)
+    _, inverse, counts = np.unique(scopes, return_inverse=True, return_counts=True)
+    if not len(shared := np.flatnonzero(counts[inverse] > 1)):
+        return labels
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    del inverse, counts
+    shared = shared[np.argsort(looks[shared], kind="stable")].astype(np.int32)
+    scopes, looks, crowds = scopes[shared], looks[shared], np.arange(len(shared), dtype=np.int32)
     for mask in _MASKS:
-        yield f"""INSERT INTO pairs FROM (SELECT key, tag, unnest(others) AS other FROM (
-            SELECT key, tag, [{before}] AS others FROM looks
-            WINDOW bucket AS (PARTITION BY key, tag & {mask}::UBIGINT ORDER BY tag)
-        )) WHERE bit_count(xor(tag, other)) <= {_MOST_BITS}"""
-    yield "SELECT DISTINCT * FROM pairs"
+        order = np.argsort(scopes ^ ((looks & np.uint64(mask)) * np.uint64(_ODD)), kind="stable").astype(np.int32)
+        ordered, links = looks[order], []
+        for step in range(1, _NEIGHBOURS + 1):
+            near = np.flatnonzero(_is_near(ordered[step:] ^ ordered[:-step]))
+            first, second = order[near], order[near + step]
+            is_new = (scopes[first] == scopes[second]) & (crowds[first] != crowds[second])
+            links.append((crowds[first[is_new]], crowds[second[is_new]]))
+        if (ends := np.concatenate(links, axis=1)).size:
+            graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(crowds),) * 2)
+            crowds = connected_components(graph, directed=False)[1][crowds]
+    labels[shared] = np.where(np.bincount(crowds)[crowds] > 1, crowds, -1)
+    return labels
+
+
+def _is_near(differences: Any) -> Any:
+    """Each step clears the lowest bit. NumPy counts bits itself only from version 2."""
+    for _ in range(_MOST_BITS):
+        differences &= differences - np.uint64(1)
+    return differences == 0
 
 
 def _each_crowd(ledger: Ledger) -> Iterator[tuple[int, list[Picture]]]:
@@ -119,17 +136,11 @@ def _save_embedded(files: Sequence[Noted], pictures: Iterator[Picture], folder: 
             rows[index].add(row)
     for index, numbers in rows.items():
         library = files[index].context.media
-        for _, measured in files[index].rows(numbers):
-            for member in members_of(measured):
-                for value in _values(member):
-                    data = pixels.as_file(value) if hasattr(value, "getexif") else library.content(value)
-                    if isinstance(data, bytes) and (origin := digest(data)) in wanted:
-                        with open(_saved(folder, origin), "wb") as file:
-                            file.write(data)
-
-
-def _values(row: Any) -> Iterator[Any]:
-    written = row.own.written if isinstance(row, ChatRow) else None
-    refs = [*written.refs, *(written.rejected.refs if written.rejected else ())] if written else media_of(row.sample)
-    for ref in refs:
-        yield from ref.value if isinstance(ref.value, list) else [ref.value]
+        for value in (value for _, measured in files[index].rows(numbers) for value in media_values(measured)):
+            try:
+                data = library.read(value) if local_path(value) is None and not isinstance(value, os.PathLike) else b""
+            except (pixels.UndecodableError, TypeError):  # another item of the row
+                continue
+            if (name := digest(data)) in wanted:
+                with open(_saved(folder, name), "wb") as file:
+                    file.write(data)

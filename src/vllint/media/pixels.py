@@ -1,23 +1,18 @@
 """A picture's pixels, decoded no larger than they are needed. Only for files whose header was found sound."""
 
 import io
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllint.faults import is_machine_fault
-from vllint.modalities.base import MediaFile, MediaInfo
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL.Image import Image, Resampling
 
 HASH_SIDE = 32
 _ORIENTATION = 0x0112
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF's orientations, as Image.Transpose
-_BLANK_SPREAD = 8  # levels of 255 in a channel: what a sensor's or a codec's noise leaves on one colour
-# A JPEG of one colour takes 6 bits for each 8x8 block of each channel, and 2 bytes for a restart marker.
-_BLANK_BYTES_A_PIXEL, _JPEG_TABLES = 0.08, 1024
 
 
 class UndecodableError(Exception):
@@ -32,14 +27,14 @@ class Reduced(NamedTuple):
     orientation: int
     size: tuple[int, int]  # at full scale, upright
 
-    def upright(self, width: int, height: int, mode: str, gap: float | None = None) -> "Image":
+    def upright(self, width: int, height: int, mode: str, how: "Resampling | None" = None) -> "Image":
         """At this size, and on white where it is transparent."""
         from PIL import Image
 
-        image = _on("white", self.image)
+        image = on_colour("white", self.image)
         size = (height, width) if self.orientation >= 5 else (width, height)
-        image = image.convert(mode) if mode == "L" else image
-        image = image.resize(size, Image.Resampling.BILINEAR, self.box, gap).convert(mode)
+        image = image.convert("L").convert(mode) if mode in ("L", "F") else image
+        image = image.resize(size, Image.Resampling.BILINEAR if how is None else how, self.box, 4).convert(mode)
         return image.transpose(Image.Transpose(_TURNS[self.orientation])) if self.orientation in _TURNS else image
 
 
@@ -93,7 +88,7 @@ def _in_plain_mode(image: "Image") -> "Image":
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _on(colour: str, image: "Image") -> "Image":
+def on_colour(colour: str, image: "Image") -> "Image":
     from PIL import Image
 
     if image.mode != "RGBA":
@@ -116,50 +111,13 @@ def as_file(picture: Any) -> bytes:
         return file.getvalue()
 
 
-def may_be_blank(file: MediaFile, info: MediaInfo) -> bool:
-    """Most JPEGs have more coded data than a blank one can, and so need no decoding."""
-    if info.format != "JPEG":
-        return True
-    most = math.ceil(info.width / 16) * math.ceil(info.height / 16) * 256 * _BLANK_BYTES_A_PIXEL + _JPEG_TABLES
-    position = 2
-    while file.size - position > most:
-        segment = file.head[position : position + 4] if position + 4 <= len(file.head) else file.read(4, position)
-        if not b"\xff\xe0" <= segment[:2] <= b"\xff\xfe":  # the metadata have ended
-            return False
-        position += 2 + int.from_bytes(segment[2:])
-    return True
-
-
-def only_colour(data: bytes, small: Reduced) -> str | None:
-    """The one colour that a picture shows. A small word on a page is lost when it is scaled, so all of it is read."""
-    if not _is_even(small.image):
-        return None
-    image = small.image if max(small.image.size) == max(small.size) else reduced(data, None).image
-    if image is not small.image and not _is_even(image):
-        return None
-    pixel: Any = image.convert("RGBA").getpixel((0, 0))
-    return "transparent" if pixel[3] <= _BLANK_SPREAD else "#{:02x}{:02x}{:02x}".format(*pixel[:3])
-
-
-def _is_even(image: "Image") -> bool:
-    from PIL import Image
-
-    def spread(one: Image.Image) -> int:
-        extrema: Any = one.getextrema()
-        return int(max(high - low for low, high in ([extrema] if one.mode == "L" else extrema)))
-
-    sparse = image.resize((16, 16), Image.Resampling.NEAREST)  # settles nearly all, at no cost
-    views = (_on(colour, one) for one in (sparse, image) for colour in ("white", "black")[: 1 + (one.mode == "RGBA")])
-    return all(spread(view) <= _BLANK_SPREAD for view in views)
-
-
-def look_of(small: Reduced) -> int | None:
-    """Its perceptual hash, of 64 bits. None for a picture with nothing in it to go by."""
+def look_of(small: Reduced) -> int:
+    """Its perceptual hash, of 64 bits. All pictures that are nearly blank share one, since theirs would be noise."""
     import imagehash
     import numpy as np
 
-    grey = small.upright(HASH_SIDE, HASH_SIDE, "L", gap=3)
+    grey = small.upright(HASH_SIDE, HASH_SIDE, "L")
     extrema: Any = grey.getextrema()
-    if extrema[1] - extrema[0] <= 2:
-        return None
+    if extrema[1] - extrema[0] <= 4:
+        return 0
     return int.from_bytes(np.packbits(imagehash.phash(grey).hash).tobytes())

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, Literal, TypeAlias
 
-from vllint.media import pixels
+from vllint.media import blankness, pixels
 from vllint.modalities.base import HEAD, Kind, MediaFile, MediaInfo
 from vllint.settings import Settings
 from vllint.storage import open_bytes, open_ranges
@@ -14,6 +14,7 @@ Origin: TypeAlias = str | int  # a file's path; or, for what a row holds itself,
 Mark: TypeAlias = tuple[int, Origin, int | None]
 
 _PIECE = 2**22
+_LEAST_SIDE = 16  # a smaller picture looks like too many others
 
 
 class Studied(MediaInfo):
@@ -32,7 +33,9 @@ class Student:
 
     def of_file(self, kind: Kind, info: MediaInfo, file: MediaFile, path: str | None) -> Studied:
         studied, look = Studied(*info), None
-        if kind == "image" and (self._looks or (self._blanks and (self._decodes or pixels.may_be_blank(file, info)))):
+        if kind == "image" and (
+            self._looks or (self._blanks and (self._decodes or blankness.may_be_blank(file, info)))
+        ):
             look = self._decode(studied, file.read(file.size, 0))
         if self._signs:
             tail = file.read(HEAD, max(file.size - HEAD, HEAD)) if file.size > HEAD else b""
@@ -60,8 +63,8 @@ class Student:
     def _decode(self, studied: Studied, data: bytes) -> int | None:
         try:
             small = pixels.reduced(data, pixels.HASH_SIDE)
-            studied.colour = pixels.only_colour(data, small) if self._blanks else None
-            return pixels.look_of(small) if self._looks else None
+            studied.colour = blankness.only_colour(data, small) if self._blanks else None
+            return pixels.look_of(small) if self._looks and min(small.size) >= _LEAST_SIDE else None
         except pixels.UndecodableError:
             studied.is_damaged = True
             return None

@@ -1,6 +1,6 @@
-"""The HTML report's two figures. They hold numbers only, never text from the data."""
+"""The HTML report's figures. They hold numbers only, never text from the data."""
 
-from vllint.commands.sketch import Segment, Sketch
+from vllint.commands.sketch import Drawn, Segment, Sketch
 from vllint.distribution import Distribution
 
 _NAMES = {
@@ -69,6 +69,20 @@ def token_bar(sketch: Sketch) -> str:
         cells.append(f'<span class="cut" style="left:{100 * sketch.limit / total:.2f}%"></span>')
         caption += f", cut at {sketch.limit:,}"
     return f'<div class="bar" role="img" aria-label="Token layout">{"".join(cells)}</div><small>{caption}</small>'
+
+
+def overlay(shapes: list[Drawn]) -> str:
+    """It lies over a thumbnail."""
+    parts = []
+    for sort, numbers, is_sure in shapes:
+        xs, ys = ([100 * number for number in numbers[axis::2]] for axis in (0, 1))
+        tone = "" if is_sure else ' class="unsure"'
+        if sort == "box":
+            size = f'width="{max(abs(xs[1] - xs[0]), 0.5):.1f}%" height="{max(abs(ys[1] - ys[0]), 0.5):.1f}%"'
+            parts.append(f'<rect{tone} x="{min(xs):.1f}%" y="{min(ys):.1f}%" {size}/>')
+        else:
+            parts += [f'<circle{tone} cx="{x:.1f}%" cy="{y:.1f}%" r="3"/>' for x, y in zip(xs, ys, strict=True)]
+    return f'<svg role="img" aria-label="Boxes as the model reads them">{"".join(parts)}</svg>'
 
 
 def _merged(segments: list[Segment]) -> list[Segment]:

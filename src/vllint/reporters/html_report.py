@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from html import escape
 from importlib import resources
+from itertools import starmap
 from typing import TextIO
 
-from vllint.commands.sketch import Sketch, sketches
+from vllint.commands.sketch import Sketch, Wanted, sketches
 from vllint.distribution import Distribution
 from vllint.findings import Finding
 from vllint.report import Report
@@ -108,24 +109,48 @@ def _findings(report: Report, most: int, with_sketches: bool) -> Iterator[str]:
     if omitted := totals.total() - len(shown):
         yield f"<p>The first {most} of each rule are shown, and {omitted:,} more are not."
         yield "--format json lists them all.</p>"
-    files = report.unchanged_files if with_sketches else []
-    drawn = sketches(files, {(one.path, one.row) for one in shown if one.row is not None})
+    wanted = {place for finding in shown for place in _places(finding)}
+    drawn = sketches(report.unchanged_files if with_sketches else [], wanted)
     for finding in shown:
-        yield _card(finding, None if finding.row is None else drawn.get((finding.path, finding.row)))
+        yield _card(finding, drawn)
 
 
-def _card(finding: Finding, sketch: Sketch | None) -> str:
+def _places(finding: Finding) -> list[Wanted]:
+    """Its own row, if it has one, and then those that it names."""
+    own = [] if finding.row is None else [Wanted(finding.path, finding.row, finding.field)]
+    return own + [Wanted(one["path"], one["row"], one["field"]) for one in finding.related]
+
+
+def _card(finding: Finding, drawn: dict[Wanted, Sketch]) -> str:
     place = [location(finding.path, finding.row, finding.line), finding.field or ""]
     place.insert(1, "" if finding.row is None else row_name(finding.row, finding.id))
-    pictures = "".join(
-        f'<img alt="Media of this row" src="data:image/jpeg;base64,{base64.b64encode(picture).decode()}">'
-        for picture in (sketch.thumbnails if sketch else ())
-    )
-    excerpt = f"<blockquote>{_text(sketch.excerpt)}</blockquote>" if sketch and sketch.excerpt else ""
+    found = [(one, drawn[one]) for one in _places(finding) if one in drawn]
+    details = pictures = ""
+    if finding.related and found:
+        details = f'<div class="pair">{"".join(starmap(_side, found))}</div>'
+    elif found:
+        details, pictures = html_figures.token_bar(sketch := found[0][1]) + _excerpt(sketch), _pictures(sketch)
     return (
         f'<article data-rule="{finding.rule}"><div class="body">'
         f'<header><b class="{finding.severity}">{finding.severity}</b> '
         f"<b>{finding.rule}</b> <code>{_text(' · '.join(filter(None, place)))}</code></header>"
-        f"<p>{_text(finding.message)}</p>{html_figures.token_bar(sketch) if sketch else ''}{excerpt}"
+        f"<p>{_text(finding.message)}</p>{details}"
         f'<p class="remedy">{_text(finding.remedy)}</p></div><div class="media">{pictures}</div></article>'
     )
+
+
+def _side(place: Wanted, sketch: Sketch) -> str:
+    caption = f"<figcaption><code>{_text(place.path)} · row {place.row}</code></figcaption>"
+    return f'<figure>{caption}<div class="media">{_pictures(sketch)}</div>{_excerpt(sketch)}</figure>'
+
+
+def _excerpt(sketch: Sketch) -> str:
+    return f"<blockquote>{_text(sketch.excerpt)}</blockquote>" if sketch.excerpt else ""
+
+
+def _pictures(sketch: Sketch) -> str:
+    parts = []
+    for jpeg, shapes in sketch.thumbnails:
+        picture = f'<img alt="Media of this row" src="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}">'
+        parts.append(f'<span class="boxed">{picture}{html_figures.overlay(shapes)}</span>' if shapes else picture)
+    return "".join(parts)

@@ -3,7 +3,9 @@ from typing import Any
 
 from vllint.compare.answers import closed_answer, differ, shown
 from vllint.compare.content import SOLUTIONS, VERDICTS, Content, key_of
-from vllint.compare.matching import MASK, Entry, Member, groups
+from vllint.compare.entries import Entry, Member
+from vllint.compare.ledger import MASK
+from vllint.compare.matching import groups
 from vllint.findings import DraftFinding
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow

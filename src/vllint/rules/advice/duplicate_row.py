@@ -2,16 +2,19 @@ from collections.abc import Iterator
 from itertools import chain
 
 from vllint.compare.content import Content, key_of
-from vllint.compare.matching import Entry, Member, groups
+from vllint.compare.entries import Entry, Member
+from vllint.compare.matching import groups
 from vllint.findings import DraftFinding
-from vllint.measure.row import AnyRow
+from vllint.measure.row import AnyRow, ChatRow
+from vllint.media.study import Mark
 from vllint.rules.advice.pairs import Pair, in_order, observing
 from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.examples import chat_row
 
 
-def entries(contents: list[Content], _: AnyRow, findings: list[DraftFinding]) -> list[Entry]:
-    texts, marks = [], []
+def entries(contents: list[Content], row: AnyRow, findings: list[DraftFinding]) -> list[Entry]:
+    texts: list[str] = []
+    marks: list[Mark] = []
     for content in contents:
         if not content.is_whole:
             return []
@@ -20,6 +23,7 @@ def entries(contents: list[Content], _: AnyRow, findings: list[DraftFinding]) ->
             texts.append(f"{medium.kind}{len(medium.marks)}")
             marks += medium.marks
     is_lost = bool(findings) and any(not one.warning or one.effect == "drops" for one in findings)
+    is_lost = is_lost or (isinstance(row, ChatRow) and row.reading.stop is not None)
     return [(key_of(*texts), tuple(marks), None, is_lost)]
 
 

@@ -1,25 +1,39 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from vllint.compare.content import Content, key_of
-from vllint.compare.matching import MASK, Entry, Member, groups
+from vllint.compare.content import Content, key_of, reader_for
+from vllint.compare.entries import Entry, Member
+from vllint.compare.ledger import MASK
+from vllint.compare.matching import groups
 from vllint.dialects.packs import in_member
 from vllint.findings import DraftFinding
 from vllint.measure.pack import PackedRow
-from vllint.measure.row import AnyRow
-from vllint.rules.advice.pairs import Pair, in_order, observing
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.measure.row import AnyRow, Context
+from vllint.rules.advice.pairs import Pair, in_order, noted
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Partly, Rule
 from vllint.rules.examples import chat_row
+from vllint.sources.base import Record, Source
 
 _ASKING = ("user", "stored")
 
 
-def entries(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list[Entry]:
+def observer(_: Source, context: Context) -> Observer:
+    read, view = reader_for(context), context.trainer.view()
+
+    def observe(record: Record, row: AnyRow, _: list[DraftFinding]) -> list[Entry] | Partly | None:
+        contents = read(row)
+        return noted(contents, entries(contents, row, partial(view.field, record.value)))
+
+    return observe
+
+
+def entries(contents: list[Content], row: AnyRow, as_stored: Callable[[str], str | None]) -> list[Entry]:
     """One for each item. A row without media has one for each of its questions, together with those before it."""
     found: list[Entry] = []
     for index, content in enumerate(contents):
         asked = [_key(words) for role, words in content.turns if role in _ASKING and words]
         for medium in content.media:
-            field = in_member(index, medium.field) if type(row) is PackedRow else medium.field
+            field = as_stored(in_member(index, medium.field) if type(row) is PackedRow else medium.field)
             found.append((len(medium.marks), medium.marks, None, (medium.kind, field, asked)))
         if content.is_whole and not content.media:
             system = next((_key(words) for role, words in content.turns if role == "system" and words), None)
@@ -81,7 +95,7 @@ RULE = Rule(
     remedy="Take it out of the training set. `vllint fix --unsafe --quarantine FILE` sets such rows aside.",
     failing=Example(chat_row(), "--eval eval.jsonl", _GIVEN),
     passing=Example(chat_row(images=["512x448.png"]), "--eval eval.jsonl", _GIVEN),
-    dataset=DatasetCheck(finish, observing(entries), in_order=True, as_written=True, takes_eval=True),
+    dataset=DatasetCheck(finish, observer, in_order=True, as_written=True, takes_eval=True),
     is_advice=True,
     sets_aside=True,
     studies="content",

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from vllint.compare.content import Content, reader_for
+from vllint.compare.entries import Entry, Member
 from vllint.compare.ledger import Ledger
-from vllint.compare.matching import Entry, Member
 from vllint.findings import DraftFinding, Related
 from vllint.measure.row import AnyRow, Context
 from vllint.rules.base import Conclusion, NotedFile, Observer, Partly
@@ -15,7 +15,7 @@ from vllint.wording import location
 Entries = Callable[[list[Content], AnyRow, list[DraftFinding]], list[Entry]]
 # A row, the other one, a message in which {} stands for that, and the field in each. For one row, the least rank wins.
 Pair = tuple[int, Member, Member, str, str | None, str | None]
-_ROW_BITS = 40
+_ROW_BITS, _ROWS_AT_ONCE = 40, 20  # of a key, which is a file and a row
 
 
 def observing(entries_of: Entries) -> Callable[[Source, Context], Observer]:
@@ -24,20 +24,23 @@ def observing(entries_of: Entries) -> Callable[[Source, Context], Observer]:
 
         def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> list[Entry] | Partly | None:
             contents = read(row)
-            entries = entries_of(contents, row, findings) or None
-            for content in contents:
-                if content.unchecked:
-                    return Partly(content.unchecked, entries)
-            return entries
+            return noted(contents, entries_of(contents, row, findings))
 
         return observe
 
     return start
 
 
+def noted(contents: list[Content], entries: list[Entry]) -> list[Entry] | Partly | None:
+    for content in contents:
+        if content.unchecked:
+            return Partly(content.unchecked, entries or None)
+    return entries or None
+
+
 def in_order(files: list[NotedFile], pairs: Iterable[Pair]) -> Iterator[Conclusion]:
     """One finding for each row."""
-    with Ledger(files[0].scratch) as ledger:
+    with Ledger(files[0].scratch, _ROWS_AT_ONCE) as ledger:
         for rank, member, other, message, field, other_field in pairs:
             entry = rank, other.file, other.row, field or "", other_field or "", message, other.line
             ledger.add(member.file << _ROW_BITS | member.row, entry)

@@ -1,0 +1,84 @@
+"""Forms, charts and screenshots that share a layout, and copies of any picture. All are seeded."""
+
+import io
+import random
+from collections.abc import Callable
+from functools import cache
+
+from PIL import Image, ImageDraw, ImageFont
+
+_WORDS = "amount branch client delivery estimate freight goods handling invoice journal ledger memo net order"
+WORDS = _WORDS.split()
+font = cache(ImageFont.load_default)
+
+
+def form(number: int, fields: int = 8) -> Image.Image:
+    """So many of its fields are its own. The last is a sum, of which neighbours differ in one digit."""
+    page = Image.new("RGB", (850, 1100), "white")
+    draw = ImageDraw.Draw(page)
+    draw.rectangle((50, 40, 800, 110), "#23406e")
+    draw.text((70, 55), "PURCHASE ORDER", "white", font(32))
+    for row in range(12):
+        chance, top = random.Random(f"{row} {number if row >= 12 - fields else ''}"), 160 + 70 * row
+        draw.text((60, top + 8), f"{WORDS[row].title()}:", "black", font(18))
+        draw.rectangle((240, top, 790, top + 38), outline="grey")
+        words = f"{10_000 + number:,} EUR" if row == 11 else " ".join(chance.choices(WORDS, k=3))
+        draw.text((252, top + 9), words, "black", font(16))
+    return page
+
+
+def chart(number: int) -> Image.Image:
+    """The bars are the same in all. The title and the labels are not."""
+    page, chance = Image.new("RGB", (640, 480), "white"), random.Random(number)
+    draw = ImageDraw.Draw(page)
+    draw.text((200, 15), f"{chance.choice(WORDS).title()} in {1900 + number}", "black", font(18))
+    draw.line((60, 50, 60, 420, 610, 420), "black")
+    for bar, height in enumerate((120, 300, 210, 340, 90)):
+        draw.rectangle((90 + 105 * bar, 420 - height, 160 + 105 * bar, 419), "#1f77b4")
+        draw.text((95 + 105 * bar, 430), chance.choice(WORDS), "black", font(13))
+    return page
+
+
+def screenshot(number: int) -> Image.Image:
+    """A dark window, in which one line of small text is its own."""
+    page, chance = Image.new("RGB", (1280, 720), "#1e1f24"), random.Random(number)
+    draw = ImageDraw.Draw(page)
+    draw.rectangle((0, 0, 1280, 44), "#33363f")
+    draw.rectangle((0, 44, 220, 720), "#282a31")
+    for row, word in enumerate(WORDS):
+        draw.text((24, 70 + 34 * row), word.title(), "#c8ccd4", font(15))
+        draw.text((260, 70 + 34 * row), " ".join(WORDS[row:] + WORDS[:row]), "#9aa0ab", font(14))
+    draw.rounded_rectangle((1100, 650, 1240, 690), 6, "#3b82f6")
+    draw.text((260, 660), f"Ticket {number}: {chance.choice(WORDS)}", "#e6e6e6", font(14))
+    return page
+
+
+PAGES: dict[str, Callable[[int], Image.Image]] = {
+    "forms": form,
+    "forms that differ in one number": lambda number: form(number, 1),
+    "charts": chart,
+    "screenshots": screenshot,
+}
+
+
+def saved(picture: Image.Image, form: str, **options: object) -> bytes:
+    picture.save(file := io.BytesIO(), form, **options)
+    return file.getvalue()
+
+
+def scaled(picture: Image.Image, scale: float, how: Image.Resampling) -> Image.Image:
+    return picture.resize((round(picture.width * scale), round(picture.height * scale)), how)
+
+
+COPIES: dict[str, Callable[[Image.Image], bytes]] = {
+    "JPEG 90": lambda one: saved(one, "JPEG", quality=90),
+    "JPEG 60": lambda one: saved(one, "JPEG", quality=60),
+    "JPEG 30": lambda one: saved(one, "JPEG", quality=30),
+    "WebP 75": lambda one: saved(one, "WEBP", quality=75),
+    "3/4, bicubic, JPEG 75": lambda one: saved(scaled(one, 0.75, Image.Resampling.BICUBIC), "JPEG", quality=75),
+    "1/2, Lanczos, PNG": lambda one: saved(scaled(one, 0.5, Image.Resampling.LANCZOS), "PNG", compress_level=1),
+    "1/2, bilinear, JPEG 70": lambda one: saved(scaled(one, 0.5, Image.Resampling.BILINEAR), "JPEG", quality=70),
+    "3/2, bilinear, JPEG 85": lambda one: saved(scaled(one, 1.5, Image.Resampling.BILINEAR), "JPEG", quality=85),
+    "336x336, JPEG 85": lambda one: saved(one.resize((336, 336)), "JPEG", quality=85),
+    "3/5, nearest, PNG": lambda one: saved(scaled(one, 0.6, Image.Resampling.NEAREST), "PNG", compress_level=1),
+}

@@ -1,0 +1,137 @@
+"""The precision and recall of --similar, and its speed beside cleanvision's check for duplicates.
+
+python benchmarks/similar.py PHOTOS [--cleanvision PYTHON]
+
+PHOTOS is a folder of photographs, no two of them copies. PYTHON is an interpreter that has cleanvision.
+"""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pages import COPIES, PAGES, saved
+from PIL import Image, ImageOps
+from timing import Runner
+
+HAND_OVER = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
+CLEANVISION = """
+import sys, cleanvision
+lab = cleanvision.Imagelab(sys.argv[1])
+lab.find_issues({"exact_duplicates": {}, "near_duplicates": {}}, n_jobs=int(sys.argv[2]), verbose=False)
+print(int(lab.issues.filter(like="is_").any(axis=1).sum()))
+"""
+
+
+def write_rows(path: Path, names: list[str]) -> None:
+    """All ask the same, so that every picture is a candidate for every other."""
+    with open(path, "w") as file:
+        file.writelines(
+            json.dumps({"question": "What is it?", "answer": "This.", "image": one}) + "\n" for one in names
+        )
+
+
+def photograph(path: Path, side: int) -> Image.Image:
+    picture = Image.open(path)
+    picture.draft("RGB", (side, side))
+    picture = ImageOps.exif_transpose(picture).convert("RGB")
+    picture.thumbnail((side, side))
+    return picture
+
+
+def accuracy(runner: Runner, name: str, count: int, draw: Callable[[int], Image.Image], form: str) -> None:
+    """The even pictures are an eval set. The training set has the odd ones, and a copy of each sort of all."""
+    folder = Path(tempfile.mkdtemp(dir=runner.folder))
+    held_out, training = [], []
+    for number in range(count):
+        picture, own = draw(number), f"{number}.{form}"
+        (folder / own).write_bytes(saved(picture, form, quality=95, compress_level=1))
+        (training if number % 2 else held_out).append((own, number, "original"))
+        for index, (sort, copy) in enumerate(COPIES.items()):
+            (folder / f"{number}-{index}").write_bytes(copy(picture))
+            training.append((f"{number}-{index}", number, sort))
+    for path, files in (("eval.jsonl", held_out), ("train.jsonl", training)):
+        write_rows(folder / path, [one for one, _, _ in files])
+    flags = "--select", "eval-overlap", "--similar", "--format", "json", "--model", "qwen3-vl"
+    runner.vllint("scan", folder / "train.jsonl", "--eval", folder / "eval.jsonl", *flags)
+    right, wrong = Counter[str](), Counter[str]()
+    for finding in json.loads(runner.output.read_bytes())["findings"]:
+        _, number, sort = training[finding["row"]]
+        (right if held_out[finding["related"][0]["row"]][1] == number else wrong)[sort] += 1
+    copies = len(held_out) * len(COPIES)
+    precision = right.total() / max(right.total() + wrong.total(), 1)
+    print(f"{name}: precision {precision:.1%}, recall {right.total() / copies:.1%}", end=" ")
+    print(f"({copies:,} copies, {len(training) - copies:,} other pictures)")
+    for sort in ("original", *COPIES):
+        if wrong[sort] or (sort in COPIES and right[sort] < len(held_out)):
+            print(f"    {sort}: found {right[sort]} of {len(held_out) * (sort in COPIES)}, and {wrong[sort]} wrongly")
+
+
+def crops(photos: list[Path], count: int) -> Iterator[bytes]:
+    """JPEGs of the size of COCO's. One in fifty is followed by a smaller copy."""
+    chance = random.Random(0)
+    for index, path in enumerate(photos):
+        picture = photograph(path, 1600)
+        for number in range(index, count, len(photos)):
+            width, height = (side * chance.uniform(0.4, 0.8) for side in picture.size)
+            left, top = chance.uniform(0, picture.width - width), chance.uniform(0, picture.height - height)
+            crop = picture.resize((640, round(640 * height / width)), box=(left, top, left + width, top + height))
+            crop = ImageOps.mirror(crop) if chance.random() < 0.5 else crop
+            yield saved(crop, "JPEG", quality=85)
+            if number % 50 == 0:
+                yield COPIES["3/4, bicubic, JPEG 75"](crop)
+
+
+def speed(runner: Runner, photos: list[Path], count: int, python: str) -> None:
+    (folder := runner.folder / "crops").mkdir()
+    names = []
+    for number, data in enumerate(crops(photos, count)):
+        names.append(f"crops/{number}.jpg")
+        (runner.folder / names[-1]).write_bytes(data)
+    write_rows(runner.folder / "crops.jsonl", names)
+    flags = "--extend-select", "duplicate-row", "--similar", "--model", "qwen3-vl", "--format", "json", "--jobs", 1
+    found = {}
+
+    def ours():
+        cost = runner.vllint("scan", "crops.jsonl", *flags)
+        found["vllint"] = f"{len(json.loads(runner.output.read_bytes())['findings'])} later copies"
+        return cost
+
+    def theirs():
+        cost = runner.python("-c", HAND_OVER, python, "-c", CLEANVISION, folder, 1)
+        found["cleanvision"] = f"{runner.output.read_text().split()[-1]} pictures in sets"
+        return cost
+
+    costs = dict(zip(("vllint", "cleanvision"), runner.means(ours, theirs), strict=True))
+    print(f"{len(names):,} JPEGs, of which {len(names) - count} are copies; one worker, with start-up")
+    for name, cost in costs.items():
+        print(f"    {name}: {len(names) / cost.cpu:,.0f} for each second of CPU; found {found[name]}")
+    print(f"    {costs['cleanvision'].cpu / costs['vllint'].cpu:.1f} times as quick")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--pages", type=int, default=60, help="of each kind; 0 leaves accuracy out")
+    parser.add_argument("--cleanvision", metavar="PYTHON")
+    parser.add_argument("--images", type=int, default=10_000, help="for the speed")
+    given = parser.parse_args()
+    photos = sorted(path for path in given.photos.resolve().iterdir() if path.suffix.lower() in (".jpg", ".png"))
+    if not photos:
+        sys.exit(f"{given.photos} holds no JPEG or PNG")
+    with tempfile.TemporaryDirectory() as folder:
+        runner = Runner(Path(folder), Path(folder) / "output", None, False)
+        if given.pages:
+            accuracy(runner, "photographs", len(photos), lambda number: photograph(photos[number], 800), "JPEG")
+            for name, draw in PAGES.items():
+                accuracy(runner, name, given.pages, draw, "PNG")
+        if given.cleanvision:
+            speed(runner, photos, given.images, given.cleanvision)
+
+
+if __name__ == "__main__":
+    main()
