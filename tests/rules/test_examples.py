@@ -9,8 +9,10 @@ import pytest
 from PIL import Image
 
 from support.media import exif, write_image
+from support.rows import write_jsonl
 from vllint.reporters.rule_docs import example_lines
 from vllint.rules import RULES
+from vllint.rules.examples import chat_row
 
 MODEL_EDITS = {
     "split-special-token": ("tokenizer_config.json", lambda config: config.update(split_special_tokens=True)),
@@ -28,6 +30,17 @@ def test_example(scan, tmp_path, tiny, monkeypatch, name, fails):
         write_image(tmp_path, image)
         if "EXIF" in example.given:
             Image.open(image).save(image, exif=exif(6))
+        if image.startswith("white-"):
+            Image.new("RGB", Image.open(image).size, "white").save(image)
+    if "forty other rows" in example.given:
+        others = (
+            chat_row(f"<image>Question {number}?", images=[write_image(tmp_path, "448x512.png")])
+            for number in range(40)
+        )
+        text += "".join(json.dumps(row) + "\n" for row in others)
+    if "eval.jsonl" in example.given:
+        shutil.copy(write_image(tmp_path, "448x512.png"), "copy.png")
+        write_jsonl(Path("eval.jsonl"), [chat_row("<image>What colour is it?", images=["copy.png"])])
     Path("data.jsonl").write_text(text, encoding="utf-16" if "UTF-16" in example.given else "utf-8")
     Path("train.yaml").write_text(example.config)
     if name in MODEL_EDITS:

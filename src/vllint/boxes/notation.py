@@ -31,7 +31,7 @@ class Shape(NamedTuple):
     sort: Sort  # what its notation says it is
     numbers: tuple[float, ...]  # x and y in turn
     spans: tuple[tuple[int, int], ...] = ()  # of each number, if they stand in a text
-    may_have_more: bool = False  # a fifth number may be a score, an angle or a depth
+    is_loose: bool = False  # no model writes it so: a fifth number may be a score, and two may be no point
 
     @property
     def is_whole(self) -> bool:
@@ -63,6 +63,8 @@ def shapes_in(text: str) -> Iterator[Shape]:
         stretches = _STRETCH.finditer(text, start, stop)
         groups = [[(float(one[0]), one.span()) for one in NUMBER.finditer(text, *part.span())] for part in stretches]
         shapes = _sorted_out(name, [group for group in groups if group])
+        if name == "box" and text[start] == "[" != text[start + 1 : start + 2]:
+            shapes = [shape._replace(is_loose=True) for shape in shapes]
         is_open = match["unclosed"] or (match["tag"] and text[stop : stop + 1] not in ("<", ""))
         if name == "|begin_of_box|":  # GLM puts any final answer there
             yield from (one for one in shapes if one.sort == "box" and one.is_whole and text[start] == "[")
@@ -94,8 +96,8 @@ def _sorted_out(name: str, groups: list[_Numbers]) -> list[Shape]:
     ]
 
 
-def _shape(sort: Sort, numbers: _Numbers, may_have_more: bool = False) -> Shape:
-    return Shape(sort, tuple([value for value, _ in numbers]), tuple([span for _, span in numbers]), may_have_more)
+def _shape(sort: Sort, numbers: _Numbers, is_loose: bool = False) -> Shape:
+    return Shape(sort, tuple([value for value, _ in numbers]), tuple([span for _, span in numbers]), is_loose)
 
 
 def listed_numbers(value: object) -> tuple[float, ...] | None:

@@ -65,7 +65,7 @@ class Wanted(NamedTuple):
 
 
 def sketches(files: list[FileResult], wanted: set[Wanted]) -> dict[Wanted, Sketch]:
-    found = {}
+    found: dict[Wanted, Sketch] = {}
     for file in files:
         own = [one for one in wanted if one.path == file.source.path]
         for number, _, record in file.records({one.row for one in own}):

@@ -1,6 +1,7 @@
 """A picture's pixels, decoded no larger than they are needed. Only for files whose header was found sound."""
 
 import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -97,7 +98,9 @@ def on_colour(colour: str, image: "Image") -> "Image":
 
 
 def as_file(picture: Any) -> bytes:
-    """A program's Pillow image: the file behind it while it is still unread, and so unchanged; else its pixels."""
+    """A program's Pillow image: the file behind it, if it is unchanged; else its pixels."""
+    from PIL import Image, ImageOps
+
     with _decoding():
         if getattr(picture, "tile", None) and getattr(picture, "fp", None) and not picture.tell():
             position = picture.fp.tell()
@@ -105,8 +108,10 @@ def as_file(picture: Any) -> bytes:
             data: bytes = picture.fp.read()
             picture.fp.seek(position)
             return data
-        from PIL import ImageOps
-
+        if os.path.isfile(name := getattr(picture, "filename", None) or ""):
+            with suppress(OSError), Image.open(name) as stored, open(name, "rb") as original:
+                if (stored.mode, stored.size, stored.tobytes()) == (picture.mode, picture.size, picture.tobytes()):
+                    return original.read()
         _in_plain_mode(ImageOps.exif_transpose(picture)).save(file := io.BytesIO(), "PNG", compress_level=0)
         return file.getvalue()
 

@@ -56,4 +56,5 @@ def _escaped(text: str) -> str:
 
 def _table_row(rule: Rule) -> str:
     fix = rule.repair.safety if rule.repair else "sets aside" * rule.sets_aside
-    return f"| [{rule.name}](#{rule.name}) | {'advice' if rule.is_advice else rule.severity} | {_escaped(rule.summary)} | {fix} |"
+    severity = "advice" if rule.is_advice else rule.severity
+    return f"| [{rule.name}](#{rule.name}) | {severity} | {_escaped(rule.summary)} | {fix} |"

@@ -38,7 +38,7 @@ def _in_objects(box: Box) -> DraftFinding | None:
 def _outside(box: Box, row: ChatRow) -> DraftFinding | Unchecked | None:
     shape, context, is_text = box.shape, row.context, box.objects_type is None
     numbers = shape.numbers if shape.is_whole else shape.numbers[:4]
-    if not box.pictures or (not shape.is_whole and len(numbers) < 4):
+    if not box.pictures or (len(numbers) < 4 and (shape.is_loose or not shape.is_whole)):
         return None
     pictures = list(filter(is_picture, row.items)) if is_text else box.pictures
     sizes = [size for picture in pictures if (size := box.frame(picture, context))]
@@ -69,7 +69,7 @@ def _is_in_unit_range(box: Box) -> bool:
 
 def _misshapen(box: Box, row: ChatRow) -> DraftFinding | None:
     shape, numbers = box.shape, box.shape.numbers
-    if row.is_rejected or (shape.may_have_more and len(numbers) > 4):  # a rejected answer may be meant to be bad
+    if row.is_rejected or (shape.is_loose and len(numbers) > 4):  # a rejected answer may be meant to be bad
         return None
     if not shape.is_whole:
         wanted = {"box": "4", "point": "2", "polygon": "2 for each corner"}[shape.sort]
