@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 from vllint.boxes.frames import PIXELS, RESIZED, THOUSAND, Frame, Size, is_seen_turned
@@ -77,9 +76,15 @@ class Fit:
         axes = [sorted(end[axis] for end in self.ends) for axis in (0, 1)]
         self.reach = [ends[int(_NEARLY_ALL * (len(ends) - 1))] for ends in axes]
         self.furthest = min(ends[-1] for ends in axes)
-        centres = (fmean((box[axis] + box[axis + 2]) / 2 / size[axis] for box, size in pairs) for axis in (0, 1))
+        centres = (_mean((box[axis] + box[axis + 2]) / 2 / size[axis] for box, size in pairs) for axis in (0, 1))
         self.off_centre = sum(abs(centre - 0.5) for centre in centres)
-        self.log_area = fmean(math.log(width * height) for width, height in self.sizes)
+        self.log_area = _mean(math.log(width * height) for width, height in self.sizes)
+
+
+def _mean(values: Iterable[float]) -> float:
+    """Importing `statistics` would slow every start."""
+    listed = list(values)
+    return sum(listed) / len(listed)
 
 
 class Judgement(NamedTuple):
@@ -129,7 +134,7 @@ def _follows_sizes(assumed: Fit, other: Fit) -> bool:
     rooms = [(new[0] / old[0], new[1] / old[1]) for new, old in zip(other.sizes, assumed.sizes, strict=True)]
     shifts = [len(rooms) * step // (_SHUFFLES + 1) for step in range(1, _SHUFFLES + 1)]
     pairs = (pair for shift in shifts for pair in zip(assumed.ends, rooms[shift:] + rooms[:shift], strict=True))
-    by_chance = max(fmean(x <= _SLACK * width and y <= _SLACK * height for (x, y), (width, height) in pairs), 0.01)
+    by_chance = max(_mean(x <= _SLACK * width and y <= _SLACK * height for (x, y), (width, height) in pairs), 0.01)
     if other.share <= by_chance:
         return False
     terms = ((other.share, by_chance), (1 - other.share, 1 - by_chance))

@@ -1,7 +1,7 @@
 """Closed answers: yes or no, an option's letter, a number."""
 
 import re
-from decimal import Decimal
+from functools import lru_cache
 
 Answer = tuple[str, str]  # its sort and its value. Answers of different sorts are not compared
 
@@ -20,8 +20,11 @@ def closed_answer(text: str) -> Answer | None:
         text = text.rpartition("</think>")[2]
         if final := _FINAL.match(text):
             text = final[1] or final[2] or final[3]
-    if len(text) > _LONGEST:
-        return None
+    return _short_answer(text) if len(text) <= _LONGEST else None
+
+
+@lru_cache(maxsize=1024)
+def _short_answer(text: str) -> Answer | None:
     text = text.strip().rstrip(".!\u3002").strip("*$ ")
     if lead := _LEAD.match(text):
         text = text[lead.end() :].strip("*$ ")
@@ -30,8 +33,14 @@ def closed_answer(text: str) -> Answer | None:
     if letter := _LETTER.match(text):
         return "letter", (letter[1] or letter[2]).upper()
     if number := _NUMBER.fullmatch(text):
-        return "number" + number[2], f"{Decimal(number[1].replace(',', '')).normalize() + 0:f}"
+        return "number" + number[2], _plain(number[1].replace(",", ""))
     return ("number", str(_WORDS.index(text.lower()))) if text.lower() in _WORDS else None
+
+
+def _plain(number: str) -> str:
+    whole, _, fraction = number.lstrip("+-").partition(".")
+    digits = f"{int(whole)}.{fraction}".rstrip("0").rstrip(".")
+    return "-" * (number[0] == "-" and digits != "0") + digits
 
 
 def differ(first: Answer, second: Answer) -> bool:
@@ -39,7 +48,7 @@ def differ(first: Answer, second: Answer) -> bool:
     if first == second or not (first[0].startswith("number") and "." in first[1] and "." in second[1]):
         return first != second
     places = min(len(one[1].partition(".")[2]) for one in (first, second))
-    return abs(Decimal(first[1]) - Decimal(second[1])) > Decimal(5).scaleb(-places - 1)
+    return abs(float(first[1]) - float(second[1])) > 0.5001 * 10.0**-places
 
 
 def shown(answer: Answer) -> str:

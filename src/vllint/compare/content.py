@@ -70,10 +70,12 @@ class Reader:
     def __call__(self, row: AnyRow) -> list[Content]:
         """One for each member of a pack. Several rules ask for each row in turn."""
         if row is not self._last:
-            members = members_of(row)
-            self._contents = [self._chat(one) if isinstance(one, ChatRow) else self._stored(one) for one in members]
+            self._contents = [self._chat(row)] if type(row) is ChatRow else list(map(self._any, members_of(row)))
             self._last = row
         return self._contents
+
+    def _any(self, row: AnyRow) -> Content:
+        return self._chat(row) if isinstance(row, ChatRow) else self._stored(row)
 
     def _chat(self, row: ChatRow) -> Content:
         structure, values, value = row.structure, row.values, row.value

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any, Literal, TypeAlias
 
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_intdigest
+
 from vllint.media import blankness, pixels
 from vllint.modalities.base import HEAD, Kind, MediaFile, MediaInfo
 from vllint.settings import Settings
@@ -13,6 +15,7 @@ Origin: TypeAlias = str | int  # a file's path; or, for what a row holds itself,
 # A sign, which equal content shares and other content seldom does; the origin; and for --similar a perceptual hash.
 Mark: TypeAlias = tuple[int, Origin, int | None]
 
+digest = xxh3_128_intdigest
 _PIECE = 2**22
 _LEAST_SIDE = 16  # a smaller picture looks like too many others
 
@@ -25,9 +28,6 @@ class Studied(MediaInfo):
 
 class Student:
     def __init__(self, studies: Collection[Study], settings: Settings) -> None:
-        from xxhash import xxh3_64_intdigest
-
-        self._hash = xxh3_64_intdigest
         self._signs, self._blanks = "content" in studies, "blankness" in studies
         self._looks, self._decodes = self._signs and settings.similar, settings.decode
 
@@ -40,7 +40,7 @@ class Student:
         if self._signs:
             tail = file.read(HEAD, max(file.size - HEAD, HEAD)) if file.size > HEAD else b""
             origin = digest(file.read(file.size, 0)) if path is None else path
-            studied.marks = ((self._hash(file.head + tail, file.size), origin, look),)
+            studied.marks = ((xxh3_64_intdigest(file.head + tail, file.size), origin, look),)
         return studied
 
     def of_picture(self, info: MediaInfo, picture: Any) -> Studied:
@@ -70,12 +70,6 @@ class Student:
             return None
 
 
-def digest(data: bytes) -> int:
-    from xxhash import xxh3_128_intdigest
-
-    return xxh3_128_intdigest(data)
-
-
 def read_whole(path: str) -> bytes:
     with open_bytes(path, _PIECE) as file:
         return file.read()
@@ -83,8 +77,6 @@ def read_whole(path: str) -> bytes:
 
 def digest_of(origin: Origin) -> int:
     """Of the whole content."""
-    from xxhash import xxh3_128
-
     if isinstance(origin, int):
         return origin
     state = xxh3_128()

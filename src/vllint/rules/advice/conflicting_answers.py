@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from vllint.compare.answers import closed_answer, differ, shown
@@ -16,17 +17,16 @@ from vllint.rules.examples import chat_row
 
 def entries(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list[Entry]:
     found: list[Entry] = []
-    for content, member in zip(contents, members_of(row), strict=True):
+    for place, content in enumerate(contents):
         turns = content.turns
         if content.outcome and turns and turns[-1][0] == "user":
-            turns = [*turns, ("assistant", _solution(member.value))]
+            turns = [*turns, ("assistant", _solution(members_of(row)[place].value))]
         for index, (role, words) in enumerate(turns):
             if role != "assistant" or not index or not turns[index - 1][1] or not (answer := closed_answer(words)):
                 continue
-            if content.is_whole and not _is_bad_example(member.value):
-                before = (text for turn in turns[:index] for text in turn)
-                marks = tuple(mark for medium in content.media for mark in medium.marks)
-                key = key_of(answer[0], content.setting, *before)
+            if content.is_whole and not (content.outcome and _is_bad_example(members_of(row)[place].value)):
+                marks = tuple([mark for medium in content.media for mark in medium.marks])
+                key = key_of(answer[0], content.setting, *chain.from_iterable(turns[:index]))
                 found.append((key, marks, key_of(*answer) & MASK, answer))
     return found
 

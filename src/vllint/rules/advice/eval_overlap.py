@@ -9,6 +9,7 @@ from vllint.dialects.packs import in_member
 from vllint.findings import DraftFinding
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, Context
+from vllint.media.study import digest
 from vllint.rules.advice.pairs import Pair, in_order, noted
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Partly, Rule
 from vllint.rules.examples import chat_row
@@ -31,7 +32,7 @@ def entries(contents: list[Content], row: AnyRow, as_stored: Callable[[str], str
     """One for each item. A row without media has one for each of its questions, together with those before it."""
     found: list[Entry] = []
     for index, content in enumerate(contents):
-        asked = [_key(words) for role, words in content.turns if role in _ASKING and words]
+        asked = [_key(words, bool(content.media)) for role, words in content.turns if role in _ASKING and words]
         for medium in content.media:
             field = as_stored(in_member(index, medium.field) if type(row) is PackedRow else medium.field)
             found.append((len(medium.marks), medium.marks, None, (medium.kind, field, asked)))
@@ -44,8 +45,10 @@ def entries(contents: list[Content], row: AnyRow, as_stored: Callable[[str], str
     return found
 
 
-def _key(words: str) -> int:
-    return key_of(" ".join(words.casefold().split())) & MASK
+def _key(words: str, is_loose: bool = False) -> int:
+    """Dropping the white space is much quicker than evening it out, and good enough for the wording of a message."""
+    data = words.casefold().encode(errors="surrogatepass")
+    return digest(data.translate(None, b" \t\r\n") if is_loose else b" ".join(data.split())) & MASK
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:

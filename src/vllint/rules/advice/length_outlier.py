@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
-from statistics import median
 
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure import branches
@@ -92,7 +91,7 @@ def _counted(files: list[NotedFile], rest: int) -> int:
             if 0.8 * rest <= estimate <= rest and estimate:
                 near[row] = estimate
         ratios += [(_exact(row) or near[number]) / near[number] for number, row in file.rows(near)]
-    return max(round(rest * median(ratios or [1])), 1)
+    return max(round(rest * (sorted(ratios)[len(ratios) // 2] if ratios else 1)), 1)
 
 
 def _exact(row: AnyRow) -> int | None:

@@ -1,0 +1,90 @@
+"""What the rules that compare rows cost: CPU time beside a plain scan, or peak memory.
+
+python benchmarks/comparing.py --model Qwen/Qwen2.5-VL-3B-Instruct
+python benchmarks/comparing.py --memory 10000000
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import chats
+import pictures
+from PIL import Image
+from timing import Runner
+from workloads import LIMIT, Workloads
+
+EXACT = "--extend-select", "duplicate-row,conflicting-answers", "--eval", "eval.jsonl"
+ALL = "--extend-select", "quality", "--eval", "eval.jsonl"
+HELD_OUT, LEAKING = 1000, 10
+
+
+def write_sets(folder: Path, model: str, rows: int) -> None:
+    """The realistic rows, of which one in a hundred comes twice; and an eval set with some of their pictures."""
+    lines = (folder / Workloads(folder, model).messages(rows)).read_bytes().splitlines(keepends=True)
+    (folder / "train.jsonl").write_bytes(b"".join(lines + lines[::100]))
+    with open(folder / "eval.jsonl", "w") as file:
+        for index in range(HELD_OUT):
+            photo = pictures.photo(index if index < LEAKING else pictures.ORIGINALS + index)
+            pictures.link(folder, name := f"held-out/{index}.{photo.suffix}", photo)
+            file.write(json.dumps(chats.as_messages(chats.realistic(rows + index, images={name: photo}))) + "\n")
+
+
+def speed(runner: Runner, model: str, rows: int) -> None:
+    write_sets(runner.folder, model, rows)
+    for name, flags in ((model, ("--model", model, "--max-length", LIMIT)), ("a preset", ("--model", "qwen2.5-vl"))):
+        scan = partial(runner.vllint, "scan", "train.jsonl", "--jobs", 1, "--format", "json", *flags)
+        plain, exact, everything = runner.means(scan, partial(scan, *EXACT), partial(scan, *ALL), rounds=2)
+        found = json.loads(runner.output.read_bytes())["summary"]["by_rule"]
+        if found["duplicate-row"]["warnings"] != len(range(0, rows, 100)) or "eval-overlap" not in found:
+            sys.exit(f"the scan did not find what was planted: {found}")
+        print(f"{rows:,} rows under {name}: a plain scan takes {plain.cpu:.1f} s of CPU")
+        for title, cost in (("duplicates, conflicts and leaks", exact), ("with blanks and outliers", everything)):
+            print(f"    {title}: {cost.cpu:.1f} s, {cost.cpu / plain.cpu:.2f} times", flush=True)
+
+
+def memory(runner: Runner, rows: int) -> None:
+    """Each row asks about one of 1,000 pictures. Of ten rows, one is a duplicate and one a conflict."""
+    for number in range(1000):
+        Image.new("RGB", (64, 64), number).save(runner.folder / f"{number}.png")
+
+    def line(number: int, answer: str) -> str:
+        return json.dumps({"question": f"Is it {number}?", "answer": answer, "image": f"{number % 1000}.png"}) + "\n"
+
+    with open(runner.folder / "train.jsonl", "w") as file:
+        file.writelines(line(row - 8 * (row % 10 >= 8), "No" if row % 10 == 9 else "Yes") for row in range(rows))
+    with open(runner.folder / "eval.jsonl", "w") as file:
+        file.writelines(line(row, "Yes") for row in range(2, rows, 1000))
+    flags = "--select", "duplicate-row,conflicting-answers", "--eval", "eval.jsonl", "--model", "qwen3-vl"
+    cost = runner.vllint("scan", "train.jsonl", *flags, "--jobs", 1)
+    report = runner.output.read_text()
+    for rule, every in (("duplicate-row", 10), ("conflicting-answers", 10), ("eval-overlap", 1000)):
+        if f"{rule}: {rows // every:,} warnings" not in report:
+            sys.exit(f"the scan did not find what was planted:\n{report[-1000:]}")
+    print(f"{rows:,} rows: {cost.megabytes:,.0f} MB at peak, {cost.cpu:,.0f} s of CPU")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", help="a processor folder or Hub id")
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--memory", type=int, metavar="ROWS", help="a multiple of 10,000; needs 600 bytes of disk for each")
+    parser.add_argument("--folder", type=Path, help="keep the data here, to use it again")
+    given = parser.parse_args()
+    if not given.model and not given.memory:
+        parser.error("give --model or --memory")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (given.folder or Path(temporary)).resolve()
+        folder.mkdir(exist_ok=True)
+        runner = Runner(folder, folder / "output", None, False)
+        if given.model:
+            speed(runner, str(Path(given.model).resolve()) if Path(given.model).exists() else given.model, given.rows)
+        if given.memory:
+            memory(runner, given.memory)
+
+
+if __name__ == "__main__":
+    main()
