@@ -1,8 +1,10 @@
 """The precision and recall of --similar, and its speed beside cleanvision's check for duplicates.
 
-python benchmarks/similar.py PHOTOS [--cleanvision PYTHON]
+python benchmarks/similar.py FOLDER...
+python benchmarks/similar.py FOLDER --cleanvision PYTHON
 
-PHOTOS is a folder of photographs, no two of them copies. PYTHON is an interpreter that has cleanvision.
+Each FOLDER holds real photographs or scans. Two of them count as different unless their bytes are the same.
+PYTHON is an interpreter that has cleanvision.
 """
 
 import argparse
@@ -35,6 +37,13 @@ def write_rows(path: Path, names: list[str]) -> None:
         )
 
 
+def pictures_in(folder: Path) -> list[Path]:
+    paths = sorted(path for path in folder.resolve().iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    if not paths:
+        sys.exit(f"{folder} holds no JPEG or PNG")
+    return list({hash(path.read_bytes()): path for path in paths}.values())
+
+
 def photograph(path: Path, side: int) -> Image.Image:
     picture = Image.open(path)
     picture.draft("RGB", (side, side))
@@ -45,23 +54,27 @@ def photograph(path: Path, side: int) -> Image.Image:
 
 def accuracy(runner: Runner, name: str, count: int, draw: Callable[[int], Image.Image], form: str) -> None:
     """The even pictures are an eval set. The training set has the odd ones, and a copy of each sort of all."""
-    folder = Path(tempfile.mkdtemp(dir=runner.folder))
+    (folder := runner.folder / name).mkdir(exist_ok=True)
     held_out, training = [], []
     for number in range(count):
-        picture, own = draw(number), f"{number}.{form}"
-        (folder / own).write_bytes(saved(picture, form, quality=95, compress_level=1))
+        own = f"{number}.{form}"
         (training if number % 2 else held_out).append((own, number, "original"))
-        for index, (sort, copy) in enumerate(COPIES.items()):
-            (folder / f"{number}-{index}").write_bytes(copy(picture))
-            training.append((f"{number}-{index}", number, sort))
+        training += [(f"{number}-{index}", number, sort) for index, sort in enumerate(COPIES)]
+        if not (folder / own).exists():
+            picture = draw(number)
+            for index, copy in enumerate(COPIES.values()):
+                (folder / f"{number}-{index}").write_bytes(copy(picture))
+            (folder / own).write_bytes(saved(picture, form, quality=95, compress_level=1))
     for path, files in (("eval.jsonl", held_out), ("train.jsonl", training)):
         write_rows(folder / path, [one for one, _, _ in files])
     flags = "--select", "eval-overlap", "--similar", "--format", "json", "--model", "qwen3-vl"
     runner.vllint("scan", folder / "train.jsonl", "--eval", folder / "eval.jsonl", *flags)
-    right, wrong = Counter[str](), Counter[str]()
+    right, wrong, confused = Counter[str](), Counter[str](), set()
     for finding in json.loads(runner.output.read_bytes())["findings"]:
         _, number, sort = training[finding["row"]]
-        (right if held_out[finding["related"][0]["row"]][1] == number else wrong)[sort] += 1
+        other = held_out[finding["related"][0]["row"]][1]
+        (right if other == number else wrong)[sort] += 1
+        confused |= {(number, other)} if other != number else set()
     copies = len(held_out) * len(COPIES)
     precision = right.total() / max(right.total() + wrong.total(), 1)
     print(f"{name}: precision {precision:.1%}, recall {right.total() / copies:.1%}", end=" ")
@@ -69,6 +82,9 @@ def accuracy(runner: Runner, name: str, count: int, draw: Callable[[int], Image.
     for sort in ("original", *COPIES):
         if wrong[sort] or (sort in COPIES and right[sort] < len(held_out)):
             print(f"    {sort}: found {right[sort]} of {len(held_out) * (sort in COPIES)}, and {wrong[sort]} wrongly")
+    if confused:
+        print(f"    taken for each other, by their places: {sorted(confused)[:20]}")
+    sys.stdout.flush()
 
 
 def crops(photos: list[Path], count: int) -> Iterator[bytes]:
@@ -87,7 +103,7 @@ def crops(photos: list[Path], count: int) -> Iterator[bytes]:
 
 
 def speed(runner: Runner, photos: list[Path], count: int, python: str) -> None:
-    (folder := runner.folder / "crops").mkdir()
+    (folder := runner.folder / "crops").mkdir(exist_ok=True)
     names = []
     for number, data in enumerate(crops(photos, count)):
         names.append(f"crops/{number}.jpg")
@@ -115,22 +131,25 @@ def speed(runner: Runner, photos: list[Path], count: int, python: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("--pages", type=int, default=60, help="of each kind; 0 leaves accuracy out")
-    parser.add_argument("--cleanvision", metavar="PYTHON")
+    parser.add_argument("folders", type=Path, nargs="*", metavar="FOLDER")
+    parser.add_argument("--pages", type=int, default=60, help="drawn pages of each kind")
+    parser.add_argument("--cleanvision", metavar="PYTHON", help="measure speed instead, on crops from the first FOLDER")
     parser.add_argument("--images", type=int, default=10_000, help="for the speed")
+    parser.add_argument("--keep", type=Path, help="keep the pictures here, to use them again")
     given = parser.parse_args()
-    photos = sorted(path for path in given.photos.resolve().iterdir() if path.suffix.lower() in (".jpg", ".png"))
-    if not photos:
-        sys.exit(f"{given.photos} holds no JPEG or PNG")
-    with tempfile.TemporaryDirectory() as folder:
-        runner = Runner(Path(folder), Path(folder) / "output", None, False)
-        if given.pages:
-            accuracy(runner, "photographs", len(photos), lambda number: photograph(photos[number], 800), "JPEG")
-            for name, draw in PAGES.items():
-                accuracy(runner, name, given.pages, draw, "PNG")
+    if given.cleanvision and not given.folders:
+        parser.error("--cleanvision needs a FOLDER")
+    with tempfile.TemporaryDirectory() as temporary:
+        (folder := (given.keep or Path(temporary)).resolve()).mkdir(exist_ok=True)
+        runner = Runner(folder, folder / "output", None, False)
         if given.cleanvision:
-            speed(runner, photos, given.images, given.cleanvision)
+            speed(runner, pictures_in(given.folders[0]), given.images, given.cleanvision)
+            return
+        for real in given.folders:
+            paths = pictures_in(real)
+            accuracy(runner, real.name, len(paths), lambda number, paths=paths: photograph(paths[number], 1200), "JPEG")
+        for name, draw in PAGES.items() if given.pages else ():
+            accuracy(runner, name, given.pages, draw, "PNG")
 
 
 if __name__ == "__main__":
