@@ -71,7 +71,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", help="a processor folder or Hub id")
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--memory", type=int, metavar="ROWS", help="a multiple of 10,000; needs 600 bytes of disk for each")
+    parser.add_argument(
+        "--memory", type=int, metavar="ROWS", help="a multiple of 10,000; needs 600 bytes of disk for each"
+    )
     parser.add_argument("--folder", type=Path, help="keep the data here, to use it again")
     given = parser.parse_args()
     if not given.model and not given.memory:

@@ -174,6 +174,15 @@ def test_leaks_by_content(scan, here):
     assert "eval-overlap" not in result.unchecked
 
 
+def test_a_benchmark_with_columns_of_its_own(scan, here):
+    held_out = [{"question": "<image 1> Which?", "image_1": None, "image_2": {"bytes": Path(CAT).read_bytes()}}]
+    pq.write_table(pa.Table.from_pylist(held_out), "numbered.parquet")
+    write_jsonl(here / "named.jsonl", [{"query": "<image>Which?", "imgname": "copy.png", "label": "3"}])
+    for name in ("numbered.parquet", "named.jsonl"):
+        result = scan([asking("Which?", image=DOG), asking("Which?"), chat("Which?")], "--eval", name)
+        assert rows_of(result, "eval-overlap") == [(1, 0)] and "eval-overlap" not in result.unchecked
+
+
 def test_an_eval_set_that_is_absent_or_unusable(scan, here):
     rows = [asking("What?")]
     assert "no eval set" in scan(rows, "--extend-select", "eval-overlap").unchecked["eval-overlap"]

@@ -61,7 +61,7 @@ def prepare(plan: Plan) -> None:
             limits = [name for name in ("min_pixels", "max_pixels") if getattr(settings, name)]
             if any(not origins.get(name, "").startswith("--") for name in limits):
                 raise VllintError("a config sets the new pixel limits, so name the old ones: --boxes-from resized:MAX")
-        notice = f"converting boxes from {frame} to {described(context)}"
+        notice = f"converting boxes that are in {frame}; the model reads {described(context)}"
         plan.notices += [notice] * (notice not in plan.notices)
 
 

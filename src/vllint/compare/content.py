@@ -2,11 +2,24 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from vllint.dialects.media_refs import listed_media
 from vllint.dialects.paths import local_path
-from vllint.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, value_at
+from vllint.dialects.sample import (
+    ChatSample,
+    KeyPath,
+    MediaRef,
+    NotASampleError,
+    Row,
+    Slot,
+    Text,
+    Turn,
+    dotted,
+    value_at,
+)
 from vllint.findings import Failure, Unchecked
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
@@ -55,7 +68,8 @@ class _Shape(NamedTuple):
     rejected: list[Form]
     beside: list[str]
     excerpts: list[KeyPath]
-    lacks_media: bool
+    unread: list[tuple[Kind, KeyPath]]  # keys that no dialect reads, but that are named like media
+    unnamed: int  # markers without a file
 
 
 class Reader:
@@ -101,8 +115,12 @@ class Reader:
             else:
                 own = ref.value if holes is None else at_holes(holes, values)
                 found.append((ref.kind, field, own, self._library.probe(ref.kind, own)))
-        turns = [(role, form(values)) for role, form in shape.turns]
-        return self._with_media(turns, found, setting, outcome, shape.lacks_media)
+        turns, lacks_media = [(role, form(values)) for role, form in shape.turns], shape.unnamed > 0
+        if shape.unread:
+            others = _unread_refs(shape.unread, value)
+            found += [(ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)) for ref in others]
+            lacks_media = shape.unnamed > len(others)
+        return self._with_media(turns, found, setting, outcome, lacks_media)
 
     def _stored(self, row: StoredRow) -> Content:
         sample = row.sample
@@ -164,7 +182,11 @@ def reader_for(context: Context) -> Callable[[AnyRow], list[Content]]:
 def media_values(row: AnyRow) -> Iterator[Any]:
     """All that it names or holds, with each frame of a list on its own."""
     for member in members_of(row):
-        for ref in _refs(_sample(member.own)) if isinstance(member, ChatRow) else member.sample.refs:
+        if isinstance(member, ChatRow):
+            refs = _refs(_sample(member.own)) + _unread_refs(_unread_media(member.structure), member.value)
+        else:
+            refs = member.sample.refs
+        for ref in refs:
             yield from ref.value if isinstance(ref.value, list) else [ref.value]
 
 
@@ -186,7 +208,8 @@ def _shape(structure: Structure, row: Row) -> _Shape:
         [structure.form_of(_words(turn)) for turn in sample.rejected.turns] if sample.rejected else [],
         sorted(_BESIDE.intersection(row) - read),
         [(*at, key) for at in holders for key in sorted(_EXCERPT.intersection(value_at(row, at)))],
-        _lacks_media(sample) or bool(structure.unread_keys and _names_other_media(structure)),
+        _unread_media(structure),
+        (sample.has_audio and "audio" not in MODALITIES) + sum(slot.ref is None for _, slot in sample.slots),
     )
 
 
@@ -209,12 +232,19 @@ def _words(turn: Turn) -> str:
     return "\1".join(filter(None, stretches))
 
 
-def _lacks_media(sample: ChatSample) -> bool:
-    return (sample.has_audio and "audio" not in MODALITIES) or any(slot.ref is None for _, slot in sample.slots)
+def _unread_media(structure: Structure) -> list[tuple[Kind, KeyPath]]:
+    """Benchmarks are published with columns such as `image_1` and `imgname`."""
+    keys = (at for at, may_be_lost in structure.unread_keys if may_be_lost or not structure.written.refs)
+    return sorted(((kind, at) for at in keys if (kind := named_kind(str(at[-1])))), key=str)
 
 
-def _names_other_media(structure: Structure) -> bool:
-    return any(may_be_lost and named_kind(str(at[-1])) for at, may_be_lost in structure.unread_keys)
+def _unread_refs(keys: list[tuple[Kind, KeyPath]], row: Row) -> list[MediaRef]:
+    refs = []
+    for kind, (*holder, key) in keys:
+        with suppress(LookupError, TypeError, NotASampleError):  # a key that the trainer made up, or no media at all
+            listed = listed_media(value_at(row, tuple(holder)), kind, (str(key),)) or ()
+            refs += [MediaRef(kind, ref.value, (*holder, *ref.at)) for ref in listed]
+    return refs
 
 
 def _is_object(row: Row, at: KeyPath) -> bool:
