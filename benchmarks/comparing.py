@@ -1,21 +1,33 @@
 """What the rules that compare rows cost: CPU time beside a plain scan, or peak memory.
 
 python benchmarks/comparing.py --model Qwen/Qwen2.5-VL-3B-Instruct
-python benchmarks/comparing.py --memory 10000000
+python benchmarks/comparing.py --memory 100000 1000000
+python benchmarks/comparing.py --keys 10000000
 """
 
 import argparse
 import json
+import random
 import sys
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace as Stand
 
 import chats
+import numpy as np
 import pictures
 from PIL import Image
 from timing import Runner
 from workloads import LIMIT, Workloads
+
+from vllint.compare.content import key_of
+from vllint.compare.copies import crowds_of
+from vllint.compare.entries import Entry
+from vllint.compare.ledger import MASK
+from vllint.rules.advice import duplicate_row
+from vllint.settings import Settings
 
 EXACT = "--extend-select", "duplicate-row,conflicting-answers", "--eval", "eval.jsonl"
 ALL = "--extend-select", "quality", "--eval", "eval.jsonl"
@@ -49,7 +61,7 @@ def speed(runner: Runner, model: str, rows: int) -> None:
 def memory(runner: Runner, rows: int) -> None:
     """Each row asks about one of 1,000 pictures. Of ten rows, one is a duplicate and one a conflict."""
     for number in range(1000):
-        Image.new("RGB", (64, 64), number).save(runner.folder / f"{number}.png")
+        Image.frombytes("L", (64, 64), random.Random(number).randbytes(64 * 64)).save(runner.folder / f"{number}.png")
 
     def line(number: int, answer: str) -> str:
         return json.dumps({"question": f"Is it {number}?", "answer": answer, "image": f"{number % 1000}.png"}) + "\n"
@@ -58,34 +70,65 @@ def memory(runner: Runner, rows: int) -> None:
         file.writelines(line(row - 8 * (row % 10 >= 8), "No" if row % 10 == 9 else "Yes") for row in range(rows))
     with open(runner.folder / "eval.jsonl", "w") as file:
         file.writelines(line(row, "Yes") for row in range(2, rows, 1000))
-    flags = "--select", "duplicate-row,conflicting-answers", "--eval", "eval.jsonl", "--model", "qwen3-vl"
+    flags = *ALL, "--model", "qwen3-vl"
     cost = runner.vllint("scan", "train.jsonl", *flags, "--jobs", 1)
     report = runner.output.read_text()
     for rule, every in (("duplicate-row", 10), ("conflicting-answers", 10), ("eval-overlap", 1000)):
         if f"{rule}: {rows // every:,} warnings" not in report:
             sys.exit(f"the scan did not find what was planted:\n{report[-1000:]}")
-    print(f"{rows:,} rows: {cost.megabytes:,.0f} MB at peak, {cost.cpu:,.0f} s of CPU")
+    print(f"{rows:,} rows: {cost.megabytes:,.0f} MB at peak, {cost.cpu:,.0f} s of CPU", flush=True)
+
+
+def group_keys(rows: int) -> None:
+    """All that `duplicate-row` does once the rows are read. One in ten is a duplicate."""
+
+    def notes() -> Iterator[tuple[int, int, list[Entry]]]:
+        for row in range(rows):
+            number = row - 9 * (row % 10 == 9)
+            key = key_of(str(number))
+            yield row, row + 1, [(key, ((key & MASK, f"images/{number:012}.jpg", None),), None, False)]
+
+    file = Stand(notes=notes, is_eval=False, scratch=".", source=Stand(path="x"), context=Stand(settings=Settings()))
+    if sum(1 for _ in duplicate_row.RULE.dataset.finish([file])) != rows // 10:
+        sys.exit("the planted duplicates were not all found")
+
+
+def group_hashes(rows: int) -> None:
+    """The search of --similar for near hashes. One in a hundred has another that differs in three bits."""
+    looks = np.random.default_rng(0).integers(0, 2**64, rows, np.uint64)
+    looks[1::100] = looks[::100] ^ np.uint64(0b10101 << 30)
+    crowds = crowds_of(np.zeros(rows, np.uint64), looks)
+    print(f"{np.mean((crowds[::100] == crowds[1::100]) & (crowds[::100] >= 0)):.1%} of the planted pairs found")
+
+
+def keys(runner: Runner, rows: int) -> None:
+    for work in (group_keys, group_hashes):
+        program = f"import sys; sys.path[:0] = {sys.path[:1]}; import comparing; comparing.{work.__name__}({rows})"
+        cost = runner.python("-c", program)
+        print(f"{work.__name__}, {rows:,}: {cost.megabytes:,.0f} MB at peak, {cost.cpu:,.0f} s of CPU", flush=True)
+        print(runner.output.read_text(), end="")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", help="a processor folder or Hub id")
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument(
-        "--memory", type=int, metavar="ROWS", help="a multiple of 10,000; needs 600 bytes of disk for each"
-    )
+    parser.add_argument("--memory", type=int, nargs="+", default=[], metavar="ROWS", help="multiples of 10,000")
+    parser.add_argument("--keys", type=int, metavar="ROWS", help="only group so many rows' keys; a multiple of 100")
     parser.add_argument("--folder", type=Path, help="keep the data here, to use it again")
     given = parser.parse_args()
-    if not given.model and not given.memory:
-        parser.error("give --model or --memory")
+    if not (given.model or given.memory or given.keys):
+        parser.error("give --model, --memory or --keys")
     with tempfile.TemporaryDirectory() as temporary:
         folder = (given.folder or Path(temporary)).resolve()
         folder.mkdir(exist_ok=True)
         runner = Runner(folder, folder / "output", None, False)
         if given.model:
             speed(runner, str(Path(given.model).resolve()) if Path(given.model).exists() else given.model, given.rows)
-        if given.memory:
-            memory(runner, given.memory)
+        for rows in given.memory:
+            memory(runner, rows)
+        if given.keys:
+            keys(runner, given.keys)
 
 
 if __name__ == "__main__":

@@ -174,13 +174,14 @@ def test_leaks_by_content(scan, here):
     assert "eval-overlap" not in result.unchecked
 
 
-def test_a_benchmark_with_columns_of_its_own(scan, here):
+def test_a_benchmark_with_columns_of_its_own(scan, vllint, here):
     held_out = [{"question": "<image 1> Which?", "image_1": None, "image_2": {"bytes": Path(CAT).read_bytes()}}]
     pq.write_table(pa.Table.from_pylist(held_out), "numbered.parquet")
     write_jsonl(here / "named.jsonl", [{"query": "<image>Which?", "imgname": "copy.png", "label": "3"}])
     for name in ("numbered.parquet", "named.jsonl"):
         result = scan([asking("Which?", image=DOG), asking("Which?"), chat("Which?")], "--eval", name)
         assert rows_of(result, "eval-overlap") == [(1, 0)] and "eval-overlap" not in result.unchecked
+        assert vllint("scan", "data.jsonl", "--eval", name, "--format", "html").out.count("<img alt") == 2
 
 
 def test_an_eval_set_that_is_absent_or_unusable(scan, here):
@@ -245,6 +246,8 @@ def test_fix_keeps_one_of_each_and_minds_its_limit(fix, vllint, here):
     many = write_jsonl(here / "many.jsonl", [sound] * 60)
     refused = vllint("fix", many, "--in-place", "--unsafe", *flags, "c.jsonl")
     assert refused.status == 2 and "mostly for duplicate-row" in refused.err and len(read_jsonl(many)) == 60
+    first, second = (write_jsonl(here / name, [sound]) for name in ("first.jsonl", "second.jsonl"))
+    assert f"every row of {second} was" in vllint("fix", first, second, "-o", "new", "--unsafe", *flags, "d/").err
 
 
 def test_an_eval_set_among_the_inputs_is_not_touched(vllint, here):

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from support.containers import CONTAINERS
 from support.media import image_bytes, write_image, write_video
@@ -153,6 +154,35 @@ def test_one_process_a_pool_and_ray_agree(store, cluster, here, rows, command):
         result = run(store, *command.split(), "data.jsonl", "data.parquet", "-m", "qwen3-vl", "-q", *flags)
         results.append((*result, [path.read_bytes() for path in sorted(here.glob("out/*"))]))
     assert results[0][0] in (0, 1) and results[0] == results[1] == results[2]
+
+
+def test_they_agree_on_rows_that_are_compared_and_on_boxes(store, cluster, here):
+    for number in range(8):
+        picture = Image.effect_mandelbrot((400, 300), (-2 + number / 5, -1, 1, 1), 50)
+        picture.save(here / f"{number}.png")
+    picture.resize((300, 225)).save(here / "smaller.jpg")
+    Image.new("RGB", (2000, 2000)).save(here / "blank.png")
+    rows = [chat(f"<image>Is it {at % 150}?", str(at % 4), images=[f"{at % 5}.png"]) for at in range(400)]
+    for at in range(1, 41):
+        box = json.dumps({"bbox_2d": [at, at, 10 * at, 300 - 3 * at]})
+        rows.append(chat("<image>Where?", box, images=[f"{at % 8}.png"]))
+    write_jsonl(here / "data.jsonl", [*rows, chat("<image>", images=["blank.png"])])
+    CONTAINERS["data.parquet"][0](rows[:30], here / "data.parquet")
+    write_jsonl(here / "eval.jsonl", [chat("<image>", images=[name]) for name in ("smaller.jpg", "6.png")])
+    given = ["data.jsonl", "data.parquet", "-m", "qwen3-vl", "--extend-select", "quality", "--eval", "eval.jsonl"]
+    given += ["--similar", "--format", "json"]
+    fixing = "-o", "out/new", "--quarantine", "out/aside/", "--unsafe", "--max-quarantine=100%", "--boxes-from=pixels"
+    scans, fixes = [], []
+    for flags in (["-j1"], ["-j2"], cluster[0]):
+        scans.append(run(store, "scan", *given, *flags)[:2])
+        (here / "out").mkdir()
+        report = run(store, "fix", *given, *fixing, *flags)[:2]
+        fixes.append((*report, [path.read_bytes() for path in sorted(here.glob("out/*/*"))]))
+        shutil.rmtree(here / "out")
+    assert scans[0] == scans[1] == scans[2] and fixes[0] == fixes[1] == fixes[2] and len(fixes[0][2]) == 6
+    found = {one["rule"] for one in json.loads(scans[0][1])["findings"]}
+    advice = {"duplicate-row", "conflicting-answers", "eval-overlap", "blank-image", "length-outlier"}
+    assert found == {*advice, "box-frame"} and "looks the same" in scans[0][1]
 
 
 def test_a_killed_worker_is_retried_or_the_run_fails(store, cluster, here, rows):

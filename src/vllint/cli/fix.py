@@ -102,7 +102,9 @@ def _write(run: Scan, to: Destinations) -> list[str]:
                 raise VllintError(f"nothing was written: {why}, and a trainer stops at an empty file")
     written = staging.write(run, to)
     own = to.project.notices if to.project else destinations.stranded_media(run, to)
-    for notice in (*destinations.misleading_suffixes(run, to), *own):
+    emptied = (one for one in run.files if to.quarantines and 0 < one.tally.leaving_rows == one.tally.rows)
+    empty = [f"every row of {one.source.path} was quarantined, and a trainer stops at an empty file" for one in emptied]
+    for notice in (*destinations.misleading_suffixes(run, to), *own, *empty):
         say(notice)
     return written
 

@@ -8,15 +8,17 @@ from typing import Any, BinaryIO, NamedTuple
 
 from vllint.boxes.frames import has_known_frame, is_picture, is_shown_as_stored
 from vllint.boxes.placed import Box, boxes_of
+from vllint.compare.content import unread_refs
 from vllint.dialects.packs import in_member
 from vllint.dialects.paths import local_path
 from vllint.dialects.sample import Slot, Text, dotted
-from vllint.findings import DraftFinding
+from vllint.findings import DraftFinding, Failure
 from vllint.measure.length import Length, length_past
 from vllint.measure.pack import PackedRow, members_of
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.measure.stored.drift import drifts
 from vllint.media.library import MediaLibrary
+from vllint.media.pixels import on_colour
 from vllint.modalities.base import Kind
 from vllint.modalities.video import open_video
 from vllint.runner.file_result import FileResult
@@ -88,7 +90,13 @@ def _chosen(row: AnyRow, field: str | None, as_stored: Callable[[str], str | Non
                 # A pack's first pictures would seldom be those of the faulty member.
                 ranked += [(is_named, item, own)] * (is_named or row is member)
     ranked.sort(key=lambda entry: not entry[0])
-    return list(filter(None, (_with_shapes(item, boxes, row.context) for _, item, boxes in ranked[:_THUMBNAILS])))
+    shown = [_with_shapes(item, boxes, row.context) for _, item, boxes in ranked[:_THUMBNAILS]]
+    library = row.context.media
+    for ref in unread_refs(row) if field and type(row) is ChatRow else ():
+        is_named = as_stored(dotted(ref.at)) == field and not isinstance(library.probe(ref.kind, ref.value), Failure)
+        if is_named and (jpeg := _thumbnail(library, ref.kind, ref.value, _Look())):
+            shown.insert(0, Thumbnail(jpeg, []))
+    return list(filter(None, shown))
 
 
 def _with_shapes(item: Item, boxes: list[Box], context: Context) -> Thumbnail | None:
@@ -205,7 +213,8 @@ def _as_jpeg(picture: Any, look: _Look) -> bytes | None:
     if picture.width * picture.height > _MOST_PIXELS:
         return None
     with warnings.catch_warnings(action="ignore"):
-        picture = (ImageOps.exif_transpose(picture) if look.is_upright else picture).convert("RGB")
+        picture = ImageOps.exif_transpose(picture) if look.is_upright else picture
+        picture = on_colour("white", picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
     picture.thumbnail((look.side, look.side))
     output = io.BytesIO()
     picture.save(output, "JPEG", quality=70)

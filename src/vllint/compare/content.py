@@ -117,7 +117,7 @@ class Reader:
                 found.append((ref.kind, field, own, self._library.probe(ref.kind, own)))
         turns, lacks_media = [(role, form(values)) for role, form in shape.turns], shape.unnamed > 0
         if shape.unread:
-            others = _unread_refs(shape.unread, value)
+            others = _refs_at(shape.unread, value)
             found += [(ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)) for ref in others]
             lacks_media = shape.unnamed > len(others)
         return self._with_media(turns, found, setting, outcome, lacks_media)
@@ -182,12 +182,13 @@ def reader_for(context: Context) -> Callable[[AnyRow], list[Content]]:
 def media_values(row: AnyRow) -> Iterator[Any]:
     """All that it names or holds, with each frame of a list on its own."""
     for member in members_of(row):
-        if isinstance(member, ChatRow):
-            refs = _refs(_sample(member.own)) + _unread_refs(_unread_media(member.structure), member.value)
-        else:
-            refs = member.sample.refs
+        refs = _refs(_sample(member.own)) + unread_refs(member) if isinstance(member, ChatRow) else member.sample.refs
         for ref in refs:
             yield from ref.value if isinstance(ref.value, list) else [ref.value]
+
+
+def unread_refs(row: ChatRow) -> list[MediaRef]:
+    return _refs_at(_unread_media(row.structure), row.value)
 
 
 def key_of(*texts: str) -> int:
@@ -238,7 +239,7 @@ def _unread_media(structure: Structure) -> list[tuple[Kind, KeyPath]]:
     return sorted(((kind, at) for at in keys if (kind := named_kind(str(at[-1])))), key=str)
 
 
-def _unread_refs(keys: list[tuple[Kind, KeyPath]], row: Row) -> list[MediaRef]:
+def _refs_at(keys: list[tuple[Kind, KeyPath]], row: Row) -> list[MediaRef]:
     refs = []
     for kind, (*holder, key) in keys:
         with suppress(LookupError, TypeError, NotASampleError):  # a key that the trainer made up, or no media at all

@@ -43,7 +43,7 @@ def find_copies(files: Sequence[Noted], entries: Entries) -> dict[tuple[int, Ori
     scratch, copies, pictures = files[0].scratch, {}, array("Q")
     for scope, look, _, _ in _pictures(entries):
         pictures.extend((scope, look))
-    labels = _crowds(*np.frombuffer(pictures, np.uint64).reshape(-1, 2).T)
+    labels = crowds_of(*np.frombuffer(pictures, np.uint64).reshape(-1, 2).T)
     del pictures
     if not (labels >= 0).any():
         return {}
@@ -80,7 +80,7 @@ def _pictures(entries: Entries) -> Iterator[tuple[int, int, int | None, tuple[Or
                 yield scope_of(text, place), look, tag, (origin, index, row)
 
 
-def _crowds(scopes: Any, looks: Any) -> Any:
+def crowds_of(scopes: Any, looks: Any) -> Any:
     """The number of each picture's crowd, or -1. In a bucket a hash meets only the few before it, however many."""
     labels = np.full(len(looks), -1, np.int32)
     _, inverse, counts = np.unique(scopes, return_inverse=True, return_counts=True)
