@@ -53,11 +53,22 @@ def screenshot(number: int) -> Image.Image:
     return page
 
 
+def emblem(number: int) -> Image.Image:
+    """Flat and symmetric, which leaves a perceptual hash little to go by."""
+    page, chance = Image.new("RGB", (400, 300), "white"), random.Random(number)
+    draw = ImageDraw.Draw(page)
+    for radius in sorted(chance.sample(range(20, 140, 8), 3), reverse=True):
+        shape = chance.choice([draw.ellipse, draw.rectangle])
+        shape((200 - radius, 150 - radius, 199 + radius, 149 + radius), tuple(chance.randbytes(3)))
+    return page
+
+
 PAGES: dict[str, Callable[[int], Image.Image]] = {
     "forms": form,
     "forms that differ in one number": lambda number: form(number, 1),
     "charts": chart,
     "screenshots": screenshot,
+    "emblems": emblem,
 }
 
 

@@ -124,6 +124,15 @@ def test_resized_and_encoded_copies(scan, here):
     assert matches(result) == [(row, 0) for row in range(1, 6)] and "look the same" in result.findings[0]["message"]
 
 
+def test_copies_of_symmetric_pictures(scan, here):
+    names = []
+    for radius in (40, 60, 80, 100):
+        picture = Image.new("RGB", (320, 240), "white")
+        ImageDraw.Draw(picture).ellipse((160 - radius, 120 - radius, 159 + radius, 119 + radius), "teal")
+        names += saved(picture, f"{radius}.png"), saved(picture.resize((200, 150)), f"{radius}.jpg")
+    assert matches(scan(showing(*names), *SIMILAR)) == [(1, 0), (3, 2), (5, 4), (7, 6)]
+
+
 @pytest.mark.slow
 def test_pages_of_one_layout_are_no_copies(scan, here):
     names = [saved(page(f"{4000 + number} EUR"), f"{number}.png") for number in range(30)]

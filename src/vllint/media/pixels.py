@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllint.faults import is_machine_fault
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image, Resampling
 
 HASH_SIDE = 32
+_BALLAST = 16  # it moves no pixel by more than 10 levels of 255
 _ORIENTATION = 0x0112
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF's orientations, as Image.Transpose
 
@@ -117,12 +119,25 @@ def as_file(picture: Any) -> bytes:
 
 
 def look_of(small: Reduced) -> int:
-    """Its perceptual hash, of 64 bits. All pictures that are nearly blank share one, since theirs would be noise."""
+    """Its perceptual hash, of 64 bits."""
     import imagehash
     import numpy as np
+    from PIL import Image
 
-    grey = small.upright(HASH_SIDE, HASH_SIDE, "L")
-    extrema: Any = grey.getextrema()
-    if extrema[1] - extrema[0] <= 4:
-        return 0
-    return int.from_bytes(np.packbits(imagehash.phash(grey).hash).tobytes())
+    scale, pattern = _ballast()
+    grey = np.asarray(small.upright(HASH_SIDE, HASH_SIDE, "L")) * scale + pattern
+    return int.from_bytes(np.packbits(imagehash.phash(Image.fromarray(grey.astype(np.uint8))).hash).tobytes())
+
+
+@cache
+def _ballast() -> tuple[float, Any]:
+    """A factor that leaves room for a faint pattern, and that pattern, which has some of each frequency in the hash.
+
+    A symmetric or nearly blank picture lacks most of them, so that a codec's noise would decide those bits.
+    """
+    import numpy as np
+    from scipy.fft import idctn
+
+    strengths = np.linspace(-_BALLAST, _BALLAST, 64)[np.arange(64) * 27 % 64].reshape(8, 8)
+    pattern = idctn(strengths, s=(HASH_SIDE, HASH_SIDE), norm="ortho")
+    return (254 - np.ptp(pattern)) / 255, pattern - pattern.min() + 0.5
