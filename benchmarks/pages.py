@@ -81,6 +81,12 @@ def scaled(picture: Image.Image, scale: float, how: Image.Resampling) -> Image.I
     return picture.resize((round(picture.width * scale), round(picture.height * scale)), how)
 
 
+def sampled(picture: Image.Image, scale: float) -> Image.Image:
+    """Each pixel from the four nearest alone, as OpenCV resizes by default."""
+    size = round(picture.width * scale), round(picture.height * scale)
+    return picture.transform(size, Image.Transform.EXTENT, (0, 0, *picture.size), Image.Resampling.BILINEAR)
+
+
 COPIES: dict[str, Callable[[Image.Image], bytes]] = {
     "JPEG 90": lambda one: saved(one, "JPEG", quality=90),
     "JPEG 60": lambda one: saved(one, "JPEG", quality=60),
@@ -92,4 +98,5 @@ COPIES: dict[str, Callable[[Image.Image], bytes]] = {
     "3/2, bilinear, JPEG 85": lambda one: saved(scaled(one, 1.5, Image.Resampling.BILINEAR), "JPEG", quality=85),
     "336x336, JPEG 85": lambda one: saved(one.resize((336, 336)), "JPEG", quality=85),
     "3/5, nearest, PNG": lambda one: saved(scaled(one, 0.6, Image.Resampling.NEAREST), "PNG", compress_level=1),
+    "2/5, as OpenCV, JPEG 95": lambda one: saved(sampled(one, 0.4), "JPEG", quality=95),
 }

@@ -60,11 +60,12 @@ def accuracy(runner: Runner, name: str, count: int, draw: Callable[[int], Image.
         own = f"{number}.{form}"
         (training if number % 2 else held_out).append((own, number, "original"))
         training += [(f"{number}-{index}", number, sort) for index, sort in enumerate(COPIES)]
-        if not (folder / own).exists():
+        makers = {f"{number}-{index}": copy for index, copy in enumerate(COPIES.values())}
+        makers[own] = lambda one: saved(one, form, quality=95, compress_level=1)
+        if absent := [one for one in makers if not (folder / one).exists()]:
             picture = draw(number)
-            for index, copy in enumerate(COPIES.values()):
-                (folder / f"{number}-{index}").write_bytes(copy(picture))
-            (folder / own).write_bytes(saved(picture, form, quality=95, compress_level=1))
+            for one in absent:
+                (folder / one).write_bytes(makers[one](picture))
     for path, files in (("eval.jsonl", held_out), ("train.jsonl", training)):
         write_rows(folder / path, [one for one, _, _ in files])
     flags = "--select", "eval-overlap", "--similar", "--format", "json", "--model", "qwen3-vl"
@@ -132,6 +133,7 @@ def speed(runner: Runner, photos: list[Path], count: int, python: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", type=Path, nargs="*", metavar="FOLDER")
+    parser.add_argument("--most", type=int, help="pictures of each folder")
     parser.add_argument("--pages", type=int, default=60, help="drawn pages of each kind")
     parser.add_argument("--cleanvision", metavar="PYTHON", help="measure speed instead, on crops from the first FOLDER")
     parser.add_argument("--images", type=int, default=10_000, help="for the speed")
@@ -146,7 +148,7 @@ def main() -> None:
             speed(runner, pictures_in(given.folders[0]), given.images, given.cleanvision)
             return
         for real in given.folders:
-            paths = pictures_in(real)
+            paths = pictures_in(real)[: given.most]
             accuracy(runner, real.name, len(paths), lambda number, paths=paths: photograph(paths[number], 1200), "JPEG")
         for name, draw in PAGES.items() if given.pages else ():
             accuracy(runner, name, given.pages, draw, "PNG")

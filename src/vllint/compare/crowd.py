@@ -20,7 +20,7 @@ Map = Callable[[Callable[[Any], Any], list[Any]], Iterator[Any]]
 
 _FEW = 3  # so many are all compared with each other
 _SIDE, _DIMENSIONS, _SAMPLE = 64, 24, 256
-_FAR = 14  # levels of 255 in a thumbnail, by which no copy differs
+_FAR = 18  # levels of 255 in a thumbnail, by which no copy differs
 _COMMON_SIZES, _AT_ONCE = 3, 1024
 
 

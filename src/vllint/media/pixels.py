@@ -37,7 +37,8 @@ class Reduced(NamedTuple):
         image = on_colour("white", self.image)
         size = (height, width) if self.orientation >= 5 else (width, height)
         image = image.convert("L").convert(mode) if mode in ("L", "F") else image
-        image = image.resize(size, Image.Resampling.BILINEAR if how is None else how, self.box, 4).convert(mode)
+        # With no `reducing_gap`, which gives the last few lines of a picture the weight of many.
+        image = image.resize(size, Image.Resampling.BILINEAR if how is None else how, self.box).convert(mode)
         return image.transpose(Image.Transpose(_TURNS[self.orientation])) if self.orientation in _TURNS else image
 
 
