@@ -11,8 +11,9 @@ from vllint.errors import VllintError
 ENGINES = ("fast", "processor")
 EXECUTORS = ("local", "ray")
 _LARGEST = 10**12
+_BOXES_FROM = "Convert boxes and points to the model's frame from pixels, 1000, unit or resized[:[MIN-]MAX]."
 
-Takes = Literal["text", "model", "path", "whole", "number", "switch", "rules", "columns", "share", "size"]
+Takes = Literal["text", "model", "path", "paths", "whole", "number", "switch", "rules", "columns", "share", "size"]
 
 
 class Option(NamedTuple):
@@ -23,6 +24,7 @@ class Option(NamedTuple):
     negative: str = ""  # the flag that turns a switch off again
     choices: tuple[str, ...] = ()
     in_api: bool = True
+    command: str = ""  # the only one that takes it
 
 
 def option(default: Any, *arguments: Any, **more: Any) -> Any:
@@ -64,7 +66,11 @@ class Settings:
     skip_non_datasets: bool = option(False, "switch", "Pass over files such as package.json.")
     max_row_bytes: int = option(256 * 2**20, "whole", "A larger row is invalid. Default: 268435456 (256 MB).")
     select: tuple[str, ...] = option((), "rules", "Run only these rules, comma-separated.")
+    extend_select: tuple[str, ...] = option((), "rules", "Add these rules, or the group quality, to the defaults.")
     ignore: tuple[str, ...] = option((), "rules", "Leave out these rules.")
+    eval: tuple[str, ...] = option((), "paths", "Find training rows that overlap with this eval set. Repeatable.")
+    similar: bool = option(False, "switch", "Also match resized and re-encoded pictures.", negative="--no-similar")
+    boxes_from: str | None = option(None, "text", _BOXES_FROM, "FRAME", in_api=False, command="fix")
     jobs: int | None = option(None, "whole", "Worker processes. Default: the usable cores.", short="-j")
     executor: str = option("local", "text", "Where the shards run. Default: local.", choices=EXECUTORS)
     address: str | None = option(None, "text", "The Ray cluster's address, or auto.", "HOST:PORT")

@@ -3,7 +3,8 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -11,9 +12,10 @@ from vllint.config import Origin, Resolver
 from vllint.errors import VllintError
 from vllint.families.presets import DEFAULT
 from vllint.findings import DraftFinding
+from vllint.plan.eval_sets import EvalSets, eval_sets
 from vllint.plan.guess import with_guess
 from vllint.plan.inputs import Input, Inputs
-from vllint.plan.job import Job, Part, session_for
+from vllint.plan.job import NOTHING_LEFT, Job, Part, is_stream, session_for
 from vllint.rules import chosen_rules
 from vllint.rules.linter import graded
 from vllint.settings import Flags, Reporting, Settings
@@ -47,12 +49,16 @@ class Plan:
     def about_config(self) -> list[DraftFinding]:
         if self.train is None or self.train.values["trainer"][0] != self.settings.trainer:
             return []
-        rules = chosen_rules(self.settings.select, self.settings.ignore)
+        rules = chosen_rules(self.settings)
         return [graded(rules[one.rule], one) for one in (*self.train.findings, *self.refusals) if one.rule in rules]
 
     @property
     def files(self) -> list[str]:
-        return [file for part in self.parts for file in part.source.files]
+        return [file for part in (*self.parts, *self.eval.others) for file in part.source.files]
+
+    @cached_property
+    def eval(self) -> EvalSets:
+        return eval_sets(self.inputs, self.parts, self.resolver, self.scratch)
 
 
 @contextmanager
@@ -66,7 +72,10 @@ def planned(
         inputs = Inputs(resolver, scratch)
         plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train, resolver)
         if rows is not None:
-            inputs.found.append(Input(InMemory.of(rows, settings.max_row_bytes), settings, "", False))
+            source = InMemory.of(rows, settings.max_row_bytes)
+            if settings.similar and is_stream(source):  # pictures that look alike are read again
+                source = replace(source, head=[*source.head, *source.rest], rest=NOTHING_LEFT)
+            inputs.found.append(Input(source, settings, "", False))
         elif not paths:
             _add_configured(resolver, inputs, plan)
         for path in paths:
@@ -83,6 +92,8 @@ def planned(
         if inputs.doubtful:
             plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
         plan.notices += resolver.notices([one.source.path for one in inputs.found])
+        if flags.values.get("similar") and not any(map(_compares_media, {one.settings for one in inputs.found})):
+            plan.notices.append("--similar does nothing without --eval or --extend-select quality")
         plan.passed_over, plan.unread_shards = inputs.passed_over.total(), inputs.unread_shards
         inputs.found[:] = _as_loaded(inputs.found)
         plan.parts = _parts(inputs.found, model_name)
@@ -90,6 +101,10 @@ def planned(
             yield plan
         finally:
             session_for.cache_clear()
+
+
+def _compares_media(settings: Settings) -> bool:
+    return any(rule.studies == "content" for rule in chosen_rules(settings).values())
 
 
 def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:

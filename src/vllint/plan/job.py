@@ -1,9 +1,10 @@
 """A job is what every worker is told. A session is what each worker builds from it, once."""
 
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vllint.dialects import TOO_DEEP
 from vllint.errors import VllintError
@@ -13,14 +14,18 @@ from vllint.measure import Unopened, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.row import AnyRow, Context, Engine
 from vllint.media.library import MediaLibrary
+from vllint.media.study import Student
 from vllint.modalities.base import Kind
 from vllint.models import load_model
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.settings import Settings
 from vllint.sources.base import Record, Source
+from vllint.sources.in_memory import InMemory
 from vllint.storage import is_url
 from vllint.trainers import find_trainer, trainer_class
+
+NOTHING_LEFT: Iterator[Any] = iter(())  # the rest of a stream whose head holds all its rows
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Job:
     model: str
     confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
     model_name: str | None = None  # for a loaded processor, whose folder is a temporary one
+    roots: tuple[str, ...] = ()  # of the media, in place of the trainer's
+    is_for_eval: bool = False  # its rows are only compared with, and need no answer
     # Tells runs apart, so that none reuses what an earlier one read from disk.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -45,7 +52,7 @@ class Session:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.settings = job.settings
-        self.rules = chosen_rules(job.settings.select, job.settings.ignore)
+        self.rules = chosen_rules(job.settings)
         root = job.settings.media_root
         if root is not None and not job.settings.no_media and not is_url(root) and not is_folder(root):
             raise VllintError(f"--media-root {root} is not a folder")
@@ -72,7 +79,10 @@ class Session:
 
     def read(self, record: Record, context: Context) -> Unopened:
         try:
-            return read(self.view.of(record.value), context) if record.error is None else DraftFinding(record.error)
+            row = read(self.view.of(record.value), context) if record.error is None else DraftFinding(record.error)
+            if self.job.is_for_eval and isinstance(row, DraftFinding) and record.error is None:
+                return read(with_answer(self.view.of(record.value)), context)
+            return row
         except RecursionError:
             return TOO_DEEP
 
@@ -95,8 +105,20 @@ class Session:
         return tuple(dict.fromkeys((*firsts, *self.trainer.media_roots(last))))
 
     def _linter_for(self, folders: tuple[str, ...]) -> Linter:
-        media = MediaLibrary(self.media_roots(folders), folders[-1], self.settings)
+        studies = {rule.studies for rule in self.rules.values() if rule.studies}
+        student = Student(studies, self.settings) if studies else None
+        media = MediaLibrary(self.job.roots or self.media_roots(folders), folders[-1], self.settings, student)
         return Linter(Context(self.trainer, self.engine, media), self.rules)
+
+
+def with_answer(row: Any) -> Any:
+    """A benchmark often withholds its answers, or keeps them under a name of its own."""
+    return row | {"answer": ""} if type(row) is dict else row
+
+
+def is_stream(source: Source) -> bool:
+    """Rows from an iterator, which can't be read a second time."""
+    return isinstance(source, InMemory) and source.again is None and source.rest is not NOTHING_LEFT
 
 
 @lru_cache(maxsize=16)

@@ -1,0 +1,144 @@
+"""A picture's pixels, decoded no larger than they are needed. Only for files whose header was found sound."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from vllint.faults import is_machine_fault
+
+if TYPE_CHECKING:
+    from PIL.Image import Image, Resampling
+
+HASH_SIDE = 32
+_BALLAST = 16  # it moves no pixel by more than 10 levels of 255
+_ORIENTATION = 0x0112
+_TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF's orientations, as Image.Transpose
+
+
+class UndecodableError(Exception):
+    pass
+
+
+class Reduced(NamedTuple):
+    """A picture as it is stored, decoded at some scale."""
+
+    image: "Image"  # in mode L, RGB or RGBA
+    box: tuple[float, float, float, float]  # the part of it that is the picture, since a scaled JPEG is padded
+    orientation: int
+    size: tuple[int, int]  # at full scale, upright
+
+    def upright(self, width: int, height: int, mode: str, how: "Resampling | None" = None) -> "Image":
+        """At this size, and on white where it is transparent."""
+        from PIL import Image
+
+        image = on_colour("white", self.image)
+        size = (height, width) if self.orientation >= 5 else (width, height)
+        image = image.convert("L").convert(mode) if mode in ("L", "F") else image
+        # With no `reducing_gap`, which gives the last few lines of a picture the weight of many.
+        image = image.resize(size, Image.Resampling.BILINEAR if how is None else how, self.box).convert(mode)
+        return image.transpose(Image.Transpose(_TURNS[self.orientation])) if self.orientation in _TURNS else image
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        if is_machine_fault(error):
+            raise
+        raise UndecodableError from error
+
+
+def reduced(data: bytes, side: int | None) -> Reduced:
+    """A JPEG is decoded at a half, a quarter or an eighth of its size, if that leaves both sides this long."""
+    from PIL import Image
+
+    with _decoding():
+        image: Image.Image = Image.open(io.BytesIO(data))
+        size = image.size
+        draft = image.draft("RGB", (side, side)) if side else None
+        image.load()
+        orientation = _orientation(image)
+        size = size if draft else image.size  # Pillow turns a TIFF as it loads it
+        box = draft[1] if draft else (0, 0, *size)
+        return Reduced(_in_plain_mode(image), box, orientation, size[::-1] if orientation >= 5 else size)
+
+
+def orientation_of(data: bytes) -> int:
+    from PIL import Image
+
+    with _decoding():
+        return _orientation(Image.open(io.BytesIO(data)))
+
+
+def _orientation(image: "Image") -> int:
+    with suppress(Exception):  # decoders ignore broken EXIF too
+        return orientation if (orientation := image.getexif().get(_ORIENTATION)) in _TURNS else 1
+    return 1
+
+
+def _in_plain_mode(image: "Image") -> "Image":
+    if image.mode[0] in "IF":  # `convert` would clip these to white, so they are stretched over their own range
+        image = image.convert("F")
+        extrema: Any = image.getextrema()
+        low, high = extrema
+        scale = 255 / (high - low) if high > low else 0
+        return image.point(lambda value: value * scale - low * scale).convert("L")
+    if image.has_transparency_data:
+        return image.convert("RGBA")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def on_colour(colour: str, image: "Image") -> "Image":
+    from PIL import Image
+
+    if image.mode != "RGBA":
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image).convert("RGB")
+
+
+def as_file(picture: Any) -> bytes:
+    """A program's Pillow image: the file behind it, if it is unchanged; else its pixels."""
+    from PIL import Image, ImageOps
+
+    with _decoding():
+        if getattr(picture, "tile", None) and getattr(picture, "fp", None) and not picture.tell():
+            position = picture.fp.tell()
+            picture.fp.seek(0)
+            data: bytes = picture.fp.read()
+            picture.fp.seek(position)
+            return data
+        if os.path.isfile(name := getattr(picture, "filename", None) or ""):
+            with suppress(OSError), Image.open(name) as stored, open(name, "rb") as original:
+                if (stored.mode, stored.size, stored.tobytes()) == (picture.mode, picture.size, picture.tobytes()):
+                    return original.read()
+        _in_plain_mode(ImageOps.exif_transpose(picture)).save(file := io.BytesIO(), "PNG", compress_level=0)
+        return file.getvalue()
+
+
+def look_of(small: Reduced) -> int:
+    """Its perceptual hash, of 64 bits."""
+    import imagehash
+    import numpy as np
+    from PIL import Image
+
+    scale, pattern = _ballast()
+    grey = np.asarray(small.upright(HASH_SIDE, HASH_SIDE, "L")) * scale + pattern
+    return int.from_bytes(np.packbits(imagehash.phash(Image.fromarray(grey.astype(np.uint8))).hash).tobytes())
+
+
+@cache
+def _ballast() -> tuple[float, Any]:
+    """A factor that leaves room for a faint pattern, and that pattern, which has some of each frequency in the hash.
+
+    A symmetric or nearly blank picture lacks most of them, so that a codec's noise would decide those bits.
+    """
+    import numpy as np
+    from scipy.fft import idctn
+
+    strengths = np.linspace(-_BALLAST, _BALLAST, 64)[np.arange(64) * 27 % 64].reshape(8, 8)
+    pattern = idctn(strengths, s=(HASH_SIDE, HASH_SIDE), norm="ortho")
+    return (254 - np.ptp(pattern)) / 255, pattern - pattern.min() + 0.5
