@@ -7,13 +7,15 @@ from vllint.errors import BatchError, VllintError
 from vllint.version import __version__
 
 if TYPE_CHECKING:
-    from vllint.api import ScanResult, count, scan, stats
+    from vllint.api import ScanResult, count, export, scan, stats
     from vllint.findings import Finding, NotChecked
     from vllint.guard import check_batch
     from vllint.scan_options import ScanOptions
+    from vllint.writing.export import ExportResult
 
 __all__ = [
     "BatchError",
+    "ExportResult",
     "Finding",
     "NotChecked",
     "ScanOptions",
@@ -22,18 +24,21 @@ __all__ = [
     "__version__",
     "check_batch",
     "count",
+    "export",
     "scan",
     "stats",
 ]
 
 # Loaded on first use, so that the command line and a collator each import only their own part.
 _HOMES = {
+    "ExportResult": "writing.export",
     "Finding": "findings",
     "NotChecked": "findings",
     "ScanOptions": "scan_options",
     "ScanResult": "api",
     "check_batch": "guard",
     "count": "api",
+    "export": "api",
     "scan": "api",
     "stats": "api",
 }

@@ -1,4 +1,4 @@
-"""`vllint.scan`, `count` and `stats`, for programs and notebooks."""
+"""`vllint.scan`, `count`, `stats` and `export`, for programs and notebooks."""
 
 import io
 import json
@@ -12,6 +12,7 @@ from typing import Any, TypeVar, Unpack
 
 from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.commands.count import Count, line_of
+from vllint.commands.export import for_export
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
 from vllint.commands.stats import Profiling, Statistics
@@ -19,11 +20,12 @@ from vllint.errors import VllintError
 from vllint.findings import Finding, NotChecked
 from vllint.plan import Plan, loaded_processor, planned
 from vllint.report import Report
-from vllint.reporters import notebook, stats_report, text
+from vllint.reporters import export_report, notebook, stats_report, text
 from vllint.reporters.json_report import SCHEMA
 from vllint.runner import Run
 from vllint.scan_options import ScanOptions, StrPath
 from vllint.settings import Flags
+from vllint.writing.export import Export, ExportResult
 
 _Run = TypeVar("_Run", bound=Run)
 Data = StrPath | Iterable[StrPath] | Iterable[Mapping[str, Any] | Sequence[Mapping[str, Any]]] | None
@@ -93,14 +95,39 @@ def count(data: Data = None, *, config: StrPath | None = None, **options: Unpack
         return [line_of(path, row, own_id, fields) for path, row, _, (own_id, fields, _) in run.entries()]
 
 
-def stats(data: Data = None, *, config: StrPath | None = None, **options: Unpack[ScanOptions]) -> dict[str, Any]:
-    """How long the rows are, and what each limit would cost: `vllint stats --format json`. Takes what `scan` takes."""
+def stats(
+    data: Data = None, *, config: StrPath | None = None, devices: int | None = None, **options: Unpack[ScanOptions]
+) -> dict[str, Any]:
+    """How long the rows are, and what an epoch holds: `vllint stats --format json`. Takes what `scan` takes."""
+    if devices is not None and (type(devices) is not int or devices < 1):
+        raise VllintError(f"devices must be a whole number above 0, not {devices!r}")
     with _planned("stats", data, config, options) as plan:
         if not plan.parts:
             raise VllintError("none of the files is a dataset")
-        stats_report.write_json(Statistics(_with_samples(Run(plan, Profiling()))), out := io.StringIO())
+        stats_report.write_json(Statistics(_with_samples(Run(plan, Profiling())), devices), out := io.StringIO())
     report: dict[str, Any] = json.loads(out.getvalue())
     return report
+
+
+def export(
+    data: StrPath | Iterable[StrPath] | None = None,
+    *,
+    output: StrPath,
+    trainer_version: str | None = None,
+    config: StrPath | None = None,
+    **options: Unpack[ScanOptions],
+) -> ExportResult:
+    """Write the trainer's cache into the folder `output`, as `vllint export` does.
+
+    Raises VllintError where that refuses, with the `status` 1 for errors in the data.
+    """
+    with _planned("export", data, config, options) as plan:
+        if any(one.source.is_read_once for one in plan.inputs):
+            raise VllintError("export takes files, so that a later scan can tell whether they have changed")
+        job = Export(plan, os.fspath(output), trainer_version)
+        result, how = job.write(Scan(plan, job.task))
+    vars(result).update(_text=export_report.text(result, job.task.exporter.makes, how))
+    return result
 
 
 def _with_samples(run: _Run) -> _Run:
@@ -129,6 +156,7 @@ def _planned(caller: str, data: Any, config: StrPath | None, options: Mapping[st
                 name = loaded_processor.save(values["model"], folder)
                 values = {"transformers": loaded_processor.transformers_version(), **values, "model": folder}
             flags = Flags(values, None if config is None else os.fspath(config), isolated=config is None)
+            flags = for_export(flags) if caller == "export" else flags
             paths = list(map(os.fspath, items)) if are_paths else []
             yield stack.enter_context(planned(paths, flags, None if are_paths else items, name))
     except OSError as error:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -28,7 +29,7 @@ from vllint.commands.count import Count, line_of
 from vllint.commands.explain import Suspects
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
-from vllint.commands.stats import Profiling, Statistics
+from vllint.commands.stats import LintAndProfile, Profiling, Statistics
 from vllint.errors import VllintError
 from vllint.explain.causes import causes
 from vllint.explain.clues import read_clue
@@ -48,6 +49,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 _FORMATS = {".html": "html", ".sarif": "sarif", ".json": "json", ".xml": "junit"}  # by the suffix of --output
+_STATS_FORMS = ("text", "json", "html")
 
 
 def _show_version(wanted: bool) -> None:
@@ -81,8 +83,13 @@ def scan(flags: Flags, paths: Paths = None, output: Output = None) -> int:
         reporter, output = find_reporter(plan.reporting.format), output or plan.reporting.output
         check_report_path("--output", output, [*plan.files, *filter(None, [plan.reporting.baseline_path])])
         baseline = load_baseline(plan)
-        run = execute(Scan, plan, Lint(with_lengths=plan.reporting.format == "html"))
+        is_page = plan.reporting.format == "html"
+        run = execute(Scan, plan, LintAndProfile(with_lengths=True) if is_page else Lint())
         report = Report(run, known=apply_baseline(run, baseline))
+        if is_page and run.files:
+            from vllint.reporters import plan_html
+
+            reporter = partial(plan_html.write_scan, statistics=Statistics(run))
         write_report(report, reporter, output)
     require_samples(run)
     return int(not report.ok)
@@ -153,21 +160,64 @@ def count(flags: Flags, paths: Paths = None, output: Output = None) -> int:
 
 @app.command()
 @with_settings
-def stats(flags: Flags, paths: Paths = None, form: TextOrJson = "text", output: Output = None) -> int:
-    """Show how long the rows are, and what each length limit and pixel limit would cost.
+def stats(
+    flags: Flags,
+    paths: Paths = None,
+    form: Annotated[
+        str | None,
+        Option(
+            "--format", metavar="text|json|html", help="The report's form.", autocompletion=completing(_STATS_FORMS)
+        ),
+    ] = None,
+    devices: Annotated[
+        int | None, Option(metavar="N", min=1, help="The devices that share a step. Default: the config's, or 1.")
+    ] = None,
+    output: Output = None,
+) -> int:
+    """Show how long the rows are, what an epoch holds, and what each length limit and pixel limit would cost.
 
     Text is counted exactly with a model folder or Hub id; under a preset, its bytes give an upper bound.
     """
+    from vllint.reporters import plan_html
+
+    form = form or ("html" if (output or "").lower().endswith(".html") else "text")
+    if form not in _STATS_FORMS:
+        raise VllintError(f"stats writes text, json or html, not {form!r}")
     with planned(paths or [], flags) as plan:
         check_report_path("--output", output, plan.files)
         if not plan.parts:
             raise VllintError("none of the files is a dataset")
         run = execute(Run, plan, Profiling())
         require_samples(run)
-        statistics = Statistics(run)
+        statistics = Statistics(run, devices)
+    writers = {"text": stats_report.write_text, "json": stats_report.write_json, "html": plan_html.write_stats}
     with output_to(output) as out:
-        (stats_report.write_json if form == "json" else stats_report.write_text)(statistics, out)
+        writers[form](statistics, out)
     return 0
+
+
+@app.command()
+@with_settings
+def export(
+    flags: Flags,
+    paths: Paths = None,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="DIR", help="A new folder, or an earlier export to replace.")
+    ] = None,
+    trainer_version: Annotated[
+        str | None, Option(metavar="X.Y.Z", help="The trainer's version. Default: the one that vllint follows.")
+    ] = None,
+) -> int:
+    """Write what the trainer would compute before its first step, and print the line to add to its config.
+
+    That is LLaMA-Factory's tokenized_path, ms-swift's cached dataset, qwen-vl-finetune's packs, or else a copy with a
+    `length` column. Exits 1 if the data has errors, and 2 if a token might differ from the trainer's own.
+    """
+    from vllint.cli.export import run_export
+
+    if output is None:
+        raise VllintError("export needs --output DIR")
+    return run_export(paths or [], flags, output, trainer_version)
 
 
 @app.command()

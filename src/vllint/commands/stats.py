@@ -3,22 +3,28 @@
 import heapq
 import math
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vllint.commands.advice import TARGET
 from vllint.commands.count import Measuring, media_entry
+from vllint.commands.lint_rows import Lint
+from vllint.commands.usage import Usage, Usages, pixel_limits
 from vllint.distribution import Distribution
 from vllint.families.base import Prepared
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure import branches
-from vllint.measure.length import exact_length, length_past
+from vllint.measure.length import Length, exact_length, length_past
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
+from vllint.plan.job import Session
 from vllint.runner import Run
+from vllint.runner.shard import ShardResult, Step
 from vllint.settings import flag
+from vllint.sources.base import Source
 
-TARGET = 0.99
+PROFILES = "profiles"  # the spool
 SMALL_PERCENT = 25  # of its pixels: an image that keeps less has lost more than half of each side
-_IMAGE_BUDGETS = (4096, 2048, 1280, 1024, 768, 512, 256, 128)  # the pixel limits to try, as tokens for one image
 _LONGEST = 5
 _ROUND_LIMITS = sorted(size * 2**power for power in range(7, 40) for size in (2, 3))
 
@@ -34,28 +40,37 @@ class Profile(NamedTuple):
     kept_pixels: tuple[int, ...] = ()  # of each image, in whole percent, rounded down
 
 
-def pixel_limits(context: Context) -> list[int]:
-    """The limit in force, and then the lower ones to try."""
-    family = context.family
-    if not family.has_grids:
-        return [0]
-    least, most = (context.trainer.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
-    unit = (family.patch("image") * family.merge("image")) ** 2
-    limits = (budget * unit for budget in _IMAGE_BUDGETS)
-    return [most, *(limit for limit in limits if least <= limit < most)]
+def profiler(context: Context) -> Callable[[AnyRow | DraftFinding], tuple[Profile | None, Usage]]:
+    """Of a preference row, the profile is the longer branch's."""
+    usages = Usages(context)
+
+    def profiled(row: AnyRow | DraftFinding) -> tuple[Profile | None, Usage]:
+        if isinstance(row, DraftFinding):
+            return None, usages.of(row, [])
+        lengths = [length_past(branch, 1) for branch in branches(row)]
+        profiles = (_profile(*pair, usages) for pair in zip(branches(row), lengths, strict=True))
+        return max(profiles, key=lambda one: (bool(one.unmeasured), one.length[1])), usages.of(row, lengths)
+
+    return profiled
 
 
 class Profiling(Measuring):
-    def entry(self, row: AnyRow | DraftFinding) -> Profile | None:
-        """Of a preference row, the longer branch."""
-        if isinstance(row, DraftFinding):
-            return None
-        return max(map(_profile, branches(row)), key=lambda one: (bool(one.unmeasured), one.length[1]))
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        profiled = profiler(session.linter(source).context)
+        return lambda record, row: {PROFILES: profiled(row)}
 
 
-def _profile(row: AnyRow) -> Profile:
+@dataclass(frozen=True)
+class LintAndProfile(Lint):
+    """For a scan whose report shows the plan."""
+
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        lint, profiled = super().start(session, source, result), profiler(session.linter(source).context)
+        return lambda record, row: lint(record, row) | {PROFILES: profiled(row)}
+
+
+def _profile(row: AnyRow, found: Length | Unchecked | None, usages: Usages) -> Profile:
     modality = "+".join(sorted({item.kind for item in row.items})) or "text"
-    found = length_past(row, 1)
     if isinstance(found, Unchecked):
         return Profile(modality, unmeasured=found.reason)
     visual = sum(media_entry(row, item)["tokens"] or 0 for item in row.items)
@@ -63,13 +78,11 @@ def _profile(row: AnyRow) -> Profile:
     if isinstance(row, StoredRow) and isinstance(exact := exact_length(row), int):
         padding = length[0] - exact  # on the left, which a collator adds anew
         length, media_end = (exact, exact), (max(media_end[0] - padding, 0), max(media_end[1] - padding, 0))
-    limits = pixel_limits(row.context)[1:]
-    savings = [0] * len(limits)
+    savings = [0] * len(usages.lower)
     for item in row.items:
-        for index, limit in enumerate(limits):
-            if item.kind == "image" and item.info and item.layout:
-                tokens = row.context.tokens_under("max_pixels", limit, item.kind, item.info, item.options)
-                savings[index] += 0 if tokens is None else max(item.layout.tokens - tokens, 0)
+        if item.kind == "image" and item.info and item.layout:
+            gains = usages.gains(item.info, item.options, item.layout.tokens)
+            savings = [saved - min(gain, 0) for saved, gain in zip(savings, gains, strict=False)]
     images = [item for item in row.items if item.kind == "image"] if isinstance(row, ChatRow) else []
     kept = tuple(_kept_percent(item, row.context) for item in images)
     return Profile(modality, visual, length, media_end, tuple(savings), kept_pixels=kept)
@@ -141,7 +154,14 @@ class _Cuts:
 
 
 class Statistics:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, devices: int | None = None) -> None:
+        from vllint.commands.epoch import Epoch  # with NumPy
+
+        def usages() -> Iterator[tuple[int, int, Usage]]:
+            for place, file in enumerate(run.files):
+                yield from ((place, row, usage) for row, _, (_, usage) in file.entries(PROFILES) if row is not None)
+
+        self.epoch = Epoch(run, usages, devices)
         context = run.files[0].context
         self.model, self.max_length = context.model.name, context.max_length
         self.rows = sum(file.tally.rows for file in run.files)
@@ -156,7 +176,8 @@ class Statistics:
         # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
         is_uniform = all(pixel_limits(file.context) == limits for file in run.files)
         self._cuts = {pixels: _Cuts() for pixels in (limits if is_uniform else limits[:1])}
-        for order, (path, row, line, entry) in enumerate(run.entries()):
+        entries = ((file.source.path, *entry) for file in run.files for entry in file.entries(PROFILES))
+        for order, (path, row, line, (entry, _)) in enumerate(entries):
             if entry is None or row is None:
                 self.unmeasured["the row is not a sample"] += row is not None
             else:

@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import TextIO
 
-from vllint.commands.stats import SMALL_PERCENT, TARGET, Candidate, Statistics
+from vllint.commands.stats import SMALL_PERCENT, Candidate, Statistics
 from vllint.distribution import Distribution
+from vllint.reporters import plan_report
+from vllint.reporters.plan_report import percent
 from vllint.wording import counted, location, printable
 
 _PERCENTILES = {"min": 0.0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1.0}
@@ -30,6 +32,7 @@ def write_json(statistics: Statistics, out: TextIO) -> None:
         "candidates": [candidate._asdict() for candidate in statistics.candidates()],
         "shrunken_images": statistics.shrinking and statistics.shrinking._asdict(),
         "recommendation": advice and advice._asdict(),
+        "plan": plan_report.as_json(statistics),
     }
     out.write(json.dumps(report) + "\n")
 
@@ -43,7 +46,7 @@ def write_text(statistics: Statistics, out: TextIO) -> None:
     out.writelines(line.rstrip() + "\n" for line in _lines(statistics, block))
 
 
-def _lines(statistics: Statistics, block: str) -> Iterator[str]:
+def opening_lines(statistics: Statistics) -> Iterator[str]:
     kinds = ", ".join(f"{rows:,} {modality}" for modality, rows in statistics.modalities.most_common())
     yield f"{counted(statistics.rows, 'row')} under {printable(statistics.model)}: {kinds}"
     for reason, rows in (+statistics.unmeasured).items():
@@ -54,6 +57,10 @@ def _lines(statistics: Statistics, block: str) -> Iterator[str]:
         yield note
     if not statistics.exact:
         yield "Text and lengths are upper bounds, from bytes. For exact ones, give --model a folder or Hub id."
+
+
+def _lines(statistics: Statistics, block: str) -> Iterator[str]:
+    yield from opening_lines(statistics)
     if not statistics.lengths:
         return
     yield "\n" + f"{'tokens':<8}{'total':>15}" + "".join(f"{name:>9}" for name in _PERCENTILES)
@@ -69,11 +76,7 @@ def _lines(statistics: Statistics, block: str) -> Iterator[str]:
     for row in statistics.longest:
         yield f"  {row.length:>{width},}  {location(row.path, row.row, row.line)} ({row.visual_tokens:,} visual)"
     yield from _table(statistics.candidates(), statistics.exact)
-    if advice := statistics.recommendation():
-        present = statistics.candidates()[0].max_pixels
-        pixels = "" if advice.max_pixels == present else f" --max-pixels {advice.max_pixels}"
-        flags = f"--max-length {advice.max_length}{pixels}"
-        yield f"\nTo fit {TARGET:.0%} of the rows: {flags} ({_percent(advice.fit)}% fit)"
+    yield from plan_report.lines(statistics)
 
 
 def shrinking_note(statistics: Statistics) -> str | None:
@@ -90,18 +93,10 @@ def shrinking_note(statistics: Statistics) -> str | None:
 def _table(candidates: list[Candidate], exact: bool) -> Iterator[str]:
     limits = list(dict.fromkeys(candidate.max_length for candidate in candidates))
     yield "\nPercent of rows that fit / lose text / lose media" + ("" if exact else " (the rest are undecided)")
-    cells = [f"{_percent(one.fit)}/{_percent(one.lose_text)}/{_percent(one.lose_media)}" for one in candidates]
+    cells = [f"{percent(one.fit)}/{percent(one.lose_text)}/{percent(one.lose_media)}" for one in candidates]
     width = max(*map(len, cells), len(f"{limits[-1]:,}")) + 2
     yield f"  {'max_pixels':>10}  at max_length"
     yield f"  {'':>10}" + "".join(f"{limit:>{width},}" for limit in limits)
     for start in range(0, len(cells), len(limits)):
         row = "".join(f"{cell:>{width}}" for cell in cells[start : start + len(limits)])
         yield f"  {candidates[start].max_pixels or '':>10}{row}" + ("" if start else "  (now)")
-
-
-def _percent(share: float) -> str:
-    """Never rounded to all or to none."""
-    percent = 100 * share
-    if percent < 1e-9 or percent > 100 - 1e-9:
-        return f"{abs(percent):.0f}"
-    return f"{min(max(percent, 0.1), 99.9):.1f}" if not 1 <= percent <= 98 else f"{percent:.0f}"

@@ -34,6 +34,7 @@ _MODULES = (
     "trainer.trainer_crash",
     "trainer.count_mismatch",
     "trainer.ignored_setting",
+    "trainer.stale_cache",
     "media.missing_media",
     "media.unreadable_media",
     "media.media_geometry",

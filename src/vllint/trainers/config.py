@@ -13,6 +13,7 @@ from vllint.errors import VllintError
 from vllint.findings import DraftFinding
 from vllint.folders import exists
 from vllint.storage import is_url
+from vllint.trainers.feed import Feed
 from vllint.wording import first_line, quoted
 
 CACHE = "tokenized_path"
@@ -33,6 +34,10 @@ class ConfiguredDataset:
     is_training: bool = True
     files: list[str] = field(default_factory=list)  # where it is several files, or only some of a folder's
     idle_files: list[str] = field(default_factory=list)  # those of them that are loaded, and never trained on
+    eval_files: list[str] = field(default_factory=list)  # those of them that are only evaluated on
+    sample_size: int | None = None  # rows that the trainer draws from it
+    is_cache: bool = False  # the trainer's own preprocessing, or `vllint export`, made it
+    label: str | None = None  # what the trainer calls it in a cache
 
     @classmethod
     def on_disk(cls, name: str, path: str, values: dict[str, Any] | None = None) -> "ConfiguredDataset":
@@ -56,6 +61,8 @@ class TrainConfig:
     findings: list[DraftFinding] = field(default_factory=list)
     paths: dict[str, str] = field(default_factory=dict)  # where what these keys name was found
     script: dict[str, Any] | None = None  # for a shell script: its command's arguments, as a config would hold them
+    feed: Feed = field(default_factory=Feed)
+    beside_the_rows: list[str] = field(default_factory=list)  # those of `unmodelled` that change no row and no token
 
     @property
     def options(self) -> tuple[tuple[str, Any], ...]:
@@ -77,11 +84,12 @@ class TrainConfig:
             origin = ", ".join([*origins, key if origins and section.source in origins[0] else section.origin(key)])
             self.values["trainer_options"] = ((*self.options, (key, value)), origin)
 
-    def note(self, section: "Section", effects: Mapping[str, str]) -> None:
+    def note(self, section: "Section", effects: Mapping[str, str], *, changes_rows: bool = True) -> None:
         """Report each of these keys that is set. An effect completes "it ..."."""
         for key, effect in effects.items():
             if section.is_set(key):
                 self.unmodelled.append(f"{section.origin(key)} is not modelled: it {effect}")
+                self.beside_the_rows += [] if changes_rows else self.unmodelled[-1:]
 
     def refuse(self, key: str, message: str, remedy: str | None = None) -> None:
         """The trainer does not start with this key as it is."""

@@ -10,6 +10,7 @@ from typing import Any
 from vllint.trainers.axolotl.options import ENTRY_OPTIONS, HARMLESS_PLUGINS, OPTIONS
 from vllint.trainers.collators import size_in
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.trainers.feed import Feed, number_in
 from vllint.trainers.folder_splits import LOOKS_LOCAL, matching_files, splits_of, take_split
 from vllint.wording import quoted, suggestion
 
@@ -46,6 +47,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     config.take_option(section, "train_on_inputs", bool)
     if section.is_set("val_set_size"):
         config.take_option(section, "val_set_size", float)
+    config.feed = Feed(held_out=number_in(section.values, "val_set_size"))
     _take_template(section, config)
     _take_pipeline(section, config)
     OPTIONS.sort(section, config)

@@ -1,9 +1,15 @@
 """A LLaMA-Factory YAML."""
 
 import os
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
+from vllint.errors import VllintError
+from vllint.trainers import cache_record
 from vllint.trainers.config import Section, TrainConfig, located, take_model
 from vllint.trainers.llamafactory.entries import add_datasets
+from vllint.trainers.llamafactory.feed import feed_of
 from vllint.trainers.llamafactory.options import OPTIONS, refusals
 from vllint.trainers.llamafactory.templates import registry
 from vllint.wording import quoted, suggestion
@@ -58,10 +64,23 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     # A cache that exists is all that training reads, whatever the datasets and settings now say.
     cached = section.get("tokenized_path", str)
     if cached and os.path.isdir(path := located(cached, section.source)) and os.listdir(path):
-        config.add_file("tokenized_path", path, {"trainer_options": (*config.options, ("tokenized_path", path))})
+        options = ("tokenized_path", path), *_to_compare(section, config, listed, path)
+        config.add_file("tokenized_path", path, {"trainer_options": (*config.options, *options)}).is_cache = True
     else:
         add_datasets(section, config, folder, listed)
+    config.feed = feed_of(section.values, listed, is_cached=config.is_cached)
     return True
+
+
+def _to_compare(section: Section, config: TrainConfig, listed: dict[str, list[str]], cache: str) -> list[Any]:
+    """For a cache that `vllint export` wrote: what the config would make one of today."""
+    if not listed["dataset"] or not cache_record.exists_in(cache):
+        return []
+    fresh = replace(config, datasets=[], findings=[], unmodelled=[], beside_the_rows=[])
+    fresh.feed = feed_of(section.values, listed, is_cached=False)
+    with suppress(VllintError):  # training does not read dataset_info.json either
+        add_datasets(section, fresh, config.paths["dataset_dir"], listed)
+    return [cache_record.as_option(cache_record.drawing_of(fresh))]
 
 
 def _take_template(section: Section, config: TrainConfig) -> None:
@@ -83,7 +102,8 @@ def _sort_options(section: Section, config: TrainConfig, listed: dict[str, list[
     if section.values.get("stage") == "ppo":
         config.note(section, {"stage": "builds its sequences in another way; rows are counted as for sft"})
     if section.values.get("flash_attn") != "fa2":
-        config.note(section, {"neat_packing": "makes a mask of its own without `flash_attn: fa2`, which may fail"})
+        effect = "makes a mask of its own without `flash_attn: fa2`, which may fail"
+        config.note(section, {"neat_packing": effect}, changes_rows=False)
     config.note(Section(os.environ, "environment"), dict.fromkeys(_PLACEHOLDERS, "changes the marker"))
     numbers = ("val_size", "preprocessing_num_workers", "preprocessing_batch_size")
     config.set_options(**{key: value for key in numbers if type(value := section.values.get(key)) in (int, float)})

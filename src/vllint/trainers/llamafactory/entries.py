@@ -85,6 +85,8 @@ def _local(name: str, entry: Section, section: Section, config: TrainConfig, fol
             dataset.refuse(name, f"{entry.origin('split')} is {quoted(split, 40)}, but a local file has only `train`")
     if (drawn := entry.values.get("num_samples")) is not None and (type(drawn) is not int or drawn < 1):
         dataset.refuse(name, f"{entry.origin('num_samples')} must be a whole number above 0")
+    else:
+        dataset.sample_size = drawn
     # A folder's files are loaded in the order in which the system lists them, so any row may come first.
     if not entry.has("num_samples") and os.path.isfile(path) and type(most := section.values.get("max_samples")) is int:
         dataset.most_rows = most if most > 0 else None

@@ -13,6 +13,7 @@ from vllint.trainers.swift import command
 from vllint.trainers.swift.arguments import parse
 from vllint.trainers.swift.command import Invocation
 from vllint.trainers.swift.entries import read_datasets
+from vllint.trainers.swift.feed import feed_of
 from vllint.trainers.swift.options import OPTIONS
 from vllint.trainers.swift.registry import registry
 from vllint.trainers.swift.variables import VARIABLES, read_variables
@@ -82,6 +83,7 @@ def _read(invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
         Section(invocation.variables, path, "ENV."),
         folder=folder,
     )
+    config.feed = feed_of(invocation, values, task)
     read_datasets(section, config, folder)
     return values
 

@@ -52,9 +52,11 @@ def _dataset(
     path = (named and named[-1].get("dataset_path", str)) or found(given.strip())
     options = _entry_options((named or alike)[-1], config) if named or alike else {}
     dataset = Dataset(name, path, values={"trainer_options": (*config.options, *options.items())})
-    dataset.is_training = "val" not in key
-    if size and not (dataset.is_training and section.values.get("dataset_shuffle", True)):  # or any row may be drawn
-        dataset.most_rows = int(size)
+    dataset.is_training, dataset.is_cache = "val" not in key, key.startswith("cached")
+    dataset.sample_size, dataset.label = int(size) if size else None, os.path.abspath(path) if named else given.strip()
+    # Otherwise any row may be drawn, or the last ones are held out.
+    if not (dataset.is_training and (section.values.get("dataset_shuffle", True) or config.feed.held_out)):
+        dataset.most_rows = dataset.sample_size
     if not os.path.exists(path):
         is_local = _LOOKS_LOCAL.search(path) or key.startswith("cached")
         if is_local and not section.has("external_plugins", "custom_register_path"):

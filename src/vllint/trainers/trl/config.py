@@ -4,6 +4,7 @@ import os
 import re
 
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.trainers.feed import Feed, batching_in, number_in
 from vllint.trainers.folder_splits import LOOKS_LOCAL, matching_files, splits_of, take_split
 from vllint.trainers.options import best_model_fault, evaluates
 from vllint.trainers.trl.options import OF_GRPO, OPTIONS
@@ -41,6 +42,9 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         config.datasets.append(_of_entry(Section(values, section.source, f"datasets[{index}]."), config))
     if mixture and evaluates(section.values) and not section.is_set("test_split_size"):
         config.refuse("eval_strategy", "with `datasets`, TRL has rows to evaluate on only under `test_split_size`")
+    held_out = number_in(section.values, "test_split_size") if mixture else 0
+    batching = None if facts["is_grpo"] else batching_in(section.values, 8)
+    config.feed = Feed(held_out=held_out, batching=batching, is_packed=bool(section.get("packing", bool)))
     splits = [section.get("dataset_train_split", str) or "train"]
     splits += [section.get("dataset_test_split", str) or "test"] * evaluates(section.values)
     for name in [] if mixture else section.names("dataset_name"):  # a mixture replaces it
@@ -56,7 +60,8 @@ def _of_folder(name: str, section: Section, key: str, splits: list[str]) -> list
     if not os.path.isdir(path):
         remedy = "Name its folder, or list it under `datasets` with `path: json` and `data_files`."
         return [dataset.refuse(key, f"load_dataset takes the file {quoted(name)} for a dataset on the Hub", remedy)]
-    take_split(dataset, splits_of(path), key, *splits)
+    take_split(dataset, found := splits_of(path), key, *splits)
+    dataset.eval_files = [file for split in set(splits) - {splits[0]} for file in found.files.get(split, ())]
     return [dataset]
 
 

@@ -1,0 +1,63 @@
+"""What a form of export provides. Its `encoder` runs in the workers, and its `write` once they are done."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from vllint.exporting.listing import Listing
+from vllint.measure.row import AnyRow, Context
+from vllint.plan import Plan
+from vllint.runner import Run
+from vllint.sources.base import Record, Source
+from vllint.trainers.base import Trainer
+
+ENTRIES = "export"  # the spool
+# A row's fate, its length, the forms of its columns, and its content as the exporter's `write` takes it.
+Entry = tuple[int, int, tuple[tuple[str, str], ...], bytes]
+Encoder = Callable[[Record, AnyRow], Entry]
+
+
+class UnfitRowError(Exception):
+    """A sound row that can't be exported exactly. The message is the same for every row that it holds for."""
+
+
+@dataclass
+class Written:
+    outputs: dict[str, int] = field(default_factory=dict)  # each with its rows, by its place in the folder
+    packs: int | None = None  # of those that are trained on
+    dropped_rows: int = 0
+    notes: list[str] = field(default_factory=list)
+    # For the record.
+    least_limit: int = 0
+    least_dropped: int = 0
+
+
+class Exporter:
+    makes: ClassVar[str]
+    length_column: ClassVar[str | None] = None
+    follows_the_draw: ClassVar[bool] = False  # it holds the rows as the trainer samples and orders them
+
+    @classmethod
+    def for_plan(cls, plan: Plan) -> Self:
+        return cls()
+
+    def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
+        return iter(())
+
+    def encoder(self, context: Context, source: Source) -> Encoder:
+        """It gets the rows that the trainer reads, and raises UnfitRowError."""
+        raise NotImplementedError
+
+    def write(self, run: Run, listing: Listing, folder: str) -> Written:
+        raise NotImplementedError
+
+    def next_step(self, plan: Plan, folder: str, written: Written) -> tuple[str, list[str]]:
+        """What to do with the lines, and the lines."""
+        raise NotImplementedError
+
+
+def yaml_line(key: str, value: Any) -> str:
+    is_bare = isinstance(value, str) and re.fullmatch(r"[\w./-]*/[\w./-]*", value)
+    return f"{key}: {value if is_bare else json.dumps(value, ensure_ascii=False)}"

@@ -1,0 +1,139 @@
+"""A copy of the data in its own form, with each row's `length` as `vllint count` gives it."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vllint.exporting import fates
+from vllint.exporting.base import ENTRIES, Encoder, Entry, Exporter, UnfitRowError, Written, yaml_line
+from vllint.exporting.listing import Listing
+from vllint.exporting.places import places_of
+from vllint.findings import Unchecked
+from vllint.measure import branches
+from vllint.measure.length import exact_length
+from vllint.measure.row import AnyRow, Context
+from vllint.measure.stored_lengths import NO_VOCABULARY
+from vllint.plan import Plan
+from vllint.runner import Run
+from vllint.runner.file_result import FileResult
+from vllint.sources.base import NOWHERE, Change, Record, Source
+from vllint.sources.delimited import Delimited
+from vllint.trainers.base import Trainer
+from vllint.wording import counted
+
+COLUMN = "length"
+_TABLES = ("Parquet", "Arrow", "a save_to_disk folder")
+
+
+@dataclass(frozen=True)
+class LengthColumn(Exporter):
+    makes = f"a copy with a `{COLUMN}` column"
+    length_column = COLUMN
+
+    def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
+        for source in (one.source for one in plan.inputs):
+            if not source.is_json and not isinstance(source, Delimited) and source.form not in _TABLES:
+                yield f"{source.path} is {source.form}, which can't be given a column; save it as Parquet or JSON"
+
+    def encoder(self, context: Context, source: Source) -> Encoder:
+        def encode(record: Record, row: AnyRow) -> Entry:
+            if not isinstance(record.value, dict):
+                raise UnfitRowError("the row is a list, which has no columns")
+            lengths = []
+            for branch in branches(row):
+                if isinstance(length := exact_length(branch) or NO_VOCABULARY, Unchecked):
+                    raise UnfitRowError(length.reason)
+                lengths.append(length)
+            if type(record.value.get(COLUMN)) not in (int, type(None)):
+                raise UnfitRowError(f"the row has a `{COLUMN}` of another meaning; rename it")
+            return fates.KEPT, max(lengths), (), b""
+
+        return encode
+
+    def write(self, run: Run, listing: Listing, folder: str) -> Written:
+        written = Written()
+        for file, place in zip(run.files, places_of(run.plan), strict=True):
+            os.makedirs(os.path.dirname(path := os.path.join(folder, place)), exist_ok=True)
+            lengths = (length for _, _, (_, length, _, _) in file.entries(ENTRIES))
+            if file.source.is_json:
+                _copy_json(file.source, lengths, path)
+            elif isinstance(file.source, Delimited):
+                _copy_cells(file.source, lengths, path)
+            else:
+                from vllint.exporting.tables import copy_table
+
+                copy_table(file.source, COLUMN, lengths, path)
+            written.outputs[place] = file.tally.rows
+        _list_splits(run, list(written.outputs), folder)
+        if replaced := sum(COLUMN in file.tally.columns for file in run.files):
+            written.notes.append(f"The `{COLUMN}` column of {counted(replaced, 'file')} was counted anew.")
+        if unread := sum(map(_without_length, run.files)):
+            written.notes.append(f"{counted(unread, 'row')} that the trainer leaves out got the length 0.")
+        if run.plan.settings.trainer == "hf" and any(file.relative_path for file in run.files):
+            written.notes.append("Media paths are as they were, so a scan of the copy may need --media-root.")
+        return written
+
+    def next_step(self, plan: Plan, folder: str, written: Written) -> tuple[str, list[str]]:
+        settings = {"train_sampling_strategy": "group_by_length", "remove_unused_columns": False}
+        lines = [yaml_line(key, value) for key, value in settings.items()]
+        if plan.settings.trainer not in ("hf", "trl", "unsloth", "qwen-vl-utils"):  # which run transformers' Trainer
+            return "Train on these in place of their sources:", [os.path.join(folder, one) for one in written.outputs]
+        return f"Train on the files in {folder}. To batch rows of like length, add:", lines
+
+
+def _list_splits(run: Run, places: list[str], folder: str) -> None:
+    """The splits of a saved DatasetDict are one again."""
+    splits: dict[str, list[str]] = {}
+    for file, place in zip(run.files, places, strict=True):
+        if getattr(file.source, "is_split", False):
+            splits.setdefault(os.path.dirname(place), []).append(os.path.basename(place))
+    for parent, names in splits.items():
+        from vllint.exporting.saved import write_splits
+
+        write_splits(os.path.join(folder, parent), names)
+
+
+def _without_length(file: FileResult) -> int:
+    return sum(fate != fates.KEPT for _, _, (fate, *_) in file.entries(ENTRIES))
+
+
+def _records(source: Source) -> Iterator[Record]:
+    return (record for batch in source.all_batches() for record in batch.records if record.start != NOWHERE)
+
+
+def _copy_json(source: Source, lengths: Iterator[int], path: str) -> None:
+    """All else stays byte for byte."""
+
+    def changed(record: Record, length: int) -> bytes:
+        if COLUMN in record.value:
+            return source.encode(record, record.value | {COLUMN: length})
+        body = record.raw[: record.raw.rindex(b"}")].rstrip()
+        return b'%s%s"%s": %d%s' % (body, b", " * bool(record.value), COLUMN.encode(), length, record.raw[len(body) :])
+
+    pairs = zip(_records(source), lengths, strict=True)
+    with open(path, "wb") as file:
+        source.rewrite(
+            (Change(one.start, one.stop, changed(one, length)) for one, length in pairs), lambda _: file, None
+        )
+
+
+def _copy_cells(source: Delimited, lengths: Iterator[int], path: str) -> None:
+    def with_cell(line: bytes, cell: object, missing: int = 0) -> bytes:
+        body = line.rstrip(b"\r\n")
+        return body + f"{source.delimiter * (1 + missing)}{cell}".encode() + (line[len(body) :] or b"\n")
+
+    with open(path, "wb") as file, source.writer(file) as write:
+        has_column = COLUMN in source.names
+        write("\ufeff".encode() * (source.encoding != "utf-8"))
+        write(source.header if has_column else with_cell(source.header, COLUMN))
+        for record, length in zip(_records(source), lengths, strict=True):
+            cells = next(csv.reader(io.StringIO(record.raw.decode(), newline=""), delimiter=source.delimiter))
+            if has_column or len(cells) > len(source.names):
+                cells = (cells + [""] * len(source.names))[: len(source.names)] + [""] * (not has_column)
+                cells[source.names.index(COLUMN) if has_column else -1] = str(length)
+                csv.writer(line := io.StringIO(), delimiter=source.delimiter).writerow(cells)
+                write(line.getvalue().encode())
+            else:
+                write(with_cell(record.raw, length, len(source.names) - len(cells)))

@@ -1,0 +1,73 @@
+"""The encoded rows of a run, on disk, to be read in the trainer's order."""
+
+import marshal
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from vllint.dialects.sample import Ints
+from vllint.errors import VllintError
+from vllint.exporting import fates
+from vllint.exporting.base import ENTRIES
+from vllint.exporting.drawing import Drawing, first_rows
+from vllint.runner import Run
+from vllint.trainers.feed import NO_SEQUENCE
+
+_BATCH_ROWS, _BATCH_BYTES = 1000, 2**21
+
+
+class Store(AbstractContextManager["Store"]):
+    def __init__(self, run: Run) -> None:
+        firsts = first_rows(run)
+        self._file = tempfile.TemporaryFile(dir=run.plan.scratch)  # noqa: SIM115
+        fate, lengths, self._ends = (array(kind, [0]) * firsts[-1] for kind in "biq")
+        seen, position = set[tuple[tuple[str, str], ...]](), 0
+        for first, file in zip(firsts, run.files, strict=False):
+            for row, _, (own_fate, length, forms, content) in file.entries(ENTRIES):
+                position += self._file.write(content)
+                fate[first + row], lengths[first + row], self._ends[first + row] = own_fate, length, position
+                seen.add(forms)
+        self.fate, self.lengths = np.asarray(fate), np.asarray(lengths)
+        self.forms: dict[str, set[str]] = {}  # by column
+        for column, form in sorted({pair for forms in seen for pair in forms}):
+            self.forms.setdefault(column, set()).add(form)
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def splits(self, drawing: Drawing) -> Iterator[tuple[str, Ints]]:
+        """Each with the numbers of the rows that the trainer draws, those that it then drops among them."""
+        for name, drawn in drawing.splits.items():
+            rows = drawing.rows(drawn)
+            if not np.isin(self.fate[rows], (fates.KEPT, fates.UNREAD, fates.DROPPED)).all():
+                raise VllintError("nothing was written: the trainer would draw rows that the scan did not read")
+            yield name, rows
+
+    def sequence_lengths(self, rows: Ints) -> Ints:
+        return np.where(self.fate[rows] == fates.KEPT, self.lengths[rows], NO_SEQUENCE)
+
+    def singly(self, rows: Ints) -> Iterator[list[int]]:
+        """Each row that is kept, as a group of its own."""
+        for start in range(0, len(rows), _BATCH_ROWS):
+            some = rows[start : start + _BATCH_ROWS]
+            yield from some[self.fate[some] == fates.KEPT].reshape(-1, 1).tolist()
+
+    def batches(self, groups: Iterable[list[int]], each: int = 0) -> Iterator[list[list[Any]]]:
+        """The contents of those groups of rows, a few megabytes at a time. A group also takes `each` bytes."""
+        batch, size = [], 0
+        for group in groups:
+            contents = list(map(self._content, group))
+            batch.append(list(map(marshal.loads, contents)))
+            if (size := size + each + sum(map(len, contents))) >= _BATCH_BYTES or len(batch) == _BATCH_ROWS:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def _content(self, row: int) -> bytes:
+        start = self._file.seek(self._ends[row - 1] if row else 0)
+        return self._file.read(self._ends[row] - start)
