@@ -18,6 +18,7 @@ from vllint.exporting.drawing import Drawing
 from vllint.exporting.listing import Listing, config_of
 from vllint.exporting.store import Store
 from vllint.exporting.tokens import Tokens, after_cut
+from vllint.families.base import Layout
 from vllint.findings import Unchecked
 from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import prompt_of
@@ -41,7 +42,7 @@ _ITEM_TYPES = {
     "frames": pa.list_(pa.string()),
     "bytes": pa.binary(),
     "objects": saved.FILE_OBJECT,
-    "decoded": saved.FILE_OBJECT,
+    "turned": saved.FILE_OBJECT,
 }
 _NUMBERS = pa.list_(pa.int64())
 _PARAMETERS = pa.struct(
@@ -93,9 +94,8 @@ class TokenizedPath(Exporter):
             value, at = item.ref.value, item.ref.at
             if len(at) > 1 and at[-1] in ("bytes", "path"):
                 own = value_at(row.value, at[:-1])
-                return "decoded" if f"{item.kind}s" in decoded else "objects", {
-                    key: own.get(key) for key in ("bytes", "path")
-                }
+                is_turned = f"{item.kind}s" in decoded and _is_turned(item, trainer)
+                return "turned" if is_turned else "objects", {key: own.get(key) for key in ("bytes", "path")}
             if type(value) is list:
                 return "frames", list(map(placed, value))
             if type(value) not in (str, bytes):
@@ -124,13 +124,13 @@ class TokenizedPath(Exporter):
         context, feed, written = run.files[0].context, listing.feed, Written()
         size = feed.pack_size(context.limit) if feed.is_packed else None
         with Store(run) as store:
-            table = _Table(context.trainer, store.forms, size)
             for name, rows in store.splits(Drawing(run, listing, store.fate)):
                 lengths = store.sequence_lengths(rows)
                 if name != os.path.basename(name):
                     raise VllintError(f"nothing was written: {quoted(name)} can't be the name of a split's folder")
                 if not (kept := int((lengths >= 0).sum())):
                     raise VllintError(f"nothing was written: no row is left in the split {quoted(name)}")
+                table = _Table(context.trainer, store.forms(rows), size)
                 groups = (rows[pack].tolist() for pack in feed.packs(lengths, size)) if size else store.singly(rows)
                 batches = map(table.columns, store.batches(groups, 8 * (size or 0)))
                 made = saved.write_split(os.path.join(folder, name), table.schema, batches)
@@ -143,6 +143,16 @@ class TokenizedPath(Exporter):
 
     def next_step(self, plan: Plan, folder: str, written: Written) -> tuple[str, list[str]]:
         return f"Add this to {plan.train.path if plan.train else 'the config'}:", [yaml_line(CACHE, folder)]
+
+
+def _is_turned(item: Item, trainer: Trainer) -> bool:
+    """`datasets` sets such a photo upright. LLaMA-Factory stores the result, and this cache has it done on loading."""
+    assert item.info is not None and item.layout is not None
+    if item.info.rotated:
+        upright = trainer.layout(item.kind, item.info._replace(rotated=False), item.options)
+        if not isinstance(upright, Layout) or upright.runs != item.layout.runs:
+            raise UnfitRowError("a photo has other tokens once `datasets` has turned it by its EXIF tag")
+    return item.info.rotated or item.info.mirrored
 
 
 def _template(trainer: Trainer) -> Template:
@@ -158,6 +168,7 @@ class _Table:
         self._end = model.token_ids[str(_template(trainer).eos)]
         self._ends_late = _template(trainer).efficient_eos
         self._padding = np.intc(model.token_ids.get(model.tokenizer.named_tokens.get("pad_token", ""), self._end))
+        forms = {kind: found - {"objects"} if "turned" in found else found for kind, found in forms.items()}
         if mixed := next((kind for kind, found in forms.items() if len(found) > 1), None):
             raise VllintError(f"nothing was written: {mixed}s are stored as {' and as '.join(sorted(forms[mixed]))}")
         one = {kind: next(iter(found)) for kind, found in forms.items()}
@@ -170,7 +181,7 @@ class _Table:
             ("labels", _NUMBERS),
             *((f"{kind}s", pa.list_(_ITEM_TYPES[one[kind]]) if kind in one else pa.null()) for kind in _KINDS),
         ]
-        self.schema = saved.with_images(pa.schema(fields), [f"{kind}s" for kind in one if one[kind] == "decoded"])
+        self.schema = saved.with_images(pa.schema(fields), [f"{kind}s" for kind in one if one[kind] == "turned"])
 
     def columns(self, groups: list[list[Row]]) -> list[Any]:
         """A group is a row alone, or the rows of a pack. A pack's padding counts as one more member."""

@@ -24,20 +24,25 @@ class Store(AbstractContextManager["Store"]):
     def __init__(self, run: Run) -> None:
         firsts = first_rows(run)
         self._file = tempfile.TemporaryFile(dir=run.plan.scratch)  # noqa: SIM115
-        fate, lengths, self._ends = (array(kind, [0]) * firsts[-1] for kind in "biq")
-        seen, position = set[tuple[tuple[str, str], ...]](), 0
+        fate, lengths, shapes, self._ends = (array(kind, [0]) * firsts[-1] for kind in "biiq")
+        self._known, position = dict[tuple[tuple[str, str], ...], int](), 0
         for first, file in zip(firsts, run.files, strict=False):
             for row, _, (own_fate, length, forms, content) in file.entries(ENTRIES):
                 position += self._file.write(content)
                 fate[first + row], lengths[first + row], self._ends[first + row] = own_fate, length, position
-                seen.add(forms)
-        self.fate, self.lengths = np.asarray(fate), np.asarray(lengths)
-        self.forms: dict[str, set[str]] = {}  # by column
-        for column, form in sorted({pair for forms in seen for pair in forms}):
-            self.forms.setdefault(column, set()).add(form)
+                shapes[first + row] = self._known.setdefault(forms, len(self._known))
+        self.fate, self.lengths, self._shapes = map(np.asarray, (fate, lengths, shapes))
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+
+    def forms(self, rows: "Ints | None" = None) -> dict[str, set[str]]:
+        """Those that each column has in these rows, or in all."""
+        known, found = list(self._known), dict[str, set[str]]()
+        shapes = range(len(known)) if rows is None else np.bincount(self._shapes[rows]).nonzero()[0].tolist()
+        for column, form in sorted({pair for shape in shapes for pair in known[shape]}):
+            found.setdefault(column, set()).add(form)
+        return found
 
     def splits(self, drawing: Drawing) -> Iterator[tuple[str, Ints]]:
         """Each with the numbers of the rows that the trainer draws, those that it then drops among them."""

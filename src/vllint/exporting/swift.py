@@ -41,9 +41,7 @@ _TYPES = {
     "frames": pa.list_(pa.list_(pa.string())),
     _EMPTY: pa.list_(pa.string()),
 }
-# Its own caches have these whatever the rows hold.
-_ALWAYS = dict.fromkeys(("messages", "rejected_messages", "positive_messages", "negative_messages"), "turns")
-_ALWAYS |= {"images": "images", "objects": _JSON, "chat_template_kwargs": _JSON, "dataset": "str", "lengths": "lengths"}
+_OF_EVERY_ROW = {"dataset": "str", "lengths": "lengths"}
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class CachedDataset(Exporter):
     def write(self, run: Run, listing: Listing, folder: str) -> Written:
         written, labels = Written(), [(one.entry and one.entry.label) or one.name for one in listing.datasets]
         with Store(run) as store:
-            forms = {column: _common(found) for column, found in store.forms.items()} | _ALWAYS
+            forms = {column: _common(found) for column, found in store.forms().items()} | _OF_EVERY_ROW
             schema = pa.schema(
                 saved.json_field(name) if form == _JSON else (name, _TYPES[form]) for name, form in forms.items()
             )

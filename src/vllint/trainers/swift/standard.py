@@ -104,11 +104,12 @@ def _with_calls(turns: list[Row]) -> list[Row]:
     return found
 
 
-def _call(function: Row) -> Row:
+def _call(function: Row) -> str:
+    """As the text that its template makes of the object. `datasets` would round the numbers in an object."""
     if isinstance(arguments := function.get("arguments", {}), str):
         with suppress(ValueError):
             arguments = json.loads(arguments)
-    return {"name": function["name"], "arguments": arguments}
+    return json.dumps({"name": function["name"], "arguments": arguments}, ensure_ascii=False)
 
 
 def _of_columns(form: str, named: Row) -> list[Row]:

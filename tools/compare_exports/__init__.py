@@ -1,0 +1,1 @@
+"""What `vllint export` and `vllint stats` give, held against the real LLaMA-Factory and ms-swift."""
