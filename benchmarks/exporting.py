@@ -15,7 +15,7 @@ from workloads import LIMIT, Workloads
 
 sys.path.append(str(Path(__file__).parents[1] / "tools"))
 
-from record_trainers.environments import prepare  # noqa: E402
+from record_trainers.environments import prepare
 
 # Each is given a config, and prints the CPU time of making its cache. Imports and loading the model are left out.
 _CLOCK = "import json, os, sys\nclock = lambda: sum(os.times()[:4])\nconfig = json.loads(sys.argv[1])\n"

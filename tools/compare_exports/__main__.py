@@ -7,41 +7,52 @@ from pathlib import Path
 sys.path[:1] = [str(Path(__file__).parents[1])]
 
 from compare_exports import data
-from compare_exports.cases import CASES
+from compare_exports.cases import CASES, for_a_family
 from compare_exports.comparison import compare
 from differential.models import NAMES
 from record_pairs import folders
 from record_pairs.pairs import PAIRS
 from record_trainers.environments import prepare
+from vllint.exporting.compared import CACHES
+from vllint.models import load_model
+from vllint.settings import Settings
+from vllint.trainers import find_trainer
 
 
-def qwen_cases(trainer: str, processors: Path, work: Path) -> dict[str, tuple[Path, dict]]:
+def qwen_folders(processors: Path, work: Path) -> None:
     """With the whole vocabulary. ms-swift tells a model by its folder's name."""
     for family, name in NAMES.items():
         if not (work / name).exists():
             (work / name).symlink_to(processors.resolve() / family)
-    return {name: (work / model, config) for name, (model, config) in CASES[trainer].items()}
 
 
 def family_cases(trainer: str, checkpoints: Path, work: Path) -> dict[str, tuple[Path, dict]]:
-    """One for each of the other families and templates that the trainer was compared for."""
-    cases = {}
-    for pair in (pair for pair in PAIRS if pair.trainer == trainer):
-        model, options = folders.build(pair.folder, checkpoints, work / "models"), pair.variant(0)[1]
-        own = {"dataset": ["data/held.jsonl"], "max_length": 30000}
-        if trainer == "llamafactory":
-            own = {"dataset": "held", "cutoff_len": 30000, "packing": len(cases) % 2 == 0}
-        cases[pair.name.replace("/", "-").replace(" ", "-")] = (model, own | options)
+    """For each family and template that `export` takes: a case with its kinds of media, and one whose text is cut."""
+    cases, built = {}, {(one.folder, one.template): one.folder for one in PAIRS if one.trainer == trainer}
+    for family, (kinds, templates) in CACHES[trainer].items():
+        for template in templates:
+            if family in NAMES:
+                model = work / NAMES[family]
+            else:
+                folder = built.get((family, template)) or built["mistral3", template]
+                model = folders.build(folder, checkpoints, work / "models")
+            own = {"template": template} | ({"model_type": _swift_type(model, template)} if trainer == "swift" else {})
+            whole, cut = for_a_family(trainer, "video" in kinds, len(cases) // 2)
+            cases |= {f"{family}-{template}": (model, own | whole), f"{family}-{template}-cut": (model, own | cut)}
     return cases
+
+
+def _swift_type(model: Path, template: str) -> str:
+    settings = Settings(trainer="swift", trainer_options=(("template", template),))
+    return find_trainer(settings, load_model(str(model), settings, "5.19.0")).own_options({})["model_type"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trainer", choices=CASES)
-    parser.add_argument("cases", nargs="*", help="default: all")
-    models = parser.add_mutually_exclusive_group(required=True)
-    models.add_argument("--processors", type=Path, help="the folder of the three Qwen processors")
-    models.add_argument("--checkpoints", type=Path, help="as for tools/record_pairs, to compare the other families")
+    parser.add_argument("cases", nargs="*", help="the starts of their names. Default: all")
+    parser.add_argument("--processors", type=Path, required=True, help="the folder of the three Qwen processors")
+    parser.add_argument("--checkpoints", type=Path, help="as for tools/record_pairs: compare every family and template")
     parser.add_argument("--venvs", type=Path, required=True, help="where the trainers are installed, or found again")
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--rows", type=int, default=1000)
@@ -49,14 +60,18 @@ def main() -> int:
     given = parser.parse_args()
     work = given.work.resolve()
     data.write(work, given.rows, given.seed)
-    if given.processors:
-        cases = qwen_cases(given.trainer, given.processors, work)
-    else:
+    qwen_folders(given.processors, work)
+    if given.checkpoints:
         cases = family_cases(given.trainer, given.checkpoints, work)
-    chosen = {name: case for name, case in cases.items() if name in (given.cases or cases)}
+    else:
+        cases = {name: (work / model, config) for name, (model, config) in CASES[given.trainer].items()}
+    if not (chosen := {name: case for name, case in cases.items() if name.startswith(tuple(given.cases or cases))}):
+        parser.error(f"the cases are {', '.join(cases)}")
     outcomes = compare(given.trainer, prepare(given.venvs, given.trainer), chosen, work)
     for name, (differences, rows, batches) in outcomes.items():
-        print(f"{name}: {rows:,} rows, {batches} batches,", "\n  ".join([f"{len(differences)} differences", *differences]))
+        print(
+            f"{name}: {rows:,} rows, {batches} batches,", "\n  ".join([f"{len(differences)} differences", *differences])
+        )
     return int(any(outcome.differences for outcome in outcomes.values()))
 
 

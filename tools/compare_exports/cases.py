@@ -53,3 +53,18 @@ CASES = {
         "pairs": (_QWEN25, {"dataset": ["data/pairs.jsonl"], "rlhf_type": "dpo"}),
     },
 }  # fmt: skip
+
+
+def for_a_family(trainer: str, has_video: bool, number: int) -> tuple[dict, dict]:
+    """A config with media, and one with text that is cut. The options take turns by the family's `number`."""
+    if trainer == "swift":
+        whole = {"dataset": ["data/held.jsonl", *["data/clips.jsonl"] * has_video], "max_length": 30000}
+        way = ("right", "left", "delete")[number % 3]
+        return whole, {
+            "dataset": ["data/text.jsonl"],
+            "max_length": 300,
+            "truncation_strategy": way,
+            "lazy_tokenize": False,
+        }
+    whole = {"dataset": "clips,held" if has_video else "held", "cutoff_len": 30000, "packing": number % 2 == 0}
+    return whole, {"dataset": "text", "cutoff_len": 300, "packing": number % 2 == 1, "mask_history": number % 3 == 0}

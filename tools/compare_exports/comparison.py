@@ -26,19 +26,24 @@ class Outcome(NamedTuple):
 def compare(trainer: str, python: Path, cases: dict[str, tuple[Path, dict]], folder: Path) -> dict[str, Outcome]:
     """`folder` holds what `data.write` wrote. Each case is a model's folder and a config."""
     with contextlib.chdir(folder), mock.patch.dict(os.environ, SWIFT_VARIABLES):
-        plans = {name: _export(trainer, name, *case) for name, case in cases.items()}
+        plans, outcomes = {}, {}
+        for name, case in cases.items():
+            try:
+                plans[name] = _export(trainer, name, *case)
+            except vllint.VllintError as error:
+                outcomes[name] = Outcome([str(error)], 0, 0)
         caches = {"HF_DATASETS_CACHE": "loaded", "MODELSCOPE_CACHE": "loaded", "HF_HUB_OFFLINE": "1"}
         caches |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}  # or a worker hangs after its fork
         with open(f"{trainer}.log", "w") as log:
-            command = [python, Path(__file__).with_name(f"real_{trainer}.py"), *cases]
+            command = [python, Path(__file__).with_name(f"real_{trainer}.py"), *plans]
             done = subprocess.run(command, env=os.environ | caches, stdout=log, stderr=subprocess.STDOUT)
         if done.returncode:
             raise RuntimeError(Path(f"{trainer}.log").read_text()[-3000:])
-        real = {name: json.loads(Path(f"{trainer}-{name}/real.json").read_text()) for name in cases}
-    return {
-        name: Outcome(found["differences"] + list(_differences(plans[name], found)), found["compared"], found["batches"])
-        for name, found in real.items()
-    }
+        for name, plan in plans.items():
+            real = json.loads(Path(f"{trainer}-{name}/real.json").read_text())
+            differences = [real["raised"]] if "raised" in real else [*real["differences"], *_differences(plan, real)]
+            outcomes[name] = Outcome(differences, real.get("compared", 0), real.get("batches", 0))
+    return {name: outcomes[name] for name in cases}
 
 
 def _export(trainer: str, name: str, model: Path, own: dict) -> dict[str, dict]:
@@ -50,7 +55,7 @@ def _export(trainer: str, name: str, model: Path, own: dict) -> dict[str, dict]:
     kept = {key: one for key, one in config.items() if trainer != "swift" or key not in ("dataset", "val_dataset")}
     (folder / "ours.yaml").write_text(yaml.safe_dump(kept) + "\n".join(result.config_lines))
     if findings := [one for one in vllint.scan(train_config=folder / "ours.yaml").findings if one.severity == "error"]:
-        raise RuntimeError(f"the export of {name} does not pass a scan: {findings[0]}")
+        raise vllint.VllintError(f"the export does not pass a scan: {findings[0]}")
     plans = {"own": vllint.stats(train_config=folder / "own.yaml")["plan"]}
     return plans | {"ours": vllint.stats(train_config=folder / "ours.yaml", devices=_DEVICES)["plan"]}
 

@@ -46,6 +46,8 @@ def write(folder: Path, rows: int, seed: int = 0) -> None:
         "parts.jsonl": [_as_parts(row) for row in some(10, kind="image")],
         **{f"shards/{name}.parquet": some(7, kind="image") for name in "cab"},
         "embedded.parquet": [_embedded(row, data) for row in some(8, kind="image")],
+        "clips.jsonl": some(8, kind="video"),
+        "text.jsonl": some(30, kind="text", words=60),
     }
     for name, content in files.items():
         _write_rows(data / name, content)
@@ -65,6 +67,8 @@ def _entries() -> dict:
     openai = {"formatting": "openai", "columns": {"messages": "messages", "tools": "tools"}, "tags": _OPENAI_TAGS}
     return {
         "main": entry("main.jsonl", "images", "videos"),
+        "clips": entry("clips.jsonl", "images", "videos"),
+        "text": entry("text.jsonl"),
         "frames": entry("frames.jsonl", "videos"),
         "few": entry("pictures.json", "images", num_samples=15),
         "many": entry("held.jsonl", "images", num_samples=29),
@@ -122,7 +126,9 @@ def _conversation(chance: random.Random, kind: str | None = None, words: int = 3
 
 
 def _as_alpaca(row: dict) -> dict:
-    *history, question, answer = [turn["value"].replace("<image>", "") for turn in row["conversations"] if turn["from"] != "system"]
+    *history, question, answer = [
+        turn["value"].replace("<image>", "") for turn in row["conversations"] if turn["from"] != "system"
+    ]
     asked = {"instruction": f"<image>{question}", "input": "Briefly." * (row["id"] % 2), "output": answer}
     return asked | {"history": list(zip(history[::2], history[1::2], strict=True)), "image": row["images"][0]}
 
@@ -152,7 +158,10 @@ def _embedded(row: dict, data: Path) -> dict:
         Image.open(data / path).save(file := io.BytesIO(), "PNG")
         return file.getvalue()
 
-    return {"conversations": row["conversations"], "images": [{"bytes": content(one), "path": None} for one in row["images"]]}
+    return {
+        "conversations": row["conversations"],
+        "images": [{"bytes": content(one), "path": None} for one in row["images"]],
+    }
 
 
 def _write_rows(path: Path, rows: list[dict]) -> None:

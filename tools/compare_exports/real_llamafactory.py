@@ -1,6 +1,5 @@
 """Run by LLaMA-Factory's Python in the project's folder, with the names of cases. Writes each one's real.json."""
 
-import json
 import math
 import sys
 from functools import cache
@@ -72,10 +71,12 @@ def compare(folder: Path) -> dict:
         figures["trained_tokens"] += sum(label != -100 for label in row["labels"])
     figures["packs"] = len(own["train"]) if data.packing else None
     figures["steps"] = {devices: steps(own["train"], training, devices) for devices in (1, 3)}
-    return figures | {"differences": found, "compared": sum(len(one or ()) for one in own.values()), "batches": len(starts)}
+    return figures | {
+        "differences": found,
+        "compared": sum(len(one or ()) for one in own.values()),
+        "batches": len(starts),
+    }
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        folder = Path(f"llamafactory-{name}")
-        (folder / "real.json").write_text(json.dumps(compare(folder)))
+    tables.record(compare, [Path(f"llamafactory-{name}") for name in sys.argv[1:]])

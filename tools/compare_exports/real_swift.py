@@ -102,6 +102,4 @@ def compare(folder: Path) -> dict:
 if __name__ == "__main__":
     mapped = datasets.Dataset.map  # it asks for a pool of one process, which takes most of a small case's time
     datasets.Dataset.map = lambda *given, **named: mapped(*given, **named | {"num_proc": None})
-    for name in sys.argv[1:]:
-        folder = Path(f"swift-{name}")
-        (folder / "real.json").write_text(json.dumps(compare(folder)))
+    tables.record(compare, [Path(f"swift-{name}") for name in sys.argv[1:]])

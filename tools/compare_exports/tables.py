@@ -1,7 +1,18 @@
 """In a trainer's interpreter: where two of its datasets differ."""
 
-
 import json
+import traceback
+
+
+def record(compare, folders) -> None:
+    """A case in which the trainer raises does not end the others."""
+    for folder in folders:
+        try:
+            found = compare(folder)
+        except Exception as error:
+            traceback.print_exc()
+            found = {"raised": f"the trainer raised {error!r:.300}"}
+        (folder / "real.json").write_text(json.dumps(found))
 
 
 def differences(split: str, own, ours) -> list[str]:

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
+from vllint import quirks
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
 from vllint.exporting import fates
 from vllint.exporting.base import ENTRIES, Entry, Exporter, UnfitRowError
+from vllint.exporting.compared import compared_for
 from vllint.exporting.listing import config_of, listing_of
 from vllint.findings import DraftFinding
+from vllint.measure import branches
 from vllint.measure.row import AnyRow
 from vllint.plan import Plan
 from vllint.plan.job import Session, session_for
@@ -21,7 +24,7 @@ from vllint.runner.shard import ShardResult, Step
 from vllint.settings import Flags, Reporting
 from vllint.sources.base import Record, Source
 from vllint.trainers import trainer_class
-from vllint.trainers.base import Trainer
+from vllint.trainers.base import QWEN_VL, Trainer
 from vllint.wording import counted, location
 
 _UNFIT = "unfit"  # the spool of rows that can't be exported, each with why
@@ -42,6 +45,8 @@ class LintAndEncode(Lint):
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
         lint, context = super().start(session, source, result), session.linter(source).context
         encode = self.exporter.encoder(context, source)
+        compared = compared_for(context.trainer.name, context.family.name)
+        kinds = compared.kinds if compared else ()
 
         def take(record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
             entries = lint(record, row)
@@ -49,12 +54,20 @@ class LintAndEncode(Lint):
                 return entries
             entry: Entry = fates.fate_before_tokens(row, context.trainer), 0, (), b""
             try:
+                _check_kinds(row, kinds)
                 entries[ENTRIES] = encode(record, row) if entry[0] == fates.KEPT else entry  # type: ignore[arg-type]
             except UnfitRowError as error:
                 entries[_UNFIT] = str(error)
             return entries
 
         return take
+
+
+def _check_kinds(row: AnyRow | DraftFinding, kinds: tuple[str, ...]) -> None:
+    for branch in () if isinstance(row, DraftFinding) else branches(row):
+        for item in branch.items:
+            if item.kind not in kinds:
+                raise UnfitRowError(f"no export was compared on {item.kind} for {branch.context.family.name}")
 
 
 def for_export(flags: Flags) -> Flags:
@@ -158,7 +171,7 @@ def _reasons_before(plan: Plan, exporter: Exporter, trainer_version: str | None)
         yield "none of the files is a dataset"
     for job in dict.fromkeys(part.job for part in plan.parts):
         trainer = session_for(job).trainer
-        yield from _about_trainer(trainer)
+        yield from _about_trainer(trainer, exporter)
         yield from exporter.refusals(plan, trainer)
         if trainer.name != kind.name:
             yield f"vllint's own config gives some files to {trainer.name}, and others to {kind.name}"
@@ -171,16 +184,26 @@ def _reasons_before(plan: Plan, exporter: Exporter, trainer_version: str | None)
             yield f"a cache stands for the config's datasets, and {other.source.path} is not one of them"
 
 
-def _about_trainer(trainer: Trainer) -> Iterator[str]:
+def _about_trainer(trainer: Trainer, exporter: Exporter) -> Iterator[str]:
     model = trainer.model
     if model.guessed or model.tokenizer is None:
         yield "exact tokens need the model's vocabulary: give --model a folder or a Hub id"
     if trainer.settings.no_media:
         yield "under --no-media, the tokens of media are not known"
     yield from trainer.unmodelled()
-    # Its notices tell of a family, a template or a release of transformers that it was never compared under.
-    doubts = [
-        notice.partition(";")[0].partition(", so ")[0] for notice in trainer.notices() if "never compared" in notice
-    ]
-    if doubts or not trainer.is_compared:
-        yield f"{doubts[0] if doubts else f'{trainer.title} was never compared for {trainer.pairing}'} ({_ASK})"
+    if other := _not_compared(trainer, exporter):
+        yield f"no export for {trainer.title} was compared {other} ({_ASK})"
+
+
+def _not_compared(trainer: Trainer, exporter: Exporter) -> str | None:
+    family = trainer.family.name
+    if (compared := compared_for(trainer.name, family)) is None:
+        return f"on {family}"
+    if compared.templates and (template := exporter.template(trainer)) not in compared.templates:
+        return f"on {family} under the template {template}"
+    if not trainer.is_compared:
+        return f"on {trainer.pairing}"
+    releases = trainer.compared if family in QWEN_VL else trainer.compared[:1]
+    if not any(quirks.is_release(trainer.transformers, release) for release in releases):
+        return f"on {family} under transformers {trainer.transformers}, only under {', '.join(releases)}"
+    return None

@@ -43,6 +43,10 @@ class Exporter:
     def for_plan(cls, plan: Plan) -> Self:
         return cls()
 
+    def template(self, trainer: Trainer) -> str | None:
+        """Its name, for a trainer that has templates of its own."""
+        return None
+
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
         return iter(())
 

@@ -66,6 +66,9 @@ class TokenizedPath(Exporter):
             return cls(config.feed.media_prefix, config.paths.get("media_dir"))
         return cls(root, root)
 
+    def template(self, trainer: Trainer) -> str | None:
+        return _template_name(trainer)
+
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
         if (stage := trainer.options.get("stage", "sft")) != "sft":
             yield f"only the cache of `stage: sft` was compared, not that of {quoted(stage, 20)}"
@@ -155,8 +158,12 @@ def _is_turned(item: Item, trainer: Trainer) -> bool:
     return item.info.rotated or item.info.mirrored
 
 
+def _template_name(trainer: Trainer) -> str | None:
+    return trainer.options.get("template") or usual_template(trainer.model)
+
+
 def _template(trainer: Trainer) -> Template:
-    return template_for(trainer.options.get("template") or str(usual_template(trainer.model)), trainer.model)
+    return template_for(str(_template_name(trainer)), trainer.model)
 
 
 class _Table:

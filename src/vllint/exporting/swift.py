@@ -26,6 +26,7 @@ from vllint.trainers.base import Trainer
 from vllint.trainers.feed import TRAIN
 from vllint.trainers.swift.feed import VALIDATION
 from vllint.trainers.swift.standard import IMAGE_KEYS, BlocksError, Standard
+from vllint.trainers.swift.templates import candidates, usual_template
 
 _OPTIONS = {TRAIN: "cached_dataset", VALIDATION: "cached_val_dataset"}
 _TEXTS, _JSON, _EMPTY = "texts", "json", "empty"
@@ -49,6 +50,10 @@ class CachedDataset(Exporter):
     makes = "ms-swift's cached dataset"
     length_column = "lengths"
     follows_the_draw = True
+
+    def template(self, trainer: Trainer) -> str | None:
+        _, names = candidates(trainer.model, trainer.options.get("model_type"), trainer.options.get("template"))
+        return names[0] if len(names) == 1 else usual_template(trainer.model)
 
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
         if (task := trainer.options.get("task", "sft")) not in ("sft", "dpo") or trainer.options.get("plain"):
