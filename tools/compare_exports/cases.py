@@ -16,10 +16,10 @@ SWIFT_VARIABLES = {"ROOT_IMAGE_DIR": "data", "VIDEO_MIN_TOKEN_NUM": "4", "VIDEO_
 CASES = {
     "llamafactory": {
         "plain": (_QWEN3, {"dataset": "main", "template": "qwen3_vl_nothink", "eval_dataset": "held"}),
-        "packed": (_QWEN25, {"dataset": "main", "max_samples": 150, "packing": True, "preprocessing_batch_size": 64}),
+        "packed": (_QWEN25, {"dataset": "main", "packing": True, "preprocessing_batch_size": 256}),
         "sampled": (_QWEN2, {"dataset": "few,many,shards,alpaca", "val_size": 0.1, "seed": 7, "media_dir": "./data/"}),
         "apart": (_QWEN25, {"dataset": "tools,held", "eval_dataset": "held,few", "eval_on_each_dataset": True}),
-        "cut": (_QWEN25, _LONG | {"train_on_prompt": True, "dataloader_drop_last": True}),
+        "cut": (_QWEN25, _LONG | {"max_samples": 70, "train_on_prompt": True, "dataloader_drop_last": True}),
         "history": (_QWEN3, _LONG | {"mask_history": True, "template": "qwen3_vl"}),
         "frames": (_QWEN25, {"dataset": "frames", "default_system": "Look."}),
         "embedded": (_QWEN25, {"dataset": "embedded"}),
@@ -27,12 +27,13 @@ CASES = {
         # Last, since it changes a class of `datasets` for good.
         "neat": (
             _QWEN25,
-            {"dataset": "main,pictures", "max_samples": 90, "neat_packing": True, "flash_attn": "fa2"}
+            {"dataset": "main,pictures", "neat_packing": True, "flash_attn": "fa2"}
             | {"cutoff_len": 704, "preprocessing_num_workers": 2, "val_size": 9},
         ),
     },
     "swift": {
-        "plain": (_QWEN3, {"dataset": ["data/main.jsonl"], "val_dataset": ["data/held.jsonl#5"]} | _PACKS),
+        "plain": (_QWEN25, {"dataset": ["data/main.jsonl"]}),
+        "packed": (_QWEN3, {"dataset": ["data/main.jsonl"], "val_dataset": ["data/held.jsonl#5"]} | _PACKS),
         "sampled": (
             _QWEN25,
             {"dataset": ["data/pictures.json#15", "data/held.jsonl#29", "data/alpaca.jsonl", "data/pictures.json#4"]}

@@ -1,4 +1,4 @@
-"""What exports were compared on. A family, a template or a kind of media that a scan learns is refused until it is here.
+"""What exports were compared on. A family, a template or a kind of media is refused until it is listed here.
 
 tools/compare_exports holds each entry of CACHES against the real trainer.
 """
