@@ -32,6 +32,7 @@ class Quirk(Enum):
     SMOLVLM_AS_GPT2 = "a tokenizer of model type smolvlm is of the class that it states, which is GPT-2's"
     GEMMA4_STACKS_VIDEOS = "Gemma 4 needs equally many frames in all videos of a row"
     COARSE_SLICES = "MiniCPM-V rounds a slice to four patches, even where it merges only two"
+    GROUPING_IS_A_FLAG = "the Trainer takes `group_by_length: true`, and no `train_sampling_strategy`"
 
 
 # From the first release that has the quirk, up to the first that no longer does.
@@ -55,6 +56,7 @@ _RANGES = (
     (Quirk.SMOLVLM_AS_GPT2, _OLDEST, (5, 13)),
     (Quirk.GEMMA4_STACKS_VIDEOS, _OLDEST, (5, 19)),
     (Quirk.COARSE_SLICES, _OLDEST, (5, 21)),
+    (Quirk.GROUPING_IS_A_FLAG, _OLDEST, (5, 2)),
 )
 
 

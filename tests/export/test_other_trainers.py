@@ -53,7 +53,9 @@ def test_each_container_keeps_its_form_and_is_exported_again(vllint, here, name)
     for source, output, flags in (name, "copy", ()), (f"copy/{name}", "again", ("--max-pixels", 4000)):
         assert vllint("export", source, "--model", "model", "-o", output, *flags).status == 0
         counts = vllint("count", name, "--model", "model", *flags).lines
-        assert read(here / output / name) == [row | {"length": n["length"]} for row, n in zip(rows, counts, strict=True)]
+        assert read(here / output / name) == [
+            row | {"length": n["length"]} for row, n in zip(rows, counts, strict=True)
+        ]
 
 
 @pytest.mark.parametrize(("version", "line"), [("4.57", "group_by_length: true"), ("5.27", "train_sampling_strategy")])

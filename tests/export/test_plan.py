@@ -23,11 +23,11 @@ def with_image(name):
 
 
 def test_released_totals_keep_eval_rows_and_cut_tokens(vllint, stats):
-    write_project("llamafactory", eval_dataset="b", cutoff_len=70)
+    write_project("llamafactory", eval_dataset="b", cutoff_len=52)
     report, lengths = stats(), [one["length"] for one in vllint("count", *CONFIG).lines]
     plan = report["plan"]
-    assert (report["rows"], report["length"]["total"]) == (15, sum(lengths)) and max(lengths) > 70
-    assert (plan["rows"], plan["tokens"]) == (12, sum(min(length, 70) for length in lengths[:12]))
+    assert (report["rows"], report["length"]["total"]) == (15, sum(lengths)) and max(lengths) > 52
+    assert (plan["rows"], plan["tokens"]) == (12, sum(min(length, 52) for length in lengths[:12]))
     assert (plan["packs"], plan["steps"], plan["exact"]) == (None, None, True)
 
 
@@ -42,8 +42,8 @@ def test_datasets_add_up_and_a_draw_is_named(stats):
 
 
 def test_rows_that_are_swapped_at_random_make_an_expectation(vllint, stats):
-    write_project("swift", max_length=70)
-    kept = [one["length"] for one in vllint("count", *CONFIG).lines if one["length"] <= 70]
+    write_project("swift", max_length=52)
+    kept = [one["length"] for one in vllint("count", *CONFIG).lines if one["length"] <= 52]
     plan = stats()["plan"]
     assert (plan["rows"], plan["tokens"]) == (12, round(12 * sum(kept) / len(kept))) and len(kept) < 12
     assert plan["expectation"] and not plan["exact"]
@@ -65,7 +65,7 @@ def test_a_plan_that_is_not_exact_says_so(stats, rows, changes, flags, note):
 
 @pytest.mark.parametrize("trainer", ["llamafactory", "swift"])
 def test_each_candidate_is_the_plan_under_its_limits(stats, trainer):
-    rows = [*with_image("300x300.png"), *(chat("Hi", "a cat " * size, images=[]) for size in (30, 90))]
+    rows = [*with_image("300x300.png"), *(chat("Hi", "a cat " * size, images=[]) for size in (30, 90, 150, 280))]
     write_project(trainer, rows, **{"lazy_tokenize": False} if trainer == "swift" else {"image_max_pixels": 40000})
     candidates = [one for one in stats()["plan"]["candidates"] if one["max_length"] >= 192]
     assert len({one["tokens"] for one in candidates}) > 2

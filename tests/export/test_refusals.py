@@ -117,6 +117,15 @@ def test_a_path_beside_the_configs_datasets(refusal):
     assert "'b' was not read" in refusal("data/a.jsonl", *CONFIG).replace('"', "'")
 
 
+def test_frames_that_swift_would_not_find(vllint, here, monkeypatch):
+    write_project("swift", [chat("<video>", videos=[["frame.png"] * 2])])
+    Path(IMAGE).rename("data/frame.png")
+    monkeypatch.setenv("ROOT_IMAGE_DIR", "data")
+    assert vllint("export", *CONFIG, "-o", "cache").status and not Path("cache").exists()
+    Path("data/frame.png").rename("frame.png")
+    assert vllint("export", *CONFIG, "-o", "cache").status == 0
+
+
 def test_packs_need_a_size(refusal):
     turns = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
     write_project("qwen-vl-finetune", [{"conversations": turns}])

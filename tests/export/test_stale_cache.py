@@ -37,7 +37,7 @@ def staleness(vllint):
     def scan(*arguments):
         result = vllint("scan", *(arguments or CONFIG), "--format", "json")
         found = [f"{one['severity']}: {one['message']}" for one in result.findings if one["rule"] == "stale-cache"]
-        return " ".join(found) or ("stale-cache" in result.unchecked and f"unknown: {result.unchecked['stale-cache']}")
+        return " ".join(found or (f"unknown: {why}" for rule, why in result.unchecked.items() if rule == "stale-cache"))
 
     return scan
 
@@ -64,7 +64,7 @@ def test_an_edit_of_the_same_size(exported, staleness, trainer):
 @pytest.mark.parametrize(
     ("trainer", "changes", "named"),
     [
-        ("llamafactory", {"cutoff_len": 64}, "cutoff_len"),
+        ("llamafactory", {"cutoff_len": 52}, "cutoff_len"),
         ("llamafactory", {"image_max_pixels": 4000}, "image_max_pixels"),
         ("llamafactory", {"default_system": "Look."}, "default_system"),
         ("llamafactory", {"train_on_prompt": True}, "train_on_prompt"),
@@ -107,7 +107,7 @@ def test_a_resized_image_is_an_error(vllint, exported, trainer):
 
 
 def test_rows_that_a_higher_limit_would_keep(exported, staleness):
-    exported("swift", max_length=64)
+    exported("swift", max_length=52)
     assert not staleness()
     configure(max_length=600)
     assert "lacks the rows" in staleness()

@@ -50,7 +50,7 @@ CASES = {
             | _BATCHES,
         ),
         "forms": (_QWEN25, {"dataset": ["data/tools.jsonl", "data/parts.jsonl", "data/embedded.parquet"]}),
-        "frames": (_QWEN25, {"dataset": ["data/frames.jsonl"], "system": "Look."}),
+        "frames": (_QWEN25, {"dataset": ["data/frames-here.jsonl"], "system": "Look."}),
         "pairs": (_QWEN25, {"dataset": ["data/pairs.jsonl"], "rlhf_type": "dpo"}),
     },
 }  # fmt: skip

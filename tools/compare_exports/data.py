@@ -32,7 +32,7 @@ def write(folder: Path, rows: int, seed: int = 0) -> None:
     # LLaMA-Factory types a column by its first rows, in each worker's stretch.
     main = [_conversation(chance, kind="video" if index % 10 == 0 else None) for index in range(rows)]
     for row in main[7::50]:
-        row["conversations"].insert(0, {"from": "human", "value": "Twice."})  # which LLaMA-Factory drops
+        row["conversations"].insert(-1, {"from": "human", "value": "Twice."})  # which LLaMA-Factory drops
     pictures = some(40, kind="image")
     files = {
         "main.jsonl": main,
@@ -49,6 +49,10 @@ def write(folder: Path, rows: int, seed: int = 0) -> None:
         "clips.jsonl": some(8, kind="video"),
         "text.jsonl": some(30, kind="text", words=60),
     }
+    # ms-swift looks for frames from the working directory alone.
+    files["frames-here.jsonl"] = [
+        row | {"videos": [[f"data/{frame}" for frame in row["videos"][0]]]} for row in files["frames.jsonl"]
+    ]
     for name, content in files.items():
         _write_rows(data / name, content)
     image = {"_type": "List", "feature": {"_type": "Image"}}

@@ -25,6 +25,7 @@ from vllint.real import batches
 
 _HERE = {"torch_dtype": "float32", "use_hf": True}
 _OF_TRAINING = ("packing", "attn_impl", "per_device", "gradient", "group_by", "rlhf_type", "tuner_type")
+_FOR_PAIRS = {"template_mode": "rlhf", "loss_scale": "last_round"}  # as `swift rlhf` encodes them
 _BATCHES = 6
 
 
@@ -70,7 +71,7 @@ def compare(folder: Path) -> dict:
     exporting = {key: value for key, value in config.items() if not key.startswith(_OF_TRAINING)}
     exporting |= {"to_cached_dataset": True, "output_dir": str(folder / "own")}
     shutil.rmtree(folder / "own", ignore_errors=True)
-    export_cached_dataset(arguments(exporting | ({"template_mode": "rlhf"} if "rlhf_type" in config else {}), folder))
+    export_cached_dataset(arguments(exporting | (_FOR_PAIRS if "rlhf_type" in config else {}), folder))
     found, compared = [], 0
     for split in ("train", "val"):
         paths = (folder / side / split for side in ("own", "ours"))

@@ -20,6 +20,7 @@ from vllint.measure.row import AnyRow
 from vllint.plan import Plan
 from vllint.plan.job import Session, session_for
 from vllint.rules import RULES
+from vllint.rules.length import no_limit
 from vllint.runner.shard import ShardResult, Step
 from vllint.settings import Flags, Reporting
 from vllint.sources.base import Record, Source
@@ -108,9 +109,9 @@ def check_rows(scan: Scan) -> None:
             unfit[why] += 1
             places.setdefault(why, location(file.source.path, row, line))
     reasons += [f"{counted(rows, 'row')} can't be exported, as {places[why]}: {why}" for why, rows in unfit.items()]
-    tally = scan.total()
+    tally, harmless = scan.total(), {no_limit(file.context) for file in scan.files}  # with no limit, nothing is cut
     for (rule, why), rows in (tally.unchecked - tally.unchecked_if_failed).items():
-        if RULES[rule].severity == "error" and rule != "stale-cache" and why not in unfit:
+        if RULES[rule].severity == "error" and rule != "stale-cache" and why not in harmless | unfit.keys():
             reasons.append(f"{rule} was not checked in {counted(rows, 'row')}: {why}")
     _refuse(reasons)
 

@@ -57,7 +57,7 @@ class Exporter:
     def write(self, run: Run, listing: Listing, folder: str) -> Written:
         raise NotImplementedError
 
-    def next_step(self, plan: Plan, folder: str, written: Written) -> tuple[str, list[str]]:
+    def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
         """What to do with the lines, and the lines."""
         raise NotImplementedError
 

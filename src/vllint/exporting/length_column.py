@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vllint.exporting import fates
-from vllint.exporting.base import ENTRIES, Encoder, Entry, Exporter, UnfitRowError, Written, yaml_line
+from vllint.exporting.base import ENTRIES, Encoder, Entry, Exporter, UnfitRowError, Written
 from vllint.exporting.listing import Listing
 from vllint.exporting.places import places_of
 from vllint.findings import Unchecked
@@ -16,6 +16,7 @@ from vllint.measure.length import exact_length
 from vllint.measure.row import AnyRow, Context
 from vllint.measure.stored_lengths import NO_VOCABULARY
 from vllint.plan import Plan
+from vllint.quirks import Quirk
 from vllint.runner import Run
 from vllint.runner.file_result import FileResult
 from vllint.sources.base import NOWHERE, Change, Record, Source
@@ -24,6 +25,7 @@ from vllint.trainers.base import Trainer
 from vllint.wording import counted
 
 COLUMN = "length"
+_KEEP_COLUMNS = "remove_unused_columns: false"  # or the column is gone before the sampler looks for it
 _TABLES = ("Parquet", "Arrow", "a save_to_disk folder")
 
 
@@ -75,12 +77,12 @@ class LengthColumn(Exporter):
             written.notes.append("Media paths are as they were, so a scan of the copy may need --media-root.")
         return written
 
-    def next_step(self, plan: Plan, folder: str, written: Written) -> tuple[str, list[str]]:
-        settings = {"train_sampling_strategy": "group_by_length", "remove_unused_columns": False}
-        lines = [yaml_line(key, value) for key, value in settings.items()]
-        if plan.settings.trainer not in ("hf", "trl", "unsloth", "qwen-vl-utils"):  # which run transformers' Trainer
+    def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
+        is_flag = Quirk.GROUPING_IS_A_FLAG in trainer.quirks
+        grouping = "group_by_length: true" if is_flag else "train_sampling_strategy: group_by_length"
+        if trainer.name not in ("hf", "trl", "unsloth", "qwen-vl-utils"):  # which run transformers' Trainer
             return "Train on these in place of their sources:", [os.path.join(folder, one) for one in written.outputs]
-        return f"Train on the files in {folder}. To batch rows of like length, add:", lines
+        return f"Train on the files in {folder}. To batch rows of like length, add:", [grouping, _KEEP_COLUMNS]
 
 
 def _list_splits(run: Run, places: list[str], folder: str) -> None:

@@ -144,7 +144,7 @@ class TokenizedPath(Exporter):
         saved.write_splits(folder, list(written.outputs))
         return written
 
-    def next_step(self, plan: Plan, folder: str, written: Written) -> tuple[str, list[str]]:
+    def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
         return f"Add this to {plan.train.path if plan.train else 'the config'}:", [yaml_line(CACHE, folder)]
 
 

@@ -69,7 +69,7 @@ class PackedFile(Exporter):
             written.notes.append(f"{counted(too_long, 'pack')} of one row passes the limit, since no pack is cut.")
         return written
 
-    def next_step(self, plan: Plan, folder: str, written: Written) -> tuple[str, list[str]]:
+    def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
         lines = [f'"annotation_path": {json.dumps(os.path.join(folder, place))},' for place in written.outputs]
         return "Train with --data_packing True, and put this in the dataset's entry in qwenvl/data/__init__.py:", lines
 

@@ -10,6 +10,8 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
+from vllint import folders
+from vllint.dialects.paths import local_path
 from vllint.errors import VllintError
 from vllint.exporting import fates, saved
 from vllint.exporting.base import Encoder, Entry, Exporter, UnfitRowError, Written, yaml_line
@@ -40,7 +42,7 @@ _TYPES = {
     "images": pa.list_(saved.FILE_OBJECT),
     _TEXTS: pa.list_(pa.string()),
     "frames": pa.list_(pa.list_(pa.string())),
-    _EMPTY: pa.list_(pa.string()),
+    _EMPTY: pa.list_(pa.null()),
 }
 _OF_EVERY_ROW = {"dataset": "str", "lengths": "lengths"}
 
@@ -64,9 +66,14 @@ class CachedDataset(Exporter):
         options, limit = context.trainer.options, context.limit
         standard, deletes = Standard(options), options.get("truncation_strategy", "delete") == "delete"
 
+        def is_found(path: str) -> bool:
+            return folders.is_file(os.path.join(options.get("folder", ""), path))
+
         def encode(_: Record, row: AnyRow) -> Entry:
             if not isinstance(row, ChatRow):
                 raise UnfitRowError("the row is no conversation")
+            if context.settings.media_root and not all(map(is_found, _frames(row))):
+                raise UnfitRowError("ms-swift does not look for a video's frames under ROOT_IMAGE_DIR")
             if isinstance(lengths := lengths_after_cut(row), Unchecked):
                 raise UnfitRowError(lengths.reason)
             if deletes and limit and max(lengths) > limit:
@@ -104,7 +111,7 @@ class CachedDataset(Exporter):
             raise VllintError("nothing was written: no row is left to train on")
         return written
 
-    def next_step(self, plan: Plan, folder: str, written: Written) -> tuple[str, list[str]]:
+    def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
         config = plan.train
         folder = os.path.abspath(folder) if config and config.paths.get("folder") else folder  # the script runs there
         pairs = [(_OPTIONS[name], os.path.join(folder, name)) for name in written.outputs]
@@ -114,6 +121,11 @@ class CachedDataset(Exporter):
         return f"In {config.path}, put this in place of `dataset` and `val_dataset`:", [
             yaml_line(*one) for one in pairs
         ]
+
+
+def _frames(row: ChatRow) -> Iterator[str]:
+    lists = (item.ref.value for item in row.items if item.ref and type(item.ref.value) is list)
+    return filter(None, (local_path(frame) for frames in lists for frame in frames))
 
 
 def _stored(key: str, value: Any) -> tuple[str, Any]:

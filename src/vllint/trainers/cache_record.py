@@ -79,6 +79,8 @@ def read(folder: str) -> CacheRecord:
     try:
         with storage.open_bytes(os.path.join(folder, FILE), 2**16) as file:
             content = json.loads(file.read(_LARGEST))
+        if type(content["format"]) is not int:
+            raise TypeError
         if content["format"] != FORMAT:
             raise UnreadableRecordError("the export's record is of a later vllint")
         record = CacheRecord(**{one.name: content[one.name] for one in fields(CacheRecord) if one.name in content})
@@ -119,6 +121,8 @@ def settings_of(trainer: Trainer) -> dict[str, Any]:
     found = defaults | {
         name: one for name, one in found.items() if one is not None and (one is not False or name in defaults)
     }
+    if "max_pixels" in trainer.options:  # ms-swift has that beside MAX_PIXELS
+        found["the option max_pixels"] = trainer.options["max_pixels"]
     found |= {name: trainer.pixel_limit(name) for name in _PIXEL_LIMITS}
     found["max_length"] = settings.max_length or trainer.default_max_length or trainer.model_limit()
     found["transformers"] = ".".join(trainer.transformers.split(".")[:2])

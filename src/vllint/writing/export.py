@@ -64,7 +64,7 @@ class Export:
                 staged.commit()
         except OSError as error:
             raise VllintError(f"nothing was written: can't write {self._output}: {error.strerror or error}") from error
-        how, lines = exporter.next_step(self._plan, self._output, written)
+        how, lines = exporter.next_step(self._plan, trainer, self._output, written)
         result = ExportResult(
             output=self._output,
             trainer=trainer.name,
