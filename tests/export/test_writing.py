@@ -100,6 +100,14 @@ def test_the_api_gives_what_the_command_prints_and_datasets_opens_it(vllint, her
     assert result.rows == {"train": 12} and len(load_from_disk("cache/train")) == 12
 
 
+def test_settings_from_outside_the_config_are_named(vllint, here, monkeypatch):
+    write_project("swift")
+    assert "must use" not in vllint("export", *CONFIG, "-o", "cache").out
+    monkeypatch.setenv("MAX_PIXELS", "9000")
+    out = vllint("export", *CONFIG, "-o", "cache", "--media-root", "data").out
+    assert "--max-pixels 9000 (MAX_PIXELS), --media-root data (ROOT_IMAGE_DIR)" in out
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["llamafactory", "swift", "hf"])
 def test_two_workers_write_what_one_does(vllint, here, trainer):

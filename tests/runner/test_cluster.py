@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from support.containers import CONTAINERS
+from support.exports import CONFIG, ROWS, content_of, write_project
 from support.media import image_bytes, write_image, write_video
 from support.rows import by_hand, chat, write_jsonl
 
@@ -153,6 +154,13 @@ def test_one_process_a_pool_and_ray_agree(store, cluster, here, rows, command):
         result = run(store, *command.split(), "data.jsonl", "data.parquet", "-m", "qwen3-vl", "-q", *flags)
         results.append((*result, [path.read_bytes() for path in sorted(here.glob("out/*"))]))
     assert results[0][0] in (0, 1) and results[0] == results[1] == results[2]
+
+
+def test_ray_exports_what_one_process_does(store, cluster, here):
+    write_project("llamafactory", ROWS * 30, packing=True, val_size=0.1)
+    for output, flags in ("alone", ["-j1"]), ("spread", cluster[0]):
+        assert run(store, "export", *CONFIG, "-o", output, *flags)[0] == 0
+    assert content_of("spread") == content_of("alone")
 
 
 def test_a_killed_worker_is_retried_or_the_run_fails(store, cluster, here, rows):

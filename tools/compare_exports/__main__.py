@@ -37,7 +37,7 @@ def family_cases(trainer: str, checkpoints: Path, work: Path) -> dict[str, tuple
                 folder = built.get((family, template)) or built["mistral3", template]
                 model = folders.build(folder, checkpoints, work / "models")
             own = {"template": template} | ({"model_type": _swift_type(model, template)} if trainer == "swift" else {})
-            whole, cut = for_a_family(trainer, "video" in kinds, len(cases) // 2)
+            whole, cut = for_a_family(trainer, family, "video" in kinds, len(cases) // 2)
             cases |= {f"{family}-{template}": (model, own | whole), f"{family}-{template}-cut": (model, own | cut)}
     return cases
 
@@ -70,7 +70,8 @@ def main() -> int:
     outcomes = compare(given.trainer, prepare(given.venvs, given.trainer), chosen, work)
     for name, (differences, rows, batches) in outcomes.items():
         print(
-            f"{name}: {rows:,} rows, {batches} batches,", "\n  ".join([f"{len(differences)} differences", *differences])
+            f"{name}: {rows:,} cached rows or packs, {batches} batches,",
+            "\n  ".join([f"{len(differences)} differences", *differences]),
         )
     return int(any(outcome.differences for outcome in outcomes.values()))
 

@@ -56,7 +56,7 @@ CASES = {
 }  # fmt: skip
 
 
-def for_a_family(trainer: str, has_video: bool, number: int) -> tuple[dict, dict]:
+def for_a_family(trainer: str, family: str, has_video: bool, number: int) -> tuple[dict, dict]:
     """A config with media, and one with text that is cut. The options take turns by the family's `number`."""
     if trainer == "swift":
         whole = {"dataset": ["data/held.jsonl", *["data/clips.jsonl"] * has_video], "max_length": 30000}
@@ -68,4 +68,6 @@ def for_a_family(trainer: str, has_video: bool, number: int) -> tuple[dict, dict
             "lazy_tokenize": False,
         }
     whole = {"dataset": "clips,held" if has_video else "held", "cutoff_len": 30000, "packing": number % 2 == 0}
+    if family == "gemma4":  # its processor stacks a batch's videos, and raises on clips of unlike lengths
+        whole |= {"packing": False, "per_device_train_batch_size": 1}
     return whole, {"dataset": "text", "cutoff_len": 300, "packing": number % 2 == 1, "mask_history": number % 3 == 0}

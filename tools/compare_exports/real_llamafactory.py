@@ -15,13 +15,19 @@ from llamafactory.data import SFTDataCollatorWith4DAttentionMask, get_dataset, g
 from llamafactory.data.template import TEMPLATES
 from llamafactory.hparams import get_train_args
 from llamafactory.model import load_tokenizer
-from transformers import Trainer
+from transformers import AutoConfig, Trainer
 
 from vllint.real import batches, shrunken
 
-_model = cache(lambda folder: shrunken.build(folder, False))
 _SYSTEMS = {name: template.default_system for name, template in TEMPLATES.items()}
 _BATCHES = 6
+
+
+@cache
+def shrunk(folder: str):
+    """The collator asks it for positions. Gemma 3n needs none, and its tower would need timm."""
+    config = AutoConfig.from_pretrained(folder)
+    return config, None if config.model_type == "gemma3n" else shrunken.build(folder, False)
 
 
 def load(path: Path, **more):
@@ -50,18 +56,18 @@ def compare(folder: Path) -> dict:
     assert "/ours/" in ours["train"].cache_files[0]["filename"]
     found = [] if own.keys() == ours.keys() else [f"the splits are {list(ours)}, and its own {list(own)}"]
     found += [line for name in own for line in tables.differences(name, own[name], ours.get(name))]
-    network = _model(model.model_name_or_path)
+    config, network = shrunk(model.model_name_or_path)
     flash = {"neat_packing": True, "attn_implementation": "flash_attention_2"} if data.neat_packing else {}
     collator = SFTDataCollatorWith4DAttentionMask(
         template=template, model=network, pad_to_multiple_of=8, block_diag_attn=model.block_diag_attn, **flash, **loaded
     )
-    size = 1 if data.neat_packing else 2
+    size = 1 if data.neat_packing else min(2, training.train_batch_size, len(ours["train"]))
     starts = range(0, min(len(ours["train"]) - size + 1, size * _BATCHES), size)
     for start in starts:
         batch = dict(collator([ours["train"][start + place] for place in range(size)]))
         found += filter(None, [batches.fault(batch, loaded["processor"])])
     figures = dict.fromkeys(("rows", "tokens", "visual_tokens", "trained_tokens"), 0)
-    pads = {getattr(network.config, f"{kind}_token_id", None) for kind in ("image", "video")}
+    pads = {getattr(config, f"{kind}_token_id", None) for kind in ("image", "video")}
     for row in own["train"].remove_columns(["images", "videos"]):
         positions = row.get("position_ids") or range(len(row["input_ids"]))
         length = max(place for place, position in enumerate(positions) if position) + 1

@@ -95,9 +95,9 @@ def check_data(scan: Scan) -> None:
     if errors := scan.total().count("error"):
         first = next(finding for finding in scan if finding.severity == "error")
         place = location(first.path, first.row, first.line)
+        way = "" if first.row is None else "; `vllint fix` repairs or quarantines rows"
         raise DataError(
-            f"nothing was written: the scan found {counted(errors, 'error')}, as at {place} ({first.rule}); "
-            "`vllint fix` repairs or quarantines rows"
+            f"nothing was written: the scan found {counted(errors, 'error')}, as at {place} ({first.rule}){way}"
         )
 
 

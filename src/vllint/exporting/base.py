@@ -1,10 +1,8 @@
 """What a form of export provides. Its `encoder` runs in the workers, and its `write` once they are done."""
 
-import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from vllint.exporting.listing import Listing
 from vllint.measure.row import AnyRow, Context
@@ -38,6 +36,7 @@ class Exporter:
     makes: ClassVar[str]
     length_column: ClassVar[str | None] = None
     follows_the_draw: ClassVar[bool] = False  # it holds the rows as the trainer samples and orders them
+    needs_media_root: ClassVar[bool] = True  # it holds media paths as they were
 
     @classmethod
     def for_plan(cls, plan: Plan) -> Self:
@@ -62,6 +61,7 @@ class Exporter:
         raise NotImplementedError
 
 
-def yaml_line(key: str, value: Any) -> str:
-    is_bare = isinstance(value, str) and re.fullmatch(r"[\w./-]*/[\w./-]*", value)
-    return f"{key}: {value if is_bare else json.dumps(value, ensure_ascii=False)}"
+def yaml_line(key: str, value: str) -> str:
+    import yaml
+
+    return yaml.safe_dump({key: value}, allow_unicode=True, width=2**20).rstrip()

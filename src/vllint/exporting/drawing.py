@@ -46,6 +46,11 @@ class Drawing:
         """The places of their datasets in the listing."""
         return np.searchsorted(self._starts, drawn, side="right") - 1
 
+    def sources(self, drawn: Ints) -> Ints:
+        """The numbers in the run of all rows of their datasets."""
+        places = np.bincount(self.datasets(drawn)).nonzero()[0].tolist()
+        return joined([self._rows[self._starts[place] : self._starts[place + 1]] for place in places])
+
     def _rows_of(self, dataset: Dataset) -> Ints:
         parts: list[Ints] = []
         for place in dataset.files:

@@ -58,6 +58,7 @@ class TokenizedPath(Exporter):
     media_folder: str | None  # where that is, seen from here
     makes = f"LLaMA-Factory's {CACHE}"
     follows_the_draw = True
+    needs_media_root = False
 
     @classmethod
     def for_plan(cls, plan: Plan) -> Self:

@@ -36,10 +36,10 @@ class Store(AbstractContextManager["Store"]):
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def forms(self, rows: "Ints | None" = None) -> dict[str, set[str]]:
-        """Those that each column has in these rows, or in all."""
+    def forms(self, rows: Ints) -> dict[str, set[str]]:
+        """Those that each column has in these rows."""
         known, found = list(self._known), dict[str, set[str]]()
-        shapes = range(len(known)) if rows is None else np.bincount(self._shapes[rows]).nonzero()[0].tolist()
+        shapes = np.bincount(self._shapes[rows]).nonzero()[0].tolist()
         for column, form in sorted({pair for shape in shapes for pair in known[shape]}):
             found.setdefault(column, set()).add(form)
         return found

@@ -92,15 +92,14 @@ class CachedDataset(Exporter):
     def write(self, run: Run, listing: Listing, folder: str) -> Written:
         written, labels = Written(), [(one.entry and one.entry.label) or one.name for one in listing.datasets]
         with Store(run) as store:
-            forms = {column: _common(found) for column, found in store.forms().items()} | _OF_EVERY_ROW
-            schema = pa.schema(
-                saved.json_field(name) if form == _JSON else (name, _TYPES[form]) for name, form in forms.items()
-            )
             drawing = Drawing(run, listing, store.fate)
             for name, rows in store.splits(drawing):
                 is_kept = store.fate[rows] == fates.KEPT
                 written.dropped_rows += len(rows) - int(is_kept.sum())
                 if is_kept.any():
+                    found = store.forms(drawing.sources(drawing.splits[name]))  # it types them before it samples
+                    forms = {column: _common(own) for column, own in found.items()} | _OF_EVERY_ROW
+                    schema = pa.schema(map(_field, forms, forms.values()))
                     origins = map(labels.__getitem__, drawing.datasets(drawing.splits[name][is_kept]))
                     batches = (_columns(batch, origins, forms, schema) for batch in store.batches(store.singly(rows)))
                     written.outputs[name] = saved.write_split(os.path.join(folder, name), schema, batches)
@@ -146,6 +145,10 @@ def _stored(key: str, value: Any) -> tuple[str, Any]:
 def _common(forms: set[str]) -> str:
     forms = forms - {_EMPTY} if forms & {_TEXTS, "frames"} else forms
     return next(iter(forms)) if len(forms) == 1 else "float" if forms == {"int", "float"} else _JSON
+
+
+def _field(name: str, form: str) -> Any:
+    return saved.json_field(name) if form == _JSON else pa.field(name, _TYPES[form])
 
 
 def _columns(batch: list[list[Any]], origins: Iterator[str], forms: dict[str, str], schema: Any) -> list[Any]:

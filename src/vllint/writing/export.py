@@ -11,9 +11,9 @@ from vllint.errors import VllintError
 from vllint.exporting.base import Written
 from vllint.exporting.listing import config_of, listing_of
 from vllint.plan import Plan
-from vllint.settings import flag
 from vllint.sources.saved_dataset import SPLITS
 from vllint.trainers import cache_record
+from vllint.trainers.base import Trainer
 from vllint.trainers.cache_record import CacheRecord, Fingerprint, UnreadableRecordError
 from vllint.version import __version__
 from vllint.writing.folder import StagedFolder
@@ -74,14 +74,21 @@ class Export:
             packs=written.packs,
             dropped_rows=written.dropped_rows,
             config_lines=lines,
-            notes=written.notes + self._overrides(),
+            notes=written.notes + self._overrides(trainer),
         )
         return result, how
 
-    def _overrides(self) -> list[str]:
-        settings = ("model", *cache_record.STATED_SETTINGS[1:], "media_root")
-        given = [flag(name) for name, _, source in self._plan.origins if name in settings and source == flag(name)]
-        return [f"The export follows {' and '.join(given)}, so the config must say the same."] * bool(given)
+    def _overrides(self, trainer: Trainer) -> list[str]:
+        """What the export rests on, and the trainer's config does not say."""
+        config, names = self._plan.train, [*cache_record.STATED_SETTINGS]
+        names += ["model"] * bool(config) + ["media_root"] * self.task.exporter.needs_media_root
+        sources = {name: source for name, _, source in self._plan.resolver.origins(None)}
+        given = [
+            trainer.describe_setting(name, value).removesuffix(" True")
+            for name in names
+            if (value := getattr(trainer.settings, name)) and not (config and config.path in sources.get(name, ""))
+        ]
+        return [f"Training must use these too: {', '.join(given)}."] * bool(given)
 
     def _check_output(self) -> None:
         """Only an earlier export is ever replaced."""
