@@ -1,6 +1,7 @@
 """Hold exports and plans against the real trainer, on seeded projects. Exits 1 on any difference."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
@@ -14,9 +15,7 @@ from record_pairs import folders
 from record_pairs.pairs import PAIRS
 from record_trainers.environments import prepare
 from vllint.exporting.compared import CACHES
-from vllint.models import load_model
-from vllint.settings import Settings
-from vllint.trainers import find_trainer
+from vllint.trainers.swift.registry import registry
 
 
 def qwen_folders(processors: Path, work: Path) -> None:
@@ -43,8 +42,9 @@ def family_cases(trainer: str, checkpoints: Path, work: Path) -> dict[str, tuple
 
 
 def _swift_type(model: Path, template: str) -> str:
-    settings = Settings(trainer="swift", trainer_options=(("template", template),))
-    return find_trainer(settings, load_model(str(model), settings, "5.19.0")).own_options({})["model_type"]
+    architecture = json.loads((model / "config.json").read_bytes())["architectures"][0]
+    fitting = {name: one for name, one in registry()["models"].items() if template in one["templates"]}
+    return next((name for name, one in fitting.items() if architecture in one["architectures"]), next(iter(fitting)))
 
 
 def main() -> int:

@@ -46,7 +46,9 @@ def write(folder: Path, rows: int, seed: int = 0) -> None:
         "parts.jsonl": [_as_parts(row) for row in some(10, kind="image")],
         **{f"shards/{name}.parquet": some(7, kind="image") for name in "cab"},
         "embedded.parquet": [_embedded(row, data) for row in some(8, kind="image")],
-        "clips.jsonl": some(8, kind="video"),
+        "clips.jsonl": [  # Gemma 4 takes 32 frames
+            row | {"videos": [f"media/{_CLIPS + row['id'] % 2}.mp4"]} for row in some(8, kind="video")
+        ],
         "text.jsonl": some(30, kind="text", words=60),
     }
     # ms-swift looks for frames from the working directory alone.
@@ -92,11 +94,11 @@ def _write_media(folder: Path, chance: random.Random) -> None:
         picture(chance.randint(30, 220), chance.randint(30, 220)).save(folder / _image(number))
     for number in range(_FRAMES):
         picture(96, 64).save(folder / f"frame{number}.png")
-    for number in range(_CLIPS):
+    for number in range(_CLIPS + 2):
         with av.open(str(folder / f"{number}.mp4"), "w") as container:
             stream = container.add_stream("mpeg4", rate=4)
             stream.width, stream.height = 64 + 16 * number, 64
-            for _ in range(6 + 2 * number):
+            for _ in range(6 + 2 * number if number < _CLIPS else 9 * number):
                 container.mux(stream.encode(av.VideoFrame.from_image(picture(stream.width, 64))))
             container.mux(stream.encode())
 

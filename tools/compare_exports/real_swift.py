@@ -20,6 +20,7 @@ from swift.model import get_model_processor
 from swift.pipelines.export.cached_dataset import export_cached_dataset
 from swift.pipelines.train import SwiftRLHF, SwiftSft
 from swift.template.templates.qwen import Qwen2VLTemplate
+from transformers import AutoConfig
 
 from vllint.real import batches
 
@@ -31,6 +32,8 @@ _BATCHES = 6
 
 @cache
 def weightless(folder: str, model_type: str | None):
+    if model_type == "gemma3n":  # its template asks the model nothing, and its tower would need timm
+        return None
     with torch.device("meta"):
         return get_model_processor(folder, model_type=model_type, return_dummy_model=True)[0]
 
@@ -64,7 +67,7 @@ def steps(items: int, pipeline, config: dict, devices: int) -> int:
 
 def compare(folder: Path) -> dict:
     config = yaml.safe_load((folder / "own.yaml").read_text())
-    known = weightless(config["model"], config.get("model_type")).config
+    known = AutoConfig.from_pretrained(config["model"])
     pads = [getattr(known, f"{kind}_token_id", None) for kind in ("image", "video")]
     if known.model_type.startswith("qwen"):  # its templates hold the published ids, which a short vocabulary moves
         Qwen2VLTemplate.image_token_id, Qwen2VLTemplate.video_token_id = pads
