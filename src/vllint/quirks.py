@@ -33,6 +33,7 @@ class Quirk(Enum):
     GEMMA4_STACKS_VIDEOS = "Gemma 4 needs equally many frames in all videos of a row"
     REWRITES_URL_PARTS = "rendering a conversation turns the caller's `image_url` parts into another form"
     COARSE_SLICES = "MiniCPM-V rounds a slice to four patches, even where it merges only two"
+    GROUPING_IS_A_FLAG = "the Trainer takes `group_by_length: true`, and no `train_sampling_strategy`"
 
 
 # From the first release that has the quirk, up to the first that no longer does.
@@ -57,6 +58,7 @@ _RANGES = (
     (Quirk.GEMMA4_STACKS_VIDEOS, _OLDEST, (5, 19)),
     (Quirk.REWRITES_URL_PARTS, (5, 6), (5, 20)),
     (Quirk.COARSE_SLICES, _OLDEST, (5, 21)),
+    (Quirk.GROUPING_IS_A_FLAG, _OLDEST, (5, 2)),
 )
 
 

@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 from support.containers import CONTAINERS
+from support.exports import CONFIG, ROWS, content_of, write_project
 from support.media import image_bytes, write_image, write_video
 from support.rows import by_hand, chat, write_jsonl
 
@@ -183,6 +184,13 @@ def test_they_agree_on_rows_that_are_compared_and_on_boxes(store, cluster, here)
     found = {one["rule"] for one in json.loads(scans[0][1])["findings"]}
     advice = {"duplicate-row", "conflicting-answers", "eval-overlap", "blank-image", "length-outlier"}
     assert found == {*advice, "box-frame"} and "looks the same" in scans[0][1]
+
+
+def test_ray_exports_what_one_process_does(store, cluster, here):
+    write_project("llamafactory", ROWS * 30, packing=True, val_size=0.1)
+    for output, flags in ("alone", ["-j1"]), ("spread", cluster[0]):
+        assert run(store, "export", *CONFIG, "-o", output, *flags)[0] == 0
+    assert content_of("spread") == content_of("alone")
 
 
 def test_a_killed_worker_is_retried_or_the_run_fails(store, cluster, here, rows):
