@@ -25,7 +25,7 @@ from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.structure import Form, Structure, at_holes
 from vllint.media.study import Mark, Studied, digest
-from vllint.modalities import MODALITIES, named_kind
+from vllint.modalities import named_kind
 from vllint.modalities.base import Kind
 from vllint.sources.base import Record
 from vllint.sources.content import content_of
@@ -210,7 +210,7 @@ def _shape(structure: Structure, row: Row) -> _Shape:
         sorted(_BESIDE.intersection(row) - read),
         [(*at, key) for at in holders for key in sorted(_EXCERPT.intersection(value_at(row, at)))],
         _unread_media(structure),
-        (sample.has_audio and "audio" not in MODALITIES) + sum(slot.ref is None for _, slot in sample.slots),
+        sum(slot.ref is None for _, slot in sample.slots),
     )
 
 
