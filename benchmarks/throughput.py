@@ -27,6 +27,7 @@ from workloads import LIMIT, MISSING, Workloads, demo_rows
 Dataset = Callable[[int], list[object]]
 
 PARTS = ("scan", "count", "harder", "demo", "workers", "slow", "start-up", "plain", "stored", "video", "growth")
+PARTS += ("audio",)
 SCAN = ("scan", "--format", "json")  # every finding is written out, and can be checked
 LOAD_PROCESSOR = "import sys, transformers; transformers.AutoProcessor.from_pretrained(sys.argv[1])"
 PARSE = {
@@ -53,7 +54,7 @@ class Benchmark:
     """One method for each of PARTS. Its docstring heads its figures."""
 
     def __init__(self, options: argparse.Namespace, data: Workloads, run: Runner) -> None:
-        self.model, *self.other_models = options.model
+        (self.model, *self.other_models), self.audio_models = options.model, options.audio_model
         self.rows, self.demo_folder, self.data, self.run = options.rows, options.demo, data, run
 
     def scan(self) -> None:
@@ -175,6 +176,22 @@ class Benchmark:
         each = ours.cpu / rows
         show(f"scan, {rows:,} rows", f"{each * 1e3:.1f} ms", f"processor {loop * 1e3:,.0f} ms", f"{loop / each:.0f}x")
 
+    def audio(self) -> None:
+        """Ten-second clips: CPU time for one more row"""
+        for suffix in ("wav", "mp3", "flac", "m4a"):
+            rows = self.rows // (50 if suffix == "m4a" else 2)  # whose every clip is decoded
+            self.data.sounds(rows, suffix)
+            for model in self.audio_models:
+                sample = []
+                for index in range(12):
+                    turns = [("user", "What is said?"), ("assistant", "Nothing that can be made out.")]
+                    sample.append([messages := baseline.conversation(turns, [], self.data.folder)])
+                    clip = str(self.data.folder / f"sounds/{index}.{suffix}")
+                    messages[0]["content"].insert(0, {"type": "audio", "audio": clip})
+                dataset = self._flags(partial(self.data.sounds, suffix=suffix), model=model)
+                loop = partial(baseline.seconds_a_row, model, sample)
+                self._one_more_row("scan", f"{suffix}, {Path(model).name}", dataset, rows=rows, loop=loop)
+
     def growth(self) -> None:
         """Ten times the rows, a third faulty, with a preset"""
         flags = "--model", "qwen2.5-vl", "--max-length", 4096, "--jobs", 1
@@ -257,15 +274,18 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=PARTS, help="run these parts")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="write the data here, and reuse what is there")
     parser.add_argument("--demo", type=Path, metavar="DIR", help="LLaMA-Factory's data folder, for the demo part")
+    parser.add_argument("--audio-model", action="append", default=[], help="one that hears, for the audio part")
     parser.add_argument("--repeats", type=int, help="take the mean of this many runs (default: 1 to 3, by their cost)")
     parser.add_argument("--commands", action="store_true", help="print each command; they run in the data's folder")
     options = parser.parse_args()
     if options.rows < 100:
         parser.error("--rows must be at least 100")
-    if "demo" in (options.only or ()) and not options.demo:
-        parser.error("the demo part needs --demo")
-    options.only = options.only or [part for part in PARTS if part != "demo" or options.demo]
-    options.model = [os.path.abspath(model) if os.path.isdir(model) else model for model in options.model]
+    lacking = {"demo": not options.demo and "--demo", "audio": not options.audio_model and "--audio-model"}
+    for part in filter(lacking.get, options.only or ()):
+        parser.error(f"the {part} part needs {lacking[part]}")
+    options.only = options.only or [part for part in PARTS if not lacking.get(part)]
+    for models in (options.model, options.audio_model):
+        models[:] = [os.path.abspath(model) if os.path.isdir(model) else model for model in models]
     options.demo = options.demo and options.demo.resolve()
     return options
 

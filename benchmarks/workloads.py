@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from itertools import cycle, islice
@@ -14,6 +15,11 @@ import pictures
 import prose
 from chats import Chat, Row, Shape
 
+sys.path.append(str(Path(__file__).parents[1] / "tools"))
+
+from record_pairs.sounds import write_sound
+
+_CLIPS = 200  # distinct ones
 LIMIT = 2048
 MISSING = 200
 START, END, PAD = 151652, 151653, 151655
@@ -98,6 +104,24 @@ class Workloads:
                 yield {"messages": [{"role": role, "content": text} for role, text in turns], "videos": [name]}
 
         return self._file(f"videos-{rows}.jsonl", written())
+
+    def sounds(self, rows: int, suffix: str) -> str:
+        """Clips of about ten seconds, as they are recorded: most need resampling, and no two are equally long."""
+
+        def written() -> Iterator[Row]:
+            (self.folder / "sounds").mkdir(exist_ok=True)
+            for index in range(rows):
+                name, first = (self.folder / f"sounds/{number}.{suffix}" for number in (index, index % _CLIPS))
+                if not first.exists():
+                    rate = (16_000, 22_050, 44_100, 48_000)[index % 4]
+                    write_sound(first, rate, 1 + (rate > 40_000), int(rate * random.Random(index).uniform(9.5, 10.5)))
+                elif not name.exists():
+                    os.link(first, name)
+                turns = [("user", "<audio>What is said?"), ("assistant", "Nothing that can be made out.")]
+                messages = [{"role": role, "content": text} for role, text in turns]
+                yield {"messages": messages, "audios": [f"sounds/{name.name}"]}
+
+        return self._file(f"sounds-{suffix}-{rows}.jsonl", written())
 
     def sample(self, shape: str, rows: int, size: int = 100) -> list[Chat]:
         """Rows evenly spaced by their pixels, which decide the processor's time; a random few would be far off."""

@@ -66,21 +66,21 @@ def read(file, decode):
     except wave.Error as error:
         raise DamageError("is no sound") from error
 
-MODALITY = Modality(marker="<audio>", columns=("audios",), part_types=("audio",), suffixes=("wav",), read=read)
+MODALITY = Modality(marker="<pulse>", columns=("pulses",), part_types=("pulse",), suffixes=("wav",), read=read)
 """
 FAMILY = """
 from vllint.families.base import Layout
 from vllint.families.qwen2 import Qwen2, image_geometry
 
-class Hearing(Qwen2):
+class Feeling(Qwen2):
     def pad(self, kind):
-        return "<|endoftext|>" if kind == "audio" else super().pad(kind)
+        return "<|endoftext|>" if kind == "pulse" else super().pad(kind)
 
     def layout(self, kind, info):
-        return Layout(None, (info.frames // 100,), self.span(kind)) if kind == "audio" else super().layout(kind, info)
+        return Layout(None, (info.frames // 100,), self.span(kind)) if kind == "pulse" else super().layout(kind, info)
 
 def build(configs):
-    return Hearing("hearing", image_geometry(configs), image_geometry(configs))
+    return Feeling("feeling", image_geometry(configs), image_geometry(configs))
 """
 TRAINER = """
 from vllint.findings import Failure
@@ -160,22 +160,22 @@ def test_a_dataset_rule_sees_all_shards_of_all_files(copy, tmp_path, jobs):
 
 @pytest.mark.slow
 def test_a_modality_and_a_family_that_takes_it(copy, tmp_path):
-    copy.add("modalities/audio", MODALITY)
+    copy.add("modalities/pulse", MODALITY)
     with wave.open(str(tmp_path / "a.wav"), "w") as sound:
         sound.setparams((1, 2, 16000, 0, "NONE", ""))
         sound.writeframes(bytes(2 * 16000))
     (tmp_path / "page.wav").write_text("<html>Not found</html>")
-    rows = [chat("<audio>", audios=[name]) for name in ("a.wav", "absent.wav", "page.wav")]
-    data = write_jsonl(tmp_path / "data.jsonl", [*rows, chat("<audio><audio>", audios=["a.wav"])])
+    rows = [chat("<pulse>", pulses=[name]) for name in ("a.wav", "absent.wav", "page.wav")]
+    data = write_jsonl(tmp_path / "data.jsonl", [*rows, chat("<pulse><pulse>", pulses=["a.wav"])])
     faults = [("missing-media", 1), ("unreadable-media", 2), ("marker-count", 3)]
     assert copy.findings("scan", data, "-m", "qwen2-vl") == [("trainer-crash", 0), *faults, ("trainer-crash", 3)]
 
-    copy.add("families/hearing", FAMILY, 'Entry(("hearing",), "HearingProcessor", "hearing:build"),', "FAMILIES = (")
+    copy.add("families/feeling", FAMILY, 'Entry(("feeling",), "FeelingProcessor", "feeling:build"),', "FAMILIES = (")
     model = tmp_path / "model"
     model.mkdir()
     tokens = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]
     files = {
-        "config.json": {"model_type": "hearing"},
+        "config.json": {"model_type": "feeling"},
         "preprocessor_config.json": {"patch_size": 14},
         "tokenizer_config.json": {"additional_special_tokens": [*tokens, "<|video_pad|>"]},
         "vocab.json": {letter: index for index, letter in enumerate(map(chr, range(33, 324)))},
@@ -187,7 +187,7 @@ def test_a_modality_and_a_family_that_takes_it(copy, tmp_path):
     assert copy.findings("scan", *options) == faults
     assert copy.findings("scan", *options, "--max-length", 100) == [("truncated-media", 0), *faults]
     first = json.loads(copy.python("-m", "vllint", "count", *options).splitlines()[0])
-    assert first["media"] == [{"kind": "audio", "grid_thw": None, "tokens": 160}]
+    assert first["media"] == [{"kind": "pulse", "grid_thw": None, "tokens": 160}]
 
 
 def test_a_trainer_with_its_config(copy, tmp_path):

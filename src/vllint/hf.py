@@ -17,7 +17,7 @@ from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 from vllint.models.model import Model
 from vllint.models.torch_extra import INSTALL, has_torch
-from vllint.real.processor import apply_settings, call_options
+from vllint.real.processor import apply_settings, call_options, tokenized
 from vllint.settings import Settings
 from vllint.wording import first_line
 
@@ -113,7 +113,7 @@ class RealProcessor:
         options: Json = {"tools": tools, "add_generation_prompt": prompt}
         options |= {"processor_kwargs": dict(self._call_options)} if self._nests_options else self._call_options
         options |= self._omni_options
-        output = _call(lambda: whole.apply_chat_template(messages, tokenize=True, return_dict=True, **options))
+        output = _call(lambda: tokenized(whole, messages, **options))
         return _ids(output), {"image": _grids(output, "image"), "video": _grids(output, "video")}
 
     def sound_tokens(self, sources: list[Any]) -> list[int]:

@@ -34,6 +34,7 @@ class Quirk(Enum):
     REWRITES_URL_PARTS = "rendering a conversation turns the caller's `image_url` parts into another form"
     COARSE_SLICES = "MiniCPM-V rounds a slice to four patches, even where it merges only two"
     GROUPING_IS_A_FLAG = "the Trainer takes `group_by_length: true`, and no `train_sampling_strategy`"
+    VIDEO_SOUND_BY_HAND = "the caller loads a video's sound for an Omni processor, and the usual loaders need one"
 
 
 # From the first release that has the quirk, up to the first that no longer does.
@@ -59,6 +60,7 @@ _RANGES = (
     (Quirk.REWRITES_URL_PARTS, (5, 6), (5, 20)),
     (Quirk.COARSE_SLICES, _OLDEST, (5, 21)),
     (Quirk.GROUPING_IS_A_FLAG, _OLDEST, (5, 2)),
+    (Quirk.VIDEO_SOUND_BY_HAND, _OLDEST, (5, 23)),
 )
 
 

@@ -21,6 +21,7 @@ class ScanOptions(TypedDict, total=False):
     fps: float | None
     max_frames: int | None
     num_frames: int | None
+    audio_in_video: bool
     resize: str | int | tuple[int, int] | None
     train_on_responses_only: bool
     media_root: str | os.PathLike[str] | None

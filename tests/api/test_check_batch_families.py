@@ -287,7 +287,7 @@ def test_glm_takes_no_image_beside_a_video():
     [
         ("llava_next", {"image_sizes": None}, "without image_sizes"),
         ("gemma4", {"image_position_ids": None}, "without image_position_ids"),
-        ("gemma3n", {"input_features": torch.ones(1, 8, 128)}, "audio"),
+        ("gemma3", {"input_features": torch.ones(1, 8, 128)}, "audio"),
         ("gemma3", {"pixel_values": torch.ones(3, 3, 28, 28)}, "views of 28x28"),
         ("llava", {"pixel_values": torch.ones(3, 9)}, "has the shape"),
         ("llava", {"pixel_values": None, "images": ["a.png"]}, "collated batch"),

@@ -3,13 +3,11 @@
 import json
 import random
 import subprocess
-from functools import cache
 
 import pytest
 from transformers import AutoProcessor
 from transformers.audio_utils import load_audio
 
-from record_pairs import folders
 from record_pairs.sounds import FORMS, write_sound
 from support.rows import chat, write_jsonl
 from vllint.media.library import MediaLibrary
@@ -21,7 +19,7 @@ RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
 LOADERS = {
     "llamafactory": (
         sounds.by_torchaudio,
-        "import torchaudio\ndef load(path): return torchaudio.functional.resample(*torchaudio.load(path), 16000).shape[1]",
+        "import torchaudio as ta\ndef load(path): return ta.functional.resample(*ta.load(path), 16000).shape[1]",
     ),
     "swift": (sounds.by_librosa, "import librosa\ndef load(path): return len(librosa.load(path, sr=16000)[0])"),
 }
@@ -43,12 +41,6 @@ def clips(tmp_path_factory, needs_ffmpeg):
 @pytest.fixture(scope="module")
 def waveforms(clips):
     return [load_audio(path, 16000) for path in clips]
-
-
-@pytest.fixture(scope="module")
-def folder_of(tmp_path_factory, reference_data):
-    root = tmp_path_factory.mktemp("models")
-    return cache(lambda name: folders.build(name, reference_data / "checkpoints", root))
 
 
 def wrong_counts(clips, loader, real, **settings):

@@ -157,6 +157,5 @@ def test_boxes_in_pixels_for_qwen2_5(scan):
     assert scan([inside, outside]).findings == []
 
 
-def test_audio_and_urls_are_not_checked(scan):
+def test_urls_are_not_checked(scan):
     assert "missing-media" in scan([chat("<image>", images=["http://127.0.0.1:9/a.png"])]).unchecked
-    assert "over-length" in scan([chat("<audio>", audios=["a.wav"])], "--max-length", 99).unchecked

@@ -172,8 +172,8 @@ def test_every_public_demo_dataset(scan, reference_data):
     folder = reference_data / "real-data/llamafactory"
     for name in ("mllm_demo.json", "mllm_video_demo.json"):
         assert scan(folder / "data" / name).findings == []
-    audio = scan(folder / "data/mllm_audio_demo.json")
-    assert audio.findings == [] and "audio" in audio.unchecked["missing-media"]
+    audio = scan(folder / "data/mllm_audio_demo.json", model="qwen2.5-omni")
+    assert audio.findings == [] and "missing-media" not in audio.unchecked
     assert scan(folder / "data/v1_multimodal_demo.jsonl", "--media-root", folder).errors == []
     summary = scan(folder).json["summary"]
     assert (summary["files"], summary["files_passed_over"]) == (4, 12)

@@ -10,8 +10,7 @@ from vllint.commands.count import id_of, total_length
 from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding, Fate, RowId, Tally, Unchecked
 from vllint.loading.survey import Survey
-from vllint.measure.pack import PackedRow
-from vllint.measure.row import AnyRow, ChatRow
+from vllint.measure.row import AnyRow
 from vllint.plan.job import Session, is_stream
 from vllint.rules.base import Observer, Partly
 from vllint.rules.linter import Outcome

@@ -33,7 +33,7 @@ _BYTES_A_TOKEN = 4
 class Segment(NamedTuple):
     """A stretch of a row's tokens."""
 
-    kind: str  # text, image, video or padding; surplus or lacking for drift
+    kind: str  # text, a kind of media, or padding; surplus or lacking for drift
     tokens: int
 
 

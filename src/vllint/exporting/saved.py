@@ -45,7 +45,7 @@ def write_split(folder: str, schema: Any, batches: Iterable[list[Any]]) -> int:
         for columns in batches:
             writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
             rows += len(columns[0])
-    state = {
+    state: dict[str, Any] = {
         "_data_files": [{"filename": _DATA}],
         "_fingerprint": os.urandom(8).hex(),  # `map` finds its earlier results by this, so no two exports may share one
         "_format_columns": None,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .adapter import Adapter, sequence
-from .processor import IGNORED, call_options, cut, joined, with_opened_media
+from .processor import IGNORED, call_options, cut, joined, tokenized, with_opened_media
 from .request import Json, Row
 
 
@@ -23,10 +23,8 @@ class PlainProcessor(Adapter):
         return [sequence(branch["input_ids"][0]) for branch in item]
 
     def encode(self, messages: list[Json], tools: Any) -> Any:
-        options = {"tools": tools, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
-        return self.processor.apply_chat_template(
-            messages, **options, **call_options(self.processor, self.request.settings)
-        )
+        options = call_options(self.processor, self.request.settings)
+        return tokenized(self.processor, messages, tools=tools, return_tensors="pt", **options)
 
     def _labelled(self, conversation: Json, limit: int | None) -> Json:
         """It has no labels of its own, so a step gets those of the assistant's turns, as vllint finds them."""

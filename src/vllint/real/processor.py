@@ -1,6 +1,7 @@
 """The plain processor: its settings, and the batches that it makes of conversations and of stored tokens."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 from .request import Json
@@ -43,6 +44,21 @@ def call_options(processor: Any, settings: Json) -> Json:
     if "processor_kwargs" in inspect.signature(ProcessorMixin.apply_chat_template).parameters:
         options = {"processor_kwargs": options}
     return options | ({"load_audio_from_video": True} if settings.get("audio_in_video") else {})
+
+
+def tokenized(processor: Any, messages: list[Json], **options: Any) -> Any:
+    """Older releases look for media in a string's characters, so they get every text as a part."""
+    call = partial(processor.apply_chat_template, tokenize=True, return_dict=True, **options)
+    try:
+        return call(messages)
+    except TypeError as error:
+        if "string indices" not in str(error):
+            raise
+    parts = (
+        [{"type": "text", "text": content}] if isinstance(content := one["content"], str) else content
+        for one in messages
+    )
+    return call([one | {"content": own} for one, own in zip(messages, parts, strict=True)])
 
 
 def _set_limits(processor: Any, least: int | None, most: int | None) -> None:

@@ -104,6 +104,11 @@ class Swift(Adapter):
         import torch
         from swift.model import get_model_processor
 
+        if self.request.family == "qwen2.5-omni":  # its own loader also wants the file of its voices
+            from transformers import Qwen2_5OmniForConditionalGeneration as Omni
+
+            if "from_pretrained" in vars(Omni):
+                del Omni.from_pretrained
         options = {"model_type": self._arguments.model_type, "return_dummy_model": True}
         try:
             with torch.device("meta"):

@@ -80,7 +80,6 @@ class Trainer:
     reads_forms: ClassVar[tuple[Form, ...]] = ()  # its loader refuses rows in the others
     unfollowed_kinds: ClassVar[tuple[Kind, ...]] = ("audio",)  # their files are opened, but not counted
     sound_loader = staticmethod(sounds.by_torchcodec)
-    passes_silent_videos: bool = False  # when it takes the sound of videos
 
     def __init__(self, settings: Settings, model: Model, family: Family) -> None:
         self.settings, self.model, self.family = settings, model, family
@@ -341,6 +340,11 @@ class Trainer:
     @cached_property
     def hears_videos(self) -> bool:
         return self.settings.audio_in_video and self.family.hears_videos
+
+    @property
+    def passes_silent_videos(self) -> bool:
+        """When it takes the sound of videos."""
+        return False
 
     def read(self, sample: ChatSample) -> Reading:
         """The conversation as it understands it, and what it does that the user may not expect."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from vllint.dialects.forms import FORMS
 from vllint.dialects.sample import ChatSample, Slot, Text, Turn
+from vllint.quirks import Quirk
 from vllint.trainers.base import Trainer
 from vllint.trainers.prompt import Piece
 from vllint.trainers.reading import Reading
@@ -19,7 +20,15 @@ class PlainProcessor(Trainer):
     is_plain = leaves_out_untaken = True
     reads_forms = FORMS
     unfollowed_kinds = ()
-    passes_silent_videos = True
+
+    @property
+    def passes_silent_videos(self) -> bool:
+        return Quirk.VIDEO_SOUND_BY_HAND not in self.quirks
+
+    def unmodelled(self) -> list[str]:
+        if self.hears_videos and Quirk.VIDEO_SOUND_BY_HAND in self.quirks:
+            return [f"under transformers {self.transformers}, the sound of videos depends on how the caller loads it"]
+        return []
 
     def read(self, sample: ChatSample) -> Reading:
         """InternVL puts a marker before the first turn, where a row names one file and no list."""

@@ -31,7 +31,7 @@ from vllint.settings import Settings
 from vllint.wording import counted, location
 
 _RULES = ("dropped-row", "trainer-crash", "count-mismatch")
-_GIVEN_SETTINGS = (*MEDIA_SETTINGS, "max_length", "media_root", "resize", "train_on_responses_only")
+_GIVEN_SETTINGS = (*MEDIA_SETTINGS, "max_length", "media_root", "resize", "train_on_responses_only", "audio_in_video")
 _LEFT_OUT_SHOWN = 3
 _NOTHING_KEPT = "See why it drops them; the config may not fit the data."
 
