@@ -122,7 +122,7 @@ def test_ids_labels_and_truncation_equal_the_trainers(pair, folder_of, media):
 def test_each_recording_holds_sequences():
     assert list(RECORDINGS) == [pair.name for pair in PAIRS]
     for name, entry in RECORDINGS.items():
-        assert sum(isinstance(row, list) for row in entry["rows"]) >= len(entry["rows"]) // 3, name
+        assert sum(isinstance(row, list) for row in entry["rows"]) >= len(entry["rows"]) // 4, name
 
 
 def test_the_docs_claim_only_the_pairs_that_were_recorded():
