@@ -177,7 +177,10 @@ def test_a_modality_and_a_family_that_takes_it(copy, tmp_path):
     files = {
         "config.json": {"model_type": "feeling"},
         "preprocessor_config.json": {"patch_size": 14},
-        "tokenizer_config.json": {"additional_special_tokens": [*tokens, "<|video_pad|>"]},
+        "tokenizer_config.json": {
+            "additional_special_tokens": [*tokens, "<|video_pad|>"],
+            "tokenizer_class": "Qwen2Tokenizer",
+        },
         "vocab.json": {letter: index for index, letter in enumerate(map(chr, range(33, 324)))},
     }
     for name, content in files.items():

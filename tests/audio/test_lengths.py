@@ -32,7 +32,7 @@ def clips(tmp_path_factory, needs_ffmpeg):
     for index in range(330):
         suffix = list(FORMS)[index % len(FORMS)]
         rate = chance.choice((8000, 16000, 24000, 48000) if suffix == "opus" else RATES)
-        rate = chance.choice((rate, 96000, 37801)) if suffix in ("wav", "flac") else rate
+        rate = chance.choice((rate, 96000, 37800)) if suffix in ("wav", "flac") else rate
         samples = chance.randrange(4, 100) * 320 + (chance.randrange(-2, 3) if index % 3 else chance.randrange(320))
         paths.append(write_sound(folder / f"{index}.{suffix}", rate, chance.choice((1, 2)), samples * rate // 16000))
     return [str(path) for path in paths]

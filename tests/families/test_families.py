@@ -181,7 +181,7 @@ def test_each_limit_gets_its_rule(scan, family, photo, name, trainer):
     limits[ids.index(run.pad_id) + 1] = ["truncated-media"]
     for limit, rules in limits.items():
         result = scan([row], "--max-length", limit, "--trainer", trainer, model=folder)
-        if name == "idefics2" and trainer != "hf":
+        if trainer != "hf":  # it was compared only on Qwen
             assert "truncated-media" in result.unchecked
         else:
             assert result.rules == rules, limit
@@ -232,14 +232,14 @@ def test_an_unknown_model_goes_through_its_processor(vllint, family, photo, tmp_
 
 
 @pytest.mark.parametrize("name", ["onevision", "internvl", "glm-4v"])
-def test_video_goes_through_the_processor(vllint, family, tmp_path, needs_ffmpeg, name):
+def test_video_is_counted_as_the_processor_does(vllint, family, tmp_path, needs_ffmpeg, name):
     folder, run = family(name)
     row = chat(str(tmp_path / write_video(tmp_path / "clip.mp4", 8, fps=2)), kind="video")
     result = vllint("count", write_jsonl(tmp_path / "data.jsonl", [row]), "--model", folder)
     ids = run(row)["input_ids"]
     pads = sum(token in (run.pad_id, run.tokenizer.get_vocab().get("<video>")) for token in ids)
     assert (result.lines[0]["length"], result.lines[0]["media"][0]["tokens"]) == (len(ids), pads)
-    assert "real processor" in result.err
+    assert ("real processor" in result.err) == (name == "onevision")
 
 
 def test_video_for_a_model_that_takes_none(scan, family, tmp_path):

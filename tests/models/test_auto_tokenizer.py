@@ -78,5 +78,7 @@ def test_under_the_trainers_releases(models, python_of, trainer):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not os.environ.get("VLLINT_TEST_HUB"), reason="VLLINT_TEST_HUB is not set")
-def test_smolvlm_as_published():
+def test_smolvlm_as_published(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     assert not differences(sys.executable, [load_model("HuggingFaceTB/SmolVLM-256M-Instruct", Settings()).folder])

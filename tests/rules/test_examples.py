@@ -22,7 +22,7 @@ MODEL_EDITS = {
 
 @pytest.mark.parametrize("fails", [True, False], ids=["failing", "passing"])
 @pytest.mark.parametrize("name", [name for name, rule in RULES.items() if not rule.needs_trainer])
-def test_example(scan, tmp_path, tiny, monkeypatch, name, fails):
+def test_example(vllint, scan, tmp_path, tiny, monkeypatch, name, fails):
     monkeypatch.chdir(tmp_path)
     example = RULES[name].failing if fails else RULES[name].passing
     text = "\n".join(example_lines(example)) + "\n"
@@ -49,7 +49,12 @@ def test_example(scan, tmp_path, tiny, monkeypatch, name, fails):
         if fails:
             MODEL_EDITS[name][1](config)
         path.write_text(json.dumps(config))
-    result = scan(Path("data.jsonl"), *example.flags.split())
+    data, model = Path("data.jsonl"), "qwen3-vl"
+    if "was exported" in example.given:
+        assert vllint("export", data, "-m", model := tiny("qwen3-vl"), "--output", "cache").status == 0
+        data.write_text(text * 2)
+        data = "cache" / data
+    result = scan(data, "--media-root", ".", model=model) if data.parent.name else scan(data, *example.flags.split())
     assert (name in result.rules) == fails
     assert set(result.errors) <= ({name} if fails else set())
     if fails:

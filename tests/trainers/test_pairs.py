@@ -22,7 +22,7 @@ from vllint.measure.row import Context
 from vllint.measure.truncation import kept_sequences
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
-from vllint.rules import RULES
+from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.settings import Settings
 from vllint.trainers import TRAINERS, find_trainer
@@ -52,7 +52,7 @@ def linter_for(pair, variant, folder, media):
     settings = Settings(trainer=pair.trainer, max_length=1, trainer_options=tuple(options.items()), **given)
     trainer = find_trainer(settings, load_model(folder, settings, RECORDINGS[pair.name]["transformers"]))
     assert trainer.is_compared and trainer.transformers == RECORDINGS[pair.name]["transformers"]
-    return Linter(Context(trainer, FastEngine(trainer), media), RULES)
+    return Linter(Context(trainer, FastEngine(trainer), media), chosen_rules(settings))
 
 
 def foreseen(row, limit, real):
@@ -98,7 +98,7 @@ def test_ids_labels_and_truncation_equal_the_trainers(pair, folder_of, media):
             continue  # the real processor is run on it, or it is not checked
         for _ in range(2):  # read for itself, and then through its shared structure
             outcome = linter.lint(measure(read(View({}).of(case.row), linter.context), linter.context))
-            if any("is trained on without it" in finding.message for finding in outcome.findings):
+            if any(finding.message.endswith("is trained on without it") for finding in outcome.findings):
                 assert not outcome.is_trained
                 left_out.append(isinstance(real, list))
                 continue
@@ -148,7 +148,7 @@ def test_a_pair_that_was_never_compared_gives_no_error_from_a_count(scan, folder
     compared, other = (
         scan(rows, "--trainer", "swift", "--max-length", "20", model=folder_of(name)) for name in ("gemma3", "idefics3")
     )
-    assert compared.rules == ["dropped-row"] and not other.findings
+    assert compared.rules == ["no-rows", "dropped-row"] and not other.findings
     assert any("dry-run" in one["reason"] for one in other.json["summary"]["not_checked"])
 
 

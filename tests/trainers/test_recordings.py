@@ -18,7 +18,7 @@ from vllint.measure.row import Context
 from vllint.measure.truncation import kept_sequences
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
-from vllint.rules import RULES
+from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.settings import Settings
 from vllint.trainers import TRAINERS, find_trainer
@@ -62,7 +62,7 @@ def lint(case, recording, family, model_name, media, limit):
     model.family = model.family.published().with_settings(settings)
     trainer = find_trainer(settings, model)
     context = Context(trainer, FastEngine(trainer), media)
-    linter = Linter(context, RULES)
+    linter = Linter(context, chosen_rules(settings))
     rows = (measure(read(View({}).of(case.row), context), context) for _ in range(2))
     return [with_longer_branch(linter.lint(row)) for row in rows]
 

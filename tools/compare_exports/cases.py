@@ -20,7 +20,7 @@ CASES = {
         "sampled": (_QWEN2, {"dataset": "few,many,shards,alpaca", "val_size": 0.1, "seed": 7, "media_dir": "./data/"}),
         "apart": (_QWEN25, {"dataset": "tools,held", "eval_dataset": "held,few", "eval_on_each_dataset": True}),
         "cut": (_QWEN25, _LONG | {"max_samples": 70, "train_on_prompt": True, "dataloader_drop_last": True}),
-        "history": (_QWEN3, _LONG | {"mask_history": True, "template": "qwen3_vl"}),
+        "history": (_QWEN3, _LONG | {"cutoff_len": 384, "mask_history": True, "template": "qwen3_vl"}),
         "frames": (_QWEN25, {"dataset": "frames", "default_system": "Look."}),
         "embedded": (_QWEN25, {"dataset": "embedded"}),
         "decoded": (_QWEN25, {"dataset": "decoded"}),

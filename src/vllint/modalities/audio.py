@@ -92,19 +92,22 @@ def _decoded(container: "InputContainer") -> Sound:
         raise DamageError(NO_TRACK)
     if stream.codec_context is None:
         raise DamageError("uses a codec that FFmpeg has no decoder for")
-    samples = rate = 0
+    samples = rate = delay = 0
     for frame in container.decode(stream):
+        if not rate and frame.pts is not None and stream.time_base:
+            delay = max(round((frame.pts - (stream.start_time or 0)) * stream.time_base * frame.sample_rate), 0)
         if rate and frame.sample_rate != rate:
             raise DamageError(f"changes from {rate:,} to {frame.sample_rate:,} samples a second")
         samples, rate = samples + frame.samples, frame.sample_rate
-    return Sound(samples, rate)
+    return Sound(samples, rate, delay=delay)
 
 
 def resampled_by_ffmpeg(sound: Sound, rate: int) -> int:
     """Its rounding depends on its filter, and repeats. So it is asked, about a short silence of the same remainder."""
     period = sound.rate // math.gcd(sound.rate, rate)
-    skipped = max(sound.samples - _SETTLED, 0) // period * period
-    return skipped * rate // sound.rate + _of_silence(sound.samples - skipped, sound.rate, rate)
+    samples = max(sound.samples - -sound.delay % period, 1)  # torchcodec starts where the two rates' samples meet
+    skipped = max(samples - _SETTLED, 0) // period * period
+    return skipped * rate // sound.rate + _of_silence(samples - skipped, sound.rate, rate)
 
 
 @lru_cache(maxsize=4096)

@@ -27,7 +27,7 @@ def is_whole(file: MediaFile) -> bool:
 
 def last_granule(file: MediaFile) -> int:
     """Of an Ogg file that `is_whole`."""
-    return int.from_bytes(_last_page(file)[6:14], "little")
+    return int.from_bytes(_last_page(file, file.size)[6:14], "little")
 
 
 def _has_size(file: MediaFile, stated: int) -> bool:
@@ -36,9 +36,9 @@ def _has_size(file: MediaFile, stated: int) -> bool:
     return abs(file.size - stated) <= 1
 
 
-def _last_page(file: MediaFile) -> bytes:
+def _last_page(file: MediaFile, end: int) -> bytes:
     for length in (8192, _LONGEST_PAGE):
-        tail = file.read(length, max(file.size - length, 0))
+        tail = file.read(min(length, end), max(end - length, 0))
         if (start := tail.rfind(b"OggS\0")) >= 0:
             return tail[start:]
     return b""
@@ -46,11 +46,13 @@ def _last_page(file: MediaFile) -> bytes:
 
 def _ends_its_stream(file: MediaFile) -> bool:
     """Files that were joined end in a page of another stream than their first."""
-    if not (page := _last_page(file)):
+    if not (page := _last_page(file, file.size)):
         return False
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         raise DamageError(_CUT)
-    return bool(page[5] & _LAST_PAGE) and page[14:18] == file.head[14:18]
+    # FFmpeg leaves the padding on Vorbis whose sound is all in one page. The pages of its headers count no samples.
+    is_one_page = file.head[29:35] == b"vorbis" and not any(_last_page(file, file.size - len(page))[6:14])
+    return bool(page[5] & _LAST_PAGE) and page[14:18] == file.head[14:18] and not is_one_page
 
 
 def _past_tags(file: MediaFile) -> int:

@@ -20,6 +20,7 @@ class Sound(NamedTuple):
     samples: int  # of one channel
     rate: int  # 0: it is taken to be the model's
     by_libsndfile: tuple[int, int] | None = None  # the same two, if that library reads the file
+    delay: int = 0  # samples from the stream's stated start to its first frame
 
 
 class MediaInfo(NamedTuple):

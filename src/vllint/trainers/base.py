@@ -117,6 +117,10 @@ class Trainer:
         names = self.setting_names
         return {names[name]: value for name, value in settings.items() if names.get(name, "").isidentifier()}
 
+    def assumed_options(self) -> dict[str, Any]:
+        """What vllint takes the real one's config to hold, where none is given."""
+        return {}
+
     def describe_setting(self, setting: str, value: Any) -> str:
         """A setting for a message: as vllint's flag, and under the trainer's own name."""
         own = self.setting_names.get(setting)

@@ -6,7 +6,7 @@ import os
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
 
-from vllint import storage
+from vllint import folders, storage
 from vllint.dialects.turns import plain_turn
 from vllint.modalities import KINDS
 from vllint.modalities.base import MediaInfo
@@ -71,7 +71,7 @@ class CacheRecord:
 
 
 def exists_in(folder: str) -> bool:
-    return os.path.isfile(os.path.join(folder, FILE))
+    return folders.is_file(os.path.join(folder, FILE))
 
 
 def read(folder: str) -> CacheRecord:

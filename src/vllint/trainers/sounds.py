@@ -37,8 +37,10 @@ def loaded(sound: Sound, loader: Loader, rate: int, matters: Callable[[int], int
     """Asking FFmpeg's resampler takes long, so a count for which `matters` gives the same may stand for its own."""
     if sound.rate in (0, rate) and loader is not by_librosa:
         return sound.samples
-    if loader is by_torchcodec and matters((near := -(-sound.samples * rate // sound.rate)) - 1) == matters(near + 1):
-        return near
+    if loader is by_torchcodec and not sound.delay:
+        near = -(-sound.samples * rate // sound.rate)
+        if matters(near - 1) == matters(near + 1):
+            return near
     return loader(sound, rate) if sound.rate else sound.samples
 
 

@@ -167,9 +167,10 @@ class DryRun(Scan):
         if train and train.script is not None:  # the script itself is never run
             with open(config := os.path.join(folder, "arguments.json"), "w", encoding="utf-8") as file_of_arguments:
                 json.dump(train.script, file_of_arguments)
+        options = trainer.own_options(own) | ({} if train else trainer.assumed_options())
         request = Request(
             str(trainer.adapter), os.path.abspath(str(session.model.folder)), session.model.family.name, folder, [], [],
-            config, train.paths if train else {}, own, trainer.own_options(own),
+            config, train.paths if train else {}, own, options,
             asked.step, trust_remote_code=settings.trust_remote_code, allow_remote=settings.allow_remote,
         )  # fmt: skip
         for index, (result, of_file) in enumerate(groupby(picks, lambda one: one.file)):

@@ -193,7 +193,7 @@ RULE = Rule(
     severity="error",
     summary="What `vllint export` wrote no longer fits its data, its model or its settings",
     doc="""
-    A trainer takes a cache as it is, so it would train on the old rows, or pack by wrong lengths. The scan holds the
+    A trainer takes a cache as it is, and so learns from the old rows, or packs by wrong lengths. The scan holds the
     record beside the export against the source files, the model and the config, and counts again each length that
     a row stores. A source that is not on this machine is not checked. Wrong values in a `length` column only spoil the
     grouping, so they are a warning; so is a config that lists both an export and its source.

@@ -58,8 +58,8 @@ class Axolotl(Collator):
         self._end = None if self.options.get("train_on_inputs") else _ENDS.get(str(self._template))
         self._size = size_in(settings.resize) or self.vision_setting("image_size")
 
-    def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return super().own_options(settings) | {"chat_template": self._template}
+    def assumed_options(self) -> dict[str, Any]:
+        return {"chat_template": self._template}
 
     def unmodelled(self) -> list[str]:
         if self._template in (_QWEN, None, "tokenizer_default"):

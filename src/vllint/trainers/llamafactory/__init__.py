@@ -97,9 +97,8 @@ class LlamaFactory(Trainer):
             return []
         return [f"the template {name or 'that is made without one'} is not one of {', '.join(sorted(known))}"]
 
-    def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
-        usual = {"template": self._name} if self._name and "template" not in self.options else {}
-        return super().own_options(settings) | usual
+    def assumed_options(self) -> dict[str, Any]:
+        return {"template": self._name} if self._name else {}
 
     @cached_property
     def _name(self) -> str | None:

@@ -49,8 +49,11 @@ _OF_QWEN = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames")
 _HEARING = ("qwen2.5-omni", "qwen3-omni", "qwen2-audio", "gemma3n", "gemma4")
 _UNMODELLED_VARIABLES = {"SAMPLING_RATE": _HEARING[:3], "SWIFT_AUDIO_LOAD_BACKEND": _HEARING}
 _UNMODELLED_VARIABLES |= {"VIDEO_LOAD_BACKEND": ("internvl", "glm-4v", "glm-4.6v"), "STACK_FRAMES": ("minicpm-v-4.6",)}
-_PADS = re.compile(b"(%s+)" % any_with(PAD))
-_PADS_AND_START = re.compile(b"(%s?%s+)" % (any_with(DELIMITER), any_with(PAD)))
+_SPARED = {
+    "pads": re.compile(b"(%s+)" % any_with(PAD)),
+    "start": re.compile(b"(%s)(?=%s)" % (any_with(DELIMITER), any_with(PAD))),
+    "both": re.compile(b"(%s?%s+)" % (any_with(DELIMITER), any_with(PAD))),
+}
 _SWAPS = "trains on a random other row in its place"
 
 
@@ -139,15 +142,16 @@ class Swift(Trainer):
         options = super().own_options(settings) | ({"USE_AUDIO_IN_VIDEO": 1} if settings.get("audio_in_video") else {})
         if not self._fetches and "MAX_PIXELS" in options:
             options["max_pixels"] = options.pop("MAX_PIXELS")
+        return options
+
+    def assumed_options(self) -> dict[str, Any]:
         types = [
             key
             for key, one in registry()["models"].items()
             if self._chosen in (*one["templates"], *one["names"].values())
         ]
         types = [key for key in types if key in self._candidates[0]] or types
-        return options | (
-            {"template": self._chosen, "model_type": types[0]} if types and "task" not in self.options else {}
-        )
+        return {"template": self._chosen, "model_type": types[0]} if types else {}
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
@@ -381,8 +385,8 @@ class Swift(Trainer):
             return Failure("raises", "raises") if self.options.get("strict") else Failure("drops", _SWAPS)
         if sample.refs and self._template and self._template.kind.fails_to_cut:
             return Failure("raises", "raises IndexError as it cuts the row")
-        # Every pad stays, even past the limit; most templates take its delimiters for text like any other.
-        spared = _PADS_AND_START if self._template and self._template.kind.keeps_start else _PADS
+        # What is spared stays even past the limit. Most templates spare the pads, and take delimiters for text.
+        spared = _SPARED[self._template.kind.spares if self._template else "pads"]
         parts, kept = spared.split(tokens), bytearray()
         room = limit - sum(map(len, parts[1::2]))
         for index, stretch in enumerate(parts if side == "right" else [part[::-1] for part in parts[::-1]]):

@@ -1,7 +1,7 @@
 """ms-swift's templates. Their text comes from its registry; what each class does besides is listed here."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from vllint.models.folder import read_json
 from vllint.models.model import Model
@@ -24,7 +24,7 @@ class Kind(NamedTuple):
     fuses_system: bool = False  # into the first question. It also strips line ends off each answer
     strips: bool = False  # every turn, and it rewrites a thought's white space
     thought: tuple[str, str] = ("<think>", "</think>")
-    keeps_start: bool = False  # truncation spares an image's opening token
+    spares: Literal["pads", "start", "both"] = "pads"  # what truncation leaves of media: the pads, or the opening token
     fails_to_cut: bool = False  # a row with media, whose token types it has kept for the media alone
     fails_on_video: bool = False  # in its collator, which takes the frames for images that have no grids
     refuses_video: bool = True  # if it takes none. Else the marker stays as text
@@ -43,8 +43,8 @@ KINDS = {
     "Qwen2_5OmniTemplate": _QWEN._replace(families=("qwen2.5-omni",), audio=Spot()),
     "Qwen3OmniTemplate": _QWEN._replace(families=("qwen3-omni",), audio=Spot()),
     "Qwen2AudioTemplate": Kind(("qwen2-audio",), audio=_LINE, numbers_sounds=True),
-    "Gemma3VisionTemplate": Kind(("gemma3",), _SPLICED, fuses_system=True, keeps_start=True),
-    "Gemma3nTemplate": Kind(("gemma3n",), Spot("", False, True), fuses_system=True, keeps_start=True, audio=_SPLICED),
+    "Gemma3VisionTemplate": Kind(("gemma3",), _SPLICED, fuses_system=True, spares="start"),
+    "Gemma3nTemplate": Kind(("gemma3n",), Spot("", False, True), fuses_system=True, spares="both", audio=_SPLICED),
     "Gemma4Template": Kind(
         ("gemma4",), video=_SPLICED, thought=("<|channel>thought", "<channel|>"), audio=Spot(), stacks_sounds=True
     ),
