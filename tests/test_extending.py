@@ -185,8 +185,11 @@ def test_a_modality_and_a_family_that_takes_it(copy, tmp_path):
     }
     for name, content in files.items():
         (model / name).write_text(json.dumps(content))
+    part = "{{ part.text or '<|vision_start|><|endoftext|><|vision_end|>' }}"
+    template = "{% for turn in messages %}{% for part in turn.content %}" + part + "{% endfor %}{% endfor %}"
+    (model / "chat_template.jinja").write_text(template)
     (model / "merges.txt").write_text("#version: 0.2\n")
-    options = (data, "-m", model, "--trainer", "llamafactory")
+    options = (data, "-m", model)
     assert copy.findings("scan", *options) == faults
     assert copy.findings("scan", *options, "--max-length", 100) == [("truncated-media", 0), *faults]
     first = json.loads(copy.python("-m", "vllint", "count", *options).splitlines()[0])

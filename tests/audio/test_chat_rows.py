@@ -48,6 +48,14 @@ def test_a_file_that_was_cut_short(scan, here, suffix):
     ]
 
 
+def test_the_model_that_is_guessed(scan):
+    stored = {"input_ids": [151669, *[151675] * 13, 151670], "audio_feature_lengths": [100]}
+    datasets = [heard()], [stored], [heard(), *[chat("Well?")] * 20]
+    results = [scan(rows, model=None) for rows in datasets]
+    assert [one.json["summary"]["model"] for one in results] == [OMNI, "qwen3-omni", "qwen3-vl"]
+    assert not any(one.errors for one in results)
+
+
 def test_a_file_is_told_by_its_content(vllint, here):
     (here / "b.wav").write_bytes(write_sound(here / "b.mp3", 16000, 1, 32000).read_bytes())
     data = write_jsonl(here / "data.jsonl", [heard(), heard("b.wav")])

@@ -1,4 +1,4 @@
-"""With no model named, take the preset that fits the first stored grids, and hears if the first rows have audio."""
+"""With no model named, take the preset that fits the first stored grids, and hears if the first rows often do."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,10 +14,12 @@ from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.models import load_model
 from vllint.plan.job import Job, Session
+from vllint.settings import Settings
 from vllint.sources.base import Source, reading
 from vllint.trainers import find_trainer
 
 _FILES, _GRIDS = 8, 16
+_HEARD_SHARE = 0.1  # a stray row with audio must not change how all the others are judged
 
 
 def with_guess(job: Job, sources: list[Source]) -> Job:
@@ -27,7 +29,7 @@ def with_guess(job: Job, sources: list[Source]) -> Job:
     session = Session(replace(job, settings=replace(settings, engine="fast", decode=False)))
     stored = list(islice(_stored_grids(sources[:_FILES], session), _GRIDS))
     fitted: dict[str, Counter[Kind]] = {}
-    for name in AUDIO_PRESETS if _has_audio(sources[:_FILES], session) else VISION_PRESETS:
+    for name in _hearing_presets(sources[:_FILES], session) or VISION_PRESETS:
         trainer = find_trainer(settings, load_model(name, settings))
         layouts = ((kind, grid, trainer.layout(kind, info)) for kind, info, grid in stored)
         fitted[name] = Counter(kind for kind, grid, made in layouts if isinstance(made, Layout) and made.grid == grid)
@@ -37,13 +39,22 @@ def with_guess(job: Job, sources: list[Source]) -> Job:
     return replace(job, model=best, confirmed=confirmed)
 
 
-def _has_audio(sources: list[Source], session: Session) -> bool:
-    return any(
-        any(ref.kind == "audio" for ref in sample.refs)
-        or (isinstance(sample, StoredSample) and sample.media["audio"].lengths)
-        for source in sources
-        for sample in _first_samples(source, session)
-    )
+def _hearing_presets(sources: list[Source], session: Session) -> list[str]:
+    """None for data without audio. Stored tokens leave only the presets whose pad they hold."""
+    rows, heard, holders = 0, 0, set[str]()
+    for sample in (sample for source in sources for sample in _first_samples(source, session)):
+        is_stored = isinstance(sample, StoredSample) and bool(sample.media["audio"].lengths)
+        has_audio = is_stored or any(ref.kind == "audio" for ref in sample.refs)
+        rows, heard = rows + 1, heard + has_audio
+        if has_audio and not holders and isinstance(sample, StoredSample):
+            holders = {name for name in AUDIO_PRESETS if _holds_pad(sample, name)}
+    return [name for name in AUDIO_PRESETS if heard > _HEARD_SHARE * rows and (name in holders or not holders)]
+
+
+def _holds_pad(sample: StoredSample, preset: str) -> bool:
+    model = load_model(preset, Settings())
+    pad = model.family.pad("audio")
+    return pad in sample.tokens if isinstance(sample.tokens, str) else model.token_ids[pad] in sample.tokens
 
 
 def _first_samples(source: Source, session: Session) -> Iterator[Sample]:
