@@ -48,6 +48,17 @@ def test_a_file_that_was_cut_short(scan, here, suffix):
     ]
 
 
+def test_a_cut_file_that_loads_corrupts_the_run(scan, here, clip):
+    (here / "cut.wav").write_bytes(clip.read_bytes()[:40000])
+    summary = scan([heard(), heard("cut.wav")], model=OMNI).json["summary"]
+    assert (summary["verdict"], summary["corrupted_rows"]) == ("trains", 1)
+
+
+def test_a_path_between_tags_is_not_garbled(fix):
+    rows = [chat("<audio>a.wav</audio>What?")]
+    assert fix(rows, "--unsafe", model=OMNI)[0] == rows
+
+
 def test_the_model_that_is_guessed(scan):
     stored = {"input_ids": [151669, *[151675] * 13, 151670], "audio_feature_lengths": [100]}
     datasets = [heard()], [stored], [heard(), *[chat("Well?")] * 20]

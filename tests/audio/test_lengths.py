@@ -9,6 +9,7 @@ from transformers import AutoProcessor
 from transformers.audio_utils import load_audio
 
 from record_pairs.sounds import FORMS, write_sound
+from support.media import ffmpeg
 from support.rows import chat, write_jsonl
 from vllint.media.library import MediaLibrary
 from vllint.settings import Settings
@@ -35,6 +36,13 @@ def clips(tmp_path_factory, needs_ffmpeg):
         rate = chance.choice((rate, 96000, 37800)) if suffix in ("wav", "flac") else rate
         samples = chance.randrange(4, 100) * 320 + (chance.randrange(-2, 3) if index % 3 else chance.randrange(320))
         paths.append(write_sound(folder / f"{index}.{suffix}", rate, chance.choice((1, 2)), samples * rate // 16000))
+    # Trimmed without encoding, a file keeps its old header, or starts before time zero.
+    for index, suffix in enumerate(["flac", "opus", "ogg", "mp3", "m4a"] * 6):
+        rate = chance.choice((16000, 48000) if suffix == "opus" else RATES)
+        whole = write_sound(folder / f"whole{index}.{suffix}", rate, 1, 3 * rate)
+        start, seconds = chance.choice((0, chance.uniform(0.2, 1.5))), chance.uniform(0.6, 2.5)
+        ffmpeg(folder, f"-ss {start:.3f} -i {whole.name} -t {seconds:.3f} -c copy cut{index}.{suffix}")
+        paths.append(folder / f"cut{index}.{suffix}")
     return [str(path) for path in paths]
 
 
@@ -69,8 +77,8 @@ def test_samples_are_those_of_each_trainers_loader(clips, python_of, trainer):
 def test_tokens_are_the_processors(vllint, tmp_path, clips, waveforms, folder_of, family):
     processor = AutoProcessor.from_pretrained(folder_of(family))
     pad = processor.tokenizer.convert_tokens_to_ids(processor.audio_token)
-    # All clips are under 3 s, so padding them to 30 or 300 would only take longer.
-    options = {"max_length": 48000} if family in ("qwen2-audio", "qwen2.5-omni") else {}
+    # All clips are under 4 s, so padding them to 30 or 300 would only take longer.
+    options = {"max_length": 64000} if family in ("qwen2-audio", "qwen2.5-omni") else {}
     step = 10 if family == "gemma3n" else 1
     real = [
         list(processor(text=[processor.audio_token], audio=[one], audio_kwargs=options)["input_ids"][0]).count(pad)

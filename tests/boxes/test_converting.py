@@ -36,6 +36,19 @@ def box_of(row):
     return json.loads(row["messages"][-1]["content"])["bbox_2d"]
 
 
+def test_nothing_is_left_in_the_old_frame_without_a_word(fix):
+    def answered(text, **columns):
+        return chat("<image>Where?", text, images=[WIDE], **columns)
+
+    forms = '<point x="{}" y="{}">a</point>', "point_2d: [{}, {}]"
+    twice = answered('{"bbox_2d": [50, 50, 100, 200]} It is at [50, 50, 100, 200].')
+    others = [twice, answered('{"bbox": {"x1": 50, "y1": 50}}'), answered("There.", bbox=[50, 50, 100, 200])]
+    rows, result = fix([*(answered(form.format(50, 50)) for form in forms), *others], *FROM_PIXELS)
+    assert rows == [*(answered(form.format(100, 200)) for form in forms), *others]
+    assert [one["row"] for one in result.findings if one["rule"] == "box-frame"] == [2]
+    assert "data.jsonl:4" in result.err and "data.jsonl:5" in result.err
+
+
 def test_only_the_digits_change(vllint, here):
     line = (
         r'{ "id":12, "images":["500x250.png"],"messages":[{"role":"user","content":"<image>In 2019, caf\u00e9 '

@@ -51,7 +51,8 @@ def test_example(vllint, scan, tmp_path, tiny, monkeypatch, name, fails):
         path.write_text(json.dumps(config))
     data, model = Path("data.jsonl"), "qwen3-vl"
     if "was exported" in example.given:
-        assert vllint("export", data, "-m", model := tiny("qwen3-vl"), "--output", "cache").status == 0
+        model = tiny("qwen3-vl")
+        assert vllint("export", data, "-m", model, "--output", "cache").status == 0
         data.write_text(text * 2)
         data = "cache" / data
     result = scan(data, "--media-root", ".", model=model) if data.parent.name else scan(data, *example.flags.split())

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from vllint.boxes.frames import Frame, Size, is_seen_turned, is_shown_as_stored, model_size
-from vllint.boxes.notation import KEYS, Shape, has_unmarked_numbers, listed_numbers, may_hold_shapes, shapes_in
+from vllint.boxes.notation import (
+    KEYS,
+    Shape,
+    has_unmarked_numbers,
+    listed_numbers,
+    may_hold_shapes,
+    repeated_unmarked,
+    shapes_in,
+)
 from vllint.boxes.placed import Box, pictures_before
 from vllint.dialects.assembly import REJECTED_KEYS
 from vllint.dialects.sample import KeyPath, Row, value_at, with_value
@@ -35,6 +43,7 @@ class UnconvertibleError(Exception):
 class Found(NamedTuple):
     boxes: list[Box]
     has_unmarked: bool  # numbers that may be a box, in no known notation
+    has_column: bool  # one such as `bbox`, which only the user's own code can read
 
 
 def find(row: ChatRow) -> Found:
@@ -54,7 +63,8 @@ def find(row: ChatRow) -> Found:
                 shapes, has_unmarked = [], has_unmarked or len(value) == 4
             pictures = pictures_before(branch, at) if shapes else []
             boxes += [Box(shape, at, pictures) for shape in shapes]
-    return Found(boxes, has_unmarked)
+    has_column = any(row.value.get(key) is not None for key in KEYS)
+    return Found(boxes, has_unmarked, has_column)
 
 
 def _values(value: Any, at: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
@@ -80,6 +90,10 @@ def converted(row: Row, boxes: list[Box], source: Frame, context: Context) -> Ro
             row = with_value(row, box.at, list(numbers))
     for at, changes in edits.items():
         text, pieces, position = value_at(row, at), list[str](), 0
+        if shape := repeated_unmarked(text, [box.shape for box in boxes]):
+            raise UnconvertibleError(
+                f"{shape} stands once more without a key or a tag, where it would stay as it is", at
+            )
         for (start, stop), number in changes:
             pieces += text[position:start], str(number)
             position = stop

@@ -12,17 +12,17 @@ _FLAT = r"""(?:[-+\d.,\s"']|(?<=\d)[eE]|\\[n"])"""
 _GROUP = rf"[\[(]{_FLAT}*+[\])]"
 _GROUPS = rf"(?:{_GROUP}(?:[\s,]|\\n)*+)++"
 _SHAPES = re.compile(
-    rf"""(?P<key>{"|".join(KEYS)})\\?["']\s{{0,8}}:\s*+(?:\\?["'](?=[\[(]))?
+    rf"""(?P<key>{"|".join(KEYS)})(?:\\?["']|(?<=_2d))\s{{0,8}}:\s*+(?:\\?["'](?=[\[(]))?
         (?P<value>[\[(](?:\s|\\n)*+{_GROUPS}[\])]|{_GROUPS}|(?P<unclosed>[\[(]{{0,2}}[-\d.,\s]++))
     |<(?P<tag>\|(?:box|point|quad)_start\||\|begin_of_box\||box|point|quad)>(?P<body>[-\d.,\s()\[\]]++)
     |data-(?P<attribute>bbox)=\\?["'](?P<words>[-\d.,\s]++)
-    |<points(?P<pairs>(?:\s++x\d++=\\?"[-\d.]++\\?"\s++y\d++=\\?"[-\d.]++\\?")++)""",
+    |<points?(?P<pairs>(?:\s++x\d*+=\\?"[-\d.]++\\?"\s++y\d*+=\\?"[-\d.]++\\?")++)""",
     re.VERBOSE | re.ASCII,
 )
 _STRETCH = re.compile(r"[^\[\]()]+")
 _QUOTED = re.compile(rf'"({NUMBER.pattern})')
 _UNMARKED = re.compile(
-    rf"""[\[(]\s*(?:{NUMBER.pattern}\s*,\s*){{3}}{NUMBER.pattern}\s*[\])]|(?:point|coordinate)s?\\?["']\s*:\s*\[""",
+    rf"""[\[(]\s*(?:{NUMBER.pattern}\s*,\s*){{3}}{NUMBER.pattern}\s*[\])]|(?:point|coordinate|bbox)s?\\?["']\s*:\s*[\[{{]""",
     re.ASCII,
 )
 
@@ -75,6 +75,12 @@ def shapes_in(text: str) -> Iterator[Shape]:
 def has_unmarked_numbers(text: str) -> bool:
     """Whether something that looks like a box or a point stands outside the known notations."""
     return bool(_UNMARKED.search(_SHAPES.sub("", text)))
+
+
+def repeated_unmarked(text: str, shapes: list[Shape]) -> Shape | None:
+    """One of the shapes whose numbers stand in the text once more, outside the known notations."""
+    found = {tuple(map(float, NUMBER.findall(one))) for one in _UNMARKED.findall(_SHAPES.sub("", text))}
+    return next((shape for shape in shapes if shape.numbers in found), None)
 
 
 _Numbers = list[tuple[float, tuple[int, int]]]

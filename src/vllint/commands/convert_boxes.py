@@ -1,7 +1,7 @@
 """`fix --boxes-from`: what is refused before any row is read, each row's conversion, and what only all rows show."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any
 
 from vllint.boxes import converting
@@ -22,7 +22,7 @@ from vllint.rules import FRAME
 from vllint.rules.linter import Linter
 from vllint.rules.repairing import Attempt
 from vllint.sources import json_text
-from vllint.wording import counted
+from vllint.wording import counted, location
 
 if TYPE_CHECKING:
     from vllint.commands.scan import Scan
@@ -30,8 +30,10 @@ if TYPE_CHECKING:
 BOXES = "boxes"  # a spool: what each row held before it was converted
 _REMEDY = "Convert it yourself, or set it aside with --quarantine: it is still in the old frame."
 _MARKED = "has boxes"
+_MOST_PLACES = 5
 _LEFT = {
     "unmarked": "numbers that look like a box or a point but follow no known key or tag",
+    "column": "a column of boxes, which no model reads",
     "objects": "ms-swift's `objects`, which it converts itself",
     "tokens": "token ids",
 }
@@ -99,9 +101,9 @@ class RowConverter:
                 return declined("the row is rendered for a model already", row.sample.key)
             self._traits.update([] if texts else ["tokens"])
             return row.value
-        boxes, has_unmarked = converting.find(row)
+        boxes, has_unmarked, has_column = converting.find(row)
         traits = {_MARKED: bool(boxes), "unmarked": has_unmarked and bool(row.items), "objects": has_objects(row)}
-        self._traits.update(name for name, holds in traits.items() if holds)
+        self._traits.update(name for name, holds in (traits | {"column": has_column}).items() if holds)
         self._seen += seen(boxes, self._context)
         try:
             return converting.converted(row.value, boxes, self._source, self._context)
@@ -124,17 +126,21 @@ def with_old_escapes(old: bytes, new: bytes) -> bytes:
 def review(scan: "Scan") -> list[str]:
     """Refuses data that is converted already. Gives notices of what was left as it is."""
     traits: Counter[str] = Counter()
-    whole = Evidence()
+    whole, places = Evidence(), defaultdict[str, list[str]](list)
     for file in scan.files:
         evidence = Evidence()
-        for _, _, (boxes, own) in file.entries(BOXES):
+        for row, line, (boxes, own) in file.entries(BOXES):
             traits.update(own)
+            for name in (name for name in own if traits[name] <= _MOST_PLACES):
+                places[name].append(location(file.source.path, row, line))
             for one in (evidence, whole) if boxes else ():
                 one.add(boxes)
         _refuse_converted(evidence, file.source.path, scan)
     _refuse_converted(whole, "these files", scan)
     notices = [
-        f"left as they are, in {counted(traits[name], 'row')}: {what}" for name, what in _LEFT.items() if traits[name]
+        f"left as they are, in {counted(traits[name], 'row')}: {what}; see {', '.join(places[name])}"
+        for name, what in _LEFT.items()
+        if traits[name]
     ]
     return notices + ["found no box or point to convert"] * (not traits[_MARKED])
 

@@ -104,7 +104,11 @@ def _incomparable(real: AnyRow) -> str | None:
 def _pairs(fast: AnyRow, real: AnyRow) -> list[tuple[str, Any, Any]]:
     """What each engine says. Where both foresee an error, they agree."""
     pairs: list[tuple[str, Any, Any]] = [
-        (f"the {'grid' if fast.context.family.has_grids else 'runs'} of {ours.label}", _grid(ours), _grid(theirs))
+        (
+            f"the {'grid' if ours.kind in fast.context.family.grid_kinds else 'runs'} of {ours.label}",
+            _grid(ours),
+            _grid(theirs),
+        )
         for ours, theirs in zip(fast.items, real.items, strict=True)
         if ours.failure is None or theirs.failure is None
     ]

@@ -23,7 +23,9 @@ def note_sounds(row: ChatRow) -> None:
             elif item.failure and item.failure.reason == NO_TRACK and trainer.passes_silent_videos:
                 item.failure, item.layout = None, _SILENCE
             elif item.failure and item.failure.reason == NO_TRACK:
-                item.failure = Failure("library", f"{NO_TRACK}, which {trainer.title} needs", _WAY_ROUND)
+                item.failure = Failure(
+                    "library", f"is not there: the file {NO_TRACK}, which {trainer.title} needs", _WAY_ROUND
+                )
     hearing = trainer.processor.hearing
     if hearing is not None and hearing.pads_to_longest:
         heard = [(item, item.info.sound) for item in row.items if item.info and item.info.sound]

@@ -26,15 +26,20 @@ _SETTLED = 4096  # samples, after which a resampler's filter is full
 def read_audio(media: MediaFile, decode: bool) -> MediaInfo:
     is_stated = is_whole(media)
     with media.stream() as file:
-        form, subtype, stated = _by_header(file)
+        form, subtype, stated, has_end = _by_header(file)
         sound = None
-        if stated and is_stated and subtype.startswith(_EXACT):
+        if stated and is_stated and has_end and subtype.startswith(_EXACT):
             sound = _of_opus(media, stated) if subtype == "OPUS" else stated
         if sound is None or decode:
             if outline(file, media.head, media.size)[0]:
                 raise DamageError("is cut short")
-            with demuxed(file, "audio") as container:
-                form, sound = form or container.format.name.partition(",")[0].upper(), _decoded(container)
+            try:
+                with demuxed(file, "audio") as container:
+                    form, sound = form or container.format.name.partition(",")[0].upper(), _decoded(container)
+            except DamageError:
+                if has_end:
+                    raise
+                raise DamageError("is cut short") from None
     if not sound.samples:
         raise DamageError("holds no sound")
     if not 0 < sound.rate <= _HIGHEST_RATE:
@@ -54,27 +59,29 @@ def read_waveform(value: Any) -> MediaInfo | None:
     return MediaInfo(0, 0, IN_MEMORY, seconds=sound.samples / (sound.rate or 16_000), sound=sound)
 
 
-def _by_header(file: BinaryIO) -> tuple[str, str, Sound | None]:
+def _by_header(file: BinaryIO) -> tuple[str, str, Sound | None, bool]:
+    """Its format, its codec and what it states; and False for FLAC that lacks the last of those samples."""
     import soundfile
 
     head = file.read(12)
     # libsndfile hands an MP3 to a library that prints its complaints, and takes much else for one.
     if head[4:8] == b"ftyp" or not head.startswith((b"RIFF", b"RF64", b"FORM", b"OggS", b"fLaC", b"ID3", b"\xff")):
-        return "", "", None
+        return "", "", None, True
     file.seek(0)
     try:
         opened = soundfile.SoundFile(Nameless(file))
     except soundfile.SoundFileError:
-        return "", "", None
+        return "", "", None, True
     with opened:
         if not 0 < opened.frames < _UNKNOWN_LENGTH:
-            return opened.format, "", None
+            return opened.format, "", None, True
+        stated = opened.format, opened.subtype, Sound(opened.frames, opened.samplerate)
         if opened.format == "FLAC":
             try:
                 opened.seek(opened.frames - 1)
             except soundfile.SoundFileError:
-                raise DamageError("is cut short") from None
-        return opened.format, opened.subtype, Sound(opened.frames, opened.samplerate)
+                return (*stated, False)
+        return (*stated, True)
 
 
 def _of_opus(media: MediaFile, stated: Sound) -> Sound | None:
@@ -92,14 +99,15 @@ def _decoded(container: "InputContainer") -> Sound:
         raise DamageError(NO_TRACK)
     if stream.codec_context is None:
         raise DamageError("uses a codec that FFmpeg has no decoder for")
-    samples = rate = delay = 0
+    samples = rate = delay = early = 0
     for frame in container.decode(stream):
         if not rate and frame.pts is not None and stream.time_base:
             delay = max(round((frame.pts - (stream.start_time or 0)) * stream.time_base * frame.sample_rate), 0)
+            early = max(round(-frame.pts * stream.time_base * frame.sample_rate), 0)
         if rate and frame.sample_rate != rate:
             raise DamageError(f"changes from {rate:,} to {frame.sample_rate:,} samples a second")
         samples, rate = samples + frame.samples, frame.sample_rate
-    return Sound(samples, rate, delay=delay)
+    return Sound(samples, rate, delay=delay, early=early)
 
 
 def resampled_by_ffmpeg(sound: Sound, rate: int) -> int:
@@ -107,7 +115,8 @@ def resampled_by_ffmpeg(sound: Sound, rate: int) -> int:
     period = sound.rate // math.gcd(sound.rate, rate)
     samples = max(sound.samples - -sound.delay % period, 1)  # torchcodec starts where the two rates' samples meet
     skipped = max(samples - _SETTLED, 0) // period * period
-    return skipped * rate // sound.rate + _of_silence(samples - skipped, sound.rate, rate)
+    made = skipped * rate // sound.rate + _of_silence(samples - skipped, sound.rate, rate)
+    return max(made - round(sound.early * rate / sound.rate), 0)
 
 
 @lru_cache(maxsize=4096)

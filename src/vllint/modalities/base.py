@@ -21,6 +21,7 @@ class Sound(NamedTuple):
     rate: int  # 0: it is taken to be the model's
     by_libsndfile: tuple[int, int] | None = None  # the same two, if that library reads the file
     delay: int = 0  # samples from the stream's stated start to its first frame
+    early: int = 0  # those before time zero, as after a trim without encoding. torchcodec leaves them out
 
 
 class MediaInfo(NamedTuple):

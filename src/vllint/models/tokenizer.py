@@ -60,8 +60,8 @@ class Tokenizer:
     @cached_property
     def named_tokens(self) -> dict[str, str]:
         """`pad_token`, `eos_token` and the like, which chat templates may use."""
-        extra = self._config.get("extra_special_tokens")
-        config = self._config | (extra if isinstance(extra, dict) else {})
+        extra, defaults = self._config.get("extra_special_tokens"), self._recipe.named_tokens if self._recipe else {}
+        config = {**defaults, **self._config, **(extra if isinstance(extra, dict) else {})}
         named = {key: _content(value) for key, value in config.items() if key.endswith("_token")}
         return {key: value for key, value in named.items() if isinstance(value, str)}
 

@@ -74,7 +74,8 @@ class Session:
 
     @property
     def notices(self) -> list[str]:
-        why = "which fits the stored grids" if self.model.confirmed else "the default"
+        usual = "since the rows have audio" if self.model.family.hearing else "the default"
+        why = "which fits the stored grids" if self.model.confirmed else usual
         return [f"no --model given; assuming {self.model.name}, {why}"] * self.model.guessed + self.trainer.notices()
 
     def read(self, record: Record, context: Context) -> Unopened:

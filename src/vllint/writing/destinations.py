@@ -70,7 +70,7 @@ def plan_destinations(
             if exists(path) and (not os.path.isdir(path) or os.listdir(path)):
                 raise VllintError(f"--output {path} exists; a save_to_disk dataset needs a new or empty folder")
         elif output is not None and exists(path) and _identity(path) in files:
-            raise VllintError(f"--output {path} is an input; use --in-place to replace it")
+            raise VllintError(f"--output {path} is an input; name another file, or for a repair use --in-place")
         elif path == output or os.path.isdir(os.path.dirname(path) or "."):
             check_destination(IN_PLACE if output is None else "--output", path, [])
     for path in filter(os.path.exists, documents):

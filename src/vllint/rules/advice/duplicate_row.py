@@ -50,7 +50,7 @@ RULE = Rule(
     picture is no duplicate, nor is a row with another rejected answer, label, solution or set of options. A training
     row that repeats an eval row is left to `eval-overlap`.
     """,
-    remedy="Delete it. `vllint fix --unsafe --quarantine FILE` sets such rows aside.",
+    remedy="Delete it. `vllint fix --unsafe --quarantine FILE` sets such rows aside, but for an eval set's.",
     failing=Example((chat_row(id=1), chat_row(id=2)), "--extend-select quality"),
     passing=Example((chat_row(), chat_row("<image>What animal is it?")), "--extend-select quality"),
     dataset=DatasetCheck(

@@ -74,6 +74,8 @@ def repair(row: AnyRow) -> Edit:
         excess = sum(slot.kind == kind and slot.ref is None for _, slot in sample.slots)
         if excess and not any(item.kind == kind for item in row.items) and _near_miss_key(sample.row, kind):
             raise DeclinedError("the media seem to be there, under another key")
+        if excess and any(f"</{kind}>" in text.text for text in sample.texts):
+            raise DeclinedError(f"the marker seems to open a tag, which </{kind}> closes")
         surplus += _least_likely_slots(sample, kind)[:excess]
     if surplus:
         return Edit(without_slots(sample.row, surplus), f"{counted(len(surplus), 'marker')} taken out", unsafe=True)

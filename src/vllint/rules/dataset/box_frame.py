@@ -68,7 +68,7 @@ def _judged(file: NotedFile, evidence: Evidence, side: int, whose: str) -> Itera
     name = frame.name + (f":{frame.max_pixels}" if frame.max_pixels != RESIZED.max_pixels else "")
     if side == _TEXT:
         wanted, expected = f"this model's frame, {described(file.context)}", file.context.family.box_scale or "resized"
-        remedy = f"Convert them: vllint fix --boxes-from {name} --output OUT."
+        remedy = f"Convert them: vllint fix --boxes-from {name} --output OUT, with this model and trainer."
         remedy += " That limit is a guess: give the one that the boxes were made with." * (":" in name)
     else:
         wanted, expected = "the pixels of the file, as ms-swift takes `objects` to be", "pixels"
@@ -86,7 +86,7 @@ def _why(found: Judgement) -> str:
     better, assumed = found.better, found.assumed
     fits = f"{better.within:,} of {better.count:,} distinct ones fit that"
     if assumed.within < better.within:
-        return f"{fits}, and only {assumed.within:,} fit the other"
+        return f"{fits}, and only {assumed.within:,} fit the one that training reads them in"
     across, down = (f"{reach:.0%}" for reach in assumed.reach)
     return (
         f"{fits} and spread over it, but as training reads them nearly all end within {across} across and {down} down"

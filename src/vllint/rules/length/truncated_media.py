@@ -11,7 +11,7 @@ RULE = Rule(
     the smallest `--max-length`, and the largest pixel limit, under which the whole row fits. ms-swift's
     `left` and `right` keep every placeholder, but can cut the delimiters and timestamps round them.
     """,
-    remedy="Raise the length limit, or lower the pixel limit.",
+    remedy="Raise the length limit, lower the pixel limit, or use a shorter clip.",
     failing=Example(chat_row(), "--max-length 128"),
     passing=Example(chat_row(), "--max-length 512"),
     length=reports("media"),

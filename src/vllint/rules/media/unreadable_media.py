@@ -1,12 +1,15 @@
 from vllint.findings import Failure
 from vllint.measure.row import AnyRow, Item
+from vllint.modalities.audio_outline import CUT_BUT_LOADS
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.media import about, not_opened
 
 
 def check(item: Item, failure: Failure, row: AnyRow) -> Results:
-    if failure.cause == "unreadable":
+    if failure.reason == CUT_BUT_LOADS:
+        yield about(row, item, failure.reason)._replace(effect="corrupts")
+    elif failure.cause == "unreadable":
         yield about(row, item, failure.reason)
     yield from not_opened(item, "missing")
 
