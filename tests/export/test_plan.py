@@ -107,3 +107,10 @@ def test_a_page_holds_all_that_the_text_does(vllint, here, command):
     shown = html.unescape(re.sub(r"<[^>]*>", " ", page.partition("<h2>Plan</h2>")[2]))
     assert "<b>&" not in page and "packs" in shown and "optimizer step" in shown
     assert set(text[text.index("One epoch") :].split()) - {"max_length"} <= set(shown.split())
+
+
+def test_a_cache_gets_no_advice(vllint, stats):
+    write_project("llamafactory")
+    assert stats()["plan"]["advice"] and vllint("export", *CONFIG, "--output", "cache").status == 0
+    configure(tokenized_path="cache")
+    assert stats()["plan"]["advice"] is None and "on their sources" in vllint("stats", *CONFIG).out

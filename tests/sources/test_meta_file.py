@@ -93,3 +93,11 @@ def test_a_broken_entry(scan, meta, more, words):
 
 def test_a_hook_still_passes_it_over(scan, meta):
     assert scan(meta(), "--skip-non-datasets").json["summary"]["rows"] == 0
+
+
+def test_the_plan_repeats_a_dataset(vllint, meta):
+    once, thrice = (
+        vllint("stats", meta(a=entry("a", repeat_time=times)), "-m", "qwen3-vl", "--format", "json").json["plan"]
+        for times in (1, 3)
+    )
+    assert (thrice["rows"], thrice["tokens"]) == (3, 3 * once["tokens"])

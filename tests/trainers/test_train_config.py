@@ -170,3 +170,18 @@ def test_a_bad_dataset_info_is_one_line(run, info):
     result = run(yaml.safe_dump(config))
     assert (result.status, len(result.err.splitlines())) == (2, 1)
     assert "dataset_info.json" in result.err
+
+
+def test_two_entries_take_two_splits_of_one_folder(vllint, here):
+    (here / "geo").mkdir()
+    row = {"problem": "<image>What?", "answer": "1", "images": [write_image(here, "64x64.png")]}
+    write_jsonl(here / "geo/train.jsonl", [row] * 2)
+    write_jsonl(here / "geo/test.jsonl", [row | {"problem": "<image><image>What?"}])
+    data = {"train_files": "geo@train", "val_files": "geo@test", "prompt_key": "problem", "rollout_batch_size": 2}
+    worker = {"actor": {"global_batch_size": 2}, "rollout": {"n": 2}}
+    (here / "train.yaml").write_text(json.dumps({"data": data, "worker": worker}))
+    flags = "--train-config", "train.yaml", "-m", "qwen3-vl", "--format", "json"
+    assert [(one["rule"], Path(one["path"]).name) for one in vllint("scan", *flags).findings] == [
+        ("marker-count", "test.jsonl")
+    ]
+    assert vllint("stats", *flags).json["plan"]["rows"] == 2

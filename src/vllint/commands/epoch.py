@@ -61,7 +61,7 @@ class Epoch:
         beside = config.beside_the_rows if config else []
         self.gaps = listing.gaps + [reason for reason in run.unmodelled if reason not in beside]
         self.gaps += [context.uncounted.reason] if context.uncounted else []
-        self.has_bounds = not table.is_exact
+        self.has_bounds, self.has_config = not table.is_exact, config is not None
         self.seed = listing.feed.seed if drawing.chances else None
         self.expected_tokens = drawing.chances and round(
             sum(self._mean_tokens(drawing.rows(among), swaps) * taken for among, taken in drawing.chances)
@@ -78,7 +78,9 @@ class Epoch:
             self.datasets = [(self.datasets[0][0], self.total)]
         times, firsts = np.bincount(rows, minlength=len(table.fate)), first_rows(run)
         weighted = ((usage, times.item(firsts[place] + row)) for place, row, usage in usages())
-        self.limits = Limits(run, weighted, self._share, swaps)
+        is_cached = config and (config.is_cached or any(one.is_cache for one in config.datasets))
+        self.is_prepared = bool(is_cached or table.members.any())  # so other limits would need the rows' sources
+        self.limits = Limits(run, () if self.is_prepared else weighted, self._share, swaps)
 
     @property
     def is_expectation(self) -> bool:

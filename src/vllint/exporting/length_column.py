@@ -82,7 +82,8 @@ class LengthColumn(Exporter):
         grouping = "group_by_length: true" if is_flag else "train_sampling_strategy: group_by_length"
         if trainer.name not in ("hf", "trl", "unsloth", "qwen-vl-utils"):  # which run transformers' Trainer
             return "Train on these in place of their sources:", [os.path.join(folder, one) for one in written.outputs]
-        return f"Train on the files in {folder}. To batch rows of like length, add:", [grouping, _KEEP_COLUMNS]
+        how = f"Train on the files in {folder}. To batch rows of like length, give the Trainer:"
+        return how, [grouping, _KEEP_COLUMNS]
 
 
 def _list_splits(run: Run, places: list[str], folder: str) -> None:

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from vllint.plan import Plan
+from vllint.plan.inputs import Input
 from vllint.trainers import trainer_class
 from vllint.trainers.config import CACHE, ConfiguredDataset, TrainConfig
 from vllint.trainers.feed import TRAIN, Feed
@@ -45,8 +46,12 @@ def listing_of(plan: Plan) -> Listing:
     configured = set(map(id, entries))
     others = (pair for pair in enumerate(plan.inputs) if id(pair[1].listed) not in configured)
     for name, group in groupby(others, lambda pair: pair[1].dataset or pair[1].source.path):
-        _add_files(listing, Dataset(name, True, [place for place, _ in group]), plan)
+        _add_files(listing, Dataset(name, True, [place for place, one in group for _ in range(_repeats(one))]), plan)
     return listing
+
+
+def _repeats(one: Input) -> int:
+    return one.listed.repeats if one.listed else 1
 
 
 def _in_order(entries: list[ConfiguredDataset], feed: Feed) -> list[tuple[ConfiguredDataset, bool]]:

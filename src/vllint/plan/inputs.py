@@ -225,6 +225,7 @@ class Inputs:
             if root and not settings.no_media and not storage.is_url(root) and not folders.is_folder(root):
                 raise VllintError(f"the root {quoted(root)} of {quoted(name, 60)} is not a folder; see --no-media")
             source, listed = open_file(path, settings.max_row_bytes), ConfiguredDataset(name, path, values=values)
+            listed.repeats = max(int(share), 1)
             if share < 1:
                 listed.most_rows = int((sys.maxsize - rows_left(sys.maxsize, source.whole())) * share)
             self.found.append(Input(source, settings, os.path.relpath(path, top), True, listed, name))

@@ -13,7 +13,7 @@ from vllint.sources.base import Source
 from vllint.trainers.hf import ADDS_FIRST_MARKER
 from vllint.wording import quoted
 
-_LARGEST = 2**22
+_LARGEST, _MOST_REPEATS = 2**22, 1000
 _TILES = "sets `max_dynamic_patch`, which is not modelled: images are tiled as the model's processor says"
 
 
@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     name: str
     annotation: str
     values: dict[str, Any]  # Settings fields
-    share: float  # of its rows, from the start, that InternVL loads
+    share: float  # of its rows, from the start, that InternVL loads; above 1, how often
     unmodelled: list[str]
 
 
@@ -53,12 +53,13 @@ def _entry(path: str, name: str, values: dict[str, Any], asked: Settings) -> Ent
         raise VllintError(f"{who} names the annotation file {quoted(annotation)}, which is not there")
     settings: dict[str, Any] = {"trainer_options": ((ADDS_FIRST_MARKER, True),)}
     unmodelled = [f"{who} {_TILES}"] if "max_dynamic_patch" in values else []
+    unmodelled += [f"{who} has a `repeat_time` above {_MOST_REPEATS:,}"] * (repeats > _MOST_REPEATS)
     if "://" in root and asked.media_root is None and not (asked.allow_remote and storage.is_url(root)):
         settings["no_media"] = True
         unmodelled.append(f"{who} has its media on a store, which needs --allow-remote and an fsspec URL")
     else:
         settings["media_root"] = (asked.media_root or root) if "://" in root else os.path.join(start, root) or "."
-    return Entry(name, os.path.join(start, annotation), settings, min(repeats, 1), unmodelled)
+    return Entry(name, os.path.join(start, annotation), settings, min(repeats, _MOST_REPEATS), unmodelled)
 
 
 def _starts(path: str) -> Iterator[str]:

@@ -80,7 +80,11 @@ def epoch_sentences(statistics: Statistics) -> Iterator[str]:
         devices = counted(epoch.devices, "device") if epoch.devices else "1 device; --devices sets their number"
         batches = f"{times:,} batches" if times > 1 else "1 batch"
         yield f"{counted(epoch.total.steps, 'optimizer step')}, each {batches} of {rows:,} on {devices}."
+    elif epoch.total.rows and epoch.has_config and not epoch.gaps:
+        yield "Optimizer steps are not known for this config."
     yield from epoch.notes()
+    if epoch.is_prepared:
+        yield "These rows are cached or packed already. For advice on limits, run this on their sources."
 
 
 def tokens_table(statistics: Statistics) -> Table | None:

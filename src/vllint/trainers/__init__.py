@@ -7,6 +7,7 @@ from vllint.models.model import Model
 from vllint.settings import Settings, flag
 from vllint.trainers.base import Trainer
 from vllint.trainers.config import TrainConfig, read_section
+from vllint.trainers.folder_splits import share_splits
 from vllint.trainers.other_tools import other_tool
 from vllint.trainers.shell import is_script
 from vllint.trainers.swift.config import read_script
@@ -58,6 +59,7 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
     for trainer in reversed(TRAINERS.values()):
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):
+            share_splits(config.datasets)
             return config
     known = "LLaMA-Factory, ms-swift, TRL, verl, Axolotl or EasyR1"
     raise VllintError(f"{path} has none of the keys of a {known} config; {_INSTEAD}")

@@ -36,6 +36,7 @@ class ConfiguredDataset:
     idle_files: list[str] = field(default_factory=list)  # those of them that are loaded, and never trained on
     eval_files: list[str] = field(default_factory=list)  # those of them that are only evaluated on
     sample_size: int | None = None  # rows that the trainer draws from it
+    repeats: int = 1  # of all its rows in an epoch
     is_cache: bool = False  # the trainer's own preprocessing, or `vllint export`, made it
     label: str | None = None  # what the trainer calls it in a cache
 

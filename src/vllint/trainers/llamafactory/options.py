@@ -86,6 +86,7 @@ def refusals(values: Mapping[str, Any], listed: dict[str, list[str]]) -> Iterato
     shares = len(shares if isinstance(shares, list) else str(shares).split(","))
     only_sft = ("mask_history", "train_on_prompt", "neat_packing", "predict_with_generate")
     needs_eval = "needs `eval_dataset` or `val_size`"
+    needs_shares = "needs as many values as `dataset` has names, and `eval_dataset` too if that is set"
     checks = [
         ("stage", stage not in _STAGES, f"must be one of {', '.join(_STAGES)}"),
         ("stage", stage == "ppo" and not get("reward_model"), "ppo needs `reward_model`"),
@@ -98,7 +99,7 @@ def refusals(values: Mapping[str, Any], listed: dict[str, list[str]]) -> Iterato
         ("streaming", get("max_samples") is not None, "can't go with `max_samples`"),
         ("streaming", get("max_steps", -1) == -1, "needs `max_steps`"),
         ("interleave_probs", get("mix_strategy", "concat") == "concat", "needs an interleaving `mix_strategy`"),
-        ("interleave_probs", any(len(one) not in (0, shares) for one in listed.values()), "needs one for each dataset"),
+        ("interleave_probs", any(len(one) not in (0, shares) for one in listed.values()), needs_shares),
         ("do_train", not listed["dataset"], "needs `dataset`"),
         ("eval_strategy", evaluates(values) and not has_eval, needs_eval),
         *((key, not has_eval, needs_eval) for key in ("do_eval", "do_predict", "predict_with_generate")),
