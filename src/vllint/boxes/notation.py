@@ -46,9 +46,9 @@ class Shape(NamedTuple):
 def may_hold_shapes(text: str) -> bool:
     """For every row, so it must be quick. One character is found many times as fast as a word."""
     return (
-        "box" in text
-        or ("_" in text and ("_2d" in text or "_start|" in text))
-        or ("<" in text and ("<point" in text or "<quad" in text))
+        "bbox" in text
+        or ("_" in text and ("_2d" in text or "_start|" in text or "_box|" in text))
+        or ("<" in text and ("<box" in text or "<point" in text or "<quad" in text))
     )
 
 

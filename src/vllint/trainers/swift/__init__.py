@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 from vllint.dialects.hollow import KeyUse
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample, Slot, Text, Turn
@@ -115,6 +115,12 @@ class Swift(Trainer):
         """The one that is followed."""
         name = self._chosen if serves(self._chosen, self.model) else usual_template(self.model)
         return template_for(name, self.model) if name else None
+
+    def with_setting(self, setting: str, value: Any) -> Self:
+        """The search for a pixel limit makes thousands, and none has another template."""
+        other = super().with_setting(setting, value)
+        vars(other).update(_template=self._template)
+        return other
 
     @cached_property
     def leaves_out_untaken(self) -> bool:  # type: ignore[override]
