@@ -21,10 +21,12 @@ def is_copy(first: Reduced, second: Reduced) -> bool:
     width, height = map(min, first.size, second.size)
     scale = min(LONGEST_SIDE / max(width, height), 1)
     size = max(round(width * scale), 4 * _TILE), max(round(height * scale), 4 * _TILE)
+    if _tint(first, second, (size[0] // 8, size[1] // 8)) > _MOST_TINT:  # first, since it is the cheapest
+        return False
     are_alike, noise = _compared(*(one.upright(*size, "L", Image.Resampling.BICUBIC) for one in (first, second)))
     if not are_alike and noise > _ROUGH and first.size != second.size:  # as when pixels were dropped, not averaged
         are_alike, _ = _compared(*(one.upright(*size, "L", Image.Resampling.NEAREST) for one in (first, second)))
-    return are_alike and _tint(first, second, (size[0] // 8, size[1] // 8)) <= _MOST_TINT
+    return are_alike
 
 
 def _compared(*greys: Image.Image) -> tuple[bool, float]:
