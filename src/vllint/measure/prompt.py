@@ -53,8 +53,9 @@ class Prompt:
     def count(self, tokenizer: Tokenizer, enough: int = -1) -> int:
         """It may stop at a bound from above, once that is no more than `enough`."""
         tokens, most, opens = 0, self.most, self.opens
-        for chunk in self.chunks():
-            # In prose, counting takes about two thirds of a text's length off the bound.
+        # Each call has a price, and the longest chunk most often settles it.
+        for chunk in self.chunks() if opens else sorted(self.chunks(), key=len, reverse=True):
+            # In prose, counting takes over two thirds of a text's length off the bound.
             for text in tokenizer.halves(chunk, (most - enough) * 3 // 2):
                 tokens += (more := tokenizer.count(text, first=opens and not tokens))
                 if (most := most - len(text) + more) <= enough:
