@@ -28,6 +28,9 @@ class Evidence(NamedTuple):
     roots: list[str]  # where the missing ones were found
 
 
+_OBSERVATIONS, _ROOTS = map(Evidence._fields.index, ("observations", "roots"))
+
+
 def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> tuple[Any, ...] | None:
     """Evidence, as a plain tuple."""
     if not row.items:
@@ -68,7 +71,8 @@ def _diagnose(file: NotedFile) -> Iterator[Conclusion]:
     passing: dict[Observation, None] = {}
     roots: Counter[str] = Counter()
     context = file.context
-    for row in _evidence(file):
+    # Most rows tell nothing of either.
+    for row in (Evidence(*note) for _, _, note in file.notes() if note[_OBSERVATIONS] or note[_ROOTS]):
         roots.update(set(row.roots))
         sample = failing if _fails_geometry(row) else passing
         if len(sample) < _SAMPLE:
