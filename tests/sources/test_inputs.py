@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import datasets
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -133,6 +134,8 @@ ODD_FILES = {
     "array with a bom": lambda text: f"[{text}]".encode("utf-8-sig"),
     "wrapped": lambda text: f'{{"data": [{text}]}}'.encode(),
 }
+if int(pa.__version__.split(".")[0]) < 27:  # loads NaN, so it is no judge of what a trainer installed today does
+    del ODD_FILES["nan"]
 
 
 @pytest.mark.parametrize("form", ODD_FILES)

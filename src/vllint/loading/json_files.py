@@ -28,7 +28,7 @@ _REFUSED: dict[Parser, tuple[Kind, ...]] = {
 }
 _REMEDIES = {
     Kind.REPEATED_KEY: "Keep one of the two.",
-    Kind.NOT_FINITE: "Write null instead.",
+    Kind.NOT_FINITE: "Write null instead; pyarrow refuses it from version 27.",
     Kind.HUGE: "Write it as a string.",
     Kind.SURROGATE: "Remove it; it is left when a text is cut inside an emoji.",
 }
