@@ -20,7 +20,7 @@ FILE_OBJECT = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 def json_field(name: str) -> Any:
-    """Of JSON text, which `datasets` decodes from 4.7 on. Older pyarrow has no class for this type."""
+    """Of JSON text, as ms-swift stores turns. `datasets` opens it from 4.7 on."""
     return pa.field(name, pa.string(), metadata={"ARROW:extension:name": "arrow.json", "ARROW:extension:metadata": ""})
 
 
