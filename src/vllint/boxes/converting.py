@@ -43,7 +43,6 @@ class UnconvertibleError(Exception):
 class Found(NamedTuple):
     boxes: list[Box]
     has_unmarked: bool  # numbers that may be a box, in no known notation
-    has_column: bool  # one such as `bbox`, which only the user's own code can read
 
 
 def find(row: ChatRow) -> Found:
@@ -63,8 +62,12 @@ def find(row: ChatRow) -> Found:
                 shapes, has_unmarked = [], has_unmarked or len(value) == 4
             pictures = pictures_before(branch, at) if shapes else []
             boxes += [Box(shape, at, pictures) for shape in shapes]
-    has_column = any(row.value.get(key) is not None for key in KEYS)
-    return Found(boxes, has_unmarked, has_column)
+    return Found(boxes, has_unmarked)
+
+
+def has_box_column(row: ChatRow) -> bool:
+    """One such as `bbox`, which only the user's own code can read."""
+    return any(row.value.get(key) is not None for key in KEYS)
 
 
 def _values(value: Any, at: KeyPath) -> Iterator[tuple[KeyPath, Any]]:

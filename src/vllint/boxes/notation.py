@@ -74,13 +74,17 @@ def shapes_in(text: str) -> Iterator[Shape]:
 
 def has_unmarked_numbers(text: str) -> bool:
     """Whether something that looks like a box or a point stands outside the known notations."""
-    return bool(_UNMARKED.search(_SHAPES.sub("", text)))
+    return any(_unmarked(text))
 
 
 def repeated_unmarked(text: str, shapes: list[Shape]) -> Shape | None:
     """One of the shapes whose numbers stand in the text once more, outside the known notations."""
-    found = {tuple(map(float, NUMBER.findall(one))) for one in _UNMARKED.findall(_SHAPES.sub("", text))}
+    found = {tuple(map(float, NUMBER.findall(one[0]))) for one in _unmarked(text)}
     return next((shape for shape in shapes if shape.numbers in found), None)
+
+
+def _unmarked(text: str) -> Iterator[re.Match[str]]:
+    return _UNMARKED.finditer(_SHAPES.sub("", text))
 
 
 _Numbers = list[tuple[float, tuple[int, int]]]

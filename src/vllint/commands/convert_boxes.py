@@ -101,9 +101,14 @@ class RowConverter:
                 return declined("the row is rendered for a model already", row.sample.key)
             self._traits.update([] if texts else ["tokens"])
             return row.value
-        boxes, has_unmarked, has_column = converting.find(row)
-        traits = {_MARKED: bool(boxes), "unmarked": has_unmarked and bool(row.items), "objects": has_objects(row)}
-        self._traits.update(name for name, holds in (traits | {"column": has_column}).items() if holds)
+        boxes, has_unmarked = converting.find(row)
+        traits = {
+            _MARKED: bool(boxes),
+            "unmarked": has_unmarked and bool(row.items),
+            "column": converting.has_box_column(row),
+            "objects": has_objects(row),
+        }
+        self._traits.update(name for name, holds in traits.items() if holds)
         self._seen += seen(boxes, self._context)
         try:
             return converting.converted(row.value, boxes, self._source, self._context)

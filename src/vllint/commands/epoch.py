@@ -78,7 +78,7 @@ class Epoch:
             self.datasets = [(self.datasets[0][0], self.total)]
         times, firsts = np.bincount(rows, minlength=len(table.fate)), first_rows(run)
         weighted = ((usage, times.item(firsts[place] + row)) for place, row, usage in usages())
-        is_cached = config and (config.is_cached or any(one.is_cache for one in config.datasets))
+        is_cached = config and any(one.is_cache for one in config.datasets)
         self.is_prepared = bool(is_cached or table.members.any())  # so other limits would need the rows' sources
         self.limits = Limits(run, () if self.is_prepared else weighted, self._share, swaps)
 

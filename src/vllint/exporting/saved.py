@@ -21,6 +21,7 @@ FILE_OBJECT = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 def json_field(name: str) -> Any:
     """Of JSON text, as ms-swift stores turns. `datasets` opens it from 4.7 on."""
+    # Not `pa.json_()`: pyarrow 19 can't build lists of that type from Python values.
     return pa.field(name, pa.string(), metadata={"ARROW:extension:name": "arrow.json", "ARROW:extension:metadata": ""})
 
 

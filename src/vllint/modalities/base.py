@@ -23,6 +23,10 @@ class Sound(NamedTuple):
     delay: int = 0  # samples from the stream's stated start to its first frame
     early: int = 0  # those before time zero, as after a trim without encoding. torchcodec leaves them out
 
+    @property
+    def from_time_zero(self) -> int:
+        return max(self.samples - self.early, 0)
+
 
 class MediaInfo(NamedTuple):
     """Sizes are as displayed, after any rotation that the file asks for."""

@@ -22,7 +22,7 @@ def by_torchcodec(sound: Sound, rate: int) -> int:
 
 def by_torchaudio(sound: Sound, rate: int) -> int:
     """It rounds up in single precision."""
-    return math.ceil(array("f", [max(sound.samples - sound.early, 0) * rate / sound.rate])[0])
+    return math.ceil(array("f", [sound.from_time_zero * rate / sound.rate])[0])
 
 
 def by_librosa(sound: Sound, rate: int) -> int:
@@ -36,7 +36,7 @@ LOADERS: tuple[Loader, ...] = (by_torchcodec, by_torchaudio, by_librosa)
 def loaded(sound: Sound, loader: Loader, rate: int, matters: Callable[[int], int]) -> int:
     """Asking FFmpeg's resampler takes long, so a count for which `matters` gives the same may stand for its own."""
     if sound.rate in (0, rate) and loader is not by_librosa:
-        return max(sound.samples - sound.early, 0)
+        return sound.from_time_zero
     if loader is by_torchcodec and not sound.delay and not sound.early:
         near = -(-sound.samples * rate // sound.rate)
         if matters(near - 1) == matters(near + 1):
