@@ -251,7 +251,10 @@ class Benchmark:
         rows = rows or self.rows
         words = SCAN if command == "scan" else (command,)
         small, large = (partial(self.run.vllint, *words, *dataset(size), "--jobs", 1) for size in (rows // 5, rows))
-        few, theirs, many = self.run.means(small, loop or self._loop(shape, model or self.model), large, rounds=rounds)
+        loop = loop or self._loop(shape, model or self.model)
+        # The loop is brief, so it runs before, between and after, and meets the same load as the others.
+        before, few, between, many, after = self.run.means(loop, small, loop, large, loop, rounds=rounds)
+        theirs = statistics.fmean((before, between, after))
         if command == "scan":
             found = f"{self.run.flagged(rows, is_sound):.1%} of rows flagged"
         else:

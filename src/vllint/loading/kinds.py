@@ -64,7 +64,7 @@ _CELL = re.compile(
     r"|(?P<FRACTION>[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|(?i:inf(?:inity)?))))\s*+",
     re.ASCII,
 )
-is_more_than_text = _STRING.fullmatch
+_OPENINGS = frozenset('-0123456789 \t\n\r\f\v[{"tfnNI')  # of all that _STRING matches
 _LONG_DIGITS = re.compile(r"\s*+[-+]?0*+\d{21}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _GROUP, _VALUE, _RAW = map(attrgetter, ("lastgroup", "value", "raw"))
@@ -72,6 +72,14 @@ _GROUP, _VALUE, _RAW = map(attrgetter, ("lastgroup", "value", "raw"))
 
 def shown(path: Path) -> str:
     return "".join("[]" if key == 0 else f".{key}" for key in path).removeprefix(".")
+
+
+def any_more_than_text(texts: Iterable[str]) -> bool:
+    """For every row. A look at the first character saves most texts the pattern."""
+    for text in texts:  # noqa: SIM110
+        if text[0] in _OPENINGS and _STRING.fullmatch(text):
+            return True
+    return False
 
 
 def in_json(records: list[Record], whole: list[Any] | None = None, unread: Iterable[str] = ()) -> set[Fact]:

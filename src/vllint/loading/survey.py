@@ -97,7 +97,7 @@ class Survey:
                 type(row) is not ChatRow
                 or row.value is not record.value
                 or (unread := row.structure.unread_columns) is None
-                or any(map(kinds.is_more_than_text, row.values))
+                or kinds.any_more_than_text(row.values)
             ):
                 new.append(record.value)
             elif row.structure not in known:

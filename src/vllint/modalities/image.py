@@ -19,6 +19,7 @@ _PNG_END = b"IEND\xaeB`\x82"
 _JPEG_END = b"\xff\xd9"
 _SEGMENT = struct.Struct(">HH").unpack_from
 _SEGMENT_MARKERS = frozenset((*range(0xFFC0, 0xFFD0), *range(0xFFDA, 0xFFFF)))  # those with a length
+_PASSED_OVER = _SEGMENT_MARKERS - {0xFFC0, 0xFFC1, 0xFFC2, 0xFFDA, 0xFFE1}
 _ORIENTATION = 0x0112
 _TIFF_WIDTH, _TIFF_HEIGHT = 0x0100, 0x0101
 _MIRRORINGS, _QUARTER_TURNS = (2, 3, 4), (5, 6, 7, 8)
@@ -86,30 +87,33 @@ def _reads(format_name: str) -> bool:
 
 
 def _jpeg(file: MediaFile) -> MediaInfo | None:
-    position, width, height, orientation = 2, 0, 0, None
-    window, start, ends_well = file.head, 0, file.read(2, file.size - 2) == _JPEG_END
+    window, size, read = file
+    start, at, last, ends_well = 0, 2, len(window) - 10, read(2, size - 2) == _JPEG_END
+    width, height, orientation = 0, 0, None
     while True:
-        if position + 10 > start + len(window):
-            window, start = file.read(HEAD, position), position
-            if len(window) < 10:
+        if at > last:
+            window = read(HEAD, start := start + at)
+            at, last = 0, len(window) - 10
+            if last < 0:
                 raise DamageError(_CUT)
-        at = position - start
         marker, length = _SEGMENT(window, at)
-        if marker not in _SEGMENT_MARKERS or length < 2:
+        if marker in _PASSED_OVER and length >= 2:
+            pass
+        elif marker not in _SEGMENT_MARKERS or length < 2:
             return None
-        if marker == 0xFFDA:
+        elif marker == 0xFFDA:
             break
-        if marker <= 0xFFC2 and window[at + 4] == 8:  # a Huffman frame of 8 bits
+        elif marker <= 0xFFC2 and window[at + 4] == 8:  # a Huffman frame of 8 bits
             height, width = _SEGMENT(window, at + 5)
             # Only tables follow as a rule, and they matter only in a file that does not end as it should.
             if ends_well and window.find(b"Exif\0\0", at, at + 1024) < 0:
                 break
         elif marker == 0xFFE1 and orientation is None and window.startswith(b"Exif\0\0", at + 4):
-            orientation = _orientation(_read(file, position + 10, max(length - 8, 0)))
-        position += 2 + length
+            orientation = _orientation(_read(file, start + at + 10, max(length - 8, 0)))
+        at += 2 + length
     if not width or not height:
         return None
-    if not ends_well and not _has_jpeg_end(file, position):
+    if not ends_well and not _has_jpeg_end(file, start + at):
         raise DamageError(_CUT)
     return _as_shown(width, height, "JPEG", orientation) if orientation else MediaInfo(width, height, "JPEG")
 

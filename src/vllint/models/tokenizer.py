@@ -5,8 +5,10 @@ import re
 import unicodedata
 from array import array
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +103,7 @@ class Tokenizer:
         if len(texts) == 1:
             return ids, [len(ids)]
         # Offsets come only from the slow tokenizer; but in a byte-level one, tokens are as long as their bytes.
-        starts = list(accumulate(map(self._sizes.__getitem__, ids), initial=0))
+        starts = list(accumulate(self._sizes_of(ids), initial=0))
         sizes = [len(one.encode()) for one in texts]
         if starts.pop() != sum(sizes) or not self._is_byte_level or not unicodedata.is_normalized("NFC", text):
             if isinstance(self._backend, CompiledTokenizer):
@@ -118,10 +120,10 @@ class Tokenizer:
         """
         bare = self.encode("".join(texts), first=False)
         opening = next(skip for skip in range(len(ids) + 1) if ids[skip : skip + len(bare)] == bare)
-        starts = list(accumulate(map(self._sizes.__getitem__, bare), initial=0))[:-1]
+        starts = list(accumulate(self._sizes_of(bare), initial=0))[:-1]
         edges = [0]
         for before in accumulate(texts[:-1]):
-            join = sum(map(self._sizes.__getitem__, self.encode(before, first=False)))
+            join = sum(self._sizes_of(self.encode(before, first=False)))
             count = bisect_left(starts, join)
             edge = len(ids) if count == len(bare) else opening + count  # closing tokens go with the last one
             edges.append(max(edges[-1], edge) if before else 0)
@@ -141,10 +143,15 @@ class Tokenizer:
         """A template that writes the BOS token itself gets no second one."""
         return not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
 
+    def _sizes_of(self, ids: list[int]) -> Sequence[int]:
+        """In one call, the waits for memory overlap."""
+        return itemgetter(*ids)(self._sizes) if len(ids) > 1 else [self._sizes[one] for one in ids]
+
     @cached_property
     def _sizes(self) -> "array[int]":
-        """How long each token is spelled. An array stays in the CPU's cache."""
-        return array("I", [len(token or "") for token in map(self._backend.id_to_token, range(self.last_id + 1))])
+        """How long each token is spelled. A small array stays in the CPU's cache."""
+        sizes = [len(token or "") for token in map(self._backend.id_to_token, range(self.last_id + 1))]
+        return array("B" if max(sizes) < 256 else "I", sizes)
 
     @cached_property
     def _splits_at_words(self) -> bool:

@@ -9,7 +9,7 @@ from vllint.errors import VllintError
 from vllint.faults import is_machine_fault, machine_error
 from vllint.wording import first_line
 
-BATCH_ROWS = 48  # so few stay in the CPU's cache from step to step
+BATCH_ROWS = 128  # more fall out of the CPU's cache from step to step; with fewer, each step's code does
 TABLE_ROWS = 256  # of one read from Arrow or Parquet, each of which has a cost of its own
 BATCH_BYTES = 2**20
 NOWHERE = -1  # the `start` of a record that is no row, but a fault between rows

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,9 +23,9 @@ _GEOMETRY_RULES = ("stale-grid", "token-drift")
 
 class Evidence(NamedTuple):
     blamed: tuple[str, ...]  # rules with an error here that a setting could explain
-    observations: list[Observation]  # empty if the row says nothing of geometry
-    paths: list[str]  # relative ones
-    roots: list[str]  # where the missing ones were found
+    observations: Sequence[Observation]  # empty if the row says nothing of geometry
+    paths: Sequence[str]  # relative ones
+    roots: Sequence[str]  # where the missing ones were found
 
 
 _OBSERVATIONS, _ROOTS = map(Evidence._fields.index, ("observations", "roots"))
@@ -49,7 +49,7 @@ def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> tuple[Any, 
             agrees = item.grid == item.layout.grid if item.grid else tokens == item.layout.tokens
             if agrees or any(rule in blamed for rule in _GEOMETRY_RULES):
                 observations.append((item.kind, tuple(item.info), item.grid, tokens))
-    return blamed, observations, paths, roots
+    return blamed, observations or (), paths, roots or ()  # an empty tuple is spooled at no cost
 
 
 def _is_explicable(finding: DraftFinding) -> bool:

@@ -5,9 +5,13 @@ from vllint.rules.media import about, not_opened
 
 
 def check(item: Item, row: AnyRow) -> Results:
-    trainer = row.context.trainer.for_item(item.options)
     info = item.info
-    if (info is None or ((info.rotated or info.mirrored) and _is_named(item))) and trainer.shows_sideways(item.kind):
+    return _findings(item, row) if info is None or ((info.rotated or info.mirrored) and _is_named(item)) else ()
+
+
+def _findings(item: Item, row: AnyRow) -> Results:
+    trainer, info = row.context.trainer.for_item(item.options), item.info
+    if trainer.shows_sideways(item.kind):
         yield from not_opened(item, "missing", "unreadable")
         if info is not None:
             how = "on its side" if info.rotated else "flipped or upside down"
