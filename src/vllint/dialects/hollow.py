@@ -5,7 +5,6 @@ stretch between is a hole, written as one character in private use that gives it
 """
 
 import re
-import sys
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any, Literal
@@ -21,7 +20,7 @@ from vllint.modalities import KINDS
 # What a key holds: wording, media, or something that stays, such as a role. Of any other key only the type stays.
 KeyUse = Literal["text", "media", "kept"]
 
-_MEDIA, _KEPT = map(sys.intern, ("media", "kept"))
+_COPY = dict.copy  # raises TypeError for anything else
 _MOST_OBJECTS = 4096
 _HOLES = [chr(FIRST_HOLE + index) for index in range(1024)]
 _TOO_ODD = re.compile(r"<(?:\|im_|\|endoftext|[^<>\s]*+\Z)")  # a turn's edge, or a tag that the next part could close
@@ -33,42 +32,55 @@ _OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: True}
 class Hollower:
     def __init__(self, own_keys: Mapping[str, KeyUse]) -> None:
         """`own_keys` are those that a trainer reads, beyond what the dialects do."""
-        self._uses = _USES | {key: sys.intern(use) for key, use in own_keys.items()}
+        uses = {**_USES, **own_keys}
+        self._kept, self._texts, self._media = (
+            frozenset(key for key in uses if uses[key] == use) for use in ("kept", "text", "media")
+        )
 
     def __call__(self, row: Row, values: list[Any]) -> Row:
         """What is taken out goes to `values`. Raises IndexError or ValueError for a row that is too odd for it."""
         if not _MAYBE_RENDERED.isdisjoint(row) and rendered_key(row):
             raise ValueError
         # One loop over copies of all the row's objects: a call for each would cost a third more.
-        use_of, objects = self._uses.get, [row.copy()]
+        kept, texts, objects = self._kept, self._texts, [row.copy()]
         for hollow in islice(objects, _MOST_OBJECTS):
-            for key, value in hollow.items():
-                use = use_of(key)
-                if use is _KEPT:
+            for key in hollow:
+                if key in kept:
                     continue
-                if use is None:
-                    if value:
+                value = hollow[key]
+                if key not in texts:
+                    if value and key in self._media:
+                        hollow[key] = _media(value, values, objects)
+                    elif value:
                         hollow[key] = _OTHERS.get(type(value), _OTHER)
-                elif use is _MEDIA:
-                    hollow[key] = _media(value, values, objects)
+                elif type(value) is list:
+                    try:
+                        hollow[key] = listed = list(map(_COPY, value))
+                        objects += listed
+                    except TypeError:
+                        hollow[key] = _mixed(key, value, values, objects)
                 elif type(value) is str and value.strip() is value and value and "<" not in value:
                     hollow[key] = _HOLES[len(values)]  # as _text would, for what most texts are
                     values.append(value)
-                elif key == PAIRS_KEY and type(value) is list and value and type(value[0]) is not dict:
-                    hollow[key] = _OTHERS[list]  # no pairs, but metadata
-                elif type(value) is list:
-                    hollow[key] = listed = []
-                    for one in value:
-                        if type(one) is dict:
-                            objects.append(one := one.copy())
-                        elif type(one) is list:  # a pair of `history`. Of bare captions the longest is taken
-                            one = [_text(inner, values, objects) for inner in one]
-                        listed.append(one)
                 else:
                     hollow[key] = _text(value, values, objects)
         if len(objects) > _MOST_OBJECTS:
             raise ValueError
         return objects[0]
+
+
+def _mixed(key: str, items: list[Any], values: list[Any], objects: list[Row]) -> Any:
+    """A list of more than objects, such as the pairs of `history`. Bare captions stay, since the longest is taken."""
+    if key == PAIRS_KEY and type(items[0]) is not dict:
+        return _OTHERS[list]  # no pairs, but metadata
+    listed = []
+    for one in items:
+        if type(one) is dict:
+            objects.append(one := one.copy())
+        elif type(one) is list:
+            one = [_text(inner, values, objects) for inner in one]
+        listed.append(one)
+    return listed
 
 
 def _text(value: Any, values: list[Any], objects: list[Row]) -> Any:
@@ -117,8 +129,8 @@ _KEYS_BY_KIND = (key % kind for key in ("%s_url", "input_%s", "rejected_%ss") fo
 _MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
 _USES = (
     dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS, PAIRS_KEY), "text")
-    | dict.fromkeys(_MEDIA_KEYS, _MEDIA)
-    | dict.fromkeys(("role", "from", "type", "tools", "tool_calls", "reasoning_content", "file_name"), _KEPT)
+    | dict.fromkeys(_MEDIA_KEYS, "media")
+    | dict.fromkeys(("role", "from", "type", "tools", "tool_calls", "reasoning_content", "file_name"), "kept")
 )
 
 

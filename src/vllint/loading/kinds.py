@@ -82,13 +82,15 @@ def any_more_than_text(texts: Iterable[str]) -> bool:
     return False
 
 
-def in_json(records: list[Record], whole: list[Any] | None = None, unread: Iterable[str] = ()) -> set[Fact]:
+def in_json(
+    records: list[Record], whole: list[Any] | None = None, unread: Iterable[str] = (), *, is_array: bool
+) -> set[Fact]:
     """Given the rows to take `whole`, it looks only at the `unread` columns of the others."""
     rows = list(map(_VALUE, records))
     facts: set[Fact] = set()
     columns: list[tuple[Path, list[Any]]] = [((), rows if whole is None else whole)]
     columns += [((key,), list(map(dict.get, rows, repeat(key)))) for key in unread]
-    is_odd = _may_be_odd(records, rows)
+    is_odd = not is_array and _may_be_odd(records, rows)  # an array goes to a lenient parser, which minds only HUGE
     for path, column in columns:
         types = set(map(type, column))
         for kind in types - {type(None)}:
@@ -106,7 +108,8 @@ def in_json(records: list[Record], whole: list[Any] | None = None, unread: Itera
                 columns.append(((*path, 0), list(chain.from_iterable(values))))
             else:
                 facts.update(zip(repeat(path), _SCALARS[kind](values)))
-                is_odd |= kind is float and not sum(map(abs, values)) < 2**63  # orjson makes a float of a huge integer
+                # orjson makes a float of a huge integer. Python's parser, which takes over at a NaN, does not.
+                is_odd |= (kind is float or (kind is int and is_array)) and not sum(map(abs, values)) < 2**63
     return facts.union(*map(_oddities, records)) if is_odd else facts
 
 

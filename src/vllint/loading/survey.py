@@ -3,6 +3,7 @@
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import compress, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -44,7 +45,8 @@ class Survey:
     def __init__(self, source: Source, rename: Callable[[Any, str], str | None]) -> None:
         """`rename` takes a row and a field of its view, and gives the stored field."""
         self._is_csv, self._rename = isinstance(source, Delimited), rename
-        self._find: Callable[[list[Record]], set[Fact]] = kinds.in_csv if self._is_csv else kinds.in_json
+        in_json = partial(kinds.in_json, is_array=source.form == "a JSON array")
+        self._find: Callable[..., set[Fact]] = kinds.in_csv if self._is_csv else in_json
         self._is_chunked = source.is_json_lines
         self._chunk, self._count, self._seen = 0, 0, set[Fact]()
         self._structures, self._unread = set[Structure](), set[str]()
@@ -77,7 +79,7 @@ class Survey:
             start = stop
 
     def _notes(self, records: list[Record], rows: list[Any]) -> Iterator[tuple[Record, Any]]:
-        found = self._find(records) if self._is_csv else kinds.in_json(records, self._new(records, rows), self._unread)
+        found = self._find(records) if self._is_csv else self._find(records, self._new(records, rows), self._unread)
         new = found - self._seen
         self._seen |= new
         if len(self._seen) > _MOST_FACTS or ((), Kind.UNFOLLOWED) in new:
