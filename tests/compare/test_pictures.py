@@ -124,6 +124,34 @@ def test_resized_and_encoded_copies(scan, here):
     assert matches(result) == [(row, 0) for row in range(1, 6)] and "look the same" in result.findings[0]["message"]
 
 
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("RGB", {"progressive": True}),
+        ("RGB", {"subsampling": 0, "restart_marker_rows": 1}),
+        ("RGB", {"comment": b"\x08\x00\xf0\x01\x40"}),  # as the frame states its size
+        ("CMYK", {}),
+        ("L", {}),
+    ],
+)
+def test_half_a_jpeg_hashes_as_the_whole_does(mode, options):
+    scene(5).convert(mode).save(file := io.BytesIO(), "JPEG", **options)
+    half = pixels.upper_half(file.getvalue(), MediaInfo(320, 240, "JPEG"))
+    whole = pixels.reduced(file.getvalue(), None)
+    assert half.is_upper_half and (pixels.look_of(half) ^ pixels.look_of(whole)).bit_count() <= 4
+
+
+def test_pictures_that_differ_only_below_the_middle(scan, here):
+    names = []
+    for seed in range(12):
+        picture = Image.new("RGB", (320, 240), "white")
+        picture.paste(scene(seed), (0, 140))
+        names.append(saved(picture, f"{seed}.jpg"))
+    copies = [saved(Image.open(f"{seed}.jpg").resize((240, 180)), f"{seed}.png") for seed in (2, 9)]
+    upside_down = saved(Image.open("5.jpg").rotate(180), "turned.jpg", exif=exif(3))
+    assert matches(scan(showing(*names, *copies, upside_down), *SIMILAR)) == [(12, 2), (13, 9), (14, 5)]
+
+
 def test_copies_of_symmetric_pictures(scan, here):
     names = []
     for radius in (40, 60, 80, 100):

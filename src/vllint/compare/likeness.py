@@ -50,7 +50,8 @@ def _unexplained(difference: Any, picture: Any) -> Any:
     """Without what a blur, a sharpening or a shift of under a pixel accounts for."""
     padded = np.pad(picture, 1, "edge")
     neighbours = (padded[1:-1, 2:], padded[1:-1, :-2], padded[2:, 1:-1], padded[:-2, 1:-1])
-    slopes = np.stack([(one - picture).ravel() for one in neighbours])
+    slopes = np.stack(neighbours).reshape(len(neighbours), -1)
+    slopes -= picture.ravel()
     # Not by matrix products, for which BLAS starts threads of its own.
     products = np.einsum("ik,jk->ij", slopes, slopes) + np.eye(len(slopes))
     weights = np.linalg.solve(products, np.einsum("ik,k->i", slopes, difference.ravel())).clip(-0.5, 0.5)
@@ -66,5 +67,6 @@ def _by_tile(combine: Any, values: Any) -> Any:
 
 def _tint(first: Reduced, second: Reduced, size: tuple[int, int]) -> float:
     """The largest difference in colour. Codecs keep that only coarsely."""
-    one, other = (np.asarray(picture.upright(*size, "YCbCr"), np.int16) for picture in (first, second))
+    small = (picture.upright(*size, "YCbCr", Image.Resampling.BOX) for picture in (first, second))
+    one, other = (np.asarray(picture, np.int16) for picture in small)
     return float(np.abs(one - other)[..., 1:].max())

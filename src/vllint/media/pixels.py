@@ -2,18 +2,22 @@
 
 import io
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllint.faults import is_machine_fault
+from vllint.modalities.base import MediaInfo
 
 if TYPE_CHECKING:
     from PIL.Image import Image, Resampling
 
 HASH_SIDE = 32
 _BALLAST = 16  # it moves no pixel by more than 10 levels of 255
+_FRAME = struct.Struct(">BHH").pack  # a JPEG's bits, height and width
+_MARGIN = 16  # lines past the middle, into which resizing reaches
 _ORIENTATION = 0x0112
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF's orientations, as Image.Transpose
 
@@ -29,6 +33,7 @@ class Reduced(NamedTuple):
     box: tuple[float, float, float, float]  # the part of it that is the picture, since a scaled JPEG is padded
     orientation: int
     size: tuple[int, int]  # at full scale, upright
+    is_upper_half: bool = False  # and `box` is only that
 
     def upright(self, width: int, height: int, mode: str, how: "Resampling | None" = None) -> "Image":
         """At this size, and on white where it is transparent."""
@@ -36,10 +41,14 @@ class Reduced(NamedTuple):
 
         image = on_colour("white", self.image)
         size = (height, width) if self.orientation >= 5 else (width, height)
-        image = image.convert("L").convert(mode) if mode in ("L", "F") else image
+        image = _in_mode(_in_mode(image, "L"), mode) if mode in ("L", "F") else image
         # With no `reducing_gap`, which gives the last few lines of a picture the weight of many.
-        image = image.resize(size, Image.Resampling.BILINEAR if how is None else how, self.box).convert(mode)
+        image = _in_mode(image.resize(size, Image.Resampling.BILINEAR if how is None else how, self.box), mode)
         return image.transpose(Image.Transpose(_TURNS[self.orientation])) if self.orientation in _TURNS else image
+
+
+def _in_mode(image: "Image", mode: str) -> "Image":
+    return image if image.mode == mode else image.convert(mode)  # which would copy it
 
 
 @contextmanager
@@ -65,6 +74,23 @@ def reduced(data: bytes, side: int | None) -> Reduced:
         size = size if draft else image.size  # Pillow turns a TIFF as it loads it
         box = draft[1] if draft else (0, 0, *size)
         return Reduced(_in_plain_mode(image), box, orientation, size[::-1] if orientation >= 5 else size)
+
+
+def upper_half(data: bytes, info: MediaInfo) -> Reduced:
+    """All that the hash needs. A JPEG that claims half its height is decoded in half the time; others come whole."""
+    from PIL import Image
+
+    width, height = size = info[:2]
+    if info.format == "JPEG" and not info.rotated and not info.mirrored and height >= 2 * HASH_SIDE:
+        with suppress(UndecodableError), _decoding():  # some damage troubles only a decoder that passes over it
+            frame, short = _FRAME(8, height, width), _FRAME(8, height // 2 + _MARGIN, width)
+            image: Image.Image = Image.open(io.BytesIO(data.replace(frame, short, 1)))
+            draft = image.draft("L", (HASH_SIDE, HASH_SIDE))
+            image.load()
+            scale = draft[1][2] / width if draft else 1
+            if _orientation(image) == 1:  # Pillow also finds one in XMP
+                return Reduced(_in_plain_mode(image), (0, 0, width * scale, height * scale / 2), 1, size, True)
+    return reduced(data, HASH_SIDE)
 
 
 def orientation_of(data: bytes) -> int:
@@ -120,25 +146,29 @@ def as_file(picture: Any) -> bytes:
 
 
 def look_of(small: Reduced) -> int:
-    """Its perceptual hash, of 64 bits."""
+    """The perceptual hash of its upper half, of 64 bits. That only gathers candidates, and misses no more copies."""
     import imagehash
     import numpy as np
     from PIL import Image
 
-    scale, pattern = _ballast()
-    grey = np.asarray(small.upright(HASH_SIDE, HASH_SIDE, "L")) * scale + pattern
-    return int.from_bytes(np.packbits(imagehash.phash(Image.fromarray(grey.astype(np.uint8))).hash).tobytes())
+    if small.is_upper_half:
+        grey = small.upright(HASH_SIDE, HASH_SIDE, "L")
+    else:
+        grey = small.upright(HASH_SIDE, 2 * HASH_SIDE, "L").crop((0, 0, HASH_SIDE, HASH_SIDE))
+    return int.from_bytes(np.packbits(imagehash.phash(Image.blend(grey, *_ballast())).hash).tobytes())
 
 
 @cache
-def _ballast() -> tuple[float, Any]:
-    """A factor that leaves room for a faint pattern, and that pattern, which has some of each frequency in the hash.
+def _ballast() -> tuple["Image", float]:
+    """A pattern that has some of each frequency in the hash, and its small share of what is hashed.
 
     A symmetric or nearly blank picture lacks most of them, so that a codec's noise would decide those bits.
     """
     import numpy as np
+    from PIL import Image
     from scipy.fft import idctn
 
     strengths = np.linspace(-_BALLAST, _BALLAST, 64)[np.arange(64) * 27 % 64].reshape(8, 8)
     pattern = idctn(strengths, s=(HASH_SIDE, HASH_SIDE), norm="ortho")
-    return (254 - np.ptp(pattern)) / 255, pattern - pattern.min() + 0.5
+    share = float(np.ptp(pattern)) / 255
+    return Image.fromarray(((pattern - pattern.min()) / share).round().astype(np.uint8)), share

@@ -33,10 +33,10 @@ class Student:
 
     def of_file(self, kind: Kind, info: MediaInfo, file: MediaFile, path: str | None) -> Studied:
         studied, look = Studied(*info), None
-        if kind == "image" and (
-            self._looks or (self._blanks and (self._decodes or blankness.may_be_blank(file, info)))
-        ):
-            look = self._decode(studied, file.read(file.size, 0))
+        if kind == "image":
+            may_be_blank = self._blanks and (self._decodes or blankness.may_be_blank(file, info))
+            if may_be_blank or self._looks:
+                look = self._decode(studied, file.read(file.size, 0), may_be_blank)
         if self._signs:
             tail = file.read(HEAD, max(file.size - HEAD, HEAD)) if file.size > HEAD else b""
             origin = digest(file.read(file.size, 0)) if path is None else path
@@ -60,10 +60,10 @@ class Student:
         studied.is_damaged = any(frame.is_damaged for frame in known)
         return studied
 
-    def _decode(self, studied: Studied, data: bytes) -> int | None:
+    def _decode(self, studied: Studied, data: bytes, may_be_blank: bool) -> int | None:
         try:
-            small = pixels.reduced(data, pixels.HASH_SIDE)
-            studied.colour = blankness.only_colour(data, small) if self._blanks else None
+            small = pixels.reduced(data, pixels.HASH_SIDE) if may_be_blank else pixels.upper_half(data, studied)
+            studied.colour = blankness.only_colour(data, small) if may_be_blank else None
             return pixels.look_of(small) if self._looks and min(small.size) >= _LEAST_SIDE else None
         except pixels.UndecodableError:
             studied.is_damaged = True
