@@ -64,6 +64,18 @@ def five_an_image(index: int) -> Chat:
     return realistic(index, images={f"shared/{index // 5:09}.{photo.suffix}": photo})
 
 
+def one_image(index: int) -> Chat:
+    """All that Axolotl reads."""
+    photo = pictures.photo(random.Random(f"single {index}").randrange(pictures.ORIGINALS))
+    return realistic(index, images={f"single/{index:09}.{photo.suffix}": photo})
+
+
+def question(index: int) -> Chat:
+    """A prompt for reinforcement learning, as long as a whole conversation."""
+    chat = realistic(index)
+    return replace(chat, turns=[("user", " ".join(text for _, text in chat.turns))])
+
+
 def with_tools(index: int) -> Chat:
     """One to four tools on offer, and a call and its result before the first answer."""
     chat, chance = realistic(index), random.Random(f"tools {index}")
@@ -125,6 +137,10 @@ def as_sharegpt(chat: Chat) -> Row:
 def as_typed_parts(chat: Chat) -> Row:
     turns = [{"role": role, "content": parts(text)} for role, text in chat.turns]
     return {"messages": turns, "images": list(chat.images), **chat.extras}
+
+
+def as_problem(chat: Chat) -> Row:
+    return {"problem": chat.turns[0][1], "answer": "B", "images": list(chat.images), **chat.extras}
 
 
 def as_embedded(chat: Chat) -> Row:

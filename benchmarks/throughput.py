@@ -23,11 +23,15 @@ import baseline
 from timing import Cost, Runner
 from workloads import LIMIT, MISSING, Workloads, demo_rows
 
+from vllint.models import load_model
+from vllint.settings import Settings
+from vllint.trainers import find_trainer
+
 # The arguments that name a dataset of so many rows, with its model, trainer and limit.
 Dataset = Callable[[int], list[object]]
 
 PARTS = ("scan", "count", "harder", "demo", "workers", "slow", "start-up", "plain", "stored", "video", "growth")
-PARTS += ("audio",)
+PARTS += ("pairs", "audio")
 SCAN = ("scan", "--format", "json")  # every finding is written out, and can be checked
 LOAD_PROCESSOR = "import sys, transformers; transformers.AutoProcessor.from_pretrained(sys.argv[1])"
 PARSE = {
@@ -83,10 +87,23 @@ class Benchmark:
         self._one_more_row("scan", "scan, preference rows", self._llamafactory("preference"), shape="preference")
         # The processor would raise on the faults, so it gets the rows as they were before.
         self._one_more_row("scan", "scan, a third faulty", self._llamafactory("faulty"), is_sound=False)
+
+    def pairs(self) -> None:
+        """Other trainers, and other models: CPU time for one more row"""
+        pairs = [
+            ("unsloth", self.model, "realistic", self.data.typed_parts),
+            ("axolotl", self.model, "single", partial(self.data.typed_parts, shape="single")),
+            ("easyr1", self.model, "question", self.data.problems),
+        ]
         for model in self.other_models:
+            for trainer in ("hf", "llamafactory", "swift"):
+                settings = Settings(trainer=trainer)
+                if find_trainer(settings, load_model(model, settings)).is_compared:
+                    pairs.append((trainer, model, "realistic", self.data.messages))
+        for trainer, model, shape, file in pairs:
             for command in ("scan", "count"):
-                dataset = self._flags(self.data.messages, model=model)
-                self._one_more_row(command, f"{command}, hf, {Path(model).name}", dataset, model=model)
+                name, dataset = f"{command}, {trainer}, {Path(model).name}", self._flags(file, trainer, model)
+                self._one_more_row(command, name, dataset, shape=shape, model=model)
 
     def demo(self) -> None:
         """LLaMA-Factory's mllm_demo, repeated: CPU time for one more row"""
@@ -271,7 +288,7 @@ def parse_options() -> argparse.Namespace:
         "--model",
         action="append",
         required=True,
-        help="a Qwen-VL processor folder or Hub id; give it again to add any other model to the harder shapes",
+        help="a Qwen-VL processor folder or Hub id; give it again to add any other model to the pairs",
     )
     parser.add_argument("--rows", type=int, default=50_000, help="every size scales with it (default: %(default)s)")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="run these parts")

@@ -38,14 +38,19 @@ class Workloads:
             "preference": chats.preference,
             "faulty": chats.faulty,
             "shared": chats.five_an_image,
+            "single": chats.one_image,
+            "question": chats.question,
         }
         self._linked: set[str] = set()
 
     def messages(self, rows: int, shape: str = "realistic", suffix: str = "jsonl") -> str:
         return self._file(f"{shape}-messages-{rows}.{suffix}", self._rows(shape, rows, chats.as_messages))
 
-    def typed_parts(self, rows: int) -> str:
-        return self._file(f"realistic-parts-{rows}.jsonl", self._rows("realistic", rows, chats.as_typed_parts))
+    def typed_parts(self, rows: int, shape: str = "realistic") -> str:
+        return self._file(f"{shape}-parts-{rows}.jsonl", self._rows(shape, rows, chats.as_typed_parts))
+
+    def problems(self, rows: int) -> str:
+        return self._file(f"question-problems-{rows}.jsonl", self._rows("question", rows, chats.as_problem))
 
     def embedded(self, rows: int, suffix: str = "parquet") -> str:
         return self._file(f"realistic-embedded-{rows}.{suffix}", self._rows("realistic", rows, chats.as_embedded))

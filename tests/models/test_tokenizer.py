@@ -1,5 +1,6 @@
 """The quick tokenizer, and the places of tokens that are worked out without offsets, against transformers' own."""
 
+import json
 import shutil
 from itertools import accumulate
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from record_pairs import folders
 from support.processors import load
 from vllint.models import load_model
 from vllint.settings import Settings
@@ -15,6 +17,7 @@ AWKWARD = [
     "'s", "'LL", "'ſ", " ", "   ", "\n", "\r\n", "\t", "\x0b", "\x85", "\xa0", "\u3000",
     "猫", "한", "\u1100\u1161", "\u0301", "\u089d\u0323", "🙂", "👩‍💻",
     "<|im_end|>", "<|im_", "<|image_pad|>", "<tool_call>", "1", "٣", "a", "Ab", "...", "\x00", "=" * 30,
+    "\u2581", "<eos>", "<start_of_turn>", "<0x41>", " the", "\n\nthe",
 ]  # fmt: skip
 TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(exclude_categories=["Cs"]), max_size=14).map("".join)
 
@@ -26,10 +29,23 @@ def after_much_text(folder):
     return tokenizer
 
 
-@pytest.fixture(scope="module", params=["tiny", "full"])
-def tokenizers(request, tiny):
-    full = request.param == "full"
-    folder = request.getfixturevalue("reference_data") / "processors/qwen2.5-vl" if full else tiny("qwen3-vl")
+def without_gaps(folder):
+    """As a real vocabulary is. fastokens loads no other."""
+    saved = json.loads((folder / "tokenizer.json").read_text())
+    vocabulary = saved["model"]["vocab"]
+    vocabulary |= {f"<unused{index}>": index for index in {*range(max(vocabulary.values()))} - {*vocabulary.values()}}
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    return folder
+
+
+@pytest.fixture(scope="module", params=["tiny", "full", pytest.param("pieces", marks=pytest.mark.slow)])
+def tokenizers(request, tiny, tmp_path_factory):
+    if request.param == "pieces":
+        folder = without_gaps(folders.build("gemma3n", None, tmp_path_factory.mktemp("pieces")))
+    elif request.param == "full":
+        folder = request.getfixturevalue("reference_data") / "processors/qwen2.5-vl"
+    else:
+        folder = tiny("qwen3-vl")
     ours = after_much_text(folder)
     assert ours._quick is not None
     return ours, load(folder).tokenizer
@@ -54,9 +70,9 @@ def test_halves_have_the_tokens_of_the_whole(tokenizers, before, word, after):
 @given(st.lists(TEXTS, min_size=1, max_size=4))
 def test_each_token_belongs_to_the_text_in_which_it_starts(tokenizers, texts):
     ours, real = tokenizers
-    encoding = real("".join(texts), return_offsets_mapping=True)
+    encoding = real("".join(texts), return_offsets_mapping=True, add_special_tokens=False)
     starts = list(accumulate((start for start, _ in encoding["offset_mapping"]), max))
-    ids, counts = ours.encode_joined(texts, first=True)
+    ids, counts = ours.encode_joined(texts, first=False)
     assert ids == encoding["input_ids"]
     assert list(accumulate(counts)) == [sum(start < edge for start in starts) for edge in accumulate(map(len, texts))]
 

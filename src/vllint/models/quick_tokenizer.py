@@ -8,7 +8,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from vllint.models.tokenizer_classes import MARKS_SPACES
+
 WORTH_LOADING = 2**21  # characters
+_AT_SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
 _PROBES = ("Hello,  world's\t 'S 12345\r\n\n  x ", " 猫は e\u0301 \U0001f469\u200d\U0001f4bb ٣½\x0b", "")
 
 
@@ -32,10 +35,12 @@ def load_quick(backend: Any, added_tokens: Iterable[str]) -> Any | None:
 
 
 def _is_supported(saved: str) -> bool:
-    """Only what was tested: byte-level BPE, whose added tokens take no white space with them."""
+    """Only what was tested: byte-level BPE or Gemma's, whose added tokens take no white space with them."""
     config = json.loads(saved[: saved.index('"vocab":')] + '"vocab": null}}')
     plain_tokens = not any(
         token["lstrip"] or token["rstrip"] or token["single_word"] for token in config["added_tokens"]
     )
-    is_byte_level = config["model"].get("type") == "BPE" and "ByteLevel" in json.dumps(config["pre_tokenizer"])
-    return plain_tokens and is_byte_level and config["normalizer"] in (None, {"type": "NFC"})
+    model, normalizer, splitter = config["model"], config["normalizer"], config["pre_tokenizer"]
+    is_byte_level = "ByteLevel" in json.dumps(splitter) and normalizer in (None, {"type": "NFC"})
+    is_gemmas = normalizer == MARKS_SPACES and splitter in (None, _AT_SPACES) and bool(model.get("byte_fallback"))
+    return plain_tokens and model.get("type") == "BPE" and (is_byte_level or is_gemmas)

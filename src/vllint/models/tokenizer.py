@@ -19,11 +19,20 @@ from vllint.families.base import Json
 from vllint.models.compiled_tokenizer import CompiledTokenizer
 from vllint.models.folder import read_json, read_text
 from vllint.models.quick_tokenizer import WORTH_LOADING, load_quick
-from vllint.models.tokenizer_classes import AS_SAVED, RECIPES, Recipe, from_transformers, loaded_class
+from vllint.models.tokenizer_classes import (
+    AS_SAVED,
+    MARKS_SPACES,
+    RECIPES,
+    SPACE,
+    Recipe,
+    from_transformers,
+    loaded_class,
+)
 from vllint.quirks import NEWEST, quirks_of
 from vllint.wording import first_line
 
 _BETWEEN_WORDS = re.compile(r" (?<=[a-z] )[a-z]")  # where Qwen's pattern always splits
+_ACROSS_WORDS, _BYTE = re.compile(f"{SPACE}(?<=[a-z]{SPACE})"), re.compile("<0x[0-9A-F]{2}>")
 _EMPTY_MODEL: Json = {"type": "BPE", "vocab": {}, "merges": []}
 _TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
@@ -102,10 +111,10 @@ class Tokenizer:
         ids = self.encode(text, first)
         if len(texts) == 1:
             return ids, [len(ids)]
-        # Offsets come only from the slow tokenizer; but in a byte-level one, tokens are as long as their bytes.
+        # Offsets come only from the slow tokenizer; but most kinds of token tell how many bytes they stand for.
         starts = list(accumulate(self._sizes_of(ids), initial=0))
         sizes = [len(one.encode()) for one in texts]
-        if starts.pop() != sum(sizes) or not self._is_byte_level or not unicodedata.is_normalized("NFC", text):
+        if starts.pop() != sum(sizes) or not self._keeps_bytes or not unicodedata.is_normalized("NFC", text):
             if isinstance(self._backend, CompiledTokenizer):
                 return ids, self._counts_by_spelling(texts, ids)
             offsets = self._backend.encode(text, add_special_tokens=first and self._opens(text)).offsets
@@ -150,16 +159,28 @@ class Tokenizer:
     @cached_property
     def _sizes(self) -> "array[int]":
         """How long each token is spelled. A small array stays in the CPU's cache."""
-        sizes = [len(token or "") for token in map(self._backend.id_to_token, range(self.last_id + 1))]
+        sizes = list(map(_bytes_in_piece if self._only_marks_spaces else len, self._spellings()))
         return array("B" if max(sizes) < 256 else "I", sizes)
+
+    def _spellings(self) -> list[str]:
+        return [token or "" for token in map(self._backend.id_to_token, range(self.last_id + 1))]
 
     @cached_property
     def _splits_at_words(self) -> bool:
-        return bool(self._recipe and self._recipe.splits_at_words) and not any(" " in token for token in self._added)
+        if any(" " in token for token in self._added):
+            return False
+        if self._only_marks_spaces:
+            return not _ACROSS_WORDS.search("\0".join(self._spellings()))
+        return bool(self._recipe and self._recipe.splits_at_words)
 
     @cached_property
-    def _is_byte_level(self) -> bool:
-        return "ByteLevel" in str(self._backend.pre_tokenizer)
+    def _only_marks_spaces(self) -> bool:
+        """As Gemma's does."""
+        return self._recipe is not None and self._recipe.parts["normalizer"] == MARKS_SPACES
+
+    @cached_property
+    def _keeps_bytes(self) -> bool:
+        return self._only_marks_spaces or "ByteLevel" in str(self._backend.pre_tokenizer)
 
     def _added_tokens(self, saved: list[Json]) -> dict[str, Json]:
         """In the order in which transformers adds them."""
@@ -235,6 +256,10 @@ def _from_merges(folder: Path) -> Json:
     lines = (read_text(folder, "merges.txt") or "").split("\n")
     merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
     return {"version": "1.0", "model": _EMPTY_MODEL | {"vocab": read_json(folder, "vocab.json"), "merges": merges}}
+
+
+def _bytes_in_piece(token: str) -> int:
+    return 1 if _BYTE.fullmatch(token) else len(token.replace(SPACE, " ").encode())
 
 
 def _content(token: Any) -> Any:

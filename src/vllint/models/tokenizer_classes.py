@@ -25,7 +25,8 @@ _QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?%s+|\p{N}"
     r"| ?[^\s%s\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_SPACE = "\u2581"
+SPACE = "\u2581"
+MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 
 
 class Recipe(NamedTuple):
@@ -76,14 +77,13 @@ def _gpt2(config: Json) -> Recipe:
 
 
 def _gemma(_: Json) -> Recipe:
-    spaces = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
     named = {f"{name}_token": f"<{name}>" for name in ("bos", "eos", "unk", "pad", "mask")}
-    return Recipe({"normalizer": spaces, "pre_tokenizer": None}, True, named)
+    return Recipe({"normalizer": MARKS_SPACES, "pre_tokenizer": None}, True, named)
 
 
 def _llama(config: Json) -> Recipe:
     scheme = "never" if config.get("add_prefix_space") is False else "always" if config.get("legacy") else "first"
-    spaces = {"type": "Metaspace", "replacement": _SPACE, "prepend_scheme": scheme, "split": False}
+    spaces = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": False}
     named = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
     return Recipe({"normalizer": None, "pre_tokenizer": spaces}, True, named)
 
