@@ -234,10 +234,8 @@ class Benchmark:
         return lambda rows: [file(rows), "--model", model or self.model, "--trainer", trainer, "--max-length", LIMIT]
 
     def _loop(self, shape: str, model: str) -> Callable[[], float]:
-        sample = [
-            baseline.conversations(chat, self.data.folder) for chat in self.data.sample(shape, self.rows * 2 // 5)
-        ]
-        return partial(baseline.seconds_a_row, model, sample)
+        samples, folder = self.data.samples(shape, self.rows * 2 // 5), self.data.folder
+        return lambda: baseline.seconds_a_row(model, [baseline.conversations(chat, folder) for chat in next(samples)])
 
     def _scan(self, rows: int, *arguments: object, jobs: int = 1) -> Cost:
         cost = self.run.vllint(*SCAN, *arguments, "--jobs", jobs)

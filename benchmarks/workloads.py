@@ -128,13 +128,18 @@ class Workloads:
 
         return self._file(f"sounds-{suffix}-{rows}.jsonl", written())
 
-    def sample(self, shape: str, rows: int, size: int = 100) -> list[Chat]:
-        """Rows evenly spaced by their pixels, which decide the processor's time; a random few would be far off."""
+    def samples(self, shape: str, rows: int, size: int = 100) -> Iterator[list[Chat]]:
+        """Rows evenly spaced by their pixels, which decide the processor's time; a random few would be far off.
+
+        Each sample has other rows, or the tokenizer would have all their words in its cache.
+        """
         ranked = sorted(
             map(self.shapes[shape], range(min(rows, 5000))),
             key=lambda chat: sum(picture.width * picture.height for picture in chat.images.values()),
         )
-        return [ranked[(2 * place + 1) * len(ranked) // (2 * size)] for place in range(size)]
+        chance = random.Random(0)
+        while True:
+            yield [ranked[int((place + chance.random()) * len(ranked) / size)] for place in range(size)]
 
     def _rows(self, shape: str, rows: int, form: Callable[[Chat], Row]) -> Iterator[Row]:
         for chat in map(self.shapes[shape], range(rows)):
