@@ -8,15 +8,15 @@ Sort = Literal["box", "point", "polygon"]
 NUMBER = re.compile(r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 KEYS: dict[str, Sort] = {"bbox_2d": "box", "bbox": "box", "bboxes": "box", "point_2d": "point"}
 
-_FLAT = r"""(?:[-+\d.,\s"']|(?<=\d)[eE]|\\[n"])"""
+_FLAT = r"""(?>[-+\d.,\s"']|(?<=\d)[eE]|\\[n"])"""
 _GROUP = rf"[\[(]{_FLAT}*+[\])]"
-_GROUPS = rf"(?:{_GROUP}(?:[\s,]|\\n)*+)++"
+_GROUPS = rf"(?>{_GROUP}(?>[\s,]|\\n)*+)++"
 _SHAPES = re.compile(
     rf"""(?P<key>{"|".join(KEYS)})(?:\\?["']|(?<=_2d))\s{{0,8}}:\s*+(?:\\?["'](?=[\[(]))?
-        (?P<value>[\[(](?:\s|\\n)*+{_GROUPS}[\])]|{_GROUPS}|(?P<unclosed>[\[(]{{0,2}}[-\d.,\s]++))
+        (?P<value>[\[(](?>\s|\\n)*+{_GROUPS}[\])]|{_GROUPS}|(?P<unclosed>[\[(]{{0,2}}[-\d.,\s]++))
     |<(?P<tag>\|(?:box|point|quad)_start\||\|begin_of_box\||box|point|quad)>(?P<body>[-\d.,\s()\[\]]++)
     |data-(?P<attribute>bbox)=\\?["'](?P<words>[-\d.,\s]++)
-    |<points?(?P<pairs>(?:\s++x\d*+=\\?"[-\d.]++\\?"\s++y\d*+=\\?"[-\d.]++\\?")++)""",
+    |<points?(?P<pairs>(?>\s++x\d*+=\\?"[-\d.]++\\?"\s++y\d*+=\\?"[-\d.]++\\?")++)""",
     re.VERBOSE | re.ASCII,
 )
 _STRETCH = re.compile(r"[^\[\]()]+")

@@ -39,7 +39,7 @@ _BARE_KEY = "messages"  # under which a view shows a bare list of turns
 _PRINTED = ("[{'", "{'", "['")
 _WAS_TEXT = "\0"  # before a key: few loaders decode a list that is saved as text
 _LONGEST_PRINTED = 2**20  # Python's parser needs about a hundred times its input in memory
-_PIECE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|array\(|,\s*dtype=[\w<']+\)|[\w.+-]+|\S""")
+_PIECE = re.compile(r"""'(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+"|array\(|,\s*dtype=[\w<']+\)|[\w.+-]+|\S""")
 
 
 def parse_columns(pairs: Mapping[str, str]) -> dict[str, str]:

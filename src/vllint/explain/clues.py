@@ -123,7 +123,7 @@ _SUFFIXES = "|".join(suffix for modality in MODALITIES.values() for suffix in mo
 _FILE = re.compile(
     rf"""(?<=['"])[^'"\n]{{1,1000}}\.(?:{_SUFFIXES})(?=['"])|(?<!\S)[^\s'"]{{1,1000}}\.(?:{_SUFFIXES})\b""", re.I
 )
-_TURN_TEXT = re.compile(r"""['"](?:content|value|text)['"]: ?('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")""")
+_TURN_TEXT = re.compile(r"""['"](?:content|value|text)['"]: ?('(?>[^'\\\n]|\\.)*+'|"(?>[^"\\\n]|\\.)*+")""")
 _LAST_LINES = 2**16
 
 

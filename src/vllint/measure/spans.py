@@ -85,7 +85,7 @@ def marks_in_text(text: str, tokens: MediaTokens) -> list[Mark]:
 def _pattern(tokens: MediaTokens) -> re.Pattern[str]:
     texts = zip(_ROLES, (re.escape(token) or "(?!)" for token in tokens), strict=True)
     return re.compile(
-        "|".join(f"({one})" if role.endswith(("start", "end")) else f"((?:{one})++)" for role, one in texts)
+        "|".join(f"({one})" if role.endswith(("start", "end")) else f"((?>{one})++)" for role, one in texts)
     )
 
 

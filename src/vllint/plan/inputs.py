@@ -36,7 +36,7 @@ _PACKED_DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv)\.(bz2|xz|lz4|zip)$", re.IG
 _MANY_USES = ("CSV", "TSV", "a WebDataset shard")  # such a file is a shard only beside a dataset of its form
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]*){0,2}")
 _HUB_PREFIX = re.compile(r"hf://datasets/|hf:")
-_COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[\]}])', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(rb'("(?>[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[\]}])', re.DOTALL)
 _ROWS_TO_TELL = 256
 _EXCLUDED, _NOT_DATASETS = "excluded by the config", "not datasets"
 

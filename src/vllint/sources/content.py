@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from vllint.sources.base import Record
 
 _LABEL_SIZE = 60
-_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(:?)')
+_STRING = re.compile(r'"((?>[^"\\]|\\.)*+)"(:?)')
 _TELLING = re.compile(r"[ ./<\\]")  # no role, tag or digest has one of these
 
 

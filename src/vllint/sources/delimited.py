@@ -51,7 +51,7 @@ class Delimited(TextRows):
 
     def encode(self, record: Record, value: Any) -> bytes:
         text = record.raw.decode()
-        cell = re.compile(rf'"(?:[^"]|"")*+"|[^{re.escape(self.delimiter)}\r\n]*')
+        cell = re.compile(rf'"(?>[^"]|"")*+"|[^{re.escape(self.delimiter)}\r\n]*')
         pieces, position = [], 0
         for name in self.names:
             match = cell.match(text, position)

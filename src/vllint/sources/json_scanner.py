@@ -13,11 +13,11 @@ from vllint.sources.base import Record
 from vllint.sources.json_text import occurrences
 from vllint.sources.packing import CHUNK
 
-_SPACE = re.compile(rb"[ \t\r\n]*+(?:\xef\xbb\xbf[ \t\r\n]*+)*+")
+_SPACE = re.compile(rb"[ \t\r\n]*+(?>\xef\xbb\xbf[ \t\r\n]*+)*+")
 # A string can't hold a raw line end, so a missing quote is given up on at the end of its line.
-_STRING_BODY = rb'[^"\\\n]*+(?:\\[^\n][^"\\\n]*+)*+'
+_STRING_BODY = rb'[^"\\\n]*+(?>\\[^\n][^"\\\n]*+)*+'
 _IN_STRING = re.compile(_STRING_BODY)
-_UP_TO_BRACKET = re.compile(rb'[^"\[\]{}]*+(?:"' + _STRING_BODY + rb'"[^"\[\]{}]*+)*+')
+_UP_TO_BRACKET = re.compile(rb'[^"\[\]{}]*+(?>"' + _STRING_BODY + rb'"[^"\[\]{}]*+)*+')
 _BARE_VALUE = re.compile(rb"[^,\]{\[\n]*+")
 _QUOTE, _BACKSLASH = b'"\\'
 
