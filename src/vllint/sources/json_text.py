@@ -4,10 +4,12 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import orjson
 
+_DEEPEST, _TOO_DEEP = 1024, "the row is nested too deeply"  # as in orjson
 _DECODER = json.JSONDecoder()
 _OPENING = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
 _MAIN_KEY = re.compile(
@@ -30,15 +32,26 @@ def parse(raw: bytes) -> tuple[Any, str | None]:
         pass
     # The standard library also reads what Python's own json.dumps writes: NaN and lone surrogates.
     try:
-        return json.loads(raw.decode()), None
+        value = json.loads(raw.decode())
+        return (None, _TOO_DEEP) if _is_too_deep(value, raw) else (value, None)
     except UnicodeDecodeError as error:
         return None, f"not UTF-8: byte 0x{raw[error.start]:02x} at offset {error.start}"
     except json.JSONDecodeError as error:
         return None, f"not JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}"
     except RecursionError:
-        return None, "the row is nested too deeply"
+        return None, _TOO_DEEP
     except ValueError:
         return None, "the row holds a number with too many digits"
+
+
+def _is_too_deep(value: Any, raw: bytes) -> bool:
+    """From Python 3.12, its own parser goes far past the recursion limit."""
+    level = [value] if occurrences(b"[", raw) + occurrences(b"{", raw) > _DEEPEST else []
+    for _ in range(_DEEPEST):
+        containers = (one.values() if type(one) is dict else one for one in level if type(one) in (dict, list))
+        if not (level := list(chain.from_iterable(containers))):
+            return False
+    return True
 
 
 def is_object(raw: bytes) -> bool:
