@@ -35,7 +35,7 @@ ScanOptions.__doc__ = "The command line's options, with underscores. None means 
 
 
 def stub() -> str:
-    keys = "".join(f"    {name}: {getattr(kind, '__name__', kind)}\n" for name, kind in _KEYS.items())
+    keys = "".join(f"    {name}: {'bool' if kind is bool else kind}\n" for name, kind in _KEYS.items())
     return (
         "# Written by `python -m vllint.scan_options`; declare options in settings.py.\n"
         "import collections.abc\nimport os\nfrom typing import Any, Protocol, TypeAlias, TypedDict\n\n"

@@ -89,6 +89,13 @@ def test_rotation_equals_the_decoded_frames(tmp_path, name, angle):
     assert probe(str(tmp_path / name), "video")[:2] == ((64, 96) if turned else (96, 64))
 
 
+def test_a_title_that_is_not_utf8(tmp_path):
+    write_video(tmp_path / "clip.mkv", 4)
+    data = (tmp_path / "clip.mkv").read_bytes()
+    assert b"Lavf" in data
+    assert probe(data.replace(b"Lavf", b"Caf\xe9"), "video") == probe(data, "video")
+
+
 def test_damage_in_the_middle_needs_a_decode():
     data = bytearray(image_bytes(90, 60))
     data[60:80] = bytes(20)

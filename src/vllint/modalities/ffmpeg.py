@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from vllint.faults import MachineError
 from vllint.modalities.base import DamageError
@@ -43,7 +43,9 @@ class Nameless:
 def open_container(file: BinaryIO) -> "InputContainer":
     import av
 
-    return av.open(Nameless(file), "r", container_options=_OPTIONS, metadata_errors="ignore")
+    # Before version 19, a title that is not UTF-8 raises without this option. From then on, the option does.
+    leniency: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    return av.open(Nameless(file), "r", container_options=_OPTIONS, **leniency)
 
 
 @contextmanager

@@ -222,7 +222,8 @@ class _Unpacker(io.RawIOBase):
         return size
 
     def close(self) -> None:
-        self.file.close()
+        if hasattr(self, "file"):  # it is also closed if opening that raised
+            self.file.close()
         super().close()
 
     def _refill(self) -> bool:
