@@ -45,7 +45,8 @@ def open_container(file: BinaryIO) -> "InputContainer":
 
     # Before version 19, a title that is not UTF-8 raises without this option. From then on, the option does.
     leniency: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    return av.open(Nameless(file), "r", container_options=_OPTIONS, **leniency)
+    container: InputContainer = av.open(Nameless(file), "r", container_options=_OPTIONS, **leniency)
+    return container
 
 
 @contextmanager
