@@ -68,10 +68,13 @@ def test_the_model_that_is_guessed(scan):
 
 
 def test_a_file_is_told_by_its_content(vllint, here):
-    (here / "b.wav").write_bytes(write_sound(here / "b.mp3", 16000, 1, 32000).read_bytes())
-    data = write_jsonl(here / "data.jsonl", [heard("b.mp3"), heard("b.wav")])
-    named, misnamed = (line["media"][0]["tokens"] for line in vllint("count", data, "-m", OMNI).lines)
-    assert named == misnamed and named in (50, 51)  # some encoders leave their padding in
+    import soundfile  # PyAV 19's encoder would add its padding to the length
+
+    soundfile.write(here / "b.wav", [0.1, -0.1] * 16000, 16000, format="MP3")
+    data = write_jsonl(here / "data.jsonl", [heard(), heard("b.wav")])
+    assert [line["media"] for line in vllint("count", data, "-m", OMNI).lines] == [
+        [{"kind": "audio", "grid_thw": None, "tokens": 50}]
+    ] * 2
 
 
 def test_clips_without_a_token(scan, here, clip):

@@ -19,7 +19,6 @@ _PNG_END = b"IEND\xaeB`\x82"
 _JPEG_END = b"\xff\xd9"
 _SEGMENT = struct.Struct(">HH").unpack_from
 _SEGMENT_MARKERS = frozenset((*range(0xFFC0, 0xFFD0), *range(0xFFDA, 0xFFFF)))  # those with a length
-_PASSED_OVER = _SEGMENT_MARKERS - {0xFFC0, 0xFFC1, 0xFFC2, 0xFFDA, 0xFFE1}
 _ORIENTATION = 0x0112
 _TIFF_WIDTH, _TIFF_HEIGHT = 0x0100, 0x0101
 _MIRRORINGS, _QUARTER_TURNS = (2, 3, 4), (5, 6, 7, 8)
@@ -97,13 +96,11 @@ def _jpeg(file: MediaFile) -> MediaInfo | None:
             if last < 0:
                 raise DamageError(_CUT)
         marker, length = _SEGMENT(window, at)
-        if marker in _PASSED_OVER and length >= 2:
-            pass
-        elif marker not in _SEGMENT_MARKERS or length < 2:
+        if marker not in _SEGMENT_MARKERS or length < 2:
             return None
-        elif marker == 0xFFDA:
+        if marker == 0xFFDA:
             break
-        elif marker <= 0xFFC2 and window[at + 4] == 8:  # a Huffman frame of 8 bits
+        if marker <= 0xFFC2 and window[at + 4] == 8:  # a Huffman frame of 8 bits
             height, width = _SEGMENT(window, at + 5)
             # Only tables follow as a rule, and they matter only in a file that does not end as it should.
             if ends_well and window.find(b"Exif\0\0", at, at + 1024) < 0:
