@@ -88,7 +88,7 @@ from vllint.models.tokenizer import Tokenizer
 tokenizer, results = Tokenizer(Path(sys.argv[1])), []
 for texts in json.loads(sys.argv[2]) * 2:
     ids, counts = tokenizer.encode_joined(texts, first=True)
-    results.append([ids, counts, tokenizer.decode(ids), tokenizer.count("".join(texts), first=True)])
+    results.append([ids := ids.tolist(), counts, tokenizer.decode(ids), tokenizer.count("".join(texts), first=True)])
     tokenizer.expect(10**9)
 print(json.dumps([tokenizers.__version__, results]))
 """

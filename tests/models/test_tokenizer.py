@@ -73,7 +73,7 @@ def test_each_token_belongs_to_the_text_in_which_it_starts(tokenizers, texts):
     encoding = real("".join(texts), return_offsets_mapping=True, add_special_tokens=False)
     starts = list(accumulate((start for start, _ in encoding["offset_mapping"]), max))
     ids, counts = ours.encode_joined(texts, first=False)
-    assert ids == encoding["input_ids"]
+    assert ids.tolist() == encoding["input_ids"]
     assert list(accumulate(counts)) == [sum(start < edge for start in starts) for edge in accumulate(map(len, texts))]
 
 

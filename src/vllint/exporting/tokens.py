@@ -30,7 +30,8 @@ class Tokens:
                 own = self._of_short(texts[0]) if len(texts[0]) < _SHORT else self._tokenizer.encode(texts[0], False)
                 own_flags = parts * len(own)
             else:
-                own, sizes = self._tokenizer.encode_joined(texts, False)
+                joined, sizes = self._tokenizer.encode_joined(texts, False)
+                own = joined.tolist()
                 own_flags = bytearray().join(parts[at : at + 1] * size for at, size in enumerate(sizes))
             start = 0
             if not self._pads.isdisjoint(own):

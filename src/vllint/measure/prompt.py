@@ -1,11 +1,13 @@
 """A row's prompt, with its wording and its items' layouts written in, and its tokens."""
 
 import re
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice, repeat
 from operator import call
+from typing import TYPE_CHECKING
 
 from vllint.dialects.sample import KeyPath, Text
 from vllint.families.base import Family, Layout
@@ -17,6 +19,9 @@ from vllint.modalities import KINDS
 from vllint.models.tokenizer import Tokenizer
 from vllint.trainers.prompt import APART, END, Piece
 from vllint.trainers.sequence import ANSWER, DELIMITER, PAD, TRAINED, TURN_END, masked
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _DROPPED_MEDIA = Unchecked("the chat template drops media", "the chat template drops or repeats media")
 _FOREIGN = Unchecked("only the real processor knows the text round this model's placeholders")
@@ -69,7 +74,8 @@ class Prompt:
 
 
 def prompt_of(row: AnyRow) -> Prompt | Unchecked:
-    context, runs = row.context, list[int]()
+    context = row.context
+    runs: list[int] = []
     if isinstance(row, ChatRow):
         size, outline, layouts = row.size, row.structure.outline, row.layouts
     else:
@@ -115,10 +121,9 @@ def any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
 
 def tokenized(prompt: Prompt) -> bytes:
     """The row's sequence. A token that spans a join belongs to the piece in which it starts."""
-    ids: list[int] = []
-    row, context, model, sizes = prompt.row, prompt.row.context, prompt.row.context.model, []
+    row, context, model = prompt.row, prompt.row.context, prompt.row.context.model
     assert model.tokenizer is not None
-    pieces, chunks = prompt.pieces(), list[list[str]]()
+    ids, sizes, pieces, chunks = array("i"), list[int](), prompt.pieces(), list[list[str]]()
     for text, flags in pieces:
         chunks += [[]] if flags & APART or not chunks else []
         chunks[-1].append(text)
@@ -126,16 +131,31 @@ def tokenized(prompt: Prompt) -> bytes:
         new, counts = model.tokenizer.encode_joined(chunk, first=prompt.opens and not ids)
         ids += new
         sizes += counts
-    tokens = b"".join(bytes((flags & ~APART,)) * size for (_, flags), size in zip(pieces, sizes, strict=True))
+    tokens = b"".join([bytes((flags & ~APART,)) * size for (_, flags), size in zip(pieces, sizes, strict=True)])
     if isinstance(row, ChatRow) and (ranges := context.trainer.trained_ranges(ids)) is not None:
         trained = bytearray(len(ids) + 1)
         for span in ranges:
             trained[span.start : span.stop] = bytes((TRAINED,)) * len(span)
         tokens = _either(masked(tokens, ~TRAINED), trained[: len(ids)])
-    if isinstance(row, ChatRow) and (untrained := context.trainer.untrained_ids):
-        tokens = bytes(flags & ~TRAINED if one in untrained else flags for one, flags in zip(ids, tokens, strict=True))
-    controls = {model.token_ids.get(token): flags for token, flags in _control_flags(context.family).items()}
-    return _with_runs(_either(tokens, bytes(map(controls.get, ids, repeat(0)))), prompt.runs)
+    added, kept = _flags_by_id(context)
+    flags_of = added.take(ids) | memoryview(tokens)
+    return _with_runs((flags_of & kept.take(ids) if isinstance(row, ChatRow) else flags_of).tobytes(), prompt.runs)
+
+
+@lru_cache(maxsize=8)
+def _flags_by_id(context: Context) -> tuple["np.ndarray", "np.ndarray"]:
+    """Those that a token has wherever it stands, and those that it can have in a conversation."""
+    import numpy as np
+
+    model = context.model
+    assert model.tokenizer is not None
+    size = model.tokenizer.last_id + 1
+    added, kept = np.zeros(size, np.uint8), np.full(size, 0xFF, np.uint8)
+    for token, flags in _control_flags(context.family).items():
+        if token in model.token_ids:
+            added[model.token_ids[token]] = flags
+    kept[list(context.trainer.untrained_ids)] = 0xFF ^ TRAINED
+    return added, kept
 
 
 def token_ids(prompt: Prompt) -> list[int]:

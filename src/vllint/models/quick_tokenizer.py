@@ -5,29 +5,32 @@ It gave the same ids as `tokenizers` on all awkward text that was tried; the oth
 """
 
 import json
-from collections.abc import Iterable
+from array import array
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from vllint.models.tokenizer_classes import MARKS_SPACES
 
+# Takes texts, and whether they open a sequence. Gives the bytes of an array of all their ids, and of their offsets.
+Quick = Callable[[list[str], bool], tuple[bytes, bytes]]
 WORTH_LOADING = 2**21  # characters
 _AT_SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
 _PROBES = ("Hello,  world's\t 'S 12345\r\n\n  x ", " 猫は e\u0301 \U0001f469\u200d\U0001f4bb ٣½\x0b", "")
 
 
-def load_quick(backend: Any, added_tokens: Iterable[str]) -> Any | None:
+def load_quick(backend: Any, added_tokens: Iterable[str]) -> Quick | None:
     saved = backend.to_str()
     if not _is_supported(saved):
         return None
     try:
         import fastokens
 
-        quick = fastokens.Tokenizer.from_json_str(saved)
+        quick: Quick = fastokens.Tokenizer.from_json_str(saved).encode_batch_flat
     except (ImportError, ValueError):
         return None
     probes = [*_PROBES, *(f"a {token} b{token}{token}\n" for token in list(added_tokens)[:300])]
     agrees = all(
-        quick.encode(probe, add_special_tokens=opens).ids == backend.encode(probe, add_special_tokens=opens).ids
+        array("i", quick([probe], opens)[0]).tolist() == backend.encode(probe, add_special_tokens=opens).ids
         for probe in probes
         for opens in (True, False)
     )

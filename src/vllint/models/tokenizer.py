@@ -5,12 +5,10 @@ import re
 import unicodedata
 from array import array
 from bisect import bisect_left
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
-from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
@@ -18,7 +16,7 @@ from vllint.errors import VllintError
 from vllint.families.base import Json
 from vllint.models.compiled_tokenizer import CompiledTokenizer
 from vllint.models.folder import read_json, read_text
-from vllint.models.quick_tokenizer import WORTH_LOADING, load_quick
+from vllint.models.quick_tokenizer import WORTH_LOADING, Quick, load_quick
 from vllint.models.tokenizer_classes import (
     AS_SAVED,
     MARKS_SPACES,
@@ -31,6 +29,10 @@ from vllint.models.tokenizer_classes import (
 from vllint.quirks import NEWEST, quirks_of
 from vllint.wording import first_line
 
+if TYPE_CHECKING:
+    import numpy as np
+
+_ID_BYTES = array("i").itemsize
 _BETWEEN_WORDS = re.compile(r" (?<=[a-z] )[a-z]")  # where Qwen's pattern always splits
 _ACROSS_WORDS, _BYTE = re.compile(f"{SPACE}(?<=[a-z]{SPACE})"), re.compile("<0x[0-9A-F]{2}>")
 _EMPTY_MODEL: Json = {"type": "BPE", "vocab": {}, "merges": []}
@@ -43,7 +45,7 @@ class Tokenizer:
         self, folder: Path, model_type: str = "", transformers: str = NEWEST, trust_remote_code: bool = False
     ) -> None:
         self._folder = folder
-        self._quick: Any = None
+        self._quick: Quick | None = None
         self._has_tried_quick = False
         self._characters = 0  # tokenized without it
         self._config = config = read_json(folder, "tokenizer_config.json")
@@ -84,13 +86,12 @@ class Tokenizer:
     def expect(self, times: float) -> None:
         """So many times the text seen until now is likely to come in all."""
         if not self._has_tried_quick and self._characters * times >= WORTH_LOADING:
-            # A compiled one is as quick as it stands.
-            is_quick = isinstance(self._backend, CompiledTokenizer)
-            quick = self._backend if is_quick else load_quick(self._backend, self.token_ids)
+            is_quick = isinstance(self._backend, CompiledTokenizer)  # as it stands
+            quick = None if is_quick else load_quick(self._backend, self.token_ids)
             self._has_tried_quick, self._quick = True, quick
 
     def count(self, text: str, first: bool) -> int:
-        return len(self._encoding(text, first and self._opens(text)))
+        return len(self._packed(text, first)) // _ID_BYTES
 
     def halves(self, text: str, start: int) -> tuple[str, ...]:
         """The text cut soon after `start`, if there is a place where that changes no token."""
@@ -99,68 +100,72 @@ class Tokenizer:
 
     def encode(self, text: str, first: bool = True) -> list[int]:
         """Only the `first` text of a sequence gets the tokens that open one."""
-        ids: list[int] = self._encoding(text, first and self._opens(text)).ids
-        return ids
+        return array("i", self._packed(text, first)).tolist()
 
     def decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=False))
 
-    def encode_joined(self, texts: list[str], first: bool) -> tuple[list[int], list[int]]:
+    def encode_joined(self, texts: list[str], first: bool) -> tuple["array[int]", list[int]]:
         """The ids of the joined texts, and how many start in each."""
         text = "".join(texts)
-        ids = self.encode(text, first)
-        if len(texts) == 1:
-            return ids, [len(ids)]
+        ids = array("i", self._packed(text, first))
+        if len(texts) == 1 or not ids:
+            return ids, [len(ids)] + [0] * (len(texts) - 1)
         # Offsets come only from the slow tokenizer; but most kinds of token tell how many bytes they stand for.
-        starts = list(accumulate(self._sizes_of(ids), initial=0))
-        sizes = [len(one.encode()) for one in texts]
-        if starts.pop() != sum(sizes) or not self._keeps_bytes or not unicodedata.is_normalized("NFC", text):
-            if isinstance(self._backend, CompiledTokenizer):
-                return ids, self._counts_by_spelling(texts, ids)
+        ends, joins = self._ends(ids), list(accumulate(map(len, texts if text.isascii() else map(str.encode, texts))))
+        if ends[-1] == joins.pop() and self._keeps_bytes and unicodedata.is_normalized("NFC", text):
+            edges = [join and 1 + ended for join, ended in zip(joins, ends.searchsorted(joins).tolist(), strict=True)]
+        elif isinstance(self._backend, CompiledTokenizer):
+            edges = self._edges_by_spelling(texts, ids.tolist())
+        else:
             offsets = self._backend.encode(text, add_special_tokens=first and self._opens(text)).offsets
-            starts, sizes = list(accumulate((start for start, _ in offsets), max)), list(map(len, texts))
-        edges = [0, *(bisect_left(starts, join) for join in accumulate(sizes[:-1])), len(ids)]
-        return ids, [stop - start for start, stop in pairwise(edges)]
+            starts = list(accumulate((start for start, _ in offsets), max))
+            edges = [bisect_left(starts, join) for join in accumulate(map(len, texts[:-1]))]
+        return ids, [stop - start for start, stop in pairwise([0, *edges, len(ids)])]
 
-    def _counts_by_spelling(self, texts: list[str], ids: list[int]) -> list[int]:
+    def _edges_by_spelling(self, texts: list[str], ids: list[int]) -> list[int]:
         """Without offsets: a join lies as far into the tokens' spelling as the text before it is long when spelled.
 
         Where one character or added token reaches across a join, a token may be counted on its other side.
         """
         bare = self.encode("".join(texts), first=False)
         opening = next(skip for skip in range(len(ids) + 1) if ids[skip : skip + len(bare)] == bare)
-        starts = list(accumulate(self._sizes_of(bare), initial=0))[:-1]
+        starts = [0, *self._ends(array("i", bare)).tolist()][:-1]
         edges = [0]
         for before in accumulate(texts[:-1]):
-            join = sum(self._sizes_of(self.encode(before, first=False)))
+            join = self._ends(array("i", self._packed(before, False))).max(initial=0)
             count = bisect_left(starts, join)
             edge = len(ids) if count == len(bare) else opening + count  # closing tokens go with the last one
             edges.append(max(edges[-1], edge) if before else 0)
-        return [stop - start for start, stop in pairwise([*edges, len(ids)])]
+        return edges[1:]
 
-    def _encoding(self, text: str, opens: bool) -> Any:
+    def _packed(self, text: str, first: bool) -> bytes:
+        """The ids as the bytes of an array. An object for each would cost more than finding it."""
+        opens = first and self._opens(text)
         if self._quick is not None:
             try:
-                return self._quick.encode(text, add_special_tokens=opens)
+                return self._quick([text], opens)[0]
             except ValueError:
                 pass
         self._characters += len(text)
         self.expect(1)
-        return self._backend.encode_batch_fast([text], add_special_tokens=opens)[0]
+        return array("i", self._backend.encode_batch_fast([text], add_special_tokens=opens)[0].ids).tobytes()
 
     def _opens(self, text: str) -> bool:
         """A template that writes the BOS token itself gets no second one."""
         return not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
 
-    def _sizes_of(self, ids: list[int]) -> Sequence[int]:
-        """In one call, the waits for memory overlap."""
-        return itemgetter(*ids)(self._sizes) if len(ids) > 1 else [self._sizes[one] for one in ids]
+    def _ends(self, ids: "array[int]") -> "np.ndarray":
+        """Where each token ends, in the spelling of all."""
+        return self._sizes.take(ids).cumsum(dtype=int)
 
     @cached_property
-    def _sizes(self) -> "array[int]":
+    def _sizes(self) -> "np.ndarray":
         """How long each token is spelled. A small array stays in the CPU's cache."""
+        import numpy as np
+
         sizes = list(map(_bytes_in_piece if self._only_marks_spaces else len, self._spellings()))
-        return array("B" if max(sizes) < 256 else "I", sizes)
+        return np.array(sizes, np.min_scalar_type(max(sizes)))
 
     def _spellings(self) -> list[str]:
         return [token or "" for token in map(self._backend.id_to_token, range(self.last_id + 1))]

@@ -3,7 +3,7 @@
 The defaults are those of a trainer that hands paths and typed parts straight to the processor.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -388,7 +388,7 @@ class Trainer:
             return [(text, 0)]
         return split_at_answers(text) if self.family.writes_chatml else split_by_rendering(text, sample, render)
 
-    def trained_ranges(self, ids: list[int]) -> list[range] | None:
+    def trained_ranges(self, ids: Sequence[int]) -> list[range] | None:
         """For a trainer that finds its labels in the tokens, not in the turns."""
         return None
 

@@ -1,7 +1,7 @@
 """Trainer `qwen-vl-finetune`: the scripts in QwenLM/Qwen3-VL, at commit 9658872."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
@@ -108,7 +108,7 @@ class QwenVlFinetune(Trainer):
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         return role == "user"
 
-    def trained_ranges(self, ids: list[int]) -> list[range] | None:
+    def trained_ranges(self, ids: Sequence[int]) -> list[range] | None:
         assert self.model.tokenizer is not None
         word, end = self.model.tokenizer.encode("assistant"), self.model.token_ids.get("<|im_end|>")
         if len(word) != 1:

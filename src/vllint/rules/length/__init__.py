@@ -1,13 +1,14 @@
 """What the length rules share: each reports one loss, with the settings under which the row would fit."""
 
+import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from vllint.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.truncation import KEEPS_PLACEHOLDERS, Loss, Truncation
 from vllint.modalities import MODALITIES
-from vllint.modalities.base import Kind
+from vllint.modalities.base import Kind, MediaInfo
 from vllint.rules.base import Results
 
 
@@ -66,7 +67,18 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
         high = 2 * allowed * unit
     low = _last(fits, low, range(low - low % unit + unit, high, unit))
     high = min(low - low % unit + unit, high)
-    return high - 1 if fits(high - 1) else _last(fits, low, range(low + 1, high))
+    # Each finer value needs a trainer of its own, so the likely ones go first.
+    for step in (high, *(one for info, *_ in items for one in _steps(info, low))):
+        for value in (step, step - 1):
+            if low < value < high:
+                low, high = (value, high) if fits(value) else (low, value)
+    return _last(fits, low, range(low + 1, high))
+
+
+def _steps(info: MediaInfo, pixels: int) -> Iterator[int]:
+    """The next areas past `pixels` at which a side of the scaled picture reaches a whole number."""
+    for side, other in (info[:2], info[1::-1]) if info.width and info.height else ():
+        yield math.ceil((math.isqrt(pixels * side // other) + 1) ** 2 * other / side)
 
 
 def _last(holds: Callable[[int], bool], known: int, values: range) -> int:
