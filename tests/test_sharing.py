@@ -137,8 +137,17 @@ def two_parts(*texts):
     return chat([{"type": "text", "text": text} for text in texts])
 
 
-def with_private_reasoning(text):
-    return {"messages": [chats.turn("user", text), chats.turn("assistant", "A.", reasoning_content="\U000f0000")]}
+def with_private_call(text):
+    call = {"type": "function", "function": {"name": "\U000f0000", "arguments": {}}}
+    return {"messages": [chats.turn("user", text), chats.turn("assistant", "A.", tool_calls=[call])]}
+
+
+def with_reasoning(text):
+    return {"messages": [chats.turn("user", "Why?"), chats.turn("assistant", "So.", reasoning_content=text)]}
+
+
+def in_a_folder(name):
+    return {"file_name": name, "text": "A cat."}
 
 
 # By name: the model, a row for a text, the text of the rows that teach the structure, and that of a later row.
@@ -147,7 +156,9 @@ LATECOMERS = {
     "an odd control token": ("qwen3-vl", lambda text: {"image": chats.PATHS[0], "text": text}, "a", "a <|猫|> b"),
     "rendered text": ("qwen3-vl", lambda text: {"image": chats.PATHS[0], "text": text}, "a", "<|vision_start|>a"),
     "a pad across two parts": ("models/pixtral", lambda text: two_parts(text, "G]" + " cat" * 80), "a", "[IM"),
-    "a private-use character": ("models/thinking", with_private_reasoning, "\U000f0000", "a long question"),
+    "a private-use character": ("models/thinking", with_private_call, "\U000f0000", "a long question"),
+    "long reasoning": ("models/thinking", with_reasoning, "a", 'a "cat"\n' * 40 + "<|image_pad|>"),
+    "another kind of file": ("qwen3-vl", in_a_folder, chats.PATHS[0], "media/clip.mp4"),
 }
 
 
@@ -156,3 +167,9 @@ def test_wording_that_the_first_rows_did_not_have(compare, name):
     model, row, first, later = LATECOMERS[name]
     rows = [*[chat("Well?")] * 3, *[row(first)] * 3, row(later)]
     assert compare("scan --format json", rows, "-m", model, "--max-length", 30) and compare("count", rows, "-m", model)
+
+
+@pytest.mark.parametrize("rows", [map(with_reasoning, "abcdef"), map(in_a_folder, chats.PATHS[:6])])
+def test_reasoning_and_file_names_are_no_part_of_a_structure(compare, rows):
+    rows, flags = list(rows), ("-m", "models/thinking")
+    assert compare("scan --format json --select duplicate-row", [*rows, rows[0]], *flags) == len(rows)

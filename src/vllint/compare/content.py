@@ -18,6 +18,7 @@ from vllint.dialects.sample import (
     Text,
     Turn,
     dotted,
+    outline_of,
     value_at,
 )
 from vllint.findings import Failure, Unchecked
@@ -65,6 +66,7 @@ class _Shape(NamedTuple):
     turns: list[tuple[str, Form]]
     media: list[tuple[MediaRef, Any, str, int | None]]  # each with its holes, its field, and its place in the items
     tools: str
+    reasoning: list[Form]
     rejected: list[Form]
     beside: list[str]
     excerpts: list[KeyPath]
@@ -99,6 +101,8 @@ class Reader:
                 self._shapes = self._shapes if len(self._shapes) < _MOST_STRUCTURES else {}
                 self._shapes[structure] = shape
         setting, outcome = shape.tools, ""
+        for form in shape.reasoning:
+            setting += "\0" + form(values)
         for at in shape.excerpts:
             setting += _shown(value_at(value, at))
         for key in shape.beside:
@@ -202,10 +206,12 @@ def _shape(structure: Structure, row: Row) -> _Shape:
     media = [(ref, structure.holes_of(ref.value), dotted(ref.at), places.get(id(ref))) for ref in refs]
     read = {part.at[0] for branch in branches for part in branch.texts if part.at}
     holders = [ref.at[:-1] for ref in refs if len(ref.at) > 1 and _is_object(row, ref.at[:-1])]
+    extras = [value for turn in sample.turns if turn.extras for value in turn.extras.values()]
     return _Shape(
         [(turn.role, structure.form_of(_words(turn))) for turn in sample.turns],
         media,
-        _shown(sample.tools) + "".join(_shown(turn.extras) for turn in sample.turns),
+        _shown(sample.tools) + "".join(_shown(value) for value in extras if not isinstance(value, str)),
+        [structure.form_of(outline_of(value)) for value in extras if isinstance(value, str)],
         [structure.form_of(_words(turn)) for turn in sample.rejected.turns] if sample.rejected else [],
         sorted(_BESIDE.intersection(row) - read),
         [(*at, key) for at in holders for key in sorted(_EXCERPT.intersection(value_at(row, at)))],

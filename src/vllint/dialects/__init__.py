@@ -11,6 +11,7 @@ from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample, dot
 from vllint.dialects.turns import TURN_KEYS
 from vllint.dialects.view import KNOWN_COLUMNS
 from vllint.findings import DraftFinding
+from vllint.sources import json_text
 from vllint.wording import quoted, suggestion
 
 # In order: a trainer that finds `input_ids` uses them and not the conversation beside them.
@@ -25,7 +26,7 @@ DIALECTS: tuple[Callable[[Row], Sample | None], ...] = (
     pairs.read,
     stored.read_plain_text,
 )
-TOO_DEEP = DraftFinding("the row is nested too deeply")
+TOO_DEEP = DraftFinding(json_text.TOO_DEEP)
 _MAIN_KEYS = (*TURN_KEYS, "input_ids", "instruction", "query", "prompt", "caption")
 
 

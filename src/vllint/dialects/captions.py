@@ -9,6 +9,8 @@ from vllint.modalities import KINDS, MODALITIES, kind_of_file
 _QUESTION_KEYS = ("question", "problem")
 _ANSWER_KEYS = ("answer", "solution", "caption", "text", "txt")
 
+FILE_KEY = "file_name"
+
 
 def read(row: Row) -> ChatSample | None:
     question_key = next((key for key in _QUESTION_KEYS if isinstance(row.get(key), str)), None)
@@ -48,6 +50,6 @@ def _answer(row: Row, key: str) -> Turn | None:
 
 def _named_file(row: Row) -> list[MediaRef]:
     """As the metadata of a `datasets` image or video folder has it."""
-    name = row.get("file_name")
+    name = row.get(FILE_KEY)
     kind = kind_of_file(name) if isinstance(name, str) else None
-    return [MediaRef(kind, name, ("file_name",))] if kind else []
+    return [MediaRef(kind, name, (FILE_KEY,))] if kind else []

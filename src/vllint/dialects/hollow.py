@@ -4,29 +4,38 @@ Of a text, the TAGs (<image>, <think>) and the white space at its edges and roun
 stretch between is a hole, written as one character in private use that gives its place in the list of values.
 """
 
+import marshal
 import re
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any, Literal
 
 from vllint.dialects.assembly import REJECTED_KEYS
+from vllint.dialects.captions import FILE_KEY
 from vllint.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
 from vllint.dialects.paths import local_path
 from vllint.dialects.sample import FIRST_HOLE, HOLE, TAG, ChatSample, Row, Unread, value_at
 from vllint.dialects.stored import TEXT_KEYS, rendered_key
-from vllint.dialects.turns import PAIR_KEYS, PAIRS_KEY, TURN_KEYS
-from vllint.modalities import KINDS
+from vllint.dialects.turns import PAIR_KEYS, PAIRS_KEY, REASONING, TURN_KEYS
+from vllint.modalities import KINDS, MODALITIES, kind_of_file
 
 # What a key holds: wording, media, or something that stays, such as a role. Of any other key only the type stays.
 KeyUse = Literal["text", "media", "kept"]
 
-_COPY = dict.copy  # raises TypeError for anything else
+# A hollow row, flat so that it is quick to make and to look up: each object's keys and values, and then _NEXT.
+# A value is a string, None, the length of a list of the next objects, or else is marshalled with _NEXT for each object.
+Listing = tuple[Any, ...]
+
+_NEXT = ...
+_ITEMS = dict.items  # raises TypeError for anything else
+_FROZEN = marshal.dumps  # past its version 2, it tells equal strings apart by their identity
 _MOST_OBJECTS = 4096
+_NO_MEDIA = (dict, int, float)
 _HOLES = [chr(FIRST_HOLE + index) for index in range(1024)]
 _TOO_ODD = re.compile(r"<(?:\|im_|\|endoftext|[^<>\s]*+\Z)")  # a turn's edge, or a tag that the next part could close
 _OTHER = "\U0010fffd"  # stands for a value that no dialect reads, before the name of its type
 _TYPES = {kind.__name__: kind for kind in (str, bytes, int, float, list, dict)}
-_OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: True}
+_OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: _FROZEN(True, 2)}
 
 
 class Hollower:
@@ -37,59 +46,90 @@ class Hollower:
             frozenset(key for key in uses if uses[key] == use) for use in ("kept", "text", "media")
         )
 
-    def __call__(self, row: Row, values: list[Any]) -> Row:
-        """What is taken out goes to `values`. Raises IndexError or ValueError for a row that is too odd for it."""
+    def __call__(self, row: Row, values: list[Any], others: list[Any]) -> Listing:
+        """What fills the holes goes to `values`, and what leaves only its type to `others`.
+
+        Raises IndexError, TypeError or ValueError for a row that is too odd.
+        """
         if not _MAYBE_RENDERED.isdisjoint(row) and rendered_key(row):
             raise ValueError
-        # One loop over copies of all the row's objects: a call for each would cost a third more.
-        kept, texts, objects = self._kept, self._texts, [row.copy()]
-        for hollow in islice(objects, _MOST_OBJECTS):
-            for key in hollow:
-                if key in kept:
-                    continue
-                value = hollow[key]
-                if key not in texts:
-                    if value and key in self._media:
-                        hollow[key] = _media(value, values, objects)
-                    elif value:
-                        hollow[key] = _OTHERS.get(type(value), _OTHER)
-                elif type(value) is list:
-                    try:
-                        hollow[key] = listed = list(map(_COPY, value))
-                        objects += listed
-                    except TypeError:
-                        hollow[key] = _mixed(key, value, values, objects)
-                elif type(value) is str and value.strip() is value and value and "<" not in value:
-                    hollow[key] = _HOLES[len(values)]  # as _text would, for what most texts are
-                    values.append(value)
-                else:
-                    hollow[key] = _text(value, values, objects)
+        # One loop over all the row's objects: a call for each would cost a third more.
+        kept, texts, objects = self._kept, self._texts, [row]
+        listing: list[Any] = []
+        for one in islice(objects, _MOST_OBJECTS):
+            for key, value in _ITEMS(one):
+                if key in texts:
+                    if type(value) is str:
+                        if value.strip() is value and value and "<" not in value:
+                            values.append(value)  # as _text would, for what most texts are
+                            value = _HOLES[len(values) - 1]
+                        else:
+                            value = _text(value, values, objects)
+                    elif type(value) is list and value and type(value[0]) is dict:
+                        objects += value
+                        value = len(value)
+                    elif key == PAIRS_KEY and type(value) is list and value:  # no pairs, but metadata
+                        others.append(value)
+                        value = _OTHERS[list]
+                    else:
+                        value = _FROZEN(_mixed(value, values, objects), 2)
+                elif value and key not in kept:
+                    if key == FILE_KEY and type(value) is str:
+                        value = _media(value, values, objects) + _suffix(value)
+                    elif key in self._media:
+                        value = _FROZEN(_media(value, values, objects), 2)
+                    else:
+                        others.append(value)
+                        value = _OTHERS.get(type(value), _OTHER)
+                elif type(value) is not str and value is not None:
+                    value = _FROZEN(value, 2)
+                listing.append(key)
+                listing.append(value)
+            listing.append(_NEXT)
         if len(objects) > _MOST_OBJECTS:
             raise ValueError
-        return objects[0]
+        return tuple(listing)
 
 
-def _mixed(key: str, items: list[Any], values: list[Any], objects: list[Row]) -> Any:
-    """A list of more than objects, such as the pairs of `history`. Bare captions stay, since the longest is taken."""
-    if key == PAIRS_KEY and type(items[0]) is not dict:
-        return _OTHERS[list]  # no pairs, but metadata
-    listed = []
-    for one in items:
-        if type(one) is dict:
-            objects.append(one := one.copy())
-        elif type(one) is list:
-            one = [_text(inner, values, objects) for inner in one]
-        listed.append(one)
-    return listed
+def hollow_row(listing: Listing) -> Row:
+    def later() -> Row:
+        objects.append({})
+        return objects[-1]
+
+    def filled(value: Any) -> Any:
+        return list(map(filled, value)) if type(value) is list else later() if value is _NEXT else value
+
+    objects: list[Row] = [{}]
+    entries = iter(listing)
+    for one in objects:
+        for key in iter(entries.__next__, _NEXT):
+            value = next(entries)
+            if type(value) is int:
+                value = [_NEXT] * value
+            one[key] = filled(marshal.loads(value) if type(value) is bytes else value)
+    return objects[0]
+
+
+def _mixed(value: Any, values: list[Any], objects: list[Row]) -> Any:
+    """Under a key for text, such as the pairs of `history`. Bare captions stay, since the longest is taken."""
+    if type(value) is not list:
+        return _text(value, values, objects)
+    return [
+        [_text(inner, values, objects) for inner in one] if type(one) is list else _object(one, objects)
+        for one in value
+    ]
+
+
+def _object(value: Any, objects: list[Row]) -> Any:
+    if type(value) is not dict:
+        return value
+    objects.append(value)
+    return _NEXT
 
 
 def _text(value: Any, values: list[Any], objects: list[Row]) -> Any:
-    if type(value) is dict:
-        objects.append(value := value.copy())
-    elif type(value) is list:
-        return [_text(one, values, objects) if type(one) is dict else one for one in value]
     if type(value) is not str:
-        return value
+        return [_object(one, objects) for one in value] if type(value) is list else _object(value, objects)
     if "<" not in value:
         return _stretch(value, values)
     if _TOO_ODD.search(value):
@@ -104,7 +144,7 @@ def _stretch(text: str, values: list[Any]) -> str:
         return text
     hole = _HOLES[len(values)]
     values.append(core)
-    return hole if len(core) == len(text) else text.replace(core, hole, 1)
+    return hole if core is text else text[: (start := text.index(core[0]))] + hole + text[start + len(core) :]
 
 
 def _media(value: Any, values: list[Any], objects: list[Row]) -> Any:
@@ -112,14 +152,16 @@ def _media(value: Any, values: list[Any], objects: list[Row]) -> Any:
         if value and type(value[0]) is float:  # a waveform
             raise ValueError
         return [_media(one, values, objects) for one in value]
-    if type(value) is dict:
-        objects.append(value := value.copy())
-        return value
-    if not value or isinstance(value, int | float):
-        return value
+    if not value or isinstance(value, _NO_MEDIA):
+        return _object(value, objects)
     hole = _HOLES[len(values)]
     values.append(value)
     return hole.encode() if type(value) is not str else hole + "/" * (local_path(value) == value)
+
+
+def _suffix(name: str) -> str:
+    """One that stands for the file's kind, which its key does not tell."""
+    return "" if (kind := kind_of_file(name)) is None else f".{MODALITIES[kind].suffixes[0]}"
 
 
 _TEXT_KEYS = (*TURN_KEYS, *REJECTED_KEYS, *PAIR_KEYS, "content", "value", "chosen", "instruction", "output", "history")
@@ -128,9 +170,9 @@ _MAYBE_RENDERED = frozenset(TEXT_KEYS)
 _KEYS_BY_KIND = (key % kind for key in ("%s_url", "input_%s", "rejected_%ss") for kind in KINDS)
 _MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
 _USES = (
-    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS, PAIRS_KEY), "text")
+    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS, PAIRS_KEY, REASONING), "text")
     | dict.fromkeys(_MEDIA_KEYS, "media")
-    | dict.fromkeys(("role", "from", "type", "tools", "tool_calls", "reasoning_content", "file_name"), "kept")
+    | dict.fromkeys(("role", "from", "type", "tools", "tool_calls"), "kept")
 )
 
 
@@ -157,6 +199,8 @@ def seal(sample: ChatSample, absent: set[str]) -> None:
         branch.row = sealed(branch.row)
         for turn in branch.turns:
             turn.message = turn.message and value_at(branch.row, turn.at)
+            if turn.extras and type(reasoning := turn.extras.get(REASONING)) is str and HOLE.search(reasoning):
+                turn.extras[REASONING] = Unread(str, reasoning, absent)
         for ref in branch.refs:
             ref.value = sealed(ref.value)
         for text in branch.texts:

@@ -1,7 +1,7 @@
 """What a row stores, with each value's key path so that a repair can write it back."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from vllint.dialects.paths import local_path
@@ -54,6 +54,10 @@ class Unread:
     __eq__ = __ne__ = __hash__ = __str__ = __repr__ = __format__ = _refuse
 
 
+def outline_of(value: Any) -> Any:
+    return value.outline if type(value) is Unread else value
+
+
 @dataclass(slots=True)
 class MediaRef:
     kind: Kind
@@ -63,7 +67,7 @@ class MediaRef:
     @property
     def is_path(self) -> bool:
         """As it stands: no URL, and not the media themselves."""
-        return self.value.outline.endswith("/") if type(self.value) is Unread else local_path(self.value) == self.value
+        return "/" in self.value.outline if type(self.value) is Unread else local_path(self.value) == self.value
 
 
 @dataclass(slots=True)
@@ -74,8 +78,7 @@ class Text:
     @property
     def outline(self) -> str:
         """The text, for copying it. Only its TAGs, and white space at its edges and round them, are sure to show."""
-        text: Any = self.text
-        return str(text.outline if type(text) is Unread else text)
+        return str(outline_of(self.text))
 
     def stripped(self) -> "Text":
         text: Any = self.text
@@ -106,7 +109,7 @@ class Turn:
     extras: Row | None = None  # tool calls and reasoning, for the chat template
 
     def with_parts(self, parts: list[Text | Slot]) -> "Turn":
-        return replace(self, parts=parts)
+        return Turn(self.role, parts, self.at, self.content_at, self.stored_role, self.typed, self.message, self.extras)
 
 
 class ChatSample:

@@ -26,7 +26,8 @@ _SOURCE_KEYS = {
     kind: (kind, f"{kind}_url", "url", "path", "base64", "bytes", "value", f"input_{kind}") for kind in MODALITIES
 }
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_EXTRAS = ("tool_calls", "reasoning_content")
+REASONING = "reasoning_content"
+_EXTRAS = ("tool_calls", REASONING)
 PAIR_KEYS = ("system", "user", "human", "assistant", "gpt", "bot")
 
 

@@ -117,7 +117,7 @@ class _Load:
         return self._schema.types if self._schema else {}
 
     def _parser(self, file: DataFile) -> Parser:
-        if file.source.form != "a JSON array":
+        if not file.source.is_json_array:
             return "arrow"
         is_spaced = any(oddity.what == SPACE_BEFORE_ARRAY.what for oddity in file.oddities)
         return "pandas" if self._version == OLDEST or is_spaced else "rewritten"

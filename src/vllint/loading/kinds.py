@@ -3,17 +3,13 @@
 The rows are taken a column at a time, so that nearly all the work is done in C.
 """
 
-import json
 import math
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from enum import Enum
 from itertools import chain, repeat
 from operator import attrgetter
 from typing import Any
-
-import orjson
 
 from vllint.sources import json_text
 from vllint.sources.base import Record
@@ -66,8 +62,7 @@ _CELL = re.compile(
 )
 _OPENINGS = frozenset('-0123456789 \t\n\r\f\v[{"tfnNI')  # of all that _STRING matches
 _LONG_DIGITS = re.compile(r"\s*+[-+]?0*+\d{21}")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_GROUP, _VALUE, _RAW = map(attrgetter, ("lastgroup", "value", "raw"))
+_GROUP, _VALUE, _IS_STRICT = map(attrgetter, ("lastgroup", "value", "is_strict"))
 
 
 def shown(path: Path) -> str:
@@ -83,14 +78,13 @@ def any_more_than_text(texts: Iterable[str]) -> bool:
 
 
 def in_json(
-    records: list[Record], whole: list[Any] | None = None, unread: Iterable[str] = (), *, is_array: bool
-) -> set[Fact]:
-    """Given the rows to take `whole`, it looks only at the `unread` columns of the others."""
-    rows = list(map(_VALUE, records))
+    records: list[Record], whole: list[Any] | None = None, unread: Iterable[str] = ()
+) -> tuple[set[Fact], bool]:
+    """And whether a number may be odd. Given the rows to take `whole`, it sees only the others' `unread` columns."""
+    rows, is_strict, is_odd = list(map(_VALUE, records)), all(map(_IS_STRICT, records)), False
     facts: set[Fact] = set()
     columns: list[tuple[Path, list[Any]]] = [((), rows if whole is None else whole)]
     columns += [((key,), list(map(dict.get, rows, repeat(key)))) for key in unread]
-    is_odd = not is_array and _may_be_odd(records, rows)  # an array goes to a lenient parser, which minds only HUGE
     for path, column in columns:
         types = set(map(type, column))
         for kind in types - {type(None)}:
@@ -109,8 +103,8 @@ def in_json(
             else:
                 facts.update(zip(repeat(path), _SCALARS[kind](values)))
                 # orjson makes a float of a huge integer. Python's parser, which takes over at a NaN, does not.
-                is_odd |= (kind is float or (kind is int and is_array)) and not sum(map(abs, values)) < 2**63
-    return facts.union(*map(_oddities, records)) if is_odd else facts
+                is_odd |= (kind is float or (kind is int and not is_strict)) and not sum(map(abs, values)) < 2**63
+    return facts, is_odd
 
 
 def in_csv(records: list[Record]) -> set[Fact]:
@@ -150,36 +144,3 @@ def _of_floats(values: list[float]) -> list[Kind]:
 
 
 _SCALARS: dict[type, Any] = {str: _of_strings, int: _of_integers, float: _of_floats, bool: lambda _: [Kind.BOOL]}
-
-
-def _may_be_odd(records: list[Record], rows: list[Any]) -> bool:
-    """Parsing drops a repeated key, and its colon with it. Writing fails on a surrogate."""
-    stored = b"".join(map(_RAW, records))
-    try:
-        return json_text.occurrences(b":", orjson.dumps(rows)) != json_text.occurrences(b":", stored)
-    except orjson.JSONEncodeError:
-        return True
-
-
-def _oddities(record: Record) -> set[Fact]:
-    """What Python's parser takes and Arrow's does not."""
-    facts: set[Fact] = set()
-
-    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        seen: dict[str, Any] = {}
-        for key, value in pairs:
-            facts.update([((key,), Kind.REPEATED_KEY)] * (key in seen))
-            seen[key] = value
-        return seen
-
-    def integer(digits: str) -> None:
-        facts.update([((), Kind.HUGE)] * (len(digits) > 20 or not -(2**63) <= int(digits) < 2**64))
-
-    def constant(_: str) -> None:
-        facts.add(((), Kind.NOT_FINITE))
-
-    with suppress(RecursionError, ValueError):
-        row = json.loads(record.raw, object_pairs_hook=members, parse_int=integer, parse_constant=constant)
-        if b"\\u" in record.raw and _SURROGATE.search(json.dumps(row, ensure_ascii=False)):
-            facts.add(((), Kind.SURROGATE))
-    return facts

@@ -3,7 +3,6 @@
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import compress, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from vllint.dialects.sample import Text, dotted
 from vllint.findings import DraftFinding
 from vllint.loading import kinds
 from vllint.loading.kinds import MOST_PATHS, Fact, Kind, Path
+from vllint.loading.oddities import may_be_odd, oddities_of
 from vllint.measure import branches
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
@@ -45,8 +45,7 @@ class Survey:
     def __init__(self, source: Source, rename: Callable[[Any, str], str | None]) -> None:
         """`rename` takes a row and a field of its view, and gives the stored field."""
         self._is_csv, self._rename = isinstance(source, Delimited), rename
-        in_json = partial(kinds.in_json, is_array=source.form == "a JSON array")
-        self._find: Callable[..., set[Fact]] = kinds.in_csv if self._is_csv else in_json
+        self._minds_oddities = not self._is_csv and not source.is_json_array  # an array's parser minds only HUGE
         self._is_chunked = source.is_json_lines
         self._chunk, self._count, self._seen = 0, 0, set[Fact]()
         self._structures, self._unread = set[Structure](), set[str]()
@@ -79,17 +78,25 @@ class Survey:
             start = stop
 
     def _notes(self, records: list[Record], rows: list[Any]) -> Iterator[tuple[Record, Any]]:
-        found = self._find(records) if self._is_csv else self._find(records, self._new(records, rows), self._unread)
-        new = found - self._seen
+        is_odd = self._minds_oddities and may_be_odd(records, rows)
+        new = self._find(records, is_odd, rows) - self._seen
         self._seen |= new
         if len(self._seen) > _MOST_FACTS or ((), Kind.UNFOLLOWED) in new:
             yield records[0], (self._chunk, [((), Kind.UNFOLLOWED, False)])
             new.discard(((), Kind.UNFOLLOWED))
         by_start = dict(zip([record.start for record in records], rows, strict=True)) if new else {}
-        for record, facts in self._first_with(new, records):
+        for record, facts in self._first_with(new, records, is_odd):
             read = self._read_fields(record, by_start[record.start])
             in_order = sorted(facts, key=lambda fact: (len(fact[0]), str(fact)))
             yield record, (self._chunk, [(path, kind, kinds.shown(path) in read) for path, kind in in_order])
+
+    def _find(self, records: list[Record], is_odd: bool, rows: list[Any] | None = None) -> set[Fact]:
+        """Given their measured rows, it passes over what rows of the same structure have shown."""
+        if self._is_csv:
+            return kinds.in_csv(records)
+        passing = () if rows is None else (self._new(records, rows), self._unread)
+        found, has_odd_number = kinds.in_json(records, *passing)
+        return found.union(*map(oddities_of, records)) if is_odd or has_odd_number else found
 
     def _new(self, records: list[Record], rows: list[Any]) -> list[Any]:
         """Rows of one structure have the same kinds, but for unread columns and texts such as "123"."""
@@ -109,15 +116,15 @@ class Survey:
                     self._unread |= unread
         return new
 
-    def _first_with(self, wanted: set[Fact], records: list[Record]) -> Iterator[tuple[Record, set[Fact]]]:
-        """By halves, since most of what is new stands in the first row."""
+    def _first_with(self, wanted: set[Fact], records: list[Record], is_odd: bool) -> Iterator[tuple[Record, set[Fact]]]:
+        """It cuts them near their start, where most of what is new stands."""
         if wanted and len(records) == 1:
             yield records[0], wanted
         elif wanted:
-            head, tail = records[: len(records) // 2], records[len(records) // 2 :]
-            early = wanted & self._find(head)
-            yield from self._first_with(early, head)
-            yield from self._first_with(wanted - early, tail)
+            head, tail = records[: (cut := len(records) // 6 + 1)], records[cut:]
+            early = wanted & self._find(head, is_odd)
+            yield from self._first_with(early, head, is_odd)
+            yield from self._first_with(wanted - early, tail, is_odd)
 
     def _read_fields(self, record: Record, row: AnyRow | DraftFinding) -> set[str]:
         if not isinstance(row, ChatRow):

@@ -22,10 +22,12 @@ def read(value: Any, context: Context) -> Unopened:
     if type(value) is Pack:
         return packed(value, [read(member, context) for member in value])
     values: list[Any] = []
-    found = context.structures.of(value, values)
+    others: list[Any] = []
+    found = context.structures.of(value, values, others)
     if not isinstance(found, Structure):
         return found
     row = _chat_row(value, found, values, context, False)
+    row.others = others
     if found.rejected is not None:
         row.other_branch = _chat_row(value, found.rejected, values, context, True)
         row.other_branch.other_branch = row

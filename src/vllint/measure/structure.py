@@ -4,17 +4,16 @@ It is worked out on a hollow row, where text and media are Unread, and shared by
 trainer or a template needs the text after all, that raises, and each such row is its own structure, with no holes.
 """
 
-import marshal
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import count
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from typing import Any, NamedTuple
 
 from vllint.dialects import sample_or_finding
-from vllint.dialects.hollow import Hollower, seal, unread_columns
+from vllint.dialects.hollow import Hollower, Listing, hollow_row, seal, unread_columns
 from vllint.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.unread import UnreadKey, unread_keys
@@ -24,6 +23,8 @@ from vllint.trainers.base import Trainer
 from vllint.trainers.prompt import APART
 
 _MOST_STRUCTURES, _LONGEST_KEY = 4096, 2**14
+_MEDIA_HOLE = re.compile(HOLE.pattern + r"/?(\.\w+)?")
+_ASCII = bytes(range(128))
 REFUSED = "the chat template refuses the row"
 NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
 
@@ -76,6 +77,7 @@ class Structure:
         self._form = _with_holes if self.is_hollow else fixed
         self.text = self._form("\0".join(self._texts))
         self.unread_columns: frozenset[str] | None = None  # once it is shared
+        self.colons = 0  # in the JSON of its hollow row
         self.findings: Any = None  # of the rules about a structure, which the linter keeps here
         self.rejected = None if written.rejected is None else Structure(written.rejected, trainer, absent)
 
@@ -143,7 +145,7 @@ class Structure:
         """The place of a media value, or those of its frames."""
         if type(value) is list:
             return list(map(self._holes, value))
-        if type(value) is not Unread or len(value.outline.removesuffix("/")) != 1:
+        if type(value) is not Unread or not _MEDIA_HOLE.fullmatch(value.outline):
             raise TypeError("the value is not one hole")
         return ord(value.outline[0]) - FIRST_HOLE
 
@@ -162,21 +164,20 @@ class Structures:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._hollowed = trainer, Hollower(trainer.own_keys)
-        self._known: dict[bytes, Structure | None] = {}
+        self._known: dict[Listing, Structure | None] = {}
         self._seen: set[int] = set()
 
-    def of(self, row: Any, values: list[Any]) -> Structure | StoredSample | DraftFinding:
-        """What fills the structure's holes goes to `values`."""
+    def of(self, row: Any, values: list[Any], others: list[Any]) -> Structure | StoredSample | DraftFinding:
+        """What is taken out of the row goes to those two lists; see `Hollower`."""
         try:
-            hollow = self._hollowed(row, values)
-            key = marshal.dumps(hollow, 2)  # a later version tells equal strings apart by their identity
+            key = self._hollowed(row, values, others)
         except (AttributeError, IndexError, TypeError, ValueError, RecursionError):
             return self.own(row)
-        if (structure := self._known.get(key)) is None and key not in self._known and len(key) <= _LONGEST_KEY:
+        if (structure := self._known.get(key)) is None and key not in self._known and _is_small(key):
             if len(self._known) == _MOST_STRUCTURES or len(self._seen) == 16 * _MOST_STRUCTURES:
                 self._known, self._seen = {}, set()
             if hash(key) in self._seen and not any(type(one) is str and HOLE.search(one) for one in values):
-                structure = self._known[key] = self._shared(row, hollow, values)
+                structure = self._known[key] = self._shared(row, key, values)
             self._seen.add(hash(key))
         if structure is None or (structure.absent and _holds_any(structure, values)):
             return self.own(row)
@@ -186,20 +187,25 @@ class Structures:
         sample = sample_or_finding(row, self._trainer.sample_of)
         return Structure(sample, self._trainer) if isinstance(sample, ChatSample) else sample
 
-    def _shared(self, row: Row, hollow: Row, values: list[Any]) -> Structure | None:
+    def _shared(self, row: Row, listing: Listing, values: list[Any]) -> Structure | None:
         try:
-            unread = unread_columns(hollow)
+            hollow = hollow_row(listing)
+            unread, colons = unread_columns(hollow), repr(hollow).count(":")
             sample, own, absent = self._trainer.sample_of(hollow), self.own(row), set[str]()
             if not isinstance(sample, ChatSample) or not isinstance(own, Structure):
                 return None
             seal(sample, absent)
             structure = Structure(sample, self._trainer, absent)
-            structure.unread_columns = unread
+            structure.unread_columns, structure.colons = unread, colons
             # A dialect that reads a column which hollow.py takes for metadata shows here.
             is_sound = _results(structure, values) == _results(own, values) or _holds_any(structure, values)
         except Exception:  # whatever was done with an Unread value; the row's own structure raises any real fault
             return None
         return structure if is_sound else None
+
+
+def _is_small(key: Listing) -> bool:
+    return sum(map(length_hint, key), len(key)) <= _LONGEST_KEY
 
 
 def _holds_any(structure: Structure, values: list[Any]) -> bool:
@@ -222,10 +228,14 @@ def size_of(text: str) -> int | None:
     if text.isascii():
         return len(text)
     try:
-        size, normal = len(text.encode()), unicodedata.normalize("NFC", text)
+        size = len(data := text.encode())
     except UnicodeEncodeError:
         return None
-    return size if normal == text else max(size, len(normal.encode()))
+    # Normalising can lengthen only what is past ASCII, which in many languages is a few characters.
+    rest = data.translate(None, _ASCII).decode() if size < 1.2 * len(text) else text
+    return (
+        size if unicodedata.is_normalized("NFC", rest) else max(size, len(unicodedata.normalize("NFC", text).encode()))
+    )
 
 
 def most_tokens(text: str) -> int:

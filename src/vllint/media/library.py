@@ -161,7 +161,9 @@ class MediaLibrary:
         return self._search.explain(path)
 
     def _note_wait(self, started: float) -> None:
-        self.slowness = self.slowness + 1 if perf_counter() - started > _SLOW else max(self.slowness - 0.2, 0)
+        self.slowness = (
+            self.slowness + 1 if perf_counter() - started > _SLOW else self.slowness and max(self.slowness - 0.2, 0)
+        )
 
     def _open_patiently(self, kind: Kind, path: str) -> Probe:
         """Each read is retried. Storage that still fails ends the run, and must not get the row quarantined."""

@@ -3,7 +3,7 @@
 from functools import cache, cached_property, partial
 from typing import Any
 
-from vllint.dialects.sample import Text, Turn, Unread
+from vllint.dialects.sample import Text, Turn, Unread, outline_of
 from vllint.errors import VllintError
 from vllint.families.base import Json
 from vllint.wording import first_line
@@ -39,6 +39,7 @@ class ChatTemplate:
     ) -> str:
         """Where texts are Unread, it gives an outline; or raises TypeError, if the template reads more than theirs."""
         texts: list[Any] = [part.text for turn in turns for part in turn.parts if isinstance(part, Text)]
+        texts += [value for turn in turns if turn.extras for value in turn.extras.values()]
         absent = next((text.absent for text in texts if type(text) is Unread), None)
         sandbox, template = self._compiled(watched=absent is not None)
         options: Json = {"tools": tools, "documents": None, "add_generation_prompt": prompt}
@@ -64,7 +65,11 @@ def _compiled(source: str, watched: bool) -> tuple[Any, Any]:
 
 def messages_of(turns: list[Turn], as_parts: bool = True) -> list[Json]:
     """The conversation as a chat template gets it. Media parts hold only their type."""
-    return [{"role": turn.role, "content": _content(turn, as_parts), **(turn.extras or {})} for turn in turns]
+    return [{"role": turn.role, "content": _content(turn, as_parts), **_extras(turn)} for turn in turns]
+
+
+def _extras(turn: Turn) -> Json:
+    return {name: outline_of(value) for name, value in turn.extras.items()} if turn.extras else {}
 
 
 def _content(turn: Turn, as_parts: bool) -> str | list[Json]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from vllint.dialects.packs import in_member
@@ -68,16 +69,17 @@ class _Checks:
         for rule, check in self._text:
             for trigger in rule.triggers:
                 if trigger[:1] in row.text and trigger in row.text:  # one character is found many times as fast
-                    results += [(rule, result) for result in check(row)]
+                    for result in check(row):
+                        results.append((rule, result))
                     break
         for item in row.items:
             for rule, check in self._media:
                 for result in check(item, row):
                     results.append((rule, result))
             for rule, check in self._failed_media if item.failure else ():
-                results += [(rule, result) for result in check(item, item.failure, row)]
+                results += zip(repeat(rule), check(item, item.failure, row))
         for rule, check in self._length if truncation else ():
-            results += [(rule, result) for result in check(truncation, row)]
+            results += zip(repeat(rule), check(truncation, row))
         for rule, check in self._row:
             for result in check(row):
                 results.append((rule, result))
@@ -86,16 +88,16 @@ class _Checks:
     def _of_structure(self, row: ChatRow) -> list[tuple[Rule, DraftFinding | Unchecked]]:
         structure = row.structure
         if structure.findings is None:
-            structure.findings = shared, unshared = [], []
+            structure.findings = shared, unshared = list[Any](), list[Any]()
             for rule, check in self._structure:
                 if (results := structure.shared(check)) is None:
                     unshared.append((rule, check))
                 else:
-                    shared += [(rule, result) for result in results]
+                    shared += zip(repeat(rule), results)
         shared, unshared = structure.findings
         found = list(shared)
         for rule, check in unshared:
-            found += [(rule, result) for result in check(row.own)]
+            found += zip(repeat(rule), check(row.own))
         return found
 
 

@@ -34,6 +34,7 @@ class Record:
     start: int = 0  # `start` and `stop` locate the row for its own source's `rewrite`
     stop: int = 0
     raw: bytes = b""
+    is_strict: bool = False  # known to be JSON as the standard has it, with no NaN and no lone surrogate
 
 
 class Oddity(NamedTuple):
@@ -90,6 +91,10 @@ class Source:
     @property
     def form(self) -> str:
         raise NotImplementedError
+
+    @property
+    def is_json_array(self) -> bool:
+        return False
 
     @property
     def shape(self) -> Hashable:

@@ -93,7 +93,7 @@ class Scanner:
             except ValueError:
                 self._guess_from = offset + stop
                 break
-            yield Record(value, None, line, offset + at, offset + stop, raw)
+            yield Record(value, None, line, offset + at, offset + stop, raw, True)
             at, line = following, line + occurrences(b"\n", buffer[at:following])
         self._at, self._counted, self._line = at, at, line
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import orjson
 
-_DEEPEST, _TOO_DEEP = 1024, "the row is nested too deeply"  # as in orjson
+TOO_DEEP = "the row is nested too deeply"
+_DEEPEST = 1024  # as in orjson
 _DECODER = json.JSONDecoder()
 _OPENING = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
 _MAIN_KEY = re.compile(
@@ -33,13 +34,13 @@ def parse(raw: bytes) -> tuple[Any, str | None]:
     # The standard library also reads what Python's own json.dumps writes: NaN and lone surrogates.
     try:
         value = json.loads(raw.decode())
-        return (None, _TOO_DEEP) if _is_too_deep(value, raw) else (value, None)
+        return (None, TOO_DEEP) if _is_too_deep(value, raw) else (value, None)
     except UnicodeDecodeError as error:
         return None, f"not UTF-8: byte 0x{raw[error.start]:02x} at offset {error.start}"
     except json.JSONDecodeError as error:
         return None, f"not JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}"
     except RecursionError:
-        return None, _TOO_DEEP
+        return None, TOO_DEEP
     except ValueError:
         return None, "the row holds a number with too many digits"
 

@@ -43,7 +43,11 @@ class JsonValues(TextRows):
 
     @property
     def form(self) -> str:
-        return "a series of JSON objects" if self.nesting == "series" else "a JSON array"
+        return "a JSON array" if self.is_json_array else "a series of JSON objects"
+
+    @property
+    def is_json_array(self) -> bool:
+        return self.nesting != "series"
 
     def records(self, stream: BinaryIO, start: int, end: Batch) -> Iterator[Record]:
         if self.nesting == "wrapped":

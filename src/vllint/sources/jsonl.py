@@ -38,7 +38,7 @@ class JsonLines(TextRows):
                 yield Record(None, self.too_large(), line, start, position)
                 continue
             try:
-                yield Record(orjson.loads(raw), None, line, start, position, raw)
+                yield Record(orjson.loads(raw), None, line, start, position, raw, True)
                 continue
             except orjson.JSONDecodeError:
                 pass

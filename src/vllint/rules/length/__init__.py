@@ -63,16 +63,21 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
         return None
     # By whole tokens first: all rows share the trainers for those values, and some trainers know no finer step.
     unit = (context.family.patch(kind) * context.family.merge(kind)) ** 2
-    if 2 * allowed * unit in range(low, high) and not fits(2 * allowed * unit):
-        high = 2 * allowed * unit
+    share, edge = allowed // len(items), 2 * math.isqrt(allowed)  # sides are rounded, by at most a row and a column
+    low, high = _narrowed(fits, low, high, [unit * one for one in (share, share + edge, share - edge, 2 * allowed)])
     low = _last(fits, low, range(low - low % unit + unit, high, unit))
     high = min(low - low % unit + unit, high)
-    # Each finer value needs a trainer of its own, so the likely ones go first.
-    for step in (high, *(one for info, *_ in items for one in _steps(info, low))):
-        for value in (step, step - 1):
-            if low < value < high:
-                low, high = (value, high) if fits(value) else (low, value)
+    steps = (high, *(step for info, *_ in items for step in _steps(info, low)))
+    low, high = _narrowed(fits, low, high, [one for step in steps for one in (step, step - 1)])
     return _last(fits, low, range(low + 1, high))
+
+
+def _narrowed(holds: Callable[[int], bool], low: int, high: int, guesses: list[int]) -> tuple[int, int]:
+    """A value for which it holds and one for which it does not, as near as the guesses bring them."""
+    for value in guesses:
+        if low < value < high:
+            low, high = (value, high) if holds(value) else (low, value)
+    return low, high
 
 
 def _steps(info: MediaInfo, pixels: int) -> Iterator[int]:
