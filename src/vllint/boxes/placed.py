@@ -53,7 +53,7 @@ def pictures_before(row: ChatRow, at: KeyPath) -> list[Item]:
     if len(pictures) > 1 and row.structure.is_paired:
         turns = (index for index, turn in enumerate(sample.turns) if any(part.at == at for part in turn.parts))
         if (index := next(turns, None)) is not None:
-            pairs = zip(sample.slots, row.items, strict=True)
+            pairs = zip(sample.slots, row.items, strict=False)  # media that the trainer sets aside come last
             return [item for (turn, _), item in pairs if turn <= index and is_picture(item)] or pictures
     return pictures
 
