@@ -130,3 +130,11 @@ def test_the_sample_of_many_boxes_does_not_depend_on_their_order():
         forwards.add([one])
         backwards.add([other])
     assert forwards.boxes == backwards.boxes and 1000 < len(forwards.boxes) < 5000
+
+
+def test_boxes_are_read_beside_audio_that_the_trainer_sets_aside(scan, here):
+    images = [write_image(here, PICTURE), write_image(here, "1600x1200.jpg")]
+    answers = ['{"bbox_2d": [300, 20, 100, 80]}', '{"bbox_2d": [10, 20, 100, 80]}']
+    rows = [chat("<image><image>Where?", answer, images=images, audios=["a.wav"]) for answer in answers]
+    found = scan(rows, "--trainer", "trl", "--select", "box-range").findings
+    assert [(one["rule"], one["row"]) for one in found] == [("box-range", 0)]
