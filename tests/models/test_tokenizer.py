@@ -5,19 +5,20 @@ import shutil
 from itertools import accumulate
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from record_pairs import folders
 from support.processors import load
 from vllint.models import load_model
+from vllint.models.pieces import Prefix
 from vllint.settings import Settings
 
 AWKWARD = [
     "'s", "'LL", "'ſ", " ", "   ", "\n", "\r\n", "\t", "\x0b", "\x85", "\xa0", "\u3000",
     "猫", "한", "\u1100\u1161", "\u0301", "\u089d\u0323", "🙂", "👩‍💻",
     "<|im_end|>", "<|im_", "<|image_pad|>", "<tool_call>", "1", "٣", "a", "Ab", "...", "\x00", "=" * 30,
-    "\u2581", "<eos>", "<start_of_turn>", "<0x41>", " the", "\n\nthe",
+    "\u2581", "<eos>", "<start_of_turn>", "<s>", "</s>", "<image>", "<0x41>", " the", "\n\nthe",
 ]  # fmt: skip
 TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(exclude_categories=["Cs"]), max_size=14).map("".join)
 
@@ -29,6 +30,11 @@ def after_much_text(folder):
     return tokenizer
 
 
+def opens(real, text):
+    """As `apply_chat_template` of a processor decides."""
+    return not (real.bos_token and text.startswith(real.bos_token))
+
+
 def without_gaps(folder):
     """As a real vocabulary is. fastokens loads no other."""
     saved = json.loads((folder / "tokenizer.json").read_text())
@@ -38,10 +44,31 @@ def without_gaps(folder):
     return folder
 
 
-@pytest.fixture(scope="module", params=["tiny", "full", pytest.param("pieces", marks=pytest.mark.slow)])
+def llamas(folder, prefix):
+    """LLaVA's tokenizer is loaded as it was saved, and has been saved in each of these forms."""
+    saved = json.loads((folder / "tokenizer.json").read_text())
+    marks = [
+        {"type": "Prepend", "prepend": "\u2581"},
+        {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"},
+    ]
+    saved["pre_tokenizer"]["prepend_scheme"] = prefix
+    saved |= (
+        {"pre_tokenizer": None, "normalizer": {"type": "Sequence", "normalizers": marks}} if prefix == "old" else {}
+    )
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    return folder
+
+
+PREFIXES = ("first", "always", "never", "old")
+PIECES = [pytest.param(name, marks=pytest.mark.slow) for name in ("gemma", *PREFIXES)]
+
+
+@pytest.fixture(scope="module", params=["tiny", "full", *PIECES])
 def tokenizers(request, tiny, tmp_path_factory):
-    if request.param == "pieces":
+    if request.param == "gemma":
         folder = without_gaps(folders.build("gemma3n", None, tmp_path_factory.mktemp("pieces")))
+    elif request.param in PREFIXES:
+        folder = llamas(folders.build("llava", None, tmp_path_factory.mktemp("pieces")), request.param)
     elif request.param == "full":
         folder = request.getfixturevalue("reference_data") / "processors/qwen2.5-vl"
     else:
@@ -55,24 +82,29 @@ def tokenizers(request, tiny, tmp_path_factory):
 @given(TEXTS)
 def test_the_quick_tokenizer(tokenizers, text):
     ours, real = tokenizers
-    assert ours.encode(text) == real.encode(text) and ours.count(text, first=True) == len(real.encode(text))
+    expected = real.encode(text, add_special_tokens=opens(real, text))
+    assert ours.encode(text) == expected and ours.count(text, first=True) == len(expected)
 
 
 @settings(max_examples=300)
 @given(TEXTS, st.sampled_from(["s", "cat", "'l"]), TEXTS)
 def test_halves_have_the_tokens_of_the_whole(tokenizers, before, word, after):
     ours, real = tokenizers
-    first, second = ours.halves(text := f"{before}{word} sits{after}", 0)
-    assert ours.encode(first) + ours.encode(second, first=False) == real.encode(text)
+    first, *second = ours.halves(text := f"{before}{word} sits{after}", 0)
+    assert second or ours._prefix is Prefix.REGARDLESS
+    ids = ours.encode(first) + ours.encode("".join(second), first=False)
+    assert ids == real.encode(text, add_special_tokens=opens(real, text))
 
 
 @settings(max_examples=500)
-@given(st.lists(TEXTS, min_size=1, max_size=4))
-def test_each_token_belongs_to_the_text_in_which_it_starts(tokenizers, texts):
+@given(st.lists(TEXTS, min_size=1, max_size=4), st.booleans())
+def test_each_token_belongs_to_the_text_in_which_it_starts(tokenizers, texts, first):
     ours, real = tokenizers
-    encoding = real("".join(texts), return_offsets_mapping=True, add_special_tokens=False)
+    text = "".join(texts)
+    assume(text)
+    encoding = real(text, return_offsets_mapping=True, add_special_tokens=first and opens(real, text))
     starts = list(accumulate((start for start, _ in encoding["offset_mapping"]), max))
-    ids, counts = ours.encode_joined(texts, first=False)
+    ids, counts = ours.encode_joined(texts, first)
     assert ids.tolist() == encoding["input_ids"]
     assert list(accumulate(counts)) == [sum(start < edge for start in starts) for edge in accumulate(map(len, texts))]
 

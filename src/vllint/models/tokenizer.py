@@ -14,18 +14,12 @@ import orjson
 
 from vllint.errors import VllintError
 from vllint.families.base import Json
+from vllint.models import pieces
 from vllint.models.compiled_tokenizer import CompiledTokenizer
 from vllint.models.folder import read_json, read_text
+from vllint.models.pieces import Prefix
 from vllint.models.quick_tokenizer import WORTH_LOADING, Quick, load_quick
-from vllint.models.tokenizer_classes import (
-    AS_SAVED,
-    MARKS_SPACES,
-    RECIPES,
-    SPACE,
-    Recipe,
-    from_transformers,
-    loaded_class,
-)
+from vllint.models.tokenizer_classes import AS_SAVED, RECIPES, Recipe, from_transformers, loaded_class
 from vllint.quirks import NEWEST, quirks_of
 from vllint.wording import first_line
 
@@ -34,7 +28,6 @@ if TYPE_CHECKING:
 
 _ID_BYTES = array("i").itemsize
 _BETWEEN_WORDS = re.compile(r" (?<=[a-z] )[a-z]")  # where Qwen's pattern always splits
-_ACROSS_WORDS, _BYTE = re.compile(f"{SPACE}(?<=[a-z]{SPACE})"), re.compile("<0x[0-9A-F]{2}>")
 _EMPTY_MODEL: Json = {"type": "BPE", "vocab": {}, "merges": []}
 _TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
@@ -58,6 +51,9 @@ class Tokenizer:
         self._converted = None if is_known else from_transformers(folder, trust_remote_code)
         self._recipe = RECIPES[name](config) if is_known and name in RECIPES else None
         saved = self._saved()
+        self._prefix = pieces.prefix_of(
+            saved | self._recipe.parts | {"model": self._recipe.model} if self._recipe else saved
+        )
         self._added = self._added_tokens(saved.get("added_tokens") or [])
         vocabulary = saved["model"]["vocab"]
         self.token_ids = self._assign_ids(vocabulary if isinstance(vocabulary, dict) else {}, len(vocabulary))
@@ -113,6 +109,7 @@ class Tokenizer:
             return ids, [len(ids)] + [0] * (len(texts) - 1)
         # Offsets come only from the slow tokenizer; but most kinds of token tell how many bytes they stand for.
         ends, joins = self._ends(ids), list(accumulate(map(len, texts if text.isascii() else map(str.encode, texts))))
+        ends -= self._lead(text, first)
         if ends[-1] == joins.pop() and self._keeps_bytes and unicodedata.is_normalized("NFC", text):
             edges = [join and 1 + ended for join, ended in zip(joins, ends.searchsorted(joins).tolist(), strict=True)]
         elif isinstance(self._backend, CompiledTokenizer):
@@ -155,6 +152,20 @@ class Tokenizer:
         """A template that writes the BOS token itself gets no second one."""
         return not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
 
+    def _lead(self, text: str, first: bool) -> int:
+        """How long that is spelled which the tokenizer puts before the text."""
+        has_space = self._prefix is Prefix.FIRST and not self._unprefixed.match(text)
+        return has_space + (self._opening_size if first and self._opens(text) else 0)
+
+    @cached_property
+    def _unprefixed(self) -> re.Pattern[str]:
+        return pieces.unprefixed_starts(self._added)
+
+    @cached_property
+    def _opening_size(self) -> int:
+        whole, bare = self.encode("a"), self.encode("a", first=False)
+        return sum(self._sizes[whole[: -len(bare)]].tolist()) if whole[-len(bare) :] == bare else 0
+
     def _ends(self, ids: "array[int]") -> "np.ndarray":
         """Where each token ends, in the spelling of all."""
         return self._sizes.take(ids).cumsum(dtype=int)
@@ -164,7 +175,7 @@ class Tokenizer:
         """How long each token is spelled. A small array stays in the CPU's cache."""
         import numpy as np
 
-        sizes = list(map(_bytes_in_piece if self._only_marks_spaces else len, self._spellings()))
+        sizes = list(map(pieces.bytes_in if self._prefix else len, self._spellings()))
         return np.array(sizes, np.min_scalar_type(max(sizes)))
 
     def _spellings(self) -> list[str]:
@@ -174,18 +185,13 @@ class Tokenizer:
     def _splits_at_words(self) -> bool:
         if any(" " in token for token in self._added):
             return False
-        if self._only_marks_spaces:
-            return not _ACROSS_WORDS.search("\0".join(self._spellings()))
+        if self._prefix:
+            return self._prefix is not Prefix.REGARDLESS and not pieces.any_across_words(self._spellings())
         return bool(self._recipe and self._recipe.splits_at_words)
 
     @cached_property
-    def _only_marks_spaces(self) -> bool:
-        """As Gemma's does."""
-        return self._recipe is not None and self._recipe.parts["normalizer"] == MARKS_SPACES
-
-    @cached_property
     def _keeps_bytes(self) -> bool:
-        return self._only_marks_spaces or "ByteLevel" in str(self._backend.pre_tokenizer)
+        return self._prefix in (Prefix.NEVER, Prefix.FIRST) or "ByteLevel" in str(self._backend.pre_tokenizer)
 
     def _added_tokens(self, saved: list[Json]) -> dict[str, Json]:
         """In the order in which transformers adds them."""
@@ -261,10 +267,6 @@ def _from_merges(folder: Path) -> Json:
     lines = (read_text(folder, "merges.txt") or "").split("\n")
     merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
     return {"version": "1.0", "model": _EMPTY_MODEL | {"vocab": read_json(folder, "vocab.json"), "merges": merges}}
-
-
-def _bytes_in_piece(token: str) -> int:
-    return 1 if _BYTE.fullmatch(token) else len(token.replace(SPACE, " ").encode())
 
 
 def _content(token: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from vllint.errors import VllintError
 from vllint.families.base import Json
+from vllint.models.pieces import MARKS_SPACES, Prefix, metaspace
 from vllint.quirks import Quirk
 from vllint.wording import first_line
 
@@ -25,8 +26,6 @@ _QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?%s+|\p{N}"
     r"| ?[^\s%s\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-SPACE = "\u2581"
-MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 
 
 class Recipe(NamedTuple):
@@ -83,9 +82,8 @@ def _gemma(_: Json) -> Recipe:
 
 def _llama(config: Json) -> Recipe:
     scheme = "never" if config.get("add_prefix_space") is False else "always" if config.get("legacy") else "first"
-    spaces = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": False}
     named = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-    return Recipe({"normalizer": None, "pre_tokenizer": spaces}, True, named)
+    return Recipe({"normalizer": None, "pre_tokenizer": metaspace(Prefix(scheme))}, True, named)
 
 
 RECIPES: dict[str, Callable[[Json], Recipe]] = {
