@@ -128,7 +128,7 @@ _DEFAULTS = {
 NAMES = (*PUBLISHED, *_DEFAULTS)
 
 
-def build(name: str, checkpoints: Path, folder: Path) -> Path:
+def build(name: str, checkpoints: Path, folder: Path, *, keeps_pixels: bool = False) -> Path:
     """`checkpoints` holds the published settings, each without its vocabulary."""
     files = (
         _published(name, checkpoints / PUBLISHED[name])
@@ -149,7 +149,7 @@ def build(name: str, checkpoints: Path, folder: Path) -> Path:
     if name in ("pixtral", "mistral3"):
         config["vision_config"] = {"model_type": "pixtral", "patch_size": 14 if name == "mistral3" else 16}
         config["text_config"] = {"model_type": "mistral"}
-    for holder in (files, files.get("processor_config.json", {})):
+    for holder in () if keeps_pixels else (files, files.get("processor_config.json", {})):
         for key in holder.keys() & {
             "preprocessor_config.json",
             "video_preprocessor_config.json",
