@@ -2,7 +2,7 @@
 
 python benchmarks/throughput.py --model Qwen/Qwen2.5-VL-3B-Instruct
 
-At the default size the data takes about 7 GB.
+At the default size the data takes about 9 GB.
 """
 
 import argparse
@@ -171,7 +171,7 @@ class Benchmark:
 
     def stored(self) -> None:
         """Stored rows of 2,000 tokens: CPU time, as a multiple of parsing alone"""
-        rows = max(self.rows * 3 // 10, 1000)
+        rows = max(self.rows, 1000)
         for suffix, parse in PARSE.items():
             name = self.data.stored(rows, suffix)
             # They name no files, so stale-grid is not checked; exit 0 must do in place of the report.

@@ -10,7 +10,8 @@ from vllint.commands.count import id_of, total_length
 from vllint.dialects.paths import relative_paths
 from vllint.findings import DraftFinding, Fate, RowId, Tally, Unchecked
 from vllint.loading.survey import Survey
-from vllint.measure.row import AnyRow
+from vllint.loading.thinning import thinned
+from vllint.measure.row import AnyRow, StoredRow
 from vllint.plan.job import Session, is_stream
 from vllint.rules.base import Observer, Partly
 from vllint.rules.linter import Outcome
@@ -104,6 +105,8 @@ class Lint:
             failing = {one.start for one in flagged if one.fails}
             if failing and self.rewrites == "no":
                 failing &= {one.start for one, row in zip(records, rows, strict=True) if isinstance(row, DraftFinding)}
+            if StoredRow in set(map(type, rows)):
+                records = list(map(thinned, records))
             if columns := self.text_columns(source):
                 records = [replace(record, value=_with_text(record.value, columns)) for record in records]
             return list(survey(records, rows, failing))

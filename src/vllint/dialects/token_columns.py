@@ -58,7 +58,7 @@ def _read_column(sample: StoredSample, key: str) -> "Ints | None":
     if isinstance(sample.tokens, str) or not is_sequence(value) or len(value) != len(sample.tokens):
         return None
     if key == "attention_mask" and type(value) is list and value.count(1) == len(value):
-        return _ones(len(value))  # the usual case, at a fifth of the cost
+        return all_ones(len(value))  # the usual case, at a fifth of the cost
     array = as_ints(value)
     if array is None and "mask" in key:
         values = value if isinstance(value, list) else value.tolist()
@@ -68,7 +68,7 @@ def _read_column(sample: StoredSample, key: str) -> "Ints | None":
 
 
 @lru_cache(maxsize=2**12)
-def _ones(length: int) -> Ints:
+def all_ones(length: int) -> Ints:
     import numpy as np
 
     return np.broadcast_to(np.int64(1), length)

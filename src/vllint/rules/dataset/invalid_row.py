@@ -19,11 +19,9 @@ def check_stored(row: StoredRow) -> Results:
     if isinstance(tokens, str):
         if size_of(tokens) is None:
             yield DraftFinding(_SURROGATE, row.sample.key)
-    elif tokens.min() < 0:
-        at = int(tokens.argmin())
+    elif tokens.item(at := tokens.argmin()) < 0:
         yield DraftFinding(f"the token id {tokens[at]} is negative", f"{row.sample.key}[{at}]", rests_on_model=True)
-    elif (size := row.context.model.vocabulary_size) and tokens.max() >= size:
-        at = int(tokens.argmax())
+    elif (size := row.context.model.vocabulary_size) and tokens.item(at := tokens.argmax()) >= size:
         message = f"the token id {tokens[at]} is past the model's vocabulary of {size:,}, so the embedding lookup fails"
         remedy = "Tokenize the row with this model's tokenizer, or name the model that has the added tokens."
         yield DraftFinding(message, f"{row.sample.key}[{at}]", remedy=remedy, rests_on_model=True)

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from vllint.dialects.sample import Ints
-from vllint.dialects.token_columns import PER_TOKEN, column, is_sequence, leaves, packed_edges, unbatched
+from vllint.dialects.token_columns import PER_TOKEN, all_ones, column, is_sequence, leaves, packed_edges, unbatched
 from vllint.findings import DraftFinding
 from vllint.measure.row import StoredRow
 from vllint.modalities import MODALITIES
@@ -36,7 +36,7 @@ def check(row: StoredRow) -> Results:
 
 def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Iterator[DraftFinding]:
     wrong = (labels != ids) & (labels >= 0)
-    if not wrong.any():
+    if not wrong.item(wrong.argmax()):  # several times as quick as any()
         return
     wrong &= labels != row.context.model.padding_id
     if wrong.any():
@@ -49,7 +49,7 @@ def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Iterator[DraftFinding]:
 
 def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[DraftFinding]:
     spans = row.markup.spans
-    if spans and not mask[spans[0].start : row.markup.end].all():
+    if spans and mask is not all_ones(len(mask)) and not mask[spans[0].start : row.markup.end].all():
         hidden = next((span for span in spans if not mask[span.start : span.stop].all()), None)
         if hidden is not None:
             field = f"attention_mask[{hidden.start}:{hidden.stop}]"
