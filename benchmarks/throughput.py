@@ -64,7 +64,7 @@ class Benchmark:
     def scan(self) -> None:
         """scan: CPU time for one more row"""
         for name, dataset in self._trainers().items():
-            self._one_more_row("scan", name, dataset, rounds=1 if name.startswith("hf") else 2)
+            self._one_more_row("scan", name, dataset)
         parquet = self._flags(self.data.embedded)
         self._one_more_row("scan", "hf, Parquet with embedded images", parquet, rows=self.rows * 2 // 5)
 
@@ -116,7 +116,7 @@ class Benchmark:
             f"scan --train-config, {2 * self.rows:,} rows",
             lambda rows: ["--train-config", self.data.demo(rows, source)],
             rows=2 * self.rows,
-            loop=partial(baseline.seconds_a_row, self.model, sample * 20),
+            loop=partial(baseline.seconds_a_row, self.model, sample * 5),
         )
 
     def workers(self) -> None:
@@ -160,7 +160,7 @@ class Benchmark:
         """Plain rows under hf, the best case: CPU time a row, start-up included"""
         dataset = self.data.messages(self.rows, "plain"), "--model", self.model
         loop, scan, count = self.run.means(
-            self._loop("plain", self.model),
+            self._loop("plain", self.model, 100),
             partial(self._scan, self.rows, *dataset, "--max-length", 4096),
             partial(self.run.vllint, "count", *dataset, "--jobs", 1),
         )
@@ -176,7 +176,7 @@ class Benchmark:
             name = self.data.stored(rows, suffix)
             # They name no files, so stale-grid is not checked; exit 0 must do in place of the report.
             scan = "-m", "vllint", *SCAN, name, "--model", "qwen2.5-vl", "--max-length", 4096, "--jobs", 1
-            ours, theirs = self.run.means(partial(self.run.python, *scan), partial(self.run.python, "-c", parse, name))
+            [(ours, theirs)] = self.run.means(partial(self.run.ratio, scan, ("-c", parse, name), expected=3))
             ratio = f"{ours.cpu / theirs.cpu:.2f}x"
             show(f"{suffix}, {rows:,} rows", f"{ours.cpu:.1f} s", f"parsing alone {theirs.cpu:.1f} s", ratio)
 
@@ -233,8 +233,8 @@ class Benchmark:
     def _flags(self, file: Callable[[int], str], trainer: str = "hf", model: str = "") -> Dataset:
         return lambda rows: [file(rows), "--model", model or self.model, "--trainer", trainer, "--max-length", LIMIT]
 
-    def _loop(self, shape: str, model: str) -> Callable[[], float]:
-        samples, folder = self.data.samples(shape, self.rows * 2 // 5), self.data.folder
+    def _loop(self, shape: str, model: str, size: int = 16) -> Callable[[], float]:
+        samples, folder = self.data.samples(shape, self.rows * 2 // 5, size), self.data.folder
         return lambda: baseline.seconds_a_row(model, [baseline.conversations(chat, folder) for chat in next(samples)])
 
     def _scan(self, rows: int, *arguments: object, jobs: int = 1) -> Cost:
@@ -260,16 +260,13 @@ class Benchmark:
         model: str = "",
         loop: Callable[[], float] | None = None,
         is_sound: bool = True,
-        rounds: int = 1,
     ) -> None:
         """The slope between a fifth of the rows and all of them. Start-up is the rest, with all that loads lazily."""
         rows = rows or self.rows
         words = SCAN if command == "scan" else (command,)
-        small, large = (partial(self.run.vllint, *words, *dataset(size), "--jobs", 1) for size in (rows // 5, rows))
+        small, large = ([*words, *dataset(size), "--jobs", 1] for size in (rows // 5, rows))
         loop = loop or self._loop(shape, model or self.model)
-        # The loop is brief, so it runs before, between and after, and meets the same load as the others.
-        before, few, between, many, after = self.run.means(loop, small, loop, large, loop, rounds=rounds)
-        theirs = statistics.fmean((before, between, after))
+        [(few, many, theirs)] = self.run.means(partial(self.run.slope, small, large, loop))
         if command == "scan":
             found = f"{self.run.flagged(rows, is_sound):.1%} of rows flagged"
         else:

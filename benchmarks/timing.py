@@ -1,11 +1,14 @@
 """What a command costs, on a machine that may be busy with other things."""
 
 import json
+import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -21,6 +24,9 @@ print(status, time.perf_counter() - started, usage.ru_utime + usage.ru_stime, us
 """
 LENGTH_RULES = frozenset({"over-length", "truncated-media", "truncated-answer", "dropped-row"})
 CHEAP_SECONDS = 10
+TURN_SECONDS = (
+    0.25  # short beside the spells in which a shared machine is slow, and long beside refilling a CPU's cache
+)
 
 
 class Cost(NamedTuple):
@@ -31,6 +37,23 @@ class Cost(NamedTuple):
     megabytes: float
 
 
+class Paused:
+    """A command that runs only when it is given a turn. Its wall time says nothing."""
+
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self.process = process
+        os.killpg(process.pid, signal.SIGSTOP)
+
+    def runs_on_after(self, seconds: float = TURN_SECONDS) -> bool:
+        if self.process.returncode is None:
+            os.killpg(self.process.pid, signal.SIGCONT)
+            try:
+                self.process.communicate(timeout=seconds)
+            except subprocess.TimeoutExpired:
+                os.killpg(self.process.pid, signal.SIGSTOP)
+        return self.process.returncode is None
+
+
 @dataclass(frozen=True)
 class Runner:
     folder: Path
@@ -39,31 +62,60 @@ class Runner:
     shows_commands: bool
 
     def python(self, *arguments: object, statuses: tuple[int, ...] = (0,)) -> Cost:
+        with self._started(arguments, self.output) as process:
+            return _cost(process, statuses)
+
+    def slope(self, few: list[object], many: list[object], loop: Callable[[], float]) -> tuple[Cost, Cost, float]:
+        """The costs of two vllint commands, and the mean result of a loop, all under the same load.
+
+        They take turns until the shorter one ends, so that their start-ups cancel. Then the loop takes its place.
+        """
+        with ExitStack() as stack:
+            short, long = (
+                Paused(stack.enter_context(self._started(("-m", "vllint", *arguments), output)))
+                for arguments, output in ((few, Path(os.devnull)), (many, self.output))
+            )
+            while short.runs_on_after():
+                long.runs_on_after()
+            loops = [loop()]
+            while long.runs_on_after():
+                loops.append(loop())
+            return _cost(short.process, (0, 1)), _cost(long.process, (0, 1)), fmean(loops)
+
+    def ratio(self, ours: tuple[object, ...], theirs: tuple[object, ...], expected: float) -> tuple[Cost, Cost]:
+        """The costs of two Python commands that take turns. At the expected ratio they end together."""
+        with self._started(ours, self.output) as first, self._started(theirs, Path(os.devnull)) as second:
+            long, short = Paused(first), Paused(second)
+            while long.runs_on_after() | short.runs_on_after(TURN_SECONDS / expected):
+                pass
+            return _cost(first, (0,)), _cost(second, (0,))
+
+    @contextmanager
+    def _started(self, arguments: tuple[object, ...], output: Path) -> Iterator[subprocess.Popen[str]]:
         command = [sys.executable, *map(str, arguments)]
         if self.shows_commands:
             print("$", shlex.join(command), file=sys.stderr, flush=True)
-        done = subprocess.run(
-            [sys.executable, "-c", MEASURE, self.output, *command], cwd=self.folder, capture_output=True, text=True
-        )
-        status, *numbers = done.stdout.split()
-        if int(status) not in statuses:
-            sys.exit(f"{shlex.join(command)} exited {status}\n{done.stderr}")
-        return Cost(*map(float, numbers))
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        measured = [sys.executable, "-c", MEASURE, str(output), *command]
+        with subprocess.Popen(measured, cwd=self.folder, process_group=0, **pipes) as process:
+            try:
+                yield process
+            finally:
+                if process.returncode is None:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
 
     def vllint(self, *arguments: object) -> Cost:
         return self.python("-m", "vllint", *arguments, statuses=(0, 1))
 
-    def means(self, *trials: Callable[[], Any], rounds: int = 1) -> list[Any]:
+    def means(self, *trials: Callable[[], Any]) -> list[Any]:
         """They take turns, and cheap ones run again. The least would favour a short trial, which a quiet spell fits."""
         started, results = time.monotonic(), []
-        while len(results) < (self.repeats or rounds) or (
+        while len(results) < (self.repeats or 1) or (
             not self.repeats and len(results) < 3 and time.monotonic() - started < CHEAP_SECONDS
         ):
             results.append([trial() for trial in trials])
-        return [
-            Cost(*map(fmean, zip(*found, strict=True))) if isinstance(found[0], Cost) else fmean(found)
-            for found in zip(*results, strict=True)
-        ]
+        return _mean(results)
 
     def flagged(self, rows: int, is_sound: bool = True) -> float:
         """The share of rows in the last scan's report. A scan that did less or other work must not give a figure."""
@@ -84,3 +136,19 @@ class Runner:
         if len(found) != rows or any(one["length"] is None for one in found):
             sys.exit(f"count did not measure all {rows:,} rows")
         return found
+
+
+def _cost(process: subprocess.Popen[str], statuses: tuple[int, ...]) -> Cost:
+    printed, errors = process.communicate()
+    status, *numbers = printed.split()
+    if int(status) not in statuses:
+        sys.exit(f"{shlex.join(process.args[4:])} exited {status}\n{errors}")
+    return Cost(*map(float, numbers))
+
+
+def _mean(results: Any) -> Any:
+    """Of numbers, or of each place in sequences of them."""
+    if isinstance(results[0], float):
+        return fmean(results)
+    means = list(map(_mean, zip(*results, strict=True)))
+    return Cost(*means) if isinstance(results[0], Cost) else means

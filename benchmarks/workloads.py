@@ -128,7 +128,7 @@ class Workloads:
 
         return self._file(f"sounds-{suffix}-{rows}.jsonl", written())
 
-    def samples(self, shape: str, rows: int, size: int = 100) -> Iterator[list[Chat]]:
+    def samples(self, shape: str, rows: int, size: int) -> Iterator[list[Chat]]:
         """Rows evenly spaced by their pixels, which decide the processor's time; a random few would be far off.
 
         Each sample has other rows, or the tokenizer would have all their words in its cache.
