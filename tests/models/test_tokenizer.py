@@ -18,7 +18,7 @@ AWKWARD = [
     "'s", "'LL", "'ſ", " ", "   ", "\n", "\r\n", "\t", "\x0b", "\x85", "\xa0", "\u3000",
     "猫", "한", "\u1100\u1161", "\u0301", "\u089d\u0323", "🙂", "👩‍💻",
     "<|im_end|>", "<|im_", "<|image_pad|>", "<tool_call>", "1", "٣", "a", "Ab", "...", "\x00", "=" * 30,
-    "\u2581", "<eos>", "<start_of_turn>", "<s>", "</s>", "<image>", "<0x41>", " the", "\n\nthe",
+    "\u2581", "\u2581" * 4, "<eos>", "<start_of_turn>", "<s>", "</s>", "<image>", "<0x41>", " the", "\n\nthe",
 ]  # fmt: skip
 TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(exclude_categories=["Cs"]), max_size=14).map("".join)
 
@@ -44,6 +44,17 @@ def without_gaps(folder):
     return folder
 
 
+def with_added_marks(folder):
+    """As in Gemma 3, where runs of the mark are added tokens, which only the mark itself matches."""
+    saved = json.loads((folder / "tokenizer.json").read_text())
+    marks = "\u2581" * 4
+    saved["added_tokens"] += [
+        saved["added_tokens"][0] | {"id": saved["model"]["vocab"][marks], "content": marks, "special": False}
+    ]
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    return folder
+
+
 def llamas(folder, prefix):
     """LLaVA's tokenizer is loaded as it was saved, and has been saved in each of these forms."""
     saved = json.loads((folder / "tokenizer.json").read_text())
@@ -55,6 +66,8 @@ def llamas(folder, prefix):
     saved |= (
         {"pre_tokenizer": None, "normalizer": {"type": "Sequence", "normalizers": marks}} if prefix == "old" else {}
     )
+    for token in saved["added_tokens"]:
+        token["normalized"] = token["content"] == "<image>" and prefix != "always"
     (folder / "tokenizer.json").write_text(json.dumps(saved))
     return folder
 
@@ -66,7 +79,7 @@ PIECES = [pytest.param(name, marks=pytest.mark.slow) for name in ("gemma", *PREF
 @pytest.fixture(scope="module", params=["tiny", "full", *PIECES])
 def tokenizers(request, tiny, tmp_path_factory):
     if request.param == "gemma":
-        folder = without_gaps(folders.build("gemma3n", None, tmp_path_factory.mktemp("pieces")))
+        folder = without_gaps(with_added_marks(folders.build("gemma3n", None, tmp_path_factory.mktemp("pieces"))))
     elif request.param in PREFIXES:
         folder = llamas(folders.build("llava", None, tmp_path_factory.mktemp("pieces")), request.param)
     elif request.param == "full":

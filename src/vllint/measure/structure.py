@@ -209,8 +209,11 @@ def _is_small(key: Listing) -> bool:
 
 
 def _holds_any(structure: Structure, values: list[Any]) -> bool:
-    text = "\0".join(branch.text(values) for branch in (structure, structure.rejected) if branch)
-    return any(words in text for words in structure.absent)
+    text = structure.text(values)
+    for words in structure.absent:
+        if words[:1] in text and words in text:  # one character is found many times as fast
+            return True
+    return structure.rejected is not None and _holds_any(structure.rejected, values)
 
 
 def _results(structure: Structure, values: list[Any]) -> list[Any]:
