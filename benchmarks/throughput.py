@@ -77,9 +77,7 @@ class Benchmark:
         """Harder shapes, under LLaMA-Factory unless hf is named: CPU time for one more row"""
         self._one_more_row("scan", "scan, Chinese", self._llamafactory("chinese"), shape="chinese")
         self._one_more_row("count", "count, Chinese", self._llamafactory("chinese"), shape="chinese")
-        few = min(self.rows, 1000)
-        self.run.vllint("count", *self._llamafactory()(few), "--jobs", 1)
-        median = statistics.median_low(one["length"] for one in self.run.counts(few))
+        median = self._length_at(0.5, self._llamafactory())
         self._one_more_row(
             "scan", f"scan, a limit of {median}", lambda rows: [*self._llamafactory()(rows), "--max-length", median]
         )
@@ -101,8 +99,10 @@ class Benchmark:
                 if find_trainer(settings, load_model(model, settings)).is_compared:
                     pairs.append((trainer, model, "realistic", self.data.messages))
         for trainer, model, shape, file in pairs:
+            # Where images take more tokens, the limit is raised until only 2% of the rows exceed it.
+            limit = max(LIMIT, self._length_at(0.98, self._flags(file, trainer, model)))
             for command in ("scan", "count"):
-                name, dataset = f"{command}, {trainer}, {Path(model).name}", self._flags(file, trainer, model)
+                name, dataset = f"{command}, {trainer}, {Path(model).name}", self._flags(file, trainer, model, limit)
                 self._one_more_row(command, name, dataset, shape=shape, model=model)
 
     def demo(self) -> None:
@@ -230,8 +230,14 @@ class Benchmark:
     def _llamafactory(self, shape: str = "realistic") -> Dataset:
         return lambda rows: ["--train-config", self.data.sharegpt(rows, shape)]
 
-    def _flags(self, file: Callable[[int], str], trainer: str = "hf", model: str = "") -> Dataset:
-        return lambda rows: [file(rows), "--model", model or self.model, "--trainer", trainer, "--max-length", LIMIT]
+    def _flags(self, file: Callable[[int], str], trainer: str = "hf", model: str = "", limit: int = LIMIT) -> Dataset:
+        return lambda rows: [file(rows), "--model", model or self.model, "--trainer", trainer, "--max-length", limit]
+
+    def _length_at(self, share: float, dataset: Dataset) -> int:
+        """The length within which that share of the rows lie."""
+        few = min(self.rows, 1000)
+        self.run.vllint("count", *dataset(few), "--jobs", 1)
+        return sorted(one["length"] for one in self.run.counts(few))[int(share * few)]
 
     def _loop(self, shape: str, model: str, size: int = 16) -> Callable[[], float]:
         samples, folder = self.data.samples(shape, self.rows * 2 // 5, size), self.data.folder
