@@ -10,7 +10,8 @@ SPACE = "\u2581"
 MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 _PREPENDS = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": SPACE}, MARKS_SPACES]}
 _AT_SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
-_ACROSS_WORDS, _BYTE = re.compile(f"{SPACE}(?<=[a-z]{SPACE})"), re.compile("<0x[0-9A-F]{2}>")
+_ACROSS_WORDS = re.compile(f"{SPACE}(?<=[a-z]{SPACE})")
+_BYTES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 
 
 class Prefix(Enum):
@@ -25,7 +26,7 @@ class Prefix(Enum):
 def prefix_of(parts: Json) -> Prefix | None:
     """Of a tokenizer.json. None if it is of another kind."""
     normalizer, splitter = parts.get("normalizer"), parts.get("pre_tokenizer")
-    if not parts["model"].get("byte_fallback"):
+    if not parts["model"].get("byte_fallback") or parts["model"].get("type", "BPE") != "BPE":
         return None
     if splitter in (None, _AT_SPACES):  # which finds no space left
         return Prefix.NEVER if normalizer == MARKS_SPACES else Prefix.REGARDLESS if normalizer == _PREPENDS else None
@@ -47,4 +48,4 @@ def any_across_words(tokens: Iterable[str]) -> bool:
 
 
 def bytes_in(token: str) -> int:
-    return 1 if _BYTE.fullmatch(token) else len(token.replace(SPACE, " ").encode())
+    return 1 if token in _BYTES else len(token.replace(SPACE, " ").encode())

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from array import array
 from bisect import bisect_left
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from pathlib import Path
@@ -59,6 +60,7 @@ class Tokenizer:
         self.token_ids = self._assign_ids(vocabulary if isinstance(vocabulary, dict) else {}, len(vocabulary))
         ids = vocabulary.values() if isinstance(vocabulary, dict) else range(len(vocabulary))
         self.last_id = max(chain(ids, self.token_ids.values()), default=0)
+        self._splits_at_words = self._has_no_token_across_words(vocabulary)
         self.timestamp_pieces = _timestamp_pieces(vocabulary) if isinstance(vocabulary, dict) else {}
 
     @staticmethod
@@ -175,18 +177,15 @@ class Tokenizer:
         """How long each token is spelled. A small array stays in the CPU's cache."""
         import numpy as np
 
-        sizes = list(map(pieces.bytes_in if self._prefix else len, self._spellings()))
+        spellings = [token or "" for token in map(self._backend.id_to_token, range(self.last_id + 1))]
+        sizes = list(map(pieces.bytes_in if self._prefix else len, spellings))
         return np.array(sizes, np.min_scalar_type(max(sizes)))
 
-    def _spellings(self) -> list[str]:
-        return [token or "" for token in map(self._backend.id_to_token, range(self.last_id + 1))]
-
-    @cached_property
-    def _splits_at_words(self) -> bool:
+    def _has_no_token_across_words(self, vocabulary: Iterable[str]) -> bool:
         if any(" " in token for token in self._added):
             return False
         if self._prefix:
-            return self._prefix is not Prefix.REGARDLESS and not pieces.any_across_words(self._spellings())
+            return self._prefix is not Prefix.REGARDLESS and not pieces.any_across_words(chain(vocabulary, self._added))
         return bool(self._recipe and self._recipe.splits_at_words)
 
     @cached_property
