@@ -1,6 +1,7 @@
 """The quick tokenizer, and the places of tokens that are worked out without offsets, against transformers' own."""
 
 import json
+import re
 import shutil
 from itertools import accumulate
 
@@ -100,13 +101,16 @@ def test_the_quick_tokenizer(tokenizers, text):
 
 
 @settings(max_examples=300)
-@given(TEXTS, st.sampled_from(["s", "cat", "'l"]), TEXTS)
-def test_halves_have_the_tokens_of_the_whole(tokenizers, before, word, after):
+@given(TEXTS, TEXTS, TEXTS, st.sampled_from(["s", "cat", "'l"]), st.sampled_from([1, 1000]))
+def test_whole_words_have_the_same_tokens_alone(tokenizers, before, between, after, word, size):
     ours, real = tokenizers
-    first, *second = ours.halves(text := f"{before}{word} sits{after}", 0)
-    assert second or ours._prefix is Prefix.REGARDLESS
-    ids = ours.encode(first) + ours.encode("".join(second), first=False)
-    assert ids == real.encode(text, add_special_tokens=opens(real, text))
+    words = ours.whole_words(text := f"{before}{word} sits{between}{word} on{after}", size)
+    assert words or ours._prefix is Prefix.REGARDLESS
+    start = re.search("[a-z] [a-z]", text).start() + 1
+    encoding = real(text, return_offsets_mapping=True, add_special_tokens=False)
+    pairs = zip(encoding["input_ids"], encoding["offset_mapping"], strict=True)
+    inside = [token for token, (at, _) in pairs if start <= at < start + len(words)]
+    assert ours.encode(words, first=False) == inside
 
 
 @settings(max_examples=500)

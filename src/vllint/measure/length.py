@@ -91,7 +91,7 @@ def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
     if tokenizer is None:
         length = _without_vocabulary(row, prompt)
         return length if length.total.high > limit else None
-    if real is None and prompt.count(tokenizer, limit - _OPENING) <= limit:
+    if real is None and (prompt.surely_fits(tokenizer, limit - _OPENING) or prompt.count(tokenizer) <= limit):
         return None
     length = _of_sequences(tokenized(prompt))
     return length if real is None else length._replace(total=_exactly(real))

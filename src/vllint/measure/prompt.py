@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _DROPPED_MEDIA = Unchecked("the chat template drops media", "the chat template drops or repeats media")
+_SPARE_CHARACTERS = 24
 _FOREIGN = Unchecked("only the real processor knows the text round this model's placeholders")
 
 
@@ -55,17 +56,26 @@ class Prompt:
         texts = self._written([form for form, _ in outline.pieces])
         return [(text, flags) for text, (_, flags) in zip(texts, outline.pieces, strict=True)]
 
-    def count(self, tokenizer: Tokenizer, enough: int = -1) -> int:
-        """It may stop at a bound from above, once that is no more than `enough`."""
-        tokens, most, opens = 0, self.most, self.opens
-        # Each call has a price, and the longest chunk most often settles it.
-        for chunk in self.chunks() if opens else sorted(self.chunks(), key=len, reverse=True):
-            # In prose, counting takes over two thirds of a text's length off the bound.
-            for text in tokenizer.halves(chunk, (most - enough) * 3 // 2):
-                tokens += (more := tokenizer.count(text, first=opens and not tokens))
-                if (most := most - len(text) + more) <= enough:
-                    return most
+    def count(self, tokenizer: Tokenizer) -> int:
+        tokens, opens = 0, self.opens
+        for chunk in self.chunks():
+            tokens += tokenizer.count(chunk, first=opens and not tokens)
         return tokens + sum(self.runs) - len(self.runs)
+
+    def surely_fits(self, tokenizer: Tokenizer, limit: int) -> bool:
+        """It counts only as much of the wording as brings the bound from its bytes within the limit."""
+        row, places, excess = self.row, self.outline.wording, self.most - limit
+        texts = list(
+            map(row.values.__getitem__, places) if places is not None and type(row) is ChatRow else self.chunks()
+        )
+        # In prose, counting takes over two thirds of a text's length off the bound.
+        if excess * 10 > sum(map(len, texts)) * 7:
+            return False
+        for text in sorted(texts, key=len, reverse=True):  # each call has a price
+            words = tokenizer.whole_words(text, excess * 4 // 3 + _SPARE_CHARACTERS)
+            if words and (excess := excess - len(words) + tokenizer.count(words, first=False)) <= 0:
+                return True
+        return False
 
     def _written(self, forms: list[Form]) -> Iterator[str]:
         row, layouts = self.row, iter(self.layouts)
@@ -93,10 +103,11 @@ def prompt_of(row: AnyRow) -> Prompt | Unchecked:
         return _FOREIGN
     if outline.markers != len(layouts):
         return _DROPPED_MEDIA
+    most_in = most_tokens if outline.wording is None else context.most_in_markup
     added, layouts = 0, context.family.numbered(layouts) if context.family.numbers_items else layouts
     for layout in layouts:
         runs += layout.runs
-        added += 0 if layout.text in context.bare_spans else most_tokens(layout.text)
+        added += 0 if layout.text in context.bare_spans else most_in(layout.text)
     return Prompt(row, outline, layouts if added else [], runs, outline.overhead + size + added + sum(runs))
 
 

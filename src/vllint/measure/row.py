@@ -10,7 +10,7 @@ from vllint.dialects.sample import ChatSample, Grid, MediaRef, Row, StoredSample
 from vllint.families.base import Layout
 from vllint.findings import Failure, Unchecked
 from vllint.measure.spans import Markup, Span
-from vllint.measure.structure import Structure, Structures
+from vllint.measure.structure import Structure, Structures, most_tokens
 from vllint.media.library import MediaLibrary
 from vllint.modalities import KINDS
 from vllint.modalities.base import Kind, MediaInfo
@@ -78,6 +78,7 @@ class Context:
         # A layout that is just one of these is in the prompt already.
         self.bare_spans = frozenset((*map(self.family.span, self.family.grid_kinds), self.family.pad("audio")))
         self.tokens_under = lru_cache(maxsize=2**14)(self._tokens_under)
+        self.most_in_markup = lru_cache(maxsize=2**10)(self._most_in_markup)
         self._trainer_under = lru_cache(maxsize=2**12)(trainer.with_setting)
 
     def open(self, item: Item) -> Item:
@@ -88,6 +89,9 @@ class Context:
         else:
             item.info = probe
         return item
+
+    def _most_in_markup(self, text: str) -> int:
+        return most_tokens(text) - (self.model.tokenizer.spared_in(text) if self.model.tokenizer else 0)
 
     def _tokens_under(self, setting: str, value: int, kind: Kind, info: MediaInfo, options: Options) -> int | None:
         """An item's tokens, if one setting were different."""

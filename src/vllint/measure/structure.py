@@ -54,6 +54,7 @@ class Outline(NamedTuple):
     chunks: list[Form]  # the pieces, joined as they are tokenized
     markers: int
     overhead: int  # the most tokens that it has beyond the row's texts
+    wording: list[int] | None = None  # the places of those among a row's values, if it has holes for them
 
 
 class Structure:
@@ -125,7 +126,10 @@ class Structure:
         prompt, text = "".join([text for text, _ in pieces]), "".join(self._texts)
         if size_of(prompt) is None:
             return NOT_UNICODE
+        spared, wording, tokenizer = 0, None, self.trainer.model.tokenizer
         if self.is_hollow:
+            spared = tokenizer.spared_in(prompt) if tokenizer else 0
+            wording = [ord(hole) - FIRST_HOLE for hole in set(HOLE.findall(text))]
             if any(prompt.count(hole) > text.count(hole) for hole in HOLE.findall(prompt)):
                 raise TypeError("the prompt repeats a text")
             if re.search(HOLE.pattern * 2, prompt) and any(marker[0] != "<" for marker in self.trainer.markers):
@@ -138,7 +142,8 @@ class Structure:
             [(self._form(piece), flags) for piece, flags in pieces],
             [self._form(chunk) for chunk in chunks if chunk],
             sum(map(prompt.count, self.trainer.markers)),
-            most_tokens(prompt) - most_tokens(text),
+            most_tokens(prompt) - most_tokens(text) - spared + len(chunks) - 1,  # a space may be put before each
+            wording,
         )
 
     def _holes(self, value: Any) -> Any:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _ID_BYTES = array("i").itemsize
 _BETWEEN_WORDS = re.compile(r" (?<=[a-z] )[a-z]")  # where Qwen's pattern always splits
+_LAST_BETWEEN_WORDS = re.compile(f".*{_BETWEEN_WORDS.pattern}", re.DOTALL)
+_CONTROL = re.compile(r"<[\w|/-]+>|\[[\w/]+\]", re.ASCII)
 _EMPTY_MODEL: Json = {"type": "BPE", "vocab": {}, "merges": []}
 _TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
@@ -91,10 +93,27 @@ class Tokenizer:
     def count(self, text: str, first: bool) -> int:
         return len(self._packed(text, first)) // _ID_BYTES
 
-    def halves(self, text: str, start: int) -> tuple[str, ...]:
-        """The text cut soon after `start`, if there is a place where that changes no token."""
-        found = self._splits_at_words and _BETWEEN_WORDS.search(text, start)
-        return (text[: found.start()], text[found.start() :]) if found else (text,)
+    def whole_words(self, text: str, size: int) -> str:
+        """About `size` characters of the text, whose tokens are the same whatever stands round it. It may be none."""
+        if not self._splits_at_words or not (first := _BETWEEN_WORDS.search(text)):
+            return ""
+        start = first.start()
+        last = _BETWEEN_WORDS.search(text, start + size) or _LAST_BETWEEN_WORDS.match(text, start)
+        return text[start : last.end() - 2] if last else ""
+
+    def spared_in(self, markup: str) -> int:
+        """How many fewer tokens than bytes its control tokens surely are, each with a space put after it."""
+        return sum([len(token) - 2 for token in _CONTROL.findall(markup) if token in self._always_whole])
+
+    @cached_property
+    def _always_whole(self) -> frozenset[str]:
+        inner = set("".join(token[1:] for token in self._added))  # another token could reach into one that starts so
+        return frozenset(
+            token
+            for token, options in self._added.items()
+            if self.is_one_token(token) and token[:1] not in inner
+            if options.get("normalized") is False and not options.get("single_word")
+        )
 
     def encode(self, text: str, first: bool = True) -> list[int]:
         """Only the `first` text of a sequence gets the tokens that open one."""
