@@ -68,7 +68,7 @@ class Prompt:
         texts = list(
             map(row.values.__getitem__, places) if places is not None and type(row) is ChatRow else self.chunks()
         )
-        # In prose, counting takes over two thirds of a text's length off the bound.
+        # In prose, counting takes 70 to 80% of a text's length off the bound. Both factors only save time.
         if excess * 10 > sum(map(len, texts)) * 7:
             return False
         for text in sorted(texts, key=len, reverse=True):  # each call has a price
