@@ -40,6 +40,7 @@ def completing(choices: Iterable[str]) -> Callable[[str], list[str]]:
     return complete
 
 
+@functools.cache
 def _parameter(name: str, option: Option) -> Any:
     kind, metavar = _TAKES[option.takes]
     choices = option.choices or ((*RULES, *GROUPS) if option.takes == "rules" else _CHOICES.get(name, ()))
