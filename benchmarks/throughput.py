@@ -121,10 +121,12 @@ class Benchmark:
 
     def workers(self) -> None:
         """Two workers on one file: wall time, start-up included"""
-        files = {"JSON array": (self._llamafactory(), 3 * self.rows)}
+        files = {"JSON array": (self._llamafactory(), 5 * self.rows)}
         for suffix in ("jsonl", "jsonl.gz", "csv", "arrow"):
-            files[suffix] = self._flags(partial(self.data.messages, suffix=suffix)), 3 * self.rows // 2
-        files["tar with its images"] = self._flags(partial(self.data.embedded, suffix="tar")), self.rows
+            files[suffix] = self._flags(partial(self.data.messages, suffix=suffix)), 5 * self.rows
+        # Its samples differ in their files, which the webdataset library takes and load_dataset does not.
+        tar = self._flags(partial(self.data.embedded, suffix="tar"))
+        files["tar with its images"] = lambda rows: [*tar(rows), "--ignore", "file-encoding"], self.rows
         for name, (dataset, rows) in files.items():
             one, two = self.run.means(*(partial(self._scan, rows, *dataset(rows), jobs=jobs) for jobs in (1, 2)))
             ratio = f"{one.wall / two.wall:.2f}x"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _THREADS, _DECODING_THREADS = 128, 16  # a thread that decodes holds a whole image
 _WAITS = 3  # fewer may be the process losing its core
-_SLOW_GROUP = 8  # batches that share one wait
+_SLOW_GROUP = 16  # batches that share one wait
 _GROUPS = 16  # then files are opened in turn again, since the rest may be in the page cache
 
 

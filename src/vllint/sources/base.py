@@ -12,6 +12,7 @@ from vllint.wording import first_line
 BATCH_ROWS = 128  # more fall out of the CPU's cache from step to step; with fewer, each step's code does
 TABLE_ROWS = 256  # of one read from Arrow or Parquet, each of which has a cost of its own
 BATCH_BYTES = 2**20
+TEXT_BYTES = 2**17  # of a batch from a text file: parsed numbers take seven times their bytes in the cache
 NOWHERE = -1  # the `start` of a record that is no row, but a fault between rows
 # Enough of the dialects' keys to tell a row from a wrapper round rows, and a header from a title.
 ROW_KEYS = frozenset(

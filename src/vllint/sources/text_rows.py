@@ -52,7 +52,7 @@ class TextRows(PackedFile):
                 if record.stop > stop:
                     raise BadSplitError
                 rows.append(record)
-                if len(rows) == base.BATCH_ROWS or record.stop - first >= base.BATCH_BYTES:
+                if len(rows) == base.BATCH_ROWS or record.stop - first >= base.TEXT_BYTES:
                     first = max(record.stop, first)
                     yield Batch(rows, 0, (reached := share(first)) - done)
                     rows, done = [], reached
