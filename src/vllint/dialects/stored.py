@@ -19,6 +19,7 @@ TEXT_KEYS = ("text", "prompt", "rendered_text", "rendered", "formatted_text", "i
 
 LENGTH_KEYS = tuple(key for modality in MODALITIES.values() for key in modality.length_keys)
 _KEYS_OF = {kind: (*one.columns, one.grid_key, one.pixel_key, *one.length_keys) for kind, one in MODALITIES.items()}
+_NO_MEDIA = {kind: StoredMedia(grid_key=GRID_KEYS[kind], pixel_key=PIXEL_KEYS[kind]) for kind in KINDS}
 _ID_KEYS = ("input_ids", "prompt_ids", "prompt_token_ids")
 _RESPONSE_ID_KEYS = ("response_ids", "completion_ids", "response_token_ids")
 _RESPONSE_TEXT_KEYS = ("response", "completion", "output")
@@ -102,11 +103,10 @@ def _token_ids(row: Row, key: str) -> Ints:
 
 
 def _media(row: Row) -> dict[Kind, StoredMedia]:
-    media = {}
+    media = _NO_MEDIA.copy()
     has_turns = not row.keys().isdisjoint(TURN_KEYS)
     for kind in KINDS:
         if not has_turns and row.keys().isdisjoint(_KEYS_OF[kind]):
-            media[kind] = StoredMedia(grid_key=GRID_KEYS[kind], pixel_key=PIXEL_KEYS[kind])
             continue
         stored = StoredMedia(listed_media(row, kind), grid_key=GRID_KEYS[kind], pixel_key=PIXEL_KEYS[kind])
         if (value := row.get(stored.grid_key)) is not None:

@@ -62,10 +62,12 @@ def _with_pictures(row: StoredRow, marks: list[Mark], items: dict[Kind, list[Ite
 def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[Item]:
     stored = sample.media[kind]
     refs, grids = stored.refs or [], stored.grids or []
+    if not refs:
+        return [Item(kind, index, None, grid=grid) for index, grid in enumerate(grids)] if grids else []
     items = [context.open(Item(ref.kind, index, ref)) for index, ref in enumerate(refs)]
     for item in items if len(items) > 1 and context.family.depends_on_other_images else ():
         item.options += AMONG_OTHERS
-    if len(refs) == len(grids) or not refs or not grids:
+    if len(refs) == len(grids) or not grids:
         for item in items:
             if item.info is not None:
                 context.engine.measure_item(item, context)

@@ -20,10 +20,11 @@ def is_valid_grid(kind: Kind, grid: Grid, merge: int) -> bool:
 def pair_spans(row: StoredRow, items: dict[Kind, list[Item]]) -> None:
     """Give each item its spans. A row that lists nothing of a kind gets an item for each span or group."""
     _name_empty_spans(row, items)
+    written = {span.kind for span in row.markup.spans}
     for kind in items:
-        spans = [span for span in row.markup.spans if span.kind == kind]
-        if not spans and not items[kind]:
+        if kind not in written and not items[kind]:
             continue
+        spans = [span for span in row.markup.spans if span.kind == kind]
         if kind == "video":
             row.per_frame = row.expanded and _is_per_frame(row, items[kind], spans)
         groups = _frame_groups(row, items[kind], spans) if kind == "video" and row.per_frame else None

@@ -30,16 +30,17 @@ def check(row: StoredRow) -> Results:
             yield DraftFinding(
                 f"the grid {shown_grid(grid)} of {kind} {index} {why}", f"{key}[{index}]", actual=[t, h, w]
             )
-        has = f"{key} has {counted(len(grids), 'grid')}"
         if stored.refs and len(stored.refs) != len(grids):
             listed = len(stored.refs)
-            yield DraftFinding(f"{has}, but the row lists {counted(listed, kind)}", key, listed, len(grids))
+            message = f"{key} has {counted(len(grids), 'grid')}, but the row lists {counted(listed, kind)}"
+            yield DraftFinding(message, key, listed, len(grids))
         elif kind in row.unpaired and not row.markup.flaws:
-            spans = row.unpaired[kind]
+            spans, has = row.unpaired[kind], f"{key} has {counted(len(grids), 'grid')}"
             message = f"{has}, but {row.sample.key} holds {counted(spans, f'{kind} span')}"
             yield DraftFinding(message, key, spans, len(grids), _UNPAIRED, rests_on_model=has_foreign_ids(row))
-        patches = sum(map(math.prod, grids))
-        if stored.pixel_rows not in (None, patches) and not invalid:
+        if stored.pixel_rows is None or invalid:
+            continue
+        if stored.pixel_rows != (patches := sum(map(math.prod, grids))):
             message = f"{stored.pixel_key} has {stored.pixel_rows} rows, but the grids' T*H*W add up to {patches}"
             yield DraftFinding(message, stored.pixel_key, patches, stored.pixel_rows)
 

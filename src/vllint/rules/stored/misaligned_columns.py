@@ -13,9 +13,8 @@ def check(row: StoredRow) -> Results:
     sample, ids = row.sample, row.sample.tokens
     if isinstance(ids, str) or sample.response is not None:
         return
-    for key in PER_TOKEN:
-        value = sample.row.get(key)
-        if value is None or not is_sequence(value):
+    for key in filter(sample.row.__contains__, PER_TOKEN):
+        if not is_sequence(value := sample.row[key]):
             continue
         axes = leaves(value) if key == "position_ids" else [unbatched(value)]
         if wrong := [len(axis) for axis in axes if len(axis) != len(ids)]:
