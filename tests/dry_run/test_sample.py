@@ -62,6 +62,7 @@ def odd_rows(project):
     return places
 
 
+@pytest.mark.slow
 def test_every_row_that_differs_is_in_it_however_the_file_is_split(odd_rows):
     rows, left_out = picked("data.jsonl", max_length=600)
     numbers = {number for _, number in rows}

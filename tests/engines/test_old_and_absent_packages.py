@@ -22,6 +22,7 @@ main()
 AVIF_START = b"\0\0\0\x1cftypavif\0\0\0\0avifmif1miaf" + bytes(64)
 
 
+@pytest.mark.slow
 def test_without_torch_a_bmp_does_not_pass_in_silence(tmp_path):
     rows = [chat("<image>", images=[write_image(tmp_path, name)]) for name in ("64x64.png", "64x64.bmp")]
     command = [sys.executable, "-c", WITHOUT_TORCH, "scan", write_jsonl(tmp_path / "data.jsonl", rows)]

@@ -33,6 +33,7 @@ def record(text):
     return Record(orjson.loads(text), raw=text.encode(), is_strict=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.lists(st.tuples(st.sampled_from(["a", "bb", "cccc"]), VALUES), max_size=4))
 def test_the_kinds_stay(members):

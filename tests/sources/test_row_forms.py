@@ -209,6 +209,7 @@ def test_arrays_that_were_joined_are_no_packs(scan, here):
     assert "invalid-row" in scan(write_jsonl(here / "data.json", [[sharegpt()]] * 2)).errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", LISTS)
 def test_a_long_array_of_lists_between_workers(scan, here, form):
     rows = [FORMS[form][0]("What? " * 40, "A cat.", "lost.png" if index == 2900 else PICTURE) for index in range(3000)]
