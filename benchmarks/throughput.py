@@ -2,7 +2,7 @@
 
 python benchmarks/throughput.py --model Qwen/Qwen2.5-VL-3B-Instruct
 
-At the default size the data takes about 9 GB.
+At the default size the data takes about 11 GB.
 """
 
 import argparse
