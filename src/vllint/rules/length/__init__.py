@@ -11,6 +11,8 @@ from vllint.modalities import MODALITIES
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.rules.base import Results
 
+_LARGE_SIDE = 2048
+
 
 def no_limit(context: Context) -> str | None:
     return "no length limit given" if context.limit is None else None
@@ -60,6 +62,10 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
 
     low, high = (context.trainer.pixel_limit(name) for name in (setting.replace("max", "min"), setting))
     if low >= high or not fits(low):
+        return None
+    # A model that scales every picture to one budget would lose tokens only as a thumbnail's sides are rounded.
+    square, options = items[0][0]._replace(width=_LARGE_SIDE, height=_LARGE_SIDE), items[0][1]
+    if len({context.tokens_under(setting, value, kind, square, options) for value in (low, high)}) == 1:
         return None
     # By whole tokens first: all rows share the trainers for those values, and some trainers know no finer step.
     unit = (context.family.patch(kind) * context.family.merge(kind)) ** 2

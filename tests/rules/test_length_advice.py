@@ -1,0 +1,17 @@
+"""A row that is too long is offered a pixel limit only where pixels decide its tokens."""
+
+import pytest
+
+from record_pairs import folders
+from support.media import write_image
+from support.rows import chat, write_jsonl
+
+
+@pytest.mark.parametrize(("family", "is_offered"), [("gemma4", False), ("pixtral", True)])
+def test_no_thumbnail_is_offered_for_a_few_tokens(vllint, scan, here, reference_data, family, is_offered):
+    # Gemma 4 scales this picture and its thumbnail to the same budget, but their rounded shapes give other counts.
+    model, flags = folders.build(family, reference_data / "checkpoints", here), ("--trainer", "llamafactory")
+    data = write_jsonl(here / "rows.jsonl", [chat("<image>q", "a cat", images=[write_image(here, "660x400.png")])])
+    [line] = vllint("count", data, "--model", model, *flags).lines
+    [finding] = scan(data, *flags, "--max-length", line["length"] - 1, model=model).findings
+    assert ("--max-pixels" in finding["message"]) is is_offered
