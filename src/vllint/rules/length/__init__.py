@@ -64,8 +64,8 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
     if low >= high or not fits(low):
         return None
     # A model that scales every picture to one budget would lose tokens only as a thumbnail's sides are rounded.
-    square, options = items[0][0]._replace(width=_LARGE_SIDE, height=_LARGE_SIDE), items[0][1]
-    if len({context.tokens_under(setting, value, kind, square, options) for value in (low, high)}) == 1:
+    squares = ((kind, info._replace(width=_LARGE_SIDE, height=_LARGE_SIDE), options) for info, options, _ in items)
+    if all(context.tokens_under(setting, low, *one) == context.tokens_under(setting, high, *one) for one in squares):
         return None
     # By whole tokens first: all rows share the trainers for those values, and some trainers know no finer step.
     unit = (context.family.patch(kind) * context.family.merge(kind)) ** 2
