@@ -19,6 +19,7 @@ TEXT_KEYS = ("text", "prompt", "rendered_text", "rendered", "formatted_text", "i
 
 LENGTH_KEYS = tuple(key for modality in MODALITIES.values() for key in modality.length_keys)
 _KEYS_OF = {kind: (*one.columns, one.grid_key, one.pixel_key, *one.length_keys) for kind, one in MODALITIES.items()}
+# All rows share these, so nothing may change a StoredMedia once `_media` has returned it.
 _NO_MEDIA = {kind: StoredMedia(grid_key=GRID_KEYS[kind], pixel_key=PIXEL_KEYS[kind]) for kind in KINDS}
 _ID_KEYS = ("input_ids", "prompt_ids", "prompt_token_ids")
 _RESPONSE_ID_KEYS = ("response_ids", "completion_ids", "response_token_ids")

@@ -62,8 +62,8 @@ def _with_pictures(row: StoredRow, marks: list[Mark], items: dict[Kind, list[Ite
 def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[Item]:
     stored = sample.media[kind]
     refs, grids = stored.refs or [], stored.grids or []
-    if not refs:
-        return [Item(kind, index, None, grid=grid) for index, grid in enumerate(grids)] if grids else []
+    if not refs and not grids:
+        return []
     items = [context.open(Item(ref.kind, index, ref)) for index, ref in enumerate(refs)]
     for item in items if len(items) > 1 and context.family.depends_on_other_images else ():
         item.options += AMONG_OTHERS

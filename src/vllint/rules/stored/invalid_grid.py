@@ -1,5 +1,6 @@
 import math
 
+from vllint.dialects.sample import Grid
 from vllint.findings import DraftFinding
 from vllint.measure.row import StoredRow
 from vllint.measure.stored import has_foreign_ids
@@ -32,17 +33,21 @@ def check(row: StoredRow) -> Results:
             )
         if stored.refs and len(stored.refs) != len(grids):
             listed = len(stored.refs)
-            message = f"{key} has {counted(len(grids), 'grid')}, but the row lists {counted(listed, kind)}"
+            message = f"{_has(key, grids)}, but the row lists {counted(listed, kind)}"
             yield DraftFinding(message, key, listed, len(grids))
         elif kind in row.unpaired and not row.markup.flaws:
-            spans, has = row.unpaired[kind], f"{key} has {counted(len(grids), 'grid')}"
-            message = f"{has}, but {row.sample.key} holds {counted(spans, f'{kind} span')}"
+            spans = row.unpaired[kind]
+            message = f"{_has(key, grids)}, but {row.sample.key} holds {counted(spans, f'{kind} span')}"
             yield DraftFinding(message, key, spans, len(grids), _UNPAIRED, rests_on_model=has_foreign_ids(row))
         if stored.pixel_rows is None or invalid:
             continue
         if stored.pixel_rows != (patches := sum(map(math.prod, grids))):
             message = f"{stored.pixel_key} has {stored.pixel_rows} rows, but the grids' T*H*W add up to {patches}"
             yield DraftFinding(message, stored.pixel_key, patches, stored.pixel_rows)
+
+
+def _has(key: str, grids: list[Grid]) -> str:
+    return f"{key} has {counted(len(grids), 'grid')}"
 
 
 def _of_lengths(row: StoredRow, kind: Kind) -> Results:
