@@ -14,6 +14,7 @@ from vllint.media.study import Study
 from vllint.models.model import Model
 from vllint.repairs import Edit
 from vllint.sources.base import Oddity, Record, Source
+from vllint.trainers.feed import Feed
 
 Results = Iterable[DraftFinding | Unchecked]
 
@@ -57,6 +58,7 @@ class NotedFile(NamedTuple):
     is_eval: bool  # and the run compares it with the training sets
     rows: Callable[[Iterable[int]], Iterator[tuple[int, AnyRow]]]  # those, measured again, if they can be read twice
     scratch: str  # a folder that lasts as long as the run
+    feed: Feed | None = None  # of the trainer's config, if there is one
 
 
 class Conclusion(NamedTuple):
