@@ -15,6 +15,7 @@ from vllint.wording import counted
 from vllint.writing.next_step import NextStep
 
 _PASSED_OVER = "was passed over, but a loader of its folder would read it; scan it alone to see why, or `exclude` it"
+_MOST_NAMED = 5
 
 
 class Amounts(NamedTuple):
@@ -74,6 +75,25 @@ class Report:
     @property
     def objection(self) -> str | None:
         """Why the gate does not let the data through."""
+        if objection := self._about_findings() or self.incomplete:
+            return objection
+        if self.reporting.strict and self.not_checked:
+            return "something was not checked, under --strict"
+        return None
+
+    @property
+    def incomplete(self) -> str | None:
+        """Why the run ends with exit status 2: it trains on data that was not read, and no finding fails it."""
+        names = list(dict.fromkeys(self.plan.unread))
+        if not names or self._about_findings():
+            return None
+        shown = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+        return (
+            f"training uses {counted(len(names), 'dataset')} that vllint did not read ({shown}); "
+            f"to pass without {'it' if len(names) == 1 else 'them'}, give --exclude NAME"
+        )
+
+    def _about_findings(self) -> str | None:
         gate, tally = self.reporting, self.tally
         counts_warnings = gate.fail_on == "warning"
         rows = tally.flagged_rows if counts_warnings else tally.failing_rows
@@ -86,8 +106,6 @@ class Report:
             return "a finding about a whole dataset or the model, which --max-error-rate does not excuse"
         elif rows > gate.max_error_rate * self.rows + 1e-9:
             return f"{rows / self.rows:.2%} of the rows fail, above --max-error-rate {gate.max_error_rate:.2%}"
-        if gate.strict and self.not_checked:
-            return "something was not checked, under --strict"
         return None
 
     @property

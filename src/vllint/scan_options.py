@@ -22,7 +22,7 @@ _TYPES = {
     "paths": StrPath | Sequence[StrPath] | None,
     "whole": int | None,
     "number": float | None,
-    "share": float | None,
+    "share": float | str | None,
     "size": str | int | tuple[int, int] | None,
     "switch": bool,
     "rules": str | list[str] | tuple[str, ...] | None,

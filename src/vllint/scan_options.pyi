@@ -10,6 +10,7 @@ class Processor(Protocol):
 
 class ScanOptions(TypedDict, total=False):
     train_config: str | os.PathLike[str] | None
+    exclude: str | os.PathLike[str] | collections.abc.Sequence[str | os.PathLike[str]] | None
     model: str | os.PathLike[str] | Processor | None
     max_length: int | None
     trainer: str | None
@@ -27,6 +28,7 @@ class ScanOptions(TypedDict, total=False):
     media_root: str | os.PathLike[str] | None
     columns: collections.abc.Mapping[str, str] | None
     decode: bool
+    max_lost: float | str | None
     no_media: bool
     allow_remote: bool
     trust_remote_code: bool
@@ -41,7 +43,7 @@ class ScanOptions(TypedDict, total=False):
     executor: str | None
     address: str | None
     fail_on: str | None
-    max_error_rate: float | None
+    max_error_rate: float | str | None
     strict: bool
     baseline: str | os.PathLike[str] | None
     no_baseline: bool

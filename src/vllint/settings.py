@@ -60,6 +60,7 @@ class Settings:
     decode: bool = option(
         False, "switch", "Decode all media, to find damage that headers hide.", negative="--no-decode"
     )
+    max_lost: float = option(0.5, "share", "Fail if more of a dataset's rows are dropped or cut short. Default: 50%.")
     no_media: bool = option(False, "switch", "Open no media; their rules count as not checked.", negative="--media")
     allow_remote: bool = option(False, "switch", "Fetch media that are http(s) URLs.", negative="--no-remote")
     trust_remote_code: bool = option(False, "switch", "Let a model's own processor code run.")
@@ -134,6 +135,7 @@ def _declared(kind: Any) -> dict[str, Option]:
 DATASET_OPTIONS, REPORT_OPTIONS = _declared(Settings), _declared(Reporting)
 OPTIONS = {
     "train_config": Option("path", "Take the model, datasets and limits from the trainer's config.", "FILE"),
+    "exclude": Option("paths", "Leave out these files, or these datasets of the trainer's config.", "PATTERN"),
     **DATASET_OPTIONS,
     **REPORT_OPTIONS,
 }
@@ -159,12 +161,14 @@ def flag(setting: str) -> str:
 
 
 def share(name: str, value: str | float, *, bare_percent: bool = False) -> float:
-    """20% or 0.2. A gate takes no bare 2 for 2%: lowered to 1, it would let everything through."""
+    """20% or 0.2. A bare 1 could be either 1% or all, and a gate takes no bare 2 for 2%."""
     text = str(value)
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
         number = -1
+    if text == "1" and not bare_percent:
+        raise VllintError(f"{name} 1 could mean one row, 1% or all rows; write 1% or 100%")
     is_percent = text.endswith("%") or (bare_percent and number > 1)
     if not 0 <= number <= (100 if is_percent else 1):
         raise VllintError(f"{name} takes a share such as 2% or 0.02, not {value!r}")

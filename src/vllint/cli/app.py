@@ -15,6 +15,7 @@ from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.cli.console import (
     check_report_path,
     execute,
+    exit_status,
     output_to,
     progress_bar,
     require_samples,
@@ -92,7 +93,7 @@ def scan(flags: Flags, paths: Paths = None, output: Output = None) -> int:
             reporter = partial(plan_html.write_scan, statistics=Statistics(run))
         write_report(report, reporter, output)
     require_samples(run)
-    return int(not report.ok)
+    return exit_status(report)
 
 
 @app.command()
@@ -294,7 +295,7 @@ def dry_run(
         write_report(report, reporter, output)
     if not report.errors:
         require_samples(run)
-    return int(not report.ok)
+    return exit_status(report)
 
 
 @app.command()

@@ -141,6 +141,13 @@ def say_notices(run: Run) -> None:
             say(notice)
 
 
+def exit_status(report: Report) -> int:
+    """Once the report is out."""
+    if report.incomplete:
+        raise VllintError(report.incomplete)
+    return int(not report.ok)
+
+
 def require_samples(run: Run) -> None:
     if files := run.unrecognised:
         raise VllintError(files[0] + (f" (and {len(files) - 1} more files)" if len(files) > 1 else ""))

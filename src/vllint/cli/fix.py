@@ -9,6 +9,7 @@ from typing import NamedTuple
 from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.cli.console import (
     check_report_path,
+    exit_status,
     output_to,
     require_samples,
     say,
@@ -89,7 +90,7 @@ def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
             is_taken = gate.format != "text" and asked.report in (None, "-")
             with nullcontext(sys.stderr) if is_taken else output_to(None) as out:
                 out.writelines(printable(line) + "\n" for line in report.next_step.lines)
-        return int(not report.ok or (show_diff and _would_mend_errors(run)))
+        return 1 if show_diff and _would_mend_errors(run) else exit_status(report)
 
 
 def _write(run: Scan, to: Destinations) -> list[str]:

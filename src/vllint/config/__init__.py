@@ -5,14 +5,14 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, NamedTuple
 
-from vllint.config.project import Project, project_in, read_project
+from vllint.config.project import Project, name_matches, path_matches, project_in, read_project
 from vllint.config.values import checked
 from vllint.errors import VllintError
 from vllint.rules import OVERLAP
 from vllint.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
 from vllint.storage import is_url, same_file
 from vllint.trainers import read_train_config
-from vllint.trainers.config import CACHE
+from vllint.trainers.config import CACHE, ConfiguredDataset
 
 _Layer = dict[str, tuple[Any, str]]  # each value with its origin
 _SETTINGS = {item.name for item in fields(Settings)}
@@ -29,6 +29,8 @@ class Resolver:
     def __init__(self, flags: Flags, paths: list[str]) -> None:
         self._config, self._is_isolated = flags.config, flags.isolated
         self._flags = {name: checked(name, value) for name, value in flags.values.items()}
+        given = self._flags.get("exclude", ())
+        self._excluded = [*given, *(part for value in given for part in value.split(","))]
         self._above = cache(self._find_above)  # so that each file is read once
         self._main = self._main_project(paths)
         values = (self._main.values if self._main else {}) | self._flags
@@ -47,7 +49,15 @@ class Resolver:
 
     def excludes(self, dataset: str) -> bool:
         project, baseline = self._project_of(dataset), self.reporting.baseline_path
-        return bool((project and project.excludes(dataset)) or (baseline and same_file(baseline, dataset)))
+        if baseline and same_file(baseline, dataset):
+            return True
+        return path_matches(dataset, self._excluded, os.getcwd()) or bool(project and project.excludes(dataset))
+
+    def excludes_listed(self, dataset: ConfiguredDataset) -> bool:
+        """By its name in the trainer's config, or by its path."""
+        if name_matches(dataset.name, [*self._excluded, *(self._main.exclude if self._main else ())]):
+            return True
+        return not dataset.files and self.excludes(dataset.path or dataset.name)
 
     def notices(self, datasets: list[str]) -> list[str]:
         projects = dict.fromkeys(filter(None, map(self._project_of, [None, *datasets])))

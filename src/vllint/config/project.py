@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -38,7 +38,7 @@ class Project:
         _table("per-file-ignores", ignores)
         self.overrides += [([pattern], {"ignore": rule_names(pattern, rules)}) for pattern, rules in ignores.items()]
         self._ignored = list(ignores)
-        self._folder = os.path.dirname(os.path.abspath(path))
+        self.folder = os.path.dirname(os.path.abspath(path))
 
     def values_for(self, dataset: str) -> dict[str, Any]:
         """Later overrides win, and the rules that they ignore or add are summed."""
@@ -55,15 +55,29 @@ class Project:
     def idle_ignores(self, datasets: list[str]) -> Iterator[str]:
         """A notice for each pattern that matches nothing. A hook passes only some files, so the disk is asked too."""
         idle = [pattern for pattern in self._ignored if not any(self._matches(one, [pattern]) for one in datasets)]
-        near = list(islice(_paths_under(self._folder), _MOST_SEARCHED)) if idle else []
+        near = list(islice(_paths_under(self.folder), _MOST_SEARCHED)) if idle else []
         for pattern in idle:
             if not any(_fits(pattern, parts) for parts in near):
                 hint = "; to excuse single rows, use --write-baseline" if re.search(r":\d+$|\[\d+\]$", pattern) else ""
                 yield f"{self.path}: the per-file-ignores pattern {quoted(pattern)} matches no file{hint}"
 
     def _matches(self, dataset: str, patterns: list[str]) -> bool:
-        parts = os.path.relpath(os.path.abspath(dataset), self._folder).split(os.sep) if patterns else []
-        return any(_fits(pattern, parts) for pattern in patterns)
+        return path_matches(dataset, patterns, self.folder)
+
+
+def path_matches(path: str, patterns: Sequence[str], folder: str) -> bool:
+    """The patterns start at `folder`, unless they are absolute."""
+    if not patterns:
+        return False
+    parts = os.path.relpath(os.path.abspath(path), folder).split(os.sep)
+    relative = (os.path.relpath(one, folder) if os.path.isabs(one) else one for one in patterns)
+    return any(_fits(pattern, parts) for pattern in relative)
+
+
+def name_matches(name: str, patterns: Sequence[str]) -> bool:
+    """For a dataset as the trainer's config names it, such as a Hub id or an entry of dataset_info.json."""
+    bare = re.split(r"[#:@?](?!//)", name)[0]  # without its subset, split or sample size
+    return any(pattern in (name, bare) or fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _fits(pattern: str, parts: list[str]) -> bool:

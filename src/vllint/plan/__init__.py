@@ -39,6 +39,8 @@ class Plan:
     origins: list[Origin] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
+    unread: list[str] = field(default_factory=list)  # the names of those of them that keep the run from passing
+    excluded: list[str] = field(default_factory=list)  # its datasets, or files of them, that are left out on purpose
     unmodelled: list[str] = field(default_factory=list)  # what may change the verdict, and was not followed
     refusals: list[DraftFinding] = field(default_factory=list)  # of those of its datasets that this run is about
     is_whole: bool = False  # the inputs are all the datasets of the trainer's config
@@ -110,16 +112,24 @@ def _compares_media(settings: Settings) -> bool:
 def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
     if resolver.train is None:
         raise VllintError("name a dataset, or give --train-config")
-    plan.refusals += dict.fromkeys(dataset.refusal for dataset in resolver.train.datasets if dataset.refusal)
     for dataset in resolver.train.datasets:
+        if resolver.excludes_listed(dataset):
+            plan.excluded.append(dataset.name)
+            plan.notices.append(f"left out the dataset {dataset.name}, which is excluded")
+            continue
+        if dataset.refusal and dataset.refusal not in plan.refusals:
+            plan.refusals.append(dataset.refusal)
         if dataset.path is None or dataset.absent:
             plan.absent.append(f"{dataset.name}: {dataset.absent}")
+            plan.unread += [] if dataset.is_bundled else [dataset.name]
         else:
+            plan.excluded += filter(resolver.excludes, dataset.files)
             for path in dataset.files or [dataset.path]:
                 inputs.add(path, dataset)
-    plan.is_whole = not plan.absent
+    plan.unread += inputs.unread_shards
+    plan.is_whole = not plan.absent and not plan.excluded
     if not inputs.found and not any(finding.severity == "error" for finding in plan.about_config):
-        why = "; ".join(plan.absent) or "it lists none"
+        why = "; ".join(plan.absent) or ("all are excluded" if plan.excluded else "it lists none")
         raise VllintError(f"no dataset of the trainer's config can be read ({why}); name one as a PATH")
 
 

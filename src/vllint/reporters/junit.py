@@ -44,7 +44,9 @@ def _cases(report: Report) -> Iterator[tuple[str, str]]:
             yield _case("vllint", rule)
     for why in report.unrecognised:
         yield _case("vllint", why, "error", why)
-    if report.objection and not report.errors and report.reporting.strict:
+    if report.incomplete:
+        yield _case("vllint", "gate", "error", report.incomplete)
+    elif report.objection and not report.errors and report.reporting.strict:
         yield _case("vllint", "gate", "failure", report.objection)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import textwrap
 from collections import Counter
 from hashlib import blake2b
 from pathlib import Path
@@ -15,6 +16,7 @@ from vllint.version import __version__
 from vllint.wording import counted, printable, row_name
 
 MAX_RESULTS = 25_000
+MAX_DESCRIPTION = 1024  # characters
 MAX_BYTES = 9_500_000  # of results; with the rest, the file stays under 10 MB even before gzip
 
 
@@ -32,13 +34,14 @@ def write(report: Report, out: TextIO) -> None:
     for rule, rows, why in report.unchecked_rows():
         notes.append(("note", f"{rule} was not checked in {counted(rows, 'row')}: {why}"))
     notes += [("warning", f"not checked: {gap.reason}") for gap in report.gaps]
-    notes += [("error", why) for why in report.unrecognised]
+    failures = [*report.unrecognised, *filter(None, [report.incomplete])]
+    notes += [("error", why) for why in failures]
     notes.append(("note", report.verdict.text))
     notifications = [{"level": level, "message": _message(text)} for level, text in notes]
     counts = {"rows": report.rows, "errors": report.errors, "warnings": report.warnings, "omitted": omitted}
     run = {
         "tool": {"driver": {"name": "vllint", "version": __version__, "rules": [_rule(name) for name in report.rules]}},
-        "invocations": [{"executionSuccessful": not report.unrecognised, "toolExecutionNotifications": notifications}],
+        "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": notifications}],
         "properties": counts | {"verdict": report.verdict.outcome},
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
@@ -51,8 +54,8 @@ def _rule(name: str) -> dict[str, Any]:
     return {
         "id": name,
         "shortDescription": {"text": rule.summary},
-        "fullDescription": {"text": " ".join(rule.doc.split())},
-        "help": {"text": rule.remedy},
+        "fullDescription": {"text": textwrap.shorten(rule.doc, MAX_DESCRIPTION, placeholder=" ...")},
+        "help": {"text": f"{' '.join(rule.doc.split())} {rule.remedy}"},
         "defaultConfiguration": {"level": rule.severity},
     }
 

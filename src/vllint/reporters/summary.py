@@ -115,6 +115,8 @@ def totals(report: Report, style: Style = Style()) -> str:  # noqa: B008
         text = style.paint("error", "No row could be checked.")
     else:
         good = f"No {new}errors" + " would remain" * bool(tally.fixed_rows and not report.written)
+        if report.verdict.outcome == "unknown":
+            good += " in what was checked"
         text = style.paint("good", good) + (f", {warnings}." if report.warnings else ".")
     if tally.fixable_rows:
         text += f" `vllint fix` repairs {counted(tally.fixable_rows, 'row')}."

@@ -33,11 +33,13 @@ class ConfiguredDataset:
     refusal: DraftFinding | None = None  # why the trainer does not start with it
     is_training: bool = True
     files: list[str] = field(default_factory=list)  # where it is several files, or only some of a folder's
+    patterns: list[str] = field(default_factory=list)  # that chose those files, and would take in a new one
     idle_files: list[str] = field(default_factory=list)  # those of them that are loaded, and never trained on
     eval_files: list[str] = field(default_factory=list)  # those of them that are only evaluated on
     sample_size: int | None = None  # rows that the trainer draws from it
     repeats: int = 1  # of all its rows in an epoch
     is_cache: bool = False  # the trainer's own preprocessing, or `vllint export`, made it
+    is_bundled: bool = False  # a text sample that comes with the trainer, so a run needs no copy of it to pass
     label: str | None = None  # what the trainer calls it in a cache
 
     @classmethod
