@@ -23,6 +23,7 @@ class Quirk(Enum):
     SIZE_IS_A_DICT = "a processor's `size` is a plain dict"
     PATHS_SKIP_PILLOW = "an image path is decoded by torchvision or torchcodec, which know fewer formats"
     PATHS_IGNORE_EXIF = "an image path is decoded without its EXIF rotation"
+    PATHS_LACK_HEIF = "an image path is decoded by torchvision, which knows neither HEIC nor AVIF"
     NO_ASSISTANT_MASKS = "a processor gives no usable mask of the assistant's tokens"
     TOKENIZER_AS_SAVED = "every tokenizer is its tokenizer.json"
     UNLISTED_TOKENIZER_AS_SAVED = "so is that of a model type for which no class is listed"
@@ -49,6 +50,7 @@ _RANGES = (
     (Quirk.SIZE_IS_A_DICT, _OLDEST, (5, 4)),
     (Quirk.PATHS_SKIP_PILLOW, (5, 6), None),
     (Quirk.PATHS_IGNORE_EXIF, (5, 6), (5, 20)),
+    (Quirk.PATHS_LACK_HEIF, (5, 6), (5, 20)),
     (Quirk.NO_ASSISTANT_MASKS, _OLDEST, (5, 18)),
     (Quirk.TOKENIZER_AS_SAVED, _OLDEST, (5, 0)),
     (Quirk.UNLISTED_TOKENIZER_AS_SAVED, (5, 0), (5, 3)),

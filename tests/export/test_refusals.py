@@ -74,7 +74,7 @@ def test_errors_in_the_data_even_if_the_gate_ignores_them(refusal, trainer):
 
 
 def test_a_row_whose_length_is_not_checked(refusal):
-    boxed = chat("<image><ref-object>", "<bbox>", images=[IMAGE], objects={"ref": ["a"], "bbox": [[1, 1, 9, 9]]})
+    boxed = chat("<ref-object>", "<bbox>", images=[], objects={"ref": ["a"], "bbox": [[1, 1.5, 9, 9]]})
     write_project("swift", [boxed])
     assert "1 row can't be exported, as data/a.jsonl:1" in refusal()
 

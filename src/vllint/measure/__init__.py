@@ -78,6 +78,8 @@ def _chat_row(value: Row, structure: Structure, values: list[Any], context: Cont
 def _measure_chat(row: ChatRow, context: Context) -> None:
     for item in row.items:
         context.open(item)
+    if fill := row.structure.reading.fill:
+        fill(row.value, row.reading, row.text, row.items, row.is_rejected)
     if row.structure.has_sounds:
         note_sounds(row)
     context.engine.measure_chat(row)

@@ -5,14 +5,18 @@ What the family has no layout for goes to the real processor.
 
 from functools import lru_cache
 
+from vllint.families.base import Layout
 from vllint.findings import Failure
 from vllint.measure.row import ChatRow, Context, Engine, Item
 from vllint.trainers.base import Trainer
+from vllint.trainers.video_readers import reader_unknown
 
 
 class FastEngine:
     def __init__(self, trainer: Trainer) -> None:
         self.layout = lru_cache(maxsize=2**14)(trainer.layout)
+        other = trainer.with_decord
+        self._by_decord = lru_cache(maxsize=2**12)(other.layout) if other else None
         self._foreign = trainer.family.left_to_processor
         self._real: Engine | None = None
 
@@ -28,6 +32,12 @@ class FastEngine:
             self._processor(context).measure_item(item, context)
             return
         result = self.layout(item.kind, item.info, item.options)
+        if item.info.fps and self._by_decord:
+            other = self._by_decord(item.kind, item.info, item.options)
+            if isinstance(other, Failure) != isinstance(result, Failure):
+                result = Failure("skipped", reader_unknown(context.trainer.reader_variable))
+            elif isinstance(other, Layout) and isinstance(result, Layout) and _size(other) != _size(result):
+                item.other_layout = other
         if isinstance(result, Failure):
             item.failure = result
         else:
@@ -48,3 +58,8 @@ class FastEngine:
 
     def text_length(self, text: str) -> int | None:
         return None
+
+
+def _size(layout: Layout) -> tuple[int, int]:
+    """Timestamps of equally many digits are equally many tokens."""
+    return layout.tokens, len(layout.text)

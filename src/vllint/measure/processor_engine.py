@@ -28,6 +28,7 @@ from vllint.trainers.reading import Reading
 _AVIF_UNKNOWN = Failure(
     "library", "is in AVIF format, which the installed processor can't load from a path", "Convert it to JPEG or PNG."
 )
+_NO_HEIC = "the installed processor can't load this HEIC file, for which it needs torchcodec and libheif"
 
 
 class ProcessorEngine:
@@ -175,6 +176,8 @@ class ProcessorEngine:
                 return
             if isinstance(prepared, Prepared):
                 grid = self.processor.prepared_grid(item.kind, prepared)
+                if not with_pillow:  # the processor never saw the file
+                    item.failure = trainer.for_item(item.options).load_failure(item.kind, item.info)
             else:
                 media = _argument(item, context)
                 grid = self.processor.grid(item.kind, _decoded(media) if with_pillow else media)
@@ -183,6 +186,9 @@ class ProcessorEngine:
             known = foreseen if isinstance(foreseen, Failure) else trainer.load_failure(item.kind, item.info)
             if known is None and item.info.format == "AVIF" and _is_sound(_argument(item, context)):
                 known = _AVIF_UNKNOWN
+            if known is None and item.info.flaw == "heif":
+                _skip(item, _NO_HEIC)
+                return
             if known is None:
                 _read_through(_argument(item, context))
             item.failure = known or Failure("unreadable", f"makes the processor raise {error}")
@@ -216,6 +222,8 @@ class ProcessorEngine:
         installed = self._installed
         if installed.opens_with_pillow or Quirk.PATHS_SKIP_PILLOW not in installed.quirks:
             return None
+        if info.flaw == "heif" and installed.load_failure("image", info) is None:
+            return _NO_HEIC
         if info.rotated and installed.shows_sideways("image"):
             return f"transformers {self.processor.version} ignores EXIF rotation only with torch: {INSTALL}"
         if info.format == "AVIF" and not info.animated:

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice, repeat
@@ -37,6 +37,7 @@ class Prompt:
     layouts: list[Layout]  # empty if the outline has their text already
     runs: list[int]  # the runs' real lengths
     most: int  # tokens, by its bytes
+    fillings: Mapping[str, list[str]] | None = None  # see Reading
 
     def chunks(self) -> Iterator[str]:
         return self._written(self.outline.chunks)
@@ -64,6 +65,8 @@ class Prompt:
 
     def surely_fits(self, tokenizer: Tokenizer, limit: int) -> bool:
         """It counts only as much of the wording as brings the bound from its bytes within the limit."""
+        if self.fillings:
+            return False
         row, places, excess = self.row, self.outline.wording, self.most - limit
         texts = list(
             map(row.values.__getitem__, places) if places is not None and type(row) is ChatRow else self.chunks()
@@ -79,15 +82,20 @@ class Prompt:
 
     def _written(self, forms: list[Form]) -> Iterator[str]:
         row, layouts = self.row, iter(self.layouts)
-        texts = map(call, forms, repeat(row.values if isinstance(row, ChatRow) else []))
+        texts: Iterator[str] = map(call, forms, repeat(row.values if isinstance(row, ChatRow) else []))
+        if self.fillings:
+            texts = _filled(texts, self.fillings)
         return (_expanded(text, layouts, row.context) for text in texts) if self.layouts else texts
 
 
 def prompt_of(row: AnyRow) -> Prompt | Unchecked:
     context = row.context
     runs: list[int] = []
+    fillings = None
     if isinstance(row, ChatRow):
         size, outline, layouts = row.size, row.structure.outline, row.layouts
+        if fillings := row.reading.fillings:
+            size = size_of("\0".join(chain([row.text], *fillings.values())))
     else:
         text, runs = _collapsed(stored_text(row), context.family) if row.expanded else (stored_text(row), [])
         markers = 0 if row.expanded else sum(map(text.count, context.trainer.markers))
@@ -108,7 +116,7 @@ def prompt_of(row: AnyRow) -> Prompt | Unchecked:
     for layout in layouts:
         runs += layout.runs
         added += 0 if layout.text in context.bare_spans else most_in(layout.text)
-    return Prompt(row, outline, layouts if added else [], runs, outline.overhead + size + added + sum(runs))
+    return Prompt(row, outline, layouts if added else [], runs, outline.overhead + size + added + sum(runs), fillings)
 
 
 def stored_text(row: StoredRow) -> str:
@@ -192,6 +200,12 @@ def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: b
             else:
                 tokens += bytes((flags,)) * (most_tokens(text) if is_long else bool(text.strip()))
     return _with_runs(bytes(tokens), prompt.runs)
+
+
+def _filled(texts: Iterator[str], fillings: Mapping[str, list[str]]) -> Iterator[str]:
+    """A tag for which nothing is left stays as it is."""
+    left, pattern = {tag: iter(listed) for tag, listed in fillings.items()}, any_of(tuple(fillings))
+    return (pattern.sub(lambda tag: next(left[tag[0]], tag[0]), text) for text in texts)
 
 
 def _expanded(text: str, layouts: Iterator[Layout], context: Context) -> str:

@@ -31,6 +31,7 @@ class Item:
     info: MediaInfo | None = None  # from its file
     failure: Failure | None = None  # to open it; or, where there is `info`, of the trainer or the processor
     layout: Layout | None = None
+    other_layout: Layout | None = None  # where training may have another video reader, which gives another length
     # From a stored row. `spans` is None when the row's spans can't be told apart by item.
     grid: Grid | None = None
     frames: int | None = None  # a sound's, in place of a grid

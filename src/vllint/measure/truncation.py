@@ -1,12 +1,15 @@
 """What the length limit does to a row. It is worked out once, before the rules; each length rule reports its share."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from vllint.findings import Failure, Unchecked
 from vllint.measure.length import Bounds, Length, length_past
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
+from vllint.trainers.reading import Reading
 from vllint.trainers.sequence import ANSWER, DELIMITER, HEADER, PAD, TRAINED, TURN_END, count, masked
+from vllint.trainers.video_readers import reader_unknown
 from vllint.wording import counted
 
 # What is lost: placeholders or their delimiters, every trained token, only text, the whole row, or the training run.
@@ -25,6 +28,29 @@ class Truncation(NamedTuple):
 
 def truncation_of(row: AnyRow) -> Truncation | None:
     """None if the row fits."""
+    for item in row.items:
+        if item.other_layout is not None and isinstance(row, ChatRow) and row.layouts is not None:
+            return _under_either_reader(row)
+    return _truncation(row)
+
+
+def _under_either_reader(row: ChatRow) -> Truncation | None:
+    """A loss is sure only if both video readers lead to it."""
+    trainer = row.context.trainer
+    layouts = [layout for item in row.items if (layout := item.other_layout or item.layout)]
+    other_row = replace(row, layouts=trainer.arrange(Reading(row.structure.sample), layouts))
+    own, other = _truncation(row), _truncation(other_row)
+    if (found := own or other) is None:
+        return None
+    ours, theirs = (one.losses if one else {} for one in (own, other))
+    losses = theirs | ours
+    for loss in losses:
+        if type(ours.get(loss)) is not type(theirs.get(loss)):
+            losses[loss] = Unchecked(reader_unknown(trainer.reader_variable))
+    return found._replace(losses=losses)
+
+
+def _truncation(row: AnyRow) -> Truncation | None:
     trainer = row.context.trainer
     limit = trainer.max_length(row.structure.sample if isinstance(row, ChatRow) else row.sample, row.context.limit)
     if not limit or type(row) is PackedRow:

@@ -118,6 +118,8 @@ class MediaLibrary:
         if first is None:
             return Failure("unreadable", "is an empty list of frames")
         info = MediaInfo(first.width, first.height, FRAME_LIST, len(frames))
+        if any(frame.flaw == "heif" for frame in seen):
+            info = info._replace(flaw="heif")
         return self._student.of_frames(info, seen) if self._student else info
 
     def _open_path(self, kind: Kind, path: str) -> Probe:
@@ -217,6 +219,4 @@ def _impostor(head: bytes) -> str | None:
         return "is a Git LFS pointer; run `git lfs pull`"
     if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", head, re.IGNORECASE):
         return "is an HTML page, as a failed download leaves"
-    if head[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        return "is HEIC, which Pillow can't read; convert it to JPEG or PNG"
     return None

@@ -33,7 +33,9 @@ class Student:
 
     def of_file(self, kind: Kind, info: MediaInfo, file: MediaFile, path: str | None) -> Studied:
         studied, look = Studied(*info), None
-        if kind == "image":
+        if info.flaw == "heif":  # not even if some program has taught Pillow the format
+            studied.is_damaged = True
+        elif kind == "image":
             may_be_blank = self._blanks and (self._decodes or blankness.may_be_blank(file, info))
             if may_be_blank or self._looks:
                 look = self._decode(studied, file.read(file.size, 0), may_be_blank)

@@ -8,6 +8,9 @@ from vllint.findings import Failure
 from vllint.storage import Ranged
 
 Kind: TypeAlias = str  # a key of MODALITIES
+# What only some decoders mind. In a picture: a PNG's text past Pillow's limit, its checksums, or the HEIF format. In a
+# video: key frames that a seek misses, a codec that FFmpeg 4.1 lacks, or a header from which that gets no frame count.
+Flaw: TypeAlias = Literal["", "text", "checksum", "heif", "seeking", "new codec", "no length"]
 HEAD = 4096
 IN_MEMORY = "decoded"  # the format of what a program hands over as pixels or samples
 # Pillow refuses anything larger as a decompression bomb.
@@ -43,10 +46,10 @@ class MediaInfo(NamedTuple):
     stated_seconds: float | None = None
     stated_fps: float | None = None
     mirrored: bool = False  # metadata flips it, or turns it by half
-    # What only some decoders mind: a PNG's text past Pillow's limit, its checksums, or key frames that a seek misses.
-    flaw: Literal["", "text", "checksum", "seeking"] = ""
+    flaw: Flaw = ""
     seconds: float = 0.0  # from its first frame to the end of its last
     sound: Sound | None = None  # of an item that was opened as audio
+    hidden_frames: int = 0  # by an edit list, as after a trim without encoding; they are not among `frames`
 
 
 class MediaFile(NamedTuple):

@@ -12,6 +12,7 @@ from typing import Any
 from vllint.faults import MachineError, is_machine_fault
 from vllint.findings import Failure
 from vllint.modalities.base import HEAD, MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, OversizedError
+from vllint.modalities.heif import brands_of, is_heif, read_heif
 from vllint.wording import first_line
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -34,6 +35,8 @@ def read_image(file: MediaFile, decode: bool) -> MediaInfo | Failure:
     walk = _jpeg if head.startswith(b"\xff\xd8\xff") else _png if head.startswith(_PNG) else None
     if head[:4] == b"RIFF" and head[8:12] == b"WEBP" and int.from_bytes(head[4:8], "little") + 8 > file.size:
         raise DamageError(_CUT)
+    if walk is None and is_heif(head) and not _is_avif(head):
+        walk = read_heif
     if walk is None or (info := walk(file)) is None:
         if _is_avif(head) and not _reads("AVIF"):
             return Failure("skipped", "the installed Pillow can't read AVIF; 11.3 and later can")
@@ -74,8 +77,7 @@ def describe_pillow_image(image: Any, format_name: str) -> MediaInfo:
 
 
 def _is_avif(head: bytes) -> bool:
-    brands = head[8 : int.from_bytes(head[:4])] if head[4:8] == b"ftyp" else b""
-    return b"avif" in brands or b"avis" in brands
+    return b"avif" in brands_of(head) or b"avis" in brands_of(head)
 
 
 def _reads(format_name: str) -> bool:
@@ -232,7 +234,7 @@ MODALITY = Modality(
     noun="an image",
     columns=("images", "image", "image_paths", "image_path"),
     part_types=("image", "image_url", "input_image"),
-    suffixes=("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "avif"),
+    suffixes=("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "avif", "heic", "heif"),
     read=read_image,
     near_names=r"im(a?g|ages?)s?|pic(ture)?s?|photos?",
     block=HEAD,

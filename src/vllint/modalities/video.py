@@ -5,13 +5,16 @@ The packets are counted as torchcodec counts them, since that is what the proces
 
 from typing import TYPE_CHECKING
 
-from vllint.modalities.base import MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, OversizedError
+from vllint.modalities.base import MAX_PIXELS, DamageError, Flaw, MediaFile, MediaInfo, Modality, OversizedError
 from vllint.modalities.ffmpeg import demuxed
 from vllint.modalities.video_outline import outline
 
 if TYPE_CHECKING:
     from av import VideoStream
     from av.container import InputContainer
+
+# As PyAV names their decoders.
+_NEW_CODECS = ("av1", "libdav1d", "libaom-av1", "vvc", "evc", "libxevd", "apv")
 
 
 def read_video(media: MediaFile, decode: bool) -> MediaInfo:
@@ -36,14 +39,16 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
         raise OversizedError(f"is {width}x{height}")
     seconds = float(stream.duration * time_base) if stream.duration is not None and time_base else None
     stated = (stream.frames, seconds, float(stream.average_rate) if stream.average_rate else None)
-    frames, begin, end, key_frames = 0, 0, 0, list[int]()
+    frames, hidden, begin, end, key_frames = 0, 0, 0, 0, list[int]()
     checks_seeking = decode and container.format.name == "mpegts"
     for packet in container.demux(stream):
         if packet.is_corrupt:
             raise DamageError("is cut short or damaged")
         if decode and any(frame.is_corrupt for frame in packet.decode()):
             raise DamageError(f"is damaged near frame {frames}")
-        if packet.size and not packet.is_discard:
+        if packet.size and packet.is_discard:
+            hidden += 1
+        elif packet.size:
             shown = packet.pts if packet.pts is not None else packet.dts
             if shown is None:
                 raise DamageError("has frames without timestamps; put the stream in a container such as mp4")
@@ -60,8 +65,17 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
     if rotated:
         width, height = height, width
     info = MediaInfo(width, height, stream.codec_context.name, frames, fps, rotated, False, *stated)
-    info = info._replace(seconds=last - first if last > first else frames / fps)
-    return info._replace(flaw="seeking") if any(_is_missed(container, stream, one) for one in key_frames) else info
+    seconds = last - first if last > first else frames / fps
+    return info._replace(seconds=seconds, hidden_frames=hidden, flaw=_flaw(container, stream, key_frames))
+
+
+def _flaw(container: "InputContainer", stream: "VideoStream", key_frames: list[int]) -> Flaw:
+    if any(_is_missed(container, stream, one) for one in key_frames):
+        return "seeking"
+    if stream.codec_context.name in _NEW_CODECS:
+        return "new codec"
+    has_length = stream.frames or (container.duration and stream.average_rate)
+    return "" if has_length and container.format.name != "gif" else "no length"  # FFmpeg 4.1 does not measure a GIF
 
 
 def _is_missed(container: "InputContainer", stream: "VideoStream", key_frame: int) -> bool:

@@ -38,11 +38,11 @@ def outline(file: BinaryIO, head: bytes, size: int) -> Outline:
 
 
 def _mp4(file: BinaryIO, size: int) -> Outline:
-    cut = any(box.stop > size and box.name in (b"moov", b"mdat", b"moof") for box in _boxes(file, 0, size))
-    for track in _find(_boxes, file, 0, size, b"moov", b"trak"):
-        handlers = _find(_boxes, file, track.start, track.stop, b"mdia", b"hdlr")
+    cut = any(box.stop > size and box.name in (b"moov", b"mdat", b"moof") for box in boxes(file, 0, size))
+    for track in _find(boxes, file, 0, size, b"moov", b"trak"):
+        handlers = _find(boxes, file, track.start, track.stop, b"mdia", b"hdlr")
         if any(_content(file, handler, 12)[8:] == b"vide" for handler in handlers):
-            for box in _find(_boxes, file, track.start, track.stop, b"tkhd"):
+            for box in _find(boxes, file, track.start, track.stop, b"tkhd"):
                 header = _content(file, box, 96)
                 matrix = header[52:] if header[:1] == b"\1" else header[40:]
                 cosine, sine = struct.unpack(">ii", matrix[:8].ljust(8, b"\0"))
@@ -72,7 +72,7 @@ def _content(file: BinaryIO, element: _Element, limit: int) -> bytes:
     return file.read(min(element.stop - element.start, limit))
 
 
-def _boxes(file: BinaryIO, position: int, stop: int) -> Iterator[_Element]:
+def boxes(file: BinaryIO, position: int, stop: int) -> Iterator[_Element]:
     while position + 8 <= stop:
         file.seek(position)
         header = file.read(16)

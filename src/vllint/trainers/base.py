@@ -3,6 +3,7 @@
 The defaults are those of a trainer that hands paths and typed parts straight to the processor.
 """
 
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -26,6 +27,7 @@ from vllint.trainers import sounds
 from vllint.trainers.config import Section, TrainConfig
 from vllint.trainers.prompt import Piece, chatml, split_at_answers, split_by_rendering
 from vllint.trainers.reading import Reading
+from vllint.trainers.video_readers import FAILURES, by_decord
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -35,15 +37,15 @@ OTHER_FAMILIES = (
     "qwen3.5", "glm-4v", "glm-4.6v", "gemma3", "gemma3n", "gemma4", "minicpm-v-4.6", "internvl", "llava", "llava-next",
     "llava-onevision", "pixtral", "idefics3",
 )  # fmt: skip
-_PATH_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", IN_MEMORY)
+_PLAIN_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", IN_MEMORY)  # every decoder of pictures knows them
+_CONVERT = "Convert it to JPEG or PNG."
 _WAY_ROUND = "Convert it to JPEG or PNG, or open it with Pillow before it goes to the processor."
-_FLAWS = {
+_PILLOW_FAILURES = {
     "text": Failure("library", "has a compressed chunk past Pillow's limit of 1 MB", "Save it without its metadata."),
-    "checksum": Failure("unreadable", "has a wrong checksum over its pixels"),
-    "seeking": Failure(
-        "library", "is MPEG-TS in which torchcodec can't seek", "Remux it: ffmpeg -i IN -c copy OUT.mp4"
-    ),
+    "heif": Failure("unreadable", "is HEIC, which Pillow can't read; convert it to JPEG or PNG"),
 }
+_BAD_CHECKSUM = Failure("unreadable", "has a wrong checksum over its pixels")
+_NEEDS_LIBHEIF = Failure("skipped", "HEIC is not decoded here, and in training needs torchcodec and libheif")
 _STOPS = "stops with an error"
 _UNSET = Settings()
 
@@ -184,7 +186,8 @@ class Trainer:
 
     def unmodelled(self) -> list[str]:
         """Settings from outside a config that may change the data, and that vllint can't follow."""
-        return []
+        is_known = self._named_reader is None or self._named_reader in FAILURES
+        return [] if is_known else [f"{self.reader_variable} names a reader other than torchcodec and decord"]
 
     # Loading.
 
@@ -289,11 +292,15 @@ class Trainer:
     def as_loaded(self, kind: Kind, info: MediaInfo) -> MediaInfo:
         if info.rotated and self.shows_sideways(kind):
             return info._replace(width=info.height, height=info.width)
-        return info
+        return by_decord(info) if info.fps and self.video_reader == "decord" else info
 
     def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
         """Its own resizing and sampling. None: the processor gets the file."""
         return None
+
+    def frames_reached(self, info: MediaInfo) -> int:
+        """How many of a clip's frames, from its start, it samples among."""
+        return info.frames
 
     def set_up_processor(self) -> Family:
         """The family as this trainer sets its processor up."""
@@ -308,16 +315,54 @@ class Trainer:
 
     def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
         """Why it can't load a file that some other decoder would."""
-        if info.flaw:
-            is_pillow = self.opens_with_pillow or Quirk.PATHS_SKIP_PILLOW not in self.quirks
-            return _FLAWS[info.flaw] if info.flaw == "seeking" or is_pillow == (info.flaw == "text") else None
-        if kind != "image" or (info.format in _PATH_FORMATS and not info.animated):
+        if kind == "video" and info.fps:
+            return None if self.with_decord else FAILURES[self.video_reader].get(info.flaw)
+        if not info.flaw and (kind != "image" or (info.format in _PLAIN_FORMATS and not info.animated)):
             return None
-        if self.opens_with_pillow or Quirk.PATHS_SKIP_PILLOW not in self.quirks:
+        if self.opens_with_pillow or self.decodes_on_load or Quirk.PATHS_SKIP_PILLOW not in self.quirks:
+            return _PILLOW_FAILURES.get(info.flaw)
+        if info.flaw in ("text", "checksum"):
+            return _BAD_CHECKSUM if info.flaw == "checksum" else None
+        name = "HEIC" if info.flaw == "heif" else info.format
+        if name in ("HEIC", "AVIF") and not info.animated and Quirk.PATHS_LACK_HEIF not in self.quirks:
             return None
-        form = f"an animated {info.format}" if info.animated else f"in {info.format} format"
+        form = f"an animated {name}" if info.animated else f"in {name} format"
         version = ".".join(self.transformers.split(".")[:2])
-        return Failure("library", f"is {form}, which transformers {version} can't load from a path", _WAY_ROUND)
+        remedy = _CONVERT if name == "HEIC" else _WAY_ROUND
+        return Failure("library", f"is {form}, which transformers {version} can't load from a path", remedy)
+
+    def load_doubt(self, info: MediaInfo) -> Failure | None:
+        """For a file with a flaw and no `load_failure`: why loading it rests on what is installed for training."""
+        if info.flaw == "heif":
+            return _NEEDS_LIBHEIF
+        for reader, failures in FAILURES.items() if self.with_decord else ():
+            if failure := failures.get(info.flaw):
+                reason = f"{failure.reason}, so it fails if {reader} is the reader that training takes"
+                return Failure("library", reason, f"{failure.remedy} {self.reader_variable} names the reader.")
+        return None
+
+    @property
+    def reader_variable(self) -> str | None:
+        """The one that names its video reader, if it takes torchcodec or decord as they are installed."""
+        return None
+
+    @cached_property
+    def _named_reader(self) -> str | None:
+        name = self.reader_variable
+        return self.options.get(name, os.environ.get(name)) if name else None
+
+    @property
+    def video_reader(self) -> str:
+        """The one by which a video is counted."""
+        return "decord" if self._named_reader == "decord" else "torchcodec"
+
+    @cached_property
+    def with_decord(self) -> "Trainer | None":
+        """Itself with the other reader, where it is not known which one it has."""
+        if self.reader_variable is None or self._named_reader in FAILURES:
+            return None
+        options = (*self.settings.trainer_options, (self.reader_variable, "decord"))
+        return type(self)(self.settings.changed(trainer_options=options), self.model, self.family)
 
     def _loses_max_pixels(self) -> bool:
         alone = bool(self.settings.max_pixels) and not self.settings.min_pixels

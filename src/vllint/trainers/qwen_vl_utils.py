@@ -17,6 +17,7 @@ from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.trainers.base import QWEN_VL, Options, Trainer
 from vllint.trainers.reading import holder
+from vllint.trainers.video_readers import QWEN_VARIABLE
 
 _DEAD_VARIABLES = ("MAX_PIXELS", "MIN_PIXELS", "VIDEO_MAX_PIXELS", "VIDEO_MIN_PIXELS")
 OPTION_KEYS = (
@@ -34,6 +35,10 @@ class QwenVlUtils(Trainer):
     compared_families: ClassVar[tuple[str, ...]] = (*QWEN_VL, "qwen3.5")
     opens_with_pillow = True
     reads_forms: ClassVar[tuple[Form, ...]] = FORMS  # it has no loader
+
+    @property
+    def reader_variable(self) -> str | None:
+        return QWEN_VARIABLE
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         for name in _DEAD_VARIABLES:

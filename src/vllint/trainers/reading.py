@@ -1,18 +1,27 @@
 """A conversation as a trainer understands it, and the edits that trainers make to get there."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import is_
+from typing import Any, Protocol
 
 from vllint.dialects.assembly import REJECTED_KEYS
 from vllint.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, value_at
 from vllint.dialects.view import was_text
 from vllint.findings import DraftFinding, Effect
 from vllint.modalities import KINDS, MARKERS
-from vllint.modalities.base import Kind
+from vllint.modalities.base import Kind, MediaInfo
 
 Refs = dict[Kind, list[MediaRef]]
+
+
+class Opened(Protocol):
+    """One of a row's items, once its header is read."""
+
+    kind: Kind
+    info: MediaInfo | None
+    options: tuple[tuple[str, Any], ...]
 
 
 @dataclass(slots=True)
@@ -23,6 +32,9 @@ class Reading:
     unmodelled: str | None = None  # why its length is not known
     # For what rests on a row's wording, such as two equal answers. Each gets every row of the structure.
     checks: tuple[Callable[[Row, "Reading"], object], ...] = ()
+    # For what rests on a row's media too. It also gets the text, the items, and whether this is the rejected branch.
+    fill: Callable[[Row, "Reading", str, Sequence[Opened], bool], None] | None = None
+    fillings: Mapping[str, list[str]] | None = None  # which that gives: what is written in place of each tag, in order
 
     def report(self, rule: str, effect: Effect, message: str, at: KeyPath = (), remedy: str | None = None) -> "Reading":
         """What the trainer does with the row, as a finding of `rule`."""

@@ -47,6 +47,16 @@ def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
         yield about(row, item, failure.reason)._replace(remedy=failure.remedy, rests_on_model=True)
 
 
+def check_doubt(item: Item, row: AnyRow) -> Results:
+    if item.info is None or not item.info.flaw or item.failure:
+        return ()
+    if (doubt := row.context.trainer.load_doubt(item.info)) is None:
+        return ()
+    if doubt.cause == "skipped":
+        return [Unchecked(doubt.reason)]
+    return [about(row, item, doubt.reason)._replace(remedy=doubt.remedy, warning=True)]
+
+
 def check(row: ChatRow) -> Results:
     return () if row.real_error is None else [DraftFinding(f"the processor raised {row.real_error}", last_resort=True)]
 
@@ -89,11 +99,16 @@ RULE = Rule(
     takes pairs of a question and an answer, and not from `texts`; only qwen-vl-finetune takes a pack.
 
     Pillow refuses a PNG whose compressed text unpacks to more than 1 MB. With `--decode`, an MPEG-TS video in
-    which torchcodec can't seek is found too.
+    which torchcodec can't seek is found too. transformers loads HEIC and AVIF from a path only from 5.20, or AVIF
+    before 5.6. decord can't read AV1, a GIF, or a WebM that was written as a stream. Where training may have either
+    video reader, what only one of them fails on is a warning.
+
+    ms-swift raises on grounding `objects` whose `image_id` names no image, or whose boxes are not numbers.
     """,
     remedy="Change the row or the settings so that the processor takes it.",
     failing=Example(chat_row(images=["448x512.bmp"])),
     passing=Example(chat_row()),
+    media=check_doubt,
     failed_media=check_media,
     length=reports("run"),
     structure=check_structure,

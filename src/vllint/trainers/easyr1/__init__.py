@@ -18,6 +18,7 @@ from vllint.trainers.easyr1.config import read_config
 from vllint.trainers.easyr1.rows import KEY_OPTIONS, Columns, Keys, fitting_keys
 from vllint.trainers.qwen_vl_utils import Fetcher
 from vllint.trainers.reading import Reading
+from vllint.trainers.video_readers import QWEN_VARIABLE
 from vllint.wording import counted, quoted
 
 _LIMITS = {"min_pixels": 262_144, "max_pixels": 4_194_304}
@@ -109,6 +110,10 @@ class EasyR1(Trainer):
         """Its videos have no limits of their own to lower."""
         return (self._limit(setting) or self.processor.limit(setting)) if setting in _LIMITS else 0
 
+    @property
+    def reader_variable(self) -> str | None:
+        return QWEN_VARIABLE
+
     def set_up_processor(self) -> Family:
         return self.family.published().with_quirks(self.quirks)
 
@@ -127,7 +132,7 @@ class EasyR1(Trainer):
         return Prepared(width, height) if width and height else TO_NOTHING
 
     def layout(self, kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Failure:
-        clip = self.prepare(kind, info, options) if kind == "video" else None
+        clip = self.prepare(kind, self.as_loaded(kind, info), options) if kind == "video" else None
         if not isinstance(clip, Prepared):
             return super().layout(kind, info, options)
         # The processor gets no metadata, so one that samples does so again.

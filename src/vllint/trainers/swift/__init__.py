@@ -30,10 +30,20 @@ from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
 from vllint.trainers.swift.config import STRATEGIES as STRATEGIES
 from vllint.trainers.swift.config import read_config
+from vllint.trainers.swift.grounding import Grounding, has_float_boxes
 from vllint.trainers.swift.pieces import Writer
 from vllint.trainers.swift.registry import registry
-from vllint.trainers.swift.templates import COMPARED, Template, candidates, serves, template_for, usual_template
+from vllint.trainers.swift.templates import (
+    COMPARED,
+    Notation,
+    Template,
+    candidates,
+    serves,
+    template_for,
+    usual_template,
+)
 from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS, arguments_for, with_environment
+from vllint.trainers.video_readers import QWEN_VARIABLE
 from vllint.wording import counted, quoted
 
 _MAY_FOLLOW = {
@@ -130,12 +140,16 @@ class Swift(Trainer):
     def _fetches(self) -> bool:
         return self._template is not None and self._template.kind.loader == "qwen-vl-utils"
 
+    @property
+    def reader_variable(self) -> str | None:
+        return QWEN_VARIABLE if self._fetches else None
+
     @cached_property
     def is_compared(self) -> bool:
         return self._chosen in COMPARED.get(self.family.name, ())
 
     def unmodelled(self) -> list[str]:
-        found, usual = list(self.options.get("unmodelled", ())), usual_template(self.model)
+        found, usual = [*self.options.get("unmodelled", ()), *super().unmodelled()], usual_template(self.model)
         if usual and not self.is_compared:
             found.append(f"the template {self._chosen} is not modelled for {self.family.name}; {usual} is assumed")
         entry = registry()["models"].get(model_type := self.options.get("model_type"), {})
@@ -163,9 +177,12 @@ class Swift(Trainer):
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
         settings = settings if "task" in dict(settings.trainer_options) else with_environment(settings)
         view = View(dict(settings.columns))
-        columns = (key for row in first_rows(sources) for key in view.names(row).values())
+        rows = first_rows(sources)
+        columns = (key for row in rows for key in view.names(row).values())
         stored = Columns(dict(settings.trainer_options)).relevant(columns)
-        more = ("stored_columns", stored), ("is_csv", sources[0].form == "CSV")
+        more: Options = ("stored_columns", stored), ("is_csv", sources[0].form == "CSV")
+        if any(has_float_boxes(value) for row in rows for value in row.values()):
+            more += (("has_float_boxes", True),)
         return settings.changed(trainer_options=(*settings.trainer_options, *more))
 
     @cached_property
@@ -175,6 +192,13 @@ class Swift(Trainer):
     @cached_property
     def _checks(self) -> Checks:
         return Checks(self.options, self._columns)
+
+    @cached_property
+    def _grounding(self) -> Grounding:
+        notation = self._template.kind.notation if self._template else Notation()
+        if self._fetches and self.options.get("QWENVL_BBOX_FORMAT", "legacy") != "legacy":
+            notation = notation._replace(ref="{}", box="{numbers}")
+        return Grounding(self, self._columns, self._checks, notation)
 
     @cached_property
     def own_keys(self) -> Mapping[str, KeyUse]:
@@ -225,6 +249,10 @@ class Swift(Trainer):
             frames = min(info.stated_frames, info.frames)
             return info._replace(frames=frames, fps=info.stated_fps, seconds=info.stated_frames / info.stated_fps)
         return info
+
+    def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
+        is_read_through = info.flaw == "seeking" and self._template and self._template.kind.loader == "pyav"
+        return None if is_read_through else super().load_failure(kind, info)
 
     def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
         most = self._max_pixels if self._fetches else dict(options).get("max_pixels") or self._max_pixels
@@ -287,8 +315,7 @@ class Swift(Trainer):
 
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
-        if sample.row.get("objects"):
-            reading.unmodelled = "ms-swift's grounding `objects` are not counted"
+        self._grounding.attach(reading)
         self._checks.run(reading)
         if reading.stop:
             return reading

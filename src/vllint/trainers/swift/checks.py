@@ -23,7 +23,7 @@ class Checks:
             if reading.stop:
                 return
 
-    def _delete(self, reading: Reading, why: str, at: KeyPath, remedy: str | None = None) -> None:
+    def delete(self, reading: Reading, why: str, at: KeyPath, remedy: str | None = None) -> None:
         if self._options.get("strict"):
             reading.report("trainer-crash", "raises", why, at, remedy)
         else:
@@ -107,7 +107,7 @@ class Checks:
             ):
                 reading.report("trainer-crash", "raises", "the row has no rejected answer")
         elif self._columns.value(row, "rejected_response") is None:
-            self._delete(reading, f"other rows have a `{column}`, and this one has none", (column,))
+            self.delete(reading, f"other rows have a `{column}`, and this one has none", (column,))
         elif last.content_at and last.content_at[0] != column:
             reading.checks += (partial(self._check_equal, column, last.content_at),)
 
@@ -116,7 +116,7 @@ class Checks:
         if isinstance(other, list) and len(other) == 1 and isinstance(other[0], dict):
             other = other[0].get("content")
         if other == value_at(row, at):
-            self._delete(reading, "the rejected answer is the same as the chosen one", (column,), "Take the row out.")
+            self.delete(reading, "the rejected answer is the same as the chosen one", (column,), "Take the row out.")
 
     def _check_task(self, reading: Reading) -> None:
         sample, task, options = reading.sample, self._task, self._options

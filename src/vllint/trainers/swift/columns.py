@@ -39,7 +39,9 @@ def _aliases(groups: dict[str, str]) -> dict[str, str]:
 _OF_MESSAGES, _OF_PAIRS = _aliases(_SHARED | {"messages": " ".join(TURN_KEYS)}), _aliases(_SHARED | _PAIR)
 _USES: dict[str, KeyUse] = {f"{side}{kind}s": "media" for side in ("", "rejected_") for kind in KINDS}
 _USES |= {"tools": "kept", "label": "kept"}
-_UNALIASED = ("history", "rejected_response", "rejected_messages", "objects", "chosen", "rejected", *_USES)
+_UNALIASED = (
+    "history", "rejected_response", "rejected_messages", "objects", "rejected_objects", "chosen", "rejected", *_USES,
+)  # fmt: skip
 _TEXTS = ("messages", "system", "query", "response", "instruction", "input", "output", "history", *_UNALIASED[1:3])
 _ROLES = {"function_response": "tool", "observations": "tool"}
 RENAME = "Rename the column, or map it with ms-swift's --columns."

@@ -16,6 +16,18 @@ class Spot(NamedTuple):
     is_apart_from_after: bool = False
 
 
+class Notation(NamedTuple):
+    """How a row's grounding `objects` are written."""
+
+    ref: str = "{}"
+    box: str = "[{corners}]"
+    norm: str = "norm1000"  # the default of `norm_bbox`; under "none", boxes are in the resized picture's pixels
+
+
+_OF_QWEN = Notation("<|object_ref_start|>{}<|object_ref_end|>", "<|box_start|>{corners}<|box_end|>")
+_IN_PIXELS = _OF_QWEN._replace(norm="none")
+
+
 class Kind(NamedTuple):
     families: tuple[str, ...]
     image: Spot = Spot()
@@ -31,16 +43,17 @@ class Kind(NamedTuple):
     audio: Spot | None = None
     numbers_sounds: bool = False  # and leaves one pad for each, which the model expands
     stacks_sounds: bool = False  # without padding, so those of a row need equally many frames
+    notation: Notation = Notation()
 
 
-_QWEN = Kind((), video=Spot(), loader="qwen-vl-utils")
+_QWEN = Kind((), video=Spot(), loader="qwen-vl-utils", notation=_OF_QWEN)
 _LINE, _SPLICED = Spot("\n"), Spot("", True, True)
 KINDS = {
     "Qwen2VLTemplate": _QWEN._replace(families=("qwen2-vl",)),
-    "Qwen2_5VLTemplate": _QWEN._replace(families=("qwen2.5-vl",)),
+    "Qwen2_5VLTemplate": _QWEN._replace(families=("qwen2.5-vl",), notation=_IN_PIXELS),
     "Qwen3VLTemplate": _QWEN._replace(families=("qwen3-vl",)),
     "Qwen3_5Template": _QWEN._replace(families=("qwen3.5",), strips=True),
-    "Qwen2_5OmniTemplate": _QWEN._replace(families=("qwen2.5-omni",), audio=Spot()),
+    "Qwen2_5OmniTemplate": _QWEN._replace(families=("qwen2.5-omni",), audio=Spot(), notation=_IN_PIXELS),
     "Qwen3OmniTemplate": _QWEN._replace(families=("qwen3-omni",), audio=Spot()),
     "Qwen2AudioTemplate": Kind(("qwen2-audio",), audio=_LINE, numbers_sounds=True),
     "Gemma3VisionTemplate": Kind(("gemma3",), _SPLICED, fuses_system=True, spares="start"),
@@ -52,7 +65,13 @@ KINDS = {
     "GLM4_5VTemplate": Kind(
         ("glm-4v", "glm-4.6v"), video=Spot(), loader="pyav", fails_to_cut=True, fails_on_video=True
     ),
-    "InternvlhfTemplate": Kind(("internvl",), _LINE, Spot("\n", True, True), loader="pyav"),
+    "InternvlhfTemplate": Kind(
+        ("internvl",),
+        _LINE,
+        Spot("\n", True, True),
+        loader="pyav",
+        notation=Notation("<ref>{}</ref>", "<box>[{numbers}]</box>"),
+    ),
     "LlavaHfTemplate": Kind(("llava",), _LINE),
     "Llava1_6HfTemplate": Kind(("llava-next",), _LINE),
     "LlavaOneVisionHfTemplate": Kind(("llava-onevision",), _LINE),

@@ -54,6 +54,10 @@ class Unsloth(Collator):
             return self.vision_setting("image_size") or _USUAL_WIDTH
         return size_in(self.settings.resize)
 
+    @property
+    def reader_variable(self) -> str | None:
+        return "FORCE_UNSLOTH_VIDEO_READER"
+
     @cached_property
     def _fetcher(self) -> Fetcher:
         patch = self.vision_setting("patch_size") or (

@@ -49,7 +49,8 @@ class Verl(QwenVlUtils):
     def unmodelled(self) -> list[str]:
         size = self.options.get("image_patch_size")
         is_odd = not self.options.get("is_rl") and size not in (None, self.family.patch("image"))
-        return [f"data.image_patch_size {size} is not modelled for SFT; the model's is assumed"] * is_odd
+        odd = f"data.image_patch_size {size} is not modelled for SFT; the model's is assumed"
+        return super().unmodelled() + [odd] * is_odd
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         if "is_rl" not in self.options:
@@ -101,7 +102,7 @@ class Verl(QwenVlUtils):
         if kind != "video" or _SFT[0] not in options or not (processor := self.processor.published()).samples_frames:
             return super().layout(kind, info, options)
         # SFT passes no metadata, so the processor samples the sampled frames again.
-        clip = self.prepare(kind, info, options)
+        clip = self.prepare(kind, self.as_loaded(kind, info), options)
         assert clip is not None
         if isinstance(clip, Failure):
             return clip

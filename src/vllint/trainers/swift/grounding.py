@@ -1,0 +1,190 @@
+"""ms-swift's grounding: a row's `objects` fill its <ref-object> and <bbox> tags, in order."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from vllint.dialects.sample import KeyPath, Row
+from vllint.dialects.view import was_text
+from vllint.families.base import Prepared
+from vllint.trainers.base import Trainer
+from vllint.trainers.reading import Opened, Reading
+from vllint.trainers.swift.checks import Checks
+from vllint.trainers.swift.columns import Columns
+from vllint.trainers.swift.templates import Notation
+from vllint.wording import counted
+
+REF, BOX = "<ref-object>", "<bbox>"
+_FORM = 'Write `objects` as {"ref": ["a cat"], "bbox": [[x1, y1, x2, y2]]}, or as null.'
+_NOT_NUMBERS = (TypeError, ValueError, OverflowError)
+
+
+class _RaisesError(Exception):
+    """Its arguments are why, and the key in `objects`."""
+
+
+class _Picture(NamedTuple):
+    stored: tuple[int, int]
+    resized: tuple[int, int]
+
+
+class Grounding:
+    def __init__(self, trainer: Trainer, columns: Columns, checks: Checks, notation: Notation) -> None:
+        self._trainer, self._columns, self._checks, self._notation = trainer, columns, checks, notation
+        self._is_scaled = (trainer.options.get("norm_bbox") or notation.norm) == "norm1000"
+
+    def attach(self, reading: Reading) -> None:
+        """What is the same for all rows of a structure: the columns that its two branches take their objects from."""
+        row = reading.sample.row
+
+        def column(name: str) -> str | None:
+            return None if self._columns.value(row, name) is None else self._columns.of(row).stored[name]
+
+        own, other = column("objects"), column("rejected_objects")
+        if other is None and column("rejected_response"):  # `rejected_messages` inherit nothing
+            other = own
+        reading.fill = partial(self._fill, own, other)
+
+    def _fill(
+        self, own: str | None, other: str | None, row: Row, reading: Reading, text: str, items: Sequence[Opened],
+        is_rejected: bool,
+    ) -> None:  # fmt: skip
+        if own is not None and (fault := _refusal(row, own)):
+            self._checks.delete(reading, *fault, _FORM)
+        if reading.stop:
+            return
+        if (column := other if is_rejected else own) is None:
+            if "<" in text:
+                _note_spare_tags(reading, text, {}, ())
+            return
+        objects = row[column]
+        if column != own and (fault := _refusal(row, column)):  # the loader does not look at these
+            reading.unmodelled = "ms-swift's `rejected_objects` are counted only in their usual form"
+            return
+        boxes = [list(_plain(box)) for box in _plain(objects["bbox"])]
+        if column == own:
+            boxes = list(map(_ordered, boxes))
+        images = [item for item in items if item.kind == "image"]
+        pictures = [picture for item in images if (picture := self._picture(item))]
+        if len(pictures) < len(images):  # the image's own fault is reported, and leaves the row without a length
+            return
+        try:
+            if pictures:
+                boxes = self._converted(boxes, objects, pictures)
+            refs = self._refs(_plain(objects.get("ref")), text.count(REF))
+        except _RaisesError as error:
+            message, key = error.args
+            reading.report("trainer-crash", "raises", message, (column, key), _FORM)
+            return
+        reading.fillings = {REF: refs, BOX: list(map(self._box, boxes))}
+        if not pictures and BOX in text and self._may_become_floats(boxes):
+            reading.unmodelled = "without an image, a box is written as `datasets` typed it, which other rows decide"
+        if any(marker in ref for ref in refs for marker in self._trainer.markers):
+            reading.report("control-token", "corrupts", "a `ref` holds a media placeholder", (column, "ref"))
+            reading.unmodelled = "a `ref` holds a media placeholder"
+        _note_spare_tags(reading, text, reading.fillings, (column,))
+        if not reading.sample.prompt_only and other is None and not is_rejected:  # else another answer may use them
+            _note_spare_objects(reading, text, objects, column)
+
+    def _picture(self, item: Opened) -> _Picture | None:
+        if item.info is None:
+            return None
+        info = self._trainer.as_loaded("image", item.info)
+        resized = info if self._is_scaled else self._trainer.prepare("image", info, item.options)
+        if resized is not info and not isinstance(resized, Prepared):
+            return None
+        return _Picture(info[:2], resized[:2])
+
+    def _converted(self, boxes: list[list[Any]], objects: Row, pictures: list[_Picture]) -> list[list[Any]]:
+        """All of them, even those that no tag asks for."""
+        is_unit, places = objects.get("bbox_type") == "norm1", _plain(objects.get("image_id")) or []
+        if not isinstance(places, list):
+            raise _RaisesError("ms-swift takes `image_id` only as a list, with one number for each box", "image_id")
+        converted = []
+        for index, box in enumerate(boxes):
+            place = places[index] if index < len(places) else 0
+            if is_unit and self._is_scaled:  # then it needs no size
+                place = 0
+            if not isinstance(place, int) or not -len(pictures) <= place < len(pictures):
+                message = f"the `image_id` of box {index} is none of the row's {counted(len(pictures), 'image')}"
+                raise _RaisesError(message, "image_id")
+            old = (1, 1) if is_unit else pictures[place].stored
+            new = (1000, 1000) if self._is_scaled else pictures[place].resized
+            try:
+                converted.append([round(value / old[at % 2] * new[at % 2]) for at, value in enumerate(box)])
+            except _NOT_NUMBERS:
+                raise _RaisesError(f"box {index} holds something other than numbers", "bbox") from None
+        return converted
+
+    def _refs(self, refs: Any, tags: int) -> list[str]:
+        """It looks only at those that a tag asks for."""
+        if not refs or not tags:
+            return []
+        if not isinstance(refs, list | str):
+            raise _RaisesError("ms-swift takes `ref` only as a list of names", "ref")
+        form, asked = self._notation.ref, refs[:tags]
+        if form == "{}" and not all(isinstance(ref, str) for ref in asked):
+            raise _RaisesError("a `ref` is not text", "ref")
+        return [form.format(ref) for ref in asked]
+
+    def _box(self, box: list[Any]) -> str:
+        corners = ",".join(f"({x},{y})" for x, y in zip(box[::2], box[1::2], strict=True))
+        return self._notation.box.format(corners=corners, numbers=box)
+
+    def _may_become_floats(self, boxes: list[list[Any]]) -> bool:
+        types = {type(value) for box in boxes for value in box}
+        return int in types and (float in types or bool(self._trainer.options.get("has_float_boxes")))
+
+
+def has_float_boxes(objects: Any) -> bool:
+    boxes = _plain(objects.get("bbox")) if isinstance(objects, dict) else None
+    listed = (box for box in map(_plain, boxes) if isinstance(box, list)) if isinstance(boxes, list) else ()
+    return any(isinstance(value, float) for box in listed for value in box)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _refusal(row: Row, column: str) -> tuple[str, KeyPath] | None:
+    """Why the loader does not take a row's objects."""
+    objects = row.get(column)
+    if not isinstance(objects, dict) or was_text(row, column):
+        return f"`{column}` is no object (text and lists are the forms of ms-swift 2)", (column,)
+    if not isinstance(boxes := _plain(objects.get("bbox")), list):
+        return f"`{column}` has no list `bbox`", (column, "bbox")
+    for index, box in enumerate(map(_plain, boxes)):
+        if not isinstance(box, list) or len(box) not in (2, 4):
+            return f"box {index} is no list of 2 or 4 numbers", (column, "bbox", index)
+        try:
+            _ordered(box)
+        except TypeError:
+            return f"box {index} holds something other than numbers", (column, "bbox", index)
+    return None
+
+
+def _ordered(box: list[Any]) -> list[Any]:
+    if len(box) == 2:
+        return box
+    (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
+    return [left, top, right, bottom]
+
+
+def _note_spare_tags(reading: Reading, text: str, fillings: Mapping[str, list[str]], at: KeyPath) -> None:
+    for tag in (REF, BOX):
+        spare = text.count(tag) - len(fillings.get(tag, ()))
+        if spare > 0 and (at or f"</{tag[1:]}" not in text):  # with a closing tag, it is the text's own markup
+            message = f"the row has {counted(spare, f'{tag} tag')} too many, which ms-swift trains on as text"
+            remedy = "Give each tag its entry in `objects`, or take the tag out."
+            reading.report("marker-count", "trains", message, at, remedy)
+
+
+def _note_spare_objects(reading: Reading, text: str, objects: Row, column: str) -> None:
+    for tag, key in ((REF, "ref"), (BOX, "bbox")):
+        listed, tags = _plain(objects.get(key)), text.count(tag)
+        if tags and isinstance(listed, str):
+            message = f"`{key}` is text and no list, so each {tag} gets one letter of it"
+            reading.report("unread-data", "trains", message, (column, key), _FORM)
+        elif tags and isinstance(listed, list) and tags < len(listed):  # with no tag, the column is only metadata
+            message = f"`{key}` lists {len(listed)} for {counted(tags, f'{tag} tag')}, and ms-swift leaves the rest out"
+            reading.report("unread-data", "trains", message, (column, key), f"Write one {tag} for each.")
