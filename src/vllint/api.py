@@ -5,10 +5,10 @@ import json
 import os
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, Unpack
+from typing import Any, Protocol, TypeVar, Unpack
 
 from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.commands.count import Count, line_of
@@ -25,10 +25,17 @@ from vllint.reporters.json_report import SCHEMA
 from vllint.runner import Run
 from vllint.scan_options import ScanOptions, StrPath
 from vllint.settings import Flags
+from vllint.sources.in_memory import paths_or_rows
 from vllint.writing.export import Export, ExportResult
 
 _Run = TypeVar("_Run", bound=Run)
-Data = StrPath | Iterable[StrPath] | Iterable[Mapping[str, Any] | Sequence[Mapping[str, Any]]] | None
+
+
+class _Indexed(Protocol):
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+Data = StrPath | Iterable[StrPath] | Iterable[Mapping[str, Any] | Sequence[Mapping[str, Any]]] | _Indexed | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +68,7 @@ class ScanResult:
 
 
 def scan(data: Data = None, *, config: StrPath | None = None, **options: Unpack[ScanOptions]) -> ScanResult:
-    """Lint a path, a list of paths, an iterable of rows, or a `datasets.Dataset`. `model` may be a loaded processor.
+    """Lint a path, an iterable of paths or of rows, or a dataset. `model` may be a loaded processor.
 
     No config file is read unless `config` names one, and no process is started unless `jobs` asks.
     Raises VllintError where the command line would exit 2.
@@ -70,6 +77,8 @@ def scan(data: Data = None, *, config: StrPath | None = None, **options: Unpack[
         with_figures, baseline = notebook.is_open(), load_baseline(plan)
         run = _with_samples(Scan(plan, Lint(with_lengths=with_figures)))
         report = Report(run, known=apply_baseline(run, baseline))
+        if report.incomplete:
+            raise VllintError(report.incomplete)
         result = ScanResult(
             ok=report.ok,
             rows=report.rows,
@@ -144,10 +153,9 @@ def _planned(caller: str, data: Any, config: StrPath | None, options: Mapping[st
         raise VllintError(f"{caller} takes many rows: put one row in a list, or pick one split of a DatasetDict")
     if hasattr(data, "to_dict") and hasattr(data, "iloc"):  # a pandas DataFrame, which iterates over its column names
         data = data.to_dict("records")
-    items: Any = [] if data is None else [data] if isinstance(data, str | os.PathLike) else data
-    are_paths = isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items)
-    are_paths &= data is None or bool(are_paths and items)
     values: dict[str, Any] = {"jobs": 1} | {key: value for key, value in options.items() if value is not None}
+    if isinstance(values.get("eval"), Iterator | Set):
+        values["eval"] = sorted(values["eval"], key=str)
     name = None
     try:
         with ExitStack() as stack:
@@ -157,7 +165,7 @@ def _planned(caller: str, data: Any, config: StrPath | None, options: Mapping[st
                 values = {"transformers": loaded_processor.transformers_version(), **values, "model": folder}
             flags = Flags(values, None if config is None else os.fspath(config), isolated=config is None)
             flags = for_export(flags) if caller == "export" else flags
-            paths = list(map(os.fspath, items)) if are_paths else []
-            yield stack.enter_context(planned(paths, flags, None if are_paths else items, name))
+            paths, rows = ([], None) if data is None else paths_or_rows(data)
+            yield stack.enter_context(planned(paths, flags, rows, name))
     except OSError as error:
         raise VllintError(f"{error.filename or caller}: {error.strerror or error}") from error
