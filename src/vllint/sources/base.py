@@ -36,6 +36,7 @@ class Record:
     stop: int = 0
     raw: bytes = b""
     is_strict: bool = False  # known to be JSON as the standard has it, with no NaN and no lone surrogate
+    is_partial: bool = False  # `value` leaves out parts that vllint does not open, and that may hold media
 
 
 class Oddity(NamedTuple):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from vllint.errors import VllintError
-from vllint.modalities import MODALITIES
+from vllint.modalities import MODALITIES, named_kind
 from vllint.sources import base, json_text
 from vllint.sources.base import BadSplitError, Batch, Change, Oddity, Opener, Record, Shard, UnstorableError, fault
 from vllint.sources.packing import BOM, CHUNK, Head, PackedFile, Writable, copy, damage
@@ -18,7 +18,10 @@ from vllint.wording import first_line, quoted
 
 _MEDIA = {kind: modality.suffixes for kind, modality in MODALITIES.items()}
 _MEDIA_SUFFIXES = frozenset(suffix for suffixes in _MEDIA.values() for suffix in suffixes)
+_FEATURE_COLUMNS = frozenset(modality.pixel_key for modality in MODALITIES.values())
 _READ_SUFFIXES = _MEDIA_SUFFIXES | {"json", "txt", "text", "npy"}
+# Labels and the like, by the conventions of WebDataset and img2dataset. Any other member may hold media.
+_NO_MEDIA_SUFFIXES = frozenset(("cls", "cls2", "class", "count", "index", "inx", "id", "url", "md5", "sha256"))
 _LONG_NAME_BYTES = 2048  # room for the extra header that holds one
 _SIZE, _CHECKSUM = slice(124, 136), slice(148, 156)  # in a header
 _SAMPLES_COMPARED, _MOST_FIELD_SETS = 5, 256
@@ -34,6 +37,7 @@ class _Group:
     files: dict[str, bytes] = field(default_factory=dict)
     size: int = 0
     fields: list[str] = field(default_factory=list)  # of all its files, the name after the first dot
+    is_partial: bool = False
 
 
 class _Fields:
@@ -100,6 +104,8 @@ class WebDataset(PackedFile):
         yield Batch(rows, 0, max(shard.size - done, 0), oddities=fields.oddities)
 
     def encode(self, record: Record, value: Any) -> bytes:
+        if record.is_partial and _places(value) < _places(record.value):
+            raise UnstorableError("the media may be in a file that vllint does not open")
         return marshal.dumps(_stored_changes(marshal.loads(record.raw), record.value, value))
 
     def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
@@ -166,14 +172,20 @@ class WebDataset(PackedFile):
             group.size += member.size
             if group.size <= self.max_row_bytes:
                 content: Any = archive.extractfile(member) if member.issparse() else archive.fileobj
-                group.files[member.name] = data = content.read(member.size)
+                data = content.read(member.size)
                 if len(data) < member.size:
                     raise tarfile.ReadError("unexpected end of data")
+                if _suffix(member.name) == "npy" and _may_be_media(member.name, data):
+                    group.is_partial = True
+                else:
+                    group.files[member.name] = data
+        elif _suffix(member.name) not in _NO_MEDIA_SUFFIXES:
+            group.is_partial = True
 
     def _record(self, group: _Group) -> Record:
         value, error = (None, self.too_large()) if group.size > self.max_row_bytes else _row_of(group.files)
         texts = {name: data for name, data in group.files.items() if _suffix(name) not in _MEDIA_SUFFIXES}
-        return Record(value, error, None, group.start, group.start + 1, marshal.dumps(texts))
+        return Record(value, error, None, group.start, group.start + 1, marshal.dumps(texts), False, group.is_partial)
 
 
 def detect(head: Head) -> WebDataset | None:
@@ -263,6 +275,25 @@ def _column(name: str) -> str:
     return ".".join(parts[:-1]) or ("" if _suffix(name) == "json" else _suffix(name))
 
 
+def _may_be_media(name: str, data: bytes) -> bool:
+    """Whether an array holds pickles, or is no column that is read: it may then be pixels, samples or files' bytes."""
+    from numpy.lib import format as npy
+
+    try:
+        version = npy.read_magic(stream := io.BytesIO(data))
+        shape, _, kind = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(stream)
+    except Exception:  # loading it says what is wrong
+        return False
+    column = _column(name)
+    if kind.hasobject or column == "npy":
+        return True
+    if kind.kind == "U" or column.startswith("pixel_values") or column in _FEATURE_COLUMNS:
+        return False
+    is_sound = column in MODALITIES["audio"].columns and kind.kind == "f" and len(shape) == 1
+    is_named = any(column in one.columns for one in MODALITIES.values()) or named_kind(column) is not None
+    return not is_sound and (is_named or (len(shape) >= 3 and kind.kind in "uf"))
+
+
 def _row_of(files: dict[str, bytes]) -> tuple[Any, str | None]:
     row: dict[str, Any] = {}
     for name, data in files.items():
@@ -318,6 +349,15 @@ def _embedded(value: Any, files: dict[str, bytes], kind: str, is_media: bool, de
         items = [_embedded(item, files, kind, is_media, depth - 1) for item in value]
         return items if any(new is not old for new, old in zip(items, value, strict=True)) else value
     return value
+
+
+def _places(value: Any) -> int:
+    """The markers and typed parts in it."""
+    if isinstance(value, str):
+        return sum(value.count(one.marker) + (value in one.part_types) for one in MODALITIES.values())
+    if isinstance(value, dict | list):
+        return sum(map(_places, value.values() if isinstance(value, dict) else value))
+    return 0
 
 
 def _stored_changes(files: dict[str, bytes], seen: dict[str, Any], repaired: dict[str, Any]) -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-from vllint.dialects.media_refs import MEDIA_KEYS
+from vllint.dialects.media_refs import MEDIA_COLUMNS, MEDIA_KEYS
 from vllint.dialects.sample import ChatSample, Row, Slot, dotted
 from vllint.findings import DraftFinding, Unchecked
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
@@ -25,6 +25,13 @@ def _near_miss_key(row: Row, kind: Kind) -> str | None:
         if named_kind(key) == kind or holds_file or difflib.get_close_matches(key, MEDIA_KEYS[kind][:2], cutoff=0.8):
             return key
     return None
+
+
+def _holds_binary(value: object) -> bool:
+    """Such as pickled pictures in a table's cell."""
+    if isinstance(value, list):
+        return bool(value) and _holds_binary(value[0])
+    return isinstance(value, bytes) or (isinstance(value, dict) and isinstance(value.get("bytes"), bytes))
 
 
 def check_chat(structure: Structure) -> Results:
@@ -74,6 +81,8 @@ def repair(row: AnyRow) -> Edit:
         excess = sum(slot.kind == kind and slot.ref is None for _, slot in sample.slots)
         if excess and not any(item.kind == kind for item in row.items) and _near_miss_key(sample.row, kind):
             raise DeclinedError("the media seem to be there, under another key")
+        if excess and any(_holds_binary(value) for key, value in sample.row.items() if key not in MEDIA_COLUMNS):
+            raise DeclinedError("the media may be in a column that vllint does not open")
         if excess and any(f"</{kind}>" in text.text for text in sample.texts):
             raise DeclinedError(f"the marker seems to open a tag, which </{kind}> closes")
         surplus += _least_likely_slots(sample, kind)[:excess]
