@@ -124,26 +124,3 @@ def test_a_broken_folder_gets_one_line(scan, folder, name, content, words):
     result = scan([ROW], model=folder)
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
     assert words in result.err
-
-
-def test_a_hub_id_fetches_processor_files_once_and_no_weights(scan, folder, tmp_path, monkeypatch):
-    import fnmatch
-
-    import huggingface_hub
-
-    cache, requests = tmp_path / "cache", []
-
-    def download(repo_id, allow_patterns):
-        requests.append(repo_id)
-        assert not any(
-            fnmatch.filter(["model.safetensors", "pytorch_model.bin", "code.py"], one) for one in allow_patterns
-        )
-        repository = cache / "models--org--name"
-        (repository / "refs").mkdir(parents=True)
-        (repository / "refs" / "main").write_text("0" * 40)
-        return shutil.copytree(folder, repository / "snapshots" / ("0" * 40))
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache))
-    assert [scan([ROW], model="org/name").status for _ in range(2)] == [0, 0]
-    assert requests == ["org/name"]

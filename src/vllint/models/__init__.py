@@ -1,6 +1,5 @@
 """From `--model` to a Model: a preset, a folder, or a Hub id."""
 
-import re
 from pathlib import Path
 
 from vllint.errors import VllintError
@@ -8,22 +7,27 @@ from vllint.families import find_family
 from vllint.families.base import Family, ModelConfigs
 from vllint.families.presets import OTHER_TOKEN_IDS, PADDING_ID, PRESETS, TIMESTAMP_PIECES, TOKEN_IDS
 from vllint.families.unknown import Unknown
-from vllint.models import folder, hub, torch_extra
+from vllint.models import folder, torch_extra
+from vllint.models.location import ModelFiles, locate
 from vllint.models.model import Model
 from vllint.models.template import ChatTemplate
 from vllint.models.tokenizer import Tokenizer
 from vllint.quirks import NEWEST
 from vllint.settings import Settings
-from vllint.wording import first_line, suggestion
+from vllint.wording import first_line
 
 _GIVE_A_VLM = "give a vision-language model, saved with its processor"
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def load_model(name: str, settings: Settings, usual_transformers: str = NEWEST) -> Model:
+def load_model(name: str | ModelFiles, settings: Settings, usual_transformers: str = NEWEST) -> Model:
     """A preset's name means the preset; write ./qwen3-vl for a folder of that name."""
     settings = settings.changed(transformers=settings.transformers or usual_transformers)
-    model = _from_preset(name) if name in PRESETS else _from_folder(name, _locate(name, settings), settings)
+    if isinstance(name, str) and name in PRESETS:
+        model = _from_preset(name)
+    else:
+        files = locate(name, with_code=settings.trust_remote_code) if isinstance(name, str) else name
+        model = _from_folder(files.name, files.folder(), settings)
+        model.published_as = files.published_as
     model.family = model.family.with_settings(settings)
     runs_processor = settings.engine == "processor" or not model.family.measures("image")
     if runs_processor and not torch_extra.has_torch():
@@ -37,21 +41,6 @@ def _from_preset(name: str) -> Model:
     assert entry is not None
     token_ids = OTHER_TOKEN_IDS.get(name, TOKEN_IDS)
     return Model(name, entry.build(configs), entry.processor_class, configs, token_ids, TIMESTAMP_PIECES, PADDING_ID)
-
-
-def _locate(name: str, settings: Settings) -> Path:
-    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-    if name and path.is_dir():
-        return path
-    if name and path.exists():
-        raise VllintError(f"model {name} is a file; give the folder that holds the processor's files")
-    # A mistyped path such as checkpoints/step-10 must not turn into a request to the Hub.
-    if _HUB_ID.fullmatch(name) and not path.parent.is_dir():
-        return hub.download(name, with_code=settings.trust_remote_code)
-    raise VllintError(
-        f"unknown model {name!r}{suggestion(name, PRESETS)}: no such folder; "
-        f"give a folder, a Hub id or a preset ({', '.join(sorted(PRESETS))})"
-    )
 
 
 def _from_folder(name: str, path: Path, settings: Settings) -> Model:

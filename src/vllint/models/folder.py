@@ -10,6 +10,21 @@ from vllint.errors import VllintError
 from vllint.families.base import Json, ModelConfigs
 from vllint.wording import first_line
 
+ADAPTER_CONFIG = "adapter_config.json"
+MEDIA_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer.model")
+TOKENIZER_FILES = (*VOCABULARY_FILES, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+TEMPLATE_FILES = ("chat_template.json", "chat_template.jinja")
+FILES = ("config.json", ADAPTER_CONFIG, *MEDIA_FILES, *TOKENIZER_FILES, *TEMPLATE_FILES)
+
+
+def has_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any((folder / name).exists() for name in names)
+
+
+def has_processor(folder: Path) -> bool:
+    return has_any(folder, MEDIA_FILES) and has_any(folder, VOCABULARY_FILES)
+
 
 def read_json(folder: Path, name: str) -> Json:
     """Empty if the file is absent."""

@@ -1,66 +1,133 @@
 """Processor files from the Hugging Face Hub. Weights are never fetched, and code only when it is trusted."""
 
+import os
+import posixpath
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from vllint import hub
 from vllint.errors import VllintError
-from vllint.wording import first_line
-
-PROCESSOR_FILES = [
-    "config.json",
-    "processor_config.json",
-    "preprocessor_config.json",
-    "video_preprocessor_config.json",
-    "chat_template.json",
-    "chat_template.jinja",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "tokenizer.model",
-]
-_NEEDED = (  # one of each
-    ("preprocessor_config.json", "processor_config.json"),
-    ("tokenizer.json", "merges.txt"),
-    ("chat_template.json", "chat_template.jinja"),
-)
+from vllint.hub import Access, Reference
+from vllint.models.folder import ADAPTER_CONFIG, FILES, has_processor
 
 
-def download(repo_id: str, *, with_code: bool = False) -> Path:
-    """The cached copy if there is one, so that only the first run needs the network."""
-    import logging
+class Snapshot(NamedTuple):
+    """One commit's files, in this machine's cache."""
 
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    folder: Path
+    reference: Reference  # whose revision is that commit
+    files: tuple[str, ...]
+    access: Access
+    notice: str | None = None  # why it may be out of date
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    disable_progress_bars()
-    cached = _cached(repo_id)
-    if cached is not None and (not with_code or any(cached.glob("*.py"))):
-        return cached
+    def restored(self) -> Path:
+        """The same files for a worker. Only one on another machine has to fetch them."""
+        if all((self.folder / name).exists() for name in self.files):
+            return self.folder
+        try:
+            with hub.quietly():
+                return _download(self.reference, self.files, self.access).folder
+        except Exception as error:
+            raise hub.failure(self.reference, error) from None
+
+
+def fetch(reference: Reference, access: Access, *, with_code: bool) -> Snapshot:
+    """As the Hub has it now; or the cached copy, where the Hub can't be asked or refuses."""
+    from huggingface_hub.errors import RevisionNotFoundError
+
     try:
-        return Path(snapshot_download(repo_id, allow_patterns=PROCESSOR_FILES + ["*.py"] * with_code))
-    except GatedRepoError as error:
-        raise VllintError(f"{repo_id} is gated; accept its terms on the Hub, then run `hf auth login`") from error
-    except RepositoryNotFoundError as error:
-        raise VllintError(f"model {repo_id} is no folder here, and no repository on the Hub; check its name") from error
+        with hub.quietly():
+            return _refreshed(reference, access, with_code)
+    except VllintError:
+        raise
     except Exception as error:  # the Hub client passes on its HTTP library's own types
-        raise VllintError(
-            f"model {repo_id} is no folder here, and can't be fetched from the Hub ({first_line(error)[:120]}); "
-            "give a folder or a preset"
-        ) from error
+        copy = None if isinstance(error, RevisionNotFoundError) else cached(reference, access)
+        if copy is None:
+            raise hub.failure(reference, error) from None
+        if hub.is_offline() or copy.reference == reference:
+            return copy
+        return copy._replace(notice=f"using the cached copy of {reference} ({hub.why_failed(error)})")
 
 
-def _cached(repo_id: str) -> Path | None:
+def cached(reference: Reference, access: Access) -> Snapshot | None:
     """If it looks whole: another program may have cached only the config, or only the tokenizer."""
     from huggingface_hub import try_to_load_from_cache
 
-    with suppress(ValueError):
-        for name in ("config.json", "tokenizer_config.json"):
-            if isinstance(found := try_to_load_from_cache(repo_id, name), str):
-                folder = Path(found).parent
-                return folder if all(any((folder / one).exists() for one in files) for files in _NEEDED) else None
+    for cache_dir in dict.fromkeys((access.cache_dir, None)):
+        for name in FILES:
+            with suppress(ValueError, OSError):
+                path = posixpath.join(reference.path, name)
+                found = try_to_load_from_cache(reference.repository, path, cache_dir, reference.revision)
+                if isinstance(found, str) and _is_whole(Path(found).parent):
+                    return _snapshot_of(found, reference, access)
     return None
+
+
+def _is_whole(folder: Path) -> bool:
+    return has_processor(folder) or (folder / ADAPTER_CONFIG).exists()
+
+
+def _refreshed(reference: Reference, access: Access, with_code: bool) -> Snapshot:
+    try:
+        info = hub.look_up(reference, access.token)
+    except Exception as error:
+        if not hub.is_busy(error) or cached(reference, access):
+            raise
+        # With nothing to fall back on, go file by file: those are the requests that the library waits for and repeats.
+        snapshot = _download(reference, FILES, access)
+        if not with_code:
+            return snapshot
+        info = hub.look_up(reference, access.token)  # only the listing names the code
+    commit = reference._replace(revision=info.sha)
+    names = _wanted([one.rfilename for one in info.siblings or ()], reference.path, with_code) or FILES
+    snapshot = _download(commit, names, access)
+    if commit != reference:
+        # This points the cache's branch at the commit. It comes last, so that a failure leaves the old copy in use.
+        _download(reference, snapshot.files[:1], access)
+    return snapshot
+
+
+def _wanted(listed: list[str], folder: str, with_code: bool) -> list[str]:
+    names = [posixpath.basename(path) for path in listed if posixpath.dirname(path) == folder]
+    return [name for name in names if name in FILES or (with_code and name.endswith(".py"))]
+
+
+def _download(reference: Reference, names: Iterable[str], access: Access) -> Snapshot:
+    """Those of the files that it has, all from the commit that the first is from."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    cache_dir = access.cache_dir if access.cache_dir and _can_write(Path(access.cache_dir).absolute()) else None
+    snapshot = None
+    for name in names:
+        try:
+            path = hf_hub_download(
+                reference.repository,
+                posixpath.join(reference.path, name),
+                revision=(snapshot.reference if snapshot else reference).revision,
+                cache_dir=cache_dir,
+                token=access.token,
+            )
+        except LocalEntryNotFoundError:
+            raise
+        except EntryNotFoundError:
+            continue
+        snapshot = _snapshot_of(path, reference, access)
+    if snapshot is None:
+        raise VllintError(f"model {reference} holds no processor's files")
+    return snapshot
+
+
+def _can_write(folder: Path) -> bool:
+    """A trainer's cache may be read-only here, or lie on the machine that trains."""
+    nearest = next(place for place in (folder, *folder.parents) if os.path.exists(place))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)
+
+
+def _snapshot_of(file: str, reference: Reference, access: Access) -> Snapshot:
+    folder = Path(file).absolute().parent
+    commit = Path(file).parents[len(Path(reference.path).parts)].name
+    files = tuple(sorted(name for name in os.listdir(folder) if name in FILES or name.endswith(".py")))
+    return Snapshot(folder, reference._replace(revision=commit), files, access)

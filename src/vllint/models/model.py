@@ -27,6 +27,7 @@ class Model:
     folder: Path | None = None
     tokenizer: Tokenizer | None = None
     template: ChatTemplate | None = None
+    published_as: str | None = None  # its repository or its adapter's base model, where `name` says more or other
     guessed: bool = False
     confirmed: frozenset[Kind] = frozenset()  # for a guess: the kinds of stored grid that it was seen to fit
 

@@ -7,10 +7,11 @@ import shutil
 import stat
 import sys
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
-from vllint import folders, storage
+from vllint import folders, hub, storage
 from vllint.config import Resolver
 from vllint.dialects import is_training_row
 from vllint.dialects.view import View
@@ -34,11 +35,11 @@ _MEDIA_SUFFIX = re.compile(
 )
 _PACKED_DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv)\.(bz2|xz|lz4|zip)$", re.IGNORECASE)  # `datasets` unpacks these
 _MANY_USES = ("CSV", "TSV", "a WebDataset shard")  # such a file is a shard only beside a dataset of its form
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]*){0,2}")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^\s:]+)?(:[\w.-]*){0,2}")
 _HUB_PREFIX = re.compile(r"hf://datasets/|hf:")
 _COMMENT_OR_STRING = re.compile(rb'("(?>[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[\]}])', re.DOTALL)
 _ROWS_TO_TELL = 256
-_EXCLUDED, _NOT_DATASETS = "excluded by the config", "not datasets"
+_EXCLUDED, _NOT_DATASETS = "excluded", "not datasets"
 
 
 class Input(NamedTuple):
@@ -57,6 +58,7 @@ class Inputs:
         self.found: list[Input] = []
         self.passed_over: Counter[str] = Counter()  # files, by why
         self.doubtful: list[str] = []  # the first of them that have a dataset's suffix
+        self.notices: list[str] = []
         self.unmodelled: list[str] = []  # of a meta file's entries
         self._tables: dict[str, str | None] = {}  # those of them that hold rows: the form that would make each a shard
         self._resolver, self._scratch = resolver, scratch
@@ -95,6 +97,8 @@ class Inputs:
             self._add_stream("<stdin>", sys.stdin.buffer)
         elif path.startswith("file://"):
             return self._add(path.removeprefix("file://"))
+        elif (files := _files_on_hub(path)) is not None:
+            return self._add_hub_files(path, files)
         elif storage.is_url(path) and not _HUB_PREFIX.match(path):
             return self._add_url(path.rstrip("/"))
         elif folders.is_folder(path):
@@ -111,7 +115,8 @@ class Inputs:
             from vllint.sources.hub_dataset import open_repository
 
             settings = self._resolver.settings(None, self._from_trainer)
-            splits = open_repository(_HUB_PREFIX.sub("", path, count=1), settings.max_row_bytes)
+            splits, notices = open_repository(_HUB_PREFIX.sub("", path, count=1).rstrip("/"), settings.max_row_bytes)
+            self.notices += notices
             self.found += [Input(source, settings, source.path, False) for source in splits]
         elif glob.has_magic(path):
             self._add_pattern(path)
@@ -135,6 +140,19 @@ class Inputs:
                 if _PACKED_DATA.search(path):
                     self._tables[system.unstrip_protocol(path)] = None
         return True
+
+    def _add_hub_files(self, url: str, files: hub.Reference) -> bool:
+        """They are read at the commit that the revision has now, and shown under the name that the user gave."""
+        try:
+            commit = files._replace(revision=hub.look_up(files).sha)
+        except Exception as error:  # the Hub client passes on its HTTP library's own types
+            raise hub.failure(files, error) from None
+        first, given = len(self.found), url.rstrip("/").removesuffix(files.path)
+        is_many = self._add_url(f"{commit.root_url}/{files.path}")
+        for index, one in enumerate(self.found[first:], first):
+            shown = given + one.source.path.removeprefix(f"{commit.root_url}/")
+            self.found[index] = one._replace(source=replace(one.source, path=shown))
+        return is_many
 
     def _add_pattern(self, pattern: str) -> None:
         matches = folders.matches(pattern)
@@ -251,6 +269,12 @@ class Inputs:
 
 def _before_magic(pattern: str) -> str:
     return re.split(r"[*?\[]", pattern)[0]
+
+
+def _files_on_hub(path: str) -> hub.Reference | None:
+    """A file, a folder or a pattern within a dataset repository. A colon starts the name of a config or a split."""
+    files = hub.reference_in(path, "dataset") if path.startswith("hf://") else None
+    return files if files and files.path and ":" not in files.path else None
 
 
 def _names_repository(path: str) -> bool:

@@ -17,6 +17,8 @@ from vllint.media.library import MediaLibrary
 from vllint.media.study import Student
 from vllint.modalities.base import Kind
 from vllint.models import load_model
+from vllint.models.location import ModelFiles
+from vllint.plan.unseen import UNSEEN, with_unseen_media
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.settings import Settings
@@ -31,7 +33,7 @@ NOTHING_LEFT: Iterator[Any] = iter(())  # the rest of a stream whose head holds 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
-    model: str
+    model: str | ModelFiles  # a preset, or files that the plan has found
     confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
     model_name: str | None = None  # for a loaded processor, whose folder is a temporary one
     roots: tuple[str, ...] = ()  # of the media, in place of the trainer's
@@ -76,13 +78,20 @@ class Session:
     def notices(self) -> list[str]:
         usual = "since the rows have audio" if self.model.family.hearing else "the default"
         why = "which fits the stored grids" if self.model.confirmed else usual
-        return [f"no --model given; assuming {self.model.name}, {why}"] * self.model.guessed + self.trainer.notices()
+        guess = [f"no --model given; assuming {self.model.name}, {why}"] * self.model.guessed
+        of_files = self.job.model.notices if isinstance(self.job.model, ModelFiles) else ()
+        return [*guess, *of_files, *self.trainer.notices()]
 
     def read(self, record: Record, context: Context) -> Unopened:
+        if record.error is not None:
+            return DraftFinding(record.error)
         try:
-            row = read(self.view.of(record.value), context) if record.error is None else DraftFinding(record.error)
-            if self.job.is_for_eval and isinstance(row, DraftFinding) and record.error is None:
-                return read(with_answer(self.view.of(record.value)), context)
+            value = self.view.of(record.value)
+            if record.is_partial and (value := with_unseen_media(value, context)) is None:
+                return UNSEEN
+            row = read(value, context)
+            if self.job.is_for_eval and isinstance(row, DraftFinding):
+                return read(with_answer(value), context)
             return row
         except RecursionError:
             return TOO_DEEP

@@ -6,9 +6,12 @@ import shutil
 import sys
 import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from vllint.errors import VllintError
+from vllint.models import adapter
+from vllint.models.folder import ADAPTER_CONFIG
 from vllint.wording import first_line
 
 _SIDE = 128  # of the picture that a processor is tried on
@@ -77,10 +80,19 @@ def _without_idle_limits(part: Any, is_video: bool) -> Any:
 
 def _config_of(origin: str) -> str | None:
     """The model's config.json, if this machine has it. It tells apart models that share a processor."""
-    path: Any = os.path.join(origin, "config.json") if origin else None
+    path = _file_of(origin, "config.json")
+    if path is None and (adapter_config := _file_of(origin, ADAPTER_CONFIG)):
+        with suppress(VllintError):
+            base, revision = adapter.base_of(Path(adapter_config).parent)
+            path = _file_of(base, "config.json", revision)
+    return path
+
+
+def _file_of(origin: str, name: str, revision: str | None = None) -> str | None:
+    path: Any = os.path.join(origin, name) if origin else None
     if origin and not os.path.isdir(origin):
         from huggingface_hub import try_to_load_from_cache
 
         with suppress(ValueError):  # no Hub id
-            path = try_to_load_from_cache(origin, "config.json")
+            path = try_to_load_from_cache(origin, name, revision=revision)
     return path if isinstance(path, str) and os.path.isfile(path) else None

@@ -3,20 +3,24 @@
 import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from vllint import hub
 from vllint.errors import VllintError
 from vllint.sources import arrow_rows
 from vllint.sources.base import Batch, Shard, Source
-from vllint.wording import first_line
+from vllint.wording import counted, first_line
+
+_MOST_NAMED = 50
 
 
 @dataclass(frozen=True)
 class HubDataset(Source):
     repository: str
-    subset: str | None
-    split_name: str
+    # An IterableDataset. Its files are listed already, and of one commit, so a worker has only to read them.
+    rows: Any = field(compare=False, repr=False)
     form = "a Hub dataset"
 
     @property
@@ -28,8 +32,9 @@ class HubDataset(Source):
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
         row = 0
+        _datasets()
         try:
-            for table in _load(self.repository, self.subset)[self.split_name].with_format("arrow").iter(32):
+            for table in self.rows.with_format("arrow").iter(32):
                 yield from arrow_rows.batches_of(table, row, self)
                 row += table.num_rows
         except VllintError:
@@ -38,18 +43,60 @@ class HubDataset(Source):
             raise VllintError(f"can't read {self.path} past row {row}: {first_line(error)}") from error
 
 
-def open_repository(name: str, max_row_bytes: int) -> list[HubDataset]:
-    """`name` is repository[:subset][:split], where a lone extra part may be either."""
-    repository, *parts = name.split(":")
-    subset, split = (parts[0] or None, parts[1]) if len(parts) > 1 else (None, parts[0] if parts else None)
-    if len(parts) == 1 and parts[0] in _subsets(repository):
-        subset, split = parts[0], None
-    splits = [str(found) for found in _load(repository, subset)]
-    if split is not None and split not in splits:
-        raise VllintError(f"{repository} has no split {split!r}; it has {', '.join(splits)}")
-    label = ":".join(filter(None, (repository, subset)))
-    chosen = [split] if split else splits
-    return [HubDataset(f"{label}:{one}", 0, max_row_bytes, repository, subset, one) for one in chosen]
+class Repository(NamedTuple):
+    splits: list[HubDataset]
+    notices: list[str]
+
+
+def open_repository(name: str, max_row_bytes: int) -> Repository:
+    """`name` is repository[@revision][:config][:split], where a lone extra part may be either."""
+    label, *parts = name.split(":")
+    reference = None if os.path.isdir(label) else hub.reference_in(label, "dataset")
+    repository, revision = (reference.repository, reference.revision) if reference else (label, None)
+    config, split = (parts[0] or None, parts[1]) if len(parts) > 1 else (None, parts[0] if parts else None)
+    with _loading(label) as datasets:
+        builder = None
+        if config is None:
+            builder, configs = _default_of(datasets, repository, revision)
+            if len(parts) == 1 and split in configs:
+                builder, config, split = None, split, None
+            elif builder is None and len(parts) == 1 and len(configs) < 2:  # the cache lists no configs
+                config, split = split, None
+            elif builder is None:
+                raise VllintError(f"{label} has no default config: name one as {label}:CONFIG, of {_named(configs)}")
+        builder = builder or datasets.load_dataset_builder(repository, config, revision=revision)
+        found = builder.as_streaming_dataset()
+    if split is not None and split not in found:
+        raise VllintError(f"{label} has no split {split!r}; it has {', '.join(map(str, found))}")
+    notices = []
+    if config is None and (others := [one for one in builder.builder_configs if one != builder.config.name]):
+        notices.append(
+            f"read only the default config of {label}, {builder.config.name}; "
+            f"{counted(len(others), 'other')} not scanned: {_named(others)}. Name one as {label}:CONFIG"
+        )
+    if builder.name == "cache" and not hub.is_offline():
+        notices.append(f"using the cached copy of {label} (the Hub can't be reached)")
+    prefix = f"{label}:{config}" if config else label
+    chosen = [split] if split else list(found)
+    return Repository(
+        [HubDataset(f"{prefix}:{one}", 0, max_row_bytes, repository, found[one]) for one in chosen], notices
+    )
+
+
+def _default_of(datasets: Any, repository: str, revision: str | None) -> tuple[Any, list[str]]:
+    """The builder of its default config, or None if it has none; and the names of all its configs."""
+    try:
+        builder = datasets.load_dataset_builder(repository, revision=revision)
+    except ValueError:
+        configs = list(datasets.get_dataset_config_names(repository, revision=revision))
+        if len(configs) < 2:
+            raise
+        return None, configs
+    return builder, [builder.config.name, *builder.builder_configs]
+
+
+def _named(configs: list[str]) -> str:
+    return ", ".join(configs[:_MOST_NAMED]) + (", ..." if len(configs) > _MOST_NAMED else "")
 
 
 def _datasets() -> Any:
@@ -60,19 +107,13 @@ def _datasets() -> Any:
     return datasets
 
 
-def _subsets(repository: str) -> list[str]:
-    try:
-        return list(_datasets().get_dataset_config_names(repository))
-    except Exception:  # loading it says what is wrong
-        return []
-
-
-def _load(repository: str, subset: str | None) -> Any:
+@contextmanager
+def _loading(label: str) -> Iterator[Any]:
     """`datasets` 4 and later run no code from a repository."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _datasets().load_dataset(repository, subset, streaming=True)
+        with warnings.catch_warnings(action="ignore"), hub.quietly():
+            yield _datasets()
+    except VllintError:
+        raise
     except Exception as error:
-        raise VllintError(
-            f"{repository} is no file here, and can't be loaded as a dataset: {first_line(error)}"
-        ) from error
+        raise VllintError(f"{label} is no file here, and can't be loaded as a dataset: {first_line(error)}") from error

@@ -35,7 +35,7 @@ class PackedFile(Source):
 
     @property
     def folders(self) -> tuple[str, ...]:
-        return (os.path.dirname(self.path) if self.location == self.path else "",)
+        return ("" if self.is_local_only else os.path.dirname(self.location),)
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -47,7 +47,7 @@ class PackedFile(Source):
 
     @property
     def is_local_only(self) -> bool:
-        return self.location != self.path
+        return self.location != self.path and not storage.is_url(self.location)
 
     def refusal(self, *, in_place: bool) -> str | None:
         is_file = not self.is_local_only and not storage.is_url(self.location)

@@ -12,6 +12,7 @@ from typing import Any
 from vllint.errors import VllintError
 from vllint.findings import DraftFinding
 from vllint.folders import exists
+from vllint.hub import Access
 from vllint.storage import is_url
 from vllint.trainers.feed import Feed
 from vllint.wording import first_line, quoted
@@ -65,6 +66,7 @@ class TrainConfig:
     paths: dict[str, str] = field(default_factory=dict)  # where what these keys name was found
     script: dict[str, Any] | None = None  # for a shell script: its command's arguments, as a config would hold them
     feed: Feed = field(default_factory=Feed)
+    hub: Access = field(default_factory=Access)  # how it fetches its model
     beside_the_rows: list[str] = field(default_factory=list)  # those of `unmodelled` that change no row and no token
 
     @property
@@ -210,3 +212,23 @@ def take_model(config: TrainConfig, section: Section, key: str) -> None:
         folder = located(name, section.source)
         # Only a path is taken for a folder: a bare name could be a preset's.
         config.values["model"] = (folder if "/" in name and os.path.isdir(folder) else name, section.origin(key))
+
+
+def take_hub_access(
+    config: TrainConfig, section: Section, *, revision: str, cache_dir: str | None = None, token: str | None = None
+) -> None:
+    """The arguments are the trainer's own keys for what it passes to `from_pretrained`."""
+
+    def text(key: str | None) -> str | None:
+        # Not `section.get`, whose error would quote a token.
+        value = section.values.get(key) if key else None
+        if type(value) not in (str, int, float) or "\0" in str(value):
+            return None
+        if "$" in str(value):
+            if key == revision:
+                config.note(section, {revision: "holds a variable, so the default branch was read"})
+            return None
+        return str(value).strip() or None
+
+    folder = text(cache_dir)
+    config.hub = Access(text(revision), folder and located(folder, section.source), text(token))

@@ -9,7 +9,7 @@ from typing import Any
 
 from vllint.trainers.axolotl.options import ENTRY_OPTIONS, HARMLESS_PLUGINS, OPTIONS
 from vllint.trainers.collators import size_in
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.trainers.feed import Feed, number_in
 from vllint.trainers.folder_splits import LOOKS_LOCAL, matching_files, splits_of, take_split
 from vllint.wording import quoted, suggestion
@@ -38,6 +38,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     if not section.has(*_TELLING_KEYS):
         return False
     take_model(config, section, "base_model")
+    revision = "revision_of_model" if section.has("revision_of_model") else "model_revision"  # its older name
+    take_hub_access(config, section, revision=revision)
     config.take("max_length", section, "sequence_len", int)
     if (given := section.values.get("image_size")) is not None:
         if (size := size_in(given)) is None:

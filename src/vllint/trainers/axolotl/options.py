@@ -7,13 +7,13 @@ HARMLESS_PLUGINS = ("axolotl.integrations.liger.", "axolotl.integrations.cut_cro
 _MODELLED = names("""
     base_model batch_size chat_template dataset_exact_deduplication datasets deepspeed eval_steps eval_strategy
     evals_per_epoch fsdp gradient_accumulation_steps image_size learning_rate plugins processor_type
-    remove_unused_columns sample_packing save_steps save_strategy saves_per_epoch sequence_len skip_prepare_dataset
-    test_datasets train_on_inputs val_set_size warmup_ratio warmup_steps
+    model_revision remove_unused_columns revision_of_model sample_packing save_steps save_strategy saves_per_epoch
+    sequence_len skip_prepare_dataset test_datasets train_on_inputs val_set_size warmup_ratio warmup_steps
 """)
 _UNMODELLED = {
     "changes the tokenizer's vocabulary": "added_tokens_overrides special_tokens tokens",
     "may give another config or processor than was read": """
-        base_model_config cls_model_config model_config model_revision overrides_of_model_config revision_of_model
+        base_model_config cls_model_config model_config overrides_of_model_config
     """,
     "may give another tokenizer": "tokenizer_config tokenizer_legacy tokenizer_type tokenizer_use_mistral_common",
     "replaces the chat template": "chat_template_jinja",

@@ -3,7 +3,7 @@
 import os
 import re
 
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.trainers.feed import Feed, batching_in, number_in
 from vllint.trainers.folder_splits import LOOKS_LOCAL, matching_files, splits_of, take_split
 from vllint.trainers.options import best_model_fault, evaluates
@@ -21,6 +21,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     if not section.has("model_name_or_path", "dataset_name", "datasets"):
         return False
     take_model(config, section, "model_name_or_path")
+    take_hub_access(config, section, revision="model_revision")
     config.take("max_length", section, "max_length", int)
     if section.has("max_length") and "max_length" not in config.values:  # null turns truncation off
         config.values["max_length"] = (_UNLIMITED, f"{section.origin('max_length')} is null")

@@ -4,7 +4,7 @@ from vllint.trainers.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Un
 
 _MODELLED = names("""
     assistant_only_loss completion_only_loss dataset_name dataset_test_split dataset_train_split datasets max_length
-    model_name_or_path packing padding_free precompute_ref_log_probs test_split_size truncation_mode
+    model_name_or_path model_revision packing padding_free precompute_ref_log_probs test_split_size truncation_mode
 """)
 _STREAMS = Unmodelled("loads and types the rows in another way")
 _UNMODELLED = {
@@ -16,7 +16,6 @@ _UNMODELLED = {
     "dataset_text_field": Unmodelled("names the column of rendered text", "text"),
     "eos_token": Unmodelled("changes the token that ends a sequence"),
     "eval_packing": Unmodelled("joins the evaluation rows"),
-    "model_revision": Unmodelled("may choose another processor or template than the one that was read", "main"),
     "streaming": _STREAMS,
     "vllm_max_model_length": Unmodelled("may stop the rollout of a long prompt"),
 }

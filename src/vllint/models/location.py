@@ -1,0 +1,80 @@
+"""Where a model's files are. A run settles that once, so that its workers ask nothing and all read the same."""
+
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vllint.errors import VllintError
+from vllint.families.presets import PRESETS
+from vllint.hub import Access, reference_in
+from vllint.models import adapter, hub
+from vllint.models.folder import ADAPTER_CONFIG, has_processor
+from vllint.wording import suggestion
+
+_Place = Path | hub.Snapshot
+_USUAL_ACCESS = Access()
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str  # as the user gave it
+    place: _Place
+    base: _Place | None = None  # if `place` holds an adapter
+    joined: Path | None = None  # the folder in which those two make one model
+    published_as: str | None = None  # see Model
+    notices: tuple[str, ...] = ()
+
+    def folder(self) -> Path:
+        if self.base is None or self.joined is None:
+            return _folder_of(self.place)
+        # A worker on another machine finds none of the links, and may be making them beside others.
+        self.joined.mkdir(parents=True, exist_ok=True)
+        for file in adapter.files_in_force(_folder_of(self.place), _folder_of(self.base)):
+            with suppress(FileExistsError):
+                (self.joined / file.name).symlink_to(file.absolute())
+        return self.joined
+
+
+def locate(name: str, access: Access = _USUAL_ACCESS, *, with_code: bool, scratch: str | None = None) -> ModelFiles:
+    files = _find(name, access, with_code)
+    folder = files.folder()
+    if not (folder / ADAPTER_CONFIG).exists() or (has_processor(folder) and (folder / "config.json").exists()):
+        return files
+    try:
+        base_name, revision = adapter.base_of(folder)
+        base = _find(base_name, replace(access, revision=revision), with_code)
+    except VllintError as error:
+        problem = f"{name} is an adapter, and its base model was not read: {error}"
+        if not has_processor(folder):
+            raise VllintError(problem) from error
+        return replace(files, notices=(*files.notices, problem))
+    joined = Path(tempfile.mkdtemp(prefix="vllint-adapter-", dir=scratch))
+    return ModelFiles(
+        name, files.place, base.place, joined, base.published_as or base_name, files.notices + base.notices
+    )
+
+
+def _find(name: str, access: Access, with_code: bool) -> ModelFiles:
+    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    if name and os.path.isdir(path):
+        return ModelFiles(name, path)
+    if name and os.path.exists(path):
+        raise VllintError(f"model {name} is a file; give the folder that holds the processor's files")
+    reference = reference_in(name, "model")
+    # A mistyped path such as checkpoints/step-10 must not turn into a request to the Hub.
+    if reference is None or (name == reference.repository and path.parent.is_dir()):
+        raise VllintError(
+            f"unknown model {name!r}{suggestion(name, PRESETS)}: no such folder; "
+            f"give a folder, a Hub id or a preset ({', '.join(sorted(PRESETS))})"
+        )
+    snapshot = hub.fetch(
+        reference._replace(revision=reference.revision or access.revision), access, with_code=with_code
+    )
+    notices = (snapshot.notice,) if snapshot.notice else ()
+    return ModelFiles(name, snapshot, published_as=reference.repository, notices=notices)
+
+
+def _folder_of(place: _Place) -> Path:
+    return place if isinstance(place, Path) else place.restored()
