@@ -2,8 +2,8 @@
 
 import json
 import os
+import random
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +11,7 @@ import pytest
 from support.media import write_image
 from support.projects import BAD, GOOD, write
 from support.rows import read_jsonl
-from vllint.trainers.shell import commands_in
+from vllint.trainers.shell import read_script, unresolved_in
 
 START = "swift sft --model qwen3-vl --dataset a.jsonl"
 
@@ -22,7 +22,7 @@ def run(vllint, here):
     write_image(here, "64x64.png")
 
     def run(script, *flags, command="scan"):
-        Path("train.sh").write_text(script)
+        Path("train.sh").write_bytes(script.encode())
         return vllint(command, "--train-config", "train.sh", "--format", "json", *flags)
 
     return run
@@ -38,23 +38,181 @@ def run(vllint, here):
         "cat <<END > notes\nswift rlhf\nEND\nswift sft --a $'x\\ty' --b ~/data",
     ],
 )
-def test_the_command_is_what_bash_would_run(here, script):
-    program = here / "swift"
-    program.write_text(
-        f"#!{sys.executable}\nimport json, os, sys\njson.dump([sys.argv[1:], os.getenv('A')], open('ran', 'w'))"
-    )
+def test_the_command_is_what_bash_would_run(bash, script):
+    assert followed(script) == bash(script) != []
+
+
+def followed(script):
+    Path("train.sh").write_bytes(script.encode())
+    commands = [one for one in read_script("train.sh").commands if one.words[0] == "swift"]
+    return [[one.folder, one.environment.get("A") or "", *one.words[1:]] for one in commands]
+
+
+@pytest.fixture
+def bash(here, monkeypatch):
+    """Runs a script, and gives the folder, $A and the arguments of each `swift`."""
+    for folder in ("a/a", "a/b", "b/a", "b/b", "bin"):
+        (here / folder).mkdir(parents=True)
+    (program := here / "bin/swift").write_text(f'#!/bin/bash\nprintf "%s\\0" "$PWD" "$A" "$@" "<end>" >> {here}/ran\n')
     program.chmod(0o755)
-    Path("train.sh").write_text(script)
-    (command,) = [one for one in commands_in("train.sh") if one.words[0] == "swift"]
-    assert not Path("ran").exists()
-    subprocess.run(["bash", "train.sh"], env=os.environ | {"PATH": f"{here}:{os.environ['PATH']}"}, check=True)
-    assert [command.words[1:], command.environment.get("A")] == json.loads(Path("ran").read_text())
+    monkeypatch.setenv("PATH", f"{here}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("HOME", str(here / "b"))
+
+    def run(script):
+        Path("ran").write_text("")
+        Path("train.sh").write_bytes(script.encode())
+        subprocess.run(["bash", "train.sh"], capture_output=True, check=False)
+        return [one.split("\0")[:-1] for one in Path("ran").read_bytes().decode().split("<end>\0")[:-1]]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "(cd a; export A=1)",
+        "(\n cd a && (cd b)\n)",
+        "cd a | cat; echo | { cd b; export A=1; }",
+        "cd a & wait",
+        "cd a && export A=1 & wait",
+        "X=$(cd a; pwd); Y=`cd b`",
+        "{ cd a; export A=1; } > /dev/null",
+        "pushd a; pushd b; popd",
+        "pushd a > /dev/null; cd b; popd > /dev/null; popd",
+        "pushd a; pushd ../b; pushd",
+        "cd a; cd b; cd -",
+        "cd",
+        "cd -P -- a || exit 1",
+        "builtin cd a",
+        "mkdir -p new && cd new && cd ../a",
+        "f() { cd a; }; f",
+        "f() ( cd a; export A=1 ); f",
+        "function f {\n cd $1; shift; export A=$1; return; cd b\n}\nf a 2",
+        "export A=1; f() { local A=2; }; f",
+        "f() { :; }; A=1 f",
+        "export A=1; echo 2 | read A",
+        "export A=1; export -n A",
+        "export A=1; unset A; A=2",
+        'export "A=x y"',
+        'eval "cd a; export A=1"',
+        "if [ -d a ]; then pushd a; popd; else exit 1; fi",
+        "case x in a|b) exit;; (*) (cd a);; esac",
+        "for d in a b; do (cd $d); done; [[ a =~ (a|b) && -d a ]]",
+        "(exit 1); A=1 \\\n# B=2 \\",
+    ],
+)
+def test_what_comes_before_it_has_the_effect_that_it_has_in_bash(bash, before):
+    script = f"{before}\nswift sft \\\n `# --a 1` \\\n --b 2\nexit\nswift rlhf"
+    assert followed(script) == bash(script) != []
+
+
+def test_random_scripts_are_followed_as_bash_does_or_not_at_all(bash, here):
+    chance, known = random.Random(0), 0
+    steps = [
+        f"cd {here}/a",
+        f"pushd {here}/b",
+        "cd a",
+        "cd ..",
+        "cd -",
+        "popd",
+        "pushd",
+        "export A=1",
+        "A=2",
+        "unset A",
+    ]
+    forms = ["({})", "{{ {}; }}", "{{ {}; }} | cat", "{{ {}; }} & wait", "f() {{ {}; }}; f", "if [ -d a ]; then {}; fi"]
+
+    def block(depth):
+        if not depth or chance.random() < 0.5:
+            return chance.choice(steps)
+        return chance.choice(forms).format("; ".join(block(depth - 1) for _ in range(2)))
+
+    for _ in range(60):
+        script = "\n".join([*(block(2) for _ in range(4)), "swift sft"])
+        ((ours,), (real,)) = followed(script), bash(script)
+        pairs = [pair for pair in zip(ours, real, strict=True) if not unresolved_in(pair[0])]
+        assert all(one == other for one, other in pairs), script
+        known += len(pairs) == 3
+    assert known > 30
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (f"#!/bin/bash\r\n{START} \\\r\n --max_length 999\r\n", "CRLF"),
+        (f"{START} --bf16 true\r\n", "CRLF"),
+        (f"if true; then\r\n{START} # go\r\nfi\r\n", "CRLF"),
+        (f"set -e\n\r\n{START}", "CRLF"),
+        (f"\ufeff{START}", "byte order mark"),
+        (f"\ufeffexport A=1\n{START}", "byte order mark"),
+        (f"\ufeff#!/bin/bash\n{START}", None),
+        (f"# Train.\r\n{START} # now\r\n", None),
+    ],
+)
+def test_line_ends_and_marks_are_an_error_where_they_change_what_bash_runs(run, bash, script, cause):
+    clean = script.replace("\r", "").removeprefix("\ufeff")
+    assert (bash(script) == bash(clean)) == (cause is None)
+    result = run(script)
+    assert result.status == bool(cause)
+    assert cause in result.out if cause else result.json == run(clean).json
+
+
+def test_a_sourced_file_with_crlf_is_named(run):
+    Path("env.sh").write_bytes(b"M=qwen3-vl\r\n")
+    result = run("source env.sh\nswift sft --model $M --dataset a.jsonl")
+    assert result.status == 1 and "env.sh:1 has a CRLF" in result.out
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "content", "status"),
+    [
+        ("", "c.json", '{"max_length": 999}', 1),
+        ("", "c.yaml", "max_length: 999", 0),
+        ("--columns", "c.json", "{}", 1),
+        ("--custom_dataset_info", "c.json", "[]", 1),
+    ],
+)
+def test_a_byte_order_mark_in_a_file_that_ms_swift_reads(run, option, name, content, status):
+    """ms-swift 4.6.0 gives these to `json.load` or `yaml.safe_load`, opened as UTF-8."""
+    Path(name).write_text(content, encoding="utf-8-sig")
+    result = run(f"swift sft {option} {name} --model qwen3-vl --dataset a.jsonl")
+    assert (result.status, "byte order mark" in result.out) == (status, bool(status))
+
+
+def test_a_comment_ends_a_continued_command(run):
+    result = run(f"{START} \\\n # --bf16 true \\\n --max_length 999")
+    assert result.status == 1 and "ends before line 3" in result.out
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f'export "KEY=SECRET_1" $(cat SECRET_2)\neval "$(login SECRET_3)"\nsource <(curl -H SECRET_4)\n{START}',
+        f"{START} --max_length $(get SECRET_1) --system ${{X:?SECRET_2}} `get SECRET_3`",
+        f"{START} --max_length $HELD --template=$HELD --loss_scale $HELD --columns $HELD --model_type $HELD",
+        f"{START} $HELD $HELD.jsonl $HELD/$UNSET $HELD#x --custom_dataset_info $HELD --system $HELD.txt",
+        f"{START} --hub_token SECRET_1 SECRET_2 \\\n#\n--hub_token=SECRET_3",
+        f"cd $HELD; source $HELD; MAX_PIXELS=$HELD FPS=$HELD SPEAKER_NAME=$HELD DOWNSAMPLE_MODE=$HELD {START}",
+        f'A=(--max_length $HELD); f() {{ {START} "$@"; }}; f "${{A[@]}}"',
+        "swift sft $HELD.yaml",
+    ],
+)
+def test_no_line_and_no_value_of_a_variable_is_shown(run, monkeypatch, script):
+    monkeypatch.setenv("HELD", "SECRET_HELD")
+    result = run(script)
+    assert result.out + result.err and "SECRET" not in result.out + result.err and "vllint failed" not in result.err
+
+
+def test_what_is_not_read_has_the_name_that_it_has_in_the_script(run):
+    result = run(f'D=/data\n{START} "$D/$MORE.jsonl" "$@" --val_dataset $VAL\nswift rlhf --dataset a.jsonl')
+    names = [one.partition(": ")[0] for one in result.json["summary"]["absent_datasets"]]
+    assert names == ["$D/$MORE.jsonl", "$VAL", "train.sh:3"]
 
 
 @pytest.mark.parametrize(
     ("script", "named"),
     [
-        (f"{START} --max_length $(touch ran; echo 9)", "touch ran"),
+        (f"{START} --max_length $(touch ran; echo 9)", "$(touch ...)"),
         (f"{START} --max_length $LENGTH", "LENGTH"),
         (f"source settings.sh\n{START}", "settings.sh"),
         (f"if [ -d big ]; then export MAX_PIXELS=9999; fi\n{START}", "MAX_PIXELS"),

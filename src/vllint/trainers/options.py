@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from vllint.trainers.config import Section, TrainConfig
+from vllint.trainers.doubts import Gap, Reach, doubt
 from vllint.wording import suggestion
 
 
@@ -14,6 +15,7 @@ def names(text: str) -> frozenset[str]:
 class Unmodelled(NamedTuple):
     effect: str  # completes "it ..."
     default: Any = None  # at which it changes nothing
+    reach: Reach | None = None  # None: it takes no finding away
 
 
 class OptionTable(NamedTuple):
@@ -31,9 +33,20 @@ class OptionTable(NamedTuple):
         for key, value in section.values.items():
             if key not in known:
                 hint = suggestion(str(key), known)
-                config.unmodelled.append(f"{section.origin(key)} is no option that vllint knows{hint}")
+                reason = f"{section.origin(key)} is no option that vllint knows{hint}"
+                config.unmodelled.append(Gap.of(key, reason, is_known=False))
             elif (option := self.unmodelled.get(key)) and not _is_default(value, option.default):
-                config.unmodelled.append(f"{section.origin(key)} is not modelled: it {option.effect}")
+                note(config, section, key, option)
+
+
+def note(config: TrainConfig, section: Section, key: str, option: Unmodelled) -> None:
+    config.unmodelled.append(Gap.of(key, f"{section.origin(key)} is not modelled: it {option.effect}"))
+    doubt(config, key, *filter(None, [option.reach]))
+
+
+def note_if_set(config: TrainConfig, section: Section, options: Mapping[str, Unmodelled]) -> None:
+    for key in filter(section.is_set, options):
+        note(config, section, key, options[key])
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from vllint.findings import DraftFinding
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.trainers.doubts import Reach, doubt
 from vllint.trainers.easyr1.rows import KEY_OPTIONS, Keys
 from vllint.trainers.easyr1.wrapping import Wrapping
 from vllint.trainers.folder_splits import LOOKS_LOCAL, splits_of, take_split
@@ -26,11 +27,18 @@ _MODELLED = names("""
 """)
 _HARMLESS_OF_DATA = names("data.filter_overlong_prompts_workers data.seed data.shuffle data.val_batch_size")
 _UNMODELLED = {
-    "data.override_chat_template": Unmodelled("replaces the model's chat template"),
+    "data.override_chat_template": Unmodelled("replaces the model's chat template", reach=Reach.PROMPT),
     "worker.actor.model.override_config": Unmodelled("changes the model's config"),
     "worker.actor.model.tokenizer_path": Unmodelled("gives the actor another processor than the data loader"),
     "worker.rollout.max_model_len": Unmodelled("may stop the rollout of a long prompt"),
 }
+# Of a modelled option whose value is not known.
+_REACHES = (
+    dict.fromkeys(names("data.answer_key data.format_prompt data.image_key data.prompt_key data.video_key"), Reach.ROWS)
+    | dict.fromkeys(names("data.max_pixels data.min_pixels data.video_fps"), Reach.SIZES)
+    | dict.fromkeys(names("data.filter_overlong_prompts data.max_prompt_length"), Reach.LENGTH)
+    | {"data.image_dir": Reach.MEDIA_ROOT, "worker.actor.model.model_path": Reach.PROMPT}
+)
 _TELLING_KEYS = ("rollout_batch_size", "format_prompt", "answer_key")
 _SUFFIXES = (".json", ".jsonl", ".parquet", ".arrow", ".csv")
 _LARGEST_TEMPLATE = 2**20
@@ -68,8 +76,12 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     for key in section.repeated:
         config.refuse(key, f"EasyR1 does not start: {quoted(key, 60)} stands twice in its config")
     section = Section(values := dict(flattened(section.values, own_keys())), section.source)
-    for key in [key for key, value in values.items() if key in _MODELLED and isinstance(value, str) and "${" in value]:
-        config.note(section, {key: "is an interpolation, so it is taken as unset"})
+    unknown = [key for key, value in values.items() if key in _MODELLED and isinstance(value, str) and "${" in value]
+    for key in unknown:
+        config.note(section, {key: "is an interpolation, which vllint can't resolve"})
+        doubt(config, "model" if key.endswith("model_path") else key, *filter(None, [_REACHES.get(key)]))
+        if key.endswith("_files"):
+            config.datasets.append(ConfiguredDataset(key, None, "it is an interpolation", is_training="train" in key))
         del values[key]
     option_table().sort(section, config)
     take_model(config, section, "worker.actor.model.model_path")
@@ -85,7 +97,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         config.values["media_root"] = (folder, section.origin("data.image_dir"))
     if path := _existing(section, "data.format_prompt", config):
         _take_wrapping(path, config)
-    _check_sizes(section, config)
+    _check_sizes(section, config, set(unknown))
     for key in ("data.train_files", "data.val_files"):
         if not isinstance(name := values.get(key), str) or not name or name.count("@") > 1 or "\0" in name:
             if isinstance(name, list) or name:
@@ -137,20 +149,26 @@ def _take_wrapping(path: str, config: TrainConfig) -> None:
     config.set_options(format_prompt=source)
 
 
-def _check_sizes(section: Section, config: TrainConfig) -> None:
+def _check_sizes(section: Section, config: TrainConfig, unknown: set[str]) -> None:
     def number(key: str, default: int) -> int:
         return int(section.get(key, int) or default)
 
     rows, each = number("data.rollout_batch_size", 512), number("worker.actor.global_batch_size", 256)
-    config.set_options(batch_size=number("data.mini_rollout_batch_size", rows))
-    if rows % each:
+    is_known = unknown.isdisjoint(("data.rollout_batch_size", "data.mini_rollout_batch_size"))
+    config.set_options(batch_size=number("data.mini_rollout_batch_size", rows) if is_known else 1)
+    if rows % each and unknown.isdisjoint(("data.rollout_batch_size", "worker.actor.global_batch_size")):
         message = f"a rollout_batch_size of {rows:,} is no multiple of the actor's global_batch_size, {each:,}"
         config.refuse("data.rollout_batch_size", message)
     tokens = number("data.max_prompt_length", 512) + number("data.max_response_length", 512)
-    if tokens > (most := number("worker.rollout.max_num_batched_tokens", 8192)):
+    is_known = unknown.isdisjoint(
+        ("data.max_prompt_length", "data.max_response_length", "worker.rollout.max_num_batched_tokens")
+    )
+    if is_known and tokens > (most := number("worker.rollout.max_num_batched_tokens", 8192)):
         message = f"a prompt and a response may have {tokens:,} tokens, and max_num_batched_tokens is {most:,}"
         config.refuse("worker.rollout.max_num_batched_tokens", message)
-    if section.get("algorithm.adv_estimator", str) in (None, "grpo", "rloo") and number("worker.rollout.n", 1) == 1:
+    needs_groups = section.get("algorithm.adv_estimator", str) in (None, "grpo", "rloo")
+    is_known = unknown.isdisjoint(("algorithm.adv_estimator", "worker.rollout.n"))
+    if is_known and needs_groups and number("worker.rollout.n", 1) == 1:
         config.refuse("worker.rollout.n", "GRPO and RLOO need a `worker.rollout.n` above 1")
 
 

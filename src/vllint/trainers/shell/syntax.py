@@ -81,7 +81,7 @@ def _word_end(text: str, at: int) -> int:
     while at < len(text):
         if plain := _PLAIN.match(text, at):
             at = plain.end()
-        elif text[at] != "(" and _OPENER.match(text, at):
+        elif _OPENER.match(text, at) and (text[at] != "(" or text[at - 1] in "?*+@!"):  # @(a|b) is a pattern
             at = closed(text, at)
         elif text[at] in "\\$":
             at += 2 if text[at] == "\\" else 1

@@ -1,7 +1,8 @@
 """What the shell makes of a word: quotes, variables, arithmetic, braces and patterns.
 
-What can't be known without running something stays in the result as it was written, between two NULs. No script holds
-one, so the mark survives being copied from variable to variable.
+What can't be known without running something stays in the result as a name for it, between two NULs. No script holds
+one, so the mark survives being copied from variable to variable. The name goes into reports, and so never has more of
+the script than a variable or a program.
 """
 
 import ast
@@ -25,6 +26,7 @@ _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\$\{[^}]*\}|\$\([^)]*\)""", r
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 _OWN_FOLDER = r"""dirname (?:-- )?"?(?:\$\((?:realpath|readlink -f) )?"?\$\{?(?:0|BASH_SOURCE(?:\[0\])?)\}?"?\)?"?"""
 _FINDS_ITSELF = re.compile(rf"""{_OWN_FOLDER}|cd (?:-- )?"?\$\({_OWN_FOLDER}\)([/.]*)"?[^;()]*(?:&&|;) *pwd(?: -P)?""")
+_ONLY_A_COMMENT = re.compile(r"#.*|:(?: [^;&|$`\n]*)?")  # how a comment is put between continued lines
 _OPERATIONS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -33,8 +35,13 @@ _OPERATIONS: dict[type, Callable[[int, int], int]] = {
 }
 
 
-def unknown(written: str) -> str:
-    return f"\0{as_written(written)}\0"
+def unknown(name: str) -> str:
+    return f"\0{name}\0"
+
+
+def is_unknown(text: str) -> bool:
+    """Nothing at all is known of it, so it may be several words."""
+    return _UNKNOWN.fullmatch(text) is not None
 
 
 def unresolved_in(text: str) -> str | None:
@@ -42,8 +49,22 @@ def unresolved_in(text: str) -> str | None:
     return found[1] if (found := _UNKNOWN.search(text)) else None
 
 
-def as_written(text: str) -> str:
-    return text.replace("\0", "")
+def unexpanded(word: str) -> str | None:
+    """A word without its quotes, and with only a name for each expansion. None if it has no expansion."""
+    text = "".join(text for text, _ in _pieces(word, None))
+    return text.replace("\0", "") if "\0" in text else None
+
+
+def _name_of(expansion: str) -> str:
+    if expansion.startswith("$(("):
+        return "$((...))"
+    if expansion.startswith("${"):
+        name = re.match(rf"\$\{{[#!]?({NAME}|\d+|[@*])", expansion)
+        return f"${{{name[1]}}}" if name else "${...}"
+    if expansion[0] == "$" and expansion[1] != "(":
+        return expansion
+    program = re.match(r"(?:.\(|`) *([a-z][a-z0-9-]{0,19})[ )`]", expansion)
+    return f"$({program[1]} ...)" if program else "$(...)"
 
 
 def joined(word: str, variables: Variables) -> str:
@@ -66,7 +87,7 @@ def _without_braces(word: str) -> list[str]:
         first, last = found[1], found[2]
         choices = word[found.start() + 1 : found.end() - 1].split(",") if found[3] else range(int(first), int(last) + 1)
         if (size := size + len(choices) * len(word)) > LONGEST:
-            return [unknown(word)]
+            return [unknown("{...}")]
         width = len(first) if first and first[0] == "0" else 0
         pending += [word[: found.start()] + str(one).zfill(width) + word[found.end() :] for one in reversed(choices)]
     return done
@@ -79,18 +100,19 @@ def _fields(word: str, variables: Variables) -> Iterator[str]:
             field += [(text, is_quoted)] * bool(text or is_quoted)
         elif field:
             whole, matches = "".join(part for part, _ in field), []
-            if "\0" not in whole and any(glob.has_magic(part) for part, quoted in field if not quoted):
+            folder = "".join(variables["PWD"][:1])
+            if "\0" not in whole + folder and any(glob.has_magic(part) for part, quoted in field if not quoted):
                 pattern = "".join(glob.escape(part) if quoted else part for part, quoted in field)
-                matches = sorted(glob.glob(pattern, root_dir=as_written(variables["PWD"][0])))
+                matches = sorted(glob.glob(pattern, root_dir=folder))
             yield from matches or [whole]
             field = []
 
 
-def _pieces(word: str, variables: Variables, splits: bool = False, quoted: bool = False) -> Iterator[Any]:
-    """Each text with whether it is quoted. A text of None ends an argument."""
+def _pieces(word: str, variables: Variables | None, splits: bool = False, quoted: bool = False) -> Iterator[Any]:
+    """Each text with whether it is quoted. A text of None ends an argument. With no variables, nothing is resolved."""
     at = size = 0
     if not quoted and (word == "~" or word.startswith("~/")):
-        word = '"$HOME"' + word[1:]
+        word = (unknown("~") if variables is None else '"$HOME"') + word[1:]
     while part := _PART.match(word, at):
         is_opener = part["opens"] and (not quoted or part[0] in ("$(", "${", "`"))
         at = closed(word, at) if is_opener else part.end()
@@ -105,9 +127,9 @@ def _pieces(word: str, variables: Variables, splits: bool = False, quoted: bool 
         elif is_opener and text[1] == "'":
             yield re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1]) or unknown(found[0]), text[2:-1]), True
         elif is_opener or (text[0] == "$" and text not in ("$", "$'")):
-            values = _expansion(text, variables)
+            values = [unknown(_name_of(text))] if variables is None else _expansion(text, variables)
             if (size := size + sum(map(len, values))) > LONGEST:
-                raise ShellSyntaxError(f"{text[:40]} expands to more than {LONGEST:,} characters")
+                raise ShellSyntaxError(f"{_name_of(text)} expands to more than {LONGEST:,} characters")
             if splits:
                 values = [one for value in values for one in _split(value)]
             for index, value in enumerate(values):
@@ -124,27 +146,42 @@ def _split(value: str) -> list[str]:
 
 
 def _expansion(text: str, variables: Variables) -> list[str]:
+    unresolved = unknown(_name_of(text))
     if text.startswith("$((") and text.endswith("))"):
-        return [_arithmetic(joined(f'"{text[3:-2]}"', variables), variables) or unknown(text)]
+        return [_arithmetic(joined(f'"{text[3:-2]}"', variables), variables) or unresolved]
     if text[0] != "$" or text[1] == "(":
         command = text[1:-1].removeprefix("(").strip()
         if own := len(command) < 200 and _FINDS_ITSELF.fullmatch(command):
-            return [os.path.normpath(os.path.dirname(variables["0"][0]) + (own[1] or ""))]
-        return variables["PWD"] if command == "pwd" else [unknown(text)]
+            script = "".join(variables["BASH_SOURCE" if "BASH_SOURCE" in command else "0"][:1])
+            return [os.path.normpath(os.path.dirname(script) + (own[1] or ""))]
+        if _ONLY_A_COMMENT.fullmatch(command):
+            return [""]
+        return variables["PWD"] if command == "pwd" else [unresolved]
     if not (found := _PARAMETER.fullmatch(text[2:-1] if text[1] == "{" else text[1:])):
-        return [unknown(text)]
+        return [unresolved]
     name, index, test, other = found.groups()
-    values = variables.get(name)
+    values = _values_of(name, variables)
     if values is not None and index != "@" and name != "@":
         values = [" ".join(values)] if "*" in (index, name) else values[int(index or 0) :][:1]
     if not test or (values and unresolved_in("".join(values))):
-        return [unknown(text)] if values is None else values
-    is_set = values is not None and (test[0] != ":" or any(values))
+        return [unresolved] if values is None else values or [""] * ("@" not in (name, index))
+    is_set = values and (test[0] != ":" or any(values))
     if test[-1] == "+":
         return [joined(other, variables)] if is_set else []
     if values is not None and is_set:
         return values
-    return [unknown(text) if test[-1] == "?" else joined(other, variables)]
+    return [unresolved if test[-1] == "?" else joined(other, variables)]
+
+
+def _values_of(name: str, variables: Variables) -> list[str] | None:
+    if name == "0" or not (name.isdecimal() or name in "*#"):
+        return variables.get(name)
+    arguments = variables.get("@")
+    if arguments is None or name == "*":
+        return arguments
+    if any(map(is_unknown, arguments if name == "#" else arguments[: int(name[:9])])):
+        return None
+    return [str(len(arguments))] if name == "#" else arguments[int(name[:9]) - 1 :][:1]
 
 
 def _arithmetic(expression: str, variables: Variables) -> str | None:

@@ -3,11 +3,13 @@
 import json
 import os
 import re
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from vllint.errors import VllintError
-from vllint.trainers.config import Section, TrainConfig, located, read_section
-from vllint.trainers.shell import Command, as_written, commands_in, unresolved_in
+from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, read_section
+from vllint.trainers.shell import BOM, Command, Script, read_script, unresolved_in
 from vllint.trainers.swift.registry import options_of, registry
 from vllint.wording import quoted
 
@@ -15,19 +17,37 @@ _STAGES = "sft|rlhf|pt"
 _PROGRAM = re.compile(r"(?:.*/)?(swift|megatron)|swift[./]cli[./](_megatron[./])?main(?:\.py)?", re.DOTALL)
 _MODULE = re.compile(rf"(?:.*/)?swift[./]cli[./](_megatron[./])?({_STAGES})(?:\.py)?", re.DOTALL)
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_NUMBER = re.compile(r"[\d.e+-]+\r")
+_TOLERANT = ("--dataset", "--val_dataset", "--output_dir", "--logging_dir", "--run_name")
+_CUT_OFF_WORD = re.compile(r"--([\w-]*)|.*\.(?:jsonl?|csv|parquet|arrow)(?:#\d+)?$")
+_NO_BOM = "Save it as UTF-8 without one."
 _CUT_OFF = "Look for a missing backslash, a space after one, or a comment between the lines."
 
 
 class Invocation(NamedTuple):
     command: str  # such as "swift sft"
     arguments: list[tuple[str, list[str]]]  # each option as it is written, without its dashes
+    place: str  # its file, and in a script its line
     variables: dict[str, Any]  # the config's ENV, which the environment overrides
-    exported: dict[str, str]  # by the script
+    exported: Mapping[str, str | None] = MappingProxyType({})  # by the script; None takes one away
     folder: str = ""  # where it runs, if that is not the working directory
+    written: Mapping[str, str] = MappingProxyType({})  # see Script.written
+    is_lost: bool = False  # vllint can't tell where it runs
+    may_lack_variables: bool = False  # the script may set more than `exported`
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {name: value for name, value in {**os.environ, **self.exported}.items() if value is not None}
+
+    def shown(self, word: str) -> str:
+        """For a message on a word that is not valid, and so may be anything that a variable held."""
+        return f"the value of {self.written[word]}" if word in self.written else quoted(word, 60)
 
 
-def of_file(section: Section) -> Invocation:
+def of_file(section: Section, config: TrainConfig) -> Invocation:
     """ms-swift turns a config into arguments with `str`, so null becomes the word None."""
+    if section.source.endswith(".json"):
+        refuse_bom(config, "config", section.source)
     values = {str(key): value for key, value in section.values.items() if key != "ENV"}
     is_saved = "swift_version" in values  # an args.json also holds what was derived, and is no input to the trainer
     keys, known = set(values), registry()
@@ -38,7 +58,7 @@ def of_file(section: Section) -> Invocation:
         options = options_of(command)
         values = {key: value for key, value in values.items() if key in options and value not in (None, [], {})}
     arguments = [(key, _words(section, key, value)) for key, value in values.items()]
-    return Invocation(command, arguments, dict(section.section("ENV").values), {})
+    return Invocation(command, arguments, section.source, dict(section.section("ENV").values))
 
 
 def _words(section: Section, key: str, value: Any) -> list[str]:
@@ -56,35 +76,101 @@ def _shallow(value: Any) -> Any:
 
 
 def of_script(config: TrainConfig) -> Invocation:
-    path, commands = config.path, commands_in(config.path)
-    found = [(at, *named) for at, command in enumerate(commands) if (named := _training(command.words))]
-    if not found:
+    """Its first training command. Each further one becomes a dataset that was not read."""
+    path, script = config.path, read_script(config.path)
+    commands, written = script.commands, dict(script.written)
+    if not (found := _trainings(commands)):
         raise VllintError(
             f"{path} runs no `swift` or `megatron` with sft, rlhf or pt. For another trainer, name its config file"
         )
     (at, name, start), *others = found
     command = commands[at]
-    for other, *_ in others:
-        config.unmodelled.append(f"{path}:{commands[other].line}: only the first training command is checked")
-    config.unmodelled += [f"{path}: {quoted(line)} may set variables, and is not run" for line in command.unread]
+    for line in dict.fromkeys(commands[other].line for other, *_ in others):
+        config.datasets.append(
+            ConfiguredDataset(f"{path}:{line}", None, "only a script's first training command is read")
+        )
+    config.unmodelled += [
+        f"{path}:{line}: {what} may set variables, and is not run" for line, what in command.unread.items()
+    ]
+    _check_marks(script, config)
     for after in commands[at + 1 : at + 2]:
-        if after.words[0].startswith("--"):
-            message = f"the command ends before line {after.line}, so ms-swift never gets {quoted(after.words[0], 40)}"
-            config.refuse(after.words[0][2:], f"{message} or what follows it", _CUT_OFF)
-    folder, words = _folder(command, config), command.words[start:]
+        if (lost := _CUT_OFF_WORD.match(after.words[0])) and after.words[0] not in written:
+            message = f"the command ends before line {after.line}, so ms-swift never gets that line or what follows it"
+            config.refuse(lost[1] or "dataset", message, _CUT_OFF)
+    place, words = f"{path}:{command.line}", command.words[start:]
+    is_lost = unresolved_in(command.folder) is not None or not os.path.isdir(command.folder)
+    if is_lost:
+        config.unmodelled.append(f"{place}: the command runs in a folder that vllint can't find")
+    folder = "" if is_lost or os.path.samefile(command.folder, ".") else os.path.relpath(command.folder)
     # As `env` and `sudo` take them.
     given = {variable[1]: variable[2] for word in command.words[:start] if (variable := _VARIABLE.fullmatch(word))}
-    inner = Invocation(name, [], {}, {})
+    inner = Invocation(name, [], place, {})
     if words and words[0].endswith((".yaml", ".yml", ".json")) and not unresolved_in(words[0]):
-        inner = of_file(read_section(located(os.path.join(folder, words.pop(0)), path)))
+        if not os.path.isfile(file := located(os.path.join(folder, word := words.pop(0)), path)):
+            raise VllintError(f"{place}: can't read {written.get(word, file)}: no such file")
+        inner = of_file(read_section(file), config)
     arguments = inner.arguments or [("", [])]
     for word in words:
-        if word.startswith("--") and " " not in word.partition("=")[0]:
-            option, has_value, value = word[2:].partition("=")
+        option, has_value, value = word[2:].partition("=")
+        if word.startswith("--") and " " not in re.sub("\0.*\0", "", option):
             arguments.append((option, [value] if has_value else []))
+            if has_value and word in written:
+                written[value] = written[word].removeprefix(f"--{option}=")
         else:
             arguments[-1][1].append(word)
-    return Invocation(name, arguments, inner.variables, command.environment | given, folder)
+    exported = command.environment | given
+    return Invocation(name, arguments, place, inner.variables, exported, folder, written, is_lost, bool(command.unread))
+
+
+def refuse_bom(config: TrainConfig, key: str, path: str) -> None:
+    """For a file that ms-swift gives to `json.load`."""
+    with open(path, "rb") as file:
+        if file.read(3) == BOM.encode():
+            config.refuse(key, f"{path} starts with a byte order mark, which ms-swift's JSON reader refuses", _NO_BOM)
+
+
+def _check_marks(script: Script, config: TrainConfig) -> None:
+    """Carriage returns and byte order marks are a fault where they change what is run."""
+    if not script.marks:
+        return
+    try:
+        is_sound = _essence(read_script(config.path, keeps_marks=True)) == _essence(script)
+    except VllintError:
+        is_sound = False
+    for character, path, line in dict.fromkeys(script.marks):
+        with open(path, "rb") as file:
+            text = file.read()
+        is_started = path == config.path and os.access(path, os.X_OK) and re.match(rb"#![^\n]*\r", text)
+        if is_sound and not is_started and b"\n#SBATCH" not in text:  # sbatch refuses either
+            continue
+        if character == BOM:
+            config.refuse(
+                "script", f"{path} starts with a byte order mark, which bash takes for part of a word", _NO_BOM
+            )
+        else:
+            message = f"{path}:{line} has a CRLF line end, and bash takes the carriage return for part of a word"
+            config.refuse("script", message, "Save it with LF line ends.")
+
+
+def _essence(script: Script) -> list[Any]:
+    """Of its training commands. Python reads a number with white space after it, and ms-swift a dataset's name."""
+
+    def plain(word: str | None, option: str = "") -> str | None:
+        is_tolerated = word and (option in _TOLERANT or _NUMBER.fullmatch(word.partition("=")[2] or word))
+        return word.removesuffix("\r") if word and is_tolerated else word
+
+    found = []
+    for command in (script.commands[at] for at, *_ in _trainings(script.commands)):
+        words, option = [], ""
+        for word in command.words:
+            option = word.partition("=")[0] if word.startswith("--") else option
+            words.append(plain(word, option))
+        found.append((words, {name: plain(value) for name, value in command.environment.items()}, command.folder))
+    return found
+
+
+def _trainings(commands: list[Command]) -> list[tuple[int, str, int]]:
+    return [(at, *named) for at, command in enumerate(commands) if (named := _training(command.words))]
 
 
 def _training(words: list[str]) -> tuple[str, int] | None:
@@ -95,11 +181,3 @@ def _training(words: list[str]) -> tuple[str, int] | None:
         if (program := _PROGRAM.fullmatch(word)) and re.fullmatch(_STAGES, "".join(words[at + 1 : at + 2])):
             return f"{program[1] or ('megatron' if program[2] else 'swift')} {words[at + 1]}", at + 2
     return None
-
-
-def _folder(command: Command, config: TrainConfig) -> str:
-    if unresolved_in(command.folder) or not os.path.isdir(command.folder):
-        folder = quoted(unresolved_in(command.folder) or as_written(command.folder))
-        config.unmodelled.append(f"{config.path}: it changes to {folder}, which vllint can't find")
-        return ""
-    return "" if (relative := os.path.relpath(command.folder)) == "." else relative

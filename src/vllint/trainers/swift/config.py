@@ -4,17 +4,21 @@ import ast
 import json
 import os
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from vllint.findings import DraftFinding
-from vllint.trainers.config import Section, TrainConfig, located, take_model
-from vllint.trainers.options import best_model_fault
+from vllint.secrecy import is_secret, secrets_in
+from vllint.trainers.config import Section, TrainConfig, located, take_hub_access, take_model
+from vllint.trainers.doubts import Gap, Reach, doubt
+from vllint.trainers.options import Unmodelled, best_model_fault, note
+from vllint.trainers.shell import BOM, unresolved_in
 from vllint.trainers.swift import command
-from vllint.trainers.swift.arguments import parse
+from vllint.trainers.swift.arguments import Arguments, parse
 from vllint.trainers.swift.command import Invocation
-from vllint.trainers.swift.entries import read_datasets
+from vllint.trainers.swift.entries import PLUGINS, read_datasets
 from vllint.trainers.swift.feed import feed_of
-from vllint.trainers.swift.options import OPTIONS
+from vllint.trainers.swift.options import OPTIONS, REACHES
 from vllint.trainers.swift.registry import registry
 from vllint.trainers.swift.variables import VARIABLES, read_variables
 from vllint.wording import quoted, suggestion
@@ -25,116 +29,183 @@ _FLASH = ("flash_attn", "flash_attention_2", "flash_attention_3", "flash_attenti
 _NEED_SOLUTIONS = ("accuracy", "cosine", "math", "toolbench")
 _PAIRED = ("dpo", "orpo", "simpo", "cpo")
 _ALIKE = "needs `eval_strategy` to equal `save_strategy`"
+_ONLY_PT, _A_SHARE = "can be split only for `swift pt`", "must be at least 0 and below 1"
+_FOR_GRPO = "must be left or delete for GRPO"
+_KTO_STEPS = "kto needs `gradient_accumulation_steps`, or it raises TypeError"
 _LONGEST_TEXT = 2**20
+
+
+@dataclass
+class ScriptConfig(TrainConfig):
+    """With what a dry run needs, to start the trainer as the script would. None of it is for a report."""
+
+    environment: dict[str, str | None] = field(default_factory=dict, repr=False)  # None takes a variable away
+    secrets: list[tuple[str, str]] = field(default_factory=list, repr=False)  # options that are not in `script`
+    unresolved: list[str] = field(default_factory=list)  # options that it lacks, and what may give more
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
     own = section.has("swift_version", "ENV", "tuner_type", "train_type", "truncation_strategy", "rlhf_type")
     if not own and not (isinstance(section.values.get("model"), str) and section.has("dataset", "max_length")):
         return False
-    _read(command.of_file(section), config)
+    _read(command.of_file(section, config), config)
     return True
 
 
 def read_script(path: str) -> TrainConfig:
-    config = TrainConfig(path, {"trainer": ("swift", f"{path}: its command")})
+    config = ScriptConfig(path, {"trainer": ("swift", f"{path}: its command")})
     invocation = command.of_script(config)
-    values = _read(invocation, config)
-    exported = {name: value for name, value in invocation.exported.items() if name in VARIABLES.known}
+    parsed = _read(invocation, config)
     implied: dict[str, dict[str, Any]] = {
         "rlhf": {"rlhf_type": "dpo"},
         "pt": {"use_chat_template": False, "loss_scale": "all"},
     }
-    config.script = implied.get(invocation.command.split()[-1], {}) | values | {"ENV": invocation.variables | exported}
+    config.environment = {name: None if unresolved_in(one or "") else one for name, one in invocation.exported.items()}
+    exported = {name: one for name, one in config.environment.items() if name in VARIABLES.known and one is not None}
+    values = implied.get(invocation.command.split()[-1], {}) | parsed.values | {"ENV": invocation.variables | exported}
+    config.secrets = list(secrets_in(values))
+    config.script = {key: value for key, value in values.items() if not is_secret(key)}
+    config.unresolved = [*parsed.unresolved, *parsed.open_ends]
     config.paths["folder"] = invocation.folder
     return config
 
 
-def _read(invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
-    values, folder, path = parse(invocation, config), invocation.folder, config.path
+def _read(invocation: Invocation, config: TrainConfig) -> Arguments:
+    """In what it gives, a dataset that is not read has the name under which it is reported."""
+    parsed, folder, path = parse(invocation, config), invocation.folder, config.path
+    values = parsed.values
     section = Section(values, path)
-    task = _task(invocation.command, values)
+    _note_unknowns(parsed, invocation, config)
+    task = _task(invocation.command, parsed)
     implied = {"remove_unused_columns": True} if task == "grpo" else {}  # it sets that for itself
     OPTIONS.sort(Section({key: one for key, one in (values | implied).items() if key != "train_type"}, path), config)
     config.note(
         section, {"train_type": "is ms-swift 3's name for `tuner_type`, and vllint follows 4.6, which refuses it"}
     )
-    for key, message in _refusals(invocation.command, task, values):
+    for key, message in _refusals(invocation, task, parsed):
         config.refuse(key, message)
-    model = values.get("model", "")
-    is_moved = folder and os.path.isdir(os.path.join(folder, model))
-    take_model(
-        config, Section({"model": os.path.join(folder, model)}, path) if model and is_moved else section, "model"
-    )
+    _take_model(section, invocation, config)
     config.take("max_length", section, "max_length", int)
-    for key, kind in ("max_pixels", int), ("num_labels", int), ("template", str), ("model_type", str):
+    for key, kind in ("max_pixels", int), ("num_labels", int), ("norm_bbox", str):
         config.take_option(section, key, kind)
+    for key, known in ("template", _templates()), ("model_type", registry()["models"]):
+        if (name := values.get(key)) is not None:
+            name = name if name in known else invocation.written.get(name, name)  # a variable may hold anything
+            config.take_option(Section({key: name}, path), key, str)
     for key in ("add_non_thinking_prefix", "disable_ignore_empty_think"):
         config.take_option(section, key, bool)
     config.set_options(**{"model": config.values["model"][0]} if "model" in config.values else {})
-    options = _options(invocation.command, task, section, config) | _texts(section, config, folder)
+    options = _options(invocation, task, section, config) | _texts(section, invocation, config)
     config.set_options(**options, **{"folder": folder} if folder else {})
-    keywords = _mapping("model_kwargs", section, config, folder)
+    keywords = _mapping("model_kwargs", section, invocation, config)
     read_variables(
         config,
         Section({key.upper(): value for key, value in keywords.items()}, path, "model_kwargs."),
-        Section(invocation.exported, path),
-        Section(os.environ, "environment"),
+        Section({name: value for name, value in invocation.exported.items() if value is not None}, path),
+        Section(invocation.environment, "environment"),
         Section(invocation.variables, path, "ENV."),
         folder=folder,
     )
-    config.feed = feed_of(invocation, values, task)
-    read_datasets(section, config, folder)
-    return values
+    config.feed = feed_of(invocation, parsed, task)
+    values |= read_datasets(parsed, invocation, config)
+    return parsed
 
 
-def _task(name: str, values: dict[str, Any]) -> str:
+def _take_model(section: Section, invocation: Invocation, config: TrainConfig) -> None:
+    """An adapter's folder names its base model."""
+    key = "model" if section.has("model") else "adapters"
+    for name in section.names(key)[:1]:
+        moved = os.path.join(invocation.folder, name)
+        take_model(config, Section({key: moved if os.path.isdir(moved) else name}, config.path), key)
+    switches = section.values.get("use_hf"), (invocation.variables | invocation.environment).get("USE_HF")
+    if any(str(switch).lower() in ("true", "1") for switch in switches):
+        take_hub_access(config, section, revision="model_revision", token="hub_token")
+    else:
+        config.note(section, {"model_revision": "is one of ModelScope, which vllint does not ask"})
+
+
+def _note_unknowns(parsed: Arguments, invocation: Invocation, config: TrainConfig) -> None:
+    place = invocation.place
+    for name, part in parsed.unresolved.items():
+        if name not in OPTIONS.harmless:
+            config.unmodelled.append(f"{place}: {name} is taken from {part}, which vllint can't resolve")
+        reach = OPTIONS.unmodelled[name].reach if name in OPTIONS.unmodelled else None
+        doubt(config, name, *(one for one in Reach if one is reach or name in REACHES.get(one, ())))
+    for part in parsed.open_ends:
+        config.unmodelled.append(f"{place}: more arguments may come from {part}, which vllint can't resolve")
+    if parsed.open_ends:
+        for name, reach in ("max_length", Reach.LENGTH), ("columns", Reach.FORM):
+            doubt(config, name, *[reach] * (name not in parsed.values))
+    if invocation.may_lack_variables:
+        for name, reach in ("MAX_PIXELS", Reach.SIZES), ("ROOT_IMAGE_DIR", Reach.MEDIA_ROOT):
+            doubt(config, name, *[reach] * (name not in invocation.exported))
+    if invocation.is_lost:
+        doubt(config, "cd", Reach.MEDIA_ROOT)
+
+
+def _templates() -> list[str]:
+    return [*registry()["text_templates"], *registry()["other_templates"]]
+
+
+def _task(name: str, parsed: Arguments) -> str:
     """One of sft, dpo (for all that compare two answers), rm, kto, grpo, gkd, ppo, or a `task_type`."""
+    values = parsed.values
     if name.endswith("rlhf"):
         return "dpo" if (kind := values.get("rlhf_type", "dpo")) in _PAIRED else str(kind)
-    kind = values.get("task_type", "seq_cls" if "num_labels" in values else "causal_lm")
+    kind = values.get("task_type", "seq_cls" if "num_labels" in values | parsed.unresolved else "causal_lm")
     return "sft" if kind == "causal_lm" else str(kind)
 
 
-def _refusals(name: str, task: str, values: dict[str, Any]) -> list[tuple[str, str]]:
+def _refusals(invocation: Invocation, task: str, parsed: Arguments) -> list[tuple[str, str]]:
+    name, values = invocation.command, parsed.values
     get, known, is_swift = values.get, registry(), name.startswith("swift")
     joins = "packing" if get("packing") else "padding_free" if get("padding_free") else ""
-    is_open = get("external_plugins") or get("custom_register_path")  # a plugin may register more names
+    is_open = any(get(key) or key in parsed.unresolved for key in PLUGINS)  # a plugin may register more names
     is_cached, cut = get("cached_dataset") or get("cached_val_dataset"), get("truncation_strategy")
     is_chat, kind = get("use_chat_template", not name.endswith("pt")), get("rlhf_type", "dpo")
     ratio = float(get("split_dataset_ratio", 0))
     has_kl = task == "kto" and get("loss_type") != ["apo_zero_unpaired"]
     needs_steps = has_kl and "gradient_accumulation_steps" not in values
+    is_rollout = is_swift and task in ("grpo", "gkd")
+    best_model = {"eval_strategy": get("save_strategy", "steps")} | values
+    # Each with the options whose absence or default it rests on.
     refused = [
-        (joins, is_swift and get("attn_impl") not in _FLASH, "needs `attn_impl` flash_attn"),
-        (joins, is_swift and "rlhf" in name and kind not in ("dpo", "kto", "grpo", "gkd"), f"can't go with {kind}"),
-        ("lazy_tokenize", get("packing") or get("streaming"), "can't go with `packing` or `streaming`"),
-        ("group_by_length", is_swift and get("lazy_tokenize"), "can't go with `lazy_tokenize`"),
-        ("streaming", is_cached, "can't go with a cached dataset"),
-        ("cached_dataset", task == "grpo", "can't go with GRPO"),
-        ("truncation_strategy", task == "grpo" and cut not in ("left", "delete"), "must be left or delete for GRPO"),
-        ("truncation_strategy", cut == "split" and (is_chat or task != "sft"), "can be split only for `swift pt`"),
-        ("task_type", task == "seq_cls" and "num_labels" not in values, "seq_cls needs `num_labels`"),
-        ("split_dataset_ratio", not 0 <= ratio < 1 and not get("val_dataset"), "must be at least 0 and below 1"),
-        ("load_best_model_at_end", best_model_fault({"eval_strategy": get("save_strategy", "steps")} | values), _ALIKE),
-        ("rlhf_type", is_swift and needs_steps, "kto needs `gradient_accumulation_steps`, or it raises TypeError"),
-        ("use_vllm", is_swift and task in ("grpo", "gkd") and not get("vllm_mode"), "needs `vllm_mode`"),
-        ("vllm_mode", is_swift and task in ("grpo", "gkd") and not get("use_vllm"), "needs `use_vllm`"),
+        (joins, is_swift and get("attn_impl") not in _FLASH, "needs `attn_impl` flash_attn", "attn_impl"),
+        (joins, is_swift and "rlhf" in name and kind not in ("dpo", "kto", "grpo", "gkd"), f"can't go with {kind}", ""),
+        ("lazy_tokenize", get("packing") or get("streaming"), "can't go with `packing` or `streaming`", ""),
+        ("group_by_length", is_swift and get("lazy_tokenize"), "can't go with `lazy_tokenize`", ""),
+        ("streaming", is_cached, "can't go with a cached dataset", ""),
+        ("cached_dataset", task == "grpo", "can't go with GRPO", ""),
+        ("truncation_strategy", task == "grpo" and cut not in ("left", "delete"), _FOR_GRPO, ""),
+        ("truncation_strategy", cut == "split" and (is_chat or task != "sft"), _ONLY_PT, "use_chat_template"),
+        ("task_type", task == "seq_cls" and "num_labels" not in values, "seq_cls needs `num_labels`", "num_labels"),
+        ("split_dataset_ratio", not 0 <= ratio < 1 and not get("val_dataset"), _A_SHARE, "val_dataset"),
+        ("load_best_model_at_end", best_model_fault(best_model), _ALIKE, "eval_strategy save_strategy"),
+        ("rlhf_type", is_swift and needs_steps, _KTO_STEPS, "gradient_accumulation_steps loss_type"),
+        ("use_vllm", is_rollout and not get("vllm_mode"), "needs `vllm_mode`", "vllm_mode"),
+        ("vllm_mode", is_rollout and not get("use_vllm"), "needs `use_vllm`", "use_vllm"),
     ]
-    found = [(key, f"ms-swift does not start: `{key}` {why}") for key, holds, why in refused if get(key) and holds]
+    found = [
+        (key, f"ms-swift does not start: `{key}` {why}")
+        for key, holds, why, others in refused
+        if get(key) and holds and not any(map(parsed.is_unknown, others.split()))
+    ]
     first, *scales = get("loss_scale", "default").split("+")
     registered = (
-        ("template", [get("template")], known["text_templates"] + known["other_templates"]),
+        ("template", [get("template")], _templates()),
         ("loss_scale", scales + [first] * (first not in STRATEGIES), known["loss_scales"]),
         ("reward_funcs", get("reward_funcs", ()) if task == "grpo" else (), known["rewards"]),
     )
     for key, given, choices in () if is_open else registered:
-        unknown = (one for one in given if one is not None and one not in choices)
-        found += [(key, f"ms-swift has no {key} {quoted(one, 60)}{suggestion(one, choices)}") for one in unknown]
+        for one in (one for one in given if one is not None and one not in choices):
+            written = invocation.written.get(values[key] if key == "loss_scale" else one)
+            what = f"such as {written} holds" if written else quoted(one, 60)
+            found.append((key, f"ms-swift has no {key} {what}{suggestion(one, choices)}"))
     return found
 
 
-def _options(name: str, task: str, section: Section, config: TrainConfig) -> dict[str, Any]:
+def _options(invocation: Invocation, task: str, section: Section, config: TrainConfig) -> dict[str, Any]:
+    name = invocation.command
     get: Any = section.values.get
     usual = "all" if name.endswith("pt") else "last_round" if name.endswith("rlhf") else "default"
     options = {key: get(key) for key in ("strict", "problem_type", "disable_auto_column_mapping") if get(key)}
@@ -150,53 +221,64 @@ def _options(name: str, task: str, section: Section, config: TrainConfig) -> dic
         "on_policy": task == "gkd" and float(get("lmbda", 0.5)) == 1,
     }
     too_short = int(get("vllm_max_model_len", 0)) in range(1, int(get("max_length", 2**40)))
+    is_other_scale = not set(options["loss_scale"].split("+")) <= {*STRATEGIES, *_MODELLED_SCALES}
+    if is_other_scale and (written := invocation.written.get(options["loss_scale"])):
+        first = options["loss_scale"].split("+")[0]
+        options["loss_scale"] = f"{first}+{written}" if first in STRATEGIES else written
+    is_other_task = task in ("embedding", "reranker", "generative_reranker", "decision")
     effects = {
-        "truncation_strategy": (get("truncation_strategy") == "split", "splits a long row into several"),
-        "loss_scale": (
-            not set(options["loss_scale"].split("+")) <= {*STRATEGIES, *_MODELLED_SCALES},
-            "changes which tokens are trained on",
-        ),
-        "task_type": (task in ("embedding", "reranker", "generative_reranker", "decision"), "reads other columns"),
-        "rlhf_type": (task == "ppo", "has a loader of its own"),
-        "vllm_max_model_len": (too_short, "may stop the rollout of a row that fits `max_length`"),
+        "truncation_strategy": (get("truncation_strategy") == "split", "splits a long row into several", Reach.LENGTH),
+        "loss_scale": (is_other_scale, "changes which tokens are trained on", None),
+        "task_type": (is_other_task, "reads other columns", Reach.ROWS),
+        "rlhf_type": (task == "ppo", "has a loader of its own", Reach.ROWS),
+        "vllm_max_model_len": (too_short, "may stop the rollout of a row that fits `max_length`", None),
     }
-    config.note(section, {key: effect for key, (holds, effect) in effects.items() if holds})
+    for key, (holds, effect, reach) in effects.items():
+        if holds:
+            note(config, section, key, Unmodelled(effect, reach=reach))
     return options | {key: True for key, holds in flags.items() if holds}
 
 
-def _texts(section: Section, config: TrainConfig, folder: str) -> dict[str, Any]:
+def _texts(section: Section, invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
     """The system prompt and the columns, which may each stand in a file."""
     options: dict[str, Any] = {}
     if (system := section.values.get("system")) is not None:
-        options["system"] = _content(system, config, folder) if system.endswith(".txt") else system.replace("\\n", "\n")
-        if options["system"] is None:
-            config.refuse("system", f"ms-swift takes {quoted(system)} for a file, and can't read it")
-            del options["system"]
-        elif system == "None":
+        text = _content(system, invocation, config) if system.endswith(".txt") else system.replace("\\n", "\n")
+        if text is not None:
+            options["system"] = text
+        elif invocation.is_lost and not os.path.isabs(system):
+            doubt(config, "system", Reach.LENGTH)
+        else:
+            config.refuse("system", f"ms-swift takes {invocation.shown(system)} for a file, and can't read it")
+        if system == "None":
             message = "the system prompt is the word None, which is what ms-swift makes of null"
             config.findings.append(DraftFinding(message, "system", remedy="Leave it out.", rule="ignored-setting"))
-    if columns := _mapping("columns", section, config, folder):
+    if columns := _mapping("columns", section, invocation, config):
         options["columns"] = tuple((theirs, str(ours)) for theirs, ours in columns.items())
     return options
 
 
-def _mapping(key: str, section: Section, config: TrainConfig, folder: str) -> dict[str, Any]:
-    text = section.values.get(key, "{}")
-    text = _content(text, config, folder) or text
+def _mapping(key: str, section: Section, invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
+    given = section.values.get(key, "{}")
+    if (text := _content(given, invocation, config) or given) is not given:
+        command.refuse_bom(config, key, located(os.path.join(invocation.folder, given), config.path))
+        text = text.removeprefix(BOM)
     for read in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             if isinstance(value := read(text), dict):
                 return {str(name): inner for name, inner in value.items()}
     if text.lstrip().startswith("{"):
-        config.unmodelled.append(f"{section.origin(key)} is broken JSON, which ms-swift mends by guessing")
-    else:
-        config.refuse(key, f"`{key}` should be a JSON object, or a file with one, but is {quoted(text, 60)}")
+        config.unmodelled.append(Gap.of(key, f"{section.origin(key)} is broken JSON, which ms-swift mends by guessing"))
+    elif not invocation.is_lost or os.path.isabs(given):
+        config.refuse(key, f"`{key}` should be a JSON object, or a file with one, but is {invocation.shown(given)}")
+        return {}
+    doubt(config, key, *(reach for reach, keys in REACHES.items() if key in keys))
     return {}
 
 
-def _content(name: str, config: TrainConfig, folder: str) -> str | None:
+def _content(name: str, invocation: Invocation, config: TrainConfig) -> str | None:
     with suppress(OSError, ValueError):
-        if os.path.isfile(path := located(os.path.join(folder, name), config.path)):
+        if os.path.isfile(path := located(os.path.join(invocation.folder, name), config.path)):
             with open(path, encoding="utf-8") as file:
                 return file.read(_LONGEST_TEXT)
     return None

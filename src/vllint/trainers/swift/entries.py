@@ -3,13 +3,16 @@
 import json
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 from vllint.trainers.config import ConfiguredDataset as Dataset
 from vllint.trainers.config import Section, TrainConfig, located
+from vllint.trainers.doubts import Reach, doubt
 from vllint.trainers.folder_splits import splits_of, take_split
-from vllint.trainers.shell import as_written, unresolved_in
-from vllint.trainers.swift.arguments import DATASET_OPTIONS
+from vllint.trainers.shell import BOM, unresolved_in
+from vllint.trainers.swift.arguments import DATASET_OPTIONS, Arguments
+from vllint.trainers.swift.command import Invocation, refuse_bom
 from vllint.trainers.swift.registry import registry
 from vllint.wording import quoted
 
@@ -18,33 +21,51 @@ _FILE_TYPES = ("json", "jsonl", "csv", "parquet", "arrow")
 _LOOKS_LOCAL = re.compile(r"^[/~]|^\.\.?/|\.(jsonl?|ndjson|csv|tsv|txt|parquet|arrow|gz)\b|^[^/]*/[^/]*/|[ ,]")
 _ENTRY_KEYS = {"dataset_path", "dataset_name", "columns", "messages", "tags", "help", "huge_dataset"}
 _MESSAGE_KEYS = {"role_key", "content_key", "user_role", "assistant_role", "system_role"}
+PLUGINS = ("external_plugins", "custom_register_path")
+_REGISTERING = (*PLUGINS, "custom_dataset_info")
 _LARGEST_INFO = 2**24
 
 
-def read_datasets(section: Section, config: TrainConfig, folder: str) -> None:
-    entries = [one for text in section.names("custom_dataset_info") for one in _registered(text, config, folder)]
-    for key in DATASET_OPTIONS:
-        for name in dict.fromkeys(section.values.get(key, ())):
-            if part := unresolved_in(name):
-                config.datasets.append(Dataset(as_written(name), None, f"vllint can't resolve {part}"))
-            else:
-                config.datasets.append(_dataset(name, key, entries, section, config, folder))
+def read_datasets(parsed: Arguments, invocation: Invocation, config: TrainConfig) -> dict[str, list[str]]:
+    """Gives each option's datasets by their names. One that is not read is named as it is written in the script."""
+    section, others = Section(parsed.values, config.path), config.datasets
+    entries = [one for text in section.names("custom_dataset_info") for one in _registered(text, invocation, config)]
+    config.datasets, names = [], dict[str, list[str]]()
+    for key in filter(section.has, DATASET_OPTIONS):
+        datasets = {word: _dataset(word, key, entries, parsed, invocation, config) for word in parsed.values[key]}
+        config.datasets += datasets.values()
+        names[key] = [datasets[word].name for word in parsed.values[key]]
+    if parsed.open_ends and not section.has("dataset", "cached_dataset"):
+        others.insert(0, Dataset(parsed.open_ends[0].partition(",")[0], None, "vllint can't resolve it"))
+    config.datasets += others
+    config.feed = replace(config.feed, listed=tuple((one, "val" not in key) for key in names for one in names[key]))
+    return names
 
 
 def _dataset(
-    name: str, key: str, entries: list[Section], section: Section, config: TrainConfig, folder: str
+    name: str, key: str, entries: list[Section], parsed: Arguments, invocation: Invocation, config: TrainConfig
 ) -> Dataset:
+    section, folder, written = (
+        Section(parsed.values, config.path),
+        invocation.folder,
+        invocation.written.get(name, name),
+    )
+
     def found(path: str) -> str:
         return located(os.path.join(folder, path), config.path)
 
+    if part := unresolved_in(name):
+        return Dataset(written, None, f"vllint can't resolve {part}", is_training="val" not in key)
     if not name.strip():
-        return Dataset(name, None, "its name is empty").refuse(key, f"`{key}` has an empty name; is a variable unset?")
+        return Dataset(written, None, "its name is empty").refuse(
+            key, f"`{key}` has an empty name; is a variable unset?"
+        )
     parts = _NAME.fullmatch(name)
     assert parts is not None
     given, subsets, size = (name, None, None) if os.path.exists(found(name)) else parts.groups()
     if size is not None and not (size.strip().isdecimal() and len(size) < 18 and int(size)):
-        message = f"in {quoted(name)}, # should be followed by a number of rows above 0"
-        return Dataset(name, None, "its name can't be parsed").refuse(key, message)
+        message = f"in {quoted(written)}, # should be followed by a number of rows above 0"
+        return Dataset(written, None, "its name can't be parsed").refuse(key, message)
     # It also takes an entry whose file has the same name, wherever that is.
     named = [one for one in entries if one.values.get("dataset_name") == given]
     own_name = os.path.basename(given.rstrip("/"))
@@ -59,7 +80,10 @@ def _dataset(
         dataset.most_rows = dataset.sample_size
     if not os.path.exists(path):
         is_local = _LOOKS_LOCAL.search(path) or key.startswith("cached")
-        if is_local and not section.has("external_plugins", "custom_register_path"):
+        may_be_registered = section.has(*PLUGINS) or not parsed.unresolved.keys().isdisjoint(_REGISTERING)
+        may_be_elsewhere = invocation.is_lost and not os.path.isabs(path)
+        dataset.name, path = written, path if written == name else written
+        if is_local and not may_be_registered and not may_be_elsewhere:
             hint = "Part several datasets with spaces, and without quotes round them all." if "," in name else None
             dataset.refuse(key, f"there is no {quoted(path)}, and ms-swift finds no such dataset on the hub", hint)
         dataset.path, dataset.absent = None, f"there is no {path}" if is_local else "it is not a local file or folder"
@@ -86,23 +110,28 @@ def _take_folder(dataset: Dataset, key: str, subsets: str | None) -> None:
         take_split(dataset, splits_of(top), key, "train")
 
 
-def _registered(text: str, config: TrainConfig, folder: str) -> list[Section]:
+def _registered(given: str, invocation: Invocation, config: TrainConfig) -> list[Section]:
     """From a file, or from JSON given in its place."""
-    path, base = located(os.path.join(folder, text), config.path), folder
+    text, base = given, invocation.folder
+    path, place = located(os.path.join(base, given), config.path), f"{invocation.place}: custom_dataset_info"
     try:
         if os.path.isfile(path):
             with open(path, encoding="utf-8") as file:
-                text, base = file.read(_LARGEST_INFO), os.path.dirname(path)
+                text, base = file.read(_LARGEST_INFO).removeprefix(BOM), os.path.dirname(path)
+            refuse_bom(config, "custom_dataset_info", place := path)
+        elif invocation.is_lost and not os.path.isabs(given) and not given.lstrip().startswith("["):
+            doubt(config, "custom_dataset_info", Reach.ROWS)
+            return []
         entries = json.loads(text)
     except (OSError, ValueError, RecursionError):
         entries = None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        config.refuse("custom_dataset_info", f"{quoted(path)} is no JSON file with a list of entries")
+        config.refuse("custom_dataset_info", f"{invocation.shown(given)} is no JSON file with a list of entries")
         return []
     for entry in entries:
         if isinstance(entry.get("dataset_path"), str):
             entry["dataset_path"] = os.path.normpath(os.path.join(base, entry["dataset_path"]))
-    return [Section(entry, path) for entry in entries]
+    return [Section(entry, place) for entry in entries]
 
 
 def _entry_options(entry: Section, config: TrainConfig) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """ms-swift's sampling, its split, its packs and its batches."""
 
 import math
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -10,7 +9,7 @@ from typing import Any, ClassVar
 from vllint.dialects.sample import Ints
 from vllint.trainers import feed, packing
 from vllint.trainers.feed import NO_SEQUENCE, TRAIN, Draw, Feed, Pool, count_in, number_in
-from vllint.trainers.swift.arguments import DATASET_OPTIONS
+from vllint.trainers.swift.arguments import Arguments
 from vllint.trainers.swift.command import Invocation
 
 VALIDATION = "val"
@@ -112,17 +111,17 @@ def _sampled(rows: Ints, size: int | None, chance: Any, shuffles: bool) -> Ints:
     return feed.joined([np.tile(rows, times), rest])
 
 
-def feed_of(invocation: Invocation, values: Mapping[str, Any], task: str) -> SwiftFeed:
+def feed_of(invocation: Invocation, parsed: Arguments, task: str) -> SwiftFeed:
+    values = parsed.values
     unresolved = {name.replace("-", "_") for name, _ in invocation.arguments} - values.keys()
     has_plain_steps = invocation.command.startswith("swift") and task not in ("grpo", "ppo")
     has_plain_steps &= unresolved.isdisjoint((*feed.BATCH_KEYS, *_SHARING_ROWS))
     has_plain_steps &= all(number_in(values, key) <= 1 for key in _SHARING_ROWS)
     return SwiftFeed(
-        listed=tuple((name, "val" not in key) for key in DATASET_OPTIONS for name in values.get(key, ())),
         held_out=0 if values.get("val_dataset") else min(number_in(values, "split_dataset_ratio"), 1),
         seed=int(number_in(values, "data_seed", 42)),
         batching=feed.batching_in(values, 1) if has_plain_steps else None,
-        devices=feed.devices_in({**invocation.variables, **os.environ, **invocation.exported}),
+        devices=feed.devices_in(invocation.variables | invocation.environment),
         is_packed=bool(values.get("packing")) and task not in ("grpo", "gkd"),
         shuffles=values.get("dataset_shuffle", True),
         length=count_in(values, "packing_length"),

@@ -1,41 +1,41 @@
 """Every option of `swift sft`, `rlhf` and `pt` and of `megatron`, by what it does to the data."""
 
+from vllint.trainers.doubts import Reach
 from vllint.trainers.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
 
 _MODELLED = names("""
     add_non_thinking_prefix attn_impl cached_dataset cached_val_dataset columns custom_dataset_info dataset
     dataset_shuffle disable_auto_column_mapping disable_ignore_empty_think group_by_length ignore_args_error
-    lazy_tokenize lmbda loss_scale loss_type max_length max_pixels model model_kwargs model_type num_labels packing
-    padding_free problem_type reward_funcs rlhf_type split_dataset_ratio strict system task_type template
-    truncation_strategy use_chat_template use_vllm val_dataset vllm_max_model_len vllm_mode
+    lazy_tokenize lmbda loss_scale loss_type max_length max_pixels model model_kwargs model_revision model_type
+    norm_bbox num_labels packing padding_free problem_type reward_funcs rlhf_type split_dataset_ratio strict system
+    task_type template truncation_strategy use_chat_template use_vllm val_dataset vllm_max_model_len vllm_mode
 """)
-_PLUGIN = Unmodelled("runs code that may register templates, datasets and rewards")
+_PLUGIN = Unmodelled("runs code that may register templates, datasets and rewards", reach=Reach.FORM)
 _ROLLOUT = Unmodelled("adds turns during the rollout")
 _VARIES = Unmodelled("rewrites rows at random", 0)
 _UNMODELLED = {
-    "agent_template": Unmodelled("changes the text of tools and tool calls", "hermes"),
+    "agent_template": Unmodelled("changes the text of tools and tool calls", "hermes", Reach.TOOLS),
     "chord_sft_dataset": Unmodelled("adds rows that are not scanned"),
     "custom_register_path": _PLUGIN,
     "decision_drop_instructions": _VARIES,
     "decision_shuffle_fields": _VARIES,
     "decision_state_as_text": _VARIES,
     "decision_subsample_options": _VARIES,
-    "enable_thinking": Unmodelled("may take reasoning out of earlier answers"),
+    "enable_thinking": Unmodelled("may take reasoning out of earlier answers", reach=Reach.LENGTH),
     "external_plugins": _PLUGIN,
     "gym_env": _ROLLOUT,
     "interleave_prob": Unmodelled("draws rows from each dataset until one runs out"),
     "language_model_only": Unmodelled("leaves the vision tower out"),
-    "load_args": Unmodelled("takes settings from the checkpoint's args.json"),
+    "load_args": Unmodelled("takes settings from the checkpoint's args.json", reach=Reach.PROMPT),
     "load_data_args": Unmodelled("takes datasets from the checkpoint's args.json"),
-    "model_revision": Unmodelled("may choose another processor or template than the one that was read"),
     "multi_turn_scheduler": _ROLLOUT,
-    "new_special_tokens": Unmodelled("changes how text is split into tokens"),
-    "preserve_thinking": Unmodelled("may take reasoning out of earlier answers", True),
+    "new_special_tokens": Unmodelled("changes how text is split into tokens", reach=Reach.LENGTH),
+    "preserve_thinking": Unmodelled("may take reasoning out of earlier answers", True, Reach.LENGTH),
     "remove_unused_columns": Unmodelled("hands a row's other columns to the trainer", True),
     "response_prefix": Unmodelled("adds text before an answer that the model writes"),
-    "streaming": Unmodelled("loads and types the rows in another way"),
-    "template_backend": Unmodelled("renders the prompt with the model's chat template", "swift"),
-    "tuner_backend": Unmodelled("loads the processor in another way", "peft"),
+    "streaming": Unmodelled("loads and types the rows in another way", reach=Reach.TYPES),
+    "template_backend": Unmodelled("renders the prompt with the model's chat template", "swift", Reach.PROMPT),
+    "tuner_backend": Unmodelled("loads the processor in another way", "peft", Reach.SIZES),
     "use_gym_env": _ROLLOUT,
     "val_dataset_shuffle": Unmodelled("changes which rows #N takes"),
     "vllm_limit_mm_per_prompt": Unmodelled("may stop the rollout of a row with many media"),
@@ -56,7 +56,7 @@ _HARMLESS = names("""
     lisa_activated_layers lisa_step_interval llamapro_num_groups llamapro_num_new_blocks load_from_cache_file
     local_repo_path logprobs lora_alpha lora_bias lora_dropout lora_dtype lora_ga_batch_size lora_ga_direction
     lora_ga_iters lora_ga_max_length lora_ga_scale lora_ga_stable_gamma lora_rank lorap_lr_ratio max_epochs max_memory
-    max_model_len max_new_tokens max_shard_size model_author model_name modules_to_save mrl_dims norm_bbox num_beams
+    max_model_len max_new_tokens max_shard_size model_author model_name modules_to_save mrl_dims num_beams
     optimizer packing_length packing_num_proc packing_strategy padding_side predict_with_generate quant_bits
     quant_method ray_exp_name reft_args reft_intervention_type reft_layer_key reft_layers reft_rank repetition_penalty
     resume_only_model rope_scaling router_aux_loss_coef safe_serialization sequence_parallel_size shuffle_buffer_size
@@ -127,6 +127,18 @@ _HARMLESS_IN_MEGATRON = names("""
     virtual_pipeline_model_parallel_size vit_attn_impl vit_gradient_checkpointing_kwargs wandb_exp_name wandb_project
     weight_decay_incr_style
 """)
+# What a modelled option may change when its value is not known. For the others, the default grounds no finding.
+REACHES = {
+    Reach.LENGTH: names("""
+        add_non_thinking_prefix disable_ignore_empty_think loss_scale max_length system truncation_strategy
+    """),
+    Reach.SIZES: names("max_pixels model_kwargs norm_bbox"),
+    Reach.PROMPT: names("model model_type template"),
+    Reach.ROWS: names("""
+        columns custom_dataset_info disable_auto_column_mapping lmbda problem_type rlhf_type task_type use_chat_template
+    """),
+    Reach.MEDIA_ROOT: names("model_kwargs"),
+}
 
 OPTIONS = OptionTable(
     _MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS | _HARMLESS_IN_RLHF | _HARMLESS_IN_MEGATRON, _UNMODELLED

@@ -7,9 +7,9 @@ from typing import Any
 from vllint.families.base import Json
 from vllint.settings import Settings
 from vllint.trainers.config import Section, TrainConfig, located
+from vllint.trainers.doubts import Reach, doubt
 from vllint.trainers.options import OptionTable, Unmodelled, names
 from vllint.trainers.shell import unresolved_in
-from vllint.wording import quoted
 
 SETTING_NAMES = {
     "max_length": "max_length",
@@ -38,48 +38,62 @@ OF_OTHER_MODELS = names("""
     VIDEO_MAX_NUM VIDEO_MAX_SLICE_NUMS VIDEO_SEGMENTS VLLM_NUM_FRAMES
 """)
 _OF_MINICPM = {"MAX_SLICE_NUMS": 9, "VIDEO_MAX_SLICE_NUMS": 1, "MAX_NUM_FRAMES": 128}
+_CHOICES = {
+    "DOWNSAMPLE_MODE": ("4x", "16x"),
+    "FORCE_QWENVL_VIDEO_READER": ("decord", "torchcodec", "torchvision"),
+    "QWENVL_BBOX_FORMAT": ("legacy", "new"),
+}
+_NUMBERS = dict.fromkeys((*_OPTIONS, *TOKEN_LIMITS, *_OF_MINICPM, "FPS_MAX_FRAMES"), int) | {"FPS": float}
+_LARGEST = 10**12
 _TRUE = ("y", "yes", "t", "true", "on", "1")
 _RESIZES = "changes how media are resized or sampled"
 VARIABLES = OptionTable(
-    modelled=frozenset((*_OPTIONS, *filter(str.isupper, SETTING_NAMES.values()))) | OF_OTHER_MODELS,
-    # qwen-vl-utils 0.0.14 has no use for IMAGE_FACTOR or VIDEO_TOTAL_PIXELS, and rows with boxes are not counted.
-    harmless=names("""
-        IMAGE_FACTOR PACKING_CACHE QWENVL_BBOX_FORMAT SWIFT_DEBUG SWIFT_TIMEOUT TORCHCODEC_NUM_THREADS
-        VIDEO_TOTAL_PIXELS
-    """),
+    modelled=frozenset((*_OPTIONS, *filter(str.isupper, SETTING_NAMES.values()), *_CHOICES)) | OF_OTHER_MODELS,
+    # qwen-vl-utils 0.0.14 has no use for IMAGE_FACTOR or VIDEO_TOTAL_PIXELS.
+    harmless=names("IMAGE_FACTOR PACKING_CACHE SWIFT_DEBUG SWIFT_TIMEOUT TORCHCODEC_NUM_THREADS VIDEO_TOTAL_PIXELS"),
     unmodelled={
-        "FORCE_QWENVL_VIDEO_READER": Unmodelled("changes how videos are read", "decord"),
-        "FRAME_FACTOR": Unmodelled(_RESIZES, 2),
-        "MAX_RATIO": Unmodelled(_RESIZES, 200),
+        "FRAME_FACTOR": Unmodelled(_RESIZES, 2, Reach.SIZES),
+        "MAX_RATIO": Unmodelled(_RESIZES, 200, Reach.SIZES),
         "RANDOM_DATASET_RESPONSE": Unmodelled("draws one of a row's answers", False),
-        "RAY_SWIFT_ARGS": Unmodelled("replaces the command's arguments"),
-        "SPATIAL_MERGE_SIZE": Unmodelled(_RESIZES, 2),
+        "RAY_SWIFT_ARGS": Unmodelled("replaces the command's arguments", reach=Reach.ROWS),
+        "SPATIAL_MERGE_SIZE": Unmodelled(_RESIZES, 2, Reach.SIZES),
     },
 )
 
 
 def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> None:
-    """The first place that has a variable wins."""
+    """The first place that has a variable wins. A value is shown only if it is valid, and vllint has a use for it."""
     chosen = {name: place for place in reversed(places) for name in VARIABLES.known & place.values.keys()}
     for name, place in sorted(chosen.items()):
-        value = str(place.values[name])
+        value, origin = str(place.values[name]), place.origin(name)
         if name in VARIABLES.harmless or not value:
             del chosen[name]
         elif part := unresolved_in(value):
-            config.unmodelled.append(f"{chosen.pop(name).origin(name)} is {quoted(part)}, which vllint can't resolve")
-        elif (
-            name in (*_OPTIONS, *TOKEN_LIMITS, *_OF_MINICPM, "FPS_MAX_FRAMES")
-            and not value.strip().replace("_", "").isdecimal()
-        ):
-            message = f"{chosen.pop(name).origin(name)} should be a whole number, but is {quoted(value, 60)}"
-            config.refuse(name, message, "ms-swift reads it with int(), so write the number out.")
+            config.unmodelled.append(f"{origin} is taken from {part}, which vllint can't resolve")
+            doubt(config, name, Reach.MEDIA_ROOT if name == "ROOT_IMAGE_DIR" else Reach.SIZES)
+            del chosen[name]
+        elif name in _NUMBERS and not _is_count(value, kind := _NUMBERS[name]):
+            message = f"{origin} should be a {'whole ' * (kind is int)}number above 0, and is not"
+            config.refuse(name, message, f"ms-swift reads it with {kind.__name__}(), so write the number out.")
+            del chosen[name]
+        elif name in _CHOICES and value not in _CHOICES[name]:
+            config.unmodelled.append(f"{origin} is none of {', '.join(_CHOICES[name])}, and so is not modelled")
+        elif name in _OF_MINICPM or name in _CHOICES:
+            config.take_option(Section({name: value}, place.source), name, _NUMBERS.get(name, str))
         elif name in OF_OTHER_MODELS:
-            config.take_option(Section({name: value}, place.source), name, int if name in _OF_MINICPM else str)
+            config.take_option(Section({name: value if value.isdecimal() else "set"}, place.source), name, str)
         else:
             VARIABLES.sort(Section({name: value}, place.source), config)
     _take(chosen, config, folder)
     if (name := "USE_AUDIO_IN_VIDEO") in chosen:
         config.values["audio_in_video"] = str(chosen[name].values[name]).lower() in _TRUE, chosen[name].origin(name)
+
+
+def _is_count(value: str, kind: type) -> bool:
+    try:
+        return bool(0 < kind(value) <= _LARGEST)
+    except ValueError:
+        return False
 
 
 def with_environment(settings: Settings) -> Settings:

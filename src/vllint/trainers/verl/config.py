@@ -7,8 +7,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from vllint.trainers.config import Section, TrainConfig, located, take_model
-from vllint.trainers.options import OptionTable, Unmodelled, names
+from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.trainers.doubts import Gap, Reach, doubt
+from vllint.trainers.options import OptionTable, Unmodelled, names, note_if_set
 from vllint.wording import quoted, suggestion
 
 COLUMNS = {
@@ -32,27 +33,33 @@ DATA_OPTIONS = OptionTable(
         shuffle trust_remote_code use_dynamic_bsz use_shm val_batch_size validation_shuffle custom_cls
     """),
     unmodelled={
-        "apply_chat_template_kwargs": Unmodelled("changes the prompt's text"),
-        "enable_thinking_default": Unmodelled("changes the prompt's text", "none"),
+        "apply_chat_template_kwargs": Unmodelled("changes the prompt's text", reach=Reach.LENGTH),
+        "enable_thinking_default": Unmodelled("changes the prompt's text", "none", Reach.LENGTH),
         "function_tool_path": _TOOLS,
-        "mm_processor_kwargs": Unmodelled("changes how media are resized"),
-        "tokenizer": Unmodelled("names another tokenizer"),
+        "mm_processor_kwargs": Unmodelled("changes how media are resized", reach=Reach.SIZES),
+        "tokenizer": Unmodelled("names another tokenizer", reach=Reach.LENGTH),
         "tool_config_path": _TOOLS,
         "train_max_samples": _SAMPLES,
         "val_max_samples": _SAMPLES,
     },
 )
 _OF_THE_MODEL = {
-    "custom_chat_template": "replaces the model's chat template",
-    "external_lib": "runs code that may change the processor",
-    "hf_config_path": "takes the model's config from elsewhere",
-    "tokenizer_path": "takes the processor from elsewhere",
+    "custom_chat_template": Unmodelled("replaces the model's chat template", reach=Reach.PROMPT),
+    "external_lib": Unmodelled("runs code that may change the processor", reach=Reach.PROMPT),
+    "hf_config_path": Unmodelled("takes the model's config from elsewhere", reach=Reach.SIZES),
+    "tokenizer_path": Unmodelled("takes the processor from elsewhere", reach=Reach.PROMPT),
 }
 _OF_THE_ROLLOUT = {
     "": {"prompt_length": "limits the prompt a second time", "max_model_len": "may stop the rollout of a long prompt"},
     "multi_turn": {"enable": "adds tools and turns during the rollout"},
     "agent": dict.fromkeys(("default_agent_loop", "agent_loop_config_path"), "builds the prompt in another way"),
 }
+# Of a modelled option whose value is not known.
+_REACHES = (
+    dict.fromkeys(COLUMNS, Reach.ROWS)
+    | dict.fromkeys(("max_length", "max_prompt_length", "truncation", "filter_overlong_prompts"), Reach.LENGTH)
+    | {"path": Reach.PROMPT}
+)
 _OWN_DEFAULTS = ("_self_", "ppo_trainer", "ppo_megatron_trainer", "sft_trainer_engine")
 
 
@@ -66,8 +73,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     given = section.values.get("data")
     if not section.has("actor_rollout_ref") and not (isinstance(given, dict) and DATA_OPTIONS.modelled & set(given)):
         return False
+    is_rl = section.has("actor_rollout_ref") or section.section("data").has("max_prompt_length", "prompt_key")
     data = _resolved(section.section("data"), config)
-    is_rl = section.has("actor_rollout_ref") or data.has("max_prompt_length", "prompt_key")
     model = _resolved((section.section("actor_rollout_ref") if is_rl else section).section("model"), config)
     take_model(config, model, "path" if model.has("path") else "partial_pretrain")
     config.take("max_length", data, "max_prompt_length" if is_rl else "max_length", int)
@@ -94,6 +101,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     for name in dict.fromkeys(training + data.names("val_files")):
         dataset = config.add_file(name, located(name, section.source))
         dataset.is_training = name in training
+        if data.section("custom_cls").is_set("path"):
+            continue  # it may load any type of file
         if is_rl and not name.endswith((".parquet", ".json", ".jsonl")):
             dataset.refuse(name, f"verl's RL dataset loads only .parquet, .json and .jsonl files, not {quoted(name)}")
         elif not is_rl and os.path.splitext(name)[1] in (".json", ".jsonl", ".csv", ".gz", ".arrow"):
@@ -103,14 +112,21 @@ def read_config(section: Section, config: TrainConfig) -> bool:
 
 def _sort_options(section: Section, data: Section, model: Section, config: TrainConfig) -> None:
     DATA_OPTIONS.sort(data, config)
-    config.note(data.section("custom_cls"), {"path": "replaces verl's dataset class"})
-    config.note(model, _OF_THE_MODEL)
+    if data.section("custom_cls").is_set("path"):
+        reason = f"{data.origin('custom_cls.path')} is not modelled: it replaces verl's dataset class"
+        config.unmodelled.append(Gap.of("custom_cls", reason))
+        doubt(config, "custom_cls", Reach.ROWS, Reach.MEDIA_ROOT)
+    note_if_set(config, model, _OF_THE_MODEL)
     rollout = section.section("actor_rollout_ref").section("rollout")
     for key, effects in _OF_THE_ROLLOUT.items():
         config.note(rollout.section(key) if key else rollout, effects)
     defaults = section.values.get("defaults") or []
     if not isinstance(defaults, list) or any(one not in _OWN_DEFAULTS for one in defaults):
         config.note(section, {"defaults": "draws on other config files, which are not read"})
+        if not data.has("max_length", "max_prompt_length"):
+            doubt(config, "defaults", Reach.LENGTH)
+        if not data.has("prompt_key", "messages_key"):
+            doubt(config, "data.*_key", Reach.FORM)
     rest = {key: value for key, value in section.values.items() if key not in ("data", "defaults", "hydra")}
     config.unmodelled += [f"{section.source}: {key}" for key in _unknown(rest, own_keys(), "")]
     for key in section.repeated:
@@ -132,6 +148,12 @@ def _resolved(section: Section, config: TrainConfig) -> Section:
     """Without the values that only Hydra can work out."""
     for key in [key for key, value in section.values.items() if isinstance(value, str) and "${" in value]:
         if key == "path" or key in DATA_OPTIONS.modelled:
-            config.note(section, {key: "is an interpolation, so it is taken as unset"})
+            config.note(section, {key: "is an interpolation, which vllint can't resolve"})
+            doubt(config, "model" if key == "path" else key, *filter(None, [_REACHES.get(key)]))
+        elif key in _OF_THE_MODEL or key in DATA_OPTIONS.unmodelled:
+            continue  # it is reported as not modelled, whatever its value
+        if key in ("train_files", "val_files"):
+            name = f"data.{key}"
+            config.datasets.append(ConfiguredDataset(name, None, "it is an interpolation", is_training=key[0] == "t"))
         section.values = {name: value for name, value in section.values.items() if name != key}
     return section
