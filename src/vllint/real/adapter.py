@@ -22,6 +22,9 @@ class Adapter:
     distribution: ClassVar[str]
     module: ClassVar[str]
     machine_settings: ClassVar[tuple[str, ...]] = MACHINE_SETTINGS
+    # Of the options that vllint does not model, those that take full effect here. The rest stay unchecked.
+    follows: ClassVar[tuple[str, ...]] = ()
+    knows_options: bool = False  # its parser refuses one that it does not have
 
     def __init__(self, request: Request) -> None:
         self.request = request

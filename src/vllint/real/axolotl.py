@@ -28,6 +28,10 @@ class Axolotl(Adapter):
         "activation_offloading", "layer_offloading", "load_best_model_at_end", "auto_resume_from_checkpoints",
         "test_datasets", "val_set_size", "streaming", "dataset_shard_num", "dataset_processes", "do_bench_eval",
     )  # fmt: skip
+    follows = (
+        "added_tokens_overrides", "chat_template_jinja", "processor_kwargs", "role_boundaries", "special_tokens",
+        "tokenizer_config", "tokenizer_legacy", "tokenizer_type", "tokens", "train_on_eos",
+    )  # fmt: skip
 
     def start(self) -> None:
         os.environ.update(AXOLOTL_DO_NOT_TRACK="1", AXOLOTL_TEE_STDOUT="0")

@@ -37,6 +37,7 @@ _NEEDS_TRUST = "the model needs code of its own; pass --trust-remote-code if you
 
 
 def confine(request: Request) -> None:
+    _start_as_the_script(request)
     for name in [name for name in os.environ if name.startswith(_UNSET)]:
         del os.environ[name]
     for name in _FOLDERS:
@@ -46,6 +47,19 @@ def confine(request: Request) -> None:
     tempfile.tempdir, sys.dont_write_bytecode = None, True
     if not request.allow_remote:
         sys.addaudithook(_refuse_connections)
+
+
+def _start_as_the_script(request: Request) -> None:
+    if request.folder:
+        os.chdir(request.folder)
+    for name, value in request.environment.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    # Python has read this one already.
+    if folders := request.environment.get("PYTHONPATH"):
+        sys.path[1:1] = map(os.path.abspath, folders.split(os.pathsep))
 
 
 def refuse_model_code() -> None:

@@ -17,6 +17,8 @@ _ROLLOUT = "verl.workers.rollout.vllm_rollout_spmd"
 class EasyR1(Adapter):
     distribution, module = "EasyR1", "verl"
     machine_settings = ("filter_overlong_prompts_workers",)
+    follows = ("data.override_chat_template",)
+    knows_options = True
 
     def start(self) -> None:
         self._samples = Samples(self.request.files, self.load_faults)

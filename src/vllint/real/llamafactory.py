@@ -16,6 +16,8 @@ _COLUMNS = {"instruction": "prompt", "input": "query", "output": "response", "im
 _COLUMNS |= {"audio": "audios", "messages": "messages", "conversations": "messages"} | {
     name: name for name in _SHARED_COLUMNS
 }
+_COLUMNS |= dict.fromkeys(("question", "problem", "query", "prompt"), "prompt")
+_COLUMNS |= dict.fromkeys(("answer", "solution", "response", "completion"), "response")
 _TAGS = {"user": "user", "assistant": "assistant", "tool": "observation", "system": "system", "call": "function"}
 _NOTHING_LEFT = ("Cannot find valid samples", "Cannot find sufficient samples")
 
@@ -26,6 +28,10 @@ class LlamaFactory(Adapter):
         *MACHINE_SETTINGS, "pure_bf16", "fp8", "flash_attn", "enable_liger_kernel", "use_unsloth", "use_kt",
         "cache_dir", "preprocessing_num_workers", "plot_loss", "use_swanlab", "hf_hub_token", "ms_hub_token",
     )  # fmt: skip
+    follows = (
+        "add_special_tokens", "add_tokens", "audio_sampling_rate", "new_special_tokens_config", "split_special_tokens",
+        "tool_format",
+    )  # fmt: skip
 
     def start(self) -> None:
         self._samples = Samples(self.request.files, self.load_faults)
@@ -33,6 +39,7 @@ class LlamaFactory(Adapter):
         from llamafactory.hparams import get_train_args
         from llamafactory.model import load_tokenizer
 
+        self.knows_options = "ALLOW_EXTRA_ARGS" not in os.environ
         self._model_args, self._data_args, self._training_args, tuning, _ = get_train_args(self._config())
         self._stage = "rm" if tuning.stage == "dpo" else tuning.stage
         self._loaded = load_tokenizer(self._model_args)
@@ -147,7 +154,9 @@ class LlamaFactory(Adapter):
         self._data_args.dataset_dir = os.path.dirname(self.written("dataset_info.json", entries))
 
     def _entry(self, file: File) -> Json:
-        columns = {_COLUMNS[ours]: theirs for ours, theirs in file.columns.items() if ours in _COLUMNS}
+        columns = {_COLUMNS[ours]: theirs for ours in reversed(_COLUMNS) if (theirs := file.columns.get(ours))}
+        if "messages" in columns:
+            columns = {key: column for key, column in columns.items() if key not in ("prompt", "response")}
         tags = {f"{tag}_tag": file.roles.get(role, f"no {role}") for role, tag in _TAGS.items()}
         tags["role_tag"] = "role" if "role" in file.turn_keys else "from"
         tags["content_tag"] = "content" if "content" in file.turn_keys else "value"

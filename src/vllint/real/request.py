@@ -54,3 +54,6 @@ class Request:
     mixes: bool = True
     trust_remote_code: bool = False
     allow_remote: bool = False
+    # Those of a script's command.
+    folder: str = ""
+    environment: dict[str, str | None] = field(default_factory=dict)  # None takes a variable away

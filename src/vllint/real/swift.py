@@ -21,10 +21,16 @@ class Swift(Adapter):
         "zero_hpz_partition_size", "deepspeed_autotp_size", "swanlab_token", "use_hf", "check_model",
         "vllm_server_host", "vllm_server_base_url", "async_generate",
     )  # fmt: skip
+    follows = (
+        "agent_template", "columns", "custom_register_path", "enable_thinking", "external_plugins", "loss_scale",
+        "model_kwargs", "new_special_tokens", "preserve_thinking", "response_prefix", "task_type", "template_backend",
+        "FRAME_FACTOR", "MAX_RATIO", "SPATIAL_MERGE_SIZE",
+    )  # fmt: skip
 
     def start(self) -> None:
         self._samples = Samples(self.request.files, self.load_faults)
         config = self._config()
+        self.knows_options = not config.get("ignore_args_error")
         from swift.cli.main import parse_yaml_args
 
         arguments = [self.written("config.json", config)]

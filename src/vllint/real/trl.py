@@ -14,6 +14,7 @@ from .samples import Samples
 class Trl(Adapter):
     distribution = module = "trl"
     machine_settings = (*MACHINE_SETTINGS, "activation_offloading", "precompute_ref_log_probs", "model_init_kwargs")
+    follows = ("chat_template_path", "dataset_kwargs", "dataset_text_field", "eos_token")
 
     def start(self) -> None:
         self._samples = Samples(self.request.files, self.load_faults)

@@ -14,6 +14,10 @@ _KEYS = {"prompt": "prompt_key", "messages": "messages_key", "images": "image_ke
 class Verl(Adapter):
     distribution = module = "verl"
     machine_settings = ("use_shm", "cache_dir", "filter_overlong_prompts_workers", "num_workers")
+    follows = (
+        "apply_chat_template_kwargs", "custom_chat_template", "custom_cls", "enable_thinking_default",
+        "function_tool_path", "mm_processor_kwargs", "tool_config_path",
+    )  # fmt: skip
 
     def start(self) -> None:
         self._samples = Samples(self.request.files, self.load_faults)

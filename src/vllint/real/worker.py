@@ -1,7 +1,7 @@
 """Take the rows through the trainer, and write each event as a line of JSON.
 
 doing     what it is about to do, with `row` if that is one row
-started   the versions, and the settings that were overridden
+started   the versions, the settings that were overridden, and those that are followed
 refused   the trainer raised before any row
 row       a row's `sequences` and `features`, and any `error` or `dropped`
 mix       an `error` that the rows give only in one batch
@@ -75,7 +75,8 @@ class Worker:
             _raise_if_not_the_datas(error)
             refusal = message(error)
         versions = {"version": _version(adapter), "transformers": importlib.import_module("transformers").__version__}
-        self.tell(started=versions | {"overridden": adapter.overridden})
+        followed = {"follows": adapter.follows, "knows_options": adapter.knows_options}
+        self.tell(started=versions | followed | {"overridden": adapter.overridden})
         if refusal is not None:
             self.tell(refused=refusal)
         elif self.request.step:
@@ -122,7 +123,7 @@ class Worker:
         try:
             self._take(rows, result)
         except DroppedError as error:
-            result["dropped"] = " ".join(str(error).split())[:_LONGEST_MESSAGE]
+            result["dropped"] = _shortened(str(error))
         except BatchError as error:
             result |= {"error": str(error), "raised": False}
         except (Exception, SystemExit) as error:
@@ -155,8 +156,14 @@ class Worker:
 
 def message(error: BaseException) -> str:
     """With its cause, since `datasets` and the trainers wrap what went wrong in general words."""
-    text = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:_LONGEST_MESSAGE]
+    text = _shortened(f"{type(error).__name__}: {error}").removesuffix(":")
     return text if error.__cause__ is None else f"{text} ({message(error.__cause__)})"
+
+
+def _shortened(text: str) -> str:
+    """Between words, since half of a secret would not be recognised."""
+    text = " ".join(text.split())
+    return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE].rpartition(" ")[0]
 
 
 def _raise_if_not_the_datas(error: BaseException) -> None:

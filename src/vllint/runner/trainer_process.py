@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,12 +14,14 @@ from pathlib import Path
 from vllint import real
 from vllint.errors import VllintError
 from vllint.real.request import Json, Request
+from vllint.secrecy import Censor
 
 _MAIN = """import os
 from vllint_real.worker import main
 main(os.path.dirname(os.path.dirname(__file__)))
 """
 _POLL = 0.05
+_ITS_WORDS = ("dropped", "error", "failed", "no_step", "refused")
 
 
 def find_interpreter(python: str) -> str:
@@ -30,9 +32,19 @@ def find_interpreter(python: str) -> str:
     return found
 
 
-def events_of(request: Request, python: str, timeout: float, trainer: str, places: list[str]) -> Iterator[Json]:
-    """They pass through a file, since trainers and wrapper scripts print what they like. `places` name the rows."""
-    folder = Path(request.scratch)
+def events_of(
+    request: Request,
+    python: str,
+    timeout: float,
+    trainer: str,
+    places: list[str],
+    secrets: Iterable[tuple[str, str]] = (),
+) -> Iterator[Json]:
+    """They pass through a file, since trainers and wrapper scripts print what they like. `places` name the rows.
+
+    None of the trainer's words leaves here with one of the config's `secrets`, or a value of its environment.
+    """
+    folder, censored = Path(request.scratch), Censor(list(secrets), os.environ, request.environment)
     shutil.copytree(Path(real.__file__).parent, folder / "program/vllint_real", ignore=shutil.ignore_patterns("*.pyc"))
     (folder / "program/__main__.py").write_text(_MAIN)
     (folder / "request.json").write_text(json.dumps(asdict(request), default=str))
@@ -51,6 +63,7 @@ def events_of(request: Request, python: str, timeout: float, trainer: str, place
                 status = process.poll()  # before the read, so that its last words are not missed
                 if (line := line + events.readline()).endswith(b"\n"):
                     event, heard, line = json.loads(line), time.monotonic(), b""
+                    event |= {key: censored(event[key]) for key in _ITS_WORDS if key in event}
                     if "done" in event:
                         return
                     if "failed" in event:
@@ -59,7 +72,8 @@ def events_of(request: Request, python: str, timeout: float, trainer: str, place
                         doing = f"on {places[event['row']]}" if "row" in event else event["doing"]
                     yield event
                 elif status is not None:
-                    raise VllintError(f"{trainer} under {python} {_ending(status)} while {doing}{_last_words(folder)}")
+                    last_words = _last_words(folder, censored)
+                    raise VllintError(f"{trainer} under {python} {_ending(status)} while {doing}{last_words}")
                 elif time.monotonic() - heard > timeout:
                     message = f"{trainer} under {python} hangs: no answer in {timeout:g} s while {doing}"
                     raise VllintError(f"{message}; if it is only slow, raise --timeout")
@@ -70,7 +84,8 @@ def events_of(request: Request, python: str, timeout: float, trainer: str, place
                 os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
             process.wait()
             if os.environ.get("VLLINT_TRAINER_LOG"):
-                shutil.copyfile(folder / "log", os.environ["VLLINT_TRAINER_LOG"])
+                printed = (folder / "log").read_text(errors="replace")
+                Path(os.environ["VLLINT_TRAINER_LOG"]).write_text(censored(printed))
 
 
 def _ending(status: int) -> str:
@@ -81,8 +96,8 @@ def _ending(status: int) -> str:
     return f"was killed by {name}" + " (out of memory?)" * (name == "SIGKILL")
 
 
-def _last_words(folder: Path) -> str:
+def _last_words(folder: Path, censored: Censor) -> str:
     with open(folder / "log", "rb") as log:
-        log.seek(max(log.seek(0, os.SEEK_END) - 2000, 0))
-        lines = log.read().decode(errors="replace").strip().splitlines()
+        log.seek(max(log.seek(0, os.SEEK_END) - 2**16, 0))
+        lines = censored(log.read().decode(errors="replace")).strip().splitlines()
     return f"; it last printed: {lines[-1].strip()[-300:]}" if lines else ""

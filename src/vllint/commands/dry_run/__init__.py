@@ -21,17 +21,23 @@ from vllint.findings import DraftFinding, Finding, Tally, Unchecked
 from vllint.plan import Plan
 from vllint.plan.job import Session, session_for
 from vllint.quirks import is_release
+from vllint.real.adapter import MACHINE_SETTINGS
 from vllint.real.request import Json, Request
 from vllint.rules import RULES
 from vllint.rules.linter import Linter, judged
 from vllint.runner.file_result import FileResult
 from vllint.runner.shard import Progress
 from vllint.runner.trainer_process import events_of, find_interpreter
+from vllint.secrecy import secrets_in
 from vllint.settings import Settings
+from vllint.trainers.config import TrainConfig, read_section
+from vllint.trainers.doubts import Gap
+from vllint.trainers.swift.config import ScriptConfig
 from vllint.wording import counted, location
 
 _RULES = ("dropped-row", "trainer-crash", "count-mismatch")
 _GIVEN_SETTINGS = (*MEDIA_SETTINGS, "max_length", "media_root", "resize", "train_on_responses_only", "audio_in_video")
+_STEPS = "gradient_accumulation_steps"
 _LEFT_OUT_SHOWN = 3
 _NOTHING_KEPT = "See why it drops them; the config may not fit the data."
 
@@ -66,6 +72,8 @@ class DryRun(Scan):
         self._found: list[tuple[int, int, Finding]] = []  # each after its file's index and its row
         self._runs: list[Json] = []  # one for each process
         self._notices: list[str] = []
+        self._has_refused = False
+        self._doubted: list[Pick] = []
         self._unchecked: Counter[tuple[str, str]] = Counter()
         for trait, number in (entry for file in self.files for entry in file.tally.traits.items()):
             if trait.startswith(NOT_RUN):
@@ -97,10 +105,10 @@ class DryRun(Scan):
             places = [location(one.file.source.path, one.number, one.line) for one in picks]
             name = picks[0].file.session.trainer.name
             dropped = 0
-            for event in events_of(request, asked.python, asked.timeout, name, places):
+            for event in events_of(request, asked.python, asked.timeout, name, places, self._secrets()):
                 on_event(event)
                 self._take(event, picks)
-                dropped += "dropped" in event
+                dropped += "dropped" in event and picks[event["row"]] not in self._doubted
             if dropped == len(picks):
                 message = f"{name} keeps no row of the sample, and raises if it has nothing to train on"
                 self._add(picks[0].file, DraftFinding(message, remedy=_NOTHING_KEPT, rule="trainer-crash"))
@@ -139,6 +147,37 @@ class DryRun(Scan):
         return super().notices + (self.own_notices if self._runs else [])
 
     @property
+    def unmodelled(self) -> list[str]:
+        """What the real trainer did not follow either."""
+        if self._has_refused or not self._runs:
+            return super().unmodelled
+        # A trainer's own reasons are about its template and its environment, which the real one had.
+        return [reason for reason in dict.fromkeys(self.plan.unmodelled) if not self._was_followed(reason)]
+
+    def _was_followed(self, reason: str) -> bool:
+        if not isinstance(reason, Gap):
+            return False
+        return all(
+            run["has_config"]
+            and reason.key not in run["overridden"]
+            and (reason.key in run["follows"] if reason.is_known else run["knows_options"])
+            for run in self._runs
+        )
+
+    def _followed_options(self) -> set[str]:
+        return {one.key for one in self.plan.unmodelled if isinstance(one, Gap) and self._was_followed(one)}
+
+    def _secrets(self) -> list[tuple[str, str]]:
+        train = self.plan.train
+        if train is None:
+            return []
+        return train.secrets if isinstance(train, ScriptConfig) else list(secrets_in(read_section(train.path).values))
+
+    def _config_of(self, session: Session) -> TrainConfig | None:
+        train = self.plan.train
+        return train if train and train.values["trainer"][0] == session.trainer.name else None
+
+    @property
     def unrecognised(self) -> list[str]:
         """The trainer may well take rows that vllint can't read."""
         return [f"{file.source.path} holds no rows" for file in self.files if not file.tally.rows]
@@ -152,11 +191,8 @@ class DryRun(Scan):
         return notices + [f"the scan found {counted(errors, 'error')}, which `vllint scan` lists"] * bool(errors)
 
     def _request(self, picks: list[Pick], asked: Asked) -> Request:
-        session, train = picks[0].file.session, self.plan.train
-        folder = tempfile.mkdtemp(dir=self.plan.scratch)
-        settings, trainer = session.settings, session.trainer
-        if train is not None and train.values["trainer"][0] != trainer.name:
-            train = None
+        session, folder = picks[0].file.session, os.path.abspath(tempfile.mkdtemp(dir=self.plan.scratch))
+        settings, trainer, train = session.settings, session.trainer, self._config_of(session)
         configured = {name: value for name, (value, _) in train.values.items()} if train else {}
         own = {
             name: value
@@ -164,9 +200,13 @@ class DryRun(Scan):
             if (value := getattr(settings, name) or None) != configured.get(name)
         }
         config = train.path if train else None
-        if train and train.script is not None:  # the script itself is never run
+        if isinstance(train, ScriptConfig):  # the script itself is never run
+            if root := own.get("media_root"):
+                own["media_root"] = os.path.abspath(root)
             with open(config := os.path.join(folder, "arguments.json"), "w", encoding="utf-8") as file_of_arguments:
-                json.dump(train.script, file_of_arguments)
+                # No row depends on it, and KTO does not start without.
+                stand_in = {_STEPS: 1} if _STEPS in train.unresolved else {}
+                json.dump(stand_in | (train.script or {}), file_of_arguments)
         options = trainer.own_options(own) | ({} if train else trainer.assumed_options())
         request = Request(
             str(trainer.adapter), os.path.abspath(str(session.model.folder)), session.model.family.name, folder, [], [],
@@ -178,18 +218,27 @@ class DryRun(Scan):
             file, rows = hand_over(list(of_file), listed.name if train and listed else None, index, folder)
             request.files.append(file)
             request.rows += rows
+        if isinstance(train, ScriptConfig):
+            request.folder, request.environment = train.paths["folder"], train.environment
+            for file in request.files if request.folder else ():
+                file.path, file.media_root = os.path.abspath(file.path), os.path.abspath(file.media_root)
         return request
 
     def _take(self, event: Json, picks: list[Pick]) -> None:
         session = picks[0].file.session
         if "started" in event:
-            self._runs.append(event["started"] | {"trainer": session.trainer.name, "rows": 0, "stepped_rows": 0})
+            about = {"trainer": session.trainer.name, "has_config": self._config_of(session) is not None}
+            self._runs.append(event["started"] | about | {"rows": 0, "stepped_rows": 0})
             self._note_version(session, event["started"]["transformers"])
         if "doing" in event or not self._runs:
             return
         run = self._runs[-1]
         who = f"{'transformers' if session.trainer.is_plain else run['trainer']} {run['version']}"
         if "refused" in event:
+            self._has_refused, train = True, self.plan.train
+            if isinstance(train, ScriptConfig) and set(train.unresolved) - {_STEPS, *MACHINE_SETTINGS}:
+                lacking = f"without {', '.join(train.unresolved)}, which vllint can't resolve"
+                raise VllintError(f"{who} does not start {lacking}: {event['refused']}")
             message, remedy = f"{who} refuses to start: {event['refused']}", "Correct the trainer's config."
             self._add(picks[0].file, DraftFinding(message, remedy=remedy, rule="trainer-crash"), is_of_config=True)
             self._unchecked.update({(rule, "the trainer does not start"): len(picks) for rule in _RULES})

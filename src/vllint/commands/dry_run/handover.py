@@ -138,7 +138,7 @@ def _media(ref: MediaRef | None, context: Context, folder: str) -> Any:
     if isinstance(value, list):
         return [_media(MediaRef("image", frame, ref.at), context, folder) for frame in value]
     if (path := local_path(value)) is not None:
-        return context.media.locate(path) or path
+        return os.path.abspath(context.media.locate(path) or path)
     if isinstance(value, str) and URL.match(value):
         return value
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
