@@ -56,6 +56,7 @@ def test_files_in_a_repository_are_read_at_one_commit(hub, scan):
         found = [(one["path"], one["rule"]) for one in report["findings"]]
         assert (report["summary"]["rows"], found) == (5, [("hf://datasets/org/set@v1/data/a.jsonl", "marker-count")])
     assert all(commit in path for _, path in hub.requests if "/resolve/" in path)
+    assert rows(scan("hf://datasets/org/set@v1/data", "--exclude", "**/set@v1/data/a.jsonl")) == 3
     assert rows(scan("hf://datasets/org/set/data/b.jsonl")) == 5
     absent = scan("hf://datasets/org/set/data/c.jsonl")
     assert (absent.status, absent.err.count("\n")) == (2, 1)
@@ -69,6 +70,11 @@ def test_workers_stream_what_the_plan_found(hub, scan):
 
 def test_what_training_has_cached_serves_offline(hub, run, scan):
     hub.push("org/set", {"train.jsonl": lines(2)})
-    assert run(program=("-c", "import datasets; datasets.load_dataset('org/set')")).status == 0
+    hub.push("org/two", {"en/train.jsonl": lines(1), "zh/train.jsonl": lines(3), "README.md": card(None)})
+    loads = "from datasets import load_dataset as load; load('org/set'); load('org/two', 'en'); load('org/two', 'zh')"
+    assert run(program=("-c", loads)).status == 0
     hub.requests.clear()
-    assert (rows(scan("org/set:train", HF_HUB_OFFLINE="1")), hub.requests) == (2, [])
+    assert (rows(scan("org/set:train", "org/two:zh", HF_HUB_OFFLINE="1")), hub.requests) == (5, [])
+    hub.fault = lambda _: 403
+    refused = scan("org/set")
+    assert rows(refused) == 2 and "cached copy of org/set" in refused.out

@@ -64,6 +64,7 @@ class Inputs:
         self._resolver, self._scratch = resolver, scratch
         self._from_trainer: dict[str, Any] | None = None  # its entry for the path that is being added
         self._seen: set[str] = set()
+        self._given_roots: dict[str, str] = {}  # of files on the Hub, by the URL of their commit
 
     @property
     def unread_shards(self) -> list[str]:
@@ -147,12 +148,18 @@ class Inputs:
             commit = files._replace(revision=hub.look_up(files).sha)
         except Exception as error:  # the Hub client passes on its HTTP library's own types
             raise hub.failure(files, error) from None
-        first, given = len(self.found), url.rstrip("/").removesuffix(files.path)
+        first = len(self.found)
+        self._given_roots[f"{commit.root_url}/"] = url.rstrip("/").removesuffix(files.path)
         is_many = self._add_url(f"{commit.root_url}/{files.path}")
         for index, one in enumerate(self.found[first:], first):
-            shown = given + one.source.path.removeprefix(f"{commit.root_url}/")
-            self.found[index] = one._replace(source=replace(one.source, path=shown))
+            self.found[index] = one._replace(source=replace(one.source, path=self._as_given(one.source.path)))
         return is_many
+
+    def _as_given(self, path: str) -> str:
+        for root, given in self._given_roots.items():
+            if path.startswith(root):
+                return given + path.removeprefix(root)
+        return path
 
     def _add_pattern(self, pattern: str) -> None:
         matches = folders.matches(pattern)
@@ -258,7 +265,7 @@ class Inputs:
         self.found.append(Input(open_file(path, settings.max_row_bytes, location), settings, "stdin", False))
 
     def _excludes(self, path: str) -> bool:
-        return not self._is_for_eval and self._resolver.excludes(path)
+        return not self._is_for_eval and self._resolver.excludes(self._as_given(path))
 
     def _is_new(self, path: str) -> bool:
         real = os.path.realpath(path)

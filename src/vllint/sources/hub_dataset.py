@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from vllint import hub
@@ -55,16 +56,17 @@ def open_repository(name: str, max_row_bytes: int) -> Repository:
     repository, revision = (reference.repository, reference.revision) if reference else (label, None)
     config, split = (parts[0] or None, parts[1]) if len(parts) > 1 else (None, parts[0] if parts else None)
     with _loading(label) as datasets:
-        builder = None
-        if config is None:
-            builder, configs = _default_of(datasets, repository, revision)
-            if len(parts) == 1 and split in configs:
-                builder, config, split = None, split, None
-            elif builder is None and len(parts) == 1 and len(configs) < 2:  # the cache lists no configs
-                config, split = split, None
-            elif builder is None:
-                raise VllintError(f"{label} has no default config: name one as {label}:CONFIG, of {_named(configs)}")
-        builder = builder or datasets.load_dataset_builder(repository, config, revision=revision)
+        load = partial(datasets.load_dataset_builder, repository, revision=revision)
+        try:
+            builder = load(config)
+        except ValueError:  # it has no default config, or its cached copies are of several
+            if len(parts) != 1:
+                _ask_for_config(label, config, datasets.get_dataset_config_names(repository, revision=revision))
+                raise
+            builder = load(config := parts[0])
+            split = None
+        if len(parts) == 1 and split in (builder.config.name, *builder.builder_configs):
+            builder, config, split = load(split), split, None
         found = builder.as_streaming_dataset()
     if split is not None and split not in found:
         raise VllintError(f"{label} has no split {split!r}; it has {', '.join(map(str, found))}")
@@ -75,7 +77,7 @@ def open_repository(name: str, max_row_bytes: int) -> Repository:
             f"{counted(len(others), 'other')} not scanned: {_named(others)}. Name one as {label}:CONFIG"
         )
     if builder.name == "cache" and not hub.is_offline():
-        notices.append(f"using the cached copy of {label} (the Hub can't be reached)")
+        notices.append(f"using the cached copy of {label} (the Hub can't be reached, or refuses)")
     prefix = f"{label}:{config}" if config else label
     chosen = [split] if split else list(found)
     return Repository(
@@ -83,16 +85,9 @@ def open_repository(name: str, max_row_bytes: int) -> Repository:
     )
 
 
-def _default_of(datasets: Any, repository: str, revision: str | None) -> tuple[Any, list[str]]:
-    """The builder of its default config, or None if it has none; and the names of all its configs."""
-    try:
-        builder = datasets.load_dataset_builder(repository, revision=revision)
-    except ValueError:
-        configs = list(datasets.get_dataset_config_names(repository, revision=revision))
-        if len(configs) < 2:
-            raise
-        return None, configs
-    return builder, [builder.config.name, *builder.builder_configs]
+def _ask_for_config(label: str, given: str | None, configs: list[str]) -> None:
+    if given is None and len(configs) > 1:
+        raise VllintError(f"{label} has no default config: name one as {label}:CONFIG, of {_named(configs)}")
 
 
 def _named(configs: list[str]) -> str:
