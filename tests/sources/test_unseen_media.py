@@ -78,6 +78,12 @@ def test_some_may_show_and_others_not(vllint, scan, tmp_path, trainer):
     assert_left_alone(vllint, scan, path, "--trainer", trainer, "--ignore", "no-rows")
 
 
+def test_a_caption_is_not_measured_as_if_it_had_no_picture(vllint, tmp_path):
+    path = shard(tmp_path / "a.tar", {"txt": b"A cat.", "jpgs": MEMBERS["jpgs"]})
+    (line,) = vllint("count", path, "-m", "qwen3-vl").lines
+    assert [(item["kind"], item["tokens"]) for item in line["media"]] == [("image", None)]
+
+
 def test_what_shows_is_still_checked(scan, tmp_path):
     hidden = {"jpgs": MEMBERS["jpgs"]}
     samples = [

@@ -2,6 +2,7 @@
 
 from vllint.findings import DraftFinding, Failure, Unchecked
 from vllint.measure.row import AnyRow, ChatRow
+from vllint.plan.unseen import UNSEEN
 from vllint.runner.shard import UNLOADED
 from vllint.trainers.base import Trainer
 
@@ -16,6 +17,8 @@ PAST_THE_LIMIT = 5  # on rows, so it was not looked at
 
 def fate_before_tokens(row: AnyRow | DraftFinding, trainer: Trainer) -> int:
     if isinstance(row, DraftFinding):
+        if row is UNSEEN:
+            return UNCOUNTED
         return PAST_THE_LIMIT if row is UNLOADED else FAILS
     if isinstance(row, ChatRow):
         branches = (row, row.other_branch) if row.other_branch else (row,)

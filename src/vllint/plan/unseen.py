@@ -2,36 +2,32 @@
 
 from typing import Any
 
-from vllint.dialects import read_sample
+from vllint.dialects import sample_or_finding
 from vllint.dialects.paths import local_path
-from vllint.dialects.sample import ChatSample, MediaRef, NotASampleError, Row, StoredSample, value_at, with_value
+from vllint.dialects.sample import ChatSample, MediaRef, Row, StoredSample, value_at, with_value
 from vllint.findings import DraftFinding, Failure
 from vllint.measure.row import AnyRow, Context
 from vllint.modalities import MODALITIES
 from vllint.modalities.base import Kind
+from vllint.sources.base import Opaque
 
 UNSEEN = DraftFinding("the row's content is in a file that vllint does not open")  # no fault, and so no finding
 _MAY_HOLD_MEDIA = "the row's media may be in a file that vllint does not open, such as a pickle"
-
-
-class UnopenedMember:
-    """Stands for an item. Like any object that is no file, it is reported as not checked."""
-
-
-_ITEM = UnopenedMember()
+_ITEM = Opaque("is taken to be in a file that vllint does not open")
 
 
 def with_unseen_media(row: Any, context: Context) -> Row | None:
     """With a stand-in for each item that it calls for and does not show. None if too little of it shows."""
     if not isinstance(row, dict):
         return None
-    try:
-        sample = read_sample(row)
-    except NotASampleError:  # it may count its pictures by number, or keep its turns in such a part
+    sample = sample_or_finding(row)
+    if isinstance(sample, DraftFinding):  # it may count its pictures by number, or keep its turns in such a part
         return None
     if isinstance(sample, StoredSample):
         filled = _without_absent_files(row, sample.refs, context)
         return filled and _with_items_for_grids(filled, sample)
+    if not sample.slots and not sample.refs and sample.rejected is None:
+        return _with_implied_image(row)
     branches = [sample, sample.rejected] if sample.rejected else [sample]
     filled = _without_absent_files(row, [ref for branch in branches for ref in branch.refs], context)
     return filled and _with_items_for_slots(filled, branches, context)
@@ -68,6 +64,13 @@ def _has_own_key(row: Row, ref: MediaRef) -> bool:
         return bool(isinstance(ref.value, list) or value_at(row, ref.at) in (ref.value, _ITEM))
     except (LookupError, TypeError):
         return False
+
+
+def _with_implied_image(row: Row) -> Row:
+    """A caption or a question has no marker: its dialect gives a place to whatever the row lists."""
+    pictured = _with_more(row, "image", 1)
+    sample = sample_or_finding(pictured)
+    return pictured if isinstance(sample, ChatSample) and not sample.spare else row
 
 
 def _with_items_for_slots(row: Row, branches: list[ChatSample], context: Context) -> Row:

@@ -10,7 +10,7 @@ from typing import Any
 from vllint.errors import VllintError
 from vllint.faults import is_machine_fault, machine_error
 from vllint.modalities import KINDS, MODALITIES
-from vllint.sources.base import Batch, Record, Shard, Source
+from vllint.sources.base import Batch, Opaque, Record, Shard, Source
 from vllint.wording import first_line
 
 _NAME = "<rows>"
@@ -178,8 +178,9 @@ def _outline(array: Any) -> Any:
     return np.broadcast_to(np.uint8(0), tuple(array.shape))
 
 
-class DecodedArray:
-    """A picture or a clip, whose axes only the program knows. Unlike an array, it can be asked whether it is there."""
+class DecodedArray(Opaque):
+    """A picture or a clip, whose axes only the program knows."""
 
     def __init__(self, array: Any) -> None:
+        super().__init__(f"is an object of type {type(array).__name__}")
         self.tolist = array.tolist  # a baseline tells rows apart by it
