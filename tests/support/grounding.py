@@ -28,7 +28,8 @@ def grounded_row(rng, is_wild):
         objects["image_id"] = [rng.randrange(-2, 3) for _ in range(rng.randrange(4))]
     if is_wild and rng.random() < 0.5:
         objects = rng.choice((
-            None, {}, [], [objects], json.dumps([objects]), "a cat", {"ref": ["cat"]}, {"bbox": boxes},
+            None, {}, [], [objects], json.dumps([objects]), json.dumps(objects), "a cat",
+            {"ref": ["cat"]}, {"bbox": boxes},
             objects | {"bbox": None}, objects | {"bbox": [1, 2, 3, 4]}, objects | {"bbox": [["1", "2", "3", "4"]]},
             objects | {"bbox": [[1, None]]}, objects | {"bbox": [[1, None, 3, 4]]}, objects | {"ref": "cat"},
             objects | {"ref": [7, None]}, objects | {"ref": 7}, objects | {"ref": None}, objects | {"image_id": 0},

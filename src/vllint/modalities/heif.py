@@ -30,10 +30,10 @@ def is_heif(head: bytes) -> bool:
 def read_heif(file: MediaFile) -> MediaInfo:
     with file.stream() as stream:
         top = {box.name: box for box in boxes(stream, 0, file.size) if box.name in (b"meta", b"mdat")}
-    if len(top) < 2 or any(box.stop > file.size for box in top.values()):
+    if b"mdat" not in top or any(box.stop > file.size for box in top.values()):
         raise DamageError("is cut short")
-    _, start, stop = top[b"meta"]
     try:
+        _, start, stop = top[b"meta"]
         meta = dict(_children(file.read(min(stop - start, _LARGEST_META), start)[4:]))
         pictures = _pictures(meta)
         width, height = _shown_size(_properties(meta[b"iprp"], min(pictures)))

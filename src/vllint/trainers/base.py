@@ -27,7 +27,7 @@ from vllint.trainers import sounds
 from vllint.trainers.config import Section, TrainConfig
 from vllint.trainers.prompt import Piece, chatml, split_at_answers, split_by_rendering
 from vllint.trainers.reading import Reading
-from vllint.trainers.video_readers import FAILURES, by_decord
+from vllint.trainers.video_readers import FAILURES, MAY_MISS, by_decord
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -42,7 +42,7 @@ _CONVERT = "Convert it to JPEG or PNG."
 _WAY_ROUND = "Convert it to JPEG or PNG, or open it with Pillow before it goes to the processor."
 _PILLOW_FAILURES = {
     "text": Failure("library", "has a compressed chunk past Pillow's limit of 1 MB", "Save it without its metadata."),
-    "heif": Failure("unreadable", "is HEIC, which Pillow can't read; convert it to JPEG or PNG"),
+    "heif": Failure("unreadable", "is HEIC, which Pillow can't read", _CONVERT),
 }
 _BAD_CHECKSUM = Failure("unreadable", "has a wrong checksum over its pixels")
 _NEEDS_LIBHEIF = Failure("skipped", "HEIC is not decoded here, and in training needs torchcodec and libheif")
@@ -335,10 +335,12 @@ class Trainer:
         """For a file with a flaw and no `load_failure`: why loading it rests on what is installed for training."""
         if info.flaw == "heif":
             return _NEEDS_LIBHEIF
+        if info.flaw == "seeking" and self.video_reader == "decord":
+            return MAY_MISS
         for reader, failures in FAILURES.items() if self.with_decord else ():
             if failure := failures.get(info.flaw):
                 reason = f"{failure.reason}, so it fails if {reader} is the reader that training takes"
-                return Failure("library", reason, f"{failure.remedy} {self.reader_variable} names the reader.")
+                return Failure("library", reason, f"Name the reader in {self.reader_variable}. {failure.remedy}")
         return None
 
     @property

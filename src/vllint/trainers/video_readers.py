@@ -8,12 +8,14 @@ from vllint.modalities.base import MediaInfo
 
 QWEN_VARIABLE = "FORCE_QWENVL_VIDEO_READER"
 _ENCODE = "Encode it again as H.264 in an mp4, or have torchcodec read it."
+_REMUX = "Remux it: ffmpeg -i IN -c copy OUT.mp4"
+MAY_MISS = Failure(
+    "library", "is MPEG-TS in which a seek misses its frame, and decord fails on some such files", _REMUX
+)
 # By the reader's name, and then by the video's flaw.
 FAILURES = {
     "torchcodec": {
-        "seeking": Failure(
-            "library", "is MPEG-TS in which torchcodec can't seek", "Remux it: ffmpeg -i IN -c copy OUT.mp4"
-        ),
+        "seeking": Failure("library", "is MPEG-TS in which torchcodec can't seek", _REMUX),
     },
     "decord": {
         "new codec": Failure("library", "is in AV1 or a later codec, which decord can't decode", _ENCODE),

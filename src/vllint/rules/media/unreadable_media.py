@@ -10,7 +10,7 @@ def check(item: Item, failure: Failure, row: AnyRow) -> Results:
     if failure.reason == CUT_BUT_LOADS:
         yield about(row, item, failure.reason)._replace(effect="corrupts")
     elif failure.cause == "unreadable":
-        yield about(row, item, failure.reason)
+        yield about(row, item, failure.reason)._replace(remedy=failure.remedy)
     yield from not_opened(item, "missing")
 
 
@@ -21,7 +21,7 @@ RULE = Rule(
     doc="""
     A JPEG, PNG, WebP, GIF, video or sound that was cut short is found from its structure, and so are HTML
     pages and Git LFS pointers. Bytes after the end of an image are harmless. Damage in the middle of a
-    file needs `--decode`.
+    file needs `--decode`. HEIC is reported wherever Pillow opens the picture, since no trainer registers pillow-heif.
     """,
     remedy="Fetch or export the file again.",
     failing=Example(chat_row(images=["half-of-448x512.jpg"]), given="the file is the first half of a JPEG"),

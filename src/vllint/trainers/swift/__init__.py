@@ -30,7 +30,7 @@ from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
 from vllint.trainers.swift.config import STRATEGIES as STRATEGIES
 from vllint.trainers.swift.config import read_config
-from vllint.trainers.swift.grounding import Grounding, has_float_boxes
+from vllint.trainers.swift.grounding import Grounding, options_from
 from vllint.trainers.swift.pieces import Writer
 from vllint.trainers.swift.registry import registry
 from vllint.trainers.swift.templates import (
@@ -180,9 +180,7 @@ class Swift(Trainer):
         rows = first_rows(sources)
         columns = (key for row in rows for key in view.names(row).values())
         stored = Columns(dict(settings.trainer_options)).relevant(columns)
-        more: Options = ("stored_columns", stored), ("is_csv", sources[0].form == "CSV")
-        if any(has_float_boxes(value) for row in rows for value in row.values()):
-            more += (("has_float_boxes", True),)
+        more = ("stored_columns", stored), ("is_csv", sources[0].form == "CSV"), *options_from(rows)
         return settings.changed(trainer_options=(*settings.trainer_options, *more))
 
     @cached_property

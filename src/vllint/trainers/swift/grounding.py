@@ -1,16 +1,19 @@
 """ms-swift's grounding: a row's `objects` fill its <ref-object> and <bbox> tags, in order."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from vllint.dialects.sample import KeyPath, Row
 from vllint.dialects.view import was_text
 from vllint.families.base import Prepared
-from vllint.trainers.base import Trainer
+from vllint.trainers.base import Options, Trainer
 from vllint.trainers.reading import Opened, Reading
 from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
+from vllint.trainers.swift.standard import ordered_box
 from vllint.trainers.swift.templates import Notation
 from vllint.wording import counted
 
@@ -32,6 +35,8 @@ class Grounding:
     def __init__(self, trainer: Trainer, columns: Columns, checks: Checks, notation: Notation) -> None:
         self._trainer, self._columns, self._checks, self._notation = trainer, columns, checks, notation
         self._is_scaled = (trainer.options.get("norm_bbox") or notation.norm) == "norm1000"
+        self._among_floats = "has_float_boxes" in trainer.options
+        self._among_objects = "has_objects" in trainer.options
 
     def attach(self, reading: Reading) -> None:
         """What is the same for all rows of a structure: the columns that its two branches take their objects from."""
@@ -49,21 +54,24 @@ class Grounding:
         self, own: str | None, other: str | None, row: Row, reading: Reading, text: str, items: Sequence[Opened],
         is_rejected: bool,
     ) -> None:  # fmt: skip
-        if own is not None and (fault := _refusal(row, own)):
+        objects = self._loaded(row, own)
+        if objects is not None and own and (fault := _refusal(objects, own)):
             self._checks.delete(reading, *fault, _FORM)
         if reading.stop:
             return
-        if (column := other if is_rejected else own) is None:
+        column = other if is_rejected else own
+        if column != own:
+            objects = self._loaded(row, column)
+        if column is None or objects is None:
             if "<" in text:
                 _note_spare_tags(reading, text, {}, ())
             return
-        objects = row[column]
-        if column != own and (fault := _refusal(row, column)):  # the loader does not look at these
+        if column != own and _refusal(objects, column):  # the loader does not look at these
             reading.unmodelled = "ms-swift's `rejected_objects` are counted only in their usual form"
             return
         boxes = [list(_plain(box)) for box in _plain(objects["bbox"])]
         if column == own:
-            boxes = list(map(_ordered, boxes))
+            boxes = list(map(ordered_box, boxes))
         images = [item for item in items if item.kind == "image"]
         pictures = [picture for item in images if (picture := self._picture(item))]
         if len(pictures) < len(images):  # the image's own fault is reported, and leaves the row without a length
@@ -77,14 +85,24 @@ class Grounding:
             reading.report("trainer-crash", "raises", message, (column, key), _FORM)
             return
         reading.fillings = {REF: refs, BOX: list(map(self._box, boxes))}
-        if not pictures and BOX in text and self._may_become_floats(boxes):
-            reading.unmodelled = "without an image, a box is written as `datasets` typed it, which other rows decide"
+        if not pictures and BOX in text and boxes and (self._among_floats or _has_float_boxes(objects)):
+            reading.unmodelled = "without an image, a box is written as `datasets` read it, which other rows decide"
         if any(marker in ref for ref in refs for marker in self._trainer.markers):
             reading.report("control-token", "corrupts", "a `ref` holds a media placeholder", (column, "ref"))
             reading.unmodelled = "a `ref` holds a media placeholder"
         _note_spare_tags(reading, text, reading.fillings, (column,))
         if not reading.sample.prompt_only and other is None and not is_rejected:  # else another answer may use them
             _note_spare_objects(reading, text, objects, column)
+
+    def _loaded(self, row: Row, column: str | None) -> Any:
+        """Where other rows hold objects, `datasets` takes text for JSON."""
+        if column is None:
+            return None
+        value = "" if row.get(column) is None or was_text(row, column) else row[column]  # None: a CSV's blank cell
+        if isinstance(value, str) and self._among_objects:
+            with suppress(ValueError, RecursionError):
+                return json.loads(value)
+        return value
 
     def _picture(self, item: Opened) -> _Picture | None:
         if item.info is None:
@@ -131,13 +149,16 @@ class Grounding:
         corners = ",".join(f"({x},{y})" for x, y in zip(box[::2], box[1::2], strict=True))
         return self._notation.box.format(corners=corners, numbers=box)
 
-    def _may_become_floats(self, boxes: list[list[Any]]) -> bool:
-        types = {type(value) for box in boxes for value in box}
-        return int in types and (float in types or bool(self._trainer.options.get("has_float_boxes")))
+
+def options_from(rows: list[Row]) -> Options:
+    """What a dataset's first rows tell of how `datasets` types the others' objects."""
+    objects = [value for row in rows for value in row.values() if isinstance(value, dict) and "bbox" in value]
+    found = {"has_objects": bool(objects), "has_float_boxes": any(map(_has_float_boxes, objects))}
+    return tuple(pair for pair in found.items() if pair[1])
 
 
-def has_float_boxes(objects: Any) -> bool:
-    boxes = _plain(objects.get("bbox")) if isinstance(objects, dict) else None
+def _has_float_boxes(objects: Row) -> bool:
+    boxes = _plain(objects["bbox"])
     listed = (box for box in map(_plain, boxes) if isinstance(box, list)) if isinstance(boxes, list) else ()
     return any(isinstance(value, float) for box in listed for value in box)
 
@@ -146,10 +167,9 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _refusal(row: Row, column: str) -> tuple[str, KeyPath] | None:
+def _refusal(objects: Any, column: str) -> tuple[str, KeyPath] | None:
     """Why the loader does not take a row's objects."""
-    objects = row.get(column)
-    if not isinstance(objects, dict) or was_text(row, column):
+    if not isinstance(objects, dict):
         return f"`{column}` is no object (text and lists are the forms of ms-swift 2)", (column,)
     if not isinstance(boxes := _plain(objects.get("bbox")), list):
         return f"`{column}` has no list `bbox`", (column, "bbox")
@@ -157,17 +177,10 @@ def _refusal(row: Row, column: str) -> tuple[str, KeyPath] | None:
         if not isinstance(box, list) or len(box) not in (2, 4):
             return f"box {index} is no list of 2 or 4 numbers", (column, "bbox", index)
         try:
-            _ordered(box)
+            ordered_box(box)
         except TypeError:
             return f"box {index} holds something other than numbers", (column, "bbox", index)
     return None
-
-
-def _ordered(box: list[Any]) -> list[Any]:
-    if len(box) == 2:
-        return box
-    (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
-    return [left, top, right, bottom]
 
 
 def _note_spare_tags(reading: Reading, text: str, fillings: Mapping[str, list[str]], at: KeyPath) -> None:

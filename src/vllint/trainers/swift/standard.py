@@ -123,7 +123,24 @@ def _of_columns(form: str, named: Row) -> list[Row]:
     return [{"role": role, "content": text} for role, text in said if text is not None]
 
 
+def ordered_box(box: list[Any]) -> list[Any]:
+    """The loader swaps corners that are the wrong way round, and the template does not."""
+    if len(box) == 2:
+        return box
+    (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
+    return [left, top, right, bottom]
+
+
+def _objects(stored: Row | str) -> Row | None:
+    if (objects := json.loads(stored) if isinstance(stored, str) else stored) is None:
+        return None
+    kept = {key: objects[key] for key in ("ref", "bbox", "bbox_type", "image_id") if key in objects}
+    return kept | {"bbox": list(map(ordered_box, objects["bbox"]))}
+
+
 def _listed(key: str, value: Any) -> Any:
+    if key == "objects":
+        return _objects(value)
     if key in IMAGE_KEYS:
         images = value if isinstance(value, list) else [value]
         return [{"bytes": None, "path": one} if isinstance(one, str) else one for one in images]

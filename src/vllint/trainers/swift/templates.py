@@ -147,8 +147,9 @@ def usual_template(model: Model) -> str | None:
 def candidates(model: Model, model_type: str | None, template: str | None) -> tuple[list[str], list[str]]:
     """The model types and the templates that it could take the model for. It starts only with one of each."""
     models, saved = registry()["models"], read_json(model.folder, "args.json") if model.folder else {}
-    cached = _IN_HUB_CACHE.search(model.name)
-    name = (cached[1] if cached else model.name.rstrip("/").rpartition("/")[2].replace("___", ".")).lower()
+    given = model.published_as or model.name
+    cached = _IN_HUB_CACHE.search(given)
+    name = (cached[1] if cached else given.rstrip("/").rpartition("/")[2].replace("___", ".")).lower()
     listed = next((key for key, one in models.items() if name in one["names"]), None)
     architectures = model.configs.model.get("architectures")
     first = architectures[0] if isinstance(architectures, list) and architectures else None
