@@ -20,6 +20,7 @@ from vllint.media.study import Student, read_whole
 from vllint.modalities import MODALITIES, image
 from vllint.modalities.base import HEAD, IN_MEMORY, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
 from vllint.settings import Settings
+from vllint.sources.base import Opaque
 from vllint.wording import quoted
 
 Probe = MediaInfo | Failure
@@ -71,6 +72,8 @@ class MediaLibrary:
         if kind == "image" and hasattr(value, "getexif"):
             info = image.read_pillow_image(value, IN_MEMORY, self.decodes)
             return self._student.of_picture(info, value) if self._student and isinstance(info, MediaInfo) else info
+        if isinstance(value, Opaque):
+            return Failure("skipped", f"the {kind} {value.reason}")
         unknown = Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")
         return MODALITIES[kind].read_object(value) or unknown
 
