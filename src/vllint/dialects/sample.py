@@ -113,6 +113,8 @@ class Turn:
 
 
 class ChatSample:
+    markers = MARKERS  # as its texts were split at them; a trainer may be told others
+
     def __init__(self, row: Row, dialect: str, turns: list[Turn], tools: list[Any] | None) -> None:
         self.row, self.dialect, self.turns, self.tools = row, dialect, turns, tools
         self.prompt_only = False  # an RL prompt, which has no answer by design
@@ -139,6 +141,7 @@ class ChatSample:
     def with_turns(self, turns: list[Turn], spare: list[MediaRef], tools: list[Any] | None) -> "ChatSample":
         other = ChatSample(self.row, self.dialect, turns, tools)
         other.prompt_only, other.rejected = self.prompt_only, self.rejected
+        other.markers = self.markers
         return other.settle(spare)
 
 
