@@ -1,7 +1,17 @@
+from vllint.wording import without_secrets
+
+
 class VllintError(Exception):
     """vllint could not do its job. The command line prints the message as one line and exits 2."""
 
     status = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+class NotAConfigError(VllintError):
+    """The file is sound, but is no config of a trainer that vllint reads."""
 
 
 class InterruptError(VllintError):

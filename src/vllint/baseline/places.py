@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import PurePath
 
 from vllint.commands.scan import Scan
+from vllint.wording import without_secrets
 
 MODEL = "<model>"
 
@@ -25,6 +26,8 @@ class Places:
 
     def _respelled(self, name: str) -> str:
         """This run's name for a file that was recorded by way of another link."""
+        if name.startswith("<"):
+            return f"<{without_secrets(name.strip('<>'))}>"
         return name if name in self._given else self._by_target.get(self._target(name), name)
 
     def _is_gone(self, name: str) -> bool:
@@ -32,7 +35,7 @@ class Places:
 
     def _name(self, path: str) -> str:
         if not os.path.isfile(path) and not os.path.isdir(path):  # a stream, a URL or a Hub id
-            return f"<{path.strip('<>')}>"
+            return f"<{without_secrets(path.strip('<>'))}>"
         # A link to the project is followed; a link from it to a disk or a cache, which differs by machine, is not.
         folder, name = os.path.split(os.path.abspath(path))
         forms = (os.path.relpath(os.path.join(one, name), self._folder) for one in (folder, os.path.realpath(folder)))

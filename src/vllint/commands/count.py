@@ -11,6 +11,7 @@ from vllint.measure.stored.pairing import is_valid_grid
 from vllint.plan.job import Session
 from vllint.runner.shard import ROWS, ShardResult, Step
 from vllint.sources.base import Record, Source
+from vllint.wording import without_secrets
 
 _ID_KEYS = ("id", "uid", "uuid", "sample_id", "__key__")
 
@@ -46,7 +47,8 @@ class Count(Measuring):
 
 
 def line_of(path: str, row: int | None, own_id: RowId, fields: dict[str, Any]) -> dict[str, Any]:
-    return {"path": path, "row": row, **({} if own_id is None else {"id": own_id}), **fields}
+    place = {"path": without_secrets(path), "row": row} | ({} if own_id is None else {"id": without_secrets(own_id)})
+    return place | (without_secrets(fields) if "error" in fields else fields)
 
 
 def id_of(record: Record) -> RowId:

@@ -23,6 +23,7 @@ from vllint.modalities.base import Kind
 from vllint.modalities.ffmpeg import open_container
 from vllint.runner.file_result import FileResult
 from vllint.storage import open_bytes
+from vllint.wording import without_secrets
 
 _THUMBNAILS, _EXCERPT, _MOST_SHAPES = 3, 240, 100
 _THUMBNAIL_SIDE = 112
@@ -119,7 +120,10 @@ def _sketch(thumbnails: list[Thumbnail], row: AnyRow) -> Sketch:
         segments, estimated = _chat_segments(row), True
         excerpt = "  ".join(
             f"{turn.role}: "
-            + "".join(part.text[:_EXCERPT] if isinstance(part, Text) else f"<{part.kind}>" for part in turn.parts[:20])
+            + "".join(
+                without_secrets(part.text)[:_EXCERPT] if isinstance(part, Text) else f"<{part.kind}>"
+                for part in turn.parts[:20]
+            )
             for turn in row.sample.turns[:6]
         )
     else:

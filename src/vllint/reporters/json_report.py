@@ -4,6 +4,7 @@ import json
 from typing import Any, TextIO
 
 from vllint.report import Report
+from vllint.wording import without_secrets
 
 SCHEMA = 1
 
@@ -17,4 +18,4 @@ def write(report: Report, out: TextIO) -> None:
 
 def _dumps(value: Any) -> str:
     """The same JSON, in which a CI runner sees no ##[command]."""
-    return json.dumps(value).replace("##", "#\\u0023")
+    return json.dumps(without_secrets(value)).replace("##", "#\\u0023")

@@ -4,7 +4,7 @@ import json
 from typing import TextIO
 
 from vllint.commands.verify import Verification
-from vllint.wording import counted, location, printable
+from vllint.wording import counted, location, printable, without_secrets
 
 
 def write_json(result: Verification, out: TextIO) -> None:
@@ -18,7 +18,7 @@ def write_json(result: Verification, out: TextIO) -> None:
         "transformers": result.transformers,
     }
     found = [disagreement._asdict() for disagreement in result.disagreements]
-    out.write(json.dumps({"schema": 1, "summary": summary, "disagreements": found}) + "\n")
+    out.write(json.dumps(without_secrets({"schema": 1, "summary": summary, "disagreements": found})) + "\n")
 
 
 def write_text(result: Verification, out: TextIO) -> None:

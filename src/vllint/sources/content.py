@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from vllint.sources.base import Record
+from vllint.wording import without_secrets
 
 _LABEL_SIZE = 60
+_START = 2**13  # of a broken row: enough to hold the whole of a URL that starts in its label
 _STRING = re.compile(r'"((?>[^"\\]|\\.)*+)"(:?)')
 _TELLING = re.compile(r"[ ./<\\]")  # no role, tag or digest has one of these
 
@@ -22,9 +24,15 @@ def content_of(record: Record) -> Content:
     if record.error is None:
         with suppress(RecursionError, TypeError, ValueError):  # too deep, or a program's row that is no JSON
             text = json.dumps(_plain(record.value), sort_keys=True, separators=(",", ":"))
-            return Content(_digest(text.encode()), _label(record.value, text)[:_LABEL_SIZE])
+            return Content(_digest(text.encode()), without_secrets(_label(record.value, text))[:_LABEL_SIZE])
     raw = record.raw.strip().replace(b"\r\n", b"\n")
-    return Content(_digest(raw), raw[:_LABEL_SIZE].decode(errors="replace") if record.line else "")
+    start = without_secrets(raw[:_START].decode(errors="replace")) if record.line else ""
+    return Content(_digest(raw), start[:_LABEL_SIZE])
+
+
+def content_of_text(text: str) -> Content:
+    text = without_secrets(text)  # a URL that is signed anew is still the same
+    return Content(_digest(text.encode(errors="replace")), text[:_LABEL_SIZE])
 
 
 def _plain(value: Any) -> Any:

@@ -13,6 +13,7 @@ from vllint.modalities.base import MediaInfo
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.base import Trainer
 from vllint.trainers.config import CACHE, TrainConfig
+from vllint.wording import without_secrets
 
 FILE = ".vllint-export.json"  # hidden, so that no loader takes it for data
 FORMAT = 1
@@ -27,7 +28,7 @@ _OTHER_OPTIONS = frozenset(
     ("entry", "formatting", "mapped", "ranking", "has_columns", "tags", "is_shuffled", "decoded_columns",
      "has_system_turns", "val_size", "preprocessing_num_workers", "preprocessing_batch_size", "stored_columns",
      "is_csv", "columns", "entry_columns", "turns", "eager", "splits", "strict", "model", "folder", "unmodelled",
-     "$MAX_PIXELS", CACHE, _OPTION)
+     "$MAX_PIXELS", "markers", CACHE, _OPTION)
 )  # fmt: skip
 _TEXT = "A cat's 12345 lives,  \n\n猫は नमस्ते ภาษาไทย é <think>\U0001f469\u200d\U0001f4bb</think>"
 _SIZES = ((20, 20), (640, 480), (3000, 2000), (9000, 9000))
@@ -67,7 +68,7 @@ class CacheRecord:
     def write(self, folder: str) -> None:
         content = {"format": FORMAT} | asdict(self) | {"inputs": [one._asdict() for one in self.inputs]}
         with open(os.path.join(folder, FILE), "w", encoding="ascii") as file:
-            json.dump(content, file, indent=2)
+            json.dump(without_secrets(content), file, indent=2)
 
 
 def exists_in(folder: str) -> bool:
@@ -191,4 +192,4 @@ def _unordered(value: Any) -> Any:
 
 
 def _as_stored(facts: dict[str, Any]) -> dict[str, Any]:
-    return dict(json.loads(json.dumps(facts, default=str)))
+    return without_secrets(dict(json.loads(json.dumps(facts, default=str))))
