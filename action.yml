@@ -2,8 +2,11 @@ name: vllint
 description: Find the rows that would crash or silently corrupt vision-language training.
 inputs:
   paths:
-    description: Datasets, folders or globs, separated by spaces or line ends. Quote a path that has a space.
-    default: .
+    description: Datasets, folders or globs, separated by spaces or line ends. Quote a path that has a space. By default, the datasets of the trainer's config, or else the whole checkout.
+    default: ""
+  train-config:
+    description: The trainer's config or script, which gives the model, the datasets and the limits.
+    default: ""
   model:
     description: A preset, a processor folder or a Hub id.
     default: ""
@@ -36,6 +39,7 @@ runs:
       # Inputs reach the script through the environment, and are split without a shell, so none can run as code.
       env:
         VLLINT_PATHS: ${{ inputs.paths }}
+        VLLINT_TRAIN_CONFIG: ${{ inputs.train-config }}
         VLLINT_MODEL: ${{ inputs.model }}
         VLLINT_MAX_LENGTH: ${{ inputs.max-length }}
         VLLINT_BASELINE: ${{ inputs.baseline }}
@@ -46,8 +50,10 @@ runs:
 
         named = {"--model": os.environ["VLLINT_MODEL"], "--max-length": os.environ["VLLINT_MAX_LENGTH"]}
         named["--baseline"] = os.environ.get("VLLINT_BASELINE")
+        named["--train-config"] = os.environ.get("VLLINT_TRAIN_CONFIG")
+        paths = shlex.split(os.environ["VLLINT_PATHS"])
         command = [sys.executable, "-P", "-m", "vllint"]
         command += ["scan", "--format", "github", *(f"{flag}={value}" for flag, value in named.items() if value)]
-        command += [*shlex.split(os.environ["VLLINT_ARGS"]), "--", *shlex.split(os.environ["VLLINT_PATHS"])]
+        command += [*shlex.split(os.environ["VLLINT_ARGS"]), *(["--", *paths] if paths else ["--project"])]
         os.execv(sys.executable, command)
         PYTHON

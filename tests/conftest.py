@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+import uuid
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -75,6 +76,12 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("VLLINT_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped under VLLINT_NO_SKIPS: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def own_state(tmp_path_factory, monkeypatch):
+    """What vllint remembers of one test's output must not reach another's, or the user's."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex))
 
 
 class Result(NamedTuple):

@@ -82,6 +82,9 @@ class DraftFinding(NamedTuple):
     setting_may_explain: bool = False  # so a setting-mismatch finding may replace it
     last_resort: bool = False  # dropped if another error explains the row
     effect: Effect | None = None
+    subject: str = ""  # of one that has no row: what tells it from others of its rule and field in the same file
+    lost_rows: int = 0  # of one that has no row: how many it keeps from training, if that can grow
+    needed_length: int = 0  # of a row that is too long: the least limit that keeps it whole
     # Set by the linter.
     rule: str = ""
     in_rejected: bool = False
@@ -133,6 +136,21 @@ class NotChecked(NamedTuple):
     reason: str
 
 
+class LostRow(NamedTuple):
+    """A row that the trainer drops, swaps for another, or cuts before its end token."""
+
+    how: Literal["dropped", "cut", "unknown"]
+    needed_length: int = 0  # if it is lost for its length
+
+
+class SetAside(NamedTuple):
+    """What a quarantine took."""
+
+    datasets: dict[str, dict[str, Any]]  # each with its `rows`, and the rows of each of its `rules`
+    long_rows: int  # those whose only fault is their length
+    max_length: int | None  # that would have kept them
+
+
 @dataclass
 class Tally:
     """Counts that add up across shards."""
@@ -140,6 +158,7 @@ class Tally:
     rows: int = 0
     samples: int = 0  # rows that some dialect recognised
     trained_rows: int = 0  # those that the trainer would really learn from
+    unsure_rows: int = 0  # those of them that some check for errors could not judge
     media_rows: int = 0  # those that have any item
     failing_rows: int = 0
     leaving_rows: int = 0  # those that --quarantine would move out
@@ -153,6 +172,9 @@ class Tally:
     unchecked: Counter[tuple[str, str]] = field(default_factory=Counter)
     unchecked_if_failed: Counter[tuple[str, str]] = field(default_factory=Counter)  # of those, in rows not trained on
     fates: Counter[tuple[Fate, str]] = field(default_factory=Counter)  # the rows that are not trained on, with a rule
+    lost: Counter[LostRow] = field(default_factory=Counter)
+    quietly_lost_rows: int = 0  # those of them that have no error
+    rows_set_aside: int = 0  # by a quarantine, as far as each row alone tells
     whole: Counter[Severity] = field(default_factory=Counter)  # findings that belong to no row
     unloaded_rows: int = 0  # past the trainer's limit on rows, so they were only parsed
     lengths: Counter[int] = field(default_factory=Counter)  # only when a report asks for them

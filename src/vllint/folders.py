@@ -2,6 +2,7 @@
 
 import fnmatch
 import glob
+import hashlib
 import os
 import stat
 from collections.abc import Iterator
@@ -80,3 +81,9 @@ def _mode(path: str) -> int:
         return retried(path, os.stat, path).st_mode
     except (OSError, ValueError):
         return 0
+
+
+def state_file(kind: str, key: str) -> str:
+    """Where vllint remembers something for this user, without touching the data's folders."""
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(home, "vllint", kind, hashlib.sha256(os.fsencode(key)).hexdigest()[:32])

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from vllint.baseline.known import Known
 from vllint.commands.scan import Scan
-from vllint.findings import Finding, NotChecked, Severity
+from vllint.findings import Finding, NotChecked, SetAside, Severity
 from vllint.plan.job import Session
+from vllint.storage import is_url
 from vllint.verdict import verdict_of
-from vllint.wording import counted
+from vllint.wording import counted, without_secrets
 from vllint.writing.next_step import NextStep
 
 _PASSED_OVER = "was passed over, but a loader of its folder would read it; scan it alone to see why, or `exclude` it"
@@ -33,6 +34,7 @@ class Report:
         if known is not None:
             self.findings, self.tally = known, known.without_known(self.tally)
         self.next_step: NextStep | None = None
+        self.set_aside: SetAside | None = None
         self.rows, self.errors, self.warnings = self.tally.rows, self.tally.count("error"), self.tally.count("warning")
         self.model, self.notices, self.unrecognised = scan.model, scan.notices, scan.unrecognised
         self.paths = [file.source.path for file in scan.files]
@@ -50,8 +52,15 @@ class Report:
         self.max_length = limits.pop() if len(limits) == 1 else None
 
     @property
+    def own_notices(self) -> list[str]:
+        """Those that are not listed as not checked too."""
+        reasons = {gap.reason for gap in self.gaps}
+        return [notice for notice in self.notices if notice not in reasons]
+
+    @property
     def not_checked(self) -> list[NotChecked]:
-        return self.gaps + self.unchecked_rows()
+        entries = self.gaps + self.unchecked_rows()
+        return [entry._replace(reason=without_secrets(entry.reason)) for entry in entries]
 
     def unchecked_rows(self, *, failed_too: bool = True) -> list[NotChecked]:
         counts = self.tally.unchecked if failed_too else self.tally.unchecked - self.tally.unchecked_if_failed
@@ -118,7 +127,8 @@ class Report:
             "warnings": self.warnings,
             "not_checked": [entry._asdict() for entry in self.not_checked],
             "passed": self.ok,
-            "trained_rows": tally.trained_rows,
+            "trained_rows": tally.trained_rows - tally.unsure_rows,
+            "unchecked_rows": tally.unsure_rows,
             "failing_rows": tally.failing_rows,
             "fixable_rows": tally.fixable_rows,
             "files": len(self.paths),
@@ -138,13 +148,15 @@ class Report:
         }
         if self.plan.origins:
             settings = [origin._asdict() for origin in self.plan.origins]
-            fields |= {"settings": settings, "absent_datasets": self.plan.absent}
+            fields |= {"settings": settings, "absent_datasets": self.plan.absent, "excluded": self.plan.excluded}
         fields |= self.known.summary if self.known else {"known": 0}
         if self.next_step:
             fields |= {"train_command": self.next_step.command, "train_arguments": list(self.next_step.arguments)}
         if self.fixing:
             fields |= {"fixed_rows": tally.fixed_rows, "quarantined_rows": tally.quarantined_rows}
-        return fields | ({"dry_run": self.dry_run} if self.dry_run else {})
+        if self.set_aside:
+            fields["quarantine"] = self.set_aside._asdict()
+        return without_secrets(fields | ({"dry_run": self.dry_run} if self.dry_run else {}))
 
     def errors_first(self) -> Iterator[Finding]:
         """For a format with a cap, so that warnings never crowd out an error."""
@@ -156,6 +168,8 @@ class Report:
         """The file that a finding is pinned to, from the working directory. A model's go on the first dataset."""
         is_file = finding.row is not None or finding.path in (*self.paths, self.plan.train and self.plan.train.path)
         path = finding.path if is_file else self.paths[0]
+        if is_url(path):
+            return without_secrets(path)
         relative = os.path.relpath(path)
         return (path if relative.startswith("..") else relative).replace(os.sep, "/")
 
@@ -163,7 +177,7 @@ class Report:
 def _gaps(scan: Scan, rows: int) -> list[NotChecked]:
     """The settings and the files that were not checked. How many rows such a file has is not known."""
     plan = scan.plan
-    unmodelled = () if scan.dry_run else scan.unmodelled  # the real trainer has followed them
+    unmodelled = scan.unmodelled
     return [
         *(NotChecked("invalid-config", rows, reason) for reason in unmodelled),
         *(NotChecked("invalid-config", 0, f"the dataset {absent}") for absent in plan.absent),

@@ -55,9 +55,13 @@ def verdict_of(scan: Scan, tally: Tally, gaps: int) -> Verdict:
         return verdict(
             "unknown", f"No verdict: vllint was never compared with {odd.name} for {odd.family.name}. {_ASK}"
         )
+    unsure = min(tally.unsure_rows, trained)
+    trained -= unsure
+    if unsure and not trained + corrupted:
+        return verdict("unknown", f"No verdict: {counted(unsure, 'row')} could not be checked in full.")
     parts = [f"train on {trained:,} of {counted(tally.rows - tally.quarantined_rows, 'row')}"]
     held_out = sum(
-        file.tally.trained_rows
+        file.tally.trained_rows - file.tally.unsure_rows
         for file, one in zip(scan.files, scan.plan.inputs, strict=True)
         if one.listed and not one.listed.is_training
     )
@@ -68,7 +72,8 @@ def verdict_of(scan: Scan, tally: Tally, gaps: int) -> Verdict:
         [f"leave {unloaded:,} unloaded"] if (unloaded := sum(one.tally.unloaded_rows for one in scan.files)) else []
     )
     listed = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
-    return verdict("trains", f"{who} would {listed}{', as far as was checked' if _is_partial(scan) else ''}.")
+    text = f"{who} would {listed}{', as far as was checked' if _is_partial(scan) else ''}."
+    return verdict("trains", text + f" {unsure:,} more could not be checked in full." * bool(unsure))
 
 
 def _fates(scan: Scan) -> tuple[dict[Fate, Counter[str]], Counter[str], int]:
@@ -101,7 +106,7 @@ def _fates(scan: Scan) -> tuple[dict[Fate, Counter[str]], Counter[str], int]:
 def _is_partial(scan: Scan) -> bool:
     """A rule that finds errors or dropped rows was turned off, or could not judge some row that is said to train."""
     decisive = {name for name, rule in RULES.items() if rule.severity == "error" and not rule.needs_trainer}
-    return any(
+    return bool(scan.plan.excluded) or any(
         not decisive <= file.session.rules.keys()
         or not (file.session.trainer.is_plain or "dropped-row" in file.session.rules)
         or file.session.model.guessed

@@ -119,8 +119,8 @@ def test_verl(fix, trained, here):
 def test_a_row_that_moves_up_under_max_samples_is_checked(fix, trained):
     llamafactory_project("model", dataset="a", eval_dataset=None, max_samples=2)
     write("data/a/train.jsonl", [GOOD, BAD, BAD, GOOD, BAD])
-    assert "train on 2 of 3 rows" in fix(*ASIDE).out and trained() == (1, 2)
-    assert read_jsonl(Path("fixed/train.jsonl")) == [GOOD, GOOD, BAD] and read_jsonl(Path("set-aside")) == [BAD] * 2
+    assert "train on 2 of 2 rows" in fix(*ASIDE).out and trained() == (1, 2)
+    assert read_jsonl(Path("fixed/train.jsonl")) == [GOOD, GOOD] and read_jsonl(Path("set-aside")) == [BAD] * 3
 
 
 @pytest.mark.parametrize("is_filled", [True, False])

@@ -42,6 +42,6 @@ def test_count_gives_every_row(limited):
     assert [line.get("error") for line in limited([GOOD] * 3, 1, command="count").lines] == [None] * 3
 
 
-def test_fix_keeps_them_but_checks_those_that_move_up(limited):
+def test_a_quarantine_takes_them_too(limited):
     result = limited([BAD, GOOD, BAD, GOOD, BAD], 2, "--in-place", "--quarantine", "out.jsonl", command="fix")
-    assert read_jsonl(Path("set.jsonl")) == [GOOD, GOOD, BAD] and result.status == 0
+    assert read_jsonl(Path("set.jsonl")) == [GOOD, GOOD] and result.status == 0

@@ -237,4 +237,4 @@ def test_fix_says_which_arguments_to_change(run):
     result = run(script, "--output", "fixed", "--quarantine", "aside", command="fix")
     assert result.json["summary"]["train_arguments"] == ["--dataset fixed/a.jsonl 'fixed/b.jsonl#5' org/name"]
     assert read_jsonl(Path("fixed/b.jsonl")) == [GOOD] and Path("train.sh").read_text() == script
-    assert sorted(os.listdir("fixed")) == ["a.jsonl", "b.jsonl"]
+    assert sorted(os.listdir("fixed")) == [".vllint-written.json", "a.jsonl", "b.jsonl"]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from vllint.errors import VllintError
 from vllint.findings import Severity
 from vllint.storage import is_url
-from vllint.wording import first_line
+from vllint.wording import first_line, without_secrets
 from vllint.writing.atomic import StagedFile, check_destination
 
 SCHEMA = 1
@@ -19,12 +19,13 @@ class Entry(NamedTuple):
     rule: str
     severity: Severity
     field: str
-    content: str  # the row's digest; empty for a finding that has no row
+    content: str  # the digest of the row, or of the subject of a finding that has no row; else empty
 
 
 class Baseline(NamedTuple):
     counts: Counter[Entry]
     labels: dict[str, str]  # by content
+    lost_rows: dict[Entry, int]  # of a finding about a dataset's losses
 
 
 def read(path: str) -> Baseline:
@@ -43,12 +44,15 @@ def read(path: str) -> Baseline:
         raise VllintError(f"{path} has schema {document['schema']}, and this vllint reads up to {SCHEMA}; upgrade it")
     if not isinstance(document.get("known"), list):
         raise VllintError(f"{path} is not a baseline: it has no list `known`")
-    baseline = Baseline(Counter(), {})
+    baseline = Baseline(Counter(), {}, {})
     for index, fields in enumerate(document["known"]):
         if not _is_entry(fields):
             raise VllintError(f"{path}: known[{index}] needs {', '.join(Entry._fields)} and a count above 0")
-        baseline.counts[Entry(*(fields[name] for name in Entry._fields))] += fields["count"]
-        baseline.labels[fields["content"]] = str(fields.get("label", ""))
+        entry = Entry(*(fields[name] for name in Entry._fields))
+        baseline.counts[entry] += fields["count"]
+        if type(lost := fields.get("lost_rows")) is int:
+            baseline.lost_rows[entry] = lost
+        baseline.labels[fields["content"]] = without_secrets(str(fields.get("label", "")))
     return baseline
 
 
@@ -68,7 +72,7 @@ def read_to_replace(path: str, protected: list[str]) -> Baseline:
         raise VllintError("--write-baseline needs a local file, since the paths in it start at its folder")
     check_destination("--write-baseline", path, protected)
     if not os.path.exists(path) or not os.path.getsize(path):
-        return Baseline(Counter(), {})
+        return Baseline(Counter(), {}, {})
     try:
         return read(path)
     except VllintError as error:
@@ -77,10 +81,12 @@ def read_to_replace(path: str, protected: list[str]) -> Baseline:
 
 def write(path: str, baseline: Baseline) -> None:
     """One entry a line, sorted, with nothing in it that changes when rows move."""
-    lines = (
-        json.dumps(entry._asdict() | {"count": count, "label": baseline.labels[entry.content]}, ensure_ascii=False)
-        for entry, count in sorted(baseline.counts.items())
-    )
+    lines = []
+    for entry, count in sorted(baseline.counts.items()):
+        fields = entry._asdict() | {"count": count, "label": baseline.labels[entry.content]}
+        if entry in baseline.lost_rows:
+            fields["lost_rows"] = baseline.lost_rows[entry]
+        lines.append(json.dumps(fields, ensure_ascii=False))
     text = f'{{"schema": {SCHEMA}, "known": [' + ",".join(f"\n  {line}" for line in lines) + "\n]}\n"
     with StagedFile(path) as staged:
         staged.file.write(text.encode(errors="backslashreplace"))

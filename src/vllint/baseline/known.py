@@ -1,5 +1,6 @@
 """Which findings of a scan the baseline knows. Each recorded finding excuses one, so a copy of a known row is new."""
 
+import math
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -16,16 +17,19 @@ from vllint.commands.scan import Scan, Sighting
 from vllint.findings import Finding, Severity, Tally
 from vllint.plan import Plan
 from vllint.runner.file_result import FileResult
-from vllint.sources.content import Content
+from vllint.sources.content import Content, content_of_text
 from vllint.wording import counted
+from vllint.writing.loaded_folders import check_outside_datasets
 
 _SLICE = re.compile(r"\[\d+:\d+\]")  # its numbers may count line ends
+_GROWTH = 1.1  # by which a known loss of rows may grow
 
 
 def load_baseline(plan: Plan) -> Baseline | None:
     """Before the scan, which may be long."""
     gate = plan.reporting
     if gate.write_baseline is not None:
+        check_outside_datasets(plan, "--write-baseline", [gate.write_baseline])
         return baseline_file.read_to_replace(gate.write_baseline, plan.files)
     return None if gate.baseline_path is None else baseline_file.read(gate.baseline_path)
 
@@ -50,6 +54,9 @@ class Known:
         self._unused: Counter[Entry] = Counter()
         for entry, count in baseline.counts.items():
             self._unused[entry._replace(path=self._places.respelled(entry.path))] += count
+        self._lost_rows = {
+            entry._replace(path=self._places.respelled(entry.path)): rows for entry, rows in baseline.lost_rows.items()
+        }
         self._is_known = self._match()
         unused = self._unused if scan.task.rewrites == "no" else {}  # what `fix` mends may still stand in its input
         self.stale = sum(count for entry, count in unused.items() if self._was_checked(entry))
@@ -66,10 +73,10 @@ class Known:
         new = compress(self._scan.sightings(), map(not_, self._is_known))
         for _, group in groupby(new, lambda one: (one.finding.path, one.finding.row, one.finding.line)):
             sightings = list(group)
-            if drafts := [one.draft for one in sightings if one.draft]:
+            if drafts := [one.draft for one in sightings if one.row]:
                 next(one.row for one in sightings if one.row)._replace(findings=drafts, rewrite=None).count_into(tally)
             for one in sightings:
-                if one.draft is None:
+                if one.row is None:
                     tally.note_whole(one.finding)
         tally.fixed_rows = total.fixed_rows
         return tally
@@ -90,15 +97,18 @@ class Known:
         """Today's findings, and the old entries for the files and rules that this run did not check."""
         counts = Counter({entry: count for entry, count in self._unused.items() if not self._was_checked(entry)})
         labels = dict(self._labels)
+        lost_rows = {entry: rows for entry, rows in self._lost_rows.items() if counts[entry]}
         for one in chain(self._scan.sightings(), self._scan.replaced()):
             counts[entry := self._entry(one)] += 1
-            labels[entry.content] = one.row.content.label if one.row else ""
-        return Baseline(+counts, labels)
+            labels[entry.content] = _content(one).label
+            if one.draft.lost_rows:
+                lost_rows[entry] = max(one.draft.lost_rows, lost_rows.get(entry, 0))
+        return Baseline(+counts, labels, lost_rows)
 
     def _match(self) -> bytearray:
         """For each finding, in order. Those still in their file go first, and then rows that changed files."""
         scan = self._scan
-        is_known = bytearray(self._take(self._entry(one)) for one in scan.sightings())
+        is_known = bytearray(map(self._take_in_place, scan.sightings()))
         hidden = [(one.finding.path, entry) for one in scan.replaced() if not self._take(entry := self._entry(one))]
         homes = defaultdict(list)
         for entry in filter(self._was_checked, +self._unused):
@@ -110,9 +120,19 @@ class Known:
         # A finding that stands for many rows is new if one of those is.
         grown = {path for path, entry in hidden if not take_moved(entry)}
         for index, one in enumerate(scan.sightings() if homes or grown else ()):
-            is_known[index] = is_known[index] or take_moved(self._entry(one))
+            if one.row or one.stands_for_rows:  # any other finding about a whole file excuses no other file
+                is_known[index] = is_known[index] or take_moved(self._entry(one))
             is_known[index] &= not (one.stands_for_rows and one.finding.path in grown)
         return is_known
+
+    def _take_in_place(self, one: Sighting) -> bool:
+        entry = self._entry(one)
+        if one.row is not None:
+            return self._take(entry)
+        # An entry that names no subject is about any.
+        recorded = entry if self._unused[entry] else entry._replace(content="")
+        has_grown = one.draft.lost_rows > _GROWTH * self._lost_rows.get(recorded, math.inf)
+        return (self._take(entry) or self._take(recorded)) and not has_grown
 
     def _take(self, entry: Entry) -> bool:
         """A known error excuses a warning too, but a warning that has become an error is new."""
@@ -123,7 +143,7 @@ class Known:
         return False
 
     def _entry(self, one: Sighting) -> Entry:
-        finding, content = one.finding, one.row.content if one.row else Content()
+        finding, content = one.finding, _content(one)
         field = _SLICE.sub("", finding.field or "").replace("\0", "")
         return Entry(self._places.name(finding.path), finding.rule, finding.severity, field, content.digest)
 
@@ -137,8 +157,14 @@ class Known:
         return self._places.is_gone(entry.path)
 
 
+def _content(one: Sighting) -> Content:
+    if one.row is not None:
+        return one.row.content
+    return content_of_text(one.draft.subject) if one.draft.subject else Content()
+
+
 def _travelling(entry: Entry) -> tuple[str, ...]:
-    """A row is known by its content in any file. A finding about a whole file follows only a file of its name."""
+    """A row is known by its content in any file. A finding that stands for rows follows only a file of its name."""
     return entry.rule, entry.field, entry.content or posixpath.basename(entry.path)
 
 

@@ -65,6 +65,12 @@ def find(row: ChatRow) -> Found:
     return Found(boxes, has_unmarked)
 
 
+def texts_with_numbers(row: Row) -> list[Any]:
+    """All in a row that could be converted."""
+    values = (value for column in row for _, value in _values(row[column], (column,)))
+    return [value for value in values if not isinstance(value, str) or may_hold_shapes(value)]
+
+
 def has_box_column(row: ChatRow) -> bool:
     """One such as `bbox`, which only the user's own code can read."""
     return any(row.value.get(key) is not None for key in KEYS)

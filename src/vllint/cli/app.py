@@ -36,12 +36,14 @@ from vllint.explain.causes import causes
 from vllint.explain.clues import read_clue
 from vllint.plan import planned
 from vllint.plan.job import session_for
+from vllint.plan.projects import scans_for
 from vllint.report import Report
 from vllint.reporters import explain_report, find_reporter, rule_docs, stats_report
 from vllint.rules import RULES, find_rule
 from vllint.runner import Run
 from vllint.settings import Flags, share
 from vllint.version import __version__
+from vllint.writing.atomic import check_destination
 
 app = typer.Typer(
     help="Find and repair the rows that would crash or silently corrupt vision-language training.",
@@ -73,16 +75,39 @@ def _root(
 
 @app.command()
 @with_gate
-def scan(flags: Flags, paths: Paths = None, output: Output = None) -> int:
+def scan(
+    flags: Flags,
+    paths: Paths = None,
+    output: Output = None,
+    project: Annotated[
+        bool, Option("--project", help="Scan the datasets of the trainer's config, or else the working directory.")
+    ] = False,
+) -> int:
     """Report the rows that would crash or silently corrupt training.
 
     Never writes to the data. Exits 0 with no errors, 1 with errors, and 2 if it could not do its job.
     """
-    with planned(paths or [], _with_format(flags, output)) as plan:
+    scans = scans_for(paths or [], _with_output(flags, output), whole_project=project)
+    if len(scans) == 1:
+        return _scan(*scans[0])
+    statuses = set()
+    for own_paths, own_flags in scans:
+        try:
+            statuses.add(_scan(own_paths, own_flags, is_one_of_many=True))
+        except VllintError as error:
+            say(f"error: {error}")
+            statuses.add(error.status)
+    return 1 if 1 in statuses else max(statuses)
+
+
+def _scan(paths: list[str], flags: Flags, *, is_one_of_many: bool = False) -> int:
+    with planned(paths, flags) as plan:
+        if is_one_of_many and plan.reporting.output:
+            raise VllintError("several projects can't share one --output; name one with --train-config")
         if any(all(RULES[name].needs_trainer for name in session_for(part.job).rules) for part in plan.parts):
             raise VllintError("only `vllint dry-run` reports the rules that are selected")
-        reporter, output = find_reporter(plan.reporting.format), output or plan.reporting.output
-        check_report_path("--output", output, [*plan.files, *filter(None, [plan.reporting.baseline_path])])
+        reporter, output = find_reporter(plan.reporting.format), plan.reporting.output
+        check_report_path("--output", output, plan)
         baseline = load_baseline(plan)
         is_page = plan.reporting.format == "html"
         run = execute(Scan, plan, LintAndProfile(with_lengths=True) if is_page else Lint())
@@ -143,7 +168,7 @@ def count(flags: Flags, paths: Paths = None, output: Output = None) -> int:
     faulty to be measured.
     """
     with planned(paths or [], flags) as plan:
-        check_report_path("--output", output, plan.files)
+        check_report_path("--output", output, plan)
         run = execute(Run, plan, Count())
         lacks_vocabulary = has_faults = False
         with output_to(output) as out:
@@ -185,7 +210,7 @@ def stats(
     if form not in _STATS_FORMS:
         raise VllintError(f"stats writes text, json or html, not {form!r}")
     with planned(paths or [], flags) as plan:
-        check_report_path("--output", output, plan.files)
+        check_report_path("--output", output, plan)
         if not plan.parts:
             raise VllintError("none of the files is a dataset")
         run = execute(Run, plan, Profiling())
@@ -240,7 +265,7 @@ def verify(
     with planned(paths or [], flags) as plan:
         if any(part.job.settings.no_media for part in plan.parts):
             raise VllintError("verify runs the processor on the media, so it can't go with --no-media")
-        check_report_path("--output", output, plan.files)
+        check_report_path("--output", output, plan)
         sample, total = draw(plan.parts, rows)
         if not sample:
             raise VllintError("there are no rows to compare")
@@ -280,10 +305,10 @@ def dry_run(
     if {"baseline", "write_baseline"} & flags.values.keys():
         raise VllintError("a baseline holds the findings of a scan, so dry-run can't go with one")
     asked = Asked(python or sys.executable, step, timeout)
-    with planned(paths or [], _with_format(flags, output)) as plan:
+    with planned(paths or [], _with_output(flags, output)) as plan:
         plan.reporting, quiet = replace(plan.reporting, max_error_rate=None), plan.reporting.quiet
-        reporter, output = find_reporter(plan.reporting.format), output or plan.reporting.output
-        check_report_path("--output", output, plan.files)
+        reporter, output = find_reporter(plan.reporting.format), plan.reporting.output
+        check_report_path("--output", output, plan)
         check_plan(plan, asked)
         run = execute(DryRun, plan, Survey())
         run.sample(rows)
@@ -320,10 +345,11 @@ def explain(
     if clue is None:
         raise VllintError("this is not an error that vllint knows; run `vllint scan` to check the data")
     found = None
-    check_report_path("--output", output, paths)
+    if output not in (None, "-"):
+        check_destination("--output", str(output), paths, streams_allowed=True)
     if (paths or "train_config" in flags.values) and any(cause.rules for cause in causes(clue)):
         with planned(paths, flags) as plan:
-            check_report_path("--output", output, plan.files)
+            check_report_path("--output", output, plan)
             found = Suspects(plan, clue, execute)
             if not found.rows and not found.others:
                 require_samples(found.last_run)
@@ -350,9 +376,10 @@ def rule(
     return 0
 
 
-def _with_format(flags: Flags, output: str | None) -> Flags:
+def _with_output(flags: Flags, output: str | None) -> Flags:
     form = _FORMATS.get(os.path.splitext(output or "")[1].lower())
-    return replace(flags, values={"format": form} | flags.values) if form else flags
+    implied = {"format": form, "output": output}
+    return replace(flags, values={name: value for name, value in implied.items() if value} | flags.values)
 
 
 def dispatch(arguments: list[str]) -> int:

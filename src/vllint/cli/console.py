@@ -4,7 +4,7 @@ import io
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO, TypeVar
 
@@ -16,6 +16,8 @@ from vllint.runner import Run
 from vllint.runner.shard import Progress, Task
 from vllint.wording import counted, printable
 from vllint.writing.atomic import StagedFile, check_destination
+from vllint.writing.loaded_folders import check_outside_datasets
+from vllint.writing.ownership import OutputFolder
 
 RunT = TypeVar("RunT", bound=Run)
 _PATIENCE = 1.0  # seconds before a progress bar is worth showing
@@ -36,7 +38,8 @@ def tail_of_stdin() -> str:
 
 
 @contextmanager
-def output_to(path: str | None) -> Iterator[TextIO]:
+def output_to(path: str | None, config: str | None = None) -> Iterator[TextIO]:
+    """`config` is the file that named the path, if the user did not."""
     if path is None or path == "-":
         try:
             yield sys.stdout
@@ -53,12 +56,18 @@ def output_to(path: str | None) -> Iterator[TextIO]:
             yield text
             text.detach()
             staged.seal()
+            folder = OutputFolder(os.path.dirname(path))
+            origins = {path: folder.origin("a report", config)} if config else {}
+            if origins:
+                folder.check(origins, {path: staged.temporary})
             staged.commit()
+            if origins:
+                folder.note(origins)
 
 
 def write_report(report: Report, reporter: Callable[[Report, TextIO], None], path: str | None) -> None:
     """Whoever sends the report to a file still sees how it came out."""
-    with output_to(path) as out:
+    with output_to(path, report.plan.resolver.config_of_output(path)) as out:
         reporter(report, out)
     if path not in (None, "-") and not report.reporting.quiet:
         if report.known:
@@ -120,9 +129,12 @@ def _bar() -> Any:
     return Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
 
 
-def check_report_path(option: str, path: str | None, protected: list[str]) -> None:
-    if path not in (None, "-"):
-        check_destination(option, str(path), protected, streams_allowed=True)
+def check_report_path(option: str, path: str | None, plan: Plan, others: Iterable[str | None] = ()) -> None:
+    """Before any work. `others` are files that the command needs, beside the plan's own."""
+    if path is not None and path != "-":
+        needed = [*plan.files, plan.reporting.baseline_path, *plan.config_files, *others]
+        check_destination(option, path, list(filter(None, needed)), streams_allowed=True)
+        check_outside_datasets(plan, option, [path])
 
 
 def execute(kind: Callable[[Plan, Any, Progress | None], RunT], plan: Plan, task: Task) -> RunT:

@@ -18,7 +18,7 @@ from vllint.cli.console import (
     write_report,
 )
 from vllint.commands import convert_boxes
-from vllint.commands.fix import note_what_is_left, scan_to_fix
+from vllint.commands.fix import as_trained, note_what_is_left, scan_to_fix
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
@@ -54,28 +54,36 @@ def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
         else:
             aside, most = asked.quarantine, asked.max_quarantine
             to = destinations.plan_destinations(plan, output, aside, most, whole_config=not paths)
-        check_report_path(
-            "--report", asked.report, [*(to.paths if to else plan.files), *filter(None, [gate.baseline_path])]
-        )
+        check_report_path("--report", asked.report, plan, to.paths if to else ())
         baseline = load_baseline(plan)
         if converts:
             convert_boxes.prepare(plan)
-        task = Lint("diff" if show_diff else "data", asked.unsafe, gate.format == "html", converts_boxes=converts)
-        run = scan_to_fix(plan, task, asked.quarantine is not None, partial(with_progress, Scan))
-        run.plan.notices += _about_eval_sets(run)
+        task = Lint(
+            "diff" if show_diff else "data",
+            asked.unsafe,
+            with_lengths=gate.format == "html",
+            converts_boxes=converts,
+            quarantines=asked.quarantine is not None,
+        )
+        whole = scan_to_fix(plan, task, partial(with_progress, Scan))
+        plan.notices += _about_eval_sets(whole)
         if converts:
-            run.plan.notices += convert_boxes.review(run)
+            plan.notices += convert_boxes.review(whole)
+        run = as_trained(plan, whole, partial(with_progress, Scan))
         say_notices(run)
         require_samples(run)  # nothing is written from a file that was not understood
         if to is None:
             with output_to(None) as out:
-                diff.write(run, out, on_terminal=out.isatty())
-        written = _write(run, to) if to else []
+                diff.write(whole, out, on_terminal=out.isatty())
+        written = _write(whole, to) if to else []
+        if to and converts:
+            convert_boxes.remember(whole)
         if to and to.project:  # it may have thousands of shards
             written = [str(output), *[str(asked.quarantine)] * run.quarantined]
             if to.project.config and run.total().quarantined_rows and not run.total().count("error"):
                 note_what_is_left(run, to.project.config, flags)
         report = Report(run, written, in_place=to is not None and to.in_place, known=apply_baseline(run, baseline))
+        report.set_aside = quarantine.summary(whole) if whole.quarantined else None
         project = to and to.project
         if project and not run.total().count("error"):  # whatever the gate or a baseline excuses
             report.next_step = project.next_step
@@ -111,11 +119,13 @@ def _write(run: Scan, to: Destinations) -> list[str]:
 
 
 def _about_eval_sets(run: Scan) -> list[str]:
-    files = (file for file in run.files if file.source.path in run.plan.eval.untouched)
-    is_due = run.task.converts_boxes
-    return [
-        f"{one.source.path} is an eval set, and is left as it is" for one in files if is_due or one.tally.flagged_rows
-    ]
+    converts, notices = run.task.converts_boxes, []
+    for file in run.files:
+        if file.source.path in run.plan.eval.untouched and file.tally.flagged_rows:
+            notices.append(f"{file.source.path} is an eval set, and is left as it is" + " but for its boxes" * converts)
+    for file in run.other_files if converts else ():
+        notices.append(f"the eval set {file.source.path} is no input, so its boxes are not converted")
+    return notices
 
 
 def _would_mend_errors(run: Scan) -> bool:

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vllint.boxes import converting
+from vllint.boxes import converting, history
 from vllint.boxes.frames import described, has_known_frame, source_frame
 from vllint.boxes.judging import Evidence, Seen, is_converted, seen
 from vllint.boxes.notation import NUMBER, shapes_in
@@ -15,12 +17,13 @@ from vllint.errors import VllintError
 from vllint.findings import DraftFinding
 from vllint.measure import measure, read
 from vllint.measure.pack import PackedRow, members_of
-from vllint.measure.row import AnyRow, ChatRow
+from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.plan import Plan
 from vllint.plan.job import session_for
 from vllint.rules import FRAME
 from vllint.rules.linter import Linter
 from vllint.rules.repairing import Attempt
+from vllint.runner.file_result import FileResult
 from vllint.sources import json_text
 from vllint.wording import counted, location
 
@@ -31,6 +34,7 @@ BOXES = "boxes"  # a spool: what each row held before it was converted
 _REMEDY = "Convert it yourself, or set it aside with --quarantine: it is still in the old frame."
 _MARKED = "has boxes"
 _MOST_PLACES = 5
+_MOST_MARKED = 256  # rows of a file
 _LEFT = {
     "unmarked": "numbers that look like a box or a point but follow no known key or tag",
     "column": "a column of boxes, which no model reads",
@@ -40,7 +44,20 @@ _LEFT = {
 _ESCAPE_OR_NUMBER = re.compile(rf"\\u[0-9a-fA-F]{{4}}|\\.|({NUMBER.pattern})".encode())
 
 
+class Note(NamedTuple):
+    """Of a row that has boxes, or something like them."""
+
+    boxes: list[Seen]  # before it was converted
+    traits: set[str]
+    marks: tuple[bytes, bytes] | None  # before and after, if it was changed; see history.py
+
+
 def prepare(plan: Plan) -> None:
+    if left_out := [*plan.unread, *plan.excluded]:
+        raise VllintError(
+            f"--boxes-from must convert every dataset of the config, or two frames would remain, and {left_out[0]} "
+            "is not read; name the files to convert as PATHs"
+        )
     for job, source, _ in plan.parts:
         session = session_for(job)
         context, settings = session.linter(source).context, job.settings
@@ -73,6 +90,7 @@ class RowConverter:
         self._source = source_frame(linter.context)
         self._seen: list[Seen] = []
         self._traits: set[str] = set()
+        self._marks: tuple[bytes, bytes] | None = None
 
     def __call__(self, before: Attempt) -> Attempt | DraftFinding | None:
         """Takes the row after any repairs. Gives why it is declined, or None if nothing changes."""
@@ -86,12 +104,18 @@ class RowConverter:
             return None
         value: Any = Pack(members) if type(row) is PackedRow else members[0]
         outcome = self._linter.lint(measure(read(value, self._context), self._context))
+        self._marks = self._mark([one.value for one in members_of(row)]), self._mark(members)
         return Attempt(value, outcome, [*before.notes, f"boxes converted from {self._source.name}"])
 
-    def take_note(self) -> tuple[list[Seen], set[str]] | None:
+    def take_note(self) -> Note | None:
         """Of the last row."""
-        note, self._seen, self._traits = (self._seen, self._traits), [], set()
-        return note if note[1] else None
+        note = Note(self._seen, self._traits, self._marks)
+        self._seen, self._traits, self._marks = [], set(), None
+        return note if note.traits else None
+
+    def _mark(self, members: list[Any]) -> bytes:
+        texts = sorted(repr(text) for member in members for text in converting.texts_with_numbers(member))
+        return history.mark_of("".join(texts), self._seen)
 
     def _converted(self, row: AnyRow) -> Row | DraftFinding:
         if not isinstance(row, ChatRow):
@@ -131,16 +155,23 @@ def with_old_escapes(old: bytes, new: bytes) -> bytes:
 def review(scan: "Scan") -> list[str]:
     """Refuses data that is converted already. Gives notices of what was left as it is."""
     traits: Counter[str] = Counter()
+    written = cache(history.written_by)
     whole, places = Evidence(), defaultdict[str, list[str]](list)
     for file in scan.files:
         evidence = Evidence()
-        for row, line, (boxes, own) in file.entries(BOXES):
+        for row, line, (boxes, own, _) in file.entries(BOXES):
             traits.update(own)
             for name in (name for name in own if traits[name] <= _MOST_PLACES):
                 places[name].append(location(file.source.path, row, line))
             for one in (evidence, whole) if boxes else ():
                 one.add(boxes)
         _refuse_converted(evidence, file.source.path, scan)
+        marks = [before for before, _ in _marks(file)]
+        if marks and 2 * len(written(_conversion(file.context)).intersection(marks)) > len(set(marks)):
+            raise VllintError(
+                f"nothing was written: the boxes in {file.source.path} are the result of this same conversion, "
+                "and converting twice would spoil them"
+            )
     _refuse_converted(whole, "these files", scan)
     notices = [
         f"left as they are, in {counted(traits[name], 'row')}: {what}; see {', '.join(places[name])}"
@@ -148,6 +179,23 @@ def review(scan: "Scan") -> list[str]:
         if traits[name]
     ]
     return notices + ["found no box or point to convert"] * (not traits[_MARKED])
+
+
+def remember(scan: "Scan") -> None:
+    """Once the result is written."""
+    marks = defaultdict[str, list[bytes]](list)
+    for file in scan.files:
+        marks[_conversion(file.context)] += (after for _, after in _marks(file))
+    for conversion, own in marks.items():
+        history.remember(conversion, own)
+
+
+def _marks(file: FileResult) -> list[tuple[bytes, bytes]]:
+    return list(islice((note.marks for _, _, note in file.entries(BOXES) if note.marks), _MOST_MARKED))
+
+
+def _conversion(context: Context) -> str:
+    return f"{source_frame(context).name} to {context.family.box_scale or 'resized'}"
 
 
 def _refuse_converted(evidence: Evidence, name: str, scan: "Scan") -> None:

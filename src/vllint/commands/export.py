@@ -144,7 +144,7 @@ def _leave_out_caches(plan: Plan) -> None:
             "name the datasets to make it from, in the config or as PATHs"
         )
     plan.inputs, plan.parts = [plan.inputs[place] for place in kept], [plan.parts[place] for place in kept]
-    plan.refusals = [one for one in plan.refusals if all(one != cache.refusal for cache in caches)]
+    plan.refusals = [one for one in plan.refusals if all(one.subject != cache.name for cache in caches)]
     config.datasets = [one for one in config.datasets if not one.is_cache]
 
 

@@ -1,29 +1,51 @@
-"""The scan behind `fix`. It is run again where its result moves rows under a limit, or retypes a column."""
+"""The scans behind `fix`. Repairs cover every row, even past the trainer's limit on rows."""
 
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count, groupby
+from itertools import groupby
 
 from vllint.commands.lint_rows import Lint
 from vllint.commands.scan import Scan
+from vllint.findings import Tally
 from vllint.plan import Plan, planned
 from vllint.plan.job import Part
 from vllint.settings import Flags
+from vllint.wording import counted
 
-_EXACT_ROUNDS = 6
+Runner = Callable[[Plan, Lint], Scan]
 
 
-def scan_to_fix(plan: Plan, task: Lint, quarantines: bool, run: Callable[[Plan, Lint], Scan]) -> Scan:
-    limits = [part.most_rows for part in plan.parts]
-    for number in count(1):
-        scan = run(plan, task)
-        parts = _moved_up(scan, limits, number < _EXACT_ROUNDS) if quarantines else plan.parts
+def scan_to_fix(plan: Plan, task: Lint, run: Runner) -> Scan:
+    """Of all rows. It is run again if it finds a column to retype."""
+    parts = [part._replace(most_rows=None) for part in plan.parts]
+    while True:
+        scan = run(_with_parts(plan, parts), task)
         as_text = {pair for file in scan.files for one in scan.conclusions(file) for pair in one.as_text}
-        if parts == plan.parts and as_text <= task.as_text:
-            break
+        if as_text <= task.as_text:
+            return scan
         task = replace(task, as_text=task.as_text | as_text)
-        plan = replace(plan, parts=parts, scratch=tempfile.mkdtemp(dir=plan.scratch))
+
+
+def as_trained(plan: Plan, whole: Scan, run: Runner) -> Scan:
+    """The scan to report: a row that the trainer never loads fails no run, and has no part in the verdict."""
+    parts = _limited(plan, whole)
+    if all(part.most_rows is None for part in parts):
+        return whole
+    scan = run(_with_parts(plan, parts), whole.task)
+    scan.quarantined = whole.quarantined
+    for file, all_rows in zip(scan.files, whole.files, strict=True):
+        file.tally.unloaded_rows -= (all_rows.tally.leaving_rows - file.tally.leaving_rows) * whole.quarantined
+    everywhere, loaded = whole.total(), scan.total()
+    scan.past_limit = Tally(
+        fixed_rows=everywhere.fixed_rows - loaded.fixed_rows,
+        quarantined_rows=everywhere.quarantined_rows - loaded.quarantined_rows,
+    )
+    if (left := everywhere.flagged_rows - loaded.flagged_rows) > 0:
+        rules = dict.fromkeys(rule for rule, _ in everywhere.findings - loaded.findings)
+        plan.notices.append(
+            f"past the trainer's limit on rows, findings remain in {counted(left, 'row')} ({', '.join(rules)})"
+        )
     return scan
 
 
@@ -38,17 +60,21 @@ def note_what_is_left(scan: Scan, config: str, flags: Flags) -> None:
                     scan.about_model.append(one.finding.placed(file.source.path))
 
 
-def _moved_up(scan: Scan, limits: list[int | None], is_exact: bool) -> list[Part]:
-    """For each row that is set aside, one from past the trainer's limit on rows takes its place, and is checked too."""
-    plan, parts = scan.plan, list(scan.plan.parts)
-    for _, group in groupby(range(len(parts)), lambda index: id(plan.inputs[index].listed)):
-        first, *others = indexes = list(group)
-        tallies = [scan.files[index].tally for index in indexes]
-        if not any(tally.unloaded_rows for tally in tallies):
-            continue
-        if is_exact and not others:
-            parts[first] = parts[first]._replace(most_rows=(limits[first] or 0) + tallies[0].leaving_rows)
-        else:  # the copies of a folder's files may be listed in another order, so any row may come first
-            for index in indexes:
-                parts[index] = parts[index]._replace(most_rows=None)
+def _with_parts(plan: Plan, parts: list[Part]) -> Plan:
+    return replace(plan, parts=parts, scratch=tempfile.mkdtemp(dir=plan.scratch))
+
+
+def _limited(plan: Plan, whole: Scan) -> list[Part]:
+    """For each row that is set aside, one from past the trainer's limit on rows takes its place."""
+    parts = []
+    datasets = groupby(zip(plan.inputs, plan.parts, whole.files, strict=True), lambda one: id(one[0].listed))
+    for _, group in datasets:
+        files = list(group)
+        is_reordered = len(files) > 1 and whole.quarantined  # the copies may be listed in another order
+        for _, part, file in files:
+            most = None if is_reordered else part.most_rows
+            for row, _, flagged in whole.rows(file) if most and whole.quarantined else ():
+                if most and row is not None and row < most and flagged.leaves:
+                    most += 1
+            parts.append(part._replace(most_rows=None if most is not None and most >= file.tally.rows else most))
     return parts

@@ -8,11 +8,12 @@ from vllint.commands import convert_boxes
 from vllint.commands.convert_boxes import BOXES, RowConverter
 from vllint.commands.count import id_of, total_length
 from vllint.dialects.paths import relative_paths
-from vllint.findings import DraftFinding, Fate, RowId, Tally, Unchecked
+from vllint.findings import DraftFinding, Fate, LostRow, RowId, Tally, Unchecked
 from vllint.loading.survey import Survey
 from vllint.loading.thinning import thinned
 from vllint.measure.row import AnyRow, StoredRow
 from vllint.plan.job import Session, is_stream
+from vllint.plan.unseen import UNSEEN, left_unchecked
 from vllint.rules.base import Observer, Partly
 from vllint.rules.linter import Outcome
 from vllint.rules.repairing import Attempt, Attempts, try_repairs
@@ -87,7 +88,8 @@ class Lint:
     with_content: bool = False
     as_text: frozenset[tuple[str, str]] = frozenset()  # see Conclusion.as_text
     converts_boxes: bool = False
-    spares_rows: bool = False  # none of them goes to a quarantine
+    spares_rows: bool = False  # none of them is repaired, or goes to a quarantine
+    quarantines: bool = False
     minds_row_limit: ClassVar[bool] = True
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
@@ -114,8 +116,9 @@ class Lint:
         return take
 
     def sparing(self) -> Self:
-        """For a file that `fix` must leave as it is."""
-        return replace(self, rewrites="no", unsafe=False, as_text=frozenset(), converts_boxes=False, spares_rows=True)
+        """For an eval set. `fix` leaves it as it is, but for its boxes, which must be in the training sets' frame."""
+        rewrites = self.rewrites if self.converts_boxes else "no"
+        return replace(self, rewrites=rewrites, unsafe=False, as_text=frozenset(), spares_rows=True, quarantines=False)
 
     def text_columns(self, source: Source) -> list[str]:
         return sorted(column for path, column in self.as_text if path == source.path)
@@ -146,6 +149,10 @@ class _Linting:
         if row is UNLOADED:
             self._result.tally.unloaded_rows += 1
             return {ROWS: self._counted(self._retyped(record, None))} if self._needs_text(record) else {}
+        if record.is_partial:
+            self._result.tally.unchecked.update(left_unchecked(row, self._linter.scanned))
+            if row is UNSEEN:
+                return {}
         outcome, tally = self._linter.lint(row), self._result.tally
         entries: dict[str, Any] = {}
         for name, observe in self._observers if outcome.row else ():
@@ -169,10 +176,13 @@ class _Linting:
                     entries[name] = note
             if self._keeps_places:
                 entries[PLACES] = self._task.flagged(record, [], {})
-        if outcome.is_trained:
+        if is_trained := outcome.is_trained:
             tally.trained_rows += 1
+            tally.unsure_rows += outcome.is_unsure
         elif record.start != NOWHERE or outcome.findings:
             self._count_untrained(outcome, entries)
+        if outcome.lost or ROWS in entries or not is_trained:
+            self._count_lost(outcome, entries.get(ROWS))
         for reason in outcome.unchecked:
             tally.unchecked[reason] += 1
         return entries
@@ -199,6 +209,21 @@ class _Linting:
         if ROWS in entries:
             entries[ROWS] = entries[ROWS]._replace(fate=fate)
 
+    def _count_lost(self, outcome: Outcome, flagged: FlaggedRow | None) -> None:
+        tally, lost = self._result.tally, outcome.lost
+        if flagged and flagged.leaves and self._task.quarantines:
+            tally.rows_set_aside += 1
+            return
+        if not outcome.is_trained and (outcome.row or outcome.findings):
+            fate, _ = self._linter.fate(outcome)
+            if fate == "stops":
+                return
+            if fate == "drops" and not (lost and lost.how == "dropped"):
+                lost = LostRow("dropped")
+        if lost:
+            tally.lost[lost] += 1
+            tally.quietly_lost_rows += lost.how != "unknown" and not (flagged and flagged.fails)
+
     def _doubts(self, outcome: Outcome) -> dict[str, Any]:
         rules, row = self._linter.rules, outcome.row
         repairs = {finding.rule: rules[finding.rule].repair for finding in outcome.findings}
@@ -213,6 +238,8 @@ class _Linting:
         chosen = attempts and (attempts.unsafe if self._task.unsafe and attempts.unsafe.row else attempts.safe)
         # One that is only promised must fit the file too.
         tried = chosen if chosen and chosen.row is not None else attempts and attempts.unsafe
+        if self._task.spares_rows:
+            chosen = None
         declined, is_converted = None, False
         if self._converter:
             converted = self._converter(chosen or Attempt(None, outcome))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -29,11 +29,11 @@ _ROW = itemgetter(0)
 
 
 class Sighting(NamedTuple):
-    """A finding, with what it was made of if it is on a row."""
+    """A finding, with what it was made of."""
 
     finding: Finding
-    row: FlaggedRow | None = None
-    draft: DraftFinding | None = None
+    row: FlaggedRow | None
+    draft: DraftFinding
     stands_for_rows: bool = False  # it replaces their findings
 
 
@@ -42,23 +42,26 @@ class Scan(Run):
         task = replace(task, with_content=plan.reporting.baseline_path is not None)
         super().__init__(plan, task, progress)
         self.task = task
-        self.quarantined = False  # rows were moved out, so their findings no longer stand
+        self.past_limit = Tally()  # what `fix` did to the rows that the trainer never loads
         self._conclusions: dict[FileResult, list[Conclusion]] = {file: [] for file in self.files}
         self._added: dict[FileResult, str] = {}  # a spool of the rows that dataset rules name
         self._doubts: dict[FileResult, list[_Doubted]] = {}
         self._run_dataset_rules()
+        # Rows are moved out, so their findings no longer stand.
+        self.quarantined = task.quarantines and any(file.tally.leaving_rows for file in self.files)
 
     def _work(self, task: Lint) -> list[tuple[Part, Task]]:
-        sets = self.plan.eval
-        spared = sets.untouched if task.rewrites != "no" else ()
-        inputs = [(part, task.sparing() if part.source.path in spared else task) for part in self.plan.parts]
-        return [*inputs, *((part, Lint()) for part in sets.others)]
+        inputs = [(part, self._task_for(part.source.path, task)) for part in self.plan.parts]
+        return [*inputs, *((part, Lint()) for part in self.plan.eval.others)]
+
+    def _task_for(self, path: str, task: Lint) -> Lint:
+        return task.sparing() if task.rewrites != "no" and path in self.plan.eval.untouched else task
 
     def __iter__(self) -> Iterator[Finding]:
         return (one.finding for one in self.sightings())
 
     def sightings(self) -> Iterator[Sighting]:
-        yield from map(Sighting, self.about_model)
+        yield from map(Sighting, self.about_model, repeat(None), self.about_setup)
         for file in self.files:
             yield from self._about_file(file)
             for row, line, flagged in self.rows(file):
@@ -128,6 +131,7 @@ class Scan(Run):
             )
             tally.findings.clear()
             tally.findings.update((finding.rule, finding.severity) for finding in self)
+        tally.add(self.past_limit)
         return tally
 
     def sound_leavers(self, file: FileResult) -> int:
@@ -196,8 +200,7 @@ class Scan(Run):
                 findings[:] = [finding for _, finding in group]
                 yield row
 
-        is_spared = self.task.rewrites != "no" and file.source.path in self.plan.eval.untouched
-        task = self.task.sparing() if is_spared else self.task
+        task = self._task_for(file.source.path, self.task)
         found: Iterator[PlacedRow] = (
             _picked(file.entries(PLACES), wanted())
             if is_stream(file.source) and next(file.entries(PLACES), None)
@@ -219,7 +222,7 @@ class Scan(Run):
 
     def _about_file(self, file: FileResult) -> list[Sighting]:
         wholes = (one for one in self._conclusions[file] if one.row is None)
-        return [Sighting(one.finding.placed(file.source.path), stands_for_rows=bool(one.replaces)) for one in wholes]
+        return [Sighting(one.finding.placed(file.source.path), None, one.finding, bool(one.replaces)) for one in wholes]
 
     def _noted(self, file: FileResult, found: Input | None, rule: str) -> NotedFile:
         """An eval set that is only compared with is no input."""
@@ -228,8 +231,11 @@ class Scan(Run):
         is_training = listed is not None and listed.is_training and self.plan.is_whole
         place = (found and found.dataset) or file.source.path, listed is not None, is_training
         is_eval = found is None or (sets.compared and file.source.path in sets.inputs)
+        feed = self.plan.train.feed if self.plan.train else None
         again = is_eval, file.measured, self.plan.scratch
-        return NotedFile(file.source, file.context, file.tally, sorted(file.oddities), notes, *place, kinds, *again)
+        return NotedFile(
+            file.source, file.context, file.tally, sorted(file.oddities), notes, *place, kinds, *again, feed
+        )
 
 
 def _unsafe(finding: DraftFinding, rule: str, remedy: str) -> DraftFinding:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import fields
 from functools import cache
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from vllint.config.project import Project, name_matches, path_matches, project_in, read_project
@@ -47,9 +48,20 @@ class Resolver:
     def origins(self, dataset: str | None) -> list[Origin]:
         return [Origin(name, *entry) for name, entry in self._layers(dataset, None).items()]
 
+    @property
+    def config(self) -> str | None:
+        """The vllint.toml or pyproject.toml of the whole run."""
+        return self._main.path if self._main else None
+
+    def config_of_output(self, path: str | None) -> str | None:
+        """The config file, if it is that and not the user who asks for a report at this path."""
+        return self.config if path == self.reporting.output and "output" not in self._flags else None
+
     def excludes(self, dataset: str) -> bool:
         project, baseline = self._project_of(dataset), self.reporting.baseline_path
         if baseline and same_file(baseline, dataset):
+            return True
+        if is_url(dataset) and name_matches(dataset, [*self._excluded, *(project.exclude if project else ())]):
             return True
         return path_matches(dataset, self._excluded, os.getcwd()) or bool(project and project.excludes(dataset))
 
@@ -61,7 +73,7 @@ class Resolver:
 
     def notices(self, datasets: list[str]) -> list[str]:
         projects = dict.fromkeys(filter(None, map(self._project_of, [None, *datasets])))
-        return [notice for project in projects for notice in project.idle_ignores(datasets)]
+        return [notice for project in projects for notice in (*project.notices, *project.idle_ignores(datasets))]
 
     def _layers(self, dataset: str | None, from_trainer: dict[str, Any] | None) -> _Layer:
         project = self._project_of(dataset)
@@ -114,4 +126,7 @@ class Resolver:
 
     def _find_above(self, folder: str) -> Project | None:
         parent = os.path.dirname(folder)
-        return project_in(folder) or (self._above(parent) if parent != folder else None)
+        if (project := project_in(folder)) is None:
+            return self._above(parent) if parent != folder else None
+        project.restrict(is_users_own=PurePath(os.getcwd()).is_relative_to(os.path.realpath(folder)))
+        return project

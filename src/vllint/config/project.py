@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
+from pathlib import PurePath
 from typing import Any
 
 from vllint.config.values import checked, rule_names
@@ -17,7 +18,7 @@ from vllint.settings import DATASET_OPTIONS, OPTIONS
 from vllint.storage import is_url
 from vllint.wording import first_line, quoted
 
-_NAMES = ("vllint.toml", ".vllint.toml", "pyproject.toml")
+CONFIG_NAMES = ("vllint.toml", ".vllint.toml", "pyproject.toml")
 _TABLES = ("overrides", "per_file_ignores", "exclude")
 _MOST_SEARCHED = 10_000
 
@@ -39,6 +40,24 @@ class Project:
         self.overrides += [([pattern], {"ignore": rule_names(pattern, rules)}) for pattern, rules in ignores.items()]
         self._ignored = list(ignores)
         self.folder = os.path.dirname(os.path.abspath(path))
+        self.notices: list[str] = []
+
+    def restrict(self, *, is_users_own: bool) -> None:
+        """For a file that vllint found by itself, which may have come with a download.
+
+        It is the user's own if it stands in the working directory or above it.
+        """
+        refused = [] if is_users_own else ["output", "allow_remote", "executor", "address"]
+        output = self.values.get("output")
+        if output and not PurePath(os.path.realpath(output)).is_relative_to(os.path.realpath(self.folder)):
+            refused.append("output")
+        for values in (self.values, *(changes for _, changes in self.overrides)):
+            for name in refused:
+                if values.pop(name, None) not in (None, False, "local"):
+                    reach = "outside its own folder" if is_users_own else "from outside the working directory"
+                    self.notices.append(
+                        f"{self.path} can't set {name.replace('_', '-')} {reach}; give the flag, or name it in --config"
+                    )
 
     def values_for(self, dataset: str) -> dict[str, Any]:
         """Later overrides win, and the rules that they ignore or add are summed."""
@@ -100,7 +119,7 @@ def _paths_under(top: str) -> Iterator[list[str]]:
 
 
 def project_in(folder: str) -> Project | None:
-    paths = (os.path.join(folder, name) for name in _NAMES)
+    paths = (os.path.join(folder, name) for name in CONFIG_NAMES)
     shortest = (min(path, os.path.relpath(path), key=len) for path in paths if os.path.isfile(path))
     return next(filter(None, map(read_project, shortest)), None)
 

@@ -13,10 +13,13 @@ from vllint.trainers.video_readers import reader_unknown
 from vllint.wording import counted
 
 # What is lost: placeholders or their delimiters, every trained token, only text, the whole row, or the training run.
-Loss = Literal["media", "answer", "text", "row", "run"]
+# The answer's end token may go with any of the first three.
+Loss = Literal["media", "answer", "text", "row", "run", "end token"]
 Losses = dict[Loss, str | Unchecked]  # each in words, or why it can't be ruled out
 
 KEEPS_PLACEHOLDERS = "keeps its placeholders, but cuts delimiters off its media"
+_CUTS_END_TOKEN = "cuts its end token"
+_LAST_END = 128  # a flag of this module's own, by which that token is followed through a cut
 _UNDECIDED = Unchecked("a preset has no vocabulary, and the row is near the limit; name a model folder or Hub id")
 
 
@@ -66,6 +69,8 @@ def _truncation(row: AnyRow) -> Truncation | None:
         who, losses = f"at the limit of {limit:,} {trainer.name}", _by_trainer(row, length, limit)
     else:
         who, losses = f"the limit of {limit:,}", _from_the_end(length, limit)
+        if _is_past(limit, length, is_chat=isinstance(row, ChatRow)):
+            losses["end token"] = _CUTS_END_TOKEN
     start = f"the row has {_amount(length.total)} tokens, and {who} "
     return Truncation(
         limit, length.total, {loss: start + what if isinstance(what, str) else what for loss, what in losses.items()}
@@ -102,8 +107,40 @@ def _from_the_end(length: Length, limit: int) -> Losses:
     return losses
 
 
+def _end_token(tokens: bytes) -> int:
+    """Where the last answer's end token stands, or below 0.
+
+    Outside ChatML it has no flag. It is then one of the answer's last two tokens, and this gives the first of those.
+    """
+    place = masked(tokens, ANSWER | TURN_END).rfind(ANSWER | TURN_END)
+    return place if place >= 0 else masked(tokens, ANSWER).rfind(ANSWER) - 1
+
+
+def _is_past(limit: int, length: Length, *, is_chat: bool) -> bool:
+    """Whether the end token surely is. A line end may follow it."""
+    if is_chat and length.sequences:
+        return _end_token(length.sequences[0]) >= limit
+    return length.total.low - 2 >= limit and (length.answer_start is not None or not is_chat)
+
+
+def _with_end_marked(tokens: bytes) -> bytes:
+    if (place := _end_token(tokens)) < 0:
+        return tokens
+    return tokens[:place] + bytes([tokens[place] | _LAST_END]) + tokens[place + 1 :]
+
+
 def _by_trainer(row: ChatRow, length: Length, limit: int) -> Losses:
-    results, exact = kept_sequences(row, length, limit), len(length.sequences) == 1
+    length = length._replace(sequences=tuple(map(_with_end_marked, length.sequences)))
+    results = kept_sequences(row, length, limit)
+    losses = _sure_losses(length, results, limit)
+    pairs = zip(length.sequences, results, strict=True)
+    if all(isinstance(kept, bytes) and count(kept, _LAST_END) < count(whole, _LAST_END) for whole, kept in pairs):
+        losses["end token"] = _CUTS_END_TOKEN
+    return losses
+
+
+def _sure_losses(length: Length, results: list[bytes | Failure], limit: int) -> Losses:
+    exact = len(length.sequences) == 1
     extremes = [_lost(whole, kept, limit, exact) for whole, kept in zip(length.sequences, results, strict=True)]
     # With no vocabulary, a loss is sure if it holds at every extreme. A refusal holds for any longer row.
     sure = {loss: what for loss, what in extremes[0].items() if all(loss in other for other in extremes)}

@@ -1,5 +1,6 @@
 """Before any row is linted: settle the settings, open the inputs, and give each its job."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,12 +11,12 @@ from typing import Any
 
 from vllint.config import Origin, Resolver
 from vllint.errors import VllintError
-from vllint.families.presets import DEFAULT
 from vllint.findings import DraftFinding
 from vllint.plan.eval_sets import EvalSets, eval_sets
 from vllint.plan.guess import with_guess
 from vllint.plan.inputs import Input, Inputs
 from vllint.plan.job import NOTHING_LEFT, Job, Part, is_stream, session_for
+from vllint.plan.model_files import ModelFinder
 from vllint.rules import chosen_rules
 from vllint.rules.linter import graded
 from vllint.settings import Flags, Reporting, Settings
@@ -47,6 +48,11 @@ class Plan:
     passed_over: int = 0
     unread_shards: list[str] = field(default_factory=list)  # passed over, though a loader would read them
 
+    def add_refusal(self, dataset: ConfiguredDataset) -> None:
+        """One that several datasets share is reported once."""
+        if dataset.refusal and all(one._replace(subject="") != dataset.refusal for one in self.refusals):
+            self.refusals.append(dataset.refusal._replace(subject=dataset.name))
+
     @property
     def about_config(self) -> list[DraftFinding]:
         if self.train is None or self.train.values["trainer"][0] != self.settings.trainer:
@@ -57,6 +63,14 @@ class Plan:
     @property
     def files(self) -> list[str]:
         return [file for part in (*self.parts, *self.eval.others) for file in part.source.files]
+
+    @property
+    def config_files(self) -> list[str]:
+        """The files that say which datasets are trained on, and how they are checked."""
+        found = [self.resolver.config, self.train and self.train.path]
+        if self.train and "dataset_dir" in self.train.paths:
+            found.append(os.path.join(self.train.paths["dataset_dir"], "dataset_info.json"))
+        return list(filter(None, found))
 
     @cached_property
     def eval(self) -> EvalSets:
@@ -82,7 +96,8 @@ def planned(
             _add_configured(resolver, inputs, plan)
         for path in paths:
             inputs.add(path, listed := _listed(resolver, path))
-            plan.refusals += [listed.refusal] if listed and listed.refusal else []
+            if listed:
+                plan.add_refusal(listed)
         plan.unmodelled += inputs.unmodelled
         if resolver.train is not None:
             plan.origins = [
@@ -93,12 +108,12 @@ def planned(
         plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
         if inputs.doubtful:
             plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
-        plan.notices += resolver.notices([one.source.path for one in inputs.found])
+        plan.notices += inputs.notices + resolver.notices([one.source.path for one in inputs.found])
         if flags.values.get("similar") and not any(map(_compares_media, {one.settings for one in inputs.found})):
             plan.notices.append("--similar does nothing without --eval or --extend-select quality")
         plan.passed_over, plan.unread_shards = inputs.passed_over.total(), inputs.unread_shards
         inputs.found[:] = _as_loaded(inputs.found)
-        plan.parts = _parts(inputs.found, model_name)
+        plan.parts = _parts(inputs.found, ModelFinder(resolver.train, scratch), model_name)
         try:
             yield plan
         finally:
@@ -117,8 +132,7 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
             plan.excluded.append(dataset.name)
             plan.notices.append(f"left out the dataset {dataset.name}, which is excluded")
             continue
-        if dataset.refusal and dataset.refusal not in plan.refusals:
-            plan.refusals.append(dataset.refusal)
+        plan.add_refusal(dataset)
         if dataset.path is None or dataset.absent:
             plan.absent.append(f"{dataset.name}: {dataset.absent}")
             plan.unread += [] if dataset.is_bundled else [dataset.name]
@@ -152,11 +166,11 @@ def _as_loaded(inputs: list[Input]) -> Iterator[Input]:
         yield from (one._replace(settings=settled[one.settings]) for one in files)
 
 
-def _parts(inputs: list[Input], model_name: str | None) -> list[Part]:
+def _parts(inputs: list[Input], models: ModelFinder, model_name: str | None) -> list[Part]:
     """Datasets with the same settings share a job, and so one loaded model."""
     jobs = {}
     for settings in dict.fromkeys(one.settings for one in inputs):
-        job = Job(settings, DEFAULT if settings.model is None else settings.model, model_name=model_name)
+        job = Job(settings, models.find(settings), model_name=model_name)
         jobs[settings] = with_guess(job, [one.source for one in inputs if one.settings == settings])
     return [Part(jobs[one.settings], one.source, most) for one, most in zip(inputs, _limits(inputs), strict=True)]
 

@@ -31,7 +31,8 @@ def write(report: Report, out: TextIO) -> None:
         shown = list(islice(report.errors_first(), _MOST_IN_SUMMARY))
         with open(path, "a", encoding="utf-8") as summary:
             summary.write(
-                _markdown(report, lines, shown) + "".join(f"\n{cut}\n" for cut in _left_out(report, len(shown)))
+                _markdown(report, [*report.own_notices, *lines], shown)
+                + "".join(f"\n{cut}\n" for cut in _left_out(report, len(shown)))
             )
 
 

@@ -19,7 +19,8 @@ def write(report: Report, out: TextIO) -> None:
     out.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="vllint" {counts}>\n')
     out.write(f' <testsuite name="vllint" {counts}>\n')
     out.writelines(f"  {text}\n" for _, text in cases)
-    out.write(f"  <system-out>{_text(report.verdict.text)}</system-out>\n")
+    said = "\n".join(map(_text, (*report.own_notices, report.verdict.text)))
+    out.write(f"  <system-out>{said}</system-out>\n")
     out.write(" </testsuite>\n</testsuites>\n")
 
 

@@ -36,7 +36,7 @@ def write(report: Report, out: TextIO) -> None:
     notes += [("warning", f"not checked: {gap.reason}") for gap in report.gaps]
     failures = [*report.unrecognised, *filter(None, [report.incomplete])]
     notes += [("error", why) for why in failures]
-    notes.append(("note", report.verdict.text))
+    notes += [("note", text) for text in (*report.own_notices, report.verdict.text)]
     notifications = [{"level": level, "message": _message(text)} for level, text in notes]
     counts = {"rows": report.rows, "errors": report.errors, "warnings": report.warnings, "omitted": omitted}
     run = {

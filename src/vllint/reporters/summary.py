@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from vllint.findings import SetAside
 from vllint.report import Report
 from vllint.wording import counted, location, printable
 
@@ -31,6 +32,8 @@ def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # n
         yield from map(printable, _what_was_run(report.dry_run))
     if report.fixing:
         yield _what_was_fixed(report)
+    if report.set_aside:
+        yield from map(printable, _what_was_set_aside(report.set_aside, report.reporting.show_all))
     yield from _tallies(report)
     if report.known:
         yield printable(report.known.sentence)
@@ -102,6 +105,19 @@ def _what_was_fixed(report: Report) -> str:
     if report.written:
         return f"Fixed {counted(tally.fixed_rows, 'row')}{moved}; wrote {printable(', '.join(report.written))}."
     return f"Would fix {counted(tally.fixed_rows, 'row')}." if tally.fixed_rows else "Nothing was changed."
+
+
+def _what_was_set_aside(aside: SetAside, show_all: bool) -> Iterator[str]:
+    yield "Quarantined:"
+    datasets = sorted(aside.datasets.items(), key=lambda item: -item[1]["rows"])
+    shown = datasets if show_all else datasets[:_MOST_LISTED]
+    for name, counts in shown:
+        rules = ", ".join(f"{rows:,} {rule}" for rule, rows in counts["rules"].items())
+        yield f"  {location(name, None, None)}: {counted(counts['rows'], 'row')} ({rules})"
+    if more := len(datasets) - len(shown):
+        yield f"  and {counted(more, 'more dataset')}"
+    if aside.max_length:
+        yield f"A length limit of {aside.max_length} would have kept {counted(aside.long_rows, 'long row')}."
 
 
 def totals(report: Report, style: Style = Style()) -> str:  # noqa: B008

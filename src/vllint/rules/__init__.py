@@ -29,6 +29,7 @@ _MODULES = (
     "length.over_length",
     "trainer.invalid_config",
     "trainer.no_rows",
+    "trainer.lost_rows",
     "trainer.unread_data",
     "trainer.template_mismatch",
     "trainer.dropped_row",

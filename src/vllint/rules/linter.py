@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import Any
 
 from vllint.dialects.packs import in_member
-from vllint.findings import DraftFinding, Fate, Unchecked
+from vllint.findings import DraftFinding, Fate, LostRow, Unchecked
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.truncation import truncation_of
@@ -14,6 +14,7 @@ from vllint.models.model import Model
 from vllint.rules.base import Results, Rule
 from vllint.rules.fate import fails_in_loader, row_fate
 
+Result = DraftFinding | Unchecked | LostRow
 _UNSOUND_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
 _OF_COUNTS = ("token-drift", "stale-grid", "media-geometry", "box-range")  # besides those about length
@@ -26,6 +27,12 @@ class Outcome:
     row: AnyRow | None  # None: not a sample
     findings: list[DraftFinding]
     unchecked: set[tuple[str, str]]  # rules, each with a reason
+    is_unsure: bool = False  # a rule that decides whether it trains could not judge it
+    lost: LostRow | None = None  # for its length
+
+    def note_unchecked(self, rule: Rule, why: Unchecked) -> None:
+        self.unchecked.add((rule.name, why.reason))
+        self.is_unsure |= rule.severity == "error" or rule.name == "dropped-row"
 
     @property
     def is_trained(self) -> bool:
@@ -62,7 +69,7 @@ class _Checks:
         self._length, self._row = of("length"), of("chat") + of("stored") + of("pack")
         self._structure = of("structure")
 
-    def run(self, row: Any) -> list[tuple[Rule, DraftFinding | Unchecked]]:
+    def run(self, row: Any) -> list[tuple[Rule, Result]]:
         # Plain loops: this runs for every row, and nearly always finds nothing.
         truncation = truncation_of(row) if self._length else None
         results = self._of_structure(row) if self._structure else []
@@ -85,7 +92,7 @@ class _Checks:
                 results.append((rule, result))
         return results
 
-    def _of_structure(self, row: ChatRow) -> list[tuple[Rule, DraftFinding | Unchecked]]:
+    def _of_structure(self, row: ChatRow) -> list[tuple[Rule, Result]]:
         structure = row.structure
         if structure.findings is None:
             structure.findings = shared, unshared = list[Any](), list[Any]()
@@ -142,16 +149,18 @@ class Linter:
             own = self._lint(member, self._member)
             whole.findings += [finding._replace(field=in_member(index, finding.field)) for finding in own.findings]
             whole.unchecked |= own.unchecked
+            whole.is_unsure |= own.is_unsure
         return whole
 
     def _lint(self, row: AnyRow, checks: _Checks) -> Outcome:
-        unchecked = checks.skipped.copy()
-        findings = self._findings(row, checks, unchecked)
+        outcome = Outcome(row, [], checks.skipped.copy())
+        findings = self._findings(row, checks, outcome)
         if row.other_branch is not None:
-            findings += _only_in_rejected(findings, self._findings(row.other_branch, checks, unchecked))
+            findings += _only_in_rejected(findings, self._findings(row.other_branch, checks, outcome))
         if len(findings) > 1 and any(not one.warning and not one.last_resort for one in findings):
             findings = [one for one in findings if not one.last_resort]
-        return Outcome(row, findings, unchecked)
+        outcome.findings = findings
+        return outcome
 
     def fate(self, outcome: Outcome) -> tuple[Fate, str]:
         """Of a row that is not trained on, with the rule behind it."""
@@ -164,13 +173,16 @@ class Linter:
         assert found is not None
         return found
 
-    def _findings(self, row: AnyRow, checks: _Checks, unchecked: set[tuple[str, str]]) -> list[DraftFinding]:
+    def _findings(self, row: AnyRow, checks: _Checks, outcome: Outcome) -> list[DraftFinding]:
+        """What is no finding goes straight into `outcome`."""
         findings = []
         for rule, result in checks.run(row):
-            if isinstance(result, Unchecked):
-                unchecked.add((rule.name, result.reason))
+            if isinstance(result, LostRow):
+                outcome.lost = max(result, outcome.lost or result, key=lambda one: one.needed_length)
+            elif isinstance(result, Unchecked):
+                outcome.note_unchecked(rule, result)
             elif self.context.uncounted and result.rests_on_model and rule.name in _OF_COUNTS:
-                unchecked.add((rule.name, self.context.uncounted.reason))
+                outcome.note_unchecked(rule, self.context.uncounted)
             else:
                 findings.append(judged(rule, result, self.context.model))
         if len(findings) > 1:

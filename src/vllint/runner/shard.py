@@ -15,6 +15,7 @@ from vllint.measure import Unopened, measure, media_of
 from vllint.measure.row import AnyRow, Context
 from vllint.media.read_ahead import ReadAhead
 from vllint.plan.job import Job, Session, session_for
+from vllint.plan.unseen import UNSEEN
 from vllint.sources.base import BATCH_ROWS, NOWHERE, BadSplitError, Batch, Oddity, Record, Shard, Source, reading
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
@@ -118,7 +119,7 @@ def _take(
         for name, entry in entries.items():
             kept[name].append((number, record.line, entry))
         tally.rows += number is not None
-        tally.samples += not isinstance(row, DraftFinding) or row is UNLOADED
+        tally.samples += not isinstance(row, DraftFinding) or row is UNLOADED or row is UNSEEN
     if survey and (notes := survey(records, rows, [entry for _, _, entry in kept.get(ROWS, ())])):
         numbers = dict(zip([record.start for record in records if record.start != NOWHERE], count(first)))
         kept[KINDS] = [(numbers[record.start], record.line, note) for record, note in notes]

@@ -81,10 +81,14 @@ def _used_files(dataset: ConfiguredDataset) -> set[str]:
 def matching_files(pattern: str, config_path: str) -> list[str]:
     if not glob.has_magic(pattern):
         return [path] if os.path.exists(path := located(pattern, config_path)) else []
+    return sorted(filter(os.path.isfile, glob.glob(located_pattern(pattern, config_path), recursive=True)))
+
+
+def located_pattern(pattern: str, config_path: str) -> str:
+    """As it reads from the working directory."""
     folder = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
     rest = pattern.removeprefix(folder).lstrip("/")
-    found = glob.glob(os.path.join(glob.escape(located(folder, config_path)) if folder else "", rest), recursive=True)
-    return sorted(filter(os.path.isfile, found))
+    return os.path.join(glob.escape(located(folder, config_path)) if folder else "", rest)
 
 
 def _kind_of(name: str) -> str:

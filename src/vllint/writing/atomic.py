@@ -26,7 +26,8 @@ _MEDIA_START = re.compile(
 class StagedFile(AbstractContextManager["StagedFile"]):
     """Written beside its destination under a hidden name, and removed unless it is committed."""
 
-    def __init__(self, path: str, *, like: str | None = None) -> None:
+    def __init__(self, path: str, *, like: str | None = None, origin: str = "") -> None:
+        self.origin = origin  # what it is made from; see OutputFolder
         self.name, self.path = path, os.path.realpath(path)  # through a link, not over it
         folder, name = os.path.split(self.path)
         self.temporary = os.path.join(folder, f".{name[:64]}.{uuid.uuid4().hex[:12]}.tmp")

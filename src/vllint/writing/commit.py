@@ -9,13 +9,20 @@ from vllint.wording import counted
 from vllint.writing.atomic import StagedFile
 from vllint.writing.claim import Claim
 from vllint.writing.destinations import Versions, version
+from vllint.writing.ownership import OutputFolder
 from vllint.writing.signals import held_signals
 
 _NAMED = 20  # files in a message
 
 
-def commit(claims: list[Claim], data: list[StagedFile], versions: Versions) -> None:
-    """A signal waits until all is in place. After a failure, the message says which files are."""
+def commit(claims: list[Claim], data: list[StagedFile], versions: Versions, folder: OutputFolder | None = None) -> None:
+    """`folder` is where vllint chose the files' names.
+
+    A signal waits until all is in place. After a failure, the message says which files are.
+    """
+    origins = {one.name: one.origin for one in data}
+    if folder is not None:
+        folder.check(origins, {one.name: one.temporary for one in data})
     inputs = {os.path.realpath(path): path for path in versions}
     aside: list[StagedFile] = []
 
@@ -37,6 +44,8 @@ def commit(claims: list[Claim], data: list[StagedFile], versions: Versions) -> N
             raise _stopped(error, claims, aside, data) from error
         for claim in claims:
             claim.release()
+        if folder is not None:
+            folder.note(origins)
     if signals:
         raise InterruptError(f"interrupted, but all was written first: {_listed([*data, *aside])}", signals[0])
 

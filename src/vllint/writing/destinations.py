@@ -13,6 +13,8 @@ from vllint.folders import exists
 from vllint.plan import Plan
 from vllint.writing import quarantine
 from vllint.writing.atomic import IN_PLACE, check_destination
+from vllint.writing.loaded_folders import check_outside_datasets, check_outside_inputs
+from vllint.writing.ownership import OutputFolder
 
 if TYPE_CHECKING:
     from vllint.writing.project import Project
@@ -30,6 +32,12 @@ class Destinations:
     quarantines: list[str]  # one for each input, or none; inputs may share one
     max_quarantine: float | None
     project: "Project | None" = None
+    folder: OutputFolder | None = None  # if vllint chooses the outputs' names in it
+
+    def origin(self, path: str) -> str:
+        """Of the output that is made from this file. A project's also depend on its config."""
+        inputs = dict.fromkeys([self.project.original, path] if self.project else [path])
+        return self.folder.origin("fix", *inputs) if self.folder else ""
 
     @property
     def paths(self) -> list[str]:
@@ -82,8 +90,15 @@ def plan_destinations(
             raise VllintError(f"--quarantine {path} would overwrite {other}")
         if aside in quarantines or os.path.isdir(os.path.dirname(path)):
             check_destination("--quarantine", path, read if os.path.exists(path) else [])
+    aside_files = [path for name in dict.fromkeys(quarantines) for path in quarantine.paths(name)]
+    check_outside_datasets(plan, "--quarantine", aside_files)
+    check_outside_inputs(plan, aside_files, output)
     versions = {file: version(file) for file in read}
-    return Destinations(outputs, output is None, versions, quarantines, max_quarantine, project)
+    folder = None
+    if output is not None:
+        check_outside_datasets(plan, "--output", outputs)
+        folder = OutputFolder(output, holds_record=project is not None) if project or outputs != [output] else None
+    return Destinations(outputs, output is None, versions, quarantines, max_quarantine, project, folder)
 
 
 def names_a_file(path: str) -> bool:

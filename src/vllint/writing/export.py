@@ -1,6 +1,8 @@
 """Write what `export` made of a scan, with its record, and put it in place last."""
 
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -11,12 +13,15 @@ from vllint.errors import VllintError
 from vllint.exporting.base import Written
 from vllint.exporting.listing import config_of, listing_of
 from vllint.plan import Plan
-from vllint.sources.saved_dataset import SPLITS
 from vllint.trainers import cache_record
 from vllint.trainers.base import Trainer
-from vllint.trainers.cache_record import CacheRecord, Fingerprint, UnreadableRecordError
+from vllint.trainers.cache_record import CacheRecord, Fingerprint
 from vllint.version import __version__
 from vllint.writing.folder import StagedFolder
+from vllint.writing.loaded_folders import check_outside_datasets
+from vllint.writing.ownership import RECORD, OutputFolder
+
+_DATASETS_CACHE = re.compile(r"cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +50,11 @@ class Export:
         self.task = prepare(plan, trainer_version)
         self._files = [file for one in plan.inputs if not one.source.is_local_only for file in one.source.files]
         self._files = [file for file in self._files if not storage.is_url(file)]
+        self._folder = OutputFolder(output)
+        named = [one.dataset or one.source.path for one in plan.inputs]
+        is_of_config = plan.train is not None and all(one.listed for one in plan.inputs)
+        inputs = [plan.train.path] if plan.train and is_of_config else sorted(set(named))
+        self._origin = self._folder.origin("export", *inputs)
         self._check_output()
         self._versions = list(map(_version, self._files))
 
@@ -60,6 +70,7 @@ class Export:
                 for file, before in zip(self._files, self._versions, strict=True):
                     if _version(file) != before:
                         raise VllintError(f"nothing was written: {file} changed while it was being exported")
+                self._folder.note(dict.fromkeys(_files_in(staged.temporary), self._origin), staged.temporary)
                 self._check_output()
                 staged.commit()
         except OSError as error:
@@ -91,7 +102,7 @@ class Export:
         return [f"Training must use these too: {', '.join(given)}."] * bool(given)
 
     def _check_output(self) -> None:
-        """Only an earlier export is ever replaced."""
+        """Only an untouched export of the same input is ever replaced."""
         output, plan = self._output, self._plan
         if not output or output == "-" or storage.is_url(output):
             raise VllintError("--output needs a local folder")
@@ -99,9 +110,7 @@ class Export:
         for needed in (*self._files, os.getcwd(), *([plan.train.path] if plan.train else [])):
             if PurePath(os.path.realpath(needed)).is_relative_to(real):
                 raise VllintError(f"--output {output} would replace {needed}; name a folder of its own")
-        for dataset in plan.train.datasets if plan.train else ():
-            if dataset.path and real.is_relative_to(os.path.realpath(dataset.path)):
-                raise VllintError(f"--output {output} lies in the dataset {dataset.path}, whose loader would read it")
+        check_outside_datasets(plan, "--output", [output])
         above = next(str(parent) for parent in real.parents if folders.exists(str(parent)))
         if not folders.is_folder(above) or not os.access(above, os.W_OK):
             raise VllintError(f"--output {output}: {above} is no folder that can be written to")
@@ -111,10 +120,10 @@ class Export:
             raise VllintError(f"--output {output} is a file")
         if os.path.ismount(real):
             raise VllintError(f"--output {output} is a mount point, which can't be replaced; name a folder in it")
-        if other := _foreign_file(output):
-            raise VllintError(
-                f"--output {output} holds {other}, which no export wrote; name a new folder, or remove this one"
-            )
+        files = list(_files_in(output))
+        if files and not cache_record.exists_in(output):
+            raise VllintError(f"--output {output} holds {files[0]}, which no export wrote; name a new folder")
+        self._folder.check(dict.fromkeys(files, self._origin), {})
 
     def _record(self, scan: Scan, written: Written, folder: str) -> CacheRecord:
         trainer, plan = scan.files[0].context.trainer, self._plan
@@ -157,16 +166,13 @@ def _version(path: str) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
-def _foreign_file(folder: str) -> str | None:
-    """What `datasets` adds within a split is its own cache, and goes with it."""
-    try:
-        outputs = cache_record.read(folder).outputs if cache_record.exists_in(folder) else None
-    except UnreadableRecordError:
-        outputs = None
+def _files_in(folder: str) -> Iterator[str]:
+    """But for what `datasets` caches beside a split, which is derived from it and goes with it."""
     for parent, inner, names in folders.walk(folder):
-        places = {name: os.path.relpath(os.path.join(parent, name), folder) for name in (*inner, *names)}
-        inner[:] = [name for name in inner if places[name] not in (outputs or ())]
-        for name in (*names, *(one for one in inner if os.path.islink(os.path.join(parent, one)))):
-            if outputs is None or not (places[name] in outputs or name in (cache_record.FILE, SPLITS)):
-                return places[name]
-    return None
+        paths = (os.path.join(parent, name) for name in (*inner, *names))
+        if link := next(filter(os.path.islink, paths), None):
+            raise VllintError(f"nothing was written: {link} is not vllint's own output; name another --output")
+        for name in names:
+            is_cache = "state.json" in names and _DATASETS_CACHE.fullmatch(name)
+            if not is_cache and (parent, name) != (folder, RECORD):
+                yield os.path.join(parent, name)

@@ -3,14 +3,16 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
 from vllint.commands.scan import Scan
 from vllint.errors import VllintError
+from vllint.findings import DraftFinding, SetAside
 from vllint.rules import RULES
 from vllint.runner.file_result import FileResult
-from vllint.wording import counted
+from vllint.wording import counted, without_secrets
 from vllint.writing.atomic import REASONS_SUFFIX
 
 DEFAULT_SHARE = 0.2
@@ -44,11 +46,35 @@ def check_allowed(scan: Scan, share: float | None) -> None:
 
 def causes(scan: Scan, file: FileResult) -> list[str]:
     """The rules for which the file's rows would go, the commonest first."""
-    rules: Counter[str] = Counter()
-    for flagged in (flagged for _, _, flagged in scan.rows(file) if flagged.leaves):
-        errors = [one.rule for one in flagged.standing if not one.warning]
-        rules.update(errors or [one.rule for one in flagged.standing if RULES[one.rule].sets_aside or one.declined])
-    return [rule for rule, _ in rules.most_common()]
+    return [rule for rule, _ in _rows_by_rule(scan, file).most_common()]
+
+
+def summary(scan: Scan) -> SetAside:
+    datasets: dict[str, Counter[str]] = {}
+    rows, long_rows, needed_length = Counter[str](), 0, 0
+    for one, file in zip(scan.plan.inputs, scan.files, strict=True):
+        if file.tally.leaving_rows:
+            name = one.listed.name if one.listed else file.source.path
+            rows[name] += file.tally.leaving_rows
+            datasets.setdefault(name, Counter()).update(_rows_by_rule(scan, file))
+            for reasons in _reasons(scan, file):
+                if reasons and all(reason.needed_length for reason in reasons):
+                    long_rows += 1
+                    needed_length = max(needed_length, *(reason.needed_length for reason in reasons))
+    by_dataset = {name: {"rows": rows[name], "rules": dict(rules.most_common())} for name, rules in datasets.items()}
+    return SetAside(by_dataset, long_rows, needed_length or None)
+
+
+def _rows_by_rule(scan: Scan, file: FileResult) -> Counter[str]:
+    return Counter(rule for reasons in _reasons(scan, file) for rule in dict.fromkeys(one.rule for one in reasons))
+
+
+def _reasons(scan: Scan, file: FileResult) -> Iterator[list[DraftFinding]]:
+    """For each row that goes, the findings that it goes for."""
+    for _, _, flagged in scan.rows(file):
+        if flagged.leaves:
+            errors = [one for one in flagged.standing if not one.warning]
+            yield errors or [one for one in flagged.standing if RULES[one.rule].sets_aside or one.declined]
 
 
 def check_free(quarantine: str) -> None:
@@ -68,4 +94,5 @@ def write_reasons(scan: Scan, files: list[FileResult], output: BinaryIO) -> None
                     for one in flagged.standing
                 ]
                 place = {"path": file.source.path, "row": row, "line": line}
-                output.write(json.dumps({"schema": REASONS_SCHEMA, **place, "findings": findings}).encode() + b"\n")
+                reason = without_secrets({"schema": REASONS_SCHEMA, **place, "findings": findings})
+                output.write(json.dumps(reason).encode() + b"\n")

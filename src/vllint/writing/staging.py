@@ -29,25 +29,25 @@ def write(scan: Scan, to: Destinations) -> list[str]:
     moving = {name: files for name, files in groups.items() if any(file.tally.leaving_rows for file in files)}
     try:
         with ExitStack() as stack:
-            staging = _Staging(stack)
-            staging.stage(scan, to, moving)
+            staging = _Staging(stack, to)
+            staging.stage(scan, moving)
             for claim in claims:
                 claim.staged = staging.aside.get(claim.name, [])
-            commit(claims, staging.data, to.versions)
+            commit(claims, staging.data, to.versions, to.folder)
     except OSError as error:
         raise VllintError(f"can't write the result: {error.strerror or error}; no file is half-written") from error
-    scan.quarantined = bool(moving)
     return [*staging.outputs, *(path for name in moving for path in quarantine.paths(name))]
 
 
 class _Staging:
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, to: Destinations) -> None:
         self.outputs: list[str] = []
-        self._stack = stack
+        self._stack, self._to = stack, to
         self.aside: dict[str, list[StagedFile]] = {}  # by quarantine: its rows, and their reasons
         self.data: list[StagedFile] = []
 
-    def stage(self, scan: Scan, to: Destinations, moving: dict[str, list[FileResult]]) -> None:
+    def stage(self, scan: Scan, moving: dict[str, list[FileResult]]) -> None:
+        to = self._to
         outputs = dict(zip(scan.files, to.outputs, strict=True))
         for name, files in moving.items():
             first = files[0].source
@@ -65,7 +65,7 @@ class _Staging:
         for path, target in to.project.links.items() if to.project else ():
             self._link(path, target)
         for path, (original, content) in to.project.documents.items() if to.project else ():
-            self.data.append(staged := self._open(path, original))
+            self.data.append(staged := self._open(path, original, to.origin(original)))
             staged.file.write(content)
             staged.seal()
             self.outputs.append(path)
@@ -76,7 +76,8 @@ class _Staging:
         def opener(name: str) -> BinaryIO:
             if opened:
                 opened[-1].seal()
-            opened.append(self._open(os.path.normpath(os.path.join(output, name)), source.files[0]))
+            path = os.path.normpath(os.path.join(output, name))
+            opened.append(self._open(path, source.files[0], self._to.origin(source.path)))
             return opened[-1].file
 
         source.rewrite(_changes(rows, take_out=sink is not None), opener, sink)
@@ -84,9 +85,9 @@ class _Staging:
         self.data += opened
         self.outputs.append(output)
 
-    def _open(self, path: str, like: str) -> StagedFile:
+    def _open(self, path: str, like: str, origin: str = "") -> StagedFile:
         self._make_folder(os.path.dirname(path))
-        return self._stack.enter_context(StagedFile(path, like=like))
+        return self._stack.enter_context(StagedFile(path, like=like, origin=origin))
 
     def _link(self, path: str, target: str) -> None:
         """It is taken back unless some file was committed."""

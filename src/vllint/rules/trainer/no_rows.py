@@ -15,11 +15,11 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     for file in files:
         datasets.setdefault(file.dataset, []).append(file)
     for name, shards in datasets.items():
-        rows = sum(number for shard in shards for (fate, _), number in shard.tally.fates.items() if fate == "drops")
-        # Where rows have errors of their own, those say why.
-        if rows and not any(shard.tally.trained_rows or shard.tally.failing_rows for shard in shards):
+        if rows := _all_dropped(shards):
             message = f"{shards[0].context.trainer.name} keeps nothing of {name}: it drops all {counted(rows, 'row')}"
-            yield Conclusion(shards[0], DraftFinding(message.replace("all 1 row", "its one row"), effect="drops"))
+            yield Conclusion(
+                shards[0], DraftFinding(message.replace("all 1 row", "its one row"), effect="drops", lost_rows=rows)
+            )
     training = [file for file in files if file.is_training]
     if training and (tries := training[0].context.trainer.most_tries):
         rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
@@ -27,13 +27,29 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
         # The product is the chance that all the draws for one failing row fail too.
         if tries <= lost < rows and lost * math.prod((lost - one) / (rows - one) for one in range(1, tries)) >= 1:
             message = f"{lost:,} of {rows:,} rows fail, so {tries} draws in a row are likely to, and the run then stops"
-            yield Conclusion(training[0], DraftFinding(message, effect="raises"))
+            yield Conclusion(training[0], DraftFinding(message, effect="raises", subject="draws", lost_rows=lost))
     if training and (block := training[0].context.trainer.block_length):
         tokens = sum(length for file in training for _, _, length in file.notes())
         if 0 < tokens < block and not any(file.tally.failing_rows for file in training):
             message = f"the rows have at most {tokens:,} tokens in all, too few to fill one block of {block:,}"
             remedy = "Turn packing off, or lower the length limit."
-            yield Conclusion(training[0], DraftFinding(message, remedy=remedy, effect="raises"))
+            yield Conclusion(training[0], DraftFinding(message, remedy=remedy, effect="raises", subject="blocks"))
+
+
+def reports(shards: list[NotedFile]) -> bool:
+    """Whether this rule is on for the dataset, and says that nothing is kept of it."""
+    settings = shards[0].context.settings
+    is_on = RULE.name not in settings.ignore and (
+        not settings.select or RULE.name in (*settings.select, *settings.extend_select)
+    )
+    return is_on and bool(_all_dropped(shards))
+
+
+def _all_dropped(shards: list[NotedFile]) -> int:
+    """The number of rows, if that is so. Where rows have errors of their own, those say why."""
+    if any(shard.tally.trained_rows or shard.tally.failing_rows for shard in shards):
+        return 0
+    return sum(number for shard in shards for (fate, _), number in shard.tally.fates.items() if fate == "drops")
 
 
 def observer(_: Source, context: Context) -> Observer | None:

@@ -10,6 +10,7 @@ from vllint.families.base import MEDIA_SETTINGS
 from vllint.plan import Plan
 from vllint.settings import flag
 from vllint.trainers.config import TrainConfig, read_section
+from vllint.writing.loaded_folders import check_outside_datasets
 from vllint.writing.next_step import NextStep
 from vllint.writing.project.config_text import edited
 from vllint.writing.project.layout import Layout, check_untouched
@@ -21,6 +22,7 @@ _LIMITS = ("trainer", "max_length", *MEDIA_SETTINGS, "resize", "columns")
 
 @dataclass(frozen=True)
 class Project:
+    original: str  # the config that it is made from
     outputs: list[str]  # one for each input
     documents: dict[str, tuple[str, bytes]]  # each after its original; the config is committed last
     links: dict[str, str]  # to the other files of a dataset's folder
@@ -32,6 +34,7 @@ class Project:
 def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str | None) -> Project:
     if os.path.exists(output) and not os.path.isdir(output):
         raise VllintError(f"--output {output} must be a folder for a project")
+    check_outside_datasets(plan, "--output", [output])
     sources, point = [one.source for one in plan.inputs], POINTERS[config.values["trainer"][0]]
 
     values = read_section(config.path).values if config.script is None else config.script
@@ -53,12 +56,14 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
     contents = to.documents | ({config.path: edited(config.path, to.changes)} if config.script is None else {})
     documents = {os.path.join(to.output, os.path.basename(path)): (path, text) for path, text in contents.items()}
     links = layout.companions()
-    layout.check(set(outputs), links, [output, *filter(None, [quarantine])])
+    layout.check(set(outputs), links, quarantine)
     unread = [*to.unused, *(path for path in named if layout.moved(path) is None)]
     check_untouched(unread, [*outputs, *documents, *filter(None, [quarantine])])
     step = NextStep(shlex.join(command)) if config.script is None else NextStep(config.path, _arguments(to))
     new_config = os.path.join(to.output, os.path.basename(config.path)) if config.script is None else None
-    return Project(outputs, documents, links, step, [*to.notices, *_differences(plan, outputs)], new_config)
+    return Project(
+        config.path, outputs, documents, links, step, [*to.notices, *_differences(plan, outputs)], new_config
+    )
 
 
 def _arguments(to: Pointing) -> tuple[str, ...]:
@@ -69,8 +74,15 @@ def _arguments(to: Pointing) -> tuple[str, ...]:
             lines += [f"export {at[1]}={shlex.quote(new)}" for at, new in to.changes.items() if at[0] == key]
         else:
             words = (to.changes.get(at, old) for at, old in to.strings(key))
-            lines.append(shlex.join([f"--{key}", *map(to.from_script_folder, words)]))
+            lines.append(" ".join([f"--{key}", *(_as_word(word, to) for word in words)]))
     return tuple(lines)
+
+
+def _as_word(word: str, to: Pointing) -> str:
+    """A variable that the script leaves unresolved must still be expanded."""
+    if "$" in word and any(one.name == word and one.path is None for one in to.config.datasets):
+        return f'"{word}"'
+    return shlex.quote(to.from_script_folder(word))
 
 
 def _differences(plan: Plan, outputs: list[str]) -> Iterator[str]:

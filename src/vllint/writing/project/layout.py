@@ -40,14 +40,11 @@ class Layout:
         files = (file for folder in self._folders for file in _files_in(folder))
         return {str(self.moved(file)): file for file in files if file not in own and file not in self._holding}
 
-    def check(self, written: set[str], links: dict[str, str], others: list[str]) -> None:
-        """A trainer loads all that a dataset's folder holds. `others` are the paths of the output and quarantine."""
+    def check(self, written: set[str], links: dict[str, str], quarantine: str | None) -> None:
+        """A trainer loads all that a dataset's new folder holds."""
         for folder in self._folders:
-            for path in others:
-                if _is_within(path, folder):
-                    raise VllintError(f"{path} is inside the dataset {os.path.relpath(folder)}; name another place")
             place = self._places[folder]
-            for path in others[1:] if place != self._output else ():
+            for path in [quarantine] if quarantine and place != self._output else ():
                 if _is_within(path, place):
                     raise VllintError(f"the rows in {path} would be trained on as part of {place}; name another place")
             for file in _files_in(place) if place != self._output else ():

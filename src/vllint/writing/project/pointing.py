@@ -47,7 +47,7 @@ class Pointing:
             is_item = isinstance(value, list) and isinstance(key, int)
             value = value[key] if is_item else value.get(key) if isinstance(value, Mapping) else None
         if isinstance(value, str):
-            yield at, value
+            yield at, value.replace("\0", "")  # which marks what a script leaves unresolved
         for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
             yield from self.strings(*at, key)
 

@@ -1,0 +1,71 @@
+from collections import Counter
+from collections.abc import Iterator
+
+from vllint.findings import DraftFinding, LostRow, Unchecked
+from vllint.measure.row import AnyRow
+from vllint.measure.truncation import Truncation
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule
+from vllint.rules.examples import chat_row
+from vllint.rules.trainer import no_rows
+from vllint.wording import counted
+
+_HOW = {"dropped": "dropped or swapped for another", "cut": "cut before the end token"}
+_UNKNOWN = "it is not known whether they fit the limit"
+
+
+def check_length(truncation: Truncation, row: AnyRow) -> Results:
+    needed = truncation.total.high + row.context.trainer.reserved_tokens
+    if isinstance(truncation.losses.get("row"), str):
+        yield LostRow("dropped", needed)
+    elif isinstance(truncation.losses.get("end token"), str):
+        yield LostRow("cut", needed)
+    elif any(isinstance(loss, Unchecked) for loss in truncation.losses.values()):
+        yield LostRow("unknown")
+
+
+def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+    datasets: dict[str, list[NotedFile]] = {}
+    for file in files:
+        datasets.setdefault(file.dataset, []).append(file)
+    for name, shards in datasets.items():
+        context, tallies = shards[0].context, [shard.tally for shard in shards]
+        rows = sum(tally.rows - tally.unloaded_rows - tally.rows_set_aside for tally in tallies)
+        lost, needed = Counter[str](), 0
+        for one, number in (pair for tally in tallies for pair in tally.lost.items()):
+            lost[one.how] += number
+            needed = max(needed, one.needed_length)
+        unknown, allowed = lost.pop("unknown", 0), int(context.settings.max_lost * rows + 1e-9)
+        if lost.total() <= allowed:
+            if lost.total() + unknown > allowed:
+                tallies[0].unchecked[RULE.name, _UNKNOWN] += unknown
+            continue
+        # Where each of the rows has an error of its own, or `no-rows` has one for them all, that says why.
+        if not any(tally.quietly_lost_rows for tally in tallies) or no_rows.reports(shards):
+            continue
+        ways = ", ".join(f"{number:,} {_HOW[how]}" for how, number in lost.most_common())
+        message = f"training loses {lost.total():,} of the {counted(rows, 'row')} of {name}: {ways}"
+        if needed:
+            message += f"; the long ones fit with {context.trainer.describe_setting('max_length', needed)}"
+        finding = DraftFinding(message, expected=allowed, actual=lost.total(), effect="drops", lost_rows=lost.total())
+        yield Conclusion(shards[0], finding)
+
+
+_SHORT = chat_row("What is 2 + 2?", "4", images=[])
+_FLAGS = "--trainer swift --max-length 128"
+
+RULE = Rule(
+    name="lost-rows",
+    severity="error",
+    summary="More than half of a dataset's rows are dropped, swapped or cut short",
+    doc="""
+    One row that the trainer drops, swaps for another or cuts before its end token is a warning. When that
+    happens to most of a dataset, the run finishes and the model learns something else than was meant.
+    `--max-lost 20%` moves the line. The files of one folder, pattern or entry in the trainer's config count as
+    one dataset. It is not reported where every lost row has an error of its own.
+    """,
+    remedy="Remove the cause that the rows' warnings name, or give --max-lost if you mean to lose so many.",
+    failing=Example((chat_row(), chat_row(), _SHORT), _FLAGS),
+    passing=Example((chat_row(), _SHORT), _FLAGS),
+    length=check_length,
+    dataset=DatasetCheck(finish),
+)
