@@ -177,9 +177,8 @@ class Report:
 def _gaps(scan: Scan, rows: int) -> list[NotChecked]:
     """The settings and the files that were not checked. How many rows such a file has is not known."""
     plan = scan.plan
-    unmodelled = scan.unmodelled
     return [
-        *(NotChecked("invalid-config", rows, reason) for reason in unmodelled),
+        *(NotChecked("invalid-config", rows, reason) for reason in scan.unmodelled),
         *(NotChecked("invalid-config", 0, f"the dataset {absent}") for absent in plan.absent),
         *(NotChecked("invalid-row", 0, f"the file {path} {_PASSED_OVER}") for path in plan.unread_shards),
     ]

@@ -152,6 +152,8 @@ class _Linting:
         if record.is_partial:
             self._result.tally.unchecked.update(left_unchecked(row, self._linter.scanned))
             if row is UNSEEN:
+                self._result.tally.trained_rows += 1
+                self._result.tally.unsure_rows += 1
                 return {}
         outcome, tally = self._linter.lint(row), self._result.tally
         entries: dict[str, Any] = {}
@@ -178,7 +180,7 @@ class _Linting:
                 entries[PLACES] = self._task.flagged(record, [], {})
         if is_trained := outcome.is_trained:
             tally.trained_rows += 1
-            tally.unsure_rows += outcome.is_unsure
+            tally.unsure_rows += outcome.is_unsure or record.is_partial
         elif record.start != NOWHERE or outcome.findings:
             self._count_untrained(outcome, entries)
         if outcome.lost or ROWS in entries or not is_trained:
@@ -204,6 +206,8 @@ class _Linting:
 
     def _count_untrained(self, outcome: Outcome, entries: dict[str, Any]) -> None:
         tally, fate = self._result.tally, self._linter.fate(outcome)
+        if fate is None:
+            return
         tally.fates[fate] += 1
         tally.unchecked_if_failed.update(outcome.unchecked)
         if ROWS in entries:
@@ -215,10 +219,12 @@ class _Linting:
             tally.rows_set_aside += 1
             return
         if not outcome.is_trained and (outcome.row or outcome.findings):
-            fate, _ = self._linter.fate(outcome)
-            if fate == "stops":
+            fate = self._linter.fate(outcome)
+            if fate is None:
+                lost = LostRow("unknown")
+            elif fate[0] == "stops":
                 return
-            if fate == "drops" and not (lost and lost.how == "dropped"):
+            elif fate[0] == "drops" and not (lost and lost.how == "dropped"):
                 lost = LostRow("dropped")
         if lost:
             tally.lost[lost] += 1

@@ -18,6 +18,7 @@ from vllint.plan.inputs import Input
 from vllint.plan.job import Part, is_stream
 from vllint.rules import RULES
 from vllint.rules.base import Conclusion, NotedFile
+from vllint.rules.doubted import Doubts
 from vllint.rules.linter import judged
 from vllint.runner import Run
 from vllint.runner.file_result import FileResult
@@ -166,7 +167,9 @@ class Scan(Run):
                 self._note_absent_eval(name, noted)
             for path, group in groupby(rule.dataset.finish(noted) if noted else (), lambda one: one.file.source.path):
                 file = chosen[path]
-                found = (one._replace(finding=judged(rule, one.finding, file.session.model)) for one in group)
+                doubts = Doubts.of(file.session.trainer)  # the settings that they are about are listed as not checked
+                sure = (one for one in group if not doubts.about(name, one.finding))
+                found = (one._replace(finding=judged(rule, one.finding, file.session.model)) for one in sure)
                 if rule.dataset.in_order:
                     write_spool(f"{spools[file]}.{name}", ((one.row, one.finding) for one in found))
                 else:

@@ -12,6 +12,7 @@ from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.truncation import truncation_of
 from vllint.models.model import Model
 from vllint.rules.base import Results, Rule
+from vllint.rules.doubted import Doubts
 from vllint.rules.fate import fails_in_loader, row_fate
 
 Result = DraftFinding | Unchecked | LostRow
@@ -29,6 +30,7 @@ class Outcome:
     unchecked: set[tuple[str, str]]  # rules, each with a reason
     is_unsure: bool = False  # a rule that decides whether it trains could not judge it
     lost: LostRow | None = None  # for its length
+    doubt: str | None = None  # why a finding was taken back, and so what becomes of the row is not known
 
     def note_unchecked(self, rule: Rule, why: Unchecked) -> None:
         self.unchecked.add((rule.name, why.reason))
@@ -37,7 +39,7 @@ class Outcome:
     @property
     def is_trained(self) -> bool:
         """The trainer would learn from the row: it neither crashes on it nor drops it."""
-        if self.row is None or (isinstance(self.row, ChatRow) and self.row.reading.stop):
+        if self.row is None or self.doubt or (isinstance(self.row, ChatRow) and self.row.reading.stop):
             return False
         return not self.findings or all(one.warning and one.effect != "drops" for one in self.findings)
 
@@ -112,6 +114,7 @@ class Linter:
     def __init__(self, context: Context, rules: dict[str, Rule]) -> None:
         self.context, self.rules = context, rules
         self.scanned = [name for name, rule in rules.items() if not rule.needs_trainer]
+        self.doubts = Doubts.of(context.trainer)
         self._order = {name: index for index, name in enumerate(rules)}
         model, listed = context.model, list(rules.values())
         repairs = ((rule.name, rule.repair) for rule in listed if rule.repair)
@@ -131,10 +134,27 @@ class Linter:
         """What is wrong in the model's files, or in the settings."""
         context, rules = self.context, self.rules.values()
         about_setup = (judged(rule, one, context.model) for rule in rules if rule.setup for one in rule.setup(context))
-        return [*self._about_model, *about_setup]
+        return [*self._about_model, *(one for one in about_setup if not self.doubts.about(one.rule, one))]
 
     def lint(self, row: AnyRow | DraftFinding) -> Outcome:
         """Takes the measured row, or why it is no sample."""
+        outcome = self._outcome(row)
+        return self._without_doubted(outcome) if self.doubts else outcome
+
+    def _without_doubted(self, outcome: Outcome) -> Outcome:
+        findings, outcome.findings = outcome.findings, []
+        if outcome.lost and self.doubts.about("over-length", DraftFinding("", rests_on_model=True), outcome.row):
+            outcome.lost = LostRow("unknown")
+        for finding in findings:
+            if reason := self.doubts.about(finding.rule, finding, outcome.row):
+                outcome.unchecked.add((finding.rule, reason))
+                if not finding.warning or finding.effect == "drops":
+                    outcome.doubt = reason
+            else:
+                outcome.findings.append(finding)
+        return outcome
+
+    def _outcome(self, row: AnyRow | DraftFinding) -> Outcome:
         if isinstance(row, DraftFinding):
             if rule := self.rules.get("invalid-row"):
                 return Outcome(None, [judged(rule, row, self.context.model)], set())
@@ -162,9 +182,11 @@ class Linter:
         outcome.findings = findings
         return outcome
 
-    def fate(self, outcome: Outcome) -> tuple[Fate, str]:
-        """Of a row that is not trained on, with the rule behind it."""
+    def fate(self, outcome: Outcome) -> tuple[Fate, str] | None:
+        """Of a row that is not trained on, with the rule behind it. None if that is not known."""
         row, trainer = outcome.row, self.context.trainer
+        if outcome.doubt:
+            return row_fate(outcome.findings, trainer if isinstance(row, ChatRow) else None)
         if row is None:  # a loader may pass over an object that is no sample, but never over broken JSON
             is_skipped = trainer.skips_failures and any(one.effect == "raises" for one in outcome.findings)
             return "drops" if is_skipped else "stops", "invalid-row"

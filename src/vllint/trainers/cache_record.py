@@ -11,6 +11,7 @@ from vllint.dialects.turns import plain_turn
 from vllint.modalities import KINDS
 from vllint.modalities.base import MediaInfo
 from vllint.models.template import TemplateRefusedError
+from vllint.trainers import doubts
 from vllint.trainers.base import Trainer
 from vllint.trainers.config import CACHE, TrainConfig
 from vllint.wording import without_secrets
@@ -117,6 +118,7 @@ def settings_of(trainer: Trainer) -> dict[str, Any]:
     """Equal for two configs that differ only in whether they spell a default out."""
     settings, defaults = trainer.settings, _DEFAULTS.get(trainer.name, {})
     found = {name: value for name, value in trainer.options.items() if name not in _OTHER_OPTIONS}
+    found = {name: value for name, value in found.items() if not name.startswith(doubts.PREFIX)}
     found |= {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
     found |= {"packing": True} if found.get("neat_packing") else {}
     found = defaults | {

@@ -256,7 +256,13 @@ class DryRun(Scan):
         elif "row" in event:
             run["rows"], run["stepped_rows"] = run["rows"] + 1, run["stepped_rows"] + (event["stage"] == "stepping")
             one = picks[event["row"]]
-            for result in compare(event, Linter(one.file.context, RULES).lint(one.row), who):
+            linter = Linter(one.file.context, RULES)
+            linter.doubts = linter.doubts.without(self._followed_options())
+            if reason := (outcome := linter.lint(one.row)).doubt:  # the trainer had the same default in its place
+                self._unchecked.update((rule, reason) for rule in _RULES)
+                self._doubted.append(one)
+                return
+            for result in compare(event, outcome, who):
                 if isinstance(result, Unchecked):
                     self._unchecked["count-mismatch", result.reason] += 1
                 else:

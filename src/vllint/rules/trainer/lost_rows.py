@@ -10,7 +10,7 @@ from vllint.rules.trainer import no_rows
 from vllint.wording import counted
 
 _HOW = {"dropped": "dropped or swapped for another", "cut": "cut before the end token"}
-_UNKNOWN = "it is not known whether they fit the limit"
+_UNKNOWN = "it is not known whether training keeps them whole"
 
 
 def check_length(truncation: Truncation, row: AnyRow) -> Results:

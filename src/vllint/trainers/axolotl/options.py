@@ -1,5 +1,6 @@
 """Every option of Axolotl, by what it does to the data of its multimodal pipeline."""
 
+from vllint.trainers.doubts import Reach
 from vllint.trainers.options import OptionTable, Unmodelled, names
 
 HARMLESS_PLUGINS = ("axolotl.integrations.liger.", "axolotl.integrations.cut_cross_entropy.")
@@ -28,6 +29,13 @@ _UNMODELLED = {
         rope_scaling rpo_alpha s2_attention
     """,
 }
+_REACHES = (
+    dict.fromkeys(names("added_tokens_overrides special_tokens tokenizer_config tokenizer_type tokens"), Reach.LENGTH)
+    | dict.fromkeys(names("chat_template_jinja"), Reach.PROMPT)
+    | dict.fromkeys(names("base_model_config processor_kwargs"), Reach.SIZES)
+    | dict.fromkeys(names("preprocess_iterable streaming"), Reach.TYPES)
+    | dict.fromkeys(names("pretraining_dataset process_reward_model reward_model rl"), Reach.ROWS)
+)
 # Many of these steer its text pipeline, such as `chat_template_kwargs` and `excess_length_strategy`, and no other.
 _HARMLESS = names("""
     accelerator_config activation_offloading adam_beta1 adam_beta2 adam_beta3 adam_epsilon adam_epsilon2 adapter
@@ -93,7 +101,7 @@ _OF_PLUGINS = names("""
 OPTIONS = OptionTable(
     _MODELLED,
     _HARMLESS | _OF_PLUGINS,
-    {key: Unmodelled(effect) for effect, keys in _UNMODELLED.items() for key in names(keys)},
+    {key: Unmodelled(effect, reach=_REACHES.get(key)) for effect, keys in _UNMODELLED.items() for key in names(keys)},
 )
 
 # Of an entry in `datasets`. The collator follows none of the mappings of roles and keys.

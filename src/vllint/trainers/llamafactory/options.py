@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from vllint.trainers.doubts import Reach
 from vllint.trainers.options import (
     HARMLESS_TRAINING_ARGUMENTS,
     OptionTable,
@@ -18,21 +19,21 @@ _MODELLED = names("""
     preprocessing_batch_size preprocessing_num_workers preserve_thinking stage template tokenized_path train_on_prompt
     use_audio_in_video val_size video_fps video_max_pixels video_maxlen video_min_pixels
 """)
-_SPLITS = Unmodelled("changes how text is split into tokens")
+_SPLITS = Unmodelled("changes how text is split into tokens", reach=Reach.LENGTH)
 _GENERATES = Unmodelled("builds the evaluation rows in another way")
 _UNMODELLED = {
     "add_special_tokens": _SPLITS,
     "add_tokens": _SPLITS,
-    "audio_sampling_rate": Unmodelled("resamples sounds to another rate than the model takes", 16_000),
+    "audio_sampling_rate": Unmodelled("resamples sounds to another rate than the model takes", 16_000, Reach.SIZES),
     "do_predict": _GENERATES,
     "interleave_probs": Unmodelled("draws rows from each dataset at random"),
     "mix_strategy": Unmodelled("draws rows from each dataset until one or all run out", "concat"),
     "model_revision": Unmodelled("may choose another processor or template than the one that was read", "main"),
     "new_special_tokens_config": _SPLITS,
     "predict_with_generate": _GENERATES,
-    "split_special_tokens": Unmodelled("splits the chat's control tokens"),
-    "streaming": Unmodelled("loads and types the rows in another way"),
-    "tool_format": Unmodelled("changes the text of tools and tool calls", "qwen"),
+    "split_special_tokens": Unmodelled("splits the chat's control tokens", reach=Reach.LENGTH),
+    "streaming": Unmodelled("loads and types the rows in another way", reach=Reach.TYPES),
+    "tool_format": Unmodelled("changes the text of tools and tool calls", "qwen", Reach.TOOLS),
     "use_mca": Unmodelled("trains with Megatron, which has options and a collator of its own"),
 }
 _HARMLESS = names("""

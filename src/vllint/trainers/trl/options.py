@@ -1,19 +1,20 @@
 """Every option of TRL's sft, dpo, kto and grpo scripts, by what it does to the data."""
 
+from vllint.trainers.doubts import Reach
 from vllint.trainers.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
 
 _MODELLED = names("""
     assistant_only_loss completion_only_loss dataset_name dataset_test_split dataset_train_split datasets max_length
     model_name_or_path model_revision packing padding_free precompute_ref_log_probs test_split_size truncation_mode
 """)
-_STREAMS = Unmodelled("loads and types the rows in another way")
+_STREAMS = Unmodelled("loads and types the rows in another way", reach=Reach.TYPES)
 _UNMODELLED = {
-    "chat_template_kwargs": Unmodelled("changes the prompt's text"),
-    "chat_template_path": Unmodelled("replaces the model's chat template"),
-    "dataset_config": Unmodelled("chooses a subset of the dataset", "default"),
-    "dataset_kwargs": Unmodelled("changes how the rows are prepared"),
+    "chat_template_kwargs": Unmodelled("changes the prompt's text", reach=Reach.LENGTH),
+    "chat_template_path": Unmodelled("replaces the model's chat template", reach=Reach.PROMPT),
+    "dataset_config": Unmodelled("chooses a subset of the dataset", "default", Reach.ROWS),
+    "dataset_kwargs": Unmodelled("changes how the rows are prepared", reach=Reach.ROWS),
     "dataset_streaming": _STREAMS,
-    "dataset_text_field": Unmodelled("names the column of rendered text", "text"),
+    "dataset_text_field": Unmodelled("names the column of rendered text", "text", Reach.FORM),
     "eos_token": Unmodelled("changes the token that ends a sequence"),
     "eval_packing": Unmodelled("joins the evaluation rows"),
     "streaming": _STREAMS,
