@@ -59,6 +59,11 @@ class LoadedFile(NamedTuple):
     notes: Callable[[], Iterable[tuple[int, int | None, Any]]]  # the trainer's own, each after its row and line
 
 
+class OwnSetting(NamedTuple):
+    name: str
+    value: Any
+
+
 class Trainer:
     name: ClassVar[str]
     title: ClassVar[str]  # with the version that it was compared with
@@ -123,10 +128,18 @@ class Trainer:
         """What vllint takes the real one's config to hold, where none is given."""
         return {}
 
+    def own_setting(self, setting: str, value: Any) -> OwnSetting | None:
+        """What to tell the real one, so that it really has this value with this model and config."""
+        if name := self.setting_names.get(setting):
+            return OwnSetting(name, value)
+        is_processors = setting in ("min_pixels", "max_pixels") and not self.is_plain
+        return OwnSetting(f"the processor's {setting}", value) if is_processors else None
+
     def describe_setting(self, setting: str, value: Any) -> str:
         """A setting for a message: as vllint's flag, and under the trainer's own name."""
-        own = self.setting_names.get(setting)
-        return f"{flag(setting)} {value}" + (f" ({own})" if own else "")
+        if (own := self.own_setting(setting, value)) is None:
+            return f"{flag(setting)} {value}"
+        return f"{flag(setting)} {value} ({own.name}{'' if own.value == value else f'={own.value}'})"
 
     def notices(self) -> list[str]:
         """What the user should know of how far the results can be trusted."""

@@ -15,7 +15,7 @@ from vllint.families.base import Family, Prepared
 from vllint.families.qwen2 import MAX_ASPECT_RATIO
 from vllint.findings import DraftFinding, Failure
 from vllint.modalities.base import Kind, MediaInfo
-from vllint.trainers.base import QWEN_VL, Options, Trainer
+from vllint.trainers.base import QWEN_VL, Options, OwnSetting, Trainer
 from vllint.trainers.reading import holder
 from vllint.trainers.video_readers import QWEN_VARIABLE
 
@@ -48,6 +48,13 @@ class QwenVlUtils(Trainer):
         most = Fetcher().pixel_limit(self.family, "video_max_pixels")
         if (self.settings.video_max_pixels or 0) > most:
             yield DraftFinding(f"qwen-vl-utils never gives a frame more than {most} pixels", "--video-max-pixels")
+
+    def own_setting(self, setting: str, value: Any) -> OwnSetting | None:
+        """It has no option or variable for these."""
+        if setting not in ("min_pixels", "max_pixels", "video_max_pixels"):
+            return super().own_setting(setting, value)
+        kind = "video" if setting.startswith("video_") else "image"
+        return OwnSetting(f"{setting.removeprefix('video_')} in each {kind}", value)
 
     def pixel_limit(self, setting: str) -> int:
         return getattr(self.settings, setting, None) or Fetcher().pixel_limit(self.family, setting)

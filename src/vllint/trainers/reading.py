@@ -86,7 +86,9 @@ class Reading:
         literal = set(map(id, chosen))
 
         def as_text(part: Text | Slot) -> Text | Slot:
-            return Text(MARKERS[part.kind], part.at) if isinstance(part, Slot) and id(part) in literal else part
+            if isinstance(part, Slot) and id(part) in literal:
+                return Text(self.sample.markers[part.kind], part.at)
+            return part
 
         self.rewrite([turn.with_parts(list(map(as_text, turn.parts))) for turn in self.sample.turns])
         if why:

@@ -19,7 +19,7 @@ from vllint.modalities.base import Kind, MediaInfo, Sound
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers import prompt as chat
-from vllint.trainers.base import QWEN_VL, Options, Trainer
+from vllint.trainers.base import QWEN_VL, Options, OwnSetting, Trainer
 from vllint.trainers.prompt import APART as APART
 from vllint.trainers.prompt import Piece
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
@@ -157,6 +157,15 @@ class Swift(Trainer):
             found.append(f"the model_type {model_type} is not modelled for {self.family.name}")
         names = (name for name, families in _UNMODELLED_VARIABLES.items() if self.family.name in families)
         return found + [f"the variable {name} is not modelled" for name in names if name in self.options]
+
+    def own_setting(self, setting: str, value: Any) -> OwnSetting | None:
+        """Only Qwen's templates read the variables, and there a limit in tokens overrides the one in pixels."""
+        name = self.setting_names.get(setting, "")
+        if setting == "max_pixels" and (not self._fetches or 0 < (self._max_pixels or 0) < value):
+            return OwnSetting("ms-swift's --max_pixels", value)
+        if name in TOKEN_LIMITS and TOKEN_LIMITS[name] in self.options:
+            return OwnSetting(TOKEN_LIMITS[name], value // (2 * self.family.patch("image")) ** 2)
+        return super().own_setting(setting, value)
 
     def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         options = super().own_options(settings) | ({"USE_AUDIO_IN_VIDEO": 1} if settings.get("audio_in_video") else {})
