@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from support.media import exif, write_image
+from support.media import exif, write_image, write_video
 from support.rows import write_jsonl
 from vllint.reporters.rule_docs import example_lines
 from vllint.rules import RULES
@@ -32,6 +32,8 @@ def test_example(vllint, scan, tmp_path, tiny, monkeypatch, name, fails):
             Image.open(image).save(image, exif=exif(6))
         if image.startswith("white-"):
             Image.new("RGB", Image.open(image).size, "white").save(image)
+    for clip in re.findall(r'"(clip\.\w+)"', text):
+        write_video(Path(clip), 200)
     if "forty other rows" in example.given:
         others = (
             chat_row(f"<image>Question {number}?", images=[write_image(tmp_path, "448x512.png")])

@@ -52,7 +52,7 @@ def project(here):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("option", ["model_revision", "cutoff_length"])
+@pytest.mark.parametrize("option", ["add_tokens", "cutoff_length"])
 def test_an_option_that_is_not_followed_withholds_the_verdict(vllint, project, form, option):
     assert "would train on 2 of 2" in vllint(*project(), "--format", form).out
     result = vllint(*project(**{option: 7}), "--format", form)

@@ -137,8 +137,8 @@ def test_verl(run):
 
 
 def test_a_setting_that_is_not_modelled_is_reported(run):
-    result = run(llamafactory([{"messages": TURNS, "images": ["640x480.png"]}]) | {"model_revision": "v2"})
-    assert "model_revision is not modelled" in result.out + result.err
+    result = run(llamafactory([{"messages": TURNS, "images": ["640x480.png"]}]) | {"add_tokens": "v2"})
+    assert "add_tokens is not modelled" in result.out + result.err
 
 
 @pytest.mark.parametrize(

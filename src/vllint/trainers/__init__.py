@@ -1,6 +1,9 @@
 """What a trainer adds to a model. Each trainer is one module with a TRAINER, and one line here."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 from vllint.errors import VllintError
 from vllint.models.model import Model
@@ -11,6 +14,7 @@ from vllint.trainers.folder_splits import share_splits
 from vllint.trainers.other_tools import other_tool
 from vllint.trainers.shell import is_script
 from vllint.trainers.swift.config import read_script
+from vllint.trainers.towers import sharding_in
 from vllint.wording import suggestion
 
 _INSTEAD = "name the datasets as PATHs, and give --model and the limits as flags"
@@ -51,7 +55,8 @@ def trainer_class(name: str) -> type[Trainer]:
 
 def read_train_config(path: str, without: str | None = None) -> TrainConfig:
     if is_script(path):
-        return read_script(path)
+        config = read_script(path)
+        return _with_sharding(config, config.script or {})
     section = read_section(path)
     section.values = {key: None if key == without else value for key, value in section.values.items()}
     if tool := other_tool(section.values):
@@ -60,6 +65,11 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):
             share_splits(config.datasets)
-            return config
+            return _with_sharding(config, section.values)
     known = "LLaMA-Factory, ms-swift, TRL, verl, Axolotl or EasyR1"
     raise VllintError(f"{path} has none of the keys of a {known} config; {_INSTEAD}")
+
+
+def _with_sharding(config: TrainConfig, values: Mapping[str, Any]) -> TrainConfig:
+    config.feed = replace(config.feed, sharding=sharding_in(values, config.values["trainer"][0], config.path))
+    return config

@@ -6,13 +6,14 @@ NumPy is imported where it is used, since every config has a feed and only `stat
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from vllint.dialects.sample import Ints
 
 TRAIN = "train"
 NO_SEQUENCE = -1  # the length of a row that is drawn, and then dropped
 BATCH_KEYS = ("per_device_train_batch_size", "gradient_accumulation_steps")
+Sharding = Literal["ZeRO-3", "FSDP", "none"]  # of the parameters among the devices
 
 
 class Pool(NamedTuple):
@@ -53,6 +54,7 @@ class Feed:
     seed: int | None = None  # of the draw, where vllint repeats it
     batching: Batching | None = None
     devices: int | None = None
+    sharding: Sharding | None = None
     is_packed: bool = False
     deletes_on_load: ClassVar[bool] = False  # a row that it can't read is gone before any is drawn
 

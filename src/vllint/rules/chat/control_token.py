@@ -4,7 +4,7 @@ from vllint.dialects.sample import dotted, value_at, with_value
 from vllint.findings import DraftFinding
 from vllint.measure.prompt import any_of, literal_tokens
 from vllint.measure.row import ChatRow
-from vllint.modalities import KINDS, MARKERS
+from vllint.modalities import KINDS
 from vllint.repairs import DeclinedError, Edit
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
@@ -36,9 +36,8 @@ def repair(row: ChatRow) -> Edit:
         for kind in KINDS:
             if family.pad(kind) and (lacking := sum(ref.kind == kind for ref in row.own.written.spare)):
                 start, end = map(re.escape, family.tokens.delimiters(kind))
-                text = re.sub(
-                    f"(?:{start})?(?:{re.escape(family.pad(kind))})+(?:{end})?", MARKERS[kind], text, count=lacking
-                )
+                span = f"(?:{start})?(?:{re.escape(family.pad(kind))})+(?:{end})?"
+                text = row.sample.markers[kind].join(re.split(span, text, maxsplit=lacking))
         for _ in range(_MOST_NESTING):
             text = any_of(tokens).sub("", text)
         changed = with_value(changed, at, text)

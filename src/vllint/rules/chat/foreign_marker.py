@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from vllint.dialects.sample import KeyPath, Text, dotted, value_at, with_value
 from vllint.findings import DraftFinding
 from vllint.measure.row import ChatRow
-from vllint.modalities import MARKERS
 from vllint.repairs import DeclinedError, Edit
 from vllint.repairs.markers import without_slots
 from vllint.rules.base import Example, Repair, Results, Rule
@@ -43,20 +42,34 @@ def repair(row: ChatRow) -> Edit:
     unread = [
         slot for _, slot in row.own.written.slots if slot.offset is not None and (slot.at, slot.offset) not in read
     ]
-    changed = without_slots(row.own.written.row, unread)
+    changed = without_slots(row.own.written, unread)
     for at in dict.fromkeys(at for _, at in _foreign_markers(row.own.written.texts, row)):
         if at == ("tools",):
             raise DeclinedError("the marker is in a tool's definition")
         text = value_at(changed, at)
         # It stands for a marker of ours, if a listed image lacks one.
-        if lacking := sum(ref.kind == "image" for ref in row.sample.spare) if changed is row.own.written.row else 0:
-            text = FOREIGN.sub(MARKERS["image"], text, count=lacking)
-        if any(match.startswith("<img>") and "<IMG_CONTEXT>" not in match for match in FOREIGN.findall(text)):
-            raise DeclinedError("the marker holds an image's path, which would be lost")
-        changed = with_value(changed, at, FOREIGN.sub("", text))
+        lacking = sum(ref.kind == "image" for ref in row.sample.spare) if changed is row.own.written.row else 0
+        changed = with_value(changed, at, _without_foreign(text, row.sample.markers["image"], lacking))
     if changed is row.own.written.row:
         raise DeclinedError("")
     return Edit(changed, "foreign markers taken out", unsafe=True)
+
+
+def _without_foreign(text: str, marker: str, lacking: int) -> str:
+    """The first few become the trainer's own marker, which may look foreign itself."""
+
+    def replacement(found: re.Match[str]) -> str:
+        nonlocal lacking
+        if found[0] == marker:
+            return marker
+        if lacking:
+            lacking -= 1
+            return marker
+        if found[0].startswith("<img>") and "<IMG_CONTEXT>" not in found[0]:
+            raise DeclinedError("the marker holds an image's path, which would be lost")
+        return ""
+
+    return FOREIGN.sub(replacement, text)
 
 
 RULE = Rule(

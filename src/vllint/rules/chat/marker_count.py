@@ -7,7 +7,7 @@ from vllint.measure.structure import Structure
 from vllint.modalities import KINDS, MARKERS, kind_of_file, named_kind
 from vllint.modalities.base import Kind
 from vllint.repairs import DeclinedError, Edit
-from vllint.repairs.markers import with_more_slots, without_slots
+from vllint.repairs.markers import with_more_slots, with_own_markers, without_slots
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.wording import counted, quoted
@@ -45,7 +45,9 @@ def check_chat(structure: Structure) -> Results:
         listed = sum(ref.kind == kind for ref in sample.refs)
         if len(slots) == listed:
             continue
-        noun = f"{MARKERS[kind]} marker" if all(slot.offset is not None for slot in slots) else f"{kind} place"
+        is_usual = sample.markers[kind] == MARKERS[kind]  # any other is the value of a variable, and is not shown
+        marker = MARKERS[kind] if is_usual else f"${kind.upper()}_PLACEHOLDER"
+        noun = f"{marker} marker" if all(slot.offset is not None for slot in slots) else f"{kind} place"
         message = f"the conversation has {counted(len(slots), noun)}, but the row lists {counted(listed, kind)}"
         at = next((slot.at for slot in slots if slot.ref is None), None)
         at = at or next(ref.at for ref in sample.spare if ref.kind == kind)
@@ -87,12 +89,14 @@ def repair(row: AnyRow) -> Edit:
             raise DeclinedError(f"the marker seems to open a tag, which </{kind}> closes")
         surplus += _least_likely_slots(sample, kind)[:excess]
     if surplus:
-        return Edit(without_slots(sample.row, surplus), f"{counted(len(surplus), 'marker')} taken out", unsafe=True)
+        return Edit(without_slots(sample, surplus), f"{counted(len(surplus), 'marker')} taken out", unsafe=True)
     changed = sample.row
     for kind in KINDS:
         # Listed files fill the slots in order, so new markers go after the ones that are there.
         last = next((slot for _, slot in reversed(sample.slots) if slot.kind == kind), None)
         if number := sum(ref.kind == kind for ref in sample.spare):
+            if last is None and (swapped := with_own_markers(sample, kind, number)):
+                return Edit(swapped, f"{counted(number, f'{kind} marker')} replaced", unsafe=True)
             changed = with_more_slots(changed, sample, kind, number, last)
             return Edit(changed, f"{counted(number, f'{kind} marker')} added", unsafe=True)
     raise DeclinedError("")
@@ -118,7 +122,7 @@ RULE = Rule(
     LLaMA-Factory, `<audio>` is plain text in a row that lists no audio, for a model that takes none. In a stored
     row with no grids, the spans are counted against the listed files. ms-swift mends either fault, so
     there it is a warning. Media in a column that the trainer never reads, such as `videos` under TRL, are
-    an error.
+    an error. LLaMA-Factory takes other markers from `IMAGE_PLACEHOLDER`, `VIDEO_PLACEHOLDER` and `AUDIO_PLACEHOLDER`.
     """,
     remedy="Give each listed file exactly one marker, and reword text that only mentions one.",
     repair=Repair(repair, "unsafe", step=7),

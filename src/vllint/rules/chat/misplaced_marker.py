@@ -1,6 +1,6 @@
 from typing import Any
 
-from vllint.dialects.sample import Row, Slot, dotted, value_at
+from vllint.dialects.sample import ChatSample, Slot, dotted, value_at
 from vllint.findings import DraftFinding
 from vllint.measure.row import ChatRow
 from vllint.measure.structure import Structure, dropped_slots
@@ -24,25 +24,25 @@ def repair(row: ChatRow) -> Edit:
     turns, dropped = row.own.written.turns, dropped_slots(row.own.written, row.context.trainer)
     if not dropped:
         raise DeclinedError("")
-    changed = without_slots(row.own.written.row, [slot for _, slot in dropped])
+    changed = without_slots(row.own.written, [slot for _, slot in dropped])
     users = [index for index, turn in enumerate(turns) if turn.role == "user"]
     if not users:
         raise DeclinedError("there is no user turn to move it to")
     early = [slot for index, slot in dropped if index < users[0]]
     for slot in reversed(early):
-        changed = with_slot(changed, turns[users[0]], slot.kind, _part(row.own.written.row, slot), at_start=True)
+        changed = with_slot(changed, turns[users[0]], slot.kind, _written(row.own.written, slot), at_start=True)
     for index, slot in dropped[len(early) :]:
         if index in users:
             raise DeclinedError("it stands in a user turn already")
         target = max(user for user in users if user < index)
         if any(target < other < index and turns[other].role == "tool" for other, _ in row.own.written.slots):
             raise DeclinedError("moving it would change the order of the media")
-        changed = with_slot(changed, turns[target], slot.kind, _part(row.own.written.row, slot), at_start=False)
+        changed = with_slot(changed, turns[target], slot.kind, _written(row.own.written, slot), at_start=False)
     return Edit(changed, f"{counted(len(dropped), 'marker')} moved to a user turn", unsafe=True)
 
 
-def _part(row: Row, slot: Slot) -> Any:
-    return value_at(row, slot.at) if slot.offset is None else None
+def _written(sample: ChatSample, slot: Slot) -> Any:
+    return value_at(sample.row, slot.at) if slot.offset is None else sample.markers[slot.kind]
 
 
 RULE = Rule(

@@ -14,16 +14,17 @@ from vllint.dialects.view import View
 from vllint.families.base import Family, Layout, Prepared
 from vllint.findings import DraftFinding, Failure
 from vllint.findings import Effect as Effect
-from vllint.modalities import KINDS
+from vllint.modalities import KINDS, MARKERS
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.quirks import Quirk
 from vllint.settings import Settings
 from vllint.sources.base import Source, first_rows
 from vllint.trainers import prompt as chat
 from vllint.trainers.base import LoadedFile, Options, Trainer, with_decoded_columns
-from vllint.trainers.llamafactory import media, together
+from vllint.trainers.llamafactory import markers, media, together
 from vllint.trainers.llamafactory.columns import Columns
 from vllint.trainers.llamafactory.config import SETTING_NAMES, read_config
+from vllint.trainers.llamafactory.no_entry import without_assumed_slots
 from vllint.trainers.llamafactory.options import PIXEL_LIMITS
 from vllint.trainers.llamafactory.pieces import pieces_of
 from vllint.trainers.llamafactory.templates import (
@@ -80,11 +81,34 @@ class LlamaFactory(Trainer):
         if self.options.get("neat_packing") and self.family.hears_videos:
             message = f"under `neat_packing`, {self.title} raises for {self.family.name} on a pack of several rows"
             yield DraftFinding(message, "neat_packing", remedy="Leave it out.", effect="raises")
+        for kind, marker in self._changed_markers.items():
+            if not marker:
+                message = f"{markers.VARIABLES[kind]} is empty, so {self.title} finds it in every text, and raises"
+                remedy = "Unset it, or set it to text that no row holds."
+                yield DraftFinding(message, markers.VARIABLES[kind], remedy=remedy, effect="raises")
 
     def notices(self) -> list[str]:
+        found = super().notices()
         if self._is_other_generation:
-            return [f"template {self.options['template']} was never compared for {self.family.name}; counts may differ"]
-        return super().notices()
+            template = self.options["template"]
+            found = [f"template {template} was never compared for {self.family.name}; counts may differ"]
+        if "tokenized_path" in self.options:
+            found.append(
+                "`tokenized_path` holds a cache, which is all that training reads, so the source datasets were not "
+                "read; name their files as PATHs to check them"
+            )
+        for kind in self._changed_markers:
+            found.append(f"{markers.VARIABLES[kind]} is set in the environment, and takes the place of {MARKERS[kind]}")
+        return found
+
+    @cached_property
+    def _changed_markers(self) -> dict[Kind, str]:
+        """The rows of a cache are past their markers."""
+        return {} if "tokenized_path" in self.options else markers.changed_in(self.options)
+
+    @cached_property
+    def _row_markers(self) -> dict[Kind, str]:
+        return {kind: self._changed_markers.get(kind) or usual for kind, usual in MARKERS.items()}
 
     @cached_property
     def is_compared(self) -> bool:
@@ -92,10 +116,17 @@ class LlamaFactory(Trainer):
         return bool(names) if self.options.get("stage") == "pt" else self.options.get("template", self._name) in names
 
     def unmodelled(self) -> list[str]:
+        found = []
         name, known = self.options.get("template"), COMPARED.get(self.family.name)
-        if name is None or not known or (self.is_compared and name):
-            return []
-        return [f"the template {name or 'that is made without one'} is not one of {', '.join(sorted(known))}"]
+        if name is not None and known and not (self.is_compared and name):
+            found.append(f"the template {name or 'that is made without one'} is not one of {', '.join(sorted(known))}")
+        for kind, marker in self._changed_markers.items():
+            others = [other for its_kind, other in self._row_markers.items() if its_kind != kind]
+            if marker and any(marker in other or other in marker for other in others):
+                found.append(f"{markers.VARIABLES[kind]} is not modelled: it overlaps another kind's marker")
+            elif marker and any(marker in span for span in self.spans.values()):
+                found.append(f"{markers.VARIABLES[kind]} is not modelled: it is part of what a marker is replaced with")
+        return found
 
     def assumed_options(self) -> dict[str, Any]:
         return {"template": self._name} if self._name else {}
@@ -182,6 +213,7 @@ class LlamaFactory(Trainer):
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
         """It never looks for a mapped `system` column in a row that starts with a system turn."""
         options = dict(settings.trainer_options)
+        settings = settings.changed(trainer_options=(*settings.trainer_options, *markers.options_from_environment()))
         settings = with_decoded_columns(settings, sources[0]) if "entry" in options else settings
         mapped, tags = dict(options.get("mapped", ())), dict(options.get("tags", ()))
         if "system" not in mapped or "system_tag" not in tags:
@@ -199,7 +231,12 @@ class LlamaFactory(Trainer):
         return self._columns.uses if self._columns else {}
 
     def sample_of(self, row: Any) -> Sample:
-        return super().sample_of(row) if self._columns is None else self._columns.sample_of(row)
+        sample = super().sample_of(row) if self._columns is None else self._columns.sample_of(row)
+        if isinstance(sample, ChatSample) and self._columns is None:
+            sample = without_assumed_slots(sample)
+        if isinstance(sample, ChatSample) and self._changed_markers:
+            sample = markers.split_anew(sample, self._row_markers)
+        return sample
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         return self._columns.check_file(columns) if self._columns else iter(())
@@ -211,7 +248,7 @@ class LlamaFactory(Trainer):
             yield DraftFinding(message, "val_size", effect="raises")
 
     def note_taker(self) -> Callable[[ChatSample], Any] | None:
-        return together.note_taker() if "tokenized_path" not in self.options else None
+        return None if "tokenized_path" in self.options else together.note_taker(has_entry=bool(self._columns))
 
     def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
         return together.check(files)
@@ -255,8 +292,16 @@ class LlamaFactory(Trainer):
             return Prepared(*size)
         if plugin.video_fault:
             return Failure("library", f"is a video, and {self.title} {plugin.video_fault}", "Give frames as images.")
-        seconds = media.sampled(info, self.settings.fps or 2.0, self.settings.max_frames or 128, plugin)
+        seconds = media.sampled(info, *self._sampling, plugin)
         return seconds if isinstance(seconds, Failure) else Prepared(*size, seconds)
+
+    def frames_reached(self, info: MediaInfo) -> int:
+        return media.frames_reached(info, *self._sampling)
+
+    @property
+    def _sampling(self) -> tuple[float, int]:
+        """`video_fps` and `video_maxlen`."""
+        return self.settings.fps or 2.0, self.settings.max_frames or 128
 
     def reads_marker(self, kind: Kind) -> bool:
         return True
@@ -265,7 +310,11 @@ class LlamaFactory(Trainer):
         return role != "system"
 
     def read(self, sample: ChatSample) -> Reading:
+        for turn in sample.turns if self._changed_markers else ():
+            chat.says(turn, *self._row_markers.values())  # a row that hides one in its wording shares no structure
         reading = self._turns.read(sample)
+        if self._plugin.stand_in and not reading.stop and self.options.get("stage") != "pt":
+            self._refuse_stand_in(reading)
         if self.hears_videos and not reading.stop:
             self._turns.merge_sounds(reading)
         if self._plugin.counts_paths and not reading.stop and (listed := media_of(reading.sample)["audio"]):
@@ -279,6 +328,12 @@ class LlamaFactory(Trainer):
         if has_tools and template and template.tool_format != "qwen":
             reading.unmodelled = f"the text of tools under the template {self._name} is not modelled"
         return reading
+
+    def _refuse_stand_in(self, reading: Reading) -> None:
+        word = self._plugin.stand_in
+        if turn := next((one for one in reading.sample.turns if one.role != "system" and chat.says(one, word)), None):
+            message = f"{self.title} turns the text {word} into an image's placeholders, so the forward pass raises"
+            reading.report("trainer-crash", "raises", message, turn.at, "Reword it, as with a space after `{{`.")
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
         if self.family.runs_per_frame:

@@ -7,7 +7,7 @@ from typing import Any
 
 from vllint.errors import VllintError
 from vllint.trainers import cache_record
-from vllint.trainers.config import Section, TrainConfig, located, take_model
+from vllint.trainers.config import Section, TrainConfig, located, take_hub_access, take_model
 from vllint.trainers.llamafactory.entries import add_datasets
 from vllint.trainers.llamafactory.feed import feed_of
 from vllint.trainers.llamafactory.options import OPTIONS, refusals
@@ -36,7 +36,7 @@ _OPTIONS = {
     "crop_to_patches": bool,
     "image_do_pan_and_scan": bool,
 }
-_PLACEHOLDERS = ("IMAGE_PLACEHOLDER", "VIDEO_PLACEHOLDER", "AUDIO_PLACEHOLDER")
+_OTHER_HUBS = ("USE_MODELSCOPE_HUB", "USE_OPENMIND_HUB")
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
@@ -44,6 +44,10 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     if not own and not (section.has("model_name_or_path") and section.has("dataset", "template")):
         return False
     take_model(config, section, "model_name_or_path")
+    if not any(os.environ.get(name, "").lower() in ("true", "y", "1") for name in _OTHER_HUBS):
+        take_hub_access(config, section, revision="model_revision", cache_dir="cache_dir", token="hf_hub_token")
+    elif section.values.get("model_revision") != "main":
+        config.note(section, {"model_revision": "is one of another hub, which vllint does not ask"})
     for setting, key in SETTING_NAMES.items():
         if setting != "media_root":
             config.take(setting, section, key, {"fps": float, "audio_in_video": bool}.get(setting, int))
@@ -105,7 +109,6 @@ def _sort_options(section: Section, config: TrainConfig, listed: dict[str, list[
     if section.values.get("flash_attn") != "fa2":
         effect = "makes a mask of its own without `flash_attn: fa2`, which may fail"
         config.note(section, {"neat_packing": effect}, changes_rows=False)
-    config.note(Section(os.environ, "environment"), dict.fromkeys(_PLACEHOLDERS, "changes the marker"))
     numbers = ("val_size", "preprocessing_num_workers", "preprocessing_batch_size")
     config.set_options(**{key: value for key in numbers if type(value := section.values.get(key)) in (int, float)})
     if section.values.get("mix_strategy", "concat") != "concat" or section.is_set("streaming"):

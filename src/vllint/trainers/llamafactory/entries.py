@@ -64,7 +64,8 @@ def _local(name: str, entry: Section, section: Section, config: TrainConfig, fol
     dataset = ConfiguredDataset.on_disk(name, path := os.path.join(folder, file), _values(name, entry, config))
     if dataset.path is None:
         # Its own sample sets come with its checkout, where training runs, and projects rarely keep a copy.
-        dataset.refusal = None if _SAMPLE_SET.fullmatch(file) and file.startswith(f"{name}.") else dataset.refusal
+        if _SAMPLE_SET.fullmatch(file) and file.startswith(f"{name}."):
+            dataset.refusal, dataset.is_bundled = None, True
         return dataset
     files = sorted(os.listdir(path)) if os.path.isdir(path) else [os.path.basename(path)]
     builders = {one: _BUILDERS.get(os.path.splitext(one)[1]) for one in files}

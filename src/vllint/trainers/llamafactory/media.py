@@ -58,6 +58,14 @@ def sampled(info: MediaInfo, fps: float, most: int, plugin: Plugin) -> tuple[flo
     return at(indices, rate)
 
 
+def frames_reached(info: MediaInfo, fps: float, most: int) -> int:
+    if not info.stated_frames:
+        return min(info.frames, most)
+    # A header that is short by less than the step between two samples loses none.
+    is_near = info.frames - info.stated_frames < (info.fps or 0) / fps
+    return info.frames if is_near else info.stated_frames
+
+
 def as_qwen3_writes(reading: Reading, layouts: list[Layout]) -> list[Layout]:
     """Each video gets the first one's T, and the timestamps of the video numbered like its turn."""
     sample = reading.sample

@@ -15,9 +15,9 @@ from vllint.trainers.options import (
 
 _MODELLED = names("""
     crop_to_patches cutoff_len dataset dataset_dir default_system enable_thinking eval_dataset image_do_pan_and_scan
-    image_max_pixels image_min_pixels mask_history max_samples media_dir model_name_or_path neat_packing packing
-    preprocessing_batch_size preprocessing_num_workers preserve_thinking stage template tokenized_path train_on_prompt
-    use_audio_in_video val_size video_fps video_max_pixels video_maxlen video_min_pixels
+    image_max_pixels image_min_pixels mask_history max_samples media_dir model_name_or_path model_revision neat_packing
+    packing preprocessing_batch_size preprocessing_num_workers preserve_thinking stage template tokenized_path
+    train_on_prompt use_audio_in_video val_size video_fps video_max_pixels video_maxlen video_min_pixels
 """)
 _SPLITS = Unmodelled("changes how text is split into tokens", reach=Reach.LENGTH)
 _GENERATES = Unmodelled("builds the evaluation rows in another way")
@@ -28,7 +28,6 @@ _UNMODELLED = {
     "do_predict": _GENERATES,
     "interleave_probs": Unmodelled("draws rows from each dataset at random"),
     "mix_strategy": Unmodelled("draws rows from each dataset until one or all run out", "concat"),
-    "model_revision": Unmodelled("may choose another processor or template than the one that was read", "main"),
     "new_special_tokens_config": _SPLITS,
     "predict_with_generate": _GENERATES,
     "split_special_tokens": Unmodelled("splits the chat's control tokens", reach=Reach.LENGTH),

@@ -11,6 +11,7 @@ from vllint.trainers.prompt import APART, Piece
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
 
 _NO_THINKING = "detailed thinking off"
+_INDEX = "{{idx}}"  # its formatter fills this in after the content, and so in the content too
 _FIRST_TOKEN = re.compile(r"<[^<>]+>|\[\w+\]|")
 
 
@@ -31,6 +32,8 @@ def pieces_of(
     for index, turn in enumerate(turns):
         text, is_last = chat.content(turn, spans), index == len(turns) - 1
         if turn.role != "assistant":
+            if turn.role == "user" and not template.fuses_system and chat.says(turn, _INDEX):
+                text = text.replace(_INDEX, str(index // 2), 1)
             slots = template.observation if turn.role == "tool" else template.user
             asked += _filled(slots, text if index or turn.role == "tool" else before + text, prompt, HEADER)
             continue

@@ -17,6 +17,7 @@ class Plugin(NamedTuple):
     times_frames: bool = False  # by the header, whether or not they decode
     passes_pan_and_scan: bool = False  # to the image processor, which always ends in an exception
     counts_paths: bool = False  # a sound's placeholders by the length of its path, taken for that of its samples
+    stand_in: str = ""  # what it writes for an image at first, and then expands wherever it stands
     video_fault: str = ""  # completes "LLaMA-Factory ..."
 
 
@@ -26,12 +27,12 @@ PLUGINS = {
     "qwen2_omni": Plugin(("qwen2.5-omni", "qwen3-omni"), is_qwens=True),
     "qwen2_audio": Plugin(("qwen2-audio",)),
     "glm4v": Plugin(("glm-4v", "glm-4.6v"), is_qwens=True, video_fault="raises TypeError on any video for GLM"),
-    "gemma3": Plugin(("gemma3",), passes_pan_and_scan=True),
+    "gemma3": Plugin(("gemma3",), passes_pan_and_scan=True, stand_in="{{image}}"),
     "gemma3n": Plugin(("gemma3n",), passes_pan_and_scan=True),
     "gemma4": Plugin(("gemma4",), times_frames=True, counts_paths=True),
     "intern_vl": Plugin(("internvl",), pad="<IMG_CONTEXT>"),
-    "llava": Plugin(("llava",), passes_pan_and_scan=True),
-    "llava_next": Plugin(("llava-next",), passes_pan_and_scan=True),
+    "llava": Plugin(("llava",), passes_pan_and_scan=True, stand_in="{{image}}"),
+    "llava_next": Plugin(("llava-next",), passes_pan_and_scan=True, stand_in="{{image}}"),
     "pixtral": Plugin(("pixtral",), passes_pan_and_scan=True),
     "minicpm_v_4_6": Plugin(("minicpm-v-4.6",), pad="<|image_pad|>", resizes=False),
 }

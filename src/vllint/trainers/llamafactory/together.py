@@ -1,6 +1,7 @@
 """What stops LLaMA-Factory only when rows or datasets meet. `datasets` types a column by its first rows."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import count, groupby
 from typing import Any
 
@@ -8,16 +9,25 @@ from vllint.dialects.sample import ChatSample, MediaRef
 from vllint.findings import DraftFinding
 from vllint.modalities import KINDS
 from vllint.trainers.base import LoadedFile
+from vllint.trainers.llamafactory.no_entry import DROPPING_KEYS, entry_keys
 from vllint.wording import quoted
 
 _BATCH = 1000
 _APART = 16  # rows between two notes of one kind, at the least
 _OBJECTS = "objects with `bytes` and `path`"
+_ENTRY = "entry"  # in a note, beside the kinds of media
 _Found = Iterator[tuple[LoadedFile, DraftFinding]]
 
 
-def note_taker() -> Callable[[ChatSample], Any]:
-    numbers, due = count(), dict.fromkeys(KINDS, 0)
+def note_taker(*, has_entry: bool) -> Callable[[ChatSample], Any]:
+    numbers, due, noted = count(), dict.fromkeys(KINDS, 0), set[tuple[str, str]]()
+
+    def take_with_entry(sample: ChatSample) -> Any:
+        note, keys = take(sample), _entry_of(sample)
+        if keys <= noted:
+            return note
+        noted.update(keys)
+        return (note or {}) | {_ENTRY: sorted(keys)}
 
     def take(sample: ChatSample) -> Any:
         number = next(numbers)
@@ -27,7 +37,13 @@ def note_taker() -> Callable[[ChatSample], Any]:
                 return {one.kind: _form(one) for one in sample.refs}
         return None
 
-    return take
+    return take if has_entry else take_with_entry
+
+
+@lru_cache(maxsize=64)  # rows of one structure share their sample
+def _entry_of(sample: ChatSample) -> frozenset[tuple[str, str]]:
+    pairs = [(key, value) for key, value, _ in entry_keys(sample)]
+    return frozenset(dict(reversed(pairs)).items())  # a row that differs from itself has its own finding
 
 
 def _form(ref: MediaRef) -> str:
@@ -43,10 +59,31 @@ def check(files: list[LoadedFile]) -> _Found:
     if not options.get("val_size"):  # which shuffles the rows before they are tokenized
         steps.append((files, int(options.get("preprocessing_batch_size") or _BATCH)))
     steps = [step for step in steps if not any(file.trainer.options.get("is_shuffled") for file in step[0])]
+    for file in files:
+        yield from _of_two_entries(file)
     for kind in KINDS:
         yield from _unlike(files, kind)
         late = (found for group, batch in steps for found in _late(group, kind, batch, workers))
         yield from filter(None, [next(late, None)])
+
+
+def _of_two_entries(file: LoadedFile) -> _Found:
+    """One finding at most, and one that raises before one that drops."""
+    entry: dict[str, tuple[int, str]] = {}
+    found = []
+    for row, _, note in file.notes():
+        for key, value in note.get(_ENTRY, ()):
+            first, usual = entry.setdefault(key, (row, value))
+            if usual != value:
+                drops = key in DROPPING_KEYS
+                message = (
+                    f"row {first:,} needs {quoted(usual, 40)} as `{key}` in dataset_info.json and row {row:,} "
+                    f"{quoted(value, 40)}, so LLaMA-Factory {'drops' if drops else 'raises on'} one of them"
+                )
+                remedy = "Write all rows in one form, or give each form a file and an entry of its own."
+                found.append(DraftFinding(message, remedy=remedy, warning=drops, effect=None if drops else "raises"))
+    if found:
+        yield file, min(found, key=lambda finding: finding.warning)
 
 
 def _unlike(files: list[LoadedFile], kind: str) -> _Found:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from vllint.dialects.turns import TURN_KEYS
 from vllint.dialects.view import was_printed, was_text
 from vllint.trainers import prompt as chat
 from vllint.trainers.llamafactory.columns import MAP_IT, Columns
+from vllint.trainers.llamafactory.no_entry import check_form
 from vllint.trainers.reading import Reading, plain_text
 from vllint.wording import quoted
 
@@ -34,12 +35,14 @@ class Turns:
 
     def read(self, sample: ChatSample) -> Reading:
         reading, columns = Reading(sample), self._columns
+        steps: list[Callable[[Reading], None]]
         steps = [partial(columns.check_row, untaken=self._unplaced) if columns else _refuse_text, self._read_roles]
         if self._stage == "pt":
             steps += [self._keep_first_text]
         else:
             steps += [columns.check_answers] if columns else []
             steps += [self._check_order, _check_content, self._check_tools, self._check_media, self._check_markers]
+            steps += [] if columns else [check_form]
         for step in steps:
             step(reading)
             if reading.stop:

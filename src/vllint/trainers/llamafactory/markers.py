@@ -1,0 +1,73 @@
+"""The markers that IMAGE_PLACEHOLDER, VIDEO_PLACEHOLDER and AUDIO_PLACEHOLDER set. Only the environment can hold them.
+
+Messages name the variable and never its value, and an export's record holds a digest.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any
+
+from vllint.dialects.sample import ChatSample, KeyPath, Slot, Text, Turn
+from vllint.modalities import MARKERS
+from vllint.modalities.base import Kind
+from vllint.trainers.reading import Reading, media_of
+
+VARIABLES = {kind: f"{kind.upper()}_PLACEHOLDER" for kind in ("image", "video", "audio")}
+_OPTION = "markers"
+
+
+def options_from_environment() -> tuple[tuple[str, Any], ...]:
+    """As trainer options, so that a worker on another machine gets them too."""
+    stated = {kind: os.environ.get(variable, MARKERS[kind]) for kind, variable in VARIABLES.items()}
+    changed = {kind: marker for kind, marker in stated.items() if marker != MARKERS[kind]}
+    digests = ((VARIABLES[kind], _digest(marker)) for kind, marker in changed.items())
+    return ((_OPTION, tuple(changed.items())), *digests) if changed else ()
+
+
+def _digest(marker: str) -> str:
+    return f"sha256:{hashlib.sha256(os.fsencode(marker)).hexdigest()[:12]}"
+
+
+def changed_in(options: Mapping[str, Any]) -> dict[Kind, str]:
+    return dict(options.get(_OPTION, ()))
+
+
+def split_anew(sample: ChatSample, markers: dict[Kind, str]) -> ChatSample:
+    """With its slots at these markers. The usual ones that they replace are plain text."""
+    reading = Reading(sample)
+    reading.rewrite([_split_turn(turn, markers) for turn in sample.turns], media_of(sample))
+    changed = reading.sample
+    changed.markers, changed.rejected = markers, sample.rejected and split_anew(sample.rejected, markers)
+    return changed
+
+
+def _split_turn(turn: Turn, markers: dict[Kind, str]) -> Turn:
+    parts: list[Text | Slot] = []
+    for at, group in groupby(turn.parts, _place_of_text):
+        if at is None:
+            parts += group
+        else:
+            text = "".join(part.text if isinstance(part, Text) else MARKERS[part.kind] for part in group)
+            parts += _split_text(text, at, markers)
+    return turn.with_parts(parts)
+
+
+def _place_of_text(part: Text | Slot) -> KeyPath | None:
+    return None if isinstance(part, Slot) and part.offset is None else part.at
+
+
+def _split_text(text: str, at: KeyPath, markers: dict[Kind, str]) -> list[Text | Slot]:
+    kinds = {marker: kind for kind, marker in markers.items()}
+    parts: list[Text | Slot] = []
+    position = 0
+    for found in re.finditer("|".join(map(re.escape, kinds)), text):
+        if found.start() > position:
+            parts.append(Text(text[position : found.start()], at))
+        parts.append(Slot(kinds[found[0]], at, found.start()))
+        position = found.end()
+    if position < len(text) or not parts:
+        parts.append(Text(text[position:], at))
+    return parts
