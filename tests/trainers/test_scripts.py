@@ -86,6 +86,7 @@ def bash(here, monkeypatch):
         "builtin cd a",
         "mkdir -p new && cd new && cd ../a",
         "f() { cd a; }; f",
+        "f() { export A=1; true || f; }; f",
         "f() ( cd a; export A=1 ); f",
         "function f {\n cd $1; shift; export A=$1; return; cd b\n}\nf a 2",
         "export A=1; f() { local A=2; }; f",

@@ -24,7 +24,7 @@ from vllint.quirks import is_release
 from vllint.real.adapter import MACHINE_SETTINGS
 from vllint.real.request import Json, Request
 from vllint.rules import RULES
-from vllint.rules.linter import Linter, judged
+from vllint.rules.linter import Linter, graded, judged
 from vllint.runner.file_result import FileResult
 from vllint.runner.shard import Progress
 from vllint.runner.trainer_process import events_of, find_interpreter
@@ -70,6 +70,9 @@ class DryRun(Scan):
         self.left_out: list[str] = []
         self._inputs = dict(zip(self.files, plan.inputs, strict=True))
         self._found: list[tuple[int, int, Finding]] = []  # each after its file's index and its row
+        if isinstance(plan.train, ScriptConfig) and plan.about_config:  # the trainer gets no script to refuse
+            faults = (graded(RULES[one.rule], one).placed(plan.train.path) for one in plan.train.faults)
+            self._found += [(-1, -1, fault) for fault in faults if fault in self.about_model]
         self._runs: list[Json] = []  # one for each process
         self._notices: list[str] = []
         self._has_refused = False
@@ -130,7 +133,8 @@ class DryRun(Scan):
 
     @property
     def rule_names(self) -> list[str]:
-        return [name for name in _RULES if any(name in file.session.rules for file in self.one_of_each_job)]
+        asked = [name for name in _RULES if any(name in file.session.rules for file in self.one_of_each_job)]
+        return list(dict.fromkeys([*asked, *(finding.rule for finding in self)]))
 
     @property
     def dry_run(self) -> Json:

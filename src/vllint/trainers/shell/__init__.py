@@ -93,7 +93,7 @@ class _Shell:
         own = {"0": [os.path.abspath(path)], "BASH_SOURCE": [os.path.abspath(path)], "PWD": [os.getcwd()]}
         inherited = {name: [value] for name, value in os.environ.items()}
         self._state = State(inherited, own, set(inherited) - {"PWD", "OLDPWD"})
-        self._scopes: list[Callable[[str], None]] = []  # of the functions that are running
+        self._running: dict[int, Callable[[str], None]] = {}  # each function's scope, by its body's id
         self._made: set[str] = set()  # by `mkdir`
         self._outer_line: int | None = None  # of the `source` or `eval` that is being followed
         self._steps = self._text = 0
@@ -205,7 +205,7 @@ class _Shell:
 
     def _declare(self, command: str, words: list[str], line: int) -> None:
         flags = "".join(word[1:] for word in words if word.startswith("-"))
-        is_local = self._scopes and command not in ("export", "readonly") and "g" not in flags
+        is_local = self._running and command not in ("export", "readonly") and "g" not in flags
         for word in (word for word in words if not word.startswith(("-", "+"))):
             is_plain = _ASSIGNMENT.match(word)
             for text in [word] if is_plain else fields(word, self._state.variables):
@@ -215,7 +215,7 @@ class _Shell:
                         self._state.unread[line] = f"`{command}` of {unresolved_in(name)}"
                     continue
                 if is_local:
-                    self._scopes[-1](name)
+                    next(reversed(self._running.values()))(name)
                 if is_plain:
                     self._assign(word)
                 elif has_value or is_local:
@@ -245,7 +245,9 @@ class _Shell:
     def _run(self, name: str, arguments: list[str], words: list[str], line: int) -> None:
         state = self._state
         if name in state.functions:
-            self._call(state.functions[name], arguments)
+            # One that calls itself, as to try again, has nothing new to show.
+            if id(body := state.functions[name]) not in self._running:
+                self._call(body, arguments)
         elif name in ("cd", "pushd", "popd"):
             state.change_folder(name, arguments, self._made)
         elif name in ("exit", "return"):
@@ -284,11 +286,11 @@ class _Shell:
         with self._scope() as own, suppress(_ReturnedError):
             own("@")
             self._set("@", arguments)
-            self._scopes.append(own)
+            self._running[id(body)] = own
             try:
                 self.follow(body)
             finally:
-                self._scopes.pop()
+                del self._running[id(body)]
 
     def _set_options(self, arguments: list[str]) -> None:
         state, sign = self._state, "-"

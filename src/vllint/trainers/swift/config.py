@@ -42,20 +42,24 @@ class ScriptConfig(TrainConfig):
     environment: dict[str, str | None] = field(default_factory=dict, repr=False)  # None takes a variable away
     secrets: list[tuple[str, str]] = field(default_factory=list, repr=False)  # options that are not in `script`
     unresolved: list[str] = field(default_factory=list)  # options that it lacks, and what may give more
+    faults: list[DraftFinding] = field(default_factory=list)  # of its lines and words, which `script` does not show
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
     own = section.has("swift_version", "ENV", "tuner_type", "train_type", "truncation_strategy", "rlhf_type")
     if not own and not (isinstance(section.values.get("model"), str) and section.has("dataset", "max_length")):
         return False
-    _read(command.of_file(section, config), config)
+    invocation = command.of_file(section, config)
+    _read(invocation, parse(invocation, config), config)
     return True
 
 
 def read_script(path: str) -> TrainConfig:
     config = ScriptConfig(path, {"trainer": ("swift", f"{path}: its command")})
     invocation = command.of_script(config)
-    parsed = _read(invocation, config)
+    parsed = parse(invocation, config)
+    config.faults = config.findings.copy()
+    _read(invocation, parsed, config)
     implied: dict[str, dict[str, Any]] = {
         "rlhf": {"rlhf_type": "dpo"},
         "pt": {"use_chat_template": False, "loss_scale": "all"},
@@ -70,10 +74,9 @@ def read_script(path: str) -> TrainConfig:
     return config
 
 
-def _read(invocation: Invocation, config: TrainConfig) -> Arguments:
-    """In what it gives, a dataset that is not read has the name under which it is reported."""
-    parsed, folder, path = parse(invocation, config), invocation.folder, config.path
-    values = parsed.values
+def _read(invocation: Invocation, parsed: Arguments, config: TrainConfig) -> None:
+    """In `parsed`, a dataset that is not read gets the name under which it is reported."""
+    values, folder, path = parsed.values, invocation.folder, config.path
     section = Section(values, path)
     _note_unknowns(parsed, invocation, config)
     task = _task(invocation.command, parsed)
@@ -108,7 +111,6 @@ def _read(invocation: Invocation, config: TrainConfig) -> Arguments:
     )
     config.feed = feed_of(invocation, parsed, task)
     values |= read_datasets(parsed, invocation, config)
-    return parsed
 
 
 def _take_model(section: Section, invocation: Invocation, config: TrainConfig) -> None:
