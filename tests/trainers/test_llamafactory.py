@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support.exports import CONFIG, ENTRY, IMAGE, cached_rows, configure, write_project
 from support.media import write_image, write_video
@@ -181,13 +182,15 @@ def test_with_no_config_a_file_must_fit_one_entry(scan, other, severity):
 
 
 @pytest.mark.parametrize("form", ["text", "json", "sarif", "github", "junit", "html"])
-def test_with_a_cache_the_report_says_that_the_sources_were_not_read(vllint, form):
+def test_with_a_cache_the_report_says_that_the_sources_were_not_read(vllint, monkeypatch, form):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "step.md")
     write_project("llamafactory")
     assert vllint("export", *CONFIG, "--output", "cache").status == 0
     assert "were not read" not in vllint("scan", *CONFIG, "--format", form).err
     configure(tokenized_path="cache")
     result = vllint("scan", *CONFIG, "--format", form)
-    assert result.status == 0 and "source datasets were not read" in (result.err if form == "text" else result.out)
+    said = Path("step.md").read_text() if form == "github" else result.err if form == "text" else result.out
+    assert result.status == 0 and "source datasets were not read" in said
 
 
 @pytest.mark.parametrize(("name", "status"), [("identity", 0), ("mllm_demo", 1)])
@@ -196,6 +199,13 @@ def test_only_its_own_text_samples_may_be_absent(vllint, name, status):
     info = Path("data/dataset_info.json")
     info.write_text(json.dumps(json.loads(info.read_text()) | {name: {"file_name": f"{name}.json"}}))
     assert vllint("scan", *CONFIG).status == status
+
+
+@pytest.mark.parametrize(("encoding", "errors"), [("utf-8", []), ("utf-8-sig", ["invalid-config"])])
+def test_a_json_config_takes_no_byte_order_mark(vllint, encoding, errors):
+    write_project("llamafactory")
+    Path("train.json").write_text(json.dumps(yaml.safe_load(Path("train.yaml").read_text())), encoding)
+    assert vllint("scan", "--train-config", "train.json", *JSON).errors == errors
 
 
 @pytest.mark.xdist_group("llamafactory")

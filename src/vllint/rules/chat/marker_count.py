@@ -54,7 +54,7 @@ def check_chat(structure: Structure) -> Results:
         remedy = None
         if not listed and (key := _near_miss_key(sample.row, kind)):
             message += f"; the key {quoted(key)} is not read"
-            remedy = f"Rename that key to `{kind}s`, or map it in the trainer's config."
+            remedy = f"Rename that key to `{kind}s`, or map it with --columns and in the trainer's config."
         yield DraftFinding(message, dotted(at), listed, len(slots), remedy)
 
 
@@ -124,7 +124,10 @@ RULE = Rule(
     there it is a warning. Media in a column that the trainer never reads, such as `videos` under TRL, are
     an error. LLaMA-Factory takes other markers from `IMAGE_PLACEHOLDER`, `VIDEO_PLACEHOLDER` and `AUDIO_PLACEHOLDER`.
     """,
-    remedy="Give each listed file exactly one marker, and reword text that only mentions one.",
+    remedy=(
+        "Give each listed file exactly one marker, and reword text that only mentions one. "
+        "If the files are in a column of another name, see --columns."
+    ),
     repair=Repair(repair, "unsafe", step=7),
     failing=Example(chat_row("<image><image>What is it?")),
     passing=Example(chat_row()),

@@ -8,7 +8,7 @@ from typing import Any
 from vllint.errors import VllintError
 from vllint.trainers import cache_record
 from vllint.trainers.config import Section, TrainConfig, located, take_hub_access, take_model
-from vllint.trainers.llamafactory.entries import add_datasets
+from vllint.trainers.llamafactory.entries import add_datasets, refuse_bom
 from vllint.trainers.llamafactory.feed import feed_of
 from vllint.trainers.llamafactory.options import OPTIONS, refusals
 from vllint.trainers.llamafactory.templates import registry
@@ -43,6 +43,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     own = section.has("stage", "cutoff_len", "finetuning_type", "dataset_dir", "tokenized_path", "image_max_pixels")
     if not own and not (section.has("model_name_or_path") and section.has("dataset", "template")):
         return False
+    if section.source.endswith(".json"):
+        refuse_bom(config, "config", section.source)
     take_model(config, section, "model_name_or_path")
     if not any(os.environ.get(name, "").lower() in ("true", "y", "1") for name in _OTHER_HUBS):
         take_hub_access(config, section, revision="model_revision", cache_dir="cache_dir", token="hf_hub_token")

@@ -49,13 +49,15 @@ def add_datasets(section: Section, config: TrainConfig, folder: str, listed: dic
         if info is not None:
             _check_stage(dataset, info, section)
         config.datasets.append(dataset)
-    if info is not None and config.datasets and _has_bom(path):
-        config.refuse("dataset_dir", f"{path} starts with a byte order mark", "Save it as UTF-8 without one.")
+    if info is not None and config.datasets:
+        refuse_bom(config, "dataset_dir", path)
 
 
-def _has_bom(path: str) -> bool:
+def refuse_bom(config: TrainConfig, key: str, path: str) -> None:
+    """For a file that it gives to `json.load`."""
     with open(path, "rb") as file:
-        return file.read(3) == codecs.BOM_UTF8
+        if file.read(3) == codecs.BOM_UTF8:
+            config.refuse(key, f"{path} starts with a byte order mark", "Save it as UTF-8 without one.")
 
 
 def _local(name: str, entry: Section, section: Section, config: TrainConfig, folder: str) -> ConfiguredDataset:

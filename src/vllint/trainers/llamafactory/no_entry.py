@@ -30,14 +30,19 @@ def _is_assumed(part: Text | Slot, turn: Turn) -> bool:
 
 def check_form(reading: Reading) -> None:
     sample = reading.sample
-    if form_of(sample) or any(turn.typed for turn in sample.turns):
-        return  # each has a finding of its own
+    if _is_refused_already(sample):
+        return
     if sample.rejected is None and is_preference(sample):
         return  # the rejected branch is judged with the chosen one
     if fault := next(_faults(sample), None):
         what, at = fault
         message = f"no entry of dataset_info.json makes LLaMA-Factory load {what}"
         reading.report("trainer-crash", "needs converting", message, at, _CONVERT)
+
+
+def _is_refused_already(sample: ChatSample) -> bool:
+    """Typed content and the rarer forms have findings of their own."""
+    return bool(form_of(sample)) or any(turn.typed for turn in sample.turns)
 
 
 def _faults(sample: ChatSample) -> Iterator[tuple[str, KeyPath]]:
@@ -76,6 +81,8 @@ def _not_plain_text(turn: Turn) -> str | None:
 
 def entry_keys(sample: ChatSample) -> Iterator[tuple[str, str, KeyPath]]:
     """Each key of the entry that would load the row, with its value and the place that asks for it."""
+    if _is_refused_already(sample):
+        return
     for ref in sample.refs:
         yield f"{ref.kind}s", str(ref.at[0]), ref.at[:1]
     turns = [turn for turn in sample.turns if turn.at != ("system",)]
