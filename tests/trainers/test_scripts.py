@@ -196,6 +196,7 @@ def test_a_comment_ends_a_continued_command(run):
         f"cd $HELD; source $HELD; MAX_PIXELS=$HELD FPS=$HELD SPEAKER_NAME=$HELD DOWNSAMPLE_MODE=$HELD {START}",
         f'A=(--max_length $HELD); f() {{ {START} "$@"; }}; f "${{A[@]}}"',
         "swift sft $HELD.yaml",
+        f"{START} --model $HELD",
     ],
 )
 def test_no_line_and_no_value_of_a_variable_is_shown(run, monkeypatch, script):

@@ -3,10 +3,12 @@
 import ast
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from vllint.families.presets import PRESETS
 from vllint.findings import DraftFinding
 from vllint.secrecy import is_secret, secrets_in
 from vllint.trainers.config import Section, TrainConfig, located, take_hub_access, take_model
@@ -32,6 +34,7 @@ _ALIKE = "needs `eval_strategy` to equal `save_strategy`"
 _ONLY_PT, _A_SHARE = "can be split only for `swift pt`", "must be at least 0 and below 1"
 _FOR_GRPO = "must be left or delete for GRPO"
 _KTO_STEPS = "kto needs `gradient_accumulation_steps`, or it raises TypeError"
+_HUB_ID = re.compile(r"hf://.*|[\w.-]+/[\w.-]+(@.*)?")
 _LONGEST_TEXT = 2**20
 
 
@@ -119,6 +122,9 @@ def _take_model(section: Section, invocation: Invocation, config: TrainConfig) -
     for name in section.names(key)[:1]:
         moved = os.path.join(invocation.folder, name)
         take_model(config, Section({key: moved if os.path.isdir(moved) else name}, config.path), key)
+        found, origin = config.values["model"]
+        if name in invocation.written and not (found in PRESETS or os.path.exists(found) or _HUB_ID.fullmatch(found)):
+            config.values["model"] = invocation.written[name], origin  # the error then shows no variable's value
     switches = section.values.get("use_hf"), (invocation.variables | invocation.environment).get("USE_HF")
     if any(str(switch).lower() in ("true", "1") for switch in switches):
         take_hub_access(config, section, revision="model_revision", token="hub_token")
