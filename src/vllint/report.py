@@ -12,7 +12,7 @@ from vllint.findings import Finding, NotChecked, SetAside, Severity
 from vllint.plan.job import Session
 from vllint.storage import is_url
 from vllint.verdict import verdict_of
-from vllint.wording import counted, without_secrets
+from vllint.wording import counted, printable, without_secrets
 from vllint.writing.next_step import NextStep
 
 _PASSED_OVER = "was passed over, but a loader of its folder would read it; scan it alone to see why, or `exclude` it"
@@ -96,7 +96,7 @@ class Report:
         names = list(dict.fromkeys(self.plan.unread))
         if not names or self._about_findings():
             return None
-        shown = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+        shown = printable(", ".join(names[:_MOST_NAMED])) + (", ..." if len(names) > _MOST_NAMED else "")
         return (
             f"training uses {counted(len(names), 'dataset')} that vllint did not read ({shown}); "
             f"to pass without {'it' if len(names) == 1 else 'them'}, give --exclude NAME"

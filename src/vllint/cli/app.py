@@ -355,7 +355,7 @@ def explain(
                 require_samples(found.last_run)
     with output_to(output) as out:
         (explain_report.write_json if form == "json" else explain_report.write_text)(clue, found, out)
-    return int(found is not None and bool(found.totals["exact"] or found.totals["batch"]))
+    return int(found is not None and any(found.totals[fit] for fit in ("exact", "batch", "candidate")))
 
 
 @app.command()

@@ -67,10 +67,10 @@ class Plan:
     @property
     def config_files(self) -> list[str]:
         """The files that say which datasets are trained on, and how they are checked."""
-        found = [self.resolver.config, self.train and self.train.path]
+        found = [self.resolver.config, self.train.path if self.train else None]
         if self.train and "dataset_dir" in self.train.paths:
             found.append(os.path.join(self.train.paths["dataset_dir"], "dataset_info.json"))
-        return list(filter(None, found))
+        return [path for path in found if path]
 
     @cached_property
     def eval(self) -> EvalSets:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vllint.findings import DraftFinding, Failure, Severity, Tally, Unchecked
+from vllint.findings import DraftFinding, Failure, LostRow, Severity, Tally, Unchecked
 from vllint.loading.survey import Notes
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
@@ -16,7 +16,8 @@ from vllint.repairs import Edit
 from vllint.sources.base import Oddity, Record, Source
 from vllint.trainers.feed import Feed
 
-Results = Iterable[DraftFinding | Unchecked]
+Result = DraftFinding | Unchecked | LostRow
+Results = Iterable[Result]
 
 
 class Example(NamedTuple):

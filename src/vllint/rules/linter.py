@@ -11,11 +11,10 @@ from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.truncation import truncation_of
 from vllint.models.model import Model
-from vllint.rules.base import Results, Rule
+from vllint.rules.base import Result, Results, Rule
 from vllint.rules.doubted import Doubts
 from vllint.rules.fate import fails_in_loader, row_fate
 
-Result = DraftFinding | Unchecked | LostRow
 _UNSOUND_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
 _OF_COUNTS = ("token-drift", "stale-grid", "media-geometry", "box-range")  # besides those about length

@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from vllint.errors import VllintError
+from vllint.errors import NotAConfigError, VllintError
 from vllint.models.model import Model
 from vllint.settings import Settings, flag
 from vllint.trainers.base import Trainer
@@ -60,14 +60,14 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
     section = read_section(path)
     section.values = {key: None if key == without else value for key, value in section.values.items()}
     if tool := other_tool(section.values):
-        raise VllintError(f"{path} is a config of {tool}, which vllint does not read; {_INSTEAD}")
+        raise NotAConfigError(f"{path} is a config of {tool}, which vllint does not read; {_INSTEAD}")
     for trainer in reversed(TRAINERS.values()):
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):
             share_splits(config.datasets)
             return _with_sharding(config, section.values)
     known = "LLaMA-Factory, ms-swift, TRL, verl, Axolotl or EasyR1"
-    raise VllintError(f"{path} has none of the keys of a {known} config; {_INSTEAD}")
+    raise NotAConfigError(f"{path} has none of the keys of a {known} config; {_INSTEAD}")
 
 
 def _with_sharding(config: TrainConfig, values: Mapping[str, Any]) -> TrainConfig:

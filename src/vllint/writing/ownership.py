@@ -86,7 +86,7 @@ def _digest(path: str) -> str:
 
     kind: Any = xxhash.xxh3_128
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, kind).hexdigest()
+        return str(hashlib.file_digest(file, kind).hexdigest())
 
 
 def _read(path: str) -> dict[str, Any]:

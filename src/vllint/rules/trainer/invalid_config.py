@@ -23,7 +23,8 @@ RULE = Rule(
     summary="The trainer refuses its config, or a dataset entry does not fit the data",
     doc="""
     Training stops before its first step. An option that vllint can't follow is listed under this rule as
-    not checked: that fails `--strict`, and `vllint dry-run` settles it.
+    not checked: that fails `--strict`, and `vllint dry-run` settles it where the real trainer follows it.
+    A script that bash can't run, for its CRLF line ends or its byte order mark, is an error too.
     """,
     remedy="Change the config, or the data that it describes.",
     failing=Example(chat_row(), _FLAGS, config=_CONFIG + "train_on_prompt: true\n"),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from vllint.errors import VllintError
+from vllint.errors import NotAConfigError, VllintError
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, read_section
 from vllint.trainers.shell import BOM, Command, Script, read_script, unresolved_in
 from vllint.trainers.swift.registry import options_of, registry
@@ -80,7 +80,7 @@ def of_script(config: TrainConfig) -> Invocation:
     path, script = config.path, read_script(config.path)
     commands, written = script.commands, dict(script.written)
     if not (found := _trainings(commands)):
-        raise VllintError(
+        raise NotAConfigError(
             f"{path} runs no `swift` or `megatron` with sft, rlhf or pt. For another trainer, name its config file"
         )
     (at, name, start), *others = found
