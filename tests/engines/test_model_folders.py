@@ -113,6 +113,7 @@ def test_a_template_runs_in_a_sandbox(vllint, folder, tmp_path):
     ("name", "content", "words"),
     [
         ("config.json", "{", "not valid JSON"),
+        ("config.json", "\ufeff{}", "byte order mark"),
         ("tokenizer.json", "version https://git-lfs.github.com/spec/v1", "Git LFS"),
         ("processor_config.json", "{}", "no image processor"),
         ("processor_config.json", '{"image_processor": {"patch_size": 0}}', "patch_size"),

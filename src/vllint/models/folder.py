@@ -33,6 +33,8 @@ def read_json(folder: Path, name: str) -> Json:
         return {}
     if text.startswith("version https://git-lfs"):
         raise VllintError(f"{folder / name} is a Git LFS pointer; run `git lfs pull`")
+    if text.startswith("\ufeff"):
+        raise VllintError(f"{folder / name} starts with a byte order mark, which transformers refuses; take it out")
     try:
         value: Any = orjson.loads(text)
     except ValueError:
@@ -47,7 +49,7 @@ def read_json(folder: Path, name: str) -> Json:
 
 def read_text(folder: Path, name: str) -> str | None:
     try:
-        return (folder / name).read_text(encoding="utf-8-sig")
+        return (folder / name).read_text(encoding="utf-8")
     except FileNotFoundError:
         return None
     except (OSError, UnicodeDecodeError) as error:
