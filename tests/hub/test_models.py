@@ -1,6 +1,7 @@
 """Models by Hub id, and adapters. Each version of the model here gives a picture another number of tokens."""
 
 import json
+import socket
 from importlib.metadata import version
 
 import pytest
@@ -146,6 +147,8 @@ def test_a_worker_on_another_machine_fetches_the_same_commit(hub, run):
 CONFIGS = {
     "trl": "model_name_or_path: org/vlm\nmodel_revision: v1\n",
     "axolotl": "base_model: org/vlm\nrevision_of_model: v1\nsequence_len: 2048\n",
+    "llamafactory": "model_name_or_path: org/vlm\nmodel_revision: v1\nstage: sft\n",
+    "swift": "model: org/vlm\nmodel_revision: v1\nuse_hf: true\ntuner_type: lora\n",
 }
 
 
@@ -157,6 +160,35 @@ def test_a_config_gives_the_revision_of_its_own_model(hub, tokens, here, trainer
     (here / "train.yaml").write_text(CONFIGS[trainer])
     flags = ("--train-config", "train.yaml", "--trainer", "hf")
     assert (tokens(*flags), tokens(*flags, "-m", "org/other")) == (4, 9)
+
+
+def test_a_config_gives_a_cache_and_a_token_that_is_never_shown(hub, run, tokens, here):
+    hub.push("org/vlm", model(4))
+    hub.private["org/vlm"] = TOKEN
+    config = f"model_name_or_path: org/vlm\nstage: sft\ncache_dir: models\nhf_hub_token: {TOKEN}\n"
+    (here / "train.yaml").write_text(config)
+    flags = ("--train-config", "train.yaml", "--trainer", "hf")
+    assert tokens(*flags) == tokens(*flags, HF_HUB_OFFLINE="1") == 4
+    assert (here / "models/models--org--vlm").is_dir() and not (here / "home/hub/models--org--vlm").exists()
+    shown = [run("scan", "data.jsonl", *flags, "--format", form) for form in ("text", "json")]
+    (here / "train.yaml").write_text(config.replace("models", "empty").replace(TOKEN, f'"{TOKEN}\\n1"'))
+    shown.append(run("scan", "data.jsonl", *flags))
+    assert shown[-1].status == 2 and not [one for one in shown if TOKEN in one.out + one.err]
+
+
+def test_a_token_for_modelscope_does_not_go_to_the_hub(hub, run, here):
+    hub.push("org/vlm", model(4))
+    hub.private["org/vlm"] = TOKEN
+    (here / "train.yaml").write_text(f"model: org/vlm\nhub_token: {TOKEN}\ntuner_type: lora\n")
+    assert "no such repository" in run("scan", "data.jsonl", "--train-config", "train.yaml").err
+
+
+def test_a_silent_hub_is_not_waited_for(hub, tokens):
+    hub.push("org/vlm", model(4))
+    tokens("-m", "org/vlm")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        assert tokens("-m", "org/vlm", HF_ENDPOINT=endpoint, HF_HUB_ETAG_TIMEOUT="1") == 4
 
 
 def test_an_adapter_leads_to_its_base_model(hub, run, tokens, here):
