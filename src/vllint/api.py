@@ -26,6 +26,7 @@ from vllint.runner import Run
 from vllint.scan_options import ScanOptions, StrPath
 from vllint.settings import Flags
 from vllint.sources.in_memory import paths_or_rows
+from vllint.wording import without_secrets
 from vllint.writing.export import Export, ExportResult
 
 _Run = TypeVar("_Run", bound=Run)
@@ -79,16 +80,16 @@ def scan(data: Data = None, *, config: StrPath | None = None, **options: Unpack[
         report = Report(run, known=apply_baseline(run, baseline))
         if report.incomplete:
             raise VllintError(report.incomplete)
+        report.findings = list(report.findings)  # quicker to read again than the spools
         result = ScanResult(
             ok=report.ok,
             rows=report.rows,
             errors=report.errors,
             warnings=report.warnings,
-            findings=list(report.findings),
+            findings=list(map(_without_secrets, report.findings)),
             not_checked=report.not_checked,
             summary=report.summary,
         )
-        report.findings = result.findings  # quicker than the spools
         text.write(report, out := io.StringIO())
         words = out.getvalue().rstrip("\n")
         vars(result).update(_text=words, _html=notebook.frame(report, words, with_figures=with_figures))
@@ -137,6 +138,10 @@ def export(
         result, how = job.write(Scan(plan, job.task))
     vars(result).update(_text=export_report.text(result, job.task.exporter.makes, how))
     return result
+
+
+def _without_secrets(finding: Finding) -> Finding:
+    return Finding(**without_secrets(finding._asdict())) if "://" in repr(finding._asdict()) else finding
 
 
 def _with_samples(run: _Run) -> _Run:

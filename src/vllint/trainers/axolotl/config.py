@@ -11,7 +11,7 @@ from vllint.trainers.axolotl.options import ENTRY_OPTIONS, HARMLESS_PLUGINS, OPT
 from vllint.trainers.collators import size_in
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.trainers.feed import Feed, number_in
-from vllint.trainers.folder_splits import LOOKS_LOCAL, matching_files, splits_of, take_split
+from vllint.trainers.folder_splits import LOOKS_LOCAL, located_pattern, matching_files, splits_of, take_split
 from vllint.wording import quoted, suggestion
 
 _TELLING_KEYS = ("base_model", "sequence_len", "sample_packing", "dataset_prepared_path", "skip_prepare_dataset")
@@ -157,6 +157,7 @@ def _dataset(entry: Section, usual_split: str, config: TrainConfig) -> Configure
     if patterns := entry.names("data_files"):  # they start at the working directory, and not at the folder
         found = [matching_files(pattern, entry.source) for pattern in patterns]
         dataset.files = [file for files in found for file in files]
+        dataset.patterns = [located_pattern(pattern, entry.source) for pattern in patterns]
         if missing := next((pattern for pattern, files in zip(patterns, found, strict=True) if not files), None):
             dataset.absent = f"there is no {missing}"
             return dataset.refuse("datasets", f"load_dataset finds no file {quoted(missing)}", "Give its whole path.")

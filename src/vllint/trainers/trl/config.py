@@ -5,7 +5,7 @@ import re
 
 from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.trainers.feed import Feed, batching_in, number_in
-from vllint.trainers.folder_splits import LOOKS_LOCAL, matching_files, splits_of, take_split
+from vllint.trainers.folder_splits import LOOKS_LOCAL, located_pattern, matching_files, splits_of, take_split
 from vllint.trainers.options import best_model_fault, evaluates
 from vllint.trainers.trl.options import OF_GRPO, OPTIONS
 from vllint.wording import quoted
@@ -86,6 +86,7 @@ def _of_entry(entry: Section, config: TrainConfig) -> ConfiguredDataset:
     else:
         found = [matching_files(os.path.join(base, pattern), entry.source) for pattern in patterns]
         dataset = ConfiguredDataset(", ".join(patterns) or builder, None, files=[one for many in found for one in many])
+        dataset.patterns = [located_pattern(os.path.join(base, pattern), entry.source) for pattern in patterns]
         dataset.path = dataset.files[0] if dataset.files else None
         if not patterns or (split != "train" and not is_by_split):
             dataset.absent = f"its files have no split {split}"
