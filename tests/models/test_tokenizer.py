@@ -1,8 +1,10 @@
 """The quick tokenizer, and the places of tokens that are worked out without offsets, against transformers' own."""
 
 import json
+import random
 import re
 import shutil
+from bisect import bisect_left
 from itertools import accumulate
 
 import pytest
@@ -11,8 +13,10 @@ from hypothesis import strategies as st
 
 from record_pairs import folders
 from support.processors import load
-from vllint.models import load_model
+from support.rows import chat, write_jsonl
+from vllint.models import load_model, windows
 from vllint.models.pieces import Prefix
+from vllint.models.tokenizer import Tokenizer
 from vllint.settings import Settings
 
 AWKWARD = [
@@ -133,3 +137,44 @@ def test_the_quick_tokenizer_stands_back_from_what_it_was_not_tested_on(tmp_path
     )
     tokenizer = after_much_text(folder)
     assert tokenizer._quick is None and tokenizer.encode("a cat") == load(folder).tokenizer.encode("a cat")
+
+
+SIZE = 140_000
+LONG_TEXTS = {
+    "prose": "The cat sat on a mat.\n" * (SIZE // 22),
+    "no spaces": "".join(random.Random(0).choices("abcXYZ012+/", k=SIZE)),
+    "one letter": "x" + "a" * SIZE,
+    "digits": "x" + "7" * SIZE,
+    "blank lines": f"a\n{' ' * SIZE}\n b",
+    "chinese": "".join(random.Random(0).choices("一只猫在垫子上", k=SIZE)),
+    "awkward": "".join(random.Random(0).choices(AWKWARD, k=SIZE // 4)),
+}
+
+
+@pytest.mark.parametrize("name", LONG_TEXTS)
+def test_a_long_text_has_the_same_tokens_as_whole(tokenizers, name):
+    (ours, real), text = tokenizers, LONG_TEXTS[name]
+    whole = real(text, return_offsets_mapping=True, add_special_tokens=opens(real, text))
+    assert ours.encode(text) == whole["input_ids"] and ours.count(text, first=True) == len(whole["input_ids"])
+    joins = [0, 5, 64_512, 64_513, 100_000, len(text)]
+    ids, counts = ours.encode_joined([text[a:b] for a, b in zip([0, *joins], joins, strict=False)], True)
+    starts = list(accumulate((start for start, _ in whole["offset_mapping"]), max))
+    assert ids.tolist() == whole["input_ids"]
+    assert list(accumulate(counts)) == [bisect_left(starts, join) for join in joins]
+
+
+@pytest.mark.parametrize("command", ["scan", "count", "stats"])
+def test_no_command_tokenizes_a_long_text_whole(vllint, here, tiny, monkeypatch, command):
+    sizes, at_once = [], Tokenizer._at_once
+    monkeypatch.setattr(
+        Tokenizer, "_at_once", lambda self, text, first: sizes.append(len(text)) or at_once(self, text, first)
+    )
+    data = write_jsonl(here / "a.jsonl", [chat(LONG_TEXTS["no spaces"])])
+    vllint(command, data, "-m", tiny("qwen3-vl"), "--max-length", 2048, "-j1")
+    assert sum(sizes) > SIZE and max(sizes) <= windows.WINDOW + 2
+
+
+@pytest.mark.slow
+def test_a_text_with_no_seam_is_not_checked(scan, tiny):
+    result = scan([chat("a" + "\u0301\u0323" * windows.WIDEST)], "--max-length", 2048, model=tiny("qwen3-vl"))
+    assert "too long to tokenize" in result.unchecked["over-length"] and not result.findings

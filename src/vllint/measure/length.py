@@ -15,6 +15,7 @@ from vllint.measure.pack import PackedRow
 from vllint.measure.prompt import Prompt, any_of, estimated, prompt_of, stored_text, tokenized
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
 from vllint.measure.structure import most_tokens
+from vllint.models.windows import IndivisibleTextError
 from vllint.trainers.sequence import DELIMITER, PAD, TRAINED, masked
 
 _MARKERS = "the markers and the media do not pair up"
@@ -22,6 +23,7 @@ _OPENING = 2  # a BOS token, and a space before the first word
 # The most tokens that the published templates add; they bound a row's length under a preset.
 _DEFAULT_SYSTEM, _PER_TURN, _TOOL_TURN, _TOOL_PREAMBLE, _PER_TOOL_CALL = 11, 4, 40, 100, 20
 _CLIP_LABEL = 8
+_FAR_OVER = 16  # bytes for each token of the limit. Such a row hardly ever fits, so a count first would waste time
 
 
 class Bounds(NamedTuple):
@@ -64,7 +66,10 @@ def exact_length(row: AnyRow) -> int | Unchecked | None:
     prompt, tokenizer = prompt_of(row), row.context.model.tokenizer
     if isinstance(prompt, Unchecked):
         return prompt
-    return None if tokenizer is None else prompt.count(tokenizer)
+    try:
+        return None if tokenizer is None else prompt.count(tokenizer)
+    except IndivisibleTextError as error:
+        return Unchecked(str(error))
 
 
 def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
@@ -91,10 +96,16 @@ def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
     if tokenizer is None:
         length = _without_vocabulary(row, prompt)
         return length if length.total.high > limit else None
-    if real is None and (prompt.surely_fits(tokenizer, limit - _OPENING) or prompt.count(tokenizer) <= limit):
-        return None
-    length = _of_sequences(tokenized(prompt))
-    return length if real is None else length._replace(total=_exactly(real))
+    may_fit = real is None and prompt.most < _FAR_OVER * limit
+    try:
+        if may_fit and (prompt.surely_fits(tokenizer, limit - _OPENING) or prompt.count(tokenizer) <= limit):
+            return None
+        length = _of_sequences(tokenized(prompt))
+    except IndivisibleTextError as error:
+        return Unchecked(str(error))
+    if real is not None:
+        return length._replace(total=_exactly(real))
+    return length if length.total.high > limit else None
 
 
 def _of_pack(row: PackedRow, limit: int) -> Length | Unchecked | None:

@@ -16,6 +16,7 @@ from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
 from vllint.modalities.base import IN_MEMORY, MediaInfo
 from vllint.models.torch_extra import INSTALL
+from vllint.models.windows import WIDEST
 from vllint.quirks import Quirk
 from vllint.settings import Settings
 from vllint.sources.packing import CHUNK, copy
@@ -77,7 +78,7 @@ class ProcessorEngine:
             return
         sample, context = row.sample, row.context
         paired = not sample.spare and len(sample.slots) == len(row.items)
-        can_run = self.processor.can_tokenize and context.model.template is not None
+        can_run = self._can_tokenize(row.text) and context.model.template is not None
         if can_run and paired and all(item.info is not None or item.layout for item in row.items):
             try:
                 self._run_conversation(row)
@@ -89,9 +90,13 @@ class ProcessorEngine:
 
     def text_length(self, text: str) -> int | None:
         try:
-            return self.processor.text_length(text) if self.processor.can_tokenize else None
+            return self.processor.text_length(text) if self._can_tokenize(text) else None
         except (ProcessorRaisedError, ProcessorUnusableError):
             return None
+
+    def _can_tokenize(self, text: str) -> bool:
+        """The processor takes a text only whole. A longer one is counted by vllint's tokenizer, or not checked."""
+        return self.processor.can_tokenize and len(text) <= WIDEST
 
     def _run_pieces(self, row: ChatRow) -> None:
         """The trainer's own media and prompt, through the real preprocessors and tokenizer."""
@@ -99,7 +104,7 @@ class ProcessorEngine:
             self._run_item(item, row.context)
         if not all(row.context.family.measures(item.kind) for item in row.items):
             row.reading.unmodelled = "this trainer's prompt is not modelled for such media under this model"
-        if not self.processor.can_tokenize or why_unmeasured(row) or row.context.model.tokenizer is None:
+        if not self._can_tokenize(row.text) or why_unmeasured(row) or row.context.model.tokenizer is None:
             return
         row.layouts = row.context.trainer.arrange(Reading(row.sample), [one.layout for one in row.items if one.layout])
         if isinstance(prompt := prompt_of(row), Prompt):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _DROPPED_MEDIA = Unchecked("the chat template drops media", "the chat template drops or repeats media")
 _SPARE_CHARACTERS = 24
+_TOKENS_AT_ONCE = 2**20  # NumPy widens each id to eight bytes to look it up
 _FOREIGN = Unchecked("only the real processor knows the text round this model's placeholders")
 
 
@@ -157,8 +158,12 @@ def tokenized(prompt: Prompt) -> bytes:
             trained[span.start : span.stop] = bytes((TRAINED,)) * len(span)
         tokens = _either(masked(tokens, ~TRAINED), trained[: len(ids)])
     added, kept = _flags_by_id(context)
-    flags_of = added.take(ids) | memoryview(tokens)
-    return _with_runs((flags_of & kept.take(ids) if isinstance(row, ChatRow) else flags_of).tobytes(), prompt.runs)
+    parts = []
+    for start in range(0, len(ids), _TOKENS_AT_ONCE):
+        some = ids[start : start + _TOKENS_AT_ONCE]
+        flags_of = added.take(some) | memoryview(tokens[start : start + _TOKENS_AT_ONCE])
+        parts.append((flags_of & kept.take(some) if isinstance(row, ChatRow) else flags_of).tobytes())
+    return _with_runs(b"".join(parts), prompt.runs)
 
 
 @lru_cache(maxsize=8)

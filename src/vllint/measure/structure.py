@@ -24,6 +24,7 @@ from vllint.trainers.prompt import APART
 
 _MOST_STRUCTURES, _LONGEST_KEY = 4096, 2**14
 _MEDIA_HOLE = re.compile(HOLE.pattern + r"/?(\.\w+)?")
+_NORMALIZED_WHOLE, _SLICE = 2**16, 2**8  # characters
 _ASCII = bytes(range(128))
 REFUSED = "the chat template refuses the row"
 NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
@@ -241,9 +242,13 @@ def size_of(text: str) -> int | None:
         return None
     # Normalising can lengthen only what is past ASCII, which in many languages is a few characters.
     rest = data.translate(None, _ASCII).decode() if size < 1.2 * len(text) else text
-    return (
-        size if unicodedata.is_normalized("NFC", rest) else max(size, len(unicodedata.normalize("NFC", text).encode()))
-    )
+    if unicodedata.is_normalized("NFC", rest):
+        return size
+    if len(text) <= _NORMALIZED_WHOLE:
+        return max(size, len(unicodedata.normalize("NFC", text).encode()))
+    # Python sorts a run of combining marks in quadratic time. Decomposed, slices add up, and are no shorter.
+    slices = (text[start : start + _SLICE] for start in range(0, len(text), _SLICE))
+    return max(size, sum(len(unicodedata.normalize("NFD", one).encode()) for one in slices))
 
 
 def most_tokens(text: str) -> int:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from pathlib import Path
@@ -21,6 +21,7 @@ from vllint.models.folder import read_json, read_text
 from vllint.models.pieces import Prefix
 from vllint.models.quick_tokenizer import WORTH_LOADING, Quick, load_quick
 from vllint.models.tokenizer_classes import AS_SAVED, RECIPES, Recipe, from_transformers, loaded_class
+from vllint.models.windows import WINDOW, Window, windows
 from vllint.quirks import NEWEST, quirks_of
 from vllint.wording import first_line
 
@@ -91,7 +92,10 @@ class Tokenizer:
             self._has_tried_quick, self._quick = True, quick
 
     def count(self, text: str, first: bool) -> int:
-        return len(self._packed(text, first)) // _ID_BYTES
+        if len(text) > WINDOW:
+            size = sum(map(len, self._frame(text, first))) + sum(len(window.ids) for window in self._windows(text))
+            return size // _ID_BYTES
+        return len(self._at_once(text, first)) // _ID_BYTES
 
     def whole_words(self, text: str, size: int) -> str:
         """About `size` characters of the text, whose tokens are the same whatever stands round it. It may be none."""
@@ -125,7 +129,28 @@ class Tokenizer:
     def encode_joined(self, texts: list[str], first: bool) -> tuple["array[int]", list[int]]:
         """The ids of the joined texts, and how many start in each."""
         text = "".join(texts)
-        ids = array("i", self._packed(text, first))
+        if len(text) <= WINDOW:
+            return self._joined_at_once(texts, text, first)
+        opening, closing = self._frame(text, first)
+        ids, joins = array("i", opening), list(accumulate(map(len, texts[:-1])))
+        edges = [0] * joins.count(0)
+        for window in self._windows(text):
+            if inside := joins[len(edges) : bisect_left(joins, window.stop)]:
+                edges += [len(ids) + edge for edge in self._edges_in(window, inside)]
+            ids.frombytes(window.ids)
+        ids.frombytes(closing)
+        edges += [len(ids)] * (len(texts) - len(edges))
+        return ids, [stop - start for start, stop in pairwise([0, *edges])]
+
+    def _edges_in(self, window: Window, joins: list[int]) -> list[int]:
+        """How many of its tokens start before each join."""
+        places = [0, *(join - window.start for join in joins), len(window.text)]
+        texts = [window.guard, *(window.text[start:stop] for start, stop in pairwise(places))]
+        _, counts = self._joined_at_once(texts, "".join(texts), False)
+        return list(accumulate(counts[1:-1]))
+
+    def _joined_at_once(self, texts: list[str], text: str, first: bool) -> tuple["array[int]", list[int]]:
+        ids = array("i", self._at_once(text, first))
         if len(texts) == 1 or not ids:
             return ids, [len(ids)] + [0] * (len(texts) - 1)
         # Offsets come only from the slow tokenizer; but most kinds of token tell how many bytes they stand for.
@@ -159,6 +184,21 @@ class Tokenizer:
 
     def _packed(self, text: str, first: bool) -> bytes:
         """The ids as the bytes of an array. An object for each would cost more than finding it."""
+        if len(text) <= WINDOW:
+            return self._at_once(text, first)
+        opening, closing = self._frame(text, first)
+        return b"".join([opening, *(window.ids for window in self._windows(text)), closing])
+
+    def _windows(self, text: str) -> Iterator[Window]:
+        return windows(text, lambda part: self._at_once(part, False))
+
+    def _frame(self, text: str, first: bool) -> tuple[bytes, bytes]:
+        """The ids that the tokenizer puts before the text, and after it."""
+        whole = self._at_once("a", first and self._opens(text))
+        opening, _, closing = whole.partition(self._at_once("a", False))
+        return opening, closing
+
+    def _at_once(self, text: str, first: bool) -> bytes:
         opens = first and self._opens(text)
         if self._quick is not None:
             try:

@@ -1,0 +1,89 @@
+"""A long text, tokenized a window at a time. Whole, it takes hundreds of bytes a character, and Rust aborts without.
+
+The next window starts at a place from which the tokenizer, starting anew, gives the very tokens that end this one.
+Each token then has the same neighbours as in one of the two, and that is all that BPE's result depends on.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from vllint.errors import VllintError
+from vllint.models.pieces import SPACE
+
+Encode = Callable[[str], bytes]  # gives the bytes of an array of ids, with none that opens or closes a sequence
+WINDOW = 2**16  # characters
+WIDEST = 2**20  # that is ever tokenized at once
+_OVERLAP = 2**10
+_PLACES = 2**8  # more than the longest token has characters
+# Some tokenizers put a space before a text. One of these, put first, takes it in the text's place.
+_GUARDS = ("\n", "0")
+_TO_LINE_END = re.compile(r"[^\S\r\n]*+[\r\n]")
+
+
+class IndivisibleTextError(VllintError):
+    def __init__(self, message: str = "a text is too long to tokenize whole, and has no place to divide it") -> None:
+        super().__init__(message)
+
+
+class Window(NamedTuple):
+    start: int
+    stop: int
+    ids: bytes  # of the text from start to stop
+    # What was tokenized: the guard, and then the text from the start to some way past the stop.
+    guard: str
+    text: str
+
+
+class _Seam(NamedTuple):
+    place: int
+    guard: str
+    ids: bytes  # from there to the end of the window
+
+
+def windows(text: str, encode: Encode) -> Iterator[Window]:
+    seam, size = _Seam(0, "", b""), WINDOW
+    while size <= WIDEST:
+        start, guard = seam.place, seam.guard
+        part = _part(text, start, start + size)
+        ids = _after(guard, part, encode)
+        # With more text in sight, the tokens at the seam must still be the same.
+        if ids is None or not ids.startswith(seam.ids[: len(seam.ids) // 2]):
+            break
+        if start + size >= len(text):
+            yield Window(start, len(text), ids, guard, part)
+            return
+        if (found := _seam(part, ids, encode)) is None:
+            size *= 4
+            continue
+        seam, size = found._replace(place=start + found.place), WINDOW
+        yield Window(start, seam.place, ids[: len(ids) - len(seam.ids)], guard, part)
+    raise IndivisibleTextError
+
+
+def _part(text: str, start: int, stop: int) -> str:
+    """Two line ends make one word of the white space between them, however long it is."""
+    part = text[start:stop]
+    blank = part[len(part.rstrip()) :]
+    has_line_end = len(blank) >= _OVERLAP and ("\n" in blank or "\r" in blank)
+    return part + "\n" if has_line_end and _TO_LINE_END.match(text, stop) else part
+
+
+def _seam(part: str, ids: bytes, encode: Encode) -> _Seam | None:
+    last = len(part) - _OVERLAP
+    for place in range(last, last - _PLACES, -1):
+        if unicodedata.combining(part[place]):  # normalizing sorts a run of those as a whole
+            continue
+        # After a space, the one that the tokenizer puts first would stand for it, and the seam lie one place earlier.
+        for guard in _GUARDS if part[place - 1] in (" ", SPACE) else ("", *_GUARDS):
+            tail = _after(guard, part[place:], encode)
+            if tail is not None and ids.endswith(tail):
+                return _Seam(place, guard, tail)
+    return None
+
+
+def _after(guard: str, text: str, encode: Encode) -> bytes | None:
+    """The ids of the text alone. None if it shares a token with the guard."""
+    own, ids = encode(guard), encode(guard + text)
+    return ids[len(own) :] if ids.startswith(own) else None
