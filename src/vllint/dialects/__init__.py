@@ -10,7 +10,7 @@ from vllint.dialects.packs import Pack
 from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample, dotted
 from vllint.dialects.turns import TURN_KEYS
 from vllint.dialects.view import KNOWN_COLUMNS
-from vllint.findings import DraftFinding
+from vllint.findings import DraftFinding, Effect
 from vllint.sources import json_text
 from vllint.wording import quoted, suggestion
 
@@ -27,6 +27,7 @@ DIALECTS: tuple[Callable[[Row], Sample | None], ...] = (
     stored.read_plain_text,
 )
 TOO_DEEP = DraftFinding(json_text.TOO_DEEP)
+_OTHER_COLUMN = "Correct the row, or take it out. If this is not the column to read, name that one with --columns."
 _MAIN_KEYS = (*TURN_KEYS, "input_ids", "instruction", "query", "prompt", "caption")
 
 
@@ -45,7 +46,9 @@ def sample_or_finding(row: Any, read: Callable[[Any], Sample] = read_sample) -> 
     try:
         return read(row)
     except NotASampleError as error:
-        return DraftFinding(str(error), dotted(error.at) or None, effect="raises" if isinstance(row, dict) else None)
+        remedy = _OTHER_COLUMN if len(error.at) == 1 else None
+        effect: Effect | None = "raises" if isinstance(row, dict) else None
+        return DraftFinding(str(error), dotted(error.at) or None, remedy=remedy, effect=effect)
     except RecursionError:
         return TOO_DEEP
 

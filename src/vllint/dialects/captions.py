@@ -1,5 +1,6 @@
 """Media with a caption, or with a question and an answer. Without markers, the media come first."""
 
+from vllint.dialects.answers import benchmark_answer, first_answer
 from vllint.dialects.assembly import assemble, is_answer
 from vllint.dialects.media_refs import listed_media
 from vllint.dialects.sample import ChatSample, MediaRef, Row, Slot, Text, Turn
@@ -7,14 +8,16 @@ from vllint.dialects.turns import plain_turn
 from vllint.modalities import KINDS, MODALITIES, kind_of_file
 
 _QUESTION_KEYS = ("question", "problem")
-_ANSWER_KEYS = ("answer", "solution", "caption", "text", "txt")
+_ANSWER_KEYS = ("answer", "solution")
+_CAPTION_KEYS = ("caption", "text", "txt")
 
 FILE_KEY = "file_name"
 
 
 def read(row: Row) -> ChatSample | None:
     question_key = next((key for key in _QUESTION_KEYS if isinstance(row.get(key), str)), None)
-    answer = next(filter(None, (_answer(row, key) for key in _ANSWER_KEYS)), None)
+    answer = first_answer(row, _ANSWER_KEYS) or (benchmark_answer(row) if question_key else None)
+    answer = answer or first_answer(row, _CAPTION_KEYS)
     refs = [ref for kind in KINDS for ref in listed_media(row, kind) or ()] or _named_file(row)
     if answer is None and not is_answer(row.get("chosen")):
         return None
@@ -35,17 +38,6 @@ def read(row: Row) -> ChatSample | None:
     if not any(map(is_place, question.parts)):
         question.parts[:0] = [Slot(ref.kind, ref.at, None, ref) for ref in refs]
     return assemble(row, "caption", [question, *([answer] if answer else [])])
-
-
-def _answer(row: Row, key: str) -> Turn | None:
-    """Of several captions one is drawn in training, so the longest stands for them."""
-    value = row.get(key)
-    if isinstance(value, list) and value and all(isinstance(one, str) for one in value):
-        longest = max(value, key=len)
-        return plain_turn("assistant", longest, (key, value.index(longest)))
-    if isinstance(value, int | float):
-        return Turn("assistant", [Text(str(value), (key,))], (key,), None, "assistant")
-    return plain_turn("assistant", value, (key,)) if isinstance(value, str) else None
 
 
 def _named_file(row: Row) -> list[MediaRef]:

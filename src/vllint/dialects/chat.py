@@ -1,8 +1,11 @@
 """Conversations: a list of turns (messages, ShareGPT), or a question and its answer in columns of their own."""
 
+from vllint.dialects.answers import benchmark_answer
 from vllint.dialects.assembly import answer_turns, assemble, holds_turns, is_answer
-from vllint.dialects.sample import ChatSample, NotASampleError, Row, Text, Turn
+from vllint.dialects.media_refs import listed_media
+from vllint.dialects.sample import ChatSample, NotASampleError, Row, Slot, Text, Turn
 from vllint.dialects.turns import TURN_KEYS, plain_turn, read_turns, split_at_markers
+from vllint.modalities import KINDS
 
 # What an RL prompt keeps beside it, for the reward.
 _REWARDS = ("solution", "reward_model", "ground_truth")
@@ -31,7 +34,15 @@ def read_query(row: Row) -> ChatSample | None:
     if not isinstance(row.get("query"), str):
         return None
     question = plain_turn("user", row["query"], ("query",))
-    return assemble(row, "query", [*history_in(row), question, *_answer(row, "response", "answer", "output")])
+    turns = [*history_in(row), question]
+    answer = _answer(row, "response", "answer", "output")
+    if answer or (label := benchmark_answer(row)) is None:
+        return assemble(row, "query", turns + answer)
+    # A benchmark's question has no markers, and its media come first.
+    if not any(isinstance(part, Slot) for turn in turns for part in turn.parts):
+        refs = [ref for kind in KINDS for ref in listed_media(row, kind) or ()]
+        question.parts[:0] = [Slot(ref.kind, ref.at, None, ref) for ref in refs]
+    return assemble(row, "caption", [*turns, label])
 
 
 def read_prompt(row: Row) -> ChatSample | None:

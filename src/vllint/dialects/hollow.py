@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any, Literal
 
+from vllint.dialects.answers import AGREED_KEY
 from vllint.dialects.assembly import REJECTED_KEYS
 from vllint.dialects.captions import FILE_KEY
 from vllint.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
@@ -170,7 +171,7 @@ _MAYBE_RENDERED = frozenset(TEXT_KEYS)
 _KEYS_BY_KIND = (key % kind for key in ("%s_url", "input_%s", "rejected_%ss") for kind in KINDS)
 _MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
 _USES = (
-    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, *TEXT_KEYS, PAIRS_KEY, REASONING), "text")
+    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, AGREED_KEY, *TEXT_KEYS, PAIRS_KEY, REASONING), "text")
     | dict.fromkeys(_MEDIA_KEYS, "media")
     | dict.fromkeys(("role", "from", "type", "tools", "tool_calls"), "kept")
 )

@@ -16,6 +16,8 @@ def check(structure: Structure) -> Results:
         trains = structure.trainer.trains_any_role
         result = "the model never learns to answer as one" if trains else "nothing is trained on"
         message = f"no turn is the assistant's, so {result}; the roles are {found}"
+        if set(roles) <= {"system", "user"}:
+            message += " (if the answer has a column of its own, see --columns)"
         yield DraftFinding(message, str(turns[-1].at[0]), warning=trains)
         return
     previous = None

@@ -89,7 +89,8 @@ def _of_media(at: KeyPath, value: Any) -> DraftFinding | None:
     if (kind := _kind_held(value, named_kind(key))) is None:
         return None
     message = f"the key {quoted(key)} is not read, so the row is trained on without its {kind}"
-    remedy = f"List it in the row's `{kind}s`, and mark its place in the text. If it is metadata, call it `source`."
+    where = f"List it in the row's `{kind}s`" + " or map it with --columns" * (len(at) == 1)
+    remedy = f"{where}, and mark its place in the text. If it is metadata, call it `source`."
     return DraftFinding(message, dotted(at), remedy=remedy)
 
 
