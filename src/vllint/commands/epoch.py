@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vllint.commands.advice import Limits
+from vllint.commands.advice import Drawn, Limits
 from vllint.commands.usage import UNKNOWN, Usage
 from vllint.dialects.sample import Ints
 from vllint.exporting import fates
@@ -77,10 +77,15 @@ class Epoch:
         if len(self.datasets) == 1:  # otherwise packs and batches mix the datasets
             self.datasets = [(self.datasets[0][0], self.total)]
         times, firsts = np.bincount(rows, minlength=len(table.fate)), first_rows(run)
-        weighted = ((usage, times.item(firsts[place] + row)) for place, row, usage in usages())
         is_cached = config and any(one.is_cache for one in config.datasets)
         self.is_prepared = bool(is_cached or table.members.any())  # so other limits would need the rows' sources
-        self.limits = Limits(run, () if self.is_prepared else weighted, self._share, swaps)
+
+        def weighted() -> Iterator[Drawn]:
+            contexts = [file.context for file in run.files]
+            for place, row, usage in () if self.is_prepared else usages():
+                yield Drawn(usage, times.item(firsts[place] + row), contexts[place])
+
+        self.limits = Limits(run, weighted, self._share, swaps)
 
     @property
     def is_expectation(self) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vllint.commands.advice import TARGET
 from vllint.commands.count import Measuring, media_entry
 from vllint.commands.lint_rows import Lint
-from vllint.commands.usage import Usage, Usages, pixel_limits
+from vllint.commands.usage import Images, Usage, Usages, gain_under, images_of, pixel_limits
 from vllint.distribution import Distribution
 from vllint.families.base import Prepared
 from vllint.findings import DraftFinding, Unchecked
@@ -18,6 +18,7 @@ from vllint.measure import branches
 from vllint.measure.length import Length, exact_length, length_past
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.plan.job import Session
+from vllint.rules.length import follows_pixels
 from vllint.runner import Run
 from vllint.runner.shard import ShardResult, Step
 from vllint.settings import flag
@@ -26,6 +27,7 @@ from vllint.sources.base import Source
 PROFILES = "profiles"  # the spool
 SMALL_PERCENT = 25  # of its pixels: an image that keeps less has lost more than half of each side
 _LONGEST = 5
+_THUMBNAIL = 256**2  # pixels
 _ROUND_LIMITS = sorted(size * 2**power for power in range(7, 40) for size in (2, 3))
 
 
@@ -38,6 +40,7 @@ class Profile(NamedTuple):
     savings: tuple[int, ...] = ()  # tokens saved under each of the lower pixel_limits()
     unmeasured: str | None = None  # why
     kept_pixels: tuple[int, ...] = ()  # of each image, in whole percent, rounded down
+    images: Images = ()
 
 
 def profiler(context: Context) -> Callable[[AnyRow | DraftFinding], tuple[Profile | None, Usage]]:
@@ -79,13 +82,11 @@ def _profile(row: AnyRow, found: Length | Unchecked | None, usages: Usages) -> P
         padding = length[0] - exact  # on the left, which a collator adds anew
         length, media_end = (exact, exact), (max(media_end[0] - padding, 0), max(media_end[1] - padding, 0))
     savings = [0] * len(usages.lower)
-    for item in row.items:
-        if item.kind == "image" and item.info and item.layout:
-            gains = usages.gains(item.info, item.options, item.layout.tokens)
-            savings = [saved - min(gain, 0) for saved, gain in zip(savings, gains, strict=False)]
+    for image in (sized := images_of(row)):
+        savings = [saved - min(gain, 0) for saved, gain in zip(savings, usages.gains(*image), strict=False)]
     images = [item for item in row.items if item.kind == "image"] if isinstance(row, ChatRow) else []
     kept = tuple(_kept_percent(item, row.context) for item in images)
-    return Profile(modality, visual, length, media_end, tuple(savings), kept_pixels=kept)
+    return Profile(modality, visual, length, media_end, tuple(savings), kept_pixels=kept, images=sized)
 
 
 def _kept_percent(item: Item, context: Context) -> int:
@@ -170,18 +171,25 @@ class Statistics:
         self.exact = True
         self.text, self.visual = Distribution(), Distribution()
         self.trainer, self._images, self._small = context.trainer.name, 0, Distribution()
-        self._size_setting = _size_setting(context)
+        self._size_setting, self._trainer = _size_setting(context), context.trainer
         self._longest: list[tuple[int, int, LongRow]] = []
         limits = pixel_limits(context)
         # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
         is_uniform = all(pixel_limits(file.context) == limits for file in run.files)
         self._cuts = {pixels: _Cuts() for pixels in (limits if is_uniform else limits[:1])}
-        entries = ((file.source.path, *entry) for file in run.files for entry in file.entries(PROFILES))
-        for order, (path, row, line, (entry, _)) in enumerate(entries):
+        advice = self.epoch.limits.advice()
+        fewer = advice.fewer_pixels.max_pixels if advice and advice.fewer_pixels else None
+        advised = {fewer: _Cuts()} if fewer and fewer not in self._cuts else {}
+        entries = ((file, *entry) for file in run.files for entry in file.entries(PROFILES))
+        for order, (file, row, line, (entry, _)) in enumerate(entries):
             if entry is None or row is None:
                 self.unmeasured["the row is not a sample"] += row is not None
             else:
-                self._add(entry, order, path, row, line)
+                self._add(entry, order, file.source.path, row, line)
+                for pixels, cuts in advised.items() if entry.unmeasured is None else ():
+                    cuts.add(entry, -(gain_under(pixels, entry.images, file.context) or 0))
+        present, *lower = (self._cuts | advised).items()
+        self._cuts = dict([present, *sorted(lower, reverse=True)])
 
     @property
     def lengths(self) -> Distribution:
@@ -212,10 +220,21 @@ class Statistics:
         if not self.lengths:
             return None
         options = self._distinct_cuts()
-        within = (cuts.at(self.max_length, pixels) for pixels, cuts in options) if self.max_length else ()
+        reserved = self._trainer.reserved_tokens
+        for pixels, cuts in options if self.max_length else ():
+            if self.max_length and (option := cuts.at(self.max_length - reserved, pixels)).fit >= TARGET:
+                return option._replace(max_length=self.max_length)
         pixels, cuts = options[0]
-        raised = cuts.at(_round_up(self.lengths.percentile(TARGET)), pixels)
-        return next((option for option in within if option.fit >= TARGET), raised)
+        return cuts.at(_round_up(self.lengths.percentile(TARGET) + reserved), pixels)
+
+    def flag_for(self, setting: str, value: int) -> str:
+        """With the trainer's own name for it."""
+        return self._trainer.describe_setting(setting, value)
+
+    def own_setting(self, setting: str, value: int) -> str | None:
+        """As the trainer is told it, if it has a way of its own."""
+        own = self._trainer.own_setting(setting, value)
+        return own and f"{own.name} = {own.value}"
 
     def _distinct_cuts(self) -> list[tuple[int, _Cuts]]:
         options = list(self._cuts.items())
@@ -246,11 +265,18 @@ def _size_setting(context: Context) -> str | None:
     names = context.trainer.setting_names
     if "resize" in names and (context.settings.resize or not context.settings.max_pixels):
         setting = "resize"
-    elif context.family.has_grids or "max_pixels" in names:
+    elif (context.family.has_grids or "max_pixels" in names) and _heeds_pixel_limit(context):
         setting = "max_pixels"
     else:
         return None
-    return flag(setting) + (f" ({names[setting]})" if names.get(setting, setting) != setting else "")
+    own = context.trainer.own_setting(setting, context.trainer.pixel_limit("max_pixels"))
+    return flag(setting) + (f" ({own.name})" if own and own.name != setting else "")
+
+
+def _heeds_pixel_limit(context: Context) -> bool:
+    """A model without grids is only told apart by the trainer's own resizing, which always counts."""
+    present = context.trainer.pixel_limit("max_pixels")
+    return not context.family.has_grids or follows_pixels(context, "image", _THUMBNAIL, present)
 
 
 def _round_up(length: int) -> int:

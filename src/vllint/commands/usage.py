@@ -25,6 +25,7 @@ _NO_LIMIT = 2**40
 # What the trainer does with a row that is too long.
 Way = Literal["cuts", "cuts text", "drops", "keeps"]
 Branch = tuple[int, int, tuple[int, ...]]  # its length, its placeholders, and its gain under each other pixel limit
+Images = tuple[tuple[MediaInfo, Options, int], ...]  # of one branch, each with its tokens
 
 
 class Usage(NamedTuple):
@@ -36,6 +37,7 @@ class Usage(NamedTuple):
     members: int = 0  # of a row that is a pack already
     way: Way = "keeps"
     branches: tuple[Branch, ...] = ()  # before truncation
+    images: tuple[Images, ...] = ()  # of each branch
 
 
 def pixel_limits(context: Context) -> list[int]:
@@ -56,6 +58,21 @@ def higher_pixel_limits(context: Context) -> list[int]:
     higher = [limit for limit in _in_pixels(_LARGE_BUDGETS + _IMAGE_BUDGETS, context) if limit > most]
     others = ((limit, trainer.with_setting("max_pixels", limit)) for limit in higher)
     return [limit for limit, other in others if ignored.issuperset(one.field for one in other.ignored_settings())]
+
+
+def images_of(row: AnyRow) -> Images:
+    images = (item for item in row.items if item.kind == "image")
+    return tuple((item.info, item.options, item.layout.tokens) for item in images if item.info and item.layout)
+
+
+def gain_under(limit: int, images: Images, context: Context) -> int | None:
+    """The tokens that another pixel limit adds. None if an image fails under it."""
+    gain = 0
+    for info, options, present in images:
+        if (tokens := context.tokens_under("max_pixels", limit, "image", info, options)) is None:
+            return None
+        gain += tokens - present
+    return gain
 
 
 def _in_pixels(budgets: tuple[int, ...], context: Context) -> list[int]:
@@ -88,6 +105,7 @@ class Usages:
         first, second = parts
         lost = [one.fate for one in parts if one.fate != fates.KEPT]
         both = first._replace(is_exact=first.is_exact and second.is_exact, branches=first.branches + second.branches)
+        both = both._replace(images=first.images + second.images)
         if lost:
             return both._replace(fate=lost[0], tokens=0, visual=0, trained=0)
         trained = UNKNOWN if UNKNOWN in (first.trained, second.trained) else first.trained + second.trained
@@ -110,14 +128,15 @@ class Usages:
             # With no vocabulary, only a row that is surely too long counts as lost.
             kept = results[0] if isinstance(results[0], Failure) else results[-1]
             kept = None if isinstance(kept, Failure) and least <= limit else kept
-        whole = ((most, visual, self._gain(row)),)
+        images = images_of(row)
+        whole = ((most, visual, self._gain(images)),)
         if isinstance(kept, Failure):
-            return Usage(fates.fate_without_tokens(kept, self._trainer), way=way, branches=whole)
+            return Usage(fates.fate_without_tokens(kept, self._trainer), way=way, branches=whole, images=(images,))
         if kept is None:
             figures = min(most, limit), min(visual, limit), _trained(row, limit)
         else:
             figures = len(kept), count(kept, PAD), self._trained(kept) if least == most else UNKNOWN
-        return Usage(fates.KEPT, *figures, least == most, members, way, whole)
+        return Usage(fates.KEPT, *figures, least == most, members, way, whole, (images,))
 
     def _trained(self, tokens: bytes) -> int:
         """ms-swift takes the label off the first token."""
@@ -136,12 +155,8 @@ class Usages:
             self._ways[sample.prompt_only] = way
         return way
 
-    def _gain(self, row: AnyRow) -> tuple[int, ...]:
-        gains = [
-            self.gains(item.info, item.options, item.layout.tokens)
-            for item in row.items
-            if item.kind == "image" and item.info and item.layout
-        ]
+    def _gain(self, images: Images) -> tuple[int, ...]:
+        gains = [self.gains(*image) for image in images]
         return gains[0] if len(gains) == 1 else tuple(map(sum, zip(self._no_gain, *gains, strict=True)))
 
     def _gains(self, info: MediaInfo, options: Options, present: int) -> tuple[int, ...]:

@@ -105,8 +105,11 @@ def advice_sentences(statistics: Statistics) -> Iterator[str]:
     present, best = advice.present, advice.fewer_pixels or advice.smallest
     yield f"{TARGET:.0%} of the training rows need a limit of {advice.needed:,}, and the longest {advice.longest:,}."
     if present and (nearest := advice.nearest):
-        pixels = f", and {percent(nearest.fit)}% with --max-pixels {nearest.max_pixels}" * (nearest.fit > present.fit)
+        flag = statistics.flag_for("max_pixels", nearest.max_pixels)
+        pixels = f", and {percent(nearest.fit)}% with {flag}" * (nearest.fit > present.fit)
         yield f"The limit of {present.max_length:,} can't be met: {percent(present.fit)}% of the rows fit{pixels}."
+        if any("video" in modality for modality in statistics.modalities):
+            yield "Only the pixels of images were varied. `vllint scan` names a limit for each long row's videos."
     elif present and advice.fewer_pixels:
         yield (
             f"At the present pixels, {percent(present.fit)}% fit the limit of {present.max_length:,}. "
@@ -114,9 +117,12 @@ def advice_sentences(statistics: Statistics) -> Iterator[str]:
         )
     elif present and (more := advice.more_pixels):
         yield (
-            f"The limit of {present.max_length:,} has room for larger images: --max-pixels {more.max_pixels} "
+            f"The limit of {present.max_length:,} has room for larger images: "
+            f"{statistics.flag_for('max_pixels', more.max_pixels)} "
             f"({percent(more.fit)}% fit, {more.tokens:,} tokens an epoch)."
         )
+    if advice.fewer_pixels and (own := statistics.own_setting("max_pixels", best.max_pixels)):
+        yield f"Under {statistics.trainer}, that is {own}."
     pixels = f" --max-pixels {best.max_pixels}" if advice.fewer_pixels else ""
     yield f"To fit {TARGET:.0%} of the rows: --max-length {best.max_length}{pixels} ({percent(best.fit)}% fit)"
 

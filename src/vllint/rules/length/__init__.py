@@ -10,8 +10,10 @@ from vllint.measure.truncation import KEEPS_PLACEHOLDERS, Loss, Truncation
 from vllint.modalities import MODALITIES
 from vllint.modalities.base import Kind, MediaInfo
 from vllint.rules.base import Results
+from vllint.trainers.base import Options
 
 _LARGE_SIDE = 2048
+_PICTURE = MediaInfo(_LARGE_SIDE, _LARGE_SIDE, "")
 
 
 def no_limit(context: Context) -> str | None:
@@ -63,9 +65,7 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
     low, high = (context.trainer.pixel_limit(name) for name in (setting.replace("max", "min"), setting))
     if low >= high or not fits(low):
         return None
-    # A model that scales every picture to one budget would lose tokens only as a thumbnail's sides are rounded.
-    squares = ((kind, info._replace(width=_LARGE_SIDE, height=_LARGE_SIDE), options) for info, options, _ in items)
-    if all(context.tokens_under(setting, low, *one) == context.tokens_under(setting, high, *one) for one in squares):
+    if not any(follows_pixels(context, kind, low, high, info, options) for info, options, _ in items):
         return None
     # By whole tokens first: all rows share the trainers for those values, and some trainers know no finer step.
     unit = (context.family.patch(kind) * context.family.merge(kind)) ** 2
@@ -76,6 +76,15 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
     steps = (high, *(step for info, *_ in items for step in _steps(info, low)))
     low, high = _narrowed(fits, low, high, [one for step in steps for one in (step, step - 1)])
     return _last(fits, low, range(low + 1, high))
+
+
+def follows_pixels(
+    context: Context, kind: Kind, low: int, high: int, info: MediaInfo = _PICTURE, options: Options = ()
+) -> bool:
+    """A model that scales every picture to one budget would lose tokens only as a thumbnail's sides are rounded."""
+    setting, square = MODALITIES[kind].pixel_setting, info._replace(width=_LARGE_SIDE, height=_LARGE_SIDE)
+    assert setting is not None
+    return len({context.tokens_under(setting, limit, kind, square, options) for limit in (low, high)}) > 1
 
 
 def _narrowed(holds: Callable[[int], bool], low: int, high: int, guesses: list[int]) -> tuple[int, int]:
