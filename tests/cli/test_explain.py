@@ -6,6 +6,8 @@ from support.media import write_image
 from support.processors import load, random_model
 from support.rows import by_hand, chat, drifted, tokenized, write_jsonl
 from support.training import chat_batch, step, stored_batch, truncated
+from vllint.explain.known import KNOWN
+from vllint.rules import RULES
 
 MISMATCH = "ValueError: Image features and image tokens do not match: tokens: {}, features {}"
 
@@ -40,6 +42,62 @@ MISMATCH = "ValueError: Image features and image tokens do not match: tokens: {}
 def test_wordings(vllint, text, numbers, cause):
     report = vllint("explain", f"Traceback (most recent call last):\n[rank3]: {text}\n", "--format", "json").json
     assert ((report["tokens"], report["features"]), report["causes"][0]["name"]) == (numbers, cause)
+
+
+PROCESSORS = [
+    ("Prompt contained 2 image tokens but received 1 images.", (2, 1)),
+    ("The number of images in the text [1, 2] and images  [1, 1] should be the same.", (2, 1)),
+    ("passed. Found [0] <image> tokens and [1] images per sample.", (0, 1)),
+    ("should be the same as the number of images passed. Found 3 <image> tokens and 2 images.", (3, 2)),
+    ("passed. Found total 2 <|audio|> tokens and 1 audio inputs.", (2, 1)),
+    ("We detected 1 tokens in the text but no images/videos were passed", (1, 0)),
+    ("Found 2 placeholders across the batch, but have 1 flattened images.", (2, 1)),
+    ("The number of image tokens in each text ([2]) should be the same as the number of provided images per batch "
+     "([1]).", (2, 1)),
+    ("the number of `video` inputs: found 2 placeholder(s) in `text` but received 1 input(s).", (2, 1)),
+    ("Number of <|img|> tokens in text (2) does not match the number of images (1).", (2, 1)),
+    ("The number of audio tokens is 2 while the number of audio given to the model is 1.", (2, 1)),
+    ("Number of image placeholders in the prompt does not match the number of images.", (None, None)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("text", "numbers"), PROCESSORS)
+def test_the_count_errors_of_the_processors(vllint, text, numbers):
+    """As transformers 5.6 to 5.27 word them."""
+    report = vllint("explain", f"ValueError: {text}", "--format", "json").json
+    assert (report["tokens"], report["features"]) == numbers and "marker-count" in report["causes"][0]["rules"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "is_sure"),
+    [
+        ("image must be dict or PIL.Image, unsupported image type: <class 'str'>", "bare-path", True),
+        ("ZeroDivisionError: Unsloth: All labels in your dataset are -100.", "no-labels", True),
+        ("Dataset filtered, origin length: 2, filtered dataset length: 1", "deleted-rows", True),
+        ("Dataset filtered, origin length: 2\nOSError: broken data stream", "damaged-media", True),
+        ("Unable to handle EOF because it takes too long", "video-end", True),
+        ("Watchdog caught collective operation timeout", "waiting-ranks", False),
+        ("the model repeats itself and never stops", "endless-answers", False),
+        ("TypeError: unhashable type: 'list'", "wrong-form", False),
+        ("TypeError: cannot unpack non-iterable NoneType object", "wrong-form", False),
+        ("TypeError: list indices must be integers or slices, not str", "wrong-form", False),
+        ("ValueError: malformed node or string on line 1: <ast.Name object>", "wrong-form", False),
+        ("KeyError: 0", "missing-column", False),
+    ],
+)
+def test_it_is_as_sure_as_the_wording_allows(vllint, text, cause, is_sure):
+    first, *others = vllint("explain", text, "--format", "json").json["causes"]
+    assert first["name"] == cause and [one["in_data"] for one in others] == ([] if is_sure else [False])
+
+
+def test_every_rule_that_it_names_exists():
+    assert {rule for known in KNOWN for rule in known.rules} <= RULES.keys()
+
+
+def test_a_general_error_leads_to_a_candidate(vllint, here):
+    data = write_jsonl(here / "a.jsonl", [chat("Why?"), chat(None), chat("How?")])
+    result = vllint("explain", "AttributeError: 'NoneType' object has no attribute 'count'", data, "--format", "json")
+    assert result.status == 1 and [(row["row"], row["fit"]) for row in result.json["rows"]] == [(1, "candidate")]
 
 
 def test_it_says_when_the_data_is_not_the_cause(vllint):

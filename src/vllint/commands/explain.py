@@ -99,18 +99,30 @@ class Suspects:
             return self._by_rules()
         self.unmeasured = sum(not (match or is_measured) for *_, (match, _, is_measured) in run.entries())
         if not any(match for *_, (match, _, _) in run.entries()):
-            self.others = [one._replace(fit="other") for one in islice(self._by_rules(), _LONGEST)]
+            found = islice(self._by_rules(), _LONGEST)
+            return [one if one.fit == "candidate" else one._replace(fit="other") for one in found]
         return (Suspect(path, row, line, *match) for path, row, line, (match, _, _) in run.entries() if match)
 
     def _by_rules(self) -> Iterator[Suspect]:
         """What the rules behind the error's causes find. Failing that, any error."""
         scan: Scan = self._run(Scan, Lint())
         rules = {rule for cause in causes(self._clue) for rule in cause.rules}
-        fits = {one.severity for one in scan if one.rule in rules}
-        severity = "warning" if fits == {"warning"} else "error"
+        is_open = self._clue.known is not None and bool(self._clue.known.elsewhere)
+        strength: Strength = "candidate" if is_open else "exact"
+        # A row with a null or mistyped value is no sample, so the rules that would say more of it never see it.
+        if not any(one.rule in rules for one in scan) and self._may_be_mistyped(rules):
+            rules, strength = {"invalid-row"}, "candidate"
+        fits = {(one.severity, one.row is not None) for one in scan if one.rule in rules}
+        with_warnings = bool(fits) and ("error", True) not in fits
         for one in scan:
-            if one.severity == severity and (one.rule in rules or not fits):
-                yield Suspect(one.path, *_place(one, scan), "exact" if fits else "other", f"{one.message} [{one.rule}]")
+            if (one.severity == "error" or with_warnings) and (one.rule in rules or not fits):
+                yield Suspect(
+                    one.path, *_place(one, scan), strength if fits else "other", f"{one.message} [{one.rule}]"
+                )
+
+    def _may_be_mistyped(self, rules: set[str]) -> bool:
+        is_of_loading = self._clue.sort in ("markers", "rule", "known")
+        return is_of_loading and not rules.isdisjoint(("marker-count", "turn-order", "missing-media"))
 
 
 def _place(finding: Finding, scan: Scan) -> tuple[int | None, int | None]:

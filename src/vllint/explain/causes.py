@@ -96,7 +96,8 @@ def summary(clue: Clue) -> str:
 def causes(clue: Clue) -> list[Cause]:
     have, need = clue.have, clue.need
     if clue.known is not None:
-        return [Cause(clue.known.name, clue.known.advice, clue.known.rules)]
+        name, _, _, advice, rules, elsewhere = clue.known
+        return [Cause(name, advice, rules), *([Cause("elsewhere", elsewhere)] if elsewhere else [])]
     if clue.rule is not None:
         also = ("no-labels", "turn-order") if clue.rule == "truncated-answer" else ()
         return [Cause(clue.rule, RULES[clue.rule].remedy, (clue.rule, *also))]

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from vllint.dialects.sample import TAG
@@ -15,6 +16,7 @@ from vllint.modalities.base import Kind
 Sort = Literal["features", "positions", "markers", "mask", "cache", "memory", "rule", "known"]
 
 _MOST_TEXT = 2**20  # of a long log, the end holds the error
+_SIDES = ("have", "need")
 _HIDDEN_SIZES = (896, 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 7168, 8192)
 
 
@@ -63,9 +65,11 @@ def _mask(match: re.Match[str]) -> Clue:
 
 
 def _markers(match: re.Match[str]) -> Clue:
-    found = match.groupdict()
-    have = int(found["have"]) if found.get("have") else None
-    return Clue("markers", have, int(found["need"]) if found.get("need") else 0 if have else None, _kind(match))
+    """Some processors list the numbers of each row of the batch. The first row that differs is taken."""
+    haves, needs = ([*map(int, re.findall(r"\d{1,12}", match.groupdict().get(side) or ""))] for side in _SIDES)
+    pairs = list(zip_longest(haves, needs, fillvalue=0))
+    have, need = next((pair for pair in pairs if pair[0] != pair[1]), pairs[0] if pairs else (None, None))
+    return Clue("markers", have, need, _kind(match))
 
 
 def _kind(match: re.Match[str]) -> Kind | None:
@@ -77,6 +81,7 @@ def _rule(name: str) -> Clue:
 
 
 _HAVE, _NEED, _KIND = r"(?P<have>\d{1,12})", r"(?P<need>\d{1,12})", r"(?P<kind>image|video|audio)"
+_HAVES, _NEEDS = (rf"(?P<{side}>\[[\d, ]{{0,4000}}\])" for side in _SIDES)
 # Each with its clue, or the function that reads one from the match.
 _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...] = (
     (
@@ -94,11 +99,23 @@ _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...]
     ),
     (r"shape mismatch\D{1,60}\[(?P<need>[\d, ]*)\]\D{1,80}\[(?P<have>[\d, ]*)\]", _assignment),
     (rf"shape of the mask \[{_HAVE}\].{{0,90}}?\[{_NEED}(?:, ?\d+)*\]", _mask),
-    (rf"Found total {_HAVE} \S+ tokens and {_NEED} {_KIND}s", _markers),
     (rf"Found {_HAVE} \S+ tokens? in provided text but received {_NEED} {_KIND}", _markers),
     (rf"Found {_HAVE} \S+ tokens in the text but no {_KIND}s", _markers),
-    (rf"number of image tokens is {_HAVE} while the number of image given to the model is {_NEED}", _markers),
-    (rf"number of {_KIND}s does not match the number of", _markers),
+    (rf"Found (?:total )?{_HAVE} \S+ tokens and {_NEED} {_KIND}", _markers),
+    (rf"Found {_HAVES} \S+ tokens and {_NEEDS} {_KIND}s per sample", _markers),
+    (rf"number of {_KIND}s in the text {_HAVES} and \w+ {_NEEDS} should be", _markers),
+    (rf"number of {_KIND} tokens in each text \({_HAVES}\) should be\D{{1,80}}\({_NEEDS}\)", _markers),
+    (rf"We detected {_HAVE} tokens in the text but no", _markers),
+    (rf"Found {_HAVE} placeholders across the batch, but have {_NEED} flattened {_KIND}", _markers),
+    (rf"Prompt contained {_HAVE} {_KIND} tokens but received {_NEED}", _markers),
+    (rf"{_KIND}. inputs: found {_HAVE} placeholder\D{{1,40}}{_NEED} input", _markers),
+    (rf"tokens in text \({_HAVE}\) does not match the number of {_KIND}s \({_NEED}\)", _markers),
+    (rf"number of {_KIND} tokens is {_HAVE} while the number of \w+ given to the model is {_NEED}", _markers),
+    (rf"number of {_KIND}(?:s| placeholders in the prompt) does not match the number of", _markers),
+    (rf"{_KIND} placeholder tokens \({_HAVE}\) does not match\D{{1,60}}\({_NEED}\)", _features),
+    (rf"{_KIND} placeholder span length does not match.{{0,40}}?span_length={_HAVE}, expected {_NEED}", _features),
+    (r"audio tokens does not match number of audio features|must match the audio placeholder tokens", Clue("features")),
+    (r"number of patches is not consistent with the image size", _rule("config-mismatch")),
     (r"features and (?:\w+ )?tokens do not match|shape mismatch|IndexPutBackward", Clue("features")),
     (r"shape '\[\d+, 4, -1\]' is invalid for input", _rule("invalid-grid")),
     (

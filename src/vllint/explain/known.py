@@ -9,11 +9,41 @@ class Known(NamedTuple):
     summary: str
     advice: str
     rules: tuple[str, ...]
+    elsewhere: str = ""  # what else raises it, if the wording does not show that the data is at fault
 
 
 _ROWS = ("trainer-crash", "invalid-row", "invalid-config", "marker-count", "turn-order", "unread-data")
+_ANY_CODE = "Any other code can raise this too. If the traceback does not pass through the data loader, look there."
 
 KNOWN = (
+    Known(
+        "no-labels",
+        (r"All labels in your dataset are -100",),
+        "No token of any row is trained on.",
+        "The length limit cuts the answers off, or the response marker is not the one that the chat template writes.",
+        ("truncated-answer", "no-labels", "unread-data", "turn-order", "template-mismatch", "lost-rows"),
+    ),
+    Known(
+        "bare-path",
+        (r"image must be dict or PIL\.Image, unsupported image type: <class 'str'>",),
+        "verl before 0.9 was given an image as a bare path.",
+        'Write each as {"image": PATH}, or use verl 0.9. With the length filter on, such rows are dropped.',
+        ("trainer-crash", "dropped-row"),
+    ),
+    Known(
+        "video-end",
+        (r"Unable to handle EOF",),
+        "decord can't reach a video's last frames.",
+        "Encode the clip again, or have torchcodec read it. Raising DECORD_EOF_RETRY_MAX helps if it is whole.",
+        ("unreadable-media", "trainer-crash"),
+    ),
+    Known(
+        "video-reader",
+        (r"cannot find video stream with wanted index|Failed to measure duration/frame-count",),
+        "decord can't read a video: it knows no AV1, and needs a header that states the length.",
+        "Encode the clip again as H.264 in an mp4, or have torchcodec read it.",
+        ("trainer-crash", "unreadable-media"),
+    ),
     Known(
         "late-media",
         (r"cast array of type (?:large_)?list<item: (?:string|struct|list).{0,80}? to null",),
@@ -133,7 +163,9 @@ KNOWN = (
             r"(?:image|video|audio)_offset \d+ (?:!=|>=) len|Number of images provided",
             r"placeholders and no (?:pixels|features)|must be followed by an <audio>|must match number of audios",
             r"index \d+ is out of bounds for dimension 0 with size|Invalid input type.{0,40}image",
-            r"StopIteration interacts badly",
+            r"StopIteration interacts badly|placeholder spans than entries|no source images found in input_ids",
+            r"No (?:image|audio) were provided, but there are|were provided, but there are no audio tokens",
+            r"placeholders must be formatted as|inconsistently sized batches of images|must match number of texts",
         ),
         "A row's markers and its media do not pair up.",
         "Give each listed file one marker, in the column and the form that the trainer reads.",
@@ -191,9 +223,10 @@ KNOWN = (
             r"KeyError: |Column '\S+' doesn't exist|No columns in the dataset match|inputs\.rejected is None",
             r"called without",
         ),
-        "The trainer looked for a column or a key that the data lacks.",
-        "Check the config's column names against the rows.",
+        "Some code looked for a column or a key that is not there.",
+        "If it was reading a row, check the config's column names against the rows, and see --columns.",
         _ROWS,
+        _ANY_CODE,
     ),
     Known(
         "wrong-form",
@@ -206,9 +239,50 @@ KNOWN = (
             r"Expect input is a list of|loss can't be taken|AssertionError$|expected str instance",
             r"No such file or directory: \W*(?:\[|'')|IsADirectoryError|rejected_response: ",
             r"the JSON object must be str|Could not infer dtype of|requires conversational prompts",
+            r"(?:list|tuple) indices must be integers|cannot unpack non-iterable|values to unpack|unhashable type",
+            r"argument of type '\w+' is not|malformed node or string|AssertionError: (?:message|new_str|role): ",
+            r"'(?:bool|bytes|tuple|numpy\.\w+)' object (?:has no|is not)|expected string or bytes|len\(box\): ",
+            r"argument (?:\d |'\w+' )?must be (?:str|a str)|expected str, bytes or os\.PathLike",
+            r"TextEncodeInput must be|UndefinedError: (?:'?None|'?\w+ object)'? has no",
+            r"path should be string, bytes|truth value of an (?:empty )?array|boolean value of NA is ambiguous",
+            r"(?:int|float)\(\) argument must be|is not JSON serializable",
         ),
         "Some code met a value of another type than it takes. If that was the data loader, a row is in the wrong form.",
         "Typical are null where a list is wanted, a list saved as text, and typed parts where text is wanted.",
-        (*_ROWS, "mixed-schema", "missing-media"),
+        (*_ROWS, "mixed-schema", "missing-media", "dropped-row"),
+        _ANY_CODE,
+    ),
+    Known(
+        "no-file",
+        (r"No such file or directory",),
+        "A file is not there.",
+        "If a row names it, correct the path or the folder that it starts from.",
+        ("missing-media", "invalid-config"),
+        "It may be any other file, such as a checkpoint or a config.",
+    ),
+    # These come last: a log often holds them beside the error that says more.
+    Known(
+        "deleted-rows",
+        (r"Dataset filtered, origin length",),
+        "ms-swift deleted rows, and went on without them.",
+        "It deletes the rows that it can't read or encode, and those past the length limit. `--strict true` raises.",
+        ("dropped-row", "lost-rows", *_ROWS, "missing-media", "unreadable-media"),
+    ),
+    Known(
+        "waiting-ranks",
+        (r"collective operation timeout|Timed out waiting \d+ms for (?:send|recv)",),
+        "Some ranks waited for a collective operation that another never joined.",
+        "If it stops at the same step each time, ranks may have different kinds of media, and so call the vision "
+        "tower unequally often. Give every batch the same kinds.",
+        ("mixed-media",),
+        "A rank that crashed, ran out of memory or was slow does the same, as does the network. Read each rank's log.",
+    ),
+    Known(
+        "endless-answers",
+        (r"repeats itself|never stops|(?:does not|doesn't|won't) stop generating",),
+        "The model did not learn to end its answers.",
+        "The length limit cuts the end token off, or it is never trained.",
+        ("lost-rows", "over-length", "truncated-answer", "template-mismatch"),
+        "The server may use another chat template, or other stop tokens, than training did.",
     ),
 )

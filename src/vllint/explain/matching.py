@@ -18,9 +18,10 @@ from vllint.modalities import KINDS
 from vllint.modalities.base import Kind
 
 # exact: alone in its batch, the row gives both numbers. batch: it is off by the same amount.
+# candidate: it has a fault that can raise the error, whose wording is too general to say that it did.
 # possible: it is sound, but has the error's features, so a length limit that vllint was not told could do it.
 # longest: it is among the longest. other: it has an error, though not the one that the clue suggests.
-Strength = Literal["exact", "batch", "possible", "longest", "other"]
+Strength = Literal["exact", "batch", "candidate", "possible", "longest", "other"]
 STRENGTHS: tuple[Strength, ...] = get_args(Strength)
 
 

@@ -12,6 +12,7 @@ from vllint.wording import counted, location, printable
 _HEADINGS = {
     "exact": "Rows that fit the error",
     "batch": "Rows that are off by the same amount, as one sample of a larger batch would be",
+    "candidate": "Faults that can cause such an error, though its text does not show that they did",
     "possible": "Rows that would fit if they were truncated (give --max-length to be sure)",
     "longest": "The longest rows",
 }
