@@ -13,7 +13,7 @@ from vllint.findings import DraftFinding
 from vllint.modalities.base import Kind
 from vllint.quirks import Quirk
 from vllint.trainers.base import Options, Trainer
-from vllint.trainers.reading import Reading, media_of
+from vllint.trainers.reading import CONVERT, Reading, media_of
 from vllint.wording import quoted
 
 _LIMITS = {"min_pixels": 12544, "max_pixels": 451584, "video_min_pixels": 200704, "video_max_pixels": 802816}
@@ -78,7 +78,7 @@ class QwenVlFinetune(Trainer):
         turns = reading.sample.turns
         if any(turn.typed or turn.at[0] != "conversations" or "value" not in (turn.content_at or ()) for turn in turns):
             message = "qwen-vl-finetune reads only `conversations`, with `from` and text in `value`"
-            reading.report("trainer-crash", "needs converting", message, turns[-1].at[:1], "Convert the row.")
+            reading.report("trainer-crash", "needs converting", message, turns[-1].at[:1], CONVERT)
             turns = [replace(turn, stored_role="human" if turn.role == "user" else turn.role) for turn in turns]
         for kind, refs in media_of(sample).items():
             if refs and refs[0].at[0] != kind and not reading.findings:

@@ -15,6 +15,8 @@ from vllint.modalities.base import Kind, MediaInfo
 
 Refs = dict[Kind, list[MediaRef]]
 
+CONVERT = "Convert the row. If only a column's name differs, map it with --columns and in training."
+
 
 class Opened(Protocol):
     """One of a row's items, once its header is read."""

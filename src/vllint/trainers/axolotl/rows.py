@@ -25,7 +25,7 @@ def read_row(sample: ChatSample, options: Mapping[str, Any]) -> Reading:
     keys = _turn_keys(sample, turns[0], options)
     if odd := next((turn for turn in turns if keys is None or not _is_taken(turn, keys, turns[0])), None):
         message = "Axolotl takes `role` and `content` in `messages`, and `from` and `value` in `conversations`"
-        remedy = "Convert the row. A column of another name, given as `field_messages`, may hold either form."
+        remedy = "Convert the row. Another column, named by `field_messages` or --columns, may hold either form."
         return reading.report("trainer-crash", "needs converting", message, odd.at[:1], remedy)
     reading.sample = sample.with_turns(sample.turns, sample.spare, None)
     reading.sample.prompt_only = False

@@ -60,7 +60,7 @@ class Columns:
         reading, row = Reading(sample), sample.row
         if sample.dialect != _DIALECT:
             message = f"EasyR1 takes a question only as one string, under {quoted(self.keys.prompt, 60)}"
-            remedy = "Convert the row, or set data.prompt_key."
+            remedy = "Convert the row, or set data.prompt_key (without a config: --columns)."
             return reading.report("trainer-crash", "needs converting", message, sample.turns[0].at[:1], remedy)
         kind, column = self.media_key(row)
         self._note_unread(reading, column)

@@ -16,7 +16,7 @@ from vllint.trainers import mixing
 from vllint.trainers.base import OTHER_FAMILIES, QWEN_VL, LoadedFile, Trainer, with_decoded_columns
 from vllint.trainers.prompt import APART, Piece, split_at_completion
 from vllint.trainers.qwen_vl_utils import options_in
-from vllint.trainers.reading import Reading, holder, is_inline, is_preference
+from vllint.trainers.reading import CONVERT, Reading, holder, is_inline, is_preference
 from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
 from vllint.trainers.trl.columns import DECISIVE, Columns
 from vllint.trainers.trl.config import read_config
@@ -70,7 +70,7 @@ class Trl(Trainer):
         has_images = self._columns.has_images(sample.row)
         if sample.dialect not in ("messages", "prompt") and (has_images or not _is_converted(sample)):
             message = "TRL reads such a row only as `messages`, or `prompt` and `completion`, and raises KeyError"
-            return reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], "Convert the row.")
+            return reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], CONVERT)
         self._columns.check_row(reading)
         if reading.stop:  # its images are not placed, which is no fault of their own
             reading.sample = sample.with_turns(sample.turns, [], sample.tools)

@@ -11,7 +11,7 @@ from vllint.wording import counted
 
 _SOURCES = {"image": ("image", "image_url"), "video": ("video",)}
 _REFUSE_NULL = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")  # their templates loop over any content that is no string
-_CONVERT = 'Convert the row to `messages`, with parts such as {"type": "image", "image": ...}.'
+_CONVERT = 'Convert the row to `messages`, with parts such as {"type": "image", "image": ...}, or see --columns.'
 
 
 def is_pair(row: Row) -> bool:

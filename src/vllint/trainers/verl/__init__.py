@@ -13,7 +13,7 @@ from vllint.sources.base import Source, first_rows
 from vllint.trainers import mixing
 from vllint.trainers.base import QWEN_VL, LoadedFile, Options, with_decoded_columns
 from vllint.trainers.qwen_vl_utils import QwenVlUtils
-from vllint.trainers.reading import Reading, media_of
+from vllint.trainers.reading import CONVERT, Reading, media_of
 from vllint.trainers.sequence import PAD, count
 from vllint.trainers.verl.config import read_config
 from vllint.trainers.verl.forms import check_forms, check_turns_apart
@@ -120,7 +120,7 @@ class Verl(QwenVlUtils):
         has_roles = all(turn.message is None or "role" in turn.message for turn in sample.turns)
         if (not is_rl and sample.dialect != "messages") or not has_roles:
             message = "verl reads turns with `role` and `content`, from `prompt` for RL or `messages` for SFT"
-            reading.report("trainer-crash", "needs converting", message, sample.turns[-1].at[:1], "Convert the row.")
+            reading.report("trainer-crash", "needs converting", message, sample.turns[-1].at[:1], CONVERT)
         reading.drop_system_column("verl")
         if has_roles and sample.dialect in ("messages", "prompt"):
             reading.keep_stored_roles()
