@@ -149,7 +149,11 @@ def tokenized(prompt: Prompt) -> bytes:
         chunks[-1].append(text)
     for chunk in chunks:
         new, counts = model.tokenizer.encode_joined(chunk, first=prompt.opens and not ids)
-        ids += new
+        if len(new) > len(ids):  # a very long chunk is not copied
+            new[:0] = ids
+            ids = new
+        else:
+            ids += new
         sizes += counts
     tokens = b"".join([bytes((flags & ~APART,)) * size for (_, flags), size in zip(pieces, sizes, strict=True)])
     if isinstance(row, ChatRow) and (ranges := context.trainer.trained_ranges(ids)) is not None:
