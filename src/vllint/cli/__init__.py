@@ -22,6 +22,8 @@ def run(arguments: list[str]) -> int:
         message, status = str(error), error.status
     except OSError as error:
         message = f"{error.filename + ': ' if isinstance(error.filename, str) else ''}{error.strerror or error}"
+    except MemoryError:
+        message = "out of memory; lower --jobs, or --max-row-bytes if a row is very large"
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except Exception as error:

@@ -7,7 +7,7 @@ from typing import TextIO
 from vllint.commands.explain import Suspect, Suspects
 from vllint.explain.causes import causes, summary
 from vllint.explain.clues import Clue
-from vllint.wording import counted, location, printable
+from vllint.wording import counted, location, printable, without_secrets
 
 _HEADINGS = {
     "exact": "Rows that fit the error",
@@ -28,7 +28,7 @@ def write_json(clue: Clue, found: Suspects | None, out: TextIO) -> None:
         "rows": [] if found is None else [row._asdict() for row in found.rows],
         "other_errors": [] if found is None else [row._asdict() for row in found.others],
     }
-    out.write(json.dumps(report) + "\n")
+    out.write(json.dumps(without_secrets(report)) + "\n")
 
 
 def write_text(clue: Clue, found: Suspects | None, out: TextIO) -> None:

@@ -8,7 +8,7 @@ from vllint.commands.stats import SMALL_PERCENT, Candidate, Statistics
 from vllint.distribution import Distribution
 from vllint.reporters import plan_report
 from vllint.reporters.plan_report import percent
-from vllint.wording import counted, location, printable
+from vllint.wording import counted, location, printable, without_secrets
 
 _PERCENTILES = {"min": 0.0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1.0}
 _BINS, _BAR = 12, 40
@@ -34,7 +34,7 @@ def write_json(statistics: Statistics, out: TextIO) -> None:
         "recommendation": advice and advice._asdict(),
         "plan": plan_report.as_json(statistics),
     }
-    out.write(json.dumps(report) + "\n")
+    out.write(json.dumps(without_secrets(report)) + "\n")
 
 
 def _figures(values: Distribution) -> dict[str, int]:

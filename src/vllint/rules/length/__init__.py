@@ -30,7 +30,8 @@ def reports(loss: Loss) -> Callable[[Truncation, AnyRow], Results]:
 
 def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> DraftFinding:
     (limit, total, _), trainer = truncation, row.context.trainer
-    ways = [trainer.describe_setting("max_length", total.high + trainer.reserved_tokens)]
+    needed = total.high + trainer.reserved_tokens
+    ways = [trainer.describe_setting("max_length", needed)]
     # Stored tokens can't shrink without tokenizing again, whatever the pixel limit.
     for kind, modality in MODALITIES.items() if isinstance(row, ChatRow) or not row.expanded else ():
         if (setting := modality.pixel_setting) and (value := _largest_fitting(row, kind, setting, total.high - limit)):
@@ -39,6 +40,7 @@ def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> Draf
         f"{what}; it {'' if total.exact is not None else 'surely '}fits with {' or '.join(ways)}",
         expected=limit,
         actual=total.low,
+        needed_length=needed,
         rests_on_model=isinstance(row, ChatRow) or isinstance(row.sample.tokens, str),
         effect="drops" if loss == "row" else "corrupts" if what.endswith(KEEPS_PLACEHOLDERS) else "cuts",
     )
