@@ -22,12 +22,12 @@ from PIL import Image
 from timing import Runner
 from workloads import LIMIT, Workloads
 
-from vllint.compare.content import key_of
-from vllint.compare.copies import crowds_of
-from vllint.compare.entries import Entry
-from vllint.compare.ledger import MASK
+from vllint.core.settings import Settings
 from vllint.rules.advice import duplicate_row
-from vllint.settings import Settings
+from vllint.rules.duplicates.content import key_of
+from vllint.rules.duplicates.copies import crowds_of
+from vllint.rules.duplicates.entries import Entry
+from vllint.rules.duplicates.ledger import MASK
 
 EXACT = "--extend-select", "duplicate-row,conflicting-answers", "--eval", "eval.jsonl"
 ALL = "--extend-select", "quality", "--eval", "eval.jsonl"

@@ -23,8 +23,8 @@ import baseline
 from timing import Cost, Runner
 from workloads import LIMIT, MISSING, Workloads, demo_rows
 
+from vllint.core.settings import Settings
 from vllint.models import load_model
-from vllint.settings import Settings
 from vllint.trainers import find_trainer
 
 # The arguments that name a dataset of so many rows, with its model, trainer and limit.

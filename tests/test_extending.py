@@ -14,10 +14,10 @@ import vllint
 from support.marks import quick_among
 from support.media import write_image
 from support.rows import chat, read_jsonl, write_jsonl
-from vllint import scan_options
+from vllint.core import scan_options
 
 RULE = """
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
 from vllint.rules.base import Conclusion, DatasetCheck, Example, Rule
 
 def rule(name="new", **checks):
@@ -57,7 +57,7 @@ RULE = rule(dataset=DatasetCheck(finish, lambda source, context: lambda record, 
 """
 MODALITY = """
 import wave
-from vllint.modalities.base import DamageError, MediaInfo, Modality
+from vllint.media.kinds.base import DamageError, MediaInfo, Modality
 
 def read(file, decode):
     try:
@@ -69,8 +69,8 @@ def read(file, decode):
 MODALITY = Modality(marker="<pulse>", columns=("pulses",), part_types=("pulse",), suffixes=("wav",), read=read)
 """
 FAMILY = """
-from vllint.families.base import Layout
-from vllint.families.qwen2 import Qwen2, image_geometry
+from vllint.models.families.base import Layout
+from vllint.models.families.qwen2 import Qwen2, image_geometry
 
 class Feeling(Qwen2):
     def pad(self, kind):
@@ -83,8 +83,8 @@ def build(configs):
     return Feeling("feeling", image_geometry(configs), image_geometry(configs))
 """
 TRAINER = """
-from vllint.findings import Failure
-from vllint.trainers.base import Trainer
+from vllint.core.findings import Failure
+from vllint.measure.trainer.base import Trainer
 
 class Picky(Trainer):
     name = title = "picky"

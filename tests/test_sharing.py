@@ -108,7 +108,7 @@ def compare(vllint, folder, tmp_path, monkeypatch):
         arguments, shared, real = [*command.split(), data, "--media-root", folder, "-j1", *flags], [], Structures.of
 
         def watched(*passed):
-            shared.append(getattr(found := real(*passed), "is_hollow", False))
+            shared.append(getattr(found := real(*passed), "is_skeleton", False))
             return found
 
         def output(of):

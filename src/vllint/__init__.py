@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from vllint.errors import BatchError, VllintError
-from vllint.version import __version__
+from vllint.core.errors import BatchError, VllintError
+from vllint.core.version import __version__
 
 if TYPE_CHECKING:
     from vllint.api import ScanResult, count, export, scan, stats
-    from vllint.findings import Finding, NotChecked
-    from vllint.guard import check_batch
-    from vllint.scan_options import ScanOptions
-    from vllint.writing.export import ExportResult
+    from vllint.commands.export.writing import ExportResult
+    from vllint.core.findings import Finding, NotChecked
+    from vllint.core.scan_options import ScanOptions
+    from vllint.models.batch_check import check_batch
 
 __all__ = [
     "BatchError",
@@ -31,12 +31,12 @@ __all__ = [
 
 # Loaded on first use, so that the command line and a collator each import only their own part.
 _HOMES = {
-    "ExportResult": "writing.export",
-    "Finding": "findings",
-    "NotChecked": "findings",
-    "ScanOptions": "scan_options",
+    "ExportResult": "commands.export.writing",
+    "Finding": "core.findings",
+    "NotChecked": "core.findings",
+    "ScanOptions": "core.scan_options",
     "ScanResult": "api",
-    "check_batch": "guard",
+    "check_batch": "models.batch_check",
     "count": "api",
     "export": "api",
     "scan": "api",

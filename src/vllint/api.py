@@ -10,26 +10,26 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, Unpack
 
-from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.commands.count import Count, line_of
-from vllint.commands.export import for_export
-from vllint.commands.lint_rows import Lint
-from vllint.commands.scan import Scan
-from vllint.commands.stats import Profiling, Statistics
-from vllint.errors import VllintError
-from vllint.findings import Finding, NotChecked
-from vllint.plan import Plan, loaded_processor, planned
-from vllint.report import Report
-from vllint.reporters import export_report, notebook, stats_report, text
-from vllint.reporters.json_report import SCHEMA
-from vllint.runner import Run
-from vllint.scan_options import ScanOptions, StrPath
-from vllint.settings import Flags
-from vllint.sources.in_memory import paths_or_rows
-from vllint.wording import without_secrets
-from vllint.writing.export import Export, ExportResult
+from vllint.commands.export.task import for_export
+from vllint.commands.export.writing import Export, ExportResult
+from vllint.commands.scan.lint_rows import Lint
+from vllint.commands.scan.scan import Scan
+from vllint.commands.stats.statistics import Profiling, Statistics
+from vllint.core.errors import VllintError
+from vllint.core.findings import Finding, NotChecked
+from vllint.core.messages import without_secrets
+from vllint.core.scan_options import ScanOptions, StrPath
+from vllint.core.settings import Flags
+from vllint.data.containers.in_memory import paths_or_rows
+from vllint.engine.execution import Execution
+from vllint.engine.plan import Plan, loaded_processor, planned
+from vllint.reports.baseline.known import apply_baseline, load_baseline
+from vllint.reports.formats import export_report, notebook, stats_report, text
+from vllint.reports.formats.json_report import SCHEMA
+from vllint.reports.report import Report
 
-_Run = TypeVar("_Run", bound=Run)
+_Run = TypeVar("_Run", bound=Execution)
 
 
 class _Indexed(Protocol):
@@ -99,7 +99,7 @@ def scan(data: Data = None, *, config: StrPath | None = None, **options: Unpack[
 def count(data: Data = None, *, config: StrPath | None = None, **options: Unpack[ScanOptions]) -> list[dict[str, Any]]:
     """Each row's length and its media's grids and tokens: the lines of `vllint count`. Takes what `scan` takes."""
     with _planned("count", data, config, options) as plan:
-        run = _with_samples(Run(plan, Count()))
+        run = _with_samples(Execution(plan, Count()))
         for finding in run.about_model:
             warnings.warn(f"{finding.severity}[{finding.rule}]: {finding.message}", stacklevel=2)
         return [line_of(path, row, own_id, fields) for path, row, _, (own_id, fields, _) in run.entries()]
@@ -114,7 +114,7 @@ def stats(
     with _planned("stats", data, config, options) as plan:
         if not plan.parts:
             raise VllintError("none of the files is a dataset")
-        stats_report.write_json(Statistics(_with_samples(Run(plan, Profiling())), devices), out := io.StringIO())
+        stats_report.write_json(Statistics(_with_samples(Execution(plan, Profiling())), devices), out := io.StringIO())
     report: dict[str, Any] = json.loads(out.getvalue())
     return report
 

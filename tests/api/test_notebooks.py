@@ -13,7 +13,7 @@ import vllint as library
 from support import processors
 from support.media import write_image
 from support.rows import chat, write_jsonl
-from vllint.reporters.notebook import MOST_CHARACTERS
+from vllint.reports.formats.notebook import MOST_CHARACTERS
 
 
 def inline(width, height, question="What is <NEW>?"):

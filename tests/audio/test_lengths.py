@@ -11,9 +11,9 @@ from transformers.audio_utils import load_audio
 from record_pairs.sounds import FORMS, write_sound
 from support.media import ffmpeg
 from support.rows import chat, write_jsonl
+from vllint.core.settings import Settings
+from vllint.measure.trainer import audio as sounds
 from vllint.media.library import MediaLibrary
-from vllint.settings import Settings
-from vllint.trainers import sounds
 
 pytestmark = pytest.mark.xdist_group("audio lengths")
 RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)

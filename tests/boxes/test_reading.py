@@ -7,8 +7,8 @@ import pytest
 from support.boxes import LARGE, SMALL, grounded, in_pixels, in_thousand
 from support.media import write_image
 from support.rows import chat, write_jsonl
-from vllint.boxes.judging import Evidence
-from vllint.boxes.notation import shapes_in
+from vllint.rules.boxes.judging import Evidence
+from vllint.rules.boxes.notation import shapes_in
 
 PICTURE = "640x480.png"
 

@@ -6,7 +6,7 @@ from support.media import write_image
 from support.processors import load, random_model
 from support.rows import by_hand, chat, drifted, tokenized, write_jsonl
 from support.training import chat_batch, step, stored_batch, truncated
-from vllint.explain.known import KNOWN
+from vllint.commands.explain.known import KNOWN
 from vllint.rules import RULES
 
 MISMATCH = "ValueError: Image features and image tokens do not match: tokens: {}, features {}"

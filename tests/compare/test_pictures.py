@@ -13,7 +13,7 @@ import vllint as library
 from support.media import exif, image_bytes, write_image
 from support.rows import chat, write_jsonl
 from vllint.media import blankness, pixels
-from vllint.modalities.base import HEAD, MediaFile, MediaInfo
+from vllint.media.kinds.base import HEAD, MediaFile, MediaInfo
 
 SIMILAR = "--select", "duplicate-row", "--similar"
 

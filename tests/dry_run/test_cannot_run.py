@@ -3,12 +3,11 @@
 import ast
 import os
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.rows import chat, write_jsonl
-from vllint import real
+from vllint.commands.dry_run.trainer_process import copy_program
 
 DATA = ("data.jsonl", "--model", "./model")
 
@@ -71,9 +70,15 @@ def test_a_scan_does_not_pass_a_rule_that_only_the_trainer_can_judge(vllint):
     assert "count-mismatch" not in vllint("scan", *DATA, "--format", "junit").out
 
 
-def test_what_runs_in_the_trainers_interpreter_needs_neither_vllint_nor_its_python():
-    modules = [ast.parse(path.read_text(), feature_version=(3, 10)) for path in Path(real.__file__).parent.glob("*.py")]
+def test_what_runs_in_the_trainers_interpreter_needs_neither_vllint_nor_its_python(tmp_path):
+    copy_program(tmp_path, "vllint.trainers.hf.adapter")
+    files = list(tmp_path.rglob("*.py"))
+    copied = {".".join(path.relative_to(tmp_path).with_suffix("").parts) for path in files}
+    modules = [ast.parse(path.read_text(), feature_version=(3, 10)) for path in files]
     nodes = [node for module in modules for node in ast.walk(module)]
     imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
     imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    assert "transformers" in imported and not [name for name in imported if name.startswith("vllint")]
+    assert "transformers" in imported and {name for name in imported if name.startswith("vllint")} <= {
+        *copied,
+        "vllint.commands.dry_run.worker",
+    }

@@ -8,11 +8,11 @@ import pytest
 from support.containers import CONTAINERS
 from support.media import write_image
 from support.rows import chat, write_jsonl
-from vllint.commands.dry_run import DryRun
+from vllint.commands.dry_run.dry_run import DryRun
 from vllint.commands.dry_run.handover import hand_over
 from vllint.commands.dry_run.traits import Survey
-from vllint.plan import planned
-from vllint.settings import Flags
+from vllint.core.settings import Flags
+from vllint.engine.plan import planned
 
 IMAGE = "64x64.png"
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from support.processors import load
-from vllint.errors import BatchError
-from vllint.guard import check_batch
+from vllint.core.errors import BatchError
+from vllint.models.batch_check import check_batch
 
 
 @pytest.fixture

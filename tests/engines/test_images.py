@@ -83,8 +83,8 @@ def test_with_the_full_processors_on_2100_sizes(vllint, tmp_path, reference_data
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_preset_has_its_models_settings_and_ids(reference_data, family):
+    from vllint.core.settings import Settings
     from vllint.models import load_model
-    from vllint.settings import Settings
 
     preset = load_model(family, Settings())
     folder = load_model(str(reference_data / "processors" / family), Settings())

@@ -55,7 +55,7 @@ def test_verify_with_a_preset_compares_grids_only(vllint, tmp_path, rows, preset
 @pytest.mark.parametrize("fault", ["grid", "length"])
 def test_verify_shows_a_disagreement(vllint, tmp_path, tiny, rows, monkeypatch, fault):
     if fault == "grid":
-        monkeypatch.setattr("vllint.families.qwen2.round", lambda number: int(number) + 1, raising=False)
+        monkeypatch.setattr("vllint.models.families.qwen2.round", lambda number: int(number) + 1, raising=False)
     else:
         monkeypatch.setattr("vllint.models.tokenizer.Tokenizer.count", lambda self, text, first: 1)
     result = vllint("verify", write_jsonl(tmp_path / "data.jsonl", rows[:1]), "--model", tiny("qwen3-vl"))

@@ -9,10 +9,10 @@ from transformers import AutoProcessor
 from support.media import ffmpeg, write_image, write_video
 from support.processors import load
 from support.rows import chat, process, write_jsonl
-from vllint.findings import Failure
-from vllint.modalities.base import MediaInfo
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.media.kinds.base import MediaInfo
 from vllint.models import load_model
-from vllint.settings import Settings
 
 SOURCE = "-f lavfi -i testsrc=s=96x64:r=30000/1001:d=4"
 SPARSE = r"-vf select=lt(n\,30)+not(mod(n\,7)) -vsync vfr"

@@ -10,7 +10,7 @@ import vllint as library
 from support.exports import CONFIG, ENTRY, IMAGE, ROWS, configure, write_project
 from support.media import write_video
 from support.rows import chat
-from vllint.exporting import compared
+from vllint.commands.export import compared
 from vllint.trainers.llamafactory import templates as llamafactory
 from vllint.trainers.swift import templates as swift
 

@@ -11,7 +11,7 @@ from released.models import write_model
 from support.exports import CONFIG, ENTRY, IMAGE, ROWS, configure, write_project
 from support.media import image_bytes
 from support.rows import write_jsonl
-from vllint.trainers import cache_record
+from vllint.measure.trainer import export_record as cache_record
 
 BOTH = pytest.mark.parametrize("trainer", ["llamafactory", "swift"])
 RECORD = Path("cache", cache_record.FILE)

@@ -13,8 +13,8 @@ import pytest
 import vllint as library
 from support.exports import CONFIG, IMAGE, ROWS, cached_rows, configure, content_of, write_project
 from support.rows import chat, write_jsonl
-from vllint.exporting import saved
-from vllint.trainers import cache_record
+from vllint.commands.export import saved
+from vllint.measure.trainer import export_record as cache_record
 
 BOTH = pytest.mark.parametrize("trainer", ["llamafactory", "swift"])
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from support.media import write_video
 from support.rows import write_jsonl
-from vllint.families import FAMILIES
+from vllint.models.families import FAMILIES
 
 KNOWN = [
     "qwen3-vl-moe", "qwen3.5", "glm-4v", "llava", "llava-next", "onevision", "internvl", "gemma3",

@@ -10,10 +10,10 @@ from support.containers import CONTAINERS
 from support.media import write_image
 from support.projects import write
 from support.rows import chat, write_jsonl
-from vllint.baseline.places import Places
-from vllint.commands.scan import Scan
-from vllint.plan import planned
-from vllint.settings import Flags
+from vllint.commands.scan.scan import Scan
+from vllint.core.settings import Flags
+from vllint.engine.plan import planned
+from vllint.reports.baseline.places import Places
 
 GOOD = chat("Hi", images=[])
 KNOWN = [chat(f"<image>Known {number}\nagain", images=[]) for number in range(3)]

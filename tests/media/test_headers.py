@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from support.media import exif, image_bytes, write_video
-from vllint.findings import Failure
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.media.kinds.base import MediaInfo
 from vllint.media.library import MediaLibrary
-from vllint.modalities.base import MediaInfo
-from vllint.settings import Settings
 
 
 def probe(value, kind="image", decode=False):

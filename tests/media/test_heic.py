@@ -9,8 +9,8 @@ from PIL import Image
 
 from support.media import write_image
 from support.rows import chat
-from vllint.modalities.base import DamageError, MediaFile
-from vllint.modalities.heif import read_heif
+from vllint.media.kinds.base import DamageError, MediaFile
+from vllint.media.kinds.heif import read_heif
 
 # Red, stored as 320x200 and turned a quarter.
 TURNED = (

@@ -16,7 +16,8 @@ from support.faults import break_storage
 from support.marks import quick_among
 from support.media import image_bytes, write_image, write_video
 from support.rows import chat, write_jsonl
-from vllint import faults, folders
+from vllint.core import folders
+from vllint.core import retries as faults
 
 NUMBERS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOTCONN)
 
@@ -144,7 +145,7 @@ def test_in_workers(many_images, here, when, status):
     before = many_images.read_bytes()
     preamble = (
         "import itertools, support.faults, vllint.faults\n"
-        "calls, vllint.faults.PAUSES = itertools.count(), (0, 0)\n"
+        "calls, vllint.core.retries.PAUSES = itertools.count(), (0, 0)\n"
         f"support.faults.break_storage(setattr, lambda _, path: path.endswith('.png') and {when} and {errno.ESTALE})"
     )
     result = in_a_process(preamble, "-j2")
@@ -157,7 +158,7 @@ def test_fewer_file_handles_than_threads(many_images, here):
     preamble = (
         "import os, resource, time, vllint.faults\n"
         "resource.setrlimit(resource.RLIMIT_NOFILE, (16, 16))\n"
-        "vllint.faults.PAUSES, pread = (), os.pread\n"
+        "vllint.core.retries.PAUSES, pread = (), os.pread\n"
         "os.pread = lambda *arguments: time.sleep(0.001) or pread(*arguments)"
     )
     assert in_a_process(preamble, "-j1").returncode == 0 and not (here / "bad.jsonl").exists()

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from record_pairs import folders
+from vllint.core.settings import Settings
 from vllint.models import load_model
-from vllint.settings import Settings
 
 TEXTS = [
     "नमस्ते दुनिया, यह एक परीक्षा है।",

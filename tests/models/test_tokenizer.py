@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from record_pairs import folders
 from support.processors import load
 from support.rows import chat, write_jsonl
+from vllint.core.settings import Settings
 from vllint.models import load_model, windows
 from vllint.models.pieces import Prefix
 from vllint.models.tokenizer import Tokenizer
-from vllint.settings import Settings
 
 AWKWARD = [
     "'s", "'LL", "'ſ", " ", "   ", "\n", "\r\n", "\t", "\x0b", "\x85", "\xa0", "\u3000",

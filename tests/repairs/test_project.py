@@ -12,7 +12,7 @@ from support.containers import CONTAINERS
 from support.media import write_image
 from support.projects import BAD, GOOD, llamafactory_project, swift_project, write
 from support.rows import read_jsonl
-from vllint.writing.project.config_text import edited, with_changes
+from vllint.commands.fix.project.config_text import edited, with_changes
 
 pytestmark = pytest.mark.slow
 ASIDE = ("--quarantine", "set-aside")

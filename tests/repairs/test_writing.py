@@ -9,7 +9,7 @@ import pytest
 
 from support.media import image_bytes, write_image, write_video
 from support.rows import by_hand, chat, read_jsonl, write_jsonl
-from vllint.writing import staging
+from vllint.commands.fix import staging
 
 CLEAN, DRIFTED, BROKEN = by_hand(4, grids=[[1, 4, 4]]), by_hand(5, grids=[[1, 4, 4]]), chat("<image>")
 

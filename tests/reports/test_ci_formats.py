@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from support.rows import by_hand, chat, write_jsonl
-from vllint.reporters import junit, sarif
+from vllint.reports.formats import junit, sarif
 
 DRIFTED = by_hand(5, grids=[[1, 4, 4]])
 HOSTILE = "\x00\x1b[2J\n::error::x ##[error]y %0A <script>&]]> | [a](http://b) {0} \ud800 \uffff"

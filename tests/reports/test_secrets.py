@@ -8,8 +8,8 @@ import pytest
 import vllint as library
 from support.projects import write
 from support.rows import chat
-from vllint.reporters import REPORTERS
-from vllint.wording import first_line, quoted, without_secrets
+from vllint.core.messages import first_line, quoted, without_secrets
+from vllint.reports.formats import REPORTERS
 
 SIGNED = "https://me:SECRET@example.invalid/a.jpg?X-Amz-Signature=SECRET"
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from support.media import exif, write_image, write_video
 from support.rows import write_jsonl
-from vllint.reporters.rule_docs import example_lines
+from vllint.reports.formats.rule_docs import example_lines
 from vllint.rules import RULES
 from vllint.rules.examples import chat_row
 

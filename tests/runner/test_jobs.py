@@ -12,8 +12,8 @@ from support.containers import CONTAINERS, tar_bytes
 from support.marks import quick_among
 from support.media import write_image
 from support.rows import chat
-from vllint.sources import open_file
-from vllint.sources.base import BadSplitError
+from vllint.data.containers import open_file
+from vllint.data.containers.base import BadSplitError
 
 SHARD_BYTES = 2**14  # the least; a run of under 32 times this is cut into such shards
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from support.containers import CONTAINERS
 from support.rows import by_hand, chat, read_jsonl, write_jsonl
-from vllint.sources import packing
+from vllint.data.containers import compression as packing
 
 CLEAN, DRIFTED = (by_hand(pads, grids=[[1, 4, 4]], id=f"r{pads}") for pads in (4, 5))
 OTHER_FILES = {

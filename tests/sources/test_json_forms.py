@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.rows import by_hand, chat
-from vllint.sources import base, json_scanner, json_text, open_file
+from vllint.data.containers import base, json_scanner, json_text, open_file
 
 GRID = [[1, 4, 4]]
 

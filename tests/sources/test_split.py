@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from vllint.errors import VllintError
-from vllint.sources import json_scanner, open_file, packing
-from vllint.sources.base import NOWHERE, BadSplitError, Change
-from vllint.sources.saved_dataset import open_saved
+from vllint.core.errors import VllintError
+from vllint.data.containers import compression as packing
+from vllint.data.containers import json_scanner, open_file
+from vllint.data.containers.base import NOWHERE, BadSplitError, Change
+from vllint.data.containers.saved_dataset import open_saved
 
 PIECES = ["cat ", "a, b ", '"', "\n", "\r\n", "é猫", "\\", '}, {"id": 1', "},\n{", "]", "\t", "ustar", '",', "x" * 40]
 
@@ -254,6 +255,6 @@ def test_parquet_batches_grow_after_the_first_row(tmp_path):
 
 def test_a_text_file_imports_no_other_container(tmp_path):
     opened(tmp_path, FORMS["jsonl"](make_rows(9, 2)))
-    code = "import sys, vllint.sources as s; s.open_file(sys.argv[1], 999)"
+    code = "import sys, vllint.data.containers as s; s.open_file(sys.argv[1], 999)"
     code += "; print({'pyarrow', 'tarfile'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "data.csv"]).strip() == b"set()"

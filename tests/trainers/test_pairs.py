@@ -12,21 +12,21 @@ from record_pairs.pairs import PAIRS
 from record_trainers import cases
 from support.media import write_image
 from support.rows import chat
-from vllint.dialects.view import View
-from vllint.findings import Failure
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.data.dialects.view import View
 from vllint.measure import branches, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import Length, length_past
 from vllint.measure.prompt import prompt_of, token_ids
 from vllint.measure.row import Context
+from vllint.measure.trainer.token_flags import PAD, TRAINED, count
 from vllint.measure.truncation import kept_sequences
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
-from vllint.settings import Settings
 from vllint.trainers import TRAINERS, find_trainer
-from vllint.trainers.sequence import PAD, TRAINED, count
 
 _LINES = (Path(__file__).parent / "recordings/pairs.jsonl").read_text().splitlines()
 RECORDINGS = {entry["pair"]: entry for entry in map(json.loads, _LINES)}

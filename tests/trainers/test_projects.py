@@ -8,7 +8,7 @@ import pytest
 from differential import models
 from differential.comparison import disagreement, recorded, run_vllint, verdict
 from differential.project import Project
-from vllint.explain.clues import read_clue
+from vllint.commands.explain.clues import read_clue
 
 PARTS, TRAINERS = 4, ("llamafactory", "swift", "trl", "verl")
 

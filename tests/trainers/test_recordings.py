@@ -9,20 +9,20 @@ from pathlib import Path
 import pytest
 
 from support.marks import quick_among
-from vllint.dialects.view import View
-from vllint.findings import Failure
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.data.dialects.view import View
 from vllint.measure import branches, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import Context
+from vllint.measure.trainer.token_flags import PAD, TRAINED, count
 from vllint.measure.truncation import kept_sequences
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
-from vllint.settings import Settings
 from vllint.trainers import TRAINERS, find_trainer
-from vllint.trainers.sequence import PAD, TRAINED, count
 
 ROOT = Path(__file__).parents[2]
 # Whether a mismatch stops preprocessing or the forward pass, the row fails.

@@ -11,7 +11,7 @@ import pytest
 from support.media import write_image
 from support.projects import BAD, GOOD, write
 from support.rows import read_jsonl
-from vllint.trainers.shell import read_script, unresolved_in
+from vllint.trainers.shared.shell import read_script, unresolved_in
 
 START = "swift sft --model qwen3-vl --dataset a.jsonl"
 

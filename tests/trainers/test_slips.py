@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from vllint.settings import flag
+from vllint.core.settings import flag
 
 ROOT = Path(__file__).parents[2]
 # It withholds its verdict on these, and says why.

@@ -14,7 +14,7 @@ from differential.models import NAMES
 from record_pairs import folders
 from record_pairs.pairs import PAIRS
 from record_trainers.environments import prepare
-from vllint.exporting.compared import CACHES
+from vllint.commands.export.compared import CACHES
 from vllint.trainers.swift.registry import registry
 
 

@@ -17,7 +17,8 @@ from llamafactory.hparams import get_train_args
 from llamafactory.model import load_tokenizer
 from transformers import AutoConfig, Trainer
 
-from vllint.real import batches, shrunken
+from vllint.commands.dry_run.worker import batches
+from vllint.commands.dry_run.worker import tiny_model as shrunken
 
 _SYSTEMS = {name: template.default_system for name, template in TEMPLATES.items()}
 _BATCHES = 6

@@ -22,7 +22,7 @@ from swift.pipelines.train import SwiftRLHF, SwiftSft
 from swift.template.templates.qwen import Qwen2VLTemplate
 from transformers import AutoConfig
 
-from vllint.real import batches
+from vllint.commands.dry_run.worker import batches
 
 _HERE = {"torch_dtype": "float32", "use_hf": True}
 _OF_TRAINING = ("packing", "attn_impl", "per_device", "gradient", "group_by", "rlhf_type", "tuner_type")

@@ -18,10 +18,10 @@ from pathlib import Path
 sys.path[:1] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "src")]
 
 from differential.project import Project
-from vllint.real import batches, confinement
-from vllint.real.adapter import sequences_in
-from vllint.real.request import CannotRunError, Request
-from vllint.real.worker import message
+from vllint.commands.dry_run.worker import batches, confinement
+from vllint.commands.dry_run.worker.adapter import sequences_in
+from vllint.commands.dry_run.worker.main import message
+from vllint.commands.dry_run.worker.request import CannotRunError, Request
 
 _WORD = re.compile(r"z[a-z]\d+z")
 _SECONDS = 300

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import loading_cases as cases
 
 import vllint
-from vllint.loading import survey
+from vllint.rules.load_dataset import survey
 
 
 def prediction(seed: int, trainer: str, folder: Path) -> tuple[str, list[str]]:

@@ -22,9 +22,9 @@ from record_pairs import folders, sounds
 from record_pairs.pairs import PAIRS, Pair
 from record_trainers import cases, seeded_requests
 from record_trainers.environments import prepare
+from vllint.core.settings import Settings
 from vllint.models import load_model
 from vllint.models.model import Model
-from vllint.settings import Settings
 from vllint.trainers.swift.registry import registry
 
 RECORDINGS = HERE.parents[1] / "tests/trainers/recordings/pairs.jsonl"

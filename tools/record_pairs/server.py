@@ -9,8 +9,9 @@ from pathlib import Path
 
 sys.path[:1] = [str(Path(__file__).parents[2] / "src")]
 
-from vllint.real import confinement, worker
-from vllint.real.request import Request
+from vllint.commands.dry_run.worker import confinement
+from vllint.commands.dry_run.worker import main as worker
+from vllint.commands.dry_run.worker.request import Request
 
 _SLOW = ("transformers.processing_utils", "llamafactory.data", "swift.pipelines.train.sft", "trl.trainer.sft_trainer")
 

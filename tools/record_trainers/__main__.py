@@ -13,7 +13,7 @@ import cases
 from environments import ENVIRONMENTS, prepare
 from results import results_of
 
-from vllint.errors import VllintError
+from vllint.core.errors import VllintError
 
 HERE = Path(__file__).resolve().parent
 CACHE = "llamafactory-cache"

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import cases
 from seeded_requests import PLAIN, can_be_given, request_for
 
-from vllint.errors import VllintError
-from vllint.real.request import Json
-from vllint.runner.trainer_process import events_of
+from vllint.commands.dry_run.trainer_process import events_of
+from vllint.commands.dry_run.worker.request import Json
+from vllint.core.errors import VllintError
 
 _TIMEOUT = 600
 _PADS = (151655, 151656)

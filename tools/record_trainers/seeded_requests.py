@@ -7,7 +7,7 @@ import cases
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vllint.real.request import File, Json, Request, Row
+from vllint.commands.dry_run.worker.request import File, Json, Request, Row
 
 NO_LIMIT = 10**6
 PLAIN = ("hf", "qwen-vl-utils")  # they stop at the processor, so they have no loader and no labels
@@ -34,7 +34,15 @@ def can_be_given(trainer: str, row: Json) -> bool:
 def request_for(trainer: str, model: Path, chosen: list[cases.Case], scratch: Path) -> Request:
     """The cases are of one variant. Each becomes two rows: with no limit, then with its own."""
     options = _options(trainer, *cases.variant(trainer, model.name, chosen[0].variant))
-    request = Request(trainer.replace("-", "_"), str(model), model.name, str(scratch), [], [], mixes=False)
+    request = Request(
+        f"vllint.trainers.{trainer.replace('-', '_')}.adapter",
+        str(model),
+        model.name,
+        str(scratch),
+        [],
+        [],
+        mixes=False,
+    )
     request.options = options
     if trainer == "verl":  # its shipped config says 14 for any model, and the length filter would miscount
         request.options |= {

@@ -19,7 +19,8 @@ from types import SimpleNamespace
 import cases
 import slips
 
-from vllint.real import batches, shrunken
+from vllint.commands.dry_run.worker import batches
+from vllint.commands.dry_run.worker import tiny_model as shrunken
 
 RECORDINGS = Path(__file__).resolve().parents[2] / "tests/trainers/recordings/slips"
 _FILE = re.compile(r"\.(jpg|bmp|mp4)\b")
@@ -77,7 +78,7 @@ def easyr1(project, model):
     from verl.trainer.data_loader import create_dataloader
     from verl.utils.tokenizer import get_processor, get_tokenizer
 
-    from vllint.real.easyr1 import actor_inputs
+    from vllint.trainers.easyr1.adapter import actor_inputs
 
     config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(PPOConfig()), OmegaConf.load("train.yaml")))
     config.deep_post_init()

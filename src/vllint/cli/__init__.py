@@ -6,9 +6,9 @@ import signal
 import sys
 from typing import NoReturn
 
-from vllint.errors import VllintError
-from vllint.wording import first_line, printable
-from vllint.writing.signals import exit_on_signals
+from vllint.commands.writing.signals import exit_on_signals
+from vllint.core.errors import VllintError
+from vllint.core.messages import first_line, printable
 
 
 def run(arguments: list[str]) -> int:

@@ -11,7 +11,6 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.cli.console import (
     check_report_path,
     execute,
@@ -27,23 +26,24 @@ from vllint.cli.console import (
 from vllint.cli.fix import FixOptions, run_fix
 from vllint.cli.options import Output, Paths, TextOrJson, completing, with_gate, with_settings
 from vllint.commands.count import Count, line_of
-from vllint.commands.explain import Suspects
-from vllint.commands.lint_rows import Lint
-from vllint.commands.scan import Scan
-from vllint.commands.stats import LintAndProfile, Profiling, Statistics
-from vllint.errors import VllintError
-from vllint.explain.causes import causes
-from vllint.explain.clues import read_clue
-from vllint.plan import planned
-from vllint.plan.job import session_for
-from vllint.plan.projects import scans_for
-from vllint.report import Report
-from vllint.reporters import explain_report, find_reporter, rule_docs, stats_report
+from vllint.commands.explain.causes import causes
+from vllint.commands.explain.clues import read_clue
+from vllint.commands.explain.suspects import Suspects
+from vllint.commands.scan.lint_rows import Lint
+from vllint.commands.scan.scan import Scan
+from vllint.commands.stats.statistics import LintAndProfile, Profiling, Statistics
+from vllint.commands.writing.atomic import check_destination
+from vllint.core.errors import VllintError
+from vllint.core.settings import Flags, share
+from vllint.core.version import __version__
+from vllint.engine.execution import Execution
+from vllint.engine.plan import planned
+from vllint.engine.plan.job import session_for
+from vllint.engine.plan.projects import scans_for
+from vllint.reports.baseline.known import apply_baseline, load_baseline
+from vllint.reports.formats import explain_report, find_reporter, rule_docs, stats_report
+from vllint.reports.report import Report
 from vllint.rules import RULES, find_rule
-from vllint.runner import Run
-from vllint.settings import Flags, share
-from vllint.version import __version__
-from vllint.writing.atomic import check_destination
 
 app = typer.Typer(
     help="Find and repair the rows that would crash or silently corrupt vision-language training.",
@@ -113,7 +113,7 @@ def _scan(paths: list[str], flags: Flags, *, is_one_of_many: bool = False) -> in
         run = execute(Scan, plan, LintAndProfile(with_lengths=True) if is_page else Lint())
         report = Report(run, known=apply_baseline(run, baseline))
         if is_page and run.files:
-            from vllint.reporters import plan_html
+            from vllint.reports.formats import plan_html
 
             reporter = partial(plan_html.write_scan, statistics=Statistics(run))
         write_report(report, reporter, output)
@@ -169,7 +169,7 @@ def count(flags: Flags, paths: Paths = None, output: Output = None) -> int:
     """
     with planned(paths or [], flags) as plan:
         check_report_path("--output", output, plan)
-        run = execute(Run, plan, Count())
+        run = execute(Execution, plan, Count())
         lacks_vocabulary = has_faults = False
         with output_to(output) as out:
             for path, row, _, (own_id, fields, at_fault) in run.entries():
@@ -204,7 +204,7 @@ def stats(
 
     Text is counted exactly with a model folder or Hub id; under a preset, its bytes give an upper bound.
     """
-    from vllint.reporters import plan_html
+    from vllint.reports.formats import plan_html
 
     form = form or ("html" if (output or "").lower().endswith(".html") else "text")
     if form not in _STATS_FORMS:
@@ -213,7 +213,7 @@ def stats(
         check_report_path("--output", output, plan)
         if not plan.parts:
             raise VllintError("none of the files is a dataset")
-        run = execute(Run, plan, Profiling())
+        run = execute(Execution, plan, Profiling())
         require_samples(run)
         statistics = Statistics(run, devices)
     writers = {"text": stats_report.write_text, "json": stats_report.write_json, "html": plan_html.write_stats}
@@ -260,7 +260,7 @@ def verify(
     Exits 1 on any disagreement, and 2 if no row could be compared.
     """
     from vllint.commands.verify import Verification, draw
-    from vllint.reporters import verify_report
+    from vllint.reports.formats import verify_report
 
     with planned(paths or [], flags) as plan:
         if any(part.job.settings.no_media for part in plan.parts):
@@ -297,7 +297,7 @@ def dry_run(
 
     Needs no GPU and no weights. Exits 1 if the trainer raised or disagreed, and 2 if it could not be run.
     """
-    from vllint.commands.dry_run import Asked, DryRun, check_plan
+    from vllint.commands.dry_run.dry_run import Asked, DryRun, check_plan
     from vllint.commands.dry_run.traits import Survey
 
     if "max_error_rate" in flags.values:

@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO, TypeVar
 
-from vllint.errors import VllintError
-from vllint.plan import Plan
-from vllint.report import Report
-from vllint.reporters.summary import totals
-from vllint.runner import Run
-from vllint.runner.shard import Progress, Task
-from vllint.wording import counted, printable
-from vllint.writing.atomic import StagedFile, check_destination
-from vllint.writing.loaded_folders import check_outside_datasets
-from vllint.writing.ownership import OutputFolder
+from vllint.commands.writing.atomic import StagedFile, check_destination
+from vllint.commands.writing.loaded_folders import check_outside_datasets
+from vllint.commands.writing.ownership import OutputFolder
+from vllint.core.errors import VllintError
+from vllint.core.messages import counted, printable
+from vllint.engine.execution import Execution
+from vllint.engine.execution.shard import Progress, Task
+from vllint.engine.plan import Plan
+from vllint.reports.formats.summary import totals
+from vllint.reports.report import Report
 
-RunT = TypeVar("RunT", bound=Run)
+RunT = TypeVar("RunT", bound=Execution)
 _PATIENCE = 1.0  # seconds before a progress bar is worth showing
 _LINE_EVERY = 10.0
 
@@ -147,7 +147,7 @@ def with_progress(kind: Callable[[Plan, Any, Progress | None], RunT], plan: Plan
         return kind(plan, task, progress)
 
 
-def say_notices(run: Run) -> None:
+def say_notices(run: Execution) -> None:
     if not run.plan.reporting.quiet and not 0 < len(run.files) == len(run.unrecognised):
         for notice in run.notices:
             say(notice)
@@ -160,6 +160,6 @@ def exit_status(report: Report) -> int:
     return int(not report.ok)
 
 
-def require_samples(run: Run) -> None:
+def require_samples(run: Execution) -> None:
     if files := run.unrecognised:
         raise VllintError(files[0] + (f" (and {len(files) - 1} more files)" if len(files) > 1 else ""))

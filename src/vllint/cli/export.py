@@ -1,14 +1,14 @@
 """`vllint export`: scan, refuse or write, and say how to train on the result."""
 
 from vllint.cli.console import output_to, say, with_progress, write_report
-from vllint.commands.export import for_export
-from vllint.commands.scan import Scan
-from vllint.plan import planned
-from vllint.report import Report
-from vllint.reporters import export_report, text
-from vllint.settings import Flags
-from vllint.wording import counted
-from vllint.writing.export import Export
+from vllint.commands.export.task import for_export
+from vllint.commands.export.writing import Export
+from vllint.commands.scan.scan import Scan
+from vllint.core.messages import counted
+from vllint.core.settings import Flags
+from vllint.engine.plan import planned
+from vllint.reports.formats import export_report, text
+from vllint.reports.report import Report
 
 
 def run_export(paths: list[str], flags: Flags, output: str, trainer_version: str | None) -> int:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from vllint.baseline.known import apply_baseline, load_baseline
 from vllint.cli.console import (
     check_report_path,
     exit_status,
@@ -17,18 +16,18 @@ from vllint.cli.console import (
     with_progress,
     write_report,
 )
-from vllint.commands import convert_boxes
-from vllint.commands.fix import as_trained, note_what_is_left, scan_to_fix
-from vllint.commands.lint_rows import Lint
-from vllint.commands.scan import Scan
-from vllint.errors import VllintError
-from vllint.plan import planned
-from vllint.report import Report
-from vllint.reporters import diff, find_reporter
-from vllint.settings import Flags
-from vllint.wording import printable
-from vllint.writing import destinations, quarantine, staging
-from vllint.writing.destinations import Destinations
+from vllint.commands.fix import convert_boxes, destinations, quarantine, staging
+from vllint.commands.fix.destinations import Destinations
+from vllint.commands.fix.scans import as_trained, note_what_is_left, scan_to_fix
+from vllint.commands.scan.lint_rows import Lint
+from vllint.commands.scan.scan import Scan
+from vllint.core.errors import VllintError
+from vllint.core.messages import printable
+from vllint.core.settings import Flags
+from vllint.engine.plan import planned
+from vllint.reports.baseline.known import apply_baseline, load_baseline
+from vllint.reports.formats import diff, find_reporter
+from vllint.reports.report import Report
 
 
 class FixOptions(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from vllint.errors import VllintError
-from vllint.families.presets import PRESETS
-from vllint.reporters import REPORTERS
+from vllint.core.errors import VllintError
+from vllint.core.settings import CONFIG_OPTIONS, OPTIONS, REPORT_OPTIONS, Flags, Option, flag
+from vllint.models.families.presets import PRESETS
+from vllint.reports.formats import REPORTERS
 from vllint.rules import GROUPS, RULES
-from vllint.settings import CONFIG_OPTIONS, OPTIONS, REPORT_OPTIONS, Flags, Option, flag
 from vllint.trainers import TRAINERS
 
 Command = Callable[..., int]

@@ -3,15 +3,15 @@
 import math
 from typing import Any, ClassVar
 
-from vllint.findings import DraftFinding, RowId, Unchecked
+from vllint.core.findings import DraftFinding, RowId, Unchecked
+from vllint.core.messages import without_secrets
+from vllint.data.containers.base import Record, Source
+from vllint.engine.execution.shard import ROWS, ShardResult, Step
+from vllint.engine.plan.job import Session
 from vllint.measure import branches
 from vllint.measure.length import Bounds, Length, exact_length, length_past
 from vllint.measure.row import AnyRow, Item, StoredRow
 from vllint.measure.stored.pairing import is_valid_grid
-from vllint.plan.job import Session
-from vllint.runner.shard import ROWS, ShardResult, Step
-from vllint.sources.base import Record, Source
-from vllint.wording import without_secrets
 
 _ID_KEYS = ("id", "uid", "uuid", "sample_id", "__key__")
 

@@ -5,14 +5,14 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.data.containers.base import NOWHERE, Record, reading
+from vllint.engine.execution.shard import Progress
+from vllint.engine.plan.job import Job, Part, Session
 from vllint.measure.length import exact_length, why_unmeasured
 from vllint.measure.pack import members_of
 from vllint.measure.processor_engine import ProcessorEngine
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
-from vllint.plan.job import Job, Part, Session
-from vllint.runner.shard import Progress
-from vllint.sources.base import NOWHERE, Record, reading
 
 
 class Disagreement(NamedTuple):
@@ -121,7 +121,7 @@ def _pairs(fast: AnyRow, real: AnyRow) -> list[tuple[str, Any, Any]]:
 
 
 def _was_tokenized(row: AnyRow) -> bool:
-    return isinstance(row, ChatRow) and (row.real_length is not None or row.real_error is not None)
+    return isinstance(row, ChatRow) and (row.processor_length is not None or row.processor_error is not None)
 
 
 def _grid(item: Item) -> Any:

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from vllint.dialects import TOO_DEEP
-from vllint.dialects.packs import Pack
-from vllint.dialects.sample import MediaRef, Row, StoredSample
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects import TOO_DEEP
+from vllint.data.dialects.packs import Pack
+from vllint.data.dialects.sample import MediaRef, Row, StoredSample
 from vllint.measure.pack import PackedRow, packed
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.sounds import note_sounds
 from vllint.measure.stored import measure_stored
 from vllint.measure.structure import Structure, at_holes, size_of
-from vllint.trainers.base import AMONG_OTHERS
-from vllint.trainers.reading import Reading
+from vllint.measure.trainer.base import AMONG_OTHERS
+from vllint.measure.trainer.conversation import Reading
 
 # A row whose media are still to be opened, or why it is no sample.
 Unopened = ChatRow | StoredSample | DraftFinding

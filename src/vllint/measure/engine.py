@@ -5,11 +5,11 @@ What the family has no layout for goes to the real processor.
 
 from functools import lru_cache
 
-from vllint.families.base import Layout
-from vllint.findings import Failure
+from vllint.core.findings import Failure
 from vllint.measure.row import ChatRow, Context, Engine, Item
-from vllint.trainers.base import Trainer
-from vllint.trainers.video_readers import reader_unknown
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.video_readers import reader_unknown
+from vllint.models.families.base import Layout
 
 
 class FastEngine:

@@ -8,15 +8,15 @@ import json
 from itertools import product
 from typing import NamedTuple, TypeGuard
 
-from vllint.dialects.sample import Text
-from vllint.dialects.token_columns import trained_positions
-from vllint.findings import Unchecked
+from vllint.core.findings import Unchecked
+from vllint.data.dialects.sample import Text
+from vllint.data.dialects.token_columns import trained_positions
 from vllint.measure.pack import PackedRow
 from vllint.measure.prompt import Prompt, any_of, estimated, prompt_of, stored_text, tokenized
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
 from vllint.measure.structure import most_tokens
+from vllint.measure.trainer.token_flags import DELIMITER, PAD, TRAINED, masked
 from vllint.models.windows import IndivisibleTextError
-from vllint.trainers.sequence import DELIMITER, PAD, TRAINED, masked
 
 _MARKERS = "the markers and the media do not pair up"
 _OPENING = 2  # a BOS token, and a space before the first word
@@ -58,7 +58,7 @@ def exact_length(row: AnyRow) -> int | Unchecked | None:
     if isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str):
         return row.content[1] - row.content[0] + (0 if row.sample.response is None else len(row.sample.response))
     if isinstance(row, ChatRow):
-        real = row.real_length
+        real = row.processor_length
     else:
         real = row.context.engine.text_length(stored_text(row)) if row.expanded else None
     if real is not None or _has_no_prompt(row):
@@ -80,11 +80,11 @@ def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
         return unchecked
     if isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str):
         return _of_ids(row, limit)
-    real = row.real_length if isinstance(row, ChatRow) and row.context.trainer.is_plain else None
+    real = row.processor_length if isinstance(row, ChatRow) and row.context.trainer.is_plain else None
     if real is not None and real <= limit:
         return None
-    if real is not None and isinstance(row, ChatRow) and row.real_extent is not None:
-        media_end, answer = row.real_extent()
+    if real is not None and isinstance(row, ChatRow) and row.processor_extent is not None:
+        media_end, answer = row.processor_extent()
         return Length(_exactly(real), _exactly(media_end), None if answer is None else _exactly(answer))
     prompt, tokenizer = prompt_of(row), row.context.model.tokenizer
     if _has_no_prompt(row) and (isinstance(prompt, Unchecked) or prompt.most + _OPENING > limit):
@@ -234,8 +234,8 @@ def _in_conversation(row: ChatRow) -> Unchecked | None:
     for pad in context.pads:
         if pad[0] in row.text and pad in row.text:  # one character is found many times as fast
             return Unchecked(_MARKERS, "the text holds a literal pad token")
-    if row.real_error is not None:
-        return Unchecked("the processor raised", f"the processor raised {row.real_error}")
+    if row.processor_error is not None:
+        return Unchecked("the processor raised", f"the processor raised {row.processor_error}")
     if context.model.template is None and not context.family.writes_chatml:
         return Unchecked("the model has no chat template")
     return Unchecked(row.reading.unmodelled) if row.reading.unmodelled else None

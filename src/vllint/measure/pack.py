@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from vllint.dialects.packs import Pack, in_member
-from vllint.dialects.sample import StoredSample, Text
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects.packs import Pack, in_member
+from vllint.data.dialects.sample import StoredSample, Text
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
-from vllint.trainers.reading import Reading
+from vllint.measure.trainer.conversation import Reading
 
 
 @dataclass(slots=True)

@@ -5,25 +5,25 @@ import io
 import os
 from typing import Any
 
-from vllint.dialects.paths import local_path
-from vllint.dialects.sample import Grid
-from vllint.families.base import Json, Layout, Prepared, runs_of
-from vllint.findings import Failure
-from vllint.hf import ProcessorRaisedError, ProcessorUnusableError, RealProcessor
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.core.storage import exists, open_bytes
+from vllint.data.containers.compression import CHUNK, copy
+from vllint.data.dialects.sample import Grid
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
-from vllint.modalities.base import IN_MEMORY, MediaInfo
+from vllint.measure.trainer.base import AMONG_OTHERS, Trainer
+from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.pieces import shared_start
+from vllint.media.kinds.base import IN_MEMORY, MediaInfo
+from vllint.media.paths import local_path
+from vllint.models.families.base import Json, Layout, Prepared, runs_of
+from vllint.models.processor import LoadedProcessor, ProcessorRaisedError, ProcessorUnusableError
 from vllint.models.torch_extra import INSTALL
+from vllint.models.transformers_versions import Quirk
 from vllint.models.windows import WIDEST
-from vllint.quirks import Quirk
-from vllint.settings import Settings
-from vllint.sources.packing import CHUNK, copy
-from vllint.storage import exists, open_bytes
-from vllint.trainers.base import AMONG_OTHERS, Trainer
-from vllint.trainers.prompt import shared_start
-from vllint.trainers.reading import Reading
 
 # torchcodec decodes AVIF, but torchvision does not.
 _AVIF_UNKNOWN = Failure(
@@ -42,7 +42,7 @@ class ProcessorEngine:
             and not settings.min_pixels
         ):
             settings = settings.changed(max_pixels=None)
-        self.processor = RealProcessor(trainer.model, settings, trainer.opens_with_pillow)
+        self.processor = LoadedProcessor(trainer.model, settings, trainer.opens_with_pillow)
         self._installed = trainer.with_setting("transformers", self.processor.version)
         self._family, self._fast_layout = trainer.family, FastEngine(trainer).layout
 
@@ -84,7 +84,7 @@ class ProcessorEngine:
                 self._run_conversation(row)
                 return
             except ProcessorRaisedError as error:
-                row.real_error = str(error)
+                row.processor_error = str(error)
         for item in row.items:
             self._run_item(item, context)
 
@@ -109,7 +109,7 @@ class ProcessorEngine:
         row.layouts = row.context.trainer.arrange(Reading(row.sample), [one.layout for one in row.items if one.layout])
         if isinstance(prompt := prompt_of(row), Prompt):
             text_tokens = sum(self.processor.text_length(*chunk) for chunk in prompt.opening_chunks())
-            row.real_length = text_tokens + sum(prompt.runs) - len(prompt.runs)
+            row.processor_length = text_tokens + sum(prompt.runs) - len(prompt.runs)
 
     def _run_conversation(self, row: ChatRow) -> None:
         assert row.context.model.template is not None
@@ -119,18 +119,18 @@ class ProcessorEngine:
         for part, item in zip(parts, row.written_items, strict=True):
             part[item.kind] = _argument(item, row.context)
         ids, grids = self.processor.conversation(messages, row.sample.tools)
-        family, row.real_length = row.context.family, len(ids)
+        family, row.processor_length = row.context.family, len(ids)
         for item in row.items:
             if item.kind in family.grid_kinds:
                 item.layout = self._layout(item, grids[item.kind][item.index], row.context)
-            elif item.kind != "audio" or family.hearing is None:
+            elif item.kind != "audio" or family.audio_encoder is None:
                 self._run_item(item, row.context)
-        if family.hearing and (heard := [item for item in row.items if item.kind == "audio" and item.info]):
+        if family.audio_encoder and (heard := [item for item in row.items if item.kind == "audio" and item.info]):
             sizes = self.processor.sound_tokens([_argument(item, row.context) for item in heard])
             for item, tokens in zip(heard, sizes, strict=True):
                 item.layout = self._sound_layout(item, tokens)
         if not family.measures("image") or not all(family.measures(item.kind) for item in row.items):
-            row.real_extent = lambda: self._extent(row, messages, ids)
+            row.processor_extent = lambda: self._extent(row, messages, ids)
 
     def _sound_layout(self, item: Item, tokens: int) -> Layout:
         foreseen = self._foreseen(item)
@@ -151,7 +151,7 @@ class ProcessorEngine:
         """Without a grid, an item's runs show only in the ids of a prompt that holds nothing else."""
         assert item.info is not None
         family, copies = context.family, 2 if AMONG_OTHERS[0] in item.options else 1
-        if item.kind == "audio" and family.hearing:
+        if item.kind == "audio" and family.audio_encoder:
             return self._sound_layout(item, *self.processor.sound_tokens([_argument(item, context)]))
         if item.kind != "image":
             runs, grid = self.processor.runs(item.kind, _argument(item, context), 1)

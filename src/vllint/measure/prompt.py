@@ -9,16 +9,16 @@ from itertools import chain, islice, repeat
 from operator import call
 from typing import TYPE_CHECKING
 
-from vllint.dialects.sample import KeyPath, Text
-from vllint.families.base import Family, Layout
-from vllint.findings import Unchecked
+from vllint.core.findings import Unchecked
+from vllint.data.dialects.sample import KeyPath, Text
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.spans import marks_in_text
 from vllint.measure.structure import NOT_UNICODE, Form, Outline, fixed, most_tokens, size_of
-from vllint.modalities import KINDS
+from vllint.measure.trainer.pieces import APART, END, Piece
+from vllint.measure.trainer.token_flags import ANSWER, DELIMITER, PAD, TRAINED, TURN_END, masked
+from vllint.media.kinds import KINDS
+from vllint.models.families.base import Family, Layout
 from vllint.models.tokenizer import Tokenizer
-from vllint.trainers.prompt import APART, END, Piece
-from vllint.trainers.sequence import ANSWER, DELIMITER, PAD, TRAINED, TURN_END, masked
 
 if TYPE_CHECKING:
     import numpy as np

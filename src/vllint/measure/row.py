@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Protocol
 
-from vllint.dialects.paths import local_path
-from vllint.dialects.sample import ChatSample, Grid, MediaRef, Row, StoredSample, Text
-from vllint.families.base import Layout
-from vllint.findings import Failure, Unchecked
+from vllint.core.findings import Failure, Unchecked
+from vllint.core.messages import quoted
+from vllint.data.dialects.sample import ChatSample, Grid, MediaRef, Row, StoredSample, Text
 from vllint.measure.spans import Markup, Span
 from vllint.measure.structure import Structure, Structures, most_tokens
+from vllint.measure.trainer.audio import OF_VIDEO
+from vllint.measure.trainer.base import Options, Trainer
+from vllint.measure.trainer.conversation import Reading
+from vllint.media.kinds import KINDS
+from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.media.library import MediaLibrary
-from vllint.modalities import KINDS
-from vllint.modalities.base import Kind, MediaInfo
-from vllint.trainers.base import Options, Trainer
-from vllint.trainers.reading import Reading
-from vllint.trainers.sounds import OF_VIDEO
-from vllint.wording import quoted
+from vllint.media.paths import local_path
+from vllint.models.families.base import Layout
 
 
 @dataclass(slots=True)
@@ -115,10 +115,10 @@ class ChatRow:
     layouts: list[Layout] | None = None  # as the trainer writes them into the prompt, once all pair up
     other_branch: "ChatRow | None" = None  # of a preference row
     # What the real processor made of it, under the processor engine.
-    real_length: int | None = None
-    real_error: str | None = None
+    processor_length: int | None = None
+    processor_error: str | None = None
     # Where vllint has no layout for an item: finds the end of the media and the start of the answer in the real ids.
-    real_extent: Callable[[], tuple[int, int | None]] | None = None
+    processor_extent: Callable[[], tuple[int, int | None]] | None = None
     _own: Structure | None = None
 
     @property
@@ -135,7 +135,7 @@ class ChatRow:
     @property
     def own(self) -> Structure:
         """Its structure with no holes, read anew if need be. That takes longer than all the rest of a clean row."""
-        if self._own is None and self.structure.is_hollow:
+        if self._own is None and self.structure.is_skeleton:
             own = self.context.structures.own(self.value)
             assert isinstance(own, Structure)
             self._own = own.rejected if self.is_rejected else own

@@ -1,10 +1,10 @@
 """What a row's sounds depend on besides their own files: the videos that they come from, and each other."""
 
-from vllint.families.base import Layout
-from vllint.findings import Failure
+from vllint.core.findings import Failure
 from vllint.measure.row import ChatRow
-from vllint.modalities.audio import NO_TRACK
-from vllint.trainers.sounds import OF_VIDEO, PADDED
+from vllint.measure.trainer.audio import OF_VIDEO, PADDED
+from vllint.media.kinds.audio import NO_TRACK
+from vllint.models.families.base import Layout
 
 _SILENCE = Layout(None, (), "")
 _WAY_ROUND = "Give it a silent track, or train without the sound of videos."
@@ -13,7 +13,7 @@ _WAY_ROUND = "Give it a silent track, or train without the sound of videos."
 def note_sounds(row: ChatRow) -> None:
     """Once the items are opened, and before they are laid out."""
     trainer = row.context.trainer
-    for video, item in zip(row.items, row.items[1:], strict=False) if trainer.hears_videos else ():
+    for video, item in zip(row.items, row.items[1:], strict=False) if trainer.uses_audio_in_video else ():
         if item.kind == "audio" and video.kind == "video" and video.ref and item.ref and video.ref.at == item.ref.at:
             item.options += (OF_VIDEO,)
             if video.info is None:  # its own finding says why
@@ -26,8 +26,8 @@ def note_sounds(row: ChatRow) -> None:
                 item.failure = Failure(
                     "library", f"is not there: the file {NO_TRACK}, which {trainer.title} needs", _WAY_ROUND
                 )
-    hearing = trainer.processor.hearing
-    if hearing is not None and hearing.pads_to_longest:
+    audio_encoder = trainer.processor.audio_encoder
+    if audio_encoder is not None and audio_encoder.pads_to_longest:
         heard = [(item, item.info.sound) for item in row.items if item.info and item.info.sound]
         for (item, _), is_padded in zip(heard, trainer.pads_sounds([sound for _, sound in heard]), strict=True):
             item.options += (PADDED,) * is_padded

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from vllint.dialects.sample import Ints
-from vllint.families.base import MediaTokens
-from vllint.modalities.base import Kind
+from vllint.data.dialects.sample import Ints
+from vllint.media.kinds.base import Kind
+from vllint.models.families.base import MediaTokens
 
 Role: TypeAlias = str  # a field of MediaTokens
 _ROLES = MediaTokens._fields

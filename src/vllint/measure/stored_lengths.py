@@ -1,6 +1,6 @@
 """A row's lengths as a trainer stores them in a cache."""
 
-from vllint.findings import Failure, Unchecked
+from vllint.core.findings import Failure, Unchecked
 from vllint.measure.length import Length, exact_length, length_past
 from vllint.measure.row import ChatRow
 from vllint.measure.truncation import kept_sequences

@@ -12,15 +12,15 @@ from itertools import count
 from operator import itemgetter, length_hint
 from typing import Any, NamedTuple
 
-from vllint.dialects import sample_or_finding
-from vllint.dialects.hollow import Hollower, Listing, hollow_row, seal, unread_columns
-from vllint.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.data.dialects import sample_or_finding
+from vllint.data.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
+from vllint.data.dialects.skeleton import Listing, SkeletonMaker, seal, skeleton_of, unread_columns
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.pieces import APART
 from vllint.measure.unread import UnreadKey, unread_keys
-from vllint.modalities import KINDS
+from vllint.media.kinds import KINDS
 from vllint.models.template import TemplateRefusedError
-from vllint.trainers.base import Trainer
-from vllint.trainers.prompt import APART
 
 _MOST_STRUCTURES, _LONGEST_KEY = 4096, 2**14
 _MEDIA_HOLE = re.compile(HOLE.pattern + r"/?(\.\w+)?")
@@ -61,7 +61,7 @@ class Outline(NamedTuple):
 class Structure:
     def __init__(self, written: ChatSample, trainer: Trainer, absent: set[str] | None = None) -> None:
         written, self.aside = trainer.with_known_kinds(written)
-        self.written, self.trainer, self.is_hollow = written, trainer, absent is not None
+        self.written, self.trainer, self.is_skeleton = written, trainer, absent is not None
         self.absent = set() if absent is None else absent  # it holds only for rows whose text has none of these
         self.reading = trainer.read(written)
         self.sample = sample = self.reading.sample  # as the trainer reads it
@@ -71,12 +71,12 @@ class Structure:
         self.is_paired = not sample.spare and len(sample.refs) == len(sample.slots)
         numbers = {kind: count() for kind in KINDS}
         self.media = [
-            (ref, self._holes(ref.value) if self.is_hollow else None, next(numbers[ref.kind]))
+            (ref, self._holes(ref.value) if self.is_skeleton else None, next(numbers[ref.kind]))
             for ref in (*sample.refs, *self.aside)
         ]
         self.has_sounds = any(ref.kind == "audio" for ref in sample.refs)
         self._texts = [one.outline for one in sample.texts]
-        self._form = _with_holes if self.is_hollow else fixed
+        self._form = _with_holes if self.is_skeleton else fixed
         self.text = self._form("\0".join(self._texts))
         self.unread_columns: frozenset[str] | None = None  # once it is shared
         self.colons = 0  # in the JSON of its hollow row
@@ -93,7 +93,7 @@ class Structure:
 
     def holes_of(self, value: Any) -> Any:
         """For `at_holes`, of any of its media values. None where the value is the row's own."""
-        return self._holes(value) if self.is_hollow else None
+        return self._holes(value) if self.is_skeleton else None
 
     def shared(self, work: Callable[["Structure"], Iterable[Any]]) -> list[Any] | None:
         """What `work` gives for every row of this structure, or None if it needs to see each row's text."""
@@ -128,7 +128,7 @@ class Structure:
         if size_of(prompt) is None:
             return NOT_UNICODE
         spared, wording, tokenizer = 0, None, self.trainer.model.tokenizer
-        if self.is_hollow:
+        if self.is_skeleton:
             spared = tokenizer.spared_in(prompt) if tokenizer else 0
             wording = [ord(hole) - FIRST_HOLE for hole in set(HOLE.findall(text))]
             if any(prompt.count(hole) > text.count(hole) for hole in HOLE.findall(prompt)):
@@ -169,14 +169,14 @@ class Structures:
     """Those that came twice, since working one out costs as much as several rows."""
 
     def __init__(self, trainer: Trainer) -> None:
-        self._trainer, self._hollowed = trainer, Hollower(trainer.own_keys)
+        self._trainer, self._emptied = trainer, SkeletonMaker(trainer.own_keys)
         self._known: dict[Listing, Structure | None] = {}
         self._seen: set[int] = set()
 
     def of(self, row: Any, values: list[Any], others: list[Any]) -> Structure | StoredSample | DraftFinding:
         """What is taken out of the row goes to those two lists; see `Hollower`."""
         try:
-            key = self._hollowed(row, values, others)
+            key = self._emptied(row, values, others)
         except (AttributeError, IndexError, TypeError, ValueError, RecursionError):
             return self.own(row)
         if (structure := self._known.get(key)) is None and key not in self._known and _is_small(key):
@@ -195,9 +195,9 @@ class Structures:
 
     def _shared(self, row: Row, listing: Listing, values: list[Any]) -> Structure | None:
         try:
-            hollow = hollow_row(listing)
-            unread, colons = unread_columns(hollow), repr(hollow).count(":")
-            sample, own, absent = self._trainer.sample_of(hollow), self.own(row), set[str]()
+            skeleton = skeleton_of(listing)
+            unread, colons = unread_columns(skeleton), repr(skeleton).count(":")
+            sample, own, absent = self._trainer.sample_of(skeleton), self.own(row), set[str]()
             if not isinstance(sample, ChatSample) or not isinstance(own, Structure):
                 return None
             seal(sample, absent)

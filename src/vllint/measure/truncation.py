@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from vllint.findings import Failure, Unchecked
+from vllint.core.findings import Failure, Unchecked
+from vllint.core.messages import counted
 from vllint.measure.length import Bounds, Length, length_past
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
-from vllint.trainers.reading import Reading
-from vllint.trainers.sequence import ANSWER, DELIMITER, HEADER, PAD, TRAINED, TURN_END, count, masked
-from vllint.trainers.video_readers import reader_unknown
-from vllint.wording import counted
+from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.token_flags import ANSWER, DELIMITER, HEADER, PAD, TRAINED, TURN_END, count, masked
+from vllint.measure.trainer.video_readers import reader_unknown
 
 # What is lost: placeholders or their delimiters, every trained token, only text, the whole row, or the training run.
 # The answer's end token may go with any of the first three.

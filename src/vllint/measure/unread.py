@@ -5,11 +5,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from vllint.dialects.sample import ChatSample, KeyPath, Text, Turn, dotted
-from vllint.modalities import MODALITIES, named_kind
+from vllint.data.dialects.sample import ChatSample, KeyPath, Text, Turn, dotted
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.conversation import Reading
+from vllint.media.kinds import MODALITIES, named_kind
 from vllint.models.template import TemplateRefusedError
-from vllint.trainers.base import Trainer
-from vllint.trainers.reading import Reading
 
 # A key with one of these words describes the row, or holds a spare answer or a reward: nobody means it as input.
 _ASIDE = frozenset(

@@ -4,8 +4,8 @@ import math
 import zlib
 from typing import TYPE_CHECKING, Any
 
+from vllint.media.kinds.base import HEAD, MediaFile, MediaInfo
 from vllint.media.pixels import Reduced, on_colour, reduced
-from vllint.modalities.base import HEAD, MediaFile, MediaInfo
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -10,18 +10,18 @@ from functools import lru_cache, partial
 from time import perf_counter
 from typing import Any, BinaryIO
 
-from vllint import storage
-from vllint.dialects.paths import LONGEST_PATH, URL, local_path
-from vllint.faults import retried
-from vllint.findings import Failure
+from vllint.core import storage
+from vllint.core.findings import Failure
+from vllint.core.messages import quoted
+from vllint.core.retries import retried
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Opaque
 from vllint.media import pixels, remote
+from vllint.media.analysis import MediaAnalyzer, read_whole
+from vllint.media.kinds import MODALITIES, image
+from vllint.media.kinds.base import HEAD, IN_MEMORY, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
+from vllint.media.paths import LONGEST_PATH, URL, local_path
 from vllint.media.search import Search
-from vllint.media.study import Student, read_whole
-from vllint.modalities import MODALITIES, image
-from vllint.modalities.base import HEAD, IN_MEMORY, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
-from vllint.settings import Settings
-from vllint.sources.base import Opaque
-from vllint.wording import quoted
 
 Probe = MediaInfo | Failure
 
@@ -36,9 +36,9 @@ _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY
 
 class MediaLibrary:
     def __init__(
-        self, roots: tuple[str, ...], dataset_folder: str, settings: Settings, student: Student | None = None
+        self, roots: tuple[str, ...], dataset_folder: str, settings: Settings, analyzer: MediaAnalyzer | None = None
     ) -> None:
-        self.roots, self._student = roots, student
+        self.roots, self._analyzer = roots, analyzer
         self._prefixes = tuple(os.path.join(root, "") for root in roots)
         self._url_roots = tuple(prefix for prefix in self._prefixes if storage.is_url(prefix))
         self.decodes, self._closed, self._remote = settings.decode, settings.no_media, settings.allow_remote
@@ -71,7 +71,7 @@ class MediaLibrary:
             return self._open_path(kind, os.fspath(value))
         if kind == "image" and hasattr(value, "getexif"):
             info = image.read_pillow_image(value, IN_MEMORY, self.decodes)
-            return self._student.of_picture(info, value) if self._student and isinstance(info, MediaInfo) else info
+            return self._analyzer.of_picture(info, value) if self._analyzer and isinstance(info, MediaInfo) else info
         if isinstance(value, Opaque):
             return Failure("skipped", f"the {kind} {value.reason}")
         unknown = Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")
@@ -123,7 +123,7 @@ class MediaLibrary:
         info = MediaInfo(first.width, first.height, FRAME_LIST, len(frames))
         if any(frame.flaw == "heif" for frame in seen):
             info = info._replace(flaw="heif")
-        return self._student.of_frames(info, seen) if self._student else info
+        return self._analyzer.of_frames(info, seen) if self._analyzer else info
 
     def _open_path(self, kind: Kind, path: str) -> Probe:
         if not path or len(path) > LONGEST_PATH:
@@ -181,7 +181,9 @@ class MediaLibrary:
         try:
             info = MODALITIES[kind].read(file, self.decodes)
             return (
-                self._student.of_file(kind, info, file, path) if self._student and isinstance(info, MediaInfo) else info
+                self._analyzer.of_file(kind, info, file, path)
+                if self._analyzer and isinstance(info, MediaInfo)
+                else info
             )
         except DamageError as error:
             return Failure("unreadable", _impostor(file.head) or str(error))

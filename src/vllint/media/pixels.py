@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vllint.faults import is_machine_fault
-from vllint.modalities.base import MediaInfo
+from vllint.core.retries import is_machine_fault
+from vllint.media.kinds.base import MediaInfo
 
 if TYPE_CHECKING:
     from PIL.Image import Image, Resampling

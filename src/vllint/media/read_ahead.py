@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
-from vllint.dialects.paths import LONGEST_PATH
-from vllint.dialects.sample import MediaRef
-from vllint.faults import MachineError
+from vllint.core.retries import MachineError
+from vllint.data.dialects.sample import MediaRef
+from vllint.media.kinds import MODALITIES
 from vllint.media.library import CACHED_FILES, MediaLibrary
-from vllint.modalities import MODALITIES
+from vllint.media.paths import LONGEST_PATH
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor

@@ -2,8 +2,8 @@
 
 import time
 
-from vllint.findings import Failure
-from vllint.version import __version__
+from vllint.core.findings import Failure
+from vllint.core.version import __version__
 
 TIMEOUT = 10.0  # seconds of silence
 DEADLINE = 60.0  # seconds for one file

@@ -6,10 +6,10 @@ import unicodedata
 from functools import cached_property, lru_cache
 from itertools import islice
 
-from vllint.faults import retried
-from vllint.findings import Failure
-from vllint.folders import exists, is_file, is_folder, listing
-from vllint.wording import quoted
+from vllint.core.findings import Failure
+from vllint.core.folders import exists, is_file, is_folder, listing
+from vllint.core.messages import quoted
+from vllint.core.retries import retried
 
 _MEDIA_FOLDERS = (
     "images",

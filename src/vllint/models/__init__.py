@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from vllint.errors import VllintError
-from vllint.families import find_family
-from vllint.families.base import Family, ModelConfigs
-from vllint.families.presets import OTHER_TOKEN_IDS, PADDING_ID, PRESETS, TIMESTAMP_PIECES, TOKEN_IDS
-from vllint.families.unknown import Unknown
+from vllint.core.errors import VllintError
+from vllint.core.messages import first_line
+from vllint.core.settings import Settings
 from vllint.models import folder, torch_extra
+from vllint.models.families import find_family
+from vllint.models.families.base import Family, ModelConfigs
+from vllint.models.families.presets import OTHER_TOKEN_IDS, PADDING_ID, PRESETS, TIMESTAMP_PIECES, TOKEN_IDS
+from vllint.models.families.unknown import Unknown
 from vllint.models.location import ModelFiles, locate
 from vllint.models.model import Model
 from vllint.models.template import ChatTemplate
 from vllint.models.tokenizer import Tokenizer
-from vllint.quirks import NEWEST
-from vllint.settings import Settings
-from vllint.wording import first_line
+from vllint.models.transformers_versions import NEWEST
 
 _GIVE_A_VLM = "give a vision-language model, saved with its processor"
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vllint.errors import VllintError
+from vllint.core.errors import VllintError
 from vllint.models.folder import (
     ADAPTER_CONFIG,
     MEDIA_FILES,

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from vllint.families.base import Json
+from vllint.models.families.base import Json
 
 _FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "special"), False)
 

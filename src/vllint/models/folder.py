@@ -6,9 +6,9 @@ from typing import Any
 
 import orjson
 
-from vllint.errors import VllintError
-from vllint.families.base import Json, ModelConfigs
-from vllint.wording import first_line
+from vllint.core.errors import VllintError
+from vllint.core.messages import first_line
+from vllint.models.families.base import Json, ModelConfigs
 
 ADAPTER_CONFIG = "adapter_config.json"
 MEDIA_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from vllint import hub
-from vllint.errors import VllintError
-from vllint.hub import Access, Reference
+from vllint.core import hub
+from vllint.core.errors import VllintError
+from vllint.core.hub import Access, Reference
 from vllint.models.folder import ADAPTER_CONFIG, FILES, has_processor
 
 

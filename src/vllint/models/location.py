@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vllint.errors import VllintError
-from vllint.families.presets import PRESETS
-from vllint.hub import Access, reference_in
+from vllint.core.errors import VllintError
+from vllint.core.hub import Access, reference_in
+from vllint.core.messages import suggestion
 from vllint.models import adapter, hub
+from vllint.models.families.presets import PRESETS
 from vllint.models.folder import ADAPTER_CONFIG, has_processor
-from vllint.wording import suggestion
 
 _Place = Path | hub.Snapshot
 _USUAL_ACCESS = Access()

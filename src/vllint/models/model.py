@@ -2,11 +2,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from vllint.dialects.sample import Slot, Text, Turn
-from vllint.families.base import Family, ModelConfigs
-from vllint.families.presets import VOCABULARY_SIZES
-from vllint.modalities import KINDS
-from vllint.modalities.base import Kind
+from vllint.data.dialects.sample import Slot, Text, Turn
+from vllint.media.kinds import KINDS
+from vllint.media.kinds.base import Kind
+from vllint.models.families.base import Family, ModelConfigs
+from vllint.models.families.presets import VOCABULARY_SIZES
 from vllint.models.template import ChatTemplate, TemplateRefusedError
 from vllint.models.tokenizer import Tokenizer
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from enum import Enum
 
-from vllint.families.base import Json
+from vllint.models.families.base import Json
 
 SPACE = "\u2581"
 MARKS_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}

@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Callable, Collection
 from typing import Any
 
-from vllint.families.base import Json
+from vllint.models.families.base import Json
 from vllint.models.pieces import SPACE, Prefix, prefix_of, unprefixed_starts
 
 # Takes one text in a list, and whether it opens a sequence. Gives the bytes of an array of its ids, and of offsets.

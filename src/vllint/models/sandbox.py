@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from vllint.dialects.sample import HOLE, TAG
+from vllint.data.dialects.sample import HOLE, TAG
 
 # `generation` blocks only mark the trained text; they render as their content.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")

@@ -3,10 +3,10 @@
 from functools import cache, cached_property, partial
 from typing import Any
 
-from vllint.dialects.sample import Text, Turn, Unread, outline_of
-from vllint.errors import VllintError
-from vllint.families.base import Json
-from vllint.wording import first_line
+from vllint.core.errors import VllintError
+from vllint.core.messages import first_line
+from vllint.data.dialects.sample import Text, Turn, Unread, outline_of
+from vllint.models.families.base import Json
 
 
 class TemplateRefusedError(Exception):

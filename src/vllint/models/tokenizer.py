@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from vllint.errors import VllintError
-from vllint.families.base import Json
+from vllint.core.errors import VllintError
+from vllint.core.messages import first_line
 from vllint.models import pieces
 from vllint.models.compiled_tokenizer import CompiledTokenizer
+from vllint.models.families.base import Json
 from vllint.models.folder import read_json, read_text
 from vllint.models.pieces import Prefix
 from vllint.models.quick_tokenizer import WORTH_LOADING, Quick, load_quick
 from vllint.models.tokenizer_classes import AS_SAVED, RECIPES, Recipe, from_transformers, loaded_class
+from vllint.models.transformers_versions import NEWEST, quirks_of
 from vllint.models.windows import WINDOW, Window, windows
-from vllint.quirks import NEWEST, quirks_of
-from vllint.wording import first_line
 
 if TYPE_CHECKING:
     import numpy as np

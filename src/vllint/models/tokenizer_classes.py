@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from vllint.errors import VllintError
-from vllint.families.base import Json
+from vllint.core.errors import VllintError
+from vllint.core.messages import first_line
+from vllint.models.families.base import Json
 from vllint.models.pieces import MARKS_SPACES, Prefix, metaspace
-from vllint.quirks import Quirk
-from vllint.wording import first_line
+from vllint.models.transformers_versions import Quirk
 
 AS_SAVED = "TokenizersBackend"
 _ALSO_AS_SAVED = ("PreTrainedTokenizer", "PythonBackend")

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from vllint.errors import VllintError
+from vllint.core.errors import VllintError
 from vllint.models.pieces import SPACE
 
 Encode = Callable[[str], bytes]  # gives the bytes of an array of ids, with none that opens or closes a sequence

@@ -2,10 +2,10 @@
 
 from importlib import import_module
 
-from vllint.errors import VllintError
+from vllint.core.errors import VllintError
+from vllint.core.messages import suggestion
+from vllint.core.settings import Settings
 from vllint.rules.base import Rule
-from vllint.settings import Settings
-from vllint.wording import suggestion
 
 _MODULES = (
     "stored.token_drift",

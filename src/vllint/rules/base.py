@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vllint.findings import DraftFinding, Failure, LostRow, Severity, Tally, Unchecked
-from vllint.loading.survey import Notes
+from vllint.core.findings import DraftFinding, Failure, LostRow, Severity, Tally, Unchecked
+from vllint.data.containers.base import Oddity, Record, Source
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.measure.structure import Structure
+from vllint.measure.trainer.sampler import Sampler
 from vllint.measure.truncation import Truncation
-from vllint.media.study import Study
+from vllint.media.analysis import Analysis
 from vllint.models.model import Model
-from vllint.repairs import Edit
-from vllint.sources.base import Oddity, Record, Source
-from vllint.trainers.feed import Feed
+from vllint.rules.load_dataset.survey import Notes
+from vllint.rules.repairs import Edit
 
 Result = DraftFinding | Unchecked | LostRow
 Results = Iterable[Result]
@@ -29,7 +29,7 @@ class Example(NamedTuple):
     config: str = ""  # the text of train.yaml, if the flags name it
 
 
-class Doubt(NamedTuple):
+class SafetyCheck(NamedTuple):
     """For a repair of which only the whole file tells whether it is safe."""
 
     note: Callable[[AnyRow], Any]  # of each row that has the rule's finding, or None
@@ -41,7 +41,7 @@ class Repair(NamedTuple):
     edit: Callable[[Any], Edit]  # takes the row, and raises DeclinedError if it does not apply
     safety: str  # for the docs; each Edit says which it is
     step: int  # lower ones are tried first: a corrected path gives the drift repair its second source
-    doubt: Doubt | None = None
+    doubt: SafetyCheck | None = None
 
 
 class NotedFile(NamedTuple):
@@ -59,7 +59,7 @@ class NotedFile(NamedTuple):
     is_eval: bool  # and the run compares it with the training sets
     rows: Callable[[Iterable[int]], Iterator[tuple[int, AnyRow]]]  # those, measured again, if they can be read twice
     scratch: str  # a folder that lasts as long as the run
-    feed: Feed | None = None  # of the trainer's config, if there is one
+    sampler: Sampler | None = None  # of the trainer's config, if there is one
 
 
 class Conclusion(NamedTuple):
@@ -119,7 +119,7 @@ class Rule:
 
     is_advice: bool = False  # it is off until it is selected
     sets_aside: bool = False  # `fix --unsafe --quarantine` moves its rows out, though they have no error
-    studies: Study | None = None  # what it must know of a media file beyond the header
+    analyses: Analysis | None = None  # what it must know of a media file beyond the header
     chat_only: bool = False  # its media and length checks pass over stored rows
     skip: Callable[[Context], str | None] | None = None  # why it can't run on any row
     needs_trainer: bool = False  # only `dry-run` reports it

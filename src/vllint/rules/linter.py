@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
-from vllint.dialects.packs import in_member
-from vllint.findings import DraftFinding, Fate, LostRow, Unchecked
+from vllint.core.findings import Consequence, DraftFinding, LostRow, Unchecked
+from vllint.data.dialects.packs import in_member
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.truncation import truncation_of
 from vllint.models.model import Model
 from vllint.rules.base import Result, Results, Rule
-from vllint.rules.doubted import Doubts
-from vllint.rules.fate import fails_in_loader, row_fate
+from vllint.rules.consequences import fails_in_loader, row_consequence
+from vllint.rules.unknown_options import UnknownOptions
 
 _UNSOUND_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
@@ -113,7 +113,7 @@ class Linter:
     def __init__(self, context: Context, rules: dict[str, Rule]) -> None:
         self.context, self.rules = context, rules
         self.scanned = [name for name, rule in rules.items() if not rule.needs_trainer]
-        self.doubts = Doubts.of(context.trainer)
+        self.doubts = UnknownOptions.of(context.trainer)
         self._order = {name: index for index, name in enumerate(rules)}
         model, listed = context.model, list(rules.values())
         repairs = ((rule.name, rule.repair) for rule in listed if rule.repair)
@@ -181,16 +181,18 @@ class Linter:
         outcome.findings = findings
         return outcome
 
-    def fate(self, outcome: Outcome) -> tuple[Fate, str] | None:
+    def consequence(self, outcome: Outcome) -> tuple[Consequence, str] | None:
         """Of a row that is not trained on, with the rule behind it. None if that is not known."""
         row, trainer = outcome.row, self.context.trainer
         if outcome.doubt:
-            return row_fate(outcome.findings, trainer if isinstance(row, ChatRow) else None)
+            return row_consequence(outcome.findings, trainer if isinstance(row, ChatRow) else None)
         if row is None:  # a loader may pass over an object that is no sample, but never over broken JSON
             is_skipped = trainer.skips_failures and any(one.effect == "raises" for one in outcome.findings)
             return "drops" if is_skipped else "stops", "invalid-row"
         stop = row.reading.stop if isinstance(row, ChatRow) else None  # it holds even if its rule is turned off
-        found = row_fate([*filter(None, [stop]), *outcome.findings], trainer if isinstance(row, ChatRow) else None)
+        found = row_consequence(
+            [*filter(None, [stop]), *outcome.findings], trainer if isinstance(row, ChatRow) else None
+        )
         assert found is not None
         return found
 

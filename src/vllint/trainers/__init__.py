@@ -5,17 +5,17 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from vllint.errors import NotAConfigError, VllintError
+from vllint.core.errors import NotAConfigError, VllintError
+from vllint.core.messages import suggestion
+from vllint.core.settings import Settings, flag
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.config import TrainConfig, read_section
+from vllint.measure.trainer.towers import sharding_in
 from vllint.models.model import Model
-from vllint.settings import Settings, flag
-from vllint.trainers.base import Trainer
-from vllint.trainers.config import TrainConfig, read_section
-from vllint.trainers.folder_splits import share_splits
-from vllint.trainers.other_tools import other_tool
-from vllint.trainers.shell import is_script
+from vllint.trainers.shared.folder_splits import share_splits
+from vllint.trainers.shared.other_tools import other_tool
+from vllint.trainers.shared.shell import is_script
 from vllint.trainers.swift.config import read_script
-from vllint.trainers.towers import sharding_in
-from vllint.wording import suggestion
 
 _INSTEAD = "name the datasets as PATHs, and give --model and the limits as flags"
 
@@ -71,5 +71,5 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
 
 
 def _with_sharding(config: TrainConfig, values: Mapping[str, Any]) -> TrainConfig:
-    config.feed = replace(config.feed, sharding=sharding_in(values, config.values["trainer"][0], config.path))
+    config.sampler = replace(config.sampler, sharding=sharding_in(values, config.values["trainer"][0], config.path))
     return config

@@ -8,8 +8,8 @@ from pathlib import Path
 from unittest import mock
 
 from differential.project import Project
-from vllint.real import shrunken
-from vllint.real.llamafactory import LlamaFactory
+from vllint.commands.dry_run.worker import tiny_model as shrunken
+from vllint.trainers.llamafactory.adapter import LlamaFactory
 
 _model = cache(lambda folder: shrunken.build(str(folder), False))
 

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from differential.project import Project
-from vllint.real.swift import Swift
+from vllint.trainers.swift.adapter import Swift
 
 _STAND_IN = (
     f"#!{sys.executable} -S\nimport json, os, sys\nprint('ARGUMENTS', json.dumps([sys.argv[1:], dict(os.environ)]))\n"

@@ -9,8 +9,8 @@ from pathlib import Path
 import yaml
 
 from differential.project import Project
-from vllint.real import shrunken
-from vllint.real.trl import Trl
+from vllint.commands.dry_run.worker import tiny_model as shrunken
+from vllint.trainers.trl.adapter import Trl
 
 _SCRIPTS = ("sft", "dpo", "kto", "grpo")
 

@@ -11,7 +11,7 @@ from unittest import mock
 import yaml
 
 from differential.project import Project
-from vllint.real.verl import Verl
+from vllint.trainers.verl.adapter import Verl
 
 _LONGEST_WAIT = 20
 

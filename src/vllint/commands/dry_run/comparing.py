@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from vllint.findings import DraftFinding, Failure, Unchecked
+from vllint.commands.dry_run.worker.request import Json
+from vllint.core.findings import DraftFinding, Failure, Unchecked
+from vllint.core.messages import quoted
 from vllint.measure import branches
 from vllint.measure.length import Length, length_past
 from vllint.measure.prompt import Prompt, prompt_of, token_ids
 from vllint.measure.row import ChatRow
+from vllint.measure.trainer.pieces import shared_start
+from vllint.measure.trainer.token_flags import PAD, TRAINED, count, masked
 from vllint.measure.truncation import kept_sequences
-from vllint.real.request import Json
 from vllint.rules.linter import Outcome
-from vllint.trainers.prompt import shared_start
-from vllint.trainers.sequence import PAD, TRAINED, count, masked
-from vllint.wording import quoted
 
 _STAGES = {"loading": "on this row", "collating": "as it collates this row", "stepping": "in the training step"}
 _TOKENS_SHOWN = 6

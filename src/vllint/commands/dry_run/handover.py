@@ -4,20 +4,20 @@ import os
 import tempfile
 from typing import Any, NamedTuple
 
-from vllint.dialects.paths import URL, local_path
-from vllint.dialects.sample import MediaRef
-from vllint.dialects.token_columns import column
-from vllint.findings import DraftFinding
+from vllint.commands.dry_run.worker.request import File, Json, Row
+from vllint.core.findings import DraftFinding
+from vllint.data.containers.base import Record
+from vllint.data.dialects.sample import MediaRef
+from vllint.data.dialects.token_columns import column
+from vllint.engine.execution.file_result import FileResult
 from vllint.measure import branches
 from vllint.measure.length import Length, length_past
 from vllint.measure.prompt import stored_text
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.token_flags import TRAINED, masked
+from vllint.media.paths import URL, local_path
 from vllint.models.template import messages_of
-from vllint.real.request import File, Json, Row
-from vllint.runner.file_result import FileResult
-from vllint.sources.base import Record
-from vllint.trainers.base import Trainer
-from vllint.trainers.sequence import TRAINED, masked
 
 _STORED_COLUMNS = ("labels", "attention_mask", "mm_token_type_ids", "token_type_ids")
 _CALL_ROLES = ("function_call", "tool_call")

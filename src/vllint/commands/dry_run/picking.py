@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from vllint.commands.dry_run.traits import STRUCTURE, TOO_MANY, TRAITS
-from vllint.plan.inputs import Input
-from vllint.runner.file_result import FileResult
+from vllint.engine.execution.file_result import FileResult
+from vllint.engine.plan.inputs import Input
 
 Place = tuple[int, int]  # a file's index, and a row of it
 Need = tuple[str, str]  # a dataset, or "" for any; and a trait

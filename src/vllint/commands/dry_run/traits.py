@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from vllint.commands.count import total_length
-from vllint.commands.lint_rows import Lint
-from vllint.dialects.media_refs import describe
-from vllint.dialects.paths import local_path
-from vllint.dialects.sample import TAG, ChatSample, Slot, Turn
-from vllint.findings import DraftFinding, Unchecked
+from vllint.commands.scan.lint_rows import Lint
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.data.containers.base import Record, Source
+from vllint.data.dialects.media_refs import describe
+from vllint.data.dialects.sample import TAG, ChatSample, Slot, Turn
+from vllint.engine.execution.shard import ROWS, UNLOADED, ShardResult, Step
+from vllint.engine.plan.job import Session
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
-from vllint.plan.job import Session
-from vllint.runner.shard import ROWS, UNLOADED, ShardResult, Step
-from vllint.sources.base import Record, Source
+from vllint.media.paths import local_path
 
 TRAITS = "traits"  # a spool
 STRUCTURE = "the structure "  # starts the trait that is a row's whole structure

@@ -1,16 +1,16 @@
 """A row that stores its tokens: its padding, its spans, and the items that they stand for."""
 
-from vllint.dialects.sample import Ints, StoredSample
-from vllint.dialects.token_columns import column
+from vllint.data.dialects.sample import Ints, StoredSample
+from vllint.data.dialects.token_columns import column
 from vllint.measure.row import Context, Item, StoredRow
 from vllint.measure.spans import Mark, marks_in_ids, marks_in_text, read_markup
 from vllint.measure.stored.pairing import pair_spans
 from vllint.measure.stored.sounds import add_sounds, split_marks
 from vllint.measure.stored.views import read_views
-from vllint.modalities import KINDS
-from vllint.modalities.base import Kind
+from vllint.measure.trainer.base import AMONG_OTHERS
+from vllint.media.kinds import KINDS
+from vllint.media.kinds.base import Kind
 from vllint.models.model import Model
-from vllint.trainers.base import AMONG_OTHERS
 
 
 def find_marks(tokens: "Ints | str", model: Model) -> list[Mark]:
@@ -25,7 +25,7 @@ def measure_stored(sample: StoredSample, context: Context) -> StoredRow:
     family, marks = context.family, find_marks(sample.tokens, context.model)
     items = {kind: _stored_items(sample, kind, context) for kind in KINDS}
     row = StoredRow(sample, context, [item for listed in items.values() for item in listed], content)
-    if family.hearing is None:
+    if family.audio_encoder is None:
         return _with_pictures(row, marks, items)
     sounds, (marks, markup) = items.pop("audio"), split_marks(marks, content[1])
     row.items = [item for item in row.items if item.kind != "audio"]

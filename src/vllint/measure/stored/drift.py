@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vllint.dialects.sample import Grid, StoredMedia
-from vllint.families.base import runs_of
+from vllint.data.dialects.sample import Grid, StoredMedia
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Span
 from vllint.measure.stored.pairing import is_valid_grid
+from vllint.models.families.base import runs_of
 
 
 class Drift(NamedTuple):

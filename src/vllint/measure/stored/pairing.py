@@ -3,10 +3,10 @@
 import re
 from itertools import accumulate, pairwise
 
-from vllint.dialects.sample import Grid
+from vllint.data.dialects.sample import Grid
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Flaw, Span
-from vllint.modalities.base import Kind
+from vllint.media.kinds.base import Kind
 
 _TIMESTAMP = re.compile(r"(\d+\.\d) seconds>\Z")
 _TIMESTAMP_ROOM = 24  # characters or tokens

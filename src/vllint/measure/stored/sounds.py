@@ -2,8 +2,8 @@
 
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Flaw, Mark, Markup, Span, read_markup
-from vllint.modalities.base import MediaInfo
-from vllint.trainers.sounds import LOADERS, loaded
+from vllint.measure.trainer.audio import LOADERS, loaded
+from vllint.media.kinds.base import MediaInfo
 
 _AS_VISION = {"audio_start": "start", "audio_end": "end", "audio": "audio"}
 _AS_AUDIO = {"start": "audio_start", "end": "audio_end"}
@@ -106,22 +106,22 @@ def _of_video(row: StoredRow, span: Span) -> Item:
 
 def frames_of_file(row: StoredRow, item: Item) -> set[int]:
     """A stored row's loader is not known, nor what else was in its batch. These are the counts that any would give."""
-    hearing = row.context.trainer.processor.hearing
-    if hearing is None or item.info is None or item.info.sound is None:
+    audio_encoder = row.context.trainer.processor.audio_encoder
+    if audio_encoder is None or item.info is None or item.info.sound is None:
         return set()
-    counts = {loaded(item.info.sound, loader, hearing.rate, hearing.frames) for loader in LOADERS}
-    return {hearing.frames(samples, is_padded) for samples in counts for is_padded in (False, True)}
+    counts = {loaded(item.info.sound, loader, audio_encoder.rate, audio_encoder.frames) for loader in LOADERS}
+    return {audio_encoder.frames(samples, is_padded) for samples in counts for is_padded in (False, True)}
 
 
 def _expected(row: StoredRow, item: Item) -> int | None:
-    hearing = row.context.family.hearing
-    assert hearing is not None and item.spans
+    audio_encoder = row.context.family.audio_encoder
+    assert audio_encoder is not None and item.spans
     if item.frames is not None:
-        return hearing.tokens_of(item.frames)
+        return audio_encoder.tokens_of(item.frames)
     if item.layout is None:
-        return hearing.tokens_of(1) if hearing.is_fixed else None
+        return audio_encoder.tokens_of(1) if audio_encoder.is_fixed else None
     size = item.spans[0].size
-    is_possible = size == item.layout.tokens or size in map(hearing.tokens_of, frames_of_file(row, item))
+    is_possible = size == item.layout.tokens or size in map(audio_encoder.tokens_of, frames_of_file(row, item))
     return size if is_possible else item.layout.tokens
 
 
@@ -132,7 +132,7 @@ def drifted_sounds(row: StoredRow) -> list[tuple[Item, Span]]:
 
 def is_stale_sound(row: StoredRow, item: Item) -> bool:
     """Its stored frames give other tokens than its file does."""
-    hearing = row.context.family.hearing
-    if hearing is None or item.frames is None or item.layout is None or item.layout.frames == item.frames:
+    audio_encoder = row.context.family.audio_encoder
+    if audio_encoder is None or item.frames is None or item.layout is None or item.layout.frames == item.frames:
         return False
-    return hearing.tokens_of(item.frames) not in map(hearing.tokens_of, frames_of_file(row, item))
+    return audio_encoder.tokens_of(item.frames) not in map(audio_encoder.tokens_of, frames_of_file(row, item))

@@ -1,7 +1,7 @@
-from vllint.dialects.sample import dotted
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.data.dialects.sample import dotted
 from vllint.measure.row import AnyRow, Item
-from vllint.media.study import Studied
+from vllint.media.analysis import Analyzed
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 
@@ -13,7 +13,7 @@ def check(item: Item, _: AnyRow) -> Results:
         return ()
     if item.ref is None:
         return [Unchecked("the row does not name all its media")]
-    if not isinstance(item.info, Studied) or item.info.is_damaged:
+    if not isinstance(item.info, Analyzed) or item.info.is_damaged:
         return [Unchecked(item.failure.reason) if item.failure and item.failure.cause == "skipped" else _UNUSABLE]
     if colour := item.info.colour:
         return [DraftFinding(f"{item.label} is blank: all of it is {colour}", dotted(item.ref.at))]
@@ -34,5 +34,5 @@ RULE = Rule(
     passing=Example(chat_row(), "--extend-select quality"),
     media=check,
     is_advice=True,
-    studies="blankness",
+    analyses="blankness",
 )

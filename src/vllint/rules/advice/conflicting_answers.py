@@ -2,16 +2,16 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from vllint.compare.answers import closed_answer, differ, shown
-from vllint.compare.content import SOLUTIONS, VERDICTS, Content, key_of
-from vllint.compare.entries import Entry, Member
-from vllint.compare.ledger import MASK
-from vllint.compare.matching import groups
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow
 from vllint.rules.advice.pairs import Pair, in_order, observing
 from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.duplicates.answers import closed_answer, differ, shown
+from vllint.rules.duplicates.content import SOLUTIONS, VERDICTS, Content, key_of
+from vllint.rules.duplicates.entries import Entry, Member
+from vllint.rules.duplicates.ledger import MASK
+from vllint.rules.duplicates.matching import groups
 from vllint.rules.examples import chat_row
 
 
@@ -75,5 +75,5 @@ RULE = Rule(
         lambda files: in_order(files, pairs(files)), observing(entries), in_order=True, as_written=True
     ),
     is_advice=True,
-    studies="content",
+    analyses="content",
 )

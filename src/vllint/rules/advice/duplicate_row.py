@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from vllint.compare.content import Content, key_of
-from vllint.compare.entries import Entry, Member
-from vllint.compare.matching import groups
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow
-from vllint.media.study import Mark
+from vllint.media.analysis import Mark
 from vllint.rules.advice.pairs import Pair, in_order, observing
 from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.duplicates.content import Content, key_of
+from vllint.rules.duplicates.entries import Entry, Member
+from vllint.rules.duplicates.matching import groups
 from vllint.rules.examples import chat_row
 
 
@@ -58,5 +58,5 @@ RULE = Rule(
     ),
     is_advice=True,
     sets_aside=True,
-    studies="content",
+    analyses="content",
 )

@@ -1,19 +1,19 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from vllint.compare.content import Content, key_of, reader_for
-from vllint.compare.entries import Entry, Member
-from vllint.compare.ledger import MASK
-from vllint.compare.matching import groups
-from vllint.dialects.packs import in_member
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.data.containers.base import Record, Source
+from vllint.data.dialects.packs import in_member
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, Context
-from vllint.media.study import digest
+from vllint.media.analysis import digest
 from vllint.rules.advice.pairs import Pair, in_order, noted
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Partly, Rule
+from vllint.rules.duplicates.content import Content, key_of, reader_for
+from vllint.rules.duplicates.entries import Entry, Member
+from vllint.rules.duplicates.ledger import MASK
+from vllint.rules.duplicates.matching import groups
 from vllint.rules.examples import chat_row
-from vllint.sources.base import Record, Source
 
 _ASKING = ("user", "stored")
 
@@ -101,5 +101,5 @@ RULE = Rule(
     dataset=DatasetCheck(finish, observer, in_order=True, as_written=True, takes_eval=True),
     is_advice=True,
     sets_aside=True,
-    studies="content",
+    analyses="content",
 )

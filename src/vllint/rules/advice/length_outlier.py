@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.data.containers.base import Record
 from vllint.measure import branches
 from vllint.measure.length import exact_length, why_unmeasured
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Partly, Rule
 from vllint.rules.examples import chat_row
-from vllint.sources.base import Record
 
 _TIMES, _LEAST_TOKENS, _LEAST_ROWS = 5, 1024, 20
 _RARE_SHARE, _RARE_ROWS = 0.01, 5
@@ -40,7 +40,7 @@ def _estimate(row: AnyRow) -> int | Unchecked:
     if isinstance(row, ChatRow):
         media = sum([layout.tokens for layout in row.layouts or ()])
         turns = _PER_TURN * len(row.structure.sample.turns)
-        return row.real_length or media + (row.size or 0) // _BYTES_A_TOKEN + turns
+        return row.processor_length or media + (row.size or 0) // _BYTES_A_TOKEN + turns
     if not isinstance(text := row.sample.tokens, str):
         return exact_length(row) or 0
     pads = sum(span.size for span in row.markup.spans)

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from vllint.compare.content import Content, reader_for
-from vllint.compare.entries import Entry, Member
-from vllint.compare.ledger import Ledger
-from vllint.findings import DraftFinding, Related
+from vllint.core.findings import DraftFinding, Related
+from vllint.core.messages import location
+from vllint.data.containers.base import Record, Source
 from vllint.measure.row import AnyRow, Context
 from vllint.rules.base import Conclusion, NotedFile, Observer, Partly
-from vllint.sources.base import Record, Source
-from vllint.wording import location
+from vllint.rules.duplicates.content import Content, reader_for
+from vllint.rules.duplicates.entries import Entry, Member
+from vllint.rules.duplicates.ledger import Ledger
 
 Entries = Callable[[list[Content], AnyRow, list[DraftFinding]], list[Entry]]
 # A row, the other one, a message in which {} stands for that, and the field in each. For one row, the least rank wins.

@@ -1,12 +1,12 @@
-from vllint.boxes.frames import has_known_frame, is_picture
-from vllint.boxes.placed import Box, boxes_of
-from vllint.dialects.sample import dotted
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.core.messages import quoted
+from vllint.data.dialects.sample import dotted
 from vllint.measure.length import in_items
 from vllint.measure.row import ChatRow
 from vllint.rules.base import Example, Results, Rule
+from vllint.rules.boxes.frames import has_known_frame, is_picture
+from vllint.rules.boxes.placed import Box, boxes_of
 from vllint.rules.examples import chat_row
-from vllint.wording import quoted
 
 _CORNERS = "Write a box as x1, y1, x2, y2, from its top left corner to its bottom right one."
 _OBJECTS = "Give `objects` in the pixels of the file, or in 0 to 1 with `bbox_type: norm1`."

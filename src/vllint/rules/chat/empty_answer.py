@@ -1,5 +1,5 @@
-from vllint.dialects.sample import Slot, dotted
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects.sample import Slot, dotted
 from vllint.measure.structure import Structure
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row

@@ -1,14 +1,14 @@
 import re
 from collections.abc import Iterator
 
-from vllint.dialects.sample import KeyPath, Text, dotted, value_at, with_value
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import quoted
+from vllint.data.dialects.sample import KeyPath, Text, dotted, value_at, with_value
 from vllint.measure.row import ChatRow
-from vllint.repairs import DeclinedError, Edit
-from vllint.repairs.markers import without_slots
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.wording import quoted
+from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.repairs.markers import without_slots
 
 # Each starts with a plain <, which makes the search many times as quick.
 FOREIGN = re.compile(

@@ -1,16 +1,16 @@
-from vllint.dialects.media_refs import MEDIA_COLUMNS, MEDIA_KEYS
-from vllint.dialects.sample import ChatSample, Row, Slot, dotted
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.core.messages import counted, quoted
+from vllint.data.dialects.media_refs import MEDIA_COLUMNS, MEDIA_KEYS
+from vllint.data.dialects.sample import ChatSample, Row, Slot, dotted
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored import has_foreign_ids
 from vllint.measure.structure import Structure
-from vllint.modalities import KINDS, MARKERS, kind_of_file, named_kind
-from vllint.modalities.base import Kind
-from vllint.repairs import DeclinedError, Edit
-from vllint.repairs.markers import with_more_slots, with_own_markers, without_slots
+from vllint.media.kinds import KINDS, MARKERS, kind_of_file, named_kind
+from vllint.media.kinds.base import Kind
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.wording import counted, quoted
+from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.repairs.markers import with_more_slots, with_own_markers, without_slots
 
 
 def _near_miss_key(row: Row, kind: Kind) -> str | None:

@@ -1,14 +1,14 @@
 from typing import Any
 
-from vllint.dialects.sample import ChatSample, Slot, dotted, value_at
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import counted, quoted
+from vllint.data.dialects.sample import ChatSample, Slot, dotted, value_at
 from vllint.measure.row import ChatRow
 from vllint.measure.structure import Structure, dropped_slots
-from vllint.repairs import DeclinedError, Edit
-from vllint.repairs.markers import with_slot, without_slots
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.wording import counted, quoted
+from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.repairs.markers import with_slot, without_slots
 
 
 def check(structure: Structure) -> Results:

@@ -1,9 +1,9 @@
-from vllint.dialects.sample import dotted
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import quoted
+from vllint.data.dialects.sample import dotted
 from vllint.measure.structure import Structure
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.wording import quoted
 
 _ROLES = ("system", "user", "assistant", "tool")
 

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from vllint.boxes.frames import RESIZED, described, has_known_frame
-from vllint.boxes.judging import LEAST_BOXES, Evidence, Judgement, Seen, seen, wrong_frame
-from vllint.boxes.placed import boxes_of
-from vllint.findings import DraftFinding, Related
+from vllint.core.findings import DraftFinding, Related
+from vllint.data.containers.base import Record
 from vllint.measure.length import in_items
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.rules import FRAME
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.boxes.frames import RESIZED, described, has_known_frame
+from vllint.rules.boxes.judging import LEAST_BOXES, Evidence, Judgement, Seen, seen, wrong_frame
+from vllint.rules.boxes.placed import boxes_of
 from vllint.rules.examples import chat_row
-from vllint.sources.base import Record
 
 _EXAMPLES = 3
 _TEXT, _OBJECTS = range(2)

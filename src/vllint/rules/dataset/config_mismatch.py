@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
 from vllint.models.model import Model
 from vllint.rules.base import Example, Rule
 from vllint.rules.examples import chat_row

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
-from vllint.loading.base import Problem
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.dataset.loading import datasets, finding, problems, version_of
 from vllint.rules.examples import chat_row
+from vllint.rules.load_dataset.base import Problem
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:

@@ -1,5 +1,5 @@
-from vllint.dialects.sample import dotted
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects.sample import dotted
 from vllint.measure.row import ChatRow, StoredRow
 from vllint.measure.structure import size_of
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule

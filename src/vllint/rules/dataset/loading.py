@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Hashable, Iterator
 
-from vllint import loading
-from vllint.findings import DraftFinding
-from vllint.loading.base import NEWEST, DataFile, Loader, Problem
-from vllint.loading.kinds import shown
+from vllint.core.findings import DraftFinding
+from vllint.measure.trainer.base import Trainer
+from vllint.rules import load_dataset as loading
 from vllint.rules.base import NotedFile
-from vllint.trainers.base import Trainer
+from vllint.rules.load_dataset.base import NEWEST, DataFile, Loader, Problem
+from vllint.rules.load_dataset.kinds import shown
 
 _MOST_ORDERS = 16
 _SHARD_NUMBER = re.compile(r"(?:(?<![^\W_])|(?<=part)|(?<=shard))\d+(?![^\W_])")  # not that of v2 or 10k

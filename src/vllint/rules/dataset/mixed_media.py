@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from vllint.findings import DraftFinding, Related
+from vllint.core.findings import DraftFinding, Related
+from vllint.data.containers.base import Record, Source
 from vllint.measure.row import AnyRow, ChatRow, Context
-from vllint.modalities.base import Kind
+from vllint.measure.trainer.sampler import Sampler
+from vllint.measure.trainer.towers import Calls, calls_of, guards_of
+from vllint.media.kinds.base import Kind
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
-from vllint.sources.base import Record, Source
-from vllint.trainers.feed import Feed
-from vllint.trainers.towers import Calls, calls_of, guards_of
 
 Kinds = frozenset[Kind]
 _TIMES = ("never", "once", "twice")
@@ -33,23 +33,23 @@ def observer(_: Source, context: Context) -> Observer | None:
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    files, feed = _trained_on(files), files[0].feed or Feed()
-    if not files or feed.sharding == "none" or feed.devices == 1:
+    files, sampler = _trained_on(files), files[0].sampler or Sampler()
+    if not files or sampler.sharding == "none" or sampler.devices == 1:
         return
     trainer, family = files[0].context.trainer, files[0].context.family.name
-    if (guards := guards_of(trainer.name, family, feed.sharding)) is None:
+    if (guards := guards_of(trainer.name, family, sampler.sharding)) is None:
         return
     firsts: dict[Kinds, Related] = {}
     for file in files:
         for row, line, kinds in file.notes():
             firsts.setdefault(frozenset(kinds), Related(path=file.source.path, row=row, line=line, field=None))
-    is_one_row = feed.batching is not None and feed.batching.size == 1 and not feed.is_packed
+    is_one_row = sampler.batching is not None and sampler.batching.size == 1 and not sampler.is_packed
     for first, second in combinations(firsts, 2):
         batches = [first, second] if is_one_row else [first, second, first | second]
         if uneven := _uneven([calls_of(kinds, family, guards) for kinds in batches]):
             message = (
                 f"the run mixes rows with {_named(first)} and rows with {_named(second)}, so under {trainer.name} "
-                f"{uneven}: with {feed.sharding or 'ZeRO-3 or FSDP'} on several devices, it hangs or aborts"
+                f"{uneven}: with {sampler.sharding or 'ZeRO-3 or FSDP'} on several devices, it hangs or aborts"
             )
             yield Conclusion(files[0], DraftFinding(message, related=(firsts[first], firsts[second])))
             return
@@ -58,7 +58,7 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
 def _trained_on(files: list[NotedFile]) -> list[NotedFile]:
     if training := [file for file in files if file.is_training]:
         return training
-    listed = files[0].feed and files[0].feed.listed
+    listed = files[0].sampler and files[0].sampler.listed
     trains = dict(sorted(listed or ()))  # a name that stands for both is trained on
     return [file for file in files if not file.is_eval and trains.get(file.dataset, True)]
 

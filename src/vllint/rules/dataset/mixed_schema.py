@@ -1,12 +1,12 @@
 import re
 from collections.abc import Iterator
 
-from vllint.loading.base import OLDEST, Problem
-from vllint.loading.casting import json_type, values_of
-from vllint.loading.survey import chunks
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.dataset.loading import datasets, finding, problems, unjoinable, version_of
 from vllint.rules.examples import chat_row
+from vllint.rules.load_dataset.base import OLDEST, Problem
+from vllint.rules.load_dataset.casting import json_type, values_of
+from vllint.rules.load_dataset.survey import chunks
 
 _MOST_IN_A_DATASET = 20
 _ID = re.compile(r"(?i:(\w+_)?(id|uid|uuid|idx|index))")

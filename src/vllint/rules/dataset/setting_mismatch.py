@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from vllint.dialects.paths import relative_paths
-from vllint.findings import DraftFinding
-from vllint.folders import exists
+from vllint.core.findings import DraftFinding
+from vllint.core.folders import exists
+from vllint.core.messages import counted
+from vllint.data.containers.base import Record
 from vllint.measure.row import AnyRow, Context, StoredRow
+from vllint.media.paths import relative_paths
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.dataset.setting_search import Alternative, Observation, candidates, fits
 from vllint.rules.examples import FOUR_TOKENS, ids_row
-from vllint.sources.base import Record
-from vllint.wording import counted
 
 LEAST_ROWS = 5
 _SAMPLE = 200

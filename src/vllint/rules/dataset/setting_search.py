@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vllint.dialects.sample import Grid
-from vllint.families.base import Layout
-from vllint.families.presets import AUDIO_PRESETS, VISION_PRESETS
+from vllint.core.settings import flag
+from vllint.data.dialects.sample import Grid
 from vllint.measure.row import Context
-from vllint.modalities.base import Kind, MediaInfo
+from vllint.measure.trainer.base import Trainer
+from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models import load_model
-from vllint.settings import flag
-from vllint.trainers.base import Trainer
+from vllint.models.families.base import Layout
+from vllint.models.families.presets import AUDIO_PRESETS, VISION_PRESETS
 
 # An item's kind, its MediaInfo as a plain tuple, its stored grid, and its stored placeholders.
 Observation = tuple[Kind, tuple[Any, ...], Grid | None, int]
@@ -55,7 +55,7 @@ def _alternatives(failing: list[Observation], context: Context) -> Iterator[Alte
     model = context.model
     if not model.family.has_grids:  # none of these settings reaches such a processor
         return
-    for name in AUDIO_PRESETS if model.family.hearing else VISION_PRESETS:
+    for name in AUDIO_PRESETS if model.family.audio_encoder else VISION_PRESETS:
         if name != model.name and (other := load_model(name, context.settings)).family.tokens == model.family.tokens:
             trainer = type(context.trainer)(context.settings, other, other.family)
             yield Alternative("--model", None, name, model.name, trainer)

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
 from vllint.models.model import Model
 from vllint.rules.base import Example, Rule
 from vllint.rules.examples import chat_row
@@ -12,7 +12,7 @@ def check(model: Model) -> Iterator[DraftFinding]:
         family = model.family
         needed = [
             *family.tokens[: 4 if "video" in family.grid_kinds else 3],
-            *(family.tokens[4:] if family.hearing else ()),
+            *(family.tokens[4:] if family.audio_encoder else ()),
         ]
         split = [token for token in needed if token and not model.tokenizer.is_one_token(token)]
         if split:

@@ -4,13 +4,13 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, Context
+from vllint.measure.trainer.base import Options
 from vllint.measure.truncation import KEEPS_PLACEHOLDERS, Loss, Truncation
-from vllint.modalities import MODALITIES
-from vllint.modalities.base import Kind, MediaInfo
+from vllint.media.kinds import MODALITIES
+from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.rules.base import Results
-from vllint.trainers.base import Options
 
 _LARGE_SIDE = 2048
 _PICTURE = MediaInfo(_LARGE_SIDE, _LARGE_SIDE, "")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vllint.dialects.sample import dotted
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.data.dialects.sample import dotted
 from vllint.measure.row import AnyRow, Item, StoredRow
 
 

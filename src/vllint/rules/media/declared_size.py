@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vllint.dialects.sample import KeyPath, dotted, value_at, with_value
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects.sample import KeyPath, dotted, value_at, with_value
 from vllint.measure.row import AnyRow, Item
-from vllint.repairs import Edit
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.media import not_opened
+from vllint.rules.repairs import Edit
 
 _ROW_KEYS = (("width", "height"), ("image_width", "image_height"), ("width_list", "height_list"), ("widths", "heights"))
 _WIDTH_KEYS = frozenset(width for width, _ in _ROW_KEYS)

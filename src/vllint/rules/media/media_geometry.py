@@ -1,4 +1,4 @@
-from vllint.findings import Failure
+from vllint.core.findings import Failure
 from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row

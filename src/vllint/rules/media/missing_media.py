@@ -3,16 +3,16 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from vllint.dialects.paths import relative_paths
-from vllint.dialects.sample import with_value
-from vllint.findings import Failure
+from vllint.core.findings import Failure
+from vllint.core.messages import quoted
+from vllint.data.dialects.sample import with_value
 from vllint.measure import branches
 from vllint.measure.row import AnyRow, Item
-from vllint.repairs import DeclinedError, Edit
-from vllint.rules.base import Doubt, Example, NotedFile, Repair, Results, Rule
+from vllint.media.paths import relative_paths
+from vllint.rules.base import Example, NotedFile, Repair, Results, Rule, SafetyCheck
 from vllint.rules.examples import chat_row
 from vllint.rules.media import about, not_opened
-from vllint.wording import quoted
+from vllint.rules.repairs import DeclinedError, Edit
 
 _ALMOST_NONE, _NEARLY_ALL = 0.05, 0.9  # of a file's rows with media
 _FEW_ROWS = 5
@@ -86,7 +86,7 @@ RULE = Rule(
     media, and the new one at least 90%.
     """,
     remedy="Correct the path or give --media-root. If the media live elsewhere, use --no-media.",
-    repair=Repair(repair, "safe", step=1, doubt=Doubt(move_of, is_doubted, _MAY_DIFFER)),
+    repair=Repair(repair, "safe", step=1, doubt=SafetyCheck(move_of, is_doubted, _MAY_DIFFER)),
     failing=Example(chat_row(images=["448X512.PNG"]), given="only 448x512.png exists"),
     passing=Example(chat_row()),
     failed_media=check,

@@ -1,6 +1,6 @@
-from vllint.findings import Failure
+from vllint.core.findings import Failure
 from vllint.measure.row import AnyRow, Item
-from vllint.modalities.audio_outline import CUT_BUT_LOADS
+from vllint.media.kinds.audio_outline import CUT_BUT_LOADS
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.media import about, not_opened

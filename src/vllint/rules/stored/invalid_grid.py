@@ -1,14 +1,14 @@
 import math
 
-from vllint.dialects.sample import Grid
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import counted, shown_grid
+from vllint.data.dialects.sample import Grid
 from vllint.measure.row import StoredRow
 from vllint.measure.stored import has_foreign_ids
 from vllint.measure.stored.pairing import is_valid_grid
-from vllint.modalities.base import Kind
+from vllint.media.kinds.base import Kind
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import ids_row
-from vllint.wording import counted, shown_grid
 
 _UNPAIRED = "Tokenize the row again. A missing span means truncation, or a prompt without its marker."
 

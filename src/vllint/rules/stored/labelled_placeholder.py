@@ -1,13 +1,13 @@
 from itertools import compress
 from typing import Any
 
-from vllint.dialects.token_columns import IGNORED_LABEL, LOSS_MASKS, column, is_sequence, trained_positions
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.core.messages import counted
+from vllint.data.dialects.token_columns import IGNORED_LABEL, LOSS_MASKS, column, is_sequence, trained_positions
 from vllint.measure.row import StoredRow
-from vllint.repairs import Edit
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import TURN_END, ids_row
-from vllint.wording import counted
+from vllint.rules.repairs import Edit
 
 
 def check(row: StoredRow) -> Results:

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from vllint.dialects.sample import Ints
-from vllint.dialects.token_columns import PER_TOKEN, all_ones, column, is_sequence, leaves, packed_edges, unbatched
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects.sample import Ints
+from vllint.data.dialects.token_columns import PER_TOKEN, all_ones, column, is_sequence, leaves, packed_edges, unbatched
 from vllint.measure.row import StoredRow
-from vllint.modalities import MODALITIES
+from vllint.media.kinds import MODALITIES
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import ids_row
 

@@ -1,4 +1,4 @@
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
 from vllint.measure.row import StoredRow
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import ids_row

@@ -1,5 +1,5 @@
-from vllint.dialects.token_columns import trained_positions
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects.token_columns import trained_positions
 from vllint.measure.row import StoredRow
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import TURN_END, ids_row

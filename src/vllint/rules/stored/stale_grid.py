@@ -1,6 +1,7 @@
 import math
 
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.core.messages import shown_grid
 from vllint.measure.length import in_items
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.stored.drift import is_unrotated, pixels_match
@@ -8,7 +9,6 @@ from vllint.measure.stored.pairing import is_valid_grid
 from vllint.measure.stored.sounds import is_stale_sound
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import FOUR_TOKENS, ids_row
-from vllint.wording import shown_grid
 
 
 def check(row: StoredRow) -> Results:

@@ -1,24 +1,24 @@
 from collections.abc import Iterator
 
-from vllint.dialects.sample import Grid
-from vllint.families.base import runs_of
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.core.messages import counted, shown_grid
+from vllint.data.dialects.sample import Grid
 from vllint.measure.length import in_items
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.stored import has_foreign_ids, place
 from vllint.measure.stored.drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
 from vllint.measure.stored.sounds import drifted_sounds
 from vllint.measure.stored.views import runs_of_item
-from vllint.repairs.resize import resize_runs
+from vllint.models.families.base import runs_of
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import ids_row
-from vllint.wording import counted, shown_grid
+from vllint.rules.repairs.resize import resize_runs
 
 
 def check(row: StoredRow) -> Results:
     if not row.expanded:
         return
-    if row.context.family.hearing is not None:
+    if row.context.family.audio_encoder is not None:
         yield from _of_sounds(row)
     if row.opaque or not row.context.family.has_grids:
         yield from _without_grids(row)

@@ -1,4 +1,4 @@
-from vllint.findings import DraftFinding, Unchecked
+from vllint.core.findings import DraftFinding, Unchecked
 from vllint.measure.length import exact_length, length_past
 from vllint.measure.pack import PackedRow
 from vllint.rules.base import Example, Results, Rule

@@ -11,7 +11,12 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
             yield from (Conclusion(first, one) for one in first.context.trainer.check_columns(columns.keys()))
     if training := [file for file in files if file.is_training]:
         rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
-        dropped = sum(number for file in training for (fate, _), number in file.tally.fates.items() if fate == "drops")
+        dropped = sum(
+            number
+            for file in training
+            for (consequence, _), number in file.tally.consequences.items()
+            if consequence == "drops"
+        )
         yield from (Conclusion(training[0], one) for one in training[0].context.trainer.check_size(rows, dropped))
 
 

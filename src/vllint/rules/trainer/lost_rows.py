@@ -1,13 +1,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from vllint.findings import DraftFinding, LostRow, Unchecked
+from vllint.core.findings import DraftFinding, LostRow, Unchecked
+from vllint.core.messages import counted
 from vllint.measure.row import AnyRow
 from vllint.measure.truncation import Truncation
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.trainer import no_rows
-from vllint.wording import counted
 
 _HOW = {"dropped": "dropped or swapped for another", "cut": "cut before the end token"}
 _UNKNOWN = "it is not known whether training keeps them whole"

@@ -1,13 +1,13 @@
 import math
 from collections.abc import Iterator
 
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import counted
+from vllint.data.containers.base import Record, Source
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import AnyRow, Context
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
 from vllint.rules.examples import chat_row
-from vllint.sources.base import Record, Source
-from vllint.wording import counted
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
@@ -23,7 +23,12 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     training = [file for file in files if file.is_training]
     if training and (tries := training[0].context.trainer.most_tries):
         rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
-        lost = sum(number for file in training for (fate, _), number in file.tally.fates.items() if fate == "drops")
+        lost = sum(
+            number
+            for file in training
+            for (consequence, _), number in file.tally.consequences.items()
+            if consequence == "drops"
+        )
         # The product is the chance that all the draws for one failing row fail too.
         if tries <= lost < rows and lost * math.prod((lost - one) / (rows - one) for one in range(1, tries)) >= 1:
             message = f"{lost:,} of {rows:,} rows fail, so {tries} draws in a row are likely to, and the run then stops"
@@ -49,7 +54,12 @@ def _all_dropped(shards: list[NotedFile]) -> int:
     """The number of rows, if that is so. Where rows have errors of their own, those say why."""
     if any(shard.tally.trained_rows or shard.tally.failing_rows for shard in shards):
         return 0
-    return sum(number for shard in shards for (fate, _), number in shard.tally.fates.items() if fate == "drops")
+    return sum(
+        number
+        for shard in shards
+        for (consequence, _), number in shard.tally.consequences.items()
+        if consequence == "drops"
+    )
 
 
 def observer(_: Source, context: Context) -> Observer | None:

@@ -4,18 +4,18 @@ from functools import cache
 from pathlib import PurePath
 from typing import Any
 
-from vllint import folders, storage
-from vllint.findings import DraftFinding
+from vllint.core import folders, storage
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import counted, quoted
+from vllint.data.containers.base import Record, Source
 from vllint.measure import branches
 from vllint.measure.length import exact_length
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.stored_lengths import lengths_after_cut
+from vllint.measure.trainer import export_record as cache_record
+from vllint.measure.trainer.export_record import CacheRecord, Fingerprint, UnreadableRecordError
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
 from vllint.rules.examples import chat_row
-from vllint.sources.base import Record, Source
-from vllint.trainers import cache_record
-from vllint.trainers.cache_record import CacheRecord, Fingerprint, UnreadableRecordError
-from vllint.wording import counted, quoted
 
 _NAME, _MOST_CAUSES = "stale-cache", 4
 _OF_VIDEO = ("video_max_pixels", "video_min_pixels", "fps", "max_frames", "num_frames")

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
-from vllint.dialects.forms import Form, form_of
-from vllint.findings import DraftFinding, Failure, Unchecked
+from vllint.core.findings import DraftFinding, Failure, Unchecked
+from vllint.data.containers.base import Source
+from vllint.data.dialects.forms import Form, form_of
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.structure import REFUSED, Structure
+from vllint.measure.trainer.base import LoadedFile, Trainer
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.length import reports
 from vllint.rules.media import about
-from vllint.sources.base import Source
-from vllint.trainers.base import LoadedFile, Trainer
 
 _FORMS: dict[Form, tuple[str, str]] = {
     "pairs": (
@@ -58,7 +58,11 @@ def check_doubt(item: Item, row: AnyRow) -> Results:
 
 
 def check(row: ChatRow) -> Results:
-    return () if row.real_error is None else [DraftFinding(f"the processor raised {row.real_error}", last_resort=True)]
+    return (
+        ()
+        if row.processor_error is None
+        else [DraftFinding(f"the processor raised {row.processor_error}", last_resort=True)]
+    )
 
 
 def observer(_: Source, context: Context) -> Observer | None:

@@ -1,20 +1,20 @@
 import re
 from typing import Any
 
-from vllint.dialects.assembly import holds_turns
-from vllint.dialects.sample import TAG, KeyPath, NotASampleError, Slot, Text, Turn, dotted
-from vllint.dialects.turns import read_turns
-from vllint.dialects.view import View
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import quoted
+from vllint.data.dialects.assembly import holds_turns
+from vllint.data.dialects.sample import TAG, KeyPath, NotASampleError, Slot, Text, Turn, dotted
+from vllint.data.dialects.turns import read_turns
+from vllint.data.dialects.view import View
 from vllint.measure.row import AnyRow, ChatRow, Item
 from vllint.measure.structure import Structure
 from vllint.measure.unread import left_out
-from vllint.modalities import KINDS, kind_of_file, named_kind
-from vllint.modalities.base import Kind
+from vllint.media.kinds import KINDS, kind_of_file, named_kind
+from vllint.media.kinds.base import Kind
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.media import about
-from vllint.wording import quoted
 
 _TEMPLATE_REMEDY = "Train with a chat template that writes it, or put it into the text of a turn that is kept."
 _ENCODED_PICTURE = re.compile(r"data:image/|/9j/4|iVBORw0KGgo")
@@ -48,10 +48,14 @@ def check_prompt(structure: Structure) -> Results:
 def check_sound(item: Item, row: AnyRow) -> Results:
     if item.kind != "audio" or item.info is None or item.layout is None:
         return ()
-    hearing, seconds = row.context.trainer.processor.hearing, item.info.seconds
-    if hearing is None or hearing.most is None or seconds <= hearing.most / hearing.rate + _CODEC_PADDING:
+    audio_encoder, seconds = row.context.trainer.processor.audio_encoder, item.info.seconds
+    if (
+        audio_encoder is None
+        or audio_encoder.most is None
+        or seconds <= audio_encoder.most / audio_encoder.rate + _CODEC_PADDING
+    ):
         return ()
-    kept = hearing.most / hearing.rate
+    kept = audio_encoder.most / audio_encoder.rate
     finding = about(row, item, f"is {seconds:.1f} s long, and the model hears only its first {kept:g} s")
     remedy = f"Split the clip and its answer into pieces of at most {kept:g} s."
     return (finding._replace(warning=True, remedy=remedy, rests_on_model=True),)

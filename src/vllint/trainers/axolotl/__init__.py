@@ -4,23 +4,23 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
-from vllint.dialects.sample import ChatSample
-from vllint.dialects.view import View
-from vllint.errors import VllintError
-from vllint.families.base import Family
-from vllint.findings import DraftFinding, Failure
-from vllint.modalities.base import Kind, MediaInfo
+from vllint.core.errors import VllintError
+from vllint.core.findings import DraftFinding, Failure
+from vllint.core.messages import counted
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Source, first_rows
+from vllint.data.dialects.sample import ChatSample
+from vllint.data.dialects.view import View
+from vllint.measure.trainer.base import QWEN_VL, Options, with_decoded_columns
+from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.pieces import END, Piece, block, content, split_at_answers
+from vllint.measure.trainer.token_flags import TRAINED
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import Family
 from vllint.models.model import Model
-from vllint.settings import Settings
-from vllint.sources.base import Source, first_rows
 from vllint.trainers.axolotl.config import read_config, registry
 from vllint.trainers.axolotl.rows import read_row
-from vllint.trainers.base import QWEN_VL, Options, with_decoded_columns
-from vllint.trainers.collators import LISTED, Collator, labelled_by_markers, size_in
-from vllint.trainers.prompt import END, Piece, block, content, split_at_answers
-from vllint.trainers.reading import Reading
-from vllint.trainers.sequence import TRAINED
-from vllint.wording import counted
+from vllint.trainers.shared.collators import LISTED, Collator, labelled_by_markers, size_in
 
 _QWEN, _QWEN_SYSTEM = "qwen2_vl", "You are a helpful assistant."
 # The templates under which it finds the answers, each with the token that ends one.
@@ -32,7 +32,8 @@ _USUAL = {"qwen3_5": "qwen3_5", "qwen": _QWEN, "gemma3n": "gemma3n", "gemma3": "
 
 
 class Axolotl(Collator):
-    name = adapter = "axolotl"
+    name = "axolotl"
+    adapter = "vllint.trainers.axolotl.adapter"
     title = "Axolotl 0.19.0"
     compared = ("5.16.1",)
     compared_families = (*QWEN_VL, "qwen3.5", "gemma3", "gemma4")

@@ -7,12 +7,12 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from vllint.core.messages import quoted, suggestion
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
+from vllint.measure.trainer.sampler import Sampler, number_in
 from vllint.trainers.axolotl.options import ENTRY_OPTIONS, HARMLESS_PLUGINS, OPTIONS
-from vllint.trainers.collators import size_in
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
-from vllint.trainers.feed import Feed, number_in
-from vllint.trainers.folder_splits import LOOKS_LOCAL, located_pattern, matching_files, splits_of, take_split
-from vllint.wording import quoted, suggestion
+from vllint.trainers.shared.collators import size_in
+from vllint.trainers.shared.folder_splits import LOOKS_LOCAL, located_pattern, matching_files, splits_of, take_split
 
 _TELLING_KEYS = ("base_model", "sequence_len", "sample_packing", "dataset_prepared_path", "skip_prepare_dataset")
 _OTHER_PIPELINES = ("rl", "reward_model", "process_reward_model", "pretraining_dataset")
@@ -49,7 +49,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     config.take_option(section, "train_on_inputs", bool)
     if section.is_set("val_set_size"):
         config.take_option(section, "val_set_size", float)
-    config.feed = Feed(held_out=number_in(section.values, "val_set_size"))
+    config.sampler = Sampler(held_out=number_in(section.values, "val_set_size"))
     _take_template(section, config)
     _take_pipeline(section, config)
     OPTIONS.sort(section, config)

@@ -1,7 +1,7 @@
 """Every option of Axolotl, by what it does to the data of its multimodal pipeline."""
 
-from vllint.trainers.doubts import Reach
-from vllint.trainers.options import OptionTable, Unmodelled, names
+from vllint.measure.trainer.unknown_options import Reach
+from vllint.trainers.shared.options import OptionTable, Unmodelled, names
 
 HARMLESS_PLUGINS = ("axolotl.integrations.liger.", "axolotl.integrations.cut_cross_entropy.")
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Slot, Turn, value_at
-from vllint.modalities import KINDS
-from vllint.trainers.collators import check_text_parts, note_unread_columns
-from vllint.trainers.reading import Reading, is_inline
-from vllint.wording import counted
+from vllint.core.messages import counted
+from vllint.data.dialects.media_refs import listed_media
+from vllint.data.dialects.sample import ChatSample, MediaRef, Slot, Turn, value_at
+from vllint.measure.trainer.conversation import Reading, is_inline
+from vllint.media.kinds import KINDS
+from vllint.trainers.shared.collators import check_text_parts, note_unread_columns
 
 _SOURCES = {"image": ("image", "url", "path", "base64"), "video": ("video", "url", "path")}
 _OPENAI, _SHAREGPT = ("role", "content"), ("from", "value")

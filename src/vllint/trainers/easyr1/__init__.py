@@ -5,21 +5,21 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
-from vllint.dialects.hollow import KeyUse
-from vllint.dialects.sample import ChatSample, Sample
-from vllint.dialects.view import View, parse_columns
-from vllint.families.base import TO_NOTHING, Family, Layout, Prepared
-from vllint.findings import DraftFinding, Failure
-from vllint.modalities.base import Kind, MediaInfo
-from vllint.settings import Settings
-from vllint.sources.base import Source, first_rows
-from vllint.trainers.base import Options, Trainer, with_decoded_columns
+from vllint.core.findings import DraftFinding, Failure
+from vllint.core.messages import counted, quoted
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Source, first_rows
+from vllint.data.dialects.sample import ChatSample, Sample
+from vllint.data.dialects.skeleton import KeyUse
+from vllint.data.dialects.view import View, parse_columns
+from vllint.measure.trainer.base import Options, Trainer, with_decoded_columns
+from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.video_readers import QWEN_VARIABLE
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import TO_NOTHING, Family, Layout, Prepared
 from vllint.trainers.easyr1.config import read_config
 from vllint.trainers.easyr1.rows import KEY_OPTIONS, Columns, Keys, fitting_keys
 from vllint.trainers.qwen_vl_utils import Fetcher
-from vllint.trainers.reading import Reading
-from vllint.trainers.video_readers import QWEN_VARIABLE
-from vllint.wording import counted, quoted
 
 _LIMITS = {"min_pixels": 262_144, "max_pixels": 4_194_304}
 _FETCHER = Fetcher(factor=28)  # it never passes the model's patch size
@@ -27,7 +27,8 @@ _FPS, _ASSUMED_FPS = 2.0, 24.0
 
 
 class EasyR1(Trainer):
-    name = adapter = "easyr1"
+    name = "easyr1"
+    adapter = "vllint.trainers.easyr1.adapter"
     title = "EasyR1 at b44b311"
     compared = ("4.57.6",)
     default_max_length = 512

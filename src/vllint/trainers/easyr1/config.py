@@ -8,15 +8,15 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from vllint.findings import DraftFinding
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import first_line, quoted
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.measure.trainer.unknown_options import Reach, doubt
 from vllint.models.template import TemplateRefusedError
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
-from vllint.trainers.doubts import Reach, doubt
 from vllint.trainers.easyr1.rows import KEY_OPTIONS, Keys
 from vllint.trainers.easyr1.wrapping import Wrapping
-from vllint.trainers.folder_splits import LOOKS_LOCAL, splits_of, take_split
-from vllint.trainers.options import OptionTable, Unmodelled, names
-from vllint.wording import first_line, quoted
+from vllint.trainers.shared.folder_splits import LOOKS_LOCAL, splits_of, take_split
+from vllint.trainers.shared.options import OptionTable, Unmodelled, names
 
 _MODELLED = names("""
     algorithm.adv_estimator data.answer_key data.filter_overlong_prompts data.format_prompt data.image_dir

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from vllint.dialects import read_sample
-from vllint.dialects.assembly import with_media
-from vllint.dialects.media_refs import MEDIA_KEYS, listed_media
-from vllint.dialects.sample import HOLE, ChatSample, Row, Sample, Slot, Text, Turn, Unread
-from vllint.dialects.turns import plain_turn
-from vllint.modalities import MARKERS
-from vllint.modalities.base import Kind
+from vllint.core.messages import counted, quoted
+from vllint.data.dialects import read_sample
+from vllint.data.dialects.assembly import with_media
+from vllint.data.dialects.media_refs import MEDIA_KEYS, listed_media
+from vllint.data.dialects.sample import HOLE, ChatSample, Row, Sample, Slot, Text, Turn, Unread
+from vllint.data.dialects.turns import plain_turn
+from vllint.measure.trainer.conversation import Reading, holder
+from vllint.media.kinds import MARKERS
+from vllint.media.kinds.base import Kind
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.easyr1.wrapping import Wrapping
-from vllint.trainers.reading import Reading, holder
-from vllint.wording import counted, quoted
 
 KEY_OPTIONS = ("prompt_key", "answer_key", "image_key", "video_key")
 _DIALECT = "easyr1"

@@ -3,8 +3,8 @@
 from functools import cache, partial
 from typing import Any
 
+from vllint.core.messages import first_line
 from vllint.models.template import TemplateRefusedError
-from vllint.wording import first_line
 
 
 class Wrapping:

@@ -5,22 +5,28 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from vllint.dialects.hollow import KeyUse
-from vllint.dialects.sample import ChatSample, Sample
-from vllint.dialects.sample import KeyPath as KeyPath
-from vllint.dialects.sample import Text as Text
-from vllint.dialects.turns import plain_turn
-from vllint.dialects.view import View
-from vllint.families.base import Family, Layout, Prepared
-from vllint.findings import DraftFinding, Failure
-from vllint.findings import Effect as Effect
-from vllint.modalities import KINDS, MARKERS
-from vllint.modalities.base import Kind, MediaInfo
-from vllint.quirks import Quirk
-from vllint.settings import Settings
-from vllint.sources.base import Source, first_rows
-from vllint.trainers import prompt as chat
-from vllint.trainers.base import LoadedFile, Options, Trainer, with_decoded_columns
+from vllint.core.findings import DraftFinding, Failure
+from vllint.core.findings import Effect as Effect
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Source, first_rows
+from vllint.data.dialects.sample import ChatSample, Sample
+from vllint.data.dialects.sample import KeyPath as KeyPath
+from vllint.data.dialects.sample import Text as Text
+from vllint.data.dialects.skeleton import KeyUse
+from vllint.data.dialects.turns import plain_turn
+from vllint.data.dialects.view import View
+from vllint.measure.trainer import pieces as chat
+from vllint.measure.trainer.audio import by_torchaudio
+from vllint.measure.trainer.base import LoadedFile, Options, Trainer, with_decoded_columns
+from vllint.measure.trainer.conversation import Reading, is_preference, media_of
+from vllint.measure.trainer.pieces import APART as APART
+from vllint.measure.trainer.pieces import Piece
+from vllint.measure.trainer.token_flags import ANSWER, TRAINED, stretches
+from vllint.measure.trainer.token_flags import HEADER as HEADER
+from vllint.media.kinds import KINDS, MARKERS
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import Family, Layout, Prepared
+from vllint.models.transformers_versions import Quirk
 from vllint.trainers.llamafactory import markers, media, together
 from vllint.trainers.llamafactory.columns import Columns
 from vllint.trainers.llamafactory.config import SETTING_NAMES, read_config
@@ -39,16 +45,11 @@ from vllint.trainers.llamafactory.templates import (
     usual_template,
 )
 from vllint.trainers.llamafactory.turns import Turns
-from vllint.trainers.prompt import APART as APART
-from vllint.trainers.prompt import Piece
-from vllint.trainers.reading import Reading, is_preference, media_of
-from vllint.trainers.sequence import ANSWER, TRAINED, stretches
-from vllint.trainers.sequence import HEADER as HEADER
-from vllint.trainers.sounds import by_torchaudio
 
 
 class LlamaFactory(Trainer):
-    name = adapter = "llamafactory"
+    name = "llamafactory"
+    adapter = "vllint.trainers.llamafactory.adapter"
     title = "LLaMA-Factory 0.9.5"
     compared = ("5.6.0",)
     default_max_length = 2048
@@ -78,7 +79,7 @@ class LlamaFactory(Trainer):
         if self.options.get("image_do_pan_and_scan") and self._plugin.passes_pan_and_scan:
             message = f"under `image_do_pan_and_scan`, {self.title} raises on the first batch for {self.family.name}"
             yield DraftFinding(message, "image_do_pan_and_scan", remedy="Leave it out.", effect="raises")
-        if self.options.get("neat_packing") and self.family.hears_videos:
+        if self.options.get("neat_packing") and self.family.uses_audio_in_video:
             message = f"under `neat_packing`, {self.title} raises for {self.family.name} on a pack of several rows"
             yield DraftFinding(message, "neat_packing", remedy="Leave it out.", effect="raises")
         for kind, marker in self._changed_markers.items():
@@ -315,7 +316,7 @@ class LlamaFactory(Trainer):
         reading = self._turns.read(sample)
         if self._plugin.stand_in and not reading.stop and self.options.get("stage") != "pt":
             self._refuse_stand_in(reading)
-        if self.hears_videos and not reading.stop:
+        if self.uses_audio_in_video and not reading.stop:
             self._turns.merge_sounds(reading)
         if self._plugin.counts_paths and not reading.stop and (listed := media_of(reading.sample)["audio"]):
             message = (

@@ -4,18 +4,18 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from vllint.dialects import read_sample
-from vllint.dialects.assembly import copied, tools_in, with_media
-from vllint.dialects.chat import history_in
-from vllint.dialects.hollow import KeyUse
-from vllint.dialects.media_refs import describe, listed_media
-from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample, Text, Turn
-from vllint.dialects.turns import plain_turn, read_message, read_turns, split_at_markers
-from vllint.dialects.view import was_text
-from vllint.findings import DraftFinding
-from vllint.modalities import KINDS, MODALITIES
-from vllint.trainers.reading import Reading
-from vllint.wording import quoted, suggestion
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import quoted, suggestion
+from vllint.data.dialects import read_sample
+from vllint.data.dialects.assembly import copied, tools_in, with_media
+from vllint.data.dialects.chat import history_in
+from vllint.data.dialects.media_refs import describe, listed_media
+from vllint.data.dialects.sample import ChatSample, NotASampleError, Row, Sample, Text, Turn
+from vllint.data.dialects.skeleton import KeyUse
+from vllint.data.dialects.turns import plain_turn, read_message, read_turns, split_at_markers
+from vllint.data.dialects.view import was_text
+from vllint.measure.trainer.conversation import Reading
+from vllint.media.kinds import KINDS, MODALITIES
 
 MAP_IT = "Correct the dataset's entry in dataset_info.json."
 _RETYPE = "Write it in the form that the stage takes, or correct the entry in dataset_info.json."

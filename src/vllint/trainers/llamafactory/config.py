@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from vllint.errors import VllintError
-from vllint.trainers import cache_record
-from vllint.trainers.config import Section, TrainConfig, located, take_hub_access, take_model
+from vllint.core.errors import VllintError
+from vllint.core.messages import quoted, suggestion
+from vllint.measure.trainer import export_record as cache_record
+from vllint.measure.trainer.config import Section, TrainConfig, located, take_hub_access, take_model
 from vllint.trainers.llamafactory.entries import add_datasets, refuse_bom
-from vllint.trainers.llamafactory.feed import feed_of
 from vllint.trainers.llamafactory.options import OPTIONS, refusals
+from vllint.trainers.llamafactory.sampler import sampler_of
 from vllint.trainers.llamafactory.templates import registry
-from vllint.wording import quoted, suggestion
 
 SETTING_NAMES = {
     "max_length": "cutoff_len",
@@ -75,7 +75,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         config.add_file("tokenized_path", path, {"trainer_options": (*config.options, *options)}).is_cache = True
     else:
         add_datasets(section, config, folder, listed)
-    config.feed = feed_of(section.values, listed, is_cached=config.is_cached)
+    config.sampler = sampler_of(section.values, listed, is_cached=config.is_cached)
     return True
 
 
@@ -84,7 +84,7 @@ def _to_compare(section: Section, config: TrainConfig, listed: dict[str, list[st
     if not listed["dataset"] or not cache_record.exists_in(cache):
         return []
     fresh = replace(config, datasets=[], findings=[], unmodelled=[], beside_the_rows=[])
-    fresh.feed = feed_of(section.values, listed, is_cached=False)
+    fresh.sampler = sampler_of(section.values, listed, is_cached=False)
     with suppress(VllintError):  # training does not read dataset_info.json either
         add_datasets(section, fresh, config.paths["dataset_dir"], listed)
     return [cache_record.as_option(cache_record.drawing_of(fresh))]

@@ -5,9 +5,9 @@ import os
 import re
 from typing import Any
 
-from vllint.errors import VllintError
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, read_section
-from vllint.wording import quoted, suggestion
+from vllint.core.errors import VllintError
+from vllint.core.messages import quoted, suggestion
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, read_section
 
 _SAMPLE_SET = re.compile(r"(identity|(alpaca|glaive_toolcall|dpo|kto)_(en|zh)_demo|(c4|wiki)_demo)\.(jsonl?|txt)")
 _REMOTE_KEYS = ("hf_hub_url", "ms_hub_url", "om_hub_url", "script_url", "cloud_file_name")

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
-from vllint.dialects.sample import ChatSample, KeyPath, Slot, Text, Turn
-from vllint.modalities import MARKERS
-from vllint.modalities.base import Kind
-from vllint.trainers.reading import Reading, media_of
+from vllint.data.dialects.sample import ChatSample, KeyPath, Slot, Text, Turn
+from vllint.measure.trainer.conversation import Reading, media_of
+from vllint.media.kinds import MARKERS
+from vllint.media.kinds.base import Kind
 
 VARIABLES = {kind: f"{kind.upper()}_PLACEHOLDER" for kind in ("image", "video", "audio")}
 _OPTION = "markers"

@@ -3,13 +3,13 @@
 import math
 import re
 
-from vllint.dialects.sample import KeyPath
-from vllint.families.base import Layout
-from vllint.families.sampling import spread
-from vllint.findings import Effect, Failure
-from vllint.modalities.base import MediaInfo
+from vllint.core.findings import Effect, Failure
+from vllint.data.dialects.sample import KeyPath
+from vllint.measure.trainer.conversation import Reading
+from vllint.media.kinds.base import MediaInfo
+from vllint.models.families.base import Layout
+from vllint.models.families.sampling import spread
 from vllint.trainers.llamafactory.templates import Plugin
-from vllint.trainers.reading import Reading
 
 _AS_MP4 = "Encode it again, as a plain mp4."
 

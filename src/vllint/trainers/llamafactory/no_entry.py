@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from vllint.dialects.forms import form_of
-from vllint.dialects.sample import ChatSample, KeyPath, Slot, Text, Turn
-from vllint.trainers.reading import Reading, is_preference, media_of
+from vllint.data.dialects.forms import form_of
+from vllint.data.dialects.sample import ChatSample, KeyPath, Slot, Text, Turn
+from vllint.measure.trainer.conversation import Reading, is_preference, media_of
 
 _CONVERT = "Write it as one list of turns, or as a question and an answer in text, with a marker for each file."
 _TAGS = {"user": "user_tag", "assistant": "assistant_tag", "tool": "observation_tag", "system": "system_tag"}

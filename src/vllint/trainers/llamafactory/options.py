@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from vllint.trainers.doubts import Reach
-from vllint.trainers.options import (
+from vllint.measure.trainer.unknown_options import Reach
+from vllint.trainers.shared.options import (
     HARMLESS_TRAINING_ARGUMENTS,
     OptionTable,
     Unmodelled,

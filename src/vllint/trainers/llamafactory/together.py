@@ -5,12 +5,12 @@ from functools import lru_cache
 from itertools import count, groupby
 from typing import Any
 
-from vllint.dialects.sample import ChatSample, MediaRef
-from vllint.findings import DraftFinding
-from vllint.modalities import KINDS
-from vllint.trainers.base import LoadedFile
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import quoted
+from vllint.data.dialects.sample import ChatSample, MediaRef
+from vllint.measure.trainer.base import LoadedFile
+from vllint.media.kinds import KINDS
 from vllint.trainers.llamafactory.no_entry import DROPPING_KEYS, entry_keys
-from vllint.wording import quoted
 
 _BATCH = 1000
 _APART = 16  # rows between two notes of one kind, at the least

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from vllint.dialects.media_refs import MEDIA_COLUMNS
-from vllint.dialects.sample import ChatSample, Slot, Text, Turn, value_at
-from vllint.dialects.turns import TURN_KEYS
-from vllint.dialects.view import was_printed, was_text
-from vllint.trainers import prompt as chat
+from vllint.core.messages import quoted
+from vllint.data.dialects.media_refs import MEDIA_COLUMNS
+from vllint.data.dialects.sample import ChatSample, Slot, Text, Turn, value_at
+from vllint.data.dialects.turns import TURN_KEYS
+from vllint.data.dialects.view import was_printed, was_text
+from vllint.measure.trainer import pieces as chat
+from vllint.measure.trainer.conversation import Reading, plain_text
 from vllint.trainers.llamafactory.columns import MAP_IT, Columns
 from vllint.trainers.llamafactory.no_entry import check_form
-from vllint.trainers.reading import Reading, plain_text
-from vllint.wording import quoted
 
 THOUGHT = re.compile(r"<think>\n.*?\n</think>\n\n", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)

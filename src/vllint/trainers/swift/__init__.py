@@ -9,23 +9,25 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Self
 
-from vllint.dialects.hollow import KeyUse
-from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample, Slot, Text, Turn
-from vllint.dialects.view import View
-from vllint.families.base import Family, Layout, Prepared
-from vllint.findings import DraftFinding, Failure
-from vllint.modalities import KINDS, MARKERS
-from vllint.modalities.base import Kind, MediaInfo, Sound
-from vllint.settings import Settings
-from vllint.sources.base import Source, first_rows
-from vllint.trainers import prompt as chat
-from vllint.trainers.base import QWEN_VL, Options, OwnSetting, Trainer
-from vllint.trainers.prompt import APART as APART
-from vllint.trainers.prompt import Piece
+from vllint.core.findings import DraftFinding, Failure
+from vllint.core.messages import counted, quoted
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Source, first_rows
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Sample, Slot, Text, Turn
+from vllint.data.dialects.skeleton import KeyUse
+from vllint.data.dialects.view import View
+from vllint.measure.trainer import pieces as chat
+from vllint.measure.trainer.audio import add_sound_tracks, by_librosa
+from vllint.measure.trainer.base import QWEN_VL, Options, OwnSetting, Trainer
+from vllint.measure.trainer.conversation import Reading, media_of, plain_text
+from vllint.measure.trainer.pieces import APART as APART
+from vllint.measure.trainer.pieces import Piece
+from vllint.measure.trainer.token_flags import ANSWER, DELIMITER, PAD, TRAINED, any_with
+from vllint.measure.trainer.video_readers import QWEN_VARIABLE
+from vllint.media.kinds import KINDS, MARKERS
+from vllint.media.kinds.base import Kind, MediaInfo, Sound
+from vllint.models.families.base import Family, Layout, Prepared
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
-from vllint.trainers.reading import Reading, media_of, plain_text
-from vllint.trainers.sequence import ANSWER, DELIMITER, PAD, TRAINED, any_with
-from vllint.trainers.sounds import add_sound_tracks, by_librosa
 from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
 from vllint.trainers.swift.config import STRATEGIES as STRATEGIES
@@ -43,8 +45,6 @@ from vllint.trainers.swift.templates import (
     usual_template,
 )
 from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS, arguments_for, with_environment
-from vllint.trainers.video_readers import QWEN_VARIABLE
-from vllint.wording import counted, quoted
 
 _MAY_FOLLOW = {
     None: ("system", "user", "assistant", "tool"),
@@ -56,8 +56,8 @@ _MAY_FOLLOW = {
 _CALLS = ("function_call", "tool_call")
 _IMAGE_TAG = re.compile(r"<img>(.{1,4096}?)</img>")
 _OF_QWEN = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames")
-_HEARING = ("qwen2.5-omni", "qwen3-omni", "qwen2-audio", "gemma3n", "gemma4")
-_UNMODELLED_VARIABLES = {"SAMPLING_RATE": _HEARING[:3], "SWIFT_AUDIO_LOAD_BACKEND": _HEARING}
+_AUDIO_ENCODER = ("qwen2.5-omni", "qwen3-omni", "qwen2-audio", "gemma3n", "gemma4")
+_UNMODELLED_VARIABLES = {"SAMPLING_RATE": _AUDIO_ENCODER[:3], "SWIFT_AUDIO_LOAD_BACKEND": _AUDIO_ENCODER}
 _UNMODELLED_VARIABLES |= {"VIDEO_LOAD_BACKEND": ("internvl", "glm-4v", "glm-4.6v"), "STACK_FRAMES": ("minicpm-v-4.6",)}
 _SPARED = {
     "pads": re.compile(b"(%s+)" % any_with(PAD)),
@@ -68,7 +68,8 @@ _SWAPS = "trains on a random other row in its place"
 
 
 class Swift(Trainer):
-    name = adapter = "swift"
+    name = "swift"
+    adapter = "vllint.trainers.swift.adapter"
     title = "ms-swift 4.6.0"
     compared = ("5.19.0",)
     loads_with_datasets = True
@@ -335,7 +336,7 @@ class Swift(Trainer):
         self._check_template(reading)
         _join_turns(reading)
         self._read_for_task(reading)
-        if self.hears_videos:
+        if self.uses_audio_in_video:
             add_sound_tracks(reading)
         return reading
 

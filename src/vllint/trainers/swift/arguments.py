@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from vllint.secrecy import is_secret
-from vllint.trainers.config import TrainConfig
-from vllint.trainers.shell import is_unknown, unresolved_in
+from vllint.core.secrets import is_secret
+from vllint.measure.trainer.config import TrainConfig
+from vllint.trainers.shared.shell import is_unknown, unresolved_in
 from vllint.trainers.swift.command import Invocation
 from vllint.trainers.swift.options import OPTIONS
 from vllint.trainers.swift.registry import options_of

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from vllint.dialects.sample import KeyPath, MediaRef, NotASampleError, Slot, Text, Turn, dotted
-from vllint.dialects.turns import read_message, split_at_markers
+from vllint.data.dialects.sample import KeyPath, MediaRef, NotASampleError, Slot, Text, Turn, dotted
+from vllint.data.dialects.turns import read_message, split_at_markers
 
 
 def has_blocks(messages: Any) -> bool:

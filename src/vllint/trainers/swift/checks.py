@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from vllint.dialects.sample import KeyPath, Row, Slot, Text, value_at
-from vllint.modalities import KINDS
-from vllint.trainers.reading import Reading, holder, is_inline
+from vllint.core.messages import quoted
+from vllint.data.dialects.sample import KeyPath, Row, Slot, Text, value_at
+from vllint.measure.trainer.conversation import Reading, holder, is_inline
+from vllint.media.kinds import KINDS
 from vllint.trainers.swift.columns import RENAME, Columns
-from vllint.wording import quoted
 
 _TYPES = {kind: (kind, f"{kind}_url") for kind in KINDS}
 

@@ -7,18 +7,18 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from vllint.dialects import read_sample
-from vllint.dialects.assembly import copied, holds_turns, tools_in, with_media
-from vllint.dialects.chat import history_in
-from vllint.dialects.hollow import KeyUse
-from vllint.dialects.media_refs import describe, listed_media
-from vllint.dialects.sample import ChatSample, NotASampleError, Row, Sample, Text, Turn
-from vllint.dialects.stored import rendered_key
-from vllint.dialects.turns import TURN_KEYS, plain_turn, read_turns, split_at_markers
-from vllint.findings import DraftFinding
-from vllint.modalities import KINDS
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import quoted
+from vllint.data.dialects import read_sample
+from vllint.data.dialects.assembly import copied, holds_turns, tools_in, with_media
+from vllint.data.dialects.chat import history_in
+from vllint.data.dialects.media_refs import describe, listed_media
+from vllint.data.dialects.sample import ChatSample, NotASampleError, Row, Sample, Text, Turn
+from vllint.data.dialects.skeleton import KeyUse
+from vllint.data.dialects.stored import rendered_key
+from vllint.data.dialects.turns import TURN_KEYS, plain_turn, read_turns, split_at_markers
+from vllint.media.kinds import KINDS
 from vllint.trainers.swift.blocks import has_blocks, turns_of_blocks
-from vllint.wording import quoted
 
 _SHARED = {
     "images": "images image",

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from vllint.errors import NotAConfigError, VllintError
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, read_section
-from vllint.trainers.shell import BOM, Command, Script, read_script, unresolved_in
+from vllint.core.errors import NotAConfigError, VllintError
+from vllint.core.messages import quoted
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, read_section
+from vllint.trainers.shared.shell import BOM, Command, Script, read_script, unresolved_in
 from vllint.trainers.swift.registry import options_of, registry
-from vllint.wording import quoted
 
 _STAGES = "sft|rlhf|pt"
 _PROGRAM = re.compile(r"(?:.*/)?(swift|megatron)|swift[./]cli[./](_megatron[./])?main(?:\.py)?", re.DOTALL)

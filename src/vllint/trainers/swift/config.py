@@ -8,22 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from vllint.families.presets import PRESETS
-from vllint.findings import DraftFinding
-from vllint.secrecy import is_secret, secrets_in
-from vllint.trainers.config import Section, TrainConfig, located, take_hub_access, take_model
-from vllint.trainers.doubts import Gap, Reach, doubt
-from vllint.trainers.options import Unmodelled, best_model_fault, note
-from vllint.trainers.shell import BOM, unresolved_in
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import quoted, suggestion
+from vllint.core.secrets import is_secret, secrets_in
+from vllint.measure.trainer.config import Section, TrainConfig, located, take_hub_access, take_model
+from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
+from vllint.models.families.presets import PRESETS
+from vllint.trainers.shared.options import Unmodelled, best_model_fault, note
+from vllint.trainers.shared.shell import BOM, unresolved_in
 from vllint.trainers.swift import command
 from vllint.trainers.swift.arguments import Arguments, parse
 from vllint.trainers.swift.command import Invocation
 from vllint.trainers.swift.entries import PLUGINS, read_datasets
-from vllint.trainers.swift.feed import feed_of
 from vllint.trainers.swift.options import OPTIONS, REACHES
 from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.sampler import sampler_of
 from vllint.trainers.swift.variables import VARIABLES, read_variables
-from vllint.wording import quoted, suggestion
 
 STRATEGIES = ("default", "last_round", "all")
 _MODELLED_SCALES = ("base", "ignore_empty_think", "hermes")
@@ -112,7 +112,7 @@ def _read(invocation: Invocation, parsed: Arguments, config: TrainConfig) -> Non
         Section(invocation.variables, path, "ENV."),
         folder=folder,
     )
-    config.feed = feed_of(invocation, parsed, task)
+    config.sampler = sampler_of(invocation, parsed, task)
     values |= read_datasets(parsed, invocation, config)
 
 

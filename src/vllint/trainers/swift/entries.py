@@ -6,15 +6,15 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from vllint.trainers.config import ConfiguredDataset as Dataset
-from vllint.trainers.config import Section, TrainConfig, located
-from vllint.trainers.doubts import Reach, doubt
-from vllint.trainers.folder_splits import splits_of, take_split
-from vllint.trainers.shell import BOM, unresolved_in
+from vllint.core.messages import quoted
+from vllint.measure.trainer.config import ConfiguredDataset as Dataset
+from vllint.measure.trainer.config import Section, TrainConfig, located
+from vllint.measure.trainer.unknown_options import Reach, doubt
+from vllint.trainers.shared.folder_splits import splits_of, take_split
+from vllint.trainers.shared.shell import BOM, unresolved_in
 from vllint.trainers.swift.arguments import DATASET_OPTIONS, Arguments
 from vllint.trainers.swift.command import Invocation, refuse_bom
 from vllint.trainers.swift.registry import registry
-from vllint.wording import quoted
 
 _NAME = re.compile(r"(?:[^:]*::)?(.*?)(?::([^#]*))?(?:#([^#]*))?", re.DOTALL)
 _FILE_TYPES = ("json", "jsonl", "csv", "parquet", "arrow")
@@ -38,7 +38,9 @@ def read_datasets(parsed: Arguments, invocation: Invocation, config: TrainConfig
     if parsed.open_ends and not section.has("dataset", "cached_dataset"):
         others.insert(0, Dataset(parsed.open_ends[0].partition(",")[0], None, "vllint can't resolve it"))
     config.datasets += others
-    config.feed = replace(config.feed, listed=tuple((one, "val" not in key) for key in names for one in names[key]))
+    config.sampler = replace(
+        config.sampler, listed=tuple((one, "val" not in key) for key in names for one in names[key])
+    )
     return names
 
 
@@ -76,7 +78,7 @@ def _dataset(
     dataset.is_training, dataset.is_cache = "val" not in key, key.startswith("cached")
     dataset.sample_size, dataset.label = int(size) if size else None, os.path.abspath(path) if named else given.strip()
     # Otherwise any row may be drawn, or the last ones are held out.
-    if not (dataset.is_training and (section.values.get("dataset_shuffle", True) or config.feed.held_out)):
+    if not (dataset.is_training and (section.values.get("dataset_shuffle", True) or config.sampler.held_out)):
         dataset.most_rows = dataset.sample_size
     if not os.path.exists(path):
         is_local = _LOOKS_LOCAL.search(path) or key.startswith("cached")

@@ -6,16 +6,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from vllint.dialects.sample import KeyPath, Row
-from vllint.dialects.view import was_text
-from vllint.families.base import Prepared
-from vllint.trainers.base import Options, Trainer
-from vllint.trainers.reading import Opened, Reading
+from vllint.core.messages import counted
+from vllint.data.dialects.sample import KeyPath, Row
+from vllint.data.dialects.view import was_text
+from vllint.measure.trainer.base import Options, Trainer
+from vllint.measure.trainer.conversation import Opened, Reading
+from vllint.models.families.base import Prepared
 from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
 from vllint.trainers.swift.standard import ordered_box
 from vllint.trainers.swift.templates import Notation
-from vllint.wording import counted
 
 REF, BOX = "<ref-object>", "<bbox>"
 _FORM = 'Write `objects` as {"ref": ["a cat"], "bbox": [[x1, y1, x2, y2]]}, or as null.'

@@ -1,7 +1,7 @@
 """Every option of `swift sft`, `rlhf` and `pt` and of `megatron`, by what it does to the data."""
 
-from vllint.trainers.doubts import Reach
-from vllint.trainers.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
+from vllint.measure.trainer.unknown_options import Reach
+from vllint.trainers.shared.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
 
 _MODELLED = names("""
     add_non_thinking_prefix attn_impl cached_dataset cached_val_dataset columns custom_dataset_info dataset

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from vllint.dialects.sample import ChatSample, Turn
-from vllint.modalities import KINDS
-from vllint.trainers import prompt as chat
-from vllint.trainers.prompt import APART, Piece
-from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
+from vllint.data.dialects.sample import ChatSample, Turn
+from vllint.measure.trainer import pieces as chat
+from vllint.measure.trainer.pieces import APART, Piece
+from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
+from vllint.media.kinds import KINDS
 from vllint.trainers.swift.config import STRATEGIES
 from vllint.trainers.swift.templates import Spot, Template
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from vllint.dialects.sample import Row
-from vllint.trainers.options import names
+from vllint.data.dialects.sample import Row
+from vllint.trainers.shared.options import names
 from vllint.trainers.swift.blocks import has_blocks
 from vllint.trainers.swift.columns import Columns
 

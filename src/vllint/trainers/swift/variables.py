@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from vllint.families.base import Json
-from vllint.settings import Settings
-from vllint.trainers.config import Section, TrainConfig, located
-from vllint.trainers.doubts import Reach, doubt
-from vllint.trainers.options import OptionTable, Unmodelled, names
-from vllint.trainers.shell import unresolved_in
+from vllint.core.settings import Settings
+from vllint.measure.trainer.config import Section, TrainConfig, located
+from vllint.measure.trainer.unknown_options import Reach, doubt
+from vllint.models.families.base import Json
+from vllint.trainers.shared.options import OptionTable, Unmodelled, names
+from vllint.trainers.shared.shell import unresolved_in
 
 SETTING_NAMES = {
     "max_length": "max_length",

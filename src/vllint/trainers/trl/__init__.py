@@ -4,30 +4,31 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
-from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Sample, Slot, value_at
-from vllint.dialects.view import View
-from vllint.findings import DraftFinding
-from vllint.modalities import KINDS
-from vllint.quirks import Quirk
-from vllint.settings import Settings
-from vllint.sources.base import Source, first_rows
-from vllint.trainers import mixing
-from vllint.trainers.base import OTHER_FAMILIES, QWEN_VL, LoadedFile, Trainer, with_decoded_columns
-from vllint.trainers.prompt import APART, Piece, split_at_completion
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import counted, quoted
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Source, first_rows
+from vllint.data.dialects.media_refs import listed_media
+from vllint.data.dialects.sample import ChatSample, MediaRef, Sample, Slot, value_at
+from vllint.data.dialects.view import View
+from vllint.measure.trainer.base import OTHER_FAMILIES, QWEN_VL, LoadedFile, Trainer, with_decoded_columns
+from vllint.measure.trainer.conversation import CONVERT, Reading, holder, is_inline, is_preference
+from vllint.measure.trainer.pieces import APART, Piece, split_at_completion
+from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
+from vllint.media.kinds import KINDS
+from vllint.models.transformers_versions import Quirk
 from vllint.trainers.qwen_vl_utils import options_in
-from vllint.trainers.reading import CONVERT, Reading, holder, is_inline, is_preference
-from vllint.trainers.sequence import ANSWER, HEADER, TRAINED
+from vllint.trainers.shared import mixing
 from vllint.trainers.trl.columns import DECISIVE, Columns
 from vllint.trainers.trl.config import read_config
-from vllint.wording import counted, quoted
 
 _ROLES = ("system", "user", "assistant", "tool")
 _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its first question"
 
 
 class Trl(Trainer):
-    name = adapter = "trl"
+    name = "trl"
+    adapter = "vllint.trainers.trl.adapter"
     title = "TRL 1.20.0"
     compared_families = (*QWEN_VL, *(name for name in OTHER_FAMILIES if name != "gemma3n"))
     default_max_length = 1024

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from vllint.dialects.assembly import holds_turns
-from vllint.dialects.media_refs import describe
-from vllint.dialects.sample import Row, Slot, Text, value_at
-from vllint.findings import DraftFinding
-from vllint.trainers.reading import Reading, holder, is_inline
-from vllint.wording import quoted
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import quoted
+from vllint.data.dialects.assembly import holds_turns
+from vllint.data.dialects.media_refs import describe
+from vllint.data.dialects.sample import Row, Slot, Text, value_at
+from vllint.measure.trainer.conversation import Reading, holder, is_inline
 
 DECISIVE = frozenset(("image", "images", "messages", "prompt", "completion", "chosen", "rejected", "label"))
 _TEXTS = ("messages", "prompt", "completion", "chosen", "rejected")

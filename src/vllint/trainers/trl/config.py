@@ -3,12 +3,12 @@
 import os
 import re
 
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
-from vllint.trainers.feed import Feed, batching_in, number_in
-from vllint.trainers.folder_splits import LOOKS_LOCAL, located_pattern, matching_files, splits_of, take_split
-from vllint.trainers.options import best_model_fault, evaluates
+from vllint.core.messages import quoted
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
+from vllint.measure.trainer.sampler import Sampler, batching_in, number_in
+from vllint.trainers.shared.folder_splits import LOOKS_LOCAL, located_pattern, matching_files, splits_of, take_split
+from vllint.trainers.shared.options import best_model_fault, evaluates
 from vllint.trainers.trl.options import OF_GRPO, OPTIONS
-from vllint.wording import quoted
 
 _UNLIMITED = 10**12
 _SWITCHES = ("assistant_only_loss", "completion_only_loss", "packing", "padding_free", "precompute_ref_log_probs")
@@ -45,7 +45,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         config.refuse("eval_strategy", "with `datasets`, TRL has rows to evaluate on only under `test_split_size`")
     held_out = number_in(section.values, "test_split_size") if mixture else 0
     batching = None if facts["is_grpo"] else batching_in(section.values, 8)
-    config.feed = Feed(held_out=held_out, batching=batching, is_packed=bool(section.get("packing", bool)))
+    config.sampler = Sampler(held_out=held_out, batching=batching, is_packed=bool(section.get("packing", bool)))
     splits = [section.get("dataset_train_split", str) or "train"]
     splits += [section.get("dataset_test_split", str) or "test"] * evaluates(section.values)
     for name in [] if mixture else section.names("dataset_name"):  # a mixture replaces it

@@ -1,7 +1,7 @@
 """Every option of TRL's sft, dpo, kto and grpo scripts, by what it does to the data."""
 
-from vllint.trainers.doubts import Reach
-from vllint.trainers.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
+from vllint.measure.trainer.unknown_options import Reach
+from vllint.trainers.shared.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
 
 _MODELLED = names("""
     assistant_only_loss completion_only_loss dataset_name dataset_test_split dataset_train_split datasets max_length

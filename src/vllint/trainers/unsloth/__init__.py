@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
-from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample, Turn
-from vllint.dialects.turns import plain_turn
-from vllint.findings import DraftFinding, Failure
-from vllint.modalities.base import Kind, MediaInfo
+from vllint.core.findings import DraftFinding, Failure
+from vllint.core.settings import flag
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Sample, Turn
+from vllint.data.dialects.turns import plain_turn
+from vllint.measure.trainer.base import QWEN_VL, Options
+from vllint.measure.trainer.conversation import Reading, holder
+from vllint.measure.trainer.pieces import END, Piece, split_at_completion
+from vllint.measure.trainer.token_flags import PAD, TRAINED, count
+from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.template import TemplateRefusedError
-from vllint.settings import flag
-from vllint.trainers.base import QWEN_VL, Options
-from vllint.trainers.collators import LISTED, Collator, Size, labelled_by_markers, size_in
-from vllint.trainers.prompt import END, Piece, split_at_completion
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
-from vllint.trainers.reading import Reading, holder
-from vllint.trainers.sequence import PAD, TRAINED, count
+from vllint.trainers.shared.collators import LISTED, Collator, Size, labelled_by_markers, size_in
 from vllint.trainers.unsloth.rows import is_pair, read_row
 
 _USUAL_WIDTH, _LIST_FPS = 512, 2.0
@@ -26,7 +26,8 @@ _NOT_QWEN = Failure("skipped", "Unsloth's sampling of video is modelled only for
 
 
 class Unsloth(Collator):
-    name = adapter = "unsloth"
+    name = "unsloth"
+    adapter = "vllint.trainers.unsloth.adapter"
     title = "Unsloth 2026.10.9"
     compared = ("5.17.0",)
     compared_families = (*QWEN_VL, "qwen3.5", "glm-4v", "gemma3", "gemma4")
@@ -106,8 +107,8 @@ class Unsloth(Collator):
     def sample_of(self, row: Any) -> Sample:
         """A list of nothing but nulls is no images to it."""
         listed = row.get("images") if isinstance(row, dict) else None
-        is_hollow = isinstance(listed, list) and listed and all(one is None for one in listed)
-        return super().sample_of(row | {"images": []} if is_hollow else row)
+        is_skeleton = isinstance(listed, list) and listed and all(one is None for one in listed)
+        return super().sample_of(row | {"images": []} if is_skeleton else row)
 
     @property
     def trains_any_role(self) -> bool:

@@ -1,13 +1,13 @@
 """The forms of row that Unsloth's collator takes, and where it finds their media."""
 
-from vllint.dialects.media_refs import listed_media
-from vllint.dialects.sample import ChatSample, MediaRef, Row, Slot, Turn, value_at
-from vllint.families.base import Family
-from vllint.modalities import KINDS
-from vllint.quirks import Quirk
-from vllint.trainers.collators import check_text_parts, note_unread_columns
-from vllint.trainers.reading import Reading, is_inline
-from vllint.wording import counted
+from vllint.core.messages import counted
+from vllint.data.dialects.media_refs import listed_media
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Slot, Turn, value_at
+from vllint.measure.trainer.conversation import Reading, is_inline
+from vllint.media.kinds import KINDS
+from vllint.models.families.base import Family
+from vllint.models.transformers_versions import Quirk
+from vllint.trainers.shared.collators import check_text_parts, note_unread_columns
 
 _SOURCES = {"image": ("image", "image_url"), "video": ("video",)}
 _REFUSE_NULL = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")  # their templates loop over any content that is no string

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar
 
-from vllint.dialects.sample import ChatSample, MediaRef, Row, Sample
-from vllint.families.base import Family, Layout, Prepared
-from vllint.findings import DraftFinding, Failure
-from vllint.modalities.base import Kind, MediaInfo
+from vllint.core.findings import DraftFinding, Failure
+from vllint.core.messages import counted, quoted
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Source, first_rows
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Sample
+from vllint.measure.trainer.base import QWEN_VL, LoadedFile, Options, with_decoded_columns
+from vllint.measure.trainer.conversation import CONVERT, Reading, media_of
+from vllint.measure.trainer.token_flags import PAD, count
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import Family, Layout, Prepared
 from vllint.models.model import Model
-from vllint.settings import Settings
-from vllint.sources.base import Source, first_rows
-from vllint.trainers import mixing
-from vllint.trainers.base import QWEN_VL, LoadedFile, Options, with_decoded_columns
 from vllint.trainers.qwen_vl_utils import QwenVlUtils
-from vllint.trainers.reading import CONVERT, Reading, media_of
-from vllint.trainers.sequence import PAD, count
+from vllint.trainers.shared import mixing
 from vllint.trainers.verl.config import read_config
 from vllint.trainers.verl.forms import check_forms, check_turns_apart
-from vllint.wording import counted, quoted
 
 _SFT_MAX_LENGTH = 1024
 _SFT: Options = (("sft", True),)
@@ -25,7 +25,8 @@ _ASSUMED_FPS = 24.0
 
 
 class Verl(QwenVlUtils):
-    name = adapter = "verl"
+    name = "verl"
+    adapter = "vllint.trainers.verl.adapter"
     title = "verl 0.9.1"
     compared = ("5.10.4",)
     default_max_length = 512

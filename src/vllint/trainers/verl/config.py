@@ -7,10 +7,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from vllint.trainers.config import ConfiguredDataset, Section, TrainConfig, located, take_model
-from vllint.trainers.doubts import Gap, Reach, doubt
-from vllint.trainers.options import OptionTable, Unmodelled, names, note_if_set
-from vllint.wording import quoted, suggestion
+from vllint.core.messages import quoted, suggestion
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
+from vllint.trainers.shared.options import OptionTable, Unmodelled, names, note_if_set
 
 COLUMNS = {
     "prompt_key": "prompt",

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
-from vllint.dialects.sample import MediaRef, Slot, Text, value_at
+from vllint.data.dialects.sample import MediaRef, Slot, Text, value_at
+from vllint.measure.trainer.conversation import Reading, holder, is_inline
 from vllint.trainers.qwen_vl_utils import OPTION_KEYS
-from vllint.trainers.reading import Reading, holder, is_inline
 
 _SOURCES = {"image": ("image", "image_url", "bytes"), "video": ("video",)}
 _NEVER_NULL = {"image": ("resized_height",), "video": [key for key in OPTION_KEYS if not key.startswith("video_")]}

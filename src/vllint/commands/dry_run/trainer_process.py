@@ -1,0 +1,118 @@
+"""Run the worker under another interpreter, and follow its events."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import vllint
+from vllint.commands.dry_run.worker.request import Json, Request
+from vllint.core.errors import VllintError
+from vllint.core.secrets import Censor
+
+_MAIN = """import os
+from vllint.commands.dry_run.worker.main import main
+main(os.path.dirname(os.path.dirname(__file__)))
+"""
+_POLL = 0.05
+_ITS_WORDS = ("dropped", "error", "failed", "no_step", "refused")
+
+
+def find_interpreter(python: str) -> str:
+    """Not resolved: a venv's python is a link, and is that venv's only under its own name."""
+    if (found := shutil.which(os.path.expanduser(python))) is None:
+        what = "a folder; give the bin/python in it" if os.path.isdir(python) else "not a program that can be run"
+        raise VllintError(f"--python {python} is {what}")
+    return found
+
+
+def events_of(
+    request: Request,
+    python: str,
+    timeout: float,
+    trainer: str,
+    places: list[str],
+    secrets: Iterable[tuple[str, str]] = (),
+) -> Iterator[Json]:
+    """They pass through a file, since trainers and wrapper scripts print what they like. `places` name the rows.
+
+    None of the trainer's words leaves here with one of the config's `secrets`, or a value of its environment.
+    """
+    folder, censored = Path(request.scratch), Censor(list(secrets), os.environ, request.environment)
+    copy_program(folder / "program", request.adapter)
+    (folder / "program/__main__.py").write_text(_MAIN)
+    (folder / "request.json").write_text(json.dumps(asdict(request), default=str))
+    with open(folder / "log", "wb") as log, open(folder / "events.jsonl", "w+b") as events:
+        process = subprocess.Popen(
+            [find_interpreter(python), folder / "program"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+        )
+        try:
+            heard, doing, line = time.monotonic(), "starting", b""
+            while True:
+                status = process.poll()  # before the read, so that its last words are not missed
+                if (line := line + events.readline()).endswith(b"\n"):
+                    event, heard, line = json.loads(line), time.monotonic(), b""
+                    event |= {key: censored(event[key]) for key in _ITS_WORDS if key in event}
+                    if "done" in event:
+                        return
+                    if "failed" in event:
+                        raise VllintError(f"can't run {trainer} under {python}: {event['failed']}")
+                    if "doing" in event:
+                        doing = f"on {places[event['row']]}" if "row" in event else event["doing"]
+                    yield event
+                elif status is not None:
+                    last_words = _last_words(folder, censored)
+                    raise VllintError(f"{trainer} under {python} {_ending(status)} while {doing}{last_words}")
+                elif time.monotonic() - heard > timeout:
+                    message = f"{trainer} under {python} hangs: no answer in {timeout:g} s while {doing}"
+                    raise VllintError(f"{message}; if it is only slow, raise --timeout")
+                else:
+                    time.sleep(_POLL)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+            process.wait()
+            if os.environ.get("VLLINT_TRAINER_LOG"):
+                printed = (folder / "log").read_text(errors="replace")
+                Path(os.environ["VLLINT_TRAINER_LOG"]).write_text(censored(printed))
+
+
+def copy_program(folder: Path, adapter: str) -> None:
+    """The worker and the adapters, in packages that are otherwise empty: the trainer may lack vllint's dependencies."""
+    source = Path(vllint.__file__).parents[1]
+    patterns = ("commands/dry_run/worker/[!_]*.py", "models/processor_calls.py", "trainers/*/adapter.py")
+    files = {path.relative_to(source): path for pattern in patterns for path in source.glob(f"vllint/{pattern}")}
+    if (spec := find_spec(adapter)) and spec.origin:  # it may be a plugin's
+        files[Path(*adapter.split(".")).with_suffix(".py")] = Path(spec.origin)
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / name)
+        for package in name.parents[:-1]:
+            (folder / package / "__init__.py").touch()
+
+
+def _ending(status: int) -> str:
+    number = -status if status < 0 else status - 128  # as a wrapper's shell reports a signal
+    if number not in set(signal.Signals):
+        return f"exited with status {status}"
+    name = signal.Signals(number).name
+    return f"was killed by {name}" + " (out of memory?)" * (name == "SIGKILL")
+
+
+def _last_words(folder: Path, censored: Censor) -> str:
+    with open(folder / "log", "rb") as log:
+        log.seek(max(log.seek(0, os.SEEK_END) - 2**16, 0))
+        lines = censored(log.read().decode(errors="replace")).strip().splitlines()
+    return f"; it last printed: {lines[-1].strip()[-300:]}" if lines else ""

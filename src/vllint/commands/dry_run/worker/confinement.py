@@ -1,0 +1,83 @@
+"""Keep the trainer off the GPUs, the network and the user's caches.
+
+It is done from inside, before the trainer is imported, since a wrapper script may not pass an environment on.
+"""
+
+import os
+import socket
+import sys
+import tempfile
+from typing import Any
+
+from vllint.commands.dry_run.worker.request import CannotRunError, Request
+
+_FOLDERS = (
+    "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "HF_MODULES_CACHE", "HF_ASSETS_CACHE",
+    "MODELSCOPE_CACHE", "MODELSCOPE_HOME", "MS_CACHE_HOME", "PACKING_CACHE", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR", "TRITON_HOME", "MPLCONFIGDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "TMPDIR",
+)  # fmt: skip
+_SET = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "ASCEND_RT_VISIBLE_DEVICES": "",
+    "HF_HUB_OFFLINE": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "WANDB_MODE": "disabled",
+    "TOKENIZERS_PARALLELISM": "false",
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
+# A launcher's, which would make it wait for other ranks; and what makes it log in.
+_UNSET = (
+    "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "NPROC_PER_NODE", "NNODES", "NODE_RANK", "PMI_",
+    "OMPI_", "ACCELERATE_", "USE_RAY", "USE_MCA", "FORCE_TORCHRUN", "TRANSFORMERS_CACHE", "MODELSCOPE_API_TOKEN",
+)  # fmt: skip
+_NEEDS_TRUST = "the model needs code of its own; pass --trust-remote-code if you trust it"
+
+
+def confine(request: Request) -> None:
+    _start_as_the_script(request)
+    for name in [name for name in os.environ if name.startswith(_UNSET)]:
+        del os.environ[name]
+    for name in _FOLDERS:
+        os.environ[name] = os.path.join(request.scratch, "caches", name)
+        os.makedirs(os.environ[name], exist_ok=True)
+    os.environ.update(_SET)
+    tempfile.tempdir, sys.dont_write_bytecode = None, True
+    if not request.allow_remote:
+        sys.addaudithook(_refuse_connections)
+
+
+def _start_as_the_script(request: Request) -> None:
+    if request.folder:
+        os.chdir(request.folder)
+    for name, value in request.environment.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    # Python has read this one already.
+    if folders := request.environment.get("PYTHONPATH"):
+        sys.path[1:1] = map(os.path.abspath, folders.split(os.pathsep))
+
+
+def refuse_model_code() -> None:
+    """ms-swift asks transformers to trust any model, whatever its arguments say."""
+    from transformers import dynamic_module_utils as dynamic
+
+    def resolve(_asked: Any, _name: Any, has_local_code: bool, has_remote_code: bool, *_: Any, **__: Any) -> bool:
+        if has_remote_code and not has_local_code:
+            raise CannotRunError(_NEEDS_TRUST)
+        return False
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise CannotRunError(_NEEDS_TRUST)
+
+    dynamic.resolve_trust_remote_code, dynamic.get_class_in_module = resolve, refuse
+
+
+def _refuse_connections(event: str, arguments: tuple[Any, ...]) -> None:
+    is_local = event == "socket.connect" and arguments[0].family == getattr(socket, "AF_UNIX", None)
+    if event in ("socket.connect", "socket.getaddrinfo") and not is_local:
+        raise ConnectionRefusedError("a dry run opens no connection without --allow-remote")

@@ -1,0 +1,214 @@
+"""Take the rows through the trainer, and write each event as a line of JSON.
+
+doing     what it is about to do, with `row` if that is one row
+started   the versions, the settings that were overridden, and those that are followed
+refused   the trainer raised before any row
+row       a row's `sequences` and `features`, and any `error` or `dropped`
+mix       an `error` that the rows give only in one batch
+file      an `error` that its rows give only when they are loaded together
+no_step   why the model can't be stepped
+failed    why the run can't go on
+done
+"""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import math
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+from vllint.commands.dry_run.worker import batches, confinement
+from vllint.commands.dry_run.worker import tiny_model as shrunken
+from vllint.commands.dry_run.worker.adapter import Adapter, sequences_in
+from vllint.commands.dry_run.worker.request import CannotRunError, DroppedError, File, Json, Request, Row
+from vllint.models.processor_calls import cut, joined, stored_batch
+
+_LONGEST_MESSAGE = 600
+_PACKAGE = str(Path(__file__).parents[3]) + os.sep
+
+
+class BatchError(Exception):
+    """Nothing raised, but training would, or would go wrong."""
+
+
+class Worker:
+    def __init__(self, request: Request, tell: Callable[..., None]) -> None:
+        self.request, self.tell = request, tell
+        self.adapter: Adapter = importlib.import_module(request.adapter).ADAPTER(request)
+        self.model: Any = None
+
+    def run(self) -> None:
+        if not self._start():
+            return
+        lengths: dict[Row, int] = {}
+        unloaded = set()
+        for index, row in enumerate(self.request.rows):
+            self.tell(doing="a row", row=index)
+            result = self._attempt([row])
+            self.tell(row=index, **result)
+            if "error" not in result and "dropped" not in result:
+                lengths[row] = max((len(one["ids"]) for one in result["sequences"]), default=0)
+            elif result["stage"] == "loading":
+                unloaded.add(row.file)
+        faults = self.adapter.load_faults
+        for file in faults.keys() - unloaded:
+            self.tell(file=file, error=message(faults[file]))
+        sound = {row: length for row, length in lengths.items() if row.file not in faults}
+        for rows in batches.mixes(self.request, sound) if self.request.mixes else ():
+            self._mix(rows)
+
+    def _start(self) -> bool:
+        adapter = self.adapter
+        for module in dict.fromkeys((adapter.module, "transformers", "torch")):
+            if importlib.util.find_spec(module) is None:
+                raise CannotRunError(f"{adapter.distribution if module == adapter.module else module} is not installed")
+        if not self.request.trust_remote_code:
+            confinement.refuse_model_code()
+        refusal = None
+        try:
+            adapter.start()
+        except (Exception, SystemExit) as error:
+            _raise_if_not_the_datas(error)
+            refusal = message(error)
+        versions = {"version": _version(adapter), "transformers": importlib.import_module("transformers").__version__}
+        followed = {"follows": adapter.follows, "knows_options": adapter.knows_options}
+        self.tell(started=versions | followed | {"overridden": adapter.overridden})
+        if refusal is not None:
+            self.tell(refused=refusal)
+        elif self.request.step:
+            self.tell(doing="shrinking the model")
+            self._prepare_model()
+        return refusal is None
+
+    def _prepare_model(self) -> None:
+        """A fault of the shrinking must not be laid on a row, so a plain one is tried first."""
+        from PIL import Image
+
+        try:
+            if isinstance(model := self.adapter.model, Exception):
+                raise model
+            shrunken.narrow_output(model)
+            parts = [{"type": "image", "image": Image.new("RGB", (224, 224))}, {"type": "text", "text": "What is it?"}]
+            options = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
+            turns = [{"role": "user", "content": parts}]
+            probe = dict(self.adapter.plain_processor().apply_chat_template(turns, **options))
+            if not math.isfinite(shrunken.step(model, probe | {"labels": probe["input_ids"]}) or 0):
+                raise ValueError("its loss is not finite on a plain row")
+            self.adapter.for_step(model)
+            self.model = model
+        except Exception as error:
+            traceback.print_exc()
+            self.tell(no_step=message(error))
+
+    def _mix(self, rows: list[Row]) -> None:
+        """The fewest rows that fail together are named."""
+        if not (failure := self._failure_of(rows)):
+            return
+        pairs = map(list, permutations(rows, 2)) if len(rows) > 2 else ()
+        self.tell(**next(filter(None, map(self._failure_of, pairs)), failure))
+
+    def _failure_of(self, rows: list[Row]) -> Json | None:
+        self.tell(doing="a mixed batch")
+        if "error" not in (result := self._attempt(rows)):
+            return None
+        indices = [self.request.rows.index(row) for row in rows]
+        return {"mix": indices} | {key: result[key] for key in ("error", "raised", "stage")}
+
+    def _attempt(self, rows: list[Row]) -> Json:
+        result: Json = {}
+        try:
+            self._take(rows, result)
+        except DroppedError as error:
+            result["dropped"] = _shortened(str(error))
+        except BatchError as error:
+            result |= {"error": str(error), "raised": False}
+        except (Exception, SystemExit) as error:
+            _raise_if_not_the_datas(error)
+            result |= {"error": message(error), "raised": True}
+        return result
+
+    def _take(self, rows: list[Row], result: Json) -> None:
+        """What is known goes into `result` step by step, so that it outlasts an exception."""
+        adapter, processor, result["stage"] = self.adapter, self.adapter.processor, "loading"
+        if rows[0].stored is not None and not adapter.takes_stored(rows[0]):
+            made = [cut(stored_batch(processor, row.stored or {}), row.limit) for row in rows]
+            batch = made[0] if len(made) == 1 else joined(made, processor.tokenizer.pad_token_id or 0)
+        else:
+            items = adapter.load(rows)
+            result |= {"sequences": adapter.sequences(items[0]), "stage": "collating"}
+            batch = adapter.model_inputs(adapter.collate(items))
+        result["sequences"] = result.get("sequences") or sequences_in(batch)
+        result["features"] = batches.features(batch, processor)
+        loss, fault = None, batches.fault(batch, processor)
+        if self.model is not None:
+            result["stage"] = "stepping"
+            loss = shrunken.step(self.model, batches.with_token_types(batch, processor))
+        if fault is not None:
+            raise BatchError(f"makes a batch with {fault}")
+        if loss is not None and not math.isfinite(loss):
+            unlabelled = not (batch["labels"][..., 1:] >= 0).any()
+            raise BatchError(f"gets a loss of {str(loss).replace('nan', 'NaN')}" + ": no token is trained" * unlabelled)
+
+
+def message(error: BaseException) -> str:
+    """With its cause, since `datasets` and the trainers wrap what went wrong in general words."""
+    text = _shortened(f"{type(error).__name__}: {error}").removesuffix(":")
+    return text if error.__cause__ is None else f"{text} ({message(error.__cause__)})"
+
+
+def _shortened(text: str) -> str:
+    """Between words, since half of a secret would not be recognised."""
+    text = " ".join(text.split())
+    return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE].rpartition(" ")[0]
+
+
+def _raise_if_not_the_datas(error: BaseException) -> None:
+    traceback.print_exc()
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, CannotRunError):
+            raise cause
+        if isinstance(cause, MemoryError) or "can't allocate memory" in str(cause):
+            raise CannotRunError("it ran out of memory")
+        cause = cause.__cause__ or cause.__context__
+    is_ours = traceback.extract_tb(error.__traceback__)[-1].filename.startswith(_PACKAGE)
+    if is_ours and isinstance(error, ImportError | AttributeError | TypeError | KeyError):
+        raise CannotRunError(f"its entry points are not where vllint expects them ({message(error)})")
+    if isinstance(error, ImportError):
+        raise CannotRunError(f"it lacks something that it needs ({message(error)})")
+
+
+def _version(adapter: Adapter) -> str:
+    """A copy on PYTHONPATH has no metadata, or another's."""
+    stated = getattr(sys.modules.get(adapter.module), "__version__", None)
+    try:
+        return str(stated or importlib.metadata.version(adapter.distribution))
+    except importlib.metadata.PackageNotFoundError:
+        return "unknown"
+
+
+def main(folder: str) -> None:
+    with open(os.path.join(folder, "request.json"), encoding="utf-8") as file:
+        fields = json.load(file)
+    lists = {"files": [File(**one) for one in fields["files"]], "rows": [Row(**one) for one in fields["rows"]]}
+    request = Request(**fields | lists)
+    with open(os.path.join(folder, "events.jsonl"), "a", encoding="utf-8") as events:
+
+        def tell(**event: Any) -> None:
+            print(json.dumps(event), file=events, flush=True)
+
+        tell(doing="starting")
+        confinement.confine(request)
+        try:
+            Worker(request, tell).run()
+        except CannotRunError as error:
+            tell(failed=str(error))
+        else:
+            tell(done=True)

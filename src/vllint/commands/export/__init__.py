@@ -1,0 +1,1 @@
+"""`vllint export`: write what a trainer computes before its first step."""

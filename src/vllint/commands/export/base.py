@@ -1,0 +1,67 @@
+"""What a form of export provides. Its `encoder` runs in the workers, and its `write` once they are done."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+from vllint.commands.export.listing import Listing
+from vllint.data.containers.base import Record, Source
+from vllint.engine.execution import Execution
+from vllint.engine.plan import Plan
+from vllint.measure.row import AnyRow, Context
+from vllint.measure.trainer.base import Trainer
+
+ENCODED_ROWS = "export"  # the spool
+# A row's fate, its length, the forms of its columns, and its content as the exporter's `write` takes it.
+EncodedRow = tuple[int, int, tuple[tuple[str, str], ...], bytes]
+Encoder = Callable[[Record, AnyRow], EncodedRow]
+
+
+class UnfitRowError(Exception):
+    """A sound row that can't be exported exactly. The message is the same for every row that it holds for."""
+
+
+@dataclass
+class Written:
+    outputs: dict[str, int] = field(default_factory=dict)  # each with its rows, by its place in the folder
+    packs: int | None = None  # of those that are trained on
+    dropped_rows: int = 0
+    notes: list[str] = field(default_factory=list)
+    # For the record.
+    least_limit: int = 0
+    least_dropped: int = 0
+
+
+class Exporter:
+    makes: ClassVar[str]
+    length_column: ClassVar[str | None] = None
+    follows_the_draw: ClassVar[bool] = False  # it holds the rows as the trainer samples and orders them
+    needs_media_root: ClassVar[bool] = True  # it holds media paths as they were
+
+    @classmethod
+    def for_plan(cls, plan: Plan) -> Self:
+        return cls()
+
+    def template(self, trainer: Trainer) -> str | None:
+        """Its name, for a trainer that has templates of its own."""
+        return None
+
+    def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
+        return iter(())
+
+    def encoder(self, context: Context, source: Source) -> Encoder:
+        """It gets the rows that the trainer reads, and raises UnfitRowError."""
+        raise NotImplementedError
+
+    def write(self, run: Execution, listing: Listing, folder: str) -> Written:
+        raise NotImplementedError
+
+    def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
+        """What to do with the lines, and the lines."""
+        raise NotImplementedError
+
+
+def yaml_line(key: str, value: str) -> str:
+    import yaml
+
+    return yaml.safe_dump({key: value}, allow_unicode=True, width=2**20).rstrip()

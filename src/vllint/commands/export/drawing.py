@@ -1,0 +1,65 @@
+"""The rows that the trainer draws from a run's files. This is all that is held for each row: a few numbers."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from vllint.commands.export import row_status
+from vllint.commands.export.listing import Dataset, Listing
+from vllint.data.dialects.sample import Ints
+from vllint.engine.execution import Execution
+from vllint.measure.trainer.sampler import Pool, joined
+
+
+def first_rows(run: Execution) -> list[int]:
+    """A run's rows are numbered through its files. This gives where each file starts, and then the end."""
+    return list(accumulate((file.tally.rows for file in run.files), initial=0))
+
+
+class Drawing:
+    """A draw numbers the rows through the datasets, in which a file may stand twice."""
+
+    def __init__(self, run: Execution, listing: Listing, status: Ints) -> None:
+        self._run, self._sampler, self._firsts, self._status = run, listing.sampler, first_rows(run), status
+        parts = list(map(self._rows_of, listing.datasets))
+        self._starts = list(accumulate(map(len, parts), initial=0))
+        pools = [
+            Pool(
+                name,
+                is_training,
+                start,
+                len(rows),
+                entry.sample_size if entry else None,
+                bool(entry and entry.is_cache),
+            )
+            for (name, is_training, _, entry), start, rows in zip(listing.datasets, self._starts, parts, strict=False)
+        ]
+        self._rows = joined(parts)
+        del parts
+        self.splits, self.chances, self.share = listing.sampler.draw(pools)
+
+    def rows(self, drawn: Ints) -> Ints:
+        """Their numbers in the run."""
+        return self._rows[drawn]
+
+    def datasets(self, drawn: Ints) -> Ints:
+        """The places of their datasets in the listing."""
+        return np.searchsorted(self._starts, drawn, side="right") - 1
+
+    def sources(self, drawn: Ints) -> Ints:
+        """The numbers in the run of all rows of their datasets."""
+        places = np.bincount(self.datasets(drawn)).nonzero()[0].tolist()
+        return joined([self._rows[self._starts[place] : self._starts[place + 1]] for place in places])
+
+    def _rows_of(self, dataset: Dataset) -> Ints:
+        parts: list[Ints] = []
+        for place in dataset.files:
+            rows: Ints = np.arange(self._firsts[place], self._firsts[place + 1])
+            # A feed that lists its datasets also knows how many of their rows it takes.
+            parts.append(rows if self._sampler.listed else rows[: self._run.plan.parts[place].most_rows])
+        rows = joined(parts)
+        if self._sampler.deletes_on_load:
+            status = self._status[rows]
+            is_cache = bool(dataset.entry and dataset.entry.is_cache)  # its lengths are known as it is loaded
+            rows = rows[(status != row_status.UNREAD) & ~((status == row_status.DROPPED) & is_cache)]
+        return rows

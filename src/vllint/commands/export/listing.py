@@ -1,0 +1,104 @@
+"""A run's files as the trainer's datasets: which of them it trains on, in its own order, and with repeats."""
+
+import os
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from vllint.core.messages import quoted
+from vllint.engine.plan import Plan
+from vllint.engine.plan.inputs import Input
+from vllint.measure.trainer.config import CACHE, ConfiguredDataset, TrainConfig
+from vllint.measure.trainer.sampler import TRAIN, Sampler
+from vllint.trainers import trainer_class
+from vllint.trainers.llamafactory.sampler import LlamaFactorySampler
+from vllint.trainers.swift.sampler import SwiftSampler
+
+_WITHOUT_CONFIG = {"llamafactory": LlamaFactorySampler(), "swift": SwiftSampler()}
+_OF_THE_ENTRY_ALONE = ("entry", "is_shuffled")  # options that don't change how a file is read
+
+
+class Dataset(NamedTuple):
+    name: str
+    is_training: bool
+    files: list[int]  # places among the plan's inputs
+    entry: ConfiguredDataset | None = None
+
+
+class Listing(NamedTuple):
+    sampler: Sampler
+    datasets: list[Dataset]
+    gaps: list[str]  # what the trainer would load, and this run does not hold
+
+
+def config_of(plan: Plan) -> TrainConfig | None:
+    """Unless --trainer names another trainer than the config's."""
+    return plan.train if plan.train and plan.train.values["trainer"][0] == plan.settings.trainer else None
+
+
+def listing_of(plan: Plan) -> Listing:
+    config = config_of(plan)
+    sampler = config.sampler if config else _WITHOUT_CONFIG.get(plan.settings.trainer, Sampler())
+    listing = Listing(sampler, [], [])
+    entries = plan.train.datasets if plan.train else []
+    places = {os.path.realpath(one.source.path): place for place, one in enumerate(plan.inputs)}
+    for entry, is_training in _in_order(entries, sampler):
+        _add_entry(listing, entry, is_training, plan, places)
+    configured = set(map(id, entries))
+    others = (pair for pair in enumerate(plan.inputs) if id(pair[1].listed) not in configured)
+    for name, group in groupby(others, lambda pair: pair[1].dataset or pair[1].source.path):
+        _add_files(listing, Dataset(name, True, [place for place, one in group for _ in range(_repeats(one))]), plan)
+    return listing
+
+
+def _repeats(one: Input) -> int:
+    return one.listed.repeats if one.listed else 1
+
+
+def _in_order(entries: list[ConfiguredDataset], sampler: Sampler) -> list[tuple[ConfiguredDataset, bool]]:
+    if sampler.listed is None:
+        return [(entry, entry.is_training) for entry in entries]
+    by_name = {entry.name: entry for entry in entries}
+    by_use = {(entry.name, entry.is_training): entry for entry in entries}
+    named = [(by_use.get(use) or by_name[use[0]], use[1]) for use in sampler.listed if use[0] in by_name]
+    known = {name for name, _ in sampler.listed}
+    return named + [(entry, entry.is_training) for entry in entries if entry.name not in known]
+
+
+def _add_entry(
+    listing: Listing, entry: ConfiguredDataset, is_training: bool, plan: Plan, places: dict[str, int]
+) -> None:
+    """A file that two entries name is read once, so it is found by its path."""
+    paths = [path for path in entry.files or filter(None, [entry.path]) if path not in entry.idle_files]
+    if entry.files and trainer_class(plan.settings.trainer).lists_unsorted:
+        listed = {name: order for order, name in enumerate(os.listdir(entry.path))}
+        paths.sort(key=lambda path: listed.get(os.path.basename(path), 0))
+    files = [places[real] for real in map(os.path.realpath, paths) if real in places]
+    is_whole = len(files) == len(paths)
+    if not files and (files := [place for place, one in enumerate(plan.inputs) if one.listed is entry]):
+        is_whole = True
+    name = quoted(entry.name, 60)
+    if not files or not is_whole:
+        listing.gaps.append(f"the dataset {name} was not read" + (f": {entry.absent}" if entry.absent else " whole"))
+    elif any(_reading(plan.inputs[place].listed) != _reading(entry) for place in files):
+        listing.gaps.append(f"the dataset {name} reads another one's file in its own way, which was not followed")
+    evaluated = {places.get(os.path.realpath(path)) for path in entry.eval_files}
+    for trains in (True, False):
+        if own := [place for place in files if (place not in evaluated) == trains]:
+            _add_files(listing, Dataset(entry.name, is_training and trains, own, entry), plan)
+
+
+def _add_files(listing: Listing, dataset: Dataset, plan: Plan) -> None:
+    """Of a saved DatasetDict, only the split `train` is trained on."""
+    splits = {place for place in dataset.files if getattr(plan.inputs[place].source, "is_split", False)}
+    aside = {place for place in splits if os.path.basename(plan.inputs[place].source.path) != TRAIN}
+    aside = aside if aside != splits or dataset.name == CACHE else set()
+    if own := [place for place in dataset.files if place not in aside]:
+        listing.datasets.append(dataset._replace(files=own))
+    if aside:
+        listing.datasets.append(dataset._replace(is_training=False, files=sorted(aside)))
+
+
+def _reading(entry: ConfiguredDataset | None) -> dict[str, Any]:
+    values = entry.values if entry else {}
+    options = [pair for pair in values.get("trainer_options", ()) if pair[0] not in _OF_THE_ENTRY_ALONE]
+    return values | {"trainer_options": options}

@@ -1,0 +1,210 @@
+"""The task of `export`, and all that keeps it from writing. A wrong cache would corrupt a run without a word."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Any
+
+from vllint.commands.export import row_status
+from vllint.commands.export.base import ENCODED_ROWS, EncodedRow, Exporter, UnfitRowError
+from vllint.commands.export.compared import compared_for
+from vllint.commands.export.listing import config_of, listing_of
+from vllint.commands.scan.lint_rows import Lint
+from vllint.commands.scan.scan import Scan
+from vllint.core.errors import VllintError
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import counted, location
+from vllint.core.settings import Flags, Reporting
+from vllint.data.containers.base import Record, Source
+from vllint.engine.execution.shard import ShardResult, Step
+from vllint.engine.plan import Plan
+from vllint.engine.plan.job import Session, session_for
+from vllint.measure import branches
+from vllint.measure.row import AnyRow
+from vllint.measure.trainer.base import QWEN_VL, Trainer
+from vllint.models import transformers_versions as quirks
+from vllint.rules import RULES
+from vllint.rules.length import no_limit
+from vllint.trainers import trainer_class
+
+_UNFIT = "unfit"  # the spool of rows that can't be exported, each with why
+_MOST_REASONS = 5
+_ASK = "`vllint dry-run` asks the real trainer, which can then make its own cache"
+
+
+class DataError(VllintError):
+    """The data has errors, so nothing was exported."""
+
+    status = 1
+
+
+@dataclass(frozen=True)
+class LintAndEncode(Lint):
+    exporter: Exporter = field(default_factory=Exporter)
+
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        lint, context = super().start(session, source, result), session.linter(source).context
+        encode = self.exporter.encoder(context, source)
+        compared = compared_for(context.trainer.name, context.family.name)
+        kinds = compared.kinds if compared else ()
+
+        def take(record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
+            entries = lint(record, row)
+            if result.tally.failing_rows:  # nothing will be written
+                return entries
+            entry: EncodedRow = row_status.status_before_tokens(row, context.trainer), 0, (), b""
+            try:
+                _check_kinds(row, kinds)
+                entries[ENCODED_ROWS] = encode(record, row) if entry[0] == row_status.KEPT else entry  # type: ignore[arg-type]
+            except UnfitRowError as error:
+                entries[_UNFIT] = str(error)
+            return entries
+
+        return take
+
+
+def _check_kinds(row: AnyRow | DraftFinding, kinds: tuple[str, ...]) -> None:
+    for branch in () if isinstance(row, DraftFinding) else branches(row):
+        for item in branch.items:
+            if item.kind not in kinds:
+                raise UnfitRowError(f"no export was compared on {item.kind} for {branch.context.family.name}")
+
+
+def for_export(flags: Flags) -> Flags:
+    return replace(flags, rebuilds_cache=True)
+
+
+def version_of(trainer: type[Trainer]) -> str:
+    """The release or the commit that it was compared with. The plain processor has none but that of transformers."""
+    return "" if trainer.is_plain else trainer.title.split()[-1]
+
+
+def prepare(plan: Plan, trainer_version: str | None) -> LintAndEncode:
+    """Raises for what is wrong before any row is read. It changes the plan to what an export has to check."""
+    exporter = _exporter(plan)
+    _leave_out_caches(plan)
+    _run_every_rule(plan)
+    _read_shared_files_whole(plan)
+    if not any(finding.severity == "error" for finding in plan.about_config):  # which the scan reports
+        _refuse(list(dict.fromkeys(_reasons_before(plan, exporter, trainer_version))))
+    return LintAndEncode(exporter=exporter)
+
+
+def check_data(scan: Scan) -> None:
+    if errors := scan.total().count("error"):
+        first = next(finding for finding in scan if finding.severity == "error")
+        place = location(first.path, first.row, first.line)
+        way = "" if first.row is None else "; `vllint fix` repairs or quarantines rows"
+        raise DataError(
+            f"nothing was written: the scan found {counted(errors, 'error')}, as at {place} ({first.rule}){way}"
+        )
+
+
+def check_rows(scan: Scan) -> None:
+    """Every row must be known to the token, and no check for errors may have passed over one."""
+    reasons, unfit, places = list(scan.unrecognised), Counter[str](), dict[str, str]()
+    for file in scan.files:
+        for row, line, why in file.entries(_UNFIT):
+            unfit[why] += 1
+            places.setdefault(why, location(file.source.path, row, line))
+    reasons += [f"{counted(rows, 'row')} can't be exported, as {places[why]}: {why}" for why, rows in unfit.items()]
+    tally, harmless = scan.total(), {no_limit(file.context) for file in scan.files}  # with no limit, nothing is cut
+    for (rule, why), rows in (tally.unchecked - tally.unchecked_if_failed).items():
+        if RULES[rule].severity == "error" and rule != "stale-cache" and why not in harmless | unfit.keys():
+            reasons.append(f"{rule} was not checked in {counted(rows, 'row')}: {why}")
+    _refuse(reasons)
+
+
+def _refuse(reasons: list[str]) -> None:
+    if reasons:
+        more = [f"and {len(reasons) - _MOST_REASONS:,} more"] * (len(reasons) > _MOST_REASONS)
+        raise VllintError(f"nothing was written: {'; '.join([*reasons[:_MOST_REASONS], *more])}")
+
+
+def _exporter(plan: Plan) -> Exporter:
+    """Each is imported only when it is used, since most need pyarrow."""
+    module, name = {
+        "llamafactory": ("trainers.llamafactory.export", "TokenizedPath"),
+        "swift": ("trainers.swift.export", "CachedDataset"),
+        "qwen-vl-finetune": ("trainers.qwen_vl_finetune.export", "PackedFile"),
+    }.get(plan.settings.trainer, ("commands.export.length_column", "LengthColumn"))
+    kind: type[Exporter] = getattr(import_module(f"vllint.{module}"), name)
+    return kind.for_plan(plan)
+
+
+def _leave_out_caches(plan: Plan) -> None:
+    """A config may list an earlier export beside its sources, or in place of the PATHs that are given."""
+    if (config := plan.train) is None or not (caches := [one for one in config.datasets if one.is_cache]):
+        return
+    kept = [place for place, one in enumerate(plan.inputs) if not (one.listed and one.listed.is_cache)]
+    if not kept:
+        raise VllintError(
+            f"nothing was written: {config.path} leads only to a cache; "
+            "name the datasets to make it from, in the config or as PATHs"
+        )
+    plan.inputs, plan.parts = [plan.inputs[place] for place in kept], [plan.parts[place] for place in kept]
+    plan.refusals = [one for one in plan.refusals if all(one.subject != cache.name for cache in caches)]
+    config.datasets = [one for one in config.datasets if not one.is_cache]
+
+
+def _run_every_rule(plan: Plan) -> None:
+    """No setting of a gate excuses an error here. An export of an export is not stale for that."""
+    rules: dict[str, Any] = {"select": (), "ignore": ("stale-cache",)}
+    jobs = {part.job: replace(part.job, settings=part.job.settings.changed(**rules)) for part in plan.parts}
+    plan.parts = [part._replace(job=jobs[part.job]) for part in plan.parts]
+    plan.settings, plan.reporting = plan.settings.changed(**rules), Reporting(quiet=plan.reporting.quiet)
+
+
+def _read_shared_files_whole(plan: Plan) -> None:
+    """A file that two entries name has the limit on rows of only the first."""
+    uses = Counter(place for dataset in listing_of(plan).datasets for place in dataset.files)
+    plan.parts = [part._replace(most_rows=None) if uses[at] > 1 else part for at, part in enumerate(plan.parts)]
+
+
+def _reasons_before(plan: Plan, exporter: Exporter, trainer_version: str | None) -> Iterator[str]:
+    kind, config = trainer_class(plan.settings.trainer), config_of(plan)
+    if plan.train and not config:
+        yield f"{plan.train.path} is the config of another trainer than {kind.name}"
+    if trainer_version is not None and trainer_version.removeprefix("v") != version_of(kind):
+        yield f"vllint was compared with {kind.title}, not with version {trainer_version}"
+    if not plan.parts:
+        yield "none of the files is a dataset"
+    for job in dict.fromkeys(part.job for part in plan.parts):
+        trainer = session_for(job).trainer
+        yield from _about_trainer(trainer, exporter)
+        yield from exporter.refusals(plan, trainer)
+        if trainer.name != kind.name:
+            yield f"vllint's own config gives some files to {trainer.name}, and others to {kind.name}"
+    beside = config.beside_the_rows if config else []
+    yield from (reason for reason in plan.unmodelled if reason not in beside)
+    yield from (f"{path} was passed over, but a loader of its folder would read it" for path in plan.unread_shards)
+    if exporter.follows_the_draw:
+        yield from listing_of(plan).gaps
+        if config and config.datasets and (other := next((one for one in plan.inputs if not one.listed), None)):
+            yield f"a cache stands for the config's datasets, and {other.source.path} is not one of them"
+
+
+def _about_trainer(trainer: Trainer, exporter: Exporter) -> Iterator[str]:
+    model = trainer.model
+    if model.guessed or model.tokenizer is None:
+        yield "exact tokens need the model's vocabulary: give --model a folder or a Hub id"
+    if trainer.settings.no_media:
+        yield "under --no-media, the tokens of media are not known"
+    yield from trainer.unmodelled()
+    if other := _not_compared(trainer, exporter):
+        yield f"no export for {trainer.title} was compared {other} ({_ASK})"
+
+
+def _not_compared(trainer: Trainer, exporter: Exporter) -> str | None:
+    family = trainer.family.name
+    if (compared := compared_for(trainer.name, family)) is None:
+        return f"on {family}"
+    if compared.templates and (template := exporter.template(trainer)) not in compared.templates:
+        return f"on {family} under the template {template}"
+    if not trainer.is_compared:
+        return f"on {trainer.pairing}"
+    releases = trainer.compared if family in QWEN_VL else trainer.compared[:1]
+    if not any(quirks.is_release(trainer.transformers, release) for release in releases):
+        return f"on {family} under transformers {trainer.transformers}, only under {', '.join(releases)}"
+    return None

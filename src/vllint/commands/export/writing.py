@@ -1,0 +1,178 @@
+"""Write what `export` made of a scan, with its record, and put it in place last."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from vllint.commands.export.base import Written
+from vllint.commands.export.listing import config_of, listing_of
+from vllint.commands.export.task import check_data, check_rows, prepare, version_of
+from vllint.commands.scan.scan import Scan
+from vllint.commands.writing.folder import StagedFolder
+from vllint.commands.writing.loaded_folders import check_outside_datasets
+from vllint.commands.writing.ownership import RECORD, OutputFolder
+from vllint.core import folders, storage
+from vllint.core.errors import VllintError
+from vllint.core.version import __version__
+from vllint.engine.plan import Plan
+from vllint.measure.trainer import export_record as cache_record
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.export_record import CacheRecord, Fingerprint
+
+_DATASETS_CACHE = re.compile(r"cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportResult:
+    """It prints as the command's report."""
+
+    output: str
+    trainer: str
+    trainer_version: str  # that the export is for
+    transformers: str
+    rows: dict[str, int]  # of each split or file, by its place in `output`
+    packs: int | None
+    dropped_rows: int  # as the trainer drops them
+    config_lines: list[str]  # that make the trainer use it
+    notes: list[str]
+    _text = ""
+
+    def __str__(self) -> str:
+        return self._text or repr(self)
+
+
+class Export:
+    def __init__(self, plan: Plan, output: str, trainer_version: str | None) -> None:
+        """Raises for whatever can be told before the scan."""
+        self._plan, self._output = plan, output
+        self.task = prepare(plan, trainer_version)
+        self._files = [file for one in plan.inputs if not one.source.is_local_only for file in one.source.files]
+        self._files = [file for file in self._files if not storage.is_url(file)]
+        self._folder = OutputFolder(output)
+        named = [one.dataset or one.source.path for one in plan.inputs]
+        is_of_config = plan.train is not None and all(one.listed for one in plan.inputs)
+        inputs = [plan.train.path] if plan.train and is_of_config else sorted(set(named))
+        self._origin = self._folder.origin("export", *inputs)
+        self._check_output()
+        self._versions = list(map(_version, self._files))
+
+    def write(self, scan: Scan) -> tuple[ExportResult, str]:
+        """Also gives what to do with the lines for the config."""
+        check_data(scan)
+        check_rows(scan)
+        exporter, trainer = self.task.exporter, scan.files[0].context.trainer
+        try:
+            with StagedFolder(self._output) as staged:
+                written = exporter.write(scan, listing_of(self._plan), staged.temporary)
+                self._record(scan, written, staged.path).write(staged.temporary)
+                for file, before in zip(self._files, self._versions, strict=True):
+                    if _version(file) != before:
+                        raise VllintError(f"nothing was written: {file} changed while it was being exported")
+                self._folder.note(dict.fromkeys(_files_in(staged.temporary), self._origin), staged.temporary)
+                self._check_output()
+                staged.commit()
+        except OSError as error:
+            raise VllintError(f"nothing was written: can't write {self._output}: {error.strerror or error}") from error
+        how, lines = exporter.next_step(self._plan, trainer, self._output, written)
+        result = ExportResult(
+            output=self._output,
+            trainer=trainer.name,
+            trainer_version=version_of(type(trainer)),
+            transformers=trainer.transformers,
+            rows=written.outputs,
+            packs=written.packs,
+            dropped_rows=written.dropped_rows,
+            config_lines=lines,
+            notes=written.notes + self._overrides(trainer),
+        )
+        return result, how
+
+    def _overrides(self, trainer: Trainer) -> list[str]:
+        """What the export rests on, and the trainer's config does not say."""
+        config, names = self._plan.train, [*cache_record.STATED_SETTINGS]
+        names += ["model"] * bool(config) + ["media_root"] * self.task.exporter.needs_media_root
+        sources = {name: source for name, _, source in self._plan.resolver.origins(None)}
+        given = [
+            trainer.describe_setting(name, value).removesuffix(" True")
+            for name in names
+            if (value := getattr(trainer.settings, name)) and not (config and config.path in sources.get(name, ""))
+        ]
+        return [f"Training must use these too: {', '.join(given)}."] * bool(given)
+
+    def _check_output(self) -> None:
+        """Only an untouched export of the same input is ever replaced."""
+        output, plan = self._output, self._plan
+        if not output or output == "-" or storage.is_url(output):
+            raise VllintError("--output needs a local folder")
+        real = PurePath(os.path.realpath(output))
+        for needed in (*self._files, os.getcwd(), *([plan.train.path] if plan.train else [])):
+            if PurePath(os.path.realpath(needed)).is_relative_to(real):
+                raise VllintError(f"--output {output} would replace {needed}; name a folder of its own")
+        check_outside_datasets(plan, "--output", [output])
+        above = next(str(parent) for parent in real.parents if folders.exists(str(parent)))
+        if not folders.is_folder(above) or not os.access(above, os.W_OK):
+            raise VllintError(f"--output {output}: {above} is no folder that can be written to")
+        if not folders.exists(output):
+            return
+        if not folders.is_folder(output):
+            raise VllintError(f"--output {output} is a file")
+        if os.path.ismount(real):
+            raise VllintError(f"--output {output} is a mount point, which can't be replaced; name a folder in it")
+        files = list(_files_in(output))
+        if files and not cache_record.exists_in(output):
+            raise VllintError(f"--output {output} holds {files[0]}, which no export wrote; name a new folder")
+        self._folder.check(dict.fromkeys(files, self._origin), {})
+
+    def _record(self, scan: Scan, written: Written, folder: str) -> CacheRecord:
+        trainer, plan = scan.files[0].context.trainer, self._plan
+        config, inputs, groups = config_of(plan), list[Fingerprint](), dict[str, list[str]]()
+        for file, (size, modified, _) in zip(self._files, self._versions, strict=True):
+            path = os.path.join(os.path.realpath(os.path.dirname(file)), os.path.basename(file))  # a link may move on
+            inputs.append(
+                Fingerprint(os.path.relpath(path, folder), path, size, modified, cache_record.digest_of(file))
+            )
+        for one in plan.inputs:
+            if one.listed and one.listed.files and folders.is_folder(str(one.listed.path)):
+                parent, name = os.path.split(one.source.path)
+                groups.setdefault(os.path.realpath(parent), []).append(name)
+        drawing = cache_record.drawing_of(config) if config else {}
+        drawing.pop("files", None)
+        return CacheRecord(
+            vllint=__version__,
+            trainer=trainer.name,
+            trainer_version=version_of(type(trainer)),
+            config=config.path if config else None,
+            settings=cache_record.settings_of(trainer),
+            stated=cache_record.stated_in(trainer),
+            model=cache_record.model_of(trainer),
+            drawing=drawing,
+            inputs=inputs,
+            folders={
+                os.path.relpath(one, folder): cache_record.names_beside(one, names) for one, names in groups.items()
+            },
+            streams=[one.source.path for one in plan.inputs if set(one.source.files).isdisjoint(self._files)],
+            outputs=list(written.outputs),
+            length_column=self.task.exporter.length_column,
+            media_kinds=sorted(+scan.total().media),
+            least_limit=written.least_limit,
+            least_dropped=written.least_dropped,
+        )
+
+
+def _version(path: str) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    """But for what `datasets` caches beside a split, which is derived from it and goes with it."""
+    for parent, inner, names in folders.walk(folder):
+        paths = (os.path.join(parent, name) for name in (*inner, *names))
+        if link := next(filter(os.path.islink, paths), None):
+            raise VllintError(f"nothing was written: {link} is not vllint's own output; name another --output")
+        for name in names:
+            is_cache = "state.json" in names and _DATASETS_CACHE.fullmatch(name)
+            if not is_cache and (parent, name) != (folder, RECORD):
+                yield os.path.join(parent, name)

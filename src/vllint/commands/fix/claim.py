@@ -1,0 +1,106 @@
+"""One run's right to a quarantine's name, from before its first rename until after its last.
+
+The claim is a file that only one run can create, on any file system. It records the rows that are being moved, so a
+run that was killed between two renames can be finished by the next.
+"""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from vllint.commands.fix import quarantine
+from vllint.commands.fix.destinations import Versions
+from vllint.commands.scan.scan import Scan
+from vllint.commands.writing.atomic import StagedFile
+from vllint.core.errors import VllintError
+from vllint.engine.execution.file_result import FileResult
+
+
+class Claim:
+    def __init__(self, name: str, scan: Scan, files: list[FileResult], versions: Versions) -> None:
+        """`files` are those whose rows go to the quarantine `name`."""
+        self.name, self.path = name, os.path.realpath(name) + ".unfinished"
+        self.staged: list[StagedFile] = []  # the rows and their reasons
+        self.is_new = False  # this run made the claim
+        self._inputs = {os.path.realpath(file.source.path) for file in files}
+        self._moving = {
+            os.path.realpath(file.source.path): _digest_of_move(scan, file, versions)
+            for file in files
+            if file.tally.leaving_rows
+        }
+
+    def check(self) -> bool:
+        """Refuses a name that is not this run's to use. True if an unfinished run has already put the rows there."""
+        if not self._moving:
+            return False
+        if (earlier := self._read()) is None:
+            quarantine.check_free(self.name)
+            return False
+        found, wanted = self._found(), earlier.get("digests", [])
+        if found == wanted and self._moving.items() <= earlier["moving"].items():
+            return True
+        if self._moving == earlier.get("moving") and set(found) <= {None, *wanted}:
+            return False
+        raise self._taken()
+
+    def take(self) -> list[StagedFile]:
+        """Gives the files that are still to be committed."""
+        if not self._moving:
+            return []
+        record = {"moving": self._moving, "digests": [_digest_of_file(one.temporary) for one in self.staged]}
+        try:
+            with open(self.path, "x", encoding="ascii") as file:
+                self.is_new = True
+                json.dump(record, file)
+                file.flush()
+                os.fsync(file.fileno())
+        except FileExistsError:
+            if self._read() is None:  # its run has just ended, and a third may be taking the name
+                raise self._taken() from None
+            return [] if self.check() else self.staged
+        quarantine.check_free(self.name)
+        return self.staged
+
+    def release(self) -> None:
+        """With nothing left to move, a claim on these inputs is that of a run killed after its last rename."""
+        with suppress(OSError):
+            earlier = {} if self._moving else self._read() or {}
+            is_done = earlier and earlier["moving"].keys() <= self._inputs and earlier["digests"] == self._found()
+            if self._moving or is_done:
+                os.unlink(self.path)
+
+    def _read(self) -> dict[str, Any] | None:
+        try:
+            with open(self.path, "rb") as file:
+                record = json.load(file)
+            return {"moving": dict(record["moving"]), "digests": list(map(str, record["digests"]))}
+        except FileNotFoundError:
+            return None
+        except (ValueError, LookupError, TypeError):  # it is still being written
+            return {}
+
+    def _found(self) -> list[str | None]:
+        return [_digest_of_file(path) for path in quarantine.paths(self.name)]
+
+    def _taken(self) -> VllintError:
+        return VllintError(
+            f"nothing was written: another fix is writing {self.name}, or was killed while it did; "
+            f"name another --quarantine file, or delete {self.path} if none is running"
+        )
+
+
+def _digest_of_move(scan: Scan, file: FileResult, versions: Versions) -> str:
+    """The same for two runs only if they take the same rows out of the same version of the file."""
+    digest = hashlib.sha256(repr([versions[path] for path in file.source.files]).encode())
+    for _, _, flagged in scan.rows(file):
+        digest.update(b"%d," % flagged.start if flagged.leaves else b"")
+    return digest.hexdigest()
+
+
+def _digest_of_file(path: str) -> str | None:
+    """None for a file that is absent or empty."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() if file.peek(1) else None
+    return None

@@ -1,0 +1,89 @@
+"""Where each of a project's datasets goes in the output folder."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from vllint.core.errors import VllintError
+from vllint.core.storage import same_file
+from vllint.data.containers.base import Source
+
+
+class Layout:
+    """A file or folder that the config names keeps its name, and a folder keeps its inside."""
+
+    def __init__(self, named: list[str], sources: list[Source], output: str, taken: list[str]) -> None:
+        self._output = output
+        self._sources = {os.path.abspath(source.path): source for source in sources}
+        self._holding = holding = {str(above) for path in self._sources for above in (path, *PurePath(path).parents)}
+        self._by_target = {os.path.realpath(path): path for path in holding}
+        roots = dict.fromkeys(root for root in map(os.path.abspath, named) if root in holding)
+        outermost = [root for root in roots if not any(str(above) in roots for above in PurePath(root).parents)]
+        self._places = {root: os.path.join(output, name) for root, name in _names(outermost, taken).items()}
+        self._folders = [root for root in outermost if os.path.isdir(root)]
+        if len(outermost) == 1 and all(source.is_folder for source in sources):
+            self._places = {outermost[0]: output}  # `load_from_disk` does not mind a config beside its files
+
+    def moved(self, path: str) -> str | None:
+        """Two entries that name one file, by whatever link, get one copy."""
+        path = os.path.abspath(path)
+        for form in (path, self._by_target.get(os.path.realpath(path), path)):
+            for root in map(str, (form, *PurePath(form).parents)):
+                if root in self._places and os.path.lexists(form):
+                    return os.path.normpath(os.path.join(self._places[root], os.path.relpath(form, root)))
+        return None
+
+    def companions(self) -> dict[str, str]:
+        """The other files of the datasets' folders, such as a dataset card or images, by their new paths."""
+        own = {os.path.abspath(file) for source in self._sources.values() for file in source.files}
+        files = (file for folder in self._folders for file in _files_in(folder))
+        return {str(self.moved(file)): file for file in files if file not in own and file not in self._holding}
+
+    def check(self, written: set[str], links: dict[str, str], quarantine: str | None) -> None:
+        """A trainer loads all that a dataset's new folder holds."""
+        for folder in self._folders:
+            place = self._places[folder]
+            for path in [quarantine] if quarantine and place != self._output else ():
+                if _is_within(path, place):
+                    raise VllintError(f"the rows in {path} would be trained on as part of {place}; name another place")
+            for file in _files_in(place) if place != self._output else ():
+                if os.path.normpath(file) not in written and not (file in links and same_file(file, links[file])):
+                    raise VllintError(f"{file} would be trained on too; remove it, or name another --output")
+
+
+def check_untouched(datasets: list[str], written: list[str]) -> None:
+    """For the project's datasets that are not read. The user never typed the names that would replace them."""
+    real = {os.path.realpath(path): path for path in datasets if os.path.exists(path)}
+    for path in written:
+        own = PurePath(os.path.realpath(path))
+        if dataset := next((real[place] for place in map(str, (own, *own.parents)) if place in real), None):
+            raise VllintError(f"writing {path} would change the dataset {dataset}; name another place")
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return PurePath(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+def _names(roots: list[str], taken: list[str]) -> dict[str, str]:
+    """Those that share a name each get a folder of their own, named after the one that they are in."""
+    uses = Counter(os.path.basename(name).casefold() for name in (*roots, *taken))
+    names = {}
+    for root in roots:
+        parent, name = os.path.split(root)
+        if uses[name.casefold()] > 1:
+            stem = os.path.basename(parent).lstrip(".") or "data"
+            forms = (stem + f"-{number}" * (number > 1) for number in range(1, len(uses) + 2))
+            folder = next(form for form in forms if not uses[form.casefold()])
+            uses[folder.casefold()], name = 1, os.path.join(folder, name)
+        names[root] = name
+    return names
+
+
+def _files_in(top: str) -> Iterator[str]:
+    """As loaders see them: none that is hidden. A saved dataset is written whole by its source."""
+    for folder, subfolders, names in os.walk(top):
+        is_saved = "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names)
+        links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]
+        subfolders[:] = [name for name in subfolders if not is_saved and not name.startswith(".")]
+        yield from (os.path.join(folder, name) for name in (*names, *links) if not is_saved and name[0] != ".")

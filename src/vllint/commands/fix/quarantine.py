@@ -1,0 +1,98 @@
+"""Rows that still have errors or that a rule sets aside, moved out unchanged, with the reasons in a file beside."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+from vllint.commands.scan.scan import Scan
+from vllint.commands.writing.atomic import REASONS_SUFFIX
+from vllint.core.errors import VllintError
+from vllint.core.findings import DraftFinding, SetAside
+from vllint.core.messages import counted, without_secrets
+from vllint.engine.execution.file_result import FileResult
+from vllint.rules import RULES
+
+DEFAULT_SHARE = 0.2
+SMALL_FILE = 50  # rows; below it, a few bad ones are a large share
+_FEW = 5
+REASONS_SCHEMA = 1
+
+
+def paths(quarantine: str) -> list[str]:
+    """Of the rows, and of their reasons."""
+    return [quarantine, quarantine + REASONS_SUFFIX]
+
+
+def check_allowed(scan: Scan, share: float | None) -> None:
+    """Rows may be failing only because a setting is wrong, or a media folder is not mounted."""
+    for finding in scan:
+        if finding.row is None and finding.severity == "error":
+            stands = f"{finding.rule} stands ({finding.message})"
+            raise VllintError(f"nothing was written: --quarantine refuses while {stands}")
+    for file in scan.files:
+        failing, rows = file.tally.leaving_rows, file.tally.rows
+        exempt = share is None and rows < SMALL_FILE and (failing < rows or rows < _FEW)
+        limit = DEFAULT_SHARE if share is None else share
+        if failing > limit * rows + 1e-9 and not exempt:
+            raise VllintError(
+                f"nothing was written: {failing:,} of {counted(rows, 'row')} in {file.source.path} would be "
+                f"quarantined, mostly for {causes(scan, file)[0]}; that is above "
+                f"--max-quarantine {limit:.0%}"
+            )
+
+
+def causes(scan: Scan, file: FileResult) -> list[str]:
+    """The rules for which the file's rows would go, the commonest first."""
+    return [rule for rule, _ in _rows_by_rule(scan, file).most_common()]
+
+
+def summary(scan: Scan) -> SetAside:
+    datasets: dict[str, Counter[str]] = {}
+    rows, long_rows, needed_length = Counter[str](), 0, 0
+    for one, file in zip(scan.plan.inputs, scan.files, strict=True):
+        if file.tally.leaving_rows:
+            name = one.listed.name if one.listed else file.source.path
+            rows[name] += file.tally.leaving_rows
+            datasets.setdefault(name, Counter()).update(_rows_by_rule(scan, file))
+            for reasons in _reasons(scan, file):
+                if reasons and all(reason.needed_length for reason in reasons):
+                    long_rows += 1
+                    needed_length = max(needed_length, *(reason.needed_length for reason in reasons))
+    by_dataset = {name: {"rows": rows[name], "rules": dict(rules.most_common())} for name, rules in datasets.items()}
+    return SetAside(by_dataset, long_rows, needed_length or None)
+
+
+def _rows_by_rule(scan: Scan, file: FileResult) -> Counter[str]:
+    return Counter(rule for reasons in _reasons(scan, file) for rule in dict.fromkeys(one.rule for one in reasons))
+
+
+def _reasons(scan: Scan, file: FileResult) -> Iterator[list[DraftFinding]]:
+    """For each row that goes, the findings that it goes for."""
+    for _, _, flagged in scan.rows(file):
+        if flagged.leaves:
+            errors = [one for one in flagged.standing if not one.warning]
+            yield errors or [one for one in flagged.standing if RULES[one.rule].sets_aside or one.declined]
+
+
+def check_free(quarantine: str) -> None:
+    for path in paths(quarantine):
+        with suppress(FileNotFoundError):  # any other failure says nothing of whether it exists
+            if os.path.getsize(path):
+                raise VllintError(f"nothing was written: {path} exists; move it, or name another --quarantine file")
+
+
+def write_reasons(scan: Scan, files: list[FileResult], output: BinaryIO) -> None:
+    """One line for each quarantined row, in the same order."""
+    for file in files:
+        for row, line, flagged in scan.rows(file):
+            if flagged.leaves:
+                findings = [
+                    {"rule": one.rule, "severity": one.severity, "field": one.field, "message": one.message}
+                    for one in flagged.standing
+                ]
+                place = {"path": file.source.path, "row": row, "line": line}
+                reason = without_secrets({"schema": REASONS_SCHEMA, **place, "findings": findings})
+                output.write(json.dumps(reason).encode() + b"\n")

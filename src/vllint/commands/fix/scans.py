@@ -1,0 +1,80 @@
+"""The scans behind `fix`. Repairs cover every row, even past the trainer's limit on rows."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import groupby
+
+from vllint.commands.scan.lint_rows import Lint
+from vllint.commands.scan.scan import Scan
+from vllint.core.findings import Tally
+from vllint.core.messages import counted
+from vllint.core.settings import Flags
+from vllint.engine.plan import Plan, planned
+from vllint.engine.plan.job import Part
+
+Runner = Callable[[Plan, Lint], Scan]
+
+
+def scan_to_fix(plan: Plan, task: Lint, run: Runner) -> Scan:
+    """Of all rows. It is run again if it finds a column to retype."""
+    parts = [part._replace(most_rows=None) for part in plan.parts]
+    while True:
+        scan = run(_with_parts(plan, parts), task)
+        as_text = {pair for file in scan.files for one in scan.conclusions(file) for pair in one.as_text}
+        if as_text <= task.as_text:
+            return scan
+        task = replace(task, as_text=task.as_text | as_text)
+
+
+def as_trained(plan: Plan, whole: Scan, run: Runner) -> Scan:
+    """The scan to report: a row that the trainer never loads fails no run, and has no part in the verdict."""
+    parts = _limited(plan, whole)
+    if all(part.most_rows is None for part in parts):
+        return whole
+    scan = run(_with_parts(plan, parts), whole.task)
+    scan.quarantined = whole.quarantined
+    for file, all_rows in zip(scan.files, whole.files, strict=True):
+        file.tally.unloaded_rows -= (all_rows.tally.leaving_rows - file.tally.leaving_rows) * whole.quarantined
+    everywhere, loaded = whole.total(), scan.total()
+    scan.past_limit = Tally(
+        fixed_rows=everywhere.fixed_rows - loaded.fixed_rows,
+        quarantined_rows=everywhere.quarantined_rows - loaded.quarantined_rows,
+    )
+    if (left := everywhere.flagged_rows - loaded.flagged_rows) > 0:
+        rules = dict.fromkeys(rule for rule, _ in everywhere.findings - loaded.findings)
+        plan.notices.append(
+            f"past the trainer's limit on rows, findings remain in {counted(left, 'row')} ({', '.join(rules)})"
+        )
+    return scan
+
+
+def note_what_is_left(scan: Scan, config: str, flags: Flags) -> None:
+    """Without the rows that were set aside, a dataset may be too small, or lack a column that its config names."""
+    with planned([], replace(flags, values=flags.values | {"train_config": config, "decode": False})) as plan:
+        new = Scan(plan)
+        for file in new.files:
+            for one in new.conclusions(file):
+                if one.row is None and one.finding.severity == "error":
+                    scan.about_setup.append(one.finding)
+                    scan.about_model.append(one.finding.placed(file.source.path))
+
+
+def _with_parts(plan: Plan, parts: list[Part]) -> Plan:
+    return replace(plan, parts=parts, scratch=tempfile.mkdtemp(dir=plan.scratch))
+
+
+def _limited(plan: Plan, whole: Scan) -> list[Part]:
+    """For each row that is set aside, one from past the trainer's limit on rows takes its place."""
+    parts = []
+    datasets = groupby(zip(plan.inputs, plan.parts, whole.files, strict=True), lambda one: id(one[0].listed))
+    for _, group in datasets:
+        files = list(group)
+        is_reordered = len(files) > 1 and whole.quarantined  # the copies may be listed in another order
+        for _, part, file in files:
+            most = None if is_reordered else part.most_rows
+            for row, _, flagged in whole.rows(file) if most and whole.quarantined else ():
+                if most and row is not None and row < most and flagged.leaves:
+                    most += 1
+            parts.append(part._replace(most_rows=None if most is not None and most >= file.tally.rows else most))
+    return parts

@@ -1,0 +1,1 @@
+"""`vllint scan`: lint each row, and then each dataset as a whole."""

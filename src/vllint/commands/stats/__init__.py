@@ -1,0 +1,1 @@
+"""`vllint stats`: the rows' lengths, an epoch's size, and what other limits would cost."""

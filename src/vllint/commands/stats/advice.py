@@ -1,0 +1,175 @@
+"""What an epoch would hold under other limits, and which of them to choose."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vllint.commands.stats.usage import Usage, gain_under, higher_pixel_limits, pixel_limits
+from vllint.core.distribution import Distribution
+from vllint.engine.execution import Execution
+from vllint.measure.row import Context
+from vllint.rules.length import follows_pixels
+
+TARGET = 0.99
+_STEP = 64  # of a limit that is advised
+_LEAST_UNIT = 28**2  # of a pixel limit that is advised, for a model whose tokens have no fixed size
+
+
+class Drawn(NamedTuple):
+    usage: Usage
+    times: int  # in an epoch
+    context: Context
+
+
+class Choice(NamedTuple):
+    max_length: int
+    max_pixels: int
+    fit: float  # the share of the epoch's rows
+    tokens: int
+
+
+class Advice(NamedTuple):
+    smallest: Choice  # the least limit that fits the target, at the present pixels
+    needed: int  # that limit before it is rounded up
+    longest: int  # the limit that fits every row
+    present: Choice | None  # None without a limit
+    # At the present limit: the most pixels that fit the target, if those are other ones than now.
+    fewer_pixels: Choice | None
+    more_pixels: Choice | None
+    nearest: Choice | None  # the best that any pixel limit does, if none fits the target
+
+
+@dataclass
+class _Lengths:
+    """Under one pixel limit. Each counts a row as often as it is drawn."""
+
+    longest: Distribution = field(default_factory=Distribution)  # of each row's branches
+    cut: Distribution = field(default_factory=Distribution)
+    spared: Distribution = field(default_factory=Distribution)  # placeholders that no limit cuts
+    droppable: Distribution = field(default_factory=Distribution)  # tokens, by the longest branch of their row
+    whole: int = 0
+
+    def add(self, usage: Usage, times: int, gains: list[int]) -> None:
+        """`gains`: the tokens that this pixel limit adds to each branch."""
+        longest = total = 0
+        for (length, pads, _), gain in zip(usage.branches, gains, strict=True):
+            longest, total = max(longest, length + gain), total + length + gain
+            if usage.way in ("cuts", "cuts text"):
+                self.cut[length + gain] += times
+            if usage.way == "cuts text":
+                self.spared[pads + gain] += times
+        self.longest[longest] += times
+        if usage.way == "drops":
+            self.droppable[longest] += total * times
+        elif usage.way == "keeps":
+            self.whole += total * times
+
+    def tokens(self, limit: int) -> int:
+        cut = sum(min(length, limit) * rows for length, rows in self.cut.items())
+        spared = sum((pads - limit) * rows for pads, rows in self.spared.items() if pads > limit)
+        return cut + spared + self.droppable.up_to(limit) + self.whole
+
+
+class Limits:
+    def __init__(self, run: Execution, rows: Callable[[], Iterator[Drawn]], share: float, swaps: bool) -> None:
+        """`swaps`: another row takes the place of one that is dropped."""
+        context = run.files[0].context
+        self.max_length, self._reserved = context.max_length, context.trainer.reserved_tokens
+        self._share, self._swaps, self._rows = share, swaps, 0
+        limits = {tuple(pixel_limits(one.context) + higher_pixel_limits(one.context)) for one in run.one_of_each_job}
+        self.pixels = pixel_limits(context)[0]
+        # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
+        by_pixels = {pixels: _Lengths() for pixels in (limits.pop() if len(limits) == 1 else [self.pixels])}
+        for usage, times, _ in rows():
+            self._rows += times
+            for place, lengths in enumerate(by_pixels.values(), -1) if times and usage.branches else ():
+                lengths.add(usage, times, [gains[place] if place >= 0 else 0 for *_, gains in usage.branches])
+        self._by_pixels = _distinct(by_pixels, self.pixels)
+        if self.max_length and by_pixels[self.pixels].longest:
+            self._add_largest_fitting(self.max_length, rows, context)
+
+    def _add_largest_fitting(self, limit: int, rows: Callable[[], Iterator[Drawn]], context: Context) -> None:
+        """The round limits on pixels lie far apart, so the gap above the best of them is searched, by whole tokens."""
+        room, measured = limit - self._reserved, self._by_pixels[self.pixels].longest.total()
+        if not (values := self._gap(limit, context)):
+            return
+        fitting = Distribution()  # rows, by how many of the values they fit under
+        for row in rows():
+            if row.times and row.usage.branches:
+                fitting[_values_fitted(row, values, room)] += row.times
+        spare = measured - math.ceil(TARGET * measured - 1e-9)
+        if not (number := fitting.percentile((spare + 1) / measured)):
+            return
+        pixels, lengths = values[number - 1], _Lengths()
+        for usage, times, own in rows():
+            if times and usage.branches:
+                lengths.add(usage, times, [gain_under(pixels, images, own) or 0 for images in usage.images])
+        self._by_pixels = dict(sorted((self._by_pixels | {pixels: lengths}).items(), reverse=True))
+
+    def _gap(self, limit: int, context: Context) -> range:
+        """The pixel limits between the highest that is known to fit and the next. None, if that is the present one."""
+        least, present = (context.trainer.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
+        unit = max((context.family.patch("image") * context.family.merge("image")) ** 2, _LEAST_UNIT)
+        best = next((one for one in self._by_pixels if self._at(limit, one).fit >= TARGET - 1e-9), None)
+        if best == self.pixels:
+            return range(0)
+        low = max(least, unit) if best is None else best + 1
+        high = min((one for one in self._by_pixels if one >= low), default=present if best is None else 0)
+        if low >= high or not (context.family.has_grids or follows_pixels(context, "image", low, high)):
+            return range(0)
+        return range(-(-low // unit) * unit, high, unit)
+
+    def choices(self, limits: Iterable[int]) -> list[Choice]:
+        """Under each pixel limit that changes anything, from the highest."""
+        if (advice := self.advice()) is None:
+            return []
+        limits = sorted({*limits, advice.smallest.max_length})
+        return [self._at(limit, pixels) for pixels in self._by_pixels for limit in limits]
+
+    def advice(self) -> Advice | None:
+        if not (lengths := self._by_pixels[self.pixels].longest):
+            return None
+        needed, longest = (lengths.percentile(share) + self._reserved for share in (TARGET, 1))
+        rounded = -(-needed // _STEP) * _STEP
+        if (limit := self.max_length) is None:
+            return Advice(self._at(rounded, self.pixels), needed, longest, None, None, None, None)
+        smallest = self._at(needed if needed <= limit <= rounded else rounded, self.pixels)
+        options = [self._at(limit, pixels) for pixels in self._by_pixels]
+        best = next((one for one in options if one.fit >= TARGET - 1e-9), None)
+        fewer = best if best and best.max_pixels != self.pixels and needed > limit else None
+        more = best if best and best.max_pixels > self.pixels and needed <= limit else None
+        nearest = None if best else max(options, key=lambda one: (one.fit, one.max_pixels == self.pixels))
+        return Advice(smallest, needed, longest, self._at(limit, self.pixels), fewer, more, nearest)
+
+    def _at(self, limit: int, pixels: int) -> Choice:
+        lengths, room = self._by_pixels[pixels], limit - self._reserved
+        fitting, tokens = lengths.longest.up_to(room), float(lengths.tokens(room))
+        if self._swaps and (kept := fitting if lengths.droppable else lengths.longest.total()):
+            tokens *= self._rows / kept
+        return Choice(limit, pixels, fitting / lengths.longest.total(), round(tokens * self._share))
+
+
+def _values_fitted(row: Drawn, values: range, room: int) -> int:
+    """Under how many of these pixel limits, from the lowest, the row fits."""
+
+    def is_over(pixels: int) -> bool:
+        for (length, *_), images in zip(row.usage.branches, row.usage.images, strict=True):
+            gain = gain_under(pixels, images, row.context)
+            if gain is None or length + gain > room:
+                return True
+        return False
+
+    return bisect_left(values, True, key=is_over) if is_over(values[-1]) else len(values)
+
+
+def _distinct(by_pixels: dict[int, _Lengths], present: int) -> dict[int, _Lengths]:
+    """From the highest. Of higher limits that give the same rows, only the least is of use."""
+    found, below = {}, by_pixels[present].longest
+    for pixels in sorted(by_pixels):
+        lengths = by_pixels[pixels].longest
+        if pixels == present or lengths != below:
+            found[pixels] = by_pixels[pixels]
+        below = lengths if pixels > present else below
+    return dict(reversed(found.items()))

@@ -1,0 +1,168 @@
+"""The plan of `stats`: one epoch of the training sets, as the trainer samples, cuts, packs and batches them."""
+
+from array import array
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vllint.commands.export import row_status
+from vllint.commands.export.drawing import Drawing, first_rows
+from vllint.commands.export.listing import config_of, listing_of
+from vllint.commands.stats.advice import Drawn, Limits
+from vllint.commands.stats.usage import UNKNOWN, Usage
+from vllint.core.messages import counted
+from vllint.data.dialects.sample import Ints
+from vllint.engine.execution import Execution
+from vllint.measure.trainer.sampler import NO_SEQUENCE, TRAIN
+
+Usages = Callable[[], Iterator[tuple[int, int, Usage]]]  # each after the place of its file and its row there
+
+
+class Figures(NamedTuple):
+    rows: int
+    tokens: int
+    visual_tokens: int
+    trained_tokens: int | None
+    packs: int | None = None
+    steps: int | None = None
+
+
+class _Table:
+    """Each row's figures, by its number in the run."""
+
+    def __init__(self, run: Execution, usages: Usages) -> None:
+        firsts, self.is_exact = first_rows(run), True
+        status, tokens, visual, trained, members = columns = [array(kind, [0]) * firsts[-1] for kind in "biiii"]
+        for place, row, usage in usages():
+            at = firsts[place] + row
+            status[at], tokens[at], visual[at], trained[at], is_exact, members[at] = usage[:6]
+            self.is_exact &= is_exact
+        self.status, self.tokens, self.visual, self.trained, self.members = map(np.asarray, columns)
+
+
+class Epoch:
+    def __init__(self, run: Execution, usages: Usages, devices: int | None) -> None:
+        listing, context, config = listing_of(run.plan), run.files[0].context, config_of(run.plan)
+        self._sampler, self._table = listing.sampler, (table := _Table(run, usages))
+        drawing = Drawing(run, listing, table.status)
+        drawn = drawing.splits[TRAIN]
+        rows, self._share = drawing.rows(drawn), drawing.share
+        status = table.status[rows]
+        self.trainer, self.devices = context.trainer.name, devices or listing.sampler.devices
+        self.failing_rows = int((status == row_status.FAILS).sum())
+        self.uncounted_rows = int(np.isin(status, (row_status.UNCOUNTED, row_status.PAST_THE_LIMIT)).sum())
+        self.dropped_rows = int(np.isin(status, (row_status.DROPPED, row_status.UNREAD)).sum())
+        # Each of the rows that are kept then stands in equally often.
+        swaps = context.trainer.most_tries is not None
+        kept = int((status == row_status.KEPT).sum())
+        self.swapped_rows = self.dropped_rows if swaps and kept else 0
+        self._weight = self._share * (1 + self.swapped_rows / max(kept, 1))
+        beside = config.beside_the_rows if config else []
+        self.gaps = listing.gaps + [reason for reason in run.unmodelled if reason not in beside]
+        self.gaps += [context.uncounted.reason] if context.uncounted else []
+        self.has_bounds, self.has_config = not table.is_exact, config is not None
+        self.seed = listing.sampler.seed if drawing.chances else None
+        self.expected_tokens = drawing.chances and round(
+            sum(self._mean_tokens(drawing.rows(among), swaps) * taken for among, taken in drawing.chances)
+        )
+        self.pack_size = listing.sampler.pack_size(context.limit) if listing.sampler.is_packed else None
+        self.total = self._with_steps(self._figures(rows), rows)
+        places = drawing.datasets(drawn)
+        self.datasets = [
+            (dataset.name, self._figures(rows[places == place]))
+            for place, dataset in enumerate(listing.datasets)
+            if dataset.is_training
+        ]
+        if len(self.datasets) == 1:  # otherwise packs and batches mix the datasets
+            self.datasets = [(self.datasets[0][0], self.total)]
+        times, firsts = np.bincount(rows, minlength=len(table.status)), first_rows(run)
+        is_cached = config and any(one.is_cache for one in config.datasets)
+        self.is_prepared = bool(is_cached or table.members.any())  # so other limits would need the rows' sources
+
+        def weighted() -> Iterator[Drawn]:
+            contexts = [file.context for file in run.files]
+            for place, row, usage in () if self.is_prepared else usages():
+                yield Drawn(usage, times.item(firsts[place] + row), contexts[place])
+
+        self.limits = Limits(run, weighted, self._share, swaps)
+
+    @property
+    def is_expectation(self) -> bool:
+        return bool(self.swapped_rows) or self._share < 1
+
+    @property
+    def is_exact(self) -> bool:
+        """The figures are the real trainer's."""
+        is_blurred = self.has_bounds or self.failing_rows or self.uncounted_rows or self.is_expectation
+        return not (is_blurred or self.gaps or (self._sampler.is_packed and self.pack_size is None))
+
+    @property
+    def pack_fill(self) -> float | None:
+        packs = self.total.packs
+        return self.total.tokens / (packs * self.pack_size) if packs and self.pack_size else None
+
+    @property
+    def batch(self) -> tuple[int, int] | None:
+        """A batch on one device, and how many of them make a step."""
+        batching = self._sampler.batching
+        return (batching.size, self._sampler.accumulation(self.devices or 1)) if batching and self.total.steps else None
+
+    def notes(self) -> list[str]:
+        """How far the figures hold."""
+        found = [f"Not followed: {gap}." for gap in self.gaps]
+        if self.seed is not None:
+            found.append(
+                f"{self.trainer} draws rows at random, and these are the ones of seed {self.seed}. "
+                f"Over all seeds, the expectation is {self.expected_tokens:,} tokens."
+            )
+        if self._share < 1:
+            found.append("Rows are held out at random, so the figures are expectations.")
+        if self.swapped_rows:
+            found.append(
+                f"{self.trainer} trains on random others in place of {counted(self.swapped_rows, 'row')}, "
+                "so the tokens are expectations."
+            )
+        elif self.dropped_rows:
+            found.append(f"{self.trainer} drops {counted(self.dropped_rows, 'row')}.")
+        if self.failing_rows:
+            found.append(f"Left out: {counted(self.failing_rows, 'row')} with errors, which `vllint scan` shows.")
+        if self.uncounted_rows:
+            found.append(f"The tokens leave out {counted(self.uncounted_rows, 'row')} that could not be measured.")
+        if self.has_bounds:
+            found.append("The figures are upper bounds, for want of a vocabulary.")
+        if self._sampler.is_packed and self.pack_size is None:
+            found.append(f"The packs that {self.trainer} makes under this config are not modelled.")
+        return found
+
+    def _figures(self, rows: Ints) -> Figures:
+        table, status = self._table, self._table.status[rows]
+        present = [row_status.KEPT, row_status.UNCOUNTED, *[row_status.DROPPED] * bool(self.swapped_rows)]
+        number = int(np.maximum(table.members[rows[np.isin(status, present)]], 1).sum())
+        tokens, visual, trained = (self._sum(one[rows]) for one in (table.tokens, table.visual, table.trained))
+        is_known = not (table.trained[rows] == UNKNOWN).any()
+        return Figures(round(number * self._share), tokens, visual, trained if is_known else None)
+
+    def _sum(self, values: Any) -> int:
+        total = int(values.sum(dtype=np.int64))
+        return total if self._weight == 1 else round(total * self._weight)
+
+    def _mean_tokens(self, rows: Ints, swaps: bool) -> float:
+        among = int((self._table.status[rows] == row_status.KEPT).sum()) if swaps else len(rows)
+        return int(self._table.tokens[rows].sum(dtype=np.int64)) / max(among, 1)
+
+    def _with_steps(self, figures: Figures, rows: Ints) -> Figures:
+        table, sampler = self._table, self._sampler
+        if self.gaps or not figures.rows:
+            return figures
+        items = figures.rows
+        if table.members[rows].any():
+            items = int((table.status[rows] == row_status.KEPT).sum())
+            figures = figures._replace(packs=items)
+        elif sampler.is_packed:
+            if self.pack_size is None or self.has_bounds or self.uncounted_rows:
+                return figures
+            lengths = np.where(table.status[rows] == row_status.KEPT, table.tokens[rows], NO_SEQUENCE)
+            items = sum(1 for _ in sampler.packs(lengths, self.pack_size))
+            figures = figures._replace(packs=items)
+        return figures._replace(steps=sampler.steps(items, self.devices or 1) if sampler.batching else None)

@@ -1,0 +1,283 @@
+"""The task of `stats`: each row's sizes, added up. Counts by value keep percentiles exact in little memory."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vllint.commands.count import Measuring, media_entry
+from vllint.commands.scan.lint_rows import Lint
+from vllint.commands.stats.advice import TARGET
+from vllint.commands.stats.usage import Images, Usage, Usages, gain_under, images_of, pixel_limits
+from vllint.core.distribution import Distribution
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.core.settings import flag
+from vllint.data.containers.base import Source
+from vllint.engine.execution import Execution
+from vllint.engine.execution.shard import ShardResult, Step
+from vllint.engine.plan.job import Session
+from vllint.measure import branches
+from vllint.measure.length import Length, exact_length, length_past
+from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
+from vllint.models.families.base import Prepared
+from vllint.rules.length import follows_pixels
+
+PROFILES = "profiles"  # the spool
+SMALL_PERCENT = 25  # of its pixels: an image that keeps less has lost more than half of each side
+_LONGEST = 5
+_THUMBNAIL = 256**2  # pixels
+_ROUND_LIMITS = sorted(size * 2**power for power in range(7, 40) for size in (2, 3))
+
+
+class Profile(NamedTuple):
+    modality: str
+    visual: int = 0
+    # The least and the most that each can be; equal when the model has a vocabulary.
+    length: tuple[int, int] = (0, 0)
+    media_end: tuple[int, int] = (0, 0)
+    savings: tuple[int, ...] = ()  # tokens saved under each of the lower pixel_limits()
+    unmeasured: str | None = None  # why
+    kept_pixels: tuple[int, ...] = ()  # of each image, in whole percent, rounded down
+    images: Images = ()
+
+
+def profiler(context: Context) -> Callable[[AnyRow | DraftFinding], tuple[Profile | None, Usage]]:
+    """Of a preference row, the profile is the longer branch's."""
+    usages = Usages(context)
+
+    def profiled(row: AnyRow | DraftFinding) -> tuple[Profile | None, Usage]:
+        if isinstance(row, DraftFinding):
+            return None, usages.of(row, [])
+        lengths = [length_past(branch, 1) for branch in branches(row)]
+        profiles = (_profile(*pair, usages) for pair in zip(branches(row), lengths, strict=True))
+        return max(profiles, key=lambda one: (bool(one.unmeasured), one.length[1])), usages.of(row, lengths)
+
+    return profiled
+
+
+class Profiling(Measuring):
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        profiled = profiler(session.linter(source).context)
+        return lambda record, row: {PROFILES: profiled(row)}
+
+
+@dataclass(frozen=True)
+class LintAndProfile(Lint):
+    """For a scan whose report shows the plan."""
+
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
+        lint, profiled = super().start(session, source, result), profiler(session.linter(source).context)
+        return lambda record, row: lint(record, row) | {PROFILES: profiled(row)}
+
+
+def _profile(row: AnyRow, found: Length | Unchecked | None, usages: Usages) -> Profile:
+    modality = "+".join(sorted({item.kind for item in row.items})) or "text"
+    if isinstance(found, Unchecked):
+        return Profile(modality, unmeasured=found.reason)
+    visual = sum(media_entry(row, item)["tokens"] or 0 for item in row.items)
+    length, media_end = ((1, 1), (0, 0)) if found is None else (found.total[:], found.media_end[:])
+    if isinstance(row, StoredRow) and isinstance(exact := exact_length(row), int):
+        padding = length[0] - exact  # on the left, which a collator adds anew
+        length, media_end = (exact, exact), (max(media_end[0] - padding, 0), max(media_end[1] - padding, 0))
+    savings = [0] * len(usages.lower)
+    for image in (sized := images_of(row)):
+        savings = [saved - min(gain, 0) for saved, gain in zip(savings, usages.gains(*image), strict=False)]
+    images = [item for item in row.items if item.kind == "image"] if isinstance(row, ChatRow) else []
+    kept = tuple(_kept_percent(item, row.context) for item in images)
+    return Profile(modality, visual, length, media_end, tuple(savings), kept_pixels=kept, images=sized)
+
+
+def _kept_percent(item: Item, context: Context) -> int:
+    """After the trainer's resizing, and the processor's where a grid shows that."""
+    if item.info is None or item.layout is None:
+        return 100
+    trainer, sizes = context.trainer, [item.info.width * item.info.height]
+    if isinstance(prepared := trainer.prepare("image", trainer.as_loaded("image", item.info), item.options), Prepared):
+        sizes.append(prepared.width * prepared.height)
+    if item.layout.grid and context.family.has_grids:
+        sizes.append(math.prod(item.layout.grid) * context.family.patch("image") ** 2)
+    return 100 * min(sizes) // sizes[0]
+
+
+class Shrinking(NamedTuple):
+    """The images that reach the model with less than SMALL_PERCENT of their pixels."""
+
+    images: int
+    of: int
+    median_percent: int  # that they keep, rounded down
+    setting: str | None  # that decides it
+
+
+class LongRow(NamedTuple):
+    length: int
+    visual_tokens: int
+    path: str
+    row: int
+    line: int | None
+
+
+class Candidate(NamedTuple):
+    """Shares of the measured rows. What the three leave over is undecided, for want of a vocabulary."""
+
+    max_length: int
+    max_pixels: int
+    fit: float
+    lose_text: float
+    lose_media: float
+
+
+@dataclass
+class _Cuts:
+    """Where rows end, and where their media end, under one pixel limit."""
+
+    longest: Distribution = field(default_factory=Distribution)
+    media_end: Distribution = field(default_factory=Distribution)
+    # A row surely loses text alone from the limit at which its media surely fit, up to its least length.
+    text_from: Distribution = field(default_factory=Distribution)
+    text_until: Distribution = field(default_factory=Distribution)
+
+    def add(self, profile: Profile, saved: int) -> None:
+        (least, most), (media_least, media_most) = profile.length, profile.media_end
+        self.longest[most - saved] += 1
+        self.media_end[media_least - saved] += 1
+        if media_most < least:
+            self.text_from[media_most - saved] += 1
+            self.text_until[least - saved] += 1
+
+    def at(self, limit: int, pixels: int) -> Candidate:
+        rows = self.longest.total()
+        text = self.text_from.up_to(limit) - self.text_until.up_to(limit)
+        return Candidate(
+            limit, pixels, self.longest.up_to(limit) / rows, text / rows, 1 - self.media_end.up_to(limit) / rows
+        )
+
+
+class Statistics:
+    def __init__(self, run: Execution, devices: int | None = None) -> None:
+        from vllint.commands.stats.epoch import Epoch  # with NumPy
+
+        def usages() -> Iterator[tuple[int, int, Usage]]:
+            for place, file in enumerate(run.files):
+                yield from ((place, row, usage) for row, _, (_, usage) in file.entries(PROFILES) if row is not None)
+
+        self.epoch = Epoch(run, usages, devices)
+        context = run.files[0].context
+        self.model, self.max_length = context.model.name, context.max_length
+        self.rows = sum(file.tally.rows for file in run.files)
+        self.modalities: Counter[str] = Counter()
+        self.unmeasured: Counter[str] = Counter()
+        self.exact = True
+        self.text, self.visual = Distribution(), Distribution()
+        self.trainer, self._images, self._small = context.trainer.name, 0, Distribution()
+        self._size_setting, self._trainer = _size_setting(context), context.trainer
+        self._longest: list[tuple[int, int, LongRow]] = []
+        limits = pixel_limits(context)
+        # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
+        is_uniform = all(pixel_limits(file.context) == limits for file in run.files)
+        self._cuts = {pixels: _Cuts() for pixels in (limits if is_uniform else limits[:1])}
+        advice = self.epoch.limits.advice()
+        fewer = advice.fewer_pixels.max_pixels if advice and advice.fewer_pixels else None
+        advised = {fewer: _Cuts()} if fewer and fewer not in self._cuts else {}
+        entries = ((file, *entry) for file in run.files for entry in file.entries(PROFILES))
+        for order, (file, row, line, (entry, _)) in enumerate(entries):
+            if entry is None or row is None:
+                self.unmeasured["the row is not a sample"] += row is not None
+            else:
+                self._add(entry, order, file.source.path, row, line)
+                for pixels, cuts in advised.items() if entry.unmeasured is None else ():
+                    cuts.add(entry, -(gain_under(pixels, entry.images, file.context) or 0))
+        present, *lower = (self._cuts | advised).items()
+        self._cuts = dict([present, *sorted(lower, reverse=True)])
+
+    @property
+    def lengths(self) -> Distribution:
+        return next(iter(self._cuts.values())).longest
+
+    @property
+    def longest(self) -> list[LongRow]:
+        return [row for _, _, row in sorted(self._longest, reverse=True)]
+
+    @property
+    def shrinking(self) -> Shrinking | None:
+        small = self._small
+        return Shrinking(small.total(), self._images, small.percentile(0.5), self._size_setting) if small else None
+
+    def candidates(self) -> list[Candidate]:
+        """Round limits from the median row to the longest, under each pixel limit that changes anything."""
+        if not self.lengths:
+            return []
+        first, last = (_round_up(self.lengths.percentile(share)) for share in (0.5, 1))
+        limits = [limit for limit in _ROUND_LIMITS if first // 2 <= limit <= last]
+        while len(limits) > 6:
+            limits = limits[::-2][::-1]
+        limits = sorted({*limits, _round_up(self.lengths.percentile(TARGET)), self.max_length or last})
+        return [cuts.at(limit, pixels) for pixels, cuts in self._distinct_cuts() for limit in limits]
+
+    def recommendation(self) -> Candidate | None:
+        """With a limit given, the most pixels that fit it; or else the least round limit at the present pixels."""
+        if not self.lengths:
+            return None
+        options = self._distinct_cuts()
+        reserved = self._trainer.reserved_tokens
+        for pixels, cuts in options if self.max_length else ():
+            if self.max_length and (option := cuts.at(self.max_length - reserved, pixels)).fit >= TARGET:
+                return option._replace(max_length=self.max_length)
+        pixels, cuts = options[0]
+        return cuts.at(_round_up(self.lengths.percentile(TARGET) + reserved), pixels)
+
+    def flag_for(self, setting: str, value: int) -> str:
+        """With the trainer's own name for it."""
+        return self._trainer.describe_setting(setting, value)
+
+    def own_setting(self, setting: str, value: int) -> str | None:
+        """As the trainer is told it, if it has a way of its own."""
+        own = self._trainer.own_setting(setting, value)
+        return own and f"{own.name} = {own.value}"
+
+    def _distinct_cuts(self) -> list[tuple[int, _Cuts]]:
+        options = list(self._cuts.items())
+        return options[:1] + [(pixels, cuts) for pixels, cuts in options[1:] if cuts.longest != self.lengths]
+
+    def _add(self, profile: Profile, order: int, path: str, row: int, line: int | None) -> None:
+        self.modalities[profile.modality] += 1
+        if profile.unmeasured is not None:
+            self.unmeasured[profile.unmeasured] += 1
+            return
+        least, most = profile.length
+        self.exact &= least == most
+        self.visual[profile.visual] += 1
+        self._images += len(profile.kept_pixels)
+        for percent in profile.kept_pixels:
+            if percent < SMALL_PERCENT:
+                self._small[percent] += 1
+        self.text[max(most - profile.visual, 0)] += 1
+        savings = (0, *profile.savings, *[0] * len(self._cuts))
+        for cuts, saved in zip(self._cuts.values(), savings, strict=False):
+            cuts.add(profile, saved)
+        push = heapq.heappush if len(self._longest) < _LONGEST else heapq.heappushpop
+        push(self._longest, (most, -order, LongRow(most, profile.visual, path, row, line)))
+
+
+def _size_setting(context: Context) -> str | None:
+    """As vllint's flag, and under the trainer's own name."""
+    names = context.trainer.setting_names
+    if "resize" in names and (context.settings.resize or not context.settings.max_pixels):
+        setting = "resize"
+    elif (context.family.has_grids or "max_pixels" in names) and _heeds_pixel_limit(context):
+        setting = "max_pixels"
+    else:
+        return None
+    own = context.trainer.own_setting(setting, context.trainer.pixel_limit("max_pixels"))
+    return flag(setting) + (f" ({own.name})" if own and own.name != setting else "")
+
+
+def _heeds_pixel_limit(context: Context) -> bool:
+    """A model without grids is only told apart by the trainer's own resizing, which always counts."""
+    present = context.trainer.pixel_limit("max_pixels")
+    return not context.family.has_grids or follows_pixels(context, "image", _THUMBNAIL, present)
+
+
+def _round_up(length: int) -> int:
+    return next((limit for limit in _ROUND_LIMITS if limit >= length), length)

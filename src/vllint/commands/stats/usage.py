@@ -1,0 +1,186 @@
+"""What an epoch takes of one row, under the present limits and under others."""
+
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from vllint.commands.count import media_entry
+from vllint.commands.export import row_status
+from vllint.core.findings import DraftFinding, Failure, Unchecked
+from vllint.data.dialects.token_columns import column, trained_positions
+from vllint.measure import branches
+from vllint.measure.length import Length, exact_length
+from vllint.measure.pack import PackedRow
+from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
+from vllint.measure.trainer.base import Options
+from vllint.measure.trainer.config import CACHE
+from vllint.measure.trainer.token_flags import PAD, TRAINED, count
+from vllint.measure.truncation import kept_sequences
+from vllint.media.kinds.base import MediaInfo
+
+UNKNOWN = -1
+_IMAGE_BUDGETS = (4096, 2048, 1280, 1024, 768, 512, 256, 128)  # the pixel limits to try, as tokens for one image
+_LARGE_BUDGETS = (16384, 8192)  # only ever as higher ones
+_NO_LIMIT = 2**40
+
+# What the trainer does with a row that is too long.
+Way = Literal["cuts", "cuts text", "drops", "keeps"]
+Branch = tuple[int, int, tuple[int, ...]]  # its length, its placeholders, and its gain under each other pixel limit
+Images = tuple[tuple[MediaInfo, Options, int], ...]  # of one branch, each with its tokens
+
+
+class Usage(NamedTuple):
+    status: int
+    tokens: int = 0
+    visual: int = 0
+    trained: int = 0  # or UNKNOWN
+    is_exact: bool = True  # or else `tokens` is a bound from above
+    members: int = 0  # of a row that is a pack already
+    way: Way = "keeps"
+    branches: tuple[Branch, ...] = ()  # before truncation
+    images: tuple[Images, ...] = ()  # of each branch
+
+
+def pixel_limits(context: Context) -> list[int]:
+    """The limit in force, and then the lower ones to try."""
+    family = context.family
+    if not family.has_grids:
+        return [0]
+    least, most = (context.trainer.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
+    return [most, *(limit for limit in _in_pixels(_IMAGE_BUDGETS, context) if least <= limit < most)]
+
+
+def higher_pixel_limits(context: Context) -> list[int]:
+    """Those that the trainer would heed."""
+    trainer = context.trainer
+    if not context.family.has_grids or not (most := trainer.pixel_limit("max_pixels")):
+        return []
+    ignored = {one.field for one in trainer.ignored_settings()}
+    higher = [limit for limit in _in_pixels(_LARGE_BUDGETS + _IMAGE_BUDGETS, context) if limit > most]
+    others = ((limit, trainer.with_setting("max_pixels", limit)) for limit in higher)
+    return [limit for limit, other in others if ignored.issuperset(one.field for one in other.ignored_settings())]
+
+
+def images_of(row: AnyRow) -> Images:
+    images = (item for item in row.items if item.kind == "image")
+    return tuple((item.info, item.options, item.layout.tokens) for item in images if item.info and item.layout)
+
+
+def gain_under(limit: int, images: Images, context: Context) -> int | None:
+    """The tokens that another pixel limit adds. None if an image fails under it."""
+    gain = 0
+    for info, options, present in images:
+        if (tokens := context.tokens_under("max_pixels", limit, "image", info, options)) is None:
+            return None
+        gain += tokens - present
+    return gain
+
+
+def _in_pixels(budgets: tuple[int, ...], context: Context) -> list[int]:
+    unit = (context.family.patch("image") * context.family.merge("image")) ** 2
+    return [budget * unit for budget in budgets]
+
+
+class Usages:
+    """For the rows of one dataset."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._trainer = context, context.trainer
+        self.lower = pixel_limits(context)[1:]
+        self._limits = self.lower + higher_pixel_limits(context)
+        self._no_gain = (0,) * len(self._limits)
+        self.gains = lru_cache(maxsize=2**12)(self._gains)
+        self._ways: dict[bool, Way] = {}
+
+    def of(self, row: AnyRow | DraftFinding, lengths: list[Length | Unchecked | None]) -> Usage:
+        """Takes the length of each of its branches."""
+        if (status := row_status.status_before_tokens(row, self._trainer)) != row_status.KEPT or isinstance(
+            row, DraftFinding
+        ):
+            return Usage(status)
+        parts = []
+        for branch, length in zip(branches(row), lengths, strict=True):
+            if not isinstance(length, Length):
+                return Usage(
+                    row_status.status_without_tokens(length, self._trainer) if length else row_status.UNCOUNTED
+                )
+            parts.append(self._of_branch(branch, length))
+        if len(parts) == 1:
+            return parts[0]
+        first, second = parts
+        lost = [one.status for one in parts if one.status != row_status.KEPT]
+        both = first._replace(is_exact=first.is_exact and second.is_exact, branches=first.branches + second.branches)
+        both = both._replace(images=first.images + second.images)
+        if lost:
+            return both._replace(status=lost[0], tokens=0, visual=0, trained=0)
+        trained = UNKNOWN if UNKNOWN in (first.trained, second.trained) else first.trained + second.trained
+        return both._replace(tokens=first.tokens + second.tokens, visual=first.visual + second.visual, trained=trained)
+
+    def _of_branch(self, row: AnyRow, length: Length) -> Usage:
+        sample = row.structure.sample if isinstance(row, ChatRow) else row.sample
+        is_whole = type(row) is PackedRow or self._trainer.max_length(sample, _NO_LIMIT) is None
+        limit = (not is_whole and self._trainer.max_length(sample, self._context.limit)) or _NO_LIMIT
+        visual, (least, most) = sum(media_entry(row, item)["tokens"] or 0 for item in row.items), length.total
+        members = len(row.members) if type(row) is PackedRow else 0
+        way: Way = "keeps" if is_whole else "cuts"
+        kept: bytes | Failure | None = None
+        if isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str):
+            least, members = _content(row)
+            most = least
+        elif isinstance(row, ChatRow) and length.sequences and len(length.sequences[-1]) == most:
+            way = way if is_whole else self._way(row, length.sequences[-1])
+            results = kept_sequences(row, length, limit) if most > limit else length.sequences
+            # With no vocabulary, only a row that is surely too long counts as lost.
+            kept = results[0] if isinstance(results[0], Failure) else results[-1]
+            kept = None if isinstance(kept, Failure) and least <= limit else kept
+        images = images_of(row)
+        whole = ((most, visual, self._gain(images)),)
+        if isinstance(kept, Failure):
+            return Usage(
+                row_status.status_without_tokens(kept, self._trainer), way=way, branches=whole, images=(images,)
+            )
+        if kept is None:
+            figures = min(most, limit), min(visual, limit), _trained(row, limit)
+        else:
+            figures = len(kept), count(kept, PAD), self._trained(kept) if least == most else UNKNOWN
+        return Usage(row_status.KEPT, *figures, least == most, members, way, whole, (images,))
+
+    def _trained(self, tokens: bytes) -> int:
+        """ms-swift takes the label off the first token."""
+        return count(tokens[self._trainer.name == "swift" :], TRAINED)
+
+    def _way(self, row: ChatRow, tokens: bytes) -> Way:
+        """The trainer is asked once, with a row that has media if there is one."""
+        sample, pads = row.structure.sample, count(tokens, PAD)
+        if (known := self._ways.get(sample.prompt_only)) is not None:
+            return known
+        shorter, shortest = (self._trainer.truncate(sample, tokens, limit, 0) for limit in (len(tokens) - 1, 2))
+        way: Way = "drops" if isinstance(shorter, Failure) else "keeps" if len(shorter) == len(tokens) else "cuts"
+        if pads > 2:
+            if way == "cuts" and isinstance(shortest, bytes) and count(shortest, PAD) == pads:
+                way = "cuts text"
+            self._ways[sample.prompt_only] = way
+        return way
+
+    def _gain(self, images: Images) -> tuple[int, ...]:
+        gains = [self.gains(*image) for image in images]
+        return gains[0] if len(gains) == 1 else tuple(map(sum, zip(self._no_gain, *gains, strict=True)))
+
+    def _gains(self, info: MediaInfo, options: Options, present: int) -> tuple[int, ...]:
+        others = (self._context.tokens_under("max_pixels", limit, "image", info, options) for limit in self._limits)
+        return tuple(0 if tokens is None else tokens - present for tokens in others)
+
+
+def _content(row: StoredRow) -> tuple[int, int]:
+    """Its tokens without padding; and its members, if it is a pack in LLaMA-Factory's cache."""
+    length, positions = exact_length(row), column(row.sample, "position_ids")
+    assert isinstance(length, int)
+    if positions is None or CACHE not in row.context.trainer.options or not positions.any():
+        return length, 0
+    length = int(positions.nonzero()[0][-1]) + 1  # its mask may cover the padding, whose position is 0
+    return length, int((positions[:length] == 0).sum())
+
+
+def _trained(row: AnyRow, limit: int) -> int:
+    is_ids = isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str)
+    positions = trained_positions(row.sample) if is_ids and isinstance(row, StoredRow) else None
+    return UNKNOWN if positions is None else int((positions < limit).sum())

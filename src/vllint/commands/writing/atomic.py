@@ -1,0 +1,109 @@
+"""Files that appear whole or not at all."""
+
+import os
+import re
+import shutil
+import stat
+import uuid
+from contextlib import AbstractContextManager, suppress
+from typing import BinaryIO
+
+from vllint.core.errors import VllintError
+from vllint.core.folders import exists
+from vllint.core.storage import open_bytes, same_file
+from vllint.media.kinds import MODALITIES
+
+IN_PLACE, REASONS_SUFFIX = "--in-place", ".reasons.jsonl"
+# Stores that name a file by its hash: the Hub's cache, git-annex and DVC.
+_CACHED = re.compile(r"/blobs/[0-9a-f]+$|/(datasets|models|spaces)--[^/]+/blobs/|/annex/objects/|/\.dvc/cache/")
+_MEDIA_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....(WEBP|AVI |WAVE)|BM....\0{4}|II[*+]\0|MM\0[*+]|P[1-6]\s|qoif\0"
+    rb"|\0...(ftyp|moov|mdat|wide|jP  )|\x1a\x45\xdf\xa3|FLV\x01|\0\0\x01|\x30\x26\xb2\x75|OggS\0|fLaC|ID3[\x02-\x04]",
+    re.DOTALL,
+)
+
+
+class StagedFile(AbstractContextManager["StagedFile"]):
+    """Written beside its destination under a hidden name, and removed unless it is committed."""
+
+    def __init__(self, path: str, *, like: str | None = None, origin: str = "") -> None:
+        self.origin = origin  # what it is made from; see OutputFolder
+        self.name, self.path = path, os.path.realpath(path)  # through a link, not over it
+        folder, name = os.path.split(self.path)
+        self.temporary = os.path.join(folder, f".{name[:64]}.{uuid.uuid4().hex[:12]}.tmp")
+        self._like = next((one for one in (self.path, like) if one and exists(one)), None)
+        mode = 0o600 if self._like else 0o666
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+        self.file: BinaryIO = os.fdopen(os.open(self.temporary, flags, mode), "wb")
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            self.file.close()
+        with suppress(FileNotFoundError):
+            os.unlink(self.temporary)
+
+    def seal(self) -> None:
+        """Get the content onto the disk."""
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self.file.close()
+        if self._like is not None:
+            status = os.stat(self._like)
+            if self._like == self.path:
+                with suppress(OSError, AttributeError):  # only root may give a file away
+                    os.chown(self.temporary, status.st_uid, status.st_gid)
+                with suppress(OSError):  # for its access list and other attributes; its times must be new
+                    shutil.copystat(self.path, self.temporary)
+                    os.utime(self.temporary)
+            os.chmod(self.temporary, stat.S_IMODE(status.st_mode))
+
+    @property
+    def is_waiting(self) -> bool:
+        """It is certain that it has not been committed."""
+        return os.path.exists(self.temporary)
+
+    def commit(self) -> None:
+        os.replace(self.temporary, self.path)
+        with suppress(OSError):  # not every file system can sync a folder
+            folder = os.open(os.path.dirname(self.path), os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+
+def check_destination(option: str, path: str, protected: list[str], *, streams_allowed: bool = False) -> None:
+    """Refuse, before any work, a path that can't be written or would overwrite something the run needs."""
+    for other in protected:
+        if same_file(path, other):
+            raise VllintError(f"{option} {path} would overwrite {other}")
+    if os.path.isdir(path):
+        raise VllintError(f"{option} {path} is a folder")
+    if os.path.exists(path) and not os.path.isfile(path):
+        if streams_allowed:
+            return
+        raise VllintError(f"{option} {path} is not a regular file")
+    if exists(path):
+        _check_replaceable(option, path)
+    folder = os.path.dirname(os.path.realpath(path))
+    if not path or not os.path.isdir(folder):
+        raise VllintError(f"{option} {path}: the folder does not exist")
+    if not os.access(folder, os.W_OK) or (os.path.exists(path) and not os.access(path, os.W_OK)):
+        raise VllintError(f"{option} {path} is not writable")
+
+
+def _check_replaceable(option: str, path: str) -> None:
+    """Any media file is refused, so rows need not be read to learn whether one of them names it."""
+    real = os.path.realpath(path)
+    if _CACHED.search(real.replace(os.sep, "/")):
+        remedy = "use --output" if option == IN_PLACE else "name another file"
+        raise VllintError(f"{option} {path} would change {real}, in a cache that knows it by its hash; {remedy}")
+    if option == IN_PLACE:
+        return
+    suffixes = {os.path.splitext(name)[1][1:].lower() for name in (path, real)}
+    known = [suffix for modality in MODALITIES.values() for suffix in modality.suffixes]
+    with open_bytes(path, 16) as file:
+        if not suffixes.isdisjoint(known) or _MEDIA_START.match(file.read(16)):
+            raise VllintError(f"{option} {path} would overwrite a media file")
+    if option != "--quarantine" and os.path.getsize(path) and os.path.exists(path + REASONS_SUFFIX):
+        raise VllintError(f"{option} {path} would overwrite a quarantine, which may hold the only copy of its rows")

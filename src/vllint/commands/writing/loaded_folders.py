@@ -1,0 +1,50 @@
+"""A trainer loads all that a dataset's folder or pattern holds, so a new file there changes or breaks the dataset."""
+
+import glob
+import os
+from fnmatch import fnmatch
+from pathlib import PurePath
+
+from vllint.core.errors import VllintError
+from vllint.engine.plan import Plan
+from vllint.measure.trainer.config import ConfiguredDataset
+
+
+def check_outside_datasets(plan: Plan, option: str, paths: list[str]) -> None:
+    """Of the trainer's config, whether or not this run reads them."""
+    for dataset in plan.train.datasets if plan.train else ():
+        places = _places_of(dataset)
+        for path in paths if places else ():
+            if any(_holds(place, path) for place in places):
+                raise VllintError(
+                    f"{option} {path} is inside the dataset {dataset.name}, "
+                    "so the trainer would load it; name another place"
+                )
+
+
+def check_outside_inputs(plan: Plan, quarantines: list[str], output: str | None) -> None:
+    """With no config, a folder that is repaired is taken to be loaded whole, unless it holds the whole project."""
+    named = [one.dataset for one in plan.inputs if one.was_found and not one.listed]
+    places = dict.fromkeys([*named, *([output] if named and output else [])])
+    for place in (place for place in places if not _holds(place, os.getcwd())):
+        for path in quarantines[::2]:  # the rows; their reasons stand beside them
+            if _holds(place, path) and not plan.resolver.excludes(path):
+                raise VllintError(
+                    f"--quarantine {path} is inside {place}, so it would be loaded with the rest; name another place"
+                )
+
+
+def _places_of(dataset: ConfiguredDataset) -> list[str]:
+    if dataset.patterns:
+        return dataset.patterns
+    return [dataset.path] if dataset.path and os.path.isdir(dataset.path) else []
+
+
+def _holds(place: str, path: str) -> bool:
+    """`place` is a folder or a pattern."""
+    real, top = PurePath(os.path.realpath(path)), os.path.realpath(place)
+    if os.path.exists(place) or not glob.has_magic(place):
+        return real.is_relative_to(top)
+    if "**" in top:
+        return fnmatch(str(real), top.replace("**" + os.sep, "*"))
+    return any(one.match(top) for one in (real, *real.parents))

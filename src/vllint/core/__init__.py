@@ -1,0 +1,1 @@
+"""What every other package uses: settings, findings, errors and file access."""

@@ -1,0 +1,42 @@
+from vllint.core.messages import without_secrets
+
+
+class VllintError(Exception):
+    """vllint could not do its job. The command line prints the message as one line and exits 2."""
+
+    status = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+class NotAConfigError(VllintError):
+    """The file is sound, but is no config of a trainer that vllint reads."""
+
+
+class InterruptError(VllintError):
+    """A signal ended the run at a point where the user must be told what it leaves behind."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.status = 128 + signal
+
+
+class BatchError(ValueError):
+    """A batch would crash the forward pass, or train on shifted features.
+
+    `sample` counts within the batch, and `item` among that sample's images or videos. Either is None
+    when the batch does not tell.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        sample: int | None = None,
+        kind: str | None = None,
+        item: int | None = None,
+        expected: int | None = None,
+        actual: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.sample, self.kind, self.item, self.expected, self.actual = sample, kind, item, expected, actual

@@ -1,0 +1,221 @@
+"""What every container format provides: shards, batches of records, and a rewrite."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+from vllint.core.errors import VllintError
+from vllint.core.messages import first_line
+from vllint.core.retries import is_machine_fault, machine_error
+
+BATCH_ROWS = 128  # more fall out of the CPU's cache from step to step; with fewer, each step's code does
+TABLE_ROWS = 256  # of one read from Arrow or Parquet, each of which has a cost of its own
+BATCH_BYTES = 2**20
+TEXT_BYTES = 2**17  # of a batch from a text file: parsed numbers take seven times their bytes in the cache
+NOWHERE = -1  # the `start` of a record that is no row, but a fault between rows
+# Enough of the dialects' keys to tell a row from a wrapper round rows, and a header from a title.
+ROW_KEYS = frozenset(
+    ("messages", "conversations", "conversation", "input_ids", "instruction", "query", "prompt", "chosen", "question",
+     "caption", "text", "image", "images", "video", "videos", "image_path", "video_path", "file_name",
+     "audio", "audios", "audio_path")
+)  # fmt: skip
+
+# Opens a file of the output: "" for the output itself, or a path within it if it is a folder.
+Opener = Callable[[str], BinaryIO]
+
+
+@dataclass(slots=True)
+class Record:
+    """One row as it is stored: `value`, or the `error` that kept it from being parsed."""
+
+    value: Any
+    error: str | None = None
+    line: int | None = None  # from 1, within the shard
+    start: int = 0  # `start` and `stop` locate the row for its own source's `rewrite`
+    stop: int = 0
+    raw: bytes = b""
+    is_strict: bool = False  # known to be JSON as the standard has it, with no NaN and no lone surrogate
+    is_partial: bool = False  # `value` leaves out parts that vllint does not open, and that may hold media
+
+
+class Opaque:
+    """Stands in a row for an item that is there, but that vllint can't look into. It is reported as not checked."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason  # completes "the image ..."
+
+
+class Oddity(NamedTuple):
+    """Something in a file's form that `datasets.load_dataset` fails on."""
+
+    what: str  # completes "the file ..."
+    remedy: str
+    versions: tuple[str, ...] = ("4.0", "4.8", "5.2")  # those that always fail
+    offset: int = 0  # of its first place in a shard, where that matters
+    names: tuple[str, ...] = ()  # that it is about
+
+
+@dataclass(slots=True)
+class Batch:
+    records: list[Record]
+    lines: int = 0  # lines passed, blank ones included
+    size: int = 0  # bytes passed, for the progress bar
+    oddities: set[Oddity] = field(default_factory=set)
+    lost: int = 0  # rows after `records` that are known to exist, but can't be read
+
+
+class Change(NamedTuple):
+    """New content for the record stored at start..stop. None takes the record out."""
+
+    start: int
+    stop: int
+    content: bytes | None
+
+
+class UnstorableError(Exception):
+    """A repaired value does not fit the file's own types."""
+
+
+class BadSplitError(Exception):
+    """A cut between shards was a wrong guess. No shard of that file counts: read `Source.whole()` instead."""
+
+
+class RowSink(Protocol):
+    """A file that collects rows taken out of datasets. Only the source that made it knows how to add to it."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str  # as the user knows it
+    size: int
+    max_row_bytes: int
+    is_json = False  # its rows are JSON text
+    is_json_lines = is_folder = can_extract = False
+    is_read_once = False  # past its first batch
+    may_decline = False  # `encode` can raise UnstorableError
+
+    @property
+    def form(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def is_json_array(self) -> bool:
+        return False
+
+    @property
+    def shape(self) -> Hashable:
+        """Sources of one shape can share a RowSink."""
+        return self.form
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """What counts as "the dataset's folder" for relative media paths."""
+        raise NotImplementedError
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The files on disk that it is read from."""
+        return ()
+
+    @property
+    def is_local_only(self) -> bool:
+        """It exists in this process or on this machine alone."""
+        return False
+
+    @property
+    def image_columns(self) -> frozenset[str] | None:
+        """Those that its features make images of. None if it has been through `datasets` already."""
+        return frozenset() if self.is_json else None
+
+    def refusal(self, *, in_place: bool) -> str | None:
+        """Why it can't be rewritten."""
+        return None
+
+    def whole(self) -> "Shard":
+        return Shard(self, self.size)
+
+    def split(self, shard_bytes: int) -> Iterator["Shard"]:
+        """One shard or more, found lazily, and the same on each call. Reading one may raise BadSplitError."""
+        yield self.whole()
+
+    def batches(self, shard: "Shard") -> Iterator[Batch]:
+        raise NotImplementedError
+
+    def all_batches(self) -> Iterator[Batch]:
+        return self.batches(self.whole())
+
+    def encode(self, record: Record, value: Any) -> bytes:
+        """What `rewrite` needs to store `record` with a new value."""
+        raise VllintError(f"{self.path} can't be rewritten")
+
+    def displayed(self, record: Record, value: Any) -> tuple[bytes, bytes]:
+        """The row before and after, as text for a diff."""
+        return record.raw, self.encode(record, value)
+
+    def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
+        """Copy with `changes`, given in file order. Rows taken out go to `removed`, which `sink` made."""
+        raise VllintError(f"{self.path} can't be rewritten")
+
+    def sink(self, file: BinaryIO) -> RowSink:
+        raise VllintError(f"{self.path} can't be rewritten")
+
+    def extract(self, records: list[Record], file: Any) -> None:
+        """Write a file of this form that holds only these rows, if it `can_extract`."""
+        raise NotImplementedError
+
+    def too_large(self) -> str:
+        return f"the row is larger than the limit of {self.max_row_bytes:,} bytes (--max-row-bytes)"
+
+
+@dataclass(frozen=True)
+class Shard:
+    source: Source
+    size: int  # its share of the source's
+    start: int = 0  # in the source's own unit: unpacked bytes or rows
+    stop: int | None = None  # None in the last shard
+    payload: bytes | None = field(default=None, repr=False)  # from `start` to past `stop`, if the file can't be sought
+
+    def batches(self) -> Iterator[Batch]:
+        return self.source.batches(self)
+
+
+def fault(message: str, line: int | None = None) -> Record:
+    return Record(None, message, line, NOWHERE, NOWHERE)
+
+
+def rows_left(most: int, shard: Shard) -> int:
+    """What remains of so many rows after this shard's. It reads no further than that."""
+    with reading(shard.source):
+        batches = shard.batches()
+        while most > 0 and (batch := next(batches, None)):
+            most -= sum(record.start != NOWHERE for record in batch.records) + batch.lost
+    return max(most, 0)
+
+
+def as_damage(error: BaseException, source: Source) -> str:
+    """A reader's error in one line, unless the machine is at fault and not the file."""
+    if is_machine_fault(error):
+        raise machine_error(source.path, error) from error
+    return first_line(error)
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise VllintError(f"can't go on with {source.path}: {error.strerror or error}") from error
+
+
+def first_rows(sources: list[Source], most: int = 256) -> list[dict[Any, Any]]:
+    """Those of a dataset's first file that are objects. What is wrong with the file is left for the scan to find."""
+    rows: list[dict[Any, Any]] = []
+    with reading(sources[0]):
+        for batch in sources[0].all_batches():
+            rows += [record.value for record in batch.records if isinstance(record.value, dict)]
+            if (most := most - len(batch.records)) <= 0 or sources[0].is_read_once:
+                break
+    return rows

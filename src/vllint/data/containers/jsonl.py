@@ -1,0 +1,78 @@
+"""JSON Lines: one row a line, split into shards at line ends."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, cast
+
+import orjson
+
+from vllint.data.containers import json_text
+from vllint.data.containers.base import Batch, Oddity, Record
+from vllint.data.containers.compression import BOM, CHUNK, Head
+from vllint.data.containers.text_rows import TextRows, run_together
+
+_INNER_BOM = Oddity("has a byte order mark in the middle, as joined files do", "Save the file as UTF-8 without them.")
+# These do harm only together with certain types; see loading/json_files.py.
+LEADING_BOM = Oddity("starts with a byte order mark", "Save it as UTF-8 without one.", ())
+BLANK_LINE = Oddity("has blank lines", "Delete the blank lines.", ())
+
+
+@dataclass(frozen=True)
+class JsonLines(TextRows):
+    form = "JSON Lines"
+    is_json = is_json_lines = True
+
+    def find_row(self, window: bytes) -> int | None:
+        return match.end() if (match := re.search(rb"\n(?=[ \t]*+[{\[])", window)) else None
+
+    def records(self, stream: BinaryIO, start: int, end: Batch) -> Iterator[Record]:
+        limit, position, line, blanks = self.max_row_bytes, start, 0, 0
+        while raw := stream.readline(limit + 1):
+            line += 1
+            start, position = position, position + len(raw)
+            if len(raw) > limit:
+                position += 0 if raw.endswith(b"\n") else _skip_line(stream)
+                del raw
+                yield Record(None, self.too_large(), line, start, position)
+                continue
+            try:
+                yield Record(orjson.loads(raw), None, line, start, position, raw, True)
+                continue
+            except orjson.JSONDecodeError:
+                pass
+            if raw.startswith(BOM):
+                end.oddities.add(_INNER_BOM if start else LEADING_BOM)
+                raw, start = raw[len(BOM) :], start + len(BOM)
+            if raw and not raw.isspace():
+                value, error = json_text.parse(raw)
+                yield Record(value, error, line, start, position, raw)
+                if error and json_text.rows_within(raw) > 2:  # two are what appending to a cut file leaves
+                    yield run_together(line)
+                continue
+            end.oddities.update([] if blanks else [BLANK_LINE._replace(offset=start)])
+            if (blanks := blanks + 1) % 1024 == 0:  # looking ahead copies the buffer, so it is rarely tried
+                blank = _blank_lines(cast(io.BufferedReader, stream))
+                line, position = line + blank.count(b"\n"), position + len(blank)
+        end.lines = line
+
+
+def detect(head: Head) -> JsonLines:
+    return JsonLines(**vars(head.file))
+
+
+def _skip_line(stream: BinaryIO) -> int:
+    """Pass over the rest of a line of any length; returns the bytes passed."""
+    skipped = 0
+    while piece := stream.readline(CHUNK):
+        skipped += len(piece)
+        if piece.endswith(b"\n"):
+            break
+    return skipped
+
+
+def _blank_lines(stream: io.BufferedReader) -> bytes:
+    """Take a long stretch of blank lines at once."""
+    ahead = stream.peek()
+    return stream.read(ahead.rfind(b"\n", 0, len(ahead) - len(ahead.lstrip())) + 1)

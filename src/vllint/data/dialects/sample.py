@@ -1,0 +1,214 @@
+"""What a row stores, with each value's key path so that a repair can write it back."""
+
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from vllint.media.kinds import MARKERS
+from vllint.media.kinds.base import Kind
+from vllint.media.paths import local_path
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Ints: TypeAlias = "NDArray[np.integer[Any]]"
+Row = dict[str, Any]
+KeyPath = tuple[str | int, ...]
+Grid = tuple[int, int, int]
+
+# The tags that trainers look for in a text, and that so belong to a row's structure.
+TAG = re.compile(f"({'|'.join(MARKERS.values())}|</?(?:img|think|tool_call|tool_response)>)")
+FIRST_HOLE, HOLE = 0xF0000, re.compile("[\U000f0000-\U000f03ff]")  # see hollow.py
+
+
+class NotASampleError(Exception):
+    """The row looks like a dialect but breaks its shape."""
+
+    def __init__(self, message: str, at: KeyPath = ()) -> None:
+        super().__init__(message)
+        self.at = at
+
+
+class Unread:
+    """A value that was taken out of a row. It is true, and of its type; any other use of it raises.
+
+    So what is worked out once for a structure can't rest on one row's text without that being noticed.
+    """
+
+    def __init__(self, kind: type, outline: str, absent: set[str] | None) -> None:
+        self.kind, self.outline, self.absent = kind, outline, absent
+
+    def __contains__(self, words: str) -> bool:
+        """Words other than a TAG are taken to be absent. They are noted, and each row is then searched for them."""
+        if self.absent is None:
+            self._refuse()
+        if words not in self.outline and not TAG.fullmatch(words):
+            self.absent.add(words)
+        return words in self.outline
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("the value differs from row to row")
+
+    __class__ = property(lambda self: self.kind)
+    __eq__ = __ne__ = __hash__ = __str__ = __repr__ = __format__ = _refuse
+
+
+def outline_of(value: Any) -> Any:
+    return value.outline if type(value) is Unread else value
+
+
+@dataclass(slots=True)
+class MediaRef:
+    kind: Kind
+    value: Any  # a path or URL, encoded bytes, a Pillow image, or for a video a list of those
+    at: KeyPath
+
+    @property
+    def is_path(self) -> bool:
+        """As it stands: no URL, and not the media themselves."""
+        return "/" in self.value.outline if type(self.value) is Unread else local_path(self.value) == self.value
+
+
+@dataclass(slots=True)
+class Text:
+    text: str
+    at: KeyPath
+
+    @property
+    def outline(self) -> str:
+        """The text, for copying it. Only its TAGs, and white space at its edges and round them, are sure to show."""
+        return str(outline_of(self.text))
+
+    def stripped(self) -> "Text":
+        text: Any = self.text
+        stripped: Any = Unread(str, text.outline.strip(), text.absent) if type(text) is Unread else text.strip()
+        return Text(stripped, self.at)
+
+
+@dataclass(slots=True)
+class Slot:
+    """A place in a conversation where a media item goes: a marker in text, or a typed part."""
+
+    kind: Kind
+    at: KeyPath
+    offset: int | None  # of the marker in its text; None for a typed part
+    ref: MediaRef | None = None
+    is_merged: bool = False  # a sound that goes between a video's frames, and so has no text of its own
+
+
+@dataclass(slots=True)
+class Turn:
+    role: str  # system, user, assistant or tool; anything unknown stays as stored
+    parts: list[Text | Slot]
+    at: KeyPath
+    content_at: KeyPath | None  # None if the row stores no content for it
+    stored_role: str
+    typed: bool = False  # the content is a list of parts, not a string
+    message: Row | None = None  # the object that stores it, if it has one of its own
+    extras: Row | None = None  # tool calls and reasoning, for the chat template
+
+    def with_parts(self, parts: list[Text | Slot]) -> "Turn":
+        return Turn(self.role, parts, self.at, self.content_at, self.stored_role, self.typed, self.message, self.extras)
+
+
+class ChatSample:
+    markers = MARKERS  # as its texts were split at them; a trainer may be told others
+
+    def __init__(self, row: Row, dialect: str, turns: list[Turn], tools: list[Any] | None) -> None:
+        self.row, self.dialect, self.turns, self.tools = row, dialect, turns, tools
+        self.prompt_only = False  # an RL prompt, which has no answer by design
+        self.rejected: ChatSample | None = None  # a preference row's other branch
+        self.spare: list[MediaRef] = []  # listed, but with no slot left for them
+        self.refs: list[MediaRef] = []  # those of the slots, and then the spare ones; see `settle`
+        self.texts: list[Text] = []  # every string that goes into the prompt
+        self.slots: list[tuple[int, Slot]] = []  # in prompt order, each with the index of its turn
+        for index, turn in enumerate(turns):
+            for part in turn.parts:
+                if isinstance(part, Text):
+                    self.texts.append(part)
+                else:
+                    self.slots.append((index, part))
+            self.texts += _strings(turn.extras, turn.at) if turn.extras else ()
+        self.texts += _strings(tools, ("tools",), follows=False) if tools else ()
+        self.roles = [turn.role for turn in turns]
+
+    def settle(self, spare: list[MediaRef]) -> "ChatSample":
+        """Once the slots have their media."""
+        self.spare, self.refs = spare, [slot.ref for _, slot in self.slots if slot.ref] + spare
+        return self
+
+    def with_turns(self, turns: list[Turn], spare: list[MediaRef], tools: list[Any] | None) -> "ChatSample":
+        other = ChatSample(self.row, self.dialect, turns, tools)
+        other.prompt_only, other.rejected = self.prompt_only, self.rejected
+        other.markers = self.markers
+        return other.settle(spare)
+
+
+@dataclass(slots=True)
+class StoredMedia:
+    """What a stored row says of its media of one kind. None: the row does not say."""
+
+    refs: list[MediaRef] | None = None
+    grids: list[Grid] | None = None
+    grid_key: str = ""
+    malformed_grids: bool = False
+    pixel_rows: int | None = None
+    pixel_key: str = ""
+    lengths: list[int] | None = None  # each item's frames, for a kind that has no grids
+    length_key: str = ""
+
+
+@dataclass(slots=True)
+class StoredSample:
+    """A row that is already tokenized, or rendered to text."""
+
+    row: Row
+    key: str
+    tokens: "Ints | str"
+    media: dict[Kind, StoredMedia]
+    response_key: str | None = None  # a rollout dump keeps the response apart from the prompt
+    response: "Ints | str | None" = None
+    columns: dict[str, "Ints | None"] = field(default_factory=dict)  # a cache; see token_columns.column
+
+    @property
+    def refs(self) -> list[MediaRef]:
+        return [ref for stored in self.media.values() for ref in stored.refs or ()]
+
+
+Sample: TypeAlias = ChatSample | StoredSample
+
+
+def _strings(value: Any, at: KeyPath, follows: bool = True) -> list[Text]:
+    """All within a value. Unless it `follows` their keys, each is said to be at `at`."""
+    found, pending = [], [(value, at)]
+    while pending:
+        value, at = pending.pop()
+        if isinstance(value, str):
+            found.append(Text(value, at))
+        elif isinstance(value, dict | list):
+            for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+                pending.append((member, (*at, key) if follows else at))
+    return found
+
+
+def dotted(at: KeyPath) -> str:
+    """A key path as findings show it: messages[0].content."""
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in at).removeprefix(".")
+
+
+def value_at(row: Any, at: KeyPath) -> Any:
+    for key in at:
+        row = row[key]
+    return row
+
+
+def with_value(row: Row, at: KeyPath, value: Any) -> Row:
+    """A copy of `row` with one value replaced. Everything else is shared, not copied."""
+    changed = row.copy()
+    inner: Any = changed
+    for key in at[:-1]:
+        inner[key] = inner[key].copy()
+        inner = inner[key]
+    inner[at[-1]] = value
+    return changed

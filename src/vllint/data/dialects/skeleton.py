@@ -1,0 +1,209 @@
+"""A row with its wording and its media taken out. Rows that are then equal have the same structure.
+
+Of a text, the TAGs (<image>, <think>) and the white space at its edges and round them stay: that is its outline. Each
+stretch between is a hole, written as one character in private use that gives its place in the list of values.
+"""
+
+import marshal
+import re
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any, Literal
+
+from vllint.data.dialects.answers import AGREED_KEY
+from vllint.data.dialects.assembly import REJECTED_KEYS
+from vllint.data.dialects.captions import FILE_KEY
+from vllint.data.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
+from vllint.data.dialects.sample import FIRST_HOLE, HOLE, TAG, ChatSample, Row, Unread, value_at
+from vllint.data.dialects.stored import TEXT_KEYS, rendered_key
+from vllint.data.dialects.turns import PAIR_KEYS, PAIRS_KEY, REASONING, TURN_KEYS
+from vllint.media.kinds import KINDS, MODALITIES, kind_of_file
+from vllint.media.paths import local_path
+
+# What a key holds: wording, media, or something that stays, such as a role. Of any other key only the type stays.
+KeyUse = Literal["text", "media", "kept"]
+
+# A hollow row, flat so that it is quick to make and to look up: each object's keys and values, and then _NEXT.
+# A value is a string, None, the length of a list of the next objects, or else is marshalled with _NEXT for each object.
+Listing = tuple[Any, ...]
+
+_NEXT = ...
+_ITEMS = dict.items  # raises TypeError for anything else
+_FROZEN = marshal.dumps  # past its version 2, it tells equal strings apart by their identity
+_MOST_OBJECTS = 4096
+_NO_MEDIA = (dict, int, float)
+_HOLES = [chr(FIRST_HOLE + index) for index in range(1024)]
+_TOO_ODD = re.compile(r"<(?:\|im_|\|endoftext|[^<>\s]*+\Z)")  # a turn's edge, or a tag that the next part could close
+_OTHER = "\U0010fffd"  # stands for a value that no dialect reads, before the name of its type
+_TYPES = {kind.__name__: kind for kind in (str, bytes, int, float, list, dict)}
+_OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: _FROZEN(True, 2)}
+
+
+class SkeletonMaker:
+    def __init__(self, own_keys: Mapping[str, KeyUse]) -> None:
+        """`own_keys` are those that a trainer reads, beyond what the dialects do."""
+        uses = {**_USES, **own_keys}
+        self._kept, self._texts, self._media = (
+            frozenset(key for key in uses if uses[key] == use) for use in ("kept", "text", "media")
+        )
+
+    def __call__(self, row: Row, values: list[Any], others: list[Any]) -> Listing:
+        """What fills the holes goes to `values`, and what leaves only its type to `others`.
+
+        Raises IndexError, TypeError or ValueError for a row that is too odd.
+        """
+        if not _MAYBE_RENDERED.isdisjoint(row) and rendered_key(row):
+            raise ValueError
+        # One loop over all the row's objects: a call for each would cost a third more.
+        kept, texts, objects = self._kept, self._texts, [row]
+        listing: list[Any] = []
+        for one in islice(objects, _MOST_OBJECTS):
+            for key, value in _ITEMS(one):
+                if key in texts:
+                    if type(value) is str:
+                        if value.strip() is value and value and "<" not in value:
+                            values.append(value)  # as _text would, for what most texts are
+                            value = _HOLES[len(values) - 1]
+                        else:
+                            value = _text(value, values, objects)
+                    elif type(value) is list and value and type(value[0]) is dict:
+                        objects += value
+                        value = len(value)
+                    elif key == PAIRS_KEY and type(value) is list and value:  # no pairs, but metadata
+                        others.append(value)
+                        value = _OTHERS[list]
+                    else:
+                        value = _FROZEN(_mixed(value, values, objects), 2)
+                elif value and key not in kept:
+                    if key == FILE_KEY and type(value) is str:
+                        value = _media(value, values, objects) + _suffix(value)
+                    elif key in self._media:
+                        value = _FROZEN(_media(value, values, objects), 2)
+                    else:
+                        others.append(value)
+                        value = _OTHERS.get(type(value), _OTHER)
+                elif type(value) is not str and value is not None:
+                    value = _FROZEN(value, 2)
+                listing.append(key)
+                listing.append(value)
+            listing.append(_NEXT)
+        if len(objects) > _MOST_OBJECTS:
+            raise ValueError
+        return tuple(listing)
+
+
+def skeleton_of(listing: Listing) -> Row:
+    def later() -> Row:
+        objects.append({})
+        return objects[-1]
+
+    def filled(value: Any) -> Any:
+        return list(map(filled, value)) if type(value) is list else later() if value is _NEXT else value
+
+    objects: list[Row] = [{}]
+    entries = iter(listing)
+    for one in objects:
+        for key in iter(entries.__next__, _NEXT):
+            value = next(entries)
+            if type(value) is int:
+                value = [_NEXT] * value
+            one[key] = filled(marshal.loads(value) if type(value) is bytes else value)
+    return objects[0]
+
+
+def _mixed(value: Any, values: list[Any], objects: list[Row]) -> Any:
+    """Under a key for text, such as the pairs of `history`. Bare captions stay, since the longest is taken."""
+    if type(value) is not list:
+        return _text(value, values, objects)
+    return [
+        [_text(inner, values, objects) for inner in one] if type(one) is list else _object(one, objects)
+        for one in value
+    ]
+
+
+def _object(value: Any, objects: list[Row]) -> Any:
+    if type(value) is not dict:
+        return value
+    objects.append(value)
+    return _NEXT
+
+
+def _text(value: Any, values: list[Any], objects: list[Row]) -> Any:
+    if type(value) is not str:
+        return [_object(one, objects) for one in value] if type(value) is list else _object(value, objects)
+    if "<" not in value:
+        return _stretch(value, values)
+    if _TOO_ODD.search(value):
+        raise ValueError
+    parts = TAG.split(value)
+    parts[::2] = [part and _stretch(part, values) for part in parts[::2]]
+    return "".join(parts)
+
+
+def _stretch(text: str, values: list[Any]) -> str:
+    if not (core := text.strip()):
+        return text
+    hole = _HOLES[len(values)]
+    values.append(core)
+    return hole if core is text else text[: (start := text.index(core[0]))] + hole + text[start + len(core) :]
+
+
+def _media(value: Any, values: list[Any], objects: list[Row]) -> Any:
+    if type(value) is list:
+        if value and type(value[0]) is float:  # a waveform
+            raise ValueError
+        return [_media(one, values, objects) for one in value]
+    if not value or isinstance(value, _NO_MEDIA):
+        return _object(value, objects)
+    hole = _HOLES[len(values)]
+    values.append(value)
+    return hole.encode() if type(value) is not str else hole + "/" * (local_path(value) == value)
+
+
+def _suffix(name: str) -> str:
+    """One that stands for the file's kind, which its key does not tell."""
+    return "" if (kind := kind_of_file(name)) is None else f".{MODALITIES[kind].suffixes[0]}"
+
+
+_TEXT_KEYS = (*TURN_KEYS, *REJECTED_KEYS, *PAIR_KEYS, "content", "value", "chosen", "instruction", "output", "history")
+_PAIRED_KEYS = ("query", "response", "completion", "question", "problem", "answer", "solution", "caption", "txt")
+_MAYBE_RENDERED = frozenset(TEXT_KEYS)
+_KEYS_BY_KIND = (key % kind for key in ("%s_url", "input_%s", "rejected_%ss") for kind in KINDS)
+_MEDIA_KEYS = (*MEDIA_COLUMNS, *NESTED_KEYS, *_KEYS_BY_KIND, "base64")
+_USES = (
+    dict.fromkeys((*_TEXT_KEYS, *_PAIRED_KEYS, AGREED_KEY, *TEXT_KEYS, PAIRS_KEY, REASONING), "text")
+    | dict.fromkeys(_MEDIA_KEYS, "media")
+    | dict.fromkeys(("role", "from", "type", "tools", "tool_calls"), "kept")
+)
+
+
+def unread_columns(skeleton: Row) -> frozenset[str]:
+    """Those that hold something of which only the type stayed."""
+    return frozenset(key for key, value in skeleton.items() if ascii(_OTHER)[1:-1] in ascii(value))
+
+
+def seal(sample: ChatSample, absent: set[str]) -> None:
+    """Make all that was taken out of a hollow row's sample Unread, so that nothing takes a hole for the real thing."""
+
+    def sealed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: sealed(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(sealed, value))
+        if isinstance(value, bytes):
+            return Unread(bytes, value.decode(), None)
+        if isinstance(value, str) and value.startswith(_OTHER):
+            return Unread(_TYPES.get(value[1:], object), "", None)
+        return Unread(str, value, None) if isinstance(value, str) and HOLE.search(value) else value
+
+    for branch in filter(None, (sample, sample.rejected)):
+        branch.row = sealed(branch.row)
+        for turn in branch.turns:
+            turn.message = turn.message and value_at(branch.row, turn.at)
+            if turn.extras and type(reasoning := turn.extras.get(REASONING)) is str and HOLE.search(reasoning):
+                turn.extras[REASONING] = Unread(str, reasoning, absent)
+        for ref in branch.refs:
+            ref.value = sealed(ref.value)
+        for text in branch.texts:
+            if type(text.text) is str and HOLE.search(text.text):
+                text.text = Unread(str, text.text, absent)  # type: ignore[assignment]

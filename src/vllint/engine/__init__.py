@@ -1,0 +1,1 @@
+"""How a command runs: its settings are resolved, its inputs planned, and its shards executed."""

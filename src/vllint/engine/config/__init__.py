@@ -1,0 +1,132 @@
+"""Each dataset's settings and their origins: flags, then the trainer's config, then vllint.toml or pyproject.toml."""
+
+import os
+from dataclasses import fields
+from functools import cache
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from vllint.core.errors import VllintError
+from vllint.core.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
+from vllint.core.storage import is_url, same_file
+from vllint.engine.config.project import Project, name_matches, path_matches, project_in, read_project
+from vllint.engine.config.values import checked
+from vllint.measure.trainer.config import CACHE, ConfiguredDataset
+from vllint.rules import OVERLAP
+from vllint.trainers import read_train_config
+
+_Layer = dict[str, tuple[Any, str]]  # each value with its origin
+_SETTINGS = {item.name for item in fields(Settings)}
+_CLASHES_WITH_NO_MEDIA = {"decode": True, "engine": "processor"}
+
+
+class Origin(NamedTuple):
+    setting: str
+    value: Any
+    source: str
+
+
+class Resolver:
+    def __init__(self, flags: Flags, paths: list[str]) -> None:
+        self._config, self._is_isolated = flags.config, flags.isolated
+        self._flags = {name: checked(name, value) for name, value in flags.values.items()}
+        given = self._flags.get("exclude", ())
+        self._excluded = [*given, *(part for value in given for part in value.split(","))]
+        self._above = cache(self._find_above)  # so that each file is read once
+        self._main = self._main_project(paths)
+        values = (self._main.values if self._main else {}) | self._flags
+        self.reporting = Reporting(**{name: value for name, value in values.items() if name in REPORT_OPTIONS})
+        self.train = read_train_config(values["train_config"]) if "train_config" in values else None
+        if flags.rebuilds_cache and self.train and self.train.is_cached:
+            fresh = read_train_config(self.train.path, without=CACHE)
+            if fresh.datasets and all(dataset.path for dataset in fresh.datasets):
+                self.train = fresh
+
+    def settings(self, dataset: str | None, from_trainer: dict[str, Any] | None = None) -> Settings:
+        return Settings(**{name: value for name, (value, _) in self._layers(dataset, from_trainer).items()})
+
+    def origins(self, dataset: str | None) -> list[Origin]:
+        return [Origin(name, *entry) for name, entry in self._layers(dataset, None).items()]
+
+    @property
+    def config(self) -> str | None:
+        """The vllint.toml or pyproject.toml of the whole run."""
+        return self._main.path if self._main else None
+
+    def config_of_output(self, path: str | None) -> str | None:
+        """The config file, if it is that and not the user who asks for a report at this path."""
+        return self.config if path == self.reporting.output and "output" not in self._flags else None
+
+    def excludes(self, dataset: str) -> bool:
+        project, baseline = self._project_of(dataset), self.reporting.baseline_path
+        if baseline and same_file(baseline, dataset):
+            return True
+        if is_url(dataset) and name_matches(dataset, [*self._excluded, *(project.exclude if project else ())]):
+            return True
+        return path_matches(dataset, self._excluded, os.getcwd()) or bool(project and project.excludes(dataset))
+
+    def excludes_listed(self, dataset: ConfiguredDataset) -> bool:
+        """By its name in the trainer's config, or by its path."""
+        if name_matches(dataset.name, [*self._excluded, *(self._main.exclude if self._main else ())]):
+            return True
+        return not dataset.files and self.excludes(dataset.path or dataset.name)
+
+    def notices(self, datasets: list[str]) -> list[str]:
+        projects = dict.fromkeys(filter(None, map(self._project_of, [None, *datasets])))
+        return [notice for project in projects for notice in (*project.notices, *project.idle_ignores(datasets))]
+
+    def _layers(self, dataset: str | None, from_trainer: dict[str, Any] | None) -> _Layer:
+        project = self._project_of(dataset)
+        own = {} if project is None else project.values if dataset is None else project.values_for(dataset)
+        below: _Layer = {name: (value, project.path) for name, value in own.items()} if project else {}
+        below |= self.train.values if self.train else {}
+        below |= {name: (value, "the trainer's dataset entry") for name, value in (from_trainer or {}).items()}
+        flags = self._flags
+        if "trainer" in flags and flags["trainer"] != below.get("trainer", (None,))[0]:
+            below.pop("trainer_options", None)  # they are in another trainer's names
+        merged = below | {name: (value, flag(name)) for name, value in flags.items()}
+        # A flag wins over a config file even where the two could not both hold.
+        for name, value in _CLASHES_WITH_NO_MEDIA.items():
+            if flags.get("no_media") and name not in flags and merged.get(name, (None,))[0] == value:
+                del merged[name]
+            elif flags.get(name) == value and "no_media" not in flags:
+                merged.pop("no_media", None)
+        if "extend_select" in below and "select" in flags and "extend_select" not in flags:
+            del merged["extend_select"]
+        elif "extend_select" in below and "extend_select" in flags and "select" not in flags:
+            merged["extend_select"] = (below["extend_select"][0] + flags["extend_select"], flag("extend_select"))
+        asked = (*flags.get("select", ()), *flags.get("extend_select", ()), *[OVERLAP] * bool(flags.get("eval")))
+        if "eval" in below and "select" in flags and OVERLAP not in asked:
+            merged["ignore"] = below["ignore"] = ((*below.get("ignore", ((),))[0], OVERLAP), flag("select"))
+        if "ignore" in below and ("ignore" in flags or asked):
+            kept = tuple(rule for rule in below["ignore"][0] if rule not in asked)
+            merged["ignore"] = (kept + flags.get("ignore", ()), merged["ignore"][1])
+        return {name: entry for name, entry in merged.items() if name in _SETTINGS}
+
+    def _main_project(self, paths: list[str]) -> Project | None:
+        if self._config is not None:
+            if self._is_isolated:
+                raise VllintError("--isolated reads no config file, so it can't go with --config")
+            project = read_project(self._config)
+            if project is None:
+                raise VllintError(f"{self._config} has no [tool.vllint] table")
+            return project
+        if self._is_isolated:
+            return None
+        return self._near(".") or (self._near(paths[0]) if paths else None)
+
+    def _project_of(self, dataset: str | None) -> Project | None:
+        if dataset is None or self._is_isolated or self._config is not None:
+            return self._main
+        return self._near(dataset) or self._near(".")
+
+    def _near(self, path: str) -> Project | None:
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        return None if is_url(path) else self._above(os.path.abspath(folder))
+
+    def _find_above(self, folder: str) -> Project | None:
+        parent = os.path.dirname(folder)
+        if (project := project_in(folder)) is None:
+            return self._above(parent) if parent != folder else None
+        project.restrict(is_users_own=PurePath(os.getcwd()).is_relative_to(os.path.realpath(folder)))
+        return project

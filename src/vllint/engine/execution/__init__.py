@@ -1,0 +1,62 @@
+"""One task, run over all datasets of a plan. Its results stay on disk for as long as the plan lasts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vllint.core.messages import counted
+from vllint.engine.execution.executors import run_parts
+from vllint.engine.execution.shard import Progress, Task
+from vllint.engine.plan import Plan
+from vllint.engine.plan.job import Part
+
+
+class Execution:
+    def __init__(self, plan: Plan, task: Task, progress: Progress | None = None) -> None:
+        self.plan = plan
+        work = self._work(task)
+        parts, tasks = [part for part, _ in work], [own for _, own in work]
+        files = run_parts(parts, tasks, plan.settings, plan.scratch, progress)
+        self.files, self.other_files = files[: len(plan.parts)], files[len(plan.parts) :]
+        self.one_of_each_job = list({file.job: file for file in self.files}.values())
+        drafts = [(one, plan.train.path) for one in plan.about_config if plan.train]
+        for file in self.one_of_each_job:
+            of_model = ((one, file.session.model.name) for one in file.session.linter(file.source).before_rows())
+            drafts += [pair for pair in of_model if pair not in drafts]
+        self.about_setup = [draft for draft, _ in drafts]  # the findings on the config and the model
+        self.about_model = [draft.placed(path) for draft, path in drafts]
+
+    def _work(self, task: Any) -> list[tuple[Part, Task]]:
+        """The plan's parts, and then any other files that are read in the same pass."""
+        return [(part, task) for part in self.plan.parts]
+
+    def entries(self) -> Iterator[tuple[str, int | None, int | None, Any]]:
+        """What the task kept of each row, after its path, row and line."""
+        for file in self.files:
+            for row, line, entry in file.entries():
+                yield file.source.path, row, line, entry
+
+    @property
+    def model(self) -> str:
+        return ", ".join(dict.fromkeys(file.session.model.name for file in self.one_of_each_job))
+
+    @property
+    def notices(self) -> list[str]:
+        own = (notice for file in self.one_of_each_job for notice in file.session.notices)
+        unloaded = counted(number := sum(file.tally.unloaded_rows for file in self.files), "row")
+        limited = [f"only parsed {unloaded} past the trainer's limit on rows, which it never loads"] * bool(number)
+        return [*self.unmodelled, *self.plan.notices, *limited, *dict.fromkeys(own)]
+
+    @property
+    def unmodelled(self) -> list[str]:
+        """What may change the verdict, and was not followed."""
+        own = (reason for file in self.one_of_each_job for reason in file.session.trainer.unmodelled())
+        return list(dict.fromkeys((*self.plan.unmodelled, *own)))
+
+    @property
+    def unrecognised(self) -> list[str]:
+        """The files that can't be said to have been scanned, each with why."""
+        return [
+            f"{file.source.path} holds no {'row that is a training sample' if file.tally.rows else 'rows'}"
+            for file in self.files
+            if not file.tally.samples
+        ]

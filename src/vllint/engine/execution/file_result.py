@@ -1,0 +1,85 @@
+"""One file's shards, joined: their tallies added, and their rows numbered through."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from vllint.core.findings import DraftFinding, Tally
+from vllint.data.containers.base import NOWHERE, BadSplitError, Oddity, Record, Shard, reading, rows_left
+from vllint.engine.execution.shard import ROWS, ShardResult, read_spool
+from vllint.engine.plan.job import Part, is_stream, session_for
+from vllint.measure.row import AnyRow, Context
+
+_LISTS_AND_OBJECTS = Oddity("has both lists and objects as rows", "Write every row as an object.")
+
+
+class FileResult:
+    def __init__(self, part: Part, shard_bytes: int | None) -> None:
+        self.job, self.source, self.most_rows = part
+        self.session = session_for(self.job)  # a bad model or setting fails here, before any row is read
+        self.tally = Tally()
+        self.oddities: set[Oddity] = set()
+        self.relative_path: str | None = None  # the first that a row names
+        self._shard_bytes, self._has_lists = shard_bytes, False
+        self._results: list[tuple[str, int, int]] = []  # each shard's spool, rows and lines
+
+    @property
+    def context(self) -> Context:
+        return self.session.linter(self.source).context
+
+    def shards(self) -> Iterable[Shard]:
+        with reading(self.source):
+            yield from [self.source.whole()] if self._shard_bytes is None else self.source.split(self._shard_bytes)
+
+    def limited_shards(self) -> Iterator[tuple[Shard, int | None]]:
+        """Each with the most rows that the trainer loads from there on."""
+        left, before = self.most_rows, None
+        for shard in self.shards():
+            if left and before:
+                with suppress(BadSplitError):  # its worker meets that too, and the file is read again
+                    left = rows_left(left, before)
+            yield (before := shard), left
+
+    def add(self, result: ShardResult) -> None:
+        self.tally.add(result.tally)
+        self.oddities |= result.oddities
+        self._has_lists |= result.has_lists
+        if self._has_lists and self.tally.columns:
+            self.oddities.add(_LISTS_AND_OBJECTS)
+        self.relative_path = self.relative_path or result.relative_path
+        self._results.append((result.spool, result.tally.rows, result.lines))
+
+    def entries(self, name: str = ROWS) -> Iterator[tuple[Any, int | None, Any]]:
+        """A spool's entries in file order, each after its row and line. The row is None for a fault between rows."""
+        rows_before = lines_before = 0
+        for path, rows, lines in self._results:
+            for row, line, entry in read_spool(f"{path}.{name}"):
+                yield None if row is None else row + rows_before, line and line + lines_before, entry
+            rows_before, lines_before = rows_before + rows, lines_before + lines
+
+    def measured(self, wanted: Iterable[int]) -> Iterator[tuple[int, AnyRow]]:
+        """Those of these rows that are samples, measured again."""
+        for number, _, record in () if is_stream(self.source) else self.records(wanted):
+            if not isinstance(row := self.session.measure(record, self.context), DraftFinding):
+                yield number, row
+
+    def records(self, wanted: Iterable[int]) -> Iterator[tuple[int, int | None, Record]]:
+        """Those rows, read again, each after its row and line. Shards that hold none of them are not parsed."""
+        return self.records_in_order(iter(sorted(wanted)))
+
+    def records_in_order(self, wanted: Iterator[int]) -> Iterator[tuple[int, int | None, Record]]:
+        """For any number of them. The next is asked for only once the last has been dealt with."""
+        due, first, lines_before = next(wanted, None), 0, 0
+        for (_, rows, lines), shard in zip(() if due is None else self._results, self.shards(), strict=False):
+            row, batches = first, shard.batches()
+            with reading(self.source):
+                while due is not None and due < first + rows and (batch := next(batches, None)):
+                    for record in (record for record in batch.records if record.start != NOWHERE):
+                        if due == row:
+                            yield row, record.line and record.line + lines_before, record
+                            due = next(wanted, None)
+                        row += 1
+                    row += batch.lost
+            if due is None:
+                return
+            first, lines_before = first + rows, lines_before + lines

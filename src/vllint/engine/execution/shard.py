@@ -1,0 +1,159 @@
+"""The one routine that takes one shard's rows through a task, in whichever process it is called."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain, count, islice
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from vllint.core.findings import DraftFinding, Tally
+from vllint.data.containers.base import (
+    BATCH_ROWS,
+    NOWHERE,
+    BadSplitError,
+    Batch,
+    Oddity,
+    Record,
+    Shard,
+    Source,
+    reading,
+)
+from vllint.data.dialects import TOO_DEEP
+from vllint.engine.plan.job import Job, Session, session_for
+from vllint.engine.plan.unseen import UNSEEN
+from vllint.measure import Unopened, measure, media_of
+from vllint.measure.row import AnyRow, Context
+from vllint.media.read_ahead import ReadAhead
+
+Progress = Callable[[int, int], None]  # bytes and rows just done
+# Takes a record with its measured row, or why it is no sample. Gives what is to be kept of it, by the name of a spool.
+Step = Callable[[Record, AnyRow | DraftFinding], dict[str, Any]]
+# Takes a batch's records, its rows, and what the step kept of them in ROWS. Gives notes of some records, for KINDS.
+BatchStep = Callable[[list[Record], list[AnyRow | DraftFinding], list[Any]], list[tuple[Record, Any]]]
+ROWS = "rows"  # the spool of a task's own results
+KINDS = "kinds"  # of a file's kinds of value
+UNLOADED = DraftFinding("the trainer stops loading before this row")  # what a step gets for a row past the limit
+_MOST_COLUMNS = 2**16
+
+
+@dataclass
+class ShardResult:
+    part: int  # which of the run's datasets
+    size: int
+    spool: str  # each of its spools is this path, a dot and a name
+    tally: Tally = field(default_factory=Tally)
+    lines: int = 0
+    oddities: set[Oddity] = field(default_factory=set)
+    relative_path: str | None = None  # the first that a row names
+    has_lists: bool = False  # as rows that are samples
+    badly_split: bool = False  # the file must be read again as one shard
+
+
+class Task(Protocol):
+    """What a command does with each row. It is sent to the workers."""
+
+    minds_row_limit: ClassVar[bool]  # or else it takes the rows that the trainer never loads like any other
+
+    def start(self, session: Session, source: Source, result: ShardResult) -> Step: ...
+
+    def survey(self, session: Session, source: Source) -> BatchStep | None: ...
+
+
+class Work(NamedTuple):
+    part: int
+    job: Job
+    task: Task
+    shard: Shard
+    spool: str
+    most_rows: int | None = None
+
+
+def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
+    session, source = session_for(work.job), work.shard.source
+    result = ShardResult(work.part, work.shard.size, work.spool)
+    step, tally, context = work.task.start(session, source, result), result.tally, session.linter(source).context
+    survey = work.task.survey(session, source)
+    try:
+        with reading(source), ExitStack() as files, closing(ReadAhead(context.media)) as ahead:
+            spool = cache(lambda name: files.enter_context(open(f"{result.spool}.{name}", "ab")))
+            # Each step takes a whole batch, which keeps its code in the CPU's caches.
+            read = _read(work, session, context)
+            for batch, unopened in ahead.opened(read, lambda pair: chain.from_iterable(map(media_of, pair[1]))):
+                kept = _take(batch.records, [measure(row, context) for row in unopened], step, survey, tally)
+                for name, entries in kept.items():
+                    pickle.dump(entries, spool(name), pickle.HIGHEST_PROTOCOL)
+                _note_columns(batch.records, unopened, result)
+                result.lines += batch.lines
+                result.oddities |= batch.oddities
+                tally.rows += batch.lost
+                for rule in session.linter(source).scanned if batch.lost else ():
+                    tally.unchecked[rule, "that part of the file can't be read"] += batch.lost
+                session.advance(batch.size, source)
+                if progress is not None:
+                    progress(batch.size, len(batch.records))
+                del batch.records[:], unopened[:]  # the next batch gets their memory, which is still in the cache
+    except BadSplitError:
+        result.badly_split = True
+    return result
+
+
+def _read(work: Work, session: Session, context: Context) -> Iterator[tuple[Batch, list[Unopened]]]:
+    left = work.most_rows
+    for batch in work.shard.batches():
+        records = batch.records
+        if left is None:
+            yield batch, [session.read(record, context) for record in records]
+            continue
+        places = [place for place, record in enumerate(records) if record.start != NOWHERE]
+        end, left = places[left] if left < len(places) else len(records), max(left - len(places) - batch.lost, 0)
+        rows = [session.read(record, context) for record in records[:end]]
+        # The loader still parses the whole file, and takes only objects for rows.
+        rows += [UNLOADED if type(record.value) is dict else session.read(record, context) for record in records[end:]]
+        yield batch, rows
+
+
+def _take(
+    records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, survey: BatchStep | None, tally: Tally
+) -> dict[str, list[Any]]:
+    """What is to be kept of them, by spool."""
+    kept, first = defaultdict(list), tally.rows
+    for record, row in zip(records, rows, strict=True):
+        try:
+            entries = step(record, row)
+        except RecursionError:
+            entries = step(record, row := TOO_DEEP)
+        number = None if record.start == NOWHERE else tally.rows
+        for name, entry in entries.items():
+            kept[name].append((number, record.line, entry))
+        tally.rows += number is not None
+        tally.samples += not isinstance(row, DraftFinding) or row is UNLOADED or row is UNSEEN
+    if survey and (notes := survey(records, rows, [entry for _, _, entry in kept.get(ROWS, ())])):
+        numbers = dict(zip([record.start for record in records if record.start != NOWHERE], count(first)))
+        kept[KINDS] = [(numbers[record.start], record.line, note) for record, note in notes]
+    return kept
+
+
+def _note_columns(records: list[Record], rows: list[Unopened], result: ShardResult) -> None:
+    objects = [record.value for record in records if type(record.value) is dict]
+    if len(result.tally.columns) < _MOST_COLUMNS:
+        result.tally.columns.update(set().union(*objects))
+    if len(objects) < len(records) and not result.has_lists:
+        pairs = zip(records, rows, strict=True)
+        result.has_lists = any(type(one.value) is list and not isinstance(row, DraftFinding) for one, row in pairs)
+
+
+def write_spool(path: str, entries: Iterable[Any]) -> None:
+    left = iter(entries)
+    with open(path, "ab") as file:
+        while batch := list(islice(left, BATCH_ROWS)):
+            pickle.dump(batch, file, pickle.HIGHEST_PROTOCOL)
+
+
+def read_spool(path: str) -> Iterator[Any]:
+    """Per-row results wait on disk, so that memory stays flat. Only this run's user can open their folder."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        while file.peek(1):
+            yield from pickle.load(file)

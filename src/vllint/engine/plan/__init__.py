@@ -1,0 +1,186 @@
+"""Before any row is linted: settle the settings, open the inputs, and give each its job."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+from vllint.core.errors import VllintError
+from vllint.core.findings import DraftFinding
+from vllint.core.messages import counted
+from vllint.core.settings import Flags, Reporting, Settings
+from vllint.core.storage import same_file
+from vllint.data.containers.base import rows_left
+from vllint.data.containers.in_memory import InMemory
+from vllint.engine.config import Origin, Resolver
+from vllint.engine.plan.eval_sets import EvalSets, eval_sets
+from vllint.engine.plan.guess import with_guess
+from vllint.engine.plan.inputs import Input, Inputs
+from vllint.engine.plan.job import NOTHING_LEFT, Job, Part, is_stream, session_for
+from vllint.engine.plan.model_files import ModelFinder
+from vllint.measure.trainer.config import ConfiguredDataset, TrainConfig
+from vllint.rules import chosen_rules
+from vllint.rules.linter import graded
+from vllint.trainers import trainer_class
+
+
+@dataclass
+class Plan:
+    inputs: list[Input]
+    parts: list[Part]  # one for each input
+    settings: Settings  # before any override for a path
+    reporting: Reporting
+    scratch: str  # a private folder, for as long as the plan lasts
+    train: TrainConfig | None
+    resolver: Resolver
+    origins: list[Origin] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
+    unread: list[str] = field(default_factory=list)  # the names of those of them that keep the run from passing
+    excluded: list[str] = field(default_factory=list)  # its datasets, or files of them, that are left out on purpose
+    unmodelled: list[str] = field(default_factory=list)  # what may change the verdict, and was not followed
+    refusals: list[DraftFinding] = field(default_factory=list)  # of those of its datasets that this run is about
+    is_whole: bool = False  # the inputs are all the datasets of the trainer's config
+    passed_over: int = 0
+    unread_shards: list[str] = field(default_factory=list)  # passed over, though a loader would read them
+
+    def add_refusal(self, dataset: ConfiguredDataset) -> None:
+        """One that several datasets share is reported once."""
+        if dataset.refusal and all(one._replace(subject="") != dataset.refusal for one in self.refusals):
+            self.refusals.append(dataset.refusal._replace(subject=dataset.name))
+
+    @property
+    def about_config(self) -> list[DraftFinding]:
+        if self.train is None or self.train.values["trainer"][0] != self.settings.trainer:
+            return []
+        rules = chosen_rules(self.settings)
+        return [graded(rules[one.rule], one) for one in (*self.train.findings, *self.refusals) if one.rule in rules]
+
+    @property
+    def files(self) -> list[str]:
+        return [file for part in (*self.parts, *self.eval.others) for file in part.source.files]
+
+    @property
+    def config_files(self) -> list[str]:
+        """The files that say which datasets are trained on, and how they are checked."""
+        found = [self.resolver.config, self.train.path if self.train else None]
+        if self.train and "dataset_dir" in self.train.paths:
+            found.append(os.path.join(self.train.paths["dataset_dir"], "dataset_info.json"))
+        return [path for path in found if path]
+
+    @cached_property
+    def eval(self) -> EvalSets:
+        return eval_sets(self.inputs, self.parts, self.resolver, self.scratch)
+
+
+@contextmanager
+def planned(
+    paths: list[str], flags: Flags, rows: Iterable[Any] | None = None, model_name: str | None = None
+) -> Iterator[Plan]:
+    """`model_name` is shown in place of the model's folder."""
+    resolver = Resolver(flags, paths)
+    settings = resolver.settings(None)
+    with tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
+        inputs = Inputs(resolver, scratch)
+        plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train, resolver)
+        if rows is not None:
+            source = InMemory.of(rows, settings.max_row_bytes)
+            if settings.similar and is_stream(source):  # pictures that look alike are read again
+                source = replace(source, head=[*source.head, *source.rest], rest=NOTHING_LEFT)
+            inputs.found.append(Input(source, settings, "", False))
+        elif not paths:
+            _add_configured(resolver, inputs, plan)
+        for path in paths:
+            inputs.add(path, listed := _listed(resolver, path))
+            if listed:
+                plan.add_refusal(listed)
+        plan.unmodelled += inputs.unmodelled
+        if resolver.train is not None:
+            plan.origins = [
+                one._replace(value=model_name) if model_name and one.setting == "model" else one
+                for one in resolver.origins(None)
+            ]
+            plan.unmodelled += resolver.train.unmodelled
+        plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
+        if inputs.doubtful:
+            plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
+        plan.notices += inputs.notices + resolver.notices([one.source.path for one in inputs.found])
+        if flags.values.get("similar") and not any(map(_compares_media, {one.settings for one in inputs.found})):
+            plan.notices.append("--similar does nothing without --eval or --extend-select quality")
+        plan.passed_over, plan.unread_shards = inputs.passed_over.total(), inputs.unread_shards
+        inputs.found[:] = _as_loaded(inputs.found)
+        plan.parts = _parts(inputs.found, ModelFinder(resolver.train, scratch), model_name)
+        try:
+            yield plan
+        finally:
+            session_for.cache_clear()
+
+
+def _compares_media(settings: Settings) -> bool:
+    return any(rule.analyses == "content" for rule in chosen_rules(settings).values())
+
+
+def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
+    if resolver.train is None:
+        raise VllintError("name a dataset, or give --train-config")
+    for dataset in resolver.train.datasets:
+        if resolver.excludes_listed(dataset):
+            plan.excluded.append(dataset.name)
+            plan.notices.append(f"left out the dataset {dataset.name}, which is excluded")
+            continue
+        plan.add_refusal(dataset)
+        if dataset.path is None or dataset.absent:
+            plan.absent.append(f"{dataset.name}: {dataset.absent}")
+            plan.unread += [] if dataset.is_bundled else [dataset.name]
+        else:
+            plan.excluded += filter(resolver.excludes, dataset.files)
+            for path in dataset.files or [dataset.path]:
+                inputs.add(path, dataset)
+    plan.unread += inputs.unread_shards
+    plan.is_whole = not plan.absent and not plan.excluded
+    if not inputs.found and not any(finding.severity == "error" for finding in plan.about_config):
+        why = "; ".join(plan.absent) or ("all are excluded" if plan.excluded else "it lists none")
+        raise VllintError(f"no dataset of the trainer's config can be read ({why}); name one as a PATH")
+
+
+def _listed(resolver: Resolver, path: str) -> ConfiguredDataset | None:
+    """A file that the trainer's config lists is read as that entry says, even when it is named by hand."""
+    listed = resolver.train.datasets if resolver.train else []
+    named = ((one, file) for one in listed for file in (one.path, *one.files) if file)
+    return next((dataset for dataset, file in named if same_file(file, path)), None)
+
+
+def _as_loaded(inputs: list[Input]) -> Iterator[Input]:
+    """The files of one entry in the trainer's config are one dataset. Any other file is its own."""
+    for _, group in groupby(inputs, lambda one: id(one.listed or one)):
+        files = list(group)
+        sources = [one.source for one in files]
+        settled = {
+            settings: trainer_class(settings.trainer).for_dataset(settings, sources)
+            for settings in {one.settings for one in files}
+        }
+        yield from (one._replace(settings=settled[one.settings]) for one in files)
+
+
+def _parts(inputs: list[Input], models: ModelFinder, model_name: str | None) -> list[Part]:
+    """Datasets with the same settings share a job, and so one loaded model."""
+    jobs = {}
+    for settings in dict.fromkeys(one.settings for one in inputs):
+        job = Job(settings, models.find(settings), model_name=model_name)
+        jobs[settings] = with_guess(job, [one.source for one in inputs if one.settings == settings])
+    return [Part(jobs[one.settings], one.source, most) for one, most in zip(inputs, _limits(inputs), strict=True)]
+
+
+def _limits(inputs: list[Input]) -> Iterator[int | None]:
+    """A dataset's limit on rows runs through its files."""
+    left = None
+    for index, one in enumerate(inputs):
+        if not index or one.listed is not inputs[index - 1].listed:
+            left = one.listed.most_rows if one.listed else None
+        elif left is not None:
+            left = rows_left(left, inputs[index - 1].source.whole())
+        yield 0 if one.listed and one.source.path in one.listed.idle_files else left

@@ -1,0 +1,136 @@
+"""A job is what every worker is told. A session is what each worker builds from it, once."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from vllint.core.errors import VllintError
+from vllint.core.findings import DraftFinding
+from vllint.core.folders import is_folder
+from vllint.core.settings import Settings
+from vllint.core.storage import is_url
+from vllint.data.containers.base import Record, Source
+from vllint.data.containers.in_memory import InMemory
+from vllint.data.dialects import TOO_DEEP
+from vllint.engine.plan.unseen import UNSEEN, with_unseen_media
+from vllint.measure import Unopened, measure, read
+from vllint.measure.engine import FastEngine
+from vllint.measure.row import AnyRow, Context, Engine
+from vllint.media.analysis import MediaAnalyzer
+from vllint.media.kinds.base import Kind
+from vllint.media.library import MediaLibrary
+from vllint.models import load_model
+from vllint.models.location import ModelFiles
+from vllint.rules import chosen_rules
+from vllint.rules.linter import Linter
+from vllint.trainers import find_trainer, trainer_class
+
+NOTHING_LEFT: Iterator[Any] = iter(())  # the rest of a stream whose head holds all its rows
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    model: str | ModelFiles  # a preset, or files that the plan has found
+    confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
+    model_name: str | None = None  # for a loaded processor, whose folder is a temporary one
+    roots: tuple[str, ...] = ()  # of the media, in place of the trainer's
+    is_for_eval: bool = False  # its rows are only compared with, and need no answer
+    # Tells runs apart, so that none reuses what an earlier one read from disk.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Part(NamedTuple):
+    """One dataset of a run."""
+
+    job: Job
+    source: Source
+    most_rows: int | None = None  # from its start, that the trainer loads
+
+
+class Session:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.settings = job.settings
+        self.rules = chosen_rules(job.settings)
+        root = job.settings.media_root
+        if root is not None and not job.settings.no_media and not is_url(root) and not is_folder(root):
+            raise VllintError(f"--media-root {root} is not a folder")
+        self.model = load_model(job.model, job.settings, trainer_class(job.settings.trainer).compared[0])
+        self.model.name = job.model_name or self.model.name
+        self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
+        self.trainer = find_trainer(job.settings, self.model)
+        self.view = self.trainer.view()
+        self._bytes_done = 0
+        self._linters = lru_cache(maxsize=8)(self._linter_for)
+
+    @cached_property
+    def engine(self) -> Engine:
+        if self.settings.engine != "processor":
+            return FastEngine(self.trainer)
+        from vllint.measure.processor_engine import ProcessorEngine
+
+        return ProcessorEngine(self.trainer)
+
+    @property
+    def notices(self) -> list[str]:
+        usual = "since the rows have audio" if self.model.family.audio_encoder else "the default"
+        why = "which fits the stored grids" if self.model.confirmed else usual
+        guess = [f"no --model given; assuming {self.model.name}, {why}"] * self.model.guessed
+        of_files = self.job.model.notices if isinstance(self.job.model, ModelFiles) else ()
+        return [*guess, *of_files, *self.trainer.notices()]
+
+    def read(self, record: Record, context: Context) -> Unopened:
+        if record.error is not None:
+            return DraftFinding(record.error)
+        try:
+            value = self.view.of(record.value)
+            if record.is_partial and (value := with_unseen_media(value, context)) is None:
+                return UNSEEN
+            row = read(value, context)
+            if self.job.is_for_eval and isinstance(row, DraftFinding):
+                return read(with_answer(value), context)
+            return row
+        except RecursionError:
+            return TOO_DEEP
+
+    def measure(self, record: Record, context: Context) -> AnyRow | DraftFinding:
+        """Or why the row is no sample."""
+        return measure(self.read(record, context), context)
+
+    def advance(self, size: int, source: Source) -> None:
+        """So many more bytes are done. Their text foretells whether the quick tokenizer will repay its loading."""
+        self._bytes_done += size
+        if self.model.tokenizer is not None and self._bytes_done:
+            self.model.tokenizer.expect(source.size / self._bytes_done)
+
+    def linter(self, source: Source) -> Linter:
+        return self._linters(source.folders)
+
+    def media_roots(self, folders: tuple[str, ...]) -> tuple[str, ...]:
+        *earlier, last = folders
+        firsts = [self.trainer.media_roots(folder)[0] for folder in earlier]
+        return tuple(dict.fromkeys((*firsts, *self.trainer.media_roots(last))))
+
+    def _linter_for(self, folders: tuple[str, ...]) -> Linter:
+        analyses = {rule.analyses for rule in self.rules.values() if rule.analyses}
+        analyzer = MediaAnalyzer(analyses, self.settings) if analyses else None
+        media = MediaLibrary(self.job.roots or self.media_roots(folders), folders[-1], self.settings, analyzer)
+        return Linter(Context(self.trainer, self.engine, media), self.rules)
+
+
+def with_answer(row: Any) -> Any:
+    """A benchmark often withholds its answers, or keeps them under a name of its own."""
+    return row | {"answer": ""} if type(row) is dict else row
+
+
+def is_stream(source: Source) -> bool:
+    """Rows from an iterator, which can't be read a second time."""
+    return isinstance(source, InMemory) and source.again is None and source.rest is not NOTHING_LEFT
+
+
+@lru_cache(maxsize=16)
+def session_for(job: Job) -> Session:
+    return Session(job)

@@ -1,1 +1,0 @@
-"""From a training error's text to its likely causes, and to the rows that fit its numbers."""

@@ -1,0 +1,234 @@
+"""A trainer's config as vllint uses it, and the checked reading of its values."""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllint.core.errors import VllintError
+from vllint.core.findings import DraftFinding
+from vllint.core.folders import exists
+from vllint.core.hub import Access
+from vllint.core.messages import first_line, quoted
+from vllint.core.storage import is_url
+from vllint.measure.trainer.sampler import Sampler
+
+CACHE = "tokenized_path"
+_LARGEST_FILE = 2**24
+_LARGEST_NUMBER = 10**12
+_SCAN_THE_REST = "Correct the path. If that dataset lives on another machine, name the others as PATHs."
+_WORDS = {str: "text", bool: "true or false", int: "a whole number above 0", float: "a number above 0"}
+
+
+@dataclass
+class ConfiguredDataset:
+    name: str
+    path: str | None
+    absent: str | None = None  # why it can't be read
+    values: dict[str, Any] = field(default_factory=dict)  # Settings fields that hold for this dataset alone
+    most_rows: int | None = None  # the trainer loads only so many, from the start of its files
+    refusal: DraftFinding | None = None  # why the trainer does not start with it
+    is_training: bool = True
+    files: list[str] = field(default_factory=list)  # where it is several files, or only some of a folder's
+    patterns: list[str] = field(default_factory=list)  # that chose those files, and would take in a new one
+    idle_files: list[str] = field(default_factory=list)  # those of them that are loaded, and never trained on
+    eval_files: list[str] = field(default_factory=list)  # those of them that are only evaluated on
+    sample_size: int | None = None  # rows that the trainer draws from it
+    repeats: int = 1  # of all its rows in an epoch
+    is_cache: bool = False  # the trainer's own preprocessing, or `vllint export`, made it
+    is_bundled: bool = False  # a text sample that comes with the trainer, so a run needs no copy of it to pass
+    label: str | None = None  # what the trainer calls it in a cache
+
+    @classmethod
+    def on_disk(cls, name: str, path: str, values: dict[str, Any] | None = None) -> "ConfiguredDataset":
+        if exists(path):
+            return cls(name, path, None, values or {})
+        dataset = cls(name, None, f"there is no {path}", values or {})
+        message = f"the dataset {quoted(name)} can't be loaded: {dataset.absent}"
+        return dataset if is_url(path) else dataset.refuse(name, message, _SCAN_THE_REST)
+
+    def refuse(self, key: str, message: str, remedy: str | None = None) -> "ConfiguredDataset":
+        self.refusal = self.refusal or _refusal(key, message, remedy)
+        return self
+
+
+@dataclass
+class TrainConfig:
+    path: str
+    values: dict[str, tuple[Any, str]] = field(default_factory=dict)  # by Settings field: the value, and its origin
+    datasets: list[ConfiguredDataset] = field(default_factory=list)
+    unmodelled: list[str] = field(default_factory=list)  # settings that change the counts, and that vllint can't follow
+    findings: list[DraftFinding] = field(default_factory=list)
+    paths: dict[str, str] = field(default_factory=dict)  # where what these keys name was found
+    script: dict[str, Any] | None = None  # for a shell script: its command's arguments, as a config would hold them
+    sampler: Sampler = field(default_factory=Sampler)
+    hub: Access = field(default_factory=Access)  # how it fetches its model
+    beside_the_rows: list[str] = field(default_factory=list)  # those of `unmodelled` that change no row and no token
+
+    @property
+    def options(self) -> tuple[tuple[str, Any], ...]:
+        pairs: tuple[tuple[str, Any], ...] = self.values.get("trainer_options", ((), ""))[0]
+        return pairs
+
+    @property
+    def is_cached(self) -> bool:
+        """The trainer reads its cache in place of the datasets."""
+        return [dataset.name for dataset in self.datasets] == [CACHE]
+
+    def take(self, setting: str, section: "Section", key: str, kind: type) -> None:
+        if (value := section.get(key, kind)) is not None:
+            self.values[setting] = (value, section.origin(key))
+
+    def take_option(self, section: "Section", key: str, kind: type, choices: tuple[str, ...] = ()) -> None:
+        if (value := section.get(key, kind, choices)) is not None:
+            origins = [self.values["trainer_options"][1]] if self.options else []
+            origin = ", ".join([*origins, key if origins and section.source in origins[0] else section.origin(key)])
+            self.values["trainer_options"] = ((*self.options, (key, value)), origin)
+
+    def note(self, section: "Section", effects: Mapping[str, str], *, changes_rows: bool = True) -> None:
+        """Report each of these keys that is set. An effect completes "it ..."."""
+        for key, effect in effects.items():
+            if section.is_set(key):
+                self.unmodelled.append(f"{section.origin(key)} is not modelled: it {effect}")
+                self.beside_the_rows += [] if changes_rows else self.unmodelled[-1:]
+
+    def refuse(self, key: str, message: str, remedy: str | None = None) -> None:
+        """The trainer does not start with this key as it is."""
+        self.findings.append(_refusal(key, message, remedy))
+
+    def add_file(self, name: str, path: str, values: dict[str, Any] | None = None) -> ConfiguredDataset:
+        self.datasets.append(ConfiguredDataset.on_disk(name, path, values))
+        return self.datasets[-1]
+
+    def set_options(self, **options: Any) -> None:
+        origin = self.values["trainer_options"][1] if self.options else self.path
+        if options:
+            self.values["trainer_options"] = ((*self.options, *options.items()), origin)
+
+
+def _refusal(key: str, message: str, remedy: str | None) -> DraftFinding:
+    return DraftFinding(message, key, remedy=remedy, effect="raises", rule="invalid-config")
+
+
+class Section:
+    """A mapping from a config. A value of the wrong type is an error that names its key."""
+
+    def __init__(self, values: Mapping[str, Any], source: str, prefix: str = "") -> None:
+        self.values = values
+        self.source = source
+        self._prefix = prefix
+        self.repeated: list[str] = []  # keys of a YAML file that stand twice at its top
+
+    def origin(self, key: str) -> str:
+        return f"{self.source}: {self._prefix}{key}"
+
+    def has(self, *keys: str) -> bool:
+        return any(key in self.values for key in keys)
+
+    def is_set(self, key: str) -> bool:
+        return self.values.get(key) not in (None, False, "", [], {}, -1)
+
+    def get(self, key: str, kind: type, choices: tuple[str, ...] = ()) -> Any:
+        value = given = self.values.get(key)
+        if value is None:
+            return None
+        if kind in (int, float) and type(value) in (str, int, float):
+            with suppress(ValueError, OverflowError):  # the environment holds text, and so does YAML's 1e6
+                number = float(value)
+                if math.isfinite(number) and 0 < number <= _LARGEST_NUMBER and kind(number) == number:
+                    return kind(number)
+        elif kind is bool and isinstance(value, str):
+            value = {"true": True, "false": False}.get(value.lower())
+        if kind in (int, float) or type(value) is not kind or (isinstance(value, str) and "\0" in value):
+            raise self.error(key, _WORDS[kind], given)
+        if choices and value not in choices:
+            raise self.error(key, f"one of {', '.join(choices)}", given)
+        return value
+
+    def names(self, key: str, separator: str | None = None) -> list[str]:
+        value = self.values.get(key) or []
+        names = (value.split(separator) if separator else [value]) if isinstance(value, str) else value
+        if not isinstance(names, list) or not all(isinstance(name, str) and "\0" not in name for name in names):
+            raise self.error(key, "a name or a list of names", value)
+        return [name.strip() for name in names if name.strip()]
+
+    def section(self, key: str) -> "Section":
+        value = given = self.values.get(key) or {}
+        if isinstance(value, str):  # as it is written on a command line
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        if not isinstance(value, dict):
+            raise self.error(key, "a mapping", given)
+        return Section({str(name): inner for name, inner in value.items()}, self.source, f"{self._prefix}{key}.")
+
+    def error(self, key: str, wanted: str, value: Any) -> VllintError:
+        # A list is not shown: YAML aliases can make a small file's value vast.
+        shown = f"a {type(value).__name__}" if isinstance(value, list | dict) else quoted(str(value), 60)
+        return VllintError(f"{self.origin(key)} should be {wanted}, but is {shown}")
+
+
+def read_section(path: str) -> Section:
+    import yaml
+
+    try:
+        if not os.path.isfile(path):
+            raise VllintError(f"can't read {path}: {'it is not a file' if os.path.exists(path) else 'no such file'}")
+        if os.path.getsize(path) > _LARGEST_FILE:
+            raise VllintError(f"{path} is too large to be a trainer's config")
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
+        values = json.loads(text) if path.endswith(".json") else yaml.safe_load(text)
+    except OSError as error:
+        raise VllintError(f"can't read {path}: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise VllintError(f"{path} is not valid YAML{line}: {error.problem}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise VllintError(f"{path} can't be parsed: {first_line(error)}") from error
+    if not isinstance(values, dict):
+        raise VllintError(f"{path} should hold a mapping of settings")
+    section = Section(values, path)
+    if not path.endswith(".json") and (mapping := yaml.compose(text, yaml.SafeLoader)):
+        keys = Counter(key.value for key, _ in mapping.value if isinstance(key.value, str))
+        section.repeated = [key for key, number in keys.items() if number > 1]
+    return section
+
+
+def located(path: str, config_path: str) -> str:
+    """Trainers start relative paths at the working directory. Failing that, look beside and above the config."""
+    path = os.path.expanduser(path)
+    folder = os.path.dirname(config_path)
+    places = ("", folder, os.path.join(folder, ".."), os.path.join(folder, "..", ".."))
+    found = (os.path.normpath(os.path.join(place, path)) for place in places)
+    return next((place for place in found if exists(place)), path)
+
+
+def take_model(config: TrainConfig, section: Section, key: str) -> None:
+    if name := section.get(key, str):
+        folder = located(name, section.source)
+        # Only a path is taken for a folder: a bare name could be a preset's.
+        config.values["model"] = (folder if "/" in name and os.path.isdir(folder) else name, section.origin(key))
+
+
+def take_hub_access(
+    config: TrainConfig, section: Section, *, revision: str, cache_dir: str | None = None, token: str | None = None
+) -> None:
+    """The arguments are the trainer's own keys for what it passes to `from_pretrained`."""
+
+    def text(key: str | None) -> str | None:
+        # Not `section.get`, whose error would quote a token.
+        value = section.values.get(key) if key else None
+        if type(value) not in (str, int, float) or "\0" in str(value):
+            return None
+        if "$" in str(value):
+            if key == revision:
+                config.note(section, {revision: "holds a variable, so the default branch was read"})
+            return None
+        return str(value).strip() or None
+
+    folder = text(cache_dir)
+    config.hub = Access(text(revision), folder and located(folder, section.source), text(token))

@@ -1,0 +1,148 @@
+"""A conversation as a trainer understands it, and the edits that trainers make to get there."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import is_
+from typing import Any, Protocol
+
+from vllint.core.findings import DraftFinding, Effect
+from vllint.data.dialects.assembly import REJECTED_KEYS
+from vllint.data.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, value_at
+from vllint.data.dialects.view import was_text
+from vllint.media.kinds import KINDS, MARKERS
+from vllint.media.kinds.base import Kind, MediaInfo
+
+Refs = dict[Kind, list[MediaRef]]
+
+CONVERT = "Convert the row. If only a column's name differs, map it with --columns and in training."
+
+
+class Opened(Protocol):
+    """One of a row's items, once its header is read."""
+
+    kind: Kind
+    info: MediaInfo | None
+    options: tuple[tuple[str, Any], ...]
+
+
+@dataclass(slots=True)
+class Reading:
+    sample: ChatSample
+    findings: tuple[DraftFinding, ...] = ()
+    stop: DraftFinding | None = None  # the first that keeps the trainer from making a sequence
+    unmodelled: str | None = None  # why its length is not known
+    # For what rests on a row's wording, such as two equal answers. Each gets every row of the structure.
+    checks: tuple[Callable[[Row, "Reading"], object], ...] = ()
+    # For what rests on a row's media too. It also gets the text, the items, and whether this is the rejected branch.
+    fill: Callable[[Row, "Reading", str, Sequence[Opened], bool], None] | None = None
+    fillings: Mapping[str, list[str]] | None = None  # which that gives: what is written in place of each tag, in order
+
+    def report(self, rule: str, effect: Effect, message: str, at: KeyPath = (), remedy: str | None = None) -> "Reading":
+        """What the trainer does with the row, as a finding of `rule`."""
+        warning = effect in ("trains", "drops")
+        finding = DraftFinding(message, dotted(at) or None, remedy=remedy, warning=warning, effect=effect, rule=rule)
+        self.findings += (finding,)
+        if self.stop is None and effect in ("drops", "raises"):
+            self.stop = finding
+        return self
+
+    def refuse_text(self, keys: Iterable[str], who: str) -> None:
+        """For a loader that takes these columns as they are stored."""
+        for key in keys:
+            if was_text(self.sample.row, key) and not self.stop:
+                message = f"`{key}` is saved as text, which {who} does not decode"
+                self.report("trainer-crash", "raises", message, (key,), "Save it as a list, in JSON or Parquet.")
+
+    def refuse_file_urls(self, who: str) -> None:
+        """For a loader of images that knows paths, web addresses and base64."""
+        for ref in self.sample.refs:
+            if ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:
+                self.checks += (partial(_refuse_file_url, ref.at, who),)
+
+    def keep_stored_roles(self) -> None:
+        """For a trainer that hands a role such as `human` to the chat template as it is."""
+        turns = self.sample.turns
+        self.rewrite([one if one.role == one.stored_role else replace(one, role=one.stored_role) for one in turns])
+
+    def rewrite(self, turns: list[Turn], refs: Refs | None = None) -> None:
+        """Take these turns, and fill their slots in order with `refs`, or with the media that the row has."""
+        old = self.sample
+        is_same = len(turns) == len(old.turns) and all(map(is_, turns, old.turns))
+        if is_same and refs is None and not old.spare and len(old.refs) == len(old.slots):
+            return
+        pools = {kind: iter(listed) for kind, listed in (refs or media_of(old)).items()}
+        turns = list(turns)
+        for index, turn in enumerate(turns):
+            parts = turn.parts.copy()
+            for place, part in enumerate(parts):
+                if isinstance(part, Slot) and (ref := next(pools[part.kind], None)) is not part.ref:
+                    parts[place], turns[index] = replace(part, ref=ref), turn.with_parts(parts)
+        self.sample = old.with_turns(turns, [ref for pool in pools.values() for ref in pool], old.tools)
+
+    def keep_as_text(self, is_text: Callable[[int, Slot], bool], why: str) -> None:
+        """Take the chosen markers as plain text. `is_text` gets a slot with its turn's index."""
+        chosen = [slot for index, slot in self.sample.slots if is_text(index, slot)]
+        if not chosen:
+            return
+        literal = set(map(id, chosen))
+
+        def as_text(part: Text | Slot) -> Text | Slot:
+            if isinstance(part, Slot) and id(part) in literal:
+                return Text(self.sample.markers[part.kind], part.at)
+            return part
+
+        self.rewrite([turn.with_parts(list(map(as_text, turn.parts))) for turn in self.sample.turns])
+        if why:
+            message = f"{MARKERS[chosen[0].kind]} is trained on as plain text: {why}"
+            self.report("foreign-marker", "trains", message, chosen[0].at)
+
+    def keep_unread_as_text(self, unread_role: str, why: str) -> None:
+        """Markers where the trainer does not look. Unless the rest pair up, they stay for the rules to report."""
+        roles, slots = self.sample.roles, self.sample.slots
+        seen = [slot.kind for index, slot in slots if roles[index] != unread_role]
+        rest_pair_up = all(seen.count(kind) == len(refs) for kind, refs in media_of(self.sample).items())
+        if len(seen) < len(slots) and rest_pair_up:
+            self.keep_as_text(lambda index, _: roles[index] == unread_role, why)
+
+    def drop_system_column(self, who: str) -> None:
+        if self.sample.turns[0].at == ("system",):
+            self.report(
+                "unread-data", "trains", f"{who} does not read `system`", ("system",), "Make it the first turn."
+            )
+            self.rewrite(self.sample.turns[1:])
+
+    def drop_tools(self) -> None:
+        if self.sample.tools:
+            self.sample = self.sample.with_turns(self.sample.turns, self.sample.spare, None)
+
+
+def _refuse_file_url(at: KeyPath, who: str, row: Row, reading: Reading) -> None:
+    if str(value_at(row, at)).startswith("file://"):
+        reading.report("trainer-crash", "raises", f"{who} takes no file:// URL", at, "Give the path itself.")
+
+
+def media_of(sample: ChatSample) -> Refs:
+    refs: Refs = {kind: [] for kind in KINDS}
+    for ref in sample.refs:
+        refs[ref.kind].append(ref)
+    return refs
+
+
+def is_inline(slot: Slot) -> bool:
+    """A typed part that names its own file."""
+    return slot.ref is not None and slot.offset is None and slot.ref.at[: len(slot.at)] == slot.at != slot.ref.at
+
+
+def is_preference(sample: ChatSample) -> bool:
+    return any(sample.row.get(key) is not None for key in REJECTED_KEYS)
+
+
+def holder(row: Row, at: KeyPath) -> Row:
+    """The object inside the row that holds the value at `at`: a part, a listed item or a turn. Else empty."""
+    found = value_at(row, at[:-1]) if len(at) > 1 else None
+    return found if isinstance(found, dict) else {}
+
+
+def plain_text(turn: Turn) -> str:
+    return "".join(part.text for part in turn.parts if isinstance(part, Text))

@@ -1,0 +1,130 @@
+"""A prompt as pieces of text that know their part in training, and the ChatML that Qwen's trainers write."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from vllint.data.dialects.sample import ChatSample, Text, Turn
+from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
+from vllint.models.template import TemplateRefusedError
+
+# A text, and the flags of its tokens. Under APART it is tokenized apart from what comes before.
+Piece = tuple[str, int]
+APART = 256
+
+OPEN, END, CLOSE = "<|im_start|>", "<|im_end|>", "<|im_end|>\n"
+_NEVER_SHARED = (END, "<|endoftext|>")
+BAD_CALL = "the tool call is not JSON with a name and arguments"
+USER, ASSISTANT = f"{OPEN}user\n", f"{OPEN}assistant\n"
+# Qwen's tool-calling format, which the models were trained on word for word.
+_TOOLS = (
+    "# Tools\n\nYou may call one or more functions to assist with the user query.\n\n"
+    "You are provided with function signatures within <tools></tools> XML tags:\n<tools>\n%s\n</tools>\n\n"
+    "For each function call, return a json object with function name and arguments within "
+    '<tool_call></tool_call> XML tags:\n<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n'
+    "</tool_call>"
+)
+
+
+def split_at_answers(text: str) -> list[Piece]:
+    pieces, position = [], 0
+    while (header := text.find(ASSISTANT, position)) >= 0:
+        start = header + len(ASSISTANT)
+        end = text.find(END, start)
+        stop = len(text) if end < 0 else end + len(CLOSE if text.startswith(CLOSE, end) else END)
+        pieces += [(text[position:header], 0), (ASSISTANT, HEADER), (text[start:stop], ANSWER | TRAINED)]
+        position = stop
+    return [*pieces, (text[position:], 0)]
+
+
+def split_by_rendering(text: str, sample: ChatSample, render: Callable[..., str]) -> list[Piece]:
+    """In any template, an answer is what its turn adds to the prompt that asks for it."""
+    pieces, done = [], 0
+    for index, turn in enumerate(sample.turns):
+        if index and turn.role == "assistant":
+            try:
+                asked = render(sample.turns[:index], sample.tools, prompt=True)
+                answered = render(sample.turns[: index + 1], sample.tools)
+            except TemplateRefusedError:
+                continue
+            start, stop = max(shared_start(text, asked), done), max(shared_start(text, answered), done)
+            pieces += [(text[done:start], 0), ("", HEADER), (text[start:stop], ANSWER | TRAINED)]
+            done = max(start, stop)
+    return [*pieces, (text[done:], 0)]
+
+
+def split_at_completion(
+    sample: ChatSample, pieces: list[Piece], pieces_of: Callable[[ChatSample], list[Piece]]
+) -> tuple[list[Piece], list[Piece]]:
+    """The completion is what the whole conversation adds to the `prompt` that asks for it, and is tokenized apart."""
+    asked = sample.with_turns([turn for turn in sample.turns if turn.at[0] == "prompt"], [], sample.tools)
+    asked.prompt_only = True
+    texts = ("".join(text for text, _ in one) for one in (pieces, pieces_of(asked) if asked.turns else ()))
+    left, prompt, completion = shared_start(*texts), list[Piece](), list[Piece]()
+    for text, flags in pieces:
+        prompt += [(text[:left], flags & ~(ANSWER | TRAINED))] if left else []
+        completion += [(text[left:], flags | APART * (not completion))] if text[left:] else []
+        left = max(left - len(text), 0)
+    return prompt, completion
+
+
+def content(turn: Turn, spans: dict[str, str]) -> str:
+    return "".join(
+        [one.outline if isinstance(one, Text) else spans[one.kind] * (not one.is_merged) for one in turn.parts]
+    )
+
+
+def says(turn: Turn, *words: str) -> bool:
+    """Whether it holds any of these. Asking makes sure that they show in its `content`, even in a shared structure."""
+    texts = (part.text for part in turn.parts if isinstance(part, Text))
+    # No structure is shared by rows that hold a ChatML delimiter, so that needs no search.
+    return any(word in text for text in texts for word in words if type(text) is str or word not in _NEVER_SHARED)
+
+
+def block(role: str, text: str) -> str:
+    return f"{OPEN}{role}\n{text}{CLOSE}"
+
+
+def tools_text(tools: list[Any]) -> str:
+    wrapped = (tool if tool.get("type") == "function" else {"type": "function", "function": tool} for tool in tools)
+    return _TOOLS % "\n".join(map(_dumps, wrapped))
+
+
+def calls_text(calls: Any, *, parses: bool = False) -> str:
+    """Raises ValueError unless each call has a name and arguments. `parses`: arguments in a string are JSON."""
+    texts = []
+    for call in calls if isinstance(calls, list) else [calls]:
+        call = call.get("function") or call if isinstance(call, dict) else None
+        if not isinstance(call, dict) or "name" not in call or "arguments" not in call:
+            raise ValueError("a call needs a name and arguments")
+        if isinstance(arguments := call["arguments"], str) and parses:
+            arguments = json.loads(arguments)
+        texts.append(f"<tool_call>\n{_dumps({'name': call['name'], 'arguments': arguments})}\n</tool_call>")
+    return "\n".join(texts)
+
+
+def responses_text(responses: list[str]) -> str:
+    return "\n".join(f"<tool_response>\n{response}\n</tool_response>" for response in responses)
+
+
+def chatml(sample: ChatSample, default_system: str, spans: dict[str, str]) -> str:
+    """Stands in for the chat template under a preset, where lengths are only bounds."""
+    blocks = [block("system", default_system)] * (bool(default_system) and sample.turns[0].role != "system")
+    blocks += [block("system", tools_text(sample.tools))] if sample.tools else []
+    for turn in sample.turns:
+        text = content(turn, spans) + (f"<tool_call>\n{_dumps(turn.extras)}\n</tool_call>" if turn.extras else "")
+        blocks.append(block("user", responses_text([text])) if turn.role == "tool" else block(turn.role, text))
+    return "".join(blocks) + ASSISTANT * sample.prompt_only
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def shared_start(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """How many characters or tokens the two begin with in common."""
+    size = min(len(first), len(second))
+    if first[:size] == second[:size]:
+        return size
+    return bisect_left(range(size), True, key=lambda index: first[: index + 1] != second[: index + 1])

@@ -1,0 +1,30 @@
+"""A check on a collated batch, for a collator or an RL loop, before the forward pass."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vllint.core.errors import VllintError
+from vllint.models.batch_check import features, gridless, grids, sounds
+from vllint.models.batch_check.columns import samples_of
+
+
+def check_batch(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]], processor: Any) -> None:
+    """Raise BatchError, naming the sample and the item, unless each run of placeholders fits its own features.
+
+    `batch` holds what `processor` gives, as torch tensors, NumPy arrays or lists. It may also be the list of samples
+    that a collator is given. Raises VllintError for a processor or a batch that it can't judge.
+    """
+    count = features.counter_for(processor)
+    has_grids = count is None and grids.takes(processor)
+    if count is None and not has_grids and sounds.encoder_of(processor) is None:
+        known = "one with grids such as Qwen-VL's, or one of " + ", ".join(features.COUNTERS | sounds.ENCODERS)
+        raise VllintError(f"check_batch can't judge the batches of a {type(processor).__name__}; it takes {known}")
+    for first, one in enumerate([batch] if isinstance(batch, Mapping) else batch):
+        if not isinstance(one, Mapping) or one.get("input_ids") is None:
+            raise VllintError("check_batch needs input_ids in the batch")
+        samples = samples_of(one["input_ids"])
+        if has_grids:
+            grids.check(one, processor, samples, first)
+        elif count is not None:
+            gridless.check(one, processor, count, samples, first)
+        sounds.check(one, processor, samples, first)

@@ -1,0 +1,53 @@
+"""A batch's columns, be they torch tensors, NumPy arrays or lists."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vllint.core.errors import BatchError, VllintError
+from vllint.data.dialects.sample import Ints
+from vllint.data.dialects.token_columns import as_ints, is_sequence
+
+Batch = Mapping[str, Any]
+
+
+def check_columns(batch: Batch, samples: list[Ints], first: int) -> None:
+    for key in ("mm_token_type_ids", "token_type_ids", "labels", "attention_mask"):
+        rows: Any = batch.get(key)
+        # A 4-D attention mask is of another shape by design, and a class label is no sequence.
+        if not (isinstance(rows, tuple) or is_sequence(rows)) or getattr(rows, "ndim", 0) > 2 or not len(rows):
+            continue
+        if not hasattr(rows[0], "__len__") or getattr(rows[0], "ndim", 1) == 0:
+            if key == "labels" and len(rows) == len(samples):
+                continue
+            rows = [rows]
+        if len(rows) != len(samples):
+            message = f"{key} has {len(rows)} samples, but input_ids has {len(samples)}"
+            raise BatchError(message, None, None, None, len(samples), len(rows))
+        for index, (ids, values) in enumerate(zip(samples, rows, strict=True), first):
+            if len(values) != len(ids):
+                message = f"sample {index}: {key} has {len(values)} values, but input_ids has {len(ids)}"
+                raise BatchError(message, index, None, None, len(ids), len(values))
+
+
+def plain(value: Any) -> Any:
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def samples_of(input_ids: Any) -> list[Ints]:
+    rows = plain(input_ids)
+    rows = rows if len(rows) and is_sequence(rows[0]) else [rows]
+    samples = [as_ints(list(row) if isinstance(row, tuple) else plain(row)) for row in rows]
+    if any(sample is None for sample in samples):
+        raise VllintError("input_ids should hold a sequence of integers for each sample")
+    return [sample for sample in samples if sample is not None]
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Of nested lists, by their first members."""
+    if isinstance(value, list | tuple):
+        return (len(value), *shape_of(value[0])) if value else (0,)
+    return tuple(getattr(value, "shape", ()))
+
+
+def is_given(value: Any) -> bool:
+    return value is not None and 0 not in shape_of(value)

@@ -1,0 +1,130 @@
+"""Batches with grids: each run of placeholders against its own."""
+
+from bisect import bisect
+from collections.abc import Iterator
+from typing import Any
+
+from vllint.core.errors import BatchError, VllintError
+from vllint.core.messages import shown_grid
+from vllint.data.dialects.sample import Grid, Ints
+from vllint.data.dialects.stored import GRID_KEYS, PIXEL_KEYS, read_grids
+from vllint.media.kinds import KINDS
+from vllint.media.kinds.base import Kind
+from vllint.models.batch_check.columns import Batch, check_columns, is_given
+from vllint.models.batch_check.runs import PlaceholderRun, joined_runs, pad_of, runs_of, stray, unplaced
+
+# Their videos are frames of image tokens, between a pair of delimiters.
+_GLM = ("Glm4vProcessor", "Glm46VProcessor")
+_MIXED = (
+    "the batch holds both images and videos. GLM-4V writes both as image tokens, and its forward pass in "
+    "transformers 5.27 counts them all for each, and raises; keep them in batches of their own"
+)
+
+
+def takes(processor: Any) -> bool:
+    has_grids = hasattr(getattr(processor, "image_processor", None), "merge_size")
+    return has_grids and pad_of(processor, "image") is not None
+
+
+def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None:
+    id_of = processor.tokenizer.convert_tokens_to_ids
+    pads = {kind: pad_of(processor, kind) for kind in KINDS if GRID_KEYS[kind]}
+    runs = {kind: joined_runs(runs_of(pad, samples, first), processor, samples, first) for kind, pad in pads.items()}
+    if is_glm := any(one.__name__ in _GLM for one in type(processor).__mro__):
+        runs = _with_frames_apart(runs, samples, first, id_of("<|begin_of_video|>"), id_of("<|end_of_video|>"))
+    if any(runs.values()):
+        check_columns(batch, samples, first)
+    opening = "<|begin_of_image|>" if is_glm else getattr(processor, "vision_bos_token", "<|vision_start|>")
+    openings = [id_of(token) for token in (opening, getattr(processor, "audio_bos_token", opening))]
+    for kind in pads:
+        grids = _grids(batch, kind)
+        if grids or runs[kind]:
+            merge = (getattr(processor, f"{kind}_processor", None) or processor.image_processor).merge_size
+            # A processor that writes timestamps makes a run for each T.
+            per_frame = kind == "video" and (is_glm or hasattr(processor, "_calculate_timestamps"))
+            unopened = (
+                run for run in runs[kind] if not run.start or samples[run.sample - first][run.start - 1] not in openings
+            )
+            _compare(kind, runs[kind], grids, merge, per_frame, range(first, first + len(samples)), unopened)
+            _check_pixels(batch, kind, grids)
+        elif is_given(batch.get(PIXEL_KEYS[kind])):
+            raise VllintError(f"check_batch can't judge {PIXEL_KEYS[kind]} without {GRID_KEYS[kind]}")
+    if is_glm and all(runs.values()):
+        raise BatchError(_MIXED)
+
+
+def _with_frames_apart(
+    runs: dict[Kind, list[PlaceholderRun]], samples: list[Ints], first: int, opening: int, closing: int
+) -> dict[Kind, list[PlaceholderRun]]:
+    edges = [((ids == opening).nonzero()[0].tolist(), (ids == closing).nonzero()[0].tolist()) for ids in samples]
+    apart: dict[Kind, list[PlaceholderRun]] = {"image": [], "video": []}
+    for run in runs["image"]:
+        starts, stops = edges[run.sample - first]
+        apart["video" if bisect(starts, run.start) > bisect(stops, run.start) else "image"].append(run)
+    return apart
+
+
+def _grids(batch: Batch, kind: Kind) -> list[Grid]:
+    value = batch.get(GRID_KEYS[kind])
+    if value is None:
+        return []
+    if isinstance(value, list | tuple):
+        value = [
+            one.tolist() if hasattr(one, "tolist") else list(one) if isinstance(one, tuple) else one for one in value
+        ]
+        value = [one for one in value if one is not None and one != []]
+    grids = read_grids(value)
+    if grids is None:
+        raise BatchError(f"{GRID_KEYS[kind]} should hold three integers for each {kind}", kind=kind)
+    return grids
+
+
+def _compare(
+    kind: Kind,
+    runs: list[PlaceholderRun],
+    grids: list[Grid],
+    merge: int,
+    per_frame: bool,
+    samples: range,
+    unopened: Iterator[PlaceholderRun],
+) -> None:
+    wanted = [
+        (item, h * w // merge**2 * (1 if per_frame else t))
+        for item, (t, h, w) in enumerate(grids)
+        for _ in range(t if per_frame else 1)
+    ]
+    if [run.size for run in runs] == [size for _, size in wanted]:
+        return
+    if len(runs) > len(wanted) and (outside := next(unopened, None)):
+        raise stray(kind, outside)
+    bare = [sample for sample in samples if all(run.sample != sample for run in runs)]
+    cut = list(dict.fromkeys(run.sample for run in runs if run.at_end))  # the likelier ones to have lost a run
+    firsts: dict[int, int] = {}  # each sample's first item
+    for run, (item, size) in zip(runs, wanted, strict=False):
+        own = item - firsts.setdefault(run.sample, item)
+        if run.size == size:
+            continue
+        earlier = [sample for sample in bare if sample < run.sample]
+        if len(runs) < len(wanted) and earlier and not run.at_end:
+            raise unplaced(kind, item, size, [sample for sample in cut if sample < run.sample] + earlier)
+        grid = shown_grid(grids[item])
+        raise BatchError(
+            f"sample {run.sample}, {kind} {own}: {run.size} placeholder tokens at position {run.start}, but its grid "
+            f"{grid} gives {size}{' for each frame' if per_frame else ''}{'; it was truncated' if run.at_end else ''}",
+            run.sample, kind, own, size, run.size,
+        )  # fmt: skip
+    if len(runs) < len(wanted):
+        raise unplaced(kind, *wanted[len(runs)], cut + bare or list(samples))
+    extra = runs[len(wanted)]
+    own = len(grids) - firsts.get(extra.sample, len(grids))
+    message = (
+        f"sample {extra.sample}, {kind} {own}: {extra.size} placeholder tokens, but the batch has no grid left for it"
+    )
+    raise BatchError(message, extra.sample, kind, own, 0, extra.size)
+
+
+def _check_pixels(batch: Batch, kind: Kind, grids: list[Grid]) -> None:
+    pixels, patches = batch.get(PIXEL_KEYS[kind]), sum(t * h * w for t, h, w in grids)
+    if pixels is not None and getattr(pixels, "ndim", None) == 2 and len(pixels) != patches:
+        message = f"{PIXEL_KEYS[kind]} has {len(pixels)} rows, but the grids' T*H*W add up to {patches}"
+        raise BatchError(message, None, kind, None, patches, len(pixels))

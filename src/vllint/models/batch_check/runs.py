@@ -1,0 +1,70 @@
+"""Runs of placeholders, and the errors that name one."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vllint.core.errors import BatchError
+from vllint.data.dialects.sample import Ints
+from vllint.media.kinds.base import Kind
+
+
+class PlaceholderRun(NamedTuple):
+    sample: int
+    start: int
+    size: int
+    at_end: bool
+
+
+def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[PlaceholderRun]:
+    """`first` is the number of the first sample."""
+    if pad is None:
+        return []
+    runs = []
+    for index, ids in enumerate(samples, first):
+        padded = np.zeros(len(ids) + 2, dtype=bool)
+        np.equal(ids, pad, out=padded[1:-1])
+        edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
+        runs += [
+            PlaceholderRun(index, start, stop - start, stop == len(ids))
+            for start, stop in zip(edges[::2], edges[1::2], strict=True)
+        ]
+    return runs
+
+
+def pad_of(processor: Any, kind: Kind) -> int | None:
+    """Some processors name only the token."""
+    if (pad := getattr(processor, f"{kind}_token_id", None)) is None and getattr(processor, f"{kind}_token", None):
+        pad = processor.tokenizer.convert_tokens_to_ids(str(getattr(processor, f"{kind}_token")))
+    return pad if isinstance(pad, int) else None
+
+
+def joined_runs(runs: list[PlaceholderRun], processor: Any, samples: list[Ints], first: int) -> list[PlaceholderRun]:
+    """Where an Omni model's video and its sound take turns, the runs of one kind are one."""
+    if len(runs) < 2 or not hasattr(processor, "vision_bos_token"):
+        return runs
+    joined, pads = runs[:1], [pad_of(processor, kind) or -1 for kind in ("video", "audio")]
+    for before, run in pairwise(runs):
+        between = samples[run.sample - first][before.start : run.start]
+        if before.sample == run.sample and np.isin(between, pads).all():
+            joined[-1] = joined[-1]._replace(size=joined[-1].size + run.size, at_end=run.at_end)
+        else:
+            joined.append(run)
+    return joined
+
+
+def stray(kind: Kind, run: PlaceholderRun) -> BatchError:
+    where = f"sample {run.sample} has {run.size} {kind} pad token(s) at position {run.start}"
+    advice = "outside any span; in RL, keep the policy from sampling vision tokens"
+    return BatchError(f"{where}, {advice}", run.sample, kind, None, 0, run.size)
+
+
+def unplaced(kind: Kind, item: int, size: int, candidates: list[int], noun: str = "") -> BatchError:
+    """A batch's grids and pixels do not say whose they are, so this can only narrow it down."""
+    where = " or ".join(map(str, candidates[:8]))
+    message = f"sample {where} lacks placeholders: truncated, or with no marker. Unmatched is the batch's "
+    message += f"{noun or kind} {item}"
+    return BatchError(
+        f"{message}, of {size} tokens", candidates[0] if len(candidates) == 1 else None, kind, item, size, 0
+    )

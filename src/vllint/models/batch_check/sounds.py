@@ -1,0 +1,63 @@
+"""A batch's audio placeholders against the frames of its sounds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vllint.core.errors import VllintError
+from vllint.data.dialects.sample import Ints
+from vllint.media.kinds import MODALITIES
+from vllint.models.batch_check.columns import Batch, check_columns, is_given, plain, shape_of
+from vllint.models.batch_check.features import Features
+from vllint.models.batch_check.gridless import compare
+from vllint.models.batch_check.runs import joined_runs, pad_of, runs_of
+from vllint.models.families.audio_encoders import quartered_tokens, whisper_tokens, windowed_tokens
+
+_AUDIO = MODALITIES["audio"]
+_EXPANDS_ITSELF = "Qwen2AudioProcessor"  # its model does, where each sound has one pad
+# None: the processor's `audio_seq_length`, for any sound.
+ENCODERS: dict[str, Callable[[int], int] | None] = {
+    _EXPANDS_ITSELF: whisper_tokens,
+    "Qwen2_5OmniProcessor": whisper_tokens,
+    "Qwen3OmniMoeProcessor": windowed_tokens,
+    "Gemma4Processor": quartered_tokens,
+    "Gemma3nProcessor": None,
+}
+
+
+def encoder_of(processor: Any) -> str | None:
+    return next((one.__name__ for one in type(processor).__mro__ if one.__name__ in ENCODERS), None)
+
+
+def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None:
+    runs = joined_runs(runs_of(pad := pad_of(processor, "audio"), samples, first), processor, samples, first)
+    if not runs and not is_given(batch.get(_AUDIO.pixel_key)):
+        return
+    if (name := encoder_of(processor)) is None or pad is None:
+        raise VllintError(f"check_batch can't judge audio for a {type(processor).__name__}")
+    if not is_given(batch.get(_AUDIO.pixel_key)) and any(is_given(batch.get(key)) for key in _AUDIO.columns):
+        raise VllintError("check_batch needs the features of this model's audio; call it on the collated batch")
+    check_columns(batch, samples, first)
+    if (tokens_of := ENCODERS[name]) is None:
+        sizes = [processor.audio_seq_length] * _clips(batch)
+    else:
+        sizes = list(map(tokens_of, _frames(batch)))
+    if name != _EXPANDS_ITSELF or [run.size for run in runs] != [1] * len(sizes):
+        compare(Features("audio", pad, "audio", sizes, source="features"), runs, range(first, first + len(samples)))
+
+
+def _clips(batch: Batch) -> int:
+    shape = shape_of(batch.get(_AUDIO.pixel_key))
+    return (shape[0] if len(shape) > 2 else 1) if shape and 0 not in shape else 0
+
+
+def _frames(batch: Batch) -> list[int]:
+    if not _clips(batch):
+        return []
+    if (key := next((key for key in _AUDIO.length_keys if is_given(batch.get(key))), None)) is None:
+        raise VllintError(f"check_batch can't judge {_AUDIO.pixel_key} without their mask, which the model needs too")
+    if not key.endswith("mask"):
+        return [int(frames) for frames in np.ravel(plain(batch[key]))]
+    masks = batch[key] if len(shape_of(batch[key])) > 1 else [batch[key]]
+    return [int(np.count_nonzero(plain(mask))) for mask in masks]

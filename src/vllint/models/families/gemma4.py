@@ -1,0 +1,83 @@
+"""Gemma 4: one delimited run, as near to a fixed budget as the shape allows. A video is a run for each frame."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.media.kinds.base import MediaInfo
+from vllint.models.families.audio_encoders import AudioEncoder, quartered_tokens
+from vllint.models.families.base import Json, Layout, MediaTokens, ModelConfigs, Prepared
+from vllint.models.families.gridless import Differences, Gridless, number, token, vision
+from vllint.models.families.sampling import EvenSampling
+from vllint.models.transformers_versions import Quirk
+
+
+class Budget(NamedTuple):
+    most: int  # tokens
+    patch: int
+    pool: int
+
+    def tokens(self, width: int, height: int) -> int:
+        side = self.patch * self.pool
+        scale = math.sqrt(self.most * side**2 / (height * width))
+        rows, columns = math.floor(scale * height / side), math.floor(scale * width / side)
+        return rows * columns or min(max(width // height, height // width), self.most)
+
+
+def _budget(config: Json, most: int) -> Budget:
+    sizes = number(config, "patch_size", 16), number(config, "pooling_kernel_size", 3)
+    return Budget(number(config, "max_soft_tokens", most), *sizes)
+
+
+def _audio_encoder(config: Mapping[str, Any]) -> AudioEncoder:
+    """A frame counts if its last sample is there. Half a frame of silence goes before the clip."""
+    rate, frame = number(config, "sampling_rate", 16_000), number(config, "frame_length", 320)
+    return AudioEncoder(quartered_tokens, rate, number(config, "hop_length", 160), lead=frame - frame // 2 + 1)
+
+
+class Gemma4(Gridless):
+    name = "gemma4"
+    turn_tokens = ("<|turn>", "<turn|>", "<bos>", "<eos>")
+    obeys = ("fps", "num_frames")
+
+    def __init__(self, configs: ModelConfigs) -> None:
+        self.tokens = MediaTokens(
+            token(configs, "boi_token", "<|image>"),
+            token(configs, "eoi_token", "<image|>"),
+            token(configs, "image_token", "<|image|>"),
+            "<|video|>",
+            token(configs, "audio_token", "<|audio|>"),
+            token(configs, "boa_token", "<|audio>"),
+            token(configs, "eoa_token", "<audio|>"),
+        )
+        if configs.model.get("audio_config", True) is not None:  # the larger models have no audio tower
+            self.audio_encoder = _audio_encoder(configs.audio)
+        self._image, self._video = _budget(configs.image, 280), _budget(configs.video, 70)
+        self._sampling = EvenSampling(True, 32).updated(configs.video)
+
+    @property
+    def sound_text(self) -> str:
+        return self.span("audio")
+
+    def with_settings(self, settings: Settings) -> Self:
+        return self.changed(_sampling=self._sampling.with_settings(settings))
+
+    def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
+        return self.changed(stacks_videos=Quirk.GEMMA4_STACKS_VIDEOS in quirks)
+
+    def image_layout(self, width: int, height: int) -> Layout:
+        return self.one_run(self._image.tokens(width, height))
+
+    def frame_times(self, info: MediaInfo) -> tuple[float, ...] | Failure:
+        return self._sampling.seconds(info)
+
+    def clip_layout(self, clip: Prepared) -> Layout:
+        stamps = (f"{int(second // 60):02d}:{int(second % 60):02d}" for second in clip.seconds)
+        text, frames = " ".join(f"{stamp} {self.span('video')}" for stamp in stamps), len(clip.seconds)
+        return Layout(None, (self._video.tokens(clip.width, clip.height),) * frames, text, frames)
+
+    def differences(self, model: Json) -> Differences:
+        yield "vision_config.patch_size", vision(model).get("patch_size"), self._image.patch
+        yield "vision_config.pooling_kernel_size", vision(model).get("pooling_kernel_size"), self._image.pool

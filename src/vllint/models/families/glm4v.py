@@ -1,0 +1,100 @@
+"""GLM-4V and GLM-4.6V: a grid as in Qwen2-VL, but the pixel limits count an image as a group of frames.
+
+A video is written as images: one for each T, with its time after it.
+"""
+
+import math
+
+from vllint.core.findings import Failure
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import Layout, MediaTokens, ModelConfigs, Prepared
+from vllint.models.families.qwen2 import Geometry, Qwen2
+from vllint.models.families.sampling import FRAME_LIST_FPS, spread, too_few_frames
+
+_LONGEST = 300  # seconds, past which GLM-4V spreads its frames
+_RATES = ((30, 6), (300, 2), (2400, 1))  # of GLM-4.6V: up to so many seconds, so many frames for each
+_MOST_FRAMES = 640
+
+
+class Glm4v(Qwen2):
+    tokens = MediaTokens("<|begin_of_image|>", "<|end_of_image|>", "<|image|>", "<|video|>")
+    id_keys = ("image_start_token_id", "image_end_token_id", "image_token_id", "video_token_id")
+    turn_tokens = ("<|user|>", "<|assistant|>", "<|system|>", "<|observation|>", "<|endoftext|>")
+    default_system = ""
+    writes_chatml = False
+    grid_kinds: tuple[Kind, ...] = ("image",)  # a stored video is not told from images
+    obeys: tuple[str, ...] = ("min_pixels", "max_pixels", "video_max_pixels", "fps")
+
+    def written(self, kind: Kind) -> str:
+        return "<|begin_of_video|><|video|><|end_of_video|>" if kind == "video" else super().written(kind)
+
+    def _image_layout(self, image: Geometry, width: int, height: int) -> Layout | Failure:
+        height, width = image.at_least_one_token(height, width)
+        return self._one_run("image", image.grid(1, height, width, image.max_pixels, image.temporal_patch_size), 1)
+
+    def _video_layout(self, info: MediaInfo) -> Layout | Failure:
+        fps, chosen = info.fps or FRAME_LIST_FPS, list(range(info.frames))
+        if self.video.do_sample_frames:
+            chosen = list(dict.fromkeys(self._frame_indices(info.frames, fps, info.seconds)))
+            chosen += chosen[-1:] * (len(chosen) % 2)
+        return self._clip_layout(Prepared(info.width, info.height, tuple(index / fps for index in chosen)))
+
+    def _clip_layout(self, clip: Prepared) -> Layout | Failure:
+        video, group = self.video, self.video.temporal_patch_size
+        if len(clip.seconds) < group:
+            return too_few_frames(len(clip.seconds), group)
+        times = clip.seconds[::group]
+        grid = video.grid(
+            len(times), *video.at_least_one_token(clip.height, clip.width), video.max_pixels, len(times) * group
+        )
+        if isinstance(grid, Failure):
+            return grid
+        text = "".join(self.span("image") + self._stamp(second) for second in times)
+        return Layout(grid, (grid[1] * grid[2] // video.merge_size**2,) * grid[0], text, len(clip.seconds))
+
+    def _stamp(self, second: float) -> str:
+        return str(int(second))
+
+    def _frame_indices(self, total: int, fps: float, seconds: float) -> list[int]:
+        rate = self.video.fps or 2
+        if seconds <= _LONGEST:
+            places = [index * fps / rate for index in range(max(math.floor(seconds * rate), 1))]
+        elif (wanted := int(_LONGEST * rate)) >= total:
+            return list(range(total))
+        else:
+            places = [*(index * (seconds / (wanted - 1)) * fps for index in range(wanted - 1)), seconds * fps]
+        return [min(math.ceil(place), total - 1) for place in places]
+
+
+class Glm46v(Glm4v):
+    obeys = ("min_pixels", "max_pixels", "video_max_pixels")
+
+    def _stamp(self, second: float) -> str:
+        return f"{second:.1f} seconds"
+
+    def _frame_indices(self, total: int, fps: float, seconds: float) -> list[int]:
+        rate = next((rate for longest, rate in _RATES if seconds <= longest), _RATES[-1][1])
+        wanted = min(int(min(seconds, _RATES[-1][0]) * (rate / 2) * 2), _MOST_FRAMES)
+        chosen, due = [], 0.0
+        for index in range(total if total >= wanted else 0):
+            if index * (1 / fps) >= due:
+                chosen.append(index)
+                if (due := due + 1 / rate) >= int(seconds):
+                    break
+        if len(chosen) == wanted:
+            return chosen
+        return spread(0, chosen[-1] if 0 < len(chosen) < wanted else total - 1, wanted)
+
+
+def _geometries(configs: ModelConfigs) -> tuple[Geometry, Geometry]:
+    image = Geometry(112 * 112, 28 * 28 * 15000)
+    video = Geometry(112 * 112, 28 * 28 * 60000, do_sample_frames=True, fps=2)
+    return image.updated(configs.image, flat_limits=False), video.updated(configs.video, flat_limits=False)
+
+
+def glm4v(configs: ModelConfigs) -> Glm4v:
+    return Glm4v("glm-4v", *_geometries(configs))
+
+
+def glm46v(configs: ModelConfigs) -> Glm46v:
+    return Glm46v("glm-4.6v", *_geometries(configs))

@@ -1,0 +1,92 @@
+"""What the families without a stored grid share. Each one adds its tokens and the layout of one image."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from vllint.core.findings import Failure
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import Disagreement, Family, Json, Layout, ModelConfigs, Prepared
+
+Differences = Iterator[tuple[str, Any, Any]]  # keys of config.json, each with its value there and the processor's
+_LARGEST = 2**16
+
+
+class Gridless(Family):
+    def __init__(self, configs: ModelConfigs) -> None:
+        """Each family reads its own settings."""
+
+    def image_layout(self, width: int, height: int) -> Layout | Failure:
+        raise NotImplementedError
+
+    def frame_times(self, info: MediaInfo) -> tuple[float, ...] | Failure:
+        """When each frame that the processor keeps of a video is shown."""
+        return ()
+
+    def clip_layout(self, clip: Prepared) -> Layout | None:
+        """None if the family takes no video."""
+        return None
+
+    def differences(self, model: Json) -> Differences:
+        yield from ()
+
+    def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
+        seconds = self.frame_times(info) if kind == "video" else ()
+        return seconds if isinstance(seconds, Failure) else self.prepared_layout(kind, Prepared(*info[:2], seconds))
+
+    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
+        if kind == "image":
+            return self.image_layout(media.width, media.height)
+        return (self.clip_layout(media) if kind == "video" else None) or self.takes_none(kind)
+
+    def written(self, kind: Kind) -> str:
+        return self.marker(kind)
+
+    def published(self, image: Json | None = None, video: Json | None = None) -> Self:
+        own = self.configs
+        configs = own._replace(image=own.image | (image or {}), video=own.video | (video or {}))
+        return type(self)(configs).changed(configs=configs)
+
+    def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
+        found: list[Disagreement] = [
+            (key, ours, theirs, "the processor")
+            for key, ours, theirs in self.differences(configs.model)
+            if ours is not None and ours != theirs
+        ]
+        for key in ("image_token_id", "image_token_index"):
+            declared = configs.model.get(key)
+            if isinstance(declared, int) and token_ids.get(self.tokens.image, declared) != declared:
+                return [*found, (key, declared, token_ids[self.tokens.image], f"the tokenizer's {self.tokens.image}")]
+        return found
+
+    def one_run(self, tokens: int) -> Layout:
+        return Layout(None, (tokens,), self.span("image"))
+
+
+def number(config: Mapping[str, Any], key: str, default: int, least: int = 1, most: int = _LARGEST) -> int:
+    return default if config.get(key) is None else in_range(key, config[key], least, most)
+
+
+def in_range(key: str, value: Any, least: int = 1, most: int = _LARGEST) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise ValueError(f"{key} is {value!r}")
+    return value
+
+
+def size(config: Mapping[str, Any], key: str, side: str, default: int) -> int:
+    """One side of a size, which may be written as a single number."""
+    value = config.get(key)
+    return number(value, side, default) if isinstance(value, dict) else number(config, key, default)
+
+
+def flag(config: Mapping[str, Any], key: str, default: bool) -> bool:
+    return default if config.get(key) is None else bool(config[key])
+
+
+def token(configs: ModelConfigs, key: str, default: str) -> str:
+    """A token's text, as the tokenizer or else the processor names it."""
+    value = configs.tokens.get(key) or configs.processor.get(key)
+    return value if isinstance(value, str) else default
+
+
+def vision(model: Json) -> Json:
+    return model.get("vision_config") or {}

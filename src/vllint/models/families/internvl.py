@@ -1,0 +1,66 @@
+"""InternVL: one delimited run, of a view for each tile and one more for a thumbnail. A frame is one view."""
+
+from typing import Self
+
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import Json, Layout, MediaTokens, ModelConfigs, Prepared
+from vllint.models.families.gridless import Differences, Gridless, number, size, token
+from vllint.models.families.sampling import EvenSampling
+
+
+class InternVl(Gridless):
+    name = "internvl"
+    turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
+    obeys = ("fps", "num_frames")
+    joins_views = stacks_videos = True
+    box_scale = 1000
+
+    def __init__(self, configs: ModelConfigs) -> None:
+        image = configs.image
+        self.tokens = MediaTokens(
+            token(configs, "start_image_token", "<img>"),
+            token(configs, "end_image_token", "</img>"),
+            token(configs, "context_image_token", "<IMG_CONTEXT>"),
+            "",  # a video's frames are written as images
+        )
+        self._video_marker, self._sampling = (
+            token(configs, "video_token", "<video>"),
+            EvenSampling().updated(configs.video),
+        )
+        self.view: int = number(configs.processor, "image_seq_length", 256)
+        self._tile_area = size(image, "size", "width", 384) * size(image, "size", "height", 384)
+        # The processor always asks for tiles, whatever crop_to_patches says.
+        least, most = number(image, "min_patches", 1), number(image, "max_patches", 12, most=256)
+        shapes = ((columns, rows) for columns in range(1, most + 1) for rows in range(1, most // columns + 1))
+        self._shapes = sorted((shape for shape in shapes if shape[0] * shape[1] >= least), key=lambda s: s[0] * s[1])
+
+    def marker(self, kind: Kind) -> str:
+        return self._video_marker if kind == "video" else self.pad(kind)
+
+    def with_settings(self, settings: Settings) -> Self:
+        return self.changed(_sampling=self._sampling.with_settings(settings))
+
+    def called_directly(self) -> Self:
+        return self if self.configs.image.get("crop_to_patches") else self.changed(_shapes=[(1, 1)])
+
+    def frame_times(self, info: MediaInfo) -> tuple[float, ...] | Failure:
+        return self._sampling.seconds(info)
+
+    def clip_layout(self, clip: Prepared) -> Layout:
+        frames = len(clip.seconds)
+        text = "\n".join(f"Frame{index + 1}: {self.span('image')}" for index in range(frames))
+        return Layout(None, (self.view,) * frames, text, frames)
+
+    def image_layout(self, width: int, height: int) -> Layout:
+        """The tiling nearest in shape. Of equals, the largest that the image fills more than half of."""
+        tiles, nearest = 1, float("inf")
+        for columns, rows in self._shapes:
+            distance = abs(width / height - columns / rows)
+            if distance < nearest or (distance == nearest and 2 * width * height > self._tile_area * columns * rows):
+                tiles, nearest = columns * rows, distance
+        return self.one_run(self.view * (tiles + (tiles > 1)))
+
+    def differences(self, model: Json) -> Differences:
+        yield "image_seq_length", model.get("image_seq_length"), self.view

@@ -1,0 +1,54 @@
+"""LLaVA 1.5: one bare run, of the patches of the cropped image."""
+
+from vllint.models.families.base import Json, Layout, MediaTokens, ModelConfigs
+from vllint.models.families.gridless import Differences, Gridless, flag, number, size, token, vision
+
+# What LlavaConfig takes when it states no vision tower.
+_USUAL_TOWER: Json = {"model_type": "clip_vision_model", "patch_size": 14, "image_size": 336}
+_CLS_TOKENS = {"clip_vision_model": 1, "siglip_vision_model": 0}
+
+
+class Llava(Gridless):
+    name = "llava"
+    turn_tokens = ("<s>", "</s>")
+    joins_views = True
+
+    def __init__(self, configs: ModelConfigs) -> None:
+        image, processor = configs.image, configs.processor
+        self.tokens = MediaTokens("", "", token(configs, "image_token", "<image>"), "")
+        self._stated_patch = processor.get("patch_size")
+        self._patch = number(processor, "patch_size", number(vision(configs.model), "patch_size", 14))
+        self._added = number(processor, "num_additional_image_tokens", 0, least=0)
+        self._strategy = processor.get("vision_feature_select_strategy")
+        self._extra = self._added - (self._strategy == "default")
+        crops = flag(image, "do_center_crop", "Siglip" not in str(image.get("image_processor_type")))
+        self._shortest = size(image, "size", "shortest_edge", 224)
+        self._resizes, self._squares = flag(image, "do_resize", True), flag(image, "do_pad", False)
+        key = "crop_size" if crops else "size"
+        is_fixed = crops or (self._resizes and isinstance(image.get("size"), dict) and "height" in image["size"])
+        self._fixed = (size(image, key, "width", 224), size(image, key, "height", 224)) if is_fixed else None
+        self.view = self._tokens(*self._fixed) if self._fixed else None
+
+    def image_layout(self, width: int, height: int) -> Layout:
+        if self._squares:
+            width = height = max(width, height)
+        if self._resizes:
+            short, long = self._shortest, int(self._shortest * max(width, height) / min(width, height))
+            width, height = (short, long) if width <= height else (long, short)
+        return self.one_run(self._tokens(*self._fixed or (width, height)))
+
+    def differences(self, model: Json) -> Differences:
+        tower = vision(model) or (_USUAL_TOWER if model else {})
+        yield "vision_config.patch_size", tower.get("patch_size"), self._stated_patch or "none"
+        if self._fixed and self._fixed[0] == self._fixed[1]:
+            yield "vision_config.image_size", tower.get("image_size"), self._fixed[0]
+        cls = _CLS_TOKENS.get(tower.get("model_type", "clip_vision_model")) if tower else None
+        strategy = model.get("vision_feature_select_strategy", "default")
+        # Only the sum matters: a CLS token that is neither added nor dropped does no harm.
+        if cls is not None and cls - (strategy == "default") != self._extra:
+            yield "the tower's count of CLS tokens (num_additional_image_tokens)", cls, self._added
+            if (strategy == "default") != (self._strategy == "default"):
+                yield "vision_feature_select_strategy", strategy, self._strategy or "none"
+
+    def _tokens(self, width: int, height: int) -> int:
+        return (height // self._patch) * (width // self._patch) + self._extra

@@ -1,0 +1,233 @@
+"""Qwen2-VL and Qwen2.5-VL: one run of T*H*W/merge^2 pads for each image or video.
+
+The order of the floating-point operations is the processor's; ties and floors depend on it.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.data.dialects.sample import Grid
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import (
+    MEDIA_SETTINGS,
+    TO_NOTHING,
+    Disagreement,
+    Family,
+    Json,
+    Layout,
+    MediaTokens,
+    ModelConfigs,
+    Prepared,
+)
+from vllint.models.families.sampling import UNSAMPLED_LIST, too_few_frames
+from vllint.models.transformers_versions import Quirk
+
+MAX_ASPECT_RATIO = 200
+
+
+class Geometry(NamedTuple):
+    """One preprocessor's settings, under the names that its config file uses."""
+
+    min_pixels: int
+    max_pixels: int
+    patch_size: int = 14
+    merge_size: int = 2
+    temporal_patch_size: int = 2
+    do_resize: bool = True
+    do_sample_frames: bool = False
+    fps: float | None = None
+    num_frames: int | None = None
+    min_frames: int = 4
+    max_frames: int = 768
+    cap_pixels_per_frame: bool = False
+    max_video_tokens: int = 128_000
+
+    @property
+    def factor(self) -> int:
+        return self.patch_size * self.merge_size
+
+    def updated(self, config: Json, *, flat_limits: bool = True) -> "Geometry":
+        size = config.get("size") or {}
+        values: dict[str, Any] = {name: config.get(name) for name in self._fields}
+        for name, edge in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")):
+            if values[name] is None or not flat_limits:
+                values[name] = size.get(edge)
+        values = {name: value for name, value in values.items() if value is not None}
+        for name, value in values.items():
+            whole = name not in ("fps", "min_pixels", "max_pixels")
+            if not isinstance(value, int if whole else int | float) or not (value is False or 0 < value < 2**53):
+                raise ValueError(f"{name} is {value!r}")
+        return self._replace(**values)
+
+    def at_least_one_token(self, height: int, width: int) -> tuple[int, int]:
+        if not self.do_resize or min(height, width) >= self.factor:
+            return height, width
+        scale = max(self.factor / height, self.factor / width)
+        return int(height * scale), int(width * scale)
+
+    def grid(
+        self, t: int, height: int, width: int, max_pixels: int, depth: int = 1, tested_depth: int | None = None
+    ) -> Grid | Failure:
+        """Resize so that `depth` frames together lie within the pixel limits, if `tested_depth` frames do not."""
+        factor = self.factor
+        if not self.do_resize:
+            if height % factor or width % factor:
+                reason = f"has sides that are not multiples of {factor}, and the processor does not resize"
+                return Failure("geometry", reason, "Resize it, or turn on do_resize.")
+            return t, height // self.patch_size, width // self.patch_size
+        if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
+            return Failure("geometry", f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}")
+        rows, columns = round(height / factor), round(width / factor)
+        area = (depth if tested_depth is None else tested_depth) * rows * columns * factor**2
+        if area > max_pixels:
+            shrink = math.sqrt(depth * height * width / max_pixels)
+            rows, columns = max(1, math.floor(height / shrink / factor)), max(1, math.floor(width / shrink / factor))
+        elif area < self.min_pixels:
+            grow = math.sqrt(self.min_pixels / (depth * height * width))
+            rows, columns = (math.ceil(side * grow / factor) for side in (height, width))
+        if not rows or not columns:
+            return TO_NOTHING
+        return t, rows * self.merge_size, columns * self.merge_size
+
+
+class Qwen2(Family):
+    tokens = MediaTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
+    id_keys: tuple[str, ...] = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
+    turn_tokens: tuple[str, ...] = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
+    grid_kinds: tuple[Kind, ...] = ("image", "video")
+    obeys: tuple[str, ...] = MEDIA_SETTINGS
+    writes_chatml = needs_token_types = True
+    default_system = "You are a helpful assistant."
+    box_scale = 1000
+    preprocessors = ("Qwen2VLImageProcessor", "Qwen2VLVideoProcessor")
+    quirks: frozenset[Quirk] = frozenset()
+
+    def __init__(self, name: str, image: Geometry, video: Geometry) -> None:
+        self.name, self.image, self.video = name, image, video
+        self._published = image, video
+
+    @property
+    def samples_frames(self) -> bool:
+        return self.video.do_sample_frames
+
+    def patch(self, kind: Kind) -> int:
+        return (self.image if kind == "image" else self.video).patch_size
+
+    def merge(self, kind: Kind) -> int:
+        return (self.image if kind == "image" else self.video).merge_size
+
+    def limit(self, setting: str) -> int:
+        geometry = self.video if setting.startswith("video_") else self.image
+        return int(getattr(geometry, setting.removeprefix("video_")))
+
+    def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
+        if kind == "image":
+            return self._image_layout(self.image, info.width, info.height)
+        if kind != "video":
+            return self.takes_none(kind)
+        if self.video.do_sample_frames and info.fps is None:
+            return UNSAMPLED_LIST
+        return self._video_layout(info)
+
+    def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
+        changes: Json = {} if media.resize else {"do_resize": False}
+        if kind == "image":
+            return self._image_layout(_changed(self._published[0], **changes), media.width, media.height)
+        return self.published(video=changes)._clip_layout(media) if kind == "video" else self.takes_none(kind)
+
+    def with_settings(self, settings: Settings) -> Self:
+        image = _changed(self.image, min_pixels=settings.min_pixels, max_pixels=settings.max_pixels)
+        video = _changed(self.video, max_pixels=settings.video_max_pixels, max_frames=settings.max_frames)
+        if settings.fps or settings.num_frames:
+            video = video._replace(fps=settings.fps, num_frames=settings.num_frames, do_sample_frames=True)
+        return self.changed(image=image, video=video)
+
+    def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
+        return self.changed(quirks=quirks)
+
+    def published(self, image: Json | None = None, video: Json | None = None) -> Self:
+        own_image, own_video = self._published
+        return self.changed(image=_changed(own_image, **image or {}), video=_changed(own_video, **video or {}))
+
+    def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
+        vision = configs.model.get("vision_config") or {}
+        found: list[Disagreement] = []
+        for key in ("patch_size", "spatial_merge_size", "temporal_patch_size"):
+            for owner, geometry in (("the image processor", self.image), ("the video processor", self.video)):
+                value = getattr(geometry, key.removeprefix("spatial_"))
+                if isinstance(vision.get(key), int) and vision[key] != value:
+                    found.append((f"vision_config.{key}", vision[key], value, owner))
+                    break
+        for key, token in zip(self.id_keys, self.tokens, strict=False):
+            declared = configs.model.get(key, configs.model.get(key.replace("_id", "_index")))
+            if isinstance(declared, int) and token_ids.get(token, declared) != declared:
+                found.append((key, declared, token_ids[token], f"the tokenizer's {token}"))
+        return found
+
+    def _image_layout(self, image: Geometry, width: int, height: int) -> Layout | Failure:
+        return self._one_run("image", image.grid(1, height, width, image.max_pixels), 1)
+
+    def _one_run(self, kind: Kind, grid: Grid | Failure, frames: int) -> Layout | Failure:
+        if isinstance(grid, Failure):
+            return grid
+        return Layout(grid, (math.prod(grid) // self.merge(kind) ** 2,), self.span(kind), frames)
+
+    def _video_layout(self, info: MediaInfo) -> Layout | Failure:
+        frames = self._sampled_frames(info) if self.video.do_sample_frames else info.frames
+        return frames if isinstance(frames, Failure) else self._frames_layout(frames, info.height, info.width)
+
+    def _clip_layout(self, clip: Prepared) -> Layout | Failure:
+        return self._frames_layout(len(clip.seconds), clip.height, clip.width)
+
+    def _frames_layout(self, frames: int, height: int, width: int) -> Layout | Failure:
+        video = self.video
+        max_pixels = video.max_pixels
+        if video.cap_pixels_per_frame:
+            budget = int(video.max_video_tokens * video.factor**2 * 0.9) * video.temporal_patch_size // frames
+            max_pixels = max(min(max_pixels, budget), int(video.min_pixels * 1.05))
+        t = -(-frames // video.temporal_patch_size)
+        return self._one_run("video", video.grid(t, height, width, max_pixels), frames)
+
+    def _sampled_frames(self, info: MediaInfo) -> int | Failure:
+        video, total, group = self.video, info.frames, self.video.temporal_patch_size
+        if video.num_frames is not None:
+            wanted = round(video.num_frames / group) * group
+        elif video.fps is not None and info.fps is not None:
+            most = min(video.max_frames, total) // group * group
+            wanted = math.floor(min(max(total / info.fps * video.fps, video.min_frames), most) / group) * group
+        else:
+            return Failure(
+                "library", "can't be sampled: neither fps nor num_frames is set", "Give --fps or --num-frames."
+            )
+        if not 0 < wanted <= total:
+            return too_few_frames(total, max(wanted, group))
+        if math.ceil(total / (total / wanted)) > wanted:
+            reason = f"hits a rounding fault in transformers: {wanted} of {total} frames index one past the end"
+            return Failure("library", reason, "Drop one frame from the clip, or sample with another fps.")
+        return wanted
+
+
+@lru_cache(maxsize=256)
+def _changed(geometry: Geometry, **values: Any) -> Geometry:
+    return geometry._replace(**{name: value for name, value in values.items() if value is not None})
+
+
+def image_geometry(configs: ModelConfigs) -> Geometry:
+    return Geometry(min_pixels=56 * 56, max_pixels=1280 * 28 * 28).updated(configs.image)
+
+
+def video_geometry(configs: ModelConfigs) -> Geometry:
+    return Geometry(min_pixels=128 * 28 * 28, max_pixels=768 * 28 * 28).updated(configs.video)
+
+
+def qwen2_vl(configs: ModelConfigs) -> Qwen2:
+    return Qwen2("qwen2-vl", image_geometry(configs), video_geometry(configs))
+
+
+def qwen2_5_vl(configs: ModelConfigs) -> Qwen2:
+    family = Qwen2("qwen2.5-vl", image_geometry(configs), video_geometry(configs))
+    time_step = float((configs.model.get("vision_config") or {}).get("tokens_per_second", 4))
+    return family.changed(box_scale=None, time_step=time_step, needs_token_types=False)

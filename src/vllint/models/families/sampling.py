@@ -1,0 +1,56 @@
+"""How video processors choose frames, where several families share that."""
+
+from typing import NamedTuple, Self
+
+from vllint.core.findings import Failure
+from vllint.core.settings import Settings
+from vllint.media.kinds.base import MediaInfo
+from vllint.models.families.base import Json
+
+FRAME_LIST_FPS = 24  # what the processors assume
+UNSAMPLED_LIST = Failure(
+    "library",
+    "is a list of frames, which the processor refuses to sample",
+    "Pass do_sample_frames=False, or give a video file.",
+)
+
+
+def too_few_frames(frames: int, needed: int) -> Failure:
+    reason = f"has too few frames: {frames}, where the processor needs {needed}"
+    return Failure("geometry", reason, "Use a longer clip, or give the frame as an image.")
+
+
+def spread(first: int, last: int, number: int) -> list[int]:
+    """numpy.linspace, cut to whole numbers."""
+    inner = (int(first + index * ((last - first) / (number - 1))) for index in range(number - 1))
+    return [*inner, last] if number > 1 else [first] * number
+
+
+class EvenSampling(NamedTuple):
+    """transformers' own way: so many frames, or so many for each second, evenly apart."""
+
+    do_sample_frames: bool = False
+    num_frames: int | None = None
+    fps: float | None = None
+
+    def updated(self, config: Json) -> Self:
+        values = {name: config[name] for name in self._fields if name in config}
+        for name, value in values.items():
+            if not (value is None or value is False or (isinstance(value, int | float) and 0 < value < 2**20)):
+                raise ValueError(f"{name} is {value!r}")
+        return self._replace(**values)
+
+    def with_settings(self, settings: Settings) -> "EvenSampling":
+        return EvenSampling(True, settings.num_frames, settings.fps) if settings.num_frames or settings.fps else self
+
+    def seconds(self, info: MediaInfo) -> tuple[float, ...] | Failure:
+        """When each chosen frame is shown."""
+        total = wanted = info.frames
+        if self.do_sample_frames and info.fps is None:
+            return UNSAMPLED_LIST
+        if self.do_sample_frames and info.fps:
+            wanted = int(self.num_frames or (max(int(total / info.fps * self.fps), 1) if self.fps else total))
+        if wanted > total:
+            remedy = "Use a longer clip, or sample fewer frames: num_frames on the processor, and --num-frames here."
+            return too_few_frames(total, wanted)._replace(remedy=remedy)
+        return tuple(index * total // wanted / (info.fps or FRAME_LIST_FPS) for index in range(wanted))

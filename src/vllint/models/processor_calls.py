@@ -1,0 +1,177 @@
+"""The plain processor: its settings, and the batches that it makes of conversations and of stored tokens."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+Json = dict[str, Any]
+
+IGNORED = -100
+KINDS = {"image": ("image_grid_thw", "pixel_values"), "video": ("video_grid_thw", "pixel_values_videos")}
+AUDIO_MASKS = ("feature_attention_mask", "input_features_mask")
+_PER_TOKEN = ("input_ids", "labels", "attention_mask", "mm_token_type_ids", "token_type_ids", "position_ids")
+
+
+def apply_settings(image: Any, video: Any, settings: Json) -> None:
+    """To the two preprocessors. Only those that make grids have pixel limits."""
+    if hasattr(image, "merge_size"):
+        _set_limits(image, settings.get("min_pixels"), settings.get("max_pixels"))
+        _set_limits(video, None, video and settings.get("video_max_pixels"))
+    if video is not None:
+        if settings.get("max_frames") is not None:
+            setattr(
+                video, "max_num_frames" if hasattr(video, "max_num_frames") else "max_frames", settings["max_frames"]
+            )
+        if "Glm" in type(video).__name__:  # it goes by fps alone
+            settings = settings | {"num_frames": None}
+        if settings.get("fps") or settings.get("num_frames"):
+            video.fps, video.num_frames, video.do_sample_frames = settings.get("fps"), settings.get("num_frames"), True
+
+
+def call_options(processor: Any, settings: Json) -> Json:
+    """For `apply_chat_template`. An Omni processor takes these only in the call, and by names that have changed."""
+    if not hasattr(processor, "vision_bos_token"):
+        return {}
+    from transformers import ProcessorMixin
+
+    videos: Json = {}
+    if most := settings.get("video_max_pixels"):
+        factor = processor.video_processor.patch_size * processor.video_processor.merge_size
+        videos["size"] = {"shortest_edge": 128 * factor**2, "longest_edge": most}
+    if settings.get("audio_in_video") and not hasattr(processor, "load_audio_from_video"):
+        videos["use_audio_in_video"] = True
+    options: Json = {"videos_kwargs": videos} if videos else {}
+    if "processor_kwargs" in inspect.signature(ProcessorMixin.apply_chat_template).parameters:
+        options = {"processor_kwargs": options}
+    return options | ({"load_audio_from_video": True} if settings.get("audio_in_video") else {})
+
+
+def tokenized(processor: Any, messages: list[Json], **options: Any) -> Any:
+    """Older releases look for media in a string's characters, so they get every text as a part."""
+    call = partial(processor.apply_chat_template, tokenize=True, return_dict=True, **options)
+    try:
+        return call(messages)
+    except TypeError as error:
+        if "string indices" not in str(error):
+            raise
+    parts = (
+        [{"type": "text", "text": content}] if isinstance(content := one["content"], str) else content
+        for one in messages
+    )
+    return call([one | {"content": own} for one, own in zip(messages, parts, strict=True)])
+
+
+def _set_limits(processor: Any, least: int | None, most: int | None) -> None:
+    if not least and not most:
+        return
+    size = processor.size
+    least, most = least or size["shortest_edge"], most or size["longest_edge"]
+    processor.size = type(size)(shortest_edge=least, longest_edge=most)
+    if getattr(processor, "max_pixels", None):  # transformers 4 reads these first
+        processor.min_pixels, processor.max_pixels = least, most
+
+
+def opened(value: Any) -> Any:
+    from PIL import Image
+
+    if isinstance(value, list):
+        return list(map(opened, value))
+    return Image.open(value["bytes"]) if isinstance(value, dict) else value
+
+
+def with_opened_media(messages: list[Json]) -> list[Json]:
+    def part(one: Json) -> Json:
+        return {key: opened(value) if key in KINDS else value for key, value in one.items()}
+
+    return [
+        one if isinstance(one["content"], str) else one | {"content": list(map(part, one["content"]))}
+        for one in messages
+    ]
+
+
+def pad_ids(processor: Any) -> dict[str, int]:
+    tokenizer = getattr(processor, "tokenizer", processor)
+    ids = {kind: getattr(processor, f"{kind}_token_id", None) for kind in (*KINDS, "audio")}
+    for kind in ids:
+        if ids[kind] is None and (token := getattr(processor, f"{kind}_token", None)):
+            ids[kind] = tokenizer.convert_tokens_to_ids(str(token))
+    return {kind: token for kind, token in ids.items() if isinstance(token, int)}
+
+
+def stored_batch(processor: Any, stored: Json) -> Json:
+    """As a collator builds it: the row's own tokens and grids, and pixels from its media."""
+    import torch
+
+    media = {kind: opened(stored["media"][kind]) for kind in KINDS if stored["media"].get(kind)}
+    sounds = _sounds(processor, stored)
+    if not stored["expanded"]:
+        inputs = {f"{kind}s": values for kind, values in media.items()} | ({"audio": sounds} if sounds else {})
+        batch = dict(processor(text=[stored["text"]], return_tensors="pt", **inputs))
+        return batch | {"labels": batch["input_ids"].clone()}
+    columns = {key: torch.tensor([value]) for key, value in stored["columns"].items()}
+    ids = columns["input_ids"] if "input_ids" in columns else torch.tensor([processor.tokenizer.encode(stored["text"])])
+    batch = {"input_ids": ids, "labels": ids.clone(), "attention_mask": torch.ones_like(ids)} | columns
+    for kind, (grid_key, pixel_key) in KINDS.items():
+        grids, rows = stored["grids"].get(kind), stored["pixel_rows"].get(kind)
+        if kind in media and rows is None:
+            batch |= _pixels(processor, kind, media[kind])
+        elif grids:  # only the number of its patches matters
+            own = processor.image_processor
+            patches = sum(t * h * w for t, h, w in grids) if rows is None else rows
+            batch[pixel_key] = torch.zeros(patches, 3 * own.temporal_patch_size * own.patch_size**2)
+        if grids:
+            batch[grid_key] = torch.tensor(grids)
+    if sounds:
+        made = processor(text=[processor.audio_token * len(sounds)], audio=sounds, return_tensors="pt")
+        batch |= {key: value for key, value in made.items() if key in ("input_features", *AUDIO_MASKS)}
+    return batch
+
+
+def silence(processor: Any, frames: int) -> Any:
+    """Of so many frames. Gemma's first one needs more than a hop."""
+    import numpy as np
+
+    extractor = processor.feature_extractor
+    return np.zeros(frames * extractor.hop_length + hasattr(extractor, "frame_length"), np.float32)
+
+
+def _sounds(processor: Any, stored: Json) -> list[Any]:
+    if not hasattr(processor, "feature_extractor"):
+        return []
+    from transformers.audio_utils import load_audio
+
+    if lengths := stored.get("lengths", {}).get("audio"):
+        return [silence(processor, frames) for frames in lengths]
+    return [load_audio(path, processor.feature_extractor.sampling_rate) for path in stored["media"].get("audio", ())]
+
+
+def _pixels(processor: Any, kind: str, values: list[Any]) -> Json:
+    from transformers.image_utils import load_image
+
+    if kind == "video":
+        made = processor.video_processor(videos=values, return_tensors="pt")
+    else:
+        made = processor.image_processor(images=list(map(load_image, values)), return_tensors="pt")
+    return {key: value for key, value in made.items() if key in processor.model_input_names}
+
+
+def cut(batch: Json, limit: int | None) -> Json:
+    return {key: value[..., :limit] if key in _PER_TOKEN else value for key, value in batch.items()}
+
+
+def joined(batches: list[Json], padding_id: int) -> Json:
+    """Padded on the right, with their pixels one after another. Pixels of unequal shapes are padded too."""
+    import torch
+
+    result = {}
+    for key in dict.fromkeys(key for batch in batches for key in batch):
+        has_none = key in _PER_TOKEN and not all(key in batch for batch in batches)
+        values = [] if has_none else [torch.as_tensor(batch[key]) for batch in batches if key in batch]
+        if values:
+            shape = [max(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
+            filler = {"input_ids": padding_id, "labels": IGNORED}.get(key, 0)
+            padded = [torch.full((len(one), *shape[1:]), filler, dtype=one.dtype) for one in values]
+            for whole, one in zip(padded, values, strict=True):
+                whole[tuple(map(slice, one.shape))] = one
+            result[key] = torch.cat(padded)
+    return result

@@ -1,0 +1,142 @@
+"""The end of a report in words: what was checked and what was not, the tallies, and last the verdict."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from vllint.core.findings import SetAside
+from vllint.core.messages import counted, location, printable
+from vllint.reports.report import Report
+
+_MOST_LISTED = 10
+_CODES = {"bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "good": "1;32", "help": "36"}
+_TONES = {"stops": "error", "unknown": "warning", "trains": "bold"}
+
+
+class Style(NamedTuple):
+    colour: bool = False
+
+    def paint(self, role: str, text: str) -> str:
+        return f"\x1b[{_CODES[role]}m{text}\x1b[0m" if self.colour else text
+
+
+def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # noqa: B008
+    if report.plan.origins:
+        yield "Settings:"
+        for name, value, source in report.plan.origins:
+            yield printable(f"  {name} = {_shown(value)}  ({source})")
+    yield _what_was_checked(report) if report.paths else "No dataset to check."
+    yield from _what_was_not_checked(report)
+    if not (report.paths or report.errors or report.warnings or report.gaps):
+        return
+    if report.dry_run:
+        yield from map(printable, _what_was_run(report.dry_run))
+    if report.fixing:
+        yield _what_was_fixed(report)
+    if report.set_aside:
+        yield from map(printable, _what_was_set_aside(report.set_aside, report.reporting.show_all))
+    yield from _tallies(report)
+    if report.known:
+        yield printable(report.known.sentence)
+    yield totals(report, style)
+    gate = report.reporting
+    if report.objection and (not report.errors or gate.max_error_rate is not None):
+        yield style.paint("error", f"Failed: {report.objection}.")
+    elif report.errors and report.ok:
+        yield f"Passed: {report.tally.failing_rows / report.rows:.2%} of the rows fail, within --max-error-rate."
+    yield style.paint(_TONES[report.verdict.outcome], printable(report.verdict.text))
+
+
+def _what_was_checked(report: Report) -> str:
+    media = [counted(number, kind) for kind, number in sorted(report.tally.media.items())]
+    model = printable(report.model) + (" (guessed)" if report.model_guessed else "")
+    engine = ", by the real processor" if report.engine == "processor" else ""
+    files = f" in {len(report.paths):,} files" if len(report.paths) > 1 else ""
+    opened = f" with {' and '.join(media)}" if media else ""
+    return f"Checked {counted(report.rows, 'row')}{opened}{files} against {model}{engine}."
+
+
+def _what_was_not_checked(report: Report) -> Iterator[str]:
+    by_reason: dict[tuple[str, int], list[str]] = {}
+    for rule, rows, reason in report.unchecked_rows(failed_too=False):
+        by_reason.setdefault((reason, rows), []).append(rule)
+    for (reason, rows), rules in by_reason.items():
+        yield f"Not checked in {counted(rows, 'row')}: {', '.join(rules)} ({printable(reason)})."
+    shown = report.gaps if report.reporting.show_all else report.gaps[: 2 * _MOST_LISTED]
+    yield from (f"Not checked: {printable(gap.reason)}." for gap in shown)
+    if more := len(report.gaps) - len(shown):
+        yield f"Not checked: {more:,} more, which --show-all lists."
+
+
+def _tallies(report: Report) -> Iterator[str]:
+    if not report.errors + report.warnings:
+        return
+    yield "By rule:"
+    yield from (f"  {rule}: {_amounts(*numbers)}" for rule, numbers in report.by_rule.items())
+    if len(report.paths) > 1 or list(report.by_file) != report.paths:
+        yield "By file:"
+        files = list(report.by_file.items())
+        shown = files if report.reporting.show_all else files[:_MOST_LISTED]
+        yield from (f"  {location(path, None, None)}: {_amounts(*numbers)}" for path, numbers in shown)
+        if more := len(files) - len(shown):
+            yield f"  and {counted(more, 'more file')}"
+
+
+def _amounts(errors: int, warnings: int) -> str:
+    return ", ".join(counted(number, noun) for number, noun in ((errors, "error"), (warnings, "warning")) if number)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(f"{item[0]}={item[1]}" if isinstance(item, tuple) else str(item) for item in value) or "none"
+    return str(value)
+
+
+def _what_was_run(run: dict[str, Any]) -> Iterator[str]:
+    if run["overridden"]:
+        yield f"Overridden for this machine: {', '.join(run['overridden'])}."
+    who = f"{run['trainer']} {run['version']}, under " * (run["trainer"] != "hf") + "transformers"
+    stepped = f", and {run['stepped_rows']:,} through a training step" if run["stepped_rows"] else ""
+    yield f"Ran {counted(run['rows'], 'row')} through {who} {run['transformers']}{stepped}."
+
+
+def _what_was_fixed(report: Report) -> str:
+    tally = report.tally
+    moved = f" and quarantined {tally.quarantined_rows:,}" if tally.quarantined_rows else ""
+    if report.written:
+        return f"Fixed {counted(tally.fixed_rows, 'row')}{moved}; wrote {printable(', '.join(report.written))}."
+    return f"Would fix {counted(tally.fixed_rows, 'row')}." if tally.fixed_rows else "Nothing was changed."
+
+
+def _what_was_set_aside(aside: SetAside, show_all: bool) -> Iterator[str]:
+    yield "Quarantined:"
+    datasets = sorted(aside.datasets.items(), key=lambda item: -item[1]["rows"])
+    shown = datasets if show_all else datasets[:_MOST_LISTED]
+    for name, counts in shown:
+        rules = ", ".join(f"{rows:,} {rule}" for rule, rows in counts["rules"].items())
+        yield f"  {location(name, None, None)}: {counted(counts['rows'], 'row')} ({rules})"
+    if more := len(datasets) - len(shown):
+        yield f"  and {counted(more, 'more dataset')}"
+    if aside.max_length:
+        yield f"A length limit of {aside.max_length} would have kept {counted(aside.long_rows, 'long row')}."
+
+
+def totals(report: Report, style: Style = Style()) -> str:  # noqa: B008
+    tally = report.tally
+    new = "new " if report.known else ""
+    warnings = counted(report.warnings, f"{new}warning")
+    if report.errors:
+        rows = f" in {counted(tally.failing_rows, 'row')}" if tally.failing_rows else ""
+        text = style.paint("error", counted(report.errors, f"{new}error") + rows) + f", {warnings}."
+    elif report.unrecognised:
+        text = style.paint("error", "No row could be checked.")
+    else:
+        good = f"No {new}errors" + " would remain" * bool(tally.fixed_rows and not report.written)
+        if report.verdict.outcome == "unknown":
+            good += " in what was checked"
+        text = style.paint("good", good) + (f", {warnings}." if report.warnings else ".")
+    if tally.fixable_rows:
+        text += f" `vllint fix` repairs {counted(tally.fixable_rows, 'row')}."
+    if unsafely := tally.unsafely_fixable_rows:
+        rows = f"{unsafely:,} more" if tally.fixable_rows or tally.fixed_rows else counted(unsafely, "row")
+        text += f" `vllint fix --unsafe` repairs {rows}."
+    return text

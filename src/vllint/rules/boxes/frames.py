@@ -1,0 +1,113 @@
+"""The frames that coordinates can be in, and the one in which the model reads them."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from vllint.core.errors import VllintError
+from vllint.core.findings import Failure
+from vllint.measure.row import Context, Item
+from vllint.media.kinds import MODALITIES
+from vllint.models.families.presets import PRESETS
+from vllint.models.families.qwen2 import image_geometry
+
+Size = tuple[float, float]
+
+_QWEN2_5 = image_geometry(PRESETS["qwen2.5-vl"])  # the model whose frame is its resized picture
+_NAME = re.compile(r"(pixels|1000|unit)|resized(?::(?:([1-9]\d{0,11})-)?([1-9]\d{0,11}))?", re.ASCII)
+
+
+class Frame(NamedTuple):
+    """As --boxes-from names it."""
+
+    name: str
+    min_pixels: int = _QWEN2_5.min_pixels
+    max_pixels: int = _QWEN2_5.max_pixels
+
+    @property
+    def scale(self) -> int | None:
+        """The top of its range, if that is the same for every picture."""
+        return {"1000": 1000, "unit": 1}.get(self.name)
+
+    def size(self, width: int, height: int) -> Size:
+        """For a picture of that size."""
+        if self.scale:
+            return self.scale, self.scale
+        return (width, height) if self.name == "pixels" else _resized(width, height, self.min_pixels, self.max_pixels)
+
+    def __str__(self) -> str:
+        if self.name == "resized":
+            return f"the pixels of Qwen2.5-VL's resize to at most {self.max_pixels:,} pixels"
+        return f"0 to {self.scale}" if self.scale else "the pixels of the file"
+
+
+PIXELS, THOUSAND, RESIZED = Frame("pixels"), Frame("1000"), Frame("resized")
+
+
+def source_frame(context: Context) -> Frame:
+    """That of --boxes-from. A model that counts to 1000 has no use for the pixel limits, so they are the old ones."""
+    settings = context.settings
+    if not (match := _NAME.fullmatch(settings.boxes_from or "")):
+        choices = "pixels, 1000, unit, resized, resized:MAX_PIXELS or resized:MIN_PIXELS-MAX_PIXELS"
+        raise VllintError(f"--boxes-from takes {choices}, not {settings.boxes_from!r}")
+    if match[1]:
+        return Frame(match[1])
+    least, most = int(match[2] or 0), int(match[3] or 0)
+    if not most and context.family.box_scale:
+        least, most = settings.min_pixels or 0, settings.max_pixels or 0
+    most = most or RESIZED.max_pixels
+    if least > most:
+        raise VllintError(f"--boxes-from {settings.boxes_from}: the lower limit is above the upper one")
+    return Frame("resized", least or min(RESIZED.min_pixels, most), most)
+
+
+@lru_cache(maxsize=2**16)
+def _resized(width: int, height: int, least: int, most: int) -> Size:
+    grid = _QWEN2_5._replace(min_pixels=least).grid(1, height, width, most)
+    return (
+        (width, height) if isinstance(grid, Failure) else (grid[2] * _QWEN2_5.patch_size, grid[1] * _QWEN2_5.patch_size)
+    )
+
+
+def has_known_frame(context: Context) -> bool:
+    return bool(context.family.box_scale) or ("image" in context.family.grid_kinds and not context.uncounted)
+
+
+def described(context: Context) -> str:
+    """The model's frame."""
+    return f"0 to {scale}" if (scale := context.family.box_scale) else "the pixels of the resized picture"
+
+
+def is_picture(item: Item) -> bool:
+    return item.kind == "image" or MODALITIES[item.kind].frames == "image"
+
+
+def is_shown_as_stored(item: Item, context: Context) -> bool:
+    """The trainer ignores any turn that the file asks for. `datasets` turns a table's bytes before it sees them."""
+    is_named = item.ref is not None and (item.kind != "image" or isinstance(item.ref.value, str))
+    return is_named and context.trainer.for_item(item.options).shows_sideways(item.kind)
+
+
+def is_seen_turned(item: Item, context: Context) -> bool:
+    return item.info is not None and (item.info.rotated or item.info.mirrored) and is_shown_as_stored(item, context)
+
+
+def model_size(item: Item, context: Context) -> Size | None:
+    """Of the model's frame, for this picture as the model gets it."""
+    if scale := context.family.box_scale:
+        return scale, scale
+    if item.layout is None or item.layout.grid is None:
+        return None
+    patch, (_, rows, columns) = context.family.patch(item.kind), item.layout.grid
+    # The layout goes by the trainer alone, since a turn changes no count.
+    if item.info and item.info.rotated and not is_shown_as_stored(item, context):
+        rows, columns = sorted((rows, columns), reverse=item.info.height > item.info.width)
+    return columns * patch, rows * patch
+
+
+def file_size(item: Item, context: Context) -> Size | None:
+    """As the trainer loads it."""
+    if item.info is None:
+        return None
+    is_swapped = item.info.rotated and is_shown_as_stored(item, context)
+    return (item.info.height, item.info.width) if is_swapped else (item.info.width, item.info.height)

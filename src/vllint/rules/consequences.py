@@ -1,0 +1,36 @@
+"""What a row's findings come to in training: the run stops, or the row is dropped, or it goes in corrupted."""
+
+from collections.abc import Iterable
+
+from vllint.core.findings import Consequence, DraftFinding
+from vllint.measure.trainer.base import Trainer
+from vllint.rules import RULES
+
+_ORDER = {"drops": 1, "stops": 2, "corrupts": 3}
+
+
+def consequence_of(finding: DraftFinding) -> Consequence | None:
+    """Where the trainer does not step in. An error stops the run, unless it is known not to."""
+    if finding.effect == "drops":
+        return "drops"
+    if finding.warning:
+        return None
+    if finding.effect in ("raises", "needs converting"):
+        return "stops"
+    return "corrupts" if finding.effect == "corrupts" or RULES[finding.rule].corrupts else "stops"
+
+
+def fails_in_loader(finding: DraftFinding) -> bool:
+    """As its row is loaded, which some trainers survive. None survives an error in the collator or the model."""
+    return not finding.warning and finding.effect not in ("corrupts", "cuts") and RULES[finding.rule].stops_loading
+
+
+def row_consequence(findings: Iterable[DraftFinding], skipping: Trainer | None) -> tuple[Consequence, str] | None:
+    """The first thing that befalls the row, with its rule. `skipping` is the trainer, if its loader takes the row."""
+    consequences: list[tuple[int, Consequence, str]] = []
+    for finding in findings:
+        if skipping is not None and fails_in_loader(finding):
+            consequences.append((0, "drops" if skipping.skips_failures else "stops", finding.rule))
+        elif consequence := consequence_of(finding):
+            consequences.append((_ORDER[consequence], consequence, finding.rule))
+    return min(consequences, key=lambda entry: entry[0])[1:] if consequences else None

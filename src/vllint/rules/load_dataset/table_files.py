@@ -1,0 +1,89 @@
+"""Parquet and Arrow shards in `load_dataset`: each is cast to the schema of the first."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from vllint.core.messages import location, quoted
+from vllint.data.containers.arrow_rows import TableFile
+from vllint.data.containers.base import reading
+from vllint.rules.load_dataset.base import DataFile, Loader, Problem
+from vllint.rules.load_dataset.casting import named
+from vllint.rules.load_dataset.kinds import Path
+
+_ONE_SCHEMA = "Write all shards with one schema."
+_SELF_CASTING = ("Image", "Video", "Audio", "ClassLabel", "Json")  # features that take several Arrow types
+
+
+def problems(files: list[DataFile], _loader: Loader) -> Iterator[Problem]:
+    first, *others = (file.source for file in files if isinstance(file.source, TableFile))
+    origin = f"{location(first.path, None, None)}, from which the types are taken"
+    schema, features = pa.struct(first.schema), first.features
+    for source in others:
+        for path, wanted, given in _differences((), schema, pa.struct(source.schema), features):
+            if wanted is None:
+                yield Problem(source, path, f"{named(path)} is a new key: it is not in {origin}", _ONE_SCHEMA)
+            elif not _casts(source, path, wanted, given):
+                types = (quoted(str(kind), 60) for kind in (given, wanted))
+                cause = f"{named(path)} has the type {', but '.join(types)} in {origin}"
+                yield Problem(source, path, cause, _ONE_SCHEMA)
+
+
+def types(files: list[DataFile], _loader: Loader) -> dict[Path, str]:
+    first = files[0].source
+    assert isinstance(first, TableFile)
+    return dict(_types((), pa.struct(first.schema), first.features))
+
+
+def _types(path: Path, kind: Any, feature: Any) -> Iterator[tuple[Path, str]]:
+    feature = {"feature": feature[0]} if isinstance(feature, list) and feature else feature
+    feature = feature if isinstance(feature, dict) else {}
+    if feature.get("_type") in _SELF_CASTING:
+        yield path, feature["_type"]
+    elif pa.types.is_struct(kind):
+        yield path, "struct"
+        for field in kind:
+            yield from _types((*path, field.name), field.type, feature.get(field.name))
+    elif "list<" in str(kind)[:16]:
+        yield path, "list"
+        yield from _types((*path, 0), kind.value_type, feature.get("feature"))
+    else:
+        yield path, str(kind)
+
+
+def _differences(path: Path, wanted: Any, given: Any, feature: Any) -> Iterator[tuple[Path, Any, Any]]:
+    feature = {"feature": feature[0]} if isinstance(feature, list) and feature else feature
+    feature = feature if isinstance(feature, dict) else {}
+    if given in (wanted, pa.null()) or feature.get("_type") in _SELF_CASTING:
+        return
+    if pa.types.is_struct(wanted) and pa.types.is_struct(given):
+        types = {field.name: field.type for field in wanted}
+        for field in given:
+            if field.name in types:
+                yield from _differences((*path, field.name), types[field.name], field.type, feature.get(field.name))
+            else:
+                yield (*path, field.name), None, field.type
+    elif "list<" in str(wanted)[:16] and "list<" in str(given)[:16]:
+        yield from _differences((*path, 0), wanted.value_type, given.value_type, feature.get("feature"))
+    else:
+        yield path, wanted, given
+
+
+def _casts(source: TableFile, path: Path, wanted: Any, given: Any) -> bool:
+    """Whether "12" makes a number, or 300 a byte, only the values can tell."""
+    if wanted.num_fields or given.num_fields or wanted == pa.null():
+        return False
+    if {wanted, given} <= {pa.string(), pa.large_string()} or {wanted, given} <= {pa.binary(), pa.large_binary()}:
+        return True
+    with reading(source):
+        for batch in source.all_batches():
+            values = [record.value for record in batch.records]
+            for key in path:
+                present = [value for value in values if value is not None]
+                values = [one for value in present for one in value] if key == 0 else [one[key] for one in present]
+            try:
+                pa.array(values, given).cast(wanted)
+            except (pa.ArrowException, TypeError):
+                return False
+    return True

@@ -1,0 +1,61 @@
+"""Trainer `hf`: the plain processor, given typed parts and media paths, with no data loader before it."""
+
+from dataclasses import replace
+
+from vllint.data.dialects.forms import FORMS
+from vllint.data.dialects.sample import ChatSample, Slot, Text, Turn
+from vllint.measure.trainer.audio import add_sound_tracks
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.pieces import Piece
+from vllint.models.transformers_versions import Quirk
+
+ADDS_FIRST_MARKER = "adds_first_marker"  # an option of the datasets that InternVL's meta file lists
+
+
+class PlainProcessor(Trainer):
+    name = "hf"
+    adapter = "vllint.trainers.hf.adapter"
+    title = "the plain processor"
+    compared = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
+    is_plain = leaves_out_untaken = True
+    reads_forms = FORMS
+    unfollowed_kinds = ()
+
+    @property
+    def passes_silent_videos(self) -> bool:
+        return Quirk.VIDEO_SOUND_BY_HAND not in self.quirks
+
+    def unmodelled(self) -> list[str]:
+        if self.uses_audio_in_video and Quirk.VIDEO_SOUND_BY_HAND in self.quirks:
+            return [f"under transformers {self.transformers}, the sound of videos depends on how the caller loads it"]
+        return []
+
+    def read(self, sample: ChatSample) -> Reading:
+        """InternVL puts a marker before the first turn, where a row names one file and no list."""
+        reading = Reading(sample)
+        if self.options.get(ADDS_FIRST_MARKER) and not sample.slots and len(sample.spare) == 1:
+            (ref,), (first, *others) = sample.spare, sample.turns
+            if ref.at == (ref.kind,):
+                opening: list[Text | Slot] = [Slot(ref.kind, ref.at, None), Text("\n", first.content_at or first.at)]
+                reading.rewrite([first.with_parts([*opening, *first.parts]), *others])
+        if self.uses_audio_in_video:
+            add_sound_tracks(reading)
+        return reading
+
+    def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
+        """The processor takes an empty string for an empty list of parts, which some templates print."""
+        turns = [replace(turn, parts=[], typed=True) if _is_empty(turn) else turn for turn in sample.turns]
+        return super().pieces(sample.with_turns(turns, sample.spare, sample.tools), labelled)
+
+    def media_roots(self, dataset_folder: str) -> tuple[str, ...]:
+        if self.settings.media_root is not None:
+            return (self.settings.media_root,)
+        return (dataset_folder, "") if dataset_folder else ("",)
+
+
+def _is_empty(turn: Turn) -> bool:
+    return not turn.typed and all(isinstance(part, Text) and not part.outline for part in turn.parts)
+
+
+TRAINER = PlainProcessor

@@ -1,0 +1,239 @@
+"""LLaMA-Factory's `tokenized_path`, for SFT: ids, labels and lists of media, in its own order or its own packs."""
+
+import marshal
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from vllint.commands.export import row_status, saved
+from vllint.commands.export.base import EncodedRow, Encoder, Exporter, UnfitRowError, Written, yaml_line
+from vllint.commands.export.drawing import Drawing
+from vllint.commands.export.listing import Listing, config_of
+from vllint.commands.export.store import Store
+from vllint.commands.export.tokens import Tokens, after_cut
+from vllint.core.errors import VllintError
+from vllint.core.findings import Unchecked
+from vllint.core.messages import quoted
+from vllint.data.containers.base import Record, Source
+from vllint.data.dialects.sample import value_at
+from vllint.engine.execution import Execution
+from vllint.engine.plan import Plan
+from vllint.measure.length import why_unmeasured
+from vllint.measure.prompt import prompt_of
+from vllint.measure.row import AnyRow, ChatRow, Context, Item
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.config import CACHE
+from vllint.measure.trainer.sampler import TRAIN
+from vllint.measure.trainer.token_flags import ANSWER, TRAINED
+from vllint.media.kinds import KINDS
+from vllint.models.families.base import Layout
+from vllint.trainers.llamafactory.sampler import LlamaFactorySampler
+from vllint.trainers.llamafactory.templates import Template, template_for, usual_template
+
+_KINDS = tuple(dict.fromkeys((*KINDS, "audio")))  # it has a column for each, used or not
+_IGNORED, _NO_ITEM = -100, 2**32
+_ITEM_TYPES = {
+    "paths": pa.string(),
+    "frames": pa.list_(pa.string()),
+    "bytes": pa.binary(),
+    "objects": saved.FILE_OBJECT,
+    "turned": saved.FILE_OBJECT,
+}
+_NUMBERS = pa.list_(pa.int64())
+_PARAMETERS = pa.struct(
+    [("sequence_boundaries", _NUMBERS), *((f"{kind}_subseq_ids", _NUMBERS) for kind in _KINDS),
+     ("right_padding_length", pa.int64())]
+)  # fmt: skip
+Row = tuple[bytes, bytes, dict[str, list[Any]]]  # its ids, their flags, and its media by kind
+
+
+@dataclass(frozen=True)
+class TokenizedPath(Exporter):
+    media_prefix: str | None  # its `media_dir` as the config spells it, since that is what the cache holds
+    media_folder: str | None  # where that is, seen from here
+    makes = f"LLaMA-Factory's {CACHE}"
+    follows_the_draw = True
+    needs_media_root = False
+
+    @classmethod
+    def for_plan(cls, plan: Plan) -> Self:
+        config, root = config_of(plan), plan.settings.media_root
+        if (
+            config
+            and isinstance(config.sampler, LlamaFactorySampler)
+            and root == config.values.get("media_root", (None,))[0]
+        ):
+            return cls(config.sampler.media_prefix, config.paths.get("media_dir"))
+        return cls(root, root)
+
+    def template(self, trainer: Trainer) -> str | None:
+        return _template_name(trainer)
+
+    def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
+        if (stage := trainer.options.get("stage", "sft")) != "sft":
+            yield f"only the cache of `stage: sft` was compared, not that of {quoted(stage, 20)}"
+        elif trainer.is_compared and (end := _template(trainer).eos) not in trainer.model.token_ids:
+            yield f"the template ends answers with {end}, which LLaMA-Factory would add to this model's vocabulary"
+
+    def encoder(self, context: Context, source: Source) -> Encoder:
+        trainer, tokens = context.trainer, Tokens(context.model)
+        decoded = trainer.options.get("decoded_columns", ())
+        # With no config, paths start wherever vllint finds them.
+        roots = [(root, root) for root in context.media.roots if root]
+        if self.media_prefix is not None:
+            roots = [(self.media_folder, self.media_prefix)] if self.media_folder else []
+        roots = [(os.path.join(folder, ""), os.path.join(prefix, "")) for folder, prefix in roots]
+
+        def placed(path: Any) -> str:
+            if type(path) is not str:
+                raise UnfitRowError("a video's frames are no paths")
+            for folder, prefix in () if os.path.isabs(path) else roots:
+                if os.path.isfile(folder + path):
+                    return prefix + path
+            return path
+
+        def stored(item: Item, row: ChatRow) -> tuple[str, Any]:
+            assert item.ref is not None
+            value, at = item.ref.value, item.ref.at
+            if len(at) > 1 and at[-1] in ("bytes", "path"):
+                own = value_at(row.value, at[:-1])
+                is_turned = f"{item.kind}s" in decoded and _is_turned(item, trainer)
+                return "turned" if is_turned else "objects", {key: own.get(key) for key in ("bytes", "path")}
+            if type(value) is list:
+                return "frames", list(map(placed, value))
+            if type(value) not in (str, bytes):
+                raise UnfitRowError("media are neither paths nor bytes")
+            return ("paths", placed(value)) if type(value) is str else ("bytes", value)
+
+        def encode(_: Record, row: AnyRow) -> EncodedRow:
+            if not isinstance(row, ChatRow) or row.other_branch or row.structure.sample.prompt_only:
+                raise UnfitRowError("the row is no conversation with one answer")
+            if isinstance(prompt := why_unmeasured(row) or prompt_of(row), Unchecked):
+                raise UnfitRowError(prompt.reason)
+            ids, flags = tokens.of(prompt)
+            sample, length = row.structure.sample, len(flags)
+            if (limit := trainer.max_length(sample, context.limit)) and length > limit:
+                ids, flags = after_cut(ids, flags, lambda marked: trainer.truncate(sample, marked, limit, 0))  # type: ignore[arg-type, return-value]
+            media, forms = dict[str, list[Any]](), dict[tuple[str, str], None]()
+            for item in row.items:
+                form, value = stored(item, row)
+                media.setdefault(item.kind, []).append(value)
+                forms[item.kind, form] = None
+            return row_status.KEPT, len(flags), tuple(forms), marshal.dumps((ids.tobytes(), flags, media))
+
+        return encode
+
+    def write(self, run: Execution, listing: Listing, folder: str) -> Written:
+        context, sampler, written = run.files[0].context, listing.sampler, Written()
+        size = sampler.pack_size(context.limit) if sampler.is_packed else None
+        with Store(run) as store:
+            for name, rows in store.splits(Drawing(run, listing, store.status)):
+                lengths = store.sequence_lengths(rows)
+                if name != os.path.basename(name):
+                    raise VllintError(f"nothing was written: {quoted(name)} can't be the name of a split's folder")
+                if not (kept := int((lengths >= 0).sum())):
+                    raise VllintError(f"nothing was written: no row is left in the split {quoted(name)}")
+                table = _Table(context.trainer, store.forms(rows), size)
+                groups = (rows[pack].tolist() for pack in sampler.packs(lengths, size)) if size else store.singly(rows)
+                batches = map(table.columns, store.batches(groups, 8 * (size or 0)))
+                made = saved.write_split(os.path.join(folder, name), table.schema, batches)
+                written.outputs[name], written.dropped_rows = kept, written.dropped_rows + len(rows) - kept
+                written.packs = made if size and name == TRAIN else written.packs
+            if not size and (longest := int(store.lengths.max())) < (context.limit or 0):
+                written.least_limit = longest
+        saved.write_splits(folder, list(written.outputs))
+        return written
+
+    def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
+        return f"Add this to {plan.train.path if plan.train else 'the config'}:", [yaml_line(CACHE, folder)]
+
+
+def _is_turned(item: Item, trainer: Trainer) -> bool:
+    """`datasets` sets such a photo upright. LLaMA-Factory stores the result, and this cache has it done on loading."""
+    assert item.info is not None and item.layout is not None
+    if item.info.rotated:
+        upright = trainer.layout(item.kind, item.info._replace(rotated=False), item.options)
+        if not isinstance(upright, Layout) or upright.runs != item.layout.runs:
+            raise UnfitRowError("a photo has other tokens once `datasets` has turned it by its EXIF tag")
+    return item.info.rotated or item.info.mirrored
+
+
+def _template_name(trainer: Trainer) -> str | None:
+    return trainer.options.get("template") or usual_template(trainer.model)
+
+
+def _template(trainer: Trainer) -> Template:
+    return template_for(str(_template_name(trainer)), trainer.model)
+
+
+class _Table:
+    """Its columns, in the types that its own have."""
+
+    def __init__(self, trainer: Trainer, forms: dict[str, set[str]], size: int | None) -> None:
+        model, self._size, self._is_neat = trainer.model, size, bool(size and trainer.options.get("neat_packing"))
+        assert model.tokenizer is not None
+        self._end = model.token_ids[str(_template(trainer).eos)]
+        self._ends_late = _template(trainer).efficient_eos
+        self._padding = np.intc(model.token_ids.get(model.tokenizer.named_tokens.get("pad_token", ""), self._end))
+        forms = {kind: found - {"objects"} if "turned" in found else found for kind, found in forms.items()}
+        if mixed := next((kind for kind, found in forms.items() if len(found) > 1), None):
+            raise VllintError(f"nothing was written: {mixed}s are stored as {' and as '.join(sorted(forms[mixed]))}")
+        one = {kind: next(iter(found)) for kind, found in forms.items()}
+        ids, mask = (pa.int64(), pa.int64()) if self._is_neat else (pa.int32(), pa.int8())
+        fields = [
+            ("input_ids", pa.list_(ids)),
+            *[("packing_params", _PARAMETERS)] * self._is_neat,
+            ("attention_mask", pa.list_(mask)),
+            *[("position_ids", _NUMBERS)] * bool(size),
+            ("labels", _NUMBERS),
+            *((f"{kind}s", pa.list_(_ITEM_TYPES[one[kind]]) if kind in one else pa.null()) for kind in _KINDS),
+        ]
+        self.schema = saved.with_images(pa.schema(fields), [f"{kind}s" for kind in one if one[kind] == "turned"])
+
+    def columns(self, groups: list[list[Row]]) -> list[Any]:
+        """A group is a row alone, or the rows of a pack. A pack's padding counts as one more member."""
+        pieces, flags, members = list[bytes](), list[bytes](), list[list[int]]()
+        for group in groups:
+            pieces += [row[0] for row in group]
+            flags += [row[1] for row in group]
+            members.append([len(row[1]) for row in group])
+            if self._size:
+                members[-1].append(left := self._size - sum(members[-1]))
+                pieces.append(self._padding.tobytes() * left)
+                flags.append(bytes(left))
+        ids, parts = np.frombuffer(b"".join(pieces), np.intc), np.frombuffer(b"".join(flags), np.uint8)
+        labels = np.where(parts & TRAINED, ids, _IGNORED)
+        if self._ends_late:  # the token after an answer is labelled as its end
+            labels[parts & (TRAINED | ANSWER) == TRAINED] = self._end
+        numbers = {"input_ids": ids, "labels": labels, "attention_mask": np.ones(len(ids), np.int8)}
+        values: dict[str, list[Any]] = {
+            f"{kind}s": [[item for row in group for item in row[2].get(kind, ())] or None for group in groups]
+            for kind in _KINDS
+        }
+        if self._size:
+            sizes = np.array([size for pack in members for size in pack])
+            mask = np.repeat([number % len(pack) for pack in members for number in range(1, len(pack) + 1)], sizes)
+            numbers["position_ids"] = (np.arange(len(ids)) - np.repeat(sizes.cumsum() - sizes, sizes)) * (mask > 0)
+            if self._is_neat:
+                numbers["attention_mask"] = mask
+                values["packing_params"] = list(map(_parameters, groups, members))
+        totals = list(map(sum, members))
+        return [
+            saved.number_lists(numbers[field.name], totals, field.type.value_type)
+            if field.name in numbers
+            else pa.array(values[field.name], field.type)
+            for field in self.schema
+        ]
+
+
+def _parameters(group: list[Row], sizes: list[int]) -> dict[str, Any]:
+    owners = {
+        f"{kind}_subseq_ids": [at for at, row in enumerate(group) for _ in row[2].get(kind, ())] or [_NO_ITEM]
+        for kind in _KINDS
+    }
+    return {"sequence_boundaries": list(accumulate(sizes, initial=0)), "right_padding_length": sizes[-1]} | owners

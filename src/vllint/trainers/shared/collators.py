@@ -1,0 +1,141 @@
+"""What the collators of Unsloth and Axolotl share: typed parts, an `images` column, and labels found by markers."""
+
+import copy
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from vllint.core.findings import Effect, Failure
+from vllint.data.dialects.media_refs import MEDIA_KEYS, listed_media
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Text
+from vllint.measure.trainer.base import AMONG_OTHERS, Options, Trainer
+from vllint.measure.trainer.conversation import Reading, holder
+from vllint.measure.trainer.pieces import APART, Piece
+from vllint.measure.trainer.token_flags import ANSWER, TRAINED
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import Layout, Prepared
+from vllint.models.template import TemplateRefusedError
+
+Size = int | tuple[int, int] | None
+
+LISTED = ("listed", True)  # among an item's options: it comes from a column, and not from a part
+_BLANK_LINE = re.compile(r"[ \t]*\n")
+_LARGEST_SIDE = 10**6
+
+
+class Collator(Trainer):
+    """It opens a listed image with Pillow and turns it upright. The processor's limits hold after its own resizing."""
+
+    _turns_upright = False
+
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
+        return (LISTED,) * (ref.at[0] in MEDIA_KEYS["image"])
+
+    def for_item(self, options: Options) -> Trainer:
+        return self._for_listed if LISTED in options else self
+
+    @cached_property
+    def _for_listed(self) -> Trainer:
+        other = copy.copy(self)
+        vars(other).update(opens_with_pillow=True, _turns_upright=True)
+        return other
+
+    def shows_sideways(self, kind: Kind) -> bool:
+        return not self._turns_upright and super().shows_sideways(kind)
+
+    def handed_over(self, kind: Kind, info: MediaInfo, options: Options) -> MediaInfo | Failure | None:
+        """The item as the processor gets it. None: it gets the file."""
+        raise NotImplementedError
+
+    def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
+        if LISTED in options:
+            info = self.as_loaded(kind, info)  # this undoes the swap of its sides
+        found = self.handed_over(kind, info, options)
+        return Prepared(found.width, found.height) if isinstance(found, MediaInfo) else found
+
+    def layout(self, kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Failure:
+        info = self.for_item(options).as_loaded(kind, info)
+        if isinstance(found := self.handed_over(kind, info, options), Failure):
+            return found
+        return (self.processor.among_others() if AMONG_OTHERS[0] in options else self.processor).layout(
+            kind, found or info
+        )
+
+    def vision_setting(self, key: str) -> Size:
+        """From the model's `vision_config`."""
+        vision = self.model.configs.model.get("vision_config")
+        return size_in(vision.get(key)) if isinstance(vision, dict) else None
+
+    def ids_of(self, *tokens: str) -> frozenset[int]:
+        return frozenset(self.model.token_ids[token] for token in tokens if token in self.model.token_ids)
+
+    def note_lost_answers(self, reading: Reading, who: str) -> None:
+        """For when it labels by markers. Most rows are cleared without writing their prompt."""
+        sample = reading.sample
+        answers = [turn for turn in sample.turns if turn.role == "assistant"]
+        starts = (
+            ("".join(one.outline if isinstance(one, Text) else "." for one in turn.parts), turn) for turn in answers
+        )
+        odd = next((turn for text, turn in starts if _BLANK_LINE.match(text)), None)
+        if odd is None or reading.stop:
+            return
+        flags = [flags for text, flags in self._pieces_or_none(sample) if flags & ANSWER and text.strip()]
+        if not all(one & TRAINED for one in flags):
+            message = (
+                f"this answer starts with a line break, which hides its header from {who}, so it is not trained on"
+            )
+            effect: Effect = "trains" if any(one & TRAINED for one in flags) else "corrupts"
+            reading.report("unread-data", effect, message, odd.at, "Strip the white space before the answer.")
+
+    def _pieces_or_none(self, sample: ChatSample) -> list[Piece]:
+        try:
+            return self.pieces(sample, labelled=True)
+        except TemplateRefusedError:  # the row's own prompt says so
+            return []
+
+
+def size_in(value: object) -> Size:
+    """A number or a pair, as a config holds it or as `Settings.resize` spells it."""
+    if isinstance(value, str) and re.fullmatch("[0-9]{1,6}(x[0-9]{1,6})?", value):
+        value = list(map(int, value.split("x"))) if "x" in value else int(value)
+    sides: Any = value if isinstance(value, list | tuple) and len(value) == 2 else [value]
+    if not all(type(side) is int and 0 < side < _LARGEST_SIDE for side in sides):
+        return None
+    return (sides[0], sides[1]) if len(sides) == 2 else int(sides[0])
+
+
+def labelled_by_markers(pieces: list[Piece], end: str) -> Iterator[Piece]:
+    """An answer is trained up to `end`, if its header is found: a line break after that merges with the header's."""
+    before = ""
+    for text, flags in pieces:
+        if flags & ANSWER:
+            is_hidden = before == "\n" and not flags & APART and _BLANK_LINE.match(text)
+            words, found, rest = ("", "", text) if is_hidden else text.partition(end)
+            yield from ((words + found, flags), (rest, flags & ~(TRAINED | APART)))
+        else:
+            yield text, flags
+        before = text[-1:] or before
+
+
+def check_text_parts(reading: Reading) -> None:
+    for text in (part for turn in reading.sample.turns if turn.typed for part in turn.parts if isinstance(part, Text)):
+        if (part := holder(reading.sample.row, text.at)) and text.at[-1] != "text":
+            message = "the chat template finds a part's words only under `text`"
+            reading.report("unread-data", "corrupts", message, text.at, 'Write it as {"type": "text", "text": ...}.')
+            return
+        if part.get("type") not in ("text", None):
+            reading.unmodelled = "only some chat templates write a text part whose type is not `text`"
+
+
+def note_unread_columns(reading: Reading, read: str, named: list[MediaRef], who: str) -> None:
+    """The columns of media but the one that is `read`. One that may only repeat what is `named` is no loss."""
+    for kind in ("image", "video"):
+        for key in MEDIA_KEYS[kind]:
+            if key != read and len(listed_media(reading.sample.row, kind, (key,)) or ()) > sum(
+                ref.kind == kind for ref in named
+            ):
+                message = f"{who} does not read `{key}`, so the row is trained on without its {kind}"
+                remedy = f'Name it in a part of its turn: {{"type": "{kind}", "{kind}": ...}}.'
+                reading.report("unread-data", "corrupts", message, (key,), remedy)
+                return

@@ -1,0 +1,121 @@
+"""Which of a folder's files `load_dataset` takes for each split."""
+
+import glob
+import os
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from vllint.core.messages import quoted
+from vllint.measure.trainer.config import ConfiguredDataset, located
+from vllint.media.kinds import kind_of_file
+
+LOOKS_LOCAL = re.compile(r"^[/~]|^\.\.?/|\.(jsonl?|csv|parquet|arrow)$|/.*/")  # so it is no name on the Hub
+_DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|arrow|tar)(?=(\.\w+)?$)", re.IGNORECASE)
+_NOT_DATA = ("README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_WORDS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
+_FILES_TO_TELL = 200
+
+
+class Splits(NamedTuple):
+    files: dict[str, list[str]]  # by split: those of its commonest kind. None are left where that is media
+    unfollowed: str | None  # why vllint can't tell
+    is_saved: bool  # by save_to_disk
+
+
+def splits_of(top: str) -> Splits:
+    names = []
+    for folder, inner, files in os.walk(top):
+        inner[:] = sorted(name for name in inner if not name.startswith((".", "__")))
+        names += [
+            os.path.join(folder, one)[len(top) :] for one in sorted(files) if one[0] != "." and one not in _NOT_DATA
+        ]
+    splits = _by_split(names)
+    files_of = {split: [top + name for name in _of_commonest_kind(listed)] for split, listed in splits.items()}
+    unfollowed = None
+    if _has_card(top):
+        unfollowed = "its README chooses its files"
+    elif any(os.path.basename(name).startswith("metadata.") for name in splits.get("train", ())):
+        unfollowed = (
+            "it is a folder of media with a metadata file, which vllint does not follow under a trainer's config"
+        )
+    is_saved = any(os.path.exists(os.path.join(top, name)) for name in ("state.json", "dataset_dict.json"))
+    return Splits(files_of, unfollowed, is_saved)
+
+
+def take_split(dataset: ConfiguredDataset, splits: Splits, key: str, *wanted: str) -> None:
+    """Give a dataset that is a folder the files of these splits. The others are loaded too, but not trained on."""
+    top, lacking = quoted(str(dataset.path)), next((split for split in wanted if split not in splits.files), None)
+    if splits.unfollowed:
+        dataset.absent = splits.unfollowed
+    elif splits.is_saved:
+        dataset.refuse(key, f"load_dataset can't load {top}, which save_to_disk wrote", "Export it to Parquet.")
+    elif lacking or not splits.files[wanted[0]]:
+        why = f"no {lacking} split" if lacking else "more media than data, and is taken for a set of pictures"
+        dataset.refuse(key, f"the folder {top} holds {why}", "Name its data files one by one.")
+        dataset.absent = "load_dataset would not load its data files"
+    else:
+        dataset.files = [file for files in splits.files.values() for file in files]
+        dataset.idle_files = [file for split, files in splits.files.items() if split not in wanted for file in files]
+        dataset.eval_files = [file for split in wanted[1:] if split != wanted[0] for file in splits.files[split]]
+
+
+def share_splits(datasets: list[ConfiguredDataset]) -> None:
+    """A file is read once, under the first entry that lists it. So that one can't leave idle what a later one uses."""
+    used = list(map(_used_files, datasets)) if any(dataset.idle_files for dataset in datasets) else []
+    for place, dataset in enumerate(datasets, 1):
+        for file, real in [(file, os.path.realpath(file)) for file in dataset.idle_files]:
+            if users := [other for other, own in zip(datasets[place:], used[place:], strict=True) if real in own]:
+                dataset.idle_files.remove(file)
+                if dataset.is_training and not any(other.is_training for other in users):
+                    dataset.eval_files.append(file)
+                else:
+                    dataset.files.remove(file)
+
+
+def _used_files(dataset: ConfiguredDataset) -> set[str]:
+    files = set(dataset.files or filter(None, [dataset.path])).difference(dataset.idle_files)
+    return set(map(os.path.realpath, files))
+
+
+def matching_files(pattern: str, config_path: str) -> list[str]:
+    if not glob.has_magic(pattern):
+        return [path] if os.path.exists(path := located(pattern, config_path)) else []
+    return sorted(filter(os.path.isfile, glob.glob(located_pattern(pattern, config_path), recursive=True)))
+
+
+def located_pattern(pattern: str, config_path: str) -> str:
+    """As it reads from the working directory."""
+    folder = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+    rest = pattern.removeprefix(folder).lstrip("/")
+    return os.path.join(glob.escape(located(folder, config_path)) if folder else "", rest)
+
+
+def _kind_of(name: str) -> str:
+    found = _DATA.search(name)
+    return re.sub(".*json.*", "json", found[1].lower()) if found else ""
+
+
+def _of_commonest_kind(names: list[str]) -> list[str]:
+    """Media count by their suffix, and lose a tie."""
+    suffixes = (_kind_of(one) or (kind_of_file(one) and os.path.splitext(one)[1]) for one in names[:_FILES_TO_TELL])
+    kinds = Counter(filter(None, suffixes))
+    kind = max(kinds, key=lambda one: (kinds[one], one == "parquet", one[0] != "."), default="")
+    return [name for name in names if _kind_of(name) == kind != ""]
+
+
+def _by_split(names: list[str]) -> dict[str, list[str]]:
+    """Folders' names decide before files' names. Where neither tells of a split, all is for training."""
+    for pattern in (r"(^|[-._ 0-9/])(%s)([-._ 0-9][^/]*)?/", r"(^|[-._ 0-9/])(%s)[-._ 0-9][^/]*$"):
+        found = {split: [name for name in names if re.search(pattern % words, name)] for split, words in _WORDS.items()}
+        if any(found.values()):
+            return {split: listed for split, listed in found.items() if listed}
+    return {"train": names} if names else {}
+
+
+def _has_card(folder: str) -> bool:
+    try:
+        with open(os.path.join(folder, "README.md"), "rb") as file:
+            return b"\nconfigs:" in file.read(2**16)
+    except OSError:
+        return False

@@ -1,0 +1,28 @@
+"""For a trainer that raises on a batch in which some rows have media and others none."""
+
+from collections.abc import Callable, Iterator
+
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects.sample import ChatSample
+from vllint.measure.trainer.base import LoadedFile
+
+
+def note_taker(is_chosen: Callable[[ChatSample], bool]) -> Callable[[ChatSample], bool | None]:
+    """It notes whether a row has media, for the first chosen row of each answer."""
+    seen = set[bool]()
+
+    def take(sample: ChatSample) -> bool | None:
+        if (has_media := bool(sample.refs)) in seen or not is_chosen(sample):
+            return None
+        seen.add(has_media)
+        return has_media
+
+    return take
+
+
+def check(files: list[LoadedFile], who: str) -> Iterator[tuple[LoadedFile, DraftFinding]]:
+    firsts = {has_media: (file, row) for file in files[::-1] for row, _, has_media in list(file.notes())[::-1]}
+    if len(firsts) == 2:
+        file, row = firsts[False]
+        message = f"row {row:,} has no media and others do, and {who} raises on a batch with both"
+        yield file, DraftFinding(message, "images", remedy="Train on the two kinds apart.", effect="raises")

@@ -1,0 +1,180 @@
+"""ms-swift, as `swift sft` and `swift rlhf` go from a config to the template's collator."""
+
+import dataclasses
+import json
+import os
+from typing import Any
+
+from vllint.commands.dry_run.worker.adapter import MACHINE_SETTINGS, Adapter, sequence
+from vllint.commands.dry_run.worker.request import CannotRunError, DroppedError, Json, Row
+from vllint.commands.dry_run.worker.samples import Samples
+
+_MODEL_TYPES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_5_vl", "qwen3-vl": "qwen3_vl"}
+_NO_INPUT = ("loss_scale", "channel", "text_position_ids", "label", "margin", "compute_loss_func")
+
+
+class Swift(Adapter):
+    distribution, module = "ms-swift", "swift"
+    machine_settings = (
+        *MACHINE_SETTINGS, "torch_dtype", "device_map", "max_memory", "quant_method", "quant_bits", "tuner_backend",
+        "sequence_parallel_size", "use_ray", "use_vllm", "vllm_mode", "use_flash_ckpt", "teacher_deepspeed", "adapters",
+        "zero_hpz_partition_size", "deepspeed_autotp_size", "swanlab_token", "use_hf", "check_model",
+        "vllm_server_host", "vllm_server_base_url", "async_generate",
+    )  # fmt: skip
+    follows = (
+        "agent_template", "columns", "custom_register_path", "enable_thinking", "external_plugins", "loss_scale",
+        "model_kwargs", "new_special_tokens", "preserve_thinking", "response_prefix", "task_type", "template_backend",
+        "FRAME_FACTOR", "MAX_RATIO", "SPATIAL_MERGE_SIZE",
+    )  # fmt: skip
+
+    def start(self) -> None:
+        self._samples = Samples(self.request.files, self.load_faults)
+        config = self._config()
+        self.knows_options = not config.get("ignore_args_error")
+        from swift.cli.main import parse_yaml_args
+
+        arguments = [self.written("config.json", config)]
+        parse_yaml_args(arguments)  # it sets the config's ENV, before anything reads that
+        from swift.pipelines.train import SwiftRLHF, SwiftSft
+
+        def without_weights(pipeline: Any, **_: Any) -> None:
+            self.processor = pipeline.processor = pipeline.args.get_model_processor(load_model=False)[1]
+            pipeline.model = None
+
+        kind = SwiftRLHF if "rlhf_type" in config else SwiftSft
+        self._pipeline = type(kind.__name__, (kind,), {"_prepare_model_tokenizer": without_weights})(arguments)
+        self._arguments, self._template = self._pipeline.args, self._pipeline.template
+        self._is_strict, self._limit = self._arguments.strict, self._template.max_length
+        if self._template.use_model:
+            self._template.dummy_model = self._weightless_model()
+        self._is_prompt = getattr(self._arguments, "rlhf_type", None) == "grpo"  # the policy writes the answer
+        if self._is_prompt:
+            self._template.set_mode("transformers")
+
+    def load(self, rows: list[Row]) -> list[Any]:
+        from swift.infer_engine import InferRequest
+        from swift.template import MaxLengthError
+
+        # Under `strict` it raises, and so tells why it would otherwise leave a row out.
+        only = {"dataset": [file.path for file in self.files_of(rows)], "val_dataset": [], "split_dataset_ratio": 0.0}
+        vars(self._arguments).update(only, dataset_shuffle=False, interleave_prob=None, streaming=False, strict=True)
+        self._template.max_length = rows[0].limit or self._limit
+        with self._samples.of(rows):
+            try:
+                dataset = self._pipeline._get_dataset()[0]
+            except (AssertionError, ValueError, KeyError) as error:
+                if self._is_strict or self._raises_anyway():
+                    raise
+                raise DroppedError(f"{type(error).__name__}: {error}") from None
+        if not dataset:
+            raise DroppedError
+        loaded = list(dataset)
+        for row in loaded:
+            if self._is_prompt:
+                InferRequest.remove_response(row["messages"])
+            elif self._template.mode == "kto" and row.get("rejected_response"):
+                # Its KL term takes a neighbour's answer. A row alone gets its own, which the template refuses.
+                row["rejected_response"] = "Another row's answer."
+        try:
+            return [self._template.encode(row, return_length=True) for row in loaded]
+        except Exception as error:
+            if self._is_strict or not isinstance(error, MaxLengthError):
+                raise
+            raise DroppedError(str(error)) from None
+
+    def collate(self, items: list[Any]) -> Json:
+        return dict(self._template.data_collator([dict(item) for item in items]))
+
+    def sequences(self, item: Any) -> list[Json]:
+        sides = [side for side in ("", "chosen_", "rejected_") if f"{side}input_ids" in item]
+        sides = sides[:1] if self._template.mode == "kto" else sides
+        labels = [item.get(f"{side}labels") for side in sides]
+        labels = [one if isinstance(one, list) and self._template.task_type == "causal_lm" else None for one in labels]
+        return [sequence(item[f"{side}input_ids"], one) for side, one in zip(sides, labels, strict=True)]
+
+    def for_step(self, model: Any) -> None:
+        model.model_info, model.model_meta = self.processor.model_info, self.processor.model_meta
+        if not hasattr(model, "visual") and hasattr(model.model, "visual"):  # as its loader does
+            vars(model)["visual"] = model.model.visual
+        self._template.model = model
+        self._template.register_post_encode_hook([model])
+
+    def model_inputs(self, batch: Json) -> Json:
+        if self._template.mode == "kto":
+            batch = {key.removeprefix("completion_"): one for key, one in batch.items() if not key.startswith("KL_")}
+        ignored = _NO_INPUT if self._template.task_type == "causal_lm" else (*_NO_INPUT, "labels")
+        return {key: value for key, value in batch.items() if key not in ignored}
+
+    def _weightless_model(self) -> Any:
+        """The collator asks it for positions. Left alone, the template would make one without the config's type."""
+        import torch
+        from swift.model import get_model_processor
+
+        if self.request.family == "qwen2.5-omni":  # its own loader also wants the file of its voices
+            from transformers import Qwen2_5OmniForConditionalGeneration as Omni
+
+            if "from_pretrained" in vars(Omni):
+                del Omni.from_pretrained
+        options = {"model_type": self._arguments.model_type, "return_dummy_model": True}
+        try:
+            with torch.device("meta"):
+                return get_model_processor(self.request.model, **options)[0]
+        except Exception as error:
+            raise CannotRunError(f"its template needs a model, and none can be made without weights: {error}") from None
+
+    def _raises_anyway(self) -> bool:
+        self._arguments.strict = False
+        try:
+            self._pipeline._get_dataset()
+        except Exception:
+            return True
+        return False
+
+    def _config(self) -> Json:
+        import yaml
+
+        request = self.request
+        if request.config:
+            with open(request.config, encoding="utf-8") as file:
+                config = json.load(file) if request.config.endswith(".json") else yaml.safe_load(file)
+        else:
+            name = _MODEL_TYPES.get(request.family)
+            config = {"model_type": name, "template": name} if name else {}
+            if any(name.startswith("rejected") for file in request.files for name in file.columns):
+                config["rlhf_type"] = "dpo"
+        if "swift_version" in config:
+            config = _as_given(config)
+        forced = {"output_dir": self.output, "report_to": "none", "use_cpu": True, "torch_dtype": "float32"}
+        config = self.for_this_machine(config, **forced, **_for_one_process(config), use_hf=True)
+        config = {key: value for key, value in config.items() if value is not None} | {"model": request.model}
+        if not config.get("dataset") and not config.get("cached_dataset"):
+            config["dataset"] = [file.path for file in request.files]
+        renames = {theirs: ours for file in request.files for ours, theirs in file.columns.items() if ours != theirs}
+        os.environ.update({name: str(value) for name, value in request.options.items() if name.isupper()})
+        own = {name: value for name, value in request.options.items() if not name.isupper()}
+        return ({"columns": renames} if renames else {}) | config | own
+
+
+def _for_one_process(config: Json) -> Json:
+    """It checks these against the batch of all the launcher's processes together."""
+    if config.get("rlhf_type") == "grpo":
+        group = config.get("num_generations") or 8
+        sizes = {"train": group, "eval": config.get("num_generations_eval") or group}
+        unset = dict.fromkeys(("generation_batch_size", "steps_per_generation"))
+        return {f"per_device_{split}_batch_size": size for split, size in sizes.items()} | unset
+    if config.get("rlhf_type") == "kto":
+        return {"per_device_train_batch_size": max(int(config.get("per_device_train_batch_size") or 1), 2)}
+    return {}
+
+
+def _as_given(saved: Json) -> Json:
+    """An args.json holds every argument, and what was derived from them."""
+    from swift.arguments import RLHFArguments, SftArguments
+
+    fields = dataclasses.fields(RLHFArguments if "rlhf_type" in saved else SftArguments)
+    given = {field.name: saved.get(field.name) for field in fields if saved.get(field.name) != field.default}
+    kept = {key: value for key, value in given.items() if value not in (None, [], {})}
+    return kept | {key: saved[key] for key in ("rlhf_type",) if key in saved}
+
+
+ADAPTER = Swift
