@@ -56,7 +56,7 @@ class ScanResult:
 
     def to_dict(self) -> dict[str, Any]:
         """The same as `--format json`."""
-        return {"schema": SCHEMA, "summary": self.summary, "findings": [found._asdict() for found in self.findings]}
+        return {"schema": SCHEMA, "summary": self.summary, "findings": [finding.to_dict() for finding in self.findings]}
 
     def __str__(self) -> str:
         return self._text or repr(self)
@@ -141,7 +141,7 @@ def export(
 
 
 def _without_secrets(finding: Finding) -> Finding:
-    return Finding(**without_secrets(finding._asdict())) if "://" in repr(finding._asdict()) else finding
+    return Finding._make(map(without_secrets, finding))
 
 
 def _with_samples(run: _Run) -> _Run:

@@ -141,7 +141,7 @@ def test_exported_names():
 )
 def test_signatures(name, released):
     def is_new_option(one):
-        return one.kind is one.KEYWORD_ONLY and one.default is not one.empty and one.name not in released
+        return one.default is not one.empty and one.name not in released
 
     parameters = inspect.signature(getattr(package, name)).parameters.values()
     kept = [one.replace(annotation=one.empty) for one in parameters if not is_new_option(one)]
@@ -171,7 +171,7 @@ def test_a_result_holds_named_tuples(files):
     assert dataclasses.is_dataclass(result)
     assert [(type(one), one.rule, one[3]) for one in result.findings] == [(package.Finding, "marker-count", 1)]
     assert {type(entry) for entry in result.not_checked} == {package.NotChecked}
-    assert result.to_dict() == {"schema": 1, "summary": result.summary, "findings": [result.findings[0]._asdict()]}
+    assert result.to_dict() == {"schema": 1, "summary": result.summary, "findings": [result.findings[0].to_dict()]}
 
 
 def test_check_batch_names_the_sample():

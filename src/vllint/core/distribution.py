@@ -1,9 +1,13 @@
+"""Histograms and percentiles of whole numbers, such as row lengths."""
+
 import math
 from collections import Counter
 from typing import NamedTuple
 
 
 class Bin(NamedTuple):
+    """One bar of a histogram."""
+
     start: int
     stop: int  # not included
     rows: int
@@ -28,7 +32,7 @@ class Distribution(Counter[int]):
         return 0
 
     def bins(self, most: int, reach: int = 0) -> list[Bin]:
-        """Of one round width. If a few rows lie far out, past `reach`, one last bin holds them."""
+        """At most `most` bins of one round width. If a few rows lie far past `reach`, one last bin holds them."""
         if not self:
             return []
         low, high, bulk = min(self), max(self), max(self.percentile(0.99), reach)
@@ -40,4 +44,6 @@ class Distribution(Counter[int]):
         for value, rows in self.items():
             counts[min(value // width, last + 1)] += rows
         bins = [Bin(index * width, (index + 1) * width, counts[index]) for index in range(first, last + 1)]
-        return bins + ([Bin((last + 1) * width, high + 1, counts[last + 1])] if counts[last + 1] else [])
+        if outliers := counts[last + 1]:
+            bins.append(Bin((last + 1) * width, high + 1, outliers))
+        return bins

@@ -1,3 +1,5 @@
+"""The exceptions that reach users."""
+
 from vllint.core.messages import without_secrets
 
 
@@ -15,7 +17,7 @@ class NotAConfigError(VllintError):
 
 
 class InterruptError(VllintError):
-    """A signal ended the run at a point where the user must be told what it leaves behind."""
+    """A signal ended the command while it was writing. The message says what was written."""
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)

@@ -1,18 +1,18 @@
-"""What a run reports: findings, the failures behind them, and what could not be checked."""
+"""What a scan reports: findings, the failures behind them, and what could not be checked."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, Self, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 Severity = Literal["error", "warning"]
 Safety = Literal["safe", "unsafe"]
-# What the trainer does with the row: it trains on it as it is or mended, or on a corrupted one, or cuts it at the
-# length limit; or it makes no sequence of it. `needs converting` raises too, but only over the row's form, so the row
-# is counted as it will be once converted.
+# What the trainer does with a faulty row. `needs converting` also raises, but only because of the row's form, so the
+# row is still measured as it will be once converted.
 Effect = Literal["trains", "corrupts", "cuts", "drops", "raises", "needs converting"]
-Consequence = Literal["stops", "drops", "corrupts"]  # what that comes to; see rules/fate.py
+# What a row's findings mean for the training run; see rules/consequences.py.
+Consequence = Literal["stops", "drops", "corrupts"]
 RowId = str | int | None
 
 _FIX_HINTS = {"safe": " `vllint fix` repairs it.", "unsafe": " `vllint fix --unsafe` can repair it."}
@@ -27,7 +27,9 @@ class Related(TypedDict):
     field: str | None
 
 
-class _Fields(NamedTuple):
+class Finding(NamedTuple):
+    """One fault in the data. `row` counts from 0 and `line` from 1; both are None for a whole file or the model."""
+
     rule: str
     severity: Severity
     path: str
@@ -40,57 +42,41 @@ class _Fields(NamedTuple):
     fix: Safety | None
     remedy: str
     fingerprint: str  # from the rule, the field and the row's content, so it survives a move within the file
-
-
-class Finding(_Fields):
-    """One fault. `row` counts from 0 and `line` from 1; both are None for a whole file or the model.
-
-    `id` is the row's own, if it has one. It and `related` stand beside the tuple, since programs unpack that.
-    """
-
-    id: RowId = None
+    id: RowId = None  # the row's own, if it has one
     related: Sequence[Related] = ()
 
-    def __new__(
-        cls, rule: str, severity: Severity, path: str, row: int | None, line: int | None, field: str | None,
-        expected: int | list[int] | str | None, actual: int | list[int] | str | None, message: str,
-        fix: Safety | None, remedy: str, fingerprint: str, *, id: RowId = None, related: Sequence[Related] = (),
-    ) -> Self:  # fmt: skip
-        values = (rule, severity, path, row, line, field, expected, actual, message, fix, remedy, fingerprint)
-        finding = tuple.__new__(cls, values)
-        finding.id, finding.related = id, related
-        return finding
-
-    def _asdict(self) -> dict[str, Any]:
-        beside: dict[str, Any] = {} if self.id is None else {"id": self.id}
-        return super()._asdict() | beside | ({"related": list(self.related)} if self.related else {})
-
-    def _replace(self, **changes: Any) -> Self:
-        return type(self)(**self._asdict() | changes)
+    def to_dict(self) -> dict[str, Any]:
+        """The finding as the JSON report holds it, which leaves out an empty `id` or `related`."""
+        values = self._asdict() | {"related": list(self.related)}
+        if self.id is None:
+            del values["id"]
+        if not self.related:
+            del values["related"]
+        return values
 
 
 class DraftFinding(NamedTuple):
-    """A Finding before its row has a number in the whole file. A rule or a trainer fills in the first fields."""
+    """A finding as a rule or a trainer makes it, before it is given a file and a row."""
 
     message: str
-    field: str | None = None
+    field: str | None = None  # the key path in the row, such as messages[0].content
     expected: int | list[int] | str | None = None
     actual: int | list[int] | str | None = None
-    remedy: str | None = None  # in place of the rule's own
-    warning: bool = False
-    rests_on_model: bool = False  # so it is only a warning when the model was guessed
-    setting_may_explain: bool = False  # so a setting-mismatch finding may replace it
-    last_resort: bool = False  # dropped if another error explains the row
+    remedy: str | None = None  # replaces the rule's own
+    warning: bool = False  # lowers it from the rule's severity
+    rests_on_model: bool = False  # it is only a warning if the model was guessed
+    setting_may_explain: bool = False  # a setting-mismatch finding may replace it
+    last_resort: bool = False  # it is dropped if the row has another error
     effect: Effect | None = None
-    subject: str = ""  # of one that has no row: what tells it from others of its rule and field in the same file
-    lost_rows: int = 0  # of one that has no row: how many it keeps from training, if that can grow
-    needed_length: int = 0  # of a row that is too long: the least limit that keeps it whole
-    # Set by the linter.
+    subject: str = ""  # without a row: the dataset or fault that it is about, by which a baseline knows it
+    lost_rows: int = 0  # without a row: how many rows it keeps from training
+    needed_length: int = 0  # for a row that is too long: the smallest limit that keeps it whole
+    # The linter sets the rest.
     rule: str = ""
-    in_rejected: bool = False
+    in_rejected: bool = False  # it is in the rejected answer of a preference row
     fix: Safety | None = None
-    declined: str = ""  # why it is not repaired
-    related: tuple[Related, ...] = ()  # set by a dataset rule
+    declined: str = ""  # why the row is not repaired
+    related: tuple[Related, ...] = ()
 
     @property
     def severity(self) -> Severity:
@@ -99,12 +85,16 @@ class DraftFinding(NamedTuple):
     def placed(
         self, path: str, row: int | None = None, line: int | None = None, digest: bytes = b"", own_id: RowId = None
     ) -> Finding:
+        """The finding at this place. `digest` is that of the row's content."""
         identity = f"{self.rule}\0{self.field}\0".encode(errors="replace") + digest
-        hint = _FIX_HINTS[self.fix] if self.fix else self.declined and f" Not repaired: {self.declined}."
+        remedy = f"{self.remedy}"
+        if self.fix:
+            remedy += _FIX_HINTS[self.fix]
+        elif self.declined:
+            remedy += f" Not repaired: {self.declined}."
         return Finding(
             self.rule, self.severity, path, row, line, self.field, self.expected, self.actual, self.message,
-            self.fix, f"{self.remedy}{hint}", blake2b(identity, digest_size=12).hexdigest(), id=own_id,
-            related=self.related,
+            self.fix, remedy, blake2b(identity, digest_size=12).hexdigest(), own_id, self.related,
         )  # fmt: skip
 
 
@@ -118,18 +108,18 @@ class Failure(NamedTuple):
     reason: str
     remedy: str = ""
     found_as: tuple[str, ...] = ()  # for a missing file, the paths that would have worked
-    found_under: tuple[str, ...] = ()  # and the media roots under which it stands as written
+    found_under: tuple[str, ...] = ()  # for a missing file, the media roots under which its path exists
 
 
 class Unchecked(NamedTuple):
-    """Why something can't be told of a row."""
+    """What a check returns for a row that it can't judge."""
 
-    reason: str  # the same for every row that it stops, so that the summary can count them
+    reason: str  # the same text for all such rows, so that the summary can count them
     detail: str = ""  # set when the row itself is at fault
 
 
 class NotChecked(NamedTuple):
-    """The rows that one reason kept from one rule."""
+    """A line of the report: a rule, and the number of rows that it could not check for one reason."""
 
     rule: str
     rows: int
@@ -153,36 +143,35 @@ class SetAside(NamedTuple):
 
 @dataclass
 class Tally:
-    """Counts that add up across shards."""
+    """The counts of a scan. Each shard has its own, and they are added up."""
 
     rows: int = 0
     samples: int = 0  # rows that some dialect recognised
-    trained_rows: int = 0  # those that the trainer would really learn from
-    unsure_rows: int = 0  # those of them that some check for errors could not judge
-    media_rows: int = 0  # those that have any item
-    failing_rows: int = 0
-    leaving_rows: int = 0  # those that --quarantine would move out
-    flagged_rows: int = 0  # with an error or a warning
+    unloaded_rows: int = 0  # rows past the trainer's `max_samples`, which are only parsed
+    trained_rows: int = 0  # rows that the trainer would learn from
+    unsure_rows: int = 0  # trained rows that a check for errors could not judge
+    media_rows: int = 0  # rows with an image, a video or audio
+    flagged_rows: int = 0  # rows with an error or a warning
+    failing_rows: int = 0  # rows with an error
+    leaving_rows: int = 0  # rows that --quarantine would move out
     fixable_rows: int = 0
     unsafely_fixable_rows: int = 0
     fixed_rows: int = 0
     quarantined_rows: int = 0
     media: Counter[str] = field(default_factory=Counter)  # items that were opened and sized, by kind
-    findings: Counter[tuple[str, Severity]] = field(default_factory=Counter)
-    unchecked: Counter[tuple[str, str]] = field(default_factory=Counter)
-    unchecked_if_failed: Counter[tuple[str, str]] = field(default_factory=Counter)  # of those, in rows not trained on
-    consequences: Counter[tuple[Consequence, str]] = field(
-        default_factory=Counter
-    )  # the rows that are not trained on, with a rule
-    lost: Counter[LostRow] = field(default_factory=Counter)
-    quietly_lost_rows: int = 0  # those of them that have no error
-    rows_set_aside: int = 0  # by a quarantine, as far as each row alone tells
+    findings: Counter[tuple[str, Severity]] = field(default_factory=Counter)  # by rule
     whole: Counter[Severity] = field(default_factory=Counter)  # findings that belong to no row
-    unloaded_rows: int = 0  # past the trainer's limit on rows, so they were only parsed
-    lengths: Counter[int] = field(default_factory=Counter)  # only when a report asks for them
-    bounded_lengths: int = 0  # those of them that are upper bounds
-    columns: Counter[str] = field(default_factory=Counter)  # batches in which some row has each key
-    traits: Counter[str] = field(default_factory=Counter)  # only for a dry run
+    unchecked: Counter[tuple[str, str]] = field(default_factory=Counter)  # rows, by rule and reason
+    unchecked_if_failed: Counter[tuple[str, str]] = field(default_factory=Counter)  # the same, in rows not trained on
+    # Rows that are not trained on intact, by consequence and rule.
+    consequences: Counter[tuple[Consequence, str]] = field(default_factory=Counter)
+    lost: Counter[LostRow] = field(default_factory=Counter)
+    quietly_lost_rows: int = 0  # lost rows that have no error
+    rows_set_aside: int = 0  # rows that a quarantine takes for their own findings, and that are thus not lost
+    lengths: Counter[int] = field(default_factory=Counter)  # rows by length, if a report needs a plot
+    bounded_lengths: int = 0  # how many of the lengths are only upper bounds
+    columns: Counter[str] = field(default_factory=Counter)  # for each key, the batches in which some row has it
+    traits: Counter[str] = field(default_factory=Counter)  # rows by what sets them apart, for a dry run
 
     def add(self, other: "Tally") -> None:
         for item in fields(self):
@@ -191,10 +180,12 @@ class Tally:
             setattr(self, item.name, total)
 
     def note_whole(self, finding: Finding) -> None:
+        """Count a finding about a whole file, the config or the model."""
         self.findings[finding.rule, finding.severity] += 1
         self.whole[finding.severity] += 1
 
     def forget_findings(self) -> None:
+        """Reset what depends on findings, so that they can be counted again."""
         self.failing_rows = self.flagged_rows = self.fixable_rows = self.unsafely_fixable_rows = self.fixed_rows = 0
         self.leaving_rows = 0
         self.findings.clear()

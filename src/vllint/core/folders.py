@@ -1,4 +1,4 @@
-"""What is in local folders. `os.path`, `os.walk` and `glob` take a fault of the machine for "nothing there"."""
+"""Local files and folders. Unlike `os.path`, `os.walk` and `glob`, these never take a disk's fault for absence."""
 
 import fnmatch
 import glob
@@ -24,7 +24,7 @@ def is_folder(path: str) -> bool:
 
 
 def listing(folder: str, most: int | None = None) -> tuple[list[str], list[str]]:
-    """The names of its folders and of all else, sorted."""
+    """The names of a folder's subfolders and of its other contents, each sorted."""
 
     def once() -> tuple[list[str], list[str]]:
         folders: list[str] = []
@@ -39,7 +39,7 @@ def listing(folder: str, most: int | None = None) -> tuple[list[str], list[str]]
 
 
 def walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
-    """As `os.walk` from the top, through links."""
+    """Like `os.walk`, following links."""
     folders, others = listing(top)
     yield top, folders, others
     for name in folders:
@@ -47,19 +47,21 @@ def walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
 
 
 def matches(pattern: str) -> list[str]:
-    """As `glob.glob` with `recursive`, sorted."""
+    """Like `glob.glob` with `recursive=True`, sorted."""
     folder, name = os.path.split(pattern)
     if not glob.has_magic(pattern):
         return [pattern] if exists(pattern) or os.path.islink(pattern) else []
-    parents = filter(is_folder, matches(folder)) if folder else [""]
-    # A lone ** gives the working directory as the empty path, which is a parent but no match.
-    return sorted(filter(None, (path for parent in (*parents, *[""] * (folder == "**")) for path in _in(parent, name))))
+    parents = list(filter(is_folder, matches(folder))) if folder else [""]
+    if folder == "**":  # it stands for the working directory too
+        parents.append("")
+    return sorted(path for parent in parents for path in _in(parent, name) if path)
 
 
 def _in(parent: str, name: str) -> Iterator[str]:
     if not glob.has_magic(name):
         path = os.path.join(parent, name)
-        yield from [path] if exists(path) or os.path.islink(path) else []
+        if exists(path) or os.path.islink(path):
+            yield path
         return
     try:
         folders, others = listing(parent)
@@ -81,6 +83,14 @@ def _mode(path: str) -> int:
         return retried(path, os.stat, path).st_mode
     except (OSError, ValueError):
         return 0
+
+
+def relative(path: str, start: str = ".") -> str:
+    """Like `os.path.relpath`, but gives the absolute path where Windows has no relative one, across drives."""
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:
+        return os.path.abspath(path)
 
 
 def state_file(kind: str, key: str) -> str:

@@ -23,6 +23,8 @@ _LOG_IN = "run `hf auth login`, or set HF_TOKEN"
 
 
 class Reference(NamedTuple):
+    """A repository on the Hub, or a place in one."""
+
     kind: Kind
     repository: str
     revision: str | None = None
@@ -47,7 +49,7 @@ class Access:
 
 
 def reference_in(name: str, kind: Kind) -> Reference | None:
-    """From org/name[@revision], or an hf:// URL."""
+    """Parse org/name[@revision], or an hf:// URL. None if the name is neither."""
     found = _ID.fullmatch(name) or _URLS[kind].fullmatch(name)
     if found is None:
         return None
@@ -56,7 +58,7 @@ def reference_in(name: str, kind: Kind) -> Reference | None:
 
 
 def look_up(reference: Reference, token: str | None = None) -> Any:
-    """Its commit and its files, as they are now. The library's own listings would wait for ever on a silent network."""
+    """Ask for a repository's commit and files, with a timeout, which the library's own listings lack."""
     from huggingface_hub import HfApi, constants
 
     return HfApi(token=token).repo_info(
@@ -79,7 +81,7 @@ def is_busy(error: BaseException) -> bool:
 
 
 def why_failed(error: BaseException) -> str:
-    """Never in the error's own words, which may hold a token, a proxy's password or a signed URL."""
+    """Explain a failed request. The error's own words may hold a token or a signed URL, so they are not used."""
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
     causes, status = list(_causes(error)), _status(error)
@@ -108,7 +110,7 @@ def failure(reference: Reference, error: BaseException) -> VllintError:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without the library's bars and warnings. A program that called vllint gets its own back."""
+    """Turn the library's progress bars and warnings off, and restore them afterwards."""
     import logging
 
     from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars

@@ -31,13 +31,13 @@ def counted(number: int, noun: str) -> str:
 
 
 def quoted(text: str, limit: int = 160) -> str:
-    """Text from the data: cut to a readable length, with control characters spelled out."""
+    """Quote text from the data, cut to a readable length, with control characters spelled out."""
     text = without_secrets(text)  # first, since half a URL can't be told for one
     return repr(text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}")
 
 
 def printable(text: str) -> str:
-    """`text` with nothing left in it that a terminal would act on, nor a CI runner, which obeys ##[...] anywhere."""
+    """Make text safe to print: no secrets, no terminal escapes, and no ##[command] for a CI runner."""
     text = without_secrets(text).replace("##[", "## [").replace("##vso[", "## vso[")
     if text.isprintable():
         return text
@@ -57,9 +57,12 @@ def suggestion(name: str, known: Iterable[str], closeness: float = 0.6) -> str:
 
 
 def location(path: str, row: int | None, line: int | None) -> str:
-    """Fit to start a line, where GitHub takes :: for a command."""
-    start = "./" if path.lstrip().startswith("::") else ""
-    return printable(start + path + (f":{line}" if line is not None else f"[{row}]" if row is not None else ""))
+    """A place as reports show it: path:line, or path[row] in a file that has no lines."""
+    if path.lstrip().startswith("::"):  # at the start of a line, GitHub takes that for a command
+        path = "./" + path
+    if line is not None:
+        return printable(f"{path}:{line}")
+    return printable(path if row is None else f"{path}[{row}]")
 
 
 def row_name(row: int, own_id: str | int | None) -> str:

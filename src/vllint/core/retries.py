@@ -1,4 +1,4 @@
-"""Faults of the machine, told apart from those of the data. They are retried, then end the run; never a finding."""
+"""Faults of the machine, such as a failing disk. They are retried and then end the command, but are never findings."""
 
 import errno
 import time
@@ -11,7 +11,7 @@ from vllint.core.messages import first_line
 P = ParamSpec("P")
 T = TypeVar("T")
 PAUSES = (0.0, 0.01, 0.05, 0.25, 0.5, 1.0)  # seconds before each further try
-# What says something of the path itself. Libraries raise OSError without a number for damaged content.
+# These errors are about the file, not the machine. Libraries raise OSError without a number for damaged content.
 _ABOUT_THE_FILE = frozenset(
     (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ,
      errno.EACCES, errno.EPERM)
@@ -19,7 +19,7 @@ _ABOUT_THE_FILE = frozenset(
 
 
 class MachineError(VllintError):
-    """No OSError, so that a reader which takes those for damage lets it through."""
+    """A fault of the machine. It is no OSError, because decoders take those for a damaged file."""
 
 
 def is_machine_fault(error: BaseException) -> bool:
@@ -32,7 +32,7 @@ def machine_error(name: str, error: BaseException) -> MachineError:
 
 
 def retried(name: str, action: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
-    """Any other error is raised as it is. `name` says what is being read."""
+    """Call `action`, and again after a fault of the machine. `name` says what is being read."""
     pauses = iter(PAUSES)
     while True:
         try:

@@ -33,7 +33,7 @@ def filesystem(url: str) -> tuple[Any, str]:
 
 
 def call(url: str, action: str, *arguments: Any, **options: Any) -> Any:
-    """A file system's method. Of its many kinds of failure, only an absent file says anything of the data."""
+    """Call a method of the URL's file system. Any failure but an absent file counts as a fault of the machine."""
     system, path = filesystem(url)
 
     def once() -> Any:
@@ -48,7 +48,7 @@ def call(url: str, action: str, *arguments: Any, **options: Any) -> Any:
 
 
 def open_bytes(path: str, block: int) -> BinaryIO:
-    """For reading, in ranges of at least `block` bytes. Each is retried, and then raises MachineError."""
+    """Open a file that is read at least `block` bytes at a time. A read is retried, and then raises MachineError."""
     return io.BufferedReader(open_ranges(path), block)
 
 
@@ -126,7 +126,7 @@ class Ranged(io.RawIOBase):
 
 
 class _LocalFile:
-    """It is opened again after a failed read, since a stale handle stays stale."""
+    """A local file that is opened again after a failed read, since a stale NFS handle stays stale."""
 
     def __init__(self, path: str) -> None:
         self._path = path

@@ -12,7 +12,7 @@ SCHEMA = 1
 def write(report: Report, out: TextIO) -> None:
     out.write(f'{{"schema": {SCHEMA},\n "summary": {_dumps(report.summary)},\n "findings": [')
     for index, finding in enumerate(report.findings):
-        out.write(f"{',' if index else ''}\n  {_dumps(finding._asdict())}")
+        out.write(f"{',' if index else ''}\n  {_dumps(finding.to_dict())}")
     out.write("]}\n")
 
 
