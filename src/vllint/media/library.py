@@ -15,11 +15,20 @@ from vllint.core.findings import Failure
 from vllint.core.messages import quoted
 from vllint.core.retries import retried
 from vllint.core.settings import Settings
-from vllint.data.containers.base import Opaque
 from vllint.media import pixels, remote
 from vllint.media.analysis import MediaAnalyzer, read_whole
 from vllint.media.kinds import MODALITIES, image
-from vllint.media.kinds.base import HEAD, IN_MEMORY, MAX_PIXELS, DamageError, Kind, MediaFile, MediaInfo, OversizedError
+from vllint.media.kinds.base import (
+    HEAD,
+    IN_MEMORY,
+    MAX_PIXELS,
+    DamageError,
+    Kind,
+    MediaFile,
+    MediaInfo,
+    Opaque,
+    OversizedError,
+)
 from vllint.media.paths import LONGEST_PATH, URL, local_path
 from vllint.media.search import Search
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from vllint.core.retries import MachineError
-from vllint.data.dialects.sample import MediaRef
 from vllint.media.kinds import MODALITIES
 from vllint.media.library import CACHED_FILES, MediaLibrary
 from vllint.media.paths import LONGEST_PATH
@@ -21,6 +20,13 @@ _SLOW_GROUP = 16  # batches that share one wait
 _GROUPS = 16  # then files are opened in turn again, since the rest may be in the page cache
 
 
+class Item(Protocol):
+    """A media item as a row names it."""
+
+    kind: str
+    value: Any
+
+
 class ReadAhead:
     def __init__(self, library: MediaLibrary) -> None:
         self._library = library
@@ -28,12 +34,12 @@ class ReadAhead:
         self._groups_left = 0
         self._pool: ThreadPoolExecutor | None = None
 
-    def opened(self, batches: Iterator[T], media_of: Callable[[T], Iterable[MediaRef]]) -> Iterator[T]:
+    def opened(self, batches: Iterator[T], media_of: Callable[[T], Iterable[Item]]) -> Iterator[T]:
         while group := list(islice(batches, _SLOW_GROUP if self._groups_left else 1)):
             self._open(ref for batch in group for ref in media_of(batch))
             yield from group
 
-    def _open(self, refs: Iterable[MediaRef]) -> None:
+    def _open(self, refs: Iterable[Item]) -> None:
         library, names = self._library, _names(refs)[: CACHED_FILES // 2][::-1]
         while names and not self._groups_left:
             library.probe(*names.pop())
@@ -57,7 +63,7 @@ class ReadAhead:
             self._pool.shutdown(cancel_futures=True)
 
 
-def _names(refs: Iterable[MediaRef]) -> list[tuple[str, str]]:
+def _names(refs: Iterable[Item]) -> list[tuple[str, str]]:
     """Embedded media are neither waited for nor cached."""
     names: dict[tuple[str, str], None] = {}
     for ref in refs:

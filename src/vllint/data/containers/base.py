@@ -39,13 +39,6 @@ class Record:
     is_partial: bool = False  # `value` leaves out parts that vllint does not open, and that may hold media
 
 
-class Opaque:
-    """Stands in a row for an item that is there, but that vllint can't look into. It is reported as not checked."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason  # completes "the image ..."
-
-
 class Oddity(NamedTuple):
     """Something in a file's form that `datasets.load_dataset` fails on."""
 

@@ -10,8 +10,9 @@ from typing import Any
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
 from vllint.core.retries import is_machine_fault, machine_error
-from vllint.data.containers.base import Batch, Opaque, Record, Shard, Source
+from vllint.data.containers.base import Batch, Record, Shard, Source
 from vllint.media.kinds import KINDS, MODALITIES
+from vllint.media.kinds.base import Opaque
 
 _NAME = "<rows>"
 _ROWS = 32  # they may hold decoded images

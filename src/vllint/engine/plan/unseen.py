@@ -3,12 +3,11 @@
 from typing import Any
 
 from vllint.core.findings import DraftFinding, Failure
-from vllint.data.containers.base import Opaque
 from vllint.data.dialects import sample_or_finding
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row, StoredSample, value_at, with_value
 from vllint.measure.row import AnyRow, Context
 from vllint.media.kinds import MODALITIES
-from vllint.media.kinds.base import Kind
+from vllint.media.kinds.base import Kind, Opaque
 from vllint.media.paths import local_path
 
 UNSEEN = DraftFinding("the row's content is in a file that vllint does not open")  # no fault, and so no finding

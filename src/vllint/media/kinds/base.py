@@ -89,6 +89,13 @@ class Modality:
     pixel_setting: str | None = None  # the setting that bounds an item's tokens
 
 
+class Opaque:
+    """Stands in a row for an item that is there, but that vllint can't look into. It is reported as not checked."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason  # completes "the image ..."
+
+
 class DamageError(Exception):
     """Raised by the header readers; the message completes "the file ..."."""
 
