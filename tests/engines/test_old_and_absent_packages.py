@@ -38,7 +38,7 @@ def test_without_torch_a_bmp_does_not_pass_in_silence(tmp_path):
 
 
 def test_without_torch_a_rotation_that_only_torch_ignores_is_not_checked(scan, tmp_path, monkeypatch):
-    monkeypatch.setattr("vllint.models.processor.has_torch", lambda: False)
+    monkeypatch.setattr("vllint.models.processor.loaded.has_torch", lambda: False)
     monkeypatch.setattr("transformers.__version__", "5.6.0")
     (tmp_path / "turned.jpg").write_bytes(image_bytes(300, 100, "JPEG", exif=exif(6)))
     result = scan([chat("<image>", images=["turned.jpg"])], "--engine", "processor", "--transformers", "5.6.0")
@@ -49,7 +49,7 @@ def test_a_package_that_the_processor_lacks_is_no_fault_of_the_row(scan, tmp_pat
     def fetch(*arguments):
         raise ImportError("It requires the timm library.")
 
-    monkeypatch.setattr("vllint.models.processor.has_torch", lambda: False)
+    monkeypatch.setattr("vllint.models.processor.loaded.has_torch", lambda: False)
     monkeypatch.setattr("transformers.image_processing_base.ImageProcessingMixin.fetch_images", fetch)
     result = scan([chat("<image>", images=[write_image(tmp_path, "64x64.png")])], "--engine", "processor")
     assert result.findings == [] and "requires the timm library" in result.unchecked["media-geometry"]
@@ -74,7 +74,7 @@ def test_avif_is_not_checked_where_pillow_lacks_it(scan, tmp_path, monkeypatch, 
 def test_a_sound_avif_that_torchs_decoder_may_refuse(scan, tmp_path, monkeypatch, has_torch):
     from torchvision.io import decode_image
 
-    monkeypatch.setattr("vllint.models.processor.has_torch", lambda: has_torch)
+    monkeypatch.setattr("vllint.models.processor.loaded.has_torch", lambda: has_torch)
     monkeypatch.setattr("transformers.image_processing_backends.load_image_as_tensor", decode_image)
     (tmp_path / "a.avif").write_bytes(image_bytes(90, 60, "AVIF"))
     result = scan([chat("<image>", images=["a.avif"])], "--engine", "processor")

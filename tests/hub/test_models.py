@@ -135,7 +135,7 @@ def test_workers_ask_nothing(hub, run, tokens, here):
 
 def test_a_worker_on_another_machine_fetches_the_same_commit(hub, run):
     hub.push("org/vlm", model(4))
-    find = "import pickle, pathlib; from vllint.models.location import locate; "
+    find = "import pickle, pathlib; from vllint.models.files.location import locate; "
     find += "pathlib.Path('found').write_bytes(pickle.dumps(locate('org/vlm', with_code=False)))"
     assert run(program=("-c", find)).status == 0
     hub.push("org/vlm", model(16))

@@ -15,9 +15,9 @@ from record_pairs import folders
 from support.processors import load
 from support.rows import chat, write_jsonl
 from vllint.core.settings import Settings
-from vllint.models import load_model, windows
-from vllint.models.pieces import Prefix
-from vllint.models.tokenizer import Tokenizer
+from vllint.models import load_model
+from vllint.models.tokenizer import Tokenizer, windows
+from vllint.models.tokenizer.sentencepiece import Prefix
 
 AWKWARD = [
     "'s", "'LL", "'ſ", " ", "   ", "\n", "\r\n", "\t", "\x0b", "\x85", "\xa0", "\u3000",

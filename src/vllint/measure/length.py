@@ -16,7 +16,7 @@ from vllint.measure.prompt import Prompt, any_of, estimated, prompt_of, stored_t
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
 from vllint.measure.structure import most_tokens
 from vllint.measure.trainer.token_flags import DELIMITER, PAD, TRAINED, masked
-from vllint.models.windows import IndivisibleTextError
+from vllint.models.tokenizer.windows import IndivisibleTextError
 
 _MARKERS = "the markers and the media do not pair up"
 _OPENING = 2  # a BOS token, and a space before the first word

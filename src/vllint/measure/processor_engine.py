@@ -20,10 +20,10 @@ from vllint.measure.trainer.pieces import shared_start
 from vllint.media.kinds.base import IN_MEMORY, MediaInfo
 from vllint.media.paths import local_path
 from vllint.models.families.base import Json, Layout, Prepared, runs_of
-from vllint.models.processor import LoadedProcessor, ProcessorRaisedError, ProcessorUnusableError
-from vllint.models.torch_extra import INSTALL
+from vllint.models.processor.loaded import LoadedProcessor, ProcessorRaisedError, ProcessorUnusableError
+from vllint.models.processor.torch_extra import INSTALL
+from vllint.models.tokenizer.windows import WIDEST
 from vllint.models.transformers_versions import Quirk
-from vllint.models.windows import WIDEST
 
 # torchcodec decodes AVIF, but torchvision does not.
 _AVIF_UNKNOWN = Failure(

@@ -5,13 +5,14 @@ from pathlib import Path
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
 from vllint.core.settings import Settings
-from vllint.models import folder, torch_extra
 from vllint.models.families import find_family
 from vllint.models.families.base import Family, ModelConfigs
 from vllint.models.families.presets import OTHER_TOKEN_IDS, PADDING_ID, PRESETS, TIMESTAMP_PIECES, TOKEN_IDS
 from vllint.models.families.unknown import Unknown
-from vllint.models.location import ModelFiles, locate
+from vllint.models.files import folder
+from vllint.models.files.location import ModelFiles, locate
 from vllint.models.model import Model
+from vllint.models.processor import torch_extra
 from vllint.models.template import ChatTemplate
 from vllint.models.tokenizer import Tokenizer
 from vllint.models.transformers_versions import NEWEST

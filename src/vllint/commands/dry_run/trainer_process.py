@@ -92,7 +92,7 @@ def events_of(
 def copy_program(folder: Path, adapter: str) -> None:
     """The worker and the adapters, in packages that are otherwise empty: the trainer may lack vllint's dependencies."""
     source = Path(vllint.__file__).parents[1]
-    patterns = ("commands/dry_run/worker/[!_]*.py", "models/processor_calls.py", "trainers/*/adapter.py")
+    patterns = ("commands/dry_run/worker/[!_]*.py", "models/processor/calls.py", "trainers/*/adapter.py")
     files = {path.relative_to(source): path for pattern in patterns for path in source.glob(f"vllint/{pattern}")}
     if (spec := find_spec(adapter)) and spec.origin:  # it may be a plugin's
         files[Path(*adapter.split(".")).with_suffix(".py")] = Path(spec.origin)

@@ -22,7 +22,7 @@ from vllint.media.analysis import MediaAnalyzer
 from vllint.media.kinds.base import Kind
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
-from vllint.models.location import ModelFiles
+from vllint.models.files.location import ModelFiles
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.trainers import find_trainer, trainer_class

@@ -11,8 +11,8 @@ from typing import Any
 
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
-from vllint.models import adapter
-from vllint.models.folder import ADAPTER_CONFIG
+from vllint.models.files import adapter
+from vllint.models.files.folder import ADAPTER_CONFIG
 
 _SIDE = 128  # of the picture that a processor is tried on
 _OPEN_LIMITS = {"min_pixels": 1, "max_pixels": 2**24}

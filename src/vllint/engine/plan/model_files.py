@@ -6,7 +6,7 @@ from vllint.core.hub import Access
 from vllint.core.settings import Settings
 from vllint.measure.trainer.config import TrainConfig
 from vllint.models.families.presets import DEFAULT, PRESETS
-from vllint.models.location import ModelFiles, locate
+from vllint.models.files.location import ModelFiles, locate
 
 
 class ModelFinder:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vllint.core.errors import VllintError
-from vllint.models.batch_check import features, gridless, grids, sounds
+from vllint.models.batch_check import audio, features, gridless, grids
 from vllint.models.batch_check.columns import samples_of
 
 
@@ -16,8 +16,8 @@ def check_batch(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]], processo
     """
     count = features.counter_for(processor)
     has_grids = count is None and grids.takes(processor)
-    if count is None and not has_grids and sounds.encoder_of(processor) is None:
-        known = "one with grids such as Qwen-VL's, or one of " + ", ".join(features.COUNTERS | sounds.ENCODERS)
+    if count is None and not has_grids and audio.encoder_of(processor) is None:
+        known = "one with grids such as Qwen-VL's, or one of " + ", ".join(features.COUNTERS | audio.ENCODERS)
         raise VllintError(f"check_batch can't judge the batches of a {type(processor).__name__}; it takes {known}")
     for first, one in enumerate([batch] if isinstance(batch, Mapping) else batch):
         if not isinstance(one, Mapping) or one.get("input_ids") is None:
@@ -27,4 +27,4 @@ def check_batch(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]], processo
             grids.check(one, processor, samples, first)
         elif count is not None:
             gridless.check(one, processor, count, samples, first)
-        sounds.check(one, processor, samples, first)
+        audio.check(one, processor, samples, first)

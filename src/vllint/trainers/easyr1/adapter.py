@@ -9,7 +9,7 @@ from typing import Any
 from vllint.commands.dry_run.worker.adapter import Adapter, sequence
 from vllint.commands.dry_run.worker.request import CannotRunError, DroppedError, Json, Row
 from vllint.commands.dry_run.worker.samples import Samples
-from vllint.models.processor_calls import joined
+from vllint.models.processor.calls import joined
 
 _ROLLOUT = "verl.workers.rollout.vllm_rollout_spmd"
 

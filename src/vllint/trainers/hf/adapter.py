@@ -4,7 +4,7 @@ from typing import Any
 
 from vllint.commands.dry_run.worker.adapter import Adapter, sequence
 from vllint.commands.dry_run.worker.request import Json, Row
-from vllint.models.processor_calls import IGNORED, call_options, cut, joined, tokenized, with_opened_media
+from vllint.models.processor.calls import IGNORED, call_options, cut, joined, tokenized, with_opened_media
 
 
 class PlainProcessor(Adapter):

@@ -8,7 +8,7 @@ from typing import Any
 from vllint.commands.dry_run.worker.adapter import MACHINE_SETTINGS, Adapter, sequence
 from vllint.commands.dry_run.worker.request import CannotRunError, DroppedError, File, Json, Row
 from vllint.commands.dry_run.worker.samples import Samples
-from vllint.models.processor_calls import IGNORED, opened
+from vllint.models.processor.calls import IGNORED, opened
 
 _TEMPLATES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_vl", "qwen3-vl": "qwen3_vl_nothink"}  # unless it is given
 _SHARED_COLUMNS = ("system", "tools", "images", "videos", "audios", "chosen", "rejected", "kto_tag", "history")

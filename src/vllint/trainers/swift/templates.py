@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from vllint.models.folder import read_json
+from vllint.models.files.folder import read_json
 from vllint.models.model import Model
 from vllint.trainers.swift.registry import registry
 

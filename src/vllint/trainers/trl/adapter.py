@@ -8,7 +8,7 @@ from vllint.commands.dry_run.worker import tiny_model as shrunken
 from vllint.commands.dry_run.worker.adapter import MACHINE_SETTINGS, Adapter
 from vllint.commands.dry_run.worker.request import CannotRunError, DroppedError, Json, Row
 from vllint.commands.dry_run.worker.samples import Samples
-from vllint.models.processor_calls import IGNORED
+from vllint.models.processor.calls import IGNORED
 
 
 class Trl(Adapter):

@@ -6,7 +6,7 @@ from typing import Any
 from vllint.commands.dry_run.worker.adapter import Adapter, sequence
 from vllint.commands.dry_run.worker.request import DroppedError, Json, Row
 from vllint.commands.dry_run.worker.samples import Samples
-from vllint.models.processor_calls import IGNORED, joined
+from vllint.models.processor.calls import IGNORED, joined
 
 _KEYS = {"prompt": "prompt_key", "messages": "messages_key", "images": "image_key", "videos": "video_key"}
 

@@ -1,5 +1,5 @@
 """The process in which a real trainer runs, under the trainer's own interpreter.
 
-These modules, `models/processor_calls.py` and the trainers' adapters are copied out for it. So they import nothing
+These modules, `models/processor/calls.py` and the trainers' adapters are copied out for it. So they import nothing
 else of vllint, and keep to Python 3.10.
 """

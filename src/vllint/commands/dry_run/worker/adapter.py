@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from vllint.commands.dry_run.worker import tiny_model as shrunken
 from vllint.commands.dry_run.worker.request import File, Json, Request, Row
-from vllint.models.processor_calls import IGNORED, apply_settings
+from vllint.models.processor.calls import IGNORED, apply_settings
 
 # Settings of transformers' Trainer that concern only hardware, launching, logging and output.
 MACHINE_SETTINGS = (

@@ -6,7 +6,7 @@ from itertools import permutations
 from typing import Any
 
 from vllint.commands.dry_run.worker.request import Json, Request, Row
-from vllint.models.processor_calls import AUDIO_MASKS, KINDS, pad_ids, silence
+from vllint.models.processor.calls import AUDIO_MASKS, KINDS, pad_ids, silence
 
 _MOST_PAIRED_KINDS, _BATCH_ROWS, _BATCH_TOKENS = 5, 4, 8192
 _PIXEL_KEYS = ("pixel_values", "image_patches", "images", "flattened_patches")

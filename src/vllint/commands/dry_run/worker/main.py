@@ -28,7 +28,7 @@ from vllint.commands.dry_run.worker import batches, confinement
 from vllint.commands.dry_run.worker import tiny_model as shrunken
 from vllint.commands.dry_run.worker.adapter import Adapter, sequences_in
 from vllint.commands.dry_run.worker.request import CannotRunError, DroppedError, File, Json, Request, Row
-from vllint.models.processor_calls import cut, joined, stored_batch
+from vllint.models.processor.calls import cut, joined, stored_batch
 
 _LONGEST_MESSAGE = 600
 _PACKAGE = str(Path(__file__).parents[3]) + os.sep

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vllint.commands.dry_run.worker.request import Json
-from vllint.models.processor_calls import IGNORED
+from vllint.models.processor.calls import IGNORED
 
 _MOST_WEIGHTS = 300_000_000
 _CLASSES = 64  # the output layer of a real vocabulary would take most of a step's time and memory

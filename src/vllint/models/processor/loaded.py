@@ -18,8 +18,8 @@ from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import Kind
 from vllint.models.families.base import Json, Prepared
 from vllint.models.model import Model
-from vllint.models.processor_calls import apply_settings, call_options, tokenized
-from vllint.models.torch_extra import INSTALL, has_torch
+from vllint.models.processor.calls import apply_settings, call_options, tokenized
+from vllint.models.processor.torch_extra import INSTALL, has_torch
 
 _VIDEO_NEEDS_TORCH = f"the processor engine needs the torch extra for video and audio: {INSTALL}"
 _REPEATS, _READING = 2, "a row's media with the processor"

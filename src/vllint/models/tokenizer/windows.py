@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from vllint.core.errors import VllintError
-from vllint.models.pieces import SPACE
+from vllint.models.tokenizer.sentencepiece import SPACE
 
 Encode = Callable[[str], bytes]  # gives the bytes of an array of ids, with none that opens or closes a sequence
 WINDOW = 2**16  # characters

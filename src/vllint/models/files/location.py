@@ -9,9 +9,9 @@ from pathlib import Path
 from vllint.core.errors import VllintError
 from vllint.core.hub import Access, reference_in
 from vllint.core.messages import suggestion
-from vllint.models import adapter, hub
 from vllint.models.families.presets import PRESETS
-from vllint.models.folder import ADAPTER_CONFIG, has_processor
+from vllint.models.files import adapter, hub
+from vllint.models.files.folder import ADAPTER_CONFIG, has_processor
 
 _Place = Path | hub.Snapshot
 _USUAL_ACCESS = Access()

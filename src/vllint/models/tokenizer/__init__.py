@@ -15,15 +15,15 @@ import orjson
 
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
-from vllint.models import pieces
-from vllint.models.compiled_tokenizer import CompiledTokenizer
 from vllint.models.families.base import Json
-from vllint.models.folder import read_json, read_text
-from vllint.models.pieces import Prefix
-from vllint.models.quick_tokenizer import WORTH_LOADING, Quick, load_quick
-from vllint.models.tokenizer_classes import AS_SAVED, RECIPES, Recipe, from_transformers, loaded_class
+from vllint.models.files.folder import read_json, read_text
+from vllint.models.tokenizer import sentencepiece
+from vllint.models.tokenizer.classes import AS_SAVED, RECIPES, Recipe, from_transformers, loaded_class
+from vllint.models.tokenizer.compiled import CompiledTokenizer
+from vllint.models.tokenizer.quick import WORTH_LOADING, Quick, load_quick
+from vllint.models.tokenizer.sentencepiece import Prefix
+from vllint.models.tokenizer.windows import WINDOW, Window, windows
 from vllint.models.transformers_versions import NEWEST, quirks_of
-from vllint.models.windows import WINDOW, Window, windows
 
 if TYPE_CHECKING:
     import numpy as np
@@ -55,7 +55,7 @@ class Tokenizer:
         self._converted = None if is_known else from_transformers(folder, trust_remote_code)
         self._recipe = RECIPES[name](config) if is_known and name in RECIPES else None
         saved = self._saved()
-        self._prefix = pieces.prefix_of(
+        self._prefix = sentencepiece.prefix_of(
             saved | self._recipe.parts | {"model": self._recipe.model} if self._recipe else saved
         )
         self._added = self._added_tokens(saved.get("added_tokens") or [])
@@ -220,7 +220,7 @@ class Tokenizer:
 
     @cached_property
     def _unprefixed(self) -> re.Pattern[str]:
-        return pieces.unprefixed_starts(self._added)
+        return sentencepiece.unprefixed_starts(self._added)
 
     @cached_property
     def _opening_size(self) -> int:
@@ -237,14 +237,16 @@ class Tokenizer:
         import numpy as np
 
         spellings = [token or "" for token in map(self._backend.id_to_token, range(self.last_id + 1))]
-        sizes = list(map(pieces.bytes_in if self._prefix else len, spellings))
+        sizes = list(map(sentencepiece.bytes_in if self._prefix else len, spellings))
         return np.array(sizes, np.min_scalar_type(max(sizes)))
 
     def _has_no_token_across_words(self, vocabulary: Iterable[str]) -> bool:
         if any(" " in token for token in self._added):
             return False
         if self._prefix:
-            return self._prefix is not Prefix.REGARDLESS and not pieces.any_across_words(chain(vocabulary, self._added))
+            return self._prefix is not Prefix.REGARDLESS and not sentencepiece.any_across_words(
+                chain(vocabulary, self._added)
+            )
         return bool(self._recipe and self._recipe.splits_at_words)
 
     @cached_property

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
 from vllint.models.families.base import Json
-from vllint.models.pieces import MARKS_SPACES, Prefix, metaspace
+from vllint.models.tokenizer.sentencepiece import MARKS_SPACES, Prefix, metaspace
 from vllint.models.transformers_versions import Quirk
 
 AS_SAVED = "TokenizersBackend"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vllint.core import hub
 from vllint.core.errors import VllintError
 from vllint.core.hub import Access, Reference
-from vllint.models.folder import ADAPTER_CONFIG, FILES, has_processor
+from vllint.models.files.folder import ADAPTER_CONFIG, FILES, has_processor
 
 
 class Snapshot(NamedTuple):

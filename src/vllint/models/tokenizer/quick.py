@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from vllint.models.families.base import Json
-from vllint.models.pieces import SPACE, Prefix, prefix_of, unprefixed_starts
+from vllint.models.tokenizer.sentencepiece import SPACE, Prefix, prefix_of, unprefixed_starts
 
 # Takes one text in a list, and whether it opens a sequence. Gives the bytes of an array of its ids, and of offsets.
 # It raises ValueError for a text that it leaves to `tokenizers`.

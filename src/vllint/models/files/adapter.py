@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vllint.core.errors import VllintError
-from vllint.models.folder import (
+from vllint.models.files.folder import (
     ADAPTER_CONFIG,
     MEDIA_FILES,
     TEMPLATE_FILES,

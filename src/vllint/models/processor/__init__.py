@@ -1,0 +1,1 @@
+"""Runs the real transformers processor, for `--engine processor` and for models that have no family."""
