@@ -200,3 +200,12 @@ def here(tmp_path, monkeypatch):
 def needs_ffmpeg():
     if shutil.which("ffmpeg") is None:
         pytest.skip("the real processor decodes video with FFmpeg, which is not installed")
+
+
+@pytest.fixture(scope="session")
+def folder_of(tmp_path_factory, reference_data):
+    """The folder of a published model's settings with a stand-in vocabulary, by its name in `record_pairs.folders`."""
+    from record_pairs import folders
+
+    root = tmp_path_factory.mktemp("models")
+    return cache(lambda name: folders.build(name, reference_data / "checkpoints", root))

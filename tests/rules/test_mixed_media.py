@@ -1,4 +1,4 @@
-"""`mixed-media` warns once, and only those who may be at risk. tests/training/test_two_ranks.py shows the fault."""
+"""`mixed-media` warns once, and only those who may be at risk. real_training/test_two_ranks.py shows the fault."""
 
 import json
 from pathlib import Path

@@ -20,7 +20,7 @@ FORMS = ("text", "json", "sarif", "github", "junit", "html")
 
 
 def registered(trainer, *keys):
-    """tests/dry_run/test_registries.py holds these files to the real trainers."""
+    """tests/commands/dry_run/test_registries.py holds these files to the real trainers."""
     registry = json.loads(files(f"vllint.trainers.{trainer}").joinpath("registry.json").read_bytes())
     return {name for key in keys for name in registry[key]}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from predicted_loading import prediction
 
 HERE = Path(__file__).resolve().parent
-RECORDING = HERE.parents[1] / "tests/loading/recording.json"
+RECORDING = HERE.parents[1] / "tests/rules/load_dataset/recording.json"
 TRAINERS = ("llamafactory", "swift", "trl")  # datasets 4.0, 4.8 and 5.2
 
 

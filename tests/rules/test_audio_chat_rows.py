@@ -1,4 +1,4 @@
-"""Each rule on rows with audio, under the presets. The counts themselves are held in test_lengths.py."""
+"""Each rule on rows with audio, under the presets. The counts themselves are held in test_audio_lengths.py."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""`fix --train-config --output`. tests/dry_run/test_fixed_project.py gives the result to the real trainers."""
+"""`fix --train-config --output`. tests/commands/dry_run/test_fixed_project.py gives the result to the real trainers."""
 
 import json
 import os
