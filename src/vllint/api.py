@@ -18,8 +18,8 @@ from vllint.commands.scan.scan import Scan
 from vllint.commands.stats.statistics import Profiling, Statistics
 from vllint.core.errors import VllintError
 from vllint.core.findings import Finding, NotChecked
-from vllint.core.messages import without_secrets
 from vllint.core.scan_options import ScanOptions, StrPath
+from vllint.core.secrets import without_secrets
 from vllint.core.settings import Flags
 from vllint.data.containers.in_memory import paths_or_rows
 from vllint.engine.execution import Execution

@@ -8,7 +8,8 @@ import pytest
 import vllint as library
 from support.projects import write
 from support.rows import chat
-from vllint.core.messages import first_line, quoted, without_secrets
+from vllint.core.messages import first_line, quoted
+from vllint.core.secrets import without_secrets
 from vllint.reports.formats import REPORTERS
 
 SIGNED = "https://me:SECRET@example.invalid/a.jpg?X-Amz-Signature=SECRET"
@@ -20,6 +21,11 @@ SIGNED = "https://me:SECRET@example.invalid/a.jpg?X-Amz-Signature=SECRET"
         (f"image 0 ('{SIGNED}') is gone", "image 0 ('https://***@example.invalid/a.jpg?***') is gone"),
         ("s3://KEY:SE/CR@ET@bucket/a.jsonl: no", "s3://***@bucket/a.jsonl: no"),
         ("https://TOKEN@host/a#access_token=x.", "https://***@host/a#***."),
+        ("http://host/no pic.jpg?x=SECRET is gone", "http://host/no pic.jpg?*** is gone"),
+        (r'"https:\/\/u:SECRET@h\/a.jpg?x=SECRET"', r'"https:\/\/***@h\/a.jpg?***"'),
+        ("https://u:SE?CRET@h/a https:/u:SECRET@h/a //u:SECRET@h/a", "https://***@h/a https:/***@h/a //***@h/a"),
+        ("host/a.jpg?v=1&X-Amz-Signature=SECRET", "host/a.jpg?***"),
+        ("data.jsonl?download=true", None),
         ("http://host:8080/a@2x.png", None),
         ("hf://datasets/org/name@main/a.jsonl#500", None),
         ("Is it https://host/a? Yes, a?b=c", None),

@@ -4,7 +4,7 @@ import math
 from typing import Any, ClassVar
 
 from vllint.core.findings import DraftFinding, RowId, Unchecked
-from vllint.core.messages import without_secrets
+from vllint.core.secrets import without_secrets
 from vllint.data.containers.base import Record, Source
 from vllint.engine.execution.shard import ROWS, ShardResult, Step
 from vllint.engine.plan.job import Session

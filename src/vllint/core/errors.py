@@ -1,6 +1,6 @@
 """The exceptions that reach users."""
 
-from vllint.core.messages import without_secrets
+from vllint.core.secrets import without_secrets
 
 
 class VllintError(Exception):

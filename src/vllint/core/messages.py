@@ -1,29 +1,8 @@
 """Small helpers for the text of messages."""
 
-import re
 from collections.abc import Iterable
-from typing import Any, TypeVar
 
-T = TypeVar("T")
-
-# A password may hold a slash or an @ that nobody escaped. Digits and then a slash are a port.
-_LOGIN = re.compile(r'(?<=://)(?:[^\s/:@]{0,256}+:(?!\d*+/)[^\s?"]{0,256}|[^\s/?#"]{1,4096})@')
-# A number after # is a sample size.
-_QUERY = re.compile(r"""(://(?>(?!://)[^\s?#"])*+(?:\?|#(?!\d+\b)))[^\s"]*[^\s"'):;,.]""")
-_BARE_QUERY = re.compile(r"(?<=\S\?)[\w.%-]++=[^\s'\"]+")  # as HTTP libraries quote a request
-
-
-def without_secrets(value: T) -> T:
-    """A text, or JSON-like data, with the login and the query of each URL masked. Signatures stand in the query."""
-    masked: Any = value
-    if isinstance(value, str) and "://" in value:
-        masked = _QUERY.sub(r"\1***", _LOGIN.sub("***@", value))
-    elif type(value) in (list, tuple):
-        masked = type(masked)(map(without_secrets, masked))
-    elif isinstance(value, dict):
-        masked = {without_secrets(key): without_secrets(inner) for key, inner in value.items()}
-    result: T = masked
-    return result
+from vllint.core.secrets import without_requests, without_secrets
 
 
 def counted(number: int, noun: str) -> str:
@@ -46,7 +25,7 @@ def printable(text: str) -> str:
 
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
-    return _BARE_QUERY.sub("***", without_secrets(lines[0]))[:240] if lines else type(error).__name__
+    return without_requests(lines[0])[:240] if lines else type(error).__name__
 
 
 def suggestion(name: str, known: Iterable[str], closeness: float = 0.6) -> str:

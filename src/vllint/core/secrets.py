@@ -1,10 +1,12 @@
-"""Which options hold secrets, and how another program's words are kept from repeating one."""
+"""Keeps secrets out of all output: the logins and signatures of URLs, secret options, and the environment's values."""
 
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _SECRET = re.compile(
     r"secret|passw|credential|webhook|(api|access|private|hub)_?key|(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)token$", re.I
@@ -13,6 +15,40 @@ _SECRET_VARIABLE = re.compile(r"(^|_)(key|pass|auth|pat)$", re.I)
 _COMMONPLACE = re.compile(r"[\d.,:]*|[A-Za-z][a-z]*")  # numbers and single words
 _SHORTEST_SECRET, _SHORTEST_VALUE = 4, 8
 _DEEPEST = 4
+
+# user:password@ after //, :/ or JSON's \/. The password may hold anything unescaped, but digits alone are a port.
+_LOGIN = re.compile(
+    r'(?:(?<=//)|(?<=:/)|(?<=\\/))[^\s/\\:@]{0,256}+:(?!\d*+[/\\?])[^\s"]{0,256}@|(?<=://)[^\s/?#"]{1,4096}@'
+)
+_VALUE = r"""[^\s"]*[^\s"'):;,.]"""
+_QUERIES = (
+    re.compile(rf'(://(?>(?!://)[^\s?#"])*+(?:\?|#(?!\d+\b))){_VALUE}'),  # a number after # is a sample size
+    re.compile(rf'(:\\?/[^?"\n]{{0,512}}+\?)[\w.%-]++={_VALUE}'),  # the path has a space, or its slashes are escaped
+    re.compile(rf'(?i)(?<=\S)(\?)(?=[^\s"?]{{0,1024}}?(?:sig|token|key|credential|secret|passw|auth)[\w-]*=){_VALUE}'),
+)
+_ANY_QUERY = re.compile(rf"(?<=\S\?)[\w.%-]++={_VALUE}")
+
+
+def without_secrets(value: T) -> T:
+    """Mask the login and the query of each URL in a text, or in JSON-like data. Signatures stand in the query."""
+    masked: Any = value
+    if isinstance(value, str):
+        if "@" in value:
+            masked = _LOGIN.sub("***@", masked)
+        if "?" in value or "#" in value:
+            for query in _QUERIES:
+                masked = query.sub(r"\1***", masked)
+    elif type(value) in (list, tuple):
+        masked = type(masked)(map(without_secrets, masked))
+    elif isinstance(value, dict):
+        masked = {without_secrets(key): without_secrets(inner) for key, inner in value.items()}
+    result: T = masked
+    return result
+
+
+def without_requests(message: str) -> str:
+    """Mask a library's error message, which may quote a request's path and query without the host."""
+    return _ANY_QUERY.sub("***", without_secrets(message))
 
 
 def is_secret(option: str) -> bool:
@@ -30,7 +66,7 @@ def secrets_in(values: Mapping[Any, Any], depth: int = 0) -> Iterator[tuple[str,
 
 
 class Censor:
-    """Puts a name in place of each secret, and of each value of an environment that could be one."""
+    """Filters another program's output: each secret, or value of the environment, is replaced by its name."""
 
     def __init__(self, secrets: list[tuple[str, str]], *environments: Mapping[str, Any]) -> None:
         names = {value: f"<{name}>" for name, value in secrets if len(value) >= _SHORTEST_SECRET}
@@ -53,5 +89,5 @@ def _may_be_secret(name: str, value: Any) -> bool:
 
 
 def _forms(value: str) -> set[str]:
-    """As programs print it."""
+    """The ways in which a program may print the value."""
     return {value, " ".join(value.split()), repr(value)[1:-1], json.dumps(value)[1:-1]} - {""}

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from vllint.commands.fix.next_step import NextStep
 from vllint.commands.scan.scan import Scan
 from vllint.core.findings import Finding, NotChecked, SetAside, Severity
-from vllint.core.messages import counted, printable, without_secrets
+from vllint.core.messages import counted, printable
+from vllint.core.secrets import without_secrets
 from vllint.core.storage import is_url
 from vllint.engine.plan.job import Session
 from vllint.reports.baseline.known import Known

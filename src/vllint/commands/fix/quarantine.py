@@ -11,7 +11,8 @@ from vllint.commands.scan.scan import Scan
 from vllint.commands.writing.atomic import REASONS_SUFFIX
 from vllint.core.errors import VllintError
 from vllint.core.findings import DraftFinding, SetAside
-from vllint.core.messages import counted, without_secrets
+from vllint.core.messages import counted
+from vllint.core.secrets import without_secrets
 from vllint.engine.execution.file_result import FileResult
 from vllint.rules import RULES
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from vllint.core.findings import DraftFinding, Failure
-from vllint.core.messages import without_secrets
+from vllint.core.secrets import without_secrets
 from vllint.core.storage import open_bytes
 from vllint.data.dialects.packs import in_member
 from vllint.data.dialects.sample import Slot, Text, dotted

@@ -13,7 +13,7 @@ from typing import Any
 from vllint.commands.writing.atomic import StagedFile
 from vllint.core.errors import VllintError
 from vllint.core.folders import exists, state_file
-from vllint.core.messages import without_secrets
+from vllint.core.secrets import without_secrets
 from vllint.core.storage import is_url
 
 RECORD = ".vllint-written.json"

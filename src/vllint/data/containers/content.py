@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from vllint.core.messages import without_secrets
+from vllint.core.secrets import without_secrets
 from vllint.data.containers.base import Record
 
 _LABEL_SIZE = 60

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
 
 from vllint.core import folders, storage
-from vllint.core.messages import without_secrets
+from vllint.core.secrets import without_secrets
 from vllint.data.dialects.turns import plain_turn
 from vllint.measure.trainer import unknown_options as doubts
 from vllint.measure.trainer.base import Trainer

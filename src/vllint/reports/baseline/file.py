@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from vllint.commands.writing.atomic import StagedFile, check_destination
 from vllint.core.errors import VllintError
 from vllint.core.findings import Severity
-from vllint.core.messages import first_line, without_secrets
+from vllint.core.messages import first_line
+from vllint.core.secrets import without_secrets
 from vllint.core.storage import is_url
 
 SCHEMA = 1

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import PurePath
 
 from vllint.commands.scan.scan import Scan
-from vllint.core.messages import without_secrets
+from vllint.core.secrets import without_secrets
 
 MODEL = "<model>"
 

@@ -7,7 +7,8 @@ from typing import TextIO
 from vllint.commands.explain.causes import causes, summary
 from vllint.commands.explain.clues import Clue
 from vllint.commands.explain.suspects import Suspect, Suspects
-from vllint.core.messages import counted, location, printable, without_secrets
+from vllint.core.messages import counted, location, printable
+from vllint.core.secrets import without_secrets
 
 _HEADINGS = {
     "exact": "Rows that fit the error",

@@ -3,7 +3,7 @@
 import json
 from typing import Any, TextIO
 
-from vllint.core.messages import without_secrets
+from vllint.core.secrets import without_secrets
 from vllint.reports.report import Report
 
 SCHEMA = 1

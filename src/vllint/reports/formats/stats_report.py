@@ -6,7 +6,8 @@ from typing import TextIO
 
 from vllint.commands.stats.statistics import SMALL_PERCENT, Candidate, Statistics
 from vllint.core.distribution import Distribution
-from vllint.core.messages import counted, location, printable, without_secrets
+from vllint.core.messages import counted, location, printable
+from vllint.core.secrets import without_secrets
 from vllint.reports.formats import plan_report
 from vllint.reports.formats.plan_report import percent
 

@@ -4,7 +4,8 @@ import json
 from typing import TextIO
 
 from vllint.commands.verify import Verification
-from vllint.core.messages import counted, location, printable, without_secrets
+from vllint.core.messages import counted, location, printable
+from vllint.core.secrets import without_secrets
 
 
 def write_json(result: Verification, out: TextIO) -> None:
