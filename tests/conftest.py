@@ -1,3 +1,5 @@
+"""The tiers of the tests, and the fixtures that several folders use. CONTRIBUTING.md describes the tiers."""
+
 import json
 import os
 import shutil
@@ -34,7 +36,7 @@ def pytest_addoption(parser):
 
 
 class LightFinder(PathFinder):
-    """As if they were not installed. None in `sys.modules` would not do: `datasets` takes that for imported."""
+    """Hides the heavy packages. None in `sys.modules` would not do: `datasets` takes that for imported."""
 
     @classmethod
     def find_spec(cls, name, path=None, target=None):
@@ -47,6 +49,8 @@ def pytest_configure(config):
 
 
 class QuickModule(pytest.Module):
+    """A test module that counts as empty if it imports a heavy package."""
+
     def collect(self):
         try:
             return super().collect()
@@ -85,6 +89,8 @@ def own_state(tmp_path_factory, monkeypatch):
 
 
 class Result(NamedTuple):
+    """What a vllint command printed, with shortcuts into its JSON report."""
+
     status: int
     out: str
     err: str
@@ -167,17 +173,21 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def reference_data():
-    """Full-size processors and public datasets, which the repository does not hold."""
-    if "VLLINT_TEST_DATA" not in os.environ:
-        pytest.skip("VLLINT_TEST_DATA is not set")
-    return Path(os.environ["VLLINT_TEST_DATA"]).resolve()
+    """The folder that tools/build_test_data.py builds: full-size processors, model settings and public datasets."""
+    advice = "run `python tools/build_test_data.py FOLDER`, and set VLLINT_TEST_DATA=FOLDER"
+    if not os.environ.get("VLLINT_TEST_DATA"):
+        pytest.skip(f"needs the test data: {advice}")
+    folder = Path(os.environ["VLLINT_TEST_DATA"]).resolve()
+    if not all((folder / part).is_dir() for part in ("processors", "checkpoints", "real-data")):
+        pytest.fail(f"{folder} does not hold the test data: {advice}", pytrace=False)
+    return folder
 
 
 @pytest.fixture(scope="session")
 def python_of(reference_data):
-    """The interpreter of a real trainer's venv."""
-    if "VLLINT_TEST_TRAINERS" not in os.environ:
-        pytest.skip("VLLINT_TEST_TRAINERS is not set")
+    """The interpreter of a real trainer's venv, by the trainer's name. It is installed on first use."""
+    if not os.environ.get("VLLINT_TEST_TRAINERS"):
+        pytest.skip("needs real trainers: set VLLINT_TEST_TRAINERS to a folder in which the tests may install them")
     from record_trainers.environments import prepare
 
     return lambda name: prepare(Path(os.environ["VLLINT_TEST_TRAINERS"]), name)
@@ -185,6 +195,7 @@ def python_of(reference_data):
 
 @pytest.fixture(params=[(size, family) for size in ("tiny", "full") for family in processors.FAMILIES], ids="-".join)
 def any_model(request, tiny):
+    """The folder of each Qwen family's processor in turn, tiny and full-size."""
     size, family = request.param
     return tiny(family) if size == "tiny" else request.getfixturevalue("reference_data") / "processors" / family
 
@@ -198,6 +209,7 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def needs_ffmpeg():
+    """Skips the test where FFmpeg is absent."""
     if shutil.which("ffmpeg") is None:
         pytest.skip("the real processor decodes video with FFmpeg, which is not installed")
 
