@@ -1,6 +1,6 @@
 """What vllint.check_batch costs on 8 samples of 4,096 tokens, beside the processor that made them.
 
-python benchmarks/batch_guard.py --model Qwen/Qwen3-VL-4B-Instruct
+python benchmarks/batch_check.py --model Qwen/Qwen3-VL-4B-Instruct
 """
 
 import argparse
