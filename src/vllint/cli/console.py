@@ -107,7 +107,7 @@ def trainer_progress(rows: int, python: str, quiet: bool) -> Iterator[Callable[[
 
         def on_event(event: dict[str, Any]) -> None:
             nonlocal done, said
-            if event.get("doing") == "starting" and not quiet:
+            if "launched" in event and not quiet:
                 say(f"starting the trainer under {python}, with {counted(rows, 'row')}")
             if "row" in event and "doing" not in event:
                 done += 1

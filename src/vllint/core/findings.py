@@ -71,6 +71,7 @@ class DraftFinding(NamedTuple):
     subject: str = ""  # without a row: the dataset or fault that it is about, by which a baseline knows it
     lost_rows: int = 0  # without a row: how many rows it keeps from training
     lost_share: float = 0  # the same, as a share of the dataset
+    cause_line: int | None = None  # without a row: the line of the file that causes it
     needed_length: int = 0  # for a row that is too long: the smallest limit that keeps it whole
     # The linter sets the rest.
     rule: str = ""

@@ -52,7 +52,7 @@ class Settings:
     resize: str | None = option(None, "size", "Unsloth's resize: min (default), max, a width, or WIDTHxHEIGHT.")
     train_on_responses_only: bool = option(False, "switch", "Unsloth's option of that name.")
     media_root: str | None = option(
-        None, "path", "Where relative media paths start. Default: the dataset's folder.", "DIR"
+        None, "path", "Where relative media paths start. Default: the trainer's rule.", "DIR"
     )
     columns: tuple[tuple[str, str], ...] = option(
         (), "columns", "Read columns under other names: dialog=messages,photo=images."
@@ -134,7 +134,7 @@ def _declared(kind: Any) -> dict[str, Option]:
 
 DATASET_OPTIONS, REPORT_OPTIONS = _declared(Settings), _declared(Reporting)
 OPTIONS = {
-    "train_config": Option("path", "Take the model, datasets and limits from the trainer's config.", "FILE"),
+    "train_config": Option("path", "The trainer's config or script, which gives the model, data and limits.", "FILE"),
     "exclude": Option("paths", "Leave out these files, or these datasets of the trainer's config.", "PATTERN"),
     **DATASET_OPTIONS,
     **REPORT_OPTIONS,
