@@ -1,11 +1,11 @@
-"""What runs one real trainer, from its config to a batch. Each is one module with an ADAPTER."""
+"""The base class of adapters, and helpers for them. Each trainer's adapter.py names its subclass ADAPTER."""
 
 import json
 import os
 from functools import cached_property
 from typing import Any, ClassVar
 
-from vllint.commands.dry_run.worker import tiny_model as shrunken
+from vllint.commands.dry_run.worker import tiny_model
 from vllint.commands.dry_run.worker.request import File, Json, Request, Row
 from vllint.models.processor.calls import IGNORED, apply_settings
 
@@ -19,12 +19,14 @@ MACHINE_SETTINGS = (
 
 
 class Adapter:
-    distribution: ClassVar[str]
-    module: ClassVar[str]
+    """Drives one installed trainer from its config to a batch: `start` once, then `load` and `collate` for rows."""
+
+    distribution: ClassVar[str]  # the name that pip installs
+    module: ClassVar[str]  # the name that Python imports
     machine_settings: ClassVar[tuple[str, ...]] = MACHINE_SETTINGS
-    # Of the options that vllint does not model, those that take full effect here. The rest stay unchecked.
+    # Options that vllint does not model, but that take full effect in a dry run. Any others stay unchecked.
     follows: ClassVar[tuple[str, ...]] = ()
-    knows_options: bool = False  # its parser refuses one that it does not have
+    knows_options: bool = False  # whether the trainer's parser refuses an unknown option
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -38,31 +40,32 @@ class Adapter:
         raise NotImplementedError
 
     def load(self, rows: list[Row]) -> list[Any]:
-        """What its training set holds of these rows. Raises DroppedError if that is nothing."""
+        """The items that the trainer's dataset makes of these rows. Raises DroppedError if there are none."""
         raise NotImplementedError
 
     def collate(self, items: list[Any]) -> Json:
         raise NotImplementedError
 
     def sequences(self, item: Any) -> list[Json] | None:
-        """The ids and labels of each branch of a row. None: only its batch shows them."""
+        """The ids and labels of each branch of an item, or None if only its batch shows them."""
         return None
 
     def takes_stored(self, row: Row) -> bool:
-        """Whether it has a way of its own for this row of tokens."""
+        """Whether the trainer loads this pre-tokenized row itself. If not, the worker builds its batch."""
         return False
 
     def for_step(self, model: Any) -> None:
-        """Do to the model what it does before training."""
+        """Patch the tiny model as the trainer does before training."""
 
     def model_inputs(self, batch: Json) -> Json:
+        """The part of a batch that the trainer passes to the model."""
         return batch
 
     @cached_property
     def model(self) -> Any:
-        """Shrunken; or the exception, if it can't be."""
+        """The tiny model, or the exception that building it raised."""
         try:
-            return shrunken.build(self.request.model, self.request.trust_remote_code)
+            return tiny_model.build(self.request.model, self.request.trust_remote_code)
         except Exception as error:
             return error
 
@@ -70,12 +73,11 @@ class Adapter:
         return [self.request.files[index] for index in dict.fromkeys(row.file for row in rows)]
 
     def for_this_machine(self, config: Json, **forced: Any) -> Json:
-        """`config` without its machine settings, and with `forced`."""
+        """Return `config` without its machine settings and with `forced`, and note what that overrides."""
         if config.get("trust_remote_code") and not self.request.trust_remote_code:
             forced["trust_remote_code"] = False
         kept = {key: value for key, value in config.items() if key not in self.machine_settings} | forced
-        changed = (key for key, value in config.items() if value not in (None, False) and value != kept.get(key))
-        self.overridden += changed
+        self.overridden += (key for key, value in config.items() if value not in (None, False, kept.get(key)))
         return kept
 
     def plain_processor(self) -> Any:
@@ -90,7 +92,7 @@ class Adapter:
         return processor
 
     def written(self, name: str, content: Any) -> str:
-        """The path of a new file. JSON is YAML too."""
+        """Write `content` to a scratch file as JSON, which YAML parsers read too, and return its path."""
         with open(path := os.path.join(self.request.scratch, name), "w", encoding="utf-8") as file:
             json.dump(content, file, default=str)
         return path
@@ -102,7 +104,7 @@ def sequence(ids: Any, labels: Any = None) -> Json:
 
 
 def sequences_in(batch: Json) -> list[Json]:
-    """Without padding."""
+    """The ids and labels of each row of a batch, without padding."""
     ids, labels, mask = batch["input_ids"], batch.get("labels"), batch.get("attention_mask")
     kept = [slice(None)] * len(ids) if mask is None or mask.shape != ids.shape else mask != 0
     return [sequence(ids[at][kept[at]], None if labels is None else labels[at][kept[at]]) for at in range(len(ids))]

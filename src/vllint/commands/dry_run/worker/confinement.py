@@ -28,7 +28,7 @@ _SET = {
     "TOKENIZERS_PARALLELISM": "false",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-# A launcher's, which would make it wait for other ranks; and what makes it log in.
+# Prefixes of the variables that would make the trainer wait for other ranks, use an old cache or log in.
 _UNSET = (
     "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "NPROC_PER_NODE", "NNODES", "NODE_RANK", "PMI_",
     "OMPI_", "ACCELERATE_", "USE_RAY", "USE_MCA", "FORCE_TORCHRUN", "TRANSFORMERS_CACHE", "MODELSCOPE_API_TOKEN",
@@ -37,7 +37,7 @@ _NEEDS_TRUST = "the model needs code of its own; pass --trust-remote-code if you
 
 
 def confine(request: Request) -> None:
-    _start_as_the_script(request)
+    _apply_script_environment(request)
     for name in [name for name in os.environ if name.startswith(_UNSET)]:
         del os.environ[name]
     for name in _FOLDERS:
@@ -49,7 +49,7 @@ def confine(request: Request) -> None:
         sys.addaudithook(_refuse_connections)
 
 
-def _start_as_the_script(request: Request) -> None:
+def _apply_script_environment(request: Request) -> None:
     if request.folder:
         os.chdir(request.folder)
     for name, value in request.environment.items():
@@ -57,13 +57,12 @@ def _start_as_the_script(request: Request) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-    # Python has read this one already.
-    if folders := request.environment.get("PYTHONPATH"):
+    if folders := request.environment.get("PYTHONPATH"):  # Python reads it only as it starts
         sys.path[1:1] = map(os.path.abspath, folders.split(os.pathsep))
 
 
 def refuse_model_code() -> None:
-    """ms-swift asks transformers to trust any model, whatever its arguments say."""
+    """Keep transformers from running a model's own code, which ms-swift asks for whatever its arguments say."""
     from transformers import dynamic_module_utils as dynamic
 
     def resolve(_asked: Any, _name: Any, has_local_code: bool, has_remote_code: bool, *_: Any, **__: Any) -> bool:

@@ -1,14 +1,15 @@
-"""Take the rows through the trainer, and write each event as a line of JSON.
+"""Takes the rows through the trainer, and writes each event as a line of JSON. An event's kind is one of these keys:
 
-doing     what it is about to do, with `row` if that is one row
-started   the versions, the settings that were overridden, and those that are followed
+launched  the worker's code is running
+doing     what it is about to do, in words for a message, with `row` if that is one row
+started   the versions, the settings that were overridden, and the options that are followed
 refused   the trainer raised before any row
-row       a row's `sequences` and `features`, and any `error` or `dropped`
-mix       an `error` that the rows give only in one batch
-file      an `error` that its rows give only when they are loaded together
-no_step   why the model can't be stepped
-failed    why the run can't go on
-done
+row       a row's `sequences` and `features`, the `stage` that it reached, and any `error` or `dropped`
+mix       rows that give an `error` only in one batch
+file      a file whose rows give an `error` only when they are loaded together
+no_step   why the tiny model can't be stepped
+failed    why the dry run can't go on
+done      there are no more events
 """
 
 import importlib
@@ -24,8 +25,7 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from vllint.commands.dry_run.worker import batches, confinement
-from vllint.commands.dry_run.worker import tiny_model as shrunken
+from vllint.commands.dry_run.worker import batches, confinement, tiny_model
 from vllint.commands.dry_run.worker.adapter import Adapter, sequences_in
 from vllint.commands.dry_run.worker.request import CannotRunError, DroppedError, File, Json, Request, Row
 from vllint.models.processor.calls import cut, joined, stored_batch
@@ -35,10 +35,12 @@ _PACKAGE = str(Path(__file__).parents[3]) + os.sep
 
 
 class BatchError(Exception):
-    """Nothing raised, but training would, or would go wrong."""
+    """The trainer made a batch without raising, but training on it would crash or go wrong."""
 
 
 class Worker:
+    """Gives the trainer each row alone, and then the good ones in mixed batches. `tell` writes an event."""
+
     def __init__(self, request: Request, tell: Callable[..., None]) -> None:
         self.request, self.tell = request, tell
         self.adapter: Adapter = importlib.import_module(request.adapter).ADAPTER(request)
@@ -48,23 +50,27 @@ class Worker:
         if not self._start():
             return
         lengths: dict[Row, int] = {}
-        unloaded = set()
+        files_with_bad_rows = set()
         for index, row in enumerate(self.request.rows):
             self.tell(doing="a row", row=index)
             result = self._attempt([row])
             self.tell(row=index, **result)
             if "error" not in result and "dropped" not in result:
-                lengths[row] = max((len(one["ids"]) for one in result["sequences"]), default=0)
+                lengths[row] = max((len(branch["ids"]) for branch in result["sequences"]), default=0)
             elif result["stage"] == "loading":
-                unloaded.add(row.file)
+                files_with_bad_rows.add(row.file)
         faults = self.adapter.load_faults
-        for file in faults.keys() - unloaded:
+        for file in faults.keys() - files_with_bad_rows:
             self.tell(file=file, error=message(faults[file]))
-        sound = {row: length for row, length in lengths.items() if row.file not in faults}
-        for rows in batches.mixes(self.request, sound) if self.request.mixes else ():
-            self._mix(rows)
+        if self.request.mixes:
+            good_rows = {row: length for row, length in lengths.items() if row.file not in faults}
+            for rows in batches.mixes(self.request, good_rows):
+                if failure := self._failure_of(rows):  # a pair that fails too says more
+                    pairs = map(list, permutations(rows, 2)) if len(rows) > 2 else ()
+                    self.tell(**next(filter(None, map(self._failure_of, pairs)), failure))
 
     def _start(self) -> bool:
+        """Start the trainer, and return whether it accepts its config."""
         adapter = self.adapter
         for module in dict.fromkeys((adapter.module, "transformers", "torch")):
             if importlib.util.find_spec(module) is None:
@@ -75,7 +81,7 @@ class Worker:
         try:
             adapter.start()
         except (Exception, SystemExit) as error:
-            _raise_if_not_the_datas(error)
+            _raise_if_environmental(error)
             refusal = message(error)
         versions = {"version": _version(adapter), "transformers": importlib.import_module("transformers").__version__}
         followed = {"follows": adapter.follows, "knows_options": adapter.knows_options}
@@ -88,31 +94,24 @@ class Worker:
         return refusal is None
 
     def _prepare_model(self) -> None:
-        """A fault of the shrinking must not be laid on a row, so a plain one is tried first."""
+        """Try the tiny model on a plain row first, so that a fault of the model is not blamed on the data."""
         from PIL import Image
 
         try:
             if isinstance(model := self.adapter.model, Exception):
                 raise model
-            shrunken.narrow_output(model)
+            tiny_model.narrow_output(model)
             parts = [{"type": "image", "image": Image.new("RGB", (224, 224))}, {"type": "text", "text": "What is it?"}]
             options = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
             turns = [{"role": "user", "content": parts}]
             probe = dict(self.adapter.plain_processor().apply_chat_template(turns, **options))
-            if not math.isfinite(shrunken.step(model, probe | {"labels": probe["input_ids"]}) or 0):
+            if not math.isfinite(tiny_model.step(model, probe | {"labels": probe["input_ids"]}) or 0):
                 raise ValueError("its loss is not finite on a plain row")
             self.adapter.for_step(model)
             self.model = model
         except Exception as error:
             traceback.print_exc()
             self.tell(no_step=message(error))
-
-    def _mix(self, rows: list[Row]) -> None:
-        """The fewest rows that fail together are named."""
-        if not (failure := self._failure_of(rows)):
-            return
-        pairs = map(list, permutations(rows, 2)) if len(rows) > 2 else ()
-        self.tell(**next(filter(None, map(self._failure_of, pairs)), failure))
 
     def _failure_of(self, rows: list[Row]) -> Json | None:
         self.tell(doing="a mixed batch")
@@ -130,13 +129,14 @@ class Worker:
         except BatchError as error:
             result |= {"error": str(error), "raised": False}
         except (Exception, SystemExit) as error:
-            _raise_if_not_the_datas(error)
+            _raise_if_environmental(error)
             result |= {"error": message(error), "raised": True}
         return result
 
     def _take(self, rows: list[Row], result: Json) -> None:
-        """What is known goes into `result` step by step, so that it outlasts an exception."""
-        adapter, processor, result["stage"] = self.adapter, self.adapter.processor, "loading"
+        """Load, collate and step the rows. `result` is filled stage by stage, so that it outlasts an exception."""
+        adapter, processor = self.adapter, self.adapter.processor
+        result["stage"] = "loading"
         if rows[0].stored is not None and not adapter.takes_stored(rows[0]):
             made = [cut(stored_batch(processor, row.stored or {}), row.limit) for row in rows]
             batch = made[0] if len(made) == 1 else joined(made, processor.tokenizer.pad_token_id or 0)
@@ -149,27 +149,28 @@ class Worker:
         loss, fault = None, batches.fault(batch, processor)
         if self.model is not None:
             result["stage"] = "stepping"
-            loss = shrunken.step(self.model, batches.with_token_types(batch, processor))
+            loss = tiny_model.step(self.model, batches.with_token_types(batch, processor))
         if fault is not None:
             raise BatchError(f"makes a batch with {fault}")
         if loss is not None and not math.isfinite(loss):
-            unlabelled = not (batch["labels"][..., 1:] >= 0).any()
-            raise BatchError(f"gets a loss of {str(loss).replace('nan', 'NaN')}" + ": no token is trained" * unlabelled)
+            why = "" if (batch["labels"][..., 1:] >= 0).any() else ": no token is trained"
+            raise BatchError(f"gets a loss of {'NaN' if math.isnan(loss) else loss}{why}")
 
 
 def message(error: BaseException) -> str:
-    """With its cause, since `datasets` and the trainers wrap what went wrong in general words."""
+    """An exception on one line, with its cause, since `datasets` and the trainers wrap errors in general words."""
     text = _shortened(f"{type(error).__name__}: {error}").removesuffix(":")
     return text if error.__cause__ is None else f"{text} ({message(error.__cause__)})"
 
 
 def _shortened(text: str) -> str:
-    """Between words, since half of a secret would not be recognised."""
+    """Cut a long text between words, since half of a secret would not be recognised and masked."""
     text = " ".join(text.split())
     return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE].rpartition(" ")[0]
 
 
-def _raise_if_not_the_datas(error: BaseException) -> None:
+def _raise_if_environmental(error: BaseException) -> None:
+    """Raise CannotRunError if the machine or the installation caused the error, and not the data or the config."""
     traceback.print_exc()
     cause: BaseException | None = error
     while cause is not None:
@@ -186,7 +187,7 @@ def _raise_if_not_the_datas(error: BaseException) -> None:
 
 
 def _version(adapter: Adapter) -> str:
-    """A copy on PYTHONPATH has no metadata, or another's."""
+    """The trainer's version. Its module is asked first: a copy on PYTHONPATH has no metadata, or another copy's."""
     stated = getattr(sys.modules.get(adapter.module), "__version__", None)
     try:
         return str(stated or importlib.metadata.version(adapter.distribution))
@@ -197,14 +198,15 @@ def _version(adapter: Adapter) -> str:
 def main(folder: str) -> None:
     with open(os.path.join(folder, "request.json"), encoding="utf-8") as file:
         fields = json.load(file)
-    lists = {"files": [File(**one) for one in fields["files"]], "rows": [Row(**one) for one in fields["rows"]]}
-    request = Request(**fields | lists)
+    fields["files"] = [File(**values) for values in fields["files"]]
+    fields["rows"] = [Row(**values) for values in fields["rows"]]
+    request = Request(**fields)
     with open(os.path.join(folder, "events.jsonl"), "a", encoding="utf-8") as events:
 
         def tell(**event: Any) -> None:
             print(json.dumps(event), file=events, flush=True)
 
-        tell(doing="starting")
+        tell(launched=True, doing="starting")
         confinement.confine(request)
         try:
             Worker(request, tell).run()

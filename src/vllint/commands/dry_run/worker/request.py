@@ -1,4 +1,4 @@
-"""What the trainer's process is asked to do. It answers with one line of JSON for each event; see worker.py."""
+"""What the worker is asked to do. It answers with the events that main.py lists."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +7,7 @@ Json = dict[str, Any]
 
 
 class CannotRunError(Exception):
-    """The dry run can't be made here. That says nothing of the data."""
+    """The dry run can't be made on this machine, which says nothing about the data."""
 
 
 class DroppedError(Exception):
@@ -16,23 +16,27 @@ class DroppedError(Exception):
 
 @dataclass(eq=False)
 class Row:
-    file: int  # in Request.files
-    place: int | None  # in that file's sample. None: it would keep that from loading
-    alone: str | None = None  # a file of this row alone
-    media: str = ""  # the kinds that it has
-    limit: int | None = None  # in place of the config's
-    # For the plain processor, which has no loader. A media value is a path, {"bytes": file} or a list of those.
+    """A row to give to the trainer."""
+
+    file: int  # the index of its file in Request.files
+    place: int | None  # its index in File.sample; None if it is left out because it would keep that from loading
+    alone: str | None = None  # the path of a file that holds only this row
+    media: str = ""  # the kinds of media that it has, such as "image video"
+    limit: int | None = None  # a length limit that replaces the config's
+    # The plain processor has no loader, so it gets the row parsed. A media value is a path, {"bytes": path} or a list.
     conversations: list[Json] | None = None  # a preference row has two; each has messages, tools and trained
-    stored: Json | None = None  # input_ids or text, the columns that go with them, and media
+    stored: Json | None = None  # for a pre-tokenized row: input_ids or text, the columns that go with them, and media
 
 
 @dataclass
 class File:
+    """A dataset file that some of the rows come from."""
+
     path: str
-    sample: str | None = None  # some of its rows, in its own format
-    name: str | None = None  # of its dataset in the trainer's config
+    sample: str | None = None  # the path of a file in the same format that holds only the picked rows
+    name: str | None = None  # the name of its dataset in the trainer's config
     media_root: str = ""
-    # Where no config says how to read it: the names of its columns and roles, by vllint's, and its turns' keys.
+    # How to read it where no config says: vllint's column and role names mapped to the file's, and the keys of a turn.
     columns: dict[str, str] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     turn_keys: list[str] = field(default_factory=list)
@@ -40,20 +44,21 @@ class File:
 
 @dataclass
 class Request:
-    adapter: str  # the name of its module
-    model: str  # a folder
+    """Everything that one worker process needs. It is passed as request.json."""
+
+    adapter: str  # the name of the adapter's module
+    model: str  # the model's folder
     family: str
-    scratch: str
+    scratch: str  # the only folder that the worker may write to
     files: list[File]
     rows: list[Row]
-    config: str | None = None
-    paths: dict[str, str] = field(default_factory=dict)  # where vllint found what the config's keys name
-    settings: Json = field(default_factory=dict)  # those that override the config, by vllint's names
-    options: Json = field(default_factory=dict)  # the same, by the trainer's
-    step: bool = False
-    mixes: bool = True
+    config: str | None = None  # the path of the trainer's config
+    paths: dict[str, str] = field(default_factory=dict)  # for the config's keys that name a path, where vllint found it
+    settings: Json = field(default_factory=dict)  # settings that override the config, under vllint's names
+    options: Json = field(default_factory=dict)  # the same settings under the trainer's names
+    step: bool = False  # whether to run a tiny model forward and backward
+    mixes: bool = True  # whether to try batches of several rows too
     trust_remote_code: bool = False
     allow_remote: bool = False
-    # Those of a script's command.
-    folder: str = ""
-    environment: dict[str, str | None] = field(default_factory=dict)  # None takes a variable away
+    folder: str = ""  # the working directory that a training script gives its command
+    environment: dict[str, str | None] = field(default_factory=dict)  # the variables that it sets; None unsets one

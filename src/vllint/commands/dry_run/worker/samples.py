@@ -1,4 +1,4 @@
-"""While a trainer loads its dataset files, `datasets.load_dataset` gives it the chosen rows in their place."""
+"""Makes a trainer load only the picked rows, without any change to its config or its code."""
 
 import os
 import uuid
@@ -12,6 +12,8 @@ _BUILDERS = {"jsonl": "json", "ndjson": "json", "tsv": "csv", "txt": "text", "pq
 
 
 class Samples:
+    """Replaces `datasets.load_dataset` with a function that returns the rows given to `of`."""
+
     def __init__(self, files: list[File], faults: dict[int, Exception]) -> None:
         import datasets
 
@@ -35,7 +37,7 @@ class Samples:
             raise CannotRunError("it no longer reads its files through datasets.load_dataset")
 
     def table(self, file: File) -> Any:
-        """As `load_dataset` reads a file that it is given by name."""
+        """The file's picked rows, read with the builder that `load_dataset` chooses for its suffix."""
         name = os.path.basename(file.path).lower().removesuffix(".gz").removesuffix(".zst")
         suffix = name.rpartition(".")[2]
         return self._load_chosen(_BUILDERS.get(suffix, suffix), data_files=file.path, split="train")
@@ -47,7 +49,8 @@ class Samples:
         rows = [row for row in self._rows if os.path.realpath(self._files[row.file].path) in named]
         if not rows:
             raise CannotRunError(f"it asks for a dataset that was not scanned, {data_files or path}")
-        self._was_asked, split, streams = True, options.pop("split", None), options.pop("streaming", False)
+        self._was_asked = True
+        split, streams = options.pop("split", None), options.pop("streaming", False)
         options |= {"split": split or "train", "num_proc": None, "cache_dir": None}
 
         def load(file: str | None) -> Any:
@@ -56,7 +59,7 @@ class Samples:
             return self._loaded[key]
 
         def chosen(row: Row) -> Any:
-            # With the other rows, since their columns and types become this one's too.
+            # A row is loaded with the rest of its sample, since their columns and types become its own too.
             if row.file not in self._faults and row.place is not None:
                 try:
                     return load(self._files[row.file].sample).select([row.place])

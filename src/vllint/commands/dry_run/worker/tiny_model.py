@@ -31,12 +31,10 @@ def build(folder: str, trust_remote_code: bool) -> Any:
     for tower in _towers(config):
         _shrink(tower)
     for tower in _towers(config):
-        if tower is not text:  # Qwen2-VL's own width is `embed_dim`
-            _replace(
-                tower,
-                ("out_hidden_size", "output_dim", *(("hidden_size",) * hasattr(tower, "embed_dim"))),
-                text.hidden_size,
-            )
+        if tower is not text:
+            _replace(tower, ("out_hidden_size", "output_dim"), text.hidden_size)
+            if hasattr(tower, "embed_dim"):  # that is Qwen2-VL's own width, and `hidden_size` is its output's
+                _replace(tower, ("hidden_size",), text.hidden_size)
     _give_rope_sections(config, text)
     vars(config).pop("quantization_config", None)
 
@@ -53,6 +51,7 @@ def build(folder: str, trust_remote_code: bool) -> Any:
 
 
 def narrow_output(model: Any) -> None:
+    """Give the model an output layer of few classes, which `step` needs."""
     import torch
 
     model.get_input_embeddings().requires_grad_(False)
@@ -62,7 +61,7 @@ def narrow_output(model: Any) -> None:
 
 
 def step(model: Any, batch: Json) -> float | None:
-    """Forward and backward. Gives the loss, or None if the batch has no labels."""
+    """Run the batch forward and backward. Returns the loss, or None if the batch has no labels."""
     labels = batch.get("labels")
     if labels is None:
         model(**batch, use_cache=False).logits.sum().backward()
@@ -73,6 +72,7 @@ def step(model: Any, batch: Json) -> float | None:
 
 
 def _towers(config: Any) -> Iterator[Any]:
+    """The configs of the language model and of each encoder."""
     inner = [value for value in vars(config).values() if hasattr(value, "get_text_config")]
     if config.get_text_config() is config:
         yield config
@@ -81,7 +81,7 @@ def _towers(config: Any) -> Iterator[Any]:
 
 
 def _shrink(tower: Any) -> None:
-    """A head keeps its size, on which the rotary positions depend."""
+    """Leave one layer and one head. The head keeps its size, on which the rotary positions depend."""
     width = "embed_dim" if hasattr(tower, "embed_dim") else "hidden_size"
     heads = next((getattr(tower, name) for name in _HEADS if isinstance(getattr(tower, name, None), int)), None)
     if heads and hasattr(tower, width):
@@ -97,7 +97,7 @@ def _shrink(tower: Any) -> None:
 
 
 def _give_rope_sections(config: Any, text: Any) -> None:
-    """Qwen2-VL's code has no default for them."""
+    """Add `mrope_section` where it is missing, since Qwen2-VL's code has no default for it."""
     name = "rope_parameters" if hasattr(text, "rope_parameters") else "rope_scaling"
     rope = getattr(text, name, None) or {"rope_type": "default"}
     if config.model_type.startswith("qwen") and hasattr(config, "vision_config") and "mrope_section" not in rope:
