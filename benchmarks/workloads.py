@@ -17,7 +17,7 @@ from chats import Chat, Row, Shape
 
 sys.path.append(str(Path(__file__).parents[1] / "tools"))
 
-from record_pairs.sounds import write_sound
+from record_pairs.audio_cases import write_audio
 
 _CLIPS = 200  # distinct ones
 LIMIT = 2048
@@ -119,7 +119,7 @@ class Workloads:
                 name, first = (self.folder / f"sounds/{number}.{suffix}" for number in (index, index % _CLIPS))
                 if not first.exists():
                     rate = (16_000, 22_050, 44_100, 48_000)[index % 4]
-                    write_sound(first, rate, 1 + (rate > 40_000), int(rate * random.Random(index).uniform(9.5, 10.5)))
+                    write_audio(first, rate, 1 + (rate > 40_000), int(rate * random.Random(index).uniform(9.5, 10.5)))
                 elif not name.exists():
                     os.link(first, name)
                 turns = [("user", "<audio>What is said?"), ("assistant", "Nothing that can be made out.")]

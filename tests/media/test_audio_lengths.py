@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoProcessor
 from transformers.audio_utils import load_audio
 
-from record_pairs.sounds import FORMS, write_sound
+from record_pairs.audio_cases import FORMS, write_audio
 from support.media import ffmpeg
 from support.rows import chat, write_jsonl
 from vllint.core.settings import Settings
@@ -35,11 +35,11 @@ def clips(tmp_path_factory, needs_ffmpeg):
         rate = chance.choice((8000, 16000, 24000, 48000) if suffix == "opus" else RATES)
         rate = chance.choice((rate, 96000, 37800)) if suffix in ("wav", "flac") else rate
         samples = chance.randrange(4, 100) * 320 + (chance.randrange(-2, 3) if index % 3 else chance.randrange(320))
-        paths.append(write_sound(folder / f"{index}.{suffix}", rate, chance.choice((1, 2)), samples * rate // 16000))
+        paths.append(write_audio(folder / f"{index}.{suffix}", rate, chance.choice((1, 2)), samples * rate // 16000))
     # Trimmed without encoding, a file keeps its old header, or starts before time zero.
     for index, suffix in enumerate(["flac", "opus", "ogg", "mp3", "m4a"] * 6):
         rate = chance.choice((16000, 48000) if suffix == "opus" else RATES)
-        whole = write_sound(folder / f"whole{index}.{suffix}", rate, 1, 3 * rate)
+        whole = write_audio(folder / f"whole{index}.{suffix}", rate, 1, 3 * rate)
         start, seconds = chance.choice((0, chance.uniform(0.2, 1.5))), chance.uniform(0.6, 2.5)
         ffmpeg(folder, f"-ss {start:.3f} -i {whole.name} -t {seconds:.3f} -c copy cut{index}.{suffix}")
         paths.append(folder / f"cut{index}.{suffix}")

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import vllint as library
-from record_pairs.sounds import write_sound, write_video
+from record_pairs.audio_cases import write_audio, write_video
 from support import media
 from support.rows import chat, write_jsonl
 
@@ -17,7 +17,7 @@ OMNI = "qwen2.5-omni"
 @pytest.fixture(autouse=True)
 def clip(here):
     """Two seconds, which the processor of Qwen2.5-Omni makes 50 tokens of."""
-    return write_sound(here / "a.wav", 16000, 1, 32000)
+    return write_audio(here / "a.wav", 16000, 1, 32000)
 
 
 def heard(name="a.wav", question="<audio>What is it?"):
@@ -41,7 +41,7 @@ def test_markers_and_files(scan, here, model):
 
 @pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "ogg", "opus", "m4a"])
 def test_a_file_that_was_cut_short(scan, here, suffix):
-    content = write_sound(here / f"whole.{suffix}", 48000, 1, 96000).read_bytes()
+    content = write_audio(here / f"whole.{suffix}", 48000, 1, 96000).read_bytes()
     (here / f"cut.{suffix}").write_bytes(content[: len(content) * 2 // 3])
     assert found(scan([heard(f"whole.{suffix}"), heard(f"cut.{suffix}")], model=OMNI)) == [
         (1, "unreadable-media", "error")
@@ -78,7 +78,7 @@ def test_a_file_is_told_by_its_content(vllint, here):
 
 
 def test_clips_without_a_token(scan, here, clip):
-    write_sound(here / "blip.wav", 16000, 1, 200)
+    write_audio(here / "blip.wav", 16000, 1, 200)
     content = clip.read_bytes()
     start = content.index(b"data") + 4
     (here / "none.wav").write_bytes(b"RIFF" + (start - 4).to_bytes(4, "little") + content[8:start] + bytes(4))
@@ -93,7 +93,7 @@ def test_a_limit_that_falls_inside_a_sound(scan):
 
 
 def test_a_clip_that_the_model_cuts(scan, here):
-    rows = [heard(write_sound(here / f"{seconds}.wav", 1000, 1, seconds * 1000).name) for seconds in (30, 31, 301)]
+    rows = [heard(write_audio(here / f"{seconds}.wav", 1000, 1, seconds * 1000).name) for seconds in (30, 31, 301)]
     warned = {model: found(scan(rows, model=model)) for model in ("qwen2-audio", OMNI, "qwen3-omni")}
     cut = [(row, "unread-data", "warning") for row in (1, 2)]
     assert warned == {"qwen2-audio": cut, OMNI: cut[1:], "qwen3-omni": []}
@@ -162,7 +162,7 @@ def test_stats_and_the_html_report(vllint, here):
 
 def test_a_sound_that_is_in_the_eval_set_under_another_name(scan, here, clip):
     (here / "copy.wav").write_bytes(clip.read_bytes())
-    write_sound(here / "other.wav", 16000, 1, 32001)
+    write_audio(here / "other.wav", 16000, 1, 32001)
     write_jsonl(here / "eval.jsonl", [heard("copy.wav", "<audio>Who?")])
     result = scan([heard("other.wav"), heard()], "--eval", "eval.jsonl", model=OMNI)
     assert found(result) == [(1, "eval-overlap", "warning")]

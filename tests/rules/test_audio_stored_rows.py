@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoProcessor
 from transformers.audio_utils import load_audio
 
-from record_pairs.sounds import write_sound, write_video
+from record_pairs.audio_cases import write_audio, write_video
 from support.rows import write_jsonl
 from vllint import BatchError, check_batch
 
@@ -21,7 +21,7 @@ CLIPS = {"a.wav": (16000, 1, 16481), "b.mp3": (44100, 2, 70561)}
 def media(tmp_path_factory, needs_ffmpeg):
     folder = tmp_path_factory.mktemp("clips")
     write_video(folder / "loud.mp4", 5)
-    return [str(write_sound(folder / name, *shape)) for name, shape in CLIPS.items()] + [str(folder / "loud.mp4")]
+    return [str(write_audio(folder / name, *shape)) for name, shape in CLIPS.items()] + [str(folder / "loud.mp4")]
 
 
 @pytest.fixture(scope="module")

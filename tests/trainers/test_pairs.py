@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from record_pairs import folders, sounds
+from record_pairs import audio_cases, folders
 from record_pairs.pairs import PAIRS
 from record_trainers import cases
 from support.media import write_image
@@ -37,7 +37,7 @@ NOT_CHECKED = "not checked"
 def media(tmp_path_factory):
     folder = tmp_path_factory.mktemp("media")
     cases.write_media(folder)
-    sounds.write_media(folder)
+    audio_cases.write_media(folder)
     return MediaLibrary((str(folder),), str(folder), Settings())
 
 
@@ -80,7 +80,7 @@ def foreseen(row, limit, real):
     end = {"drops": "dropped", "raises": "raises"}[kept.cause] if isinstance(kept, Failure) else counts(kept)
     if isinstance(real, list) and real[-1] == "raises" and isinstance(end, list) and end[0] < count(whole, PAD):
         end = "raises"  # some collators notice; the others leave it to the forward pass
-    return [*counts(whole), sounds.checksum(token_ids(prompt_of(row)), row.context.model), end]
+    return [*counts(whole), audio_cases.checksum(token_ids(prompt_of(row)), row.context.model), end]
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)

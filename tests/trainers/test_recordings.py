@@ -1,6 +1,5 @@
 """vllint against what the real trainers made of seeded rows. tools/record_trainers makes the recordings."""
 
-import importlib.util
 import json
 import re
 from functools import cache
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from record_trainers import cases
 from support.marks import quick_among
 from vllint.core.findings import Failure
 from vllint.core.settings import Settings
@@ -24,16 +24,12 @@ from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
 from vllint.trainers import TRAINERS, find_trainer
 
-ROOT = Path(__file__).parents[2]
 # Whether a mismatch stops preprocessing or the forward pass, the row fails.
 RECORDINGS = {
     path.stem: json.loads(path.read_text().replace('"mismatched"', '"raises"'))
     for path in sorted(Path(__file__).parent.glob("recordings/*.json"))
 }
 LENGTH_RULES = ("truncated-media", "truncated-answer", "over-length", "dropped-row")
-_spec = importlib.util.spec_from_file_location("cases", ROOT / "tools/record_trainers/cases.py")
-cases = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(cases)
 
 
 @pytest.fixture(scope="module")

@@ -1,25 +1,15 @@
 """Projects with ordinary slips, against what the real Unsloth, Axolotl and EasyR1 made of them."""
 
-import importlib.util
 import json
 from pathlib import Path
 
 import pytest
 
+from record_trainers import cases, slips
 from vllint.core.settings import flag
 
-ROOT = Path(__file__).parents[2]
 # It withholds its verdict on these, and says why.
 UNDECIDED = {("unsloth", "responses only, long question")}  # a preset has no vocabulary
-
-
-def _tool(name):
-    spec = importlib.util.spec_from_file_location(name, ROOT / f"tools/record_trainers/{name}.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
-
-
-cases, slips = _tool("cases"), _tool("slips")
 
 
 @pytest.fixture(scope="module")

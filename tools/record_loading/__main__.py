@@ -8,7 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from predicted_loading import prediction
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from record_loading.predicted_loading import prediction
 
 HERE = Path(__file__).resolve().parent
 RECORDING = HERE.parents[1] / "tests/rules/load_dataset/recording.json"

@@ -3,9 +3,8 @@
 from pathlib import Path
 from unittest.mock import patch
 
-import loading_cases as cases
-
 import vllint
+from record_loading import loading_cases as cases
 from vllint.rules.load_dataset import survey
 
 

@@ -8,10 +8,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 import datasets
-import loading_cases as cases
 import pandas
 import pyarrow
+
+from record_loading import loading_cases as cases
 
 
 def outcome(seed: int, keeps_blank_cells: bool) -> str:

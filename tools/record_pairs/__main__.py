@@ -15,10 +15,9 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-sys.path[:1] = [str(HERE.parent), str(HERE.parent / "record_trainers")]
+sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from record_pairs import folders, sounds
+from record_pairs import audio_cases, folders
 from record_pairs.pairs import PAIRS, Pair
 from record_trainers import cases, seeded_requests
 from record_trainers.environments import prepare
@@ -27,6 +26,7 @@ from vllint.models import load_model
 from vllint.models.model import Model
 from vllint.trainers.swift.registry import registry
 
+HERE = Path(__file__).resolve().parent
 RECORDINGS = HERE.parents[1] / "tests/trainers/recordings/pairs.jsonl"
 _VENVS = {"hf": "trl", "qwen-vl-utils": "trl"}
 
@@ -38,7 +38,7 @@ def record(pair: Pair, model: Path, server: subprocess.Popen) -> dict:
         group = [
             number
             for number, case in enumerate(seeded)
-            if case.variant == variant and (pair.hears or seeded_requests.can_be_given(pair.trainer, case.row))
+            if case.variant == variant and (pair.has_audio or seeded_requests.can_be_given(pair.trainer, case.row))
         ]
         events = _events(pair, model, [seeded[number] for number in group], server)
         if failure := next((event[key] for event in events for key in ("refused", "failed") if key in event), None):
@@ -74,7 +74,7 @@ def _events(pair: Pair, model: Path, chosen: list[cases.Case], server: subproces
         request.settings = settings if pair.trainer == "hf" else {}
         for row, case in zip(request.rows[::2], chosen, strict=True) if pair.trainer == "hf" else ():
             row.conversations[0]["messages"] = (
-                sounds.typed(case.row) if pair.hears else row.conversations[0]["messages"]
+                audio_cases.typed(case.row) if pair.has_audio else row.conversations[0]["messages"]
             )
             for sent, turn in zip(row.conversations[0]["messages"], case.row["messages"], strict=True):
                 sent["content"] = (
@@ -96,7 +96,7 @@ def _result(whole: dict, kept: dict, model: Model) -> object:
         return [sum(token in model.pad_ids for token in ids), len(ids), None if trained is None else sum(trained)]
 
     end = "dropped" if "dropped" in kept else counts(kept) if kept.get("sequences") else "raises"
-    return [*counts(whole), sounds.checksum(whole["sequences"][side]["ids"], model), end]
+    return [*counts(whole), audio_cases.checksum(whole["sequences"][side]["ids"], model), end]
 
 
 def main() -> None:
@@ -125,7 +125,7 @@ def main() -> None:
             return stack.enter_context(subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, **pipes))
 
         cases.write_media(Path(scratch))
-        sounds.write_media(Path(scratch))
+        audio_cases.write_media(Path(scratch))
         for pair in (pair for pair in PAIRS if re.search(arguments.pattern, pair.name)):
             model = folders.build(pair.folder, checkpoints, Path(scratch, "models"))
             entry = record(pair, model, server(_VENVS.get(pair.trainer, pair.trainer)))

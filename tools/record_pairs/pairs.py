@@ -4,7 +4,7 @@ import json
 import random
 from typing import NamedTuple
 
-from record_pairs import folders, sounds
+from record_pairs import audio_cases, folders
 from record_trainers import cases
 from vllint.trainers.llamafactory import templates as llamafactory
 from vllint.trainers.swift import templates as swift
@@ -44,15 +44,15 @@ class Pair(NamedTuple):
     folder: str  # one of folders.NAMES
     template: str = ""
     rows: int = ROWS
-    hears: bool = False  # its rows are those of sounds.py
+    has_audio: bool = False  # its rows are those of audio_cases.py
 
     @property
     def name(self) -> str:
-        return " ".join(filter(None, (*self[:3], "audio" * self.hears)))
+        return " ".join(filter(None, (*self[:3], "audio" * self.has_audio)))
 
     @property
     def variants(self) -> list[tuple[dict, dict]]:
-        return sounds.variants(self.trainer, self.folder) if self.hears else VARIANTS[self.trainer]
+        return audio_cases.variants(self.trainer, self.folder) if self.has_audio else VARIANTS[self.trainer]
 
     def variant(self, number: int) -> tuple[dict, dict]:
         settings, options = self.variants[number]
@@ -62,9 +62,10 @@ class Pair(NamedTuple):
 
     def cases(self) -> list[cases.Case]:
         chance, made = random.Random(self.name), []
-        if self.hears:
+        if self.has_audio:
             return [
-                sounds.case(chance, self.folder, index % len(self.variants), self.trainer) for index in range(self.rows)
+                audio_cases.case(chance, self.folder, index % len(self.variants), self.trainer)
+                for index in range(self.rows)
             ]
         for index in range(self.rows):
             number = index % len(VARIANTS[self.trainer])
@@ -104,5 +105,5 @@ PAIRS = [
     *(Pair("axolotl", name, rows=FEWER_ROWS * 2) for name in ("qwen3.5", "gemma3", "gemma4")),
     *_with_templates("llamafactory", llamafactory.COMPARED),
     *_with_templates("swift", swift.COMPARED),
-    *(Pair(*pair, rows=FEWER_ROWS * 2, hears=True) for pair in sounds.PAIRS),
+    *(Pair(*pair, rows=FEWER_ROWS * 2, has_audio=True) for pair in audio_cases.PAIRS),
 ]

@@ -9,10 +9,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import cases
-from environments import ENVIRONMENTS, prepare
-from results import results_of
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from record_trainers import cases
+from record_trainers.environments import ENVIRONMENTS, prepare
+from record_trainers.results import results_of
 from vllint.core.errors import VllintError
 
 HERE = Path(__file__).resolve().parent

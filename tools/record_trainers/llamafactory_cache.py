@@ -4,10 +4,13 @@ import json
 import sys
 from pathlib import Path
 
-from cases import IMAGES
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 from llamafactory.data import get_dataset, get_template_and_fix_tokenizer
 from llamafactory.hparams import get_train_args
 from llamafactory.model import load_tokenizer
+
+from record_trainers.cases import IMAGES
 
 
 def main(model_folder: str, output: str) -> None:

@@ -9,9 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cases
-from seeded_requests import PLAIN, can_be_given, request_for
-
+from record_trainers import cases
+from record_trainers.seeded_requests import PLAIN, can_be_given, request_for
 from vllint.commands.dry_run.trainer_process import events_of
 from vllint.commands.dry_run.worker.request import Json
 from vllint.core.errors import VllintError

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-import cases
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from record_trainers import cases
 from vllint.commands.dry_run.worker.request import File, Json, Request, Row
 
 NO_LIMIT = 10**6

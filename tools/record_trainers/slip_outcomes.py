@@ -16,9 +16,9 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
-import cases
-import slips
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from record_trainers import cases, slips
 from vllint.commands.dry_run.worker import batches
 from vllint.commands.dry_run.worker import tiny_model as shrunken
 

@@ -6,14 +6,14 @@ import sys
 import pytest
 import yaml
 
-from record_pairs.sounds import write_sound, write_video
+from record_pairs.audio_cases import write_audio, write_video
 from support.rows import chat, write_jsonl
 
 
 @pytest.fixture
 def rows(here, needs_ffmpeg):
     write_video(here / "loud.mp4", 3)
-    names = [write_sound(here / name, 44100, 2, 50000).name for name in ("a.mp3", "b.m4a")]
+    names = [write_audio(here / name, 44100, 2, 50000).name for name in ("a.mp3", "b.m4a")]
     return [chat("<audio>What?", audios=names[:1]), chat("<audio> or <audio>?", audios=names)]
 
 

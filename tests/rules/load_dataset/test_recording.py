@@ -5,15 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from record_loading.predicted_loading import prediction
+
 RECORDING = json.loads(Path(__file__).with_name("recording.json").read_text())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("trainer", RECORDING)
-def test_each_dataset_fails_changes_or_loads_as_it_really_did(trainer, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "tools/record_loading")
-    from predicted_loading import prediction
-
+def test_each_dataset_fails_changes_or_loads_as_it_really_did(trainer, tmp_path):
     real = dict(enumerate(RECORDING[trainer]["outcomes"], RECORDING[trainer]["start"]))
     assert set(real.values()) == set("FC.")
     predicted = {}

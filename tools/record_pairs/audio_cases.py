@@ -48,7 +48,7 @@ _WORDS = ("the cat sat", "Why?", "dogs ran, barking.", "猫", "a red mat\n", " "
 _LIMITS = (40, 64, 96, 160, 256, 512, 2048)
 
 
-def write_sound(path: Path, rate: int, channels: int, samples: int) -> Path:
+def write_audio(path: Path, rate: int, channels: int, samples: int) -> Path:
     import av
     import soundfile
 
@@ -56,7 +56,7 @@ def write_sound(path: Path, rate: int, channels: int, samples: int) -> Path:
         soundfile.write(path, _noise(channels, samples).T, rate)
         return path
     with av.open(str(path), "w", form[0], options=form[2]) as container:
-        _add_sound(container, container.add_stream(form[1], rate, layout=("mono", "stereo")[channels - 1]), samples)
+        _add_audio(container, container.add_stream(form[1], rate, layout=("mono", "stereo")[channels - 1]), samples)
     return path
 
 
@@ -70,7 +70,7 @@ def write_video(path: Path, seconds: float) -> Path:
         for index in range(int(seconds * 4)):
             container.mux(video.encode(av.VideoFrame.from_ndarray(np.full((56, 84, 3), index, np.uint8))))
         container.mux(video.encode())
-        _add_sound(container, sound, int(seconds * 22050))
+        _add_audio(container, sound, int(seconds * 22050))
     return path
 
 
@@ -80,7 +80,7 @@ def _noise(channels: int, samples: int):
     return np.random.default_rng(samples).uniform(-0.1, 0.1, (channels, samples)).astype(np.float32)
 
 
-def _add_sound(container, stream, samples: int) -> None:
+def _add_audio(container, stream, samples: int) -> None:
     import av
 
     frame = av.AudioFrame.from_ndarray(_noise(stream.layout.nb_channels, samples), "fltp", stream.layout.name)
@@ -90,7 +90,7 @@ def _add_sound(container, stream, samples: int) -> None:
 
 def write_media(folder: Path) -> None:
     for name, shape in CLIPS.items():
-        write_sound(folder / name, *shape)
+        write_audio(folder / name, *shape)
     for name, seconds in VIDEOS.items():
         write_video(folder / name, seconds)
 
@@ -101,7 +101,7 @@ def variants(trainer: str, folder: str) -> list[tuple[dict, dict]]:
 
 
 def case(chance: random.Random, folder: str, variant: int, trainer: str) -> cases.Case:
-    hears_videos = bool(variant) and "omni" in folder
+    takes_video_audio = bool(variant) and "omni" in folder
     kinds = ["audio"] * 4 + ["image"] * (folder != "qwen2-audio") + ["video"] * (1 + 3 * variant) * ("omni" in folder)
     row = {"messages": [], "images": [], "videos": [], "audios": []}
     for _ in range(chance.choice((1, 1, 2))):
@@ -110,7 +110,7 @@ def case(chance: random.Random, folder: str, variant: int, trainer: str) -> case
             names = {"audio": [*CLIPS, "loud.mp4"], "image": ["126x98.jpg"], "video": [*VIDEOS, *VIDEOS, "a.mp4"]}
             row[f"{kind}s"].append(name := chance.choice(names[kind]))
             parts.append(f"<{kind}>")
-            if kind == "video" and hears_videos and trainer == "llamafactory" and chance.random() < 0.9:
+            if kind == "video" and takes_video_audio and trainer == "llamafactory" and chance.random() < 0.9:
                 row["audios"].append(name)
                 parts += [chance.choice(("", "", "Why?")), "<audio>"]
         question = "".join([*parts[chance.randrange(2) :], chance.choice(_WORDS)])

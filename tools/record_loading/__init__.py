@@ -1,0 +1,1 @@
+"""The recorder of what the real `load_dataset` does with seeded files."""

@@ -1,0 +1,1 @@
+"""Recorders of what the real trainers make of seeded rows and projects, for the Qwen-VL families."""
