@@ -24,8 +24,8 @@ from timing import Cost, Runner
 from workloads import LIMIT, MISSING, Workloads, demo_rows
 
 from vllint.core.settings import Settings
+from vllint.measure.trainer.registry import find_trainer
 from vllint.models import load_model
-from vllint.trainers import find_trainer
 
 # The arguments that name a dataset of so many rows, with its model, trainer and limit.
 Dataset = Callable[[int], list[object]]

@@ -85,6 +85,7 @@ def build(configs):
 TRAINER = """
 from vllint.core.findings import Failure
 from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.limit import LengthLimit
 
 class Picky(Trainer):
     name = title = "picky"
@@ -94,10 +95,9 @@ class Picky(Trainer):
         config.take("max_length", section, "picky_limit", int)
         return section.has("picky_limit")
 
-    def truncate(self, sample, tokens, limit, other_answer):
-        return Failure("drops", "turns it down")
-
-TRAINER = Picky
+    class limit_class(LengthLimit):
+        def truncate(self, sample, tokens, limit, other_answer):
+            return Failure("drops", "turns it down")
 """
 
 
@@ -197,7 +197,8 @@ def test_a_modality_and_a_family_that_takes_it(copy, tmp_path):
 
 
 def test_a_trainer_with_its_config(copy, tmp_path):
-    copy.add("trainers/picky", TRAINER)
+    (copy.source / "trainers/picky.py").write_text(TRAINER)
+    copy.insert("measure/trainer/registry.py", "_BUILT_IN = {", '"picky": "vllint.trainers.picky:Picky",')
     (tmp_path / "train.yaml").write_text("picky_limit: 3")
     data = write_jsonl(tmp_path / "data.jsonl", [chat("Well?")])
     assert copy.findings("scan", data, "--train-config", "train.yaml") == [("no-rows", None), ("dropped-row", 0)]

@@ -7,7 +7,7 @@ from PIL import Image
 
 from support.media import exif, write_image, write_video
 from support.rows import write_jsonl
-from vllint.trainers import TRAINERS
+from vllint.measure.trainer.registry import TRAINERS
 
 
 def turns(*texts, roles=("user", "assistant")):

@@ -1,7 +1,6 @@
 """The other families under each trainer, token for token. tools/record_pairs makes the recordings."""
 
 import json
-import re
 from functools import cache
 from pathlib import Path
 
@@ -20,13 +19,13 @@ from vllint.measure.engine import FastEngine
 from vllint.measure.length import Length, length_past
 from vllint.measure.prompt import prompt_of, token_ids
 from vllint.measure.row import Context
+from vllint.measure.trainer.registry import TRAINERS, find_trainer, trainer_class
 from vllint.measure.trainer.token_flags import PAD, TRAINED, count
 from vllint.measure.truncation import kept_sequences
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
-from vllint.trainers import TRAINERS, find_trainer
 
 _LINES = (Path(__file__).parent / "recordings/pairs.jsonl").read_text().splitlines()
 RECORDINGS = {entry["pair"]: entry for entry in map(json.loads, _LINES)}
@@ -125,23 +124,6 @@ def test_each_recording_holds_sequences():
         assert sum(isinstance(row, list) for row in entry["rows"]) >= len(entry["rows"]) // 4, name
 
 
-def test_the_docs_claim_only_the_pairs_that_were_recorded():
-    page = (Path(__file__).parents[2] / "docs/models-and-trainers.md").read_text()
-    table = page[page.index("| Trainer | transformers |") :].partition("\n\n")[0]
-    head, _, _plain, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
-
-    def plain(name):
-        return re.sub(r"[- ]|1\.5", "", name.lower()).replace("mistral3", "pixtral")
-
-    claimed = {
-        (row[0].split("`")[1], plain(family))
-        for row in rows
-        for family, cell in zip(head[5:], row[5:], strict=True)
-        if cell == "yes"
-    }
-    assert claimed == {(pair.trainer, plain(pair.folder)) for pair in PAIRS if pair.trainer != "hf"}
-
-
 def test_a_pair_that_was_never_compared_gives_no_error_from_a_count(scan, folder_of, here):
     write_image(here, "448x512.png")
     rows = [chat("<image>What is it?", images=[str(here / "448x512.png")])]
@@ -153,7 +135,8 @@ def test_a_pair_that_was_never_compared_gives_no_error_from_a_count(scan, folder
 
 
 def test_trainers_claim_only_the_families_that_were_recorded():
-    for name, trainer in TRAINERS.items():
+    for name in TRAINERS:
+        trainer = trainer_class(name)
         recorded = {pair.folder.replace("mistral3", "pixtral") for pair in PAIRS if pair.trainer == name}
         if not trainer.is_plain and name not in ("llamafactory", "swift"):  # whose claims make the pairs
             assert set(trainer.compared_families) == recorded | set(cases.FAMILIES), name

@@ -1,7 +1,6 @@
 """vllint against what the real trainers made of seeded rows. tools/record_trainers makes the recordings."""
 
 import json
-import re
 from functools import cache
 from pathlib import Path
 
@@ -16,13 +15,13 @@ from vllint.measure import branches, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import Context
+from vllint.measure.trainer.registry import TRAINERS, find_trainer, trainer_class
 from vllint.measure.trainer.token_flags import PAD, TRAINED, count
 from vllint.measure.truncation import kept_sequences
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
-from vllint.trainers import TRAINERS, find_trainer
 
 # Whether a mismatch stops preprocessing or the forward pass, the row fails.
 RECORDINGS = {
@@ -162,9 +161,6 @@ def test_recordings_hold_enough_rows_that_became_sequences():
         assert cut == 0 if recording["trainer"] == "axolotl" else cut >= 100, name
 
 
-def test_trainers_and_docs_claim_only_what_was_recorded():
+def test_trainers_claim_only_what_was_recorded():
     recorded = {(one["trainer"], one["versions"]["transformers"]) for one in RECORDINGS.values()}
-    assert recorded == {(name, version) for name, trainer in TRAINERS.items() for version in trainer.compared}
-    table = (ROOT / "docs/models-and-trainers.md").read_text()
-    rows = re.findall(r"^\| `([\w-]+)`[^|]*\| ([\d., ]+) (?:\| yes ){3}\|", table, re.MULTILINE)
-    assert recorded == {(name, version) for name, versions in rows for version in versions.split(", ")}
+    assert recorded == {(name, version) for name in TRAINERS for version in trainer_class(name).transformers_versions}

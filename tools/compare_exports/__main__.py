@@ -7,6 +7,8 @@ from pathlib import Path
 
 sys.path[:1] = [str(Path(__file__).parents[1])]
 
+from pkgutil import resolve_name
+
 from compare_exports import data
 from compare_exports.cases import CASES, for_a_family
 from compare_exports.comparison import compare
@@ -14,7 +16,7 @@ from differential.models import NAMES
 from record_pairs import folders
 from record_pairs.pairs import PAIRS
 from record_trainers.environments import prepare
-from vllint.commands.export.compared import CACHES
+from vllint.measure.trainer.registry import trainer_class
 from vllint.trainers.swift.registry import registry
 
 
@@ -28,7 +30,7 @@ def qwen_folders(processors: Path, work: Path) -> None:
 def family_cases(trainer: str, checkpoints: Path, work: Path) -> dict[str, tuple[Path, dict]]:
     """For each family and template that `export` takes: a case with its kinds of media, and one whose text is cut."""
     cases, built = {}, {(one.folder, one.template): one.folder for one in PAIRS if one.trainer == trainer}
-    for family, (kinds, templates) in CACHES[trainer].items():
+    for family, (kinds, templates) in resolve_name(trainer_class(trainer).exporter).compared.items():
         for template in templates:
             if family in NAMES:
                 model = work / NAMES[family]

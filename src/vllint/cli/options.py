@@ -9,10 +9,10 @@ import typer
 
 from vllint.core.errors import VllintError
 from vllint.core.settings import CONFIG_OPTIONS, OPTIONS, REPORT_OPTIONS, Flags, Option, flag
+from vllint.measure.trainer.registry import TRAINERS
 from vllint.models.families.presets import PRESETS
 from vllint.reports.formats import REPORTERS
 from vllint.rules import GROUPS, RULES
-from vllint.trainers import TRAINERS
 
 Command = Callable[..., int]
 

@@ -11,8 +11,8 @@ from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.sounds import note_sounds
 from vllint.measure.stored import measure_stored
 from vllint.measure.structure import Structure, at_holes, size_of
-from vllint.measure.trainer.base import AMONG_OTHERS
 from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.media import AMONG_OTHERS
 
 # A row whose media are still to be opened, or why it is no sample.
 Unopened = ChatRow | StoredSample | DraftFinding
@@ -64,7 +64,7 @@ def _chat_row(value: Row, structure: Structure, values: list[Any], context: Cont
     for ref, holes, index in structure.media:
         if holes is not None:
             ref = MediaRef(ref.kind, at_holes(holes, values), ref.at)
-        items.append(Item(ref.kind, index, ref, context.trainer.item_options(sample, value, ref)))
+        items.append(Item(ref.kind, index, ref, context.trainer.media.item_options(sample, value, ref)))
     if context.family.depends_on_other_images and sum(item.kind == "image" for item in items) > 1:
         for item in items:
             item.options += AMONG_OTHERS
@@ -85,4 +85,4 @@ def _measure_chat(row: ChatRow, context: Context) -> None:
     context.engine.measure_chat(row)
     layouts = [item.layout for item in row.items if item.layout]
     if row.structure.is_paired and len(layouts) == len(row.items) and not row.reading.stop:
-        row.layouts = context.trainer.arrange(row.reading, layouts)
+        row.layouts = context.trainer.prompt.arrange(row.reading, layouts)

@@ -14,8 +14,8 @@ from vllint.models.families.base import Layout
 
 class FastEngine:
     def __init__(self, trainer: Trainer) -> None:
-        self.layout = lru_cache(maxsize=2**14)(trainer.layout)
-        other = trainer.with_decord
+        self.layout = lru_cache(maxsize=2**14)(trainer.media.layout)
+        other = trainer.media.with_decord
         self._by_decord = lru_cache(maxsize=2**12)(other.layout) if other else None
         self._foreign = trainer.family.left_to_processor
         self._real: Engine | None = None
@@ -35,7 +35,7 @@ class FastEngine:
         if item.info.fps and self._by_decord:
             other = self._by_decord(item.kind, item.info, item.options)
             if isinstance(other, Failure) != isinstance(result, Failure):
-                result = Failure("skipped", reader_unknown(context.trainer.reader_variable))
+                result = Failure("skipped", reader_unknown(context.trainer.media.reader_variable))
             elif isinstance(other, Layout) and isinstance(result, Layout) and _size(other) != _size(result):
                 item.other_layout = other
         if isinstance(result, Failure):
@@ -52,7 +52,7 @@ class FastEngine:
             if item.info is not None:
                 self.measure_item(item, row.context)
                 # The layout stays: the size is sound, and another way of loading the file would work.
-                item.failure = item.failure or row.context.trainer.for_item(item.options).load_failure(
+                item.failure = item.failure or row.context.trainer.media.for_item(item.options).load_failure(
                     item.kind, item.info
                 )
 

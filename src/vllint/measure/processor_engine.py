@@ -14,8 +14,9 @@ from vllint.measure.engine import FastEngine
 from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
-from vllint.measure.trainer.base import AMONG_OTHERS, Trainer
+from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.media import AMONG_OTHERS
 from vllint.measure.trainer.pieces import shared_start
 from vllint.media.kinds.base import IN_MEMORY, MediaInfo
 from vllint.media.paths import local_path
@@ -35,14 +36,14 @@ _NO_HEIC = "the installed processor can't load this HEIC file, for which it need
 class ProcessorEngine:
     def __init__(self, trainer: Trainer) -> None:
         # A trainer that resizes for itself leaves the processor's settings as they are.
-        settings = Settings() if trainer.opens_with_pillow else trainer.settings
+        settings = Settings() if trainer.media.opens_with_pillow else trainer.settings
         if (
             Quirk.LONE_MAX_PIXELS_IGNORED in trainer.quirks
             and trainer.family.needs_both_limits
             and not settings.min_pixels
         ):
             settings = settings.changed(max_pixels=None)
-        self.processor = LoadedProcessor(trainer.model, settings, trainer.opens_with_pillow)
+        self.processor = LoadedProcessor(trainer.model, settings, trainer.media.opens_with_pillow)
         self._installed = trainer.with_setting("transformers", self.processor.version)
         self._family, self._fast_layout = trainer.family, FastEngine(trainer).layout
 
@@ -51,7 +52,7 @@ class ProcessorEngine:
         assert item.info is not None
         if self._set_aside(item, context):
             return
-        with_pillow = item.info.format == "AVIF" or context.trainer.load_failure(item.kind, item.info) is not None
+        with_pillow = item.info.format == "AVIF" or context.trainer.media.load_failure(item.kind, item.info) is not None
         try:
             self._run_item(item, context, with_pillow=with_pillow)
         except ProcessorUnusableError as error:
@@ -62,7 +63,7 @@ class ProcessorEngine:
             if not self._set_aside(item, row.context) and not self.processor.has_torch:
                 assert item.info is not None
                 # Pillow would stand in for torch's decoder, and load what training can't.
-                if failure := row.context.trainer.load_failure(item.kind, item.info):
+                if failure := row.context.trainer.media.load_failure(item.kind, item.info):
                     item.info, item.failure = None, failure
         try:
             self._run_chat(row)
@@ -106,7 +107,9 @@ class ProcessorEngine:
             row.reading.unmodelled = "this trainer's prompt is not modelled for such media under this model"
         if not self._can_tokenize(row.text) or why_unmeasured(row) or row.context.model.tokenizer is None:
             return
-        row.layouts = row.context.trainer.arrange(Reading(row.sample), [one.layout for one in row.items if one.layout])
+        row.layouts = row.context.trainer.prompt.arrange(
+            Reading(row.sample), [one.layout for one in row.items if one.layout]
+        )
         if isinstance(prompt := prompt_of(row), Prompt):
             text_tokens = sum(self.processor.text_length(*chunk) for chunk in prompt.opening_chunks())
             row.processor_length = text_tokens + sum(prompt.runs) - len(prompt.runs)
@@ -156,7 +159,7 @@ class ProcessorEngine:
         if item.kind != "image":
             runs, grid = self.processor.runs(item.kind, _argument(item, context), 1)
         else:
-            width, height = (prepared or context.trainer.as_loaded("image", item.info))[:2]
+            width, height = (prepared or context.trainer.media.as_loaded("image", item.info))[:2]
             runs, grid = self.processor.blank_runs(width, height, copies)
         foreseen = self._foreseen(item)
         if isinstance(foreseen, Layout) and len(foreseen.runs) == len(runs):
@@ -170,25 +173,25 @@ class ProcessorEngine:
         if item.kind != "video" and self._foreseen(item) == trainer.family.takes_none(item.kind):
             item.failure = trainer.family.takes_none(item.kind)
             return
-        prepared = trainer.prepare(item.kind, trainer.as_loaded(item.kind, item.info), item.options)
+        prepared = trainer.media.prepare(item.kind, trainer.media.as_loaded(item.kind, item.info), item.options)
         if isinstance(prepared, Failure):
             item.failure = prepared
             return
         try:
             if item.kind not in trainer.family.grid_kinds:
                 item.layout = self._run_alone(item, context, prepared)
-                item.failure = None if with_pillow else trainer.load_failure(item.kind, item.info)
+                item.failure = None if with_pillow else trainer.media.load_failure(item.kind, item.info)
                 return
             if isinstance(prepared, Prepared):
                 grid = self.processor.prepared_grid(item.kind, prepared)
                 if not with_pillow:  # the processor never saw the file
-                    item.failure = trainer.for_item(item.options).load_failure(item.kind, item.info)
+                    item.failure = trainer.media.for_item(item.options).load_failure(item.kind, item.info)
             else:
                 media = _argument(item, context)
                 grid = self.processor.grid(item.kind, _decoded(media) if with_pillow else media)
         except ProcessorRaisedError as error:
             foreseen = self._foreseen(item)
-            known = foreseen if isinstance(foreseen, Failure) else trainer.load_failure(item.kind, item.info)
+            known = foreseen if isinstance(foreseen, Failure) else trainer.media.load_failure(item.kind, item.info)
             if known is None and item.info.format == "AVIF" and _is_sound(_argument(item, context)):
                 known = _AVIF_UNKNOWN
             if known is None and item.info.flaw == "heif":
@@ -224,7 +227,7 @@ class ProcessorEngine:
         return self.processor.video_obstacle or (None if is_file else "the processor takes a video only as a file")
 
     def _needs_torchs_decoder(self, info: MediaInfo) -> str | None:
-        installed = self._installed
+        installed = self._installed.media
         if installed.opens_with_pillow or Quirk.PATHS_SKIP_PILLOW not in installed.quirks:
             return None
         if info.flaw == "heif" and installed.load_failure("image", info) is None:
@@ -239,11 +242,11 @@ class ProcessorEngine:
         """Why the installed processor can't stand in for the one that training uses."""
         assert item.info is not None
         trainer, family, kind, info = context.trainer, context.family, item.kind, item.info
-        if not trainer.is_comparable(kind, item.options):
+        if not trainer.media.is_comparable(kind, item.options):
             return f"not comparable: the processor can't be given what {trainer.name} makes of the {kind}"
         if trainer.quirks != self._installed.quirks and family.measures(kind):
             ours, installed = (
-                (one.layout(kind, info, item.options), one.load_failure(kind, info) is None)
+                (one.media.layout(kind, info, item.options), one.media.load_failure(kind, info) is None)
                 for one in (trainer, self._installed)
             )
             # Under a trainer, the text round the runs is vllint's own, so only grids need agree.

@@ -49,7 +49,7 @@ class Prompt:
 
     @property
     def opens(self) -> bool:
-        return self.row.context.trainer.opens_sequence or not isinstance(self.row, ChatRow)
+        return self.row.context.trainer.prompt.adds_bos or not isinstance(self.row, ChatRow)
 
     def pieces(self) -> list[Piece]:
         """Each with its part in training."""
@@ -99,7 +99,7 @@ def prompt_of(row: AnyRow) -> Prompt | Unchecked:
             size = size_of("\0".join(chain([row.text], *fillings.values())))
     else:
         text, runs = _collapsed(stored_text(row), context.family) if row.expanded else (stored_text(row), [])
-        markers = 0 if row.expanded else sum(map(text.count, context.trainer.markers))
+        markers = 0 if row.expanded else sum(map(text.count, context.trainer.prompt.markers))
         size, layouts = size_of(text), [] if row.expanded else None
         outline = Outline([(fixed(text), 0)], [fixed(text)], markers, 0)
     if isinstance(outline, Unchecked):
@@ -156,7 +156,7 @@ def tokenized(prompt: Prompt) -> bytes:
             ids += new
         sizes += counts
     tokens = b"".join([bytes((flags & ~APART,)) * size for (_, flags), size in zip(pieces, sizes, strict=True)])
-    if isinstance(row, ChatRow) and (ranges := context.trainer.trained_ranges(ids)) is not None:
+    if isinstance(row, ChatRow) and (ranges := context.trainer.prompt.trained_ranges(ids)) is not None:
         trained = bytearray(len(ids) + 1)
         for span in ranges:
             trained[span.start : span.stop] = bytes((TRAINED,)) * len(span)
@@ -182,7 +182,7 @@ def _flags_by_id(context: Context) -> tuple["np.ndarray", "np.ndarray"]:
     for token, flags in _control_flags(context.family).items():
         if token in model.token_ids:
             added[model.token_ids[token]] = flags
-    kept[list(context.trainer.untrained_ids)] = 0xFF ^ TRAINED
+    kept[list(context.trainer.prompt.untrained_ids)] = 0xFF ^ TRAINED
     return added, kept
 
 
@@ -219,7 +219,7 @@ def _filled(texts: Iterator[str], fillings: Mapping[str, list[str]]) -> Iterator
 
 def _expanded(text: str, layouts: Iterator[Layout], context: Context) -> str:
     start, end = context.family.tokens[:2]
-    first, *rest = any_of(context.trainer.markers).split(text)
+    first, *rest = any_of(context.trainer.prompt.markers).split(text)
     parts = [first]
     for layout, after in zip(islice(layouts, len(rest)), rest, strict=True):
         if not context.family.has_grids:

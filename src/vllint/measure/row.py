@@ -11,8 +11,9 @@ from vllint.data.dialects.sample import ChatSample, Grid, MediaRef, Row, StoredS
 from vllint.measure.spans import Markup, Span
 from vllint.measure.structure import Structure, Structures, most_tokens
 from vllint.measure.trainer.audio import OF_VIDEO
-from vllint.measure.trainer.base import Options, Trainer
+from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.media import ItemOptions
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.media.library import MediaLibrary
@@ -27,7 +28,7 @@ class Item:
     kind: Kind
     index: int  # among the row's items of this kind
     ref: MediaRef | None
-    options: Options = ()  # what the row sets for this item, where the trainer reads that
+    options: ItemOptions = ()  # what the row sets for this item, where the trainer reads that
     info: MediaInfo | None = None  # from its file
     failure: Failure | None = None  # to open it; or, where there is `info`, of the trainer or the processor
     layout: Layout | None = None
@@ -64,8 +65,8 @@ class Context:
     def __init__(self, trainer: Trainer, engine: Engine, media: MediaLibrary) -> None:
         self.trainer, self.engine, self.media = trainer, engine, media
         self.settings, self.model, self.family = trainer.settings, trainer.model, trainer.family
-        self.max_length = self.settings.max_length or trainer.default_max_length
-        self.limit = self.max_length or trainer.model_limit()
+        self.max_length = self.settings.max_length or trainer.limit.default
+        self.limit = self.max_length or trainer.limit.of_model()
         # Then no finding may rest on a count.
         self.uncounted = (
             None
@@ -75,7 +76,7 @@ class Context:
             )
         )
         self.structures = Structures(trainer)
-        self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *trainer.markers))))
+        self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *trainer.prompt.markers))))
         # A layout that is just one of these is in the prompt already.
         self.bare_spans = frozenset((*map(self.family.span, self.family.grid_kinds), self.family.pad("audio")))
         self.tokens_under = lru_cache(maxsize=2**14)(self._tokens_under)
@@ -94,9 +95,9 @@ class Context:
     def _most_in_markup(self, text: str) -> int:
         return most_tokens(text) - (self.model.tokenizer.spared_in(text) if self.model.tokenizer else 0)
 
-    def _tokens_under(self, setting: str, value: int, kind: Kind, info: MediaInfo, options: Options) -> int | None:
+    def _tokens_under(self, setting: str, value: int, kind: Kind, info: MediaInfo, options: ItemOptions) -> int | None:
         """An item's tokens, if one setting were different."""
-        layout = self._trainer_under(setting, value).layout(kind, info, options)
+        layout = self._trainer_under(setting, value).media.layout(kind, info, options)
         return layout.tokens if isinstance(layout, Layout) else None
 
 

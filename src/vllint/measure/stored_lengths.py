@@ -14,7 +14,7 @@ def lengths_after_cut(row: ChatRow) -> list[int] | Unchecked:
     for branch in (row, row.other_branch) if row.other_branch else (row,):
         if not isinstance(length := exact_length(branch), int):
             return length or NO_VOCABULARY
-        limit = context.trainer.max_length(branch.structure.sample, context.limit)
+        limit = context.trainer.limit.for_row(branch.structure.sample, context.limit)
         if limit and length > limit:
             if not isinstance(whole := length_past(branch, limit), Length) or not whole.sequences:
                 return Unchecked("only the real processor knows what the limit cuts")

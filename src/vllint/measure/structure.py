@@ -60,13 +60,13 @@ class Outline(NamedTuple):
 
 class Structure:
     def __init__(self, written: ChatSample, trainer: Trainer, absent: set[str] | None = None) -> None:
-        written, self.aside = trainer.with_known_kinds(written)
+        written, self.aside = trainer.prompt.without_unmodelled_media(written)
         self.written, self.trainer, self.is_skeleton = written, trainer, absent is not None
         self.absent = set() if absent is None else absent  # it holds only for rows whose text has none of these
-        self.reading = trainer.read(written)
+        self.reading = trainer.prompt.read(written)
         self.sample = sample = self.reading.sample  # as the trainer reads it
         if self.aside:
-            self.reading.unmodelled = trainer.why_unfollowed(self.aside[0].kind)
+            self.reading.unmodelled = trainer.media.why_unmodelled(self.aside[0].kind)
         self.dropped = dropped_slots(sample, trainer)
         self.is_paired = not sample.spare and len(sample.refs) == len(sample.slots)
         numbers = {kind: count() for kind in KINDS}
@@ -121,7 +121,7 @@ class Structure:
 
     def _outline(self, labelled: bool) -> Outline | Unchecked:
         try:
-            pieces = self.trainer.pieces(self.sample, labelled)
+            pieces = self.trainer.prompt.pieces(self.sample, labelled)
         except TemplateRefusedError as error:
             return Unchecked(REFUSED, f"the chat template raised: {error}")
         prompt, text = "".join([text for text, _ in pieces]), "".join(self._texts)
@@ -133,7 +133,7 @@ class Structure:
             wording = [ord(hole) - FIRST_HOLE for hole in set(HOLE.findall(text))]
             if any(prompt.count(hole) > text.count(hole) for hole in HOLE.findall(prompt)):
                 raise TypeError("the prompt repeats a text")
-            if re.search(HOLE.pattern * 2, prompt) and any(marker[0] != "<" for marker in self.trainer.markers):
+            if re.search(HOLE.pattern * 2, prompt) and any(marker[0] != "<" for marker in self.trainer.prompt.markers):
                 raise TypeError("two texts could join into a marker")  # hollow.py rules that out for a <tag>
             prompt, text = HOLE.sub("", prompt), HOLE.sub("", text)
         chunks = [""]
@@ -142,7 +142,7 @@ class Structure:
         return Outline(
             [(self._form(piece), flags) for piece, flags in pieces],
             [self._form(chunk) for chunk in chunks if chunk],
-            sum(map(prompt.count, self.trainer.markers)),
+            sum(map(prompt.count, self.trainer.prompt.markers)),
             most_tokens(prompt) - most_tokens(text) - spared + len(chunks) - 1,  # a space may be put before each
             wording,
         )
@@ -158,7 +158,9 @@ class Structure:
 
 def dropped_slots(sample: ChatSample, trainer: Trainer) -> list[tuple[int, Slot]]:
     """Those that get no placeholder, each with its turn's index."""
-    return [(at, slot) for at, slot in sample.slots if not trainer.keeps_media(sample.roles[at], not at, slot.kind)]
+    return [
+        (at, slot) for at, slot in sample.slots if not trainer.prompt.keeps_media(sample.roles[at], not at, slot.kind)
+    ]
 
 
 def at_holes(holes: Any, values: list[Any]) -> Any:
@@ -169,7 +171,7 @@ class Structures:
     """Those that came twice, since working one out costs as much as several rows."""
 
     def __init__(self, trainer: Trainer) -> None:
-        self._trainer, self._emptied = trainer, SkeletonMaker(trainer.own_keys)
+        self._trainer, self._emptied = trainer, SkeletonMaker(trainer.loader.extra_keys)
         self._known: dict[Listing, Structure | None] = {}
         self._seen: set[int] = set()
 
@@ -190,14 +192,14 @@ class Structures:
         return structure
 
     def own(self, row: Any) -> Structure | StoredSample | DraftFinding:
-        sample = sample_or_finding(row, self._trainer.sample_of)
+        sample = sample_or_finding(row, self._trainer.loader.sample_of)
         return Structure(sample, self._trainer) if isinstance(sample, ChatSample) else sample
 
     def _shared(self, row: Row, listing: Listing, values: list[Any]) -> Structure | None:
         try:
             skeleton = skeleton_of(listing)
             unread, colons = unread_columns(skeleton), repr(skeleton).count(":")
-            sample, own, absent = self._trainer.sample_of(skeleton), self.own(row), set[str]()
+            sample, own, absent = self._trainer.loader.sample_of(skeleton), self.own(row), set[str]()
             if not isinstance(sample, ChatSample) or not isinstance(own, Structure):
                 return None
             seal(sample, absent)

@@ -41,7 +41,7 @@ def _under_either_reader(row: ChatRow) -> Truncation | None:
     """A loss is sure only if both video readers lead to it."""
     trainer = row.context.trainer
     layouts = [layout for item in row.items if (layout := item.other_layout or item.layout)]
-    other_row = replace(row, layouts=trainer.arrange(Reading(row.structure.sample), layouts))
+    other_row = replace(row, layouts=trainer.prompt.arrange(Reading(row.structure.sample), layouts))
     own, other = _truncation(row), _truncation(other_row)
     if (found := own or other) is None:
         return None
@@ -49,13 +49,13 @@ def _under_either_reader(row: ChatRow) -> Truncation | None:
     losses = theirs | ours
     for loss in losses:
         if type(ours.get(loss)) is not type(theirs.get(loss)):
-            losses[loss] = Unchecked(reader_unknown(trainer.reader_variable))
+            losses[loss] = Unchecked(reader_unknown(trainer.media.reader_variable))
     return found._replace(losses=losses)
 
 
 def _truncation(row: AnyRow) -> Truncation | None:
     trainer = row.context.trainer
-    limit = trainer.max_length(row.structure.sample if isinstance(row, ChatRow) else row.sample, row.context.limit)
+    limit = trainer.limit.for_row(row.structure.sample if isinstance(row, ChatRow) else row.sample, row.context.limit)
     if not limit or type(row) is PackedRow:
         return None
     uncounted = row.context.uncounted if isinstance(row, ChatRow) or not row.expanded else None
@@ -81,7 +81,9 @@ def kept_sequences(row: ChatRow, length: Length, limit: int) -> list[bytes | Fai
     other = length_past(row.other_branch, -1) if row.other_branch else None
     answers = [count(tokens, ANSWER) for tokens in other.sequences] if isinstance(other, Length) else []
     return [
-        row.context.trainer.truncate(row.structure.sample, tokens, limit, answer) if len(tokens) > limit else tokens
+        row.context.trainer.limit.truncate(row.structure.sample, tokens, limit, answer)
+        if len(tokens) > limit
+        else tokens
         for tokens, answer in zip(length.sequences, answers or [0] * len(length.sequences), strict=True)
     ]
 

@@ -30,7 +30,7 @@ def unread_keys(written: ChatSample, reading: Reading, trainer: Trainer) -> list
     branches = filter(None, (sample, written.rejected))
     parts: list[Any] = [part for one in branches for part in (*one.turns, *one.refs, *one.texts)]
     read = {part.at[0] for part in parts if part.at}
-    read |= {key for kind in trainer.unfollowed_kinds for key in MODALITIES[kind].columns}
+    read |= {key for kind in trainer.media.unmodelled_kinds for key in MODALITIES[kind].columns}
     said = [f"{finding.field}.".replace("[", ".") for finding in reading.findings]
     objects = [((), sample.row, read), *((turn.at, turn.message, _TURN_KEYS) for turn in sample.turns if turn.message)]
     # The trainer has passed over a marker that lacks its file, so that no other rule will look for that.
@@ -39,7 +39,7 @@ def unread_keys(written: ChatSample, reading: Reading, trainer: Trainer) -> list
         ((*at, key), has_bare_marker or _may_be_media(key, sample))
         for at, values, known in objects
         for key, value in values.items()
-        if key not in known and isinstance(key, str) and not _is_aside(key) and key not in trainer.own_keys
+        if key not in known and isinstance(key, str) and not _is_aside(key) and key not in trainer.loader.extra_keys
         if not isinstance(value, int | float | None) and (not isinstance(value, str | list | dict | bytes) or value)
         if not any(field.startswith(f"{dotted((*at, key))}.".replace("[", ".")) for field in said)
     ]
@@ -93,7 +93,9 @@ def _probe(shape: _Shape, trainer: Trainer) -> LeftOut:
     sample = ChatSample({}, "messages", turns, [{"type": "function", "function": tool}] if shape[1] else None)
     try:
         words = set(
-            re.findall(r"(?:turn\d+|call\d+|tool)word", "".join(text for text, _ in trainer.pieces(sample, False)))
+            re.findall(
+                r"(?:turn\d+|call\d+|tool)word", "".join(text for text, _ in trainer.prompt.pieces(sample, False))
+            )
         )
     except TemplateRefusedError:
         return LeftOut()  # the row's own prompt says so

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from vllint.commands.scan.scan import Scan
 from vllint.core.findings import Consequence, Tally
 from vllint.core.messages import counted
+from vllint.measure.trainer.registry import is_plain
 from vllint.rules import RULES
 from vllint.rules.consequences import consequence_of
 
@@ -26,7 +27,7 @@ def verdict_of(scan: Scan, tally: Tally, gaps: int) -> Verdict:
     rows, stoppers, trained = _consequences(scan)
     trainers = [file.session.trainer for file in scan.one_of_each_job]
     names = dict.fromkeys(one.name for one in trainers) or [scan.plan.settings.trainer]
-    who = "A run" if "hf" in names or len(names) > 1 else next(iter(names))
+    who = "A run" if len(names) > 1 or any(map(is_plain, names)) else next(iter(names))
     stopping, dropped, corrupted = (rows[consequence].total() for consequence in ("stops", "drops", "corrupts"))
 
     def verdict(outcome: Literal["stops", "trains", "unknown"], text: str) -> Verdict:

@@ -30,7 +30,7 @@ def row_consequence(findings: Iterable[DraftFinding], skipping: Trainer | None) 
     consequences: list[tuple[int, Consequence, str]] = []
     for finding in findings:
         if skipping is not None and fails_in_loader(finding):
-            consequences.append((0, "drops" if skipping.skips_failures else "stops", finding.rule))
+            consequences.append((0, "drops" if skipping.loader.skips_failures else "stops", finding.rule))
         elif consequence := consequence_of(finding):
             consequences.append((_ORDER[consequence], consequence, finding.rule))
     return min(consequences, key=lambda entry: entry[0])[1:] if consequences else None

@@ -187,7 +187,7 @@ class Linter:
         if outcome.doubt:
             return row_consequence(outcome.findings, trainer if isinstance(row, ChatRow) else None)
         if row is None:  # a loader may pass over an object that is no sample, but never over broken JSON
-            is_skipped = trainer.skips_failures and any(one.effect == "raises" for one in outcome.findings)
+            is_skipped = trainer.loader.skips_failures and any(one.effect == "raises" for one in outcome.findings)
             return "drops" if is_skipped else "stops", "invalid-row"
         stop = row.reading.stop if isinstance(row, ChatRow) else None  # it holds even if its rule is turned off
         found = row_consequence(
@@ -222,7 +222,7 @@ class Linter:
         named = {(finding.rule, finding.field) for finding in own if finding.rule == "unread-data"}
         findings = [one for one in findings if one.rule not in replaced and (one.rule, one.field) not in named]
         if row.reading.stop and row.reading.stop.effect == "drops":  # it never gets as far as the row's other faults
-            first = ("unreadable-media",) if self.context.trainer.decodes_on_load else ()
+            first = ("unreadable-media",) if self.context.trainer.media.decodes_on_load else ()
             findings = [one if one.rule in first else one._replace(warning=True) for one in findings]
         return findings + own
 
@@ -230,7 +230,7 @@ class Linter:
         if not fails_in_loader(finding):
             return finding
         trainer = self.context.trainer
-        return finding._replace(message=f"{finding.message}; {trainer.name} {trainer.on_failure}")
+        return finding._replace(message=f"{finding.message}; {trainer.name} {trainer.loader.on_failure}")
 
 
 def _only_in_rejected(chosen: list[DraftFinding], rejected: list[DraftFinding]) -> list[DraftFinding]:

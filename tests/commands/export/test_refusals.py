@@ -10,10 +10,13 @@ import vllint as library
 from support.exports import CONFIG, ENTRY, IMAGE, ROWS, configure, write_project
 from support.media import write_video
 from support.rows import chat
-from vllint.commands.export import compared
+from vllint.commands.export.base import Exporter
 from vllint.trainers.llamafactory import templates as llamafactory
+from vllint.trainers.llamafactory.export import TokenizedPath
 from vllint.trainers.swift import templates as swift
+from vllint.trainers.swift.export import CachedDataset
 
+EXPORTERS = {"llamafactory": TokenizedPath, "swift": CachedDataset}
 BOTH = pytest.mark.parametrize("trainer", ["llamafactory", "swift"])
 
 
@@ -86,7 +89,7 @@ def test_what_a_scan_knows_is_not_enough(refusal, vllint, monkeypatch, trainer, 
     write_project(trainer, [video], entry={"columns": ENTRY["columns"] | {"videos": "videos"}})
     arguments = ("data/a.jsonl", "--model", "model") if trainer == "hf" else CONFIG
     assert vllint("export", *arguments, "-o", "before").status == 0
-    table = compared.CACHES.get(trainer, compared.LENGTHS)
+    table = EXPORTERS.get(trainer, Exporter).compared
     if lacking == "family":
         monkeypatch.delitem(table, "qwen2.5-vl")
     else:
@@ -109,7 +112,7 @@ def test_sound_is_never_exported(vllint, here, trainer, question):
 
 def test_each_listed_template_is_one_that_a_scan_follows():
     for trainer, followed in ("llamafactory", llamafactory.COMPARED), ("swift", swift.COMPARED):
-        assert all(set(one.templates) <= set(followed[family]) for family, one in compared.CACHES[trainer].items())
+        assert all(set(one.templates) <= set(followed[family]) for family, one in EXPORTERS[trainer].compared.items())
 
 
 def test_a_path_beside_the_configs_datasets(refusal):

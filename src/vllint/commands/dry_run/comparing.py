@@ -51,7 +51,7 @@ def compare(event: Json, outcome: Outcome, who: str) -> Iterator[DraftFinding | 
 
 def _mismatch(row: ChatRow, real: Json, who: str) -> DraftFinding | Unchecked | None:
     ids, trained, context = real["ids"], real["trained"], row.context
-    length, limit = length_past(row, -1), context.trainer.max_length(row.structure.sample, context.limit)
+    length, limit = length_past(row, -1), context.trainer.limit.for_row(row.structure.sample, context.limit)
     if row.reading.stop is not None:
         return _finding(f"{who} makes {len(ids):,} tokens of this row, where the scan says: {row.reading.stop.message}")
     if not isinstance(length, Length):

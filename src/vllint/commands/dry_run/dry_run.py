@@ -27,13 +27,12 @@ from vllint.engine.execution.file_result import FileResult
 from vllint.engine.execution.shard import Progress
 from vllint.engine.plan import Plan
 from vllint.engine.plan.job import Session, session_for
-from vllint.measure.trainer.config import TrainConfig, read_section
+from vllint.measure.trainer.config import ScriptConfig, TrainConfig, read_section
 from vllint.measure.trainer.unknown_options import Gap
 from vllint.models.families.base import MEDIA_SETTINGS
 from vllint.models.transformers_versions import is_release
 from vllint.rules import RULES
 from vllint.rules.linter import Linter, graded, judged
-from vllint.trainers.swift.config import ScriptConfig
 
 _RULES = ("dropped-row", "trainer-crash", "count-mismatch")
 _GIVEN_SETTINGS = (*MEDIA_SETTINGS, "max_length", "media_root", "resize", "train_on_responses_only", "audio_in_video")
@@ -179,7 +178,7 @@ class DryRun(Scan):
 
     def _config_of(self, session: Session) -> TrainConfig | None:
         train = self.plan.train
-        return train if train and train.values["trainer"][0] == session.trainer.name else None
+        return train if train and train.trainer == session.trainer.name else None
 
     @property
     def unrecognised(self) -> list[str]:
@@ -211,7 +210,7 @@ class DryRun(Scan):
                 # No row depends on it, and KTO does not start without.
                 stand_in = {_STEPS: 1} if _STEPS in train.unresolved else {}
                 json.dump(stand_in | (train.script or {}), file_of_arguments)
-        options = trainer.own_options(own) | ({} if train else trainer.assumed_options())
+        options = trainer.native_options(own) | ({} if train else trainer.assumed_options())
         request = Request(
             str(trainer.adapter), os.path.abspath(str(session.model.folder)), session.model.family.name, folder, [], [],
             config, train.paths if train else {}, own, options,

@@ -68,7 +68,10 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
         if isinstance(pick.record.value, dict):
             _note_form(file, pick)
         if isinstance(pick.row, StoredRow) and _goes_as_stored(pick):
-            row.stored, row.limit = _stored(pick.row, folder), trainer.max_length(pick.row.sample, result.context.limit)
+            row.stored, row.limit = (
+                _stored(pick.row, folder),
+                trainer.limit.for_row(pick.row.sample, result.context.limit),
+            )
         elif _takes_rows(trainer):
             row.alone = written([pick.record])
         elif isinstance(pick.row, ChatRow):
@@ -80,7 +83,7 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
 
 def _takes_rows(trainer: Trainer) -> bool:
     """As they are stored, and not as vllint reads them."""
-    return trainer.loads_with_datasets or trainer.collates_raw_rows
+    return trainer.loader.uses_datasets or trainer.loader.collates_raw_rows
 
 
 def _goes_as_stored(pick: Pick) -> bool:

@@ -12,7 +12,6 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-import vllint
 from vllint.commands.dry_run.worker.request import Json, Request
 from vllint.core.errors import VllintError
 from vllint.core.secrets import Censor
@@ -91,7 +90,7 @@ def events_of(
 
 def copy_program(folder: Path, adapter: str) -> None:
     """The worker and the adapters, in packages that are otherwise empty: the trainer may lack vllint's dependencies."""
-    source = Path(vllint.__file__).parents[1]
+    source = Path(__file__).parents[3]
     patterns = ("commands/dry_run/worker/[!_]*.py", "models/processor/calls.py", "trainers/*/adapter.py")
     files = {path.relative_to(source): path for pattern in patterns for path in source.glob(f"vllint/{pattern}")}
     if (spec := find_spec(adapter)) and spec.origin:  # it may be a plugin's

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from vllint.commands.export.listing import Listing
 from vllint.data.containers.base import Record, Source
@@ -32,8 +32,27 @@ class Written:
     least_dropped: int = 0
 
 
+class Compared(NamedTuple):
+    """What the export of one family was compared on. Any other kind of media or template is refused."""
+
+    kinds: tuple[str, ...]
+    templates: tuple[str, ...] = ()
+
+
+IMAGES = ("image",)
+IMAGES_AND_VIDEOS = ("image", "video")
+# For an export that depends on a row's length alone, which the recordings of each trainer hold.
+_COMPARED_LENGTHS = dict.fromkeys(
+    ("qwen2-vl", "qwen2.5-vl", "qwen3-vl", "qwen3.5", "glm-4v", "glm-4.6v", "gemma4", "internvl", "minicpm-v-4.6"),
+    Compared(IMAGES_AND_VIDEOS),
+) | dict.fromkeys(
+    ("gemma3", "gemma3n", "llava", "llava-next", "llava-onevision", "pixtral", "idefics3", "smolvlm"), Compared(IMAGES)
+)
+
+
 class Exporter:
     makes: ClassVar[str]
+    compared: ClassVar[dict[str, Compared]] = _COMPARED_LENGTHS  # by family; any other is refused
     length_column: ClassVar[str | None] = None
     follows_the_draw: ClassVar[bool] = False  # it holds the rows as the trainer samples and orders them
     needs_media_root: ClassVar[bool] = True  # it holds media paths as they were

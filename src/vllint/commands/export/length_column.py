@@ -22,6 +22,7 @@ from vllint.measure.length import exact_length
 from vllint.measure.row import AnyRow, Context
 from vllint.measure.stored_lengths import NO_VOCABULARY
 from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.registry import is_plain
 from vllint.models.transformers_versions import Quirk
 
 COLUMN = "length"
@@ -73,14 +74,14 @@ class LengthColumn(Exporter):
             written.notes.append(f"The `{COLUMN}` column of {counted(replaced, 'file')} was counted anew.")
         if unread := sum(map(_without_length, run.files)):
             written.notes.append(f"{counted(unread, 'row')} that the trainer leaves out got the length 0.")
-        if run.plan.settings.trainer == "hf" and any(file.relative_path for file in run.files):
+        if is_plain(run.plan.settings.trainer) and any(file.relative_path for file in run.files):
             written.notes.append("Media paths are as they were, so a scan of the copy may need --media-root.")
         return written
 
     def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
         is_flag = Quirk.GROUPING_IS_A_FLAG in trainer.quirks
         grouping = "group_by_length: true" if is_flag else "train_sampling_strategy: group_by_length"
-        if trainer.name not in ("hf", "trl", "unsloth", "qwen-vl-utils"):  # which run transformers' Trainer
+        if not trainer.uses_hf_trainer:
             return "Train on these in place of their sources:", [os.path.join(folder, one) for one in written.outputs]
         how = f"Train on the files in {folder}. To batch rows of like length, give the Trainer:"
         return how, [grouping, _KEEP_COLUMNS]

@@ -8,12 +8,9 @@ from vllint.core.messages import quoted
 from vllint.engine.plan import Plan
 from vllint.engine.plan.inputs import Input
 from vllint.measure.trainer.config import CACHE, ConfiguredDataset, TrainConfig
+from vllint.measure.trainer.registry import trainer_class
 from vllint.measure.trainer.sampler import TRAIN, Sampler
-from vllint.trainers import trainer_class
-from vllint.trainers.llamafactory.sampler import LlamaFactorySampler
-from vllint.trainers.swift.sampler import SwiftSampler
 
-_WITHOUT_CONFIG = {"llamafactory": LlamaFactorySampler(), "swift": SwiftSampler()}
 _OF_THE_ENTRY_ALONE = ("entry", "is_shuffled")  # options that don't change how a file is read
 
 
@@ -32,12 +29,12 @@ class Listing(NamedTuple):
 
 def config_of(plan: Plan) -> TrainConfig | None:
     """Unless --trainer names another trainer than the config's."""
-    return plan.train if plan.train and plan.train.values["trainer"][0] == plan.settings.trainer else None
+    return plan.train if plan.train and plan.train.trainer == plan.settings.trainer else None
 
 
 def listing_of(plan: Plan) -> Listing:
     config = config_of(plan)
-    sampler = config.sampler if config else _WITHOUT_CONFIG.get(plan.settings.trainer, Sampler())
+    sampler = config.sampler if config else trainer_class(plan.settings.trainer).sampler
     listing = Listing(sampler, [], [])
     entries = plan.train.datasets if plan.train else []
     places = {os.path.realpath(one.source.path): place for place, one in enumerate(plan.inputs)}
@@ -69,7 +66,7 @@ def _add_entry(
 ) -> None:
     """A file that two entries name is read once, so it is found by its path."""
     paths = [path for path in entry.files or filter(None, [entry.path]) if path not in entry.idle_files]
-    if entry.files and trainer_class(plan.settings.trainer).lists_unsorted:
+    if entry.files and trainer_class(plan.settings.trainer).loader_class.lists_unsorted:
         listed = {name: order for order, name in enumerate(os.listdir(entry.path))}
         paths.sort(key=lambda path: listed.get(os.path.basename(path), 0))
     files = [places[real] for real in map(os.path.realpath, paths) if real in places]

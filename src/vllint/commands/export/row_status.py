@@ -38,4 +38,4 @@ def status_without_tokens(why: Unchecked | Failure, trainer: Trainer) -> int:
 
 def _after_failure(trainer: Trainer) -> int:
     """A trainer with a loader of its own takes the next row twice, which no figure follows."""
-    return DROPPED if trainer.skips_failures and trainer.loads_with_datasets else FAILS
+    return DROPPED if trainer.loader.skips_failures and trainer.loader.uses_datasets else FAILS

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from vllint.commands.export import row_status
 from vllint.commands.export.base import ENCODED_ROWS, EncodedRow, Exporter, UnfitRowError
-from vllint.commands.export.compared import compared_for
+from vllint.commands.export.length_column import LengthColumn
 from vllint.commands.export.listing import config_of, listing_of
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
@@ -23,10 +23,10 @@ from vllint.engine.plan.job import Session, session_for
 from vllint.measure import branches
 from vllint.measure.row import AnyRow
 from vllint.measure.trainer.base import QWEN_VL, Trainer
+from vllint.measure.trainer.registry import trainer_class
 from vllint.models import transformers_versions as quirks
 from vllint.rules import RULES
 from vllint.rules.length import no_limit
-from vllint.trainers import trainer_class
 
 _UNFIT = "unfit"  # the spool of rows that can't be exported, each with why
 _MOST_REASONS = 5
@@ -46,7 +46,7 @@ class LintAndEncode(Lint):
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
         lint, context = super().start(session, source, result), session.linter(source).context
         encode = self.exporter.encoder(context, source)
-        compared = compared_for(context.trainer.name, context.family.name)
+        compared = self.exporter.compared.get(context.family.name)
         kinds = compared.kinds if compared else ()
 
         def take(record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
@@ -73,11 +73,6 @@ def _check_kinds(row: AnyRow | DraftFinding, kinds: tuple[str, ...]) -> None:
 
 def for_export(flags: Flags) -> Flags:
     return replace(flags, rebuilds_cache=True)
-
-
-def version_of(trainer: type[Trainer]) -> str:
-    """The release or the commit that it was compared with. The plain processor has none but that of transformers."""
-    return "" if trainer.is_plain else trainer.title.split()[-1]
 
 
 def prepare(plan: Plan, trainer_version: str | None) -> LintAndEncode:
@@ -124,13 +119,9 @@ def _refuse(reasons: list[str]) -> None:
 
 def _exporter(plan: Plan) -> Exporter:
     """Each is imported only when it is used, since most need pyarrow."""
-    module, name = {
-        "llamafactory": ("trainers.llamafactory.export", "TokenizedPath"),
-        "swift": ("trainers.swift.export", "CachedDataset"),
-        "qwen-vl-finetune": ("trainers.qwen_vl_finetune.export", "PackedFile"),
-    }.get(plan.settings.trainer, ("commands.export.length_column", "LengthColumn"))
-    kind: type[Exporter] = getattr(import_module(f"vllint.{module}"), name)
-    return kind.for_plan(plan)
+    name = trainer_class(plan.settings.trainer).exporter
+    exporter: type[Exporter] = resolve_name(name) if name else LengthColumn
+    return exporter.for_plan(plan)
 
 
 def _leave_out_caches(plan: Plan) -> None:
@@ -166,7 +157,7 @@ def _reasons_before(plan: Plan, exporter: Exporter, trainer_version: str | None)
     kind, config = trainer_class(plan.settings.trainer), config_of(plan)
     if plan.train and not config:
         yield f"{plan.train.path} is the config of another trainer than {kind.name}"
-    if trainer_version is not None and trainer_version.removeprefix("v") != version_of(kind):
+    if trainer_version is not None and trainer_version.removeprefix("v") != kind.version:
         yield f"vllint was compared with {kind.title}, not with version {trainer_version}"
     if not plan.parts:
         yield "none of the files is a dataset"
@@ -198,13 +189,13 @@ def _about_trainer(trainer: Trainer, exporter: Exporter) -> Iterator[str]:
 
 def _not_compared(trainer: Trainer, exporter: Exporter) -> str | None:
     family = trainer.family.name
-    if (compared := compared_for(trainer.name, family)) is None:
+    if (compared := exporter.compared.get(family)) is None:
         return f"on {family}"
     if compared.templates and (template := exporter.template(trainer)) not in compared.templates:
         return f"on {family} under the template {template}"
     if not trainer.is_compared:
         return f"on {trainer.pairing}"
-    releases = trainer.compared if family in QWEN_VL else trainer.compared[:1]
+    releases = trainer.transformers_versions if family in QWEN_VL else trainer.transformers_versions[:1]
     if not any(quirks.is_release(trainer.transformers, release) for release in releases):
         return f"on {family} under transformers {trainer.transformers}, only under {', '.join(releases)}"
     return None

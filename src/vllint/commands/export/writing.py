@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from vllint.commands.export.base import Written
 from vllint.commands.export.listing import config_of, listing_of
-from vllint.commands.export.task import check_data, check_rows, prepare, version_of
+from vllint.commands.export.task import check_data, check_rows, prepare
 from vllint.commands.scan.scan import Scan
 from vllint.commands.writing.folder import StagedFolder
 from vllint.commands.writing.loaded_folders import check_outside_datasets
@@ -79,7 +79,7 @@ class Export:
         result = ExportResult(
             output=self._output,
             trainer=trainer.name,
-            trainer_version=version_of(type(trainer)),
+            trainer_version=trainer.version,
             transformers=trainer.transformers,
             rows=written.outputs,
             packs=written.packs,
@@ -142,7 +142,7 @@ class Export:
         return CacheRecord(
             vllint=__version__,
             trainer=trainer.name,
-            trainer_version=version_of(type(trainer)),
+            trainer_version=trainer.version,
             config=config.path if config else None,
             settings=cache_record.settings_of(trainer),
             stated=cache_record.stated_in(trainer),

@@ -130,7 +130,7 @@ def _sketch(thumbnails: list[Thumbnail], row: AnyRow) -> Sketch:
         segments, estimated, excerpt = list(_stored_segments(row)), isinstance(row.sample.tokens, str), ""
     excerpt = excerpt if len(excerpt) <= _EXCERPT else excerpt[:_EXCERPT] + "..."
     shown = [segment for segment in segments if segment.tokens > 0]
-    limit = row.context.trainer.max_length(row.sample, row.context.max_length)
+    limit = row.context.trainer.limit.for_row(row.sample, row.context.max_length)
     return Sketch(shown, limit, estimated, thumbnails, excerpt)
 
 

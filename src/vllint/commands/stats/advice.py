@@ -76,7 +76,7 @@ class Limits:
     def __init__(self, run: Execution, rows: Callable[[], Iterator[Drawn]], share: float, swaps: bool) -> None:
         """`swaps`: another row takes the place of one that is dropped."""
         context = run.files[0].context
-        self.max_length, self._reserved = context.max_length, context.trainer.reserved_tokens
+        self.max_length, self._reserved = context.max_length, context.trainer.limit.reserved_tokens
         self._share, self._swaps, self._rows = share, swaps, 0
         limits = {tuple(pixel_limits(one.context) + higher_pixel_limits(one.context)) for one in run.one_of_each_job}
         self.pixels = pixel_limits(context)[0]
@@ -110,7 +110,7 @@ class Limits:
 
     def _gap(self, limit: int, context: Context) -> range:
         """The pixel limits between the highest that is known to fit and the next. None, if that is the present one."""
-        least, present = (context.trainer.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
+        least, present = (context.trainer.media.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
         unit = max((context.family.patch("image") * context.family.merge("image")) ** 2, _LEAST_UNIT)
         best = next((one for one in self._by_pixels if self._at(limit, one).fit >= TARGET - 1e-9), None)
         if best == self.pixels:

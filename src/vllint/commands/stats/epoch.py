@@ -54,7 +54,7 @@ class Epoch:
         self.uncounted_rows = int(np.isin(status, (row_status.UNCOUNTED, row_status.PAST_THE_LIMIT)).sum())
         self.dropped_rows = int(np.isin(status, (row_status.DROPPED, row_status.UNREAD)).sum())
         # Each of the rows that are kept then stands in equally often.
-        swaps = context.trainer.most_tries is not None
+        swaps = context.trainer.loader.most_tries is not None
         kept = int((status == row_status.KEPT).sum())
         self.swapped_rows = self.dropped_rows if swaps and kept else 0
         self._weight = self._share * (1 + self.swapped_rows / max(kept, 1))

@@ -94,7 +94,9 @@ def _kept_percent(item: Item, context: Context) -> int:
     if item.info is None or item.layout is None:
         return 100
     trainer, sizes = context.trainer, [item.info.width * item.info.height]
-    if isinstance(prepared := trainer.prepare("image", trainer.as_loaded("image", item.info), item.options), Prepared):
+    if isinstance(
+        prepared := trainer.media.prepare("image", trainer.media.as_loaded("image", item.info), item.options), Prepared
+    ):
         sizes.append(prepared.width * prepared.height)
     if item.layout.grid and context.family.has_grids:
         sizes.append(math.prod(item.layout.grid) * context.family.patch("image") ** 2)
@@ -220,7 +222,7 @@ class Statistics:
         if not self.lengths:
             return None
         options = self._distinct_cuts()
-        reserved = self._trainer.reserved_tokens
+        reserved = self._trainer.limit.reserved_tokens
         for pixels, cuts in options if self.max_length else ():
             if self.max_length and (option := cuts.at(self.max_length - reserved, pixels)).fit >= TARGET:
                 return option._replace(max_length=self.max_length)
@@ -233,7 +235,7 @@ class Statistics:
 
     def own_setting(self, setting: str, value: int) -> str | None:
         """As the trainer is told it, if it has a way of its own."""
-        own = self._trainer.own_setting(setting, value)
+        own = self._trainer.native_setting(setting, value)
         return own and f"{own.name} = {own.value}"
 
     def _distinct_cuts(self) -> list[tuple[int, _Cuts]]:
@@ -269,13 +271,13 @@ def _size_setting(context: Context) -> str | None:
         setting = "max_pixels"
     else:
         return None
-    own = context.trainer.own_setting(setting, context.trainer.pixel_limit("max_pixels"))
+    own = context.trainer.native_setting(setting, context.trainer.media.pixel_limit("max_pixels"))
     return flag(setting) + (f" ({own.name})" if own and own.name != setting else "")
 
 
 def _heeds_pixel_limit(context: Context) -> bool:
     """A model without grids is only told apart by the trainer's own resizing, which always counts."""
-    present = context.trainer.pixel_limit("max_pixels")
+    present = context.trainer.media.pixel_limit("max_pixels")
     return not context.family.has_grids or follows_pixels(context, "image", _THUMBNAIL, present)
 
 

@@ -11,8 +11,7 @@ from vllint.measure import branches
 from vllint.measure.length import Length, exact_length
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
-from vllint.measure.trainer.base import Options
-from vllint.measure.trainer.config import CACHE
+from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.trainer.token_flags import PAD, TRAINED, count
 from vllint.measure.truncation import kept_sequences
 from vllint.media.kinds.base import MediaInfo
@@ -25,7 +24,7 @@ _NO_LIMIT = 2**40
 # What the trainer does with a row that is too long.
 Way = Literal["cuts", "cuts text", "drops", "keeps"]
 Branch = tuple[int, int, tuple[int, ...]]  # its length, its placeholders, and its gain under each other pixel limit
-Images = tuple[tuple[MediaInfo, Options, int], ...]  # of one branch, each with its tokens
+Images = tuple[tuple[MediaInfo, ItemOptions, int], ...]  # of one branch, each with its tokens
 
 
 class Usage(NamedTuple):
@@ -45,14 +44,14 @@ def pixel_limits(context: Context) -> list[int]:
     family = context.family
     if not family.has_grids:
         return [0]
-    least, most = (context.trainer.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
+    least, most = (context.trainer.media.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
     return [most, *(limit for limit in _in_pixels(_IMAGE_BUDGETS, context) if least <= limit < most)]
 
 
 def higher_pixel_limits(context: Context) -> list[int]:
     """Those that the trainer would heed."""
     trainer = context.trainer
-    if not context.family.has_grids or not (most := trainer.pixel_limit("max_pixels")):
+    if not context.family.has_grids or not (most := trainer.media.pixel_limit("max_pixels")):
         return []
     ignored = {one.field for one in trainer.ignored_settings()}
     higher = [limit for limit in _in_pixels(_LARGE_BUDGETS + _IMAGE_BUDGETS, context) if limit > most]
@@ -117,8 +116,8 @@ class Usages:
 
     def _of_branch(self, row: AnyRow, length: Length) -> Usage:
         sample = row.structure.sample if isinstance(row, ChatRow) else row.sample
-        is_whole = type(row) is PackedRow or self._trainer.max_length(sample, _NO_LIMIT) is None
-        limit = (not is_whole and self._trainer.max_length(sample, self._context.limit)) or _NO_LIMIT
+        is_whole = type(row) is PackedRow or self._trainer.limit.for_row(sample, _NO_LIMIT) is None
+        limit = (not is_whole and self._trainer.limit.for_row(sample, self._context.limit)) or _NO_LIMIT
         visual, (least, most) = sum(media_entry(row, item)["tokens"] or 0 for item in row.items), length.total
         members = len(row.members) if type(row) is PackedRow else 0
         way: Way = "keeps" if is_whole else "cuts"
@@ -145,15 +144,14 @@ class Usages:
         return Usage(row_status.KEPT, *figures, least == most, members, way, whole, (images,))
 
     def _trained(self, tokens: bytes) -> int:
-        """ms-swift takes the label off the first token."""
-        return count(tokens[self._trainer.name == "swift" :], TRAINED)
+        return count(tokens[1:] if self._trainer.prompt.masks_first_token else tokens, TRAINED)
 
     def _way(self, row: ChatRow, tokens: bytes) -> Way:
         """The trainer is asked once, with a row that has media if there is one."""
         sample, pads = row.structure.sample, count(tokens, PAD)
         if (known := self._ways.get(sample.prompt_only)) is not None:
             return known
-        shorter, shortest = (self._trainer.truncate(sample, tokens, limit, 0) for limit in (len(tokens) - 1, 2))
+        shorter, shortest = (self._trainer.limit.truncate(sample, tokens, limit, 0) for limit in (len(tokens) - 1, 2))
         way: Way = "drops" if isinstance(shorter, Failure) else "keeps" if len(shorter) == len(tokens) else "cuts"
         if pads > 2:
             if way == "cuts" and isinstance(shortest, bytes) and count(shortest, PAD) == pads:
@@ -165,7 +163,7 @@ class Usages:
         gains = [self.gains(*image) for image in images]
         return gains[0] if len(gains) == 1 else tuple(map(sum, zip(self._no_gain, *gains, strict=True)))
 
-    def _gains(self, info: MediaInfo, options: Options, present: int) -> tuple[int, ...]:
+    def _gains(self, info: MediaInfo, options: ItemOptions, present: int) -> tuple[int, ...]:
         others = (self._context.tokens_under("max_pixels", limit, "image", info, options) for limit in self._limits)
         return tuple(0 if tokens is None else tokens - present for tokens in others)
 
@@ -174,7 +172,7 @@ def _content(row: StoredRow) -> tuple[int, int]:
     """Its tokens without padding; and its members, if it is a pack in LLaMA-Factory's cache."""
     length, positions = exact_length(row), column(row.sample, "position_ids")
     assert isinstance(length, int)
-    if positions is None or CACHE not in row.context.trainer.options or not positions.any():
+    if positions is None or not row.context.trainer.loader.reads_cache or not positions.any():
         return length, 0
     length = int(positions.nonzero()[0][-1]) + 1  # its mask may cover the padding, whose position is 0
     return length, int((positions[:length] == 0).sum())

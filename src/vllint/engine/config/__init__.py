@@ -12,8 +12,8 @@ from vllint.core.storage import is_url, same_file
 from vllint.engine.config.project import Project, name_matches, path_matches, project_in, read_project
 from vllint.engine.config.values import checked
 from vllint.measure.trainer.config import CACHE, ConfiguredDataset
+from vllint.measure.trainer.registry import read_train_config
 from vllint.rules import OVERLAP
-from vllint.trainers import read_train_config
 
 _Layer = dict[str, tuple[Any, str]]  # each value with its origin
 _SETTINGS = {item.name for item in fields(Settings)}

@@ -23,9 +23,9 @@ from vllint.engine.plan.inputs import Input, Inputs
 from vllint.engine.plan.job import NOTHING_LEFT, Job, Part, is_stream, session_for
 from vllint.engine.plan.model_files import ModelFinder
 from vllint.measure.trainer.config import ConfiguredDataset, TrainConfig
+from vllint.measure.trainer.registry import trainer_class
 from vllint.rules import chosen_rules
 from vllint.rules.linter import graded
-from vllint.trainers import trainer_class
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Plan:
 
     @property
     def about_config(self) -> list[DraftFinding]:
-        if self.train is None or self.train.values["trainer"][0] != self.settings.trainer:
+        if self.train is None or self.train.trainer != self.settings.trainer:
             return []
         rules = chosen_rules(self.settings)
         return [graded(rules[one.rule], one) for one in (*self.train.findings, *self.refusals) if one.rule in rules]
@@ -160,7 +160,7 @@ def _as_loaded(inputs: list[Input]) -> Iterator[Input]:
         files = list(group)
         sources = [one.source for one in files]
         settled = {
-            settings: trainer_class(settings.trainer).for_dataset(settings, sources)
+            settings: trainer_class(settings.trainer).loader_class.for_dataset(settings, sources)
             for settings in {one.settings for one in files}
         }
         yield from (one._replace(settings=settled[one.settings]) for one in files)

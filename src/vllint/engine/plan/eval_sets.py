@@ -11,9 +11,9 @@ from vllint.core.settings import Settings
 from vllint.engine.config import Resolver
 from vllint.engine.plan.inputs import Input, Inputs
 from vllint.engine.plan.job import Job, Part, session_for
+from vllint.measure.trainer.registry import trainer_class
 from vllint.models.families.presets import DEFAULT
 from vllint.rules import OVERLAP, chosen_rules
-from vllint.trainers import trainer_class
 
 
 @dataclass
@@ -84,7 +84,7 @@ def _listed(resolver: Resolver, scratch: str, absent: list[str]) -> Iterator[Inp
     for _, group in groupby(inputs.found, lambda one: id(one.listed)):
         files = list(group)
         first = files[0].settings
-        settings = trainer_class(first.trainer).for_dataset(first, [one.source for one in files])
+        settings = trainer_class(first.trainer).loader_class.for_dataset(first, [one.source for one in files])
         yield from (one._replace(settings=settings) for one in files)
 
 
@@ -97,5 +97,5 @@ def _job(one: Input, training: Job) -> Job:
         return Job(settings, training.model, training.confirmed, training.model_name, is_for_eval=True)
     folders = one.source.folders
     roots = tuple(dict.fromkeys((*folders, *session_for(training).media_roots(folders), settings.media_root or "", "")))
-    plain = settings.changed(trainer="hf", trainer_options=(), model=None, transformers=None)
+    plain = settings.changed(trainer=Settings.trainer, trainer_options=(), model=None, transformers=None)
     return Job(plain, DEFAULT, roots=roots, is_for_eval=True)

@@ -11,12 +11,12 @@ from vllint.data.containers.base import Source, reading
 from vllint.data.dialects import sample_or_finding
 from vllint.data.dialects.sample import Grid, Sample, StoredSample
 from vllint.engine.plan.job import Job, Session
+from vllint.measure.trainer.registry import find_trainer
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models import load_model
 from vllint.models.families.base import Layout
 from vllint.models.families.presets import AUDIO_PRESETS, VISION_PRESETS
-from vllint.trainers import find_trainer
 
 _FILES, _GRIDS = 8, 16
 _HEARD_SHARE = 0.1  # a stray row with audio must not change how all the others are judged
@@ -31,7 +31,7 @@ def with_guess(job: Job, sources: list[Source]) -> Job:
     fitted: dict[str, Counter[Kind]] = {}
     for name in _audio_presets(sources[:_FILES], session) or VISION_PRESETS:
         trainer = find_trainer(settings, load_model(name, settings))
-        layouts = ((kind, grid, trainer.layout(kind, info)) for kind, info, grid in stored)
+        layouts = ((kind, grid, trainer.media.layout(kind, info)) for kind, info, grid in stored)
         fitted[name] = Counter(kind for kind, grid, made in layouts if isinstance(made, Layout) and made.grid == grid)
     best = max(fitted, key=lambda name: fitted[name].total())
     seen = Counter(kind for kind, _, _ in stored)

@@ -18,6 +18,7 @@ from vllint.engine.plan.unseen import UNSEEN, with_unseen_media
 from vllint.measure import Unopened, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.row import AnyRow, Context, Engine
+from vllint.measure.trainer.registry import find_trainer, trainer_class
 from vllint.media.analysis import MediaAnalyzer
 from vllint.media.kinds.base import Kind
 from vllint.media.library import MediaLibrary
@@ -25,7 +26,6 @@ from vllint.models import load_model
 from vllint.models.files.location import ModelFiles
 from vllint.rules import chosen_rules
 from vllint.rules.linter import Linter
-from vllint.trainers import find_trainer, trainer_class
 
 NOTHING_LEFT: Iterator[Any] = iter(())  # the rest of a stream whose head holds all its rows
 
@@ -58,11 +58,11 @@ class Session:
         root = job.settings.media_root
         if root is not None and not job.settings.no_media and not is_url(root) and not is_folder(root):
             raise VllintError(f"--media-root {root} is not a folder")
-        self.model = load_model(job.model, job.settings, trainer_class(job.settings.trainer).compared[0])
+        self.model = load_model(job.model, job.settings, trainer_class(job.settings.trainer).transformers_versions[0])
         self.model.name = job.model_name or self.model.name
         self.model.guessed, self.model.confirmed = job.settings.model is None, job.confirmed
         self.trainer = find_trainer(job.settings, self.model)
-        self.view = self.trainer.view()
+        self.view = self.trainer.loader.view()
         self._bytes_done = 0
         self._linters = lru_cache(maxsize=8)(self._linter_for)
 
@@ -111,8 +111,8 @@ class Session:
 
     def media_roots(self, folders: tuple[str, ...]) -> tuple[str, ...]:
         *earlier, last = folders
-        firsts = [self.trainer.media_roots(folder)[0] for folder in earlier]
-        return tuple(dict.fromkeys((*firsts, *self.trainer.media_roots(last))))
+        firsts = [self.trainer.media.roots(folder)[0] for folder in earlier]
+        return tuple(dict.fromkeys((*firsts, *self.trainer.media.roots(last))))
 
     def _linter_for(self, folders: tuple[str, ...]) -> Linter:
         analyses = {rule.analyses for rule in self.rules.values() if rule.analyses}

@@ -11,7 +11,7 @@ from vllint.core.messages import quoted
 from vllint.core.settings import Settings
 from vllint.data.containers import json_text
 from vllint.data.containers.base import Source
-from vllint.trainers.hf import ADDS_FIRST_MARKER
+from vllint.measure.trainer.loader import ADDS_FIRST_MARKER
 
 _LARGEST, _MOST_REPEATS = 2**22, 1000
 _TILES = "sets `max_dynamic_patch`, which is not modelled: images are tiled as the model's processor says"

@@ -12,7 +12,7 @@ from vllint.core.storage import same_file
 from vllint.engine.config import Resolver
 from vllint.engine.config.project import CONFIG_NAMES
 from vllint.measure.trainer.config import TrainConfig
-from vllint.trainers import read_train_config
+from vllint.measure.trainer.registry import read_train_config
 
 _SUFFIXES = (".yaml", ".yml", ".sh", ".bash", ".sbatch", ".slurm")
 _INFO = "dataset_info.json"

@@ -7,7 +7,7 @@ from vllint.measure.spans import Mark, marks_in_ids, marks_in_text, read_markup
 from vllint.measure.stored.pairing import pair_spans
 from vllint.measure.stored.sounds import add_sounds, split_marks
 from vllint.measure.stored.views import read_views
-from vllint.measure.trainer.base import AMONG_OTHERS
+from vllint.measure.trainer.media import AMONG_OTHERS
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import Kind
 from vllint.models.model import Model

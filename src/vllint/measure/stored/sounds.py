@@ -106,7 +106,7 @@ def _of_video(row: StoredRow, span: Span) -> Item:
 
 def frames_of_file(row: StoredRow, item: Item) -> set[int]:
     """A stored row's loader is not known, nor what else was in its batch. These are the counts that any would give."""
-    audio_encoder = row.context.trainer.processor.audio_encoder
+    audio_encoder = row.context.trainer.media.processor.audio_encoder
     if audio_encoder is None or item.info is None or item.info.sound is None:
         return set()
     counts = {loaded(item.info.sound, loader, audio_encoder.rate, audio_encoder.frames) for loader in LOADERS}

@@ -1,5 +1,6 @@
 """A trainer's config as vllint uses it, and the checked reading of its values."""
 
+import codecs
 import json
 import math
 import os
@@ -18,6 +19,7 @@ from vllint.core.storage import is_url
 from vllint.measure.trainer.sampler import Sampler
 
 CACHE = "tokenized_path"
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch")
 _LARGEST_FILE = 2**24
 _LARGEST_NUMBER = 10**12
 _SCAN_THE_REST = "Correct the path. If that dataset lives on another machine, name the others as PATHs."
@@ -70,6 +72,11 @@ class TrainConfig:
     beside_the_rows: list[str] = field(default_factory=list)  # those of `unmodelled` that change no row and no token
 
     @property
+    def trainer(self) -> str:
+        """The name of the trainer whose config this is."""
+        return str(self.values["trainer"][0])
+
+    @property
     def options(self) -> tuple[tuple[str, Any], ...]:
         pairs: tuple[tuple[str, Any], ...] = self.values.get("trainer_options", ((), ""))[0]
         return pairs
@@ -108,6 +115,16 @@ class TrainConfig:
         origin = self.values["trainer_options"][1] if self.options else self.path
         if options:
             self.values["trainer_options"] = ((*self.options, *options.items()), origin)
+
+
+@dataclass
+class ScriptConfig(TrainConfig):
+    """With what a dry run needs, to start the trainer as the script would. None of it is for a report."""
+
+    environment: dict[str, str | None] = field(default_factory=dict, repr=False)  # None takes a variable away
+    secrets: list[tuple[str, str]] = field(default_factory=list, repr=False)  # options that are not in `script`
+    unresolved: list[str] = field(default_factory=list)  # options that it lacks, and what may give more
+    faults: list[DraftFinding] = field(default_factory=list)  # of its lines and words, which `script` does not show
 
 
 def _refusal(key: str, message: str, remedy: str | None) -> DraftFinding:
@@ -169,6 +186,16 @@ class Section:
         # A list is not shown: YAML aliases can make a small file's value vast.
         shown = f"a {type(value).__name__}" if isinstance(value, list | dict) else quoted(str(value), 60)
         return VllintError(f"{self.origin(key)} should be {wanted}, but is {shown}")
+
+
+def is_script(path: str) -> bool:
+    if path.endswith((*_SCRIPT_SUFFIXES, ".yaml", ".yml", ".json")) or not os.path.isfile(path):
+        return path.endswith(_SCRIPT_SUFFIXES)
+    try:
+        with open(path, "rb") as file:
+            return file.read(5).removeprefix(codecs.BOM_UTF8).startswith(b"#!")
+    except OSError:
+        return False
 
 
 def read_section(path: str) -> Section:

@@ -23,7 +23,6 @@ _LARGEST = 2**26
 _PLAIN_SETTINGS = ("fps", "max_frames", "num_frames", "resize", "train_on_responses_only")
 _PIXEL_LIMITS = ("min_pixels", "max_pixels", "video_max_pixels")
 STATED_SETTINGS = ("transformers", "max_length", *_PIXEL_LIMITS, *_PLAIN_SETTINGS)
-_DEFAULTS = {"llamafactory": {"fps": 2.0, "max_frames": 128, "enable_thinking": True}}
 # Options that say how a dataset's own files are read, or that no token rests on.
 _OTHER_OPTIONS = frozenset(
     ("entry", "formatting", "mapped", "ranking", "has_columns", "tags", "is_shuffled", "decoded_columns",
@@ -116,7 +115,7 @@ def names_beside(folder: str, names: list[str]) -> list[str]:
 
 def settings_of(trainer: Trainer) -> dict[str, Any]:
     """Equal for two configs that differ only in whether they spell a default out."""
-    settings, defaults = trainer.settings, _DEFAULTS.get(trainer.name, {})
+    settings, defaults = trainer.settings, trainer.recorded_defaults
     found = {name: value for name, value in trainer.options.items() if name not in _OTHER_OPTIONS}
     found = {name: value for name, value in found.items() if not name.startswith(doubts.PREFIX)}
     found |= {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
@@ -126,8 +125,8 @@ def settings_of(trainer: Trainer) -> dict[str, Any]:
     }
     if "max_pixels" in trainer.options:  # ms-swift has that beside MAX_PIXELS
         found["the option max_pixels"] = trainer.options["max_pixels"]
-    found |= {name: trainer.pixel_limit(name) for name in _PIXEL_LIMITS}
-    found["max_length"] = settings.max_length or trainer.default_max_length or trainer.model_limit()
+    found |= {name: trainer.media.pixel_limit(name) for name in _PIXEL_LIMITS}
+    found["max_length"] = settings.max_length or trainer.limit.default or trainer.limit.of_model()
     found["transformers"] = ".".join(trainer.transformers.split(".")[:2])
     return _as_stored(found)
 
@@ -148,7 +147,7 @@ def model_of(trainer: Trainer) -> dict[str, Any]:
         "tokenizer": [model.tokenizer.last_id, sorted(model.token_ids.items()), model.tokenizer.encode(_TEXT)],
         "processor": [getattr(layout, "runs", None) for layout in layouts],
     }
-    if model.template and trainer.name not in ("llamafactory", "swift"):  # which have templates of their own
+    if model.template and not trainer.prompt.has_own_templates:
         try:
             found["chat template"] = [
                 model.template.render([plain_turn(role, "x", ()) for role in ("user", "assistant")])

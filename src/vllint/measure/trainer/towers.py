@@ -23,12 +23,12 @@ _TWO_CALLS = (
 _STAGE_IN_NAME = re.compile(r"(?<![a-z])(?:z|zero|stage)[-_]?([0-3])(?!\d)", re.IGNORECASE)
 
 
-class Guards(NamedTuple):
+class Balancing(NamedTuple):
     """What a trainer does to even the calls out."""
 
     dummy_image: bool = False  # for a batch with no image and no video
     one_call: bool = False  # for a batch's images and videos together
-    dummy_sound: bool = False
+    dummy_audio: bool = False
 
 
 class Calls(NamedTuple):
@@ -36,46 +36,22 @@ class Calls(NamedTuple):
     audio: int
 
 
-_DUMMY_IMAGE, _VISION = Guards(dummy_image=True), Guards(dummy_image=True, one_call=True)
-_OF_SWIFT = dict.fromkeys((*_QWEN2, "qwen3.5", "qwen2.5-omni", "glm-4v", "glm-4.6v"), _VISION)
-_OF_SWIFT_UNDER_DEEPSPEED = _OF_SWIFT | {
-    "qwen3-vl": _VISION,
-    "qwen3-omni": Guards(dummy_image=True, one_call=True, dummy_sound=True),
-    "gemma4": Guards(dummy_image=True, dummy_sound=True),
-    "internvl": _DUMMY_IMAGE,
-}
-_OF_VERL = dict.fromkeys((*_QWEN2, "qwen3-vl", "qwen3.5", "glm-4v"), _DUMMY_IMAGE)
-
-
-def guards_of(trainer: str, family: str, sharding: Sharding | None) -> Guards | None:
-    """None where nothing is known of the training loop, or it shards no model."""
-    if trainer == "llamafactory":
-        return Guards(dummy_image=True, dummy_sound=True)
-    if trainer == "swift":
-        return (_OF_SWIFT if sharding == "FSDP" else _OF_SWIFT_UNDER_DEEPSPEED).get(family, Guards())
-    if trainer in ("verl", "easyr1"):
-        return _OF_VERL.get(family, Guards())
-    return Guards() if trainer in ("trl", "axolotl", "qwen-vl-finetune") else None
-
-
-def calls_of(kinds: Collection[Kind], family: str, guards: Guards) -> Calls:
+def calls_of(kinds: Collection[Kind], family: str, balancing: Balancing) -> Calls:
     """For a batch that holds media of these kinds."""
     vision = ("image" in kinds) + ("video" in kinds)
-    if guards.one_call or family not in _TWO_CALLS:
+    if balancing.one_call or family not in _TWO_CALLS:
         vision = min(vision, 1)
-    return Calls(max(vision, int(guards.dummy_image)), int("audio" in kinds or guards.dummy_sound))
+    return Calls(max(vision, int(balancing.dummy_image)), int("audio" in kinds or balancing.dummy_audio))
 
 
-def sharding_in(values: Mapping[str, Any], trainer: str, source: str) -> Sharding | None:
-    """By a config's options. None if they leave it open."""
-    if trainer in ("verl", "easyr1"):
-        return "FSDP"
+def sharding_in(values: Mapping[str, Any], source: str, default: Sharding | None = "none") -> Sharding | None:
+    """How a config's `deepspeed` or `fsdp` shards the parameters, or None if that can't be told."""
     if values.get("deepspeed"):
         stage = _zero_stage(values["deepspeed"], source)
         return None if stage is None else "ZeRO-3" if stage == 3 else "none"
-    if values.get("fsdp") or (trainer == "axolotl" and values.get("fsdp_config")):
+    if values.get("fsdp"):
         return "none" if "no_shard" in str(values.get("fsdp")).lower() else "FSDP"
-    return None if trainer == "trl" else "none"  # TRL leaves it to the config of `accelerate launch`
+    return default
 
 
 def _zero_stage(config: Any, source: str) -> int | None:

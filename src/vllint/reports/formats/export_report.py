@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vllint.commands.export.writing import ExportResult
 from vllint.core.messages import counted, printable
-from vllint.trainers import trainer_class
+from vllint.measure.trainer.registry import trainer_class
 
 _MOST_LISTED = 10
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from vllint.core.findings import SetAside
 from vllint.core.messages import counted, location, printable
+from vllint.measure.trainer.registry import is_plain
 from vllint.reports.report import Report
 
 _MOST_LISTED = 10
@@ -94,7 +95,7 @@ def _shown(value: object) -> str:
 def _what_was_run(run: dict[str, Any]) -> Iterator[str]:
     if run["overridden"]:
         yield f"Overridden for this machine: {', '.join(run['overridden'])}."
-    who = f"{run['trainer']} {run['version']}, under " * (run["trainer"] != "hf") + "transformers"
+    who = "transformers" if is_plain(run["trainer"]) else f"{run['trainer']} {run['version']}, under transformers"
     stepped = f", and {run['stepped_rows']:,} through a training step" if run["stepped_rows"] else ""
     yield f"Ran {counted(run['rows'], 'row')} through {who} {run['transformers']}{stepped}."
 

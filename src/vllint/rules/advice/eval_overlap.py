@@ -19,7 +19,7 @@ _ASKING = ("user", "stored")
 
 
 def observer(_: Source, context: Context) -> Observer:
-    read, view = reader_for(context), context.trainer.view()
+    read, view = reader_for(context), context.trainer.loader.view()
 
     def observe(record: Record, row: AnyRow, _: list[DraftFinding]) -> list[Entry] | Partly | None:
         contents = read(row)

@@ -85,7 +85,7 @@ def is_picture(item: Item) -> bool:
 def is_shown_as_stored(item: Item, context: Context) -> bool:
     """The trainer ignores any turn that the file asks for. `datasets` turns a table's bytes before it sees them."""
     is_named = item.ref is not None and (item.kind != "image" or isinstance(item.ref.value, str))
-    return is_named and context.trainer.for_item(item.options).shows_sideways(item.kind)
+    return is_named and context.trainer.media.for_item(item.options).shows_sideways(item.kind)
 
 
 def is_seen_turned(item: Item, context: Context) -> bool:

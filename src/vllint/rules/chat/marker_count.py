@@ -37,7 +37,7 @@ def _holds_binary(value: object) -> bool:
 def check_chat(structure: Structure) -> Results:
     sample = structure.sample
     if structure.aside:
-        yield Unchecked(structure.trainer.why_unfollowed(structure.aside[0].kind))
+        yield Unchecked(structure.trainer.media.why_unmodelled(structure.aside[0].kind))
     if structure.is_paired:
         return
     for kind in KINDS:

@@ -13,7 +13,7 @@ def check(structure: Structure) -> Results:
     roles = structure.sample.roles
     if "assistant" not in roles and not structure.sample.prompt_only:
         found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
-        trains = structure.trainer.trains_any_role
+        trains = structure.trainer.prompt.trains_any_role
         result = "the model never learns to answer as one" if trains else "nothing is trained on"
         message = f"no turn is the assistant's, so {result}; the roles are {found}"
         if set(roles) <= {"system", "user"}:

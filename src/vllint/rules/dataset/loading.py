@@ -16,7 +16,7 @@ _SHARD_NUMBER = re.compile(r"(?:(?<![^\W_])|(?<=part)|(?<=shard))\d+(?![^\W_])")
 
 
 def version_of(trainer: Trainer) -> str:
-    return trainer.datasets_version or NEWEST
+    return trainer.loader.datasets_version or NEWEST
 
 
 def datasets(files: list[NotedFile]) -> Iterator[list[NotedFile]]:
@@ -30,11 +30,11 @@ def datasets(files: list[NotedFile]) -> Iterator[list[NotedFile]]:
 
 
 def problems(files: list[NotedFile], version: str) -> Iterator[tuple[NotedFile, Problem]]:
-    loader = Loader(version, files[0].context.trainer.keeps_blank_cells and len(files) == 1)
+    loader = Loader(version, files[0].context.trainer.loader.keeps_blank_cells and len(files) == 1)
     by_path = {file.source.path: file for file in files}
     data = [DataFile(file.source, file.oddities, file.kinds) for file in files]
     found = list(loading.problems(data, loader))
-    may_differ = files[0].is_listed and files[0].context.trainer.lists_unsorted
+    may_differ = files[0].is_listed and files[0].context.trainer.loader.lists_unsorted
     for first in range(1, min(len(data), _MOST_ORDERS)) if may_differ else ():
         if not any(problem.harm == "stops" for problem in found):
             stops = (one for one in loading.problems(data[first:] + data[:first], loader) if one.harm == "stops")
@@ -44,7 +44,7 @@ def problems(files: list[NotedFile], version: str) -> Iterator[tuple[NotedFile, 
 
 def unjoinable(files: list[NotedFile]) -> Iterator[tuple[NotedFile, Problem]]:
     """Among the training sets of a config."""
-    groups = list(datasets([file for file in files if file.is_training and file.context.trainer.joins_datasets]))
+    groups = list(datasets([file for file in files if file.is_training and file.context.trainer.loader.joins_datasets]))
     by_path = {file.source.path: file for file in files}
     data = [[DataFile(file.source, file.oddities, file.kinds) for file in group] for group in groups]
     for problem in loading.unjoinable(data, Loader(version_of(files[0].context.trainer))) if len(data) > 1 else ():
@@ -52,7 +52,7 @@ def unjoinable(files: list[NotedFile]) -> Iterator[tuple[NotedFile, Problem]]:
 
 
 def finding(problem: Problem, version: str, trainer: Trainer) -> DraftFinding:
-    is_error = trainer.loads_with_datasets and problem.harm in ("stops", "corrupts")
+    is_error = trainer.loader.uses_datasets and problem.harm in ("stops", "corrupts")
     return DraftFinding(
         f"{problem.cause}, so load_dataset in datasets {version} {problem.result}",
         None if problem.is_of_form else shown(problem.path) or None,

@@ -5,7 +5,7 @@ from vllint.core.findings import DraftFinding, Related
 from vllint.data.containers.base import Record, Source
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.trainer.sampler import Sampler
-from vllint.measure.trainer.towers import Calls, calls_of, guards_of
+from vllint.measure.trainer.towers import Calls, calls_of
 from vllint.media.kinds.base import Kind
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
 
@@ -17,7 +17,7 @@ _NOUNS = {"image": "images", "video": "videos", "audio": "audio"}
 def observer(_: Source, context: Context) -> Observer | None:
     """It notes a shard's first row with each set of kinds."""
     trainer, seen = context.trainer, set[Kinds]()
-    if guards_of(trainer.name, context.family.name, None) is None:
+    if trainer.balancing(None) is None:
         return None
 
     def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> list[Kind] | None:
@@ -27,7 +27,7 @@ def observer(_: Source, context: Context) -> Observer | None:
         if any(one.effect == "drops" for one in findings) or (isinstance(row, ChatRow) and row.reading.stop):
             return None
         seen.add(kinds)
-        return sorted(kinds.difference(trainer.unfollowed_kinds)) or ["text"]
+        return sorted(kinds.difference(trainer.media.unmodelled_kinds)) or ["text"]
 
     return observe
 
@@ -37,7 +37,7 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     if not files or sampler.sharding == "none" or sampler.devices == 1:
         return
     trainer, family = files[0].context.trainer, files[0].context.family.name
-    if (guards := guards_of(trainer.name, family, sampler.sharding)) is None:
+    if (balancing := trainer.balancing(sampler.sharding)) is None:
         return
     firsts: dict[Kinds, Related] = {}
     for file in files:
@@ -46,7 +46,7 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     is_one_row = sampler.batching is not None and sampler.batching.size == 1 and not sampler.is_packed
     for first, second in combinations(firsts, 2):
         batches = [first, second] if is_one_row else [first, second, first | second]
-        if uneven := _uneven([calls_of(kinds, family, guards) for kinds in batches]):
+        if uneven := _uneven([calls_of(kinds, family, balancing) for kinds in batches]):
             message = (
                 f"the run mixes rows with {_named(first)} and rows with {_named(second)}, so under {trainer.name} "
                 f"{uneven}: with {sampler.sharding or 'ZeRO-3 or FSDP'} on several devices, it hangs or aborts"

@@ -37,7 +37,7 @@ class Alternative(NamedTuple):
 
 def fits(observation: Observation, trainer: Trainer) -> bool:
     kind, info, grid, tokens = observation
-    layout = trainer.layout(kind, MediaInfo(*info))
+    layout = trainer.media.layout(kind, MediaInfo(*info))
     return isinstance(layout, Layout) and (layout.grid == grid if grid else layout.tokens == tokens)
 
 
@@ -66,7 +66,7 @@ def _alternatives(failing: list[Observation], context: Context) -> Iterator[Alte
             edges = sorted({_least_value(one, setting, context) for one in items}, reverse=True)[:40]
             rounded = [-(-edge // step) * step for step in (unit, 10_000, 1) for edge in edges]
             for value in dict.fromkeys((*_USUAL_LIMITS, *rounded)):
-                yield _changing(setting, value, context.trainer.pixel_limit(setting), context)
+                yield _changing(setting, value, context.trainer.media.pixel_limit(setting), context)
     if "video" in model.family.grid_kinds and any(one[0] == "video" for one in wrong):
         for setting, values in _FRAME_SETTINGS.items():
             yield from (_changing(setting, value, getattr(context.settings, setting), context) for value in values)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, Context
-from vllint.measure.trainer.base import Options
+from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.truncation import KEEPS_PLACEHOLDERS, Loss, Truncation
 from vllint.media.kinds import MODALITIES
 from vllint.media.kinds.base import Kind, MediaInfo
@@ -30,7 +30,7 @@ def reports(loss: Loss) -> Callable[[Truncation, AnyRow], Results]:
 
 def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> DraftFinding:
     (limit, total, _), trainer = truncation, row.context.trainer
-    needed = total.high + trainer.reserved_tokens
+    needed = total.high + trainer.limit.reserved_tokens
     ways = [trainer.describe_setting("max_length", needed)]
     # Stored tokens can't shrink without tokenizing again, whatever the pixel limit.
     for kind, modality in MODALITIES.items() if isinstance(row, ChatRow) or not row.expanded else ():
@@ -64,7 +64,7 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
                 return False
         return True
 
-    low, high = (context.trainer.pixel_limit(name) for name in (setting.replace("max", "min"), setting))
+    low, high = (context.trainer.media.pixel_limit(name) for name in (setting.replace("max", "min"), setting))
     if low >= high or not fits(low):
         return None
     if not any(follows_pixels(context, kind, low, high, info, options) for info, options, _ in items):
@@ -81,7 +81,7 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
 
 
 def follows_pixels(
-    context: Context, kind: Kind, low: int, high: int, info: MediaInfo = _PICTURE, options: Options = ()
+    context: Context, kind: Kind, low: int, high: int, info: MediaInfo = _PICTURE, options: ItemOptions = ()
 ) -> bool:
     """A model that scales every picture to one budget would lose tokens only as a thumbnail's sides are rounded."""
     setting, square = MODALITIES[kind].pixel_setting, info._replace(width=_LARGE_SIDE, height=_LARGE_SIDE)

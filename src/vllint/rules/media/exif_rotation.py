@@ -10,12 +10,12 @@ def check(item: Item, row: AnyRow) -> Results:
 
 
 def _findings(item: Item, row: AnyRow) -> Results:
-    trainer, info = row.context.trainer.for_item(item.options), item.info
-    if trainer.shows_sideways(item.kind):
+    media, info = row.context.trainer.media.for_item(item.options), item.info
+    if media.shows_sideways(item.kind):
         yield from not_opened(item, "missing", "unreadable")
         if info is not None:
             how = "on its side" if info.rotated else "flipped or upside down"
-            loader = trainer.title if trainer.opens_with_pillow else f"transformers {trainer.transformers}"
+            loader = media.title if media.opens_with_pillow else f"transformers {media.transformers}"
             yield about(row, item, f"is stored {how}, and {loader} shows it to the model that way")
 
 

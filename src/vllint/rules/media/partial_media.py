@@ -9,7 +9,7 @@ def check(item: Item, row: AnyRow) -> Results:
     if info is None or not info.fps or item.failure:
         return ()
     trainer = row.context.trainer
-    if (reached := trainer.frames_reached(info)) >= info.frames:
+    if (reached := trainer.media.frames_reached(info)) >= info.frames:
         return ()
     header = f"only {info.stated_frames:,} of its {info.frames:,} frames" if info.stated_frames else "no frame count"
     reason = (

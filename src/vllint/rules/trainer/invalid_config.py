@@ -8,7 +8,7 @@ from vllint.rules.examples import chat_row
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     for first, *others in datasets(files):
         if columns := dict.fromkeys(column for file in (first, *others) for column in file.tally.columns):
-            yield from (Conclusion(first, one) for one in first.context.trainer.check_columns(columns.keys()))
+            yield from (Conclusion(first, one) for one in first.context.trainer.loader.check_columns(columns.keys()))
     if training := [file for file in files if file.is_training]:
         rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
         dropped = sum(
@@ -17,7 +17,9 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
             for (consequence, _), number in file.tally.consequences.items()
             if consequence == "drops"
         )
-        yield from (Conclusion(training[0], one) for one in training[0].context.trainer.check_size(rows, dropped))
+        yield from (
+            Conclusion(training[0], one) for one in training[0].context.trainer.loader.check_size(rows, dropped)
+        )
 
 
 _FLAGS, _CONFIG = "--train-config train.yaml", "stage: sft\ntemplate: qwen3_vl_nothink\nmask_history: true\n"

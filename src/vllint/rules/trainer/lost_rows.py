@@ -14,7 +14,7 @@ _UNKNOWN = "it is not known whether training keeps them whole"
 
 
 def check_length(truncation: Truncation, row: AnyRow) -> Results:
-    needed = truncation.total.high + row.context.trainer.reserved_tokens
+    needed = truncation.total.high + row.context.trainer.limit.reserved_tokens
     if isinstance(truncation.losses.get("row"), str):
         yield LostRow("dropped", needed)
     elif isinstance(truncation.losses.get("end token"), str):

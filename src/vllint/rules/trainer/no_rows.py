@@ -21,7 +21,7 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
                 shards[0], DraftFinding(message.replace("all 1 row", "its one row"), effect="drops", lost_rows=rows)
             )
     training = [file for file in files if file.is_training]
-    if training and (tries := training[0].context.trainer.most_tries):
+    if training and (tries := training[0].context.trainer.loader.most_tries):
         rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
         lost = sum(
             number
@@ -33,7 +33,7 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
         if tries <= lost < rows and lost * math.prod((lost - one) / (rows - one) for one in range(1, tries)) >= 1:
             message = f"{lost:,} of {rows:,} rows fail, so {tries} draws in a row are likely to, and the run then stops"
             yield Conclusion(training[0], DraftFinding(message, effect="raises", subject="draws", lost_rows=lost))
-    if training and (block := training[0].context.trainer.block_length):
+    if training and (block := training[0].context.trainer.limit.block_length):
         tokens = sum(length for file in training for _, _, length in file.notes())
         if 0 < tokens < block and not any(file.tally.failing_rows for file in training):
             message = f"the rows have at most {tokens:,} tokens in all, too few to fill one block of {block:,}"
@@ -64,7 +64,7 @@ def _all_dropped(shards: list[NotedFile]) -> int:
 
 def observer(_: Source, context: Context) -> Observer | None:
     """Where rows are joined into blocks, it notes their lengths until one block is full."""
-    left = context.trainer.block_length or 0
+    left = context.trainer.limit.block_length or 0
 
     def observe(_: Record, row: AnyRow, __: list[DraftFinding]) -> int | None:
         nonlocal left

@@ -15,11 +15,11 @@ def observer(_: Source, context: Context) -> Observer | None:
         nonlocal is_found
         if is_found or not isinstance(row, ChatRow):
             return None
-        finding = context.trainer.template_fault(row.structure.sample)
+        finding = context.trainer.prompt.template_fault(row.structure.sample)
         is_found = finding is not None
         return finding
 
-    return observe if context.trainer.may_mistake_template else None
+    return observe if context.trainer.prompt.may_mistake_template else None
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:

@@ -5,7 +5,8 @@ from vllint.data.containers.base import Source
 from vllint.data.dialects.forms import Form, form_of
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.structure import REFUSED, Structure
-from vllint.measure.trainer.base import LoadedFile, Trainer
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.loader import LoadedFile
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.length import reports
@@ -34,13 +35,13 @@ def check_structure(structure: Structure) -> Results:
 
 
 def _refusal(trainer: Trainer, form: Form, column: str = "") -> Results:
-    if form not in trainer.reads_forms:
+    if form not in trainer.loader.reads_forms:
         what, remedy = _FORMS[form]
         yield DraftFinding(f"the trainer refuses {what}", column or None, remedy=remedy, effect="needs converting")
 
 
 def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
-    if row.context.trainer.leaves_out_untaken and failure == row.context.family.takes_none(item.kind):
+    if row.context.trainer.media.ignores_unsupported_kinds and failure == row.context.family.takes_none(item.kind):
         finding = about(row, item, f"{failure.reason}, so the row is trained on without it")
         yield finding._replace(remedy=failure.remedy, rests_on_model=True, effect="corrupts")
     elif failure.cause == "library":
@@ -50,7 +51,7 @@ def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
 def check_doubt(item: Item, row: AnyRow) -> Results:
     if item.info is None or not item.info.flaw or item.failure:
         return ()
-    if (doubt := row.context.trainer.load_doubt(item.info)) is None:
+    if (doubt := row.context.trainer.media.possible_failure(item.info)) is None:
         return ()
     if doubt.cause == "skipped":
         return [Unchecked(doubt.reason)]
@@ -66,7 +67,7 @@ def check(row: ChatRow) -> Results:
 
 
 def observer(_: Source, context: Context) -> Observer | None:
-    if (take := context.trainer.note_taker()) is None:
+    if (take := context.trainer.loader.note_taker()) is None:
         return None
     return lambda _, row, __: take(row.structure.sample) if type(row) is ChatRow else None
 
@@ -75,10 +76,12 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     """Files that no config lists are not known to be trained on together."""
     for run in [[one for one in files if one.is_training], *([one] for one in files if not one.is_listed)]:
         loaded = {
-            LoadedFile(one.context.trainer, one.dataset, one.tally.rows - one.tally.unloaded_rows, one.notes): one
+            LoadedFile(
+                one.context.trainer.loader, one.dataset, one.tally.rows - one.tally.unloaded_rows, one.notes
+            ): one
             for one in run
         }
-        for file, finding in run[0].context.trainer.check_together(list(loaded)) if run else ():
+        for file, finding in run[0].context.trainer.loader.check_together(list(loaded)) if run else ():
             yield Conclusion(loaded[file], finding)
 
 

@@ -48,7 +48,7 @@ def check_prompt(structure: Structure) -> Results:
 def check_sound(item: Item, row: AnyRow) -> Results:
     if item.kind != "audio" or item.info is None or item.layout is None:
         return ()
-    audio_encoder, seconds = row.context.trainer.processor.audio_encoder, item.info.seconds
+    audio_encoder, seconds = row.context.trainer.media.processor.audio_encoder, item.info.seconds
     if (
         audio_encoder is None
         or audio_encoder.most is None

@@ -1,6 +1,6 @@
 """Trainer `axolotl`: its multimodal collator, which reads one listed image, knows no marker and cuts nothing."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -11,16 +11,28 @@ from vllint.core.settings import Settings
 from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.sample import ChatSample
 from vllint.data.dialects.view import View
-from vllint.measure.trainer.base import QWEN_VL, Options, with_decoded_columns
+from vllint.measure.trainer.base import QWEN_VL, Trainer
 from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.limit import LengthLimit
+from vllint.measure.trainer.loader import Loader, with_decoded_columns
+from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.trainer.pieces import END, Piece, block, content, split_at_answers
+from vllint.measure.trainer.sampler import Sharding
+from vllint.measure.trainer.setup import Setup
 from vllint.measure.trainer.token_flags import TRAINED
+from vllint.measure.trainer.towers import Balancing, sharding_in
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import Family
 from vllint.models.model import Model
 from vllint.trainers.axolotl.config import read_config, registry
 from vllint.trainers.axolotl.rows import read_row
-from vllint.trainers.shared.collators import LISTED, Collator, labelled_by_markers, size_in
+from vllint.trainers.shared.collators import (
+    LISTED,
+    CollatorMedia,
+    CollatorPrompt,
+    labelled_by_markers,
+    size_in,
+)
 
 _QWEN, _QWEN_SYSTEM = "qwen2_vl", "You are a helpful assistant."
 # The templates under which it finds the answers, each with the token that ends one.
@@ -31,16 +43,26 @@ _ENDS |= {"pixtral": "</s>", "mistral_v7_tekken": "</s>"}
 _USUAL = {"qwen3_5": "qwen3_5", "qwen": _QWEN, "gemma3n": "gemma3n", "gemma3": "gemma3", "gemma4": "gemma4"}
 
 
-class Axolotl(Collator):
-    name = "axolotl"
-    adapter = "vllint.trainers.axolotl.adapter"
-    title = "Axolotl 0.19.0"
-    compared = ("5.16.1",)
-    compared_families = (*QWEN_VL, "qwen3.5", "gemma3", "gemma4")
-    loads_with_datasets = joins_datasets = leaves_out_untaken = True
+class AxolotlSetup(Setup):
+    """The chat template that Axolotl's parts work from."""
+
+    @cached_property
+    def _usual(self) -> str | None:
+        """The template that Axolotl's documentation gives for this model."""
+        model_type = str(self.model.configs.model.get("model_type"))
+        return next((name for start, name in _USUAL.items() if model_type.startswith(start)), None)
+
+    @cached_property
+    def _template(self) -> Any:
+        return self.options.get("chat_template", self._usual)
+
+
+class AxolotlLoader(AxolotlSetup, Loader):
+    """How Axolotl loads rows."""
+
+    uses_datasets = True
+    joins_datasets = True
     datasets_version = "4.8"
-    setting_names: ClassVar = {"max_length": "sequence_len", "resize": "image_size"}
-    read_config = staticmethod(read_config)
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
@@ -48,31 +70,6 @@ class Axolotl(Collator):
         names = {ours: theirs for row in rows for theirs, ours in view.names(row).items()}
         is_renamed = names.get("messages", "messages") not in ("messages", "conversations")
         return with_decoded_columns(settings, sources[0], has_images="images" in names, is_renamed=is_renamed)
-
-    def __init__(self, settings: Settings, model: Model, family: Family) -> None:
-        super().__init__(settings, model, family)
-        if settings.resize in ("min", "max"):
-            raise VllintError("under axolotl, --resize is its image_size: a side, or WIDTHxHEIGHT")
-        kind = str(model.configs.model.get("model_type"))
-        self._usual = next((name for start, name in _USUAL.items() if kind.startswith(start)), None)
-        self._template: Any = self.options.get("chat_template", self._usual)
-        self._end = None if self.options.get("train_on_inputs") else _ENDS.get(str(self._template))
-        self._size = size_in(settings.resize) or self.vision_setting("image_size")
-
-    def assumed_options(self) -> dict[str, Any]:
-        return {"chat_template": self._template}
-
-    def unmodelled(self) -> list[str]:
-        if self._template in (_QWEN, None, "tokenizer_default"):
-            return []
-        return [f"Axolotl's own chat_template {self._template} is not modelled; the model's is assumed"]
-
-    def ignored_settings(self) -> Iterator[DraftFinding]:
-        yield from super().ignored_settings()
-        is_unset = self._template in (None, "tokenizer_default") and not self.options.get("pipeline")
-        if is_unset and self._usual and not self.options.get("train_on_inputs"):
-            message = "Axolotl finds the answers only under a named chat_template, so it trains on the questions too"
-            yield DraftFinding(message, "chat_template", remedy=f"Set chat_template: {self._usual}.")
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         if self.options.get("pipeline"):
@@ -95,15 +92,30 @@ class Axolotl(Collator):
             message = f"val_set_size {held:g} leaves none of {counted(rows, 'row')} to train on"
             yield DraftFinding(message, "val_set_size", effect="raises")
 
-    def handed_over(self, kind: Kind, info: MediaInfo, options: Options) -> MediaInfo | Failure | None:
+
+class AxolotlMedia(CollatorMedia):
+    """How Axolotl opens and resizes media."""
+
+    ignores_unsupported_kinds = True
+
+    def handed_over(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> MediaInfo | Failure | None:
         """`image_size` reaches only a listed image. A number pads it to a square, and a pair stretches it."""
         if LISTED not in options:
             return None
-        size = self._size
+        size = size_in(self.settings.resize) or self.vision_setting("image_size")
         if isinstance(size, int) and not round(min(info.width, info.height) / max(info.width, info.height) * size):
             return Failure("geometry", "would be resized to nothing", "Raise image_size.")
         width, height = (size, size) if isinstance(size, int) else size or (info.width, info.height)
         return MediaInfo(width, height, "")
+
+
+class AxolotlPrompt(AxolotlSetup, CollatorPrompt):
+    """How Axolotl reads a conversation and writes its prompt."""
+
+    @cached_property
+    def _end(self) -> str | None:
+        """The token that ends an answer, if only answers are trained on."""
+        return None if self.options.get("train_on_inputs") else _ENDS.get(str(self._template))
 
     def read(self, sample: ChatSample) -> Reading:
         reading = read_row(sample, self.options)
@@ -132,8 +144,55 @@ class Axolotl(Collator):
         usual = self.family.marker("image"), tokens.video * (template == "qwen3_5")
         return self.ids_of(*tokens if template.startswith("gemma") else usual)
 
+
+class AxolotlLimit(LengthLimit):
+    """What Axolotl does with a long row."""
+
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
         return tokens
 
 
-TRAINER = Axolotl
+class Axolotl(AxolotlSetup, Trainer):
+    """Axolotl's multimodal collator."""
+
+    name = "axolotl"
+    adapter = "vllint.trainers.axolotl.adapter"
+    title = "Axolotl 0.19.0"
+    transformers_versions = ("5.16.1",)
+    compared_families = (*QWEN_VL, "qwen3.5", "gemma3", "gemma4")
+    setting_names: ClassVar = {"max_length": "sequence_len", "resize": "image_size"}
+    read_config = staticmethod(read_config)
+    version = "0.19.0"
+    config_name = "Axolotl"
+    project_writer = "vllint.trainers.axolotl.project:point_at_repairs"
+    loader_class = AxolotlLoader
+    media_class = AxolotlMedia
+    prompt_class = AxolotlPrompt
+    limit_class = AxolotlLimit
+
+    def __init__(self, settings: Settings, model: Model, family: Family) -> None:
+        super().__init__(settings, model, family)
+        if settings.resize in ("min", "max"):
+            raise VllintError("under axolotl, --resize is its image_size: a side, or WIDTHxHEIGHT")
+
+    def assumed_options(self) -> dict[str, Any]:
+        return {"chat_template": self._template}
+
+    def unmodelled(self) -> list[str]:
+        if self._template in (_QWEN, None, "tokenizer_default"):
+            return []
+        return [f"Axolotl's own chat_template {self._template} is not modelled; the model's is assumed"]
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        yield from super().ignored_settings()
+        is_unset = self._template in (None, "tokenizer_default") and not self.options.get("pipeline")
+        if is_unset and self._usual and not self.options.get("train_on_inputs"):
+            message = "Axolotl finds the answers only under a named chat_template, so it trains on the questions too"
+            yield DraftFinding(message, "chat_template", remedy=f"Set chat_template: {self._usual}.")
+
+    def balancing(self, sharding: Sharding | None) -> Balancing:
+        return Balancing()
+
+    @staticmethod
+    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
+        return sharding_in(values, path, default="FSDP" if values.get("fsdp_config") else "none")

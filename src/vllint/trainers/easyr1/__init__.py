@@ -1,7 +1,7 @@
 """Trainer `easyr1`: its RLHFDataset. A row is one question, which a Jinja file may wrap, with images or videos."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,36 +12,32 @@ from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.sample import ChatSample, Sample
 from vllint.data.dialects.skeleton import KeyUse
 from vllint.data.dialects.view import View, parse_columns
-from vllint.measure.trainer.base import Options, Trainer, with_decoded_columns
+from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.limit import LengthLimit
+from vllint.measure.trainer.loader import Loader, with_decoded_columns
+from vllint.measure.trainer.media import ItemOptions, MediaHandler
+from vllint.measure.trainer.prompt import PromptBuilder
+from vllint.measure.trainer.sampler import Sharding
+from vllint.measure.trainer.towers import Balancing
 from vllint.measure.trainer.video_readers import QWEN_VARIABLE
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import TO_NOTHING, Family, Layout, Prepared
 from vllint.trainers.easyr1.config import read_config
 from vllint.trainers.easyr1.rows import KEY_OPTIONS, Columns, Keys, fitting_keys
 from vllint.trainers.qwen_vl_utils import Fetcher
+from vllint.trainers.verl import PATCHED_FAMILIES
 
 _LIMITS = {"min_pixels": 262_144, "max_pixels": 4_194_304}
 _FETCHER = Fetcher(factor=28)  # it never passes the model's patch size
 _FPS, _ASSUMED_FPS = 2.0, 24.0
 
 
-class EasyR1(Trainer):
-    name = "easyr1"
-    adapter = "vllint.trainers.easyr1.adapter"
-    title = "EasyR1 at b44b311"
-    compared = ("4.57.6",)
-    default_max_length = 512
-    loads_with_datasets = opens_with_pillow = True
+class EasyR1Loader(Loader):
+    """How EasyR1 loads rows."""
+
+    uses_datasets = True
     datasets_version = "4.8"
-    setting_names: ClassVar = {
-        "max_length": "max_prompt_length",
-        "min_pixels": "min_pixels",
-        "max_pixels": "max_pixels",
-        "fps": "video_fps",
-        "media_root": "image_dir",
-    }
-    read_config = staticmethod(read_config)
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
@@ -51,32 +47,16 @@ class EasyR1(Trainer):
         return with_decoded_columns(settings, sources[0], keys=tuple(keys), present=present)
 
     @cached_property
-    def _columns(self) -> Columns:
+    def columns(self) -> Columns:
         return Columns(self.options, self.settings.media_root is not None)
 
-    def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
-        names = {ours: theirs for theirs, ours in parse_columns(dict(self.settings.columns)).items()}
-        keys = {option: names.get(key, key) for option, key in zip(KEY_OPTIONS, self._columns.keys, strict=True)}
-        return super().own_options(settings) | keys
-
-    def ignored_settings(self) -> Iterator[DraftFinding]:
-        least, most = self._limit("min_pixels"), self._limit("max_pixels")
-        if least and most and most < least:
-            message = (
-                f"max_pixels is under min_pixels, so EasyR1 scales every image down, and then up to {least:,} pixels"
-            )
-            yield DraftFinding(message, "max_pixels", remedy="Lower min_pixels too.")
-        for setting in ("video_max_pixels", "max_frames", "num_frames"):
-            if getattr(self.settings, setting):
-                yield DraftFinding(f"EasyR1 has no {setting}", setting, remedy="Use max_pixels and video_fps.")
-
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        keys, names = self._columns.keys, self.view().names(dict.fromkeys(columns)).values()
+        keys, names = self.columns.keys, self.view().names(dict.fromkeys(columns)).values()
         for option, key in ("prompt_key", keys.prompt), ("answer_key", keys.answer):
             if key not in names:
                 message = f"EasyR1 reads its {option.removesuffix('_key')} from {quoted(key, 60)}, which no row has"
                 yield DraftFinding(message, f"data.{option}", effect="raises")
-        read = self._columns.media_key({})[1]
+        read = self.columns.media_key({})[1]
         for key in keys.images, keys.videos:
             if key == read:
                 break
@@ -90,26 +70,27 @@ class EasyR1(Trainer):
             yield DraftFinding(message, "data.rollout_batch_size", effect="raises")
 
     @property
-    def own_keys(self) -> dict[str, KeyUse]:
-        keys = self._columns.keys
+    def extra_keys(self) -> dict[str, KeyUse]:
+        keys = self.columns.keys
         return {keys.prompt: "text", keys.images: "media", keys.videos: "media"}
 
     def sample_of(self, row: Any) -> Sample:
-        return self._columns.sample_of(row)
+        return self.columns.sample_of(row)
 
-    def read(self, sample: ChatSample) -> Reading:
-        return self._columns.read(sample)
 
-    # Media.
+class EasyR1Media(MediaHandler):
+    """How EasyR1 opens and resizes media."""
 
-    def _limit(self, setting: str) -> int | None:
+    opens_with_pillow = True
+
+    def given_limit(self, setting: str) -> int | None:
         """A config's null is no limit."""
         limit: int | None = getattr(self.settings, setting) or self.options.get(setting, _LIMITS[setting])
         return limit
 
     def pixel_limit(self, setting: str) -> int:
         """Its videos have no limits of their own to lower."""
-        return (self._limit(setting) or self.processor.limit(setting)) if setting in _LIMITS else 0
+        return (self.given_limit(setting) or self.processor.limit(setting)) if setting in _LIMITS else 0
 
     @property
     def reader_variable(self) -> str | None:
@@ -118,8 +99,8 @@ class EasyR1(Trainer):
     def set_up_processor(self) -> Family:
         return self.family.published().with_quirks(self.quirks)
 
-    def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
-        least, most = self._limit("min_pixels"), self._limit("max_pixels")
+    def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
+        least, most = self.given_limit("min_pixels"), self.given_limit("max_pixels")
         if kind == "video" and not self.family.writes_chatml:
             return Failure("skipped", "EasyR1's video is modelled only for Qwen") if self.family.pad(kind) else None
         if kind == "video":
@@ -132,7 +113,7 @@ class EasyR1(Trainer):
             width, height = _scaled(width, height, least)
         return Prepared(width, height) if width and height else TO_NOTHING
 
-    def layout(self, kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Failure:
+    def layout(self, kind: Kind, info: MediaInfo, options: ItemOptions = ()) -> Layout | Failure:
         clip = self.prepare(kind, self.as_loaded(kind, info), options) if kind == "video" else None
         if not isinstance(clip, Prepared):
             return super().layout(kind, info, options)
@@ -148,8 +129,23 @@ class EasyR1(Trainer):
             return Failure("library", reason, "Give its frames as images.")
         return layout
 
-    def is_comparable(self, kind: Kind, options: Options) -> bool:
+    def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
         return kind == "image"
+
+
+class EasyR1Prompt(PromptBuilder):
+    """How EasyR1 reads a conversation and writes its prompt."""
+
+    loader: EasyR1Loader
+
+    def read(self, sample: ChatSample) -> Reading:
+        return self.loader.columns.read(sample)
+
+
+class EasyR1Limit(LengthLimit):
+    """What EasyR1 does with a long row."""
+
+    default = 512
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
         return (
@@ -157,9 +153,55 @@ class EasyR1(Trainer):
         )
 
 
+class EasyR1(Trainer):
+    """EasyR1's RLHFDataset."""
+
+    loader: EasyR1Loader
+    media: EasyR1Media
+    name = "easyr1"
+    adapter = "vllint.trainers.easyr1.adapter"
+    title = "EasyR1 at b44b311"
+    transformers_versions = ("4.57.6",)
+    setting_names: ClassVar = {
+        "max_length": "max_prompt_length",
+        "min_pixels": "min_pixels",
+        "max_pixels": "max_pixels",
+        "fps": "video_fps",
+        "media_root": "image_dir",
+    }
+    read_config = staticmethod(read_config)
+    version = "b44b311"
+    config_name = "EasyR1"
+    project_writer = "vllint.trainers.easyr1.project:point_at_repairs"
+    loader_class = EasyR1Loader
+    media_class = EasyR1Media
+    prompt_class = EasyR1Prompt
+    limit_class = EasyR1Limit
+
+    def native_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+        names = {ours: theirs for theirs, ours in parse_columns(dict(self.settings.columns)).items()}
+        keys = {option: names.get(key, key) for option, key in zip(KEY_OPTIONS, self.loader.columns.keys, strict=True)}
+        return super().native_options(settings) | keys
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        least, most = self.media.given_limit("min_pixels"), self.media.given_limit("max_pixels")
+        if least and most and most < least:
+            message = (
+                f"max_pixels is under min_pixels, so EasyR1 scales every image down, and then up to {least:,} pixels"
+            )
+            yield DraftFinding(message, "max_pixels", remedy="Lower min_pixels too.")
+        for setting in ("video_max_pixels", "max_frames", "num_frames"):
+            if getattr(self.settings, setting):
+                yield DraftFinding(f"EasyR1 has no {setting}", setting, remedy="Use max_pixels and video_fps.")
+
+    def balancing(self, sharding: Sharding | None) -> Balancing:
+        return Balancing(dummy_image=self.family.name in PATCHED_FAMILIES)
+
+    @staticmethod
+    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
+        return "FSDP"
+
+
 def _scaled(width: int, height: int, area: int) -> tuple[int, int]:
     scale = math.sqrt(area / (width * height))
     return int(width * scale), int(height * scale)
-
-
-TRAINER = EasyR1

@@ -7,29 +7,37 @@ from vllint.data.dialects.sample import ChatSample, Slot, Text, Turn
 from vllint.measure.trainer.audio import add_sound_tracks
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.loader import ADDS_FIRST_MARKER, Loader
+from vllint.measure.trainer.media import MediaHandler
 from vllint.measure.trainer.pieces import Piece
+from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.models.transformers_versions import Quirk
 
-ADDS_FIRST_MARKER = "adds_first_marker"  # an option of the datasets that InternVL's meta file lists
 
+class PlainLoader(Loader):
+    """How the plain processor loads rows."""
 
-class PlainProcessor(Trainer):
-    name = "hf"
-    adapter = "vllint.trainers.hf.adapter"
-    title = "the plain processor"
-    compared = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
-    is_plain = leaves_out_untaken = True
     reads_forms = FORMS
-    unfollowed_kinds = ()
+
+
+class PlainMedia(MediaHandler):
+    """How the plain processor opens and resizes media."""
+
+    ignores_unsupported_kinds = True
+    unmodelled_kinds = ()
 
     @property
-    def passes_silent_videos(self) -> bool:
+    def accepts_silent_videos(self) -> bool:
         return Quirk.VIDEO_SOUND_BY_HAND not in self.quirks
 
-    def unmodelled(self) -> list[str]:
-        if self.uses_audio_in_video and Quirk.VIDEO_SOUND_BY_HAND in self.quirks:
-            return [f"under transformers {self.transformers}, the sound of videos depends on how the caller loads it"]
-        return []
+    def roots(self, dataset_folder: str) -> tuple[str, ...]:
+        if self.settings.media_root is not None:
+            return (self.settings.media_root,)
+        return (dataset_folder, "") if dataset_folder else ("",)
+
+
+class PlainPrompt(PromptBuilder):
+    """How the plain processor reads a conversation and writes its prompt."""
 
     def read(self, sample: ChatSample) -> Reading:
         """InternVL puts a marker before the first turn, where a row names one file and no list."""
@@ -39,7 +47,7 @@ class PlainProcessor(Trainer):
             if ref.at == (ref.kind,):
                 opening: list[Text | Slot] = [Slot(ref.kind, ref.at, None), Text("\n", first.content_at or first.at)]
                 reading.rewrite([first.with_parts([*opening, *first.parts]), *others])
-        if self.uses_audio_in_video:
+        if self.media.uses_audio_in_video:
             add_sound_tracks(reading)
         return reading
 
@@ -48,14 +56,25 @@ class PlainProcessor(Trainer):
         turns = [replace(turn, parts=[], typed=True) if _is_empty(turn) else turn for turn in sample.turns]
         return super().pieces(sample.with_turns(turns, sample.spare, sample.tools), labelled)
 
-    def media_roots(self, dataset_folder: str) -> tuple[str, ...]:
-        if self.settings.media_root is not None:
-            return (self.settings.media_root,)
-        return (dataset_folder, "") if dataset_folder else ("",)
+
+class PlainProcessor(Trainer):
+    """The processor alone."""
+
+    name = "hf"
+    adapter = "vllint.trainers.hf.adapter"
+    title = "the plain processor"
+    transformers_versions = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
+    is_plain = True
+    uses_hf_trainer = True
+    loader_class = PlainLoader
+    media_class = PlainMedia
+    prompt_class = PlainPrompt
+
+    def unmodelled(self) -> list[str]:
+        if self.media.uses_audio_in_video and Quirk.VIDEO_SOUND_BY_HAND in self.quirks:
+            return [f"under transformers {self.transformers}, the sound of videos depends on how the caller loads it"]
+        return []
 
 
 def _is_empty(turn: Turn) -> bool:
     return not turn.typed and all(isinstance(part, Text) and not part.outline for part in turn.parts)
-
-
-TRAINER = PlainProcessor

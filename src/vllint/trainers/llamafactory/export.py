@@ -11,7 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from vllint.commands.export import row_status, saved
-from vllint.commands.export.base import EncodedRow, Encoder, Exporter, UnfitRowError, Written, yaml_line
+from vllint.commands.export.base import (
+    IMAGES,
+    IMAGES_AND_VIDEOS,
+    Compared,
+    EncodedRow,
+    Encoder,
+    Exporter,
+    UnfitRowError,
+    Written,
+    yaml_line,
+)
 from vllint.commands.export.drawing import Drawing
 from vllint.commands.export.listing import Listing, config_of
 from vllint.commands.export.store import Store
@@ -50,6 +60,22 @@ _PARAMETERS = pa.struct(
      ("right_padding_length", pa.int64())]
 )  # fmt: skip
 Row = tuple[bytes, bytes, dict[str, list[Any]]]  # its ids, their flags, and its media by kind
+# tools/compare_exports compares each of these with the real trainer's cache.
+COMPARED = {
+    "qwen2-vl": Compared(IMAGES_AND_VIDEOS, ("qwen2_vl",)),
+    "qwen2.5-vl": Compared(IMAGES_AND_VIDEOS, ("qwen2_vl",)),
+    "qwen3-vl": Compared(IMAGES_AND_VIDEOS, ("qwen3_vl_nothink", "qwen3_vl")),
+    "qwen3.5": Compared(IMAGES_AND_VIDEOS, ("qwen3_5", "qwen3_5_nothink", "qwen3_6", "qwen3_vl_nothink")),
+    "glm-4v": Compared(IMAGES, ("glm4v", "glm4_5v")),
+    "glm-4.6v": Compared(IMAGES, ("glm4_5v",)),
+    "gemma3": Compared(IMAGES, ("gemma3",)),
+    "gemma3n": Compared(IMAGES, ("gemma3n",)),
+    "gemma4": Compared(IMAGES_AND_VIDEOS, ("gemma4", "gemma4n")),
+    "internvl": Compared(IMAGES_AND_VIDEOS, ("intern_vl", "intern_s1")),
+    "llava": Compared(IMAGES, ("llava",)),
+    "llava-next": Compared(IMAGES, ("llava_next", "llava_next_mistral", "llava_next_llama3", "llava_next_qwen")),
+    "pixtral": Compared(IMAGES, ("pixtral", "mistral_small", "ministral3")),
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +85,7 @@ class TokenizedPath(Exporter):
     makes = f"LLaMA-Factory's {CACHE}"
     follows_the_draw = True
     needs_media_root = False
+    compared = COMPARED
 
     @classmethod
     def for_plan(cls, plan: Plan) -> Self:
@@ -117,8 +144,8 @@ class TokenizedPath(Exporter):
                 raise UnfitRowError(prompt.reason)
             ids, flags = tokens.of(prompt)
             sample, length = row.structure.sample, len(flags)
-            if (limit := trainer.max_length(sample, context.limit)) and length > limit:
-                ids, flags = after_cut(ids, flags, lambda marked: trainer.truncate(sample, marked, limit, 0))  # type: ignore[arg-type, return-value]
+            if (limit := trainer.limit.for_row(sample, context.limit)) and length > limit:
+                ids, flags = after_cut(ids, flags, lambda marked: trainer.limit.truncate(sample, marked, limit, 0))  # type: ignore[arg-type, return-value]
             media, forms = dict[str, list[Any]](), dict[tuple[str, str], None]()
             for item in row.items:
                 form, value = stored(item, row)
@@ -157,7 +184,7 @@ def _is_turned(item: Item, trainer: Trainer) -> bool:
     """`datasets` sets such a photo upright. LLaMA-Factory stores the result, and this cache has it done on loading."""
     assert item.info is not None and item.layout is not None
     if item.info.rotated:
-        upright = trainer.layout(item.kind, item.info._replace(rotated=False), item.options)
+        upright = trainer.media.layout(item.kind, item.info._replace(rotated=False), item.options)
         if not isinstance(upright, Layout) or upright.runs != item.layout.runs:
             raise UnfitRowError("a photo has other tokens once `datasets` has turned it by its EXIF tag")
     return item.info.rotated or item.info.mirrored

@@ -5,13 +5,79 @@ import re
 
 from vllint.core.findings import Effect, Failure
 from vllint.data.dialects.sample import KeyPath
+from vllint.measure.trainer.audio import by_torchaudio
 from vllint.measure.trainer.conversation import Reading
-from vllint.media.kinds.base import MediaInfo
-from vllint.models.families.base import Layout
+from vllint.measure.trainer.media import ItemOptions, MediaHandler
+from vllint.media.kinds.base import Kind, MediaInfo
+from vllint.models.families.base import Family, Layout, Prepared
 from vllint.models.families.sampling import spread
-from vllint.trainers.llamafactory.templates import Plugin
+from vllint.models.transformers_versions import Quirk
+from vllint.trainers.llamafactory.options import PIXEL_LIMITS
+from vllint.trainers.llamafactory.setup import LlamaFactorySetup
+from vllint.trainers.llamafactory.templates import (
+    TILES,
+    Plugin,
+)
 
 _AS_MP4 = "Encode it again, as a plain mp4."
+
+
+class LlamaFactoryMedia(LlamaFactorySetup, MediaHandler):
+    """How LLaMA-Factory opens and resizes media."""
+
+    opens_with_pillow = True
+    unmodelled_kinds = ()
+    audio_loader = staticmethod(by_torchaudio)
+
+    def roots(self, dataset_folder: str) -> tuple[str, ...]:
+        # media_dir defaults to dataset_dir, which is `data` unless a config moves it to where the dataset is.
+        root = self.settings.media_root
+        return tuple(dict.fromkeys((root, "") if root else (dataset_folder, "data", "")))
+
+    def pixel_limit(self, setting: str) -> int:
+        return int(getattr(self.settings, setting, None) or self.options.get(setting) or PIXEL_LIMITS[setting])
+
+    def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
+        return None if info.flaw == "seeking" else super().load_failure(kind, info)  # it decodes from start to end
+
+    def shows_sideways(self, kind: Kind) -> bool:
+        return True
+
+    def set_up_processor(self) -> Family:
+        family = self.family
+        if not family.has_grids:
+            tiles = TILES if self.options.get("crop_to_patches") else {}
+            family = family.published({"do_pan_and_scan": bool(self.options.get("image_do_pan_and_scan"))} | tiles)
+        return family.called_directly().with_quirks(
+            self.quirks - {Quirk.WRAPPED_VIDEO}
+        )  # it writes a video's text itself
+
+    def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
+        is_as_usual = self.family.called_directly() is self.family and not self.options.get("crop_to_patches")
+        return kind in self.family.grid_kinds or (kind == "image" and is_as_usual)
+
+    def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
+        plugin = self._plugin
+        if kind not in ("image", "video") or not plugin.resizes or (kind == "video" and self._template is None):
+            return None
+        prefix = "video_" if kind == "video" else ""
+        least, most = self.pixel_limit(prefix + "min_pixels"), self.pixel_limit(prefix + "max_pixels")
+        if (size := resized(info.width, info.height, least, most, plugin)) is None:
+            return Failure("geometry", "would be resized to nothing", "Raise the pixel limit.")
+        if kind == "image":
+            return Prepared(*size)
+        if plugin.video_fault:
+            return Failure("library", f"is a video, and {self.title} {plugin.video_fault}", "Give frames as images.")
+        seconds = sampled(info, *self._sampling, plugin)
+        return seconds if isinstance(seconds, Failure) else Prepared(*size, seconds)
+
+    def frames_reached(self, info: MediaInfo) -> int:
+        return frames_reached(info, *self._sampling)
+
+    @property
+    def _sampling(self) -> tuple[float, int]:
+        """`video_fps` and `video_maxlen`."""
+        return self.settings.fps or 2.0, self.settings.max_frames or 128
 
 
 def resized(width: int, height: int, least: int, most: int, plugin: Plugin) -> tuple[int, int] | None:

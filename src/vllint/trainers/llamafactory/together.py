@@ -8,7 +8,7 @@ from typing import Any
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
 from vllint.data.dialects.sample import ChatSample, MediaRef
-from vllint.measure.trainer.base import LoadedFile
+from vllint.measure.trainer.loader import LoadedFile
 from vllint.media.kinds import KINDS
 from vllint.trainers.llamafactory.no_entry import DROPPING_KEYS, entry_keys
 
@@ -53,12 +53,12 @@ def _form(ref: MediaRef) -> str:
 
 
 def check(files: list[LoadedFile]) -> _Found:
-    options = files[0].trainer.options
+    options = files[0].loader.options
     workers = int(options.get("preprocessing_num_workers") or 1)
     steps = [(list(group), _BATCH) for _, group in groupby(files, lambda file: file.dataset)]
     if not options.get("val_size"):  # which shuffles the rows before they are tokenized
         steps.append((files, int(options.get("preprocessing_batch_size") or _BATCH)))
-    steps = [step for step in steps if not any(file.trainer.options.get("is_shuffled") for file in step[0])]
+    steps = [step for step in steps if not any(file.loader.options.get("is_shuffled") for file in step[0])]
     for file in files:
         yield from _of_two_entries(file)
     for kind in KINDS:
@@ -89,7 +89,7 @@ def _of_two_entries(file: LoadedFile) -> _Found:
 def _unlike(files: list[LoadedFile], kind: str) -> _Found:
     def form_of(file: LoadedFile) -> str | None:
         form = next((note[kind] for _, _, note in file.notes() if kind in note), None)
-        return "an Image feature" if form == _OBJECTS and file.trainer.options.get("decoded_columns") else form
+        return "an Image feature" if form == _OBJECTS and file.loader.options.get("decoded_columns") else form
 
     forms = [(file, form_of(file)) for file in files]
     first, usual = next((pair for pair in forms if pair[1]), forms[0])

@@ -10,8 +10,14 @@ from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
 from vllint.data.dialects.sample import ChatSample, Sample, Slot, StoredSample, Text, Turn
 from vllint.data.dialects.token_columns import packed_edges
-from vllint.measure.trainer.base import Options, Trainer
+from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import CONVERT, Reading, media_of
+from vllint.measure.trainer.limit import LengthLimit
+from vllint.measure.trainer.loader import Loader, OnFailure
+from vllint.measure.trainer.media import ItemOptions, MediaHandler
+from vllint.measure.trainer.prompt import PromptBuilder
+from vllint.measure.trainer.sampler import Sharding
+from vllint.measure.trainer.towers import Balancing
 from vllint.media.kinds.base import Kind
 from vllint.models.families.base import Family, Json
 from vllint.models.transformers_versions import Quirk
@@ -23,40 +29,18 @@ _FALSE_START = "qwen-vl-finetune takes the word `assistant` here for an answer's
 _REWORD = "Reword it, or put a space before the word."
 
 
-class QwenVlFinetune(Trainer):
-    name = "qwen-vl-finetune"
-    title = "qwen-vl-finetune at 9658872"
-    compared = ("4.57.6", "5.27.1")
-    default_max_length = 512
+class FinetuneLoader(Loader):
+    """How qwen-vl-finetune loads rows."""
+
     reads_forms = ("pack",)
-    setting_names: ClassVar = {
-        "max_length": "model_max_length",
-        "min_pixels": "min_pixels",
-        "max_pixels": "max_pixels",
-        "video_max_pixels": "video_max_pixels",
-        "fps": "video_fps",
-        "max_frames": "video_max_frames",
-        "media_root": "data_path",
-    }
 
     @property
-    def on_failure(self) -> str:
-        return "prints the error and trains on the next row in its place"
+    def on_failure(self) -> OnFailure:
+        return OnFailure.TAKES_NEXT
 
-    def ignored_settings(self) -> Iterator[DraftFinding]:
-        if Quirk.SIZE_IS_A_DICT not in self.quirks:
-            message = (
-                f"qwen-vl-finetune's pixel limits and defaults do nothing under transformers {self.transformers}: "
-                "the model's own apply"
-            )
-            remedy = "Use transformers 4.57, or edit the model's preprocessor configs."
-            yield DraftFinding(message, "max_pixels", remedy=remedy)
-        if self.settings.num_frames:
-            yield DraftFinding("--num-frames does nothing under qwen-vl-finetune", "--num-frames")
-        for setting in ("fps", "max_frames"):
-            if getattr(self.settings, setting) and not self.family.published().samples_frames:
-                own = self.setting_names[setting]
-                yield DraftFinding(f"{own} does nothing for {self.family.name}: its processor keeps every frame", own)
+
+class FinetuneMedia(MediaHandler):
+    """How qwen-vl-finetune opens and resizes media."""
 
     def pixel_limit(self, setting: str) -> int:
         return self.processor.limit(setting)
@@ -69,8 +53,12 @@ class QwenVlFinetune(Trainer):
             changes[setting.removeprefix("video_")] = getattr(self.settings, setting, None) or default
         return self.family.published(image, video).with_quirks(self.quirks)
 
-    def is_comparable(self, kind: Kind, options: Options) -> bool:
+    def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
         return False
+
+
+class FinetunePrompt(PromptBuilder):
+    """How qwen-vl-finetune reads a conversation and writes its prompt."""
 
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
@@ -101,10 +89,6 @@ class QwenVlFinetune(Trainer):
                 reading.report("control-token", "trains", _FALSE_START, turn.at, _REWORD)
         return reading
 
-    def max_length(self, sample: Sample, limit: int | None) -> int | None:
-        """The collator that takes a mask of lengths cuts nothing."""
-        return None if isinstance(sample, StoredSample) and packed_edges(sample) else limit
-
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         return role == "user"
 
@@ -122,12 +106,60 @@ class QwenVlFinetune(Trainer):
         return ranges
 
 
+class FinetuneLimit(LengthLimit):
+    """What qwen-vl-finetune does with a long row."""
+
+    default = 512
+
+    def for_row(self, sample: Sample, limit: int | None) -> int | None:
+        """The collator that takes a mask of lengths cuts nothing."""
+        return None if isinstance(sample, StoredSample) and packed_edges(sample) else limit
+
+
+class QwenVlFinetune(Trainer):
+    """The fine-tuning scripts of Qwen's own repository."""
+
+    name = "qwen-vl-finetune"
+    title = "qwen-vl-finetune at 9658872"
+    transformers_versions = ("4.57.6", "5.27.1")
+    setting_names: ClassVar = {
+        "max_length": "model_max_length",
+        "min_pixels": "min_pixels",
+        "max_pixels": "max_pixels",
+        "video_max_pixels": "video_max_pixels",
+        "fps": "video_fps",
+        "max_frames": "video_max_frames",
+        "media_root": "data_path",
+    }
+    version = "9658872"
+    exporter = "vllint.trainers.qwen_vl_finetune.export:PackedFile"
+    loader_class = FinetuneLoader
+    media_class = FinetuneMedia
+    prompt_class = FinetunePrompt
+    limit_class = FinetuneLimit
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        if Quirk.SIZE_IS_A_DICT not in self.quirks:
+            message = (
+                f"qwen-vl-finetune's pixel limits and defaults do nothing under transformers {self.transformers}: "
+                "the model's own apply"
+            )
+            remedy = "Use transformers 4.57, or edit the model's preprocessor configs."
+            yield DraftFinding(message, "max_pixels", remedy=remedy)
+        if self.settings.num_frames:
+            yield DraftFinding("--num-frames does nothing under qwen-vl-finetune", "--num-frames")
+        for setting in ("fps", "max_frames"):
+            if getattr(self.settings, setting) and not self.family.published().samples_frames:
+                own = self.setting_names[setting]
+                yield DraftFinding(f"{own} does nothing for {self.family.name}: its processor keeps every frame", own)
+
+    def balancing(self, sharding: Sharding | None) -> Balancing:
+        return Balancing()
+
+
 def _as_read(turn: Turn) -> Turn:
     if turn.stored_role != "human":
         return turn if turn.role == "assistant" and not turn.extras else replace(turn, role="assistant", extras=None)
     turn = turn.with_parts([one if isinstance(one, Slot) else one.stripped() for one in turn.parts])
     turn.extras = None
     return turn
-
-
-TRAINER = QwenVlFinetune

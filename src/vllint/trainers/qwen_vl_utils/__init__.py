@@ -12,8 +12,10 @@ from typing import Any, ClassVar, NamedTuple
 from vllint.core.findings import DraftFinding, Failure
 from vllint.data.dialects.forms import FORMS, Form
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row
-from vllint.measure.trainer.base import QWEN_VL, Options, OwnSetting, Trainer
+from vllint.measure.trainer.base import QWEN_VL, NativeSetting, Trainer
 from vllint.measure.trainer.conversation import holder
+from vllint.measure.trainer.loader import Loader
+from vllint.measure.trainer.media import ItemOptions, MediaHandler
 from vllint.measure.trainer.video_readers import QWEN_VARIABLE
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import Family, Prepared
@@ -28,17 +30,53 @@ _GROUP = 2
 _LARGEST = 10**12
 
 
-class QwenVlUtils(Trainer):
-    name = "qwen-vl-utils"
-    adapter = "vllint.trainers.qwen_vl_utils.adapter"
-    title = "qwen-vl-utils 0.0.14"
-    compared_families: ClassVar[tuple[str, ...]] = (*QWEN_VL, "qwen3.5")
-    opens_with_pillow = True
+class QwenVlUtilsLoader(Loader):
+    """How qwen-vl-utils loads rows."""
+
     reads_forms: ClassVar[tuple[Form, ...]] = FORMS  # it has no loader
+
+
+class QwenVlUtilsMedia(MediaHandler):
+    """How qwen-vl-utils opens and resizes media."""
+
+    opens_with_pillow = True
 
     @property
     def reader_variable(self) -> str | None:
         return QWEN_VARIABLE
+
+    def pixel_limit(self, setting: str) -> int:
+        return getattr(self.settings, setting, None) or Fetcher().pixel_limit(self.family, setting)
+
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
+        return options_in(holder(row, ref.at))
+
+    def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
+        # Qwen3's recipe turns the processor's own resizing off.
+        return self._fetch(kind, info, options, resize=not self.family.runs_per_frame)
+
+    def _fetch(self, kind: Kind, info: MediaInfo, options: ItemOptions, resize: bool) -> Prepared | Failure | None:
+        """vllint's flags stand for options that every item is given, unless it has its own."""
+        settings = self.settings
+        flags: dict[str, float | None] = {"min_pixels": settings.min_pixels, "max_pixels": settings.max_pixels}
+        if kind == "video":
+            flags = {"max_pixels": settings.video_max_pixels, "max_frames": settings.max_frames}
+            flags["fps"] = None if "nframes" in dict(options) else settings.fps
+            flags["nframes"] = None if "fps" in dict(options) else settings.num_frames
+        return Fetcher().fetch(self.family, kind, info, options_in(flags) + options, resize)
+
+
+class QwenVlUtils(Trainer):
+    """The recipe of Qwen's model cards."""
+
+    name = "qwen-vl-utils"
+    adapter = "vllint.trainers.qwen_vl_utils.adapter"
+    title = "qwen-vl-utils 0.0.14"
+    compared_families: ClassVar[tuple[str, ...]] = (*QWEN_VL, "qwen3.5")
+    version = "0.0.14"
+    uses_hf_trainer: ClassVar[bool] = True
+    loader_class: ClassVar[type[Loader]] = QwenVlUtilsLoader
+    media_class: ClassVar[type[MediaHandler]] = QwenVlUtilsMedia
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         for name in _DEAD_VARIABLES:
@@ -49,32 +87,12 @@ class QwenVlUtils(Trainer):
         if (self.settings.video_max_pixels or 0) > most:
             yield DraftFinding(f"qwen-vl-utils never gives a frame more than {most} pixels", "--video-max-pixels")
 
-    def own_setting(self, setting: str, value: Any) -> OwnSetting | None:
+    def native_setting(self, setting: str, value: Any) -> NativeSetting | None:
         """It has no option or variable for these."""
         if setting not in ("min_pixels", "max_pixels", "video_max_pixels"):
-            return super().own_setting(setting, value)
+            return super().native_setting(setting, value)
         kind = "video" if setting.startswith("video_") else "image"
-        return OwnSetting(f"{setting.removeprefix('video_')} in each {kind}", value)
-
-    def pixel_limit(self, setting: str) -> int:
-        return getattr(self.settings, setting, None) or Fetcher().pixel_limit(self.family, setting)
-
-    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
-        return options_in(holder(row, ref.at))
-
-    def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
-        # Qwen3's recipe turns the processor's own resizing off.
-        return self._fetch(kind, info, options, resize=not self.family.runs_per_frame)
-
-    def _fetch(self, kind: Kind, info: MediaInfo, options: Options, resize: bool) -> Prepared | Failure | None:
-        """vllint's flags stand for options that every item is given, unless it has its own."""
-        settings = self.settings
-        flags: dict[str, float | None] = {"min_pixels": settings.min_pixels, "max_pixels": settings.max_pixels}
-        if kind == "video":
-            flags = {"max_pixels": settings.video_max_pixels, "max_frames": settings.max_frames}
-            flags["fps"] = None if "nframes" in dict(options) else settings.fps
-            flags["nframes"] = None if "fps" in dict(options) else settings.num_frames
-        return Fetcher().fetch(self.family, kind, info, options_in(flags) + options, resize)
+        return NativeSetting(f"{setting.removeprefix('video_')} in each {kind}", value)
 
 
 class _RaisesError(Exception):
@@ -102,7 +120,7 @@ class Fetcher(NamedTuple):
         return int(getattr(self, f"{kind}_{'min' if 'min' in setting else 'max'}") * _factor(family) ** 2)
 
     def fetch(
-        self, family: Family, kind: Kind, info: MediaInfo, options: Options, resize: bool
+        self, family: Family, kind: Kind, info: MediaInfo, options: ItemOptions, resize: bool
     ) -> Prepared | Failure | None:
         given, factor = dict(options), self.factor or _factor(family)
         try:
@@ -169,7 +187,7 @@ class Fetcher(NamedTuple):
         return _spread(first, last, wanted)
 
 
-def options_in(values: Mapping[str, Any]) -> Options:
+def options_in(values: Mapping[str, Any]) -> ItemOptions:
     """The options among an item's keys. A value that is no number becomes None; Arrow's nulls count as absent."""
     if values.keys().isdisjoint(OPTION_KEYS):
         return ()
@@ -211,6 +229,3 @@ def _spread(first: int, last: int, number: int) -> list[int]:
         round(single(first + step * index if index < number // 2 else last - step * (number - 1 - index)))
         for index in range(number)
     ]
-
-
-TRAINER = QwenVlUtils

@@ -9,9 +9,10 @@ from typing import Any
 from vllint.core.findings import Effect, Failure
 from vllint.data.dialects.media_refs import MEDIA_KEYS, listed_media
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Text
-from vllint.measure.trainer.base import AMONG_OTHERS, Options, Trainer
 from vllint.measure.trainer.conversation import Reading, holder
+from vllint.measure.trainer.media import AMONG_OTHERS, ItemOptions, MediaHandler
 from vllint.measure.trainer.pieces import APART, Piece
+from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.measure.trainer.token_flags import ANSWER, TRAINED
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import Layout, Prepared
@@ -24,19 +25,19 @@ _BLANK_LINE = re.compile(r"[ \t]*\n")
 _LARGEST_SIDE = 10**6
 
 
-class Collator(Trainer):
-    """It opens a listed image with Pillow and turns it upright. The processor's limits hold after its own resizing."""
+class CollatorMedia(MediaHandler):
+    """Opens a listed image with Pillow and turns it upright. The processor's limits hold after its own resizing."""
 
     _turns_upright = False
 
-    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
         return (LISTED,) * (ref.at[0] in MEDIA_KEYS["image"])
 
-    def for_item(self, options: Options) -> Trainer:
+    def for_item(self, options: ItemOptions) -> MediaHandler:
         return self._for_listed if LISTED in options else self
 
     @cached_property
-    def _for_listed(self) -> Trainer:
+    def _for_listed(self) -> MediaHandler:
         other = copy.copy(self)
         vars(other).update(opens_with_pillow=True, _turns_upright=True)
         return other
@@ -44,17 +45,17 @@ class Collator(Trainer):
     def shows_sideways(self, kind: Kind) -> bool:
         return not self._turns_upright and super().shows_sideways(kind)
 
-    def handed_over(self, kind: Kind, info: MediaInfo, options: Options) -> MediaInfo | Failure | None:
+    def handed_over(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> MediaInfo | Failure | None:
         """The item as the processor gets it. None: it gets the file."""
         raise NotImplementedError
 
-    def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
+    def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
         if LISTED in options:
             info = self.as_loaded(kind, info)  # this undoes the swap of its sides
         found = self.handed_over(kind, info, options)
         return Prepared(found.width, found.height) if isinstance(found, MediaInfo) else found
 
-    def layout(self, kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Failure:
+    def layout(self, kind: Kind, info: MediaInfo, options: ItemOptions = ()) -> Layout | Failure:
         info = self.for_item(options).as_loaded(kind, info)
         if isinstance(found := self.handed_over(kind, info, options), Failure):
             return found
@@ -66,6 +67,10 @@ class Collator(Trainer):
         """From the model's `vision_config`."""
         vision = self.model.configs.model.get("vision_config")
         return size_in(vision.get(key)) if isinstance(vision, dict) else None
+
+
+class CollatorPrompt(PromptBuilder):
+    """Finds the answers by the markers around them."""
 
     def ids_of(self, *tokens: str) -> frozenset[int]:
         return frozenset(self.model.token_ids[token] for token in tokens if token in self.model.token_ids)

@@ -60,24 +60,6 @@ def take_split(dataset: ConfiguredDataset, splits: Splits, key: str, *wanted: st
         dataset.eval_files = [file for split in wanted[1:] if split != wanted[0] for file in splits.files[split]]
 
 
-def share_splits(datasets: list[ConfiguredDataset]) -> None:
-    """A file is read once, under the first entry that lists it. So that one can't leave idle what a later one uses."""
-    used = list(map(_used_files, datasets)) if any(dataset.idle_files for dataset in datasets) else []
-    for place, dataset in enumerate(datasets, 1):
-        for file, real in [(file, os.path.realpath(file)) for file in dataset.idle_files]:
-            if users := [other for other, own in zip(datasets[place:], used[place:], strict=True) if real in own]:
-                dataset.idle_files.remove(file)
-                if dataset.is_training and not any(other.is_training for other in users):
-                    dataset.eval_files.append(file)
-                else:
-                    dataset.files.remove(file)
-
-
-def _used_files(dataset: ConfiguredDataset) -> set[str]:
-    files = set(dataset.files or filter(None, [dataset.path])).difference(dataset.idle_files)
-    return set(map(os.path.realpath, files))
-
-
 def matching_files(pattern: str, config_path: str) -> list[str]:
     if not glob.has_magic(pattern):
         return [path] if os.path.exists(path := located(pattern, config_path)) else []

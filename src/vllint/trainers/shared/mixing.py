@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import ChatSample
-from vllint.measure.trainer.base import LoadedFile
+from vllint.measure.trainer.loader import LoadedFile
 
 
 def note_taker(is_chosen: Callable[[ChatSample], bool]) -> Callable[[ChatSample], bool | None]:

@@ -5,13 +5,12 @@ import json
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted, suggestion
 from vllint.core.secrets import is_secret, secrets_in
-from vllint.measure.trainer.config import Section, TrainConfig, located, take_hub_access, take_model
+from vllint.measure.trainer.config import ScriptConfig, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
 from vllint.models.families.presets import PRESETS
 from vllint.trainers.shared.options import Unmodelled, best_model_fault, note
@@ -36,16 +35,6 @@ _FOR_GRPO = "must be left or delete for GRPO"
 _KTO_STEPS = "kto needs `gradient_accumulation_steps`, or it raises TypeError"
 _HUB_ID = re.compile(r"hf://.*|[\w.-]+/[\w.-]+(@.*)?")
 _LONGEST_TEXT = 2**20
-
-
-@dataclass
-class ScriptConfig(TrainConfig):
-    """With what a dry run needs, to start the trainer as the script would. None of it is for a report."""
-
-    environment: dict[str, str | None] = field(default_factory=dict, repr=False)  # None takes a variable away
-    secrets: list[tuple[str, str]] = field(default_factory=list, repr=False)  # options that are not in `script`
-    unresolved: list[str] = field(default_factory=list)  # options that it lacks, and what may give more
-    faults: list[DraftFinding] = field(default_factory=list)  # of its lines and words, which `script` does not show
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:

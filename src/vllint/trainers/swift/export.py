@@ -11,7 +11,17 @@ import orjson
 import pyarrow as pa
 
 from vllint.commands.export import row_status, saved
-from vllint.commands.export.base import EncodedRow, Encoder, Exporter, UnfitRowError, Written, yaml_line
+from vllint.commands.export.base import (
+    IMAGES,
+    IMAGES_AND_VIDEOS,
+    Compared,
+    EncodedRow,
+    Encoder,
+    Exporter,
+    UnfitRowError,
+    Written,
+    yaml_line,
+)
 from vllint.commands.export.drawing import Drawing
 from vllint.commands.export.listing import Listing
 from vllint.commands.export.store import Store
@@ -45,6 +55,26 @@ _TYPES = {
     _EMPTY: pa.list_(pa.null()),
 }
 _OF_EVERY_ROW = {"dataset": "str", "lengths": "lengths"}
+# tools/compare_exports compares each of these with the real trainer's cache.
+COMPARED = {
+    "qwen2-vl": Compared(IMAGES_AND_VIDEOS, ("qwen2_vl",)),
+    "qwen2.5-vl": Compared(IMAGES_AND_VIDEOS, ("qwen2_5_vl",)),
+    "qwen3-vl": Compared(IMAGES_AND_VIDEOS, ("qwen3_vl",)),
+    "qwen3.5": Compared(IMAGES_AND_VIDEOS, ("qwen3_5",)),
+    "glm-4v": Compared(IMAGES, ("glm4v", "glm4_5v")),
+    "glm-4.6v": Compared(IMAGES, ("glm4_5v",)),
+    "gemma3": Compared(IMAGES, ("gemma3_vision",)),
+    "gemma3n": Compared(IMAGES, ("gemma3n",)),
+    "gemma4": Compared(IMAGES_AND_VIDEOS, ("gemma4_nothinking", "gemma4")),
+    "internvl": Compared(IMAGES_AND_VIDEOS, ("internvl_hf",)),
+    "llava": Compared(IMAGES, ("llava1_5_hf",)),
+    "llava-next": Compared(
+        IMAGES, ("llava1_6_vicuna_hf", "llava1_6_mistral_hf", "llama3_llava_next_hf", "llava_next_qwen_hf")
+    ),
+    "llava-onevision": Compared(IMAGES, ("llava_onevision_hf",)),
+    "minicpm-v-4.6": Compared(IMAGES_AND_VIDEOS, ("minicpmv4_6",)),
+    "pixtral": Compared(IMAGES, ("pixtral", "mistral_2503")),
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +82,7 @@ class CachedDataset(Exporter):
     makes = "ms-swift's cached dataset"
     length_column = "lengths"
     follows_the_draw = True
+    compared = COMPARED
 
     def template(self, trainer: Trainer) -> str | None:
         _, names = candidates(trainer.model, trainer.options.get("model_type"), trainer.options.get("template"))

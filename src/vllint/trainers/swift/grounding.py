@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from vllint.core.messages import counted
 from vllint.data.dialects.sample import KeyPath, Row
 from vllint.data.dialects.view import was_text
-from vllint.measure.trainer.base import Options, Trainer
 from vllint.measure.trainer.conversation import Opened, Reading
+from vllint.measure.trainer.media import ItemOptions
+from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.models.families.base import Prepared
 from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
@@ -32,11 +33,11 @@ class _Picture(NamedTuple):
 
 
 class Grounding:
-    def __init__(self, trainer: Trainer, columns: Columns, checks: Checks, notation: Notation) -> None:
-        self._trainer, self._columns, self._checks, self._notation = trainer, columns, checks, notation
-        self._is_scaled = (trainer.options.get("norm_bbox") or notation.norm) == "norm1000"
-        self._among_floats = "has_float_boxes" in trainer.options
-        self._among_objects = "has_objects" in trainer.options
+    def __init__(self, prompt: PromptBuilder, columns: Columns, checks: Checks, notation: Notation) -> None:
+        self._prompt, self._columns, self._checks, self._notation = prompt, columns, checks, notation
+        self._is_scaled = (prompt.options.get("norm_bbox") or notation.norm) == "norm1000"
+        self._among_floats = "has_float_boxes" in prompt.options
+        self._among_objects = "has_objects" in prompt.options
 
     def attach(self, reading: Reading) -> None:
         """What is the same for all rows of a structure: the columns that its two branches take their objects from."""
@@ -87,7 +88,7 @@ class Grounding:
         reading.fillings = {REF: refs, BOX: list(map(self._box, boxes))}
         if not pictures and BOX in text and boxes and (self._among_floats or _has_float_boxes(objects)):
             reading.unmodelled = "without an image, a box is written as `datasets` read it, which other rows decide"
-        if any(marker in ref for ref in refs for marker in self._trainer.markers):
+        if any(marker in ref for ref in refs for marker in self._prompt.markers):
             reading.report("control-token", "corrupts", "a `ref` holds a media placeholder", (column, "ref"))
             reading.unmodelled = "a `ref` holds a media placeholder"
         _note_spare_tags(reading, text, reading.fillings, (column,))
@@ -107,8 +108,8 @@ class Grounding:
     def _picture(self, item: Opened) -> _Picture | None:
         if item.info is None:
             return None
-        info = self._trainer.as_loaded("image", item.info)
-        resized = info if self._is_scaled else self._trainer.prepare("image", info, item.options)
+        info = self._prompt.media.as_loaded("image", item.info)
+        resized = info if self._is_scaled else self._prompt.media.prepare("image", info, item.options)
         if resized is not info and not isinstance(resized, Prepared):
             return None
         return _Picture(info[:2], resized[:2])
@@ -150,7 +151,7 @@ class Grounding:
         return self._notation.box.format(corners=corners, numbers=box)
 
 
-def options_from(rows: list[Row]) -> Options:
+def options_from(rows: list[Row]) -> ItemOptions:
     """What a dataset's first rows tell of how `datasets` types the others' objects."""
     objects = [value for row in rows for value in row.values() if isinstance(value, dict) and "bbox" in value]
     found = {"has_objects": bool(objects), "has_float_boxes": any(map(_has_float_boxes, objects))}

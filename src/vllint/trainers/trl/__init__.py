@@ -1,6 +1,6 @@
 """Trainer `trl`: SFTTrainer's collator for vision-language data. It knows no text marker, and no `videos` column."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -11,10 +11,16 @@ from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.media_refs import listed_media
 from vllint.data.dialects.sample import ChatSample, MediaRef, Sample, Slot, value_at
 from vllint.data.dialects.view import View
-from vllint.measure.trainer.base import OTHER_FAMILIES, QWEN_VL, LoadedFile, Trainer, with_decoded_columns
+from vllint.measure.trainer.base import OTHER_FAMILIES, QWEN_VL, Trainer
 from vllint.measure.trainer.conversation import CONVERT, Reading, holder, is_inline, is_preference
+from vllint.measure.trainer.limit import LengthLimit
+from vllint.measure.trainer.loader import LoadedFile, Loader, with_decoded_columns
+from vllint.measure.trainer.media import MediaHandler
 from vllint.measure.trainer.pieces import APART, Piece, split_at_completion
+from vllint.measure.trainer.prompt import PromptBuilder
+from vllint.measure.trainer.sampler import Sharding
 from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
+from vllint.measure.trainer.towers import Balancing, sharding_in
 from vllint.media.kinds import KINDS
 from vllint.models.transformers_versions import Quirk
 from vllint.trainers.qwen_vl_utils import options_in
@@ -26,17 +32,11 @@ _ROLES = ("system", "user", "assistant", "tool")
 _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its first question"
 
 
-class Trl(Trainer):
-    name = "trl"
-    adapter = "vllint.trainers.trl.adapter"
-    title = "TRL 1.20.0"
-    compared_families = (*QWEN_VL, *(name for name in OTHER_FAMILIES if name != "gemma3n"))
-    default_max_length = 1024
-    loads_with_datasets = True
-    setting_names: ClassVar = {"max_length": "max_length"}
-    joins_datasets = types_content = leaves_out_untaken = True
-    opens_sequence = False
-    read_config = staticmethod(read_config)
+class TrlLoader(Loader):
+    """How TRL loads rows."""
+
+    uses_datasets = True
+    joins_datasets = True
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
@@ -45,34 +45,39 @@ class Trl(Trainer):
         return with_decoded_columns(settings, sources[0], stored_columns=tuple(sorted(stored)))
 
     @cached_property
-    def _columns(self) -> Columns:
+    def columns(self) -> Columns:
         return Columns(self.options)
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        return self._columns.check_file({*columns, *self.view().names(dict.fromkeys(columns)).values()})
+        return self.columns.check_file({*columns, *self.view().names(dict.fromkeys(columns)).values()})
 
     def note_taker(self) -> Callable[[ChatSample], Any] | None:
-        return mixing.note_taker(lambda _: True) if self._columns.is_grpo({}) else None
+        return mixing.note_taker(lambda _: True) if self.columns.is_grpo({}) else None
 
     def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
         return mixing.check(files, "TRL's GRPO trainer")
 
-    def unmodelled(self) -> list[str]:
-        return self._columns.unmodelled()
 
-    def ignored_settings(self) -> Iterator[DraftFinding]:
-        yield from super().ignored_settings()
-        if self.options.get("assistant_only_loss") and Quirk.NO_ASSISTANT_MASKS in self.quirks:
-            message = f"TRL refuses assistant_only_loss for data with images under transformers {self.transformers}"
-            yield DraftFinding(message, "assistant_only_loss", remedy="Use transformers 5.18 or later.")
+class TrlMedia(MediaHandler):
+    """How TRL opens and resizes media."""
+
+    ignores_unsupported_kinds = True
+
+
+class TrlPrompt(PromptBuilder):
+    """How TRL reads a conversation and writes its prompt."""
+
+    loader: TrlLoader
+    wraps_strings = True
+    adds_bos = False
 
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
-        has_images = self._columns.has_images(sample.row)
+        has_images = self.loader.columns.has_images(sample.row)
         if sample.dialect not in ("messages", "prompt") and (has_images or not _is_converted(sample)):
             message = "TRL reads such a row only as `messages`, or `prompt` and `completion`, and raises KeyError"
             return reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], CONVERT)
-        self._columns.check_row(reading)
+        self.loader.columns.check_row(reading)
         if reading.stop:  # its images are not placed, which is no fault of their own
             reading.sample = sample.with_turns(sample.turns, [], sample.tools)
             return reading
@@ -94,12 +99,14 @@ class Trl(Trainer):
     def _place_media(self, reading: Reading) -> None:
         sample = reading.sample
         named = [slot for _, slot in sample.slots if is_inline(slot)]
-        if self._columns.has_images(sample.row):  # an image part without the key `image` is a place for a listed one
+        if self.loader.columns.has_images(
+            sample.row
+        ):  # an image part without the key `image` is a place for a listed one
             parts = ((slot, value_at(sample.row, slot.at)) for slot in named)
             named = [slot for slot, part in parts if part.get("type") != "image" or "image" in part]
         own = {slot.at: slot.ref for slot in named if slot.ref}
         inline = list(own.values())
-        order = ("images", "image") if self._columns.is_grpo(sample.row) else ("image", "images")
+        order = ("images", "image") if self.loader.columns.is_grpo(sample.row) else ("image", "images")
         listed = listed_media(sample.row, "image", order) or []
         unread = listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image"))
         if unread and not any(ref.kind == unread[0].kind for ref in inline):
@@ -127,12 +134,8 @@ class Trl(Trainer):
         pool = iter(listed)
         taken = [own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots]
         reading.rewrite(turns, {kind: [ref for ref in taken if ref and ref.kind == kind] for kind in KINDS})
-        if sample.dialect == "prompt" and not sample.prompt_only and self._columns.has_images(sample.row):
+        if sample.dialect == "prompt" and not sample.prompt_only and self.loader.columns.has_images(sample.row):
             _check_completion(reading, [ref for ref in inline if self.family.marker(ref.kind)])
-
-    def max_length(self, sample: Sample, limit: int | None) -> int | None:
-        """The default is SFTTrainer's, and does not hold for an RL prompt."""
-        return self.settings.max_length if isinstance(sample, ChatSample) and sample.prompt_only else limit
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if sample.dialect != "prompt" and not is_preference(sample):
@@ -153,6 +156,52 @@ class Trl(Trainer):
         return asked + [(text, flags | TRAINED | APART * (not index)) for index, (text, flags) in answered]
 
 
+class TrlLimit(LengthLimit):
+    """What TRL does with a long row."""
+
+    default = 1024
+
+    def for_row(self, sample: Sample, limit: int | None) -> int | None:
+        """The default is SFTTrainer's, and does not hold for an RL prompt."""
+        return self.settings.max_length if isinstance(sample, ChatSample) and sample.prompt_only else limit
+
+
+class Trl(Trainer):
+    """TRL's SFT, preference and GRPO trainers."""
+
+    loader: TrlLoader
+    name = "trl"
+    adapter = "vllint.trainers.trl.adapter"
+    title = "TRL 1.20.0"
+    compared_families = (*QWEN_VL, *(name for name in OTHER_FAMILIES if name != "gemma3n"))
+    setting_names: ClassVar = {"max_length": "max_length"}
+    read_config = staticmethod(read_config)
+    version = "1.20.0"
+    config_name = "TRL"
+    uses_hf_trainer = True
+    project_writer = "vllint.trainers.trl.project:point_at_repairs"
+    loader_class = TrlLoader
+    media_class = TrlMedia
+    prompt_class = TrlPrompt
+    limit_class = TrlLimit
+
+    def unmodelled(self) -> list[str]:
+        return self.loader.columns.unmodelled()
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        yield from super().ignored_settings()
+        if self.options.get("assistant_only_loss") and Quirk.NO_ASSISTANT_MASKS in self.quirks:
+            message = f"TRL refuses assistant_only_loss for data with images under transformers {self.transformers}"
+            yield DraftFinding(message, "assistant_only_loss", remedy="Use transformers 5.18 or later.")
+
+    def balancing(self, sharding: Sharding | None) -> Balancing:
+        return Balancing()
+
+    @staticmethod
+    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
+        return sharding_in(values, path, default=None)  # it may be in the config of `accelerate launch`
+
+
 def _is_converted(sample: ChatSample) -> bool:
     """The text pipeline of SFT takes ShareGPT's form too."""
     last = sample.turns[-1]
@@ -167,6 +216,3 @@ def _check_completion(reading: Reading, inline: list[MediaRef]) -> None:
     for _, slot in reading.sample.slots:
         if slot.at[0] in ("completion", "chosen", "rejected") and not reading.stop:
             reading.report("misplaced-marker", "raises", "TRL takes no media in a completion or an answer", slot.at)
-
-
-TRAINER = Trl

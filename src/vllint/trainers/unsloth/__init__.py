@@ -9,14 +9,24 @@ from vllint.core.findings import DraftFinding, Failure
 from vllint.core.settings import flag
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Sample, Turn
 from vllint.data.dialects.turns import plain_turn
-from vllint.measure.trainer.base import QWEN_VL, Options
+from vllint.measure.trainer.base import QWEN_VL, Trainer
 from vllint.measure.trainer.conversation import Reading, holder
+from vllint.measure.trainer.limit import LengthLimit
+from vllint.measure.trainer.loader import Loader
+from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.trainer.pieces import END, Piece, split_at_completion
 from vllint.measure.trainer.token_flags import PAD, TRAINED, count
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.qwen_vl_utils import Fetcher, options_in
-from vllint.trainers.shared.collators import LISTED, Collator, Size, labelled_by_markers, size_in
+from vllint.trainers.shared.collators import (
+    LISTED,
+    CollatorMedia,
+    CollatorPrompt,
+    Size,
+    labelled_by_markers,
+    size_in,
+)
 from vllint.trainers.unsloth.rows import is_pair, read_row
 
 _USUAL_WIDTH, _LIST_FPS = 512, 2.0
@@ -25,29 +35,23 @@ _TRAINED_TOKENS = ("<|begin_of_image|>", "<|end_of_image|>", "<fake_token_around
 _NOT_QWEN = Failure("skipped", "Unsloth's sampling of video is modelled only for Qwen")
 
 
-class Unsloth(Collator):
-    name = "unsloth"
-    adapter = "vllint.trainers.unsloth.adapter"
-    title = "Unsloth 2026.10.9"
-    compared = ("5.17.0",)
-    compared_families = (*QWEN_VL, "qwen3.5", "glm-4v", "gemma3", "gemma4")
-    default_max_length = 2048
-    collates_raw_rows = opens_with_pillow = leaves_out_untaken = True
-    setting_names: ClassVar = {
-        "max_length": "max_seq_length",
-        "resize": "resize",
-        "train_on_responses_only": "train_on_responses_only",
-    }
+class UnslothLoader(Loader):
+    """How Unsloth loads rows."""
 
-    def ignored_settings(self) -> Iterator[DraftFinding]:
-        yield from super().ignored_settings()
-        for setting in ("fps", "max_frames", "num_frames"):
-            if getattr(self.settings, setting) and self.family.has_grids:
-                own = "nframes" if setting == "num_frames" else setting
-                message = f"{flag(setting)} sets the processor, which gets only the frames that Unsloth has sampled"
-                yield DraftFinding(message, flag(setting), remedy=f"Put `{own}` in each video's part instead.")
+    collates_raw_rows = True
 
-    # Media.
+    def sample_of(self, row: Any) -> Sample:
+        """A list of nothing but nulls is no images to it."""
+        listed = row.get("images") if isinstance(row, dict) else None
+        is_skeleton = isinstance(listed, list) and listed and all(one is None for one in listed)
+        return super().sample_of(row | {"images": []} if is_skeleton else row)
+
+
+class UnslothMedia(CollatorMedia):
+    """How Unsloth opens and resizes media."""
+
+    opens_with_pillow = True
+    ignores_unsupported_kinds = True
 
     @cached_property
     def _size(self) -> Size:
@@ -70,10 +74,10 @@ class Unsloth(Collator):
     def _model_type(self) -> str:
         return str(self.model.configs.model.get("model_type"))
 
-    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
         return (LISTED,) if ref.at[0] == "images" else options_in(holder(row, ref.at))
 
-    def handed_over(self, kind: Kind, info: MediaInfo, options: Options) -> MediaInfo | Failure | None:
+    def handed_over(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> MediaInfo | Failure | None:
         if kind == "video":
             return (
                 self._clip(info, options) if self.family.writes_chatml else _NOT_QWEN if self.family.pad(kind) else None
@@ -88,7 +92,7 @@ class Unsloth(Collator):
             width, height = size, max(1, (height * size + width // 2) // width)
         return MediaInfo(width, height, "")
 
-    def _clip(self, info: MediaInfo, options: Options) -> MediaInfo | Failure | None:
+    def _clip(self, info: MediaInfo, options: ItemOptions) -> MediaInfo | Failure | None:
         clip = self._fetcher.fetch(self.family, "image" if info.fps is None else "video", info, options, True)
         if clip is None or isinstance(clip, Failure):
             return clip
@@ -99,16 +103,12 @@ class Unsloth(Collator):
             fps = frames / spanned * info.fps
         return MediaInfo(clip.width, clip.height, "", frames, fps)
 
-    def is_comparable(self, kind: Kind, options: Options) -> bool:
+    def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
         return kind == "image" and not (self.settings.min_pixels or self.settings.max_pixels)
 
-    # Text.
 
-    def sample_of(self, row: Any) -> Sample:
-        """A list of nothing but nulls is no images to it."""
-        listed = row.get("images") if isinstance(row, dict) else None
-        is_skeleton = isinstance(listed, list) and listed and all(one is None for one in listed)
-        return super().sample_of(row | {"images": []} if is_skeleton else row)
+class UnslothPrompt(CollatorPrompt):
+    """How Unsloth reads a conversation and writes its prompt."""
 
     @property
     def trains_any_role(self) -> bool:
@@ -155,8 +155,40 @@ class Unsloth(Collator):
     def untrained_ids(self) -> frozenset[int]:
         return self.ids_of(*(token for token in self.family.tokens if token not in _TRAINED_TOKENS))
 
+
+class UnslothLimit(LengthLimit):
+    """What Unsloth does with a long row."""
+
+    default = 2048
+
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
         return Failure("raises", "cuts into its media, and raises") if count(tokens[limit:], PAD) else tokens[:limit]
 
 
-TRAINER = Unsloth
+class Unsloth(Trainer):
+    """Unsloth's vision collator."""
+
+    name = "unsloth"
+    adapter = "vllint.trainers.unsloth.adapter"
+    title = "Unsloth 2026.10.9"
+    transformers_versions = ("5.17.0",)
+    compared_families = (*QWEN_VL, "qwen3.5", "glm-4v", "gemma3", "gemma4")
+    setting_names: ClassVar = {
+        "max_length": "max_seq_length",
+        "resize": "resize",
+        "train_on_responses_only": "train_on_responses_only",
+    }
+    version = "2026.10.9"
+    uses_hf_trainer = True
+    loader_class = UnslothLoader
+    media_class = UnslothMedia
+    prompt_class = UnslothPrompt
+    limit_class = UnslothLimit
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        yield from super().ignored_settings()
+        for setting in ("fps", "max_frames", "num_frames"):
+            if getattr(self.settings, setting) and self.family.has_grids:
+                own = "nframes" if setting == "num_frames" else setting
+                message = f"{flag(setting)} sets the processor, which gets only the frames that Unsloth has sampled"
+                yield DraftFinding(message, flag(setting), remedy=f"Put `{own}` in each video's part instead.")

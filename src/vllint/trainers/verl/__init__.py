@@ -1,6 +1,6 @@
 """Trainer `verl`: its RL dataset for rows with a `prompt`, and its multi-turn SFT dataset for rows with `messages`."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
 from vllint.core.findings import DraftFinding, Failure
@@ -8,33 +8,33 @@ from vllint.core.messages import counted, quoted
 from vllint.core.settings import Settings
 from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Sample
-from vllint.measure.trainer.base import QWEN_VL, LoadedFile, Options, with_decoded_columns
+from vllint.measure.trainer.base import QWEN_VL
 from vllint.measure.trainer.conversation import CONVERT, Reading, media_of
+from vllint.measure.trainer.limit import LengthLimit
+from vllint.measure.trainer.loader import LoadedFile, Loader, OnFailure, with_decoded_columns
+from vllint.measure.trainer.media import ItemOptions
+from vllint.measure.trainer.prompt import PromptBuilder
+from vllint.measure.trainer.sampler import Sharding
+from vllint.measure.trainer.setup import Setup
 from vllint.measure.trainer.token_flags import PAD, count
+from vllint.measure.trainer.towers import Balancing
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import Family, Layout, Prepared
-from vllint.models.model import Model
-from vllint.trainers.qwen_vl_utils import QwenVlUtils
+from vllint.trainers.qwen_vl_utils import QwenVlUtils, QwenVlUtilsMedia
 from vllint.trainers.shared import mixing
 from vllint.trainers.verl.config import read_config
 from vllint.trainers.verl.forms import check_forms, check_turns_apart
 
 _SFT_MAX_LENGTH = 1024
-_SFT: Options = (("sft", True),)
+_SFT: ItemOptions = (("sft", True),)
 _ASSUMED_FPS = 24.0
+PATCHED_FAMILIES = (*QWEN_VL, "qwen3.5", "glm-4v")  # whose forward pass it replaces
 
 
-class Verl(QwenVlUtils):
-    name = "verl"
-    adapter = "vllint.trainers.verl.adapter"
-    title = "verl 0.9.1"
-    compared = ("5.10.4",)
-    default_max_length = 512
-    loads_with_datasets = True
-    compared_families = QWEN_VL
-    reads_forms = ()
-    setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
-    read_config = staticmethod(read_config)
+class VerlLoader(Loader):
+    """How verl loads rows."""
+
+    uses_datasets = True
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
@@ -43,15 +43,9 @@ class Verl(QwenVlUtils):
         empty = tuple(key for key in ("images", "videos") if rows and not any(row.get(key) for row in rows))
         return with_decoded_columns(settings, sources[0], empty_columns=empty)
 
-    def __init__(self, settings: Settings, model: Model, family: Family) -> None:
-        super().__init__(settings, model, family)
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
         self.joins_datasets = bool(self.options.get("is_rl"))  # SFT joins its files with pandas
-
-    def unmodelled(self) -> list[str]:
-        size = self.options.get("image_patch_size")
-        is_odd = not self.options.get("is_rl") and size not in (None, self.family.patch("image"))
-        odd = f"data.image_patch_size {size} is not modelled for SFT; the model's is assumed"
-        return super().unmodelled() + [odd] * is_odd
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         if "is_rl" not in self.options:
@@ -78,28 +72,20 @@ class Verl(QwenVlUtils):
             yield DraftFinding(message, "data.train_batch_size", effect="raises")
 
     @property
-    def on_failure(self) -> str:
-        return "filters the row out" if self.options.get("filter_overlong_prompts") else "stops with an error"
+    def on_failure(self) -> OnFailure:
+        return OnFailure.FILTERS if self.options.get("filter_overlong_prompts") else OnFailure.STOPS
 
-    def ignored_settings(self) -> Iterator[DraftFinding]:
-        yield from super().ignored_settings()
-        size, own = self.options.get("image_patch_size", 14), self.family.patch("image")
-        if size != own and self.options.get("filter_overlong_prompts"):
-            message = (
-                f"data.image_patch_size is {size}, but rollout resizes by the model's {own}; "
-                "the length filter alone uses it, and so may keep or drop other rows than are reported"
-            )
-            yield DraftFinding(message, "data.image_patch_size", remedy=f"Set it to {own}.")
-        if self.options.get("truncation") == "left" and self.options.get("pad_mode") == "no_padding":
-            yield DraftFinding("with pad_mode no_padding, verl cuts on the right, not the left", "data.truncation")
 
-    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> Options:
+class VerlMedia(QwenVlUtilsMedia):
+    """How verl opens and resizes media."""
+
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
         return super().item_options(sample, row, ref) + (() if sample.prompt_only else _SFT)
 
-    def prepare(self, kind: Kind, info: MediaInfo, options: Options) -> Prepared | Failure | None:
+    def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
         return self._fetch(kind, info, options, resize=True)
 
-    def layout(self, kind: Kind, info: MediaInfo, options: Options = ()) -> Layout | Failure:
+    def layout(self, kind: Kind, info: MediaInfo, options: ItemOptions = ()) -> Layout | Failure:
         if kind != "video" or _SFT[0] not in options or not (processor := self.processor.published()).samples_frames:
             return super().layout(kind, info, options)
         # SFT passes no metadata, so the processor samples the sampled frames again.
@@ -112,8 +98,12 @@ class Verl(QwenVlUtils):
     def set_up_processor(self) -> Family:
         return self.family.with_quirks(self.quirks)
 
-    def is_comparable(self, kind: Kind, options: Options) -> bool:
+    def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
         return kind == "image" or _SFT[0] not in options
+
+
+class VerlPrompt(PromptBuilder):
+    """How verl reads a conversation and writes its prompt."""
 
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
@@ -156,7 +146,13 @@ class Verl(QwenVlUtils):
                 break
         return layouts
 
-    def max_length(self, sample: Sample, limit: int | None) -> int | None:
+
+class VerlLimit(LengthLimit):
+    """What verl does with a long row."""
+
+    default = 512
+
+    def for_row(self, sample: Sample, limit: int | None) -> int | None:
         is_rl = isinstance(sample, ChatSample) and sample.prompt_only
         return limit if is_rl or self.settings.max_length else _SFT_MAX_LENGTH
 
@@ -171,4 +167,46 @@ class Verl(QwenVlUtils):
         return tokens[-limit:] if side == "left" and self.options.get("pad_mode") == "right" else tokens[:limit]
 
 
-TRAINER = Verl
+class Verl(QwenVlUtils):
+    """verl's RL and SFT datasets, which load their media through qwen-vl-utils."""
+
+    name = "verl"
+    adapter = "vllint.trainers.verl.adapter"
+    title = "verl 0.9.1"
+    transformers_versions = ("5.10.4",)
+    compared_families = QWEN_VL
+    setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
+    read_config = staticmethod(read_config)
+    version = "0.9.1"
+    config_name = "verl"
+    uses_hf_trainer = False
+    project_writer = "vllint.trainers.verl.project:point_at_repairs"
+    loader_class = VerlLoader
+    media_class = VerlMedia
+    prompt_class = VerlPrompt
+    limit_class = VerlLimit
+
+    def unmodelled(self) -> list[str]:
+        size = self.options.get("image_patch_size")
+        is_odd = not self.options.get("is_rl") and size not in (None, self.family.patch("image"))
+        odd = f"data.image_patch_size {size} is not modelled for SFT; the model's is assumed"
+        return super().unmodelled() + [odd] * is_odd
+
+    def ignored_settings(self) -> Iterator[DraftFinding]:
+        yield from super().ignored_settings()
+        size, own = self.options.get("image_patch_size", 14), self.family.patch("image")
+        if size != own and self.options.get("filter_overlong_prompts"):
+            message = (
+                f"data.image_patch_size is {size}, but rollout resizes by the model's {own}; "
+                "the length filter alone uses it, and so may keep or drop other rows than are reported"
+            )
+            yield DraftFinding(message, "data.image_patch_size", remedy=f"Set it to {own}.")
+        if self.options.get("truncation") == "left" and self.options.get("pad_mode") == "no_padding":
+            yield DraftFinding("with pad_mode no_padding, verl cuts on the right, not the left", "data.truncation")
+
+    def balancing(self, sharding: Sharding | None) -> Balancing:
+        return Balancing(dummy_image=self.family.name in PATCHED_FAMILIES)
+
+    @staticmethod
+    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
+        return "FSDP"

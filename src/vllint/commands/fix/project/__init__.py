@@ -4,17 +4,18 @@ import os
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pkgutil import resolve_name
 
 from vllint.commands.fix.next_step import NextStep
 from vllint.commands.fix.project.config_text import edited
 from vllint.commands.fix.project.layout import Layout, check_untouched
 from vllint.commands.fix.project.pointing import Pointing
-from vllint.commands.fix.project.trainers import POINTERS
 from vllint.commands.writing.loaded_folders import check_outside_datasets
 from vllint.core.errors import VllintError
 from vllint.core.settings import flag
 from vllint.engine.plan import Plan
 from vllint.measure.trainer.config import TrainConfig, read_section
+from vllint.measure.trainer.registry import trainer_class
 from vllint.models.families.base import MEDIA_SETTINGS
 
 _LIMITS = ("trainer", "max_length", *MEDIA_SETTINGS, "resize", "columns")
@@ -35,8 +36,10 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
     if os.path.exists(output) and not os.path.isdir(output):
         raise VllintError(f"--output {output} must be a folder for a project")
     check_outside_datasets(plan, "--output", [output])
-    sources, point = [one.source for one in plan.inputs], POINTERS[config.values["trainer"][0]]
-
+    if (writer := trainer_class(config.trainer).project_writer) is None:
+        raise VllintError(f"vllint can't write a config for {config.trainer}; name the datasets to fix as PATHs")
+    point: Callable[[Pointing], list[str]] = resolve_name(writer)
+    sources = [one.source for one in plan.inputs]
     values = read_section(config.path).values if config.script is None else config.script
 
     def pointed(moved: Callable[[str], str | None]) -> tuple[Pointing, list[str]]:

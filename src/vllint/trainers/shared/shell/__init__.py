@@ -15,7 +15,6 @@ from vllint.trainers.shared.shell.words import LONGEST, fields, is_unknown, join
 __all__ = ["BOM", "Command", "Script", "is_script", "is_unknown", "read_script", "unresolved_in"]
 
 BOM = "\ufeff"
-_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch")
 _MOST_STEPS, _MOST_TEXT = 20_000, 16 * LONGEST
 _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=(.*)", re.DOTALL)
 _DEFAULTED = re.compile(rf"\$\{{({NAME}):?=")
@@ -57,16 +56,6 @@ class _EndedError(Exception):
 
 class _ReturnedError(_EndedError):
     pass
-
-
-def is_script(path: str) -> bool:
-    if path.endswith((*_SUFFIXES, ".yaml", ".yml", ".json")) or not os.path.isfile(path):
-        return path.endswith(_SUFFIXES)
-    try:
-        with open(path, "rb") as file:
-            return file.read(5).removeprefix(BOM.encode()).startswith(b"#!")
-    except OSError:
-        return False
 
 
 def read_script(path: str, keeps_marks: bool = False) -> Script:

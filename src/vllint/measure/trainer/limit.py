@@ -1,0 +1,40 @@
+"""A trainer's length limit, and what it does with a row that is over it."""
+
+from typing import ClassVar
+
+from vllint.core.findings import Failure
+from vllint.data.dialects.sample import ChatSample, Sample
+from vllint.measure.trainer.prompt import PromptBuilder
+from vllint.measure.trainer.setup import Part, Setup
+
+
+class LengthLimit(Part):
+    """Cuts, drops or refuses long rows. By default it keeps a row's first tokens."""
+
+    default: ClassVar[int | None] = None
+
+    def __init__(self, setup: Setup, prompt: PromptBuilder) -> None:
+        super().__init__(setup)
+        self.prompt = prompt
+
+    def of_model(self) -> int | None:
+        """The limit that it takes from the model, when none is given."""
+        return None
+
+    @property
+    def reserved_tokens(self) -> int:
+        """By how much a row must stay under the length setting."""
+        return 0
+
+    def for_row(self, sample: Sample, limit: int | None) -> int | None:
+        """The limit for this row, given the run's."""
+        return limit
+
+    @property
+    def block_length(self) -> int | None:
+        """If it joins all rows, cuts blocks of this length from them, and drops the rest."""
+        return None
+
+    def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
+        """What it keeps of a row that is too long. `other_answer` is the length of a preference row's other answer."""
+        return tokens[:limit]

@@ -1,0 +1,188 @@
+"""How a trainer finds, opens and resizes media, and so how many tokens each item gets."""
+
+import os
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+from vllint.core.findings import Failure
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row
+from vllint.measure.trainer import audio as sounds
+from vllint.measure.trainer.setup import Part, Setup
+from vllint.measure.trainer.video_readers import FAILURES, MAY_MISS, by_decord
+from vllint.media.kinds.base import IN_MEMORY, Kind, MediaInfo, Sound
+from vllint.models.families.base import Family, Layout, Prepared
+from vllint.models.transformers_versions import Quirk
+
+ItemOptions = tuple[tuple[str, Any], ...]
+
+AMONG_OTHERS: ItemOptions = (("among others", True),)  # the row has several images, and that changes their layout
+_PLAIN_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", IN_MEMORY)  # every decoder of pictures knows them
+_CONVERT = "Convert it to JPEG or PNG."
+_WAY_ROUND = "Convert it to JPEG or PNG, or open it with Pillow before it goes to the processor."
+_PILLOW_FAILURES = {
+    "text": Failure("library", "has a compressed chunk past Pillow's limit of 1 MB", "Save it without its metadata."),
+    "heif": Failure("unreadable", "is HEIC, which Pillow can't read", _CONVERT),
+}
+_BAD_CHECKSUM = Failure("unreadable", "has a wrong checksum over its pixels")
+_NEEDS_LIBHEIF = Failure("skipped", "HEIC is not decoded here, and in training needs torchcodec and libheif")
+
+
+class MediaHandler(Part):
+    """Gives each media item its layout. By default it hands the path straight to the processor."""
+
+    opens_with_pillow: ClassVar[bool] = False
+    ignores_unsupported_kinds: bool = False  # media of a kind that the model lacks, without raising
+    unmodelled_kinds: ClassVar[tuple[Kind, ...]] = ("audio",)  # their files are opened, but not counted
+    audio_loader = staticmethod(sounds.by_torchcodec)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.processor = self.set_up_processor()
+
+    def roots(self, dataset_folder: str) -> tuple[str, ...]:
+        """Where relative media paths start, in order. "" is the working directory."""
+        return (self.settings.media_root or "",)
+
+    def pixel_limit(self, setting: str) -> int:
+        """The value in force for `min_pixels` or `max_pixels`, with or without `video_` before it."""
+        return self.family.limit(setting)
+
+    @property
+    def decodes_on_load(self) -> bool:
+        """`datasets` opens a row's images as it hands the row over, even one that is then dropped."""
+        return bool(self.options.get("decoded_columns"))
+
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
+        """The settings that the row gives this one item."""
+        return ()
+
+    def for_item(self, options: ItemOptions) -> "MediaHandler":
+        """The one to ask how this item is opened, should it not open all alike."""
+        return self
+
+    def shows_sideways(self, kind: Kind) -> bool:
+        """Whether it ignores the rotation that a file asks for."""
+        return kind == "image" and (self.opens_with_pillow or Quirk.PATHS_IGNORE_EXIF in self.quirks)
+
+    def layout(self, kind: Kind, info: MediaInfo, options: ItemOptions = ()) -> Layout | Failure:
+        if info.sound is not None:
+            return self._audio_layout(info.sound, options)
+        processor = self.processor.among_others() if AMONG_OTHERS[0] in options else self.processor
+        info = self.as_loaded(kind, info)
+        prepared = self.prepare(kind, info, options)
+        if prepared is None:
+            return processor.layout(kind, info)
+        return prepared if isinstance(prepared, Failure) else processor.prepared_layout(kind, prepared)
+
+    def _audio_layout(self, sound: Sound, options: ItemOptions) -> Layout | Failure:
+        if (audio_encoder := self.processor.audio_encoder) is None:
+            return self.family.takes_none("audio")
+        if "audio" in self.unmodelled_kinds:
+            return Failure("skipped", self.why_unmodelled("audio"))
+        is_padded = sounds.PADDED in options
+        samples = sounds.loaded(
+            sound, self.audio_loader, audio_encoder.rate, partial(audio_encoder.frames, is_padded=is_padded)
+        )
+        return self.processor.sound_layout(audio_encoder.frames(samples, is_padded))
+
+    def padded_audio(self, row_sounds: list[Sound]) -> list[bool]:
+        """Which of a row's sounds are padded to the longest, where that gives them one more frame."""
+        audio_encoder = self.processor.audio_encoder
+        assert audio_encoder is not None
+        frames = partial(audio_encoder.frames, is_padded=False)
+        whole = [frames(sounds.loaded(one, self.audio_loader, audio_encoder.rate, frames)) for one in row_sounds]
+        return [own < max(whole) for own in whole]
+
+    def why_unmodelled(self, kind: Kind) -> str:
+        return f"{kind} is not modelled under {self.settings.trainer}; `vllint dry-run` asks the real one"
+
+    def as_loaded(self, kind: Kind, info: MediaInfo) -> MediaInfo:
+        if info.rotated and self.shows_sideways(kind):
+            return info._replace(width=info.height, height=info.width)
+        return by_decord(info) if info.fps and self.video_reader == "decord" else info
+
+    def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
+        """Its own resizing and sampling. None: the processor gets the file."""
+        return None
+
+    def frames_reached(self, info: MediaInfo) -> int:
+        """How many of a clip's frames, from its start, it samples among."""
+        return info.frames
+
+    def set_up_processor(self) -> Family:
+        """The family as this trainer sets its processor up."""
+        family = self.family
+        if self.loses_max_pixels():
+            family = family.published().with_settings(self.settings.changed(max_pixels=None))
+        return family.with_quirks(self.quirks)
+
+    def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
+        """Whether the real processor, given the file or the result of `prepare`, sees what it would in training."""
+        return True
+
+    def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
+        """Why it can't load a file that some other decoder would."""
+        if kind == "video" and info.fps:
+            return None if self.with_decord else FAILURES[self.video_reader].get(info.flaw)
+        if not info.flaw and (kind != "image" or (info.format in _PLAIN_FORMATS and not info.animated)):
+            return None
+        if self.opens_with_pillow or self.decodes_on_load or Quirk.PATHS_SKIP_PILLOW not in self.quirks:
+            return _PILLOW_FAILURES.get(info.flaw)
+        if info.flaw in ("text", "checksum"):
+            return _BAD_CHECKSUM if info.flaw == "checksum" else None
+        name = "HEIC" if info.flaw == "heif" else info.format
+        if name in ("HEIC", "AVIF") and not info.animated and Quirk.PATHS_LACK_HEIF not in self.quirks:
+            return None
+        form = f"an animated {name}" if info.animated else f"in {name} format"
+        version = ".".join(self.transformers.split(".")[:2])
+        remedy = _CONVERT if name == "HEIC" else _WAY_ROUND
+        return Failure("library", f"is {form}, which transformers {version} can't load from a path", remedy)
+
+    def possible_failure(self, info: MediaInfo) -> Failure | None:
+        """For a file with a flaw and no `load_failure`: why loading it rests on what is installed for training."""
+        if info.flaw == "heif":
+            return _NEEDS_LIBHEIF
+        if info.flaw == "seeking" and self.video_reader == "decord":
+            return MAY_MISS
+        for reader, failures in FAILURES.items() if self.with_decord else ():
+            if failure := failures.get(info.flaw):
+                reason = f"{failure.reason}, so it fails if {reader} is the reader that training takes"
+                return Failure("library", reason, f"Name the reader in {self.reader_variable}. {failure.remedy}")
+        return None
+
+    @property
+    def reader_variable(self) -> str | None:
+        """The one that names its video reader, if it takes torchcodec or decord as they are installed."""
+        return None
+
+    @cached_property
+    def named_reader(self) -> str | None:
+        name = self.reader_variable
+        return self.options.get(name, os.environ.get(name)) if name else None
+
+    @property
+    def video_reader(self) -> str:
+        """The one by which a video is counted."""
+        return "decord" if self.named_reader == "decord" else "torchcodec"
+
+    @cached_property
+    def with_decord(self) -> Self | None:
+        """Itself with the other reader, where it is not known which one it has."""
+        if self.reader_variable is None or self.named_reader in FAILURES:
+            return None
+        other = type(self)(self)
+        other.named_reader = "decord"
+        return other
+
+    def loses_max_pixels(self) -> bool:
+        alone = bool(self.settings.max_pixels) and not self.settings.min_pixels
+        return alone and Quirk.LONE_MAX_PIXELS_IGNORED in self.quirks and self.family.needs_both_limits
+
+    @cached_property
+    def uses_audio_in_video(self) -> bool:
+        return self.settings.audio_in_video and self.family.uses_audio_in_video
+
+    @property
+    def accepts_silent_videos(self) -> bool:
+        """When it takes the sound of videos."""
+        return False

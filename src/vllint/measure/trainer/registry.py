@@ -1,0 +1,110 @@
+"""The table of trainers, and the choice of the one that reads a config."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pkgutil import resolve_name
+from typing import Any
+
+from vllint.core.errors import NotAConfigError, VllintError
+from vllint.core.messages import suggestion
+from vllint.core.plugins import Registry
+from vllint.core.settings import Settings, flag
+from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.config import ConfiguredDataset, TrainConfig, is_script, read_section
+from vllint.measure.trainer.other_tools import other_tool
+from vllint.models.model import Model
+
+# Each is imported on first use. A config goes to the last one that recognises it.
+_BUILT_IN = {
+    "hf": "vllint.trainers.hf:PlainProcessor",
+    "qwen-vl-utils": "vllint.trainers.qwen_vl_utils:QwenVlUtils",
+    "trl": "vllint.trainers.trl:Trl",
+    "llamafactory": "vllint.trainers.llamafactory:LlamaFactory",
+    "swift": "vllint.trainers.swift:Swift",
+    "qwen-vl-finetune": "vllint.trainers.qwen_vl_finetune:QwenVlFinetune",
+    "verl": "vllint.trainers.verl:Verl",
+    "unsloth": "vllint.trainers.unsloth:Unsloth",
+    "axolotl": "vllint.trainers.axolotl:Axolotl",
+    "easyr1": "vllint.trainers.easyr1:EasyR1",
+}
+_INSTEAD = "name the datasets as PATHs, and give --model and the limits as flags"
+
+
+def _accept_plugin(trainer: object, _package: str) -> dict[str, str | type[Trainer]]:
+    if not (isinstance(trainer, type) and issubclass(trainer, Trainer)):
+        raise TypeError("it must be a subclass of Trainer")
+    return {trainer.name: trainer}
+
+
+TRAINERS = Registry[str | type[Trainer]]("vllint.trainers", _BUILT_IN, _accept_plugin)
+
+
+def trainer_class(name: str) -> type[Trainer]:
+    """Import the trainer that --trainer names."""
+    if name not in TRAINERS:
+        raise VllintError(f"unknown trainer {name!r}{suggestion(name, TRAINERS)}; vllint knows {', '.join(TRAINERS)}")
+    trainer = TRAINERS[name]
+    return resolve_name(trainer) if isinstance(trainer, str) else trainer
+
+
+def is_plain(name: str) -> bool:
+    """Whether this is the name of a trainer that is the processor alone."""
+    return name in TRAINERS and trainer_class(name).is_plain
+
+
+def find_trainer(settings: Settings, model: Model) -> Trainer:
+    """Build the trainer that the settings name."""
+    trainer = trainer_class(settings.trainer)
+    for setting in ("resize", "train_on_responses_only"):
+        if getattr(settings, setting) and setting not in trainer.setting_names:
+            takers = " or ".join(name for name in TRAINERS if setting in trainer_class(name).setting_names)
+            raise VllintError(f"{flag(setting)} needs --trainer {takers}")
+    return trainer(settings, model, model.family)
+
+
+def read_train_config(path: str, without: str | None = None) -> TrainConfig:
+    """Read a trainer's config or launch script. The key `without` is taken to be null."""
+    if is_script(path):
+        for trainer in _last_first():
+            if config := trainer.read_script(path):
+                return _with_sharding(config, config.script or {})
+    section = read_section(path)
+    section.values = {key: None if key == without else value for key, value in section.values.items()}
+    if tool := other_tool(section.values):
+        raise NotAConfigError(f"{path} is a config of {tool}, which vllint does not read; {_INSTEAD}")
+    for trainer in _last_first():
+        config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
+        if trainer.read_config(section, config):
+            _share_splits(config.datasets)
+            return _with_sharding(config, section.values)
+    trainers = sorted(map(trainer_class, TRAINERS), key=lambda trainer: not trainer.is_listed_first)
+    *names, last = (trainer.config_name for trainer in trainers if trainer.config_name)
+    raise NotAConfigError(f"{path} has none of the keys of a {', '.join(names)} or {last} config; {_INSTEAD}")
+
+
+def _last_first() -> Iterator[type[Trainer]]:
+    return map(trainer_class, reversed(list(TRAINERS)))
+
+
+def _with_sharding(config: TrainConfig, values: Mapping[str, Any]) -> TrainConfig:
+    config.sampler = replace(config.sampler, sharding=trainer_class(config.trainer).sharding(values, config.path))
+    return config
+
+
+def _share_splits(datasets: list[ConfiguredDataset]) -> None:
+    """A file is read once, under the first entry that lists it. So that one can't leave idle what a later one uses."""
+    used = list(map(_used_files, datasets)) if any(dataset.idle_files for dataset in datasets) else []
+    for place, dataset in enumerate(datasets, 1):
+        for file, real in [(file, os.path.realpath(file)) for file in dataset.idle_files]:
+            if users := [other for other, own in zip(datasets[place:], used[place:], strict=True) if real in own]:
+                dataset.idle_files.remove(file)
+                if dataset.is_training and not any(other.is_training for other in users):
+                    dataset.eval_files.append(file)
+                else:
+                    dataset.files.remove(file)
+
+
+def _used_files(dataset: ConfiguredDataset) -> set[str]:
+    files = set(dataset.files or filter(None, [dataset.path])).difference(dataset.idle_files)
+    return set(map(os.path.realpath, files))

@@ -1,0 +1,18 @@
+"""Points EasyR1's config at the repaired datasets, and gives the command that trains on it."""
+
+from vllint.commands.fix.project.pointing import Pointing
+from vllint.core.errors import VllintError
+
+
+def point_at_repairs(to: Pointing) -> list[str]:
+    to.keep("worker", "actor", "model", "model_path")
+    for key in ("format_prompt", "override_chat_template", "image_dir"):
+        to.keep("data", key)
+    to.set_media_root(("data", "image_dir"), next((path for _, path in to.strings("data", "image_dir")), "."))
+    for at, name in (*to.strings("data", "train_files"), *to.strings("data", "val_files")):
+        path, mark, split = name.partition("@")
+        if new := to.moved(to.located(path)):
+            if "@" in new:
+                raise VllintError(f"EasyR1 would take the @ in {new} for the start of a split; name another --output")
+            to.changes[at] = new + mark + split
+    return ["python", "-m", "verl.trainer.main", f"config={to.new_config}"]

@@ -1,0 +1,79 @@
+"""How LLaMA-Factory loads rows."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from vllint.core.findings import DraftFinding
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Source, first_rows
+from vllint.data.dialects.sample import ChatSample, Sample
+from vllint.data.dialects.skeleton import KeyUse
+from vllint.data.dialects.view import View
+from vllint.measure.trainer.loader import LoadedFile, Loader, with_decoded_columns
+from vllint.trainers.llamafactory import markers, together
+from vllint.trainers.llamafactory.columns import Columns
+from vllint.trainers.llamafactory.no_entry import without_assumed_slots
+from vllint.trainers.llamafactory.setup import LlamaFactorySetup
+
+
+class LlamaFactoryLoader(LlamaFactorySetup, Loader):
+    """How LLaMA-Factory loads rows."""
+
+    uses_datasets = True
+    datasets_version = "4.0"
+    lists_unsorted = True
+
+    @cached_property
+    def columns(self) -> Columns | None:
+        """None for a file that no entry describes. It is then read as the entry that fits it best would have it."""
+        return Columns(self.options) if "entry" in self.options else None
+
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        """It never looks for a mapped `system` column in a row that starts with a system turn."""
+        options = dict(settings.trainer_options)
+        settings = settings.changed(trainer_options=(*settings.trainer_options, *markers.options_from_environment()))
+        settings = with_decoded_columns(settings, sources[0]) if "entry" in options else settings
+        mapped, tags = dict(options.get("mapped", ())), dict(options.get("tags", ()))
+        if "system" not in mapped or "system_tag" not in tags:
+            return settings
+        lists = [row.get(mapped.get("messages")) for row in first_rows(sources)]
+        firsts = [turns[0] if turns and isinstance(turns, list) else None for turns in lists]
+        has_turns = all(isinstance(one, dict) and one.get(tags.get("role_tag")) == tags["system_tag"] for one in firsts)
+        return settings.changed(trainer_options=(*settings.trainer_options, ("has_system_turns", has_turns)))
+
+    @cached_property
+    def reads_cache(self) -> bool:  # type: ignore[override]
+        return "tokenized_path" in self.options
+
+    def view(self) -> View:
+        return super().view() if self.columns is None else View({})
+
+    @property
+    def extra_keys(self) -> Mapping[str, KeyUse]:
+        return self.columns.uses if self.columns else {}
+
+    def sample_of(self, row: Any) -> Sample:
+        sample = super().sample_of(row) if self.columns is None else self.columns.sample_of(row)
+        if isinstance(sample, ChatSample) and self.columns is None:
+            sample = without_assumed_slots(sample)
+        if isinstance(sample, ChatSample) and self._changed_markers:
+            sample = markers.split_anew(sample, self._row_markers)
+        return sample
+
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        return self.columns.check_file(columns) if self.columns else iter(())
+
+    def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
+        size = self.options.get("val_size") or 0
+        if rows and (math.ceil(size * rows) if size < 1 or (type(size) is float and size == 1) else int(size)) >= rows:
+            message = f"`val_size` is {size}, which leaves none of the {rows:,} rows to train on"
+            yield DraftFinding(message, "val_size", effect="raises")
+
+    def note_taker(self) -> Callable[[ChatSample], Any] | None:
+        return None if "tokenized_path" in self.options else together.note_taker(has_entry=bool(self.columns))
+
+    def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
+        return together.check(files)

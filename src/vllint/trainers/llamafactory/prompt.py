@@ -1,0 +1,132 @@
+"""How LLaMA-Factory reads a conversation and writes its prompt."""
+
+from functools import cached_property
+
+from vllint.core.findings import DraftFinding
+from vllint.data.dialects.sample import ChatSample
+from vllint.data.dialects.turns import plain_turn
+from vllint.measure.trainer import pieces as chat
+from vllint.measure.trainer.conversation import Reading, is_preference, media_of
+from vllint.measure.trainer.pieces import Piece
+from vllint.measure.trainer.prompt import PromptBuilder
+from vllint.measure.trainer.token_flags import ANSWER, TRAINED
+from vllint.media.kinds import KINDS
+from vllint.media.kinds.base import Kind
+from vllint.models.families.base import Layout
+from vllint.trainers.llamafactory import media
+from vllint.trainers.llamafactory.loader import LlamaFactoryLoader
+from vllint.trainers.llamafactory.pieces import pieces_of
+from vllint.trainers.llamafactory.setup import LlamaFactorySetup
+from vllint.trainers.llamafactory.templates import (
+    QWEN_VL,
+    registry,
+)
+from vllint.trainers.llamafactory.turns import Turns
+
+
+class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
+    """How LLaMA-Factory reads a conversation and writes its prompt."""
+
+    loader: LlamaFactoryLoader
+    has_own_templates = True
+    adds_bos = False
+
+    @cached_property
+    def _turns(self) -> Turns:
+        return Turns(self.options, self.loader.columns, self._unplaced)
+
+    @cached_property
+    def _unplaced(self) -> dict[str, str]:
+        """The kinds of media that the template can't place for this model, each with why."""
+        if (name := self.options.get("template")) is None:
+            return {}
+        pads, plugin, found = registry()["templates"].get(name, {}), self._plugin_of(name), {}
+        label = f"the template {name}" if name else "with no `template`, LLaMA-Factory"
+        is_foreign = self.family.measures("image") and self.family.name not in plugin.families
+        for kind in KINDS:
+            if kind not in pads:
+                found[kind] = f"{label} takes no {kind}"
+            elif is_foreign and (pad := plugin.pad or pads[kind]) != self.family.pad(kind):
+                found[kind] = f"{label} writes {pad} for each {kind}, which {self.family.name} does not know"
+        if self._is_other_generation and "video" not in found:
+            found["video"] = f"{label} writes a video in another way than {self.family.name} takes it"
+        return found
+
+    @cached_property
+    def _model_thinks(self) -> bool | None:
+        """By its own chat template. A preset has none."""
+        if self.model.template is None or self.family.name != "qwen3-vl":
+            return None
+        return "<think>" in self.model.template.render([plain_turn("user", "Hi", ())], None, True)
+
+    @cached_property
+    def may_mistake_template(self) -> bool:
+        name, thinks = self.options.get("template"), self._model_thinks
+        is_other_mode = name in QWEN_VL[1:] and thinks is not None and thinks != (name == "qwen3_vl")
+        return self.options.get("stage") != "pt" and (self._is_other_generation or is_other_mode)
+
+    def template_fault(self, sample: ChatSample) -> DraftFinding | None:
+        name = self.options["template"]
+        own = QWEN_VL[0 if not self.family.runs_per_frame else 1 if self._model_thinks else 2]
+        if self._is_other_generation:
+            message = f"the template {name} is for another generation of Qwen-VL than {self.family.name}"
+        elif any(turn.role == "assistant" and "<think>" not in chat.content(turn, self.spans) for turn in sample.turns):
+            message = (
+                f"the template {name} trains answers with no think block, but this model's own template opens one"
+                if self._model_thinks
+                else f"the template {name} puts an empty think block before each answer, but this model does not think"
+            )
+        else:
+            return None
+        return DraftFinding(message, "template", remedy=f"Use `template: {own}`.")
+
+    def reads_marker(self, kind: Kind) -> bool:
+        return True
+
+    def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
+        return role != "system"
+
+    def read(self, sample: ChatSample) -> Reading:
+        for turn in sample.turns if self._changed_markers else ():
+            chat.says(turn, *self._row_markers.values())  # a row that hides one in its wording shares no structure
+        reading = self._turns.read(sample)
+        if self._plugin.stand_in and not reading.stop and self.options.get("stage") != "pt":
+            self._refuse_stand_in(reading)
+        if self.media.uses_audio_in_video and not reading.stop:
+            self._turns.merge_sounds(reading)
+        if self._plugin.counts_paths and not reading.stop and (listed := media_of(reading.sample)["audio"]):
+            message = (
+                f"{self.title} counts a sound's placeholders for {self.family.name} from the length of its path, not "
+                "from its samples, so the forward pass raises"
+            )
+            reading.report("trainer-crash", "raises", message, listed[0].at, "Train audio with another trainer.")
+        template, turns = self._template, reading.sample.turns
+        has_tools = reading.sample.tools or any(map(self._turns.is_call, turns))
+        if has_tools and template and template.tool_format != "qwen":
+            reading.unmodelled = f"the text of tools under the template {self._name} is not modelled"
+        return reading
+
+    def _refuse_stand_in(self, reading: Reading) -> None:
+        word = self._plugin.stand_in
+        if turn := next((one for one in reading.sample.turns if one.role != "system" and chat.says(one, word)), None):
+            message = f"{self.title} turns the text {word} into an image's placeholders, so the forward pass raises"
+            reading.report("trainer-crash", "raises", message, turn.at, "Reword it, as with a space after `{{`.")
+
+    def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
+        if self.family.runs_per_frame:
+            return media.as_qwen3_writes(reading, layouts)
+        return layouts if self._plugin.pad else super().arrange(reading, layouts)  # that one joins the frames itself
+
+    def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
+        if self.options.get("stage") == "pt":
+            end = chat.END if self.family.writes_chatml else "."  # it stands for any model's, as one token
+            return [(chat.content(sample.turns[0], self.spans) + end, ANSWER | TRAINED)]
+        if self._template is None:
+            return super().pieces(sample, labelled)
+        return pieces_of(sample, self._template, self.options, self.spans, self.is_one_pair(sample))
+
+    def is_one_pair(self, sample: ChatSample) -> bool:
+        """For DPO and KTO, all but the last answer is one prompt."""
+        if self.loader.columns:
+            return self.options["stage"] in ("dpo", "rm", "kto")
+        return isinstance(sample.row.get("kto_tag"), bool) or is_preference(sample)

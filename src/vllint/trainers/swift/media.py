@@ -1,0 +1,131 @@
+"""How ms-swift opens and resizes media."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+from vllint.core.findings import Failure
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row
+from vllint.measure.trainer.audio import by_librosa
+from vllint.measure.trainer.media import ItemOptions, MediaHandler
+from vllint.measure.trainer.video_readers import QWEN_VARIABLE
+from vllint.media.kinds.base import Kind, MediaInfo, Sound
+from vllint.models.families.base import Family, Prepared
+from vllint.trainers.qwen_vl_utils import Fetcher, options_in
+from vllint.trainers.swift.setup import SwiftSetup
+from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS, arguments_for
+
+
+class SwiftMedia(SwiftSetup, MediaHandler):
+    """How ms-swift opens and resizes media."""
+
+    unmodelled_kinds = ()
+    audio_loader = staticmethod(by_librosa)
+    opens_with_pillow = True
+
+    @cached_property
+    def ignores_unsupported_kinds(self) -> bool:  # type: ignore[override]
+        return self._template is not None and not self._template.kind.refuses_video
+
+    @property
+    def reader_variable(self) -> str | None:
+        return QWEN_VARIABLE if self._fetches else None
+
+    def roots(self, dataset_folder: str) -> tuple[str, ...]:
+        here = self.options.get("folder", "")
+        return (here, self.settings.media_root) if self.settings.media_root else (here,)
+
+    def pixel_limit(self, setting: str) -> int:
+        if self._fetches:
+            return self._fetcher.pixel_limit(self.family, setting)
+        own = self.processor.limit(setting)
+        return min(filter(None, (own, self.max_pixels)), default=0) if setting == "max_pixels" else own
+
+    def is_variable(self, name: str) -> bool:
+        """Whether the setting came from the environment, and not from vllint's flag."""
+        return self.options.get(f"${name}") == self._variables.get(name)
+
+    @cached_property
+    def max_pixels(self) -> int | None:
+        """Its own option, which holds for every family. Where MAX_PIXELS does nothing, vllint's flag stands for it."""
+        flag = None if self._fetches or self.is_variable("MAX_PIXELS") else self.settings.max_pixels
+        return flag or self.options.get("max_pixels")
+
+    def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
+        given = row.get("chat_template_kwargs")
+        return options_in(given) if isinstance(given, dict) else ()
+
+    def as_loaded(self, kind: Kind, info: MediaInfo) -> MediaInfo:
+        info = super().as_loaded(kind, info)
+        if info.fps and info.stated_fps and self._template and self._template.kind.loader == "pyav":
+            frames = min(info.stated_frames, info.frames)
+            return info._replace(frames=frames, fps=info.stated_fps, seconds=info.stated_frames / info.stated_fps)
+        return info
+
+    def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
+        is_read_through = info.flaw == "seeking" and self._template and self._template.kind.loader == "pyav"
+        return None if is_read_through else super().load_failure(kind, info)
+
+    def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
+        most = self.max_pixels if self._fetches else dict(options).get("max_pixels") or self.max_pixels
+        if kind == "image" and most and most < info.width * info.height:
+            ratio = info.width / info.height
+            height = math.sqrt(most / ratio)
+            info = info._replace(width=int(height * ratio), height=int(height))
+            if not info.width or not info.height:
+                return Failure("geometry", "would be resized to nothing", "Raise max_pixels.")
+        if self._fetches:
+            fetcher = self._fetcher
+            return fetcher.fetch(self.family, kind, info, (*options, ("sample_fps", fetcher.fps)), resize=False)
+        if (
+            kind == "video"
+            and self._template
+            and self._template.kind.video is None
+            and not self.ignores_unsupported_kinds
+        ):
+            return Failure(
+                "library", f"is a video, and the template {self._chosen} takes none", "Give frames as images."
+            )
+        if kind == "video" and info.fps is None and self.family.name == "minicpm-v-4.6":
+            return Failure("skipped", "a list of frames is not modelled under ms-swift for this model")
+        if kind == "video" and not info.frames:
+            return Failure("library", "has a header that states no frame count", "Encode it again, as a plain mp4.")
+        return Prepared(info.width, info.height) if kind == "image" else None
+
+    def set_up_processor(self) -> Family:
+        image, video = arguments_for(self.family.name, self.options)
+        family = self.family.published(image, video)
+        return (family.called_directly() if self.family.depends_on_other_images else family).with_quirks(self.quirks)
+
+    def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
+        is_as_usual = not self.family.depends_on_other_images and not any(arguments_for(self.family.name, self.options))
+        return kind in self.family.grid_kinds or (kind == "image" and is_as_usual)
+
+    @cached_property
+    def _fetcher(self) -> Fetcher:
+        unit, usual, given = (2 * self.family.patch("image")) ** 2, Fetcher(), self._variables
+
+        def tokens(name: str, default: int) -> int:
+            return int(given[name] // unit if name in given else given.get(TOKEN_LIMITS[name], default))
+
+        return Fetcher(
+            tokens("MIN_PIXELS", usual.image_min),
+            tokens("MAX_PIXELS", usual.image_max),
+            tokens("VIDEO_MIN_PIXELS", usual.video_min),
+            tokens("VIDEO_MAX_PIXELS", usual.video_max),
+            given.get("FPS", usual.fps),
+            given.get("FPS_MIN_FRAMES", usual.min_frames),
+            given.get("FPS_MAX_FRAMES", usual.max_frames),
+            given.get("MODEL_SEQ_LEN", usual.sequence),
+        )
+
+    @cached_property
+    def _variables(self) -> dict[str, Any]:
+        """vllint's flags stand for its environment variables, and override a config's."""
+        given = {name: value for name, value in self.options.items() if TOKEN_LIMITS.get(name) not in self.options}
+        flags = {name: getattr(self.settings, setting) for setting, name in SETTING_NAMES.items()}
+        return given | {name: value for name, value in flags.items() if value}
+
+    def padded_audio(self, row_sounds: list[Sound]) -> list[bool]:
+        """It cuts each to whole frames first."""
+        return [False] * len(row_sounds)

@@ -1,0 +1,22 @@
+"""Points ms-swift's config at the repaired datasets, and gives the command that trains on it."""
+
+import os
+import re
+
+from vllint.commands.fix.project.pointing import Pointing
+
+_SWIFT_NAME = re.compile(r"((?i:hf|ms)::)?(.*?)((?::[^#]*)?(?:#\d+)?)", re.DOTALL)  # with subsets and a sample size
+
+
+def point_at_repairs(to: Pointing) -> list[str]:
+    to.keep_inputs()
+    for at, name in (*to.strings("dataset"), *to.strings("val_dataset")):
+        parts = None if os.path.exists(to.located(name)) else _SWIFT_NAME.fullmatch(name.strip())
+        hub, path, rest = parts.groups("") if parts else ("", name, "")
+        if new := to.moved(to.located(path)):
+            to.changes[at] = hub + new + rest
+    variable = "ROOT_IMAGE_DIR"
+    keywords = (value for at, value in to.strings("model_kwargs") if str(at[-1]).upper() == variable)
+    present = (*keywords, os.environ.get(variable), *(value for _, value in to.strings("ENV", variable)), ".")
+    to.set_media_root(("ENV", variable), next(filter(None, present)))
+    return ["swift", "rlhf" if to.values.get("rlhf_type") else "sft", to.new_config]

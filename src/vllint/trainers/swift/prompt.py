@@ -1,0 +1,235 @@
+"""How ms-swift reads a conversation and writes its prompt."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+
+from vllint.core.messages import counted, quoted
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Slot, Text, Turn
+from vllint.measure.trainer import pieces as chat
+from vllint.measure.trainer.audio import add_sound_tracks
+from vllint.measure.trainer.base import QWEN_VL
+from vllint.measure.trainer.conversation import Reading, media_of, plain_text
+from vllint.measure.trainer.pieces import Piece
+from vllint.measure.trainer.prompt import PromptBuilder
+from vllint.measure.trainer.token_flags import ANSWER, TRAINED
+from vllint.media.kinds import KINDS, MARKERS
+from vllint.media.kinds.base import Kind
+from vllint.models.families.base import Layout
+from vllint.trainers.swift.checks import Checks
+from vllint.trainers.swift.grounding import Grounding
+from vllint.trainers.swift.loader import SwiftLoader
+from vllint.trainers.swift.pieces import Writer
+from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.setup import SwiftSetup
+from vllint.trainers.swift.templates import (
+    Notation,
+)
+
+_MAY_FOLLOW = {
+    None: ("system", "user", "assistant", "tool"),
+    "system": ("user", "assistant", "tool"),
+    "user": ("assistant",),
+    "assistant": ("user", "tool"),
+    "tool": ("assistant",),
+}
+_CALLS = ("function_call", "tool_call")
+_IMAGE_TAG = re.compile(r"<img>(.{1,4096}?)</img>")
+
+
+class SwiftPrompt(SwiftSetup, PromptBuilder):
+    """How ms-swift reads a conversation and writes its prompt."""
+
+    loader: SwiftLoader
+    has_own_templates = True
+    masks_first_token = True
+    adds_bos = False
+
+    @cached_property
+    def _checks(self) -> Checks:
+        return Checks(self.options, self.loader.columns)
+
+    @cached_property
+    def _grounding(self) -> Grounding:
+        notation = self._template.kind.notation if self._template else Notation()
+        if self._fetches and self.options.get("QWENVL_BBOX_FORMAT", "legacy") != "legacy":
+            notation = notation._replace(ref="{}", box="{numbers}")
+        return Grounding(self, self.loader.columns, self._checks, notation)
+
+    def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
+        template = self._template
+        return role != "system" or not template or template.kind.fuses_system or "{{SYSTEM}}" in template.system_prefix
+
+    def read(self, sample: ChatSample) -> Reading:
+        reading = Reading(sample)
+        self._grounding.attach(reading)
+        self._checks.run(reading)
+        if reading.stop:
+            return reading
+        _read_image_tags(reading)
+        if reading.sample.refs and self.options.get("template") in self._text_templates:
+            message = f"the template {self.options['template']} takes no media, so the row is trained on without"
+            reading.report("invalid-config", "corrupts", message, reading.sample.refs[0].at, "Leave `template` out.")
+        if reading.sample.spare or len(reading.sample.refs) < len(reading.sample.slots):
+            _mend_markers(reading)
+        self._check_template(reading)
+        _join_turns(reading)
+        self._read_for_task(reading)
+        if self.media.uses_audio_in_video:
+            add_sound_tracks(reading)
+        return reading
+
+    def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
+        kind = self._template.kind if self._template else None
+        if kind and kind.numbers_sounds:
+            span = self.family.span("audio")
+            return [Layout(None, (1,), f"Audio {number}: {span}") for number in range(1, len(layouts) + 1)]
+        if kind and kind.stacks_sounds:
+            sounds = [
+                (slot, one)
+                for (_, slot), one in zip(reading.sample.slots, layouts, strict=True)
+                if slot.kind == "audio"
+            ]
+            if odd := next((slot for slot, one in sounds if one.frames != sounds[0][1].frames), None):
+                message = "ms-swift stacks a row's sounds, and this one is of another length than the first"
+                reading.report("trainer-crash", "raises", message, odd.at, "Keep to one sound a row.")
+        return super().arrange(reading, layouts)
+
+    @cached_property
+    def spans(self) -> dict[Kind, str]:
+        is_numbered = self._template is not None and self._template.kind.numbers_sounds
+        return {kind: self.family.marker(kind) if is_numbered else self.family.written(kind) for kind in KINDS}
+
+    @cached_property
+    def _text_templates(self) -> list[str]:
+        return list(registry()["text_templates"]) if "template" in self.options else []
+
+    def _read_for_task(self, reading: Reading) -> None:
+        sample, options, task = reading.sample, self.options, self.options.get("task")
+        is_unnamed_rl = task is None and sample.roles[-1] == "user" and sample.row.get("solution") is not None
+        if task == "grpo" and sample.roles[-1] == "assistant":
+            reading.rewrite(sample.turns[:-1])
+        if task in ("grpo", "seq_cls") or options.get("on_policy") or is_unnamed_rl:
+            reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, sample.tools)
+            reading.sample.prompt_only = reading.sample.roles[-1] != "assistant"
+        if options.get("plain") and len(kept := reading.sample.turns[-2:]) < len(reading.sample.turns):
+            has_media = any(index < len(sample.turns) - 2 for index, _ in sample.slots)
+            message = "without a chat template, ms-swift keeps only a row's last question and answer"
+            reading.report("unread-data", "corrupts" if has_media else "trains", message, sample.turns[0].at)
+            reading.rewrite(kept)
+            reading.sample = reading.sample.with_turns(reading.sample.turns, [], None)
+        if "hermes" in options.get("loss_scale", "") and any(
+            "<tool_call>" in text.outline for text in reading.sample.texts
+        ):
+            reading.unmodelled = "the loss scale hermes splits this row's answer before it is tokenized"
+
+    def _check_template(self, reading: Reading) -> None:
+        sample, template = reading.sample, self._template
+        has_calls = any(turn.role == "tool" or turn.extras or turn.stored_role in _CALLS for turn in sample.turns)
+        if template and template.agent_template != "hermes" and (sample.tools or has_calls):
+            reading.unmodelled = f"the text of tools under the template {self._chosen} is not modelled"
+        if template and template.kind.fails_on_video and (videos := media_of(sample)["video"]):
+            message = f"under the template {self._chosen}, ms-swift's collator raises on any batch with a video"
+            reading.report("trainer-crash", "corrupts", message, videos[0].at, "Give frames as images.")
+        if self.family.name not in QWEN_VL and sample.row.get("chat_template_kwargs"):
+            reading.checks += (_note_thinking,)
+
+    @cached_property
+    def _writer(self) -> Writer | None:
+        tokenizer = self.model.tokenizer
+        opens = self._template and self._template.auto_add_bos and tokenizer
+        opening = tokenizer.decode(tokenizer.encode("")) if tokenizer and opens else ""
+        return self._template and Writer(self._template, self.options, self.spans, opening)
+
+    def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
+        if self._writer is None:
+            return super().pieces(sample, labelled)
+        if self.options.get("plain"):
+            text = "".join(chat.content(turn, self.spans) for turn in sample.turns)
+            return [(text + (chat.END if self.family.writes_chatml else "."), ANSWER | TRAINED)]
+        return self._writer.pieces(sample)
+
+
+def _note_thinking(row: Row, reading: Reading) -> None:
+    if isinstance(given := row["chat_template_kwargs"], dict) and any(
+        "thinking" in str(key) and given[key] is not None for key in given
+    ):
+        reading.unmodelled = "a row's own settings for thinking are not modelled"
+
+
+def _read_image_tags(reading: Reading) -> None:
+    """In a row that lists no images, <img>path</img> is one."""
+    if not any("<img>" in one.text for one in reading.sample.texts):
+        return
+    if (refs := media_of(reading.sample))["image"]:
+        return
+
+    def split(part: Text | Slot) -> Iterator[Text | Slot]:
+        if isinstance(part, Slot):
+            yield part
+            return
+        for index, text in enumerate(_IMAGE_TAG.split(part.text)):
+            if index % 2:
+                refs["image"].append(MediaRef("image", text, part.at))
+            yield Slot("image", part.at, 0) if index % 2 else Text(text, part.at)
+
+    turns = [turn.with_parts([new for part in turn.parts for new in split(part)]) for turn in reading.sample.turns]
+    reading.rewrite(turns, refs)
+
+
+def _mend_markers(reading: Reading) -> None:
+    for kind in sorted(KINDS, key=lambda kind: kind == "video"):  # the order decides where added markers stand
+        sample, marker = reading.sample, MARKERS[kind]
+        if missing := [ref for ref in sample.spare if ref.kind == kind]:
+            first = next((turn for turn in sample.turns if turn.role != "system"), sample.turns[0])
+            added = [Slot(kind, first.at, None) for _ in missing]
+            reading.rewrite([one.with_parts([*added, *one.parts]) if one is first else one for one in sample.turns])
+            message = f"the row lacks {counted(len(missing), f'{marker} marker')}, which ms-swift puts at its start"
+            reading.report("marker-count", "trains", message, missing[0].at)
+        elif surplus := [slot for _, slot in sample.slots if slot.kind == kind and slot.ref is None]:
+            message = (
+                f"the row has {counted(len(surplus), f'{marker} marker')} too many, which ms-swift trains on as text"
+            )
+            reading.report("marker-count", "trains", message, surplus[0].at)
+    reading.keep_as_text(lambda _, slot: slot.ref is None, "")
+
+
+def _join_turns(reading: Reading) -> None:
+    """Neighbours of one role become one turn, and tool calls and responses take their tags."""
+    turns: list[Turn] = []
+    for role, group in groupby(reading.sample.turns, lambda turn: turn.role):
+        same = list(group)
+        turn, previous = same[0], turns[-1].role if turns else None
+        if role not in _MAY_FOLLOW.get(previous, ()) or (role == "system" and len(same) > 1):
+            message = f"ms-swift can't place this {quoted(same[-1].stored_role, 40)} turn"
+            reading.report("turn-order", "raises", message, same[-1].at)
+            return
+        if role == "assistant" and previous in (None, "system"):
+            turns.append(Turn("user", [], turn.at, None, "user"))
+        if len(same) > 1 or role == "tool" or turn.extras or turn.stored_role in _CALLS:
+            turn = replace(turn, parts=[], extras=None)
+            for before, one in zip([None, *same], same, strict=False):
+                try:
+                    turn.parts += _tagged(one, before)
+                except (ValueError, RecursionError):
+                    reading.report("trainer-crash", "raises", chat.BAD_CALL, one.at)
+                    return
+            if role == "user" and len(same) > 1:
+                message = "two user turns follow each other, and ms-swift joins them with nothing between"
+                reading.report("turn-order", "trains", message, same[1].at)
+        turns.append(turn)
+    reading.rewrite(turns)
+
+
+def _tagged(turn: Turn, previous: Turn | None) -> list[Text | Slot]:
+    if turn.role == "tool":
+        opening = "\n<tool_response>\n" if previous else "<tool_response>\n"
+        return [Text(opening, turn.at), *turn.parts, Text("\n</tool_response>", turn.at)]
+    if turn.stored_role in _CALLS:
+        between = "\n" if previous and previous.stored_role in _CALLS else ""
+        return [Text(between + chat.calls_text(json.loads(plain_text(turn)), parses=True), turn.at)]
+    calls = (turn.extras or {}).get("tool_calls")
+    return [*turn.parts, Text(chat.calls_text(calls, parses=True), turn.at)] if calls else turn.parts

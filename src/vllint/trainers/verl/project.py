@@ -1,0 +1,20 @@
+"""Points verl's config at the repaired datasets, and gives the command that trains on it."""
+
+import os
+
+from vllint.commands.fix.project.pointing import Pointing
+
+
+def point_at_repairs(to: Pointing) -> list[str]:
+    is_rl = "actor_rollout_ref" in to.values or bool({"max_prompt_length", "prompt_key"} & set(to.values["data"]))
+    to.keep(*["actor_rollout_ref"] * is_rl, "model", "path")
+    to.has_no_media_root()
+    to.move("data", "train_files")
+    to.move("data", "val_files")
+    start = ["python", "-m", "verl.trainer.main_ppo"]
+    if not is_rl:
+        start = ["torchrun", "--nproc-per-node=gpu", "-m", "verl.trainer.sft_trainer"]
+    # Hydra looks for the files in `defaults` beside the config, which has moved away from them.
+    beside = [f"--config-dir={os.path.abspath(os.path.dirname(to.config.path))}"] * ("defaults" in to.values)
+    name = os.path.basename(to.config.path)
+    return [*start, f"--config-path={os.path.abspath(to.output)}", f"--config-name={name}", *beside]
