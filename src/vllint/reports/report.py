@@ -43,7 +43,7 @@ class Report:
         self.unchanged_files = [] if in_place else [*scan.files, *scan.other_files]
         self.dry_run, self.gaps = scan.dry_run, _gaps(scan, self.rows)
         self.verdict = verdict_of(scan, scan.total(), len(self.gaps))
-        self.fixing, self.written = scan.task.rewrites != "no", written
+        self.fixing, self.written = scan.task.repairs, written
         sessions = [file.session for file in scan.one_of_each_job]
         self.model_guessed = any(session.model.guessed for session in sessions)
         self.engine = ", ".join(dict.fromkeys(map(_engine_of, sessions)))

@@ -89,7 +89,7 @@ def _consequences(scan: Scan) -> tuple[dict[Consequence, Counter[str]], Counter[
             consequences -= Counter(
                 flagged.consequence for _, _, flagged in scan.rows(file) if flagged.leaves and flagged.consequence
             )
-            intact -= scan.sound_leavers(file)
+            intact -= scan.trainable_rows_set_aside(file)
         for (consequence, rule), number in consequences.items():
             rows[consequence][rule] += number
         # One that stands for rows' findings is counted in those rows already.

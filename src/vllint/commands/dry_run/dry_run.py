@@ -16,7 +16,7 @@ from vllint.commands.dry_run.trainer_process import events_of, find_interpreter
 from vllint.commands.dry_run.traits import NOT_RUN, Survey, why_not_run
 from vllint.commands.dry_run.worker.adapter import MACHINE_SETTINGS
 from vllint.commands.dry_run.worker.request import Json, Request
-from vllint.commands.scan.lint_rows import digest_of
+from vllint.commands.scan.flagged_row import digest_of
 from vllint.commands.scan.scan import Scan
 from vllint.core.errors import VllintError
 from vllint.core.findings import DraftFinding, Finding, Tally, Unchecked

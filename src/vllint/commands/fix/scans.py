@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 
+from vllint.commands.fix.repair_rows import Repair
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
 from vllint.core.findings import Tally
@@ -16,8 +17,8 @@ from vllint.engine.plan.job import Part
 Runner = Callable[[Plan, Lint], Scan]
 
 
-def scan_to_fix(plan: Plan, task: Lint, run: Runner) -> Scan:
-    """Of all rows. It is run again if it finds a column to retype."""
+def scan_to_fix(plan: Plan, task: Repair, run: Runner) -> Scan:
+    """Scan and repair all rows. This is done again if a column turns out to need retyping."""
     parts = [part._replace(most_rows=None) for part in plan.parts]
     while True:
         scan = run(_with_parts(plan, parts), task)
@@ -35,7 +36,8 @@ def as_trained(plan: Plan, whole: Scan, run: Runner) -> Scan:
     scan = run(_with_parts(plan, parts), whole.task)
     scan.quarantined = whole.quarantined
     for file, all_rows in zip(scan.files, whole.files, strict=True):
-        file.tally.unloaded_rows -= (all_rows.tally.leaving_rows - file.tally.leaving_rows) * whole.quarantined
+        if whole.quarantined:
+            file.tally.unloaded_rows -= all_rows.tally.leaving_rows - file.tally.leaving_rows
     everywhere, loaded = whole.total(), scan.total()
     scan.past_limit = Tally(
         fixed_rows=everywhere.fixed_rows - loaded.fixed_rows,
@@ -50,7 +52,7 @@ def as_trained(plan: Plan, whole: Scan, run: Runner) -> Scan:
 
 
 def note_what_is_left(scan: Scan, config: str, flags: Flags) -> None:
-    """Without the rows that were set aside, a dataset may be too small, or lack a column that its config names."""
+    """Scan the new project: without the quarantined rows, a dataset may be too small, or lack a column."""
     with planned([], replace(flags, values=flags.values | {"train_config": config, "decode": False})) as plan:
         new = Scan(plan)
         for file in new.files:
@@ -65,7 +67,7 @@ def _with_parts(plan: Plan, parts: list[Part]) -> Plan:
 
 
 def _limited(plan: Plan, whole: Scan) -> list[Part]:
-    """For each row that is set aside, one from past the trainer's limit on rows takes its place."""
+    """The parts under the trainer's limit on rows. For each row that is set aside, a later one moves up."""
     parts = []
     datasets = groupby(zip(plan.inputs, plan.parts, whole.files, strict=True), lambda one: id(one[0].listed))
     for _, group in datasets:
@@ -73,8 +75,8 @@ def _limited(plan: Plan, whole: Scan) -> list[Part]:
         is_reordered = len(files) > 1 and whole.quarantined  # the copies may be listed in another order
         for _, part, file in files:
             most = None if is_reordered else part.most_rows
-            for row, _, flagged in whole.rows(file) if most and whole.quarantined else ():
-                if most and row is not None and row < most and flagged.leaves:
-                    most += 1
+            if most and whole.quarantined:
+                for row, _, flagged in whole.rows(file):
+                    most += row is not None and row < most and flagged.leaves
             parts.append(part._replace(most_rows=None if most is not None and most >= file.tally.rows else most))
     return parts

@@ -9,7 +9,8 @@ from vllint.commands.fix import quarantine
 from vllint.commands.fix.claim import Claim
 from vllint.commands.fix.commit import commit
 from vllint.commands.fix.destinations import Destinations
-from vllint.commands.scan.scan import PlacedRow, Scan
+from vllint.commands.scan.flagged_row import PlacedRow
+from vllint.commands.scan.scan import Scan
 from vllint.commands.writing.atomic import StagedFile
 from vllint.core.errors import VllintError
 from vllint.data.containers.base import Change, Source

@@ -58,7 +58,7 @@ class Known:
             entry._replace(path=self._places.respelled(entry.path)): rows for entry, rows in baseline.lost_rows.items()
         }
         self._is_known = self._match()
-        unused = self._unused if scan.task.rewrites == "no" else {}  # what `fix` mends may still stand in its input
+        unused = {} if scan.task.repairs else self._unused  # what `fix` mends may still stand in its input
         self.stale = sum(count for entry, count in unused.items() if self._was_checked(entry))
         self.counts: Counter[Severity] = Counter(finding.severity for finding in compress(scan, self._is_known))
 
