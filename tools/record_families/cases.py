@@ -400,6 +400,7 @@ SETUPS = {
         image={"size": {"height": 448, "width": 448}, "min_patches": 2, "max_patches": 6},
         processor={"image_seq_length": 64},
     ),
+    "internvl, fps option": _with_options(_INTERNVL, FEW_VIDEOS, {"fps": 3}, video=_BY_FPS),
     "internvl, num_frames option": _with_options(_INTERNVL, FEW_VIDEOS, {"num_frames": 7}, video=_BY_COUNT),
     "gemma3": _GEMMA3,
     "gemma3, pan and scan": _with_pan_and_scan(IMAGES),

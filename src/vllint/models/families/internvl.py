@@ -46,7 +46,7 @@ class InternVl(Gridless):
         return self if self.configs.image.get("crop_to_patches") else self.changed(_shapes=[(1, 1)])
 
     def frame_times(self, info: MediaInfo) -> tuple[float, ...] | Failure:
-        return self._sampling.seconds(info)
+        return self._sampling.seconds(info, fewest=0)
 
     def clip_layout(self, clip: Prepared) -> Layout:
         frames = len(clip.seconds)

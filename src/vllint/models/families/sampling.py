@@ -43,13 +43,15 @@ class EvenSampling(NamedTuple):
     def with_settings(self, settings: Settings) -> "EvenSampling":
         return EvenSampling(True, settings.num_frames, settings.fps) if settings.num_frames or settings.fps else self
 
-    def seconds(self, info: MediaInfo) -> tuple[float, ...] | Failure:
-        """When each chosen frame is shown."""
+    def seconds(self, info: MediaInfo, fewest: int = 1) -> tuple[float, ...] | Failure:
+        """The time of each sampled frame. Sampling by fps asks for no fewer frames than `fewest`."""
         total = wanted = info.frames
         if self.do_sample_frames and info.fps is None:
             return UNSAMPLED_LIST
         if self.do_sample_frames and info.fps:
-            wanted = int(self.num_frames or (max(int(total / info.fps * self.fps), 1) if self.fps else total))
+            wanted = int(self.num_frames or (max(int(total / info.fps * self.fps), fewest) if self.fps else total))
+        if total and not wanted:
+            return Failure("geometry", "is too short to give a frame at the sampling rate", "Use a longer clip.")
         if wanted > total:
             remedy = "Use a longer clip, or sample fewer frames: num_frames on the processor, and --num-frames here."
             return too_few_frames(total, wanted)._replace(remedy=remedy)
