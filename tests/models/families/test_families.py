@@ -265,7 +265,7 @@ def test_a_model_that_is_not_multimodal(scan, tmp_path, files):
 
 def test_the_docs_name_every_model_type():
     page = (Path(__file__).parents[3] / "docs/models-and-trainers.md").read_text()
-    assert [kind for entry in FAMILIES for kind in entry.model_types if f"`{kind}`" not in page] == []
+    assert [kind for kind in FAMILIES if f"`{kind}`" not in page] == []
 
 
 def test_smolvlm_by_name_and_then_offline(photo, tmp_path):

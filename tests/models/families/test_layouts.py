@@ -67,7 +67,9 @@ def test_layouts_are_the_recorded_ones(version, name):
 
 def test_every_family_and_setup_is_recorded():
     assert list(TABLES[NEWEST]) == list(SETUPS)
-    assert {setup.classes["processor"] for setup in SETUPS.values()} == {spec.processor_class for spec in FAMILIES}
+    assert {setup.classes["processor"] for setup in SETUPS.values()} == {
+        spec.processor_class for spec in FAMILIES.values()
+    }
 
 
 @pytest.mark.slow

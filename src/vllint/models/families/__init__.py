@@ -1,23 +1,31 @@
-"""A model's geometry and token layout. Each family is one module, and one line here."""
+"""The model families: each turns the size of a media item into its placeholder tokens.
 
+Each family is one module and one line below. A package adds one through the entry point group `vllint.families`.
+"""
+
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import NamedTuple
 
+from vllint.core.plugins import Registry
 from vllint.models.families.base import Family, ModelConfigs
 
 
 class FamilySpec(NamedTuple):
-    model_types: tuple[str, ...]
-    processor_class: str
-    builder: str  # module:name, imported only for such a model
+    """Which checkpoints belong to a family, and how to build it from their configs."""
+
+    model_types: tuple[str, ...]  # as in config.json
+    processor_class: str  # the name of its processor in transformers
+    builder: str | Callable[[ModelConfigs], Family]  # its class; or "module:name" in this package, imported on use
 
     def build(self, configs: ModelConfigs) -> Family:
-        family: Family = resolve_name(f"{__name__}.{self.builder}")(configs)
+        builder = resolve_name(f"{__name__}.{self.builder}") if isinstance(self.builder, str) else self.builder
+        family: Family = builder(configs)
         family.configs = configs
         return family
 
 
-FAMILIES = (
+_BUILT_IN = (
     FamilySpec(("qwen2_vl",), "Qwen2VLProcessor", "qwen2:qwen2_vl"),
     FamilySpec(("qwen2_5_vl",), "Qwen2_5_VLProcessor", "qwen2:qwen2_5_vl"),
     FamilySpec(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "Qwen3VLProcessor", "qwen3:qwen3_vl"),
@@ -40,10 +48,26 @@ FAMILIES = (
 )
 
 
+def _accept(spec: object, _package: str) -> dict[str, FamilySpec]:
+    if (
+        isinstance(spec, FamilySpec)
+        and isinstance(spec.model_types, tuple)
+        and spec.model_types
+        and callable(spec.builder)
+    ):
+        return dict.fromkeys(spec.model_types, spec)
+    raise TypeError("it must be a FamilySpec with a tuple of model types and a Family's class")
+
+
+FAMILIES = Registry("vllint.families", {name: spec for spec in _BUILT_IN for name in spec.model_types}, _accept)
+
+
 def find_family(model_type: object, processor_class: str | None) -> FamilySpec | None:
-    """The processor decides, as in transformers: Pixtral's first checkpoints are of type llava."""
-    by_type = next((entry for entry in FAMILIES if model_type in entry.model_types), None)
-    # Qwen checkpoints name each other's processors, and differ in what only the type tells.
-    if processor_class is None or (by_type and by_type.processor_class.startswith("Qwen")):
+    """Find a checkpoint's family. Its processor decides, as in transformers: early Pixtral is of type llava."""
+    by_type = FAMILIES.get(str(model_type))
+    if processor_class is None:
         return by_type
-    return next((entry for entry in FAMILIES if entry.processor_class == processor_class), None)
+    # Qwen checkpoints name each other's processors, and differ in what only the type tells.
+    if by_type and (by_type.processor_class == processor_class or by_type.processor_class.startswith("Qwen")):
+        return by_type
+    return next((spec for spec in FAMILIES.values() if spec.processor_class == processor_class), None)
