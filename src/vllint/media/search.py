@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 
 from vllint.core.findings import Failure
-from vllint.core.folders import exists, is_file, is_folder, listing
+from vllint.core.folders import exists, is_file, is_folder, listing, relative
 from vllint.core.messages import quoted
 from vllint.core.retries import retried
 
@@ -48,7 +48,7 @@ class Search:
             where = "" if os.path.isabs(path) else " under " + " or ".join(map(_shown, self._roots))
             return Failure("missing", f"does not exist{where}")
         roots = tuple(found.values())
-        found_as = tuple(os.path.relpath(file, os.path.realpath(self._roots[0])) for file in found)
+        found_as = tuple(relative(file, os.path.realpath(self._roots[0])) for file in found)
         reason = f"would be found with --media-root {' or '.join(map(_shown, roots[:3]))}"
         return Failure("missing", f"does not exist, but {reason}", "", found_as, roots)
 

@@ -140,6 +140,10 @@ class Source:
     def all_batches(self) -> Iterator[Batch]:
         return self.batches(self.whole())
 
+    def all_rows(self) -> Iterator[Record]:
+        """Every record that is a row, leaving out the faults between rows."""
+        return (record for batch in self.all_batches() for record in batch.records if record.start != NOWHERE)
+
     def encode(self, record: Record, value: Any) -> bytes:
         """What `rewrite` needs to store `record` with a new value."""
         raise VllintError(f"{self.path} can't be rewritten")
