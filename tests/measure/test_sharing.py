@@ -16,7 +16,9 @@ from released.cases import TRAINERS
 from released.models import WORDS, write_model
 from support.marks import crossed
 from support.rows import chat
+from vllint.data.dialects.sample import FIRST_HOLE, Text, Turn, Unread
 from vllint.measure.structure import Structures
+from vllint.models.template import ChatTemplate
 
 MODELS = ("models/thinking", "models/qwen3", "models/gemma3", "qwen3-vl", "models/qwen2.5", "models/pixtral")
 SEEDS = range(int(os.environ.get("VLLINT_SHARING_SEEDS", "1")))
@@ -173,3 +175,31 @@ def test_wording_that_the_first_rows_did_not_have(compare, name):
 def test_reasoning_and_file_names_are_no_part_of_a_structure(compare, rows):
     rows, flags = list(rows), ("-m", "models/thinking")
     assert compare("scan --format json --select duplicate-row", [*rows, rows[0]], *flags) == len(rows)
+
+
+# Each is true of "TODO {0}" and false of "Fine.", though the two have the same outline.
+TEMPLATE_TESTS = (
+    "text is string and text == 'TODO {0}'",
+    "text | length == 8",
+    "text[0] == 'T'",
+    "text[:4] is upper",
+    "text | list | first == 'T'",
+    "text.format('<b>').endswith('<b>')",
+    "(text ~ '<think>').startswith('<think>', 8)",
+    "'%.1s' % (text,) == 'T'",
+    "'TODO {0}' in {text: 1}",
+    "[text] | select('eq', 'TODO {0}') | list",
+)
+
+
+@pytest.mark.parametrize("test", TEMPLATE_TESTS)
+def test_a_template_that_reads_the_wording_is_noticed(test):
+    source = "{% for text in messages | map(attribute='content') %}{{ text }} is {{ 'bad' if TEST else 'good' }}"
+    source = source.replace("TEST", test) + "{% endfor %}"
+
+    def rendered(text):
+        return ChatTemplate(source, {}).render([Turn("user", [Text(text, ())], (), (), "user")])
+
+    assert [rendered(text) for text in ("TODO {0}", "Fine.")] == ["TODO {0} is bad", "Fine. is good"]
+    with pytest.raises(TypeError):
+        rendered(Unread(str, chr(FIRST_HOLE), set()))

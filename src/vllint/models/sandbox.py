@@ -1,6 +1,7 @@
-"""Jinja's sandbox with the helpers that transformers offers, and a copy that tells how a template reads text."""
+"""Jinja's sandbox with the helpers that transformers offers, and a variant that watches how a template reads text."""
 
 import json
+import operator
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -32,6 +33,8 @@ _STRIPPING = ("trim", "strip", "lstrip", "rstrip")
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    """The Jinja environment in which transformers renders chat templates."""
+
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
         self.filters["tojson"] = _to_json
@@ -52,17 +55,24 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 class Watcher(Sandbox):
-    """Sees whether a template does more with a text than join it, strip it, search it for a tag and write it out."""
+    """A sandbox for rendering outlines, whose holes stand for the wording of many rows.
+
+    It notices when a template does more with a text than join it, strip it, search it for a tag and write it out.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._reads, self._absent = False, set[str]()
+        self.filters["modulo"] = operator.mod
         for table in (self.filters, self.tests):
             table.update({name: self._watched(name, function) for name, function in table.items()})
         self.filters["taken_apart"] = self._taken_apart
 
     def vouched(self, render: Callable[[], str], absent: set[str]) -> str:
-        """Tags that it searches for, and that an outline would not show, go to `absent`."""
+        """Render, or raise TypeError if the result could depend on what fills the holes.
+
+        Tags that the template searches for, and that an outline would not show, are added to `absent`.
+        """
         self._reads, self._absent = False, absent
         with suppress(Exception):  # a refusal may quote the text
             if _ESCAPED_HOLE not in (text := render()) and not self._reads:
@@ -72,6 +82,10 @@ class Watcher(Sandbox):
     def rewritten(self, tree: nodes.Template) -> nodes.Template:
         rewritten: nodes.Template = _OperatorsAsCalls().visit(tree).set_environment(self)
         return rewritten
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        self._reads |= attribute in ("format", "format_map") and _has_hole(obj)  # Jinja hides these from `call`
+        return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         self._reads |= _has_hole(argument) or (_has_hole(obj) and not isinstance(argument, str))
@@ -83,6 +97,7 @@ class Watcher(Sandbox):
             self._reads |= _may_hold_hole(owner)
         elif _has_hole(owner):
             self._note(function.__name__, owner, *arguments)
+            self._reads |= function.__name__ in ("startswith", "endswith") and len(arguments) > 1  # from an offset
         elif not isinstance(function, Macro) and function is not Namespace:
             self._reads |= any(map(_may_hold_hole, (*arguments, *named.values())))
         return super().call(context, function, *arguments, **named)
@@ -102,10 +117,11 @@ class Watcher(Sandbox):
         return value
 
     def _note(self, name: str, value: Any, *others: Any) -> None:
+        """Record whether the filter, test or method `name` reads the wording of its arguments."""
         if name in _BLIND or not any(map(_may_hold_hole, (value, *others))):
             return
         other = others[0] if others else None
-        if name == "in" and isinstance(other, dict) and not _may_hold_hole(value):
+        if name == "in" and isinstance(other, dict) and not _may_hold_hole([value, *other]):
             return
         if name in (*_COMPARING, "in") and not _may_hold_hole(value):
             value, other = other, value
@@ -124,7 +140,7 @@ class Watcher(Sandbox):
 
 
 class _OperatorsAsCalls(NodeTransformer):
-    """Jinja leaves comparisons, slices, loops and % to Python, where they could not be watched."""
+    """Rewrites comparisons, slices, loops and % as calls. Jinja leaves them to Python, out of the Watcher's sight."""
 
     def generic_visit(self, node: nodes.Node, *arguments: Any, **named: Any) -> nodes.Node:
         node = super().generic_visit(node, *arguments, **named)
@@ -141,7 +157,7 @@ class _OperatorsAsCalls(NodeTransformer):
         elif isinstance(node, nodes.For):
             node.iter = _taken_apart(node.iter)
         elif isinstance(node, nodes.Mod):
-            node.left, node.right = _taken_apart(node.left), _taken_apart(node.right)
+            return nodes.Filter(node.left, "modulo", [node.right], [], None, None, lineno=node.lineno)
         return node
 
 

@@ -14,6 +14,8 @@ class TemplateRefusedError(Exception):
 
 
 class ChatTemplate:
+    """Renders turns into a prompt, as transformers' `apply_chat_template` does."""
+
     def __init__(self, source: str, named_tokens: dict[str, str]) -> None:
         self.source = source
         self._named_tokens = named_tokens
@@ -21,7 +23,7 @@ class ChatTemplate:
 
     @cached_property
     def takes_strings(self) -> bool:
-        """Some templates know only typed parts, and write nothing of a string."""
+        """Whether it writes content that is a plain string. Some templates know only typed parts."""
         turns = [{"role": role, "content": f"{role} says this"} for role in ("user", "assistant")]
         try:
             text = self._compiled(watched=False)[1].render(self._named_tokens, messages=turns)
@@ -37,7 +39,7 @@ class ChatTemplate:
     def render(
         self, turns: list[Turn], tools: list[Any] | None = None, prompt: bool = False, as_parts: bool = False
     ) -> str:
-        """Where texts are Unread, it gives an outline; or raises TypeError, if the template reads more than theirs."""
+        """Write the prompt. A skeleton gives an outline, or TypeError if the template reads the wording."""
         texts: list[Any] = [part.text for turn in turns for part in turn.parts if isinstance(part, Text)]
         texts += [value for turn in turns if turn.extras for value in turn.extras.values()]
         absent = next((text.absent for text in texts if type(text) is Unread), None)
@@ -73,11 +75,12 @@ def _extras(turn: Turn) -> Json:
 
 
 def _content(turn: Turn, as_parts: bool) -> str | list[Json]:
-    """A string stays one, unless it has markers to be split at."""
+    """A turn's content as typed parts, or as a string if it was stored as one and has no markers."""
     parts: list[Json] = []
     for before, part in zip([None, *turn.parts], turn.parts, strict=False):
         if not isinstance(part, Text):
-            parts += [] if part.is_merged else [{"type": part.kind}]
+            if not part.is_merged:
+                parts.append({"type": part.kind})
         elif isinstance(before, Text) and (before.at == part.at or not turn.typed):  # round a marker kept as text
             parts[-1]["text"] += part.outline
         else:
