@@ -1,4 +1,4 @@
-"""Record to Sample. The dialect is told for each row, so one file can mix them."""
+"""Reads a row into a Sample. The dialect is detected for each row, so one file can mix dialects."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +32,7 @@ _MAIN_KEYS = (*TURN_KEYS, "input_ids", "instruction", "query", "prompt", "captio
 
 
 def read_sample(row: Any) -> Sample:
+    """Read a row in the first dialect that recognises it. Raises NotASampleError."""
     if not isinstance(row, dict):
         raise NotASampleError(f"the row is {describe(row)}, not an object")
     for read in DIALECTS:
@@ -58,7 +59,7 @@ def _hint(key: str) -> str:
 
 
 def is_training_row(row: Any) -> bool:
-    """Strict enough that a config or translation file with a `text` or `messages` key is not taken for data."""
+    """Whether a row is training data. A config or translation file with a `text` or `messages` key is not."""
     if isinstance(row, Pack):
         return any(map(is_training_row, row))
     if not isinstance(row, dict):

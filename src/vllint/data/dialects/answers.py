@@ -13,7 +13,7 @@ _JUDGED = ("completion", "response", "output", "text", "chosen")  # beside these
 
 
 def benchmark_answer(row: Row) -> Turn | None:
-    """ChartQA's is its `label`. One that is no text, or is about no media, is KTO's verdict or a class."""
+    """The answer in a benchmark's own column. `label` is one only in a row like ChartQA's: a text about media."""
     if answer := first_answer(row, (AGREED_KEY, _LIST_KEY)):
         return answer
     if not isinstance(row.get("label"), str | list) or any(row.get(key) is not None for key in _JUDGED):
@@ -37,11 +37,13 @@ def _answer(value: Any, key: str) -> Turn | None:
 
 
 def _choices(value: Any, key: str) -> list[tuple[Any, KeyPath]]:
-    """A list of texts, a list of objects with an `answer`, or that list as `datasets.Sequence` stores it."""
+    """The answers in a list of texts, a list of objects with an `answer`, or a `datasets.Sequence` of those."""
     if key == _LIST_KEY and isinstance(value, dict) and isinstance(value.get("answer"), list):
         return [(text, (key, "answer", index)) for index, text in enumerate(value["answer"])]
+    if not isinstance(value, list):
+        return []
     choices: list[tuple[Any, KeyPath]] = []
-    for index, one in enumerate(value if isinstance(value, list) else ()):
-        is_object = key == _LIST_KEY and isinstance(one, dict)
-        choices.append((one.get("answer"), (key, index, "answer")) if is_object else (one, (key, index)))
+    for index, choice in enumerate(value):
+        is_object = key == _LIST_KEY and isinstance(choice, dict)
+        choices.append((choice.get("answer"), (key, index, "answer")) if is_object else (choice, (key, index)))
     return choices

@@ -1,4 +1,4 @@
-"""From turns to a ChatSample: the system prompt, tools, preference branches, and media for each slot."""
+"""Builds a ChatSample from turns: it adds the system prompt, tools, preference branches and each slot's media."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,14 +13,14 @@ REJECTED_KEYS = ("rejected", "rejected_response", "rejected_messages")
 
 
 def assemble(row: Row, dialect: str, turns: list[Turn]) -> ChatSample:
-    """`turns` is the conversation, or the prompt that a preference row's two answers share."""
+    """Build a row's sample. `turns` is its conversation, or the prompt that a preference row's two answers share."""
     rejected_key = next((key for key in REJECTED_KEYS if row.get(key) is not None), None)
     if rejected_key is None or not is_answer(row[rejected_key]):
         return _sample(row, dialect, turns)
     prompt = turns[:-1] if turns and turns[-1].role == "assistant" else turns
-    other = _branch(row, rejected_key, list(map(copied, prompt)))
+    rejected_turns = _branch(row, rejected_key, list(map(copied, prompt)))
     sample = _sample(row, dialect, _branch(row, "chosen", prompt) if is_answer(row.get("chosen")) else turns)
-    sample.rejected = _sample(row, dialect, other, own_media=True)
+    sample.rejected = _sample(row, dialect, rejected_turns, is_rejected=True)
     return sample
 
 
@@ -29,7 +29,7 @@ def is_answer(value: Any) -> bool:
 
 
 def answer_turns(row: Row, key: str) -> list[Turn]:
-    """An answer may be text, typed parts, one turn or a list of turns."""
+    """The turns of the answer under `key`, which may be text, typed parts, one turn or a list of turns."""
     value = row[key]
     if isinstance(value, dict):
         return read_message(value, (key,))
@@ -50,23 +50,23 @@ def copied(turn: Turn) -> Turn:
     return turn.with_parts([replace(part) if isinstance(part, Slot) else part for part in turn.parts])
 
 
-def _sample(row: Row, dialect: str, turns: list[Turn], *, own_media: bool = False) -> ChatSample:
+def _sample(row: Row, dialect: str, turns: list[Turn], *, is_rejected: bool = False) -> ChatSample:
     system = row.get("system")
     if system and isinstance(system, str) and turns[0].role != "system":
         turns = [plain_turn("system", system, ("system",)), *turns]
     sample = ChatSample(row, dialect, turns, tools_in(row))
-    own = {kind: own_media and listed_media(row, kind, (f"rejected_{kind}s",)) for kind in KINDS}
-    with_media(sample, {kind: own[kind] or listed_media(row, kind) for kind in KINDS})
+    rejected = {kind: listed_media(row, kind, (f"rejected_{kind}s",)) for kind in KINDS} if is_rejected else {}
+    with_media(sample, {kind: rejected.get(kind) or listed_media(row, kind) for kind in KINDS})
     return _with_quoted_markers_as_text(sample) if len(sample.refs) - len(sample.spare) < len(sample.slots) else sample
 
 
 def with_media(sample: ChatSample, media: dict[Kind, list[MediaRef] | None]) -> ChatSample:
-    """Give its slots the media that the row lists."""
+    """Give the sample's slots the media that its row lists."""
     return sample.settle([ref for kind, listed in media.items() if listed for ref in _fill_slots(sample, kind, listed)])
 
 
 def _with_quoted_markers_as_text(sample: ChatSample) -> ChatSample:
-    """In a row that is all typed parts, media included, nothing splits the text: <image> there is just text."""
+    """Take <image> as plain text in a row that has only typed parts, since nothing splits such a row's text."""
     markers = [slot for _, slot in sample.slots if slot.offset is not None]
     is_typed = all(turn.typed for turn in sample.turns) and 0 < len(markers) < len(sample.slots)
     if not is_typed or any(slot.ref for slot in markers):
@@ -78,7 +78,7 @@ def _with_quoted_markers_as_text(sample: ChatSample) -> ChatSample:
 
 
 def without_kind(sample: ChatSample, kind: Kind) -> ChatSample:
-    """Its markers stay as text."""
+    """The sample without its media of one kind. Their markers stay as text."""
 
     def kept(part: Text | Slot) -> list[Text | Slot]:
         if isinstance(part, Text) or part.kind != kind:
@@ -90,7 +90,7 @@ def without_kind(sample: ChatSample, kind: Kind) -> ChatSample:
 
 
 def _fill_slots(sample: ChatSample, kind: Kind, listed: list[MediaRef]) -> list[MediaRef]:
-    """Gives those that are left over."""
+    """Give each empty slot of this kind the next listed item, and return the items that are left over."""
     filled = named = 0
     for _, slot in sample.slots:
         if slot.kind != kind:
@@ -98,7 +98,8 @@ def _fill_slots(sample: ChatSample, kind: Kind, listed: list[MediaRef]) -> list[
         if slot.ref is not None:
             named += 1
         elif filled < len(listed):
-            slot.ref, filled = listed[filled], filled + 1
+            slot.ref = listed[filled]
+            filled += 1
     # The column may only repeat what the parts already name.
     return [] if not filled and named == len(listed) else listed[filled:]
 

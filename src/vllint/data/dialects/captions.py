@@ -1,4 +1,4 @@
-"""Media with a caption, or with a question and an answer. Without markers, the media come first."""
+"""Reads media with a caption, or with a question and an answer. Without markers, the media come first."""
 
 from vllint.data.dialects.answers import benchmark_answer, first_answer
 from vllint.data.dialects.assembly import assemble, is_answer
@@ -41,7 +41,7 @@ def read(row: Row) -> ChatSample | None:
 
 
 def _named_file(row: Row) -> list[MediaRef]:
-    """As the metadata of a `datasets` image or video folder has it."""
+    """The file under `file_name`, as the metadata of a `datasets` image or video folder names it."""
     name = row.get(FILE_KEY)
     kind = kind_of_file(name) if isinstance(name, str) else None
     return [MediaRef(kind, name, (FILE_KEY,))] if kind else []

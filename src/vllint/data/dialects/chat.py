@@ -1,8 +1,8 @@
-"""Conversations: a list of turns (messages, ShareGPT), or a question and its answer in columns of their own."""
+"""Reads conversations: a list of turns (messages, ShareGPT), or a question and its answer in separate columns."""
 
 from vllint.data.dialects.answers import benchmark_answer
 from vllint.data.dialects.assembly import answer_turns, assemble, holds_turns, is_answer
-from vllint.data.dialects.media_refs import listed_media
+from vllint.data.dialects.media_refs import listed_slots
 from vllint.data.dialects.sample import ChatSample, NotASampleError, Row, Slot, Text, Turn
 from vllint.data.dialects.turns import TURN_KEYS, plain_turn, read_turns, split_at_markers
 from vllint.media.kinds import KINDS
@@ -40,13 +40,12 @@ def read_query(row: Row) -> ChatSample | None:
         return assemble(row, "query", turns + answer)
     # A benchmark's question has no markers, and its media come first.
     if not any(isinstance(part, Slot) for turn in turns for part in turn.parts):
-        refs = [ref for kind in KINDS for ref in listed_media(row, kind) or ()]
-        question.parts[:0] = [Slot(ref.kind, ref.at, None, ref) for ref in refs]
+        question.parts[:0] = listed_slots(row, KINDS)
     return assemble(row, "caption", [*turns, label])
 
 
 def read_prompt(row: Row) -> ChatSample | None:
-    """Also a preference row whose two conversations each hold the prompt."""
+    """Read a prompt with or without a completion, or a preference row whose two conversations each hold the prompt."""
     prompt = row.get("prompt")
     if not isinstance(prompt, str | list):
         whole = holds_turns(row.get("chosen")) and holds_turns(row.get("rejected"))

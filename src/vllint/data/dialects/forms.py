@@ -11,7 +11,7 @@ WAS_STRUCT, WAS_BARE = "\0\0struct", "\0\0bare"  # keys of a view; the first is 
 
 
 def form_of(sample: ChatSample) -> tuple[Form, str] | None:
-    """With the column that is in that form."""
+    """The unusual form in which the row was stored, with the column that is in that form. None for an ordinary row."""
     if WAS_BARE in sample.row:
         return "bare", ""
     places = [turn.at for branch in filter(None, (sample, sample.rejected)) for turn in branch.turns]

@@ -1,8 +1,9 @@
 """The media that a row lists in its own columns."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from vllint.data.dialects.sample import KeyPath, MediaRef, NotASampleError, Row, dotted
+from vllint.data.dialects.sample import KeyPath, MediaRef, NotASampleError, Row, Slot, dotted
 from vllint.media.kinds import MODALITIES
 from vllint.media.kinds.base import Kind
 
@@ -13,14 +14,12 @@ _DEEPEST = 10
 
 
 def listed_media(row: Row, kind: Kind, keys: tuple[str, ...] = ()) -> list[MediaRef] | None:
-    """None if the row has no such column."""
-    found: list[MediaRef] | None = None
+    """The items of one kind in the first of its columns that has any. None if the row has no such column."""
+    refs: list[MediaRef] | None = None
     for key in keys or MEDIA_KEYS[kind]:
         value = row.get(key)
         # A table with no nulls holds "" for a row without media.
-        if value is None or (type(value) is str and not value):
-            continue
-        if isinstance(value, dict) and all(inner is None for inner in value.values()):
+        if value is None or (type(value) is str and not value) or is_all_null(value):
             continue
         if isinstance(value, int | float) and MODALITIES[kind].is_optional:
             continue
@@ -28,8 +27,18 @@ def listed_media(row: Row, kind: Kind, keys: tuple[str, ...] = ()) -> list[Media
             return [media_ref(kind, value, (key,))]
         if value:
             return [media_ref(kind, item, (key, index)) for index, item in enumerate(value)]
-        found = []
-    return found
+        refs = []
+    return refs
+
+
+def listed_slots(row: Row, kinds: Iterable[Kind]) -> list[Slot]:
+    """A filled slot for each listed item, for a question that has no markers."""
+    return [Slot(kind, ref.at, None, ref) for kind in kinds for ref in listed_media(row, kind) or ()]
+
+
+def is_all_null(value: Any) -> bool:
+    """Whether it is an object with only nulls, which is how Arrow stores a missing one."""
+    return isinstance(value, dict) and all(inner is None for inner in value.values())
 
 
 def media_ref(kind: Kind, value: Any, at: KeyPath) -> MediaRef:

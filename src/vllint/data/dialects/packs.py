@@ -7,7 +7,7 @@ _MEMBER = re.compile(r"\[(\d+)\]\.?")
 
 
 class Pack(list[Any]):
-    """The views of its rows."""
+    """A pack as a View shows it: the list of its rows' views."""
 
 
 def in_member(index: int, field: str | None) -> str:
@@ -15,6 +15,6 @@ def in_member(index: int, field: str | None) -> str:
 
 
 def member_of(field: str | None) -> tuple[int, str | None] | None:
-    """The reverse of `in_member`. None for a field of the pack itself."""
+    """Split a pack's field into a member's index and that member's field. None for a field of the pack itself."""
     match = _MEMBER.match(field or "")
     return (int(match[1]), match.string[match.end() :] or None) if match else None

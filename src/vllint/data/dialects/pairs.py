@@ -1,9 +1,9 @@
-"""The Cauldron and FineVision: `texts` holds pairs of a question and its answer. Without markers, media come first."""
+"""Reads The Cauldron and FineVision, whose `texts` holds question-answer pairs. Without markers, media come first."""
 
 from typing import Any
 
 from vllint.data.dialects.assembly import assemble
-from vllint.data.dialects.media_refs import listed_media
+from vllint.data.dialects.media_refs import listed_slots
 from vllint.data.dialects.sample import ChatSample, Row, Slot
 from vllint.data.dialects.turns import PAIRS_KEY, read_turns
 from vllint.media.kinds import KINDS
@@ -14,9 +14,9 @@ def read(row: Row) -> ChatSample | None:
         return None
     turns = read_turns(row[PAIRS_KEY], (PAIRS_KEY,))
     marked = {part.kind for turn in turns for part in turn.parts if isinstance(part, Slot)}
-    refs = [ref for kind in KINDS if kind not in marked for ref in listed_media(row, kind) or ()]
+    slots = listed_slots(row, [kind for kind in KINDS if kind not in marked])
     if question := next((turn for turn in turns if turn.role == "user"), None):
-        question.parts[:0] = [Slot(ref.kind, ref.at, None, ref) for ref in refs]
+        question.parts[:0] = slots
     return assemble(row, "pairs", turns)
 
 

@@ -1,4 +1,4 @@
-"""What a row stores, with each value's key path so that a repair can write it back."""
+"""A sample is what a row stores, in one form for all dialects. Each value keeps its key path, for repairs."""
 
 import re
 from dataclasses import dataclass, field
@@ -19,7 +19,8 @@ Grid = tuple[int, int, int]
 
 # The tags that trainers look for in a text, and that so belong to a row's structure.
 TAG = re.compile(f"({'|'.join(MARKERS.values())}|</?(?:img|think|tool_call|tool_response)>)")
-FIRST_HOLE, HOLE = 0xF0000, re.compile("[\U000f0000-\U000f03ff]")  # see hollow.py
+FIRST_HOLE, HOLE = 0xF0000, re.compile("[\U000f0000-\U000f03ff]")  # see skeleton.py
+ANY_TEXT = ""  # every text contains it, so a result that needs it to be absent holds for no row
 
 
 class NotASampleError(Exception):
@@ -31,27 +32,38 @@ class NotASampleError(Exception):
 
 
 class Unread:
-    """A value that was taken out of a row. It is true, and of its type; any other use of it raises.
+    """Stands in for a text or a media item that was taken out of a row, so that rows can share a structure.
 
-    So what is worked out once for a structure can't rest on one row's text without that being noticed.
+    It is true and passes `isinstance`, and a text can be searched with `in`. Any other use raises TypeError and adds
+    ANY_TEXT to `absent`, so that no row shares the result even if the exception is caught.
     """
 
-    def __init__(self, kind: type, outline: str, absent: set[str] | None) -> None:
-        self.kind, self.outline, self.absent = kind, outline, absent
+    def __init__(self, kind: type, outline: str, absent: set[str], is_searchable: bool = True) -> None:
+        self.kind, self.outline, self.absent, self._is_searchable = kind, outline, absent, is_searchable
 
     def __contains__(self, words: str) -> bool:
-        """Words other than a TAG are taken to be absent. They are noted, and each row is then searched for them."""
-        if self.absent is None:
+        """Assume that words other than a TAG are absent, and note them, so that each row is searched for them."""
+        if not self._is_searchable or not isinstance(words, str):
             self._refuse()
         if words not in self.outline and not TAG.fullmatch(words):
             self.absent.add(words)
         return words in self.outline
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if hasattr(self.kind, name):
+            self._refuse()
+        raise AttributeError(name)
+
+    def __bool__(self) -> bool:
+        return True
+
     def _refuse(self, *_: object) -> NoReturn:
+        self.absent.add(ANY_TEXT)
         raise TypeError("the value differs from row to row")
 
     __class__ = property(lambda self: self.kind)
-    __eq__ = __ne__ = __hash__ = __str__ = __repr__ = __format__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __str__ = __repr__ = __format__ = _refuse
+    __len__ = __iter__ = __getitem__ = __add__ = __radd__ = __mul__ = __mod__ = __int__ = __float__ = _refuse
 
 
 def outline_of(value: Any) -> Any:
@@ -60,24 +72,28 @@ def outline_of(value: Any) -> Any:
 
 @dataclass(slots=True)
 class MediaRef:
+    """One media item as a row gives it."""
+
     kind: Kind
     value: Any  # a path or URL, encoded bytes, a Pillow image, or for a video a list of those
     at: KeyPath
 
     @property
     def is_path(self) -> bool:
-        """As it stands: no URL, and not the media themselves."""
+        """Whether the value is a plain file path, and not a URL or the media themselves."""
         return "/" in self.value.outline if type(self.value) is Unread else local_path(self.value) == self.value
 
 
 @dataclass(slots=True)
 class Text:
+    """A stretch of text between markers, with the key path of the string that holds it."""
+
     text: str
     at: KeyPath
 
     @property
     def outline(self) -> str:
-        """The text, for copying it. Only its TAGs, and white space at its edges and round them, are sure to show."""
+        """The text, for copying into a prompt. In a skeleton, holes stand for its words: see skeleton.py."""
         return str(outline_of(self.text))
 
     def stripped(self) -> "Text":
@@ -94,11 +110,13 @@ class Slot:
     at: KeyPath
     offset: int | None  # of the marker in its text; None for a typed part
     ref: MediaRef | None = None
-    is_merged: bool = False  # a sound that goes between a video's frames, and so has no text of its own
+    is_merged: bool = False  # audio that goes between a video's frames, and so has no text of its own
 
 
 @dataclass(slots=True)
 class Turn:
+    """One message of a conversation."""
+
     role: str  # system, user, assistant or tool; anything unknown stays as stored
     parts: list[Text | Slot]
     at: KeyPath
@@ -113,7 +131,9 @@ class Turn:
 
 
 class ChatSample:
-    markers = MARKERS  # as its texts were split at them; a trainer may be told others
+    """A conversation with its media and tools."""
+
+    markers = MARKERS  # those at which its texts were split; a trainer's config may name others
 
     def __init__(self, row: Row, dialect: str, turns: list[Turn], tools: list[Any] | None) -> None:
         self.row, self.dialect, self.turns, self.tools = row, dialect, turns, tools
@@ -129,25 +149,27 @@ class ChatSample:
                     self.texts.append(part)
                 else:
                     self.slots.append((index, part))
-            self.texts += _strings(turn.extras, turn.at) if turn.extras else ()
-        self.texts += _strings(tools, ("tools",), follows=False) if tools else ()
+            if turn.extras:
+                self.texts += _strings(turn.extras, turn.at)
+        if tools:
+            self.texts += [Text(text.text, ("tools",)) for text in _strings(tools, ())]
         self.roles = [turn.role for turn in turns]
 
     def settle(self, spare: list[MediaRef]) -> "ChatSample":
-        """Once the slots have their media."""
+        """Fill in `refs` and `spare`. Call it once the slots have their media."""
         self.spare, self.refs = spare, [slot.ref for _, slot in self.slots if slot.ref] + spare
         return self
 
     def with_turns(self, turns: list[Turn], spare: list[MediaRef], tools: list[Any] | None) -> "ChatSample":
-        other = ChatSample(self.row, self.dialect, turns, tools)
-        other.prompt_only, other.rejected = self.prompt_only, self.rejected
-        other.markers = self.markers
-        return other.settle(spare)
+        changed = ChatSample(self.row, self.dialect, turns, tools)
+        changed.prompt_only, changed.rejected = self.prompt_only, self.rejected
+        changed.markers = self.markers
+        return changed.settle(spare)
 
 
 @dataclass(slots=True)
 class StoredMedia:
-    """What a stored row says of its media of one kind. None: the row does not say."""
+    """What a stored row says of its media of one kind. A field is None where the row does not say."""
 
     refs: list[MediaRef] | None = None
     grids: list[Grid] | None = None
@@ -179,17 +201,17 @@ class StoredSample:
 Sample: TypeAlias = ChatSample | StoredSample
 
 
-def _strings(value: Any, at: KeyPath, follows: bool = True) -> list[Text]:
-    """All within a value. Unless it `follows` their keys, each is said to be at `at`."""
-    found, pending = [], [(value, at)]
+def _strings(value: Any, at: KeyPath) -> list[Text]:
+    """Every string nested in a value, with its key path."""
+    texts, pending = [], [(value, at)]
     while pending:
         value, at = pending.pop()
         if isinstance(value, str):
-            found.append(Text(value, at))
+            texts.append(Text(value, at))
         elif isinstance(value, dict | list):
-            for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-                pending.append((member, (*at, key) if follows else at))
-    return found
+            members = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [(member, (*at, key)) for key, member in members]
+    return texts
 
 
 def dotted(at: KeyPath) -> str:

@@ -1,7 +1,7 @@
-"""A row with its wording and its media taken out. Rows that are then equal have the same structure.
+"""A skeleton is a row with its wording and its media taken out. Rows with equal skeletons share a structure.
 
-Of a text, the TAGs (<image>, <think>) and the white space at its edges and round them stay: that is its outline. Each
-stretch between is a hole, written as one character in private use that gives its place in the list of values.
+Each text keeps its outline: its TAGs (<image>, <think>) and the white space at its edges and round them. Each stretch
+between those becomes a hole: one private-use character that gives the stretch's index in the row's list of values.
 """
 
 import marshal
@@ -23,7 +23,7 @@ from vllint.media.paths import local_path
 # What a key holds: wording, media, or something that stays, such as a role. Of any other key only the type stays.
 KeyUse = Literal["text", "media", "kept"]
 
-# A hollow row, flat so that it is quick to make and to look up: each object's keys and values, and then _NEXT.
+# A skeleton, flattened so that it is quick to make and to look up: each object's keys and values, then _NEXT.
 # A value is a string, None, the length of a list of the next objects, or else is marshalled with _NEXT for each object.
 Listing = tuple[Any, ...]
 
@@ -40,25 +40,26 @@ _OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: _FROZE
 
 
 class SkeletonMaker:
+    """Turns rows into their skeletons. `own_keys` are the keys that a trainer reads and the dialects don't."""
+
     def __init__(self, own_keys: Mapping[str, KeyUse]) -> None:
-        """`own_keys` are those that a trainer reads, beyond what the dialects do."""
         uses = {**_USES, **own_keys}
         self._kept, self._texts, self._media = (
             frozenset(key for key in uses if uses[key] == use) for use in ("kept", "text", "media")
         )
 
     def __call__(self, row: Row, values: list[Any], others: list[Any]) -> Listing:
-        """What fills the holes goes to `values`, and what leaves only its type to `others`.
+        """List the row's skeleton, and append what fills its holes to `values`.
 
-        Raises IndexError, TypeError or ValueError for a row that is too odd.
+        Raises IndexError, TypeError or ValueError for a row that can't share a structure.
         """
         if not _MAYBE_RENDERED.isdisjoint(row) and rendered_key(row):
             raise ValueError
         # One loop over all the row's objects: a call for each would cost a third more.
         kept, texts, objects = self._kept, self._texts, [row]
         listing: list[Any] = []
-        for one in islice(objects, _MOST_OBJECTS):
-            for key, value in _ITEMS(one):
+        for mapping in islice(objects, _MOST_OBJECTS):
+            for key, value in _ITEMS(mapping):
                 if key in texts:
                     if type(value) is str:
                         if value.strip() is value and value and "<" not in value:
@@ -93,26 +94,27 @@ class SkeletonMaker:
 
 
 def skeleton_of(listing: Listing) -> Row:
-    def later() -> Row:
-        objects.append({})
-        return objects[-1]
+    """Rebuild a skeleton from its listing."""
 
     def filled(value: Any) -> Any:
-        return list(map(filled, value)) if type(value) is list else later() if value is _NEXT else value
+        if value is _NEXT:
+            objects.append({})
+            return objects[-1]
+        return list(map(filled, value)) if type(value) is list else value
 
     objects: list[Row] = [{}]
-    entries = iter(listing)
-    for one in objects:
-        for key in iter(entries.__next__, _NEXT):
-            value = next(entries)
+    listed = iter(listing)
+    for mapping in objects:
+        for key in iter(listed.__next__, _NEXT):
+            value = next(listed)
             if type(value) is int:
                 value = [_NEXT] * value
-            one[key] = filled(marshal.loads(value) if type(value) is bytes else value)
+            mapping[key] = filled(marshal.loads(value) if type(value) is bytes else value)
     return objects[0]
 
 
 def _mixed(value: Any, values: list[Any], objects: list[Row]) -> Any:
-    """Under a key for text, such as the pairs of `history`. Bare captions stay, since the longest is taken."""
+    """The outline of a list of texts, such as `history`. A bare list of captions stays, since the longest is read."""
     if type(value) is not list:
         return _text(value, values, objects)
     return [
@@ -122,6 +124,7 @@ def _mixed(value: Any, values: list[Any], objects: list[Row]) -> Any:
 
 
 def _object(value: Any, objects: list[Row]) -> Any:
+    """Queue an object to be listed later. Any other value stays."""
     if type(value) is not dict:
         return value
     objects.append(value)
@@ -157,11 +160,13 @@ def _media(value: Any, values: list[Any], objects: list[Row]) -> Any:
         return _object(value, objects)
     hole = _HOLES[len(values)]
     values.append(value)
-    return hole.encode() if type(value) is not str else hole + "/" * (local_path(value) == value)
+    if type(value) is not str:
+        return hole.encode()
+    return hole + "/" if local_path(value) == value else hole  # see MediaRef.is_path
 
 
 def _suffix(name: str) -> str:
-    """One that stands for the file's kind, which its key does not tell."""
+    """The usual suffix for the file's kind of media, which the key `file_name` does not tell."""
     return "" if (kind := kind_of_file(name)) is None else f".{MODALITIES[kind].suffixes[0]}"
 
 
@@ -178,12 +183,12 @@ _USES = (
 
 
 def unread_columns(skeleton: Row) -> frozenset[str]:
-    """Those that hold something of which only the type stayed."""
+    """The columns that hold a value of which the skeleton kept only the type."""
     return frozenset(key for key, value in skeleton.items() if ascii(_OTHER)[1:-1] in ascii(value))
 
 
 def seal(sample: ChatSample, absent: set[str]) -> None:
-    """Make all that was taken out of a hollow row's sample Unread, so that nothing takes a hole for the real thing."""
+    """Replace each hole in a skeleton's sample by an Unread, so that no code takes it for the row's own value."""
 
     def sealed(value: Any) -> Any:
         if isinstance(value, dict):
@@ -191,10 +196,12 @@ def seal(sample: ChatSample, absent: set[str]) -> None:
         if isinstance(value, list):
             return list(map(sealed, value))
         if isinstance(value, bytes):
-            return Unread(bytes, value.decode(), None)
+            return Unread(bytes, value.decode(), absent, is_searchable=False)
         if isinstance(value, str) and value.startswith(_OTHER):
-            return Unread(_TYPES.get(value[1:], object), "", None)
-        return Unread(str, value, None) if isinstance(value, str) and HOLE.search(value) else value
+            return Unread(_TYPES.get(value[1:], object), "", absent, is_searchable=False)
+        if isinstance(value, str) and HOLE.search(value):
+            return Unread(str, value, absent, is_searchable=False)
+        return value
 
     for branch in filter(None, (sample, sample.rejected)):
         branch.row = sealed(branch.row)

@@ -36,14 +36,15 @@ def read_ids(row: Row) -> StoredSample | None:
             if not len(sample.tokens):
                 raise NotASampleError(f"{key} is empty", (key,))
             # `input_ids` holds the response already.
-            for other in _RESPONSE_ID_KEYS if key != "input_ids" else ():
-                if row.get(other) is not None:
-                    sample.response_key, sample.response = other, _token_ids(row, other)
+            for response_key in _RESPONSE_ID_KEYS:
+                if key != "input_ids" and row.get(response_key) is not None:
+                    sample.response_key, sample.response = response_key, _token_ids(row, response_key)
             return sample
     return None
 
 
 def rendered_key(row: Row) -> str | None:
+    """The key of the row's text, if a chat template has already rendered it."""
     has_grids = any(map(row.get, GRID_KEYS.values()))
     for key in TEXT_KEYS:
         text = row.get(key)
@@ -57,9 +58,9 @@ def read_rendered(row: Row) -> StoredSample | None:
     if (key := rendered_key(row)) is None:
         return None
     sample = StoredSample(row, key, row[key], _media(row))
-    for other in _RESPONSE_TEXT_KEYS if key != "text" else ():
-        if isinstance(row.get(other), str):
-            sample.response_key, sample.response = other, row[other]
+    for response_key in _RESPONSE_TEXT_KEYS:
+        if key != "text" and isinstance(row.get(response_key), str):
+            sample.response_key, sample.response = response_key, row[response_key]
     return sample
 
 
@@ -68,7 +69,7 @@ def read_plain_text(row: Row) -> StoredSample | None:
 
 
 def read_grids(value: Any) -> list[Grid] | None:
-    """[[t, h, w], ...], with or without a batch dimension, or flattened. None for any other shape."""
+    """Read [[t, h, w], ...], with or without a batch dimension, or flattened. None for any other shape."""
     if not is_sequence(value):
         return None
     grids: list[Grid] = []
@@ -123,7 +124,7 @@ def _media(row: Row) -> dict[Kind, StoredMedia]:
 
 
 def _refs_in_conversation(row: Row, kind: Kind) -> list[MediaRef] | None:
-    """A tokenized row often keeps its conversation, and only that names the files."""
+    """The media named by the conversation that a tokenized row often keeps beside its ids."""
     with suppress(NotASampleError):
         if sample := chat.read_messages(row):
             return [slot.ref for _, slot in sample.slots if slot.kind == kind and slot.ref] or None
@@ -131,7 +132,7 @@ def _refs_in_conversation(row: Row, kind: Kind) -> list[MediaRef] | None:
 
 
 def _pixel_rows(value: Any) -> int | None:
-    """Patches in stored pixel values. None if there are none, or they are not rows of numbers."""
+    """The number of patches in stored pixel values. None if there are none, or they are not rows of numbers."""
     if not is_sequence(value) or not len(value) or not is_sequence(value[0]):
         return None
     if len(value[0]) and is_sequence(value[0][0]):

@@ -10,7 +10,7 @@ _CONTENT = ("content", "value")
 
 
 def as_list(struct: Row) -> list[Row] | None:
-    """One object for each place in its lists. None unless they are lists of one length."""
+    """Turn a struct of lists into a list of objects. None unless its values are lists of one length."""
     length = -1
     for column in struct.values():
         if column is not None:
@@ -45,7 +45,7 @@ def _stored(value: Any, old: Any, new: Any) -> Any:
 
 
 def stored_path(value: Any, path: str) -> str:
-    """Where `value` keeps what its list has at `path`: [1].content is .content[1], and a whole turn is its role."""
+    """Translate a path in the list into one in the struct: [1].content is .content[1], and a whole turn is its role."""
     steps, stored = _STEP.findall(path), ""
     while steps:
         step = steps.pop(0)

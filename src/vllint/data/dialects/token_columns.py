@@ -19,7 +19,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def unbatched(value: Any) -> Any:
-    """Without the batch dimension that a processor puts round one sample."""
+    """The value without the batch dimension that a processor puts round one sample."""
     while is_sequence(value) and len(value) == 1 and is_sequence(value[0]):
         value = value[0]
     return value
@@ -33,7 +33,7 @@ def leaves(value: Any, depth: int = 3) -> list[Any]:
 
 
 def as_ints(value: Any) -> "Ints | None":
-    """None unless `value` is a flat sequence of integers."""
+    """The value as an array, or None unless it is a flat sequence of integers."""
     import numpy as np
 
     if not isinstance(value, list):
@@ -89,7 +89,7 @@ def packed_edges(sample: StoredSample) -> list[int] | None:
 
 
 def trained_positions(sample: StoredSample) -> "Ints | None":
-    """Where loss is taken. None if the row does not say."""
+    """The positions on which loss is taken, by the row's labels and loss masks. None if it has neither."""
     if _TRAINED not in sample.columns:
         trained = None
         for key in ("labels", *LOSS_MASKS):

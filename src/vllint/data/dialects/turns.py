@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from vllint.core.messages import quoted
-from vllint.data.dialects.media_refs import describe, media_ref
+from vllint.data.dialects.media_refs import describe, is_all_null, media_ref
 from vllint.data.dialects.sample import KeyPath, NotASampleError, Slot, Text, Turn, dotted
 from vllint.media.kinds import MARKERS, MODALITIES
 
@@ -33,15 +33,15 @@ PAIR_KEYS = ("system", "user", "human", "assistant", "gpt", "bot")
 
 def read_turns(messages: Any, at: KeyPath, keys: tuple[str, str] | None = None) -> list[Turn]:
     if not isinstance(messages, list) or not messages:
-        found = "empty" if isinstance(messages, list) else describe(messages)
+        stored = "empty" if isinstance(messages, list) else describe(messages)
         if isinstance(messages, dict) and len({len(one) for one in messages.values() if isinstance(one, list)}) > 1:
-            found = "an object whose lists differ in length"
-        raise NotASampleError(f"{dotted(at)} should be a list of turns, but is {found}", at)
+            stored = "an object whose lists differ in length"
+        raise NotASampleError(f"{dotted(at)} should be a list of turns, but is {stored}", at)
     return [turn for index, message in enumerate(messages) for turn in read_message(message, (*at, index), keys)]
 
 
 def read_message(message: Any, at: KeyPath, keys: tuple[str, str] | None = None) -> list[Turn]:
-    """One turn, or two for {"human": ..., "assistant": ...}. `keys` name the role and the content, before the usual."""
+    """Read one turn, or two from {"human": ..., "assistant": ...}. `keys` name a role and content key to try first."""
     if not isinstance(message, dict):
         raise NotASampleError(f"{dotted(at)} should be a turn, but is {describe(message)}", at)
     role = (keys and message.get(keys[0])) or message.get("role") or message.get("from")
@@ -108,13 +108,9 @@ def _add_part(turn: Turn, part: Any, at: KeyPath) -> None:
         turn.parts += split_at_markers(part[key], (*at, key))
     elif kind := _PART_KINDS.get(label):
         keys = _SOURCE_KEYS[kind] if len(part) > ("type" in part) else ()
-        source = next((key for key in keys if part.get(key) is not None and not _is_skeleton(part[key])), None)
+        source = next((key for key in keys if part.get(key) is not None and not is_all_null(part[key])), None)
         turn.parts.append(Slot(kind, at, None, media_ref(kind, part[source], (*at, source)) if source else None))
     elif label in ("reasoning", "tool_call") and isinstance(part.get("value"), str):  # LLaMA-Factory's own parts
         turn.parts.append(Text(part["value"], (*at, "value")))
     else:
         raise NotASampleError(f"{dotted(at)} has the unknown type {quoted(label)}", at)
-
-
-def _is_skeleton(value: Any) -> bool:
-    return isinstance(value, dict) and all(inner is None for inner in value.values())

@@ -43,7 +43,7 @@ _PIECE = re.compile(r"""'(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+"|array\(|,\s*dtype=
 
 
 def parse_columns(pairs: Mapping[str, str]) -> dict[str, str]:
-    """The dataset's name to vllint's. A pair may be written either way round, where only one side is known."""
+    """Map the dataset's column names to vllint's. A pair may be written either way round if only one side is known."""
     renames = {}
     for left, right in pairs.items():
         if left not in KNOWN_COLUMNS and right not in KNOWN_COLUMNS:
@@ -61,11 +61,13 @@ def was_text(row: Row, key: str) -> bool:
 
 
 def was_printed(row: Row, key: str) -> bool:
-    """And that text is as Python prints a list, not JSON."""
+    """Whether the file holds that list as Python prints it, and not as JSON."""
     return row.get(_WAS_TEXT + key) is False
 
 
 class View:
+    """Shows stored rows to the dialects with columns renamed, JSON text decoded and unusual forms made ordinary."""
+
     def __init__(self, columns: Mapping[str, str]) -> None:
         self._renames = parse_columns(columns)
         self._turn_keys = {*TURN_KEYS, *(theirs for theirs, ours in self._renames.items() if ours in TURN_KEYS)}
@@ -117,24 +119,27 @@ class View:
             return in_member(member[0], self.field(row[member[0]], member[1])) if member else field
         if isinstance(row, list):
             return field and (field.removeprefix(_BARE_KEY) or None)
-        if field and isinstance(row, dict) and (column := field.partition("[")[0]) in _OF_TURNS:
+        if not field or not isinstance(row, dict):
+            return field
+        if (column := field.partition("[")[0]) in _OF_TURNS:
             value = next((row[theirs] for theirs, ours in self.names(row).items() if ours == column), None)
             value = _decoded(column, value) if type(value) is str and value[:1] == "{" else value
             if type(value) is dict and _turns_of_struct(column, value):
                 field = column + structs.stored_path(value, field[len(column) :])
-        for theirs, ours in self._renames.items() if isinstance(row, dict) else ():
-            if field and theirs in row and f"{field}.".startswith((f"{ours}.", f"{ours}[")):
+        for theirs, ours in self._renames.items():
+            if theirs in row and f"{field}.".startswith((f"{ours}.", f"{ours}[")):
                 return theirs + field[len(ours) :]
         return field
 
     def names(self, row: Row) -> dict[str, str]:
+        """Map each of the row's keys that the view shows to its name there."""
         taken = {ours for theirs, ours in self._renames.items() if theirs in row}
         return {key: self._renames.get(key, key) for key in row if key in self._renames or key not in taken}
 
 
 def _turns_of_struct(key: str, value: Row) -> list[Row] | None:
-    for speaker in _SPEAKERS if key in _OF_TURNS else ():
-        if type(value.get(speaker)) is list:
+    for speaker in _SPEAKERS:
+        if key in _OF_TURNS and type(value.get(speaker)) is list:
             return structs.as_list(value)
     return None
 
@@ -159,14 +164,17 @@ def _encoded(text: str, old: Any, new: Any) -> str:
 
 
 def _parse_printed(text: str) -> Any:
-    """A list as Python or NumPy print it, as in a CSV from pandas; or None. Only literals are read."""
+    """Parse a list as Python or NumPy print it, as in a CSV from pandas, or give None. Only literals are read."""
     if len(text) > _LONGEST_PRINTED:
         return None
     pieces: list[str] = []
     for piece in _PIECE.findall(text):
         if piece == "...":
             return None  # NumPy left the middle out
-        piece = "(" if piece == "array(" else ")" if "dtype=" in piece and piece[0] == "," else piece
+        if piece == "array(":
+            piece = "("
+        elif piece[0] == "," and "dtype=" in piece:
+            piece = ")"
         # NumPy leaves the commas out.
         if pieces and pieces[-1] not in ("[", "{", "(", ",", ":") and piece not in ("]", "}", ")", ",", ":"):
             pieces.append(",")
