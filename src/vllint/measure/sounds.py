@@ -20,11 +20,11 @@ def note_sounds(row: ChatRow) -> None:
                 item.info, item.failure, item.layout = None, None, _SILENCE
             elif video.info.fps is None:
                 item.failure = Failure("library", "is a list of frames, which has no sound", "Give a video file.")
-            elif item.failure and item.failure.reason == NO_TRACK and trainer.media.accepts_silent_videos:
+            elif item.failure is NO_TRACK and trainer.media.accepts_silent_videos:
                 item.failure, item.layout = None, _SILENCE
-            elif item.failure and item.failure.reason == NO_TRACK:
+            elif item.failure is NO_TRACK:
                 item.failure = Failure(
-                    "library", f"is not there: the file {NO_TRACK}, which {trainer.title} needs", _WAY_ROUND
+                    "library", f"is not there: the file {NO_TRACK.reason}, which {trainer.title} needs", _WAY_ROUND
                 )
     audio_encoder = trainer.media.processor.audio_encoder
     if audio_encoder is not None and audio_encoder.pads_to_longest:

@@ -36,6 +36,7 @@ Probe = MediaInfo | Failure
 
 CACHED_FILES = 2**14
 FRAME_LIST = "frame list"
+NOT_A_REGULAR_FILE = Failure("unreadable", "is not a regular file")
 _SLOW = 0.0005  # seconds for one file
 _NO_MEDIA = Failure("skipped", "--no-media was given")
 _REMOTE = Failure("skipped", "URLs are fetched only with --allow-remote")
@@ -159,8 +160,7 @@ class MediaLibrary:
             try:
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
-                    folder = stat.S_ISDIR(status.st_mode)
-                    return Failure("unreadable", "is a folder" if folder else "is not a regular file")
+                    return Failure("unreadable", "is a folder") if stat.S_ISDIR(status.st_mode) else NOT_A_REGULAR_FILE
                 file = _of_descriptor(descriptor, status.st_size)
                 self._note_wait(started)
                 return self._inspect(kind, file, prefix + path)
@@ -195,7 +195,8 @@ class MediaLibrary:
                 else info
             )
         except DamageError as error:
-            return Failure("unreadable", _impostor(file.head) or str(error))
+            impostor = _impostor(file.head)
+            return Failure("unreadable", impostor) if impostor else error.failure
         except OversizedError as error:
             return Failure("oversized", f"{error}: a decompression bomb, past {MAX_PIXELS:,} pixels")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
@@ -46,7 +46,8 @@ class Oddity(NamedTuple):
     remedy: str
     versions: tuple[str, ...] = ("4.0", "4.8", "5.2")  # those that always fail
     offset: int = 0  # of its first place in a shard, where that matters
-    names: tuple[str, ...] = ()  # that it is about
+    names: tuple[str, ...] = ()  # for "members", the names of a tar sample's files after their first dot
+    cause: Literal["", "blank line", "leading bom", "indented", "space before array", "members"] = ""  # for the rules
 
 
 @dataclass(slots=True)

@@ -19,8 +19,10 @@ Nesting = Literal["array", "wrapped", "series"]
 BOM_IN_ARRAY = Oddity(
     "is a JSON array that starts with a byte order mark", "Save it as UTF-8 without one.", ("4.0", "4.8")
 )
-SPACE_BEFORE_ARRAY = Oddity("has white space before its array", "Delete it.", ("4.8",))
-INDENTED = Oddity("spreads its rows over several lines", "Write one row a line, or make it an array.", ())
+SPACE_BEFORE_ARRAY = Oddity("has white space before its array", "Delete it.", ("4.8",), cause="space before array")
+INDENTED = Oddity(
+    "spreads its rows over several lines", "Write one row a line, or make it an array.", (), cause="indented"
+)
 # Arrow cuts the text at a line's end after so many bytes. From datasets 4.8, eight such blocks or more are one.
 _ARROW_BLOCK = 10 * 2**15
 _CUT_ROWS = {

@@ -15,8 +15,8 @@ from vllint.data.containers.text_rows import TextRows, run_together
 
 _INNER_BOM = Oddity("has a byte order mark in the middle, as joined files do", "Save the file as UTF-8 without them.")
 # These do harm only together with certain types; see loading/json_files.py.
-LEADING_BOM = Oddity("starts with a byte order mark", "Save it as UTF-8 without one.", ())
-BLANK_LINE = Oddity("has blank lines", "Delete the blank lines.", ())
+LEADING_BOM = Oddity("starts with a byte order mark", "Save it as UTF-8 without one.", (), cause="leading bom")
+BLANK_LINE = Oddity("has blank lines", "Delete the blank lines.", (), cause="blank line")
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,6 @@ _NO_MEDIA_SUFFIXES = frozenset(("cls", "cls2", "class", "count", "index", "inx",
 _LONG_NAME_BYTES = 2048  # room for the extra header that holds one
 _SIZE, _CHECKSUM = slice(124, 136), slice(148, 156)  # in a header
 _SAMPLES_COMPARED, _MOST_FIELD_SETS = 5, 256
-FIELDS = "has samples with these files"
 UNEVEN_START = Oddity("starts with five samples that do not all have the same kinds of file", "", ())
 _TWICE = Oddity("holds one name twice in a sample", "Keep one of the two.", ("5.2",))
 _TAR_ERRORS = (tarfile.TarError, ValueError, OverflowError, RecursionError, MemoryError)
@@ -60,7 +59,7 @@ class _Fields:
     def take(self, group: _Group) -> None:
         fields, self._to_compare = tuple(sorted(group.fields)), self._to_compare - 1
         if fields not in self._seen and len(self._seen) < _MOST_FIELD_SETS:
-            self.oddities.add(Oddity(FIELDS, "", (), group.start, fields))
+            self.oddities.add(Oddity("has samples with these files", "", (), group.start, fields, "members"))
             self.oddities.update([UNEVEN_START] if self._seen and self._to_compare >= 0 else [])
             self.oddities.update([_TWICE] if len(set(fields)) < len(fields) else [])
             self._seen.add(fields)

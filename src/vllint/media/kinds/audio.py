@@ -7,6 +7,7 @@ import math
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from vllint.core.findings import Failure
 from vllint.media.kinds.audio_outline import is_whole, last_granule
 from vllint.media.kinds.base import IN_MEMORY, DamageError, MediaFile, MediaInfo, Modality, Sound
 from vllint.media.kinds.ffmpeg import Nameless, demuxed
@@ -15,7 +16,7 @@ from vllint.media.kinds.video_outline import outline
 if TYPE_CHECKING:
     from av.container import InputContainer
 
-NO_TRACK = "has no sound track"
+NO_TRACK = Failure("unreadable", "has no sound track")
 _EXACT = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW", "VORBIS", "OPUS", "MPEG_LAYER_III")  # in libsndfile's words
 _UNKNOWN_LENGTH = 2**62
 _OPUS_RATE = 48_000  # FFmpeg's, whatever the file was made from

@@ -2,9 +2,10 @@
 
 import struct
 
+from vllint.core.findings import Failure
 from vllint.media.kinds.base import DamageError, MediaFile
 
-CUT_BUT_LOADS = "is cut short, so the model would hear only its start"
+CUT_BUT_LOADS = Failure("unreadable", "is cut short, so the model would hear only its start")
 _SLACK = 64  # some writers count a header twice, or leave out the last pad byte
 _UNKNOWN_SIZE = 0x7FFF0000  # and those that write to a pipe put a size near 2 or 4 GB
 _LONGEST_PAGE, _LAST_PAGE = 65_307, 4

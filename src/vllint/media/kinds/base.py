@@ -97,7 +97,11 @@ class Opaque:
 
 
 class DamageError(Exception):
-    """Raised by the header readers; the message completes "the file ..."."""
+    """A media file is damaged. The reason completes "the file ...", or is a Failure that callers know by identity."""
+
+    def __init__(self, reason: str | Failure) -> None:
+        self.failure = reason if isinstance(reason, Failure) else Failure("unreadable", reason)
+        super().__init__(self.failure.reason)
 
 
 class OversizedError(Exception):

@@ -19,6 +19,10 @@ TOO_SHORT = Failure("geometry", "is too short to give a token", "Use a longer cl
 TO_NOTHING = Failure("geometry", "would be resized to nothing")
 
 
+class UnsupportedKind(Failure):
+    """The failure of a media item whose kind the model's processor does not take."""
+
+
 class ModelConfigs(NamedTuple):
     """A model's config.json and its preprocessors' settings, as transformers would find them."""
 
@@ -123,7 +127,7 @@ class Family:
     @staticmethod
     def takes_none(kind: Kind) -> Failure:
         remedy = "Give its frames as images." if MODALITIES[kind].frames else "Train a model that does."
-        return Failure("library", f"is {MODALITIES[kind].noun}, and this model's processor takes none", remedy)
+        return UnsupportedKind("library", f"is {MODALITIES[kind].noun}, and this model's processor takes none", remedy)
 
     def sound_layout(self, frames: int) -> Layout | Failure:
         assert self.audio_encoder is not None

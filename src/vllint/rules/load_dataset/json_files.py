@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Literal
 
-from vllint.data.containers.json_values import BOM_IN_ARRAY, INDENTED, SPACE_BEFORE_ARRAY
-from vllint.data.containers.jsonl import BLANK_LINE, LEADING_BOM
+from vllint.data.containers.json_values import BOM_IN_ARRAY
 from vllint.rules.load_dataset import casting, survey
 from vllint.rules.load_dataset.base import NEWEST, OLDEST, DataFile, Loader, Problem
 from vllint.rules.load_dataset.casting import (
@@ -128,15 +127,15 @@ class _Load:
     def _parser(self, file: DataFile) -> Parser:
         if not file.source.is_json_array:
             return "arrow"
-        is_spaced = any(oddity.what == SPACE_BEFORE_ARRAY.what for oddity in file.oddities)
+        is_spaced = any(oddity.cause == "space before array" for oddity in file.oddities)
         return "pandas" if self._version == OLDEST or is_spaced else "rewritten"
 
     def _obstacle(self, file: DataFile, chunk: Chunk) -> tuple[str, str] | None:
         """Why the chunk can't be written again line by line, and the remedy."""
         for oddity in file.oddities if self._version != OLDEST else ():
-            is_dropped = oddity == LEADING_BOM and self._version == NEWEST and self._schema is None
+            is_dropped = oddity.cause == "leading bom" and self._version == NEWEST and self._schema is None
             is_here = survey.chunk_at(oddity.offset) == chunk.number
-            if oddity.what in (BLANK_LINE.what, LEADING_BOM.what, INDENTED.what) and is_here and not is_dropped:
+            if oddity.cause in ("blank line", "leading bom", "indented") and is_here and not is_dropped:
                 return oddity.what, oddity.remedy
         return None
 

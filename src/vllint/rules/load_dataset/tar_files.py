@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vllint.core.messages import quoted
-from vllint.data.containers.webdataset import FIELDS, UNEVEN_START
+from vllint.data.containers.webdataset import UNEVEN_START
 from vllint.media.kinds import kind_of_file
 from vllint.rules.load_dataset.base import DataFile, Loader, Problem
 
@@ -16,7 +16,7 @@ def problems(files: list[DataFile], _loader: Loader) -> Iterator[Problem]:
         return
     first: list[str] = []
     for file in files:
-        for oddity in sorted((one for one in file.oddities if one.what == FIELDS), key=lambda one: one.offset):
+        for oddity in sorted((one for one in file.oddities if one.cause == "members"), key=lambda one: one.offset):
             fields = list(oddity.names)
             first = first or fields
             for field in (one for one in fields if one not in first):

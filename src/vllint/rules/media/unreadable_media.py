@@ -7,7 +7,7 @@ from vllint.rules.media import about, not_opened
 
 
 def check(item: Item, failure: Failure, row: AnyRow) -> Results:
-    if failure.reason == CUT_BUT_LOADS:
+    if failure is CUT_BUT_LOADS:
         yield about(row, item, failure.reason)._replace(effect="corrupts")
     elif failure.cause == "unreadable":
         yield about(row, item, failure.reason)._replace(remedy=failure.remedy)
