@@ -15,7 +15,8 @@ from vllint.commands.export.task import for_export
 from vllint.commands.export.writing import Export, ExportResult
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
-from vllint.commands.stats.statistics import Profiling, Statistics
+from vllint.commands.stats.profiles import Profiling
+from vllint.commands.stats.statistics import Statistics
 from vllint.core.errors import VllintError
 from vllint.core.findings import Finding, NotChecked
 from vllint.core.scan_options import ScanOptions, StrPath

@@ -31,7 +31,8 @@ from vllint.commands.explain.clues import read_clue
 from vllint.commands.explain.suspects import Suspects
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
-from vllint.commands.stats.statistics import LintAndProfile, Profiling, Statistics
+from vllint.commands.stats.profiles import LintAndProfile, Profiling
+from vllint.commands.stats.statistics import Statistics
 from vllint.commands.writing.atomic import check_destination
 from vllint.core.errors import VllintError
 from vllint.core.settings import Flags, share
@@ -113,9 +114,9 @@ def _scan(paths: list[str], flags: Flags, *, is_one_of_many: bool = False) -> in
         run = execute(Scan, plan, LintAndProfile(with_lengths=True) if is_page else Lint())
         report = Report(run, known=apply_baseline(run, baseline))
         if is_page and run.files:
-            from vllint.reports.formats import plan_html
+            from vllint.reports.formats import stats_html
 
-            reporter = partial(plan_html.write_scan, statistics=Statistics(run))
+            reporter = partial(stats_html.write_scan, statistics=Statistics(run))
         write_report(report, reporter, output)
     require_samples(run)
     return exit_status(report)
@@ -204,7 +205,7 @@ def stats(
 
     Text is counted exactly with a model folder or Hub id; under a preset, its bytes give an upper bound.
     """
-    from vllint.reports.formats import plan_html
+    from vllint.reports.formats import stats_html
 
     form = form or ("html" if (output or "").lower().endswith(".html") else "text")
     if form not in _STATS_FORMS:
@@ -216,7 +217,7 @@ def stats(
         run = execute(Execution, plan, Profiling())
         require_samples(run)
         statistics = Statistics(run, devices)
-    writers = {"text": stats_report.write_text, "json": stats_report.write_json, "html": plan_html.write_stats}
+    writers = {"text": stats_report.write_text, "json": stats_report.write_json, "html": stats_html.write_stats}
     with output_to(output) as out:
         writers[form](statistics, out)
     return 0

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from vllint.commands.count import id_of
 from vllint.commands.dry_run.comparing import compare, crash
 from vllint.commands.dry_run.handover import Pick, hand_over, why_not_handed_over
 from vllint.commands.dry_run.picking import Pool, pick
@@ -23,6 +22,7 @@ from vllint.core.findings import DraftFinding, Finding, Tally, Unchecked
 from vllint.core.messages import counted, location
 from vllint.core.secrets import secrets_in
 from vllint.core.settings import Settings
+from vllint.data.containers.content import id_of
 from vllint.engine.execution.file_result import FileResult
 from vllint.engine.execution.shard import Progress
 from vllint.engine.plan import Plan

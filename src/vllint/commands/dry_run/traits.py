@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from vllint.commands.count import total_length
 from vllint.commands.scan.lint_rows import Lint
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.containers.base import Record, Source
@@ -18,6 +17,7 @@ from vllint.engine.plan.job import Session
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
+from vllint.measure.totals import total_length
 from vllint.media.paths import local_path
 
 TRAITS = "traits"  # a spool

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from vllint.commands.count import Measuring, total_length
 from vllint.commands.explain.causes import causes
 from vllint.commands.explain.clues import Clue
 from vllint.commands.explain.matching import STRENGTHS, Fit, Strength, fit, is_quoted
+from vllint.commands.measuring import Measuring
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
 from vllint.core.findings import DraftFinding, Finding, Unchecked
@@ -22,6 +22,7 @@ from vllint.engine.plan import Plan
 from vllint.measure.length import in_items
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow
+from vllint.measure.totals import total_length
 
 _KEPT, _LONGEST = 1000, 10  # of each strength; and for running out of memory
 _LINE = re.compile(r"\bline (\d+)")

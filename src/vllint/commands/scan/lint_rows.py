@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from vllint.commands.count import id_of, total_length
 from vllint.commands.scan.flagged_row import FlaggedRow, digest_of
 from vllint.core.findings import DraftFinding, LostRow, Unchecked
 from vllint.data.containers.base import NOWHERE, Record, Source, UnstorableError
-from vllint.data.containers.content import content_of
+from vllint.data.containers.content import content_of, id_of
 from vllint.engine.execution.shard import ROWS, UNLOADED, BatchStep, ShardResult, Step
 from vllint.engine.plan.job import Session, is_stream
 from vllint.engine.plan.unseen import UNSEEN, left_unchecked
 from vllint.measure.row import AnyRow, StoredRow
+from vllint.measure.totals import total_length
 from vllint.media.paths import relative_paths
 from vllint.rules.base import Observer, Partly
 from vllint.rules.linter import Outcome

@@ -3,7 +3,6 @@
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from vllint.commands.count import media_entry
 from vllint.commands.export import row_status
 from vllint.core.findings import DraftFinding, Failure, Unchecked
 from vllint.data.dialects.token_columns import column, trained_positions
@@ -11,6 +10,7 @@ from vllint.measure import branches
 from vllint.measure.length import Length, exact_length
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
+from vllint.measure.totals import media_figures
 from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.trainer.token_flags import PAD, TRAINED, count
 from vllint.measure.truncation import kept_sequences
@@ -118,7 +118,7 @@ class Usages:
         sample = row.structure.sample if isinstance(row, ChatRow) else row.sample
         is_whole = type(row) is PackedRow or self._trainer.limit.for_row(sample, _NO_LIMIT) is None
         limit = (not is_whole and self._trainer.limit.for_row(sample, self._context.limit)) or _NO_LIMIT
-        visual, (least, most) = sum(media_entry(row, item)["tokens"] or 0 for item in row.items), length.total
+        visual, (least, most) = sum(media_figures(row, item)["tokens"] or 0 for item in row.items), length.total
         members = len(row.members) if type(row) is PackedRow else 0
         way: Way = "keeps" if is_whole else "cuts"
         kept: bytes | Failure | None = None

@@ -6,9 +6,11 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from vllint.core.findings import RowId
 from vllint.core.secrets import without_secrets
 from vllint.data.containers.base import Record
 
+_ID_KEYS = ("id", "uid", "uuid", "sample_id", "__key__")
 _LABEL_SIZE = 60
 _START = 2**13  # of a broken row: enough to hold the whole of a URL that starts in its label
 _STRING = re.compile(r'"((?>[^"\\]|\\.)*+)"(:?)')
@@ -28,6 +30,14 @@ def content_of(record: Record) -> Content:
     raw = record.raw.strip().replace(b"\r\n", b"\n")
     start = without_secrets(raw[:_START].decode(errors="replace")) if record.line else ""
     return Content(_digest(raw), start[:_LABEL_SIZE])
+
+
+def id_of(record: Record) -> RowId:
+    """What the row calls itself."""
+    for key in _ID_KEYS if isinstance(record.value, dict) else ():
+        if type(value := record.value.get(key)) in (str, int) and value != "":
+            return value  # type: ignore[no-any-return]
+    return None
 
 
 def content_of_text(text: str) -> Content:

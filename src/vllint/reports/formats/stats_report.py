@@ -8,8 +8,8 @@ from vllint.commands.stats.statistics import SMALL_PERCENT, Candidate, Statistic
 from vllint.core.distribution import Distribution
 from vllint.core.messages import counted, location, printable
 from vllint.core.secrets import without_secrets
-from vllint.reports.formats import plan_report
-from vllint.reports.formats.plan_report import percent
+from vllint.reports.formats import epoch_report
+from vllint.reports.formats.epoch_report import percent
 
 _PERCENTILES = {"min": 0.0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1.0}
 _BINS, _BAR = 12, 40
@@ -33,7 +33,7 @@ def write_json(statistics: Statistics, out: TextIO) -> None:
         "candidates": [candidate._asdict() for candidate in statistics.candidates()],
         "shrunken_images": statistics.shrinking and statistics.shrinking._asdict(),
         "recommendation": advice and advice._asdict(),
-        "plan": plan_report.as_json(statistics),
+        "plan": epoch_report.as_json(statistics),
     }
     out.write(json.dumps(without_secrets(report)) + "\n")
 
@@ -77,7 +77,7 @@ def _lines(statistics: Statistics, block: str) -> Iterator[str]:
     for row in statistics.longest:
         yield f"  {row.length:>{width},}  {location(row.path, row.row, row.line)} ({row.visual_tokens:,} visual)"
     yield from _table(statistics.candidates(), statistics.exact)
-    yield from plan_report.lines(statistics)
+    yield from epoch_report.lines(statistics)
 
 
 def shrinking_note(statistics: Statistics) -> str | None:

@@ -8,8 +8,8 @@ from typing import TextIO
 from vllint.commands.stats.statistics import Statistics
 from vllint.core.messages import printable
 from vllint.core.version import __version__
-from vllint.reports.formats import html_figures, html_report, plan_report, stats_report
-from vllint.reports.formats.plan_report import Table, percent
+from vllint.reports.formats import epoch_report, html_figures, html_report, stats_report
+from vllint.reports.formats.epoch_report import Table, percent
 from vllint.reports.report import Report
 
 _STYLE = (
@@ -49,15 +49,15 @@ def write_scan(report: Report, out: TextIO, statistics: Statistics) -> None:
 
 def _section(statistics: Statistics) -> Iterator[str]:
     yield "<h2>Plan</h2>"
-    yield _table(plan_report.epoch_table(statistics))
-    yield _listed(plan_report.epoch_sentences(statistics))
-    if table := plan_report.tokens_table(statistics):
+    yield _table(epoch_report.epoch_table(statistics))
+    yield _listed(epoch_report.epoch_sentences(statistics))
+    if table := epoch_report.tokens_table(statistics):
         # A page has room for each choice's share of rows too.
         limits = (candidate.max_length for candidate in statistics.candidates())
         fits = (percent(choice.fit) for choice in statistics.epoch.limits.choices(limits))
         rows = [[name, *(f"{cell} ({next(fits)}%)" for cell in cells)] for name, *cells in table.rows]
         yield _table(Table(f"{table.title}, and the rows that fit", table.head, rows))
-    sentences = list(plan_report.advice_sentences(statistics))
+    sentences = list(epoch_report.advice_sentences(statistics))
     yield from (f"<p>{_text(sentence)}</p>" for sentence in sentences[:-1])
     yield from (f"<p><b>{_text(sentence)}</b></p>" for sentence in sentences[-1:])
 

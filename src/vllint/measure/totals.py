@@ -1,0 +1,44 @@
+"""A row's totals: its length over both branches, and the tokens of its media."""
+
+import math
+from typing import Any
+
+from vllint.core.findings import Unchecked
+from vllint.measure import branches
+from vllint.measure.length import Bounds, Length, exact_length, length_past
+from vllint.measure.row import AnyRow, Item, StoredRow
+from vllint.measure.stored.pairing import is_valid_grid
+
+
+def longest_branch(row: AnyRow) -> int | Unchecked | None:
+    """Both branches of a preference row must fit."""
+    length = exact_length(row)
+    if row.other_branch is None or not isinstance(length, int):
+        return length
+    return max(length, other) if isinstance(other := exact_length(row.other_branch), int) else other
+
+
+def total_length(row: AnyRow) -> Bounds | Unchecked:
+    """As exact as the model allows."""
+    if (exact := longest_branch(row)) is not None:
+        return exact if isinstance(exact, Unchecked) else Bounds(exact, exact)
+    lengths = [length_past(branch, 0) for branch in branches(row)]
+    unchecked = next((length for length in lengths if isinstance(length, Unchecked)), None)
+    return unchecked or max(
+        (one.total for one in lengths if isinstance(one, Length)), key=lambda total: total.high, default=Bounds(0, 0)
+    )
+
+
+def media_figures(row: AnyRow, item: Item) -> dict[str, Any]:
+    """By the stored grid if there is one, since that is what the model is given."""
+    grid, tokens, is_stored = None, None, isinstance(row, StoredRow) and row.expanded
+    if item.grid is not None and is_stored:
+        grid, merge = item.grid, row.context.family.merge(item.kind)
+        tokens = math.prod(grid) // merge**2 if is_valid_grid(item.kind, grid, merge) else None
+    elif item.frames is not None and item.spans and item.spans[0].expected is not None:
+        tokens = item.spans[0].expected
+    elif item.layout is not None:
+        grid, tokens = item.layout.grid, item.layout.tokens
+    elif item.spans and is_stored:
+        tokens = sum(span.size for span in item.spans)
+    return {"kind": item.kind, "grid_thw": grid and list(grid), "tokens": tokens}
