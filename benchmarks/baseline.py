@@ -13,6 +13,7 @@ Conversation = list[Row]
 
 
 def conversation(turns: list[tuple[str, str]], images: list[str], root: Path) -> Conversation:
+    """Return the turns as the processor takes them, with a typed part for each image."""
     paths = (str(root / name) for name in images)
     return [
         {
@@ -24,7 +25,7 @@ def conversation(turns: list[tuple[str, str]], images: list[str], root: Path) ->
 
 
 def conversations(chat: Chat, root: Path) -> list[Conversation]:
-    """One for each branch. Tools go into the system turn, since some templates leave them out."""
+    """Return one conversation for each branch. Tools go into the system turn, since some templates omit them."""
     turns = [("system", chat.tools), *chat.turns] if chat.tools else chat.turns
     branches = [turns, [*turns[:-1], ("assistant", chat.rejected)]] if chat.rejected else [turns]
     return [conversation(branch, list(chat.images), root) for branch in branches]
@@ -40,7 +41,7 @@ def _processor(model: str) -> Any:
 
 
 def seconds_a_row(model: str, rows: list[list[Conversation]], **options: object) -> float:
-    """CPU time, without loading the processor or what its first calls import."""
+    """Return the processor's CPU time for a row, without its loading or what its first call imports."""
     processor = _processor(model)
 
     def process(branches: list[Conversation]) -> None:

@@ -2,7 +2,7 @@
 
 python benchmarks/box_frames.py IMAGES LABELS
 
-LABELS has a text file for each picture under IMAGES, in YOLO's form: a class, a centre and a size in 0 to 1.
+LABELS has a text file for each image under IMAGES, in YOLO's form: a class, a centre and a size in 0 to 1.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
 import vllint
 
-Labelled = tuple[tuple[int, int], list[tuple[float, ...]]]  # a picture's size, and its boxes' corners in 0 to 1
+Labelled = tuple[tuple[int, int], list[tuple[float, ...]]]  # an image's size, and its boxes' corners in 0 to 1
 
 FRAMES = {
     "pixels": lambda width, height: (width, height),
@@ -35,31 +35,33 @@ CASES = [
 
 
 def labelled(images: Path, labels: Path) -> list[Labelled]:
-    texts, found = {path.stem: path.read_text() for path in labels.rglob("*.txt")}, []
+    """Read the size and the boxes of each image that has any."""
+    texts, result = {path.stem: path.read_text() for path in labels.rglob("*.txt")}, []
     for path in sorted(images.rglob("*.jpg")):
         lines = ([float(word) for word in line.split()[1:5]] for line in texts.get(path.stem, "").splitlines())
         if boxes := [(max(x - w / 2, 0), max(y - h / 2, 0), x + w / 2, y + h / 2) for x, y, w, h in lines]:
-            with Image.open(path) as picture:
-                found.append((picture.size, boxes))
-    return found
+            with Image.open(path) as image:
+                result.append((image.size, boxes))
+    return result
 
 
-def row(folder: Path, one: Labelled, scale: float, frame: str) -> dict[str, object]:
-    """Only its picture's size matters, so that is drawn anew."""
-    width, height = (round(side * scale) for side in one[0])
+def row(folder: Path, image: Labelled, scale: float, frame: str) -> dict[str, object]:
+    """Return a row with the boxes in this frame. Only the image's size matters, so a blank one is drawn."""
+    width, height = (round(side * scale) for side in image[0])
     if not (path := folder / f"{width}x{height}.png").exists():
         Image.new("1", (width, height)).save(path)
     sides = 2 * FRAMES[frame](width, height)
-    boxes = [[round(min(share, 1) * side) for share, side in zip(box, sides, strict=True)] for box in one[1]]
+    boxes = [[round(min(share, 1) * side) for share, side in zip(box, sides, strict=True)] for box in image[1]]
     return {"question": "Find them.", "answer": json.dumps([{"bbox_2d": box} for box in boxes]), "image": str(path)}
 
 
 def outcome(rows: list[dict[str, object]], model: str, frame: str) -> str:
+    """Scan the rows, and say whether vllint named their frame, another frame, or none."""
     findings = vllint.scan(rows, model=model, select="box-frame,box-range").findings
-    if named := next((one.actual for one in findings if one.rule == "box-frame"), None):
+    if named := next((finding.actual for finding in findings if finding.rule == "box-frame"), None):
         # Within the limits, the two frames of pixels differ by under 14 pixels.
         return "named" if (named == "1000") == (frame == "1000") else "misnamed"
-    return "box-range alone" if any("outside" in one.message for one in findings) else "quiet"
+    return "box-range alone" if any("outside" in finding.message for finding in findings) else "quiet"
 
 
 def main() -> None:
@@ -67,17 +69,17 @@ def main() -> None:
     parser.add_argument("images", type=Path)
     parser.add_argument("labels", type=Path)
     parser.add_argument("--draws", type=int, default=20, help="datasets of each sort")
-    given = parser.parse_args()
-    pictures, chance = labelled(given.images, given.labels), random.Random(0)
-    print(f"{len(pictures):,} pictures with {sum(len(boxes) for _, boxes in pictures):,} boxes")
+    arguments = parser.parse_args()
+    images, chance = labelled(arguments.images, arguments.labels), random.Random(0)
+    print(f"{len(images):,} images with {sum(len(boxes) for _, boxes in images):,} boxes")
     with tempfile.TemporaryDirectory() as folder:
         for model, frame, is_right in CASES:
             for count in (20, 100):
                 for scale in (0.5, 1, 1.6, 4):
-                    rows = [row(Path(folder), one, scale, frame) for one in pictures]
-                    found = Counter(outcome(chance.sample(rows, count), model, frame) for _ in range(given.draws))
+                    rows = [row(Path(folder), image, scale, frame) for image in images]
+                    tally = Counter(outcome(chance.sample(rows, count), model, frame) for _ in range(arguments.draws))
                     case = f"{model}, {frame} ({'right' if is_right else 'wrong'}), {count} rows, sides x{scale}"
-                    print(f"{case}: {dict(found)}", flush=True)
+                    print(f"{case}: {dict(tally)}", flush=True)
 
 
 if __name__ == "__main__":

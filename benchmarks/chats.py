@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pictures
 import prose
+
+import media
 
 Row = dict[str, Any]
 
@@ -18,8 +19,10 @@ SHAREGPT_ROLES = {"user": "human", "assistant": "gpt", "call": "function_call", 
 
 @dataclass(frozen=True)
 class Chat:
+    """A conversation in no dialect yet. The `as_` functions turn it into a row."""
+
     turns: list[tuple[str, str]]
-    images: dict[str, pictures.Picture]
+    images: dict[str, media.ImageSpec]
     extras: Row
     tools: str = ""
     rejected: str = ""
@@ -28,12 +31,12 @@ class Chat:
 Shape = Callable[[int], Chat]
 
 
-def realistic(index: int, write: prose.Writer | None = None, images: dict[str, pictures.Picture] | None = None) -> Chat:
-    """One to four exchanges with a long tail of lengths, none to two images, and columns that no trainer reads."""
+def realistic(index: int, write: prose.Writer | None = None, images: dict[str, media.ImageSpec] | None = None) -> Chat:
+    """Make one to four exchanges with a long tail of lengths, up to two images, and columns that no trainer reads."""
     chance = random.Random(f"chat {index}")
-    own = [pictures.photo(chance.randrange(pictures.ORIGINALS)) for _ in range(chance.choice((0, 1, 1, 1, 1, 2)))]
+    photos = [media.photo(chance.randrange(media.ORIGINALS)) for _ in range(chance.choice((0, 1, 1, 1, 1, 2)))]
     if images is None:
-        images = {f"images/{index:09}_{place}.{photo.suffix}": photo for place, photo in enumerate(own)}
+        images = {f"images/{index:09}_{place}.{photo.suffix}": photo for place, photo in enumerate(photos)}
     tokens = MEDIAN_TOKENS * chance.lognormvariate(0, SPREAD)
     shares = [chance.uniform(0.3, 1) for _ in range(chance.choice((1, 1, 2, 2, 3, 4)))]
     markers = [0, chance.randrange(len(shares))][: len(images)]
@@ -52,32 +55,32 @@ def realistic(index: int, write: prose.Writer | None = None, images: dict[str, p
 
 
 def plain(index: int) -> Chat:
-    """The best case: one exchange of about 300 tokens, and a 640x480 JPEG."""
+    """Make the best case: one exchange of about 300 tokens, and a 640x480 JPEG."""
     chance = random.Random(f"plain {index}")
     turns = [("user", "<image>" + prose.english(chance, 30)), ("assistant", prose.english(chance, 270))]
-    return Chat(turns, {f"plain/{index}.jpg": pictures.Picture(index // 1000, 640, 480)}, {})
+    return Chat(turns, {f"plain/{index}.jpg": media.ImageSpec(index // 1000, 640, 480)}, {})
 
 
 def five_an_image(index: int) -> Chat:
-    """As in question-answering sets."""
-    photo = pictures.photo(index // 5 % pictures.ORIGINALS)
+    """Make rows that share their image in fives, as in question-answering sets."""
+    photo = media.photo(index // 5 % media.ORIGINALS)
     return realistic(index, images={f"shared/{index // 5:09}.{photo.suffix}": photo})
 
 
 def one_image(index: int) -> Chat:
-    """All that Axolotl reads."""
-    photo = pictures.photo(random.Random(f"single {index}").randrange(pictures.ORIGINALS))
+    """Make a row with exactly one image, which is all that Axolotl reads."""
+    photo = media.photo(random.Random(f"single {index}").randrange(media.ORIGINALS))
     return realistic(index, images={f"single/{index:09}.{photo.suffix}": photo})
 
 
 def question(index: int) -> Chat:
-    """A prompt for reinforcement learning, as long as a whole conversation."""
+    """Make a prompt for reinforcement learning, as long as a whole conversation."""
     chat = realistic(index)
     return replace(chat, turns=[("user", " ".join(text for _, text in chat.turns))])
 
 
 def with_tools(index: int) -> Chat:
-    """One to four tools on offer, and a call and its result before the first answer."""
+    """Make a row with one to four tools, and a call and its result before the first answer."""
     chat, chance = realistic(index), random.Random(f"tools {index}")
     tools = [_tool(number) for number in chance.sample(range(500), chance.randint(1, 4))]
     call = {"name": tools[0]["name"], "arguments": {"query": prose.english(chance, 10), "limit": chance.randint(1, 50)}}
@@ -117,7 +120,7 @@ def faulty(index: int) -> Chat:
 
 
 def misnamed(chat: Chat) -> Chat:
-    """Its row names files that were never written."""
+    """Return the chat with its row naming files that were never written."""
     return replace(chat, extras=chat.extras | {"images": [name.replace(".", "_old.") for name in chat.images]})
 
 
@@ -144,8 +147,8 @@ def as_problem(chat: Chat) -> Row:
 
 
 def as_embedded(chat: Chat) -> Row:
-    """As `datasets` stores an image column."""
-    images = [{"bytes": pictures.embedded(picture, name), "path": name} for name, picture in chat.images.items()]
+    """Return a row that holds its images' bytes, as `datasets` stores an image column."""
+    images = [{"bytes": media.embedded(spec, name), "path": name} for name, spec in chat.images.items()]
     return as_messages(chat) | {"images": images}
 
 

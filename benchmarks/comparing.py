@@ -13,15 +13,15 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace as Stand
+from types import SimpleNamespace
 
 import chats
 import numpy as np
-import pictures
 from PIL import Image
 from timing import Runner
 from workloads import LIMIT, Workloads
 
+import media
 from vllint.core.settings import Settings
 from vllint.rules.advice import duplicate_row
 from vllint.rules.duplicates.content import key_of
@@ -35,31 +35,32 @@ HELD_OUT, LEAKING = 1000, 10
 
 
 def write_sets(folder: Path, model: str, rows: int) -> None:
-    """The realistic rows, of which one in a hundred comes twice; and an eval set with some of their pictures."""
+    """Write realistic rows, one in a hundred of them twice, and an eval set with some of their images."""
     lines = (folder / Workloads(folder, model).messages(rows)).read_bytes().splitlines(keepends=True)
     (folder / "train.jsonl").write_bytes(b"".join(lines + lines[::100]))
     with open(folder / "eval.jsonl", "w") as file:
         for index in range(HELD_OUT):
-            photo = pictures.photo(index if index < LEAKING else pictures.ORIGINALS + index)
-            pictures.link(folder, name := f"held-out/{index}.{photo.suffix}", photo)
+            photo = media.photo(index if index < LEAKING else media.ORIGINALS + index)
+            media.link(folder, name := f"held-out/{index}.{photo.suffix}", photo)
             file.write(json.dumps(chats.as_messages(chats.realistic(rows + index, images={name: photo}))) + "\n")
 
 
 def speed(runner: Runner, model: str, rows: int) -> None:
+    """Print the CPU time of a scan with and without the rules that compare rows."""
     write_sets(runner.folder, model, rows)
     for name, flags in ((model, ("--model", model, "--max-length", LIMIT)), ("a preset", ("--model", "qwen2.5-vl"))):
         scan = partial(runner.vllint, "scan", "train.jsonl", "--jobs", 1, "--format", "json", *flags)
         plain, exact, everything = runner.means(scan, partial(scan, *EXACT), partial(scan, *ALL), rounds=2)
-        found = json.loads(runner.output.read_bytes())["summary"]["by_rule"]
-        if found["duplicate-row"]["warnings"] != len(range(0, rows, 100)) or "eval-overlap" not in found:
-            sys.exit(f"the scan did not find what was planted: {found}")
+        by_rule = json.loads(runner.output.read_bytes())["summary"]["by_rule"]
+        if by_rule["duplicate-row"]["warnings"] != len(range(0, rows, 100)) or "eval-overlap" not in by_rule:
+            sys.exit(f"the scan did not find what was planted: {by_rule}")
         print(f"{rows:,} rows under {name}: a plain scan takes {plain.cpu:.1f} s of CPU")
         for title, cost in (("duplicates, conflicts and leaks", exact), ("with blanks and outliers", everything)):
             print(f"    {title}: {cost.cpu:.1f} s, {cost.cpu / plain.cpu:.2f} times", flush=True)
 
 
 def memory(runner: Runner, rows: int) -> None:
-    """Each row asks about one of 1,000 pictures. Of ten rows, one is a duplicate and one a conflict."""
+    """Print the peak memory on rows about 1,000 images. Of ten rows, one is a duplicate and one a conflict."""
     for number in range(1000):
         Image.frombytes("L", (64, 64), random.Random(number).randbytes(64 * 64)).save(runner.folder / f"{number}.png")
 
@@ -80,7 +81,7 @@ def memory(runner: Runner, rows: int) -> None:
 
 
 def group_keys(rows: int) -> None:
-    """All that `duplicate-row` does once the rows are read. One in ten is a duplicate."""
+    """Do all that `duplicate-row` does once the rows are read. One in ten is a duplicate."""
 
     def notes() -> Iterator[tuple[int, int, list[Entry]]]:
         for row in range(rows):
@@ -88,20 +89,27 @@ def group_keys(rows: int) -> None:
             key = key_of(str(number))
             yield row, row + 1, [(key, ((key & MASK, f"images/{number:012}.jpg", None),), None, False)]
 
-    file = Stand(notes=notes, is_eval=False, scratch=".", source=Stand(path="x"), context=Stand(settings=Settings()))
+    file = SimpleNamespace(
+        notes=notes,
+        is_eval=False,
+        scratch=".",
+        source=SimpleNamespace(path="x"),
+        context=SimpleNamespace(settings=Settings()),
+    )
     if sum(1 for _ in duplicate_row.RULE.dataset.finish([file])) != rows // 10:
         sys.exit("the planted duplicates were not all found")
 
 
 def group_hashes(rows: int) -> None:
-    """The search of --similar for near hashes. One in a hundred has another that differs in three bits."""
-    looks = np.random.default_rng(0).integers(0, 2**64, rows, np.uint64)
-    looks[1::100] = looks[::100] ^ np.uint64(0b10101 << 30)
-    crowds = crowds_of(np.zeros(rows, np.uint64), looks)
+    """Search for near hashes as --similar does. One in a hundred has another that differs in three bits."""
+    hashes = np.random.default_rng(0).integers(0, 2**64, rows, np.uint64)
+    hashes[1::100] = hashes[::100] ^ np.uint64(0b10101 << 30)
+    crowds = crowds_of(np.zeros(rows, np.uint64), hashes)
     print(f"{np.mean((crowds[::100] == crowds[1::100]) & (crowds[::100] >= 0)):.1%} of the planted pairs found")
 
 
 def keys(runner: Runner, rows: int) -> None:
+    """Print the cost of the two grouping steps alone, each in a process of its own."""
     for work in (group_keys, group_hashes):
         program = f"import sys; sys.path[:0] = {sys.path[:1]}; import comparing; comparing.{work.__name__}({rows})"
         cost = runner.python("-c", program)
@@ -116,19 +124,23 @@ def main() -> None:
     parser.add_argument("--memory", type=int, nargs="+", default=[], metavar="ROWS", help="multiples of 10,000")
     parser.add_argument("--keys", type=int, metavar="ROWS", help="only group so many rows' keys; a multiple of 100")
     parser.add_argument("--folder", type=Path, help="keep the data here, to use it again")
-    given = parser.parse_args()
-    if not (given.model or given.memory or given.keys):
+    arguments = parser.parse_args()
+    if not (arguments.model or arguments.memory or arguments.keys):
         parser.error("give --model, --memory or --keys")
     with tempfile.TemporaryDirectory() as temporary:
-        folder = (given.folder or Path(temporary)).resolve()
+        folder = (arguments.folder or Path(temporary)).resolve()
         folder.mkdir(exist_ok=True)
-        runner = Runner(folder, folder / "output", None, False)
-        if given.model:
-            speed(runner, str(Path(given.model).resolve()) if Path(given.model).exists() else given.model, given.rows)
-        for rows in given.memory:
+        runner = Runner(folder, folder / "output")
+        if arguments.model:
+            speed(
+                runner,
+                str(Path(arguments.model).resolve()) if Path(arguments.model).exists() else arguments.model,
+                arguments.rows,
+            )
+        for rows in arguments.memory:
             memory(runner, rows)
-        if given.keys:
-            keys(runner, given.keys)
+        if arguments.keys:
+            keys(runner, arguments.keys)
 
 
 if __name__ == "__main__":

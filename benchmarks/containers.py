@@ -52,10 +52,12 @@ def _table(path: Path, rows: Iterable[Row]) -> None:
 
 
 def _tar(path: Path, rows: Iterable[Row]) -> None:
-    """WebDataset samples, from rows with embedded images."""
+    """Write WebDataset samples, from rows with embedded images."""
     with tarfile.open(path, "w") as archive:
         for index, row in enumerate(rows):
-            files = {f"{place}{Path(one['path']).suffix}": one["bytes"] for place, one in enumerate(row["images"])}
+            files = {
+                f"{place}{Path(image['path']).suffix}": image["bytes"] for place, image in enumerate(row["images"])
+            }
             files["json"] = orjson.dumps(row | {"images": list(files)})
             for ending, data in files.items():
                 member = tarfile.TarInfo(f"{index:09}.{ending}")
@@ -75,7 +77,7 @@ WRITERS = {
 
 
 def write(path: Path, rows: Iterable[Row]) -> None:
-    """The file appears only when whole, since a later run may reuse it."""
+    """Write the rows. The file appears only when whole, since a later benchmark may reuse it."""
     partial = path.with_name(f".{path.name}")
     WRITERS[path.suffix](partial, rows)
     partial.rename(path)

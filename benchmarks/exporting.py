@@ -19,7 +19,7 @@ from record_trainers.environments import prepare
 
 # Each is given a config, and prints the CPU time of making its cache. Imports and loading the model are left out.
 _CLOCK = "import json, os, sys\nclock = lambda: sum(os.times()[:4])\nconfig = json.loads(sys.argv[1])\n"
-OWN = {
+PREPROCESS = {
     "llamafactory": """
 from llamafactory.data import get_dataset, get_template_and_fix_tokenizer
 from llamafactory.hparams import get_train_args
@@ -50,7 +50,7 @@ WORK = {
 
 
 def config_for(trainer: str, rows: int, work: Workloads) -> dict:
-    """The limit of LLaMA-Factory cuts no image here, which would be an error."""
+    """Return the trainer's config. LLaMA-Factory's limit is raised, since cutting an image would be an error."""
     if trainer == "llamafactory":
         return yaml.safe_load((work.folder / work.sharegpt(rows)).read_text()) | {"cutoff_len": 4 * LIMIT}
     kind = json.loads(Path(work.model, "config.json").read_bytes())["model_type"]
@@ -58,20 +58,22 @@ def config_for(trainer: str, rows: int, work: Workloads) -> dict:
     return {"model": work.model, "dataset": [work.messages(rows)], "max_length": LIMIT} | names
 
 
-def ours(config: dict, rows: int, run: Runner, scratch: Path) -> Cost:
+def ours(config: dict, rows: int, runner: Runner, scratch: Path) -> Cost:
+    """Return the cost of `vllint export`."""
     (path := scratch / "train.yaml").write_text(yaml.safe_dump(config))
-    cost = run.python("-m", "vllint", "export", "--train-config", path, "-o", scratch / "ours", "-j1", "-q")
-    written = int(run.output.read_text().splitlines()[1].split()[0].replace(",", ""))
+    cost = runner.python("-m", "vllint", "export", "--train-config", path, "-o", scratch / "ours", "-j1", "-q")
+    written = int(runner.output.read_text().splitlines()[1].split()[0].replace(",", ""))
     if written < 0.95 * rows:
         sys.exit(f"the export holds only {written:,} of {rows:,} rows")
     return cost
 
 
 def theirs(python: Path, trainer: str, config: dict, folder: Path) -> float:
+    """Return the CPU seconds in which the trainer makes its own cache."""
     with tempfile.TemporaryDirectory() as fresh:
         caches = dict.fromkeys(("HF_DATASETS_CACHE", "MODELSCOPE_CACHE"), fresh)
         variables = os.environ | caches | {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-        command = [python, "-c", _CLOCK + OWN[trainer], json.dumps(config), Path(fresh, "own")]
+        command = [python, "-c", _CLOCK + PREPROCESS[trainer], json.dumps(config), Path(fresh, "own")]
         done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr[-3000:])
@@ -86,27 +88,26 @@ def main() -> None:
     parser.add_argument("--their-rows", type=int, default=1000, help="the first of those (default: %(default)s)")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="write the data here, and reuse what is there")
     options = parser.parse_args()
-    if paths := os.environ.get("PYTHONPATH"):  # the commands run in another folder
-        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         (folder := (options.keep or scratch / "data").resolve()).mkdir(parents=True, exist_ok=True)
-        work, run = Workloads(folder, options.model), Runner(folder, scratch / "output", 1, False)
+        work, runner = Workloads(folder, options.model), Runner(folder, scratch / "output", 1, False)
         few, many = options.rows // 5, options.rows
         for title, (trainer, more) in WORK.items():
-            small = ours(config_for(trainer, few, work) | more, few, run, scratch)
+            small = ours(config_for(trainer, few, work) | more, few, runner, scratch)
             python, config = prepare(options.venvs, trainer), config_for(trainer, options.their_rows, work) | more
-            own = theirs(python, trainer, config, folder) / options.their_rows
-            large = ours(config_for(trainer, many, work) | more, many, run, scratch)
+            their_cost = theirs(python, trainer, config, folder) / options.their_rows
+            large = ours(config_for(trainer, many, work) | more, many, runner, scratch)
             each, whole = (large.cpu - small.cpu) / (many - few), large.cpu / many
             print(
-                f"{title}: its own {own * 1e3:.1f} ms a row; export {each * 1e6:.0f} us for one more row, "
-                f"{own / each:.0f}x; {large.cpu:.1f} s for {many:,} rows with start-up, {own / whole:.0f}x; "
+                f"{title}: its own {their_cost * 1e3:.1f} ms a row; export {each * 1e6:.0f} us for one more row, "
+                f"{their_cost / each:.0f}x; {large.cpu:.1f} s for {many:,} rows with start-up, "
+                f"{their_cost / whole:.0f}x; "
                 f"{small.megabytes:.0f} MB for {few:,} rows and {large.megabytes:.0f} MB for {many:,}",
                 flush=True,
             )
             if title == "LLaMA-Factory":
-                again = run.python("-c", THROUGH_DATASETS, scratch / "ours", scratch / "again")
+                again = runner.python("-c", THROUGH_DATASETS, scratch / "ours", scratch / "again")
                 print(f"  save_to_disk of that cache alone: {again.cpu:.1f} s and {again.megabytes:.0f} MB", flush=True)
                 shutil.rmtree(scratch / "again")
 

@@ -7,32 +7,25 @@ import argparse
 import base64
 import io
 import json
+import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+from timing import Runner
 
 TURNS = [{"role": "user", "content": "<image>What is it?"}, {"role": "assistant", "content": "Noise."}]
-# A small parent of its own: a child's peak starts from that of the process it was forked from.
-MEASURE = """
-import resource, subprocess, sys
-status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
-print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)
-"""
 
 
 def images(total: int) -> Iterator[bytes]:
-    """JPEGs of about 200 KB. Each differs after its end marker, so that no two can share storage."""
-    picture = io.BytesIO()
-    Image.frombytes("RGB", (640, 480), random.Random(0).randbytes(640 * 480 * 3)).save(picture, "JPEG")
-    data = picture.getvalue()
+    """Yield JPEGs of about 200 KB. Each differs after its end marker, so that no two can share storage."""
+    file = io.BytesIO()
+    Image.frombytes("RGB", (640, 480), random.Random(0).randbytes(640 * 480 * 3)).save(file, "JPEG")
+    data = file.getvalue()
     return (data + str(index).encode() for index in range(total // len(data) + 1))
 
 
@@ -45,7 +38,7 @@ def write_array(path: Path, size: int) -> None:
 
 
 def write_parquet(path: Path, size: int) -> None:
-    """Row groups of 5,000 rows, or about 1 GB, with pyarrow's own page sizes."""
+    """Write row groups of 5,000 rows, or about 1 GB, with pyarrow's own page sizes."""
     rows = ({"messages": TURNS, "images": [{"bytes": image, "path": "a.jpg"}]} for image in images(size))
     writer = None
     while group := [row for _, row in zip(range(5000), rows, strict=False)]:
@@ -71,13 +64,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "data"
             write(path, size)
-            command = [sys.executable, "-m", "vllint", "scan", path, "--model", "qwen3-vl", "--jobs", "1"]
-            started = time.monotonic()
-            status, peak = map(int, subprocess.check_output([sys.executable, "-c", MEASURE, *command]).split())
-            if status != expected:
-                sys.exit(f"{name}: vllint exited {status}")
-            seconds = time.monotonic() - started
-            print(f"{name:<16}{path.stat().st_size / 10**9:>6.1f} GB{peak:>6} MB at peak{seconds:>6.0f} s", flush=True)
+            scan = "-m", "vllint", "scan", path, "--model", "qwen3-vl", "--jobs", 1
+            cost = Runner(Path(folder), Path(os.devnull)).python(*scan, statuses=(expected,))
+            gigabytes = path.stat().st_size / 10**9
+            print(f"{name:<16}{gigabytes:>6.1f} GB{cost.megabytes:>6.0f} MB at peak{cost.wall:>6.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Forms, charts and screenshots that share a layout, and copies of any picture. All are seeded."""
+"""Forms, charts and screenshots that share a layout, and copies of any image. All are seeded."""
 
 import io
 import random
@@ -13,7 +13,7 @@ font = cache(ImageFont.load_default)
 
 
 def form(number: int, fields: int = 8) -> Image.Image:
-    """So many of its fields are its own. The last is a sum, of which neighbours differ in one digit."""
+    """Draw a form with so many `fields` of its own. The last is a sum, in which neighbours differ by a digit."""
     page = Image.new("RGB", (850, 1100), "white")
     draw = ImageDraw.Draw(page)
     draw.rectangle((50, 40, 800, 110), "#23406e")
@@ -28,7 +28,7 @@ def form(number: int, fields: int = 8) -> Image.Image:
 
 
 def chart(number: int) -> Image.Image:
-    """The bars are the same in all. The title and the labels are not."""
+    """Draw a chart. All have the same bars, and differ in the title and labels."""
     page, chance = Image.new("RGB", (640, 480), "white"), random.Random(number)
     draw = ImageDraw.Draw(page)
     draw.text((200, 15), f"{chance.choice(WORDS).title()} in {1900 + number}", "black", font(18))
@@ -40,7 +40,7 @@ def chart(number: int) -> Image.Image:
 
 
 def screenshot(number: int) -> Image.Image:
-    """A dark window, in which one line of small text is its own."""
+    """Draw a dark window. All are the same but for one line of small text."""
     page, chance = Image.new("RGB", (1280, 720), "#1e1f24"), random.Random(number)
     draw = ImageDraw.Draw(page)
     draw.rectangle((0, 0, 1280, 44), "#33363f")
@@ -54,7 +54,7 @@ def screenshot(number: int) -> Image.Image:
 
 
 def emblem(number: int) -> Image.Image:
-    """Flat and symmetric, which leaves a perceptual hash little to go by."""
+    """Draw flat, symmetric shapes, which leave a perceptual hash little to go by."""
     page, chance = Image.new("RGB", (400, 300), "white"), random.Random(number)
     draw = ImageDraw.Draw(page)
     for radius in sorted(chance.sample(range(20, 140, 8), 3), reverse=True):
@@ -72,31 +72,31 @@ PAGES: dict[str, Callable[[int], Image.Image]] = {
 }
 
 
-def saved(picture: Image.Image, form: str, **options: object) -> bytes:
-    picture.save(file := io.BytesIO(), form, **options)
+def saved(image: Image.Image, form: str, **options: object) -> bytes:
+    image.save(file := io.BytesIO(), form, **options)
     return file.getvalue()
 
 
-def scaled(picture: Image.Image, scale: float, how: Image.Resampling) -> Image.Image:
-    return picture.resize((round(picture.width * scale), round(picture.height * scale)), how)
+def scaled(image: Image.Image, scale: float, how: Image.Resampling) -> Image.Image:
+    return image.resize((round(image.width * scale), round(image.height * scale)), how)
 
 
-def sampled(picture: Image.Image, scale: float) -> Image.Image:
-    """Each pixel from the four nearest alone, as OpenCV resizes by default."""
-    size = round(picture.width * scale), round(picture.height * scale)
-    return picture.transform(size, Image.Transform.EXTENT, (0, 0, *picture.size), Image.Resampling.BILINEAR)
+def sampled(image: Image.Image, scale: float) -> Image.Image:
+    """Resize with each pixel taken from the four nearest alone, as OpenCV does by default."""
+    size = round(image.width * scale), round(image.height * scale)
+    return image.transform(size, Image.Transform.EXTENT, (0, 0, *image.size), Image.Resampling.BILINEAR)
 
 
 COPIES: dict[str, Callable[[Image.Image], bytes]] = {
-    "JPEG 90": lambda one: saved(one, "JPEG", quality=90),
-    "JPEG 60": lambda one: saved(one, "JPEG", quality=60),
-    "JPEG 30": lambda one: saved(one, "JPEG", quality=30),
-    "WebP 75": lambda one: saved(one, "WEBP", quality=75),
-    "3/4, bicubic, JPEG 75": lambda one: saved(scaled(one, 0.75, Image.Resampling.BICUBIC), "JPEG", quality=75),
-    "1/2, Lanczos, PNG": lambda one: saved(scaled(one, 0.5, Image.Resampling.LANCZOS), "PNG", compress_level=1),
-    "1/2, bilinear, JPEG 70": lambda one: saved(scaled(one, 0.5, Image.Resampling.BILINEAR), "JPEG", quality=70),
-    "3/2, bilinear, JPEG 85": lambda one: saved(scaled(one, 1.5, Image.Resampling.BILINEAR), "JPEG", quality=85),
-    "336x336, JPEG 85": lambda one: saved(one.resize((336, 336)), "JPEG", quality=85),
-    "3/5, nearest, PNG": lambda one: saved(scaled(one, 0.6, Image.Resampling.NEAREST), "PNG", compress_level=1),
-    "2/5, as OpenCV, JPEG 95": lambda one: saved(sampled(one, 0.4), "JPEG", quality=95),
+    "JPEG 90": lambda image: saved(image, "JPEG", quality=90),
+    "JPEG 60": lambda image: saved(image, "JPEG", quality=60),
+    "JPEG 30": lambda image: saved(image, "JPEG", quality=30),
+    "WebP 75": lambda image: saved(image, "WEBP", quality=75),
+    "3/4, bicubic, JPEG 75": lambda image: saved(scaled(image, 0.75, Image.Resampling.BICUBIC), "JPEG", quality=75),
+    "1/2, Lanczos, PNG": lambda image: saved(scaled(image, 0.5, Image.Resampling.LANCZOS), "PNG", compress_level=1),
+    "1/2, bilinear, JPEG 70": lambda image: saved(scaled(image, 0.5, Image.Resampling.BILINEAR), "JPEG", quality=70),
+    "3/2, bilinear, JPEG 85": lambda image: saved(scaled(image, 1.5, Image.Resampling.BILINEAR), "JPEG", quality=85),
+    "336x336, JPEG 85": lambda image: saved(image.resize((336, 336)), "JPEG", quality=85),
+    "3/5, nearest, PNG": lambda image: saved(scaled(image, 0.6, Image.Resampling.NEAREST), "PNG", compress_level=1),
+    "2/5, as OpenCV, JPEG 95": lambda image: saved(sampled(image, 0.4), "JPEG", quality=95),
 }

@@ -20,7 +20,7 @@ PACKAGES = ("asyncio", "concurrent", "email", "http", "importlib", "logging", "m
 
 @cache
 def _sentences() -> list[str]:
-    """From Python's language reference and the docstrings of its library, without code and tables."""
+    """Collect sentences from Python's language reference and its library's docstrings."""
     library = Path(sysconfig.get_path("stdlib"))
     texts = list(topics.values())
     for folder in (library, *(library / package for package in PACKAGES)):
@@ -29,8 +29,8 @@ def _sentences() -> list[str]:
             kinds = ast.Module | ast.ClassDef | ast.FunctionDef
             texts += [ast.get_docstring(node) or "" for node in nodes if isinstance(node, kinds)]
     paragraphs = (" ".join(paragraph.split()) for text in texts for paragraph in text.split("\n\n"))
-    found = {one for paragraph in paragraphs for one in re.split(r"(?<=[.?]) (?=[A-Z])", paragraph)}
-    return sorted(one for one in found if SENTENCE.fullmatch(one) and one.count(" ") >= 4)
+    sentences = {sentence for paragraph in paragraphs for sentence in re.split(r"(?<=[.?]) (?=[A-Z])", paragraph)}
+    return sorted(sentence for sentence in sentences if SENTENCE.fullmatch(sentence) and sentence.count(" ") >= 4)
 
 
 @cache
@@ -64,18 +64,18 @@ def english(chance: random.Random, tokens: float) -> str:
 
 
 def typeset(chance: random.Random, tokens: float) -> str:
-    """With the curly quotes and dashes of text from the web or from a model."""
+    """Write English with the curly quotes and dashes of text from the web or from a model."""
     text = re.sub(r'"([^"\n]*)"', "\u201c\\1\u201d", english(chance, tokens))
     return text.replace("'", "\u2019").replace("; ", "\u2014").replace(", ", " \u2013 ", 1)
 
 
 def chinese(model: str) -> Writer:
-    """Clauses of the model's own Chinese words, by Zipf's law: Python ships too little Chinese prose to draw from."""
+    """Return a writer that draws the model's own Chinese words by Zipf's law, since Python ships no such prose."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(model)
-    entries = tokenizer.batch_decode([[token] for token in range(tokenizer.vocab_size)])
-    words = [entry for entry in entries if re.fullmatch("[\u4e00-\u9fff]+", entry)]
+    tokens_as_text = tokenizer.batch_decode([[token] for token in range(tokenizer.vocab_size)])
+    words = [text for text in tokens_as_text if re.fullmatch("[\u4e00-\u9fff]+", text)]
     weights = list(accumulate(1 / (rank + 30) for rank in range(len(words))))
 
     def write(chance: random.Random, tokens: float) -> str:

@@ -30,14 +30,14 @@ print(int(lab.issues.filter(like="is_").any(axis=1).sum()))
 
 
 def write_rows(path: Path, names: list[str]) -> None:
-    """All ask the same, so that every picture is a candidate for every other."""
+    """Write a row for each image. All ask the same, so that every image is a candidate for every other."""
     with open(path, "w") as file:
         file.writelines(
-            json.dumps({"question": "What is it?", "answer": "This.", "image": one}) + "\n" for one in names
+            json.dumps({"question": "What is it?", "answer": "This.", "image": name}) + "\n" for name in names
         )
 
 
-def pictures_in(folder: Path) -> list[Path]:
+def images_in(folder: Path) -> list[Path]:
     paths = sorted(path for path in folder.resolve().iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
     if not paths:
         sys.exit(f"{folder} holds no JPEG or PNG")
@@ -45,58 +45,59 @@ def pictures_in(folder: Path) -> list[Path]:
 
 
 def photograph(path: Path, side: int) -> Image.Image:
-    picture = Image.open(path)
-    picture.draft("RGB", (side, side))
-    picture = ImageOps.exif_transpose(picture).convert("RGB")
-    picture.thumbnail((side, side))
-    return picture
+    image = Image.open(path)
+    image.draft("RGB", (side, side))
+    image = ImageOps.exif_transpose(image).convert("RGB")
+    image.thumbnail((side, side))
+    return image
 
 
 def accuracy(runner: Runner, name: str, count: int, draw: Callable[[int], Image.Image], form: str) -> None:
-    """The even pictures are an eval set. The training set has the odd ones, and a copy of each sort of all."""
+    """Print precision and recall. The even images are the eval set; training has the odd ones, and copies of all."""
     (folder := runner.folder / name).mkdir(exist_ok=True)
     held_out, training = [], []
     for number in range(count):
-        own = f"{number}.{form}"
-        (training if number % 2 else held_out).append((own, number, "original"))
+        original = f"{number}.{form}"
+        (training if number % 2 else held_out).append((original, number, "original"))
         training += [(f"{number}-{index}", number, sort) for index, sort in enumerate(COPIES)]
         makers = {f"{number}-{index}": copy for index, copy in enumerate(COPIES.values())}
-        makers[own] = lambda one: saved(one, form, quality=95, compress_level=1)
-        if absent := [one for one in makers if not (folder / one).exists()]:
-            picture = draw(number)
-            for one in absent:
-                (folder / one).write_bytes(makers[one](picture))
+        makers[original] = lambda drawn: saved(drawn, form, quality=95, compress_level=1)
+        if absent := [file for file in makers if not (folder / file).exists()]:
+            image = draw(number)
+            for file in absent:
+                (folder / file).write_bytes(makers[file](image))
     for path, files in (("eval.jsonl", held_out), ("train.jsonl", training)):
-        write_rows(folder / path, [one for one, _, _ in files])
+        write_rows(folder / path, [file for file, _, _ in files])
     flags = "--select", "eval-overlap", "--similar", "--format", "json", "--model", "qwen3-vl"
     runner.vllint("scan", folder / "train.jsonl", "--eval", folder / "eval.jsonl", *flags)
     right, wrong, confused = Counter[str](), Counter[str](), set()
     for finding in json.loads(runner.output.read_bytes())["findings"]:
         _, number, sort = training[finding["row"]]
-        other = held_out[finding["related"][0]["row"]][1]
-        (right if other == number else wrong)[sort] += 1
-        confused |= {(number, other)} if other != number else set()
+        matched = held_out[finding["related"][0]["row"]][1]
+        (right if matched == number else wrong)[sort] += 1
+        confused |= {(number, matched)} if matched != number else set()
     copies = len(held_out) * len(COPIES)
     precision = right.total() / max(right.total() + wrong.total(), 1)
     print(f"{name}: precision {precision:.1%}, recall {right.total() / copies:.1%}", end=" ")
-    print(f"({copies:,} copies, {len(training) - copies:,} other pictures)")
+    print(f"({copies:,} copies, {len(training) - copies:,} other images)")
     for sort in ("original", *COPIES):
         if wrong[sort] or (sort in COPIES and right[sort] < len(held_out)):
-            print(f"    {sort}: found {right[sort]} of {len(held_out) * (sort in COPIES)}, and {wrong[sort]} wrongly")
+            planted = len(held_out) if sort in COPIES else 0
+            print(f"    {sort}: found {right[sort]} of {planted}, and {wrong[sort]} wrongly")
     if confused:
         print(f"    taken for each other, by their places: {sorted(confused)[:20]}")
     sys.stdout.flush()
 
 
 def crops(photos: list[Path], count: int) -> Iterator[bytes]:
-    """JPEGs of the size of COCO's. One in fifty is followed by a smaller copy."""
+    """Yield JPEGs of the size of COCO's. One in fifty is followed by a smaller copy."""
     chance = random.Random(0)
     for index, path in enumerate(photos):
-        picture = photograph(path, 1600)
+        image = photograph(path, 1600)
         for number in range(index, count, len(photos)):
-            width, height = (side * chance.uniform(0.4, 0.8) for side in picture.size)
-            left, top = chance.uniform(0, picture.width - width), chance.uniform(0, picture.height - height)
-            crop = picture.resize((640, round(640 * height / width)), box=(left, top, left + width, top + height))
+            width, height = (side * chance.uniform(0.4, 0.8) for side in image.size)
+            left, top = chance.uniform(0, image.width - width), chance.uniform(0, image.height - height)
+            crop = image.resize((640, round(640 * height / width)), box=(left, top, left + width, top + height))
             crop = ImageOps.mirror(crop) if chance.random() < 0.5 else crop
             yield saved(crop, "JPEG", quality=85)
             if number % 50 == 0:
@@ -104,6 +105,7 @@ def crops(photos: list[Path], count: int) -> Iterator[bytes]:
 
 
 def speed(runner: Runner, photos: list[Path], count: int, python: str) -> None:
+    """Print how many images vllint and cleanvision check in a second."""
     (folder := runner.folder / "crops").mkdir(exist_ok=True)
     names = []
     for number, data in enumerate(crops(photos, count)):
@@ -120,7 +122,7 @@ def speed(runner: Runner, photos: list[Path], count: int, python: str) -> None:
 
     def theirs():
         cost = runner.python("-c", HAND_OVER, python, "-c", CLEANVISION, folder, 1)
-        found["cleanvision"] = f"{runner.output.read_text().split()[-1]} pictures in sets"
+        found["cleanvision"] = f"{runner.output.read_text().split()[-1]} images in sets"
         return cost
 
     costs = dict(zip(("vllint", "cleanvision"), runner.means(ours, theirs), strict=True))
@@ -133,25 +135,28 @@ def speed(runner: Runner, photos: list[Path], count: int, python: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", type=Path, nargs="*", metavar="FOLDER")
-    parser.add_argument("--most", type=int, help="pictures of each folder")
+    parser.add_argument("--most", type=int, help="images of each folder")
     parser.add_argument("--pages", type=int, default=60, help="drawn pages of each kind")
     parser.add_argument("--cleanvision", metavar="PYTHON", help="measure speed instead, on crops from the first FOLDER")
     parser.add_argument("--images", type=int, default=10_000, help="for the speed")
-    parser.add_argument("--keep", type=Path, help="keep the pictures here, to use them again")
-    given = parser.parse_args()
-    if given.cleanvision and not given.folders:
+    parser.add_argument("--keep", type=Path, help="keep the images here, to use them again")
+    arguments = parser.parse_args()
+    if arguments.cleanvision and not arguments.folders:
         parser.error("--cleanvision needs a FOLDER")
     with tempfile.TemporaryDirectory() as temporary:
-        (folder := (given.keep or Path(temporary)).resolve()).mkdir(exist_ok=True)
-        runner = Runner(folder, folder / "output", None, False)
-        if given.cleanvision:
-            speed(runner, pictures_in(given.folders[0]), given.images, given.cleanvision)
+        (folder := (arguments.keep or Path(temporary)).resolve()).mkdir(exist_ok=True)
+        runner = Runner(folder, folder / "output")
+        if arguments.cleanvision:
+            speed(runner, images_in(arguments.folders[0]), arguments.images, arguments.cleanvision)
             return
-        for real in given.folders:
-            paths = pictures_in(real)[: given.most]
-            accuracy(runner, real.name, len(paths), lambda number, paths=paths: photograph(paths[number], 1200), "JPEG")
-        for name, draw in PAGES.items() if given.pages else ():
-            accuracy(runner, name, given.pages, draw, "PNG")
+        for photos in arguments.folders:
+            paths = images_in(photos)[: arguments.most]
+            accuracy(
+                runner, photos.name, len(paths), lambda number, paths=paths: photograph(paths[number], 1200), "JPEG"
+            )
+        if arguments.pages:
+            for name, draw in PAGES.items():
+                accuracy(runner, name, arguments.pages, draw, "PNG")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""A processor folder for each family that the Hub is not asked for, with a vocabulary of real size.
+"""Build a processor folder with a vocabulary of real size for each family, with no download.
 
-python benchmarks/stand_ins.py QWEN_FOLDER CHECKPOINTS OUT [NAME ...]
+python benchmarks/stand_ins.py DATA/processors/qwen2.5-vl DATA/checkpoints OUT [NAME ...]
 
 They are the recordings' folders, but for two things that decide speed. Qwen's vocabulary replaces their few words,
 respelled as pieces for Gemma's and Llama's kind, and their processors resize and scale pixels as the published ones do.
@@ -20,7 +20,7 @@ from record_pairs import folders
 
 
 def as_pieces(tokens: list[str], merges: list[list[str]]) -> tuple[list[str], list[list[str]]]:
-    """Those that are whole characters. Any other character falls back on its bytes."""
+    """Respell byte-level tokens as SentencePiece's, keeping those that are whole characters."""
     printable = [byte for byte in range(256) if chr(byte) in pre_tokenizers.ByteLevel.alphabet()]
     others = [byte for byte in range(256) if byte not in printable]
     byte_of = {chr(byte): byte for byte in printable} | {chr(256 + place): byte for place, byte in enumerate(others)}
@@ -31,7 +31,7 @@ def as_pieces(tokens: list[str], merges: list[list[str]]) -> tuple[list[str], li
 
 
 def widen(file: Path, qwen: dict) -> None:
-    """The added tokens keep their ids, by which configs and trainers know them."""
+    """Put Qwen's vocabulary into a tokenizer.json. Added tokens keep their ids, by which configs know them."""
     saved = json.loads(file.read_bytes())
     tokens = sorted(qwen["vocab"], key=qwen["vocab"].get)
     merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in qwen["merges"]]
@@ -49,7 +49,7 @@ def widen(file: Path, qwen: dict) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("qwen", type=Path, help="a folder with a Qwen tokenizer.json")
-    parser.add_argument("checkpoints", type=Path, help="the published settings, as for tools/record_pairs")
+    parser.add_argument("checkpoints", type=Path, help="checkpoints/ of the test data")
     parser.add_argument("out", type=Path)
     parser.add_argument("names", nargs="*", metavar="name", help=f"of {', '.join(folders.NAMES)} (default: all)")
     options = parser.parse_args()

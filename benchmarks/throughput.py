@@ -46,20 +46,25 @@ def show(name: str, ours: str, theirs: str, ratio: str, note: str = "") -> None:
 
 
 def describe(counts: list[dict[str, Any]]) -> str:
-    text = [one["length"] - sum(item["tokens"] for item in one["media"]) for one in counts]
-    over = sum(one["length"] > LIMIT for one in counts) / len(counts)
+    text = [row["length"] - sum(item["tokens"] for item in row["media"]) for row in counts]
+    long = sum(length > 2000 for length in text) / len(text)
+    over = sum(row["length"] > LIMIT for row in counts) / len(counts)
     return (
-        f"{over:.1%} over {LIMIT:,}; median {statistics.median(one['length'] for one in counts):,.0f} tokens,"
-        f" {statistics.median(text):,.0f} without media ({sum(one > 2000 for one in text) / len(text):.1%} past 2,000)"
+        f"{over:.1%} over {LIMIT:,}; median {statistics.median(row['length'] for row in counts):,.0f} tokens,"
+        f" {statistics.median(text):,.0f} without media ({long:.1%} past 2,000)"
     )
 
 
 class Benchmark:
     """One method for each of PARTS. Its docstring heads its figures."""
 
-    def __init__(self, options: argparse.Namespace, data: Workloads, run: Runner) -> None:
-        (self.model, *self.other_models), self.audio_models = options.model, options.audio_model
-        self.rows, self.demo_folder, self.data, self.run = options.rows, options.demo, data, run
+    def __init__(self, options: argparse.Namespace, data: Workloads, runner: Runner) -> None:
+        self.model, *self.other_models = options.model
+        self.audio_models = options.audio_model
+        self.rows = options.rows
+        self.demo_folder = options.demo
+        self.data = data
+        self.runner = runner
 
     def scan(self) -> None:
         """scan: CPU time for one more row"""
@@ -84,7 +89,7 @@ class Benchmark:
         self._one_more_row("scan", "scan, tools and tool calls", self._llamafactory("tools"), shape="tools")
         self._one_more_row("scan", "scan, preference rows", self._llamafactory("preference"), shape="preference")
         # The processor would raise on the faults, so it gets the rows as they were before.
-        self._one_more_row("scan", "scan, a third faulty", self._llamafactory("faulty"), is_sound=False)
+        self._one_more_row("scan", "scan, a third faulty", self._llamafactory("faulty"), is_clean=False)
 
     def pairs(self) -> None:
         """Other trainers, and other models: CPU time for one more row"""
@@ -128,7 +133,7 @@ class Benchmark:
         tar = self._flags(partial(self.data.embedded, suffix="tar"))
         files["tar with its images"] = lambda rows: [*tar(rows), "--ignore", "file-encoding"], self.rows
         for name, (dataset, rows) in files.items():
-            one, two = self.run.means(*(partial(self._scan, rows, *dataset(rows), jobs=jobs) for jobs in (1, 2)))
+            one, two = self.runner.means(*(partial(self._scan, rows, *dataset(rows), jobs=jobs) for jobs in (1, 2)))
             ratio = f"{one.wall / two.wall:.2f}x"
             show(f"{name}, {rows:,} rows", f"{two.wall:.1f} s", f"one worker {one.wall:.1f} s", ratio)
 
@@ -140,33 +145,33 @@ class Benchmark:
             ("5 ms an open, plain rows", "plain", 0.005, self.rows),
         ):
             cost, asked = self._on_slow_storage(delay, self.data.messages(self.rows, shape))
-            self.run.flagged(self.rows)
+            self.runner.flagged(self.rows)
             if asked["opens"] < files:
                 sys.exit(f"only {asked['opens']:,} of {files:,} files were opened where they could be delayed")
             wait = files * delay
             note = f"{wait / cost.wall:.1f}x as quick; {asked['opens']:,} opens of {files:,} files"
             show(name, f"{cost.wall:.1f} s", f"a serial wait of {wait:.0f} s", f"{cost.wall / wait:.1%}", note)
         cost, asked = self._on_slow_storage(0.01, self.data.missing(4 * self.rows))
-        self.run.flagged(10 * MISSING, is_sound=False)
+        self.runner.flagged(10 * MISSING, is_clean=False)
         note = f"{asked['listings']} listings; {cost.megabytes:.0f} MB at peak"
         show(f"{MISSING} missing in a folder of {4 * self.rows:,}", f"{cost.wall:.1f} s", "", "", note)
 
     def start_up(self) -> None:
         """Start-up: wall time"""
-        scan = partial(self.run.vllint, "scan", self.data.messages(100, "plain"), "--model", "qwen2.5-vl")
-        *ours, theirs = self.run.means(*[scan] * 4, partial(self.run.python, "-c", LOAD_PROCESSOR, self.model))
+        scan = partial(self.runner.vllint, "scan", self.data.messages(100, "plain"), "--model", "qwen2.5-vl")
+        *ours, theirs = self.runner.means(*[scan] * 4, partial(self.runner.python, "-c", LOAD_PROCESSOR, self.model))
         wall = statistics.fmean(cost.wall for cost in ours)
         show("100 rows, preset", f"{wall:.2f} s", f"processor's load {theirs.wall:.1f} s", f"{theirs.wall / wall:.1f}x")
 
     def plain(self) -> None:
         """Plain rows under hf, the best case: CPU time a row, start-up included"""
         dataset = self.data.messages(self.rows, "plain"), "--model", self.model
-        loop, scan, count = self.run.means(
+        loop, scan, count = self.runner.means(
             self._loop("plain", self.model, 100),
             partial(self._scan, self.rows, *dataset, "--max-length", 4096),
-            partial(self.run.vllint, "count", *dataset, "--jobs", 1),
+            partial(self.runner.vllint, "count", *dataset, "--jobs", 1),
         )
-        self.run.counts(self.rows)
+        self.runner.counts(self.rows)
         for name, cost in (("scan --max-length 4096", scan), ("count", count)):
             each = cost.cpu / self.rows
             show(name, f"{each * 1e6:,.0f} us", f"processor {loop * 1e3:.1f} ms", f"{loop / each:.0f}x")
@@ -178,7 +183,7 @@ class Benchmark:
             name = self.data.stored(rows, suffix)
             # They name no files, so stale-grid is not checked; exit 0 must do in place of the report.
             scan = "-m", "vllint", *SCAN, name, "--model", "qwen2.5-vl", "--max-length", 4096, "--jobs", 1
-            [(ours, theirs)] = self.run.means(partial(self.run.ratio, scan, ("-c", parse, name), expected=3))
+            [(ours, theirs)] = self.runner.means(partial(self.runner.ratio, scan, ("-c", parse, name), expected=3))
             ratio = f"{ours.cpu / theirs.cpu:.2f}x"
             show(f"{suffix}, {rows:,} rows", f"{ours.cpu:.1f} s", f"parsing alone {theirs.cpu:.1f} s", ratio)
 
@@ -189,7 +194,7 @@ class Benchmark:
         clip = {"type": "video", "video": str(self.data.folder / "videos/0.mp4")}
         messages = baseline.conversation([("user", "What happens?"), ("assistant", "It pans.")], [], self.data.folder)
         messages[0]["content"].insert(0, clip)
-        loop, ours = self.run.means(
+        loop, ours = self.runner.means(
             partial(baseline.seconds_a_row, self.model, [[messages]], fps=2), partial(self._scan, rows, *dataset)
         )
         each = ours.cpu / rows
@@ -199,24 +204,24 @@ class Benchmark:
         """Ten-second clips: CPU time for one more row"""
         for suffix in ("wav", "mp3", "flac", "m4a"):
             rows = self.rows // (50 if suffix == "m4a" else 2)  # whose every clip is decoded
-            self.data.sounds(rows, suffix)
+            self.data.audio(rows, suffix)
             for model in self.audio_models:
                 sample = []
                 for index in range(12):
                     turns = [("user", "What is said?"), ("assistant", "Nothing that can be made out.")]
                     sample.append([messages := baseline.conversation(turns, [], self.data.folder)])
-                    clip = str(self.data.folder / f"sounds/{index}.{suffix}")
+                    clip = str(self.data.folder / f"audio/{index}.{suffix}")
                     messages[0]["content"].insert(0, {"type": "audio", "audio": clip})
-                dataset = self._flags(partial(self.data.sounds, suffix=suffix), model=model)
+                dataset = self._flags(partial(self.data.audio, suffix=suffix), model=model)
                 loop = partial(baseline.seconds_a_row, model, sample)
                 self._one_more_row("scan", f"{suffix}, {Path(model).name}", dataset, rows=rows, loop=loop)
 
     def growth(self) -> None:
         """Ten times the rows, a third faulty, with a preset"""
         flags = "--model", "qwen2.5-vl", "--max-length", 4096, "--jobs", 1
-        scans = [partial(self.run.vllint, *SCAN, self.data.growing(self.rows, times), *flags) for times in (1, 10)]
-        few, many = self.run.means(*scans)
-        self.run.flagged(10 * self.rows, is_sound=False)
+        scans = [partial(self.runner.vllint, *SCAN, self.data.growing(self.rows, times), *flags) for times in (1, 10)]
+        few, many = self.runner.means(*scans)
+        self.runner.flagged(10 * self.rows, is_clean=False)
         show("CPU time", f"{many.cpu:.1f} s", f"{self.rows:,} rows {few.cpu:.1f} s", f"{many.cpu / few.cpu:.2f}x")
         ratio = f"{many.megabytes / few.megabytes:.2f}x"
         show("peak memory", f"{many.megabytes:.0f} MB", f"{self.rows:,} rows {few.megabytes:.0f} MB", ratio)
@@ -236,25 +241,26 @@ class Benchmark:
         return lambda rows: [file(rows), "--model", model or self.model, "--trainer", trainer, "--max-length", limit]
 
     def _length_at(self, share: float, dataset: Dataset) -> int:
-        """The length within which that share of the rows lie."""
+        """Return the length within which that share of the rows lie."""
         few = min(self.rows, 1000)
-        self.run.vllint("count", *dataset(few), "--jobs", 1)
-        return sorted(one["length"] for one in self.run.counts(few))[int(share * few)]
+        self.runner.vllint("count", *dataset(few), "--jobs", 1)
+        return sorted(row["length"] for row in self.runner.counts(few))[int(share * few)]
 
     def _loop(self, shape: str, model: str, size: int = 16) -> Callable[[], float]:
+        """Return a function that times the real processor on a fresh sample of rows."""
         samples, folder = self.data.samples(shape, self.rows * 2 // 5, size), self.data.folder
         return lambda: baseline.seconds_a_row(model, [baseline.conversations(chat, folder) for chat in next(samples)])
 
     def _scan(self, rows: int, *arguments: object, jobs: int = 1) -> Cost:
-        cost = self.run.vllint(*SCAN, *arguments, "--jobs", jobs)
-        self.run.flagged(rows)
+        cost = self.runner.vllint(*SCAN, *arguments, "--jobs", jobs)
+        self.runner.flagged(rows)
         return cost
 
     def _on_slow_storage(self, delay: float, file: str) -> tuple[Cost, dict[str, int]]:
-        counts = self.run.output.with_name("asked.json")
+        counts = self.runner.output.with_name("asked.json")
         script = Path(__file__).resolve().with_name("slow_storage.py")
         flags = "--model", self.model, "--max-length", LIMIT, "--jobs", 1
-        cost = self.run.python(script, delay, counts, *SCAN, file, *flags, statuses=(0, 1))
+        cost = self.runner.python(script, delay, counts, *SCAN, file, *flags, statuses=(0, 1))
         return cost, json.loads(counts.read_bytes())
 
     def _one_more_row(
@@ -267,21 +273,21 @@ class Benchmark:
         shape: str = "realistic",
         model: str = "",
         loop: Callable[[], float] | None = None,
-        is_sound: bool = True,
+        is_clean: bool = True,
     ) -> None:
-        """The slope between a fifth of the rows and all of them. Start-up is the rest, with all that loads lazily."""
+        """Print the slope between a fifth of the rows and all of them. The rest of the time counts as start-up."""
         rows = rows or self.rows
         words = SCAN if command == "scan" else (command,)
         small, large = ([*words, *dataset(size), "--jobs", 1] for size in (rows // 5, rows))
         loop = loop or self._loop(shape, model or self.model)
-        [(few, many, theirs)] = self.run.means(partial(self.run.slope, small, large, loop))
+        [(few, many, theirs)] = self.runner.means(partial(self.runner.slope, small, large, loop))
         if command == "scan":
-            found = f"{self.run.flagged(rows, is_sound):.1%} of rows flagged"
+            detail = f"{self.runner.flagged(rows, is_clean):.1%} of rows flagged"
         else:
-            found = describe(self.run.counts(rows))
+            detail = describe(self.runner.counts(rows))
         each = (many.cpu - few.cpu) / (rows - rows // 5)
         ratio = f"{theirs / each:.0f}x" if many.cpu - few.cpu > 0.5 else "noise"  # start-up varies by that much
-        note = f"start-up {many.cpu - each * rows:.1f} s ({theirs * rows / many.cpu:.0f}x with it); {found}"
+        note = f"start-up {many.cpu - each * rows:.1f} s ({theirs * rows / many.cpu:.0f}x with it); {detail}"
         show(name, f"{each * 1e6:,.0f} us", f"processor {theirs * 1e3:.1f} ms", ratio, note)
 
 
@@ -297,34 +303,39 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=PARTS, help="run these parts")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="write the data here, and reuse what is there")
     parser.add_argument("--demo", type=Path, metavar="DIR", help="LLaMA-Factory's data folder, for the demo part")
-    parser.add_argument("--audio-model", action="append", default=[], help="one that hears, for the audio part")
+    parser.add_argument(
+        "--audio-model", action="append", default=[], help="a model that takes audio, for the audio part"
+    )
     parser.add_argument("--repeats", type=int, help="take the mean of this many runs (default: 1 to 3, by their cost)")
     parser.add_argument("--commands", action="store_true", help="print each command; they run in the data's folder")
     options = parser.parse_args()
     if options.rows < 100:
         parser.error("--rows must be at least 100")
-    lacking = {"demo": not options.demo and "--demo", "audio": not options.audio_model and "--audio-model"}
+    lacking = {}
+    if not options.demo:
+        lacking["demo"] = "--demo"
+    if not options.audio_model:
+        lacking["audio"] = "--audio-model"
     for part in filter(lacking.get, options.only or ()):
         parser.error(f"the {part} part needs {lacking[part]}")
     options.only = options.only or [part for part in PARTS if not lacking.get(part)]
     for models in (options.model, options.audio_model):
         models[:] = [os.path.abspath(model) if os.path.isdir(model) else model for model in models]
-    options.demo = options.demo and options.demo.resolve()
+    if options.demo:
+        options.demo = options.demo.resolve()
     return options
 
 
 def main() -> None:
     options = parse_options()
     os.environ["TRANSFORMERS_VERBOSITY"] = "error"
-    if paths := os.environ.get("PYTHONPATH"):  # the commands run in another folder
-        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
     compileall.compile_dir(Path(importlib.util.find_spec("vllint").origin).parent, quiet=1)  # as pip install does
     print(f"{options.rows:,} rows; {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch, "data")).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        run = Runner(folder, Path(scratch, "output"), options.repeats, options.commands)
-        benchmark = Benchmark(options, Workloads(folder, options.model[0]), run)
+        runner = Runner(folder, Path(scratch, "output"), options.repeats, options.commands)
+        benchmark = Benchmark(options, Workloads(folder, options.model[0]), runner)
         for name in options.only:
             part = getattr(benchmark, name.replace("-", "_"))
             print(f"\n{part.__doc__}", flush=True)

@@ -24,13 +24,12 @@ print(status, time.perf_counter() - started, usage.ru_utime + usage.ru_stime, us
 """
 LENGTH_RULES = frozenset({"over-length", "truncated-media", "truncated-answer", "dropped-row"})
 CHEAP_SECONDS = 10
-TURN_SECONDS = (
-    0.25  # short beside the spells in which a shared machine is slow, and long beside refilling a CPU's cache
-)
+# Short beside the spells in which a shared machine is slow, and long beside refilling a CPU's cache.
+TURN_SECONDS = 0.25
 
 
 class Cost(NamedTuple):
-    """Of a whole command, start-up included."""
+    """The seconds and peak memory of a whole command, start-up included."""
 
     wall: float
     cpu: float
@@ -45,6 +44,7 @@ class Paused:
         os.killpg(process.pid, signal.SIGSTOP)
 
     def runs_on_after(self, seconds: float = TURN_SECONDS) -> bool:
+        """Let the command run for so long, and return whether it has more to do."""
         if self.process.returncode is None:
             os.killpg(self.process.pid, signal.SIGCONT)
             try:
@@ -56,12 +56,15 @@ class Paused:
 
 @dataclass(frozen=True)
 class Runner:
+    """Runs commands in `folder`, with their stdout in the file `output`, and measures them."""
+
     folder: Path
     output: Path
-    repeats: int | None
-    shows_commands: bool
+    repeats: int | None = None
+    shows_commands: bool = False
 
     def python(self, *arguments: object, statuses: tuple[int, ...] = (0,)) -> Cost:
+        """Run Python, and return the cost. An exit status outside `statuses` ends the benchmark."""
         with self._started(arguments, self.output) as process:
             return _cost(process, statuses)
 
@@ -97,7 +100,10 @@ class Runner:
             print("$", shlex.join(command), file=sys.stderr, flush=True)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         measured = [sys.executable, "-c", MEASURE, str(output), *command]
-        with subprocess.Popen(measured, cwd=self.folder, process_group=0, **pipes) as process:
+        environment = dict(os.environ)
+        if paths := environment.get("PYTHONPATH"):  # the command runs in another folder
+            environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+        with subprocess.Popen(measured, cwd=self.folder, env=environment, process_group=0, **pipes) as process:
             try:
                 yield process
             finally:
@@ -109,7 +115,7 @@ class Runner:
         return self.python("-m", "vllint", *arguments, statuses=(0, 1))
 
     def means(self, *trials: Callable[[], Any]) -> list[Any]:
-        """They take turns, and cheap ones run again. The least would favour a short trial, which a quiet spell fits."""
+        """Return each trial's mean result. They take turns, and cheap ones repeat. A minimum favours short ones."""
         started, results = time.monotonic(), []
         while len(results) < (self.repeats or 1) or (
             not self.repeats and len(results) < 3 and time.monotonic() - started < CHEAP_SECONDS
@@ -117,25 +123,25 @@ class Runner:
             results.append([trial() for trial in trials])
         return _mean(results)
 
-    def flagged(self, rows: int, is_sound: bool = True) -> float:
-        """The share of rows in the last scan's report. A scan that did less or other work must not give a figure."""
+    def flagged(self, rows: int, is_clean: bool = True) -> float:
+        """Return the share of rows that the last scan flagged. Exits if that scan did less or other work."""
         report = json.loads(self.output.read_bytes())
         summary, findings = report["summary"], report["findings"]
-        if summary["rows"] != rows or (is_sound and summary["not_checked"]):
+        if summary["rows"] != rows or (is_clean and summary["not_checked"]):
             sys.exit(f"the scan did not check all {rows:,} rows: {summary}")
-        fault = next((one for one in findings if one["rule"] not in LENGTH_RULES), None)
-        if is_sound and fault:
-            sys.exit(f"the rows should be sound apart from their length: {fault}")
-        if not is_sound and not fault:
+        fault = next((finding for finding in findings if finding["rule"] not in LENGTH_RULES), None)
+        if is_clean and fault:
+            sys.exit(f"the rows should be clean apart from their length: {fault}")
+        if not is_clean and not fault:
             sys.exit("the scan found none of the faults")
-        return len({one["row"] for one in findings if one["row"] is not None}) / rows
+        return len({finding["row"] for finding in findings if finding["row"] is not None}) / rows
 
     def counts(self, rows: int) -> list[dict[str, Any]]:
-        """What the last `count` printed."""
-        found = [json.loads(line) for line in self.output.read_bytes().splitlines()]
-        if len(found) != rows or any(one["length"] is None for one in found):
+        """Return the rows that the last `count` printed."""
+        counted = [json.loads(line) for line in self.output.read_bytes().splitlines()]
+        if len(counted) != rows or any(row["length"] is None for row in counted):
             sys.exit(f"count did not measure all {rows:,} rows")
-        return found
+        return counted
 
 
 def _cost(process: subprocess.Popen[str], statuses: tuple[int, ...]) -> Cost:
@@ -147,7 +153,7 @@ def _cost(process: subprocess.Popen[str], statuses: tuple[int, ...]) -> Cost:
 
 
 def _mean(results: Any) -> Any:
-    """Of numbers, or of each place in sequences of them."""
+    """Return the mean of numbers, or of each place in sequences of them."""
     if isinstance(results[0], float):
         return fmean(results)
     means = list(map(_mean, zip(*results, strict=True)))

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import chats
 import containers
-import pictures
 import prose
 from chats import Chat, Row, Shape
+
+import media
 
 sys.path.append(str(Path(__file__).parents[1] / "tools"))
 
@@ -26,7 +27,7 @@ START, END, PAD = 151652, 151653, 151655
 
 
 class Workloads:
-    """Names are relative to the folder, where the commands run."""
+    """Each method writes a dataset and returns its name, relative to the folder in which the commands run."""
 
     def __init__(self, folder: Path, model: str) -> None:
         self.folder, self.model = folder, model
@@ -56,7 +57,7 @@ class Workloads:
         return self._file(f"realistic-embedded-{rows}.{suffix}", self._rows("realistic", rows, chats.as_embedded))
 
     def sharegpt(self, rows: int, shape: str = "realistic") -> str:
-        """A LLaMA-Factory config for an indented JSON array."""
+        """Write an indented JSON array, and return the name of a LLaMA-Factory config for it."""
         name = self._file(f"{shape}-sharegpt-{rows}.json", self._rows(shape, rows, chats.as_sharegpt))
         more = {"tools": ["tools"], "preference": ["chosen", "rejected"]}.get(shape, [])
         columns = {"messages": "conversations"} | {column: column for column in ("images", *more)}
@@ -64,13 +65,13 @@ class Workloads:
         return self._train_config(name, entry, self.folder)
 
     def demo(self, rows: int, source: Path) -> str:
-        """The same for LLaMA-Factory's own mllm_demo, repeated."""
+        """Repeat LLaMA-Factory's own mllm_demo, and return the name of a config for it."""
         entry = json.loads((source / "dataset_info.json").read_bytes())["mllm_demo"]
         name = self._file(f"demo-{rows}.json", islice(cycle(demo_rows(source)), rows))
         return self._train_config(name, entry, source)
 
     def growing(self, rows: int, times: int) -> str:
-        """Plain rows, round and round. Every third loses its marker."""
+        """Repeat the plain rows so many times. Every third loses its marker."""
 
         def written() -> Iterator[Row]:
             for index, row in enumerate(islice(cycle(self._rows("plain", rows, chats.as_messages)), rows * times)):
@@ -81,13 +82,13 @@ class Workloads:
         return self._file(f"growing-{rows}x{times}.jsonl", written())
 
     def missing(self, files: int) -> str:
-        """2,000 rows whose images lie in one folder of so many files. Every tenth names one that is not there."""
+        """Write 2,000 rows whose images lie in one folder of so many files. Every tenth image is missing."""
 
         def written() -> Iterator[Row]:
             for index in range(max(files, 10 * MISSING)):
-                photo = pictures.photo(index % 100)
+                photo = media.photo(index % 100)
                 name = f"large-{files}/{index:09}.{photo.suffix}"
-                pictures.link(self.folder, name, photo)
+                media.link(self.folder, name, photo)
                 if index < 10 * MISSING:
                     chat = chats.realistic(index, images={name: photo})
                     yield chats.as_messages(chat if index % 10 else chats.misnamed(chat))
@@ -101,7 +102,7 @@ class Workloads:
         def written() -> Iterator[Row]:
             (self.folder / "videos").mkdir(exist_ok=True)
             names = [f"videos/{index}.mp4" for index in range(rows)]
-            pictures.write_clip(self.folder / names[0])
+            media.write_clip(self.folder / names[0])
             for name in names:
                 if not (self.folder / name).exists():
                     os.link(self.folder / names[0], self.folder / name)
@@ -110,13 +111,13 @@ class Workloads:
 
         return self._file(f"videos-{rows}.jsonl", written())
 
-    def sounds(self, rows: int, suffix: str) -> str:
-        """Clips of about ten seconds, as they are recorded: most need resampling, and no two are equally long."""
+    def audio(self, rows: int, suffix: str) -> str:
+        """Write rows with clips of about ten seconds. Most need resampling, and no two are equally long."""
 
         def written() -> Iterator[Row]:
-            (self.folder / "sounds").mkdir(exist_ok=True)
+            (self.folder / "audio").mkdir(exist_ok=True)
             for index in range(rows):
-                name, first = (self.folder / f"sounds/{number}.{suffix}" for number in (index, index % _CLIPS))
+                name, first = (self.folder / f"audio/{number}.{suffix}" for number in (index, index % _CLIPS))
                 if not first.exists():
                     rate = (16_000, 22_050, 44_100, 48_000)[index % 4]
                     write_audio(first, rate, 1 + (rate > 40_000), int(rate * random.Random(index).uniform(9.5, 10.5)))
@@ -124,9 +125,9 @@ class Workloads:
                     os.link(first, name)
                 turns = [("user", "<audio>What is said?"), ("assistant", "Nothing that can be made out.")]
                 messages = [{"role": role, "content": text} for role, text in turns]
-                yield {"messages": messages, "audios": [f"sounds/{name.name}"]}
+                yield {"messages": messages, "audios": [f"audio/{name.name}"]}
 
-        return self._file(f"sounds-{suffix}-{rows}.jsonl", written())
+        return self._file(f"audio-{suffix}-{rows}.jsonl", written())
 
     def samples(self, shape: str, rows: int, size: int) -> Iterator[list[Chat]]:
         """Rows evenly spaced by their pixels, which decide the processor's time; a random few would be far off.
@@ -135,7 +136,7 @@ class Workloads:
         """
         ranked = sorted(
             map(self.shapes[shape], range(min(rows, 5000))),
-            key=lambda chat: sum(picture.width * picture.height for picture in chat.images.values()),
+            key=lambda chat: sum(spec.width * spec.height for spec in chat.images.values()),
         )
         chance = random.Random(0)
         while True:
@@ -144,7 +145,7 @@ class Workloads:
     def _rows(self, shape: str, rows: int, form: Callable[[Chat], Row]) -> Iterator[Row]:
         for chat in map(self.shapes[shape], range(rows)):
             for name in chat.images.keys() - self._linked:
-                pictures.link(self.folder, name, chat.images[name])
+                media.link(self.folder, name, chat.images[name])
                 self._linked.add(name)
             yield form(chat)
 
@@ -153,7 +154,7 @@ class Workloads:
             containers.write(self.folder / name, rows)
         return name
 
-    def _train_config(self, file: str, entry: Row, media: Path) -> str:
+    def _train_config(self, file: str, entry: Row, media_dir: Path) -> str:
         name, info = Path(file).stem, self.folder / "dataset_info.json"
         known = json.loads(info.read_bytes()) if info.exists() else {}
         info.write_text(json.dumps(known | {name: entry | {"file_name": file}}, indent=2))
@@ -162,7 +163,7 @@ class Workloads:
             "stage": "dpo" if entry.get("ranking") else "sft",
             "dataset": name,
             "dataset_dir": str(self.folder),
-            "media_dir": str(media),
+            "media_dir": str(media_dir),
             "template": self._template,
             "cutoff_len": LIMIT,
         }

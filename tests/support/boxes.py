@@ -11,7 +11,7 @@ LARGE = ((1920, 1080), (1600, 1200), (1200, 1600))
 
 
 def grounded(folder, sizes, frame, count=200, within=(0, 1), question="Where?"):
-    """Boxes within that part of each side. `frame` gives its size for a picture's."""
+    """Make rows with a box each, `within` that part of each side. `frame` maps an image's size to the frame's."""
     chance, rows = random.Random(0), []
     names = {size: f"{size[0]}x{size[1]}.jpg" for size in sizes}
     for name in (name for name in names.values() if not (folder / name).exists()):

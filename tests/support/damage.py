@@ -1,4 +1,4 @@
-"""Seeded rows, sound and damaged in each way that fine-tuning runs are reported to fail."""
+"""Seeded rows, intact and damaged in each way that fine-tuning runs are reported to fail."""
 
 import copy
 from itertools import count
@@ -10,6 +10,8 @@ LIMIT = 260
 
 
 class Workshop:
+    """Makes seeded media, chat rows and pre-tokenized rows for one processor, in one folder."""
+
     def __init__(self, processor, folder, chance):
         self.processor, self.folder, self.chance = processor, folder, chance
         self._numbers = count()
@@ -19,7 +21,7 @@ class Workshop:
         (self.folder / name).write_bytes(content)
         return name
 
-    def picture(self, least=40, most=150, form=None, **options):
+    def image(self, least=40, most=150, form=None, **options):
         size = self.chance.randint(least, most), self.chance.randint(least, most)
         return image_bytes(*size, form or self.chance.choice(["JPEG", "PNG", "WEBP"]), **options)
 
@@ -36,7 +38,7 @@ class Workshop:
     def chat(self, kinds=None):
         kinds = kinds or self.chance.choice(["i", "i", "ii", "v", "iv", "vi", "vv"])
         question = "".join(self.words(0, 2) + ("<image>" if kind == "i" else "<video>") for kind in kinds)
-        images = [self.file(self.picture()) for kind in kinds if kind == "i"]
+        images = [self.file(self.image()) for kind in kinds if kind == "i"]
         videos = [self.video() for kind in kinds if kind == "v"]
         return chat(question + self.words(), "A " + self.words(), images=images, videos=videos)
 
@@ -82,7 +84,7 @@ def sampled_pad(shop):
 
 
 def replaced_file(shop):
-    return shop.stored("i") | {"images": [shop.file(shop.picture(200, 260))]}
+    return shop.stored("i") | {"images": [shop.file(shop.image(200, 260))]}
 
 
 def changed(shop, key, change):
@@ -133,7 +135,7 @@ def cut_video(shop):
 
 
 def cut_image(shop):
-    data = shop.picture()
+    data = shop.image()
     return shop.with_image(data[: int(len(data) * shop.chance.uniform(0.05, 0.9))])
 
 
@@ -141,8 +143,8 @@ DAMAGES = {
     "sound chat row": lambda shop: shop.chat(),
     "sound stored row": lambda shop: shop.stored(),
     "sound, text only": lambda shop: chat(shop.words(), "A " + shop.words()),
-    "sound, bytes after the image": lambda shop: shop.with_image(shop.picture() + b"\0trailer"),
-    "sound, turned by EXIF": lambda shop: shop.with_image(shop.picture(exif=exif(6))),
+    "sound, bytes after the image": lambda shop: shop.with_image(shop.image() + b"\0trailer"),
+    "sound, turned by EXIF": lambda shop: shop.with_image(shop.image(exif=exif(6))),
     "sound, image in a tool turn": lambda shop: in_role(shop, "tool"),
     "sound, the limit cuts text only": lambda shop: shop.edited(1, lambda text: text + "7" * LIMIT),
     "drift by one": lambda shop: drift(shop, [1, -1]),
@@ -176,5 +178,5 @@ DAMAGES = {
     "video cut short": cut_video,
     "banner": lambda shop: shop.with_image(image_bytes(shop.chance.randint(5601, 7000), 28)),
     "one-frame video": lambda shop: chat("<video>", videos=[shop.video(1)]),
-    "BMP or TIFF": lambda shop: shop.with_image(shop.picture(form=shop.chance.choice(["BMP", "TIFF"]))),
+    "BMP or TIFF": lambda shop: shop.with_image(shop.image(form=shop.chance.choice(["BMP", "TIFF"]))),
 }

@@ -1,4 +1,4 @@
-"""Small sound projects in the working directory, and what their exports hold."""
+"""Small valid projects in the working directory, and what their exports hold."""
 
 import json
 from pathlib import Path
@@ -34,9 +34,9 @@ def write_project(trainer, rows=ROWS, model="qwen2.5", entry=None, **changes):
 
 
 def configure(**changes):
-    """None takes a key out."""
+    """Change keys of train.yaml. None takes a key out."""
     values = yaml.safe_load(Path("train.yaml").read_text()) | changes
-    Path("train.yaml").write_text(yaml.safe_dump({key: one for key, one in values.items() if one is not None}))
+    Path("train.yaml").write_text(yaml.safe_dump({key: value for key, value in values.items() if value is not None}))
 
 
 def cached_rows(split):
@@ -45,6 +45,6 @@ def cached_rows(split):
 
 
 def content_of(folder):
-    """Without `state.json`, whose fingerprint is new each time."""
+    """Return an export's files by path, without `state.json`, whose fingerprint is new each time."""
     files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != "state.json")
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -13,7 +13,7 @@ _WORDS = ("", " ", "\n", " and ", ".", ", at")
 
 
 def grounded_row(rng, is_wild):
-    """Unless `is_wild`, each key holds one type in all rows, so that `datasets` loads them as structs."""
+    """Make a row with `objects`. Unless `is_wild`, each key has one type in all rows, so they load as structs."""
 
     def text(tags):
         return "".join(rng.choice(_WORDS) + rng.choice(("<bbox>", "<ref-object>")) for _ in range(tags)) + "."
@@ -52,11 +52,11 @@ def real_outcomes(python, runs):
 
 
 def outcomes(vllint, *arguments):
-    """None for a row that has no length and no fault."""
-    found = [line["length"] for line in vllint("count", *arguments).lines]
+    """Return vllint's length for each row, or "deleted" or "raises"; None if it has neither a length nor a fault."""
+    results = [line["length"] for line in vllint("count", *arguments).lines]
     for finding in vllint("scan", *arguments, "--format", "json").findings:
         if finding["rule"] == "dropped-row":
-            found[finding["row"]] = "deleted"
+            results[finding["row"]] = "deleted"
         elif finding["rule"] == "trainer-crash" and finding["severity"] == "error":
-            found[finding["row"]] = "raises"
-    return found
+            results[finding["row"]] = "raises"
+    return results

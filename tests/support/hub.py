@@ -12,6 +12,8 @@ _FILE = re.compile(r"/(?:(datasets)/)?([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)")
 
 
 class Hub(ThreadingHTTPServer):
+    """The server. Tests `push` repositories to it, and read the `requests` that it got."""
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -33,6 +35,8 @@ class Hub(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers the routes for a repository's info, tree and files."""
+
     def log_message(self, *_):
         pass
 
@@ -42,10 +46,10 @@ class _Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.command, path))
         if (status := hub.fault(path)) is not None:
             return self.send(status) if status else None
-        found = _API.fullmatch(path) or _FILE.fullmatch(path)
-        if found is None:
+        route = _API.fullmatch(path) or _FILE.fullmatch(path)
+        if route is None:
             return self.send(404)
-        _, repository, action, revision, inner = (part and unquote(part) for part in found.groups())
+        _, repository, action, revision, inner = (part and unquote(part) for part in route.groups())
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         if repository not in hub.revisions or hub.private.get(repository, token) != token:
             return self.send(401, code="RepoNotFound")

@@ -1,3 +1,5 @@
+"""The checkout's root, and helpers to install the package as a user would."""
+
 import shutil
 import subprocess
 import venv

@@ -1,3 +1,5 @@
+"""Seeded images and videos for the tests."""
+
 import io
 import random
 import subprocess
@@ -15,7 +17,7 @@ def image_bytes(width, height, form="PNG", mode="RGB", **options):
 
 
 def write_image(folder, name):
-    """From a name such as 448x512.png, which is width by height."""
+    """Write the image that a name such as 448x512.png (width by height) or half-of-448x512.png describes."""
     size, suffix = name.split("-")[-1].split(".")
     width, height = map(int, size.split("x"))
     data = image_bytes(width, height, Image.registered_extensions()[f".{suffix}"])
@@ -37,8 +39,8 @@ def write_video(path, frames, fps=10, width=64, height=64, rotation=0, **contain
         if rotation:
             stream.set_display_rotation(rotation)
         for index in range(frames):
-            picture = Image.open(io.BytesIO(image_bytes(16 + index % 9, 16))).resize((width, height))
-            container.mux(stream.encode(av.VideoFrame.from_image(picture)))
+            frame = Image.open(io.BytesIO(image_bytes(16 + index % 9, 16))).resize((width, height))
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())
     return path.name
 

@@ -23,7 +23,7 @@ def write(name, rows):
 
 
 def llamafactory_project(model, **changes):
-    """Of its 13 rows, 10 can train."""
+    """Write a LLaMA-Factory project. Of its 13 rows, 10 can train."""
     write("data/a/train.jsonl", [GOOD, BAD, MISSPELT])
     write("data/b/train.jsonl", [GOOD, "{broken", GOOD])
     write("data/shards/0.parquet", [GOOD, GOOD])

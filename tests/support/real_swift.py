@@ -20,13 +20,13 @@ def outcomes(run):
     template = get_template(processor, template_type=run["template"], **run.get("options", {}))
     template.set_mode("train")
     with open(run["path"]) as file:
-        found = ["deleted" for _ in file]
+        results = ["deleted" for _ in file]
     for row in load_dataset([run["path"]], shuffle=False, load_from_cache_file=False)[0]:
         try:
-            found[int(row["channel"])] = len(template.encode(row)["input_ids"])
+            results[int(row["channel"])] = len(template.encode(row)["input_ids"])
         except Exception:
-            found[int(row["channel"])] = "raises"
-    return found
+            results[int(row["channel"])] = "raises"
+    return results
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def chat(question, answer="A cat.", **columns):
 
 
 def by_hand(*runs, grids=None, **columns):
-    """An image span for each run, then a three-token answer."""
+    """Make a pre-tokenized row with a placeholder run of each of these lengths, and a three-token answer."""
     ids = [TURN, 872, 198]
     for run in runs:
         ids += [START, *[IMAGE] * run, END]
@@ -84,12 +84,13 @@ def tokenized(processor, row, folder, **options):
 
 
 def run_starts(row):
+    """Return where each placeholder run starts."""
     types = row["mm_token_type_ids"]
     return [index for index in range(1, len(types)) if types[index] and not types[index - 1]]
 
 
 def drifted(row, changes, columns=PER_TOKEN):
-    """`changes` gives, by the index of a run, the tokens to add or take away."""
+    """Copy the row with drift. `changes` gives the tokens to add or take away, by the index of a placeholder run."""
     starts, row = run_starts(row), copy.deepcopy(row)
     for run, change in sorted(changes.items(), reverse=True):
         at = starts[run]

@@ -8,12 +8,14 @@ from support.rows import label_answers, process
 
 
 class Step(NamedTuple):
+    """The result of a forward and a backward pass."""
+
     loss: float
     embeddings: torch.Tensor  # what the language model is given, features included
 
 
 def stored_batch(processor, row, folder):
-    """As a collator builds it: the stored tokens and grids, and pixels from the files."""
+    """Build a batch as a collator does: from the stored tokens and grids, with pixels from the files."""
     batch = {key: torch.tensor([row[key]]) for key in ("input_ids", "labels", "attention_mask", "mm_token_type_ids")}
     if images := [str(folder / name) for name in row.get("images", ())]:
         batch |= processor.image_processor(processor.image_processor.fetch_images(images), return_tensors="pt")

@@ -1,1 +1,1 @@
-"""What `vllint export` and `vllint stats` give, held against the real LLaMA-Factory and ms-swift."""
+"""Compares what `vllint export` and `vllint stats` give with the real LLaMA-Factory and ms-swift."""

@@ -1,4 +1,4 @@
-"""Hold exports and plans against the real trainer, on seeded projects. Exits 1 on any difference."""
+"""Compare exports and plans with the real trainer's, on seeded projects. Exits 1 on any difference."""
 
 import argparse
 import json
@@ -21,15 +21,15 @@ from vllint.trainers.swift.registry import registry
 
 
 def qwen_folders(processors: Path, work: Path) -> None:
-    """With the whole vocabulary. ms-swift tells a model by its folder's name."""
+    """Link the full-size Qwen processors into `work` under their Hub names, by which ms-swift tells a model."""
     for family, name in NAMES.items():
         if not (work / name).exists():
             (work / name).symlink_to(processors.resolve() / family)
 
 
 def family_cases(trainer: str, checkpoints: Path, work: Path) -> dict[str, tuple[Path, dict]]:
-    """For each family and template that `export` takes: a case with its kinds of media, and one whose text is cut."""
-    cases, built = {}, {(one.folder, one.template): one.folder for one in PAIRS if one.trainer == trainer}
+    """Make two cases for each family and template that `export` takes: one with media, and one whose text is cut."""
+    cases, built = {}, {(pair.folder, pair.template): pair.folder for pair in PAIRS if pair.trainer == trainer}
     for family, (kinds, templates) in resolve_name(trainer_class(trainer).exporter).compared.items():
         for template in templates:
             if family in NAMES:
@@ -37,16 +37,24 @@ def family_cases(trainer: str, checkpoints: Path, work: Path) -> dict[str, tuple
             else:
                 folder = built.get((family, template)) or built["mistral3", template]
                 model = folders.build(folder, checkpoints, work / "models")
-            own = {"template": template} | ({"model_type": _swift_type(model, template)} if trainer == "swift" else {})
+            config = {"template": template} | (
+                {"model_type": _swift_type(model, template)} if trainer == "swift" else {}
+            )
             whole, cut = for_a_family(trainer, family, "video" in kinds, len(cases) // 2)
-            cases |= {f"{family}-{template}": (model, own | whole), f"{family}-{template}-cut": (model, own | cut)}
+            cases |= {
+                f"{family}-{template}": (model, config | whole),
+                f"{family}-{template}-cut": (model, config | cut),
+            }
     return cases
 
 
 def _swift_type(model: Path, template: str) -> str:
+    """Return ms-swift's `model_type` for this model and template."""
     architecture = json.loads((model / "config.json").read_bytes())["architectures"][0]
-    fitting = {name: one for name, one in registry()["models"].items() if template in one["templates"]}
-    return next((name for name, one in fitting.items() if architecture in one["architectures"]), next(iter(fitting)))
+    fitting = {name: listed for name, listed in registry()["models"].items() if template in listed["templates"]}
+    return next(
+        (name for name, listed in fitting.items() if architecture in listed["architectures"]), next(iter(fitting))
+    )
 
 
 def main() -> int:
@@ -59,17 +67,17 @@ def main() -> int:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
-    work = given.work.resolve()
-    data.write(work, given.rows, given.seed)
-    qwen_folders(given.processors, work)
-    if given.checkpoints:
-        cases = family_cases(given.trainer, given.checkpoints, work)
+    arguments = parser.parse_args()
+    work = arguments.work.resolve()
+    data.write(work, arguments.rows, arguments.seed)
+    qwen_folders(arguments.processors, work)
+    if arguments.checkpoints:
+        cases = family_cases(arguments.trainer, arguments.checkpoints, work)
     else:
-        cases = {name: (work / model, config) for name, (model, config) in CASES[given.trainer].items()}
-    if not (chosen := {name: case for name, case in cases.items() if name.startswith(tuple(given.cases or cases))}):
+        cases = {name: (work / model, config) for name, (model, config) in CASES[arguments.trainer].items()}
+    if not (chosen := {name: case for name, case in cases.items() if name.startswith(tuple(arguments.cases or cases))}):
         parser.error(f"the cases are {', '.join(cases)}")
-    outcomes = compare(given.trainer, prepare(given.venvs, given.trainer), chosen, work)
+    outcomes = compare(arguments.trainer, prepare(arguments.venvs, arguments.trainer), chosen, work)
     for name, (differences, rows, batches) in outcomes.items():
         print(
             f"{name}: {rows:,} cached rows or packs, {batches} batches,",

@@ -27,7 +27,7 @@ CASES = {
         # Last, since it changes a class of `datasets` for good.
         "neat": (
             _QWEN25,
-            {"dataset": "main,pictures", "neat_packing": True, "flash_attn": "fa2"}
+            {"dataset": "main,photos", "neat_packing": True, "flash_attn": "fa2"}
             | {"cutoff_len": 704, "preprocessing_num_workers": 2, "val_size": 9},
         ),
     },
@@ -36,7 +36,7 @@ CASES = {
         "packed": (_QWEN3, {"dataset": ["data/main.jsonl"], "val_dataset": ["data/held.jsonl#5"]} | _PACKS),
         "sampled": (
             _QWEN25,
-            {"dataset": ["data/pictures.json#15", "data/held.jsonl#29", "data/alpaca.jsonl", "data/pictures.json#4"]}
+            {"dataset": ["data/photos.json#15", "data/held.jsonl#29", "data/alpaca.jsonl", "data/photos.json#4"]}
             | {"split_dataset_ratio": 0.1, "data_seed": 7, "group_by_length": True, "max_pixels": 9000},
         ),
         "deleted": (
@@ -57,9 +57,11 @@ CASES = {
 
 
 def for_a_family(trainer: str, family: str, has_video: bool, number: int) -> tuple[dict, dict]:
-    """A config with media, and one with text that is cut. The options take turns by the family's `number`."""
+    """Return a config with media, and one whose text is cut. The options take turns by the family's `number`."""
     if trainer == "swift":
-        whole = {"dataset": ["data/held.jsonl", *["data/clips.jsonl"] * has_video], "max_length": 30000}
+        whole = {"dataset": ["data/held.jsonl"], "max_length": 30000}
+        if has_video:
+            whole["dataset"].append("data/clips.jsonl")
         way = ("right", "left", "delete")[number % 3]
         return whole, {
             "dataset": ["data/text.jsonl"],

@@ -1,4 +1,4 @@
-"""Export each case, and then have the real trainer make its own cache and train from ours."""
+"""Exports each case, and then has the real trainer make its own cache and train from the export."""
 
 import contextlib
 import json
@@ -18,13 +18,15 @@ _FIGURES = ("rows", "tokens", "visual_tokens", "trained_tokens", "packs")
 
 
 class Outcome(NamedTuple):
+    """The result of one case."""
+
     differences: list[str]
-    rows: int  # of its own cache that were compared
-    batches: int  # that it collated from ours
+    rows: int  # how many rows of the trainer's own cache were compared
+    batches: int  # how many batches the trainer collated from the export
 
 
 def compare(trainer: str, python: Path, cases: dict[str, tuple[Path, dict]], folder: Path) -> dict[str, Outcome]:
-    """`folder` holds what `data.write` wrote. Each case is a model's folder and a config."""
+    """Run the cases, each a model's folder and a config, in the folder that `data.write` filled."""
     with contextlib.chdir(folder), mock.patch.dict(os.environ, SWIFT_VARIABLES):
         plans, outcomes = {}, {}
         for name, case in cases.items():
@@ -40,29 +42,33 @@ def compare(trainer: str, python: Path, cases: dict[str, tuple[Path, dict]], fol
         if done.returncode:
             raise RuntimeError(Path(f"{trainer}.log").read_text()[-3000:])
         for name, plan in plans.items():
-            real = json.loads(Path(f"{trainer}-{name}/real.json").read_text())
-            differences = [real["raised"]] if "raised" in real else [*real["differences"], *_differences(plan, real)]
-            outcomes[name] = Outcome(differences, real.get("compared", 0), real.get("batches", 0))
+            theirs = json.loads(Path(f"{trainer}-{name}/real.json").read_text())
+            differences = (
+                [theirs["raised"]] if "raised" in theirs else [*theirs["differences"], *_differences(plan, theirs)]
+            )
+            outcomes[name] = Outcome(differences, theirs.get("compared", 0), theirs.get("batches", 0))
     return {name: outcomes[name] for name in cases}
 
 
-def _export(trainer: str, name: str, model: Path, own: dict) -> dict[str, dict]:
-    """Gives the plan before the export, and with it in the config and on several devices."""
+def _export(trainer: str, name: str, model: Path, options: dict) -> dict[str, dict]:
+    """Export a case, and return two plans: "own" of its config, and "ours" of the export on several devices."""
     (folder := Path(f"{trainer}-{name}")).mkdir(exist_ok=True)
-    config = BASE[trainer] | {"model" if trainer == "swift" else "model_name_or_path": str(model)} | own
+    config = BASE[trainer] | {"model" if trainer == "swift" else "model_name_or_path": str(model)} | options
     (folder / "own.yaml").write_text(yaml.safe_dump(config))
     result = vllint.export(train_config=folder / "own.yaml", output=folder / "ours")
-    kept = {key: one for key, one in config.items() if trainer != "swift" or key not in ("dataset", "val_dataset")}
+    kept = {key: value for key, value in config.items() if trainer != "swift" or key not in ("dataset", "val_dataset")}
     (folder / "ours.yaml").write_text(yaml.safe_dump(kept) + "\n".join(result.config_lines))
-    if findings := [one for one in vllint.scan(train_config=folder / "ours.yaml").findings if one.severity == "error"]:
-        raise vllint.VllintError(f"the export does not pass a scan: {findings[0]}")
+    for finding in vllint.scan(train_config=folder / "ours.yaml").findings:
+        if finding.severity == "error":
+            raise vllint.VllintError(f"the export does not pass a scan: {finding}")
     plans = {"own": vllint.stats(train_config=folder / "own.yaml")["plan"]}
     return plans | {"ours": vllint.stats(train_config=folder / "ours.yaml", devices=_DEVICES)["plan"]}
 
 
-def _differences(plans: dict[str, dict], real: dict):
+def _differences(plans: dict[str, dict], theirs: dict):
+    """Yield a sentence for each figure of a plan that is not the trainer's."""
     for source, plan in plans.items():
-        expected = {key: real[key] for key in _FIGURES} | {"steps": real["steps"][str(plan["devices"])]}
+        expected = {key: theirs[key] for key in _FIGURES} | {"steps": theirs["steps"][str(plan["devices"])]}
         for key, value in expected.items():
             if plan[key] != value:
                 yield f"the plan of {source}.yaml has {plan[key]} {key}, and the trainer {value}"

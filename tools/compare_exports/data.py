@@ -21,7 +21,7 @@ _OPENAI_TAGS |= {f"{role}_tag": role for role in ("user", "assistant", "system")
 
 
 def write(folder: Path, rows: int, seed: int = 0) -> None:
-    """`main` has so many rows. The others are small, and each has a form of its own."""
+    """Write the datasets and their media. `main` has `rows` rows; the others are small, and each has its own form."""
     chance, data = random.Random(seed), folder / "data"
     (data / "media").mkdir(parents=True, exist_ok=True)
     _write_media(data / "media", chance)
@@ -33,10 +33,10 @@ def write(folder: Path, rows: int, seed: int = 0) -> None:
     main = [_conversation(chance, kind="video" if index % 10 == 0 else None) for index in range(rows)]
     for row in main[7::50]:
         row["conversations"].insert(-1, {"from": "human", "value": "Twice."})  # which LLaMA-Factory drops
-    pictures = some(40, kind="image")
+    photos = some(40, kind="image")
     files = {
         "main.jsonl": main,
-        "pictures.json": pictures,
+        "photos.json": photos,
         "held.jsonl": some(12, kind="image"),
         "frames.jsonl": some(6, kind="frames"),
         "long.jsonl": some(60, kind="text", words=150) + some(20, kind="image", words=10),
@@ -65,6 +65,8 @@ def write(folder: Path, rows: int, seed: int = 0) -> None:
 
 
 def _entries() -> dict:
+    """Return LLaMA-Factory's dataset_info.json for these files."""
+
     def entry(file: str, *media: str, **more) -> dict:
         columns = {"messages": "conversations"} | {kind: kind for kind in media}
         return _SHAREGPT | {"file_name": file, "columns": columns} | more
@@ -76,30 +78,30 @@ def _entries() -> dict:
         "clips": entry("clips.jsonl", "images", "videos"),
         "text": entry("text.jsonl"),
         "frames": entry("frames.jsonl", "videos"),
-        "few": entry("pictures.json", "images", num_samples=15),
+        "few": entry("photos.json", "images", num_samples=15),
         "many": entry("held.jsonl", "images", num_samples=29),
         "alpaca": {"file_name": "alpaca.jsonl", "columns": alpaca},
         "tools": {"file_name": "tools.jsonl"} | openai,
         "shards": entry("shards", "images"),
-        **{Path(file).stem: entry(file, "images") for file in ("pictures.json", "held.jsonl", "long.jsonl")},
+        **{Path(file).stem: entry(file, "images") for file in ("photos.json", "held.jsonl", "long.jsonl")},
         **{name: entry(f"{name}.parquet", "images") for name in ("embedded", "decoded")},
     }
 
 
 def _write_media(folder: Path, chance: random.Random) -> None:
-    def picture(width: int, height: int) -> Image.Image:
+    def noise(width: int, height: int) -> Image.Image:
         return Image.frombytes("RGB", (4, 4), chance.randbytes(48)).resize((width, height))
 
     for number in range(_IMAGES):
-        picture(chance.randint(30, 220), chance.randint(30, 220)).save(folder / _image(number))
+        noise(chance.randint(30, 220), chance.randint(30, 220)).save(folder / _image(number))
     for number in range(_FRAMES):
-        picture(96, 64).save(folder / f"frame{number}.png")
+        noise(96, 64).save(folder / f"frame{number}.png")
     for number in range(_CLIPS + 2):
         with av.open(str(folder / f"{number}.mp4"), "w") as container:
             stream = container.add_stream("mpeg4", rate=4)
             stream.width, stream.height = 64 + 16 * number, 64
             for _ in range(6 + 2 * number if number < _CLIPS else 9 * number):
-                container.mux(stream.encode(av.VideoFrame.from_image(picture(stream.width, 64))))
+                container.mux(stream.encode(av.VideoFrame.from_image(noise(stream.width, 64))))
             container.mux(stream.encode())
 
 
@@ -125,7 +127,7 @@ def _conversation(chance: random.Random, kind: str | None = None, words: int = 3
         if kind != "text" and kind != "frames" and chance.random() < (1 if kind == "image" and not exchange else 0.3):
             media["images"].append(f"media/{_image(chance.randrange(_IMAGES))}")
             markers += "<image>"
-        thought = "<think>\nHm.\n</think>\n\n" * (chance.random() < 0.1)
+        thought = "<think>\nHm.\n</think>\n\n" if chance.random() < 0.1 else ""
         turns.append({"from": "human", "value": markers + _text(chance, words // 3)})
         turns.append({"from": "gpt", "value": thought + _text(chance, words)})
     return {"id": chance.getrandbits(32), "conversations": turns, **media}
@@ -135,7 +137,7 @@ def _as_alpaca(row: dict) -> dict:
     *history, question, answer = [
         turn["value"].replace("<image>", "") for turn in row["conversations"] if turn["from"] != "system"
     ]
-    asked = {"instruction": f"<image>{question}", "input": "Briefly." * (row["id"] % 2), "output": answer}
+    asked = {"instruction": f"<image>{question}", "input": "Briefly." if row["id"] % 2 else "", "output": answer}
     return asked | {"history": list(zip(history[::2], history[1::2], strict=True)), "image": row["images"][0]}
 
 
@@ -158,7 +160,7 @@ def _with_tools(chance: random.Random) -> dict:
 
 
 def _embedded(row: dict, data: Path) -> dict:
-    """As PNG, which `datasets` encodes again without a loss."""
+    """Embed the row's images as PNG, which `datasets` encodes again without a loss."""
 
     def content(path: str) -> bytes:
         Image.open(data / path).save(file := io.BytesIO(), "PNG")
@@ -166,7 +168,7 @@ def _embedded(row: dict, data: Path) -> dict:
 
     return {
         "conversations": row["conversations"],
-        "images": [{"bytes": content(one), "path": None} for one in row["images"]],
+        "images": [{"bytes": content(path), "path": None} for path in row["images"]],
     }
 
 

@@ -24,7 +24,7 @@ from transformers import AutoConfig
 
 from vllint.commands.dry_run.worker import batches
 
-_HERE = {"torch_dtype": "float32", "use_hf": True}
+_ON_A_CPU = {"torch_dtype": "float32", "use_hf": True}
 _OF_TRAINING = ("packing", "attn_impl", "per_device", "gradient", "group_by", "rlhf_type", "tuner_type")
 _FOR_PAIRS = {"template_mode": "rlhf", "loss_scale": "last_round"}  # as `swift rlhf` encodes them
 _BATCHES = 6
@@ -39,12 +39,14 @@ def weightless(folder: str, model_type: str | None):
 
 
 def arguments(config: dict, folder: Path) -> list[str]:
-    (path := folder / "arguments.json").write_text(json.dumps(config | _HERE))
+    (path := folder / "arguments.json").write_text(json.dumps(config | _ON_A_CPU))
     parse_yaml_args(words := [str(path)])
     return words
 
 
 def pipeline_of(config: dict, folder: Path):
+    """Return ms-swift's training pipeline for a config, with no weights loaded."""
+
     def without_weights(pipeline, **_) -> None:
         pipeline.model, pipeline.processor = None, pipeline.args.get_model_processor(load_model=False)[1]
 
@@ -56,7 +58,7 @@ def pipeline_of(config: dict, folder: Path):
 
 
 def steps(items: int, pipeline, config: dict, devices: int) -> int:
-    """Its own arguments work the accumulation out for so many devices."""
+    """Return the optimizer steps of one epoch on so many devices, by the trainer's own code."""
     with mock.patch("swift.trainers.arguments.get_dist_setting", lambda: (-1, -1, devices, devices)):
         pipeline.args.gradient_accumulation_steps = config.get("gradient_accumulation_steps")
         training = sys.modules["swift.trainers"].TrainerFactory.get_training_args(pipeline.args)
@@ -66,6 +68,7 @@ def steps(items: int, pipeline, config: dict, devices: int) -> int:
 
 
 def compare(folder: Path) -> dict:
+    """Return the trainer's own figures for a case, and how its cache differs from the export."""
     config = yaml.safe_load((folder / "own.yaml").read_text())
     known = AutoConfig.from_pretrained(config["model"])
     pads = [getattr(known, f"{kind}_token_id", None) for kind in ("image", "video")]
@@ -75,12 +78,12 @@ def compare(folder: Path) -> dict:
     exporting |= {"to_cached_dataset": True, "output_dir": str(folder / "own")}
     shutil.rmtree(folder / "own", ignore_errors=True)
     export_cached_dataset(arguments(exporting | (_FOR_PAIRS if "rlhf_type" in config else {}), folder))
-    found, compared = [], 0
+    differences, compared = [], 0
     for split in ("train", "val"):
         paths = (folder / side / split for side in ("own", "ours"))
-        own, ours = (datasets.load_from_disk(str(path)) if path.exists() else None for path in paths)
-        found += tables.differences(split, own, ours)
-        compared += len(own or ())
+        theirs, ours = (datasets.load_from_disk(str(path)) if path.exists() else None for path in paths)
+        differences += tables.differences(split, theirs, ours)
+        compared += len(theirs or ())
     pipeline = pipeline_of(yaml.safe_load((folder / "ours.yaml").read_text()), folder)
     train, _ = pipeline._prepare_dataset()
     figures = dict.fromkeys(("rows", "tokens", "visual_tokens", "trained_tokens"), 0)
@@ -91,16 +94,18 @@ def compare(folder: Path) -> dict:
         for number, row in zip(group, item if isinstance(item, list) else [item], strict=True):
             sides = [side for side in ("", "chosen_", "rejected_") if f"{side}input_ids" in row]
             if (lengths := [len(row[f"{side}input_ids"]) for side in sides]) != stored[number]:
-                found.append(f"train[{number}] stores the lengths {stored[number]}, and is encoded to {lengths}")
+                differences.append(f"train[{number}] stores the lengths {stored[number]}, and is encoded to {lengths}")
             figures["rows"] += 1
             figures["tokens"] += sum(lengths)
             figures["visual_tokens"] += sum(token in pads for side in sides for token in row[f"{side}input_ids"])
             figures["trained_tokens"] += sum(label != -100 for side in sides for label in row[f"{side}labels"])
         if index < _BATCHES:
-            found += filter(None, [batches.fault(dict(pipeline.template.data_collator([item])), pipeline.processor)])
+            differences += filter(
+                None, [batches.fault(dict(pipeline.template.data_collator([item])), pipeline.processor)]
+            )
     figures["packs"] = len(train) if config.get("packing") else None
     figures["steps"] = {devices: steps(len(train), pipeline, config, devices) for devices in (1, 3)}
-    return figures | {"differences": found[:9], "compared": compared, "batches": min(len(train), _BATCHES)}
+    return figures | {"differences": differences[:9], "compared": compared, "batches": min(len(train), _BATCHES)}
 
 
 if __name__ == "__main__":

@@ -25,24 +25,25 @@ from record_trainers.environments import prepare
 
 
 class RealTrainer:
-    """It is started only for a project whose outcome is not in the cache."""
+    """The real trainer's outcome for each project. It is started only for one that is not in the cache."""
 
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
         self._arguments, self._scratch = arguments, scratch
         self._path = arguments.work / f"{arguments.trainer}.jsonl"
         lines = self._path.read_text().splitlines() if self._path.exists() and not arguments.again else []
-        self._known = {entry["key"]: entry["outcome"] for entry in map(json.loads, lines)}
+        self._known = {cached["key"]: cached["outcome"] for cached in map(json.loads, lines)}
 
     def outcome(self, seed: int, project: Project, folder: Path) -> dict:
+        """Return what the trainer makes of the project, which is written in `folder`."""
         if project.key not in self._known:
             Path(f"{folder}.json").write_text(json.dumps(asdict(project)))
             print(folder, file=self._server.stdin, flush=True)
             outcome = json.loads(self._server.stdout.readline() or '{"failed": "it did not start"}')
             if "failed" in outcome:
                 sys.exit(f"seed {seed} {project.slips}: the judge failed: {outcome['failed']}; see {self._log}")
-            entry = {"key": project.key, "seed": seed, "project": asdict(project), "outcome": outcome}
+            cached = {"key": project.key, "seed": seed, "project": asdict(project), "outcome": outcome}
             with open(self._path, "a") as file:
-                file.write(json.dumps(entry) + "\n")
+                file.write(json.dumps(cached) + "\n")
             self._known[project.key] = outcome
         return self._known[project.key]
 
@@ -59,10 +60,15 @@ class RealTrainer:
             return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True)
 
 
+def seed_range(text: str) -> range:
+    first, _, stop = text.partition(":")
+    return range(int(first), int(stop or int(first) + 1))
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trainer", choices=[path.stem for path in Path(__file__).parent.glob("judges/[a-z]*.py")])
-    parser.add_argument("seeds", nargs="+", metavar="SEEDS", help="each a number, or a range such as 1000:2000")
+    parser.add_argument("seeds", nargs="+", type=seed_range, help="each a number, or a range such as 1000:2000")
     parser.add_argument("--processors", type=Path, required=True, help="a folder with the Qwen families' processors")
     parser.add_argument("--venvs", type=Path, required=True, help="where the trainer is installed, or found again")
     parser.add_argument("--work", type=lambda name: Path(name).resolve(), required=True, help="for real outcomes")
@@ -73,31 +79,31 @@ def parse() -> argparse.Namespace:
 
 
 def main() -> None:
-    arguments, entries, tally, wrong = parse(), [], Counter(), 0
+    arguments = parse()
     typer.main.get_command = cache(typer.main.get_command)  # building it takes longer than a scan of a few rows
     generate = importlib.import_module(f"differential.projects.{arguments.trainer}").generate
-    ranges = ([*map(int, text.split(":"))] for text in arguments.seeds)
-    seeds = [seed for first, *stop in ranges for seed in range(first, stop[0] if stop else first + 1)]
+    seeds = [seed for span in arguments.seeds for seed in span]
+    recording, tally, wrong = [], Counter(), 0
     if not (model_folders := arguments.work / "models").exists():
         models.build(arguments.processors, model_folders)
     with tempfile.TemporaryDirectory(prefix="differential-", ignore_cleanup_errors=True) as scratch:
-        real = RealTrainer(arguments, Path(scratch))
+        trainer = RealTrainer(arguments, Path(scratch))
         for seed in seeds:
             project = generate(random.Random(seed))
             folder = (arguments.work if arguments.keep else Path(scratch)) / f"{arguments.trainer}-{seed}"
             shutil.rmtree(folder, ignore_errors=True)
             project.write(folder, model_folders)
-            outcome = real.outcome(seed, project, folder)
+            outcome = trainer.outcome(seed, project, folder)
             names, fault = disagreement(project, outcome, folder)
             tally[names] += 1
             wrong += fault is not None
             if fault or arguments.keep:
                 print(f"seed {seed} {fault or f'{names} {outcome}'}", flush=True)
-            entries.append({"seed": seed, "project": asdict(project), "outcome": outcome})
+            recording.append({"seed": seed, "project": asdict(project), "outcome": outcome})
     print(f"{wrong} of {len(seeds)} disagree; trainer/vllint: {dict(sorted(tally.items()))}")
     if arguments.record:
         RECORDINGS.mkdir(parents=True, exist_ok=True)
-        text = "".join(json.dumps(entry) + "\n" for entry in entries)
+        text = "".join(json.dumps(line) + "\n" for line in recording)
         (RECORDINGS / f"{arguments.trainer}.jsonl.xz").write_bytes(lzma.compress(text.encode()))
     sys.exit(bool(wrong))
 

@@ -1,4 +1,4 @@
-"""Rows as the bytes of a file, and the slips that any trainer's files can have."""
+"""Writes rows as the bytes of a file, and makes the slips that any trainer's files can have."""
 
 import csv
 import gzip
@@ -8,7 +8,7 @@ import random
 
 
 def saved(rows: list[dict], name: str, rng: random.Random) -> bytes:
-    """In the form that the name's suffix says. Raises ValueError for rows that the form can't hold."""
+    """Return the rows in the format that the name's suffix says. Raises ValueError if it can't hold them."""
     if name.endswith(".gz"):
         return gzip.compress(saved(rows, name.removesuffix(".gz"), rng), mtime=0)
     suffix, escapes = name.rpartition(".")[2], rng.random() < 0.5
@@ -46,7 +46,7 @@ def _table(rows: list[dict], suffix: str) -> bytes:
 
 
 def slip_in_types(rng: random.Random, rows: list[dict]) -> str:
-    """Give the rows a column of metadata that one row holds in another way. Gives the slip's name."""
+    """Add a column of metadata whose type differs in one row, and return the slip's name."""
     name, key, usual, odd = rng.choice((
         ("id of two types", "id", 21, "21"),
         ("id as a word", "id", 21, "b7"),
@@ -64,7 +64,7 @@ def slip_in_types(rng: random.Random, rows: list[dict]) -> str:
 
 
 def slip_in_json(rng: random.Random, data: bytes) -> tuple[str, bytes]:
-    """JSON or JSON Lines as an editor or a script may leave it, after the slip's name."""
+    """Change JSON or JSON Lines as an editor or a script may. Returns the slip's name and the new bytes."""
     return rng.choice((
         ("byte order mark", b"\xef\xbb\xbf" + data),
         ("CRLF", data.replace(b"\n", b"\r\n")),

@@ -1,4 +1,7 @@
-"""A project while its slips are made, and the slips that fit any rows with `role` and `content` turns."""
+"""The project that is being generated, and the slips that fit any rows with `role` and `content` turns.
+
+A slip is an ordinary mistake. Each is a function that changes a draft, and may return a fuller name for itself.
+"""
 
 import copy
 import io
@@ -21,32 +24,33 @@ class Draft:
 
     rng: random.Random
     project: Project
-    method: str
-    suffix: str
+    method: str  # the kind of training, such as sft or dpo
+    suffix: str  # of its data files
     config: dict = field(default_factory=dict)
-    made: list[Conversation] = field(default_factory=list)
+    made: list[Conversation] = field(default_factory=list)  # the conversation of each row
     rows: list[dict] = field(default_factory=list)
     features: bool = False  # its image column is saved as `datasets` saves an Image
     damage: bool = False  # its first file is left as an editor may leave it
 
     def pick(self, with_image: bool = False) -> tuple[dict, Conversation]:
-        """Raises IndexError if there is no such row."""
+        """Choose a row, and return it with its conversation. Raises IndexError if there is no such row."""
         return self.rng.choice(
             [pair for pair in zip(self.rows, self.made, strict=True) if pair[1].images or not with_image]
         )
 
     def some(self) -> list[dict]:
-        """One row or all."""
+        """Choose one row or all."""
         return self.rows if self.rng.random() < 0.5 else [self.rng.choice(self.rows)]
 
     def converse(self, images: tuple[int, ...], videos: float, exchanges: tuple[int, ...], root: str = "") -> None:
+        """Add a few conversations. `images` and `exchanges` are counts to choose from; `videos` is a probability."""
         rng = self.rng
         for _ in range(rng.randint(3, 4)):
             counts = rng.choice(images), int(rng.random() < videos), rng.choice(exchanges)
             self.made.append(conversations.conversation(rng, self.project, root, *counts))
 
     def slip(self, slips: list, wanted: int | None = None) -> None:
-        """None for a third of the projects. A slip that does not fit the rows raises, and another is drawn."""
+        """Apply slips until the project has `wanted`, by default 0 to 2. One that does not fit is undone."""
         wanted = self.rng.choice((0, 1, 1, 2, 0, 1)) if wanted is None else wanted
         for slip in self.rng.sample(slips, len(slips)):
             if len(self.project.slips) >= wanted:
@@ -56,10 +60,10 @@ class Draft:
                 self.project.slips.append(slip(self) or slip.__name__.replace("_", " "))
             except (LookupError, TypeError, AttributeError):
                 self.rows, self.made = before
-                self.project.rows[: len(self.made)] = [one.meant for one in self.made]
+                self.project.rows[: len(self.made)] = [conversation.meant for conversation in self.made]
 
     def save(self, stem: str, rows: list[dict]) -> str:
-        """Gives the path. Rows that Arrow can't hold go to JSON Lines, as their author would have to put them."""
+        """Add a file of these rows, and return its path. Rows that Arrow can't hold go to JSON Lines."""
         try:
             path = f"{stem}.{self.suffix}"
             data = _with_features(rows) if self.features and self.suffix == "parquet" else None
@@ -76,12 +80,13 @@ class Draft:
 
 
 def needs(condition: object) -> None:
+    """Abandon the current slip unless the condition holds."""
     if not condition:
         raise LookupError("the slip does not fit")
 
 
-def turns_of(one: Conversation) -> list[dict]:
-    pairs = (zip(("user", "assistant"), pair, strict=True) for pair in one.exchanges)
+def turns_of(conversation: Conversation) -> list[dict]:
+    pairs = (zip(("user", "assistant"), pair, strict=True) for pair in conversation.exchanges)
     return [{"role": role, "content": text} for pair in pairs for role, text in pair]
 
 
@@ -90,7 +95,7 @@ def turns_in(row: dict) -> list[dict]:
 
 
 def parts_of(text: str, **sources: list[dict]) -> list[dict]:
-    """The markers as typed parts, each with the next keys of its kind."""
+    """Split a text into typed parts. Each marker takes the next dict of keys that `sources` has for its kind."""
     parts = []
     for piece in filter(None, re.split("(<image>|<video>)", text)):
         kind = piece[1:-1] if piece in ("<image>", "<video>") else None
@@ -104,6 +109,7 @@ def add_text(turn: dict, text: str) -> None:
 
 
 def like(turn: dict, role: str, text: str) -> dict:
+    """Return a new turn whose content has the same form as that of `turn`: a string or typed parts."""
     return {"role": role, "content": text if isinstance(turn["content"], str) else parts_of(text)}
 
 
@@ -112,17 +118,21 @@ def embedded(path: str) -> dict:
 
 
 def _with_features(rows: list[dict]) -> bytes:
+    """Return Parquet in which the image columns are marked as `datasets` marks an Image."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    struct, features, columns = pa.struct({"bytes": pa.binary(), "path": pa.string()}), {}, {}
+    struct = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    features, columns = {}, {}
     for key in dict.fromkeys(key for row in rows for key in row):
         values = [row.get(key) for row in rows]
         first = next(filter(None, values), None)
         item = first[0] if isinstance(first, list) else first
         if isinstance(item, dict) and set(item) == {"bytes", "path"}:
             features[key] = {"_type": "Image"} if item is first else {"_type": "List", "feature": {"_type": "Image"}}
-        columns[key] = pa.array(values, None if key not in features else struct if item is first else pa.list_(struct))
+            columns[key] = pa.array(values, struct if item is first else pa.list_(struct))
+        else:
+            columns[key] = pa.array(values)
     table = pa.table(columns, metadata={"huggingface": json.dumps({"info": {"features": features}})})
     pq.write_table(table, file := io.BytesIO(), compression="none", write_statistics=False)
     return file.getvalue()
@@ -131,24 +141,27 @@ def _with_features(rows: list[dict]) -> bytes:
 def _replaced(value, old: str, new):
     if isinstance(value, dict):
         return {key: _replaced(inner, old, new) for key, inner in value.items()}
-    return [_replaced(one, old, new) for one in value] if isinstance(value, list) else new if value == old else value
+    if isinstance(value, list):
+        return [_replaced(item, old, new) for item in value]
+    return new if value == old else value
 
 
 # The slips.
 
 
 def spoiled_image(draft: Draft) -> str:
-    row, one = draft.pick(with_image=True)
-    before = list(one.images)
-    name = conversations.spoil_media(draft.rng, draft.project, one)
-    for old, new in zip(before, one.images, strict=True):
-        row.update(_replaced(row, old, new) if old != new else {})
+    row, conversation = draft.pick(with_image=True)
+    before = list(conversation.images)
+    name = conversations.spoil_media(draft.rng, draft.project, conversation)
+    for old, new in zip(before, conversation.images, strict=True):
+        if old != new:
+            row.update(_replaced(row, old, new))
     return name
 
 
 def file_url(draft: Draft) -> None:
-    row, one = draft.pick(with_image=True)
-    row.update(_replaced(row, one.images[0], f"file://{one.images[0]}"))
+    row, conversation = draft.pick(with_image=True)
+    row.update(_replaced(row, conversation.images[0], f"file://{conversation.images[0]}"))
 
 
 def odd_metadata(draft: Draft) -> str:
@@ -173,8 +186,8 @@ def renamed_media(draft: Draft) -> str:
 def images_as_one_value(draft: Draft) -> None:
     rows = draft.some()
     for row, first in zip(rows, [row["images"][0] for row in rows], strict=True):
-        one = next(one for other, one in zip(draft.rows, draft.made, strict=True) if other is row)
-        one.meant.media -= len(row["images"]) - 1
+        conversation = next(made for listed, made in zip(draft.rows, draft.made, strict=True) if listed is row)
+        conversation.meant.media -= len(row["images"]) - 1
         row["images"] = first
 
 
@@ -183,19 +196,22 @@ def null_for_no_media(draft: Draft) -> None:
     row, key = draft.rng.choice(
         [(row, key) for row in draft.rows for key in ("images", "videos") if row.get(key) == []]
     )
-    row.pop(key) if is_absent else row.update({key: None})
+    if is_absent:
+        row.pop(key)
+    else:
+        row[key] = None
 
 
 def spare_image(draft: Draft) -> None:
-    row, one = draft.pick(with_image=True)
+    row, conversation = draft.pick(with_image=True)
     row["images"].append(row["images"][0])
-    one.meant.media += 1
+    conversation.meant.media += 1
 
 
 def lost_image(draft: Draft) -> None:
-    row, one = draft.pick(with_image=True)
+    row, conversation = draft.pick(with_image=True)
     row["images"].pop()
-    one.meant.media -= 1
+    conversation.meant.media -= 1
 
 
 def saved_as_text(draft: Draft) -> str:
@@ -203,8 +219,8 @@ def saved_as_text(draft: Draft) -> str:
     texts = [json.dumps(row[key]) for row in draft.rows]
     for row, text in zip(draft.rows, texts, strict=True):
         row[key] = text
-    for one in draft.made:  # a loader may train on that text as it stands
-        one.meant.is_spoiled = True
+    for conversation in draft.made:  # a loader may train on that text as it stands
+        conversation.meant.is_spoiled = True
     return f"{key} as JSON text"
 
 
@@ -221,15 +237,16 @@ def sharegpt_turns(draft: Draft) -> str:
 
 
 def system_column(draft: Draft) -> None:
-    row, one = draft.pick()
-    row["system"] = f"Be brief. {meant_word(draft, one)}"
+    row, conversation = draft.pick()
+    row["system"] = f"Be brief. {meant_word(draft, conversation)}"
 
 
 def system_turn(draft: Draft) -> str:
-    row, one = draft.pick()
-    turns, place = turns_in(row), draft.rng.choice((0, 0, 1))
+    row, conversation = draft.pick()
+    turns = turns_in(row)
+    place = draft.rng.choice((0, 0, 1))
     turn = like(turns[0], "system", "Be brief. ")
-    add_text(turn, meant_word(draft, one))
+    add_text(turn, meant_word(draft, conversation))
     turns.insert(place, turn)
     return f"system turn at {place}"
 
@@ -241,14 +258,15 @@ def odd_role(draft: Draft) -> str:
 
 
 def tool_use(draft: Draft) -> str:
-    row, one = draft.pick()
+    row, conversation = draft.pick()
     turns, rng = turns_in(row), draft.rng
     call = like(turns[0], "assistant", "Let me look.") | rng.choice(({}, {}, {"content": None}))
     results = [like(turns[0], "tool", "Zoomed.") for _ in range(rng.randint(1, 2))]
-    function = {"name": "zoom", "arguments": {"side": meant_word(draft, one)}}
+    function = {"name": "zoom", "arguments": {"side": meant_word(draft, conversation)}}
     turns[1:1] = [call | {"tool_calls": [{"type": "function", "function": function}]}, *results]
     tools = rng.choice((TOOLS, json.dumps(TOOLS), None))
-    row |= {"tools": tools} if tools else {}
+    if tools:
+        row["tools"] = tools
     return f"tool use, {len(results)} results, tools as {type(tools).__name__}"
 
 
@@ -263,15 +281,16 @@ def long_question(draft: Draft) -> None:
 
 
 def no_answer(draft: Draft) -> None:
-    row, one = draft.pick()
+    row, conversation = draft.pick()
     row["messages"].pop()
-    one.meant.answers.pop()
-    one.meant.is_spoiled = one.meant.is_split = True
+    conversation.meant.answers.pop()
+    conversation.meant.is_spoiled = conversation.meant.is_split = True
 
 
-def meant_word(draft: Draft, one: Conversation) -> str:
-    one.meant.words.append(conversations.word(draft.project, "q"))
-    return one.meant.words[-1]
+def meant_word(draft: Draft, conversation: Conversation) -> str:
+    """Return a new marker word, which the conversation's prompt is now meant to hold."""
+    conversation.meant.words.append(conversations.word(draft.project, "q"))
+    return conversation.meant.words[-1]
 
 
 SLIPS = [

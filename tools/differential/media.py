@@ -1,4 +1,4 @@
-"""Media from their names: 56x84.png, 64x64.mp4, or a flaw before one, as in cut-56x84.jpg."""
+"""Makes media from their names: 56x84.png, 64x64.mp4, or with a flaw in front, as in cut-56x84.jpg."""
 
 import io
 import random
@@ -11,11 +11,13 @@ FLAWS = ("cut", "empty", "html", "lfs", "turned", "flipped", "grey", "alpha", "w
 
 def image_name(rng: random.Random, flaw: str = "") -> str:
     suffix = "png" if flaw in ("alpha", "wordy") else rng.choice(("jpg", "jpg", "png", "webp"))
-    return f"{flaw}{'-' * bool(flaw)}{rng.choice(SIZES)}.{suffix}"
+    name = f"{rng.choice(SIZES)}.{suffix}"
+    return f"{flaw}-{name}" if flaw else name
 
 
 @cache
 def content(name: str) -> bytes:
+    """Return the bytes of the file with this name."""
     flaw, width, height, suffix = re.fullmatch(r"(?:(\w+)-)?(\d+)x(\d+)\.(\w+)", name).groups()
     impostors = {
         "empty": b"",
@@ -29,7 +31,7 @@ def content(name: str) -> bytes:
     return data[: len(data) * 3 // 4] if flaw == "cut" else data
 
 
-def _picture(size, seed=0):
+def _noise(size, seed=0):
     from PIL import Image
 
     return Image.frombytes("RGB", (8, 8), random.Random(seed).randbytes(192)).resize(size, Image.NEAREST)
@@ -45,8 +47,8 @@ def _image(size, suffix, flaw) -> bytes:
     if flaw == "wordy":  # as some image generators save their whole workflow
         options["pnginfo"] = PngImagePlugin.PngInfo()
         options["pnginfo"].add_text("workflow", "x" * 2**21, zip=True)
-    picture = _picture(size).convert({"grey": "L", "alpha": "RGBA"}.get(flaw, "RGB"))
-    picture.save(file, Image.registered_extensions()[f".{suffix}"], **options)
+    image = _noise(size).convert({"grey": "L", "alpha": "RGBA"}.get(flaw, "RGB"))
+    image.save(file, Image.registered_extensions()[f".{suffix}"], **options)
     return file.getvalue()
 
 
@@ -57,6 +59,6 @@ def _video(size) -> bytes:
         stream = container.add_stream("mpeg4", rate=4)
         stream.width, stream.height = size
         for index in range(8):
-            container.mux(stream.encode(av.VideoFrame.from_image(_picture(size, index))))
+            container.mux(stream.encode(av.VideoFrame.from_image(_noise(size, index))))
         container.mux(stream.encode())
     return file.getvalue()

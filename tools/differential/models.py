@@ -9,6 +9,7 @@ _TOKENS = 2048
 
 
 def build(processors: Path, folder: Path) -> Path:
+    """Write a copy of each Qwen processor with a short vocabulary into `folder`."""
     for family, name in NAMES.items():
         files = {path.name: json.loads(path.read_bytes()) for path in (processors / family).glob("*.json")}
         _shorten(files)
@@ -28,6 +29,6 @@ def _shorten(files: dict) -> None:
     for token in tokenizer["added_tokens"]:
         token["id"] = ids[token["id"]]
     settings["added_tokens_decoder"] = {
-        str(ids[int(old)]): one for old, one in settings["added_tokens_decoder"].items()
+        str(ids[int(old)]): token for old, token in settings["added_tokens_decoder"].items()
     }
     config |= {key: ids[value] for key, value in config.items() if key.endswith("_token_id")}

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import traceback
 import uuid
+from itertools import compress
 from pathlib import Path
 
 sys.path[:1] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "src")]
@@ -27,14 +28,15 @@ _WORD = re.compile(r"z[a-z]\d+z")
 _SECONDS = 300
 
 
-def outcome(kind, name: str, project: Project, scratch: str) -> dict:
-    judge = kind(Request(name, project.model, project.family, scratch, [], [], project.config))
+def outcome(judge_class, name: str, project: Project, scratch: str) -> dict:
+    """Return the trainer's error, if any, and its sequences. `failed` means that the judge itself broke."""
+    judge = judge_class(Request(name, project.model, project.family, scratch, [], [], project.config))
     sequences = []
     try:
         for batch in judge.batches(project):
             if fault := batches.fault(batch, judge.processor):
                 return {"error": f"the batch has {fault}", "raised": False, "sequences": sequences}
-            sequences += [_seen(one, judge.processor) for one in sequences_in(batch)]
+            sequences += [_seen(sequence, judge.processor) for sequence in sequences_in(batch)]
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         is_ours = Path(__file__).parent in Path(traceback.extract_tb(error.__traceback__)[-1].filename).parents
@@ -46,13 +48,11 @@ def outcome(kind, name: str, project: Project, scratch: str) -> dict:
 
 
 def _seen(sequence: dict, processor) -> dict:
-    tokenizer, ids = getattr(processor, "tokenizer", processor), sequence["ids"]
-    trained = (
-        ids
-        if sequence["trained"] is None
-        else [one for one, flag in zip(ids, sequence["trained"], strict=True) if flag]
-    )
-    text, trained = tokenizer.decode(ids), tokenizer.decode(trained)
+    """Summarize a sequence: its length, the marker words that it holds and trains on, and its number of media."""
+    tokenizer = getattr(processor, "tokenizer", processor)
+    ids = sequence["ids"]
+    text = tokenizer.decode(ids)
+    trained = text if sequence["trained"] is None else tokenizer.decode(list(compress(ids, sequence["trained"])))
     return {
         "length": len(ids),
         "words": _WORD.findall(text),
@@ -62,7 +62,8 @@ def _seen(sequence: dict, processor) -> dict:
     }
 
 
-def _in_fork(kind, name: str, folder: str, scratch: str) -> str:
+def _in_fork(judge_class, name: str, folder: str, scratch: str) -> str:
+    """Return a project's outcome as JSON. A fork computes it, so that it can't affect the next project."""
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:
@@ -70,9 +71,9 @@ def _in_fork(kind, name: str, folder: str, scratch: str) -> str:
             project = Project.of(json.loads(Path(f"{folder}.json").read_text()))
             os.chdir(folder)
             os.environ.update(project.environment)
-            with tempfile.TemporaryDirectory(dir=scratch) as own, open(writer, "w") as pipe:
-                sys.modules["datasets"].config.HF_DATASETS_CACHE = Path(own, "datasets")
-                json.dump(outcome(kind, name, project, own), pipe)
+            with tempfile.TemporaryDirectory(dir=scratch) as private, open(writer, "w") as pipe:
+                sys.modules["datasets"].config.HF_DATASETS_CACHE = Path(private, "datasets")
+                json.dump(outcome(judge_class, name, project, private), pipe)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -94,11 +95,11 @@ def main(name: str, scratch: str, models: str) -> None:
     datasets.disable_progress_bars()
     for module in (datasets.arrow_dataset, datasets.fingerprint):  # each `map` would hash the whole tokenizer
         module.update_fingerprint = lambda *_, **__: uuid.uuid4().hex[:16]
-    kind = importlib.import_module(f"differential.judges.{name}").JUDGE
-    kind.warm_up(models)
+    judge_class = importlib.import_module(f"differential.judges.{name}").JUDGE
+    judge_class.warm_up(models)
     gc.freeze()  # or each fork's first collection would copy every page
     for line in iter(sys.stdin.readline, ""):
-        print(_in_fork(kind, name, line.strip(), scratch), file=answers, flush=True)
+        print(_in_fork(judge_class, name, line.strip(), scratch), file=answers, flush=True)
 
 
 if __name__ == "__main__":

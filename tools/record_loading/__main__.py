@@ -36,12 +36,12 @@ def main() -> int:
         run = subprocess.run([*command, trainer], env=offline, capture_output=True, text=True, check=True)
         recording[trainer] = json.loads(run.stdout) | {"start": seeds.start}
         raised = dict(line.partition(" ")[::2] for line in run.stderr.splitlines())
-        for seed, real in zip(seeds, recording[trainer]["outcomes"], strict=True):
+        for seed, actual in zip(seeds, recording[trainer]["outcomes"], strict=True):
             with tempfile.TemporaryDirectory() as folder:
                 predicted, errors = prediction(seed, trainer, Path(folder))
-            if predicted != real:
+            if predicted != actual:
                 wrong += 1
-                print(f"{trainer} {seed}: really {real} {raised.get(str(seed), '')}; predicted {predicted} {errors}")
+                print(f"{trainer} {seed}: really {actual} {raised.get(str(seed), '')}; predicted {predicted} {errors}")
     print(f"{wrong} of {len(seeds) * len(TRAINERS)} differ")
     if arguments.record:
         RECORDING.write_text(json.dumps(recording, indent=1) + "\n")

@@ -1,4 +1,4 @@
-"""Seeded datasets for `load_dataset`: a few sound rows, in some form and in one file or two, with up to two slips."""
+"""Seeded datasets for `load_dataset`: a few valid rows in one file or two, with up to two odd values."""
 
 import csv
 import io
@@ -25,12 +25,15 @@ _FORMS = ("jsonl",) * 6 + ("json",) * 3 + ("csv", "csv", "parquet", "arrow")
 
 
 class Case(NamedTuple):
+    """A dataset as written, with the name of the `datasets` builder that loads it."""
+
     builder: str
     files: list[Path]
     rows: list[dict[str, Any]]  # as they should be loaded
 
 
 def write(seed: int, folder: Path) -> Case:
+    """Write the dataset of this seed into `folder`."""
     rng = random.Random(seed)
     form = rng.choice(_FORMS)
     is_table = form in ("parquet", "arrow")
@@ -41,8 +44,11 @@ def write(seed: int, folder: Path) -> Case:
         _slip(rng, rows, size, form)
     files = [folder / f"part-{at}.{form}" for at in range(count)]
     for at, file in enumerate(files):
-        own = rows[at * size : (at + 1) * size]
-        file.write_bytes(_table(own, form) if is_table else _csv(own) if form == "csv" else _json(rng, own, form))
+        part = rows[at * size : (at + 1) * size]
+        if is_table:
+            file.write_bytes(_table(part, form))
+        else:
+            file.write_bytes(_csv(part) if form == "csv" else _json(rng, part, form))
     return Case("json" if form == "jsonl" else form, files, rows)
 
 
@@ -56,11 +62,13 @@ def _flat(number: int) -> dict[str, Any]:
 
 
 def _slip(rng: random.Random, rows: list[dict[str, Any]], size: int, form: str) -> None:
-    """One key gets a usual value, or none, and another in one row, from some row on, or in the second file."""
+    """Give one key a usual value, or none, and an odd one in one row, from some row on, or in the second file."""
     is_table = form in ("parquet", "arrow")
     start = rng.randrange(len(rows))
-    odd = range(size, len(rows)) if is_table else rng.choice(([start], range(start, len(rows)), range(size, len(rows))))
-    values: tuple[Any, ...] = _TABLE_VALUES if is_table else _CELLS if form == "csv" else _VALUES
+    odd_rows = (
+        range(size, len(rows)) if is_table else rng.choice(([start], range(start, len(rows)), range(size, len(rows))))
+    )
+    values = {"parquet": _TABLE_VALUES, "arrow": _TABLE_VALUES, "csv": _CELLS}.get(form, _VALUES)
     place = rng.choice(
         ("extra", "response") if form == "csv" else ("extra", "other", "meta", "turn", "answer", "parts")
     )
@@ -70,11 +78,11 @@ def _slip(rng: random.Random, rows: list[dict[str, Any]], size: int, form: str) 
         values = ("Look.", [{"type": "text", "text": "Look."}], [{"type": "text", "text": "12", "id": 1}])
     elif place == "response":
         values = ("An answer.",) * 4 + _CELLS[1:]
-    usual, other = rng.choice(values), rng.choice(values)
+    usual, odd_value = rng.choice(values), rng.choice(values)
     is_sparse = place not in ("answer", "parts", "response") and rng.random() < 0.3
     for at, row in enumerate(rows):
-        value = other if at in odd else usual
-        if is_sparse and at not in odd:
+        value = odd_value if at in odd_rows else usual
+        if is_sparse and at not in odd_rows:
             continue
         if place == "meta":
             row["meta"] = {"source": "web", "more": value}
@@ -92,13 +100,16 @@ def _json(rng: random.Random, rows: list[dict[str, Any]], form: str) -> bytes:
     indent, manner = rng.choice((None, 1)), rng.randrange(16)
     if form == "json":
         text = json.dumps(rows, indent=indent)
-        text = {0: "\ufeff", 1: "\n" * (len(text) < JSON_CHUNK_BYTES)}.get(manner, "") + text
+        if manner == 0:
+            text = "\ufeff" + text
+        elif manner == 1 and len(text) < JSON_CHUNK_BYTES:
+            text = "\n" + text
     elif manner == 0 and len(rows) == 4 and len(json.dumps(rows, indent=1)) < JSON_CHUNK_BYTES:
         text = "".join(json.dumps(row, indent=1) + "\n" for row in rows)
     else:
         lines = [json.dumps(row) + ("\r\n" if manner == 1 else "\n") for row in rows]
-        lines.insert(rng.choice((1, len(lines))), "\n" * (manner in (2, 3)))
-        text = "\ufeff" * (manner == 4) + "".join(lines)
+        lines.insert(rng.choice((1, len(lines))), "\n" if manner in (2, 3) else "")
+        text = ("\ufeff" if manner == 4 else "") + "".join(lines)
     return re.sub(r'"<<(\d)>>"', lambda match: _LITERALS[int(match[1])], text).encode()
 
 

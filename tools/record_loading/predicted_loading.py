@@ -9,7 +9,7 @@ from vllint.rules.load_dataset import survey
 
 
 def prediction(seed: int, trainer: str, folder: Path) -> tuple[str, list[str]]:
-    """With the messages of its errors."""
+    """Return the letter that vllint predicts for a seed, and the messages of its errors."""
     cases.write(seed, folder)
     with patch.multiple(survey, JSON_CHUNK_BYTES=cases.JSON_CHUNK_BYTES, CSV_CHUNK_ROWS=cases.CSV_CHUNK_ROWS):
         report = vllint.scan(str(folder), trainer=trainer, model="qwen2.5-vl", select=["mixed-schema", "file-encoding"])

@@ -18,7 +18,7 @@ from record_loading import loading_cases as cases
 
 
 def outcome(seed: int, keeps_blank_cells: bool) -> str:
-    """F: it fails. C: it changes a text that the model gets. A dot: it does neither."""
+    """Load a seed's dataset, and return F if that fails, C if it changes a text that the model gets, or a dot."""
     with tempfile.TemporaryDirectory() as folder:
         builder, files, rows = cases.write(seed, Path(folder))
         options: dict[str, Any] = {

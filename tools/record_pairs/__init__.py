@@ -1,1 +1,1 @@
-"""Record what the real trainers make of seeded rows, for the families outside Qwen2-VL to Qwen3-VL."""
+"""The recorder for pairs of a trainer and a model family, beyond the Qwen-VL families of record_trainers."""

@@ -21,6 +21,7 @@ from record_pairs import audio_cases, folders
 from record_pairs.pairs import PAIRS, Pair
 from record_trainers import cases, seeded_requests
 from record_trainers.environments import prepare
+from record_trainers.results import reason_in, under_the_limit
 from vllint.core.settings import Settings
 from vllint.models import load_model
 from vllint.models.model import Model
@@ -32,6 +33,7 @@ _VENVS = {"hf": "trl", "qwen-vl-utils": "trl"}
 
 
 def record(pair: Pair, model: Path, server: subprocess.Popen) -> dict:
+    """Run a pair's rows through the trainer, and return its line of the recording with the trainer's reasons."""
     seeded, loaded = pair.cases(), load_model(str(model), Settings())
     results, reasons, started = ["raises"] * len(seeded), {}, {}
     for variant in range(len(pair.variants)):
@@ -47,39 +49,35 @@ def record(pair: Pair, model: Path, server: subprocess.Popen) -> dict:
         answers = [event for event in events if "stage" in event]
         for number, whole, kept in zip(group, answers[::2], answers[1::2], strict=True):
             results[number] = _result(whole, kept, loaded)
-            reasons[number] = next(
-                (one[key] for one in (whole, kept) for key in ("error", "dropped") if one.get(key)), ""
-            )
+            if reason := reason_in(whole, kept):
+                reasons[number] = reason
     versions = {key: started[key] for key in ("version", "transformers")}
-    return {
-        "pair": pair.name,
-        **versions,
-        "rows": results,
-        "reasons": {key: one for key, one in reasons.items() if one},
-    }
+    return {"pair": pair.name, **versions, "rows": results, "reasons": reasons}
 
 
 def _events(pair: Pair, model: Path, chosen: list[cases.Case], server: subprocess.Popen) -> list[dict]:
+    """Send cases of one variant to the trainer's server, and return the worker's events."""
     settings, options = pair.variant(chosen[0].variant)
     if pair.trainer == "swift":
         models = registry()["models"].items()
         options["model_type"] = next(
-            key for key, one in models if pair.template in (*one["templates"], *one["names"].values())
+            name for name, listed in models if pair.template in (*listed["templates"], *listed["names"].values())
         )
     with tempfile.TemporaryDirectory() as scratch:
         request = seeded_requests.request_for(
-            pair.trainer, model, [one._replace(variant=0) for one in chosen], Path(scratch)
+            pair.trainer, model, [case._replace(variant=0) for case in chosen], Path(scratch)
         )
-        request.options = seeded_requests._options(pair.trainer, {} if pair.trainer == "hf" else settings, options)
+        request.options = seeded_requests.trainer_options(
+            pair.trainer, {} if pair.trainer == "hf" else settings, options
+        )
         request.settings = settings if pair.trainer == "hf" else {}
-        for row, case in zip(request.rows[::2], chosen, strict=True) if pair.trainer == "hf" else ():
-            row.conversations[0]["messages"] = (
-                audio_cases.typed(case.row) if pair.has_audio else row.conversations[0]["messages"]
-            )
-            for sent, turn in zip(row.conversations[0]["messages"], case.row["messages"], strict=True):
-                sent["content"] = (
-                    sent["content"] if re.search("<image>|<video>|<audio>", turn["content"]) else turn["content"]
-                )
+        if pair.trainer == "hf":
+            for row, case in zip(request.rows[::2], chosen, strict=True):
+                if pair.has_audio:
+                    row.conversations[0]["messages"] = audio_cases.typed(case.row)
+                for sent, turn in zip(row.conversations[0]["messages"], case.row["messages"], strict=True):
+                    if not re.search("<image>|<video>|<audio>", turn["content"]):
+                        sent["content"] = turn["content"]
         Path(scratch, "request.json").write_text(json.dumps(asdict(request)))
         print(scratch, file=server.stdin, flush=True)
         server.stdout.readline()
@@ -95,7 +93,7 @@ def _result(whole: dict, kept: dict, model: Model) -> object:
         ids, trained = (event["sequences"][side][key] for key in ("ids", "trained"))
         return [sum(token in model.pad_ids for token in ids), len(ids), None if trained is None else sum(trained)]
 
-    end = "dropped" if "dropped" in kept else counts(kept) if kept.get("sequences") else "raises"
+    end = under_the_limit(kept, counts)
     return [*counts(whole), audio_cases.checksum(whole["sequences"][side]["ids"], model), end]
 
 
@@ -104,9 +102,7 @@ def main() -> None:
     parser.add_argument(
         "pattern", nargs="?", default="", help='only the pairs that it is found in, such as "swift gemma"'
     )
-    parser.add_argument(
-        "--checkpoints", type=Path, required=True, help=f"holds {', '.join(sorted(set(folders.PUBLISHED.values())))}"
-    )
+    parser.add_argument("--checkpoints", type=Path, required=True, help="checkpoints/ of the test data")
     parser.add_argument("--venvs", type=Path, required=True, help="where the venvs are made, or found again")
     parser.add_argument("--log", type=Path, default=os.devnull, help="for what the trainers print, and their reasons")
     arguments = parser.parse_args()
@@ -128,12 +124,14 @@ def main() -> None:
         audio_cases.write_media(Path(scratch))
         for pair in (pair for pair in PAIRS if re.search(arguments.pattern, pair.name)):
             model = folders.build(pair.folder, checkpoints, Path(scratch, "models"))
-            entry = record(pair, model, server(_VENVS.get(pair.trainer, pair.trainer)))
-            print(json.dumps({"reasons": entry.pop("reasons"), "pair": pair.name}), file=log, flush=True)
+            recording = record(pair, model, server(_VENVS.get(pair.trainer, pair.trainer)))
+            print(json.dumps({"reasons": recording.pop("reasons"), "pair": pair.name}), file=log, flush=True)
             lines = RECORDINGS.read_text().splitlines() if RECORDINGS.exists() else []
-            by_name = {json.loads(line)["pair"]: line for line in [*lines, json.dumps(entry, separators=(",", ":"))]}
-            RECORDINGS.write_text("".join(by_name[one.name] + "\n" for one in PAIRS if one.name in by_name))
-            made = sum(isinstance(row, list) for row in entry["rows"])
+            by_name = {
+                json.loads(line)["pair"]: line for line in [*lines, json.dumps(recording, separators=(",", ":"))]
+            }
+            RECORDINGS.write_text("".join(by_name[listed.name] + "\n" for listed in PAIRS if listed.name in by_name))
+            made = sum(isinstance(row, list) for row in recording["rows"])
             print(f"{pair.name}: {made} of {pair.rows} rows became sequences", flush=True)
 
 

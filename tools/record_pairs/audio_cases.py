@@ -49,6 +49,7 @@ _LIMITS = (40, 64, 96, 160, 256, 512, 2048)
 
 
 def write_audio(path: Path, rate: int, channels: int, samples: int) -> Path:
+    """Write noise in the format that the name's suffix has in FORMS."""
     import av
     import soundfile
 
@@ -61,16 +62,17 @@ def write_audio(path: Path, rate: int, channels: int, samples: int) -> Path:
 
 
 def write_video(path: Path, seconds: float) -> Path:
+    """Write a video with an audio track."""
     import av
     import numpy as np
 
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", 4, width=84, height=56)
-        sound = container.add_stream("aac", 22050, layout="mono")
+        audio = container.add_stream("aac", 22050, layout="mono")
         for index in range(int(seconds * 4)):
             container.mux(video.encode(av.VideoFrame.from_ndarray(np.full((56, 84, 3), index, np.uint8))))
         container.mux(video.encode())
-        _add_audio(container, sound, int(seconds * 22050))
+        _add_audio(container, audio, int(seconds * 22050))
     return path
 
 
@@ -96,13 +98,18 @@ def write_media(folder: Path) -> None:
 
 
 def variants(trainer: str, folder: str) -> list[tuple[dict, dict]]:
+    """Return the settings that a pair's rows take turns among, as in pairs.VARIANTS."""
     cuts = {"truncation_strategy": "right"} if trainer == "swift" else {}
     return [({}, {}), ({"audio_in_video": True} if "omni" in folder else {}, cuts)]
 
 
 def case(chance: random.Random, folder: str, variant: int, trainer: str) -> cases.Case:
     takes_video_audio = bool(variant) and "omni" in folder
-    kinds = ["audio"] * 4 + ["image"] * (folder != "qwen2-audio") + ["video"] * (1 + 3 * variant) * ("omni" in folder)
+    kinds = ["audio"] * 4
+    if folder != "qwen2-audio":
+        kinds.append("image")
+    if "omni" in folder:
+        kinds += ["video"] * (1 + 3 * variant)
     row = {"messages": [], "images": [], "videos": [], "audios": []}
     for _ in range(chance.choice((1, 1, 2))):
         parts = [chance.choice(_WORDS)]
@@ -127,6 +134,7 @@ def case(chance: random.Random, folder: str, variant: int, trainer: str) -> case
 
 
 def typed(row: dict) -> list[dict]:
+    """Return the row's messages with their markers as typed parts."""
     pools = {f"<{kind}>": (kind, iter(row.get(f"{kind}s", ()))) for kind in ("image", "video", "audio")}
 
     def part(piece: str) -> dict:
@@ -134,11 +142,11 @@ def typed(row: dict) -> list[dict]:
         return {"type": kind, kind: next(pool)}
 
     pieces = (filter(None, re.split(f"({'|'.join(pools)})", turn["content"])) for turn in row["messages"])
-    return [turn | {"content": list(map(part, own))} for turn, own in zip(row["messages"], pieces, strict=True)]
+    return [turn | {"content": list(map(part, texts))} for turn, texts in zip(row["messages"], pieces, strict=True)]
 
 
 def checksum(ids: list[int], model: Model) -> int:
-    """Of the ids, but for the order in which the pads of a video and of its sound take turns."""
+    """Hash the ids, ignoring the order in which the placeholders of a video and of its audio alternate."""
     pads = {model.token_ids.get(model.family.pad(kind)) for kind in ("video", "audio")}
     runs = (list(run) for _, run in groupby(ids, pads.__contains__))
-    return zlib.crc32(str([one for run in runs for one in (sorted(run) if run[0] in pads else run)]).encode())
+    return zlib.crc32(str([token for run in runs for token in (sorted(run) if run[0] in pads else run)]).encode())

@@ -1,4 +1,4 @@
-"""A processor folder for each family: its published settings where they are at hand, or else transformers' defaults.
+"""Builds a processor folder for each family, from its published settings or else from transformers' defaults.
 
 The vocabulary is small and made here. It is of the model's own kind, and has its special tokens at their own ids.
 """
@@ -6,6 +6,7 @@ The vocabulary is small and made here. It is of the model's own kind, and has it
 import json
 import re
 import shutil
+from copy import deepcopy
 from itertools import count
 from pathlib import Path
 
@@ -15,6 +16,7 @@ WORDS = (
 )
 _JOINS = ("\n\n", "\n\n\n", ".\n", ":\n", " \n", "  ", "    ", "?\n\n", "\nthe", "\n\nthe")
 _QUICK = {"do_rescale": False, "do_normalize": False, "resample": 0}  # pixel values are never looked at
+_PIXEL_SETTINGS = {"preprocessor_config.json", "video_preprocessor_config.json", "image_processor", "video_processor"}
 _SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -66,8 +68,8 @@ PUBLISHED = {
 }
 
 
-def _own(model_type, name, image, tokenizer, tokens, marker, video="", audio="", **processor):
-    """`tokens` has the pad first, and an id for each token that a trainer knows by its number."""
+def _from_defaults(model_type, name, image, tokenizer, tokens, marker, video="", audio="", **processor):
+    """Return a family's files. `tokens` has the placeholder first, and the ids that trainers know."""
     processor |= {"processor_class": f"{name}Processor"}
     opening = "{{ bos_token }}" if model_type.startswith("gemma") or "[IMG]" in tokens else ""
     architecture = {"pixtral": "Llava", "mistral3": "Mistral3"}.get(model_type, name) + "ForConditionalGeneration"
@@ -81,45 +83,45 @@ def _own(model_type, name, image, tokenizer, tokens, marker, video="", audio="",
     }
 
 
-def _of(kind, **settings):
+def _images(kind, **settings):
     return {"image_processor_type": f"{kind}ImageProcessor", **settings}
 
 
 _DEFAULTS = {
-    "gemma3n": _own(
+    "gemma3n": _from_defaults(
         "gemma3n", "Gemma3n",
-        _of("Siglip", size={"height": 768, "width": 768}, feature_extractor_type="Gemma3nAudioFeatureExtractor"),
+        _images("Siglip", size={"height": 768, "width": 768}, feature_extractor_type="Gemma3nAudioFeatureExtractor"),
         {"tokenizer_class": "GemmaTokenizer", "bos_token": "<bos>", "eos_token": "<eos>"}
         | {"extra_special_tokens": _GEMMA3N},
         {"<image_soft_token>": 262145, "<start_of_image>": 255999, "<start_of_audio>": 256000}
         | dict.fromkeys(("<start_of_turn>", "<end_of_turn>", "<pad>", "<unk>", "<mask>")),
         "<image_soft_token>", audio="<audio_soft_token>",
     ),
-    "internvl": _own(
+    "internvl": _from_defaults(
         "internvl", "InternVL",
-        _of("GotOcr2", size={"height": 448, "width": 448}, crop_to_patches=False)
+        _images("GotOcr2", size={"height": 448, "width": 448}, crop_to_patches=False)
         | {"video_processor_type": "InternVLVideoProcessor"},
         _QWEN | {"extra_special_tokens": _INTERN | {"video_token": "<video>"}},
         ("<IMG_CONTEXT>", *_CHATML), "<IMG_CONTEXT>\n", "<video>\n",
     ),
-    "llava": _own("llava", "Llava", _of("CLIP", **_CLIP), _LLAMA, ("<image>",), "<image>\n", **_CLS),
-    "llava-next": _own(
-        "llava_next", "LlavaNext", _of("LlavaNext", **_CLIP), _LLAMA, ("<image>", *_LLAMA3, *_CHATML), "<image>\n",
+    "llava": _from_defaults("llava", "Llava", _images("CLIP", **_CLIP), _LLAMA, ("<image>",), "<image>\n", **_CLS),
+    "llava-next": _from_defaults(
+        "llava_next", "LlavaNext", _images("LlavaNext", **_CLIP), _LLAMA, ("<image>", *_LLAMA3, *_CHATML), "<image>\n",
         **_CLS,
     ),
-    "llava-onevision": _own(
+    "llava-onevision": _from_defaults(
         "llava_onevision", "LlavaOnevision",
-        _of("LlavaOnevision", video_processor_type="LlavaOnevisionVideoProcessor"), _QWEN,
+        _images("LlavaOnevision", video_processor_type="LlavaOnevisionVideoProcessor"), _QWEN,
         {"<image>": 151646, "<video>": 151647} | dict.fromkeys(_CHATML), "<image>", "<video>",
         num_image_tokens=729, vision_feature_select_strategy="full",
     ),
-    "pixtral": _own("pixtral", "Pixtral", _of("Pixtral"), _PLAIN, _MISTRAL, "[IMG]"),
-    "mistral3": _own(
-        "mistral3", "Pixtral", _of("Pixtral", patch_size=14, size={"longest_edge": 1540}), _PLAIN, _MISTRAL, "[IMG]",
-        patch_size=14, spatial_merge_size=2,
+    "pixtral": _from_defaults("pixtral", "Pixtral", _images("Pixtral"), _PLAIN, _MISTRAL, "[IMG]"),
+    "mistral3": _from_defaults(
+        "mistral3", "Pixtral", _images("Pixtral", patch_size=14, size={"longest_edge": 1540}), _PLAIN, _MISTRAL,
+        "[IMG]", patch_size=14, spatial_merge_size=2,
     ),
-    "idefics3": _own(
-        "idefics3", "Idefics3", _of("Idefics3", size={"longest_edge": 728}), _PLAIN | {"bos_token": _LLAMA3[0]},
+    "idefics3": _from_defaults(
+        "idefics3", "Idefics3", _images("Idefics3", size={"longest_edge": 728}), _PLAIN | {"bos_token": _LLAMA3[0]},
         {"<image>": 128257}
         | dict.fromkeys(("<fake_token_around_image>", "<end_of_utterance>", "<global-img>", *_TILES)),
         "<image>",
@@ -129,12 +131,8 @@ NAMES = (*PUBLISHED, *_DEFAULTS)
 
 
 def build(name: str, checkpoints: Path, folder: Path, *, keeps_pixels: bool = False) -> Path:
-    """`checkpoints` holds the published settings, each without its vocabulary."""
-    files = (
-        _published(name, checkpoints / PUBLISHED[name])
-        if name in PUBLISHED
-        else json.loads(json.dumps(_DEFAULTS[name]))
-    )
+    """Write the processor of one of NAMES to `folder/name`. `checkpoints` is that folder of the test data."""
+    files = _published(name, checkpoints / PUBLISHED[name]) if name in PUBLISHED else deepcopy(_DEFAULTS[name])
     tokens, config, settings = files.pop("tokens"), files["config.json"], files["tokenizer_config.json"]
     extra = settings.get("extra_special_tokens") or ()
     named = [
@@ -149,14 +147,10 @@ def build(name: str, checkpoints: Path, folder: Path, *, keeps_pixels: bool = Fa
     if name in ("pixtral", "mistral3"):
         config["vision_config"] = {"model_type": "pixtral", "patch_size": 14 if name == "mistral3" else 16}
         config["text_config"] = {"model_type": "mistral"}
-    for holder in () if keeps_pixels else (files, files.get("processor_config.json", {})):
-        for key in holder.keys() & {
-            "preprocessor_config.json",
-            "video_preprocessor_config.json",
-            "image_processor",
-            "video_processor",
-        }:
-            holder[key] = holder[key] | _QUICK | {"do_rescale": name.startswith("minicpm")}  # it needs floats
+    if not keeps_pixels:
+        for holder in (files, files.get("processor_config.json", {})):
+            for key in holder.keys() & _PIXEL_SETTINGS:
+                holder[key] = holder[key] | _QUICK | {"do_rescale": name.startswith("minicpm")}  # it needs floats
     shutil.rmtree(target := folder / name, ignore_errors=True)
     target.mkdir(parents=True)
     for file, content in files.items():
@@ -165,13 +159,15 @@ def build(name: str, checkpoints: Path, folder: Path, *, keeps_pixels: bool = Fa
 
 
 def _published(name: str, source: Path) -> dict:
+    """Read a model's published files, and list its special tokens with their ids under `tokens`."""
     texts = {path.name: path.read_text() for path in source.iterdir() if path.suffix in (".json", ".jinja")}
     if name == "glm-4.6v":
         texts = {
             file: text.replace('"Glm4v', '"Glm46V') if "preprocessor" in file else text for file, text in texts.items()
         }
-    for old, new in _AS_QWEN3_OMNI.items() if name == "qwen3-omni" else ():
-        texts = {file: text.replace(old, new) for file, text in texts.items()}
+    if name == "qwen3-omni":
+        for old, new in _AS_QWEN3_OMNI.items():
+            texts = {file: text.replace(old, new) for file, text in texts.items()}
     files = {file: json.loads(text) if file.endswith(".json") else text for file, text in texts.items()}
     files["config.json"].pop("quantization_config", None)
     if name == "qwen3-omni":
@@ -183,7 +179,8 @@ def _published(name: str, source: Path) -> dict:
     listed = {index: token for index, token in listed.items() if not re.match(r"<unused|<\|\d", token["content"])}
     if name == "qwen2-audio":  # less its thousands of timestamps
         settings["additional_special_tokens"] = settings["additional_special_tokens"][:5]
-    settings |= {"added_tokens_decoder": listed} if listed else {}
+    if listed:
+        settings |= {"added_tokens_decoder": listed}
     tokens = {token["content"]: int(index) for index, token in listed.items()}
     if not listed:
         named = settings | {"video_token": settings.get("video_token", "<|video|>")}
@@ -197,7 +194,7 @@ def _published(name: str, source: Path) -> dict:
 
 
 def _tokenizer(special: dict, settings: dict, is_pieced: bool) -> dict:
-    """Byte-level, or of pieces with bytes to fall back on, as SentencePiece's are."""
+    """Return a tokenizer.json that is byte-level, or else has SentencePiece's pieces with bytes to fall back on."""
     from tokenizers import pre_tokenizers
 
     bytes_of = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
@@ -237,4 +234,4 @@ def _tokenizer(special: dict, settings: dict, is_pieced: bool) -> dict:
             "pair": single,
             "special_tokens": tokens,
         }
-    return {"version": "1.0", "added_tokens": sorted(added, key=lambda one: one["id"]), "model": model, **parts}
+    return {"version": "1.0", "added_tokens": sorted(added, key=lambda token: token["id"]), "model": model, **parts}

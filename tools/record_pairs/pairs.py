@@ -40,6 +40,8 @@ VARIANTS = {
 
 
 class Pair(NamedTuple):
+    """A trainer with one model and template. Each has one line in the recording."""
+
     trainer: str
     folder: str  # one of folders.NAMES
     template: str = ""
@@ -48,13 +50,14 @@ class Pair(NamedTuple):
 
     @property
     def name(self) -> str:
-        return " ".join(filter(None, (*self[:3], "audio" * self.has_audio)))
+        return " ".join(filter(None, (*self[:3], "audio" if self.has_audio else "")))
 
     @property
     def variants(self) -> list[tuple[dict, dict]]:
         return audio_cases.variants(self.trainer, self.folder) if self.has_audio else VARIANTS[self.trainer]
 
     def variant(self, number: int) -> tuple[dict, dict]:
+        """Return vllint's settings and the trainer's own options for one of `variants`."""
         settings, options = self.variants[number]
         if self.name == "llamafactory gemma3 gemma3" and number == 2:
             options = options | {"image_do_pan_and_scan": True}
@@ -69,8 +72,8 @@ class Pair(NamedTuple):
             ]
         for index in range(self.rows):
             number = index % len(VARIANTS[self.trainer])
-            oddity = chance.choice(cases._ODDITIES) if index % 5 < 2 else None
-            text = json.dumps(cases._conversation(chance, oddity), ensure_ascii=False).replace("猫", _SCRIPTS)
+            oddity = chance.choice(cases.ODDITIES) if index % 5 < 2 else None
+            text = json.dumps(cases.conversation(chance, oddity), ensure_ascii=False).replace("猫", _SCRIPTS)
             if self.folder == "gemma4":
                 text = text.replace("<think>", "<|channel>thought").replace("\\n</think>\\n\\n", "<channel|>")
             if self.name == "unsloth gemma4":  # only the small vocabulary joins a line break and a word
@@ -80,14 +83,15 @@ class Pair(NamedTuple):
             row = json.loads(text)
             if self.trainer == "llamafactory":
                 ranks = "ranking" in self.variant(number)[1]
-                row = cases._for_llamafactory(row, chance, len(cases.VARIANTS["llamafactory"]) - 1 if ranks else 0)
+                row = cases.for_llamafactory(row, chance, len(cases.VARIANTS["llamafactory"]) - 1 if ranks else 0)
             else:
-                row = cases._SHAPES[self.trainer](row, chance, number)
+                row = cases.SHAPES[self.trainer](row, chance, number)
             made.append(cases.Case(row, chance.choice(_LIMITS), number))
         return made
 
 
 def _with_templates(trainer: str, compared: dict[str, tuple[str, ...]]) -> list[Pair]:
+    """Return a pair for each template of each family that record_trainers does not cover."""
     return [
         Pair(trainer, folder, name, FEWER_ROWS if (index and folder == family) or "omni" in family else ROWS)
         for family, names in compared.items()

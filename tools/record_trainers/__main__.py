@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from vllint.core.errors import VllintError
 
 HERE = Path(__file__).resolve().parent
 CACHE = "llamafactory-cache"
-# Those whose versions a recording states, after that of transformers.
+# For each trainer, the packages whose versions a recording states besides that of transformers.
 _PACKAGES = {
     "hf": ("torchcodec",),
     "llamafactory": ("llamafactory", "av"),
@@ -41,19 +42,19 @@ _ENVIRONMENT = {
 
 
 def record(trainer: str, python: Path, arguments: argparse.Namespace) -> bool:
-    """Whether any row differs from the stored one. Rows that are not asked for stay as they are stored."""
+    """Record the chosen rows, keep the stored results of the rest, and return whether any changed."""
     versions = _versions(python, ("transformers", *_PACKAGES[trainer]))
     path = arguments.output / f"{trainer}-{versions['transformers']}.json"
     stored = json.loads(path.read_text()) if path.exists() else {}
     is_partial = len(arguments.rows) < cases.ROWS or set(arguments.families) != set(cases.FAMILIES)
     if is_partial and not arguments.check and stored.get("versions") != versions:
         raise VllintError(f"{path} is not of these versions, so all of it must be recorded")
-    families, differs = {family: stored.get(family, [None] * cases.ROWS) for family in cases.FAMILIES}, False
+    families = {family: stored.get(family, [None] * cases.ROWS) for family in cases.FAMILIES}
+    differs = False
     for family in arguments.families:
         rows, changed = families[family], 0
-        for number, (result, reason) in results_of(
-            trainer, python, arguments.processors / family, arguments.rows
-        ).items():
+        results = results_of(trainer, python, arguments.processors / family, arguments.rows)
+        for number, (result, reason) in results.items():
             if _effect(result) != _effect(rows[number]):
                 changed += 1
                 if rows[number] is not None:
@@ -69,11 +70,14 @@ def record(trainer: str, python: Path, arguments: argparse.Namespace) -> bool:
 
 
 def record_cache(python: Path, arguments: argparse.Namespace) -> bool:
+    """Record a `tokenized_path` cache of LLaMA-Factory, and return whether it changed."""
     made, path = Path("cache.jsonl"), arguments.output / f"{CACHE}.jsonl"
     command = [python, HERE / "llamafactory_cache.py", arguments.processors / "qwen2.5-vl", made]
-    run = subprocess.run(command, env=os.environ | {"HF_HOME": os.path.abspath("home")}, capture_output=True, text=True)
-    if run.returncode:
-        raise VllintError(f"LLaMA-Factory made no cache:\n{run.stderr[-2000:]}")
+    done = subprocess.run(
+        command, env=os.environ | {"HF_HOME": os.path.abspath("home")}, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise VllintError(f"LLaMA-Factory made no cache:\n{done.stderr[-2000:]}")
     differs = not path.exists() or path.read_text() != made.read_text()
     print(f"{CACHE}: {'differs' if differs else 'the same'}")
     if not arguments.check:
@@ -82,7 +86,7 @@ def record_cache(python: Path, arguments: argparse.Namespace) -> bool:
 
 
 def _effect(result: Any) -> Any:
-    """Whether a mismatch stops the collator or the forward pass, the row fails."""
+    """Count "mismatched" as "raises": whether the collator or the forward pass stops, the row fails."""
     return "raises" if result == "mismatched" else result
 
 
@@ -115,7 +119,7 @@ def _arguments() -> argparse.Namespace:
         metavar="TRAINER",
         help=f"default: {', '.join(usual)}; easyr1 needs its checkout on PYTHONPATH",
     )
-    add("--processors", type=_absolute, required=True, help=f"holds {', '.join(cases.FAMILIES)}")
+    add("--processors", type=_absolute, required=True, help="processors/ of the test data")
     add("--venvs", type=_absolute, required=True, help="where the venvs are made, or found again")
     add("--output", type=_absolute, default=HERE.parents[1] / "tests/trainers/recordings")
     add("--family", dest="families", action="append", choices=cases.FAMILIES, help="only this one; repeatable")
@@ -129,13 +133,13 @@ def _arguments() -> argparse.Namespace:
 
 
 def main() -> int:
-    arguments, differs, start = _arguments(), False, os.getcwd()
+    arguments = _arguments()
+    differs = False
     if not arguments.check:
         arguments.output.mkdir(parents=True, exist_ok=True)
     os.environ.update(_ENVIRONMENT)
-    with tempfile.TemporaryDirectory() as media:
+    with tempfile.TemporaryDirectory() as media, chdir(media):  # the rows name their media from here
         cases.write_media(Path(media))
-        os.chdir(media)  # the rows name their media from here
         try:
             for name, environment in ENVIRONMENTS.items():
                 for trainer in (trainer for trainer in environment.trainers if trainer in arguments.trainers):
@@ -145,8 +149,6 @@ def main() -> int:
         except VllintError as error:
             print(f"error: {error}", file=sys.stderr)
             return 2
-        finally:
-            os.chdir(start)
     return int(differs and arguments.check)
 
 

@@ -25,7 +25,7 @@ VIDEOS = {
 RARE_VIDEOS = {"f.mkv": (112, 80, 21, 12), "one.mp4": (64, 64, 1, 10), "thin.mp4": (120, 24, 9, 4)}
 _SENTENCE = "the cat sat on a red mat while 3 dogs ran 1024 metres, barking. Why? 猫 naïve don't (left) x=y+1"
 _TOOLS = [{"name": "zoom", "description": "Zoom in.", "parameters": {"type": "object", "properties": {}}}]
-_ODDITIES = (
+ODDITIES = (
     "no marker", "spare marker", "marker in answer", "marker in system", "empty system", "two questions",
     "no last answer", "newline", "thought", "says assistant", "tools", "rare image", "rare image", "rare video",
     "rare video", "frames", "late video", "two videos",
@@ -82,6 +82,8 @@ VARIANTS = {
 
 
 class Case(NamedTuple):
+    """A row, its length limit, and the index in VARIANTS of the settings that it is run under."""
+
     row: dict
     limit: int
     variant: int
@@ -101,12 +103,13 @@ def write_media(folder):
             stream = container.add_stream("mpeg4", rate=rate)
             stream.width, stream.height = width, height
             for index in range(frames):
-                picture = Image.new("RGB", (width, height), (index * 6, 90, 40))
-                container.mux(stream.encode(av.VideoFrame.from_image(picture)))
+                frame = Image.new("RGB", (width, height), (index * 6, 90, 40))
+                container.mux(stream.encode(av.VideoFrame.from_image(frame)))
             container.mux(stream.encode())
 
 
 def variant(trainer, family, index):
+    """Return vllint's settings and the trainer's own options for one of VARIANTS."""
     settings, options = VARIANTS[trainer][index]
     if options.get("template") == "thinking":
         options = options | {"template": "qwen3_vl" if family == "qwen3-vl" else "qwen2_vl"}
@@ -114,17 +117,20 @@ def variant(trainer, family, index):
 
 
 def cases(trainer, family):
+    """Return the seeded rows of a trainer and family. Two in five have an oddity."""
     chance = random.Random(f"{trainer} {family}")
     made = []
     for index in range(ROWS):
         number = index % len(VARIANTS[trainer])
-        oddity = _ODDITIES[index // 5 % len(_ODDITIES)] if index % 5 < 2 else None
-        row = _SHAPES.get(trainer, lambda row, *_: row)(_conversation(chance, oddity), chance, number)
+        oddity = ODDITIES[index // 5 % len(ODDITIES)] if index % 5 < 2 else None
+        row = SHAPES.get(trainer, lambda row, *_: row)(conversation(chance, oddity), chance, number)
         made.append(Case(row, chance.choice((48, 96, 160, 256, 384, 512, 1024, 2048)), number))
     return made
 
 
-def _conversation(chance, oddity):
+def conversation(chance, oddity):
+    """Make a row of `messages` with markers, `images` and `videos`. SHAPES turns it into a trainer's own form."""
+
     def text():
         return " ".join(chance.choices(_SENTENCE.split(), k=chance.choice((1, 4, 12, 30, 110))))
 
@@ -183,7 +189,7 @@ def _with_oddity(turns, images, videos, oddity, chance):
 
 
 def _plain_tools(row, *_):
-    """For a trainer that hands its turns to the chat template, which knows no `function_call` role."""
+    """Rewrite tool calls for a trainer that hands its turns to the chat template, which knows no `function_call`."""
     roles = {"function_call": "assistant", "observation": "tool"}
     row["messages"] = [turn | {"role": roles.get(turn["role"], turn["role"])} for turn in row["messages"]]
     row.pop("tools", None)
@@ -191,7 +197,7 @@ def _plain_tools(row, *_):
 
 
 def typed(row, *, inline=("image", "video"), options=lambda kind: {}):
-    """The markers as typed parts. Kinds in `inline` move from their column into the part."""
+    """Return the row with its markers as typed parts. Kinds in `inline` move from their column into the part."""
     pools = {"image": list(row["images"]), "video": list(row["videos"])}
     messages = []
     for turn in row["messages"]:
@@ -209,6 +215,7 @@ def typed(row, *, inline=("image", "video"), options=lambda kind: {}):
 
 
 def _fetch_options(chance):
+    """Return a function that draws qwen-vl-utils' options for an item of some kind."""
     choices = {
         "image": [{}, {}, {"max_pixels": 50176}, {"min_pixels": 40000}, {"resized_height": 100, "resized_width": 150}],
         "video": [
@@ -233,7 +240,7 @@ def _for_trl(row, chance, _):
     return row
 
 
-def _for_llamafactory(row, chance, number):
+def for_llamafactory(row, chance, number):
     options, turns = VARIANTS["llamafactory"][number][1], row["messages"]
     roles = [turn["role"] for turn in turns]
     if options.get("formatting") == "openai" and "function_call" in roles:
@@ -252,12 +259,9 @@ def _for_llamafactory(row, chance, number):
             "output": answer,
         }
     elif options.get("ranking"):
-        markers = "<image>" * turns[-1]["content"].count("<image>")
+        markers = "<image>" * turns[-1]["content"].count("<image>") if roles[-1] == "assistant" else ""
         row["chosen"] = turns.pop() if roles[-1] == "assistant" else {"role": "assistant", "content": "Welcome."}
-        row["rejected"] = {
-            "role": "assistant",
-            "content": "No idea. " * chance.choice((1, 9, 60)) + markers * (roles[-1] == "assistant"),
-        }
+        row["rejected"] = {"role": "assistant", "content": "No idea. " * chance.choice((1, 9, 60)) + markers}
     return row
 
 
@@ -267,9 +271,9 @@ def _for_swift(row, chance, _):
     if chance.random() < 0.1:
         next(turn for turn in row["messages"] if turn["role"] == "assistant")["loss"] = False
     if chance.random() < 0.2 and all(isinstance(video, str) for video in row["videos"]):
-        as_parts = typed(row)
-        plain = all(turn["role"] in ("user", "assistant") for turn in row["messages"])
-        row |= as_parts if plain else {}
+        is_plain = all(turn["role"] in ("user", "assistant") for turn in row["messages"])
+        if is_plain:
+            row |= typed(row)
     return row
 
 
@@ -323,19 +327,21 @@ def _for_axolotl(row, chance, _):
 
 def _for_easyr1(row, chance, _):
     questions = [turn["content"] for turn in row["messages"] if turn["role"] != "assistant"]
-    has_both = row["videos"] and chance.random() < 0.8
-    media = {"videos": row["videos"]} if has_both else {"images": row["images"]} if chance.random() < 0.9 else {}
+    if row["videos"] and chance.random() < 0.8:
+        media = {"videos": row["videos"]}
+    else:
+        media = {"images": row["images"]} if chance.random() < 0.9 else {}
     return {"prompt": "\n".join(questions), "answer": row["messages"][-1]["content"], **media}
 
 
-_SHAPES = {
+SHAPES = {
     "unsloth": _for_unsloth,
     "axolotl": _for_axolotl,
     "easyr1": _for_easyr1,
     "hf": _plain_tools,
     "qwen-vl-utils": _for_qwen_vl_utils,
     "trl": _for_trl,
-    "llamafactory": _for_llamafactory,
+    "llamafactory": for_llamafactory,
     "swift": _for_swift,
     "verl": _for_verl,
     "qwen-vl-finetune": _for_qwen_vl_finetune,

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 
 class Environment(NamedTuple):
+    """What one venv holds, and the trainers that are recorded in it."""
+
     trainers: tuple[str, ...]
     packages: str
     bare: str = ""  # installed without its dependencies, most of which serve training itself
@@ -58,7 +60,7 @@ ENVIRONMENTS = {
 
 
 def prepare(folder: Path, name: str) -> Path:
-    """The Python of the venv `folder/name`. It sees this interpreter's packages too, so torch is installed once."""
+    """Install the venv `folder/name` if need be, and return its Python. It shares this interpreter's torch."""
     environment, root = ENVIRONMENTS[name], Path(folder).resolve() / name
     python, ready = root / "bin/python", root / "ready"
     if not ready.exists():

@@ -6,6 +6,7 @@ A result is "raises", "dropped", "mismatched" (placeholders and features differ 
 """
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,12 +22,14 @@ _TURN, _TURN_END, _ASSISTANT = 151644, 151645, 77091
 
 
 class Result(NamedTuple):
+    """What the trainer made of one row."""
+
     recorded: Any
     reason: str = ""  # the trainer's words, if it raised or dropped the row
 
 
 def results_of(trainer: str, python: Path, model: Path, numbers: list[int]) -> dict[int, Result]:
-    """By row number. The folder of `model` has its family's name, and the media are in the working folder."""
+    """Run these rows through the trainer. `model` is named for its family; the media are in the working folder."""
     seeded = cases.cases(trainer, model.name)
     results = {number: Result("raises") for number in numbers}
     given = [number for number in numbers if can_be_given(trainer, seeded[number].row)]
@@ -40,12 +43,17 @@ def results_of(trainer: str, python: Path, model: Path, numbers: list[int]) -> d
             raise VllintError(f"{trainer} refuses variant {variant}: {refusals[0]}")
         answers = [event for event in events if "stage" in event]
         for number, whole, kept in zip(group, answers[::2], answers[1::2], strict=True):
-            reason = next((one[key] for one in (whole, kept) for key in ("error", "dropped") if one.get(key)), "")
-            results[number] = Result(_recorded(trainer, whole, kept), reason)
+            results[number] = Result(_recorded(trainer, whole, kept), reason_in(whole, kept))
     return results
 
 
+def reason_in(*events: Json) -> str:
+    """Return the trainer's words for why it raised on a row or dropped it, if it did."""
+    return next((event[key] for event in events for key in ("error", "dropped") if event.get(key)), "")
+
+
 def _recorded(trainer: str, whole: Json, kept: Json) -> Any:
+    """Return a row's result, from the trainer's events for it without a limit (`whole`) and with one (`kept`)."""
     if "dropped" in whole:  # with no limit, verl's length filter takes out only a row that raised in it
         return "raises" if trainer == "verl" else "dropped"
     if "error" in whole:
@@ -58,14 +66,19 @@ def _recorded(trainer: str, whole: Json, kept: Json) -> Any:
         ids, trained = event["sequences"][side]["ids"], labels or event["sequences"][side]["trained"] or []
         return [sum(token in _PADS for token in ids), len(ids), sum(trained[: len(ids)])]
 
-    # A cut row that fails only in the collator keeps its counts, as does one that would fail in the model.
-    end = "dropped" if "dropped" in kept else counts(kept) if kept.get("sequences") else "raises"
     # Not the batch's features: they are those of both branches, and LLaMA-Factory adds an image where there is none.
-    return [*counts(whole), end]
+    return [*counts(whole), under_the_limit(kept, counts)]
+
+
+def under_the_limit(kept: Json, counts: Callable[[Json], list[int]]) -> str | list[int]:
+    """Return the last part of a result. A cut row that fails only in the collator or the model keeps its counts."""
+    if "dropped" in kept:
+        return "dropped"
+    return counts(kept) if kept.get("sequences") else "raises"
 
 
 def _assistant_turns(ids: list[int]) -> list[bool]:
-    """Read from the real ids, since vllint's own labels are what a recording tests."""
+    """Mark the assistant's tokens. They are read from the ids, since vllint's own labels are what is tested."""
     trained = [False] * len(ids)
     for start in range(len(ids)):
         if ids[start : start + 2] == [_TURN, _ASSISTANT]:

@@ -1,4 +1,4 @@
-"""Seeded rows as a request to the adapters in vllint/real."""
+"""Turns seeded rows into a request for the worker of `vllint dry-run`."""
 
 import json
 from pathlib import Path
@@ -24,7 +24,7 @@ _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "tool": 
 
 
 def can_be_given(trainer: str, row: Json) -> bool:
-    """Where markers and media do not pair up, there is nothing to hand the plain processor."""
+    """Whether the row can be handed over. The plain processor takes none whose markers and media don't pair up."""
     if trainer != "hf":
         return True
     row = cases.typed(row)
@@ -32,17 +32,10 @@ def can_be_given(trainer: str, row: Json) -> bool:
 
 
 def request_for(trainer: str, model: Path, chosen: list[cases.Case], scratch: Path) -> Request:
-    """The cases are of one variant. Each becomes two rows: with no limit, then with its own."""
-    options = _options(trainer, *cases.variant(trainer, model.name, chosen[0].variant))
-    request = Request(
-        f"vllint.trainers.{trainer.replace('-', '_')}.adapter",
-        str(model),
-        model.name,
-        str(scratch),
-        [],
-        [],
-        mixes=False,
-    )
+    """Build the request for cases of one variant. Each becomes two rows: with no limit, then with its own."""
+    options = trainer_options(trainer, *cases.variant(trainer, model.name, chosen[0].variant))
+    adapter = f"vllint.trainers.{trainer.replace('-', '_')}.adapter"
+    request = Request(adapter, str(model), model.name, str(scratch), [], [], mixes=False)
     request.options = options
     if trainer == "verl":  # its shipped config says 14 for any model, and the length filter would miscount
         request.options |= {
@@ -69,7 +62,8 @@ def request_for(trainer: str, model: Path, chosen: list[cases.Case], scratch: Pa
     return request
 
 
-def _options(trainer: str, settings: Json, options: Json) -> Json:
+def trainer_options(trainer: str, settings: Json, options: Json) -> Json:
+    """Merge vllint's settings, under the trainer's names for them, with the trainer's own options."""
     if trainer == "llamafactory":  # the adapter sees from the columns that rows are ranked
         settings = {_LLAMAFACTORY_NAMES.get(name, name): value for name, value in settings.items()}
     elif trainer == "swift":

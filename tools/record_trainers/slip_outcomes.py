@@ -1,6 +1,6 @@
 """Take the projects of slips.py through a real trainer, and record what becomes of each. Run it in that venv:
 
-    PYTHONPATH=src python tools/record_trainers/slip_outcomes.py TRAINER PROCESSORS
+    PYTHONPATH=src VENVS/TRAINER/bin/python tools/record_trainers/slip_outcomes.py TRAINER PROCESSORS
 
 An outcome is `fails`; `spoiled`, where a row is trained on without its media, question or answer; or `intact`.
 Unlike the adapters of dry-run, it leaves the config as it is, and lets the trainer find and load its own files.
@@ -19,14 +19,13 @@ from types import SimpleNamespace
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from record_trainers import cases, slips
-from vllint.commands.dry_run.worker import batches
-from vllint.commands.dry_run.worker import tiny_model as shrunken
+from vllint.commands.dry_run.worker import batches, tiny_model
 
 RECORDINGS = Path(__file__).resolve().parents[2] / "tests/trainers/recordings/slips"
 _FILE = re.compile(r"\.(jpg|bmp|mp4)\b")
 _QUIET = ("HF_HUB_OFFLINE", "AXOLOTL_DO_NOT_TRACK", "UNSLOTH_DISABLE_STATISTICS")
 _ON_A_CPU = ("UNSLOTH_ZOO_DISABLE_GPU_INIT", "UNSLOTH_ALLOW_CPU")
-stand_in = cache(lambda model: shrunken.build(model, False))
+stand_in = cache(lambda model: tiny_model.build(model, False))
 
 
 def unsloth(project, model):
@@ -61,6 +60,7 @@ def axolotl(project, model):
 
 
 def outcome_of(loader, processor, rows):
+    """Return whether the loader's batches hold all the media and answers of the rows: intact or spoiled."""
     media = answers = 0
     for batch in map(dict, loader):
         if fault := batches.fault(batch, processor):
@@ -94,8 +94,11 @@ def easyr1(project, model):
     return "intact" if is_intact else "spoiled"
 
 
+_JUDGES = {"unsloth": unsloth, "axolotl": axolotl, "easyr1": easyr1}
+
+
 def main(trainer: str, processors: str, *names: str) -> None:
-    """With `names`, only those projects are judged again."""
+    """Record the trainer's outcome for each project, or only for the named ones."""
     path, folder = RECORDINGS / f"{trainer}.json", Path(processors).resolve()
     outcomes = json.loads(path.read_text()) if names else {}
     with tempfile.TemporaryDirectory() as top:
@@ -106,7 +109,7 @@ def main(trainer: str, processors: str, *names: str) -> None:
             with chdir(tempfile.mkdtemp(dir=top)):
                 slips.write(trainer, project, model := str(folder / project.family), Path(top))
                 try:
-                    outcomes[name], why = globals()[trainer](project, model), ""
+                    outcomes[name], why = _JUDGES[trainer](project, model), ""
                 except Exception as error:
                     outcomes[name], why = "fails", " ".join(f"{type(error).__name__}: {error}".split())[:200]
             print(f"outcome of {name}: {outcomes[name]} {why}", flush=True)

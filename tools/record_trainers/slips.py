@@ -1,6 +1,7 @@
-"""Small projects for Unsloth, Axolotl and EasyR1, each with one ordinary slip or none. slip_outcomes.py judges them.
+"""Small projects for Unsloth, Axolotl and EasyR1, each with one slip (an ordinary mistake) or none.
 
-Each row means all the media that it names, and has the word ANSWER once in each answer.
+Each row is meant to train with all the media that it names, and has the word ANSWER once in each answer.
+slip_outcomes.py records what the real trainers make of them.
 """
 
 import io
@@ -15,6 +16,8 @@ UNSET = object()
 
 
 class Project(NamedTuple):
+    """A dataset's rows, and how its config and files differ from the usual ones."""
+
     rows: list
     changes: dict = {}  # noqa: RUF012  to the usual config, by dotted key; for Unsloth, its arguments
     file: str = "train.jsonl"
@@ -46,7 +49,7 @@ def sharegpt(question, key="conversations", **columns):
     return {key: [{"from": "human", "value": question}, {"from": "gpt", "value": f"A {ANSWER}."}], **columns}
 
 
-def picture():
+def embedded_image():
     from PIL import Image
 
     Image.new("RGB", (64, 48)).save(file := io.BytesIO(), "PNG")
@@ -108,7 +111,7 @@ CHATS = {
 }
 OF_BOTH = {name: Project(rows) for name, rows in CHATS.items()} | {
     "named images in Parquet": Project([chat(image()), chat()], file="train.parquet"),
-    "bytes in Parquet": Project([chat(BARE, images=[picture()])], file="train.parquet"),
+    "bytes in Parquet": Project([chat(BARE, images=[embedded_image()])], file="train.parquet"),
     "listed and named in Parquet": Project(
         [chat(BARE, images=[PHOTO]), chat(image(), images=None)], file="train.parquet"
     ),
@@ -196,6 +199,7 @@ def problem(question="<image>What is it?", **columns):
 
 
 def wrapped(source, rows=None):
+    """Return an EasyR1 project whose `format_prompt` is this template."""
     return Project(rows or ASKED, {"data.format_prompt": "format.jinja"}, others={"format.jinja": source})
 
 
@@ -217,7 +221,7 @@ EASYR1 = {
     "image_key of another name": Project([problem(photos=[PHOTO])], {"data.image_key": "photos"}),
     "misnamed column": Project([problem(photos=[PHOTO])]),
     "image as an object": Project([problem(images=[{"image": PHOTO}])]),
-    "bytes in Parquet": Project([problem(images=[picture()])], file="train.parquet"),
+    "bytes in Parquet": Project([problem(images=[embedded_image()])], file="train.parquet"),
     "missing file": Project([problem(images=["gone.jpg"])]),
     "file URL": Project([problem(images=[f"file://{PHOTO}"])]),
     "image_dir": Project([problem(images=[f"../{PHOTO}"])], {"data.image_dir": "data"}, "data/train.jsonl"),
@@ -264,7 +268,7 @@ PROJECTS = {"unsloth": UNSLOTH, "axolotl": AXOLOTL, "easyr1": EASYR1}
 
 
 def write(trainer: str, project: Project, model: str, media: Path) -> None:
-    """Into the working folder. The config is train.yaml."""
+    """Write the project into the working folder, with its config as train.yaml."""
     import pyarrow as pa
     import pyarrow.parquet as pq
     import yaml
@@ -281,15 +285,18 @@ def write(trainer: str, project: Project, model: str, media: Path) -> None:
     if trainer == "unsloth":
         return
     if trainer == "axolotl":
-        config, own = AXOLOTL_CONFIG, {"base_model": model, "datasets.0.path": project.file}
+        config, paths = AXOLOTL_CONFIG, {"base_model": model, "datasets.0.path": project.file}
     else:
-        config, own = EASYR1_CONFIG, dict.fromkeys(("data.train_files", "data.val_files"), project.file)
-        own["worker.actor.model.model_path"] = model
+        config, paths = EASYR1_CONFIG, dict.fromkeys(("data.train_files", "data.val_files"), project.file)
+        paths["worker.actor.model.model_path"] = model
     config = json.loads(json.dumps(config))
-    for dotted, value in (own | project.changes).items():
+    for dotted, value in (paths | project.changes).items():
         *above, key = (int(part) if part.isdigit() else part for part in dotted.split("."))
         inner = config
         for part in above:
             inner = inner[part]
-        inner.pop(key) if value is UNSET else inner.update({key: value})
+        if value is UNSET:
+            inner.pop(key)
+        else:
+            inner.update({key: value})
     Path("train.yaml").write_text(yaml.safe_dump(config))

@@ -1,8 +1,9 @@
 """Print Axolotl's options and templates, as trainers/axolotl/registry.json holds them. Run it in that venv."""
 
-import json
 import os
 import re
+
+from printing import print_registry
 
 os.environ["AXOLOTL_DO_NOT_TRACK"] = "1"
 
@@ -12,7 +13,7 @@ def names(schema) -> list[str]:
 
 
 def tags(template: str) -> str | None:
-    """Those that it writes for a question with an image. None if it raises."""
+    """Return the tags that a template writes for a question with an image, or None if it raises."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     turns = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Hi"}]}]
@@ -29,10 +30,10 @@ def main() -> None:
     from axolotl.utils.schemas.datasets import SFTDataset
     from axolotl.utils.schemas.enums import ChatTemplate
 
-    own = sorted({one.value for one in ChatTemplate} - {"jinja", "tokenizer_default"})
-    templates = {name: tags(get_chat_template(name)) for name in own}
+    built_in = sorted({template.value for template in ChatTemplate} - {"jinja", "tokenizer_default"})
+    templates = {name: tags(get_chat_template(name)) for name in built_in}
     registry = {"options": names(AxolotlInputConfig), "entry": names(SFTDataset), "templates": templates}
-    print("{\n" + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in registry.items()) + "\n}")
+    print_registry(registry)
 
 
 main()

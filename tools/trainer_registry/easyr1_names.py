@@ -1,16 +1,17 @@
 """Print EasyR1's options, as trainers/easyr1/registry.json holds them. Run it in that venv, with its checkout."""
 
 import dataclasses
-import json
 import sys
 import types
+
+from printing import print_registry
 
 # Its config imports the rollout, which needs vLLM.
 sys.modules["verl.workers.rollout.vllm_rollout_spmd"] = types.SimpleNamespace(vLLMRollout=None)
 
 
 def keys_of(value) -> dict:
-    """A tree, whose leaves are empty."""
+    """Return a dataclass's field names as a tree whose leaves are empty."""
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     return {field.name: keys_of(getattr(value, field.name)) for field in fields}
 
@@ -18,8 +19,7 @@ def keys_of(value) -> dict:
 def main() -> None:
     from verl.trainer.config import PPOConfig
 
-    lines = (f"{json.dumps(key)}: {json.dumps(value, sort_keys=True)}" for key, value in keys_of(PPOConfig()).items())
-    print("{\n" + ",\n".join(lines) + "\n}")
+    print_registry(keys_of(PPOConfig()), sort_keys=True)
 
 
 main()

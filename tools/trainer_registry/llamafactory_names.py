@@ -1,23 +1,24 @@
 """Print what LLaMA-Factory registers, as trainers/llamafactory/registry.json holds it. Run it in that venv."""
 
 import dataclasses
-import json
 
 from llamafactory.data.mm_plugin import PLUGINS
 from llamafactory.data.template import TEMPLATES
 from llamafactory.hparams.parser import _TRAIN_ARGS
+from printing import print_registry
 
-# Those of trainers/llamafactory/templates.py.
+# The plugins that vllint models.
 MODELLED = "gemma3 gemma3n gemma4 glm4v intern_vl llava llava_next minicpm_v_4_6 pixtral qwen2_vl qwen3_vl"
 MODELLED += " qwen2_audio qwen2_omni"
 NAMES = {PLUGINS[name]: name for name in MODELLED.split()}
 
 
 def format_of(template) -> dict:
-    """A slot that names one of the tokenizer's tokens is written as {{bos_token}}."""
+    """Describe a template. A slot that names one of the tokenizer's tokens is written as {{bos_token}}."""
     slots = {
         part: [
-            one if isinstance(one, str) else f"{{{{{min(one)}}}}}" for one in getattr(template, f"format_{part}").slots
+            slot if isinstance(slot, str) else f"{{{{{min(slot)}}}}}"
+            for slot in getattr(template, f"format_{part}").slots
         ]
         for part in ("prefix", "system", "user", "assistant", "observation")
     }
@@ -36,7 +37,7 @@ templates = {
     name: {kind: pad for kind in ("image", "video", "audio") if (pad := getattr(template.mm_plugin, f"{kind}_token"))}
     for name, template in sorted(TEMPLATES.items())
 }
-formats = {name: format_of(one) for name, one in sorted(TEMPLATES.items()) if type(one.mm_plugin) in NAMES}
+formats = {name: format_of(kind) for name, kind in sorted(TEMPLATES.items()) if type(kind.mm_plugin) in NAMES}
 options = sorted({field.name for group in _TRAIN_ARGS for field in dataclasses.fields(group) if field.init})
 registry = {"templates": templates, "formats": formats, "options": options}
-print("{\n" + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in registry.items()) + "\n}")
+print_registry(registry)

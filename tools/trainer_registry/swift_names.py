@@ -3,13 +3,13 @@
 import ast
 import dataclasses
 import inspect
-import json
 import re
 from datetime import date
 from pathlib import Path
 
 import qwen_vl_utils
 import swift
+from printing import print_registry
 from swift.arguments import BaseArguments, RLHFArguments, SftArguments
 from swift.dataset import DATASET_MAPPING
 from swift.dataset.dataset_syntax import DatasetSyntax
@@ -33,7 +33,7 @@ DATA_CODE = (
     "utils/utils.py",
     "model/models/qwen.py",
 )
-# The classes of trainers/swift/templates.py.
+# The template classes that vllint models.
 MODELLED = (
     "Qwen2VL", "Qwen2_5VL", "Qwen3VL", "Qwen3_5", "Gemma3Vision", "Gemma3n", "Gemma4", "GLM4V", "GLM4_5V", "Internvlhf",
     "LlavaHf", "Llava1_6Hf", "LlavaOneVisionHf", "MiniCPMV4_6", "Mistral2503", "Pixtral", "Qwen2Audio", "Qwen2_5Omni",
@@ -43,7 +43,7 @@ READS_VARIABLE = re.compile(r"""(?:get_env_args\(|getenv\(|environ\.get\()\s*['"
 
 
 def parsed(arguments: type) -> dict[str, str]:
-    """Each option's type or its choices, with a + if it takes a list and a ? if it may stand alone."""
+    """Return each option's type or choices, with a + if it takes a list and a ? if it may stand alone."""
     with _patch_get_type_hints():
         actions = [action for action in HfArgumentParser([arguments])._actions if action.nargs != 0]
     names = {int: "int", float: "float", string_to_bool: "bool"}
@@ -54,19 +54,20 @@ def parsed(arguments: type) -> dict[str, str]:
 
 
 def of_megatron() -> dict[str, str]:
-    """From the source, since importing it needs a GPU. Only whether each is a switch or a list."""
+    """Return whether each Megatron option is a switch or a list. It reads the source, since an import needs a GPU."""
     files = (PACKAGE / f"megatron/arguments/{name}_args.py" for name in ("megatron", "megatron_base", "sft", "rlhf"))
     classes = (node for file in files for node in ast.parse(file.read_text()).body if isinstance(node, ast.ClassDef))
     hints = {
-        one.target.id: ast.unparse(one.annotation)
+        field.target.id: ast.unparse(field.annotation)
         for node in classes
-        for one in node.body
-        if isinstance(one, ast.AnnAssign) and one.target.id[0] != "_"
+        for field in node.body
+        if isinstance(field, ast.AnnAssign) and field.target.id[0] != "_"
     }
     return {name: "str+" if "List" in hint else "bool?" if "bool" in hint else "str" for name, hint in hints.items()}
 
 
 def variables() -> set[str]:
+    """Return the environment variables that the data code reads."""
     places = [*(PACKAGE / name for name in DATA_CODE), Path(qwen_vl_utils.__file__).parent]
     text = "".join(
         file.read_text() for place in places for file in (place.rglob("*.py") if place.is_dir() else [place])
@@ -76,10 +77,12 @@ def variables() -> set[str]:
 
 
 def format_of(meta) -> dict:
-    """A part that names one of the tokenizer's tokens is written as {{eos_token}}, and today as some other day."""
+    """Describe a template. A tokenizer's token is written as {{eos_token}}, and today's date as a fixed one."""
 
     def joined(parts: list | None) -> str:
-        return "".join(one if isinstance(one, str) else f"{{{{{one[0].removesuffix('_id')}}}}}" for one in parts or ())
+        return "".join(
+            part if isinstance(part, str) else f"{{{{{part[0].removesuffix('_id')}}}}}" for part in parts or ()
+        )
 
     texts = {name: joined(getattr(meta, name)) for name in ("prefix", "system_prefix", "prompt", "chat_sep", "suffix")}
     names = "auto_add_bos agent_template is_thinking non_thinking_prefix history_thinking_prefix stop_words"
@@ -89,7 +92,7 @@ def format_of(meta) -> dict:
 
 
 def models(formats: dict) -> dict:
-    """The model types that such a template's architectures could be taken for, and each listed model's template."""
+    """Describe each model type that shares an architecture with these templates, with its models' templates."""
     known = {
         name
         for meta in MODEL_MAPPING.values()
@@ -134,7 +137,7 @@ def main() -> None:
         "datasets": sorted(set(map(DatasetSyntax.get_dataset_name, ids))),
         "variables": sorted(variables()),
     }
-    print("{\n" + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in registry.items()) + "\n}")
+    print_registry(registry)
 
 
 main()

@@ -1,1 +1,1 @@
-"""For each trainer, a module with a JUDGE. They run in the trainer's own interpreter."""
+"""For each trainer, a module whose JUDGE runs it on a whole project, in the trainer's own interpreter."""

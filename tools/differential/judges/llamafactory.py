@@ -8,16 +8,18 @@ from pathlib import Path
 from unittest import mock
 
 from differential.project import Project
-from vllint.commands.dry_run.worker import tiny_model as shrunken
+from vllint.commands.dry_run.worker import tiny_model
 from vllint.trainers.llamafactory.adapter import LlamaFactory
 
-_model = cache(lambda folder: shrunken.build(str(folder), False))
+_model = cache(lambda folder: tiny_model.build(str(folder), False))
 
 
 class Judge(LlamaFactory):
+    """Extends the dry-run adapter of LLaMA-Factory to load a whole project itself."""
+
     @staticmethod
     def warm_up(models: str) -> None:
-        """Before the forks, so that none of them pays for it."""
+        """Import the trainer and load the models once, so that no fork pays for it."""
         import llamafactory.data
         import llamafactory.hparams
         import llamafactory.model  # noqa: F401
@@ -28,6 +30,7 @@ class Judge(LlamaFactory):
             _model(folder)
 
     def batches(self, project: Project) -> Iterator[dict]:
+        """Yield each batch that the model would get."""
         from llamafactory.data import get_dataset, get_template_and_fix_tokenizer
         from llamafactory.hparams import get_train_args
         from llamafactory.model import load_tokenizer
@@ -40,9 +43,8 @@ class Judge(LlamaFactory):
         self._template = get_template_and_fix_tokenizer(self._loaded["tokenizer"], self._data_args)
         given = self._template, self._model_args, self._data_args, self._training_args, self._stage
         listed = os.listdir
-        for is_reversed in (
-            (True, False) if Path("data/shards").exists() else (False,)
-        ):  # the system may list either way
+        orders = (True, False) if Path("data/shards").exists() else (False,)  # the system may list either way
+        for is_reversed in orders:
             with mock.patch("os.listdir", lambda *path, back=is_reversed: sorted(listed(*path), reverse=back)):
                 dataset, collator = get_dataset(*given, **self._loaded)["train_dataset"], self._make_collator()
         for item in dataset:

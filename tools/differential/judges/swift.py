@@ -17,7 +17,7 @@ from vllint.trainers.swift.adapter import Swift
 _STAND_IN = (
     f"#!{sys.executable} -S\nimport json, os, sys\nprint('ARGUMENTS', json.dumps([sys.argv[1:], dict(os.environ)]))\n"
 )
-_HERE = ["--report_to", "none", "--use_cpu", "true", "--torch_dtype", "float32", "--use_hf", "true"]
+_ON_A_CPU = ["--report_to", "none", "--use_cpu", "true", "--torch_dtype", "float32", "--use_hf", "true"]
 
 
 @cache
@@ -30,8 +30,11 @@ def _weightless(folder: Path):
 
 
 class Judge(Swift):
+    """Extends the dry-run adapter of ms-swift to load a whole project itself."""
+
     @staticmethod
     def warm_up(models: str) -> None:
+        """Import the trainer and load the models once, so that no fork pays for it."""
         import datasets
         import qwen_vl_utils  # noqa: F401
         import swift.cli.main
@@ -48,6 +51,7 @@ class Judge(Swift):
         datasets.Dataset.map = lambda *given, **named: mapped(*given, **named | {"num_proc": None})
 
     def batches(self, project: Project) -> Iterator[dict]:
+        """Yield each batch that the model would get."""
         from swift.cli.main import parse_yaml_args
         from swift.pipelines.train import SwiftPretrain, SwiftRLHF, SwiftSft
 
@@ -61,18 +65,18 @@ class Judge(Swift):
 
         kind = {"sft": SwiftSft, "rlhf": SwiftRLHF, "pt": SwiftPretrain}[stage]
         kind = type(kind.__name__, (kind,), {"_prepare_model_tokenizer": without_weights})
-        pipeline = kind([*arguments, *_HERE, "--output_dir", self.output])
+        pipeline = kind([*arguments, *_ON_A_CPU, "--output_dir", self.output])
         self._arguments, self._template = pipeline.args, pipeline.template
         self._template.dummy_model = _weightless(Path(project.model).resolve())
         train, validation = pipeline._prepare_dataset()
         if train is None:
             raise RuntimeError("there is no training set")
+        is_grpo = getattr(pipeline.args, "rlhf_type", "") == "grpo"
         for dataset in filter(None, (train, validation)):
-            yield from (
-                self._prompts(dataset) if getattr(pipeline.args, "rlhf_type", "") == "grpo" else self._of(dataset)
-            )
+            yield from self._prompts(dataset) if is_grpo else self._collated(dataset)
 
     def _command(self, project: Project) -> list[str]:
+        """Return the arguments of `swift`, from running the project's script if it has one."""
         if not project.config or not project.config.endswith(".sh"):
             return project.notes["command"]
         (program := Path(self.request.scratch, "swift")).write_text(_STAND_IN)
@@ -85,7 +89,7 @@ class Judge(Swift):
         os.environ.update(variables)
         return command
 
-    def _of(self, dataset) -> Iterator[dict]:
+    def _collated(self, dataset) -> Iterator[dict]:
         for index in range(len(dataset)):
             batch = dict(self._template.data_collator([dataset[index]]))
             if self._template.task_type == "seq_cls" and self._template.mode != "rlhf":
@@ -95,7 +99,7 @@ class Judge(Swift):
             yield self.model_inputs(batch)
 
     def _prompts(self, dataset) -> Iterator[dict]:
-        """Its trainer draws another row for one that fails."""
+        """Yield GRPO's prompts. One that fails is skipped, since the trainer draws another row for it."""
         from swift.infer_engine import InferRequest
 
         self._template.set_mode("transformers")

@@ -9,14 +9,14 @@ from pathlib import Path
 import yaml
 
 from differential.project import Project
-from vllint.commands.dry_run.worker import tiny_model as shrunken
+from vllint.commands.dry_run.worker import tiny_model
 from vllint.trainers.trl.adapter import Trl
 
 _SCRIPTS = ("sft", "dpo", "kto", "grpo")
 
 
 class _ReadyError(Exception):
-    """Holds the trainer."""
+    """Stops TRL's script where it would start to train. Its argument is the trainer."""
 
 
 def _stop(trainer, **_):
@@ -25,7 +25,7 @@ def _stop(trainer, **_):
 
 @cache
 def _model(folder: Path):
-    model = shrunken.build(str(folder), False)
+    model = tiny_model.build(str(folder), False)
     model.config._name_or_path = str(folder)
     return model
 
@@ -35,8 +35,11 @@ def _reward(completions, **_):
 
 
 class Judge(Trl):
+    """Extends the dry-run adapter of TRL to load a whole project itself."""
+
     @staticmethod
     def warm_up(models: str) -> None:
+        """Import the trainer and load the models once, so that no fork pays for it."""
         import transformers
 
         processors = {folder: transformers.AutoProcessor.from_pretrained(folder) for folder in Path(models).iterdir()}
@@ -51,21 +54,24 @@ class Judge(Trl):
             getattr(module, f"{script.upper()}Trainer").train = _stop
 
     def batches(self, project: Project) -> Iterator[dict]:
+        """Yield each batch that the model would get."""
         trainer = self._trainer(project)
         self.processor = trainer.processing_class
         if project.notes["script"] == "grpo":
             yield from self._prompts(trainer)
             return
         yield from map(self.labelled, trainer.get_train_dataloader())
-        for batch in trainer.get_eval_dataloader() if trainer.eval_dataset is not None else ():
-            yield self.labelled(batch)
+        if trainer.eval_dataset is not None:
+            for batch in trainer.get_eval_dataloader():
+                yield self.labelled(batch)
 
     def _trainer(self, project: Project):
         name = project.notes["script"]
         config = project.notes.get("config") or yaml.safe_load(Path(project.config).read_text())
         config = {"per_device_train_batch_size": 2} | config | {"output_dir": self.output, "report_to": "none"}
         config |= {"use_cpu": True, "bf16": False}
-        config |= {"num_generations": 2, "reward_funcs": [f"{__name__}._reward"]} if name == "grpo" else {}
+        if name == "grpo":
+            config |= {"num_generations": 2, "reward_funcs": [f"{__name__}._reward"]}
         Path(path := self.written("config.yaml", {})).write_text(yaml.safe_dump(config))
         script = importlib.import_module(f"trl.scripts.{name}")
         try:
@@ -74,7 +80,7 @@ class Judge(Trl):
             return ready.args[0]
 
     def _prompts(self, trainer) -> Iterator[dict]:
-        """What the forward pass gets, with every completion an empty one."""
+        """Yield what GRPO's forward pass gets if every completion is empty."""
         end = [self.processor.tokenizer.eos_token_id]
         trainer._generate_single_turn = lambda prompts, *_, **__: ([end] * len(prompts), None, None)
         rows = list(trainer.train_dataset)

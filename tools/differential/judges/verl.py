@@ -26,6 +26,7 @@ def _loaded(folder: Path):
 
 @cache
 def _shipped(name: str):
+    """Return one of the configs that verl ships, as Hydra composes it."""
     import hydra
 
     with hydra.initialize_config_module("verl.trainer.config", version_base=None):
@@ -33,8 +34,11 @@ def _shipped(name: str):
 
 
 class Judge(Verl):
+    """Extends the dry-run adapter of verl to load a whole project itself."""
+
     @staticmethod
     def warm_up(models: str) -> None:
+        """Import the trainer and load the models once, so that no fork pays for it."""
         sys.modules["verl.workers.rollout.llm_server"] = mock.Mock(LLMServerClient=object)  # nothing is generated
         import qwen_vl_utils  # noqa: F401
         import verl.experimental.agent_loop.single_turn_agent_loop
@@ -43,9 +47,11 @@ class Judge(Verl):
 
         for folder in Path(models).iterdir():
             _loaded(folder)
-        _shipped("ppo_trainer"), _shipped("sft_trainer_engine")
+        _shipped("ppo_trainer")
+        _shipped("sft_trainer_engine")
 
     def batches(self, project: Project) -> Iterator[dict]:
+        """Yield each batch that the model would get."""
         self._is_rl = project.notes["method"] == "rl"
         given = project.notes.get("config") or yaml.safe_load(Path(project.config).read_text())
         whole = _shipped("ppo_trainer" if self._is_rl else "sft_trainer_engine")
@@ -88,7 +94,7 @@ class Judge(Verl):
             loop, messages, inputs = SingleTurnAgentLoop(*given, self._model_type), list(item["raw_prompt"]), {}
             media = await loop.process_multi_modal_info(messages)
             ids = torch.tensor([await loop.ct_build_initial_tokens(messages, **media, mm_inputs_out=inputs)])
-            return {key: one for key, one in inputs.items() if "pixel" in key or "grid" in key} | {"input_ids": ids}
+            return {key: value for key, value in inputs.items() if "pixel" in key or "grid" in key} | {"input_ids": ids}
 
         items = map(train.__getitem__, range(len(train)))
         try:

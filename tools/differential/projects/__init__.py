@@ -1,1 +1,1 @@
-"""For each trainer, a module with `generate(rng) -> Project`."""
+"""For each trainer, a module whose `generate(rng)` makes a seeded Project."""

@@ -19,7 +19,7 @@ _STYLES = {
 
 
 class Plan(Draft):
-    """Its rows stay in `role` and `content` turns until the slips in conversations are made."""
+    """A draft with an entry of dataset_info.json. Its rows keep `role` and `content` turns until `_write_rows`."""
 
     entry: dict
     style: str
@@ -30,6 +30,7 @@ class Plan(Draft):
         return self.entry["columns"]
 
     def stored(self, turn: dict) -> dict:
+        """Return the turn with the keys and role names of the dataset's style."""
         role_key, content_key, *roles = _STYLES[self.style]
         role = dict(zip(("user", "assistant", "system", "tool", "call"), roles, strict=True))
         more = {key: value for key, value in turn.items() if key not in ("role", "content")}
@@ -45,8 +46,12 @@ def generate(rng: random.Random) -> Project:
     plan.style = "messages" if formatting == "openai" else rng.choice(list(_STYLES))
     plan.features = plan.suffix == "parquet" and rng.random() < 0.5
     images = (0,) if stage == "pt" else rng.choice(((1,), (1,), (1, 2), (0, 1, 2), (0,)))
-    plan.converse(images, 0.3 * (stage != "pt" and rng.random() < 0.2), (1,) if stage == "pt" else (1, 1, 2), "data")
-    plan.rows = [{"messages": turns_of(one), "images": one.images, "videos": one.videos} for one in plan.made]
+    videos = 0.3 if stage != "pt" and rng.random() < 0.2 else 0
+    plan.converse(images, videos, (1,) if stage == "pt" else (1, 1, 2), "data")
+    plan.rows = [
+        {"messages": turns_of(conversation), "images": conversation.images, "videos": conversation.videos}
+        for conversation in plan.made
+    ]
     template = "qwen3_vl_nothink" if project.family == "qwen3-vl" else "qwen2_vl"
     plan.config = {"model_name_or_path": project.model, "stage": stage, "do_train": True, "template": template}
     plan.config |= {"dataset": "mine", "output_dir": "out"} | dict(rng.sample(sorted(_USUAL.items()), 2))
@@ -59,11 +64,12 @@ def generate(rng: random.Random) -> Project:
 
 
 def _write_rows(plan: Plan) -> None:
+    """Rewrite the rows in the entry's formatting, and map their columns in the entry."""
     rng, columns, stage = plan.rng, plan.columns, plan.method
     is_alpaca = plan.entry["formatting"] == "alpaca"
     names = rng.choice((("instruction", "input", "output"), ("question", "context", "answer")))
-    for row, one in zip(plan.rows, plan.made, strict=True):
-        turns, meant = row.pop("messages"), one.meant
+    for row, conversation in zip(plan.rows, plan.made, strict=True):
+        turns, meant = row.pop("messages"), conversation.meant
         if stage != "sft":
             meant.words += meant.answers[:-1]
             meant.answers = meant.answers[-1:]
@@ -73,41 +79,49 @@ def _write_rows(plan: Plan) -> None:
         if stage in ("dpo", "rm"):
             pair = turns.pop(), {"role": "assistant", "content": "I can't say."}
             row["chosen"], row["rejected"] = (turn["content"] if is_alpaca else plan.stored(turn) for turn in pair)
-        row |= {"label": rng.random() < 0.5} if stage == "kto" else {}
+        if stage == "kto":
+            row["label"] = rng.random() < 0.5
         if not is_alpaca:
             row[plan.style] = list(map(plan.stored, turns))
             continue
-        row |= {"system": turns.pop(0)["content"]} if turns and turns[0]["role"] == "system" else {}
+        if turns and turns[0]["role"] == "system":
+            row["system"] = turns.pop(0)["content"]
         if any(turn["role"] == "system" for turn in turns):  # pairs of texts can't hold it
             meant.is_spoiled = meant.is_split = True
         texts = [turn["content"] for turn in turns] + [None] * (len(turns) % 2) or ["", None]
         *history, last = map(list, zip(texts[::2], texts[1::2], strict=True))
         row |= {names[0]: last[0], names[1]: ""} | ({} if last[1] is None else {names[2]: last[1]})
-        row |= {"history": history} if history else {}
+        if history:
+            row["history"] = history
     if plan.features:
         for row in plan.rows:
             row["images"] = [embedded(path) for path in row["images"]]
     for key in ("images", "videos"):
-        for row in plan.rows if not any(row[key] for row in plan.rows) else ():
-            del row[key]
+        if not any(row[key] for row in plan.rows):
+            for row in plan.rows:
+                del row[key]
     keys = {key for row in plan.rows for key in row}
     columns |= {
         key: key for key in ("images", "videos", "system", "tools", "history", "chosen", "rejected") if key in keys
     }
     columns |= {key: name for key, name in zip(("prompt", "query", "response"), names, strict=True) if name in keys}
-    columns |= {"kto_tag": "label"} if stage == "kto" else {}
-    plan.entry |= {"ranking": True} if stage in ("dpo", "rm") else {}
+    if stage == "kto":
+        columns["kto_tag"] = "label"
+    if stage in ("dpo", "rm"):
+        plan.entry["ranking"] = True
     if not is_alpaca:
         columns["messages"] = plan.style
         if plan.style != "conversations" or rng.random() < 0.3:
             plan.entry["tags"] = dict(zip(_TAGS, _STYLES[plan.style], strict=True))
     if stage == "pt":
         plan.config |= rng.choice(({"packing": False}, {"packing": False}, {"cutoff_len": 32}, {}))
-        for one in plan.made if "packing" not in plan.config else ():
-            one.meant.is_optional = one.meant.is_split = True
+        if "packing" not in plan.config:
+            for conversation in plan.made:
+                conversation.meant.is_optional = conversation.meant.is_split = True
 
 
 def _add_files(plan: Plan) -> None:
+    """Add the data, dataset_info.json and the config to the project."""
     project, layout = plan.project, plan.config.pop("layout", None)
     if layout in ("folder", "folder with a README", "folder of two types"):
         plan.save("data/shards/a", plan.rows[:2])
@@ -118,14 +132,19 @@ def _add_files(plan: Plan) -> None:
         name = "shards"
     else:
         name = plan.save("data/train", plan.rows).removeprefix("data/")
-    if layout in ("misspelt file", "upper-case suffix"):
-        name = name.replace("train", "trian") if layout == "misspelt file" else name.upper()
-        project.files |= {f"data/{name}": project.files.popitem()[1]} if layout != "misspelt file" else {}
+    if layout == "misspelt file":
+        name = name.replace("train", "trian")
+    elif layout == "upper-case suffix":
+        name = name.upper()
+        project.files[f"data/{name}"] = project.files.popitem()[1]
     plan.entry.pop(plan.config.pop("without", None), None)
     info = json.dumps({"mine": {"file_name": name} | plan.entry} | plan.others, indent=1)
-    info = {"info with a BOM": f"\ufeff{info}", "info with a last comma": f"{info[:-2]},}}"}.get(layout, info)
+    if layout == "info with a BOM":
+        info = f"\ufeff{info}"
+    elif layout == "info with a last comma":
+        info = f"{info[:-2]},}}"
     project.add("data/dataset_infos.json" if layout == "no info" else "data/dataset_info.json", info)
-    project.add("train.yaml", yaml.safe_dump(plan.config) + "output_dir: again\n" * (layout == "a key twice"))
+    project.add("train.yaml", yaml.safe_dump(plan.config) + ("output_dir: again\n" if layout == "a key twice" else ""))
 
 
 # Slips in conversations.
@@ -144,11 +163,11 @@ def turns_out_of_order(plan: Plan) -> str:
 
 
 def odd_content(plan: Plan) -> str:
-    row, one = plan.pick()
+    row, conversation = plan.pick()
     turn, how = row["messages"][-1], plan.rng.choice(("null", "number", "empty", "typed"))
     turn["content"] = {"number": 2, "empty": "", "typed": drafts.parts_of(turn["content"])}.get(how)
-    one.meant.answers.pop()
-    one.meant.is_spoiled = one.meant.is_split = True
+    conversation.meant.answers.pop()
+    conversation.meant.is_spoiled = conversation.meant.is_split = True
     return f"{how} answer"
 
 
@@ -165,8 +184,8 @@ def lost_marker(plan: Plan) -> None:
 
 def tool_use(plan: Plan) -> str:
     needs(plan.entry["formatting"] != "alpaca")
-    (row, one), rng = plan.pick(), plan.rng
-    function = {"name": "zoom", "arguments": {"side": drafts.meant_word(plan, one)}}
+    (row, conversation), rng = plan.pick(), plan.rng
+    function = {"name": "zoom", "arguments": {"side": drafts.meant_word(plan, conversation)}}
     calls = {
         "a call turn": {"role": "call", "content": json.dumps(function)},
         "a broken call turn": {"role": "call", "content": json.dumps(function)[:-1]},
@@ -174,7 +193,8 @@ def tool_use(plan: Plan) -> str:
     }
     how, tools = rng.choice(list(calls)), rng.choice((TOOLS, json.dumps(TOOLS), json.dumps(TOOLS), str(TOOLS), None))
     row["messages"][1:1] = [calls[how], *[{"role": "tool", "content": "Zoomed."}] * rng.choice((1, 1, 2))]
-    row |= {"tools": tools} if tools else {}
+    if tools:
+        row["tools"] = tools
     return f"{how}, tools as {str(tools)[:3]}"
 
 
@@ -205,7 +225,8 @@ def renamed_column(plan: Plan) -> str:
     new = {"images": "image", "videos": "video", "conversations": "messages", "messages": "conversations"}.get(old)
     new, where = plan.rng.choice((new or f"my_{old}", old.title())), plan.rng.choice(("rows", "a row", "both", "both"))
     for row in plan.rows[-1:] if where == "a row" else plan.rows:
-        row |= {new: row.pop(old)} if old in row else {}
+        if old in row:
+            row[new] = row.pop(old)
     plan.columns[key] = new if where == "both" else old
     plan.made[-1].meant.is_spoiled |= where == "a row" and plan.method == "pt"  # its loss can't show among blocks
     return f"{old} is {new} in {where}"
@@ -214,10 +235,13 @@ def renamed_column(plan: Plan) -> str:
 def key_left_out(plan: Plan) -> str:
     key, is_null = plan.rng.choice(list(plan.columns.values())), plan.rng.random() < 0.5
     for row in plan.some():
-        row.update({key: None}) if is_null else row.pop(key, None)
-    for one in plan.made:  # its words may be gone from the file
-        one.meant.is_spoiled = one.meant.is_optional = one.meant.is_split = True
-        one.meant.media = 0
+        if is_null:
+            row[key] = None
+        else:
+            row.pop(key, None)
+    for conversation in plan.made:  # its words may be gone from the file
+        conversation.meant.is_spoiled = conversation.meant.is_optional = conversation.meant.is_split = True
+        conversation.meant.media = 0
     return f"{key} is {'null' if is_null else 'absent'}"
 
 
@@ -277,8 +301,11 @@ def images_in_another_form(plan: Plan) -> str:
 
 def other_container(plan: Plan) -> str:
     plan.suffix = plan.rng.choice(("jsonl.gz", "json.gz", "ndjson", "csv", "csv"))
-    for row in plan.rows if plan.suffix == "csv" and plan.rng.random() < 0.7 else ():
-        row |= {key: row[key][0] if row[key] else None for key in ("images", "videos") if len(row.get(key, "..")) < 2}
+    if plan.suffix == "csv" and plan.rng.random() < 0.7:
+        for row in plan.rows:
+            row |= {
+                key: row[key][0] if row[key] else None for key in ("images", "videos") if len(row.get(key, "..")) < 2
+            }
     return f"saved as {plan.suffix}"
 
 
@@ -295,26 +322,34 @@ def second_dataset(plan: Plan) -> str:
     rng, project = plan.rng, plan.project
     how = rng.choice(("undefined", "missing", "text", "text", "much text", "paths", "embedded"))
     made = [conversations.conversation(rng, project, "data", int(how in ("paths", "embedded"))) for _ in range(2)]
-    rows = [{"instruction": one.exchanges[0][0], "input": "", "output": one.exchanges[0][1]} for one in made]
-    rows += [{"instruction": "Hi", "input": "", "output": "Hi"}] * rng.choice((990, 1010)) * (how == "much text")
+    rows = [
+        {"instruction": conversation.exchanges[0][0], "input": "", "output": conversation.exchanges[0][1]}
+        for conversation in made
+    ]
+    filler = [{"instruction": "Hi", "input": "", "output": "Hi"}] * rng.choice((990, 1010))
+    if how == "much text":
+        rows += filler
     name = "more.parquet" if how == "embedded" else "more.json"
     plan.others["more"] = entry = {"file_name": name}
-    for row, one in zip(rows, made, strict=True) if made[0].images else ():
-        row["images"] = [embedded(path) if how == "embedded" else path for path in one.images]
-        entry["columns"] = {"prompt": "instruction", "response": "output", "images": "images"}
+    if made[0].images:
+        for row, conversation in zip(rows, made, strict=True):
+            row["images"] = [embedded(path) if how == "embedded" else path for path in conversation.images]
+            entry["columns"] = {"prompt": "instruction", "response": "output", "images": "images"}
     project.add(f"data/{'other.json' if how == 'missing' else name}", containers.saved(rows, name, rng))
-    other, place = "mroe" if how == "undefined" else "more", rng.choice(("first", "last", "eval"))
-    plan.config |= {"first": {"dataset": f"{other},mine"}, "last": {"dataset": f"mine, {other}"}}.get(place, {})
-    plan.config |= {"eval_dataset": other} if place == "eval" else {}
-    for one in made:
-        one.meant.is_optional = place == "eval"
+    listed, place = "mroe" if how == "undefined" else "more", rng.choice(("first", "last", "eval"))
+    if place == "eval":
+        plan.config["eval_dataset"] = listed
+    else:
+        plan.config["dataset"] = f"{listed},mine" if place == "first" else f"mine, {listed}"
+    for conversation in made:
+        conversation.meant.is_optional = place == "eval"
     return f"{how} dataset {place}, {len(rows)} rows"
 
 
 def other_stage(plan: Plan) -> str:
     plan.config["stage"] = plan.rng.choice([stage for stage in ("sft", "dpo", "kto", "pt") if stage != plan.method])
-    for one in plan.made:
-        one.meant.is_spoiled = True
+    for conversation in plan.made:
+        conversation.meant.is_spoiled = True
     return f"stage {plan.config['stage']}"
 
 
@@ -340,11 +375,13 @@ def option(plan: Plan) -> str:
         {"finetuning_type": "qlora"}, {"dataset": None}, {"max_samples": "2"}, {"load_best_model_at_end": True},
     ))  # fmt: skip
     plan.config |= options
-    for one in plan.made[2:] if options.get("max_samples") == 2 else ():
-        one.meant.is_optional = True
-    for one in plan.made if options.get("mask_history") else ():
-        one.meant.words += one.meant.answers[:-1]
-        one.meant.answers = one.meant.answers[-1:]
+    if options.get("max_samples") == 2:
+        for conversation in plan.made[2:]:
+            conversation.meant.is_optional = True
+    if options.get("mask_history"):
+        for conversation in plan.made:
+            conversation.meant.words += conversation.meant.answers[:-1]
+            conversation.meant.answers = conversation.meant.answers[-1:]
     return str(options)
 
 

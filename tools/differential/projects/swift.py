@@ -30,36 +30,49 @@ _NAMES = (("query", "response"), ("question", "answer"), ("problem", "solution")
 
 def generate(rng: random.Random) -> Project:
     project = Project(rng.choice(list(models.NAMES)), rng.choice(("train.yaml", "train.sh", "train.sh", None)))
-    task = rng.choice(("sft",) * 6 + ("dpo", "dpo") + ("rm", "kto", "grpo", "seq_cls") * bool(project.config))
+    tasks = ("sft",) * 6 + ("dpo", "dpo")
+    if project.config:
+        tasks += ("rm", "kto", "grpo", "seq_cls")
+    task = rng.choice(tasks)
     draft = Draft(rng, project, task, rng.choice(("jsonl", "jsonl", "jsonl", "json", "parquet")))
     draft.features = draft.suffix == "parquet" and rng.random() < 0.4
-    draft.converse(rng.choice(((1,), (1,), (1, 2), (0, 1, 2), (0,))), 0.3 * (rng.random() < 0.15), (1, 1, 2))
-    draft.rows = [{"messages": turns_of(one), "images": one.images, "videos": one.videos} for one in draft.made]
-    for row in draft.rows if draft.features else ():
-        row["images"] = list(map(embedded, row["images"]))
+    images = rng.choice(((1,), (1,), (1, 2), (0, 1, 2), (0,)))
+    draft.converse(images, 0.3 if rng.random() < 0.15 else 0, (1, 1, 2))
+    draft.rows = [
+        {"messages": turns_of(conversation), "images": conversation.images, "videos": conversation.videos}
+        for conversation in draft.made
+    ]
+    if draft.features:
+        for row in draft.rows:
+            row["images"] = list(map(embedded, row["images"]))
     for key in ("images", "videos"):
-        for row in draft.rows if not any(row[key] for row in draft.rows) else ():
-            del row[key]
+        if not any(row[key] for row in draft.rows):
+            for row in draft.rows:
+                del row[key]
     draft.config = {"model": project.model} | _TASKS[task] | dict(rng.sample(sorted(_USUAL.items()), 2))
     early, late = rng.choice(((0, 0), (0, 0), (1, 0), (1, 0), (0, 1), (0, 1), (1, 1), (0, 2), (2, 0)))
     draft.slip(drafts.SLIPS + _CONVERSATION_SLIPS, early)
     _write_rows(draft)
-    draft.slip(_SLIPS + _CONFIG_SLIPS * bool(project.config), len(project.slips) + late)
+    draft.slip(_SLIPS + _CONFIG_SLIPS if project.config else _SLIPS, len(project.slips) + late)
     _add_files(draft)
     return project
 
 
 def _write_rows(draft: Draft) -> None:
+    """Give the rows their task's columns, and rewrite them as messages, ShareGPT or pairs of texts."""
     rng, task = draft.rng, draft.method
-    form, (asked, answered) = rng.choice(("messages", "messages", "messages", "sharegpt", "pairs")), rng.choice(_NAMES)
-    for row, one in zip(draft.rows, draft.made, strict=True):
-        meant, turns = one.meant, row.get("messages")
+    form = rng.choice(("messages", "messages", "messages", "sharegpt", "pairs"))
+    asked, answered = rng.choice(_NAMES)
+    for row, conversation in zip(draft.rows, draft.made, strict=True):
+        meant, turns = conversation.meant, row.get("messages")
         if task != "sft":
             meant.words += meant.answers[:-1]
-            meant.answers = meant.answers[-1:] * (task in ("dpo", "rm", "kto"))
-        row |= {"rejected_response": "I can't say."} if task in ("dpo", "rm") else {}
+            meant.answers = meant.answers[-1:] if task in ("dpo", "rm", "kto") else []
+        if task in ("dpo", "rm"):
+            row["rejected_response"] = "I can't say."
         row |= {"kto": {"label": rng.random() < 0.5}, "seq_cls": {"label": rng.randint(0, 1)}}.get(task, {})
-        row |= {"solution": "2"} if task == "grpo" else {}
+        if task == "grpo":
+            row["solution"] = "2"
         if not isinstance(turns, list) or not all("role" in turn and len(turn) == 2 for turn in turns):
             continue
         if task in ("grpo", "seq_cls") and turns[-1]["role"] == "assistant":
@@ -72,21 +85,25 @@ def _write_rows(draft: Draft) -> None:
             texts = [turn["content"] for turn in row.pop("messages")]
             *history, last = [texts[at : at + 2] for at in range(0, len(texts), 2)]
             row |= dict(zip((asked, answered), last, strict=False)) | ({"history": history} if history else {})
-            row |= {"input": ""} if asked == "instruction" else {}
+            if asked == "instruction":
+                row["input"] = ""
 
 
 def _add_files(draft: Draft) -> None:
+    """Add the data to the project, with the YAML, the script or vllint's flags that name it."""
     project, config, rows = draft.project, draft.config, draft.rows
     layout, variables = config.pop("layout", None), config.pop("ENV", {})
     if layout in ("folder", "folder with a test split", "two files"):
         paths = [draft.save(f"data/train{index}", part) for index, part in enumerate((rows[:2], rows[2:]))]
-        paths += [draft.save("data/test", draft.rng.choice((rows[:1], [{"other": 1}])))] if "test" in layout else []
+        if "test" in layout:
+            paths += [draft.save("data/test", draft.rng.choice((rows[:1], [{"other": 1}])))]
         config["dataset"] = paths if layout == "two files" else ["data"]
     else:
         path = draft.save("data/train", rows)
         names = {"misspelt file": path.replace("train", "trian"), "#2": f"{path}#2", "#9": f"{path}#9", "#": f"{path}#"}
         config["dataset"] = [names.get(layout, path)]
-        config |= {"val_dataset": [path]} if layout == "val_dataset" else {}
+        if layout == "val_dataset":
+            config["val_dataset"] = [path]
     if not project.config and not any("rejected_response" in row or "rejected_messages" in row for row in rows):
         config.pop("rlhf_type", None)  # without a config, only the columns tell the task
     stage = "rlhf" if "rlhf_type" in config else "sft"
@@ -108,14 +125,16 @@ def _word(value) -> str:
 
 
 def _script(draft: Draft, stage: str, words: list[list[str]], variables: dict, layout: str | None) -> str:
+    """Write the command as a shell script, in one of the ways that people do."""
     rng, lines = draft.rng, ["#!/bin/bash", "# One card is enough.", "set -e"]
     options = [shlex.join(option) for option in words]
     if rng.random() < 0.5:
         lines.append(f"MODEL={draft.project.model}")
-        options[0] = f"--model {rng.choice(('$MODEL', '${MODEL}', chr(34) + '$MODEL' + chr(34)))}"
+        options[0] = "--model " + rng.choice(("$MODEL", "${MODEL}", '"$MODEL"'))
     settings = [f"{name}={value}" for name, value in (variables | {"CUDA_VISIBLE_DEVICES": "0"}).items()]
     is_exported = rng.random() < 0.5
-    lines += [f"export {one}" for one in settings] if is_exported else []
+    if is_exported:
+        lines += [f"export {setting}" for setting in settings]
     parts = [*([] if is_exported else settings), f"swift {stage}", *(f"    {option}" for option in options)]
     ends = {"space after a backslash": " \\ \n", "lost backslash": "\n", "comment between": " \\\n    # --x 1 \\\n"}
     text = " \\\n".join(parts[:-1]) + ends.get(layout, " \\\n") + parts[-1]
@@ -131,11 +150,11 @@ def lost_marker(draft: Draft) -> None:
 
 
 def odd_content(draft: Draft) -> str:
-    row, one = draft.pick()
+    row, conversation = draft.pick()
     how = draft.rng.choice(("null", "number", "empty"))
     row["messages"][-1]["content"] = {"number": 2, "empty": ""}.get(how)
-    one.meant.answers.pop()
-    one.meant.is_spoiled = one.meant.is_split = True
+    conversation.meant.answers.pop()
+    conversation.meant.is_spoiled = conversation.meant.is_split = True
     return f"{how} answer"
 
 
@@ -143,24 +162,30 @@ def typed_parts(draft: Draft) -> str:
     key = draft.rng.choice(("bare", "image", "image", "url", "path", "image_url", "source"))
     keeps = key == "bare" or draft.rng.random() < 0.2
     needs(not draft.features and all("videos" not in row for row in draft.rows))
-    needs(all(row.get("images", []) == one.images for row, one in zip(draft.rows, draft.made, strict=True)))
+    needs(
+        all(
+            row.get("images", []) == conversation.images
+            for row, conversation in zip(draft.rows, draft.made, strict=True)
+        )
+    )
     needs(all(str(row).count("<image>") == len(row.get("images", ())) for row in draft.rows))
-    for row, one in zip(draft.rows, draft.made, strict=True):
+    for row, conversation in zip(draft.rows, draft.made, strict=True):
         forms = {"image_url": lambda path: {"type": key, key: {"url": path}}, "bare": lambda _: {}}
         forms["source"] = lambda path: {key: {"type": "url", "url": path}}
-        sources = list(map(forms.get(key, lambda path: {key: path}), one.images))
+        sources = list(map(forms.get(key, lambda path: {key: path}), conversation.images))
         for turn in row["messages"]:
             turn["content"] = parts_of(turn["content"], image=sources)
-        row.pop("images", None) if not keeps else None
-    return f"typed parts with {key}{', and the column' * keeps}"
+        if not keeps:
+            row.pop("images", None)
+    return f"typed parts with {key}, and the column" if keeps else f"typed parts with {key}"
 
 
 def loss_turned_off(draft: Draft) -> str:
     needs(draft.method == "sft")
-    (row, one), key = draft.pick(), draft.rng.choice(("loss", "loss", "loss_scale"))
+    (row, conversation), key = draft.pick(), draft.rng.choice(("loss", "loss", "loss_scale"))
     row["messages"][1][key] = False if key == "loss" else 0
-    if len(one.meant.answers) > 1:
-        one.meant.words.append(one.meant.answers.pop(0))
+    if len(conversation.meant.answers) > 1:
+        conversation.meant.words.append(conversation.meant.answers.pop(0))
     return f"{key} off"
 
 
@@ -180,10 +205,12 @@ def renamed_column(draft: Draft) -> str:
     new = draft.rng.choice((old.title(), old.upper(), usual.get(old, f"my_{old}"), "text", "caption"))
     needs(all(new not in row for row in draft.rows))
     for row in draft.some():
-        row |= {new: row.pop(old)} if old in row else {}
+        if old in row:
+            row[new] = row.pop(old)
     is_mapped = bool(draft.project.config) and draft.rng.random() < 0.4
-    draft.config |= {"columns": {new: old}} if is_mapped else {}
-    return f"{old} as {new}{', mapped' * is_mapped}"
+    if is_mapped:
+        draft.config["columns"] = {new: old}
+    return f"{old} as {new}, mapped" if is_mapped else f"{old} as {new}"
 
 
 def extra_column(draft: Draft) -> str:
@@ -197,19 +224,25 @@ def extra_column(draft: Draft) -> str:
 def system_prompt(draft: Draft) -> str:
     keys = draft.rng.choice((("system_prompt",), ("System",), ("system_prompt", "system")))
     needs(all(key not in row for row in draft.rows for key in keys))
-    row, one = draft.pick()
-    row |= dict.fromkeys(keys, f"Be brief. {drafts.meant_word(draft, one)}" + " Really." * draft.rng.choice((0, 300)))
+    row, conversation = draft.pick()
+    row |= dict.fromkeys(
+        keys, f"Be brief. {drafts.meant_word(draft, conversation)}" + " Really." * draft.rng.choice((0, 300))
+    )
     return f"system in {keys}"
 
 
 def odd_rejected(draft: Draft) -> str:
     row, how = draft.pick()[0], draft.rng.choice(("the same", "null", "turns", "messages", "chosen"))
     needs("rejected_response" in row and all(isinstance(row["messages"][-1]["content"], str) for row in draft.rows))
-    for one in draft.rows if how in ("turns", "messages", "chosen") else ():
-        other = [{"role": "assistant", "content": one.pop("rejected_response")}]
-        one |= {"rejected_response": other} if how == "turns" else {}
-        one |= {"rejected_messages": one["messages"][:-1] + other} if how == "messages" else {}
-        one |= {"chosen": one["messages"].pop(), "rejected": other[0]} if how == "chosen" else {}
+    if how in ("turns", "messages", "chosen"):
+        for each_row in draft.rows:
+            rejected = [{"role": "assistant", "content": each_row.pop("rejected_response")}]
+            if how == "turns":
+                each_row["rejected_response"] = rejected
+            if how == "messages":
+                each_row["rejected_messages"] = each_row["messages"][:-1] + rejected
+            if how == "chosen":
+                each_row |= {"chosen": each_row["messages"].pop(), "rejected": rejected[0]}
     if how in ("the same", "null"):
         row["rejected_response"] = row["messages"][-1]["content"] if how == "the same" else None
     return f"rejected as {how}"
@@ -230,17 +263,25 @@ def images_in_another_form(draft: Draft) -> str:
     needs(how != "tags" or all(str(row).count("<image>") == len(row["images"]) for row in draft.rows))
     for row in draft.rows:
         paths = row.pop("images")
-        for path in paths if how == "tags" else ():
-            row["messages"][0]["content"] = row["messages"][0]["content"].replace("<image>", f"<img>{path}</img>", 1)
+        if how == "tags":
+            for path in paths:
+                row["messages"][0]["content"] = row["messages"][0]["content"].replace(
+                    "<image>", f"<img>{path}</img>", 1
+                )
         forms = {"blank for none": "".join(paths), "path objects": [{"path": path} for path in paths]}
-        row |= {} if how == "tags" else {"images": forms.get(how, [{"url": path} for path in paths])}
+        if how != "tags":
+            row["images"] = forms.get(how, [{"url": path} for path in paths])
     return f"images as {how}"
 
 
 def other_container(draft: Draft) -> str:
-    draft.suffix = draft.rng.choice(("csv", "csv", "arrow", *("jsonl.gz", "ndjson") * bool(draft.project.config)))
-    for row in draft.rows if draft.suffix == "csv" and draft.rng.random() < 0.7 else ():
-        row |= {key: "".join(row[key]) for key in ("images", "videos") if len(row.get(key) or "..") < 2}
+    suffixes = ("csv", "csv", "arrow")
+    if draft.project.config:
+        suffixes += ("jsonl.gz", "ndjson")
+    draft.suffix = draft.rng.choice(suffixes)
+    if draft.suffix == "csv" and draft.rng.random() < 0.7:
+        for row in draft.rows:
+            row |= {key: "".join(row[key]) for key in ("images", "videos") if len(row.get(key) or "..") < 2}
     return f"saved as {draft.suffix}"
 
 
@@ -261,18 +302,20 @@ def variable(draft: Draft) -> str:
 
 def layout(draft: Draft) -> str:
     names = ("folder", "folder with a test split", "two files", "misspelt file", "#2", "#9", "#", "val_dataset")
-    names += ("space after a backslash", "lost backslash", "comment between") * (draft.project.config == "train.sh")
+    if draft.project.config == "train.sh":
+        names += ("space after a backslash", "lost backslash", "comment between")
     draft.config["layout"] = name = draft.rng.choice(names)
-    for one in draft.made if name == "#2" else ():
-        one.meant.is_optional = True
+    if name == "#2":
+        for conversation in draft.made:
+            conversation.meant.is_optional = True
     return name
 
 
 def other_task(draft: Draft) -> str:
     task = draft.rng.choice([name for name in _TASKS if name != draft.method])
     draft.config = {key: value for key, value in draft.config.items() if key not in _TASKS[draft.method]} | _TASKS[task]
-    for one in draft.made:
-        one.meant.is_spoiled = one.meant.is_split = True
+    for conversation in draft.made:
+        conversation.meant.is_spoiled = conversation.meant.is_split = True
     return f"task {task}"
 
 
@@ -294,9 +337,12 @@ def no_accumulation(draft: Draft) -> None:
 
 def second_dataset(draft: Draft) -> None:
     needs(draft.method == "sft" and "more.jsonl" not in draft.project.files)
-    one = conversations.conversation(draft.rng, draft.project, images=0)
-    draft.project.add("more.jsonl", json.dumps(dict(zip(("query", "response"), one.exchanges[0], strict=True))))
-    draft.config["val_dataset"], one.meant.is_optional = ["more.jsonl"], True
+    conversation = conversations.conversation(draft.rng, draft.project, images=0)
+    draft.project.add(
+        "more.jsonl", json.dumps(dict(zip(("query", "response"), conversation.exchanges[0], strict=True)))
+    )
+    draft.config["val_dataset"] = ["more.jsonl"]
+    conversation.meant.is_optional = True
 
 
 _SLIPS = [

@@ -10,7 +10,7 @@ from differential.project import Project
 
 _METHODS = ("sft", "sft", "sft", "completion", "completion", "dpo", "kto", "grpo")
 _USUAL = {"learning_rate": 2e-5, "num_train_epochs": 1, "lora_r": 8, "dtype": "bfloat16", "logging_steps": 10}
-_OWN = {"dpo": {"beta": 0.1}, "kto": {"desirable_weight": 1.0}, "grpo": {"max_completion_length": 8}}
+_METHOD_OPTIONS = {"dpo": {"beta": 0.1}, "kto": {"desirable_weight": 1.0}, "grpo": {"max_completion_length": 8}}
 
 
 def generate(rng: random.Random) -> Project:
@@ -18,50 +18,46 @@ def generate(rng: random.Random) -> Project:
     draft = Draft(rng, project, rng.choice(_METHODS), rng.choice(("jsonl", "jsonl", "json", "parquet", "parquet")))
     column = rng.choice(("images",) * 5 + ("image", "image", None))
     is_typed = rng.random() < 0.5
-    videos = 0.3 * (is_typed and column == "images" and draft.method == "sft" and draft.suffix != "parquet")
+    videos = 0.3 if is_typed and column == "images" and draft.method == "sft" and draft.suffix != "parquet" else 0
     images = {"images": rng.choice(((1,), (1, 2), (0, 1, 1, 2))), "image": (1,), None: (0,)}[column]
     draft.converse(images, videos, (1, 1, 2))
     draft.features = draft.suffix == "parquet" and rng.random() < 0.6
-    draft.rows = [_row(draft, one, column, is_typed) for one in draft.made]
+    draft.rows = [_row(draft, conversation, column, is_typed) for conversation in draft.made]
     if rng.random() < 0.75:
         project.config = "train.yaml"
-        draft.config = dict(rng.sample(sorted(_USUAL.items()), 2)) | rng.choice(({}, _OWN.get(draft.method, {})))
+        draft.config = dict(rng.sample(sorted(_USUAL.items()), 2)) | rng.choice(
+            ({}, _METHOD_OPTIONS.get(draft.method, {}))
+        )
         draft.config |= {"model_name_or_path": project.model, "output_dir": "out"}
         if draft.method in ("sft", "completion") and rng.random() < 0.2:
             draft.config["assistant_only_loss" if draft.method == "sft" else "completion_only_loss"] = True
-    draft.slip(drafts.SLIPS + _SLIPS + _CONFIG_SLIPS * bool(project.config))
+    draft.slip(drafts.SLIPS + _SLIPS + (_CONFIG_SLIPS if project.config else []))
     project.notes["script"] = "sft" if draft.method == "completion" else draft.method
     if project.config:
         _add_datasets(draft)
         project.add("train.yaml", yaml.safe_dump(draft.config))
     else:
         path = draft.save("data/train", draft.rows)
-        limit = draft.config.get("max_length")
-        project.arguments = [
-            path,
-            "--model",
-            project.model,
-            "--trainer",
-            "trl",
-            *["--max-length", str(limit)] * bool(limit),
-        ]
+        project.arguments = [path, "--model", project.model, "--trainer", "trl"]
+        if limit := draft.config.get("max_length"):
+            project.arguments += ["--max-length", str(limit)]
         project.notes["config"] = draft.config | {"model_name_or_path": project.model, "datasets": [_entry(path)]}
     return project
 
 
-def _row(draft: Draft, one: conversations.Conversation, column: str | None, is_typed: bool) -> dict:
-    turns = turns_of(one)
+def _row(draft: Draft, conversation: conversations.Conversation, column: str | None, is_typed: bool) -> dict:
+    turns = turns_of(conversation)
     for turn in turns:
-        text, videos = turn["content"], [{"video": path} for path in one.videos]
+        text, videos = turn["content"], [{"video": path} for path in conversation.videos]
         turn["content"] = parts_of(text, video=videos) if is_typed else text.replace("<image>", "")
-    images = [embedded(path) if draft.features else path for path in one.images]
+    images = [embedded(path) if draft.features else path for path in conversation.images]
     row = {column: images if column == "images" else images[0]} if column else {}
     if draft.method == "sft":
         return {"messages": turns} | row
-    meant = one.meant
+    meant = conversation.meant
     meant.words += meant.answers[:-1]
-    meant.answers = meant.answers[-1:] * (draft.method != "grpo")
-    row |= {"prompt": turns[:-1]}
+    meant.answers = [] if draft.method == "grpo" else meant.answers[-1:]
+    row["prompt"] = turns[:-1]
     if draft.method == "dpo":
         return row | {"chosen": turns[-1:], "rejected": [like(turns[-1], "assistant", "I can't say.")]}
     if draft.method == "grpo":
@@ -101,25 +97,31 @@ def _add_datasets(draft: Draft) -> None:
 def media_in_parts(draft: Draft) -> str:
     key = draft.rng.choice(("image", "image", "url", "path", "image_url"))
     keeps = draft.rng.choice(("no column", "empty column", "both"))
-    for row, one in zip(draft.rows, draft.made, strict=True):
+    for row, conversation in zip(draft.rows, draft.made, strict=True):
         turn = turns_in(row)[0]
         sources = [
-            {"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path} for path in one.images
+            {"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path}
+            for path in conversation.images
         ]
-        turn["content"] = parts_of(one.exchanges[0][0], image=sources, video=[{"video": path} for path in one.videos])
+        turn["content"] = parts_of(
+            conversation.exchanges[0][0], image=sources, video=[{"video": path} for path in conversation.videos]
+        )
         if keeps != "both":
-            row.pop("images", None), row.pop("image", None)
-            row |= {"images": []} if keeps == "empty column" else {}
+            row.pop("images", None)
+            row.pop("image", None)
+            if keeps == "empty column":
+                row["images"] = []
     return f"media in parts as {key}, {keeps}"
 
 
 def row_without_image(draft: Draft) -> str:
-    row, one = draft.pick(with_image=True)
+    row, conversation = draft.pick(with_image=True)
     turn, empty = turns_in(row)[0], draft.rng.choice((None, "", "absent"))
     del row["image"]
-    row |= {} if empty == "absent" else {"image": empty}
+    if empty != "absent":
+        row["image"] = empty
     turn["content"] = turn["content"] if isinstance(turn["content"], str) else turn["content"][1:]
-    one.meant.media = 0
+    conversation.meant.media = 0
     return f"image is {empty!r}"
 
 
@@ -130,25 +132,25 @@ def both_columns(draft: Draft) -> None:
 
 def image_objects(draft: Draft) -> str:
     key = draft.rng.choice(("path", "image", "bytes"))
-    for row, one in zip(draft.rows, draft.made, strict=True):
-        forms = [embedded(path) if key == "bytes" else {key: path} | {"bytes": None} for path in one.images]
+    for row, conversation in zip(draft.rows, draft.made, strict=True):
+        forms = [embedded(path) if key == "bytes" else {key: path} | {"bytes": None} for path in conversation.images]
         row |= {"image": forms[0]} if "image" in row else {"images": forms}
     draft.features = draft.features and draft.rng.random() < 0.5
     return f"objects with {key}"
 
 
 def videos_column(draft: Draft) -> None:
-    row, one = draft.pick()
+    row, conversation = draft.pick()
     row["videos"] = ["videos/56x56.mp4"]
     draft.project.media += row["videos"]
-    one.meant.media += not one.videos
+    conversation.meant.media += not conversation.videos
 
 
 def video_in_a_part(draft: Draft) -> None:
-    row, one = draft.pick()
+    row, conversation = draft.pick()
     turns_in(row)[0]["content"].insert(0, {"type": "video", "video": "videos/56x56.mp4"})
     draft.project.media.append("videos/56x56.mp4")
-    one.meant.media += 1
+    conversation.meant.media += 1
 
 
 def odd_part(draft: Draft) -> str:
@@ -156,10 +158,12 @@ def odd_part(draft: Draft) -> str:
     how = draft.rng.choice(("no type", "value", "input_text", "null image"))
     text = part.pop("text")
     part.clear()
-    part |= {"no type": {"text": text}, "value": {"type": "text", "value": text}}.get(
-        how, {"type": "text", "text": text}
-    )
-    part |= {"input_text": {"type": how}, "null image": {"image": None}}.get(how, {})
+    part |= {
+        "no type": {"text": text},
+        "value": {"type": "text", "value": text},
+        "input_text": {"type": "input_text", "text": text},
+        "null image": {"type": "text", "text": text, "image": None},
+    }[how]
     return f"text part with {how}"
 
 
@@ -169,7 +173,7 @@ def plain_strings(draft: Draft) -> str:
     for row in draft.rows:
         for key in keys:
             contents = [turn["content"] for turn in row[key]]
-            row[key] = " ".join(one if isinstance(one, str) else one[-1]["text"] for one in contents)
+            row[key] = " ".join(content if isinstance(content, str) else content[-1]["text"] for content in contents)
     return f"{' and '.join(keys)} as strings"
 
 
@@ -185,7 +189,7 @@ def prompt_in_the_answers(draft: Draft) -> str:
         row |= {key: row["prompt"] + row[key] for key in ("chosen", "rejected")}
         if not is_kept:
             del row["prompt"]
-    return f"prompt in the answers{', and beside them' * is_kept}"
+    return "prompt in the answers, and beside them" if is_kept else "prompt in the answers"
 
 
 def answer_as_response(draft: Draft) -> None:
@@ -198,7 +202,7 @@ def prompt_beside_messages(draft: Draft) -> str:
     for row in draft.rows:
         turns = row["messages"]
         row |= {"prompt": turns[:-1], "completion": turns[-1:]} if has_answer else {"prompt": "What is it?"}
-    return f"prompt{' and completion' * has_answer} beside messages"
+    return "prompt and completion beside messages" if has_answer else "prompt beside messages"
 
 
 def odd_label(draft: Draft) -> str:
@@ -206,8 +210,8 @@ def odd_label(draft: Draft) -> str:
     label = draft.rng.choice((None, "true", 1))
     for row in draft.some():
         row["label"] = label
-    for one in draft.made:  # among true and false, `datasets` parses the string "true"
-        one.meant.is_spoiled = label == "true"
+    for conversation in draft.made:  # among true and false, `datasets` parses the string "true"
+        conversation.meant.is_spoiled = label == "true"
     return f"label {label!r}"
 
 
@@ -222,10 +226,10 @@ def option(draft: Draft) -> str:
         ("completion_only_loss", False), ("assistant_only_loss", True), ("max_length", None),
         ("dataset_kwargs", {"skip_prepare_dataset": True}), ("remove_unused_columns", False),
     )  # fmt: skip
-    own = {"dpo": (("precompute_ref_log_probs", True), ("truncation_mode", "keep_end")), "grpo": ()}
-    own["kto"] = (("per_device_train_batch_size", 1), ("max_length", None))
+    by_method = {"dpo": (("precompute_ref_log_probs", True), ("truncation_mode", "keep_end")), "grpo": ()}
+    by_method["kto"] = (("per_device_train_batch_size", 1), ("max_length", None))
     common = (("eval_strategy", "steps"), ("max_seq_length", 2048), ("remove_unused_columns", False))
-    key, value = draft.rng.choice((*own.get(draft.method, sft), draft.rng.choice(common)))
+    key, value = draft.rng.choice((*by_method.get(draft.method, sft), draft.rng.choice(common)))
     draft.config[key] = value
     return f"{key}: {value}"
 
@@ -234,7 +238,8 @@ def dataset_form(draft: Draft) -> str:
     draft.config["form"] = draft.rng.choice(
         ("unnamed split", "file as name", "test split", "beside images", "misspelt file")
     )
-    draft.config |= {"eval_strategy": "epoch"} if draft.config["form"] == "test split" else {}
+    if draft.config["form"] == "test split":
+        draft.config["eval_strategy"] = "epoch"
     return draft.config["form"]
 
 

@@ -20,23 +20,26 @@ def generate(rng: random.Random) -> Project:
     draft.features = form == "feature"
     images = rng.choice(((1,), (1,), (1, 2), (1, 2), (0,), (0, 1, 2) if method == "rl" else (1,)))
     has_videos = rng.random() < 0.15 and images != (0,)
-    draft.converse(images, 0.5 * has_videos, (1, 1, 2))
-    draft.rows = [_row(draft, one, form, has_videos) for one in draft.made]
+    draft.converse(images, 0.5 if has_videos else 0, (1, 1, 2))
+    draft.rows = [_row(draft, conversation, form, has_videos) for conversation in draft.made]
     if images == (0,) and rng.random() < 0.5:
         draft.rows = [{key: value for key, value in row.items() if key != "images"} for row in draft.rows]
     data = draft.config
     if rng.random() < 0.75:
         project.config = "train.yaml"
         data |= {"train_batch_size": 2, _limit_key(draft): rng.choice((1024, 2048))}
-        data |= {"filter_overlong_prompts": True} if method == "rl" and rng.random() < 0.4 else {}
-        data |= {"image_patch_size": 16} if project.family == "qwen3-vl" and rng.random() < 0.5 else {}
-    draft.slip(drafts.SLIPS + _SLIPS + _CONFIG_SLIPS * bool(project.config))
+        if method == "rl" and rng.random() < 0.4:
+            data["filter_overlong_prompts"] = True
+        if project.family == "qwen3-vl" and rng.random() < 0.5:
+            data["image_patch_size"] = 16
+    draft.slip(drafts.SLIPS + _SLIPS + (_CONFIG_SLIPS if project.config else []))
     project.notes["method"] = method
     parts = [draft.rows[:2], draft.rows[2:]] if project.config and rng.random() < 0.3 else [draft.rows]
     paths = [draft.save(f"data/train{index}", rows) for index, rows in enumerate(parts)]
     data["train_files"] = [path.replace("train", data.pop("stem", "train")) for path in paths]
     data["train_files"] = data["train_files"] if len(paths) > 1 else data["train_files"][0]
-    data |= {"val_files": paths[0]} if method == "rl" else {}
+    if method == "rl":
+        data["val_files"] = paths[0]
     model = {"model": {"path": project.model}}
     config = {"data": data, "trainer": {"project_name": "mine", "total_epochs": 1}}
     config |= {"actor_rollout_ref": model | {"rollout": {"name": "vllm", "n": 4}}} if method == "rl" else model
@@ -59,19 +62,21 @@ def _limit_key(draft: Draft) -> str:
     return "max_prompt_length" if draft.method == "rl" else "max_length"
 
 
-def _row(draft: Draft, one: conversations.Conversation, form: str, has_videos: bool) -> dict:
-    images = [
-        path if form == "path" else {"image": path} if form == "object" else embedded(path) for path in one.images
-    ]
-    row = {"images": images}
+def _row(draft: Draft, conversation: conversations.Conversation, form: str, has_videos: bool) -> dict:
+    stored = {"path": str, "object": lambda path: {"image": path}}.get(form, embedded)
+    row = {"images": list(map(stored, conversation.images))}
     if has_videos:
-        row["videos"] = [path if form == "path" else {"video": path, "max_pixels": 200_000} for path in one.videos]
+        row["videos"] = [
+            path if form == "path" else {"video": path, "max_pixels": 200_000} for path in conversation.videos
+        ]
     if draft.method == "sft":
-        return {"messages": turns_of(one)} | row
-    one.meant.words += one.meant.answers[:-1]
-    one.meant.answers = []
+        return {"messages": turns_of(conversation)} | row
+    conversation.meant.words += conversation.meant.answers[:-1]
+    conversation.meant.answers = []
     reward = {"data_source": "mine", "reward_model": {"style": "rule", "ground_truth": "2"}}
-    return {"prompt": turns_of(one)[:-1], "extra_info": {"index": len(one.meant.words)}} | reward | row
+    return (
+        {"prompt": turns_of(conversation)[:-1], "extra_info": {"index": len(conversation.meant.words)}} | reward | row
+    )
 
 
 def image_forms(draft: Draft) -> str:
@@ -87,9 +92,9 @@ def image_forms(draft: Draft) -> str:
         "typed": lambda path: {"type": "image", "image": path},
     }
     name = draft.rng.choice(list(forms))
-    for row, one in zip(draft.rows, draft.made, strict=True):
-        needs(len(row["images"]) == len(one.images))
-        row["images"] = list(map(forms[name], one.images))
+    for row, conversation in zip(draft.rows, draft.made, strict=True):
+        needs(len(row["images"]) == len(conversation.images))
+        row["images"] = list(map(forms[name], conversation.images))
     return f"images as {name}"
 
 
@@ -118,18 +123,20 @@ def video_forms(draft: Draft) -> str:
 
 def typed_parts(draft: Draft) -> str:
     key = draft.rng.choice(("bare", "image", "image", "image_url", "url", "marker"))
-    for row, one in zip(draft.rows, draft.made, strict=True):
-        needs(len(row.get("images") or ()) == len(one.images))
+    for row, conversation in zip(draft.rows, draft.made, strict=True):
+        needs(len(row.get("images") or ()) == len(conversation.images))
         sources = [
-            {"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path} for path in one.images
+            {"type": "image_url", key: {"url": path}} if key == "image_url" else {key: path}
+            for path in conversation.images
         ]
-        videos = [{"video": path} for path in one.videos]
+        videos = [{"video": path} for path in conversation.videos]
         for turn in turns_in(row):
             text = turn["content"]
             turn["content"] = parts_of(text, **({} if key == "bare" else {"image": sources, "video": videos}))
             turn["content"] = [{"type": "text", "text": text}] if key == "marker" else turn["content"]
         if key not in ("bare", "marker"):
-            row.pop("images", None), row.pop("videos", None)
+            row.pop("images", None)
+            row.pop("videos", None)
     return f"typed parts with {key}"
 
 
@@ -139,12 +146,12 @@ def no_marker(draft: Draft) -> None:
 
 
 def text_only_row(draft: Draft) -> None:
-    row, one = draft.pick(with_image=True)
+    row, conversation = draft.pick(with_image=True)
     turn = turns_in(row)[0]
     turn["content"] = turn["content"].replace("<image>", "")
     row["images"] = draft.rng.choice(([], [], None))
-    one.meant.media -= len(one.images)
-    one.images = []
+    conversation.meant.media -= len(conversation.images)
+    conversation.images = []
 
 
 def prompt_as_string(draft: Draft) -> None:
@@ -170,23 +177,29 @@ def low_limit(draft: Draft) -> None:
 
 
 def renamed_column(draft: Draft) -> str:
-    own = ("prompt_key", "prompt", "messages") if draft.method == "rl" else ("messages_key", "messages", "dialog")
-    key, old, new = draft.rng.choice((own, ("image_key", "images", "pictures")))
+    turns_column = (
+        ("prompt_key", "prompt", "messages") if draft.method == "rl" else ("messages_key", "messages", "dialog")
+    )
+    key, old, new = draft.rng.choice((turns_column, ("image_key", "images", "pictures")))
     where = draft.rng.choice(("rows", "config", "both", "both"))
     needs(all(old in row for row in draft.rows))
-    for row in draft.rows if where != "config" else ():
-        row[new] = row.pop(old)
-    draft.config |= {key: new} if where != "rows" else {}
+    if where != "config":
+        for row in draft.rows:
+            row[new] = row.pop(old)
+    if where != "rows":
+        draft.config[key] = new
     return f"{old} is {new} in {where}"
 
 
 def option(draft: Draft) -> str:
-    own = {
+    by_method = {
         "rl": (("shuffle", False), ("return_raw_chat", True)),
         "sft": (("pad_mode", "right"), ("truncation", "middle")),
     }
-    common = (("train_batch_size", 8), ("stem", "trian"), ("ignore_input_ids_mismatch", True))
-    key, value = draft.rng.choice((*own[draft.method], *common[: 2 + (draft.method == "sft")]))
+    common = [("train_batch_size", 8), ("stem", "trian")]
+    if draft.method == "sft":
+        common.append(("ignore_input_ids_mismatch", True))
+    key, value = draft.rng.choice((*by_method[draft.method], *common))
     draft.config[key] = value
     return f"{key}: {value}"
 

@@ -14,8 +14,8 @@ from PIL import Image
 ORIGINALS = 5000
 
 
-class Picture(NamedTuple):
-    """What a file holds. Rows name their own hard links to it."""
+class ImageSpec(NamedTuple):
+    """Describes an image file. Rows name their own hard links to it."""
 
     number: int
     width: int
@@ -25,15 +25,15 @@ class Picture(NamedTuple):
 
 
 @cache
-def photo(number: int) -> Picture:
-    """Sized as in photo datasets: a few usual long sides, many crops, and some large ones."""
+def photo(number: int) -> ImageSpec:
+    """Choose a size as in photo datasets: a few usual long sides, many crops, and some large ones."""
     chance = random.Random(f"photo {number}")
     sides = (640, 500, chance.randint(224, 800), chance.randint(800, 1280))
     long = chance.choices(sides, (25, 10, 61, 4))[0]
     short = round(long * chance.uniform(0.5, 1))
     width, height = (long, short) if chance.random() < 0.7 else (short, long)
     kind = chance.random()
-    return Picture(number, width, height, "png" if kind < 0.1 else "jpg", kind > 0.8)
+    return ImageSpec(number, width, height, "png" if kind < 0.1 else "jpg", kind > 0.8)
 
 
 @cache
@@ -42,13 +42,13 @@ def _scene() -> Image.Image:
 
 
 @cache
-def encoded(picture: Picture) -> bytes:
-    chance, file = random.Random(picture.number), io.BytesIO()
+def encoded(spec: ImageSpec) -> bytes:
+    chance, file = random.Random(spec.number), io.BytesIO()
     left, top = chance.randrange(700), chance.randrange(700)
-    image = _scene().crop((left, top, left + picture.width, top + picture.height))
-    if picture.suffix == "png":  # flat areas, as in charts and screenshots
+    image = _scene().crop((left, top, left + spec.width, top + spec.height))
+    if spec.suffix == "png":  # flat areas, as in charts and screenshots
         image.reduce(8).resize(image.size, Image.Resampling.NEAREST).save(file, "PNG", compress_level=1)
-    elif picture.has_exif:
+    elif spec.has_exif:
         exif = Image.Exif()
         # Upright, since most trainers would ignore a rotation. A camera's notes push the size kilobytes into the file.
         exif.update({0x010F: "Maker", 0x0110: "Camera", 0x0112: 1, 0x0132: "2020:01:01 12:00:00"})
@@ -59,29 +59,30 @@ def encoded(picture: Picture) -> bytes:
     return file.getvalue()
 
 
-def embedded(picture: Picture, name: str) -> bytes:
-    """With the name as a comment, so that neither a file format nor a cache finds two alike."""
-    data, comment = encoded(picture), name.encode()
-    if picture.suffix == "png":
+def embedded(spec: ImageSpec, name: str) -> bytes:
+    """Return the file's bytes with the name as a comment, so that no format or cache finds two alike."""
+    data, comment = encoded(spec), name.encode()
+    if spec.suffix == "png":
         chunk = b"tEXtComment\0" + comment
         return data[:33] + (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + data[33:]
     return data[:20] + b"\xff\xfe" + (len(comment) + 2).to_bytes(2) + comment + data[20:]  # after the JFIF segment
 
 
-def link(folder: Path, name: str, picture: Picture) -> None:
+def link(folder: Path, name: str, spec: ImageSpec) -> None:
+    """Make `folder/name` a hard link to the image, which is written on first use."""
     path = folder / name
     if path.exists():
         return
-    original = folder / "originals" / f"{picture.number}-{picture.width}x{picture.height}.{picture.suffix}"
+    original = folder / "originals" / f"{spec.number}-{spec.width}x{spec.height}.{spec.suffix}"
     if not original.exists():
         original.parent.mkdir(exist_ok=True)
-        original.write_bytes(encoded(picture))
+        original.write_bytes(encoded(spec))
     path.parent.mkdir(exist_ok=True)
     os.link(original, path)
 
 
 def write_clip(path: Path) -> None:
-    """One minute of 640x360 H.264 at 30 frames a second."""
+    """Write one minute of 640x360 H.264 at 30 frames a second."""
     scene = Image.frombytes("RGB", (160, 23), random.Random(0).randbytes(160 * 23 * 3)).resize((2560, 360))
     with av.open(str(path), "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=30, options={"preset": "veryfast"})
