@@ -11,8 +11,6 @@ from vllint.measure.trainer.config import CACHE, ConfiguredDataset, TrainConfig
 from vllint.measure.trainer.registry import trainer_class
 from vllint.measure.trainer.sampler import TRAIN, Sampler
 
-_OF_THE_ENTRY_ALONE = ("entry", "is_shuffled")  # options that don't change how a file is read
-
 
 class Dataset(NamedTuple):
     name: str
@@ -76,7 +74,7 @@ def _add_entry(
     name = quoted(entry.name, 60)
     if not files or not is_whole:
         listing.gaps.append(f"the dataset {name} was not read" + (f": {entry.absent}" if entry.absent else " whole"))
-    elif any(_reading(plan.inputs[place].listed) != _reading(entry) for place in files):
+    elif any(_reading(plan.inputs[place].listed, plan) != _reading(entry, plan) for place in files):
         listing.gaps.append(f"the dataset {name} reads another one's file in its own way, which was not followed")
     evaluated = {places.get(os.path.realpath(path)) for path in entry.eval_files}
     for trains in (True, False):
@@ -95,7 +93,9 @@ def _add_files(listing: Listing, dataset: Dataset, plan: Plan) -> None:
         listing.datasets.append(dataset._replace(is_training=False, files=sorted(aside)))
 
 
-def _reading(entry: ConfiguredDataset | None) -> dict[str, Any]:
+def _reading(entry: ConfiguredDataset | None, plan: Plan) -> dict[str, Any]:
+    """The settings under which an entry reads its files."""
+    assert plan.train is not None
     values = entry.values if entry else {}
-    options = [pair for pair in values.get("trainer_options", ()) if pair[0] not in _OF_THE_ENTRY_ALONE]
+    options = trainer_class(plan.train.trainer).options_class.of(values.get("trainer_options", ()))
     return values | {"trainer_options": options}

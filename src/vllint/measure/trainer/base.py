@@ -12,6 +12,7 @@ from vllint.measure.trainer.config import Section, TrainConfig
 from vllint.measure.trainer.limit import LengthLimit
 from vllint.measure.trainer.loader import Loader
 from vllint.measure.trainer.media import MediaHandler
+from vllint.measure.trainer.options import TrainerOptions
 from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.measure.trainer.sampler import Sampler, Sharding
 from vllint.measure.trainer.setup import Setup
@@ -45,10 +46,12 @@ class Trainer(Setup):
     setting_names: ClassVar[dict[str, str]] = {}  # its own name for each field of Settings that it has
     config_name: ClassVar[str | None] = None  # what messages call it, if it has a config that `read_config` reads
     is_listed_first: ClassVar[bool] = False  # in messages that list the configs
+    shares_structures: ClassVar[bool] = False  # see measure/structure.py; a subclass does not inherit it
     uses_hf_trainer: ClassVar[bool] = False  # whether transformers' Trainer batches its rows
     recorded_defaults: ClassVar[dict[str, Any]] = {}  # what an export's record holds for settings that are not given
     sampler: ClassVar[Sampler] = Sampler()  # how it draws rows when there is no config
 
+    options_class: ClassVar[type[TrainerOptions]] = TrainerOptions
     loader_class: ClassVar[type[Loader]] = Loader
     media_class: ClassVar[type[MediaHandler]] = MediaHandler
     prompt_class: ClassVar[type[PromptBuilder]] = PromptBuilder
@@ -56,12 +59,12 @@ class Trainer(Setup):
 
     # Import names, each loaded only by the command that needs it.
     exporter: ClassVar[str | None] = None  # "module:Class" for `export`. None: a copy with a `length` column
-    project_writer: ClassVar[str | None] = None  # "module:function" for `fix --train-config`
+    project_writer: ClassVar[str | None] = None  # "module:function" for `fix --train-config`. None: paths are replaced
     adapter: ClassVar[str | None] = None  # the module that runs the installed trainer for `dry-run`
 
     def __init__(self, settings: Settings, model: Model, family: Family) -> None:
         self.settings = settings
-        self.options = dict(settings.trainer_options)
+        self.options = self.options_class.of(settings.trainer_options)
         self.model = model
         self.family = family
         self.transformers = settings.transformers or self.transformers_versions[0]
@@ -164,7 +167,7 @@ class Trainer(Setup):
     @property
     def pairing(self) -> str:
         """What `is_compared` is about."""
-        return self.family.name + (f" under the template {name}" if (name := self.options.get("template")) else "")
+        return self.family.name + (f" under the template {name}" if (name := self.options.template) else "")
 
     def refusals(self) -> Iterator[DraftFinding]:
         """Why it does not start with this model."""

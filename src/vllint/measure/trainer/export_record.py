@@ -9,27 +9,19 @@ from typing import Any, NamedTuple
 from vllint.core import folders, storage
 from vllint.core.secrets import without_secrets
 from vllint.data.dialects.turns import plain_turn
-from vllint.measure.trainer import unknown_options as doubts
 from vllint.measure.trainer.base import Trainer
-from vllint.measure.trainer.config import CACHE, TrainConfig
+from vllint.measure.trainer.config import TrainConfig
+from vllint.measure.trainer.options import UNKNOWN
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import MediaInfo
 from vllint.models.template import TemplateRefusedError
 
 FILE = ".vllint-export.json"  # hidden, so that no loader takes it for data
 FORMAT = 1
-_OPTION = "drawing"
 _LARGEST = 2**26
 _PLAIN_SETTINGS = ("fps", "max_frames", "num_frames", "resize", "train_on_responses_only")
 _PIXEL_LIMITS = ("min_pixels", "max_pixels", "video_max_pixels")
 STATED_SETTINGS = ("transformers", "max_length", *_PIXEL_LIMITS, *_PLAIN_SETTINGS)
-# Options that say how a dataset's own files are read, or that no token rests on.
-_OTHER_OPTIONS = frozenset(
-    ("entry", "formatting", "mapped", "ranking", "has_columns", "tags", "is_shuffled", "decoded_columns",
-     "has_system_turns", "val_size", "preprocessing_num_workers", "preprocessing_batch_size", "stored_columns",
-     "is_csv", "columns", "entry_columns", "turns", "eager", "splits", "strict", "model", "folder", "unmodelled",
-     "$MAX_PIXELS", "markers", CACHE, _OPTION)
-)  # fmt: skip
 _TEXT = "A cat's 12345 lives,  \n\n猫は नमस्ते ภาษาไทย é <think>\U0001f469\u200d\U0001f4bb</think>"
 _SIZES = ((20, 20), (640, 480), (3000, 2000), (9000, 9000))
 
@@ -116,19 +108,24 @@ def names_beside(folder: str, names: list[str]) -> list[str]:
 def settings_of(trainer: Trainer) -> dict[str, Any]:
     """Equal for two configs that differ only in whether they spell a default out."""
     settings, defaults = trainer.settings, trainer.recorded_defaults
-    found = {name: value for name, value in trainer.options.items() if name not in _OTHER_OPTIONS}
-    found = {name: value for name, value in found.items() if not name.startswith(doubts.PREFIX)}
-    found |= {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
-    found |= {"packing": True} if found.get("neat_packing") else {}
-    found = defaults | {
-        name: one for name, one in found.items() if one is not None and (one is not False or name in defaults)
+    left_out = trainer.options.unrecorded_names()
+    options = {
+        name: value
+        for name, value in settings.trainer_options
+        if name not in left_out and not name.startswith((UNKNOWN, "$"))  # a variable under "$" repeats a setting
     }
-    if "max_pixels" in trainer.options:  # ms-swift has that beside MAX_PIXELS
-        found["the option max_pixels"] = trainer.options["max_pixels"]
-    found |= {name: trainer.media.pixel_limit(name) for name in _PIXEL_LIMITS}
-    found["max_length"] = settings.max_length or trainer.limit.default or trainer.limit.of_model()
-    found["transformers"] = ".".join(trainer.transformers.split(".")[:2])
-    return _as_stored(found)
+    given = options | {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
+    if given.get("neat_packing"):
+        given["packing"] = True
+    recorded = defaults | {
+        name: value for name, value in given.items() if value is not None and (value is not False or name in defaults)
+    }
+    if "max_pixels" in options:  # the limit in force takes that name below
+        recorded["the option max_pixels"] = options["max_pixels"]
+    recorded |= {name: trainer.media.pixel_limit(name) for name in _PIXEL_LIMITS}
+    recorded["max_length"] = settings.max_length or trainer.limit.default or trainer.limit.of_model()
+    recorded["transformers"] = ".".join(trainer.transformers.split(".")[:2])
+    return _as_stored(recorded)
 
 
 def stated_in(trainer: Trainer) -> list[str]:
@@ -181,11 +178,11 @@ def drawing_of(config: TrainConfig) -> dict[str, Any]:
 
 def as_option(drawing: dict[str, Any]) -> tuple[str, str]:
     """A rule sees no config, so this takes the drawing to it among a dataset's options."""
-    return _OPTION, json.dumps(drawing)
+    return "drawing", json.dumps(drawing)
 
 
 def drawing_in(trainer: Trainer) -> dict[str, Any]:
-    return dict(json.loads(trainer.options.get(_OPTION, "{}")))
+    return dict(json.loads(trainer.options.drawing))
 
 
 def _unordered(value: Any) -> Any:

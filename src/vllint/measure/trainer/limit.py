@@ -36,5 +36,9 @@ class LengthLimit(Part):
         return None
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
-        """What it keeps of a row that is too long. `other_answer` is the length of a preference row's other answer."""
+        """Return the flags of the tokens that are kept of a long row, or why the row is dropped or raises.
+
+        It may go only by PAD, DELIMITER, TRAINED and ANSWER, and must pass the other bits on.
+        `other_answer` is the length of a preference row's other answer.
+        """
         return tokens[:limit]

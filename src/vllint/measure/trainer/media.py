@@ -50,7 +50,7 @@ class MediaHandler(Part):
     @property
     def decodes_on_load(self) -> bool:
         """`datasets` opens a row's images as it hands the row over, even one that is then dropped."""
-        return bool(self.options.get("decoded_columns"))
+        return bool(self.options.decoded_columns)
 
     def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
         """The settings that the row gives this one item."""
@@ -158,7 +158,7 @@ class MediaHandler(Part):
     @cached_property
     def named_reader(self) -> str | None:
         name = self.reader_variable
-        return self.options.get(name, os.environ.get(name)) if name else None
+        return self.options.environment.get(name, os.environ.get(name)) if name else None
 
     @property
     def video_reader(self) -> str:

@@ -114,3 +114,8 @@ class PromptBuilder(Part):
     def untrained_ids(self) -> Collection[int]:
         """Tokens that it takes no loss on, wherever they stand."""
         return ()
+
+    @property
+    def late_end_id(self) -> int | None:
+        """The label of a trained token outside the answers, for a template whose answers have no end token."""
+        return None

@@ -1,8 +1,7 @@
 """What a trainer and each of its parts work from."""
 
-from typing import Any
-
 from vllint.core.settings import Settings
+from vllint.measure.trainer.options import TrainerOptions
 from vllint.models.families.base import Family
 from vllint.models.model import Model
 from vllint.models.transformers_versions import Quirk
@@ -14,7 +13,7 @@ class Setup:
     title: str  # the trainer's name in messages, with the version that vllint was compared with
     is_plain = False  # whether the trainer is the processor alone, so that the processor can be run on a whole row
     settings: Settings
-    options: dict[str, Any]  # the trainer's own options
+    options: TrainerOptions  # a subclass declares the trainer's own class here
     model: Model
     family: Family  # the model's family, with the media settings applied
     transformers: str  # the version that training uses

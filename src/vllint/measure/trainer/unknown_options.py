@@ -6,8 +6,7 @@ from enum import StrEnum
 
 from vllint.core.settings import Settings
 from vllint.measure.trainer.config import TrainConfig
-
-PREFIX = "unknown "  # of its key in `trainer_options`
+from vllint.measure.trainer.options import UNKNOWN
 
 
 class Reach(StrEnum):
@@ -39,13 +38,13 @@ class Gap(str):
 def doubt(config: TrainConfig, name: str, *reaches: Reach) -> None:
     """Call it before a dataset takes its copy of the config's options."""
     if reaches:
-        config.set_options(**{PREFIX + name: tuple(reach.value for reach in reaches)})
+        config.set_options(**{UNKNOWN + name: tuple(reach.value for reach in reaches)})
 
 
 def unknown_options_in(settings: Settings, setting_names: Mapping[str, str]) -> list[tuple[Reach, str]]:
     """Each reach with an option that has it. One that vllint was given in another way, as by a flag, is known."""
     names = (own for setting, own in {**setting_names, "model": "model"}.items() if getattr(settings, setting))
     given = set(re.findall(r"\w+", " ".join(names)))
-    unknown = {key.removeprefix(PREFIX): value for key, value in settings.trainer_options if key.startswith(PREFIX)}
+    unknown = {key.removeprefix(UNKNOWN): value for key, value in settings.trainer_options if key.startswith(UNKNOWN)}
     lacking = (name for name in unknown if name.rpartition(".")[2] not in given)
     return [(Reach(reach), name) for name in lacking for reach in unknown[name]]

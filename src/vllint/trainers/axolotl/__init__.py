@@ -25,6 +25,7 @@ from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import Family
 from vllint.models.model import Model
 from vllint.trainers.axolotl.config import read_config, registry
+from vllint.trainers.axolotl.options import AxolotlOptions
 from vllint.trainers.axolotl.rows import read_row
 from vllint.trainers.shared.collators import (
     LISTED,
@@ -46,6 +47,8 @@ _USUAL = {"qwen3_5": "qwen3_5", "qwen": _QWEN, "gemma3n": "gemma3n", "gemma3": "
 class AxolotlSetup(Setup):
     """The chat template that Axolotl's parts work from."""
 
+    options: AxolotlOptions
+
     @cached_property
     def _usual(self) -> str | None:
         """The template that Axolotl's documentation gives for this model."""
@@ -54,7 +57,7 @@ class AxolotlSetup(Setup):
 
     @cached_property
     def _template(self) -> Any:
-        return self.options.get("chat_template", self._usual)
+        return self.options.chat_template if self.options.has_config else self._usual
 
 
 class AxolotlLoader(AxolotlSetup, Loader):
@@ -72,10 +75,10 @@ class AxolotlLoader(AxolotlSetup, Loader):
         return with_decoded_columns(settings, sources[0], has_images="images" in names, is_renamed=is_renamed)
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        if self.options.get("pipeline"):
+        if self.options.pipeline:
             return
         names = self.view().names(dict.fromkeys(columns)).values()
-        if "chat_template" in self.options and {"messages", "conversations"}.isdisjoint(names):
+        if self.options.has_config and {"messages", "conversations"}.isdisjoint(names):
             message = "Axolotl reads the turns from `field_messages`, `messages` or `conversations`, which no row has"
             yield DraftFinding(message, "field_messages", effect="raises")
         marker, written = self.family.marker("image"), registry()["templates"].get(self._template, False)
@@ -87,7 +90,7 @@ class AxolotlLoader(AxolotlSetup, Loader):
             )
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
-        held = self.options.get("val_set_size", 0)
+        held = self.options.val_set_size
         if rows and (int(held) if held > 1 else held * rows) > rows - 1:
             message = f"val_set_size {held:g} leaves none of {counted(rows, 'row')} to train on"
             yield DraftFinding(message, "val_set_size", effect="raises")
@@ -115,11 +118,11 @@ class AxolotlPrompt(AxolotlSetup, CollatorPrompt):
     @cached_property
     def _end(self) -> str | None:
         """The token that ends an answer, if only answers are trained on."""
-        return None if self.options.get("train_on_inputs") else _ENDS.get(str(self._template))
+        return None if self.options.train_on_inputs else _ENDS.get(str(self._template))
 
     def read(self, sample: ChatSample) -> Reading:
         reading = read_row(sample, self.options)
-        if self._end and not self.options.get("pipeline"):
+        if self._end and not self.options.pipeline:
             self.note_lost_answers(reading, "Axolotl")
         return reading
 
@@ -158,6 +161,7 @@ class Axolotl(AxolotlSetup, Trainer):
     name = "axolotl"
     adapter = "vllint.trainers.axolotl.adapter"
     title = "Axolotl 0.19.0"
+    shares_structures = True
     transformers_versions = ("5.16.1",)
     compared_families = (*QWEN_VL, "qwen3.5", "gemma3", "gemma4")
     setting_names: ClassVar = {"max_length": "sequence_len", "resize": "image_size"}
@@ -165,6 +169,7 @@ class Axolotl(AxolotlSetup, Trainer):
     version = "0.19.0"
     config_name = "Axolotl"
     project_writer = "vllint.trainers.axolotl.project:point_at_repairs"
+    options_class = AxolotlOptions
     loader_class = AxolotlLoader
     media_class = AxolotlMedia
     prompt_class = AxolotlPrompt
@@ -185,8 +190,8 @@ class Axolotl(AxolotlSetup, Trainer):
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()
-        is_unset = self._template in (None, "tokenizer_default") and not self.options.get("pipeline")
-        if is_unset and self._usual and not self.options.get("train_on_inputs"):
+        is_unset = self._template in (None, "tokenizer_default") and not self.options.pipeline
+        if is_unset and self._usual and not self.options.train_on_inputs:
             message = "Axolotl finds the answers only under a named chat_template, so it trains on the questions too"
             yield DraftFinding(message, "chat_template", remedy=f"Set chat_template: {self._usual}.")
 

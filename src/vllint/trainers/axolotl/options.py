@@ -1,5 +1,8 @@
 """Every option of Axolotl, by what it does to the data of its multimodal pipeline."""
 
+from dataclasses import dataclass
+
+from vllint.measure.trainer.options import TrainerOptions
 from vllint.measure.trainer.unknown_options import Reach
 from vllint.trainers.shared.options import OptionTable, Unmodelled, names
 
@@ -123,3 +126,19 @@ ENTRY_OPTIONS = OptionTable(
         "train_on_eos": Unmodelled("changes which tokens are trained on", "turn"),
     },
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AxolotlOptions(TrainerOptions):
+    """What vllint follows of Axolotl's options."""
+
+    chat_template: str | None = ""  # empty without a config, and None if the config names none
+    train_on_inputs: bool = False
+    val_set_size: float = 0
+    pipeline: str | None = None  # the name of the one that it takes, unless that is the multimodal one
+    has_images: bool = False  # whether the first rows have an `images` column
+    is_renamed: bool = False  # whether `field_messages` or --columns names the column of turns
+
+    @property
+    def has_config(self) -> bool:
+        return self.chat_template != ""

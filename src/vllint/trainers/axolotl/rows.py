@@ -1,6 +1,5 @@
 """The forms of row that Axolotl's multimodal collator takes, and where it puts their media."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ from vllint.data.dialects.media_refs import listed_media
 from vllint.data.dialects.sample import ChatSample, MediaRef, Slot, Turn, value_at
 from vllint.measure.trainer.conversation import Reading, is_inline
 from vllint.media.kinds import KINDS
+from vllint.trainers.axolotl.options import AxolotlOptions
 from vllint.trainers.shared.collators import check_text_parts, note_unread_columns
 
 _SOURCES = {"image": ("image", "url", "path", "base64"), "video": ("video", "url", "path")}
@@ -17,9 +17,9 @@ _IN_PARTS = 'Name each image in a part of its turn: {"type": "image", "path": ..
 _NO_MARKER = "Axolotl has no marker, and puts a listed image at a bare image part, or after the first question"
 
 
-def read_row(sample: ChatSample, options: Mapping[str, Any]) -> Reading:
+def read_row(sample: ChatSample, options: AxolotlOptions) -> Reading:
     reading = Reading(sample)
-    if pipeline := options.get("pipeline"):
+    if pipeline := options.pipeline:
         return _in_other_pipeline(reading, pipeline)
     turns = [turn for turn in sample.turns if turn.at != ("system",)]
     keys = _turn_keys(sample, turns[0], options)
@@ -37,7 +37,7 @@ def read_row(sample: ChatSample, options: Mapping[str, Any]) -> Reading:
     places = {slot.at: slot.ref if is_inline(slot) else None for _, slot in sample.slots if slot.offset is None}
     reading.keep_as_text(lambda _, slot: slot.offset is not None, _NO_MARKER)
     _keep_roles_and_content(reading, keys == _SHAREGPT)
-    key = "images" if options.get("has_images") or "images" in sample.row else "image"
+    key = "images" if options.has_images or "images" in sample.row else "image"
     listed = _listed(reading, key, options)
     _check_parts(reading)
     if not reading.stop:
@@ -54,12 +54,12 @@ def _in_other_pipeline(reading: Reading, pipeline: str) -> Reading:
     return reading
 
 
-def _turn_keys(sample: ChatSample, first: Turn, options: Mapping[str, Any]) -> tuple[str, str] | None:
+def _turn_keys(sample: ChatSample, first: Turn, options: AxolotlOptions) -> tuple[str, str] | None:
     """Those of a turn's role and content. With no config, `field_messages` may name any column."""
-    column, has_config = first.at[0], "chat_template" in options
+    column, has_config = first.at[0], options.has_config
     if not isinstance(sample.row.get(str(column)), list) or sample.dialect not in ("messages", "sharegpt"):
         return None
-    if (column == "messages" and options.get("is_renamed")) or (column == "conversation" and not has_config):
+    if (column == "messages" and options.is_renamed) or (column == "conversation" and not has_config):
         return _SHAREGPT if all(key in (first.message or ()) for key in _SHAREGPT) else _OPENAI
     return {"messages": _OPENAI, "conversations": _SHAREGPT}.get(str(column))
 
@@ -88,7 +88,7 @@ def _keep_roles_and_content(reading: Reading, is_sharegpt: bool) -> None:
     reading.rewrite(kept)
 
 
-def _listed(reading: Reading, key: str, options: Mapping[str, Any]) -> list[MediaRef]:
+def _listed(reading: Reading, key: str, options: AxolotlOptions) -> list[MediaRef]:
     value = reading.sample.row.get(key)
     if value is None or reading.stop:
         return []
@@ -97,7 +97,7 @@ def _listed(reading: Reading, key: str, options: Mapping[str, Any]) -> list[Medi
         reading.report(
             "trainer-crash", "raises", f"Axolotl takes the first item of `{key}`, which is {found}", (key,), remedy
         )
-    elif isinstance(value[0], dict | bytes) and key not in options.get("decoded_columns", (key,)):
+    elif isinstance(value[0], dict | bytes) and not options.may_decode(key):
         message = f"`{key}` holds bytes or objects that are no Image feature, and Axolotl can't load those"
         remedy = "Give paths, or save the dataset with cast_column and datasets.Image."
         reading.report("trainer-crash", "raises", message, (key,), remedy)

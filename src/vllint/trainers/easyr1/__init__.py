@@ -24,11 +24,11 @@ from vllint.measure.trainer.video_readers import QWEN_VARIABLE
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import TO_NOTHING, Family, Layout, Prepared
 from vllint.trainers.easyr1.config import read_config
-from vllint.trainers.easyr1.rows import KEY_OPTIONS, Columns, Keys, fitting_keys
+from vllint.trainers.easyr1.rows import KEY_OPTIONS, Columns, EasyR1Options, Keys, fitting_keys
 from vllint.trainers.qwen_vl_utils import Fetcher
 from vllint.trainers.verl import PATCHED_FAMILIES
 
-_LIMITS = {"min_pixels": 262_144, "max_pixels": 4_194_304}
+_LIMITS = ("min_pixels", "max_pixels")
 _FETCHER = Fetcher(factor=28)  # it never passes the model's patch size
 _FPS, _ASSUMED_FPS = 2.0, 24.0
 
@@ -36,13 +36,14 @@ _FPS, _ASSUMED_FPS = 2.0, 24.0
 class EasyR1Loader(Loader):
     """How EasyR1 loads rows."""
 
+    options: EasyR1Options
     uses_datasets = True
     datasets_version = "4.8"
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
         rows = list(map(View(dict(settings.columns)).of, first_rows(sources)))
-        keys = Keys(*dict(settings.trainer_options).get("keys") or fitting_keys(rows))
+        keys = Keys(*EasyR1Options.of(settings.trainer_options).keys or fitting_keys(rows))
         present = tuple(key for key in keys if any(key in row for row in rows))
         return with_decoded_columns(settings, sources[0], keys=tuple(keys), present=present)
 
@@ -65,7 +66,7 @@ class EasyR1Loader(Loader):
                 yield DraftFinding(message, key, remedy="Write an empty list.", effect="raises")
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
-        if 0 < (rows := rows - dropped) < (size := self.options.get("batch_size", 0)):
+        if 0 < (rows := rows - dropped) < (size := self.options.batch_size):
             message = f"EasyR1 drops a last, short batch, and {counted(rows, 'row')} do not fill one of {size:,}"
             yield DraftFinding(message, "data.rollout_batch_size", effect="raises")
 
@@ -81,11 +82,12 @@ class EasyR1Loader(Loader):
 class EasyR1Media(MediaHandler):
     """How EasyR1 opens and resizes media."""
 
+    options: EasyR1Options
     opens_with_pillow = True
 
     def given_limit(self, setting: str) -> int | None:
         """A config's null is no limit."""
-        limit: int | None = getattr(self.settings, setting) or self.options.get(setting, _LIMITS[setting])
+        limit: int | None = getattr(self.settings, setting) or getattr(self.options, setting)
         return limit
 
     def pixel_limit(self, setting: str) -> int:
@@ -145,12 +147,11 @@ class EasyR1Prompt(PromptBuilder):
 class EasyR1Limit(LengthLimit):
     """What EasyR1 does with a long row."""
 
+    options: EasyR1Options
     default = 512
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
-        return (
-            Failure("drops", "filters it out") if self.options.get("filter_overlong_prompts", True) else tokens[:limit]
-        )
+        return Failure("drops", "filters it out") if self.options.filter_overlong_prompts else tokens[:limit]
 
 
 class EasyR1(Trainer):
@@ -161,6 +162,7 @@ class EasyR1(Trainer):
     name = "easyr1"
     adapter = "vllint.trainers.easyr1.adapter"
     title = "EasyR1 at b44b311"
+    shares_structures = True
     transformers_versions = ("4.57.6",)
     setting_names: ClassVar = {
         "max_length": "max_prompt_length",
@@ -173,6 +175,7 @@ class EasyR1(Trainer):
     version = "b44b311"
     config_name = "EasyR1"
     project_writer = "vllint.trainers.easyr1.project:point_at_repairs"
+    options_class = EasyR1Options
     loader_class = EasyR1Loader
     media_class = EasyR1Media
     prompt_class = EasyR1Prompt

@@ -1,6 +1,6 @@
 """A row as EasyR1 reads it: a question, an answer for the reward, and one column of media."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vllint.core.messages import counted, quoted
@@ -10,6 +10,7 @@ from vllint.data.dialects.media_refs import MEDIA_KEYS, listed_media
 from vllint.data.dialects.sample import HOLE, ChatSample, Row, Sample, Slot, Text, Turn, Unread
 from vllint.data.dialects.turns import plain_turn
 from vllint.measure.trainer.conversation import Reading, holder
+from vllint.measure.trainer.options import TrainerOptions
 from vllint.media.kinds import MARKERS
 from vllint.media.kinds.base import Kind
 from vllint.models.template import TemplateRefusedError
@@ -32,19 +33,34 @@ class Keys(NamedTuple):
     videos: str = "videos"
 
 
+@dataclass(frozen=True, kw_only=True)
+class EasyR1Options(TrainerOptions):
+    """What vllint follows of EasyR1's options."""
+
+    # The limits where Settings has none. None is no limit.
+    min_pixels: int | None = 262_144
+    max_pixels: int | None = 4_194_304
+    filter_overlong_prompts: bool = True
+    format_prompt: str | None = None  # the text of its Jinja file
+    limit_images: int | None = None
+    batch_size: int = 0  # the rows that its loader takes at a time
+    keys: tuple[str, ...] = ()  # the fields of `Keys`
+    present: tuple[str, ...] = ()  # those of them that the first rows have
+
+
 def fitting_keys(rows: list[Row]) -> Keys:
     """Those of the config that would fit these rows best."""
     return Keys(*(next((key for key in keys if any(row.get(key) for row in rows)), keys[0]) for keys in _NAMES))
 
 
 class Columns:
-    def __init__(self, options: Mapping[str, Any], has_root: bool) -> None:
-        self._options, self._has_root, self.keys = options, has_root, Keys(*options.get("keys", ()))
-        self._wrapping = Wrapping(source) if (source := options.get("format_prompt")) else None
+    def __init__(self, options: EasyR1Options, has_root: bool) -> None:
+        self._options, self._has_root, self.keys = options, has_root, Keys(*options.keys)
+        self._wrapping = Wrapping(source) if (source := options.format_prompt) else None
 
     def media_key(self, row: Row) -> tuple[Kind, str] | tuple[None, None]:
         """`datasets` gives every row every column, and a column of images hides that of videos."""
-        keys, present = (("image", self.keys.images), ("video", self.keys.videos)), self._options.get("present", ())
+        keys, present = (("image", self.keys.images), ("video", self.keys.videos)), self._options.present
         return next(((kind, key) for kind, key in keys if key in row or key in present), (None, None))
 
     def sample_of(self, row: Any) -> Sample:
@@ -113,7 +129,7 @@ class Columns:
         if not isinstance(value, list):
             message = f"EasyR1 takes {quoted(column, 60)} only as a list"
             reading.report("trainer-crash", "raises", message, (column,), "Write a list, empty where there is none.")
-        is_decoded = column in self._options.get("decoded_columns", ())
+        is_decoded = column in (self._options.decoded_columns or ())
         for ref in (ref for ref in refs if not reading.stop and not is_decoded):
             is_object = len(ref.at) > 2 and (kind != "image" or not holder(sample.row, ref.at).get("bytes"))
             if is_object or (kind == "image" and isinstance(ref.value, str) and not ref.is_path):
@@ -121,6 +137,6 @@ class Columns:
                 reading.report("trainer-crash", "raises", message, ref.at, "Give the path of a local file.")
             elif isinstance(ref.value, list) and self._has_root:
                 reading.unmodelled = "EasyR1 does not look for a video's frames in image_dir"
-        if kind == "image" and len(refs) > (most := self._options.get("limit_images") or len(refs)):
+        if kind == "image" and len(refs) > (most := self._options.limit_images or len(refs)):
             message = f"the row has {counted(len(refs), 'image')}, and EasyR1's rollout takes {most:,}"
             reading.report("trainer-crash", "raises", message, (column,), "Raise worker.rollout.limit_images.")

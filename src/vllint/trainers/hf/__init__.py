@@ -7,7 +7,7 @@ from vllint.data.dialects.sample import ChatSample, Slot, Text, Turn
 from vllint.measure.trainer.audio import add_sound_tracks
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import Reading
-from vllint.measure.trainer.loader import ADDS_FIRST_MARKER, Loader
+from vllint.measure.trainer.loader import Loader
 from vllint.measure.trainer.media import MediaHandler
 from vllint.measure.trainer.pieces import Piece
 from vllint.measure.trainer.prompt import PromptBuilder
@@ -42,7 +42,7 @@ class PlainPrompt(PromptBuilder):
     def read(self, sample: ChatSample) -> Reading:
         """InternVL puts a marker before the first turn, where a row names one file and no list."""
         reading = Reading(sample)
-        if self.options.get(ADDS_FIRST_MARKER) and not sample.slots and len(sample.spare) == 1:
+        if self.options.adds_first_marker and not sample.slots and len(sample.spare) == 1:
             (ref,), (first, *others) = sample.spare, sample.turns
             if ref.at == (ref.kind,):
                 opening: list[Text | Slot] = [Slot(ref.kind, ref.at, None), Text("\n", first.content_at or first.at)]
@@ -63,6 +63,7 @@ class PlainProcessor(Trainer):
     name = "hf"
     adapter = "vllint.trainers.hf.adapter"
     title = "the plain processor"
+    shares_structures = True
     transformers_versions = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
     is_plain = True
     uses_hf_trainer = True

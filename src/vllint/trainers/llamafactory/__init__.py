@@ -13,6 +13,7 @@ from vllint.trainers.llamafactory.config import SETTING_NAMES, read_config
 from vllint.trainers.llamafactory.limit import LlamaFactoryLimit
 from vllint.trainers.llamafactory.loader import LlamaFactoryLoader
 from vllint.trainers.llamafactory.media import LlamaFactoryMedia
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 from vllint.trainers.llamafactory.prompt import LlamaFactoryPrompt
 from vllint.trainers.llamafactory.sampler import LlamaFactorySampler
 from vllint.trainers.llamafactory.setup import LlamaFactorySetup
@@ -27,6 +28,7 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
     name = "llamafactory"
     adapter = "vllint.trainers.llamafactory.adapter"
     title = "LLaMA-Factory 0.9.5"
+    shares_structures = True
     transformers_versions = ("5.6.0",)
     setting_names = SETTING_NAMES
     read_config = staticmethod(read_config)
@@ -37,6 +39,7 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
     sampler = LlamaFactorySampler()
     exporter = "vllint.trainers.llamafactory.export:TokenizedPath"
     project_writer = "vllint.trainers.llamafactory.project:point_at_repairs"
+    options_class = LlamaFactoryOptions
     loader_class = LlamaFactoryLoader
     media_class = LlamaFactoryMedia
     prompt_class = LlamaFactoryPrompt
@@ -47,7 +50,7 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
         if (self.settings.max_pixels or 0) > (most := own.limit("max_pixels")) > 0:
             message = f"image_max_pixels does nothing above the processor's own limit, {most}"
             yield DraftFinding(message, "image_max_pixels")
-        if "enable_thinking" in self.options and self._template and not self._template.reasons:
+        if self.options.enable_thinking is not None and self._template and not self._template.reasons:
             message = f"enable_thinking does nothing under the template {self._name}, which is not for reasoning"
             yield DraftFinding(message, "enable_thinking")
         if self.settings.num_frames:
@@ -56,10 +59,10 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
             )
 
     def refusals(self) -> Iterator[DraftFinding]:
-        if self.options.get("image_do_pan_and_scan") and self._plugin.passes_pan_and_scan:
+        if self.options.image_do_pan_and_scan and self._plugin.passes_pan_and_scan:
             message = f"under `image_do_pan_and_scan`, {self.title} raises on the first batch for {self.family.name}"
             yield DraftFinding(message, "image_do_pan_and_scan", remedy="Leave it out.", effect="raises")
-        if self.options.get("neat_packing") and self.family.uses_audio_in_video:
+        if self.options.neat_packing and self.family.uses_audio_in_video:
             message = f"under `neat_packing`, {self.title} raises for {self.family.name} on a pack of several rows"
             yield DraftFinding(message, "neat_packing", remedy="Leave it out.", effect="raises")
         for kind, marker in self._changed_markers.items():
@@ -71,9 +74,9 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
     def notices(self) -> list[str]:
         found = super().notices()
         if self._is_other_generation:
-            template = self.options["template"]
+            template = self.options.template
             found = [f"template {template} was never compared for {self.family.name}; counts may differ"]
-        if "tokenized_path" in self.options:
+        if self.options.tokenized_path:
             found.append(
                 "`tokenized_path` holds a cache, which is all that training reads, so the source datasets were not "
                 "read; name their files as PATHs to check them"
@@ -84,7 +87,7 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
 
     def unmodelled(self) -> list[str]:
         found = []
-        name, known = self.options.get("template"), COMPARED.get(self.family.name)
+        name, known = self.options.template, COMPARED.get(self.family.name)
         if name is not None and known and not (self.is_compared and name):
             found.append(f"the template {name or 'that is made without one'} is not one of {', '.join(sorted(known))}")
         for kind, marker in self._changed_markers.items():

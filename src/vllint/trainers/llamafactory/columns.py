@@ -1,7 +1,7 @@
 """A row as its dataset's entry has LLaMA-Factory read it: from the mapped columns, and from no other."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from vllint.core.findings import DraftFinding
@@ -16,6 +16,7 @@ from vllint.data.dialects.turns import plain_turn, read_message, read_turns, spl
 from vllint.data.dialects.view import was_text
 from vllint.measure.trainer.conversation import Reading
 from vllint.media.kinds import KINDS, MODALITIES
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 
 MAP_IT = "Correct the dataset's entry in dataset_info.json."
 _RETYPE = "Write it in the form that the stage takes, or correct the entry in dataset_info.json."
@@ -24,12 +25,12 @@ _UNMAPPED = {"system": "system", "tools": "tools", "history": "history", "query"
 
 
 class Columns:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._name, self._stage, self._formatting = options["entry"], options["stage"], options["formatting"]
-        self.mapped: dict[str, str] = dict(options["mapped"])
-        self.is_ranking, self._is_alpaca = options["ranking"], self._formatting == "alpaca"
-        self._has_columns, tags = options["has_columns"], dict(options.get("tags", ()))
-        self._has_system_turns = options.get("has_system_turns", False)
+    def __init__(self, options: LlamaFactoryOptions) -> None:
+        self._name, self._stage, self._formatting = str(options.entry), options.stage, str(options.formatting)
+        self.mapped: dict[str, str] = dict(options.mapped)
+        self.is_ranking, self._is_alpaca = options.ranking, self._formatting == "alpaca"
+        self._has_columns, tags = options.has_columns, dict(options.tags or ())
+        self._has_system_turns = options.has_system_turns
         self._keys = str(tags.get("role_tag")), str(tags.get("content_tag"))
         self._main = self.mapped.get("prompt") or self.mapped.get("query") or "instruction"
 

@@ -42,6 +42,7 @@ from vllint.measure.trainer.sampler import TRAIN
 from vllint.measure.trainer.token_flags import ANSWER, TRAINED
 from vllint.media.kinds import KINDS
 from vllint.models.families.base import Layout
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 from vllint.trainers.llamafactory.sampler import LlamaFactorySampler
 from vllint.trainers.llamafactory.templates import Template, template_for, usual_template
 
@@ -102,14 +103,14 @@ class TokenizedPath(Exporter):
         return _template_name(trainer)
 
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
-        if (stage := trainer.options.get("stage", "sft")) != "sft":
+        if (stage := _options(trainer).stage or "sft") != "sft":
             yield f"only the cache of `stage: sft` was compared, not that of {quoted(stage, 20)}"
         elif trainer.is_compared and (end := _template(trainer).eos) not in trainer.model.token_ids:
             yield f"the template ends answers with {end}, which LLaMA-Factory would add to this model's vocabulary"
 
     def encoder(self, context: Context, source: Source) -> Encoder:
         trainer, tokens = context.trainer, Tokens(context.model)
-        decoded = trainer.options.get("decoded_columns", ())
+        decoded = trainer.options.decoded_columns or ()
         # With no config, paths start wherever vllint finds them.
         roots = [(root, root) for root in context.media.roots if root]
         if self.media_prefix is not None:
@@ -190,8 +191,12 @@ def _is_turned(item: Item, trainer: Trainer) -> bool:
     return item.info.rotated or item.info.mirrored
 
 
+def _options(trainer: Trainer) -> LlamaFactoryOptions:
+    return LlamaFactoryOptions.of(trainer.settings.trainer_options)
+
+
 def _template_name(trainer: Trainer) -> str | None:
-    return trainer.options.get("template") or usual_template(trainer.model)
+    return trainer.options.template or usual_template(trainer.model)
 
 
 def _template(trainer: Trainer) -> Template:
@@ -202,7 +207,7 @@ class _Table:
     """Its columns, in the types that its own have."""
 
     def __init__(self, trainer: Trainer, forms: dict[str, set[str]], size: int | None) -> None:
-        model, self._size, self._is_neat = trainer.model, size, bool(size and trainer.options.get("neat_packing"))
+        model, self._size, self._is_neat = trainer.model, size, bool(size and _options(trainer).neat_packing)
         assert model.tokenizer is not None
         self._end = model.token_ids[str(_template(trainer).eos)]
         self._ends_late = _template(trainer).efficient_eos

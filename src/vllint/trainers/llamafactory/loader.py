@@ -15,6 +15,7 @@ from vllint.measure.trainer.loader import LoadedFile, Loader, with_decoded_colum
 from vllint.trainers.llamafactory import markers, together
 from vllint.trainers.llamafactory.columns import Columns
 from vllint.trainers.llamafactory.no_entry import without_assumed_slots
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 from vllint.trainers.llamafactory.setup import LlamaFactorySetup
 
 
@@ -28,15 +29,15 @@ class LlamaFactoryLoader(LlamaFactorySetup, Loader):
     @cached_property
     def columns(self) -> Columns | None:
         """None for a file that no entry describes. It is then read as the entry that fits it best would have it."""
-        return Columns(self.options) if "entry" in self.options else None
+        return Columns(self.options) if self.options.entry is not None else None
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
         """It never looks for a mapped `system` column in a row that starts with a system turn."""
-        options = dict(settings.trainer_options)
+        options = LlamaFactoryOptions.of(settings.trainer_options)
         settings = settings.changed(trainer_options=(*settings.trainer_options, *markers.options_from_environment()))
-        settings = with_decoded_columns(settings, sources[0]) if "entry" in options else settings
-        mapped, tags = dict(options.get("mapped", ())), dict(options.get("tags", ()))
+        settings = with_decoded_columns(settings, sources[0]) if options.entry is not None else settings
+        mapped, tags = dict(options.mapped), dict(options.tags or ())
         if "system" not in mapped or "system_tag" not in tags:
             return settings
         lists = [row.get(mapped.get("messages")) for row in first_rows(sources)]
@@ -46,7 +47,7 @@ class LlamaFactoryLoader(LlamaFactorySetup, Loader):
 
     @cached_property
     def reads_cache(self) -> bool:  # type: ignore[override]
-        return "tokenized_path" in self.options
+        return self.options.tokenized_path is not None
 
     def view(self) -> View:
         return super().view() if self.columns is None else View({})
@@ -67,13 +68,13 @@ class LlamaFactoryLoader(LlamaFactorySetup, Loader):
         return self.columns.check_file(columns) if self.columns else iter(())
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
-        size = self.options.get("val_size") or 0
+        size = self.options.val_size
         if rows and (math.ceil(size * rows) if size < 1 or (type(size) is float and size == 1) else int(size)) >= rows:
             message = f"`val_size` is {size}, which leaves none of the {rows:,} rows to train on"
             yield DraftFinding(message, "val_size", effect="raises")
 
     def note_taker(self) -> Callable[[ChatSample], Any] | None:
-        return None if "tokenized_path" in self.options else together.note_taker(has_entry=bool(self.columns))
+        return None if self.options.tokenized_path else together.note_taker(has_entry=bool(self.columns))
 
     def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
         return together.check(files)

@@ -6,7 +6,6 @@ Messages name the variable and never its value, and an export's record holds a d
 import hashlib
 import os
 import re
-from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
@@ -16,7 +15,6 @@ from vllint.media.kinds import MARKERS
 from vllint.media.kinds.base import Kind
 
 VARIABLES = {kind: f"{kind.upper()}_PLACEHOLDER" for kind in ("image", "video", "audio")}
-_OPTION = "markers"
 
 
 def options_from_environment() -> tuple[tuple[str, Any], ...]:
@@ -24,15 +22,11 @@ def options_from_environment() -> tuple[tuple[str, Any], ...]:
     stated = {kind: os.environ.get(variable, MARKERS[kind]) for kind, variable in VARIABLES.items()}
     changed = {kind: marker for kind, marker in stated.items() if marker != MARKERS[kind]}
     digests = ((VARIABLES[kind], _digest(marker)) for kind, marker in changed.items())
-    return ((_OPTION, tuple(changed.items())), *digests) if changed else ()
+    return (("markers", tuple(changed.items())), *digests) if changed else ()
 
 
 def _digest(marker: str) -> str:
     return f"sha256:{hashlib.sha256(os.fsencode(marker)).hexdigest()[:12]}"
-
-
-def changed_in(options: Mapping[str, Any]) -> dict[Kind, str]:
-    return dict(options.get(_OPTION, ()))
 
 
 def split_anew(sample: ChatSample, markers: dict[Kind, str]) -> ChatSample:

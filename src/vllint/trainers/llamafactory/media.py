@@ -35,7 +35,8 @@ class LlamaFactoryMedia(LlamaFactorySetup, MediaHandler):
         return tuple(dict.fromkeys((root, "") if root else (dataset_folder, "data", "")))
 
     def pixel_limit(self, setting: str) -> int:
-        return int(getattr(self.settings, setting, None) or self.options.get(setting) or PIXEL_LIMITS[setting])
+        given = self.options.video_min_pixels if setting == "video_min_pixels" else getattr(self.settings, setting)
+        return given or PIXEL_LIMITS[setting]
 
     def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
         return None if info.flaw == "seeking" else super().load_failure(kind, info)  # it decodes from start to end
@@ -46,14 +47,14 @@ class LlamaFactoryMedia(LlamaFactorySetup, MediaHandler):
     def set_up_processor(self) -> Family:
         family = self.family
         if not family.has_grids:
-            tiles = TILES if self.options.get("crop_to_patches") else {}
-            family = family.published({"do_pan_and_scan": bool(self.options.get("image_do_pan_and_scan"))} | tiles)
+            tiles = TILES if self.options.crop_to_patches else {}
+            family = family.published({"do_pan_and_scan": bool(self.options.image_do_pan_and_scan)} | tiles)
         return family.called_directly().with_quirks(
             self.quirks - {Quirk.WRAPPED_VIDEO}
         )  # it writes a video's text itself
 
     def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
-        is_as_usual = self.family.called_directly() is self.family and not self.options.get("crop_to_patches")
+        is_as_usual = self.family.called_directly() is self.family and not self.options.crop_to_patches
         return kind in self.family.grid_kinds or (kind == "image" and is_as_usual)
 
     def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:

@@ -1,8 +1,10 @@
 """Every option of LLaMA-Factory by what it does to the data, and the combinations that it refuses."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from vllint.measure.trainer.options import Pair, TrainerOptions, unrecorded
 from vllint.measure.trainer.unknown_options import Reach
 from vllint.trainers.shared.options import (
     HARMLESS_TRAINING_ARGUMENTS,
@@ -75,6 +77,37 @@ _NEVER_NULL = names("cutoff_len image_max_pixels image_min_pixels val_size video
 _ENDS = ("min", "max")
 _OPTIMIZERS = ("use_galore", "use_apollo", "use_badam")
 _NUMBERS = ("cutoff_len", "max_samples", "preprocessing_num_workers", "preprocessing_batch_size")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlamaFactoryOptions(TrainerOptions):
+    """What vllint follows of LLaMA-Factory's options. A `template` of '' means that the config names none."""
+
+    stage: str | None = None  # None without a config
+    video_min_pixels: int | None = None
+    default_system: str | None = None
+    mask_history: bool = False
+    train_on_prompt: bool = False
+    enable_thinking: bool | None = None
+    preserve_thinking: bool = False
+    packing: bool | None = None
+    neat_packing: bool = False
+    crop_to_patches: bool = False
+    image_do_pan_and_scan: bool = False
+    val_size: float = unrecorded(0)
+    preprocessing_num_workers: float = unrecorded(0)
+    preprocessing_batch_size: float = unrecorded(0)
+    tokenized_path: str | None = unrecorded(None)  # set only if the cache exists
+    markers: tuple[Pair, ...] = unrecorded(())  # those that the environment changes, by kind of media
+    # From the dataset's entry in dataset_info.json. Two entries are equal if they read a file in the same way.
+    entry: str | None = unrecorded(None, compare=False)  # its name
+    is_shuffled: bool = unrecorded(False, compare=False)
+    formatting: str | None = unrecorded(None)
+    ranking: bool = unrecorded(False)
+    has_columns: bool = unrecorded(False)  # whether it has a `columns` block
+    mapped: tuple[Pair, ...] = unrecorded(())  # the dataset's column for each key of `columns`
+    tags: tuple[Pair, ...] | None = unrecorded(None)
+    has_system_turns: bool = unrecorded(False)  # whether each of the first rows starts with a system turn
 
 
 def refusals(values: Mapping[str, Any], listed: dict[str, list[str]]) -> Iterator[tuple[str, str]]:

@@ -1,13 +1,13 @@
 """A conversation in the slots of one of LLaMA-Factory's templates."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from vllint.data.dialects.sample import ChatSample, Turn
 from vllint.measure.trainer import pieces as chat
 from vllint.measure.trainer.pieces import APART, Piece
 from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 from vllint.trainers.llamafactory.templates import CONTENT, Template
 
 _NO_THINKING = "detailed thinking off"
@@ -16,12 +16,12 @@ _FIRST_TOKEN = re.compile(r"<[^<>]+>|\[\w+\]|")
 
 
 def pieces_of(
-    sample: ChatSample, template: Template, options: Mapping[str, Any], spans: dict[str, str], is_one_pair: bool
+    sample: ChatSample, template: Template, options: LlamaFactoryOptions, spans: dict[str, str], is_one_pair: bool
 ) -> list[Piece]:
     turns, system = sample.turns, _system(sample, template, options, spans)
     turns = turns[turns[0].role == "system" :]
-    last_only = is_one_pair or options.get("mask_history", False)
-    prompt = TRAINED if options.get("train_on_prompt") and not is_one_pair else 0
+    last_only = is_one_pair or options.mask_history
+    prompt = TRAINED if options.train_on_prompt and not is_one_pair else 0
     earlier = (0 if is_one_pair else ANSWER) | (0 if last_only else TRAINED)
     before = template.system[0].replace(CONTENT, system) if system and template.fuses_system else ""
     asked = [
@@ -43,8 +43,8 @@ def pieces_of(
             asked[:1] = (asked[0][0][:first], APART | TRAINED), (asked[0][0][first:], prompt)
         pieces, asked, flags = pieces + asked, [], ANSWER | TRAINED if is_last else earlier
         if template.reasons:
-            thinks = options.get("enable_thinking", True)
-            is_forgotten = last_only and not is_last and not options.get("preserve_thinking")
+            thinks = options.enable_thinking is not False
+            is_forgotten = last_only and not is_last and not options.preserve_thinking
             text, has_thought = _with_or_without_thought(turn, text, template, is_forgotten or not thinks)
             if not is_forgotten and not has_thought:
                 pieces.append(("".join(template.thought), APART | (flags if thinks else prompt)))
@@ -69,13 +69,14 @@ def _with_or_without_thought(turn: Turn, text: str, template: Template, removes:
     return text, has_thought and any(word in text for word in words)
 
 
-def _system(sample: ChatSample, template: Template, options: Mapping[str, Any], spans: dict[str, str]) -> str:
+def _system(sample: ChatSample, template: Template, options: LlamaFactoryOptions, spans: dict[str, str]) -> str:
     first = sample.turns[0]
     system = chat.content(first, spans) if first.role == "system" else ""
-    if options.get("formatting") == "openai":
+    if options.formatting == "openai":
         if sample.tools:
             system = system and system + "\n"
         elif not system or not chat.says(first, _NO_THINKING, "detailed thinking on"):
             system = f"{system}\n{_NO_THINKING}" if system else _NO_THINKING
-    system = system or options.get("default_system", template.default_system)
+    if not system:
+        system = template.default_system if options.default_system is None else options.default_system
     return f"{system}\n\n{chat.tools_text(sample.tools)}" if sample.tools else system

@@ -38,7 +38,7 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
     @cached_property
     def _unplaced(self) -> dict[str, str]:
         """The kinds of media that the template can't place for this model, each with why."""
-        if (name := self.options.get("template")) is None:
+        if (name := self.options.template) is None:
             return {}
         pads, plugin, found = registry()["templates"].get(name, {}), self._plugin_of(name), {}
         label = f"the template {name}" if name else "with no `template`, LLaMA-Factory"
@@ -61,12 +61,12 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
 
     @cached_property
     def may_mistake_template(self) -> bool:
-        name, thinks = self.options.get("template"), self._model_thinks
+        name, thinks = self.options.template, self._model_thinks
         is_other_mode = name in QWEN_VL[1:] and thinks is not None and thinks != (name == "qwen3_vl")
-        return self.options.get("stage") != "pt" and (self._is_other_generation or is_other_mode)
+        return self.options.stage != "pt" and (self._is_other_generation or is_other_mode)
 
     def template_fault(self, sample: ChatSample) -> DraftFinding | None:
-        name = self.options["template"]
+        name = self.options.template
         own = QWEN_VL[0 if not self.family.runs_per_frame else 1 if self._model_thinks else 2]
         if self._is_other_generation:
             message = f"the template {name} is for another generation of Qwen-VL than {self.family.name}"
@@ -90,7 +90,7 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         for turn in sample.turns if self._changed_markers else ():
             chat.says(turn, *self._row_markers.values())  # a row that hides one in its wording shares no structure
         reading = self._turns.read(sample)
-        if self._plugin.stand_in and not reading.stop and self.options.get("stage") != "pt":
+        if self._plugin.stand_in and not reading.stop and self.options.stage != "pt":
             self._refuse_stand_in(reading)
         if self.media.uses_audio_in_video and not reading.stop:
             self._turns.merge_sounds(reading)
@@ -118,15 +118,22 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         return layouts if self._plugin.pad else super().arrange(reading, layouts)  # that one joins the frames itself
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
-        if self.options.get("stage") == "pt":
+        if self.options.stage == "pt":
             end = chat.END if self.family.writes_chatml else "."  # it stands for any model's, as one token
             return [(chat.content(sample.turns[0], self.spans) + end, ANSWER | TRAINED)]
         if self._template is None:
             return super().pieces(sample, labelled)
         return pieces_of(sample, self._template, self.options, self.spans, self.is_one_pair(sample))
 
+    @cached_property
+    def late_end_id(self) -> int | None:
+        template = self._template
+        if template and template.efficient_eos and self.options.stage in (None, "sft"):
+            return self.model.token_ids.get(str(template.eos))
+        return None
+
     def is_one_pair(self, sample: ChatSample) -> bool:
         """For DPO and KTO, all but the last answer is one prompt."""
         if self.loader.columns:
-            return self.options["stage"] in ("dpo", "rm", "kto")
+            return self.options.stage in ("dpo", "rm", "kto")
         return isinstance(sample.row.get("kto_tag"), bool) or is_preference(sample)

@@ -5,7 +5,7 @@ from functools import cached_property
 from vllint.measure.trainer.setup import Setup
 from vllint.media.kinds import MARKERS
 from vllint.media.kinds.base import Kind
-from vllint.trainers.llamafactory import markers
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 from vllint.trainers.llamafactory.templates import (
     COMPARED,
     PLUGINS,
@@ -21,10 +21,12 @@ from vllint.trainers.llamafactory.templates import (
 class LlamaFactorySetup(Setup):
     """The template that vllint follows for LLaMA-Factory."""
 
+    options: LlamaFactoryOptions
+
     @cached_property
     def _changed_markers(self) -> dict[Kind, str]:
         """The rows of a cache are past their markers."""
-        return {} if "tokenized_path" in self.options else markers.changed_in(self.options)
+        return {} if self.options.tokenized_path else dict(self.options.markers)
 
     @cached_property
     def _row_markers(self) -> dict[Kind, str]:
@@ -33,12 +35,14 @@ class LlamaFactorySetup(Setup):
     @cached_property
     def is_compared(self) -> bool:
         names = COMPARED.get(self.family.name, ())
-        return bool(names) if self.options.get("stage") == "pt" else self.options.get("template", self._name) in names
+        if self.options.stage == "pt":
+            return bool(names)
+        return (self._name if self.options.template is None else self.options.template) in names
 
     @cached_property
     def _name(self) -> str | None:
         """Of the template that is followed: the config's, unless that is not for this model."""
-        name = self.options.get("template", "")
+        name = self.options.template or ""
         fits = name in COMPARED.get(self.family.name, ()) or self.family.name in self._plugin_of(name).families
         return name if fits else usual_template(self.model)
 
@@ -56,5 +60,5 @@ class LlamaFactorySetup(Setup):
 
     @property
     def _is_other_generation(self) -> bool:
-        name = self.options.get("template")
+        name = self.options.template
         return self.is_compared and name in QWEN_VL and self.family.name not in self._plugin_of(name).families

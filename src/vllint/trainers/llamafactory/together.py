@@ -11,6 +11,7 @@ from vllint.data.dialects.sample import ChatSample, MediaRef
 from vllint.measure.trainer.loader import LoadedFile
 from vllint.media.kinds import KINDS
 from vllint.trainers.llamafactory.no_entry import DROPPING_KEYS, entry_keys
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 
 _BATCH = 1000
 _APART = 16  # rows between two notes of one kind, at the least
@@ -52,13 +53,17 @@ def _form(ref: MediaRef) -> str:
     return "paths" if isinstance(ref.value, str) else "lists of frames" if isinstance(ref.value, list) else "bytes"
 
 
+def _options(file: LoadedFile) -> LlamaFactoryOptions:
+    return LlamaFactoryOptions.of(file.loader.settings.trainer_options)
+
+
 def check(files: list[LoadedFile]) -> _Found:
-    options = files[0].loader.options
-    workers = int(options.get("preprocessing_num_workers") or 1)
+    options = _options(files[0])
+    workers = int(options.preprocessing_num_workers or 1)
     steps = [(list(group), _BATCH) for _, group in groupby(files, lambda file: file.dataset)]
-    if not options.get("val_size"):  # which shuffles the rows before they are tokenized
-        steps.append((files, int(options.get("preprocessing_batch_size") or _BATCH)))
-    steps = [step for step in steps if not any(file.loader.options.get("is_shuffled") for file in step[0])]
+    if not options.val_size:  # which shuffles the rows before they are tokenized
+        steps.append((files, int(options.preprocessing_batch_size or _BATCH)))
+    steps = [step for step in steps if not any(_options(file).is_shuffled for file in step[0])]
     for file in files:
         yield from _of_two_entries(file)
     for kind in KINDS:
@@ -89,7 +94,7 @@ def _of_two_entries(file: LoadedFile) -> _Found:
 def _unlike(files: list[LoadedFile], kind: str) -> _Found:
     def form_of(file: LoadedFile) -> str | None:
         form = next((note[kind] for _, _, note in file.notes() if kind in note), None)
-        return "an Image feature" if form == _OBJECTS and file.loader.options.get("decoded_columns") else form
+        return "an Image feature" if form == _OBJECTS and file.loader.options.decoded_columns else form
 
     forms = [(file, form_of(file)) for file in files]
     first, usual = next((pair for pair in forms if pair[1]), forms[0])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from vllint.measure.trainer import pieces as chat
 from vllint.measure.trainer.conversation import Reading, plain_text
 from vllint.trainers.llamafactory.columns import MAP_IT, Columns
 from vllint.trainers.llamafactory.no_entry import check_form
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 
 THOUGHT = re.compile(r"<think>\n.*?\n</think>\n\n", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
@@ -24,11 +25,11 @@ _LISTS = (*TURN_KEYS, *sorted(MEDIA_COLUMNS))
 
 
 class Turns:
-    def __init__(self, options: Mapping[str, Any], columns: Columns | None, unplaced: dict[str, str]) -> None:
+    def __init__(self, options: LlamaFactoryOptions, columns: Columns | None, unplaced: dict[str, str]) -> None:
         """`unplaced` has the kinds of media that the template can't take, each with why."""
         self._columns, self._unplaced = columns, unplaced
-        self._stage, self._formatting = options.get("stage"), options.get("formatting")
-        self._is_tagged, self._tags = "tags" in options, dict(options.get("tags", ()))
+        self._stage, self._formatting = options.stage, options.formatting
+        self._is_tagged, self._tags = options.tags is not None, dict(options.tags or ())
         self._calls = (self._tags.get("function_tag"),) if self._tags else ("function_call", "tool_call")
         self._roles = {self._tags[tag]: role for tag, role in _ROLES.items() if tag in self._tags}
         self._roles |= dict.fromkeys(filter(None, self._calls), "assistant")

@@ -121,6 +121,7 @@ class QwenVlFinetune(Trainer):
 
     name = "qwen-vl-finetune"
     title = "qwen-vl-finetune at 9658872"
+    shares_structures = True
     transformers_versions = ("4.57.6", "5.27.1")
     setting_names: ClassVar = {
         "max_length": "model_max_length",

@@ -72,6 +72,7 @@ class QwenVlUtils(Trainer):
     name = "qwen-vl-utils"
     adapter = "vllint.trainers.qwen_vl_utils.adapter"
     title = "qwen-vl-utils 0.0.14"
+    shares_structures = True
     compared_families: ClassVar[tuple[str, ...]] = (*QWEN_VL, "qwen3.5")
     version = "0.0.14"
     uses_hf_trainer: ClassVar[bool] = True

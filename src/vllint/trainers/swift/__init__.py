@@ -12,6 +12,7 @@ from vllint.trainers.swift.config import read_config, read_script
 from vllint.trainers.swift.limit import SwiftLimit
 from vllint.trainers.swift.loader import SwiftLoader
 from vllint.trainers.swift.media import SwiftMedia
+from vllint.trainers.swift.options import SwiftOptions
 from vllint.trainers.swift.prompt import SwiftPrompt
 from vllint.trainers.swift.registry import registry
 from vllint.trainers.swift.sampler import SwiftSampler
@@ -44,6 +45,7 @@ class Swift(SwiftSetup, Trainer):
     name = "swift"
     adapter = "vllint.trainers.swift.adapter"
     title = "ms-swift 4.6.0"
+    shares_structures = True
     transformers_versions = ("5.19.0",)
     setting_names = SETTING_NAMES
     read_config = staticmethod(read_config)
@@ -54,6 +56,7 @@ class Swift(SwiftSetup, Trainer):
     exporter = "vllint.trainers.swift.export:CachedDataset"
     project_writer = "vllint.trainers.swift.project:point_at_repairs"
     read_script = staticmethod(read_script)
+    options_class = SwiftOptions
     loader_class = SwiftLoader
     media_class = SwiftMedia
     prompt_class = SwiftPrompt
@@ -75,9 +78,7 @@ class Swift(SwiftSetup, Trainer):
     def refusals(self) -> Iterator[DraftFinding]:
         """A folder without weights only stands in for the one that is trained, whose name may tell ms-swift more."""
         folder, (types, templates) = self.model.folder, self._candidates
-        is_own = (
-            self.options.get("model") == self.model.name and folder is not None and any(folder.glob("*.safetensors"))
-        )
+        is_own = self.options.model == self.model.name and folder is not None and any(folder.glob("*.safetensors"))
         for key, names in (("model_type", types), ("template", templates)) if is_own else ():
             if len(names) > 1:
                 message = f"ms-swift can't tell the {key} from this model's name: it could be {' or '.join(names)}"
@@ -95,21 +96,21 @@ class Swift(SwiftSetup, Trainer):
         return self._chosen in COMPARED.get(self.family.name, ())
 
     def unmodelled(self) -> list[str]:
-        found, usual = [*self.options.get("unmodelled", ()), *super().unmodelled()], usual_template(self.model)
+        found, usual = [*self.options.unmodelled, *super().unmodelled()], usual_template(self.model)
         if usual and not self.is_compared:
             found.append(f"the template {self._chosen} is not modelled for {self.family.name}; {usual} is assumed")
-        entry = registry()["models"].get(model_type := self.options.get("model_type"), {})
+        entry = registry()["models"].get(model_type := self.options.model_type, {})
         if usual and model_type and not any(serves(name, self.model) for name in entry.get("templates", ())):
             found.append(f"the model_type {model_type} is not modelled for {self.family.name}")
         names = (name for name, families in _UNMODELLED_VARIABLES.items() if self.family.name in families)
-        return found + [f"the variable {name} is not modelled" for name in names if name in self.options]
+        return found + [f"the variable {name} is not modelled" for name in names if name in self.options.environment]
 
     def native_setting(self, setting: str, value: Any) -> NativeSetting | None:
         """Only Qwen's templates read the variables, and there a limit in tokens overrides the one in pixels."""
         name = self.setting_names.get(setting, "")
         if setting == "max_pixels" and (not self._fetches or 0 < (self.media.max_pixels or 0) < value):
             return NativeSetting("ms-swift's --max_pixels", value)
-        if name in TOKEN_LIMITS and TOKEN_LIMITS[name] in self.options:
+        if name in TOKEN_LIMITS and TOKEN_LIMITS[name] in self.options.environment:
             return NativeSetting(TOKEN_LIMITS[name], value // (2 * self.family.patch("image")) ** 2)
         return super().native_setting(setting, value)
 

@@ -1,6 +1,5 @@
 """What ms-swift deletes, fails on or leaves unread in a row, before it writes the prompt."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,13 +8,14 @@ from vllint.data.dialects.sample import KeyPath, Row, Slot, Text, value_at
 from vllint.measure.trainer.conversation import Reading, holder, is_inline
 from vllint.media.kinds import KINDS
 from vllint.trainers.swift.columns import RENAME, Columns
+from vllint.trainers.swift.options import SwiftOptions
 
 _TYPES = {kind: (kind, f"{kind}_url") for kind in KINDS}
 
 
 class Checks:
-    def __init__(self, options: Mapping[str, Any], columns: Columns) -> None:
-        self._options, self._columns, self._task = options, columns, options.get("task")
+    def __init__(self, options: SwiftOptions, columns: Columns) -> None:
+        self._options, self._columns, self._task = options, columns, options.task
 
     def run(self, reading: Reading) -> None:
         for step in (self._check_columns, self._check_media, _check_parts, self._check_pair, self._check_task):
@@ -24,7 +24,7 @@ class Checks:
                 return
 
     def delete(self, reading: Reading, why: str, at: KeyPath, remedy: str | None = None) -> None:
-        if self._options.get("strict"):
+        if self._options.strict:
             reading.report("trainer-crash", "raises", why, at, remedy)
         else:
             reading.report("dropped-row", "drops", f"{why}, so ms-swift deletes the row", at, remedy)
@@ -38,9 +38,7 @@ class Checks:
             return
         read = {turn.at[0] for turn in sample.turns} | {text.at[0] for text in sample.texts}
         is_prompt = (
-            self._task in ("grpo", "seq_cls")
-            or self._options.get("on_policy")
-            or stored.get("rejected_response") in read
+            self._task in ("grpo", "seq_cls") or self._options.on_policy or stored.get("rejected_response") in read
         )
         for name in ("query", "response") if form != "messages" else ():
             columns = clashes.get(name, [])
@@ -136,11 +134,7 @@ class Checks:
             reading.report("invalid-config", "raises", message, at, "Correct the row, or take it out.")
         elif task == "seq_cls" and (fault := _label_fault(label, options)):
             reading.report("trainer-crash", "corrupts", f"the `label` {fault}, so the step raises", at)
-        elif (
-            options.get("needs_solution")
-            and "solution" not in sample.row
-            and "solution" not in options["stored_columns"]
-        ):
+        elif options.needs_solution and "solution" not in sample.row and "solution" not in options.stored_columns:
             reading.report(
                 "invalid-config", "raises", "the reward needs a `solution`, and the row has none", (), RENAME
             )
@@ -153,8 +147,8 @@ def _is_muted(message: Row) -> bool:
     return any(message.get(key) is not None and not message[key] for key in ("loss", "loss_scale"))
 
 
-def _label_fault(label: Any, options: Mapping[str, Any]) -> str | None:
-    classes, kind = options.get("num_labels", 0), options.get("problem_type")
+def _label_fault(label: Any, options: SwiftOptions) -> str | None:
+    classes, kind = options.num_labels, options.problem_type
     if label is None:
         return "is missing"
     if kind == "regression" or (kind is None and classes == 1):

@@ -19,6 +19,7 @@ from vllint.data.dialects.stored import rendered_key
 from vllint.data.dialects.turns import TURN_KEYS, plain_turn, read_turns, split_at_markers
 from vllint.media.kinds import KINDS
 from vllint.trainers.swift.blocks import has_blocks, turns_of_blocks
+from vllint.trainers.swift.options import SwiftOptions
 
 _SHARED = {
     "images": "images image",
@@ -67,12 +68,12 @@ def _renamed(stored: dict[str, str], wanted: Mapping[str, str]) -> tuple[dict[st
 
 
 class Columns:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._given = [dict(options.get(key, ())) for key in ("columns", "entry_columns")]
-        self._is_automatic, self.task = not options.get("disable_auto_column_mapping"), options.get("task")
-        self._first_columns: tuple[str, ...] = options.get("stored_columns", ())
-        self._blanks_are_text = options.get("is_csv", False)
-        turns = dict(options.get("turns", ()))
+    def __init__(self, options: SwiftOptions) -> None:
+        self._given = [dict(options.columns), dict(options.entry_columns)]
+        self._is_automatic, self.task = not options.disable_auto_column_mapping, options.task
+        self._first_columns = options.stored_columns
+        self._blanks_are_text = options.is_csv
+        turns = dict(options.turns)
         self._keys = (turns.get("role_key", "role"), turns.get("content_key", "content")) if turns else None
         self._roles = _ROLES | {turns[key]: key[:-5] for key in turns if key.endswith("_role")}
         self._of_keys = lru_cache(maxsize=256)(lambda keys: self._mapped((*self._first_columns, *keys)))

@@ -36,9 +36,10 @@ from vllint.measure.stored_lengths import lengths_after_cut
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.sampler import TRAIN
 from vllint.media.paths import local_path
+from vllint.trainers.swift.options import SwiftOptions
 from vllint.trainers.swift.sampler import VALIDATION
+from vllint.trainers.swift.setup import SwiftSetup
 from vllint.trainers.swift.standard import IMAGE_KEYS, BlocksError, Standard
-from vllint.trainers.swift.templates import candidates, usual_template
 
 _OPTIONS = {TRAIN: "cached_dataset", VALIDATION: "cached_val_dataset"}
 _TEXTS, _JSON, _EMPTY = "texts", "json", "empty"
@@ -85,20 +86,21 @@ class CachedDataset(Exporter):
     compared = COMPARED
 
     def template(self, trainer: Trainer) -> str | None:
-        _, names = candidates(trainer.model, trainer.options.get("model_type"), trainer.options.get("template"))
-        return names[0] if len(names) == 1 else usual_template(trainer.model)
+        assert isinstance(trainer, SwiftSetup)
+        return trainer._chosen
 
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
-        if (task := trainer.options.get("task", "sft")) not in ("sft", "dpo") or trainer.options.get("plain"):
+        options = SwiftOptions.of(trainer.settings.trainer_options)
+        if (task := options.task or "sft") not in ("sft", "dpo") or options.plain:
             other = "pretraining" if task == "sft" else task
             yield f"only the caches of SFT and of DPO were compared, not that of {other}"
 
     def encoder(self, context: Context, source: Source) -> Encoder:
-        options, limit = context.trainer.options, context.limit
-        standard, deletes = Standard(options), options.get("truncation_strategy", "delete") == "delete"
+        options, limit = SwiftOptions.of(context.settings.trainer_options), context.limit
+        standard, deletes = Standard(options), options.truncation_strategy == "delete"
 
         def is_found(path: str) -> bool:
-            return folders.is_file(os.path.join(options.get("folder", ""), path))
+            return folders.is_file(os.path.join(options.folder, path))
 
         def encode(_: Record, row: AnyRow) -> EncodedRow:
             if not isinstance(row, ChatRow):

@@ -15,6 +15,7 @@ from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.models.families.base import Prepared
 from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.columns import Columns
+from vllint.trainers.swift.options import SwiftOptions
 from vllint.trainers.swift.standard import ordered_box
 from vllint.trainers.swift.templates import Notation
 
@@ -33,11 +34,13 @@ class _Picture(NamedTuple):
 
 
 class Grounding:
-    def __init__(self, prompt: PromptBuilder, columns: Columns, checks: Checks, notation: Notation) -> None:
+    def __init__(
+        self, prompt: PromptBuilder, options: SwiftOptions, columns: Columns, checks: Checks, notation: Notation
+    ) -> None:
         self._prompt, self._columns, self._checks, self._notation = prompt, columns, checks, notation
-        self._is_scaled = (prompt.options.get("norm_bbox") or notation.norm) == "norm1000"
-        self._among_floats = "has_float_boxes" in prompt.options
-        self._among_objects = "has_objects" in prompt.options
+        self._is_scaled = (options.norm_bbox or notation.norm) == "norm1000"
+        self._among_floats = options.has_float_boxes
+        self._among_objects = options.has_objects
 
     def attach(self, reading: Reading) -> None:
         """What is the same for all rows of a structure: the columns that its two branches take their objects from."""

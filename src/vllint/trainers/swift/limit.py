@@ -26,12 +26,10 @@ class SwiftLimit(SwiftSetup, LengthLimit):
         return next((limit for limit in stated if type(limit) is int and limit > 0), None)
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
-        side = self.options.get("truncation_strategy", "delete")
+        side = self.options.truncation_strategy
         if side == "delete":
             return (
-                Failure("raises", "raises")
-                if self.options.get("strict")
-                else Failure("drops", OnFailure.TAKES_RANDOM.value)
+                Failure("raises", "raises") if self.options.strict else Failure("drops", OnFailure.TAKES_RANDOM.value)
             )
         if sample.refs and self._template and self._template.kind.fails_to_cut:
             return Failure("raises", "raises IndexError as it cuts the row")

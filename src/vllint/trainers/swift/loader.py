@@ -13,6 +13,7 @@ from vllint.data.dialects.view import View
 from vllint.measure.trainer.loader import Loader, OnFailure
 from vllint.trainers.swift.columns import Columns
 from vllint.trainers.swift.grounding import options_from
+from vllint.trainers.swift.options import SwiftOptions
 from vllint.trainers.swift.setup import SwiftSetup
 from vllint.trainers.swift.variables import with_environment
 
@@ -27,15 +28,16 @@ class SwiftLoader(SwiftSetup, Loader):
 
     @property
     def on_failure(self) -> OnFailure:
-        return OnFailure.STOPS if self.options.get("strict") else OnFailure.TAKES_RANDOM
+        return OnFailure.STOPS if self.options.strict else OnFailure.TAKES_RANDOM
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
-        settings = settings if "task" in dict(settings.trainer_options) else with_environment(settings)
+        if SwiftOptions.of(settings.trainer_options).task is None:
+            settings = with_environment(settings)
         view = View(dict(settings.columns))
         rows = first_rows(sources)
         columns = (key for row in rows for key in view.names(row).values())
-        stored = Columns(dict(settings.trainer_options)).relevant(columns)
+        stored = Columns(SwiftOptions.of(settings.trainer_options)).relevant(columns)
         more = ("stored_columns", stored), ("is_csv", sources[0].form == "CSV"), *options_from(rows)
         return settings.changed(trainer_options=(*settings.trainer_options, *more))
 
@@ -54,10 +56,10 @@ class SwiftLoader(SwiftSetup, Loader):
         return self.columns.check_file(self.view().names(dict.fromkeys(columns)).values())
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
-        if rows == 1 and self.options.get("splits"):
+        if rows == 1 and self.options.splits:
             message = "`split_dataset_ratio` takes at least one row, which leaves none to train on"
             yield DraftFinding(message, "split_dataset_ratio", effect="raises")
 
     @property
     def most_tries(self) -> int | None:
-        return None if self.options.get("eager") or self.options.get("task") in ("grpo", "gkd") else 10
+        return None if self.options.eager or self.options.task in ("grpo", "gkd") else 10

@@ -32,7 +32,7 @@ class SwiftMedia(SwiftSetup, MediaHandler):
         return QWEN_VARIABLE if self._fetches else None
 
     def roots(self, dataset_folder: str) -> tuple[str, ...]:
-        here = self.options.get("folder", "")
+        here = self.options.folder
         return (here, self.settings.media_root) if self.settings.media_root else (here,)
 
     def pixel_limit(self, setting: str) -> int:
@@ -43,13 +43,13 @@ class SwiftMedia(SwiftSetup, MediaHandler):
 
     def is_variable(self, name: str) -> bool:
         """Whether the setting came from the environment, and not from vllint's flag."""
-        return self.options.get(f"${name}") == self._variables.get(name)
+        return self.options.environment.get(f"${name}") == self._variables.get(name)
 
     @cached_property
     def max_pixels(self) -> int | None:
         """Its own option, which holds for every family. Where MAX_PIXELS does nothing, vllint's flag stands for it."""
         flag = None if self._fetches or self.is_variable("MAX_PIXELS") else self.settings.max_pixels
-        return flag or self.options.get("max_pixels")
+        return flag or self.options.max_pixels
 
     def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
         given = row.get("chat_template_kwargs")
@@ -93,12 +93,14 @@ class SwiftMedia(SwiftSetup, MediaHandler):
         return Prepared(info.width, info.height) if kind == "image" else None
 
     def set_up_processor(self) -> Family:
-        image, video = arguments_for(self.family.name, self.options)
+        image, video = arguments_for(self.family.name, self.options.environment)
         family = self.family.published(image, video)
         return (family.called_directly() if self.family.depends_on_other_images else family).with_quirks(self.quirks)
 
     def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
-        is_as_usual = not self.family.depends_on_other_images and not any(arguments_for(self.family.name, self.options))
+        is_as_usual = not self.family.depends_on_other_images and not any(
+            arguments_for(self.family.name, self.options.environment)
+        )
         return kind in self.family.grid_kinds or (kind == "image" and is_as_usual)
 
     @cached_property
@@ -122,7 +124,8 @@ class SwiftMedia(SwiftSetup, MediaHandler):
     @cached_property
     def _variables(self) -> dict[str, Any]:
         """vllint's flags stand for its environment variables, and override a config's."""
-        given = {name: value for name, value in self.options.items() if TOKEN_LIMITS.get(name) not in self.options}
+        environment = self.options.environment
+        given = {name: value for name, value in environment.items() if TOKEN_LIMITS.get(name) not in environment}
         flags = {name: getattr(self.settings, setting) for setting, name in SETTING_NAMES.items()}
         return given | {name: value for name, value in flags.items() if value}
 

@@ -1,5 +1,8 @@
 """Every option of `swift sft`, `rlhf` and `pt` and of `megatron`, by what it does to the data."""
 
+from dataclasses import dataclass
+
+from vllint.measure.trainer.options import Pair, TrainerOptions, unrecorded
 from vllint.measure.trainer.unknown_options import Reach
 from vllint.trainers.shared.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
 
@@ -143,3 +146,37 @@ REACHES = {
 OPTIONS = OptionTable(
     _MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS | _HARMLESS_IN_RLHF | _HARMLESS_IN_MEGATRON, _UNMODELLED
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwiftOptions(TrainerOptions):
+    """What vllint follows of ms-swift's arguments, and what it learns from a dataset's first rows."""
+
+    task: str | None = None  # see `config._task`; None without a config
+    model_type: str | None = None
+    system: str | None = None
+    max_pixels: int | None = None
+    loss_scale: str | None = None
+    truncation_strategy: str = "delete"
+    num_labels: int = 0
+    problem_type: str | None = None
+    norm_bbox: str | None = None
+    add_non_thinking_prefix: bool = True
+    disable_ignore_empty_think: bool = False
+    disable_auto_column_mapping: bool = False
+    plain: bool = False  # whether `use_chat_template` is off
+    needs_solution: bool = False  # whether a reward function reads `solution`
+    on_policy: bool = False  # whether GKD trains only on the student's own answers
+    has_objects: bool = False  # whether the first rows hold grounding objects
+    has_float_boxes: bool = False  # whether a box in them has a float
+    model: str | None = unrecorded(None)
+    folder: str = unrecorded("")  # where the command runs, if not in the working directory
+    strict: bool = unrecorded(False)
+    eager: bool = unrecorded(False)  # whether it tokenizes all rows before training
+    splits: bool = unrecorded(False)  # whether it holds rows out for evaluation
+    columns: tuple[Pair, ...] = unrecorded(())  # from --columns
+    entry_columns: tuple[Pair, ...] = unrecorded(())  # `columns` of the dataset's entry in custom_dataset_info
+    turns: tuple[Pair, ...] = unrecorded(())  # `messages` of that entry
+    stored_columns: tuple[str, ...] = unrecorded(())  # the columns of the first rows
+    is_csv: bool = unrecorded(False)
+    unmodelled: tuple[str, ...] = unrecorded(())  # without a config: why environment variables are not followed

@@ -1,8 +1,7 @@
 """A conversation in one of ms-swift's templates, with the loss on each piece."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from vllint.data.dialects.sample import ChatSample, Turn
 from vllint.measure.trainer import pieces as chat
@@ -10,6 +9,7 @@ from vllint.measure.trainer.pieces import APART, Piece
 from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
 from vllint.media.kinds import KINDS
 from vllint.trainers.swift.config import STRATEGIES
+from vllint.trainers.swift.options import SwiftOptions
 from vllint.trainers.swift.templates import Spot, Template
 
 _EMPTY_THOUGHT = re.compile(r"(?:<think>\s*)?</think>\s*|<\|channel>thought\n<channel\|>|")
@@ -18,22 +18,24 @@ _ITEM = re.compile(f"\ud800({'|'.join(KINDS)})\ud800")  # while a text is edited
 
 
 class Writer:
-    def __init__(self, template: Template, options: Mapping[str, Any], spans: dict[str, str], opening: str) -> None:
+    def __init__(self, template: Template, options: SwiftOptions, spans: dict[str, str], opening: str) -> None:
         """`opening` is what the tokenizer would put before a text."""
         self._template, self._options, self._spans, self._opening = template, options, spans, opening
         self._items = {kind: f"\ud800{kind}\ud800" for kind in spans}
         is_hybrid = template.is_thinking and template.non_thinking_prefix
-        self._skips_empty_thought = "ignore_empty_think" in options.get("loss_scale", "") or bool(
-            is_hybrid and not options.get("disable_ignore_empty_think")
+        self._skips_empty_thought = "ignore_empty_think" in (options.loss_scale or "") or bool(
+            is_hybrid and not options.disable_ignore_empty_think
         )
 
     def pieces(self, sample: ChatSample) -> list[Piece]:
         template, options, turns = self._template, self._options, sample.turns
         is_pair = any(sample.row.get(key) is not None for key in ("rejected_response", "rejected_messages"))
-        strategy = options.get("loss_scale", "last_round" if is_pair else "default").partition("+")[0]
+        usual = "last_round" if is_pair else "default"
+        strategy = (usual if options.loss_scale is None else options.loss_scale).partition("+")[0]
         strategy = strategy if strategy in STRATEGIES else "default"
         rest = TRAINED if strategy == "all" else 0
-        system, before = options.get("system", template.default_system), ""
+        system = template.default_system if options.system is None else options.system
+        before = ""
         if turns[0].role == "system":
             own, turns = self._content(turns[0]), turns[1:]
             system, before = (system, own + "\n\n") if template.kind.fuses_system else (own, "")
@@ -42,7 +44,7 @@ class Writer:
         start = template.system_prefix.replace("{{SYSTEM}}", system) if system else template.prefix
         texts = [(self._opening * template.auto_add_bos + start, rest)]
         last_question = max((index for index, turn in enumerate(turns) if turn.role != "assistant"), default=-1)
-        is_last_round = strategy == "last_round" or options.get("task") == "grpo"
+        is_last_round = strategy == "last_round" or options.task == "grpo"
         head, _, tail = template.prompt.partition("{{QUERY}}")
         for index, turn in enumerate(turns):
             if turn.role != "assistant":
@@ -78,7 +80,7 @@ class Writer:
             text = f"{opening}\n{thought.rpartition(opening)[2].strip()}\n{closing}\n\n" + answer.lstrip("\n")
         if is_history and template.is_thinking:
             return template.history_thinking_prefix + text.rpartition(closing)[2].strip()
-        adds = self._options.get("add_non_thinking_prefix", True) and not is_history
+        adds = self._options.add_non_thinking_prefix and not is_history
         return template.non_thinking_prefix + text if adds and not text.startswith(opening) else text
 
     def _with_items(self, text: str, flags: int) -> Iterator[Piece]:

@@ -55,9 +55,9 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
     @cached_property
     def _grounding(self) -> Grounding:
         notation = self._template.kind.notation if self._template else Notation()
-        if self._fetches and self.options.get("QWENVL_BBOX_FORMAT", "legacy") != "legacy":
+        if self._fetches and self.options.environment.get("QWENVL_BBOX_FORMAT", "legacy") != "legacy":
             notation = notation._replace(ref="{}", box="{numbers}")
-        return Grounding(self, self.loader.columns, self._checks, notation)
+        return Grounding(self, self.options, self.loader.columns, self._checks, notation)
 
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
         template = self._template
@@ -70,8 +70,8 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
         if reading.stop:
             return reading
         _read_image_tags(reading)
-        if reading.sample.refs and self.options.get("template") in self._text_templates:
-            message = f"the template {self.options['template']} takes no media, so the row is trained on without"
+        if reading.sample.refs and self.options.template in self._text_templates:
+            message = f"the template {self.options.template} takes no media, so the row is trained on without"
             reading.report("invalid-config", "corrupts", message, reading.sample.refs[0].at, "Leave `template` out.")
         if reading.sample.spare or len(reading.sample.refs) < len(reading.sample.slots):
             _mend_markers(reading)
@@ -105,23 +105,23 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
 
     @cached_property
     def _text_templates(self) -> list[str]:
-        return list(registry()["text_templates"]) if "template" in self.options else []
+        return list(registry()["text_templates"]) if self.options.template else []
 
     def _read_for_task(self, reading: Reading) -> None:
-        sample, options, task = reading.sample, self.options, self.options.get("task")
+        sample, options, task = reading.sample, self.options, self.options.task
         is_unnamed_rl = task is None and sample.roles[-1] == "user" and sample.row.get("solution") is not None
         if task == "grpo" and sample.roles[-1] == "assistant":
             reading.rewrite(sample.turns[:-1])
-        if task in ("grpo", "seq_cls") or options.get("on_policy") or is_unnamed_rl:
+        if task in ("grpo", "seq_cls") or options.on_policy or is_unnamed_rl:
             reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, sample.tools)
             reading.sample.prompt_only = reading.sample.roles[-1] != "assistant"
-        if options.get("plain") and len(kept := reading.sample.turns[-2:]) < len(reading.sample.turns):
+        if options.plain and len(kept := reading.sample.turns[-2:]) < len(reading.sample.turns):
             has_media = any(index < len(sample.turns) - 2 for index, _ in sample.slots)
             message = "without a chat template, ms-swift keeps only a row's last question and answer"
             reading.report("unread-data", "corrupts" if has_media else "trains", message, sample.turns[0].at)
             reading.rewrite(kept)
             reading.sample = reading.sample.with_turns(reading.sample.turns, [], None)
-        if "hermes" in options.get("loss_scale", "") and any(
+        if "hermes" in (options.loss_scale or "") and any(
             "<tool_call>" in text.outline for text in reading.sample.texts
         ):
             reading.unmodelled = "the loss scale hermes splits this row's answer before it is tokenized"
@@ -147,7 +147,7 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if self._writer is None:
             return super().pieces(sample, labelled)
-        if self.options.get("plain"):
+        if self.options.plain:
             text = "".join(chat.content(turn, self.spans) for turn in sample.turns)
             return [(text + (chat.END if self.family.writes_chatml else "."), ANSWER | TRAINED)]
         return self._writer.pieces(sample)

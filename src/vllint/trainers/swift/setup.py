@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from vllint.measure.trainer.setup import Setup
+from vllint.trainers.swift.options import SwiftOptions
 from vllint.trainers.swift.templates import (
     Template,
     candidates,
@@ -15,9 +16,11 @@ from vllint.trainers.swift.templates import (
 class SwiftSetup(Setup):
     """The template that vllint follows for ms-swift."""
 
+    options: SwiftOptions
+
     @cached_property
     def _candidates(self) -> tuple[list[str], list[str]]:
-        return candidates(self.model, self.options.get("model_type"), self.options.get("template"))
+        return candidates(self.model, self.options.model_type, self.options.template)
 
     @cached_property
     def _chosen(self) -> str | None:

@@ -1,7 +1,6 @@
 """A row in ms-swift's standard form, as its preprocessors leave it. It takes only rows without errors."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +8,7 @@ from vllint.data.dialects.sample import Row
 from vllint.trainers.shared.options import names
 from vllint.trainers.swift.blocks import has_blocks
 from vllint.trainers.swift.columns import Columns
+from vllint.trainers.swift.options import SwiftOptions
 
 _SIDED = ("messages", "images", "videos", "audios", "tools", "objects")
 # It keeps no other column.
@@ -30,8 +30,8 @@ class BlocksError(Exception):
 
 
 class Standard:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._columns, given = Columns(options), dict(options.get("turns", ()))
+    def __init__(self, options: SwiftOptions) -> None:
+        self._columns, given = Columns(options), dict(options.turns)
 
         def either(option: str, *usual: str) -> tuple[str, ...]:
             return (given[option],) if option in given else usual

@@ -108,14 +108,14 @@ def with_environment(settings: Settings) -> Settings:
     return settings.changed(**values | {"trainer_options": (*options, *settings.trainer_options)})
 
 
-def arguments_for(family: str, options: Mapping[str, Any]) -> tuple[Json, Json]:
+def arguments_for(family: str, variables: Mapping[str, Any]) -> tuple[Json, Json]:
     """What its template passes to the image processor and to the video processor, whatever their configs say."""
     if family == "gemma3":
         return {"do_pan_and_scan": False}, {}
     if family != "minicpm-v-4.6":
         return {}, {}
-    given = {name: int(options.get(name, usual)) for name, usual in _OF_MINICPM.items()}
-    mode = {"downsample_mode": options.get("DOWNSAMPLE_MODE", "16x")}
+    given = {name: int(variables.get(name, usual)) for name, usual in _OF_MINICPM.items()}
+    mode = {"downsample_mode": variables.get("DOWNSAMPLE_MODE", "16x")}
     video = {"max_slice_nums": given["VIDEO_MAX_SLICE_NUMS"], "max_num_frames": given["MAX_NUM_FRAMES"]}
     return mode | {"max_slice_nums": given["MAX_SLICE_NUMS"]}, mode | video
 

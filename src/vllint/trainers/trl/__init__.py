@@ -27,6 +27,7 @@ from vllint.trainers.qwen_vl_utils import options_in
 from vllint.trainers.shared import mixing
 from vllint.trainers.trl.columns import DECISIVE, Columns
 from vllint.trainers.trl.config import read_config
+from vllint.trainers.trl.options import TrlOptions
 
 _ROLES = ("system", "user", "assistant", "tool")
 _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its first question"
@@ -35,6 +36,7 @@ _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its fir
 class TrlLoader(Loader):
     """How TRL loads rows."""
 
+    options: TrlOptions
     uses_datasets = True
     joins_datasets = True
 
@@ -67,6 +69,7 @@ class TrlMedia(MediaHandler):
 class TrlPrompt(PromptBuilder):
     """How TRL reads a conversation and writes its prompt."""
 
+    options: TrlOptions
     loader: TrlLoader
     wraps_strings = True
     adds_bos = False
@@ -139,10 +142,10 @@ class TrlPrompt(PromptBuilder):
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if sample.dialect != "prompt" and not is_preference(sample):
-            everything = 0 if self.options.get("assistant_only_loss") else TRAINED
+            everything = 0 if self.options.assistant_only_loss else TRAINED
             return [(text, flags | everything) for text, flags in super().pieces(sample, labelled)]
         pieces = super().pieces(sample, labelled=True)
-        prompt = TRAINED if self.options.get("completion_only_loss") is False else 0
+        prompt = TRAINED if self.options.completion_only_loss is False else 0
         roles = [turn.role for turn in sample.turns if turn.at[0] == "prompt"]
         if roles and roles[-1] != "assistant" and not sample.prompt_only:
             asked, answer = split_at_completion(sample, pieces, partial(super().pieces, labelled=False))
@@ -169,10 +172,12 @@ class TrlLimit(LengthLimit):
 class Trl(Trainer):
     """TRL's SFT, preference and GRPO trainers."""
 
+    options: TrlOptions
     loader: TrlLoader
     name = "trl"
     adapter = "vllint.trainers.trl.adapter"
     title = "TRL 1.20.0"
+    shares_structures = True
     compared_families = (*QWEN_VL, *(name for name in OTHER_FAMILIES if name != "gemma3n"))
     setting_names: ClassVar = {"max_length": "max_length"}
     read_config = staticmethod(read_config)
@@ -180,6 +185,7 @@ class Trl(Trainer):
     config_name = "TRL"
     uses_hf_trainer = True
     project_writer = "vllint.trainers.trl.project:point_at_repairs"
+    options_class = TrlOptions
     loader_class = TrlLoader
     media_class = TrlMedia
     prompt_class = TrlPrompt
@@ -190,7 +196,7 @@ class Trl(Trainer):
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()
-        if self.options.get("assistant_only_loss") and Quirk.NO_ASSISTANT_MASKS in self.quirks:
+        if self.options.assistant_only_loss and Quirk.NO_ASSISTANT_MASKS in self.quirks:
             message = f"TRL refuses assistant_only_loss for data with images under transformers {self.transformers}"
             yield DraftFinding(message, "assistant_only_loss", remedy="Use transformers 5.18 or later.")
 

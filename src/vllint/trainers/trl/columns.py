@@ -1,6 +1,6 @@
 """Which of TRL's pipelines a dataset's columns select, and the forms of row that each takes."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from vllint.core.findings import DraftFinding
@@ -9,16 +9,16 @@ from vllint.data.dialects.assembly import holds_turns
 from vllint.data.dialects.media_refs import describe
 from vllint.data.dialects.sample import Row, Slot, Text, value_at
 from vllint.measure.trainer.conversation import Reading, holder, is_inline
+from vllint.trainers.trl.options import TrlOptions
 
 DECISIVE = frozenset(("image", "images", "messages", "prompt", "completion", "chosen", "rejected", "label"))
 _TEXTS = ("messages", "prompt", "completion", "chosen", "rejected")
-_NOT_WITH_IMAGES = {"packing": "packing", "padding_free": "padding_free", "keep_end": "truncation_mode"}
 _LIST_THEM = "List each row's images in `images`, as [] where it has none."
 
 
 class Columns:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options, self._first = options, frozenset(options.get("stored_columns", ()))
+    def __init__(self, options: TrlOptions) -> None:
+        self._options, self._first = options, frozenset(options.stored_columns)
 
     def has(self, row: Row, key: str) -> bool:
         """`datasets` gives every row every column."""
@@ -28,38 +28,42 @@ class Columns:
         return self.has(row, "image") or self.has(row, "images")
 
     def is_grpo(self, row: Row) -> bool:
-        if self._options.get("is_grpo"):
+        if self._options.is_grpo:
             return True
         has_answer = any(self.has(row, key) for key in ("messages", "completion", "chosen")) or "response" in row
         return self.has(row, "prompt") and not has_answer
 
     def check_file(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        options, selected = self._options, self._options.get("selected")
+        options, selected = self._options, self._options.selected
         for column in selected or ():
             if column not in columns:
                 yield _refusal("datasets", f"`columns` lists {quoted(column, 60)}, which no row has")
         for column in sorted(DECISIVE.intersection(columns).difference(selected or columns) - {"label"}):
             yield _refusal("datasets", f"`columns` leaves out `{column}`")._replace(effect="corrupts")
         has_images, is_pair = "image" in columns or "images" in columns, "prompt" in columns and "completion" in columns
-        for option, key in (*_NOT_WITH_IMAGES.items(), ("precompute_ref_log_probs",) * 2) if has_images else ():
-            if options.get(option):
+        if has_images:
+            refused = options.text_only_keys
+            if options.precompute_ref_log_probs:
+                refused.append("precompute_ref_log_probs")
+            for key in refused:
                 yield _refusal(key, f"TRL refuses this `{key}` for data with an `image` or `images` column")
-        if has_images and "messages" in columns and options.get("completion_only_loss", is_pair):
+        is_completion_only = is_pair if options.completion_only_loss is None else options.completion_only_loss
+        if has_images and "messages" in columns and is_completion_only:
             why = "`completion_only_loss` is set" if not is_pair else "`prompt` and `completion` stand beside it"
             yield _refusal("completion_only_loss", f"TRL's vision collator takes `messages`, and raises since {why}")
-        if has_images and is_pair and "messages" not in columns and options.get("assistant_only_loss"):
+        if has_images and is_pair and "messages" not in columns and options.assistant_only_loss:
             yield _refusal("assistant_only_loss", "with images, TRL takes `assistant_only_loss` only for `messages`")
-        if not has_images and not is_pair and {"messages", "prompt"} <= set(columns) and not options.get("is_grpo"):
+        if not has_images and not is_pair and {"messages", "prompt"} <= set(columns) and not options.is_grpo:
             yield _refusal(
                 "prompt", "TRL's text pipeline sees `prompt` before `messages`, and raises for want of `completion`"
             )
-        if is_pair and "label" in columns and options.get("has_single_rows"):
+        if is_pair and "label" in columns and options.has_single_rows:
             yield _refusal("per_device_train_batch_size", "KTO needs at least two rows in a batch")
         if "image" in columns and "image" not in self._first and not self.is_grpo({}):
             yield _refusal("image", "the first rows have no `image`, and TRL raises on a null one", _LIST_THEM)
 
     def unmodelled(self) -> list[str]:
-        keys = [key for option, key in _NOT_WITH_IMAGES.items() if self._options.get(option)]
+        keys = self._options.text_only_keys
         return [f"{key} is not modelled for rows of text alone" for key in keys if not self.has_images({})]
 
     def check_row(self, reading: Reading) -> None:
@@ -110,7 +114,7 @@ class Columns:
             )
             reading.report("marker-count", "corrupts", message, (key,), _LIST_THEM)
         for one in value if key == "images" else [value]:
-            if isinstance(one, dict | bytes) and key not in self._options.get("decoded_columns", (key,)):
+            if isinstance(one, dict | bytes) and not self._options.may_decode(key):
                 message = (
                     f"`{key}` holds bytes or objects that are no Image feature, and the processor can't load those"
                 )

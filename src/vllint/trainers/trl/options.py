@@ -1,5 +1,8 @@
 """Every option of TRL's sft, dpo, kto and grpo scripts, by what it does to the data."""
 
+from dataclasses import dataclass
+
+from vllint.measure.trainer.options import TrainerOptions, unrecorded
 from vllint.measure.trainer.unknown_options import Reach
 from vllint.trainers.shared.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
 
@@ -47,3 +50,25 @@ OF_GRPO = names("""
 """)
 
 OPTIONS = OptionTable(_MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS | OF_GRPO, _UNMODELLED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrlOptions(TrainerOptions):
+    """What vllint follows of TRL's options."""
+
+    assistant_only_loss: bool = False
+    completion_only_loss: bool | None = None
+    packing: bool = False
+    padding_free: bool = False
+    precompute_ref_log_probs: bool = False
+    keep_end: bool = False  # whether `truncation_mode` is keep_end
+    is_grpo: bool = False
+    has_single_rows: bool = False  # whether a device's batch is one row
+    selected: tuple[str, ...] = ()  # `columns` of the dataset's entry
+    stored_columns: tuple[str, ...] = unrecorded(())  # the first rows' columns that choose its pipeline
+
+    @property
+    def text_only_keys(self) -> list[str]:
+        """The keys of the config that are set to what TRL takes only for data without images."""
+        keys = {"packing": self.packing, "padding_free": self.padding_free, "truncation_mode": self.keep_end}
+        return [key for key, is_set in keys.items() if is_set]

@@ -171,6 +171,7 @@ class Unsloth(Trainer):
     name = "unsloth"
     adapter = "vllint.trainers.unsloth.adapter"
     title = "Unsloth 2026.10.9"
+    shares_structures = True
     transformers_versions = ("5.17.0",)
     compared_families = (*QWEN_VL, "qwen3.5", "glm-4v", "gemma3", "gemma4")
     setting_names: ClassVar = {

@@ -23,7 +23,7 @@ from vllint.models.families.base import Family, Layout, Prepared
 from vllint.trainers.qwen_vl_utils import QwenVlUtils, QwenVlUtilsMedia
 from vllint.trainers.shared import mixing
 from vllint.trainers.verl.config import read_config
-from vllint.trainers.verl.forms import check_forms, check_turns_apart
+from vllint.trainers.verl.forms import VerlOptions, check_forms, check_turns_apart
 
 _SFT_MAX_LENGTH = 1024
 _SFT: ItemOptions = (("sft", True),)
@@ -34,6 +34,7 @@ PATCHED_FAMILIES = (*QWEN_VL, "qwen3.5", "glm-4v")  # whose forward pass it repl
 class VerlLoader(Loader):
     """How verl loads rows."""
 
+    options: VerlOptions
     uses_datasets = True
 
     @classmethod
@@ -45,18 +46,18 @@ class VerlLoader(Loader):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.joins_datasets = bool(self.options.get("is_rl"))  # SFT joins its files with pandas
+        self.joins_datasets = bool(self.options.is_rl)  # SFT joins its files with pandas
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        if "is_rl" not in self.options:
+        if self.options.is_rl is None:
             return
-        named, main = dict(self.options.get("named", ())), "prompt" if self.options["is_rl"] else "messages"
+        named, main = dict(self.options.named), "prompt" if self.options.is_rl else "messages"
         if (column := named.get(main, main)) not in columns:
             yield DraftFinding(
                 f"verl reads the turns from {quoted(column, 60)}, which no row has", column, effect="raises"
             )
         for ours in ("images", "videos"):
-            if ours in columns and ours not in self.options["empty_columns"] and named.get(ours, ours) not in columns:
+            if ours in columns and ours not in self.options.empty_columns and named.get(ours, ours) not in columns:
                 message = f"verl reads {ours} from {quoted(named[ours], 60)}, which no row has, and not from `{ours}`"
                 yield DraftFinding(message, ours, effect="corrupts")
 
@@ -67,13 +68,13 @@ class VerlLoader(Loader):
         return mixing.check(files, "the collator of verl's SFT")
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
-        if 0 < (rows := rows - dropped) < (size := self.options.get("train_batch_size", 0)):
+        if 0 < (rows := rows - dropped) < (size := self.options.train_batch_size):
             message = f"verl drops a last, short batch, and can't fill one of {size:,} with {counted(rows, 'row')}"
             yield DraftFinding(message, "data.train_batch_size", effect="raises")
 
     @property
     def on_failure(self) -> OnFailure:
-        return OnFailure.FILTERS if self.options.get("filter_overlong_prompts") else OnFailure.STOPS
+        return OnFailure.FILTERS if self.options.filter_overlong_prompts else OnFailure.STOPS
 
 
 class VerlMedia(QwenVlUtilsMedia):
@@ -105,6 +106,8 @@ class VerlMedia(QwenVlUtilsMedia):
 class VerlPrompt(PromptBuilder):
     """How verl reads a conversation and writes its prompt."""
 
+    options: VerlOptions
+
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
         is_rl = isinstance(sample.row.get("prompt"), list) and sample.dialect == "prompt"
@@ -134,7 +137,7 @@ class VerlPrompt(PromptBuilder):
                 return reading.report("trainer-crash", "needs converting", message, ref.at, remedy)
         if is_rl or sample.dialect == "messages":
             check_forms(reading, is_rl, self.options)
-        if not is_rl and not self.options.get("ignore_input_ids_mismatch"):
+        if not is_rl and not self.options.ignore_input_ids_mismatch:
             check_turns_apart(reading, self.family.runs_per_frame)
         return reading
 
@@ -150,6 +153,7 @@ class VerlPrompt(PromptBuilder):
 class VerlLimit(LengthLimit):
     """What verl does with a long row."""
 
+    options: VerlOptions
     default = 512
 
     def for_row(self, sample: Sample, limit: int | None) -> int | None:
@@ -158,21 +162,23 @@ class VerlLimit(LengthLimit):
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
         if sample.prompt_only:
-            if self.options.get("filter_overlong_prompts"):
+            if self.options.filter_overlong_prompts:
                 return Failure("drops", "filters it out")
             return Failure("raises", "raises at rollout") if count(tokens, PAD) else tokens[-limit:]
-        side = self.options.get("truncation", "error")
+        side = self.options.truncation
         if side not in ("left", "right"):
             return Failure("raises", f"raises, since data.truncation is {side}")
-        return tokens[-limit:] if side == "left" and self.options.get("pad_mode") == "right" else tokens[:limit]
+        return tokens[-limit:] if side == "left" and self.options.pad_mode == "right" else tokens[:limit]
 
 
 class Verl(QwenVlUtils):
     """verl's RL and SFT datasets, which load their media through qwen-vl-utils."""
 
+    options: VerlOptions
     name = "verl"
     adapter = "vllint.trainers.verl.adapter"
     title = "verl 0.9.1"
+    shares_structures = True
     transformers_versions = ("5.10.4",)
     compared_families = QWEN_VL
     setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
@@ -181,27 +187,28 @@ class Verl(QwenVlUtils):
     config_name = "verl"
     uses_hf_trainer = False
     project_writer = "vllint.trainers.verl.project:point_at_repairs"
+    options_class = VerlOptions
     loader_class = VerlLoader
     media_class = VerlMedia
     prompt_class = VerlPrompt
     limit_class = VerlLimit
 
     def unmodelled(self) -> list[str]:
-        size = self.options.get("image_patch_size")
-        is_odd = not self.options.get("is_rl") and size not in (None, self.family.patch("image"))
+        size = self.options.image_patch_size
+        is_odd = not self.options.is_rl and size not in (None, self.family.patch("image"))
         odd = f"data.image_patch_size {size} is not modelled for SFT; the model's is assumed"
         return super().unmodelled() + [odd] * is_odd
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()
-        size, own = self.options.get("image_patch_size", 14), self.family.patch("image")
-        if size != own and self.options.get("filter_overlong_prompts"):
+        size, own = self.options.image_patch_size or 14, self.family.patch("image")
+        if size != own and self.options.filter_overlong_prompts:
             message = (
                 f"data.image_patch_size is {size}, but rollout resizes by the model's {own}; "
                 "the length filter alone uses it, and so may keep or drop other rows than are reported"
             )
             yield DraftFinding(message, "data.image_patch_size", remedy=f"Set it to {own}.")
-        if self.options.get("truncation") == "left" and self.options.get("pad_mode") == "no_padding":
+        if self.options.truncation == "left" and self.options.pad_mode == "no_padding":
             yield DraftFinding("with pad_mode no_padding, verl cuts on the right, not the left", "data.truncation")
 
     def balancing(self, sharding: Sharding | None) -> Balancing:

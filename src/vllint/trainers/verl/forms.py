@@ -1,16 +1,32 @@
 """The forms in which verl's datasets take a row's media, and the columns beside them."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from vllint.data.dialects.sample import MediaRef, Slot, Text, value_at
 from vllint.measure.trainer.conversation import Reading, holder, is_inline
+from vllint.measure.trainer.options import Pair, TrainerOptions
 from vllint.trainers.qwen_vl_utils import OPTION_KEYS
 
 _SOURCES = {"image": ("image", "image_url", "bytes"), "video": ("video",)}
 _NEVER_NULL = {"image": ("resized_height",), "video": [key for key in OPTION_KEYS if not key.startswith("video_")]}
 _FILLED = "Give every row the same keys, with a value; Arrow fills in null for the rest."
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerlOptions(TrainerOptions):
+    """What vllint follows of the options in verl's `data` section."""
+
+    is_rl: bool | None = None  # None without a config
+    filter_overlong_prompts: bool = False
+    ignore_input_ids_mismatch: bool = False
+    image_patch_size: int | None = None
+    train_batch_size: int = 0
+    truncation: str = "error"
+    pad_mode: str | None = None
+    named: tuple[Pair, ...] = ()  # the config's name for each column that it renames
+    empty_columns: tuple[str, ...] = ()  # those of `images` and `videos` that the first rows leave empty
 
 
 def check_turns_apart(reading: Reading, joins_results: bool) -> None:
@@ -21,7 +37,7 @@ def check_turns_apart(reading: Reading, joins_results: bool) -> None:
             _raises(reading, message, turn.at, "Join it to the turn of its kind, or set ignore_input_ids_mismatch.")
 
 
-def check_forms(reading: Reading, is_rl: bool, options: Mapping[str, Any]) -> None:
+def check_forms(reading: Reading, is_rl: bool, options: VerlOptions) -> None:
     sample = reading.sample
     row = sample.row
     reading.refuse_text(("prompt" if is_rl else "messages", "images", "videos"), "verl")
@@ -37,7 +53,7 @@ def check_forms(reading: Reading, is_rl: bool, options: Mapping[str, Any]) -> No
         if turn.content_at is None and turn.message:
             _raises(reading, "the chat template gets this turn's null content as it is", turn.at, 'Write "" instead.')
     for ref in sample.refs:
-        _check_item(reading, ref, is_rl, ref.at[0] in options.get("decoded_columns", ref.at[:1]))
+        _check_item(reading, ref, is_rl, options.may_decode(ref.at[0]))
     for part in (part for turn in sample.turns if turn.typed for part in turn.parts):
         is_text = isinstance(part, Text) or part.offset is not None
         stored = holder(row, part.at) if is_text else value_at(row, part.at)

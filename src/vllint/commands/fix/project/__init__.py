@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from vllint.commands.fix.next_step import NextStep
 from vllint.commands.fix.project.config_text import edited
 from vllint.commands.fix.project.layout import Layout, check_untouched
-from vllint.commands.fix.project.pointing import Pointing
+from vllint.commands.fix.project.pointing import Pointing, point_at_repairs
 from vllint.commands.writing.loaded_folders import check_outside_datasets
 from vllint.core.errors import VllintError
 from vllint.core.settings import flag
@@ -36,9 +36,8 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
     if os.path.exists(output) and not os.path.isdir(output):
         raise VllintError(f"--output {output} must be a folder for a project")
     check_outside_datasets(plan, "--output", [output])
-    if (writer := trainer_class(config.trainer).project_writer) is None:
-        raise VllintError(f"vllint can't write a config for {config.trainer}; name the datasets to fix as PATHs")
-    point: Callable[[Pointing], list[str]] = resolve_name(writer)
+    writer = trainer_class(config.trainer).project_writer
+    point: Callable[[Pointing], list[str]] = resolve_name(writer) if writer else point_at_repairs
     sources = [one.source for one in plan.inputs]
     values = read_section(config.path).values if config.script is None else config.script
 

@@ -76,3 +76,14 @@ class Pointing:
     def has_no_media_root(self) -> None:
         if self.media_root and not same_file(self.media_root, "."):
             self.notices.append(f"the trainer looks for media in its working directory, not in {self.media_root}")
+
+
+def point_at_repairs(to: Pointing) -> list[str]:
+    """The default project writer: replace each string of the config that is the path of one of its datasets."""
+    to.keep_inputs()
+    to.has_no_media_root()
+    paths = [dataset.path for dataset in to.config.datasets if dataset.path]
+    for at, text in to.strings():
+        if any(same_file(to.located(text), path) for path in paths):
+            to.move(*at)
+    return [to.config.trainer, to.new_config]
