@@ -1,32 +1,31 @@
-"""The task of `count`: each row's length and media."""
+"""`vllint count`: each row's length, and the grids and tokens of its media."""
 
 from typing import Any
 
 from vllint.commands.measuring import Measuring
 from vllint.core.findings import DraftFinding, RowId, Unchecked
 from vllint.core.secrets import without_secrets
-from vllint.data.containers.base import Source
+from vllint.data.containers.base import Record
 from vllint.data.containers.content import id_of
-from vllint.engine.execution.shard import ROWS, ShardResult, Step
-from vllint.engine.plan.job import Session
 from vllint.measure.row import AnyRow
 from vllint.measure.totals import longest_branch, media_figures
 
 
 class Count(Measuring):
-    def start(self, session: Session, source: Source, result: ShardResult) -> Step:
-        return lambda record, row: {ROWS: (id_of(record), *self.entry(row))}
+    """The task of `count`."""
 
-    def entry(self, row: AnyRow | DraftFinding) -> tuple[dict[str, Any], bool]:
-        """The fields of its line, and whether an error there is the row's own fault, not a limit of this run."""
+    def result(self, record: Record, row: AnyRow | DraftFinding) -> tuple[RowId, dict[str, Any], bool]:
+        """The row's id, the fields of its line, and whether an error there is a fault of the row."""
         if isinstance(row, DraftFinding):
-            return {"length": None, "media": [], "error": row.message}, True
+            return id_of(record), {"length": None, "media": [], "error": row.message}, True
         media, length = [media_figures(row, item) for item in row.items], longest_branch(row)
         if isinstance(length, Unchecked):
-            return {"length": None, "media": media, "error": length.detail or length.reason}, bool(length.detail)
-        return {"length": length, "media": media}, False
+            fields = {"length": None, "media": media, "error": length.detail or length.reason}
+            return id_of(record), fields, bool(length.detail)
+        return id_of(record), {"length": length, "media": media}, False
 
 
-def line_of(path: str, row: int | None, own_id: RowId, fields: dict[str, Any]) -> dict[str, Any]:
-    place = {"path": without_secrets(path), "row": row} | ({} if own_id is None else {"id": without_secrets(own_id)})
+def line_of(path: str, row: int | None, row_id: RowId, fields: dict[str, Any]) -> dict[str, Any]:
+    """One line of the output, without secrets."""
+    place = {"path": without_secrets(path), "row": row} | ({} if row_id is None else {"id": without_secrets(row_id)})
     return place | (without_secrets(fields) if "error" in fields else fields)

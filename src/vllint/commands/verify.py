@@ -1,4 +1,4 @@
-"""Hold the fast engine against the real processor, on a sample of rows."""
+"""`vllint verify`: compare the fast engine with the model's own processor, on a sample of rows."""
 
 import random
 from collections import Counter
@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from vllint.core.findings import DraftFinding, Unchecked
-from vllint.data.containers.base import NOWHERE, Record, reading
+from vllint.data.containers.base import Record, reading
 from vllint.engine.execution.shard import Progress
-from vllint.engine.plan.job import Job, Part, Session
+from vllint.engine.plan.job import Part, Session
 from vllint.measure.length import exact_length, why_unmeasured
 from vllint.measure.pack import members_of
 from vllint.measure.processor_engine import ProcessorEngine
@@ -16,6 +16,8 @@ from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
 
 
 class Disagreement(NamedTuple):
+    """A figure of one row on which the two engines differ."""
+
     path: str
     row: int
     line: int | None
@@ -24,33 +26,30 @@ class Disagreement(NamedTuple):
     processor: Any
 
 
-class Drawn(NamedTuple):
-    order: int
-    part: Part
-    row: int
-    record: Record
+SampledRow = tuple[Part, int, Record]  # its file, its row there, and its content
 
 
-def draw(parts: list[Part], size: int) -> tuple[list[Drawn], int]:
-    """An even sample of all rows, the same on every run; and how many rows there are."""
-    chance = random.Random(0)
-    kept: list[Drawn] = []
-    seen = 0
+def draw(parts: list[Part], size: int) -> tuple[list[SampledRow], int]:
+    """An even sample of all rows, which is the same every time, and the number of rows in all."""
+    chance, seen = random.Random(0), 0
+    reservoir: dict[int, tuple[int, SampledRow]] = {}  # by slot: a row after its number among all rows
     for part in parts:
         with reading(part.source):
-            records = (record for batch in part.source.all_batches() for record in batch.records)
-            for row, record in enumerate(record for record in records if record.start != NOWHERE):
-                if seen < size:
-                    kept.append(Drawn(seen, part, row, record))
-                elif (slot := chance.randrange(seen + 1)) < size:
-                    kept[slot] = Drawn(seen, part, row, record)
+            for row, record in enumerate(part.source.all_rows()):
+                if (slot := seen if seen < size else chance.randrange(seen + 1)) < size:
+                    reservoir[slot] = seen, (part, row, record)
                 seen += 1
-    return sorted(kept, key=lambda drawn: drawn.order), seen
+    return [sampled for _, sampled in sorted(reservoir.values())], seen
 
 
 class Verification:
-    def __init__(self, sample: list[Drawn], rows: int, progress: Progress | None) -> None:
-        sessions = {job: _sessions(job) for job in dict.fromkeys(drawn.part.job for drawn in sample)}
+    """The result of measuring each row of a sample with both engines."""
+
+    def __init__(self, sample: list[SampledRow], rows: int, progress: Progress | None) -> None:
+        sessions = {
+            job: [Session(replace(job, settings=replace(job.settings, engine=name))) for name in ("fast", "processor")]
+            for job in dict.fromkeys(part.job for part, _, _ in sample)
+        }
         engine = next(iter(sessions.values()))[1].engine
         assert isinstance(engine, ProcessorEngine)
         self.transformers = engine.processor.version
@@ -58,63 +57,55 @@ class Verification:
         self.rows, self.sampled = rows, len(sample)
         self.compared = self.lengths_compared = 0
         self.disagreements: list[Disagreement] = []
-        self.not_compared: Counter[str] = Counter()
-        for _, (job, source, _), row, record in sample:
+        self.not_compared: Counter[str] = Counter()  # rows, by the reason
+        for (job, source, _), row, record in sample:
             if progress is not None:
                 progress(1, 1)
-            fast, real = (session.measure(record, session.linter(source).context) for session in sessions[job])
-            if isinstance(fast, DraftFinding) or isinstance(real, DraftFinding):
+            fast, processed = (session.measure(record, session.linter(source).context) for session in sessions[job])
+            if isinstance(fast, DraftFinding) or isinstance(processed, DraftFinding):
                 self.not_compared["the row is not a sample"] += 1
-            elif reason := next(filter(None, map(_incomparable, members_of(real))), None):
+            elif reason := next(filter(None, map(_incomparable, members_of(processed))), None):
                 self.not_compared[reason] += 1
             else:
-                self._compare(fast, real, source.path, row, record.line)
+                self._compare(fast, processed, source.path, row, record.line)
 
-    def _compare(self, fast: AnyRow, real: AnyRow, path: str, row: int, line: int | None) -> None:
-        pairs = [pair for both in zip(members_of(fast), members_of(real), strict=True) for pair in _pairs(*both)]
+    def _compare(self, fast: AnyRow, processed: AnyRow, path: str, row: int, line: int | None) -> None:
+        pairs = [pair for both in zip(members_of(fast), members_of(processed), strict=True) for pair in _pairs(*both)]
         self.compared += 1
-        self.lengths_compared += any(what == "length" and isinstance(second, int) for what, _, second in pairs)
-        if fast.other_branch and real.other_branch:
-            more = _pairs(fast.other_branch, real.other_branch)
-            pairs += [(f"in the rejected branch, {what}", one, other) for what, one, other in more]
+        self.lengths_compared += any(isinstance(figure, int) for *_, figure in pairs)  # only a length is a number
+        if fast.other_branch and processed.other_branch:
+            rejected = _pairs(fast.other_branch, processed.other_branch)
+            pairs += [(f"in the rejected branch, {what}", ours, theirs) for what, ours, theirs in rejected]
         self.disagreements += [Disagreement(path, row, line, *pair) for pair in pairs if pair[1] != pair[2]]
 
 
-def _sessions(job: Job) -> list[Session]:
-    return [Session(replace(job, settings=replace(job.settings, engine=name))) for name in ("fast", "processor")]
-
-
-def _incomparable(real: AnyRow) -> str | None:
-    """Why the real processor saw nothing of this row, so that agreeing with it would mean nothing."""
-    for item in real.items:
+def _incomparable(processed: AnyRow) -> str | None:
+    """Why the processor saw nothing of this row, so that agreeing with it would mean nothing."""
+    for item in processed.items:
         if item.failure is not None and item.info is None:
             return item.failure.reason if item.failure.cause == "skipped" else "a media file is missing or unusable"
-    family = real.context.family
-    if not family.measures("image") or not all(family.measures(item.kind) for item in real.items):
+    family = processed.context.family
+    if not family.measures("image") or not all(family.measures(item.kind) for item in processed.items):
         return "not comparable: both engines run the real processor for it"
-    if _was_tokenized(real) or any(item.layout or item.failure for item in real.items):
+    if _was_tokenized(processed) or any(item.layout or item.failure for item in processed.items):
         return None
-    if isinstance(real, ChatRow):
-        found = why_unmeasured(real)
-        return found.reason if found else "the row has no media, and a preset has no vocabulary"
-    counted_by_processor = isinstance(real.sample.tokens, str) and real.context.model.folder is not None
-    return None if counted_by_processor and real.expanded else "the row stores its tokens and names no media file"
+    if isinstance(processed, ChatRow):
+        unchecked = why_unmeasured(processed)
+        return unchecked.reason if unchecked else "the row has no media, and a preset has no vocabulary"
+    counted_by_processor = isinstance(processed.sample.tokens, str) and processed.context.model.folder is not None
+    return None if counted_by_processor and processed.expanded else "the row stores its tokens and names no media file"
 
 
-def _pairs(fast: AnyRow, real: AnyRow) -> list[tuple[str, Any, Any]]:
-    """What each engine says. Where both foresee an error, they agree."""
-    pairs: list[tuple[str, Any, Any]] = [
-        (
-            f"the {'grid' if ours.kind in fast.context.family.grid_kinds else 'runs'} of {ours.label}",
-            _grid(ours),
-            _grid(theirs),
-        )
-        for ours, theirs in zip(fast.items, real.items, strict=True)
-        if ours.failure is None or theirs.failure is None
-    ]
-    is_text = isinstance(real, StoredRow) and isinstance(real.sample.tokens, str) and real.expanded
-    if (is_text or _was_tokenized(real)) and not any(item.failure for item in real.items):
-        first, second = exact_length(fast), exact_length(real)
+def _pairs(fast: AnyRow, processed: AnyRow) -> list[tuple[str, Any, Any]]:
+    """Each figure's name, with what each engine says. Where both foresee an error, they agree."""
+    pairs: list[tuple[str, Any, Any]] = []
+    for ours, theirs in zip(fast.items, processed.items, strict=True):
+        if ours.failure is None or theirs.failure is None:
+            noun = "grid" if ours.kind in fast.context.family.grid_kinds else "runs"
+            pairs.append((f"the {noun} of {ours.label}", _grid(ours), _grid(theirs)))
+    is_text = isinstance(processed, StoredRow) and isinstance(processed.sample.tokens, str) and processed.expanded
+    if (is_text or _was_tokenized(processed)) and not any(item.failure for item in processed.items):
+        first, second = exact_length(fast), exact_length(processed)
         if not isinstance(first, Unchecked) or not isinstance(second, Unchecked):
             pairs.append(("length", _shown(first), _shown(second)))
     return pairs

@@ -5,13 +5,13 @@ from typing import Any
 
 from vllint.core.findings import Unchecked
 from vllint.measure import branches
-from vllint.measure.length import Bounds, Length, exact_length, length_past
+from vllint.measure.length import Bounds, exact_length, length_past
 from vllint.measure.row import AnyRow, Item, StoredRow
 from vllint.measure.stored.pairing import is_valid_grid
 
 
 def longest_branch(row: AnyRow) -> int | Unchecked | None:
-    """Both branches of a preference row must fit."""
+    """The row's exact length; for a preference row, that of the longer branch. None without a vocabulary."""
     length = exact_length(row)
     if row.other_branch is None or not isinstance(length, int):
         return length
@@ -19,19 +19,21 @@ def longest_branch(row: AnyRow) -> int | Unchecked | None:
 
 
 def total_length(row: AnyRow) -> Bounds | Unchecked:
-    """As exact as the model allows."""
+    """The length of the row's longer branch: exact with a vocabulary, and otherwise as bounds."""
     if (exact := longest_branch(row)) is not None:
         return exact if isinstance(exact, Unchecked) else Bounds(exact, exact)
-    lengths = [length_past(branch, 0) for branch in branches(row)]
-    unchecked = next((length for length in lengths if isinstance(length, Unchecked)), None)
-    return unchecked or max(
-        (one.total for one in lengths if isinstance(one, Length)), key=lambda total: total.high, default=Bounds(0, 0)
-    )
+    totals = []
+    for branch in branches(row):
+        if isinstance(length := length_past(branch, 0), Unchecked):
+            return length
+        totals.append(length.total if length else Bounds(0, 0))
+    return max(totals, key=lambda total: total.high)
 
 
 def media_figures(row: AnyRow, item: Item) -> dict[str, Any]:
-    """By the stored grid if there is one, since that is what the model is given."""
-    grid, tokens, is_stored = None, None, isinstance(row, StoredRow) and row.expanded
+    """An item's kind, grid and tokens. A stored grid wins over the file, since that is what the model is given."""
+    grid = tokens = None
+    is_stored = isinstance(row, StoredRow) and row.expanded
     if item.grid is not None and is_stored:
         grid, merge = item.grid, row.context.family.merge(item.kind)
         tokens = math.prod(grid) // merge**2 if is_valid_grid(item.kind, grid, merge) else None

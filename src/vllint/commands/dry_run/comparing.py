@@ -1,6 +1,4 @@
-"""What the real trainer made of a row, against what vllint foresaw."""
-
-from collections.abc import Iterator
+"""Compares what the installed trainer made of a row with what the scan predicts."""
 
 from vllint.commands.dry_run.worker.request import Json
 from vllint.core.findings import DraftFinding, Failure, Unchecked
@@ -20,33 +18,28 @@ _UNFORESEEN = "A scan misses this, so other rows like it may fail too. Change th
 
 
 def crash(event: Json, who: str, where: str = "") -> DraftFinding:
+    """The finding for an event with an `error`. `who` is the trainer's name and version."""
     what = f"raises {_STAGES[event['stage']]}{where}: " if event["raised"] else f"takes this row{where}, and "
     return DraftFinding(f"{who} {what}{event['error']}", rule="trainer-crash", remedy=_UNFORESEEN)
 
 
-def compare(event: Json, outcome: Outcome, who: str) -> Iterator[DraftFinding | Unchecked]:
-    """`outcome` is the row under every rule."""
-    row, foreseen = outcome.row, any(finding.effect == "drops" for finding in outcome.findings)
+def compare(event: Json, outcome: Outcome, who: str) -> DraftFinding | Unchecked | None:
+    """The finding for a `row` event, if it has one. `outcome` is the result of linting that row with every rule."""
     if "dropped" in event:
         why = f": {event['dropped']}" if event["dropped"] else ""
-        if foreseen:
-            yield DraftFinding(f"{who} goes on without this row, as the scan says{why}", rule="dropped-row")
-        else:
-            yield DraftFinding(
-                f"{who} goes on without this row, which the scan missed{why}", rule="trainer-crash", remedy=_UNFORESEEN
-            )
-        return
+        if any(finding.effect == "drops" for finding in outcome.findings):
+            return DraftFinding(f"{who} goes on without this row, as the scan says{why}", rule="dropped-row")
+        message = f"{who} goes on without this row, which the scan missed{why}"
+        return DraftFinding(message, rule="trainer-crash", remedy=_UNFORESEEN)
     if "error" in event:
         known = next((finding for finding in outcome.findings if not finding.warning), None)
-        yield crash(event, who)._replace(remedy=f"The scan says: {known.message}." if known else _UNFORESEEN)
-    elif row is None:
-        yield Unchecked("vllint can't read the row, so it has no counts to compare")
-    elif isinstance(row, ChatRow):
-        for branch, real in zip(branches(row), event["sequences"], strict=False):
-            assert isinstance(branch, ChatRow)
-            if result := _mismatch(branch, real, who):
-                yield result
-                return
+        return crash(event, who)._replace(remedy=f"The scan says: {known.message}." if known else _UNFORESEEN)
+    if outcome.row is None:
+        return Unchecked("vllint can't read the row, so it has no counts to compare")
+    for branch, theirs in zip(branches(outcome.row), event["sequences"], strict=False):
+        if isinstance(branch, ChatRow) and (mismatch := _mismatch(branch, theirs, who)):
+            return mismatch
+    return None
 
 
 def _mismatch(row: ChatRow, real: Json, who: str) -> DraftFinding | Unchecked | None:

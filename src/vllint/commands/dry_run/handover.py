@@ -1,34 +1,90 @@
-"""Write the picked rows, and all else that the trainer's process needs, into a folder."""
+"""Builds the worker's Request, and writes the picked rows into its folder."""
 
+import json
 import os
 import tempfile
+from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from vllint.commands.dry_run.worker.request import File, Json, Row
+from vllint.commands.dry_run.worker.request import File, Json, Request, Row
 from vllint.core.findings import DraftFinding
+from vllint.core.messages import location
 from vllint.data.containers.base import Record
 from vllint.data.dialects.sample import MediaRef
 from vllint.data.dialects.token_columns import column
 from vllint.engine.execution.file_result import FileResult
+from vllint.engine.plan import Plan
 from vllint.measure import branches
 from vllint.measure.length import Length, length_past
 from vllint.measure.prompt import stored_text
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.trainer.base import Trainer
+from vllint.measure.trainer.config import ScriptConfig, TrainConfig
 from vllint.measure.trainer.token_flags import TRAINED, masked
 from vllint.media.paths import URL, local_path
+from vllint.models.families.base import MEDIA_SETTINGS
 from vllint.models.template import messages_of
 
+STEPS = "gradient_accumulation_steps"  # no row depends on it, but KTO does not start without it
+_GIVEN_SETTINGS = (*MEDIA_SETTINGS, "max_length", "media_root", "resize", "train_on_responses_only", "audio_in_video")
 _STORED_COLUMNS = ("labels", "attention_mask", "mm_token_type_ids", "token_type_ids")
 _CALL_ROLES = ("function_call", "tool_call")
 
 
 class Pick(NamedTuple):
+    """A row of the sample."""
+
     file: FileResult
     number: int
     line: int | None
     record: Record
     row: AnyRow | DraftFinding
+
+    @property
+    def place(self) -> str:
+        return location(self.file.source.path, self.number, self.line)
+
+
+def config_for(plan: Plan, trainer: Trainer) -> TrainConfig | None:
+    """The plan's config, unless a flag has chosen another trainer than the config's."""
+    return plan.train if plan.train and plan.train.trainer == trainer.name else None
+
+
+def request_for(picks: list[Pick], plan: Plan, step: bool) -> Request:
+    """The request for rows that share their settings."""
+    session, folder = picks[0].file.session, os.path.abspath(tempfile.mkdtemp(dir=plan.scratch))
+    settings, trainer, train = session.settings, session.trainer, config_for(plan, session.trainer)
+    model = os.path.abspath(str(session.model.folder))
+    request = Request(str(trainer.adapter), model, session.model.family.name, folder, [], [], step=step)
+    request.trust_remote_code, request.allow_remote = settings.trust_remote_code, settings.allow_remote
+    configured = {name: value for name, (value, _) in train.values.items()} if train else {}
+    given = {name: getattr(settings, name) or None for name in _GIVEN_SETTINGS}
+    request.settings = {name: value for name, value in given.items() if value != configured.get(name)}
+    names = {one.source.path: one.listed.name for one in plan.inputs if train and one.listed}
+    for index, (result, of_file) in enumerate(groupby(picks, lambda pick: pick.file)):
+        file, rows = hand_over(list(of_file), names.get(result.source.path), index, folder)
+        request.files.append(file)
+        request.rows += rows
+    if train:
+        request.config, request.paths = train.path, train.paths
+    if isinstance(train, ScriptConfig):
+        _replace_script(request, train)
+    request.options = trainer.native_options(request.settings) | ({} if train else trainer.assumed_options())
+    return request
+
+
+def _replace_script(request: Request, script: ScriptConfig) -> None:
+    """A script is never run. The worker gets its command's arguments as a config, its folder and its environment."""
+    request.config = os.path.join(request.scratch, "arguments.json")
+    stand_in = {STEPS: 1} if STEPS in script.unresolved else {}
+    Path(request.config).write_text(json.dumps(stand_in | (script.script or {})))
+    request.folder, request.environment = script.paths["folder"], script.environment
+    if root := request.settings.get("media_root"):
+        request.settings["media_root"] = os.path.abspath(root)
+    if request.folder:
+        for file in request.files:
+            file.path, file.media_root = os.path.abspath(file.path), os.path.abspath(file.media_root)
 
 
 def why_not_handed_over(pick: Pick) -> str | None:
@@ -47,9 +103,9 @@ def why_not_handed_over(pick: Pick) -> str | None:
 
 
 def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> tuple[File, list[Row]]:
-    """The picks are all of one file, which has this `name` in the trainer's config and this `index` in the request."""
+    """Write out one file's picks. `name` is its dataset's in the config, and `index` its place in the request."""
     result, trainer = picks[0].file, picks[0].file.session.trainer
-    file, rows = File(result.source.path, None, name, result.context.media.roots[0] or "."), list[Row]()
+    file = File(result.source.path, None, name, result.context.media.roots[0] or ".")
     parsed = (pick for pick in picks if pick.record.error is None and not _goes_as_stored(pick))
     loaded = {pick.number: pick.record for pick in parsed if _takes_rows(trainer)}
     places = {number: place for place, number in enumerate(loaded)}
@@ -61,6 +117,7 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
         return output.name
 
     file.sample = written(list(loaded.values())) if loaded else None
+    rows = []
     for pick in picks:
         row = Row(index, places.get(pick.number))
         if not isinstance(pick.row, DraftFinding):
@@ -68,10 +125,8 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
         if isinstance(pick.record.value, dict):
             _note_form(file, pick)
         if isinstance(pick.row, StoredRow) and _goes_as_stored(pick):
-            row.stored, row.limit = (
-                _stored(pick.row, folder),
-                trainer.limit.for_row(pick.row.sample, result.context.limit),
-            )
+            row.stored = _stored(pick.row, folder)
+            row.limit = trainer.limit.for_row(pick.row.sample, result.context.limit)
         elif _takes_rows(trainer):
             row.alone = written([pick.record])
         elif isinstance(pick.row, ChatRow):
@@ -82,17 +137,18 @@ def hand_over(picks: list[Pick], name: str | None, index: int, folder: str) -> t
 
 
 def _takes_rows(trainer: Trainer) -> bool:
-    """As they are stored, and not as vllint reads them."""
+    """Whether the trainer has a loader, and so gets rows as they are in the file, and not parsed by vllint."""
     return trainer.loader.uses_datasets or trainer.loader.collates_raw_rows
 
 
 def _goes_as_stored(pick: Pick) -> bool:
-    """Rendered text is for a loader, where there is one."""
+    """Whether the row goes as stored tokens. Rendered text goes through the trainer's loader, if it has one."""
     has_loader = _takes_rows(pick.file.session.trainer)
     return isinstance(pick.row, StoredRow) and not (has_loader and isinstance(pick.row.sample.tokens, str))
 
 
 def _note_form(file: File, pick: Pick) -> None:
+    """Add the row's columns, roles and turn keys to what the adapter knows of its file."""
     value = pick.record.value
     file.columns |= {ours: key for key, ours in pick.file.session.view.names(value).items() if value[key] is not None}
     for turn in pick.row.own.written.turns if isinstance(pick.row, ChatRow) else ():
@@ -122,13 +178,12 @@ def _stored(row: StoredRow, folder: str) -> Json:
         stored = {key: column(sample, key) for key in _STORED_COLUMNS if not response}
         columns = {key: value.tolist() for key, value in stored.items() if value is not None}
         columns["input_ids"] = sample.tokens.tolist() + response
+    media = {kind: [_media(ref, row.context, folder) for ref in one.refs or ()] for kind, one in sample.media.items()}
     return {
         "text": None if columns else stored_text(row),
         "expanded": row.expanded,
         "columns": columns,
-        "media": {
-            kind: [_media(ref, row.context, folder) for ref in one.refs or ()] for kind, one in sample.media.items()
-        },
+        "media": media,
         "grids": {kind: one.grids for kind, one in sample.media.items()},
         "lengths": {kind: one.lengths for kind, one in sample.media.items()},
         "pixel_rows": {kind: one.pixel_rows for kind, one in sample.media.items()},
@@ -136,6 +191,7 @@ def _stored(row: StoredRow, folder: str) -> Json:
 
 
 def _media(ref: MediaRef | None, context: Context, folder: str) -> Any:
+    """A media value as the worker takes it. Embedded media are written to a file."""
     assert ref is not None
     value = ref.value
     if isinstance(value, list):

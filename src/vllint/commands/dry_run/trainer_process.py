@@ -1,4 +1,4 @@
-"""Run the worker under another interpreter, and follow its events."""
+"""Runs the worker under the trainer's interpreter, and reads its events."""
 
 import json
 import os
@@ -20,12 +20,12 @@ _MAIN = """import os
 from vllint.commands.dry_run.worker.main import main
 main(os.path.dirname(os.path.dirname(__file__)))
 """
-_POLL = 0.05
-_ITS_WORDS = ("dropped", "error", "failed", "no_step", "refused")
+_POLL = 0.05  # seconds
+_QUOTING_KEYS = ("dropped", "error", "failed", "no_step", "refused")  # of events: they quote the trainer
 
 
 def find_interpreter(python: str) -> str:
-    """Not resolved: a venv's python is a link, and is that venv's only under its own name."""
+    """The path of --python. Links stay unresolved, since a venv's python finds its venv only under its own name."""
     if (found := shutil.which(os.path.expanduser(python))) is None:
         what = "a folder; give the bin/python in it" if os.path.isdir(python) else "not a program that can be run"
         raise VllintError(f"--python {python} is {what}")
@@ -40,9 +40,10 @@ def events_of(
     places: list[str],
     secrets: Iterable[tuple[str, str]] = (),
 ) -> Iterator[Json]:
-    """They pass through a file, since trainers and wrapper scripts print what they like. `places` name the rows.
+    """Start a worker, and yield its events. `places` name the request's rows in messages.
 
-    None of the trainer's words leaves here with one of the config's `secrets`, or a value of its environment.
+    Events pass through a file, since trainers and wrapper scripts print what they like. The config's `secrets` and the
+    environment's values are masked in all that the trainer says.
     """
     folder, censored = Path(request.scratch), Censor(list(secrets), os.environ, request.environment)
     copy_program(folder / "program", request.adapter)
@@ -58,12 +59,13 @@ def events_of(
             env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
         )
         try:
-            heard, doing, line = time.monotonic(), "starting", b""
+            last_event, doing, line = time.monotonic(), "starting", b""
             while True:
                 status = process.poll()  # before the read, so that its last words are not missed
                 if (line := line + events.readline()).endswith(b"\n"):
-                    event, heard, line = json.loads(line), time.monotonic(), b""
-                    event |= {key: censored(event[key]) for key in _ITS_WORDS if key in event}
+                    event = json.loads(line)
+                    last_event, line = time.monotonic(), b""
+                    event |= {key: censored(event[key]) for key in _QUOTING_KEYS if key in event}
                     if "done" in event:
                         return
                     if "failed" in event:
@@ -74,22 +76,23 @@ def events_of(
                 elif status is not None:
                     last_words = _last_words(folder, censored)
                     raise VllintError(f"{trainer} under {python} {_ending(status)} while {doing}{last_words}")
-                elif time.monotonic() - heard > timeout:
+                elif time.monotonic() - last_event > timeout:
                     message = f"{trainer} under {python} hangs: no answer in {timeout:g} s while {doing}"
                     raise VllintError(f"{message}; if it is only slow, raise --timeout")
                 else:
                     time.sleep(_POLL)
         finally:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+                if hasattr(os, "killpg"):  # Windows has no process groups
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
             process.wait()
-            if os.environ.get("VLLINT_TRAINER_LOG"):
-                printed = (folder / "log").read_text(errors="replace")
-                Path(os.environ["VLLINT_TRAINER_LOG"]).write_text(censored(printed))
+            if log_copy := os.environ.get("VLLINT_TRAINER_LOG"):
+                Path(log_copy).write_text(censored((folder / "log").read_text("utf-8", "replace")), "utf-8")
 
 
 def copy_program(folder: Path, adapter: str) -> None:
-    """The worker and the adapters, in packages that are otherwise empty: the trainer may lack vllint's dependencies."""
+    """Copy the worker and the adapters into otherwise empty packages, which need none of vllint's dependencies."""
     source = Path(__file__).parents[3]
     patterns = ("commands/dry_run/worker/[!_]*.py", "models/processor/calls.py", "trainers/*/adapter.py")
     files = {path.relative_to(source): path for pattern in patterns for path in source.glob(f"vllint/{pattern}")}
@@ -107,7 +110,7 @@ def _ending(status: int) -> str:
     if number not in set(signal.Signals):
         return f"exited with status {status}"
     name = signal.Signals(number).name
-    return f"was killed by {name}" + " (out of memory?)" * (name == "SIGKILL")
+    return "was killed by SIGKILL (out of memory?)" if name == "SIGKILL" else f"was killed by {name}"
 
 
 def _last_words(folder: Path, censored: Censor) -> str:

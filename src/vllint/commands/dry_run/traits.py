@@ -1,4 +1,4 @@
-"""What sets a row apart, in words. The scan counts each trait, and notes the rows that first show one."""
+"""Traits are what sets a row apart from others, such as its roles or its image format. A sample must cover them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,63 +18,70 @@ from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
 from vllint.measure.totals import total_length
+from vllint.media.library import NOT_A_REGULAR_FILE
 from vllint.media.paths import local_path
 
-TRAITS = "traits"  # a spool
-STRUCTURE = "the structure "  # starts the trait that is a row's whole structure
-NOT_RUN = "not run: "  # starts why a row can't be in the sample
+TRAITS = "traits"  # the spool of Notes
+NOT_RUN = "dry-run"  # in place of a rule in Tally.unchecked, for the rows that can't go to the trainer
 TOO_MANY = "more kinds of row than could be told apart"
 _MOST_TRAITS = 50_000  # in one shard
 
 
 class Note(NamedTuple):
+    """The traits of a row that is the first in its shard to show one of them, or that sets a record."""
+
+    structure: str  # all of its turns and columns, as one trait
     traits: tuple[str, ...]
-    extremes: dict[str, float]  # the higher the more so
+    extremes: dict[str, float]  # the records that it sets, such as "the longest row"; a higher value beats a lower
 
 
 @dataclass(frozen=True)
 class Survey(Lint):
+    """The task of `dry-run`: lint each row, count its traits, and spool a Note if it shows anything new."""
+
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
-        lint, counts, best = super().start(session, source, result), result.tally.traits, dict[str, float]()
+        lint, counts = super().start(session, source, result), result.tally.traits
+        best: dict[str, float] = {}
         of_structure: WeakKeyDictionary[Structure, tuple[str, ...]] = WeakKeyDictionary()
 
         def take(record: Record, row: AnyRow | DraftFinding) -> dict[str, Any]:
-            entries = lint(record, row)
+            spooled = lint(record, row)
             if row is UNLOADED:
-                return entries
-            traits = (
-                tuple({f"the {one.severity} {one.rule}" for one in entries[ROWS].findings}) if ROWS in entries else ()
-            )
+                return spooled
             if not isinstance(row, DraftFinding) and (why := why_not_run(row)):
-                counts[NOT_RUN + why] += 1
-                return entries
+                result.tally.unchecked[NOT_RUN, why] += 1
+                return spooled
             turns: tuple[str, ...] = ("no sample" if isinstance(row, DraftFinding) else "stored tokens",)
             if isinstance(row, ChatRow) and not (turns := of_structure.get(row.structure, ())):
                 turns = of_structure[row.structure] = _of_sample(row.structure.written)
             value = record.value if isinstance(record.value, dict) else {}
-            columns = _of_columns((*value, *map(type, value.values())), _filled(value))
-            traits += (f"{STRUCTURE}{turns[0]}, with {columns[0]}", *turns[1:], *columns[1:])
-            extremes: dict[str, float] = {}
+            columns = _of_columns(tuple(value), tuple(map(type, value.values())), _filled(value))
+            traits = (f"the structure {turns[0]}, with {columns[0]}", *turns[1:], *columns[1:])
+            if ROWS in spooled:
+                traits += tuple({f"the {finding.severity} {finding.rule}" for finding in spooled[ROWS].findings})
+            beaten = {}
             if not isinstance(row, DraftFinding):
-                traits, extremes = (*traits, *_of_content(row)), dict(_extremes(row))
+                traits += tuple(_of_content(row))
+                beaten = {name: much for name, much in _extremes(row) if name not in best or much > best[name]}
             known = len(counts)
             counts.update(traits if known < _MOST_TRAITS else [one if one in counts else TOO_MANY for one in traits])
-            beaten = {name: much for name, much in extremes.items() if name not in best or much > best[name]}
             if beaten or len(counts) > known:
                 best.update(beaten)
-                entries[TRAITS] = Note(traits, beaten)
-            return entries
+                spooled[TRAITS] = Note(traits[0], traits[1:], beaten)
+            return spooled
 
         return take
 
 
 def why_not_run(row: AnyRow) -> str | None:
-    """Media that the user has not let vllint open, or that could block whoever opens them."""
+    """Why a row must not go to the trainer: vllint may not open its media, or opening them could block."""
     if isinstance(row, PackedRow):
         return "it is a pack, which only qwen-vl-finetune takes"
     for item in row.items:
-        if item.failure and (item.failure.cause == "skipped" or item.failure.reason == "is not a regular file"):
-            return item.failure.reason if item.failure.cause == "skipped" else "its media are not regular files"
+        if item.failure and item.failure.cause == "skipped":
+            return item.failure.reason
+        if item.failure == NOT_A_REGULAR_FILE:
+            return "its media are not regular files"
     return None
 
 
@@ -83,8 +90,8 @@ def _filled(row: dict[str, Any]) -> tuple[bool, ...]:
 
 
 @lru_cache(maxsize=4096)
-def _of_columns(keys_and_types: tuple[Any, ...], filled: tuple[bool, ...]) -> tuple[str, ...]:
-    """All of them, and then each."""
+def _of_columns(keys: tuple[str, ...], types: tuple[type, ...], filled: tuple[bool, ...]) -> tuple[str, ...]:
+    """A description of all the columns together, and then a trait for each."""
 
     def state(kind: type, is_filled: bool) -> str:
         if kind is bool:
@@ -92,26 +99,28 @@ def _of_columns(keys_and_types: tuple[Any, ...], filled: tuple[bool, ...]) -> tu
         name = describe(kind()) if kind in (str, list, dict, int, float, type(None)) else kind.__name__
         return "empty" if kind in (str, list, dict) and not is_filled else name
 
-    columns = zip(keys_and_types, keys_and_types[len(filled) :], filled, strict=False)
-    each = sorted(f"`{key}` {state(kind, is_filled)}" for key, kind, is_filled in columns)
+    each = sorted(f"`{key}` {words}" for key, words in zip(keys, map(state, types, filled), strict=True))
     return ", ".join(each), *(f"the column {one}" for one in each)
 
 
 def _of_sample(sample: ChatSample) -> tuple[str, ...]:
-    """The whole of it, and then what is worth having in a sample even if the whole is not."""
+    """A description of all the turns together, and then the traits of their parts."""
     turns, number = list(map(_of_turn, sample.turns)), len(sample.turns)
     traits = {f"a turn {one}" for one in turns}
     traits |= {f"{role} after {before}" for before, role in pairwise(["the start", *sample.roles])}
-    traits |= {f"media in turn {min(index, 4) + 1}{' or later' * (index >= 4)}" for index, _ in sample.slots}
+    traits |= {f"media in turn {index + 1 if index < 4 else '5 or later'}" for index, _ in sample.slots}
     traits |= {f"{min(sum(ref.kind == one.kind for ref in sample.refs), 9)} of kind {one.kind}" for one in sample.refs}
     traits.add(" and ".join(sorted({ref.kind for ref in sample.refs})) or "no media")
     traits.add(f"{number} turns" if number <= 12 else f"about {2 ** number.bit_length() * 3 // 4} turns")
     traits.add(f"{sample.roles[-1]} last")
     for turn in sample.turns:
         text = "".join("." if isinstance(part, Slot) else part.outline for part in turn.parts)
-        traits |= {f"white space at the edge of a {turn.role} turn"} if text != text.strip() else set()
-    rejected = _of_sample(sample.rejected) if sample.rejected else ("",)
-    return " ".join(turns) + (rejected[0] and f" or {rejected[0]}"), *sorted(traits.union(rejected[1:]))
+        if text != text.strip():
+            traits.add(f"white space at the edge of a {turn.role} turn")
+    if not sample.rejected:
+        return " ".join(turns), *sorted(traits)
+    rejected, *its_traits = _of_sample(sample.rejected)
+    return f"{' '.join(turns)} or {rejected}", *sorted(traits.union(its_traits))
 
 
 def _of_turn(turn: Turn) -> str:
@@ -134,7 +143,7 @@ def _of_content(row: AnyRow) -> set[str]:
     traits = {"text beyond ASCII"} if isinstance(row, ChatRow) and not row.text.isascii() else set()
     for item in row.items:
         if (info := item.info) and item.ref:
-            odd = "rotated " * info.rotated + "animated " * info.animated
+            odd = ("rotated " if info.rotated else "") + ("animated " if info.animated else "")
             traits.add(f"{odd}{info.format} {item.kind} {'by path' if local_path(item.ref.value) else 'in the row'}")
     return traits
 
@@ -156,6 +165,6 @@ def _extremes(row: AnyRow) -> Iterator[tuple[str, float]]:
         yield f"the smallest {kind}", -min(areas)
         yield f"the widest {kind}", max(shapes)
         yield f"the tallest {kind}", -min(shapes)
-        if (frames := [one.frames for one in infos]) != [1] * len(infos) or kind != "image":
+        if (frames := {info.frames for info in infos}) != {1} or kind != "image":
             yield f"the longest {kind}", max(frames)
             yield f"the shortest {kind}", -min(frames)

@@ -1,4 +1,4 @@
-"""A clue's likely causes, the likeliest first."""
+"""What a training error means, and its likely causes."""
 
 import math
 from typing import NamedTuple
@@ -9,9 +9,11 @@ from vllint.rules import RULES
 
 
 class Cause(NamedTuple):
+    """One possible cause of an error, with the rules that find its rows."""
+
     name: str
     text: str
-    rules: tuple[str, ...] = ()  # none: it is not in the data, and no scan can find or prevent it
+    rules: tuple[str, ...] = ()  # empty if the cause is not in the data, so that no scan can find it
 
 
 _TRUNCATION = Cause(
@@ -70,10 +72,11 @@ _LONG_ROW = Cause(
     "If it fails at the same step each time, one row is very long. Lower the length limit or the pixel limit.",
     ("over-length", "truncated-media"),
 )
-_FEW = 3
+_FEW = 3  # tokens: a gap this small is drift, and hardly a cut
 
 
 def summary(clue: Clue) -> str:
+    """The error in one plain sentence."""
     have, need, kind = clue.have, clue.need, clue.kind or "media"
     if clue.sort == "memory":
         return "The GPU ran out of memory."
@@ -94,10 +97,11 @@ def summary(clue: Clue) -> str:
 
 
 def causes(clue: Clue) -> list[Cause]:
+    """The error's possible causes, the likeliest first."""
     have, need = clue.have, clue.need
-    if clue.known is not None:
-        name, _, _, advice, rules, elsewhere = clue.known
-        return [Cause(name, advice, rules), *([Cause("elsewhere", elsewhere)] if elsewhere else [])]
+    if known := clue.known:
+        in_data = Cause(known.name, known.advice, known.rules)
+        return [in_data, Cause("elsewhere", known.elsewhere)] if known.elsewhere else [in_data]
     if clue.rule is not None:
         also = ("no-labels", "turn-order") if clue.rule == "truncated-answer" else ()
         return [Cause(clue.rule, RULES[clue.rule].remedy, (clue.rule, *also))]
@@ -124,7 +128,7 @@ def causes(clue: Clue) -> list[Cause]:
         return [_TRUNCATION, _SETTING, _FRAMES] if have < need else [_SETTING, _FRAMES, _DRIFT]
     if need and have % need == 0:
         return [_MARKED_TWICE, _SETTING, _FRAMES]
-    # Runs of one size on both sides leave a large common divisor, which a cut rarely does.
+    # Placeholder runs of one size on both sides leave a large common divisor, which a cut rarely does.
     unit = math.gcd(have, need)
     in_frames = [_FRAMES] if clue.kind in (None, "video") and unit >= 16 and max(have, need) // unit <= 64 else []
     if have > need:

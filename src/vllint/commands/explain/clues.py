@@ -1,4 +1,4 @@
-"""What an error's text says. The wordings are those of transformers, torch, Pillow and the trainers."""
+"""Reads the facts out of a training error's text, as transformers, torch, Pillow and the trainers word it."""
 
 import ast
 import re
@@ -16,16 +16,15 @@ from vllint.media.kinds.base import Kind
 Sort = Literal["features", "positions", "markers", "mask", "cache", "memory", "rule", "known"]
 
 _MOST_TEXT = 2**20  # of a long log, the end holds the error
-_SIDES = ("have", "need")
 _HIDDEN_SIZES = (896, 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 7168, 8192)
 
 
 class Clue(NamedTuple):
-    """`have` is what the text side holds, and `need` what the media side makes."""
+    """What an error's text reveals."""
 
     sort: Sort
-    have: int | None = None
-    need: int | None = None
+    have: int | None = None  # the count on the text's side, such as its placeholders
+    need: int | None = None  # the count on the media's side, such as their features
     kind: Kind | None = None
     rule: str | None = None  # for an error with no numbers: the rule that finds its rows
     truncated: bool = False  # the error itself shows that truncation ran
@@ -34,24 +33,27 @@ class Clue(NamedTuple):
     quotes: tuple[str, ...] = ()  # pieces of the row's text, where it prints the row
 
 
+def _numbers(match: re.Match[str], side: str) -> list[int]:
+    return list(map(int, re.findall(r"\d{1,12}", match.groupdict().get(side) or "")))
+
+
 def _features(match: re.Match[str]) -> Clue:
     have, need = int(match["have"]), int(match["need"])
     # Some models print the features' element count.
-    for size in _HIDDEN_SIZES if have and need > 200 * have else ():
-        if need % size == 0 and abs(need // size - have) <= max(8, have // 50):
-            need //= size
-            break
+    if have and need > 200 * have:
+        counts = (need // size for size in _HIDDEN_SIZES if need % size == 0)
+        need = next((count for count in counts if abs(count - have) <= max(8, have // 50)), need)
     return Clue("features", have, need, _kind(match))
 
 
 def _cut_by_processor(match: re.Match[str]) -> Clue:
-    pairs = zip(*(map(int, re.findall(r"\d{1,12}", match[side])) for side in ("have", "need")), strict=False)
+    pairs = zip(_numbers(match, "have"), _numbers(match, "need"), strict=False)
     have, need = next((pair for pair in pairs if pair[0] != pair[1]), (None, None))
     return Clue("features", have, need, _kind(match), truncated=True)
 
 
 def _assignment(match: re.Match[str]) -> Clue | None:
-    value, target = ([int(size) for size in re.findall(r"\d{1,12}", match[side])] for side in ("need", "have"))
+    value, target = _numbers(match, "need"), _numbers(match, "have")
     if not value or not target:
         return None
     if len(value) > 1 and value[0] == target[0] in (3, 4):
@@ -66,8 +68,7 @@ def _mask(match: re.Match[str]) -> Clue:
 
 def _markers(match: re.Match[str]) -> Clue:
     """Some processors list the numbers of each row of the batch. The first row that differs is taken."""
-    haves, needs = ([*map(int, re.findall(r"\d{1,12}", match.groupdict().get(side) or ""))] for side in _SIDES)
-    pairs = list(zip_longest(haves, needs, fillvalue=0))
+    pairs = list(zip_longest(_numbers(match, "have"), _numbers(match, "need"), fillvalue=0))
     have, need = next((pair for pair in pairs if pair[0] != pair[1]), pairs[0] if pairs else (None, None))
     return Clue("markers", have, need, _kind(match))
 
@@ -76,13 +77,9 @@ def _kind(match: re.Match[str]) -> Kind | None:
     return (match.groupdict().get("kind") or "").lower() or None
 
 
-def _rule(name: str) -> Clue:
-    return Clue("rule", rule=name)
-
-
 _HAVE, _NEED, _KIND = r"(?P<have>\d{1,12})", r"(?P<need>\d{1,12})", r"(?P<kind>image|video|audio)"
-_HAVES, _NEEDS = (rf"(?P<{side}>\[[\d, ]{{0,4000}}\])" for side in _SIDES)
-# Each with its clue, or the function that reads one from the match.
+_HAVES, _NEEDS = (rf"(?P<{side}>\[[\d, ]{{0,4000}}\])" for side in ("have", "need"))
+# Each pattern has its clue, or a function that reads one from the match. The first pattern that gives a clue wins.
 _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...] = (
     (
         rf"(?:{_KIND}s? )?features and (?:\w+ )?tokens do not match\W{{0,4}}"
@@ -94,7 +91,7 @@ _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...]
     (rf"assign (?:[\d +x]{{1,200}}= )?{_NEED} multimodal tokens to {_HAVE} placeholders", _features),
     (rf"got \[{_HAVE}, ?(?P<width>\d+)\]\D{{1,60}}\[{_NEED}, ?(?P=width)\]", _features),
     (
-        rf"Mismatch in .{_KIND}. token count.{{0,80}}?" rf"ids=\[(?P<have>[\d, ]*)\] and text=\[(?P<need>[\d, ]*)\]",
+        rf"Mismatch in .{_KIND}. token count.{{0,80}}?ids=\[(?P<have>[\d, ]*)\] and text=\[(?P<need>[\d, ]*)\]",
         _cut_by_processor,
     ),
     (r"shape mismatch\D{1,60}\[(?P<need>[\d, ]*)\]\D{1,80}\[(?P<have>[\d, ]*)\]", _assignment),
@@ -115,25 +112,25 @@ _WORDINGS: tuple[tuple[str, Clue | Callable[[re.Match[str]], Clue | None]], ...]
     (rf"{_KIND} placeholder tokens \({_HAVE}\) does not match\D{{1,60}}\({_NEED}\)", _features),
     (rf"{_KIND} placeholder span length does not match.{{0,40}}?span_length={_HAVE}, expected {_NEED}", _features),
     (r"audio tokens does not match number of audio features|must match the audio placeholder tokens", Clue("features")),
-    (r"number of patches is not consistent with the image size", _rule("config-mismatch")),
+    (r"number of patches is not consistent with the image size", Clue("rule", rule="config-mismatch")),
     (r"features and (?:\w+ )?tokens do not match|shape mismatch|IndexPutBackward", Clue("features")),
-    (r"shape '\[\d+, 4, -1\]' is invalid for input", _rule("invalid-grid")),
+    (r"shape '\[\d+, 4, -1\]' is invalid for input", Clue("rule", rule="invalid-grid")),
     (
         r"aspect ratio must be smaller|DecompressionBomb|must be larger than (?:temporal_)?factor",
-        _rule("media-geometry"),
+        Clue("rule", rule="media-geometry"),
     ),
     (
         r"image file is truncated|cannot identify image file|moov atom not found|Format not recognised|NoBackendError",
-        _rule("unreadable-media"),
+        Clue("rule", rule="unreadable-media"),
     ),
     (
         r"No such file or directory.{0,300}\.(?:jpe?g|png|webp|mp4|mkv|avi|wav|mp3|flac|ogg|opus|m4a)"
         r"|Incorrect (?:image|audio) source",
-        _rule("missing-media"),
+        Clue("rule", rule="missing-media"),
     ),
     (r"CUDA out of memory|OutOfMemoryError", Clue("memory")),
-    (r"mm_token_type_ids. is missing", _rule("missing-column")),
-    (r"\bloss\W{1,4}nan\b|\bnan loss\b", _rule("truncated-answer")),
+    (r"mm_token_type_ids. is missing", Clue("rule", rule="missing-column")),
+    (r"\bloss\W{1,4}nan\b|\bnan loss\b", Clue("rule", rule="truncated-answer")),
     *(("|".join(known.wordings), Clue("known", known=known)) for known in KNOWN),
 )
 _SUFFIXES = "|".join(suffix for modality in MODALITIES.values() for suffix in modality.suffixes)
@@ -155,7 +152,7 @@ def read_clue(text: str) -> Clue | None:
 
 
 def _quotes(text: str) -> tuple[str, ...]:
-    """From the last line that prints turns. Markers are left out, since trainers rewrite them."""
+    """The texts of the turns on the last line that prints any. Markers are left out, since trainers rewrite them."""
     line = next(filter(_TURN_TEXT.search, reversed(text.splitlines())), "")
     pieces: list[str] = []
     for literal in _TURN_TEXT.findall(line):

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 
 class Known(NamedTuple):
+    """A training error that vllint recognises by its text alone."""
+
     name: str
-    wordings: tuple[str, ...]  # patterns
+    wordings: tuple[str, ...]  # regular expressions, any of which identifies it
     summary: str
     advice: str
     rules: tuple[str, ...]

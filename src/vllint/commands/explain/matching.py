@@ -1,4 +1,4 @@
-"""Whether one row would produce a clue's numbers."""
+"""Works out whether one row would produce an error's numbers, or is the row that the error names."""
 
 import math
 import os
@@ -9,6 +9,7 @@ from vllint.commands.explain.clues import Clue
 from vllint.data.dialects.sample import ChatSample
 from vllint.data.dialects.token_columns import is_sequence, unbatched
 from vllint.measure.length import Length, length_past
+from vllint.measure.pack import members_of
 from vllint.measure.prompt import literal_tokens
 from vllint.measure.row import AnyRow, ChatRow, StoredRow
 from vllint.measure.stored import find_marks
@@ -17,55 +18,67 @@ from vllint.media.kinds.base import Kind
 from vllint.media.paths import local_path
 from vllint.models.families.base import Layout
 
+# How well a row fits an error, from best to worst.
 # exact: alone in its batch, the row gives both numbers. batch: it is off by the same amount.
 # candidate: it has a fault that can raise the error, whose wording is too general to say that it did.
-# possible: it is sound, but has the error's features, so a length limit that vllint was not told could do it.
+# possible: it has no fault, but has the error's features, so a length limit that vllint was not told could do it.
 # longest: it is among the longest. other: it has an error, though not the one that the clue suggests.
 Strength = Literal["exact", "batch", "candidate", "possible", "longest", "other"]
 STRENGTHS: tuple[Strength, ...] = get_args(Strength)
 
 
 class Fit(NamedTuple):
+    """How well a row fits an error, and why."""
+
     strength: Strength
     text: str
 
 
 class _Figures(NamedTuple):
-    have: int | None  # None: cut short, by an amount that is not known
+    """The two numbers that an error on this row would print, under one assumption."""
+
+    have: int | None  # None if the placeholders are cut by an unknown amount
     need: int
     why: str
 
 
-def fit(row: AnyRow, clue: Clue) -> Fit | None:
+def fit_by_numbers(row: AnyRow, clue: Clue) -> Fit | None:
+    """The best fit of the row, or of any member of a pack, to the error's two numbers."""
     if clue.have is None or clue.need is None:
         return None
-    if clue.sort == "mask":
-        return _by_mask(row, clue.have, clue.need)
-    kinds = (clue.kind,) if clue.kind else KINDS
-    fits = [found for kind in kinds for found in _fits(row, clue, kind, clue.have, clue.need)]
-    return min(fits, key=lambda found: STRENGTHS.index(found.strength), default=None)
+    fits: list[Fit] = []
+    for member in members_of(row):
+        if clue.sort == "mask":
+            fits += _mask_fits(member, clue.have, clue.need)
+        else:
+            for kind in (clue.kind,) if clue.kind else KINDS:
+                fits += _fits(member, clue, kind, clue.have, clue.need)
+    return min(fits, key=lambda fit: STRENGTHS.index(fit.strength), default=None)
 
 
-def is_quoted(row: AnyRow, clue: Clue) -> Fit | None:
-    """Whether it is the row that the error prints, or has the file that it names."""
-    if clue.quotes and isinstance(row, ChatRow) and all(quote in row.text for quote in clue.quotes):
-        return Fit("exact", "the error prints this row's text")
-    for item in row.items if clue.file and not clue.quotes else ():
-        value = item.ref.value if item.ref else None
-        for path in map(local_path, value if isinstance(value, list) else [value]):
-            if path and _is_same_file(path, str(clue.file)):
+def fit_by_quote(row: AnyRow, clue: Clue) -> Fit | None:
+    """An exact fit if the error prints this row's text, or names one of its files."""
+    if clue.quotes:
+        is_printed = isinstance(row, ChatRow) and all(quote in row.text for quote in clue.quotes)
+        return Fit("exact", "the error prints this row's text") if is_printed else None
+    if clue.file:
+        for item in row.items:
+            value = item.ref.value if item.ref else None
+            paths = map(local_path, value if isinstance(value, list) else [value])
+            if any(path and _is_same_file(path, clue.file) for path in paths):
                 return Fit("exact", f"the error names {item.label}")
     return None
 
 
-def _is_same_file(one: str, other: str) -> bool:
-    """Either may have been joined to a root."""
-    short, long = sorted((f"/{os.path.normpath(path).lstrip('./')}" for path in (one, other)), key=len)
+def _is_same_file(*paths: str) -> bool:
+    """Whether one of two paths ends with the other, since either may have been joined to a root."""
+    short, long = sorted(("/" + os.path.normpath(path).replace(os.sep, "/").lstrip("./") for path in paths), key=len)
     return long.endswith(short)
 
 
 def _fits(row: AnyRow, clue: Clue, kind: Kind, have: int, need: int) -> Iterator[Fit]:
-    figures, unit = (_markers, "files") if clue.sort == "markers" else (_features, "features")
+    counts_files = clue.sort == "markers"
+    figures, unit = (_markers, "files") if counts_files else (_features, "features")
     for ours in figures(row, kind):
         if ours.have is None:
             if have < need and ours.need <= need:
@@ -73,7 +86,7 @@ def _fits(row: AnyRow, clue: Clue, kind: Kind, have: int, need: int) -> Iterator
         elif ours.have - ours.need == have - need != 0 and ours.need <= need:
             text = f"{ours.have:,} {kind} placeholders for {ours.need:,} {unit}{ours.why}"
             yield Fit("exact" if ours.need == need or clue.sort == "positions" else "batch", text)
-        elif ours.have == ours.need == need > have > 0 and row.context.max_length is None and unit == "features":
+        elif ours.have == ours.need == need > have > 0 and row.context.max_length is None and not counts_files:
             limit = _limit_leaving(row, need - have)
             cause = f"a length limit of {limit:,}" if limit else "a length limit"
             yield Fit("possible", f"{need:,} {kind} features; {cause} would leave {have:,} placeholders")
@@ -143,6 +156,7 @@ def _stored_features(row: StoredRow, kind: Kind, from_files: int | None) -> Iter
 
 
 def _truncated(row: AnyRow, need: int) -> _Figures:
+    """The figures of a row with no fault, after the length limit has cut it."""
     limit = row.context.max_length
     length = length_past(row, limit) if limit else None
     if not limit or not isinstance(length, Length) or length.media_end.low <= limit:
@@ -154,19 +168,15 @@ def _truncated(row: AnyRow, need: int) -> _Figures:
 
 
 def _limit_leaving(row: AnyRow, lost: int) -> int | None:
+    """The length limit that would cut `lost` placeholders off the row's last item."""
     length, last = length_past(row, 1), row.items[-1].layout if row.items else None
     if isinstance(length, Length) and length.media_end.exact is not None and last and lost <= last.runs[-1]:
         return length.media_end.low - 1 - lost
     return None
 
 
-def _by_mask(row: AnyRow, have: int, need: int) -> Fit | None:
-    sample = row.sample
-    mask = unbatched(sample.row.get("attention_mask"))
-    if isinstance(sample, ChatSample) or not is_sequence(mask) or len(mask) == len(sample.tokens):
-        return None
-    lengths = (len(mask), len(sample.tokens))
-    if lengths[0] - lengths[1] != have - need:
-        return None
-    text = f"attention_mask has {lengths[0]:,} values for {lengths[1]:,} tokens"
-    return Fit("exact" if lengths == (have, need) else "batch", text)
+def _mask_fits(row: AnyRow, have: int, need: int) -> Iterator[Fit]:
+    sample, mask = row.sample, unbatched(row.sample.row.get("attention_mask"))
+    if not isinstance(sample, ChatSample) and is_sequence(mask) and len(mask) - len(sample.tokens) == have - need != 0:
+        text = f"attention_mask has {len(mask):,} values for {len(sample.tokens):,} tokens"
+        yield Fit("exact" if len(mask) == have else "batch", text)

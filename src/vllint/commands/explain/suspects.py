@@ -1,4 +1,4 @@
-"""The rows of a run that fit a training error."""
+"""Searches a dataset for the rows that fit a training error."""
 
 import heapq
 import re
@@ -11,24 +11,26 @@ from typing import Any, NamedTuple
 
 from vllint.commands.explain.causes import causes
 from vllint.commands.explain.clues import Clue
-from vllint.commands.explain.matching import STRENGTHS, Fit, Strength, fit, is_quoted
+from vllint.commands.explain.matching import STRENGTHS, Fit, Strength, fit_by_numbers, fit_by_quote
 from vllint.commands.measuring import Measuring
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
-from vllint.core.findings import DraftFinding, Finding, Unchecked
-from vllint.data.containers.base import NOWHERE
+from vllint.core.findings import DraftFinding, Unchecked
+from vllint.data.containers.base import Record
 from vllint.engine.execution import Execution
 from vllint.engine.plan import Plan
 from vllint.measure.length import in_items
-from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow
 from vllint.measure.totals import total_length
 
-_KEPT, _LONGEST = 1000, 10  # of each strength; and for running out of memory
-_LINE = re.compile(r"\bline (\d+)")
+_MOST_KEPT = 1000  # rows of each strength
+_FEW = 10  # rows that are listed as the longest, or for an error whose numbers fit no row
+_HIDDEN_BY_INVALID_ROW = {"marker-count", "turn-order", "missing-media"}
 
 
 class Suspect(NamedTuple):
+    """A row, or a whole file, that may have raised the error."""
+
     path: str
     row: int | None
     line: int | None
@@ -37,99 +39,97 @@ class Suspect(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Matching(Measuring):
+class _Matching(Measuring):
     clue: Clue
 
-    def entry(self, row: AnyRow | DraftFinding) -> tuple[Fit | None, Fit | None, bool]:
-        """The fit by numbers, that by what the error quotes, and whether the row could be measured."""
+    def result(self, record: Record, row: AnyRow | DraftFinding) -> tuple[Fit | None, Fit | None, bool]:
+        """The row's fit by numbers, its fit by what the error quotes, and whether it could be measured."""
         if isinstance(row, DraftFinding):
             return None, None, False
         is_measured = in_items([item for item in row.items if item.grid is None]) is None
-        fits = filter(None, (fit(member, self.clue) for member in members_of(row)))
-        return min(fits, key=lambda one: STRENGTHS.index(one[0]), default=None), is_quoted(row, self.clue), is_measured
+        return fit_by_numbers(row, self.clue), fit_by_quote(row, self.clue), is_measured
 
 
-class Lengths(Measuring):
-    def entry(self, row: AnyRow | DraftFinding) -> tuple[int, str] | None:
+class _Lengths(Measuring):
+    def result(self, record: Record, row: AnyRow | DraftFinding) -> tuple[int, str] | None:
+        """The row's length, as a number and in words."""
         if isinstance(row, DraftFinding) or isinstance(length := total_length(row), Unchecked):
             return None
         visual = sum(item.layout.tokens for item in row.items if item.layout)
-        return length.high, f"{'up to ' * (length.exact is None)}{length.high:,} tokens, {visual:,} of them visual"
+        bound = "up to " if length.exact is None else ""
+        return length.high, f"{bound}{length.high:,} tokens, {visual:,} of them visual"
 
 
 class Suspects:
+    """The rows that fit an error, the best fit first. `execute` takes an Execution class, a plan and a task."""
+
     def __init__(self, plan: Plan, clue: Clue, execute: Callable[[Any, Plan, Any], Any]) -> None:
-        """`execute` takes the class of a run, its plan and its task."""
         self._plan, self._clue, self._execute = plan, clue, execute
         self.scanned = self.unmeasured = 0
         self.rows: list[Suspect] = []
-        self.others: list[Suspect] = []  # with errors of their own, where no row fits
-        self.totals: Counter[str] = Counter()
-        self.last_run: Execution
+        self.others: list[Suspect] = []  # rows with unrelated errors, which are listed if no row fits
+        self.totals: Counter[str] = Counter()  # by strength
         for suspect in self._longest() if clue.sort == "memory" else self._find():
             self.totals[suspect.fit] += 1
-            if self.totals[suspect.fit] <= _KEPT:
+            if self.totals[suspect.fit] <= _MOST_KEPT:
                 (self.others if suspect.fit == "other" else self.rows).append(suspect)
         self.rows.sort(key=lambda suspect: STRENGTHS.index(suspect.fit))
 
-    def _run(self, kind: Any, task: Any) -> Any:
-        self.last_run = self._execute(kind, replace(self._plan, scratch=tempfile.mkdtemp(dir=self._plan.scratch)), task)
+    def _read_all(self, kind: type[Execution], task: Measuring | Lint) -> Any:
+        plan = replace(self._plan, scratch=tempfile.mkdtemp(dir=self._plan.scratch))
+        self.last_run: Execution = self._execute(kind, plan, task)
         self.scanned = sum(file.tally.rows for file in self.last_run.files)
         return self.last_run
 
     def _longest(self) -> Iterator[Suspect]:
-        run: Execution = self._run(Execution, Lengths())
-        self.unmeasured = sum(length is None for *_, length in run.entries())
-        measured = (entry for entry in run.entries() if entry[3])
-        for path, row, line, (_, text) in heapq.nlargest(_LONGEST, measured, key=lambda entry: entry[3][0]):
+        entries = self._read_all(Execution, _Lengths()).entries
+        self.unmeasured = sum(length is None for *_, length in entries())
+        measured = (entry for entry in entries() if entry[3])
+        for path, row, line, (_, text) in heapq.nlargest(_FEW, measured, key=lambda entry: entry[3][0]):
             yield Suspect(path, row, line, "longest", text)
-        yield from (one for one in self._by_rules() if one.fit == "exact")
+        yield from (suspect for suspect in self._by_rules() if suspect.fit == "exact")
 
     def _find(self) -> Iterable[Suspect]:
+        """Match rows by what the error quotes, or else by its numbers, or else by the rules behind its causes."""
         clue = self._clue
         has_numbers = clue.have is not None and clue.need is not None
         if not (has_numbers or clue.file or clue.quotes):
             return self._by_rules()
-        run: Execution = self._run(Execution, Matching(clue))
-        named = (Suspect(path, row, line, *quoted) for path, row, line, (_, quoted, _) in run.entries() if quoted)
-        if quoted_rows := {one[:2]: one for one in islice(named, _KEPT)}:
-            # Of several rows with the same text, those with a fault; and their findings say more.
+        entries = self._read_all(Execution, _Matching(clue)).entries
+        named = (Suspect(path, row, line, *quoted) for path, row, line, (_, quoted, _) in entries() if quoted)
+        if quoted_rows := {one[:2]: one for one in islice(named, _MOST_KEPT)}:
+            # Several rows may have that text. Those with a fault are likelier, and their findings say more.
             faulty = [one._replace(fit="exact") for one in self._by_rules() if one[:2] in quoted_rows]
             return faulty or quoted_rows.values()
         if not has_numbers:
             return self._by_rules()
-        self.unmeasured = sum(not (match or is_measured) for *_, (match, _, is_measured) in run.entries())
-        if not any(match for *_, (match, _, _) in run.entries()):
-            found = islice(self._by_rules(), _LONGEST)
-            return [one if one.fit == "candidate" else one._replace(fit="other") for one in found]
-        return (Suspect(path, row, line, *match) for path, row, line, (match, _, _) in run.entries() if match)
+        self.unmeasured = sum(not (fit or is_measured) for *_, (fit, _, is_measured) in entries())
+        if any(fit for *_, (fit, _, _) in entries()):
+            return (Suspect(path, row, line, *fit) for path, row, line, (fit, _, _) in entries() if fit)
+        return [one if one.fit == "candidate" else one._replace(fit="other") for one in islice(self._by_rules(), _FEW)]
 
     def _by_rules(self) -> Iterator[Suspect]:
-        """What the rules behind the error's causes find. Failing that, any error."""
-        scan: Scan = self._run(Scan, Lint())
-        rules = {rule for cause in causes(self._clue) for rule in cause.rules}
-        is_open = self._clue.known is not None and bool(self._clue.known.elsewhere)
-        strength: Strength = "candidate" if is_open else "exact"
+        """The findings of the rules behind the error's causes or, if they have none, every error of the scan."""
+        scan: Scan = self._read_all(Scan, Lint())
+        clue, rules = self._clue, {rule for cause in causes(self._clue) for rule in cause.rules}
+        strength: Strength = "candidate" if clue.known and clue.known.elsewhere else "exact"
         # A row with a null or mistyped value is no sample, so the rules that would say more of it never see it.
-        if not any(one.rule in rules for one in scan) and self._may_be_mistyped(rules):
+        may_be_mistyped = clue.sort in ("markers", "rule", "known") and rules & _HIDDEN_BY_INVALID_ROW
+        if may_be_mistyped and not any(finding.rule in rules for finding in scan):
             rules, strength = {"invalid-row"}, "candidate"
-        fits = {(one.severity, one.row is not None) for one in scan if one.rule in rules}
-        with_warnings = bool(fits) and ("error", True) not in fits
-        for one in scan:
-            if (one.severity == "error" or with_warnings) and (one.rule in rules or not fits):
-                yield Suspect(
-                    one.path, *_place(one, scan), strength if fits else "other", f"{one.message} [{one.rule}]"
-                )
+        reported = {(finding.severity, finding.row is not None) for finding in scan if finding.rule in rules}
+        with_warnings = reported and ("error", True) not in reported  # unless a row has an error
+        for finding, _, draft, _ in scan.findings_in_context():
+            if (finding.severity == "error" or with_warnings) and (finding.rule in rules or not reported):
+                lines = re.findall(r"\bline (\d+)", finding.message.partition(", so ")[0])
+                if lines and finding.row is None and any(file.source.path == finding.path for file in scan.files):
+                    draft = draft._replace(cause_line=int(lines[-1]))
+                row = _row_at(draft.cause_line, finding.path, scan) if draft.cause_line else finding.row
+                line, message = draft.cause_line or finding.line, f"{finding.message} [{finding.rule}]"
+                yield Suspect(finding.path, row, line, strength if reported else "other", message)
 
-    def _may_be_mistyped(self, rules: set[str]) -> bool:
-        is_of_loading = self._clue.sort in ("markers", "rule", "known")
-        return is_of_loading and not rules.isdisjoint(("marker-count", "turn-order", "missing-media"))
 
-
-def _place(finding: Finding, scan: Scan) -> tuple[int | None, int | None]:
-    """A finding about a whole file's types ends its cause with the line that differs."""
-    lines = _LINE.findall(finding.message.partition(", so ")[0]) if finding.row is None else []
-    for file in (file for file in scan.files if lines and file.source.path == finding.path):
-        records = (one for batch in file.source.all_batches() for one in batch.records if one.start != NOWHERE)
-        return next((row for row, one in enumerate(records) if (one.line or 0) >= int(lines[-1])), None), int(lines[-1])
-    return finding.row, finding.line
+def _row_at(line: int, path: str, scan: Scan) -> int | None:
+    """The first row of a file that starts on this line or after it."""
+    source = next(file.source for file in scan.files if file.source.path == path)
+    return next((row for row, record in enumerate(source.all_rows()) if (record.line or 0) >= line), None)

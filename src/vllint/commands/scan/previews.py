@@ -1,10 +1,11 @@
-"""The token layout and thumbnails of the few rows that a report shows. They are read a second time."""
+"""The token layout and thumbnails of the few rows that an HTML report shows. Those rows are read a second time."""
 
 import io
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from vllint.core.findings import DraftFinding, Failure
 from vllint.core.secrets import without_secrets
@@ -26,7 +27,7 @@ from vllint.rules.boxes.placed import Box, boxes_of
 from vllint.rules.duplicates.content import unread_refs
 
 _THUMBNAILS, _EXCERPT, _MOST_SHAPES = 3, 240, 100
-_THUMBNAIL_SIDE = 112
+_SIDE = 112  # of a thumbnail, in pixels
 _MOST_PIXELS = 2**25  # decoding more than this is not worth a thumbnail
 _BYTES_A_TOKEN = 4
 
@@ -34,25 +35,23 @@ _BYTES_A_TOKEN = 4
 class Segment(NamedTuple):
     """A stretch of a row's tokens."""
 
-    kind: str  # text, a kind of media, or padding; surplus or lacking for drift
+    kind: str  # text, a kind of media, or padding; surplus or lacking for a placeholder run of the wrong length
     tokens: int
 
 
-class Drawn(NamedTuple):
-    """A box or a point where the model would take it to be, in shares of the picture's width and height."""
+class Mark(NamedTuple):
+    """A box or a point where the model would take it to be, in shares of the image's width and height."""
 
     sort: str
     numbers: tuple[float, ...]  # x and y in turn
-    is_sure: bool  # the row has no other picture that it could be on
+    is_sure: bool  # the row has no other image that it could be on
 
 
-class Thumbnail(NamedTuple):
-    jpeg: bytes
-    shapes: list[Drawn]
+Thumbnail = tuple[bytes, list[Mark]]  # a JPEG, and what to draw over it
 
 
-class Sketch(NamedTuple):
-    """What a row looks like."""
+class Preview(NamedTuple):
+    """What the report draws of a row."""
 
     segments: list[Segment]
     limit: int | None
@@ -62,82 +61,83 @@ class Sketch(NamedTuple):
 
 
 class Wanted(NamedTuple):
+    """A row to preview. The image that `field` names is shown first."""
+
     path: str
     row: int
-    field: str | None = None  # what it names is shown first
+    field: str | None = None
 
 
-def sketches(files: list[FileResult], wanted: set[Wanted]) -> dict[Wanted, Sketch]:
-    found: dict[Wanted, Sketch] = {}
+def previews(files: list[FileResult], wanted: set[Wanted]) -> dict[Wanted, Preview]:
+    """A preview of each wanted row that is a sample."""
+    result: dict[Wanted, Preview] = {}
     for file in files:
-        own = [one for one in wanted if one.path == file.source.path]
-        for number, _, record in file.records({one.row for one in own}):
+        places = [place for place in wanted if place.path == file.source.path]
+        for number, _, record in file.records({place.row for place in places}):
             if not isinstance(row := file.session.measure(record, file.context), DraftFinding):
-                fields = partial(file.session.view.field, record.value)
-                found |= {one: _sketch(_chosen(row, one.field, fields), row) for one in own if one.row == number}
-    return found
+                as_stored = partial(file.session.view.field, record.value)
+                result |= {
+                    at: _preview(row, _thumbnails(row, at.field, as_stored)) for at in places if at.row == number
+                }
+    return result
 
 
-def _chosen(row: AnyRow, field: str | None, as_stored: Callable[[str], str | None]) -> list[Thumbnail]:
-    """The item that the field names comes first, or the picture of a box that it holds."""
-    ranked = []
+def _thumbnails(row: AnyRow, field: str | None, as_stored: Callable[[str], str | None]) -> list[Thumbnail]:
+    """The row's first few images. One that `field` names, or that has a box in `field`, comes first."""
+    named, others = [], []
     for index, member in enumerate(members_of(row)):
         boxes = boxes_of(member) if isinstance(member, ChatRow) else []
         for item in member.items:
             if item.ref and item.info and is_picture(item):
-                own = [box for box in boxes if any(picture is item for picture in box.pictures)]
-                names = (dotted(at) for at in (item.ref.at, *(box.at for box in own)))
-                is_named = field in {as_stored(in_member(index, one) if row is not member else one) for one in names}
-                # A pack's first pictures would seldom be those of the faulty member.
-                ranked += [(is_named, item, own)] * (is_named or row is member)
-    ranked.sort(key=lambda entry: not entry[0])
-    shown = [_with_shapes(item, boxes, row.context) for _, item, boxes in ranked[:_THUMBNAILS]]
-    library = row.context.media
-    for ref in unread_refs(row) if field and type(row) is ChatRow else ():
-        is_named = as_stored(dotted(ref.at)) == field and not isinstance(library.probe(ref.kind, ref.value), Failure)
-        if is_named and (jpeg := _thumbnail(library, ref.kind, ref.value, _Look())):
-            shown.insert(0, Thumbnail(jpeg, []))
-    return list(filter(None, shown))
+                its_boxes = [box for box in boxes if any(image is item for image in box.pictures)]
+                names = (dotted(at) for at in (item.ref.at, *(box.at for box in its_boxes)))
+                if field in {as_stored(name if row is member else in_member(index, name)) for name in names}:
+                    named.append((item, its_boxes))
+                elif row is member:  # a pack's first images would seldom be those of the faulty member
+                    others.append((item, its_boxes))
+    shown = [_with_marks(item, boxes, row.context) for item, boxes in (named + others)[:_THUMBNAILS]]
+    if field and type(row) is ChatRow:
+        library = row.context.media
+        for ref in unread_refs(row):
+            if as_stored(dotted(ref.at)) == field and not isinstance(library.probe(ref.kind, ref.value), Failure):
+                shown.insert(0, (_jpeg(library, ref.kind, ref.value), []))
+    return [(jpeg, marks) for jpeg, marks in shown if jpeg]
 
 
-def _with_shapes(item: Item, boxes: list[Box], context: Context) -> Thumbnail | None:
-    """With boxes it is larger, and lies as the model gets it."""
-    shapes = []
+def _with_marks(item: Item, boxes: list[Box], context: Context) -> Thumbnail:
+    """An image with boxes is shown larger, and turned as the model gets it."""
+    assert item.ref is not None
+    marks = []
     for box in boxes[:_MOST_SHAPES]:
         if box.shape.is_whole and (box.objects_type or has_known_frame(context)) and (size := box.frame(item, context)):
             shares = (min(max(number / size[at % 2], -1), 2) for at, number in enumerate(box.shape.numbers))
-            shapes.append(Drawn(box.shape.sort, tuple(shares), len(box.pictures) == 1))
-    look = _Look(2 * _THUMBNAIL_SIDE, not is_shown_as_stored(item, context)) if shapes else _Look()
-    jpeg = item.ref and _thumbnail(context.media, item.kind, item.ref.value, look)
-    return Thumbnail(jpeg, shapes) if jpeg else None
+            marks.append(Mark(box.shape.sort, tuple(shares), len(box.pictures) == 1))
+    if not marks:
+        return _jpeg(context.media, item.kind, item.ref.value), []
+    return _jpeg(context.media, item.kind, item.ref.value, 2 * _SIDE, not is_shown_as_stored(item, context)), marks
 
 
-def _sketch(thumbnails: list[Thumbnail], row: AnyRow) -> Sketch:
-    if isinstance(row, PackedRow):  # its first words would seldom be those of the faulty member
-        parts = [segment for member in row.members for segment in _chat_segments(member) if segment.tokens > 0]
-        return Sketch(parts, None, True, thumbnails, "")
-    if isinstance(row, ChatRow):
-        segments, estimated = _chat_segments(row), True
-        excerpt = "  ".join(
-            f"{turn.role}: "
-            + "".join(
-                without_secrets(part.text)[:_EXCERPT] if isinstance(part, Text) else f"<{part.kind}>"
-                for part in turn.parts[:20]
-            )
-            for turn in row.sample.turns[:6]
-        )
-    else:
-        segments, estimated, excerpt = list(_stored_segments(row)), isinstance(row.sample.tokens, str), ""
-    excerpt = excerpt if len(excerpt) <= _EXCERPT else excerpt[:_EXCERPT] + "..."
-    shown = [segment for segment in segments if segment.tokens > 0]
+def _preview(row: AnyRow, thumbnails: list[Thumbnail]) -> Preview:
+    if isinstance(row, PackedRow):  # it has no excerpt: its first words would seldom be those of the faulty member
+        segments = [segment for member in row.members for segment in _chat_segments(member)]
+        return Preview(segments, None, True, thumbnails, "")
     limit = row.context.trainer.limit.for_row(row.sample, row.context.max_length)
-    return Sketch(shown, limit, estimated, thumbnails, excerpt)
+    if isinstance(row, ChatRow):
+        return Preview(_chat_segments(row), limit, True, thumbnails, _excerpt(row))
+    return Preview(list(_stored_segments(row)), limit, isinstance(row.sample.tokens, str), thumbnails, "")
+
+
+def _excerpt(row: ChatRow) -> str:
+    def shown(part: Text | Slot) -> str:
+        return without_secrets(part.text)[:_EXCERPT] if isinstance(part, Text) else f"<{part.kind}>"
+
+    text = "  ".join(f"{turn.role}: {''.join(map(shown, turn.parts[:20]))}" for turn in row.sample.turns[:6])
+    return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "..."
 
 
 def _stored_segments(row: StoredRow) -> Iterator[Segment]:
     scale = _BYTES_A_TOKEN if isinstance(row.sample.tokens, str) else 1
-    wanted = {span.start: drift.expected for drift in drifts(row) for span in drift.spans}
-    stretches: list[tuple[int, int, int, str]]
+    expected_sizes = {span.start: drift.expected for drift in drifts(row) for span in drift.spans}
     stretches = [(span.start, span.stop, span.size, span.kind or "image") for span in row.markup.spans]
     stretches += [(flaw.start, flaw.stop, flaw.size, "surplus") for flaw in row.markup.flaws if flaw.shape == "stray"]
     if not row.expanded:
@@ -146,7 +146,7 @@ def _stored_segments(row: StoredRow) -> Iterator[Segment]:
     position, end = row.content
     yield Segment("padding", position)
     for start, stop, size, kind in sorted(stretches):
-        right = wanted.get(start, size)
+        right = expected_sizes.get(start, size)
         yield Segment("text", -(-(start - position) // scale))
         yield Segment(kind, min(size, right))
         yield Segment("surplus" if size > right else "lacking", abs(size - right))
@@ -179,47 +179,35 @@ def _chat_segments(row: ChatRow) -> list[Segment]:
     return [segment for text, item in pairs for segment in (Segment("text", text), item)]
 
 
-class _Look(NamedTuple):
-    side: int = _THUMBNAIL_SIDE
-    is_upright: bool = True
-
-
-def _thumbnail(library: MediaLibrary, kind: Kind, value: Any, look: _Look) -> bytes | None:
-    """Of an image, or of a video's first frame. Only for media that `library` has already found sound."""
-    if isinstance(value, list):
-        return _thumbnail(library, "image", value[0], look)
-    path = local_path(value)
-    try:
-        if hasattr(value, "getpixel"):  # a program's own Pillow image, which stays as it is
-            return _as_jpeg(value, look)
-        with open_bytes(library.locate(path) or path, 2**20) if path else io.BytesIO(library.content(value)) as file:
-            return _small_jpeg(kind, file, look)
-    except Exception:  # the pixels may be damaged in any way, and the report does not depend on them
-        return None
-
-
-def _small_jpeg(kind: Kind, file: BinaryIO, look: _Look) -> bytes | None:
+def _jpeg(library: MediaLibrary, kind: Kind, value: Any, side: int = _SIDE, is_upright: bool = True) -> bytes:
+    """A thumbnail of an image or of a video's first frame, or b"". Only for media that `library` could probe."""
     from PIL import Image
 
-    with warnings.catch_warnings(action="ignore"):
-        if kind == "video":
-            with open_container(file) as container:
-                picture: Any = next(container.decode(video=0)).to_image()  # type: ignore[no-untyped-call]
-        else:
-            picture = Image.open(file)
-            picture.draft("RGB", (look.side, look.side))
-        return _as_jpeg(picture, look)
+    if isinstance(value, list):
+        return _jpeg(library, "image", value[0], side, is_upright)
+    path = local_path(value)
+    # The pixels may be damaged in any way, and the report does not depend on them.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        if hasattr(value, "getpixel"):  # a program's own Pillow image, which must stay as it is
+            return _shrunk(value, side, is_upright)
+        with open_bytes(library.locate(path) or path, 2**20) if path else io.BytesIO(library.content(value)) as file:
+            if kind == "video":
+                with open_container(file) as container:
+                    image: Any = next(container.decode(video=0)).to_image()  # type: ignore[no-untyped-call]
+            else:
+                image = Image.open(file)
+                image.draft("RGB", (side, side))
+            return _shrunk(image, side, is_upright)
+    return b""
 
 
-def _as_jpeg(picture: Any, look: _Look) -> bytes | None:
+def _shrunk(image: Any, side: int, is_upright: bool) -> bytes:
     from PIL import ImageOps
 
-    if picture.width * picture.height > _MOST_PIXELS:
-        return None
-    with warnings.catch_warnings(action="ignore"):
-        picture = ImageOps.exif_transpose(picture) if look.is_upright else picture
-        picture = on_colour("white", picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
-    picture.thumbnail((look.side, look.side))
-    output = io.BytesIO()
-    picture.save(output, "JPEG", quality=70)
+    if image.width * image.height > _MOST_PIXELS:
+        return b""
+    image = ImageOps.exif_transpose(image) if is_upright else image
+    image = on_colour("white", image.convert("RGBA" if image.has_transparency_data else "RGB"))
+    image.thumbnail((side, side))
+    image.save(output := io.BytesIO(), "JPEG", quality=70)
     return output.getvalue()

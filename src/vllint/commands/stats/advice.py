@@ -12,18 +12,15 @@ from vllint.engine.execution import Execution
 from vllint.measure.row import Context
 from vllint.rules.length import follows_pixels
 
-TARGET = 0.99
-_STEP = 64  # of a limit that is advised
-_LEAST_UNIT = 28**2  # of a pixel limit that is advised, for a model whose tokens have no fixed size
-
-
-class Drawn(NamedTuple):
-    usage: Usage
-    times: int  # in an epoch
-    context: Context
+TARGET = 0.99  # the share of rows that should fit
+_STEP = 64  # an advised length limit is a multiple of this
+_LEAST_UNIT = 28**2  # the step of an advised pixel limit, for a model whose tokens have no fixed size
+EpochRow = tuple[Usage, int, Context]  # a row, how often the epoch draws it, and its dataset's context
 
 
 class Choice(NamedTuple):
+    """A length limit and a pixel limit, and the epoch that they give."""
+
     max_length: int
     max_pixels: int
     fit: float  # the share of the epoch's rows
@@ -31,6 +28,8 @@ class Choice(NamedTuple):
 
 
 class Advice(NamedTuple):
+    """The limits under which the TARGET share of the epoch's rows fits."""
+
     smallest: Choice  # the least limit that fits the target, at the present pixels
     needed: int  # that limit before it is rounded up
     longest: int  # the limit that fits every row
@@ -43,19 +42,20 @@ class Advice(NamedTuple):
 
 @dataclass
 class _Lengths:
-    """Under one pixel limit. Each counts a row as often as it is drawn."""
+    """The epoch's lengths under one pixel limit. A row counts as often as it is drawn."""
 
     longest: Distribution = field(default_factory=Distribution)  # of each row's branches
-    cut: Distribution = field(default_factory=Distribution)
+    cut: Distribution = field(default_factory=Distribution)  # of the branches that a limit would cut
     spared: Distribution = field(default_factory=Distribution)  # placeholders that no limit cuts
     droppable: Distribution = field(default_factory=Distribution)  # tokens, by the longest branch of their row
-    whole: int = 0
+    whole: int = 0  # the tokens of rows that no limit touches
 
     def add(self, usage: Usage, times: int, gains: list[int]) -> None:
-        """`gains`: the tokens that this pixel limit adds to each branch."""
+        """Count a row. `gains` are the tokens that this pixel limit adds to each of its branches."""
         longest = total = 0
         for (length, pads, _), gain in zip(usage.branches, gains, strict=True):
-            longest, total = max(longest, length + gain), total + length + gain
+            longest = max(longest, length + gain)
+            total += length + gain
             if usage.way in ("cuts", "cuts text"):
                 self.cut[length + gain] += times
             if usage.way == "cuts text":
@@ -73,43 +73,47 @@ class _Lengths:
 
 
 class Limits:
-    def __init__(self, run: Execution, rows: Callable[[], Iterator[Drawn]], share: float, swaps: bool) -> None:
-        """`swaps`: another row takes the place of one that is dropped."""
-        context = run.files[0].context
+    """An epoch under other limits. It trains on `share` of the `rows`; with `swaps`, dropped rows are replaced."""
+
+    def __init__(self, execution: Execution, rows: Callable[[], Iterator[EpochRow]], share: float, swaps: bool) -> None:
+        context = execution.files[0].context
         self.max_length, self._reserved = context.max_length, context.trainer.limit.reserved_tokens
         self._share, self._swaps, self._rows = share, swaps, 0
-        limits = {tuple(pixel_limits(one.context) + higher_pixel_limits(one.context)) for one in run.one_of_each_job}
+        limits = {
+            tuple(pixel_limits(one.context) + higher_pixel_limits(one.context)) for one in execution.one_of_each_job
+        }
         self.pixels = pixel_limits(context)[0]
         # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
         by_pixels = {pixels: _Lengths() for pixels in (limits.pop() if len(limits) == 1 else [self.pixels])}
         for usage, times, _ in rows():
             self._rows += times
-            for place, lengths in enumerate(by_pixels.values(), -1) if times and usage.branches else ():
-                lengths.add(usage, times, [gains[place] if place >= 0 else 0 for *_, gains in usage.branches])
+            if times and usage.branches:
+                for place, lengths in enumerate(by_pixels.values(), -1):  # the first is the present limit
+                    lengths.add(usage, times, [gains[place] if place >= 0 else 0 for *_, gains in usage.branches])
         self._by_pixels = _distinct(by_pixels, self.pixels)
         if self.max_length and by_pixels[self.pixels].longest:
             self._add_largest_fitting(self.max_length, rows, context)
 
-    def _add_largest_fitting(self, limit: int, rows: Callable[[], Iterator[Drawn]], context: Context) -> None:
+    def _add_largest_fitting(self, limit: int, rows: Callable[[], Iterator[EpochRow]], context: Context) -> None:
         """The round limits on pixels lie far apart, so the gap above the best of them is searched, by whole tokens."""
         room, measured = limit - self._reserved, self._by_pixels[self.pixels].longest.total()
         if not (values := self._gap(limit, context)):
             return
         fitting = Distribution()  # rows, by how many of the values they fit under
-        for row in rows():
-            if row.times and row.usage.branches:
-                fitting[_values_fitted(row, values, room)] += row.times
+        for usage, times, row_context in rows():
+            if times and usage.branches:
+                fitting[_values_fitted(usage, row_context, values, room)] += times
         spare = measured - math.ceil(TARGET * measured - 1e-9)
         if not (number := fitting.percentile((spare + 1) / measured)):
             return
         pixels, lengths = values[number - 1], _Lengths()
-        for usage, times, own in rows():
+        for usage, times, row_context in rows():
             if times and usage.branches:
-                lengths.add(usage, times, [gain_under(pixels, images, own) or 0 for images in usage.images])
+                lengths.add(usage, times, [gain_under(pixels, images, row_context) or 0 for images in usage.images])
         self._by_pixels = dict(sorted((self._by_pixels | {pixels: lengths}).items(), reverse=True))
 
     def _gap(self, limit: int, context: Context) -> range:
-        """The pixel limits between the highest that is known to fit and the next. None, if that is the present one."""
+        """The pixel limits between the highest that is known to fit and the next; empty if that is the present one."""
         least, present = (context.trainer.media.pixel_limit(name) for name in ("min_pixels", "max_pixels"))
         unit = max((context.family.patch("image") * context.family.merge("image")) ** 2, _LEAST_UNIT)
         best = next((one for one in self._by_pixels if self._at(limit, one).fit >= TARGET - 1e-9), None)
@@ -122,7 +126,7 @@ class Limits:
         return range(-(-low // unit) * unit, high, unit)
 
     def choices(self, limits: Iterable[int]) -> list[Choice]:
-        """Under each pixel limit that changes anything, from the highest."""
+        """These length limits and the advised one, under each distinct pixel limit, from the highest."""
         if (advice := self.advice()) is None:
             return []
         limits = sorted({*limits, advice.smallest.max_length})
@@ -151,12 +155,12 @@ class Limits:
         return Choice(limit, pixels, fitting / lengths.longest.total(), round(tokens * self._share))
 
 
-def _values_fitted(row: Drawn, values: range, room: int) -> int:
+def _values_fitted(usage: Usage, context: Context, values: range, room: int) -> int:
     """Under how many of these pixel limits, from the lowest, the row fits."""
 
     def is_over(pixels: int) -> bool:
-        for (length, *_), images in zip(row.usage.branches, row.usage.images, strict=True):
-            gain = gain_under(pixels, images, row.context)
+        for (length, *_), images in zip(usage.branches, usage.images, strict=True):
+            gain = gain_under(pixels, images, context)
             if gain is None or length + gain > room:
                 return True
         return False
@@ -165,11 +169,11 @@ def _values_fitted(row: Drawn, values: range, room: int) -> int:
 
 
 def _distinct(by_pixels: dict[int, _Lengths], present: int) -> dict[int, _Lengths]:
-    """From the highest. Of higher limits that give the same rows, only the least is of use."""
-    found, below = {}, by_pixels[present].longest
+    """Sort the pixel limits from the highest, and leave out those that only repeat the lengths of a lower one."""
+    distinct, below = {}, by_pixels[present].longest
     for pixels in sorted(by_pixels):
         lengths = by_pixels[pixels].longest
         if pixels == present or lengths != below:
-            found[pixels] = by_pixels[pixels]
+            distinct[pixels] = by_pixels[pixels]
         below = lengths if pixels > present else below
-    return dict(reversed(found.items()))
+    return dict(reversed(distinct.items()))

@@ -1,7 +1,7 @@
-"""The plan of `stats`: one epoch of the training sets, as the trainer samples, cuts, packs and batches them."""
+"""One epoch of the training sets, as the trainer samples, cuts, packs and batches them."""
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +9,19 @@ import numpy as np
 from vllint.commands.export import row_status
 from vllint.commands.export.drawing import Drawing, first_rows
 from vllint.commands.export.listing import config_of, listing_of
-from vllint.commands.stats.advice import Drawn, Limits
+from vllint.commands.stats.advice import EpochRow, Limits
+from vllint.commands.stats.profiles import PROFILES
 from vllint.commands.stats.usage import UNKNOWN, Usage
 from vllint.core.messages import counted
 from vllint.data.dialects.sample import Ints
 from vllint.engine.execution import Execution
+from vllint.measure.row import Context
 from vllint.measure.trainer.sampler import NO_SEQUENCE, TRAIN
-
-Usages = Callable[[], Iterator[tuple[int, int, Usage]]]  # each after the place of its file and its row there
 
 
 class Figures(NamedTuple):
+    """The size of an epoch, or of one dataset's part in it."""
+
     rows: int
     tokens: int
     visual_tokens: int
@@ -29,37 +31,45 @@ class Figures(NamedTuple):
 
 
 class _Table:
-    """Each row's figures, by its number in the run."""
+    """Each row's figures as arrays, with the rows numbered through all files."""
 
-    def __init__(self, run: Execution, usages: Usages) -> None:
-        firsts, self.is_exact = first_rows(run), True
-        status, tokens, visual, trained, members = columns = [array(kind, [0]) * firsts[-1] for kind in "biiii"]
-        for place, row, usage in usages():
-            at = firsts[place] + row
+    def __init__(self, execution: Execution) -> None:
+        self.is_exact, size = True, first_rows(execution)[-1]
+        status, tokens, visual, trained, members = columns = [array(kind, [0]) * size for kind in "biiii"]
+        for at, usage, _ in _usages(execution):
             status[at], tokens[at], visual[at], trained[at], is_exact, members[at] = usage[:6]
             self.is_exact &= is_exact
         self.status, self.tokens, self.visual, self.trained, self.members = map(np.asarray, columns)
 
 
+def _usages(execution: Execution) -> Iterator[tuple[int, Usage, Context]]:
+    """Each row's number in the _Table, its usage and its dataset's context."""
+    for file, first in zip(execution.files, first_rows(execution), strict=False):
+        context = file.context
+        yield from ((first + row, usage, context) for row, _, (_, usage) in file.entries(PROFILES) if row is not None)
+
+
 class Epoch:
-    def __init__(self, run: Execution, usages: Usages, devices: int | None) -> None:
-        listing, context, config = listing_of(run.plan), run.files[0].context, config_of(run.plan)
-        self._sampler, self._table = listing.sampler, (table := _Table(run, usages))
-        drawing = Drawing(run, listing, table.status)
+    """The rows, tokens, packs and steps of one epoch, and how far those figures can be trusted."""
+
+    def __init__(self, execution: Execution, devices: int | None) -> None:
+        listing, context, config = listing_of(execution.plan), execution.files[0].context, config_of(execution.plan)
+        self._sampler = listing.sampler
+        self._table = table = _Table(execution)
+        drawing = Drawing(execution, listing, table.status)
         drawn = drawing.splits[TRAIN]
-        rows, self._share = drawing.rows(drawn), drawing.share
+        rows, self._share = drawing.rows(drawn), drawing.share  # the share is below 1 if rows are held out at random
         status = table.status[rows]
         self.trainer, self.devices = context.trainer.name, devices or listing.sampler.devices
         self.failing_rows = int((status == row_status.FAILS).sum())
         self.uncounted_rows = int(np.isin(status, (row_status.UNCOUNTED, row_status.PAST_THE_LIMIT)).sum())
         self.dropped_rows = int(np.isin(status, (row_status.DROPPED, row_status.UNREAD)).sum())
-        # Each of the rows that are kept then stands in equally often.
-        swaps = context.trainer.loader.most_tries is not None
+        swaps = context.trainer.loader.most_tries is not None  # then each kept row stands in equally often
         kept = int((status == row_status.KEPT).sum())
         self.swapped_rows = self.dropped_rows if swaps and kept else 0
-        self._weight = self._share * (1 + self.swapped_rows / max(kept, 1))
-        beside = config.beside_the_rows if config else []
-        self.gaps = listing.gaps + [reason for reason in run.unmodelled if reason not in beside]
+        self._weight = self._share * (1 + self.swapped_rows / max(kept, 1))  # of each kept row in a sum
+        beside = config.beside_the_rows if config else []  # options that change no row
+        self.gaps = listing.gaps + [reason for reason in execution.unmodelled if reason not in beside]
         self.gaps += [context.uncounted.reason] if context.uncounted else []
         self.has_bounds, self.has_config = not table.is_exact, config is not None
         self.seed = listing.sampler.seed if drawing.chances else None
@@ -68,24 +78,20 @@ class Epoch:
         )
         self.pack_size = listing.sampler.pack_size(context.limit) if listing.sampler.is_packed else None
         self.total = self._with_steps(self._figures(rows), rows)
+        training = {place: dataset.name for place, dataset in enumerate(listing.datasets) if dataset.is_training}
         places = drawing.datasets(drawn)
-        self.datasets = [
-            (dataset.name, self._figures(rows[places == place]))
-            for place, dataset in enumerate(listing.datasets)
-            if dataset.is_training
-        ]
-        if len(self.datasets) == 1:  # otherwise packs and batches mix the datasets
+        self.datasets = [(name, self._figures(rows[places == place])) for place, name in training.items()]
+        if len(training) == 1:  # with more, packs and batches mix the datasets
             self.datasets = [(self.datasets[0][0], self.total)]
-        times, firsts = np.bincount(rows, minlength=len(table.status)), first_rows(run)
+        times = np.bincount(rows, minlength=len(table.status))  # how often each row is drawn
         is_cached = config and any(one.is_cache for one in config.datasets)
         self.is_prepared = bool(is_cached or table.members.any())  # so other limits would need the rows' sources
 
-        def weighted() -> Iterator[Drawn]:
-            contexts = [file.context for file in run.files]
-            for place, row, usage in () if self.is_prepared else usages():
-                yield Drawn(usage, times.item(firsts[place] + row), contexts[place])
+        def weighted() -> Iterator[EpochRow]:
+            if not self.is_prepared:
+                yield from ((usage, times.item(at), row_context) for at, usage, row_context in _usages(execution))
 
-        self.limits = Limits(run, weighted, self._share, swaps)
+        self.limits = Limits(execution, weighted, self._share, swaps)
 
     @property
     def is_expectation(self) -> bool:
@@ -93,7 +99,7 @@ class Epoch:
 
     @property
     def is_exact(self) -> bool:
-        """The figures are the real trainer's."""
+        """Whether the figures are exactly those that the trainer would have."""
         is_blurred = self.has_bounds or self.failing_rows or self.uncounted_rows or self.is_expectation
         return not (is_blurred or self.gaps or (self._sampler.is_packed and self.pack_size is None))
 
@@ -104,40 +110,42 @@ class Epoch:
 
     @property
     def batch(self) -> tuple[int, int] | None:
-        """A batch on one device, and how many of them make a step."""
+        """The batch size on one device, and the number of batches in an optimizer step."""
         batching = self._sampler.batching
         return (batching.size, self._sampler.accumulation(self.devices or 1)) if batching and self.total.steps else None
 
     def notes(self) -> list[str]:
-        """How far the figures hold."""
-        found = [f"Not followed: {gap}." for gap in self.gaps]
+        """Sentences that say how far the figures hold."""
+        notes = [f"Not followed: {gap}." for gap in self.gaps]
         if self.seed is not None:
-            found.append(
+            notes.append(
                 f"{self.trainer} draws rows at random, and these are the ones of seed {self.seed}. "
                 f"Over all seeds, the expectation is {self.expected_tokens:,} tokens."
             )
         if self._share < 1:
-            found.append("Rows are held out at random, so the figures are expectations.")
+            notes.append("Rows are held out at random, so the figures are expectations.")
         if self.swapped_rows:
-            found.append(
+            notes.append(
                 f"{self.trainer} trains on random others in place of {counted(self.swapped_rows, 'row')}, "
                 "so the tokens are expectations."
             )
         elif self.dropped_rows:
-            found.append(f"{self.trainer} drops {counted(self.dropped_rows, 'row')}.")
+            notes.append(f"{self.trainer} drops {counted(self.dropped_rows, 'row')}.")
         if self.failing_rows:
-            found.append(f"Left out: {counted(self.failing_rows, 'row')} with errors, which `vllint scan` shows.")
+            notes.append(f"Left out: {counted(self.failing_rows, 'row')} with errors, which `vllint scan` shows.")
         if self.uncounted_rows:
-            found.append(f"The tokens leave out {counted(self.uncounted_rows, 'row')} that could not be measured.")
+            notes.append(f"The tokens leave out {counted(self.uncounted_rows, 'row')} that could not be measured.")
         if self.has_bounds:
-            found.append("The figures are upper bounds, for want of a vocabulary.")
+            notes.append("The figures are upper bounds, for want of a vocabulary.")
         if self._sampler.is_packed and self.pack_size is None:
-            found.append(f"The packs that {self.trainer} makes under this config are not modelled.")
-        return found
+            notes.append(f"The packs that {self.trainer} makes under this config are not modelled.")
+        return notes
 
     def _figures(self, rows: Ints) -> Figures:
         table, status = self._table, self._table.status[rows]
-        present = [row_status.KEPT, row_status.UNCOUNTED, *[row_status.DROPPED] * bool(self.swapped_rows)]
+        present = [row_status.KEPT, row_status.UNCOUNTED]
+        if self.swapped_rows:
+            present.append(row_status.DROPPED)
         number = int(np.maximum(table.members[rows[np.isin(status, present)]], 1).sum())
         tokens, visual, trained = (self._sum(one[rows]) for one in (table.tokens, table.visual, table.trained))
         is_known = not (table.trained[rows] == UNKNOWN).any()

@@ -22,19 +22,20 @@ PROFILES = "profiles"  # the spool
 
 
 class Profile(NamedTuple):
-    modality: str
+    """A row's sizes before truncation. For a preference row, they are those of the longer branch."""
+
+    modality: str  # its kinds of media, such as "image+video"; or "text"
     visual: int = 0
     # The least and the most that each can be; equal when the model has a vocabulary.
     length: tuple[int, int] = (0, 0)
     media_end: tuple[int, int] = (0, 0)
     savings: tuple[int, ...] = ()  # tokens saved under each of the lower pixel_limits()
-    unmeasured: str | None = None  # why
+    unmeasured: str | None = None  # why the row has no sizes
     kept_pixels: tuple[int, ...] = ()  # of each image, in whole percent, rounded down
     images: Images = ()
 
 
-def profiler(context: Context) -> Callable[[AnyRow | DraftFinding], tuple[Profile | None, Usage]]:
-    """Of a preference row, the profile is the longer branch's."""
+def _profiler(context: Context) -> Callable[[AnyRow | DraftFinding], tuple[Profile | None, Usage]]:
     usages = Usages(context)
 
     def profiled(row: AnyRow | DraftFinding) -> tuple[Profile | None, Usage]:
@@ -48,26 +49,28 @@ def profiler(context: Context) -> Callable[[AnyRow | DraftFinding], tuple[Profil
 
 
 class Profiling(Measuring):
+    """The task of `stats`."""
+
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
-        profiled = profiler(session.linter(source).context)
+        profiled = _profiler(session.linter(source).context)
         return lambda record, row: {PROFILES: profiled(row)}
 
 
 @dataclass(frozen=True)
 class LintAndProfile(Lint):
-    """For a scan whose report shows the plan."""
+    """The task of a scan whose HTML report also shows the epoch."""
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
-        lint, profiled = super().start(session, source, result), profiler(session.linter(source).context)
+        lint, profiled = super().start(session, source, result), _profiler(session.linter(source).context)
         return lambda record, row: lint(record, row) | {PROFILES: profiled(row)}
 
 
-def _profile(row: AnyRow, found: Length | Unchecked | None, usages: Usages) -> Profile:
+def _profile(row: AnyRow, measured: Length | Unchecked | None, usages: Usages) -> Profile:
     modality = "+".join(sorted({item.kind for item in row.items})) or "text"
-    if isinstance(found, Unchecked):
-        return Profile(modality, unmeasured=found.reason)
+    if isinstance(measured, Unchecked):
+        return Profile(modality, unmeasured=measured.reason)
     visual = sum(media_figures(row, item)["tokens"] or 0 for item in row.items)
-    length, media_end = ((1, 1), (0, 0)) if found is None else (found.total[:], found.media_end[:])
+    length, media_end = ((1, 1), (0, 0)) if measured is None else (measured.total[:], measured.media_end[:])
     if isinstance(row, StoredRow) and isinstance(exact := exact_length(row), int):
         padding = length[0] - exact  # on the left, which a collator adds anew
         length, media_end = (exact, exact), (max(media_end[0] - padding, 0), max(media_end[1] - padding, 0))
@@ -80,13 +83,11 @@ def _profile(row: AnyRow, found: Length | Unchecked | None, usages: Usages) -> P
 
 
 def _kept_percent(item: Item, context: Context) -> int:
-    """After the trainer's resizing, and the processor's where a grid shows that."""
+    """The percent of an image's pixels left after the trainer's resizing, and the processor's if a grid shows it."""
     if item.info is None or item.layout is None:
         return 100
-    trainer, sizes = context.trainer, [item.info.width * item.info.height]
-    if isinstance(
-        prepared := trainer.media.prepare("image", trainer.media.as_loaded("image", item.info), item.options), Prepared
-    ):
+    media, sizes = context.trainer.media, [item.info.width * item.info.height]
+    if isinstance(prepared := media.prepare("image", media.as_loaded("image", item.info), item.options), Prepared):
         sizes.append(prepared.width * prepared.height)
     if item.layout.grid and context.family.has_grids:
         sizes.append(math.prod(item.layout.grid) * context.family.patch("image") ** 2)

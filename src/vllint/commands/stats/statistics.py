@@ -1,14 +1,13 @@
-"""The task of `stats`: each row's sizes, added up. Counts by value keep percentiles exact in little memory."""
+"""Adds up the rows' profiles. Rows are counted by value, which keeps percentiles exact in little memory."""
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vllint.commands.stats.advice import TARGET
 from vllint.commands.stats.profiles import PROFILES, Profile
-from vllint.commands.stats.usage import Usage, gain_under, pixel_limits
+from vllint.commands.stats.usage import gain_under, pixel_limits
 from vllint.core.distribution import Distribution
 from vllint.core.settings import flag
 from vllint.engine.execution import Execution
@@ -26,11 +25,13 @@ class Shrinking(NamedTuple):
 
     images: int
     of: int
-    median_percent: int  # that they keep, rounded down
-    setting: str | None  # that decides it
+    median_percent: int  # of their pixels that they keep, rounded down
+    setting: str | None  # the setting that shrinks them
 
 
 class LongRow(NamedTuple):
+    """One of the longest rows."""
+
     length: int
     visual_tokens: int
     path: str
@@ -39,7 +40,7 @@ class LongRow(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """Shares of the measured rows. What the three leave over is undecided, for want of a vocabulary."""
+    """The shares of rows that a pair of limits leaves whole or cuts. Without a vocabulary, some are undecided."""
 
     max_length: int
     max_pixels: int
@@ -68,46 +69,44 @@ class _Cuts:
 
     def at(self, limit: int, pixels: int) -> Candidate:
         rows = self.longest.total()
-        text = self.text_from.up_to(limit) - self.text_until.up_to(limit)
-        return Candidate(
-            limit, pixels, self.longest.up_to(limit) / rows, text / rows, 1 - self.media_end.up_to(limit) / rows
-        )
+        lose_text = (self.text_from.up_to(limit) - self.text_until.up_to(limit)) / rows
+        lose_media = 1 - self.media_end.up_to(limit) / rows
+        return Candidate(limit, pixels, self.longest.up_to(limit) / rows, lose_text, lose_media)
 
 
 class Statistics:
-    def __init__(self, run: Execution, devices: int | None = None) -> None:
-        from vllint.commands.stats.epoch import Epoch  # with NumPy
+    """All that `stats` reports: the sizes of the rows in the files, and the `epoch` that is drawn from them."""
 
-        def usages() -> Iterator[tuple[int, int, Usage]]:
-            for place, file in enumerate(run.files):
-                yield from ((place, row, usage) for row, _, (_, usage) in file.entries(PROFILES) if row is not None)
+    def __init__(self, execution: Execution, devices: int | None = None) -> None:
+        from vllint.commands.stats.epoch import Epoch  # imported late, since it needs NumPy
 
-        self.epoch = Epoch(run, usages, devices)
-        context = run.files[0].context
+        self.epoch = Epoch(execution, devices)
+        context = execution.files[0].context
         self.model, self.max_length = context.model.name, context.max_length
-        self.rows = sum(file.tally.rows for file in run.files)
+        self.rows = sum(file.tally.rows for file in execution.files)
         self.modalities: Counter[str] = Counter()
         self.unmeasured: Counter[str] = Counter()
         self.exact = True
         self.text, self.visual = Distribution(), Distribution()
-        self.trainer, self._images, self._small = context.trainer.name, 0, Distribution()
-        self._size_setting, self._trainer = _size_setting(context), context.trainer
+        self.trainer, self._size_setting = context.trainer, _size_setting(context)
+        self._images, self._small = 0, Distribution()  # all images; and the shrunken ones, by the percent kept
         self._longest: list[tuple[int, int, LongRow]] = []
         limits = pixel_limits(context)
         # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
-        is_uniform = all(pixel_limits(file.context) == limits for file in run.files)
+        is_uniform = all(pixel_limits(file.context) == limits for file in execution.files)
         self._cuts = {pixels: _Cuts() for pixels in (limits if is_uniform else limits[:1])}
         advice = self.epoch.limits.advice()
         fewer = advice.fewer_pixels.max_pixels if advice and advice.fewer_pixels else None
         advised = {fewer: _Cuts()} if fewer and fewer not in self._cuts else {}
-        entries = ((file, *entry) for file in run.files for entry in file.entries(PROFILES))
-        for order, (file, row, line, (entry, _)) in enumerate(entries):
-            if entry is None or row is None:
+        spooled = ((file, *placed) for file in execution.files for placed in file.entries(PROFILES))
+        for order, (file, row, line, (profile, _)) in enumerate(spooled):
+            if profile is None or row is None:
                 self.unmeasured["the row is not a sample"] += row is not None
-            else:
-                self._add(entry, order, file.source.path, row, line)
-                for pixels, cuts in advised.items() if entry.unmeasured is None else ():
-                    cuts.add(entry, -(gain_under(pixels, entry.images, file.context) or 0))
+                continue
+            self._add(profile, order, file.source.path, row, line)
+            if profile.unmeasured is None:
+                for pixels, cuts in advised.items():
+                    cuts.add(profile, -(gain_under(pixels, profile.images, file.context) or 0))
         present, *lower = (self._cuts | advised).items()
         self._cuts = dict([present, *sorted(lower, reverse=True)])
 
@@ -139,22 +138,12 @@ class Statistics:
         """With a limit given, the most pixels that fit it; or else the least round limit at the present pixels."""
         if not self.lengths:
             return None
-        options = self._distinct_cuts()
-        reserved = self._trainer.limit.reserved_tokens
-        for pixels, cuts in options if self.max_length else ():
+        options, reserved = self._distinct_cuts(), self.trainer.limit.reserved_tokens
+        for pixels, cuts in options:
             if self.max_length and (option := cuts.at(self.max_length - reserved, pixels)).fit >= TARGET:
                 return option._replace(max_length=self.max_length)
         pixels, cuts = options[0]
         return cuts.at(_round_up(self.lengths.percentile(TARGET) + reserved), pixels)
-
-    def flag_for(self, setting: str, value: int) -> str:
-        """With the trainer's own name for it."""
-        return self._trainer.describe_setting(setting, value)
-
-    def own_setting(self, setting: str, value: int) -> str | None:
-        """As the trainer is told it, if it has a way of its own."""
-        own = self._trainer.native_setting(setting, value)
-        return own and f"{own.name} = {own.value}"
 
     def _distinct_cuts(self) -> list[tuple[int, _Cuts]]:
         options = list(self._cuts.items())
@@ -181,7 +170,7 @@ class Statistics:
 
 
 def _size_setting(context: Context) -> str | None:
-    """As vllint's flag, and under the trainer's own name."""
+    """The flag that decides how far images are shrunk, with the trainer's own name for it."""
     names = context.trainer.setting_names
     if "resize" in names and (context.settings.resize or not context.settings.max_pixels):
         setting = "resize"
@@ -189,12 +178,12 @@ def _size_setting(context: Context) -> str | None:
         setting = "max_pixels"
     else:
         return None
-    own = context.trainer.native_setting(setting, context.trainer.media.pixel_limit("max_pixels"))
-    return flag(setting) + (f" ({own.name})" if own and own.name != setting else "")
+    native = context.trainer.native_setting(setting, context.trainer.media.pixel_limit("max_pixels"))
+    return flag(setting) + (f" ({native.name})" if native and native.name != setting else "")
 
 
 def _heeds_pixel_limit(context: Context) -> bool:
-    """A model without grids is only told apart by the trainer's own resizing, which always counts."""
+    """Whether the pixel limit changes an image's size. Without grids, only the trainer resizes, and so it does."""
     present = context.trainer.media.pixel_limit("max_pixels")
     return not context.family.has_grids or follows_pixels(context, "image", _THUMBNAIL, present)
 

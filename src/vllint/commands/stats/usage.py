@@ -1,4 +1,4 @@
-"""What an epoch takes of one row, under the present limits and under others."""
+"""What one row adds to an epoch, under the present limits and under other pixel limits."""
 
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -18,22 +18,24 @@ from vllint.media.kinds.base import MediaInfo
 
 UNKNOWN = -1
 _IMAGE_BUDGETS = (4096, 2048, 1280, 1024, 768, 512, 256, 128)  # the pixel limits to try, as tokens for one image
-_LARGE_BUDGETS = (16384, 8192)  # only ever as higher ones
+_LARGE_BUDGETS = (16384, 8192)  # tried only where they are above the present limit
 _NO_LIMIT = 2**40
 
-# What the trainer does with a row that is too long.
+# What the trainer does with a row that is too long. `cuts text` keeps all of its placeholders.
 Way = Literal["cuts", "cuts text", "drops", "keeps"]
-Branch = tuple[int, int, tuple[int, ...]]  # its length, its placeholders, and its gain under each other pixel limit
+Branch = tuple[int, int, tuple[int, ...]]  # length, placeholders, and the tokens that each other pixel limit adds
 Images = tuple[tuple[MediaInfo, ItemOptions, int], ...]  # of one branch, each with its tokens
 
 
 class Usage(NamedTuple):
-    status: int
+    """What one row adds to an epoch. Its counts are those after truncation, over all of its branches."""
+
+    status: int  # see row_status
     tokens: int = 0
     visual: int = 0
     trained: int = 0  # or UNKNOWN
     is_exact: bool = True  # or else `tokens` is a bound from above
-    members: int = 0  # of a row that is a pack already
+    members: int = 0  # how many rows it holds, if it is a pack already
     way: Way = "keeps"
     branches: tuple[Branch, ...] = ()  # before truncation
     images: tuple[Images, ...] = ()  # of each branch
@@ -49,7 +51,7 @@ def pixel_limits(context: Context) -> list[int]:
 
 
 def higher_pixel_limits(context: Context) -> list[int]:
-    """Those that the trainer would heed."""
+    """The pixel limits to try above the present one, leaving out those that the trainer would ignore."""
     trainer = context.trainer
     if not context.family.has_grids or not (most := trainer.media.pixel_limit("max_pixels")):
         return []
@@ -80,7 +82,7 @@ def _in_pixels(budgets: tuple[int, ...], context: Context) -> list[int]:
 
 
 class Usages:
-    """For the rows of one dataset."""
+    """Works out the Usage of each row of one dataset."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._trainer = context, context.trainer
@@ -91,17 +93,16 @@ class Usages:
         self._ways: dict[bool, Way] = {}
 
     def of(self, row: AnyRow | DraftFinding, lengths: list[Length | Unchecked | None]) -> Usage:
-        """Takes the length of each of its branches."""
-        if (status := row_status.status_before_tokens(row, self._trainer)) != row_status.KEPT or isinstance(
-            row, DraftFinding
-        ):
+        """The row's Usage, given the length of each of its branches."""
+        status = row_status.status_before_tokens(row, self._trainer)
+        if status != row_status.KEPT or isinstance(row, DraftFinding):
             return Usage(status)
         parts = []
         for branch, length in zip(branches(row), lengths, strict=True):
-            if not isinstance(length, Length):
-                return Usage(
-                    row_status.status_without_tokens(length, self._trainer) if length else row_status.UNCOUNTED
-                )
+            if length is None:
+                return Usage(row_status.UNCOUNTED)
+            if isinstance(length, Unchecked):
+                return Usage(row_status.status_without_tokens(length, self._trainer))
             parts.append(self._of_branch(branch, length))
         if len(parts) == 1:
             return parts[0]
@@ -117,8 +118,9 @@ class Usages:
     def _of_branch(self, row: AnyRow, length: Length) -> Usage:
         sample = row.structure.sample if isinstance(row, ChatRow) else row.sample
         is_whole = type(row) is PackedRow or self._trainer.limit.for_row(sample, _NO_LIMIT) is None
-        limit = (not is_whole and self._trainer.limit.for_row(sample, self._context.limit)) or _NO_LIMIT
-        visual, (least, most) = sum(media_figures(row, item)["tokens"] or 0 for item in row.items), length.total
+        limit = _NO_LIMIT if is_whole else self._trainer.limit.for_row(sample, self._context.limit) or _NO_LIMIT
+        visual = sum(media_figures(row, item)["tokens"] or 0 for item in row.items)
+        least, most = length.total
         members = len(row.members) if type(row) is PackedRow else 0
         way: Way = "keeps" if is_whole else "cuts"
         kept: bytes | Failure | None = None
@@ -134,25 +136,24 @@ class Usages:
         images = images_of(row)
         whole = ((most, visual, self._gain(images)),)
         if isinstance(kept, Failure):
-            return Usage(
-                row_status.status_without_tokens(kept, self._trainer), way=way, branches=whole, images=(images,)
-            )
+            status = row_status.status_without_tokens(kept, self._trainer)
+            return Usage(status, way=way, branches=whole, images=(images,))
         if kept is None:
             figures = min(most, limit), min(visual, limit), _trained(row, limit)
         else:
-            figures = len(kept), count(kept, PAD), self._trained(kept) if least == most else UNKNOWN
+            labelled = kept[1:] if self._trainer.prompt.masks_first_token else kept
+            figures = len(kept), count(kept, PAD), count(labelled, TRAINED) if least == most else UNKNOWN
         return Usage(row_status.KEPT, *figures, least == most, members, way, whole, (images,))
 
-    def _trained(self, tokens: bytes) -> int:
-        return count(tokens[1:] if self._trainer.prompt.masks_first_token else tokens, TRAINED)
-
     def _way(self, row: ChatRow, tokens: bytes) -> Way:
-        """The trainer is asked once, with a row that has media if there is one."""
+        """Find the trainer's Way by having it truncate this row. The answer is cached once a row has media."""
         sample, pads = row.structure.sample, count(tokens, PAD)
         if (known := self._ways.get(sample.prompt_only)) is not None:
             return known
         shorter, shortest = (self._trainer.limit.truncate(sample, tokens, limit, 0) for limit in (len(tokens) - 1, 2))
-        way: Way = "drops" if isinstance(shorter, Failure) else "keeps" if len(shorter) == len(tokens) else "cuts"
+        way: Way = "drops"
+        if not isinstance(shorter, Failure):
+            way = "keeps" if len(shorter) == len(tokens) else "cuts"
         if pads > 2:
             if way == "cuts" and isinstance(shortest, bytes) and count(shortest, PAD) == pads:
                 way = "cuts text"
@@ -169,7 +170,7 @@ class Usages:
 
 
 def _content(row: StoredRow) -> tuple[int, int]:
-    """Its tokens without padding; and its members, if it is a pack in LLaMA-Factory's cache."""
+    """A stored row's length without padding, and its number of members if it is a pack in the trainer's cache."""
     length, positions = exact_length(row), column(row.sample, "position_ids")
     assert isinstance(length, int)
     if positions is None or not row.context.trainer.loader.reads_cache or not positions.any():

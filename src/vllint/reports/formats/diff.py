@@ -6,6 +6,7 @@ from typing import TextIO
 
 from vllint.commands.scan.scan import Scan
 from vllint.core.messages import printable
+from vllint.measure.trainer.pieces import shared_start
 
 _REPEATED = re.compile(r"(?<![\w.-])(-?\d{1,20})(?:, ?\1(?![\d.])){7,}")
 _CONTEXT = 60
@@ -30,21 +31,17 @@ def write(scan: Scan, out: TextIO, *, on_terminal: bool) -> None:
                     removed, added = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
                 for sign, lines in (("-", removed), ("+", added)):
                     out.writelines(f"{sign}{printable(text) if on_terminal else text}\n" for text in lines)
-                header, shift = "", shift + (new_last - new_first) - (last - first)
+                header = ""
+                shift += len(added) - len(removed)
 
 
 def _shortened(old: str, new: str) -> tuple[str, str]:
-    """For people: a run of one value as its count, and nothing but the stretch that differs."""
-    old, new = (_REPEATED.sub(lambda run: f"{run[1]} x{run[0].count(',') + 1}", line) for line in (old, new))
-    start = max(_shared(old, new) - _CONTEXT, 0)
-    end = max(_shared(old[start:][::-1], new[start:][::-1]) - _CONTEXT, 0)
-    first, second = ("..." * bool(start) + line[start : len(line) - end] + "..." * bool(end) for line in (old, new))
-    return first, second
-
-
-def _shared(old: str, new: str) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))
+    """Shorten a changed line for a terminal: a repeated value becomes a count, and the unchanged ends are cut."""
+    old, new = (_REPEATED.sub(lambda match: f"{match[1]} x{match[0].count(',') + 1}", line) for line in (old, new))
+    start = max(shared_start(old, new) - _CONTEXT, 0)
+    end = max(shared_start(old[start:][::-1], new[start:][::-1]) - _CONTEXT, 0)
+    before, after = ("..." if cut else "" for cut in (start, end))
+    return before + old[start : len(old) - end] + after, before + new[start : len(new) - end] + after
 
 
 def _lines(text: bytes) -> list[str]:

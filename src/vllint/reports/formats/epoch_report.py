@@ -1,4 +1,4 @@
-"""The plan of `stats`: as JSON, and as the tables and sentences that the text and the HTML report share."""
+"""The epoch that `stats` reports: as JSON, and as the tables and sentences that its text and HTML share."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ _LONGEST_NAME = 48
 
 
 class Table(NamedTuple):
+    """A table whose cells are text."""
+
     title: str
     head: list[str]
     rows: list[list[str]]  # each starts with its name
@@ -87,28 +89,32 @@ def epoch_sentences(statistics: Statistics) -> Iterator[str]:
         yield "These rows are cached or packed already. For advice on limits, run this on their sources."
 
 
-def tokens_table(statistics: Statistics) -> Table | None:
+def tokens_table(statistics: Statistics, with_fit: bool = False) -> Table | None:
+    """The epoch's tokens under each pair of limits, and if asked, the percent of rows that fit."""
     if not (choices := _choices(statistics)):
         return None
-    present, rows = statistics.epoch.limits.pixels, dict[int, list[str]]()
+    rows: dict[int, list[str]] = {}
     for choice in choices:
-        name = f"{choice.max_pixels or ''}{' (now)' * (choice.max_pixels == present)}".strip()
-        rows.setdefault(choice.max_pixels, [name]).append(f"{choice.tokens:,}")
+        now = " (now)" if choice.max_pixels == statistics.epoch.limits.pixels else ""
+        cell = f"{choice.tokens:,} ({percent(choice.fit)}%)" if with_fit else f"{choice.tokens:,}"
+        rows.setdefault(choice.max_pixels, [f"{choice.max_pixels or ''}{now}".strip()]).append(cell)
+    title = "Tokens an epoch, at each max_length" + (", and the rows that fit" if with_fit else "")
     limits = dict.fromkeys(f"{choice.max_length:,}" for choice in choices)
-    return Table("Tokens an epoch, at each max_length", ["max_pixels", *limits], list(rows.values()))
+    return Table(title, ["max_pixels", *limits], list(rows.values()))
 
 
 def advice_sentences(statistics: Statistics) -> Iterator[str]:
-    """The last one holds the flags to train with."""
+    """The advice on limits. Its last sentence holds the flags to train with."""
     if (advice := statistics.epoch.limits.advice()) is None:
         return
+    trainer = statistics.trainer
     present, best = advice.present, advice.fewer_pixels or advice.smallest
     yield f"{TARGET:.0%} of the training rows need a limit of {advice.needed:,}, and the longest {advice.longest:,}."
     if present and (nearest := advice.nearest):
-        flag = statistics.flag_for("max_pixels", nearest.max_pixels)
-        pixels = f", and {percent(nearest.fit)}% with {flag}" * (nearest.fit > present.fit)
+        flag = trainer.describe_setting("max_pixels", nearest.max_pixels)
+        pixels = f", and {percent(nearest.fit)}% with {flag}" if nearest.fit > present.fit else ""
         yield f"The limit of {present.max_length:,} can't be met: {percent(present.fit)}% of the rows fit{pixels}."
-        if any("video" in modality for modality in statistics.modalities):
+        if any("video" in modality.split("+") for modality in statistics.modalities):
             yield "Only the pixels of images were varied. `vllint scan` names a limit for each long row's videos."
     elif present and advice.fewer_pixels:
         yield (
@@ -118,11 +124,11 @@ def advice_sentences(statistics: Statistics) -> Iterator[str]:
     elif present and (more := advice.more_pixels):
         yield (
             f"The limit of {present.max_length:,} has room for larger images: "
-            f"{statistics.flag_for('max_pixels', more.max_pixels)} "
+            f"{trainer.describe_setting('max_pixels', more.max_pixels)} "
             f"({percent(more.fit)}% fit, {more.tokens:,} tokens an epoch)."
         )
-    if advice.fewer_pixels and (own := statistics.own_setting("max_pixels", best.max_pixels)):
-        yield f"Under {statistics.trainer}, that is {own}."
+    if advice.fewer_pixels and (native := trainer.native_setting("max_pixels", best.max_pixels)):
+        yield f"Under {trainer.name}, that is {native.name} = {native.value}."
     pixels = f" --max-pixels {best.max_pixels}" if advice.fewer_pixels else ""
     yield f"To fit {TARGET:.0%} of the rows: --max-length {best.max_length}{pixels} ({percent(best.fit)}% fit)"
 
@@ -132,7 +138,7 @@ def _choices(statistics: Statistics) -> list[Choice]:
 
 
 def percent(share: float) -> str:
-    """Never rounded to all or to none."""
+    """A share in percent, which is never rounded to 0 or 100."""
     number = 100 * share
     if number < 1e-9 or number > 100 - 1e-9:
         return f"{abs(number):.0f}"

@@ -1,4 +1,4 @@
-"""`explain` for a terminal, and as JSON."""
+"""The output of `explain`, as text and as JSON."""
 
 import json
 import textwrap
@@ -19,20 +19,20 @@ _HEADINGS = {
 }
 
 
-def write_json(clue: Clue, found: Suspects | None, out: TextIO) -> None:
+def write_json(clue: Clue, suspects: Suspects | None, out: TextIO) -> None:
     report = {
         "schema": 1,
         "summary": summary(clue),
         "tokens": clue.have,
         "features": clue.need,
         "causes": [{**cause._asdict(), "in_data": bool(cause.rules)} for cause in causes(clue)],
-        "rows": [] if found is None else [row._asdict() for row in found.rows],
-        "other_errors": [] if found is None else [row._asdict() for row in found.others],
+        "rows": [] if suspects is None else [row._asdict() for row in suspects.rows],
+        "other_errors": [] if suspects is None else [row._asdict() for row in suspects.others],
     }
     out.write(json.dumps(without_secrets(report)) + "\n")
 
 
-def write_text(clue: Clue, found: Suspects | None, out: TextIO) -> None:
+def write_text(clue: Clue, suspects: Suspects | None, out: TextIO) -> None:
     ranked = causes(clue)
     in_data = any(cause.rules for cause in ranked)
     out.write(f"{summary(clue)}\n\n")
@@ -41,24 +41,24 @@ def write_text(clue: Clue, found: Suspects | None, out: TextIO) -> None:
         rules = f" [{', '.join(cause.rules)}]" if cause.rules else ""
         wrapper = textwrap.TextWrapper(100, f"  {rank}. ", subsequent_indent=" " * 5, break_on_hyphens=False)
         out.write(wrapper.fill(cause.text + rules) + "\n")
-    if found is None:
+    if suspects is None:
         out.write("\nTo find the row, add the dataset's path, --model and --max-length.\n" if in_data else "")
         return
     for strength, heading in _HEADINGS.items():
-        if rows := [row for row in found.rows if row.fit == strength][:10]:
+        if rows := [row for row in suspects.rows if row.fit == strength][:10]:
             out.write(f"\n{heading}:\n")
             out.writelines(map(_line, rows))
-            if more := found.totals[strength] - len(rows):
+            if more := suspects.totals[strength] - len(rows):
                 out.write(f"  and {more:,} more\n")
-    if not found.rows:
-        rows_read = counted(found.scanned, "row")
+    if not suspects.rows:
+        rows_read = counted(suspects.scanned, "row")
         out.write(f"\nNo row of the {rows_read} read fits. Check that --model, --max-length and the")
         out.write("\npixel limits are those of the run; if they are, look to the causes outside the data.\n")
-    if found.others:
+    if suspects.others:
         out.write("\nThe data has other errors, which `vllint scan` lists:\n")
-        out.writelines(map(_line, found.others[:10]))
-    if found.unmeasured:
-        out.write(f"\nNot checked: {counted(found.unmeasured, 'row')} that could not be measured.\n")
+        out.writelines(map(_line, suspects.others[:10]))
+    if suspects.unmeasured:
+        out.write(f"\nNot checked: {counted(suspects.unmeasured, 'row')} that could not be measured.\n")
 
 
 def _line(suspect: Suspect) -> str:

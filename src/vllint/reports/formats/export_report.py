@@ -1,6 +1,4 @@
-"""What `export` wrote, and how to train on it."""
-
-from collections.abc import Iterator
+"""The output of `export`: what it wrote, and how to train on it."""
 
 from vllint.commands.export.writing import ExportResult
 from vllint.core.messages import counted, printable
@@ -10,21 +8,14 @@ _MOST_LISTED = 10
 
 
 def text(result: ExportResult, makes: str, how: str) -> str:
-    return "\n".join(map(printable, _lines(result, makes, how)))
-
-
-def _lines(result: ExportResult, makes: str, how: str) -> Iterator[str]:
-    yield f"Wrote {makes} to {result.output}."
-    for place, rows in list(result.rows.items())[:_MOST_LISTED]:
-        yield f"  {counted(rows, 'row')} in {place}"
+    """`makes` names what was written, and `how` tells how to train on it."""
+    lines = [f"Wrote {makes} to {result.output}."]
+    lines += [f"  {counted(rows, 'row')} in {place}" for place, rows in list(result.rows.items())[:_MOST_LISTED]]
     if (more := len(result.rows) - _MOST_LISTED) > 0:
-        yield f"  and {counted(more, 'more file')}"
+        lines.append(f"  and {counted(more, 'more file')}")
     if result.packs is not None:
-        yield f"The training rows are in {counted(result.packs, 'pack')}."
+        lines.append(f"The training rows are in {counted(result.packs, 'pack')}.")
     if result.dropped_rows:
-        yield f"Left out, as the trainer does: {counted(result.dropped_rows, 'row')}. `vllint scan` says why."
-    yield from result.notes
-    yield f"It is for {trainer_class(result.trainer).title}, under transformers {result.transformers}."
-    yield how
-    yield ""
-    yield from result.config_lines
+        lines.append(f"Left out, as the trainer does: {counted(result.dropped_rows, 'row')}. `vllint scan` says why.")
+    made_for = f"It is for {trainer_class(result.trainer).title}, under transformers {result.transformers}."
+    return "\n".join(map(printable, [*lines, *result.notes, made_for, how, "", *result.config_lines]))

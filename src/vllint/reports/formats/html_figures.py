@@ -1,17 +1,10 @@
 """The HTML report's figures. They hold numbers only, never text from the data."""
 
-from vllint.commands.scan.previews import Drawn, Segment, Sketch
+from vllint.commands.scan.previews import Mark, Preview, Segment
 from vllint.core.distribution import Distribution
 
-_NAMES = {
-    "text": "text",
-    "image": "image",
-    "video": "video",
-    "audio": "audio",
-    "padding": "padding",
-    "surplus": "placeholders too many",
-    "lacking": "placeholders missing",
-}
+_NAMES = {kind: kind for kind in ("text", "image", "video", "audio", "padding")}
+_NAMES |= {"surplus": "placeholders too many", "lacking": "placeholders missing"}
 _SIGNS = {"image": "", "video": "", "audio": "", "surplus": "+", "lacking": "-"}  # the segments that show their size
 LEGEND = (
     '<p class="legend">'
@@ -23,6 +16,7 @@ _MOST_SEGMENTS = 120
 
 
 def length_plot(lengths: Distribution, limit: int | None) -> str:
+    """A histogram of row lengths in SVG, with a line at the limit."""
     bins = lengths.bins(60, reach=(limit or 0) * 5 // 4)
     step, most = bins[0].stop - bins[0].start, max(one.rows for one in bins)
     # A last bin that gathers the outliers is drawn as wide as the others.
@@ -42,9 +36,8 @@ def length_plot(lengths: Distribution, limit: int | None) -> str:
         title = f"<title>{start:,} to {stop - 1:,}: {rows:,}</title>"
         parts.append(f'<rect class="{tone}" {box} height="{height:.1f}">{title}</rect>')
     parts.append(f'<path class="axis" d="M{_LEFT} {_TOP}V{floor}H{_LEFT + span}"/>')
-    parts += [
-        f'<text x="{_LEFT - 6}" y="{y}" text-anchor="end">{rows:,}</text>' for rows, y in ((most, _TOP + 8), (0, floor))
-    ]
+    for rows, y in ((most, _TOP + 8), (0, floor)):
+        parts.append(f'<text x="{_LEFT - 6}" y="{y}" text-anchor="end">{rows:,}</text>')
     steps = (high - low) // step
     for value in range(low, high + 1, step * next(every for every in (1, 2, 5, 10, 20, 50) if steps <= 10 * every)):
         parts.append(f'<text x="{x(value):.1f}" y="{floor + 17}" text-anchor="middle">{value:,}</text>')
@@ -56,26 +49,28 @@ def length_plot(lengths: Distribution, limit: int | None) -> str:
     return "".join(parts) + "</svg>"
 
 
-def token_bar(sketch: Sketch) -> str:
-    total = sum(segment.tokens for segment in sketch.segments if segment.kind != "lacking")
+def token_bar(preview: Preview) -> str:
+    """A row's tokens as a bar, coloured by what they are."""
+    segments = [segment for segment in preview.segments if segment.tokens > 0]
+    total = sum(segment.tokens for segment in segments if segment.kind != "lacking")
     if not total:
         return ""
     cells = []
-    for kind, tokens in _merged(sketch.segments):
+    for kind, tokens in _merged(segments):
         label = f"{_SIGNS[kind]}{tokens:,}" if kind in _SIGNS else ""
         title = f"{tokens:,} {_NAMES[kind]}"
         cells.append(f'<span class="{kind}" style="flex-grow:{tokens}" title="{title}">{label}</span>')
-    caption = f"{'about ' if sketch.estimated else ''}{total:,} tokens"
-    if sketch.limit is not None and sketch.limit < total:
-        cells.append(f'<span class="cut" style="left:{100 * sketch.limit / total:.2f}%"></span>')
-        caption += f", cut at {sketch.limit:,}"
+    caption = f"{'about ' if preview.estimated else ''}{total:,} tokens"
+    if preview.limit is not None and preview.limit < total:
+        cells.append(f'<span class="cut" style="left:{100 * preview.limit / total:.2f}%"></span>')
+        caption += f", cut at {preview.limit:,}"
     return f'<div class="bar" role="img" aria-label="Token layout">{"".join(cells)}</div><small>{caption}</small>'
 
 
-def overlay(shapes: list[Drawn]) -> str:
-    """It lies over a thumbnail."""
+def overlay(marks: list[Mark]) -> str:
+    """Boxes and points in SVG, to lay over a thumbnail."""
     parts = []
-    for sort, numbers, is_sure in shapes:
+    for sort, numbers, is_sure in marks:
         xs, ys = ([100 * number for number in numbers[axis::2]] for axis in (0, 1))
         tone = "" if is_sure else ' class="unsure"'
         if sort == "box":
@@ -87,7 +82,7 @@ def overlay(shapes: list[Drawn]) -> str:
 
 
 def _merged(segments: list[Segment]) -> list[Segment]:
-    """A long video has hundreds of runs: the timestamps between them are folded in."""
+    """Join a long video's hundreds of placeholder runs, and the timestamps between them, into one segment."""
     if len(segments) <= _MOST_SEGMENTS:
         return segments
     merged = segments[:1]

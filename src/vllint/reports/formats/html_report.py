@@ -1,15 +1,15 @@
-"""One self-contained page. It shows a few examples of each rule, so a million findings make it no larger."""
+"""A report as one self-contained HTML page. It shows only a few findings of each rule, so its size is bounded."""
 
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 from importlib import resources
 from itertools import starmap
 from typing import TextIO
 
-from vllint.commands.scan.previews import Sketch, Wanted, sketches
+from vllint.commands.scan.previews import Preview, Wanted, previews
 from vllint.core.distribution import Distribution
 from vllint.core.findings import Finding
 from vllint.core.messages import counted, location, printable, row_name
@@ -19,36 +19,44 @@ from vllint.reports.formats.summary import summary_lines
 from vllint.reports.report import Report
 from vllint.rules import RULES
 
-EXAMPLES_PER_RULE = 25
-
 
 def write(report: Report, out: TextIO) -> None:
     out.write(page(report))
 
 
-def page(report: Report, examples: int = EXAMPLES_PER_RULE, with_sketches: bool = True) -> str:
-    script, sheet = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    # Even if some text escaped its escaping, it could run nothing and fetch nothing.
-    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    title = _text(report.paths[0] if len(report.paths) == 1 else counted(len(report.paths), "file"))
-    verdict = "Passed" if report.ok else "Failed"
+def page(report: Report, examples: int = 25, with_previews: bool = True, head: str = "", end: str = "") -> str:
+    """The page, with so many `examples` of each rule. `head` is more HTML for its head, and `end` for its body."""
+    title = escaped(report.paths[0] if len(report.paths) == 1 else counted(len(report.paths), "file"))
+    tone, verdict = ("pass", "Passed") if report.ok else ("error", "Failed")
+    body = [f'<h1><span class="verdict {tone}">{verdict}</span> {title}</h1>', *_summary(report), *_lengths(report)]
+    body += [*_findings(report, examples, with_previews), *filter(None, [end])]
+    return document(f"vllint: {title}", head, body, _resource("page.js"))
+
+
+def document(title: str, head: str, body: Iterable[str], script: str = "") -> str:
+    """A whole page, in ASCII. Even text that was not escaped could run nothing in it, and fetch nothing."""
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    if script:
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+        script = f"<script>{script}</script>"
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>vllint: {title}</title><style>{sheet}</style></head><body><main>",
-        f'<h1><span class="verdict {"pass" if report.ok else "error"}">{verdict}</span> {title}</h1>',
-        *_summary(report),
-        *_lengths(report),
-        *_findings(report, examples, with_sketches),
-        f"<footer>vllint {__version__}</footer></main><script>{script}</script></body></html>\n",
+        f"<title>{title}</title><style>{_resource('page.css')}</style>{head}</head><body><main>",
+        *body,
+        f"<footer>vllint {__version__}</footer></main>{script}</body></html>\n",
     ]
     return "\n".join(parts).encode("ascii", "xmlcharrefreplace").decode()
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     return escape(printable(text))
+
+
+def _resource(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _examples(report: Report, most: int) -> list[Finding]:
@@ -77,7 +85,7 @@ def _summary(report: Report) -> Iterator[str]:
     for name, number, tone in tiles:
         yield f'<div><dt>{name}</dt><dd class="{tone if number else ""}">{number:,}</dd></div>'
     lines = [line for line in (*summary_lines(report), *report.notices, *report.unrecognised) if line != verdict]
-    items = (f"<li{' class=inner' if line.startswith(' ') else ''}>{_text(line)}</li>" for line in lines)
+    items = (f"<li{' class=inner' if line.startswith(' ') else ''}>{escaped(line)}</li>" for line in lines)
     yield f'</dl><ul class="notes">{"".join(items)}</ul>'
 
 
@@ -94,7 +102,7 @@ def _lengths(report: Report) -> Iterator[str]:
     yield html_figures.length_plot(lengths, report.max_length)
 
 
-def _findings(report: Report, most: int, with_sketches: bool) -> Iterator[str]:
+def _findings(report: Report, most: int, with_previews: bool) -> Iterator[str]:
     if not (shown := _examples(report, most)):
         return
     totals: Counter[str] = Counter()
@@ -103,54 +111,54 @@ def _findings(report: Report, most: int, with_sketches: bool) -> Iterator[str]:
     yield '<h2>Findings</h2><nav aria-label="Filter by rule">'
     yield f'<button data-rule="" aria-pressed="true">All <b>{totals.total():,}</b></button>'
     for rule in dict.fromkeys(finding.rule for finding in shown):
-        hint = _text(RULES[rule].summary)
+        hint = escaped(RULES[rule].summary)
         yield f'<button data-rule="{rule}" aria-pressed="false" title="{hint}">{rule} <b>{totals[rule]:,}</b></button>'
     yield f"</nav>{html_figures.LEGEND}"
     if omitted := totals.total() - len(shown):
         yield f"<p>The first {most} of each rule are shown, and {omitted:,} more are not."
         yield "--format json lists them all.</p>"
     wanted = {place for finding in shown for place in _places(finding)}
-    drawn = sketches(report.unchanged_files if with_sketches else [], wanted)
-    for finding in shown:
-        yield _card(finding, drawn)
+    drawn = previews(report.unchanged_files if with_previews else [], wanted)
+    yield from (_card(finding, drawn) for finding in shown)
 
 
 def _places(finding: Finding) -> list[Wanted]:
-    """Its own row, if it has one, and then those that it names."""
+    """The finding's own row, if it has one, and then the related rows."""
     own = [] if finding.row is None else [Wanted(finding.path, finding.row, finding.field)]
     return own + [Wanted(one["path"], one["row"], one["field"]) for one in finding.related]
 
 
-def _card(finding: Finding, drawn: dict[Wanted, Sketch]) -> str:
-    place = [location(finding.path, finding.row, finding.line), finding.field or ""]
-    place.insert(1, "" if finding.row is None else row_name(finding.row, finding.id))
-    found = [(one, drawn[one]) for one in _places(finding) if one in drawn]
-    details = pictures = ""
-    if finding.related and found:
-        details = f'<div class="pair">{"".join(starmap(_side, found))}</div>'
-    elif found:
-        details, pictures = html_figures.token_bar(sketch := found[0][1]) + _excerpt(sketch), _pictures(sketch)
+def _card(finding: Finding, drawn: dict[Wanted, Preview]) -> str:
+    row = "" if finding.row is None else row_name(finding.row, finding.id)
+    place = [location(finding.path, finding.row, finding.line), row, finding.field]
+    shown = [(wanted, drawn[wanted]) for wanted in _places(finding) if wanted in drawn]
+    details = images = ""
+    if finding.related and shown:
+        details = f'<div class="pair">{"".join(starmap(_side, shown))}</div>'
+    elif shown:
+        preview = shown[0][1]
+        details, images = html_figures.token_bar(preview) + _excerpt(preview), _images(preview)
     return (
         f'<article data-rule="{finding.rule}"><div class="body">'
         f'<header><b class="{finding.severity}">{finding.severity}</b> '
-        f"<b>{finding.rule}</b> <code>{_text(' · '.join(filter(None, place)))}</code></header>"
-        f"<p>{_text(finding.message)}</p>{details}"
-        f'<p class="remedy">{_text(finding.remedy)}</p></div><div class="media">{pictures}</div></article>'
+        f"<b>{finding.rule}</b> <code>{escaped(' · '.join(filter(None, place)))}</code></header>"
+        f"<p>{escaped(finding.message)}</p>{details}"
+        f'<p class="remedy">{escaped(finding.remedy)}</p></div><div class="media">{images}</div></article>'
     )
 
 
-def _side(place: Wanted, sketch: Sketch) -> str:
-    caption = f"<figcaption><code>{_text(place.path)} · row {place.row}</code></figcaption>"
-    return f'<figure>{caption}<div class="media">{_pictures(sketch)}</div>{_excerpt(sketch)}</figure>'
+def _side(place: Wanted, preview: Preview) -> str:
+    caption = f"<figcaption><code>{escaped(place.path)} · row {place.row}</code></figcaption>"
+    return f'<figure>{caption}<div class="media">{_images(preview)}</div>{_excerpt(preview)}</figure>'
 
 
-def _excerpt(sketch: Sketch) -> str:
-    return f"<blockquote>{_text(sketch.excerpt)}</blockquote>" if sketch.excerpt else ""
+def _excerpt(preview: Preview) -> str:
+    return f"<blockquote>{escaped(preview.excerpt)}</blockquote>" if preview.excerpt else ""
 
 
-def _pictures(sketch: Sketch) -> str:
+def _images(preview: Preview) -> str:
     parts = []
-    for jpeg, shapes in sketch.thumbnails:
-        picture = f'<img alt="Media of this row" src="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}">'
-        parts.append(f'<span class="boxed">{picture}{html_figures.overlay(shapes)}</span>' if shapes else picture)
+    for jpeg, marks in preview.thumbnails:
+        image = f'<img alt="Media of this row" src="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}">'
+        parts.append(f'<span class="boxed">{image}{html_figures.overlay(marks)}</span>' if marks else image)
     return "".join(parts)

@@ -13,12 +13,12 @@ _HEIGHT, _TALL = 420, 720
 
 
 def is_open() -> bool:
-    """Only then are the figures worth counting every row's tokens, and reading some rows again."""
+    """Whether Python runs in a notebook. Only then is it worth counting every row's tokens for the figures."""
     return any(host in sys.modules for host in _HOSTS)
 
 
 def frame(report: Report, text: str, *, with_figures: bool) -> str:
-    """`text` is shown if no page fits."""
+    """The report in an iframe, with as many examples as fit; or else `text`."""
     height = _TALL if report.errors + report.warnings or report.tally.lengths else _HEIGHT
     for examples in _EXAMPLES:
         if len(page := escape(html_report.page(report, examples, with_figures))) <= MOST_CHARACTERS:

@@ -1,15 +1,12 @@
-"""The plan of `stats` in HTML: as a page of its own, and within the report of a scan."""
+"""The output of `stats` in HTML: as a page of its own, and as a section in the report of a scan."""
 
 from collections.abc import Iterable, Iterator
-from html import escape
-from importlib import resources
 from typing import TextIO
 
 from vllint.commands.stats.statistics import Statistics
-from vllint.core.messages import printable
-from vllint.core.version import __version__
-from vllint.reports.formats import epoch_report, html_figures, html_report, stats_report
-from vllint.reports.formats.epoch_report import Table, percent
+from vllint.reports.formats import epoch_report, html_figures, stats_report
+from vllint.reports.formats.epoch_report import Table
+from vllint.reports.formats.html_report import document, escaped, page
 from vllint.reports.report import Report
 
 _STYLE = (
@@ -23,62 +20,40 @@ _STYLE = (
 
 
 def write_stats(statistics: Statistics, out: TextIO) -> None:
-    sheet = resources.files(__package__).joinpath("page.css").read_text("utf-8")
     title, *notes = stats_report.opening_lines(statistics)
-    parts = [
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">""",
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>vllint stats</title><style>{sheet}</style>{_STYLE}</head><body><main>",
-        f"<h1>{_text(title)}</h1>{_listed(notes)}",
-    ]
+    body = [f"<h1>{escaped(title)}</h1>{_listed(notes)}"]
     if statistics.lengths:
-        parts += ["<h2>Row lengths</h2>", html_figures.length_plot(statistics.lengths, statistics.max_length)]
-        parts += _section(statistics)
-    out.write(_joined([*parts, f"<footer>vllint {__version__}</footer></main></body></html>\n"]))
+        body += ["<h2>Row lengths</h2>", html_figures.length_plot(statistics.lengths, statistics.max_length)]
+        body += _epoch_section(statistics)
+    out.write(document("vllint stats", _STYLE, body))
 
 
 def write_scan(report: Report, out: TextIO, statistics: Statistics) -> None:
-    """The plan goes after the findings. Data is escaped, so the page's own tags are the only ones in it."""
-    page = html_report.page(report)
-    if statistics.lengths:
-        before, footer, after = page.replace("</head>", f"{_STYLE}</head>", 1).rpartition("<footer>")
-        page = f"{before}{_joined(_section(statistics))}\n{footer}{after}"
-    out.write(page)
+    """Write a scan's report, with the epoch after its findings."""
+    section = "\n".join(_epoch_section(statistics)) if statistics.lengths else ""
+    out.write(page(report, head=_STYLE if section else "", end=section))
 
 
-def _section(statistics: Statistics) -> Iterator[str]:
+def _epoch_section(statistics: Statistics) -> Iterator[str]:
     yield "<h2>Plan</h2>"
     yield _table(epoch_report.epoch_table(statistics))
     yield _listed(epoch_report.epoch_sentences(statistics))
-    if table := epoch_report.tokens_table(statistics):
-        # A page has room for each choice's share of rows too.
-        limits = (candidate.max_length for candidate in statistics.candidates())
-        fits = (percent(choice.fit) for choice in statistics.epoch.limits.choices(limits))
-        rows = [[name, *(f"{cell} ({next(fits)}%)" for cell in cells)] for name, *cells in table.rows]
-        yield _table(Table(f"{table.title}, and the rows that fit", table.head, rows))
-    sentences = list(epoch_report.advice_sentences(statistics))
-    yield from (f"<p>{_text(sentence)}</p>" for sentence in sentences[:-1])
-    yield from (f"<p><b>{_text(sentence)}</b></p>" for sentence in sentences[-1:])
+    if table := epoch_report.tokens_table(statistics, with_fit=True):
+        yield _table(table)
+    if sentences := list(map(escaped, epoch_report.advice_sentences(statistics))):
+        yield from (f"<p>{sentence}</p>" for sentence in sentences[:-1])
+        yield f"<p><b>{sentences[-1]}</b></p>"
 
 
 def _table(table: Table) -> str:
-    head = "".join(f'<th scope="col">{_text(cell)}</th>' for cell in table.head)
+    head = "".join(f'<th scope="col">{escaped(cell)}</th>' for cell in table.head)
     rows = "".join(
-        f'<tr><th scope="row">{_text(name)}</th>{"".join(f"<td>{_text(cell)}</td>" for cell in cells)}</tr>'
+        f'<tr><th scope="row">{escaped(name)}</th>{"".join(f"<td>{escaped(cell)}</td>" for cell in cells)}</tr>'
         for name, *cells in table.rows
     )
-    return f'<div class="figures"><table><caption>{_text(table.title)}</caption><tr>{head}</tr>{rows}</table></div>'
+    return f'<div class="figures"><table><caption>{escaped(table.title)}</caption><tr>{head}</tr>{rows}</table></div>'
 
 
 def _listed(sentences: Iterable[str]) -> str:
-    items = "".join(f"<li>{_text(sentence)}</li>" for sentence in sentences)
+    items = "".join(f"<li>{escaped(sentence)}</li>" for sentence in sentences)
     return items and f'<ul class="notes">{items}</ul>'
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
-
-
-def _joined(parts: Iterable[str]) -> str:
-    return "\n".join(parts).encode("ascii", "xmlcharrefreplace").decode()

@@ -1,4 +1,4 @@
-"""`stats` for a terminal, and as JSON."""
+"""The output of `stats`, as text and as JSON."""
 
 import json
 from collections.abc import Iterator
@@ -54,8 +54,14 @@ def opening_lines(statistics: Statistics) -> Iterator[str]:
         yield f"Not measured: {counted(rows, 'row')} ({reason})."
     if "text" in statistics.modalities and len(statistics.modalities) > 1:
         yield "Text-only rows are mixed with media rows, which can hang DeepSpeed ZeRO-3."
-    if note := shrinking_note(statistics):
-        yield note
+    if shrunk := statistics.shrinking:
+        kept = f"{shrunk.median_percent}%" if shrunk.median_percent else "under 1%"
+        cause = f" {shrunk.setting} sets that." if shrunk.setting else ""
+        yield (
+            f"Under {statistics.trainer.name}, {shrunk.images:,} of {counted(shrunk.of, 'image')} "
+            f"{'is' if shrunk.images == 1 else 'are'} shrunk to less than {SMALL_PERCENT}% of the pixels "
+            f"(median: {kept}), so small text and detail are lost.{cause}"
+        )
     if not statistics.exact:
         yield "Text and lengths are upper bounds, from bytes. For exact ones, give --model a folder or Hub id."
 
@@ -78,17 +84,6 @@ def _lines(statistics: Statistics, block: str) -> Iterator[str]:
         yield f"  {row.length:>{width},}  {location(row.path, row.row, row.line)} ({row.visual_tokens:,} visual)"
     yield from _table(statistics.candidates(), statistics.exact)
     yield from epoch_report.lines(statistics)
-
-
-def shrinking_note(statistics: Statistics) -> str | None:
-    if (found := statistics.shrinking) is None:
-        return None
-    kept = f"{found.median_percent}%" if found.median_percent else "under 1%"
-    return (
-        f"Under {statistics.trainer}, {found.images:,} of {counted(found.of, 'image')} "
-        f"{'is' if found.images == 1 else 'are'} shrunk to less than {SMALL_PERCENT}% of the pixels (median: {kept}), "
-        "so small text and detail are lost." + (f" {found.setting} sets that." if found.setting else "")
-    )
 
 
 def _table(candidates: list[Candidate], exact: bool) -> Iterator[str]:

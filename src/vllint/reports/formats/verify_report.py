@@ -1,4 +1,4 @@
-"""`verify` for a terminal, and as JSON."""
+"""The output of `verify`, as text and as JSON."""
 
 import json
 from typing import TextIO
@@ -18,18 +18,18 @@ def write_json(result: Verification, out: TextIO) -> None:
         "not_compared": [{"rows": rows, "reason": reason} for reason, rows in result.not_compared.items()],
         "transformers": result.transformers,
     }
-    found = [disagreement._asdict() for disagreement in result.disagreements]
-    out.write(json.dumps(without_secrets({"schema": 1, "summary": summary, "disagreements": found})) + "\n")
+    listed = [disagreement._asdict() for disagreement in result.disagreements]
+    out.write(json.dumps(without_secrets({"schema": 1, "summary": summary, "disagreements": listed})) + "\n")
 
 
 def write_text(result: Verification, out: TextIO) -> None:
-    for path, row, line, what, fast, real in result.disagreements:
-        out.write(printable(f"{location(path, row, line)}: {what}: fast gives {fast}, the processor {real}") + "\n")
+    for path, row, line, what, fast, processor in result.disagreements:
+        print(printable(f"{location(path, row, line)}: {what}: fast gives {fast}, the processor {processor}"), file=out)
     compared = f"{result.compared:,} of {counted(result.rows, 'row')}"
     out.write(f"Compared {compared} with transformers {result.transformers}.\n")
     for reason, rows in result.not_compared.items():
         out.write(f"Not checked in {counted(rows, 'row')}: {reason}.\n")
     if grids_only := result.compared - result.lengths_compared:
         out.write(f"Lengths were not checked in {counted(grids_only, 'row')}: only the media's grids.\n")
-    found = len(result.disagreements)
-    out.write(f"{counted(found, 'disagreement')}.\n" if found else "The engines agree on every compared row.\n")
+    number = len(result.disagreements)
+    out.write(f"{counted(number, 'disagreement')}.\n" if number else "The engines agree on every compared row.\n")

@@ -12,24 +12,20 @@ _MOST_PAIRED_KINDS, _BATCH_ROWS, _BATCH_TOKENS = 5, 4, 8192
 _PIXEL_KEYS = ("pixel_values", "image_patches", "images", "flattened_patches")
 
 
-def features(batch: Json, processor: Any) -> dict[str, int]:
-    """The number of features that the batch's grids stand for, by kind of media."""
-    grids = {kind: batch.get(key) for kind, (key, _) in KINDS.items()}
-    merge = getattr(getattr(processor, "image_processor", None), "merge_size", None)
-    return {kind: int(grid.prod(-1).sum()) // merge**2 for kind, grid in grids.items() if grid is not None and merge}
-
-
 def fault(batch: Json, processor: Any) -> str | None:
     """How the batch's placeholders and features differ, in words that complete "a batch with ..."; or None."""
     batch = batch | dict(batch.get("data", {}))
-    pads, given = pad_ids(processor), features(batch, processor)
+    pads = pad_ids(processor)
     counts = {kind: int((batch["input_ids"] == pad).sum()) for kind, pad in pads.items()}
     if audio_fault := _audio_fault(batch, processor, counts.pop("audio", 0), pads.get("audio")):
         return audio_fault
     if not any(key.startswith(_PIXEL_KEYS) and value is not None and len(value) for key, value in batch.items()):
         return f"{sum(counts.values()):,} placeholders and no pixels" if any(counts.values()) else None
-    if not given:
+    merge = getattr(getattr(processor, "image_processor", None), "merge_size", None)
+    grids = {kind: batch[key] for kind, (key, _) in KINDS.items() if batch.get(key) is not None}
+    if not grids or not merge:
         return None
+    given = {kind: int(grid.prod(-1).sum()) // merge**2 for kind, grid in grids.items()}
     if given.get("video") and not counts.get("video"):  # some models write a video's frames as images
         given, counts = {"image": sum(given.values())}, {"image": sum(counts.values())}
     for kind, count in counts.items():

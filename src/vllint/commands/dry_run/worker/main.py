@@ -4,7 +4,7 @@ launched  the worker's code is running
 doing     what it is about to do, in words for a message, with `row` if that is one row
 started   the versions, the settings that were overridden, and the options that are followed
 refused   the trainer raised before any row
-row       a row's `sequences` and `features`, the `stage` that it reached, and any `error` or `dropped`
+row       a row's `sequences`, the `stage` that it reached, and any `error` or `dropped`
 mix       rows that give an `error` only in one batch
 file      a file whose rows give an `error` only when they are loaded together
 no_step   why the tiny model can't be stepped
@@ -145,7 +145,6 @@ class Worker:
             result |= {"sequences": adapter.sequences(items[0]), "stage": "collating"}
             batch = adapter.model_inputs(adapter.collate(items))
         result["sequences"] = result.get("sequences") or sequences_in(batch)
-        result["features"] = batches.features(batch, processor)
         loss, fault = None, batches.fault(batch, processor)
         if self.model is not None:
             result["stage"] = "stepping"
