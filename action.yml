@@ -33,7 +33,9 @@ runs:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/vllint"
-        "$RUNNER_TEMP/vllint/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+        bin="$RUNNER_TEMP/vllint/bin"
+        [ -d "$bin" ] || bin="$RUNNER_TEMP/vllint/Scripts" # on Windows
+        "$bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
     - name: Scan
       shell: bash
       # Inputs reach the script through the environment, and are split without a shell, so none can run as code.
@@ -45,8 +47,10 @@ runs:
         VLLINT_BASELINE: ${{ inputs.baseline }}
         VLLINT_ARGS: ${{ inputs.args }}
       run: |
-        "$RUNNER_TEMP/vllint/bin/python" -P - <<'PYTHON'
-        import os, shlex, sys
+        bin="$RUNNER_TEMP/vllint/bin"
+        [ -d "$bin" ] || bin="$RUNNER_TEMP/vllint/Scripts"
+        "$bin/python" -P - <<'PYTHON'
+        import os, shlex, subprocess, sys
 
         named = {"--model": os.environ["VLLINT_MODEL"], "--max-length": os.environ["VLLINT_MAX_LENGTH"]}
         named["--baseline"] = os.environ.get("VLLINT_BASELINE")
@@ -55,5 +59,5 @@ runs:
         command = [sys.executable, "-P", "-m", "vllint"]
         command += ["scan", "--format", "github", *(f"{flag}={value}" for flag, value in named.items() if value)]
         command += [*shlex.split(os.environ["VLLINT_ARGS"]), *(["--", *paths] if paths else ["--project"])]
-        os.execv(sys.executable, command)
+        sys.exit(subprocess.call(command))  # on Windows, exec would lose the exit status
         PYTHON

@@ -30,7 +30,7 @@ from vllint.reports.formats import export_report, notebook, stats_report, text
 from vllint.reports.formats.json_report import SCHEMA
 from vllint.reports.report import Report
 
-_Run = TypeVar("_Run", bound=Execution)
+_Execution = TypeVar("_Execution", bound=Execution)
 
 
 class _Indexed(Protocol):
@@ -77,8 +77,8 @@ def scan(data: Data = None, *, config: StrPath | None = None, **options: Unpack[
     """
     with _planned("scan", data, config, options) as plan:
         with_figures, baseline = notebook.is_open(), load_baseline(plan)
-        run = _with_samples(Scan(plan, Lint(with_lengths=with_figures)))
-        report = Report(run, known=apply_baseline(run, baseline))
+        execution = _with_samples(Scan(plan, Lint(with_lengths=with_figures)))
+        report = Report(execution, known=apply_baseline(execution, baseline))
         if report.incomplete:
             raise VllintError(report.incomplete)
         report.findings = list(report.findings)  # quicker to read again than the spools
@@ -100,10 +100,10 @@ def scan(data: Data = None, *, config: StrPath | None = None, **options: Unpack[
 def count(data: Data = None, *, config: StrPath | None = None, **options: Unpack[ScanOptions]) -> list[dict[str, Any]]:
     """Each row's length and its media's grids and tokens: the lines of `vllint count`. Takes what `scan` takes."""
     with _planned("count", data, config, options) as plan:
-        run = _with_samples(Execution(plan, Count()))
-        for finding in run.about_model:
+        execution = _with_samples(Execution(plan, Count()))
+        for finding in execution.about_model:
             warnings.warn(f"{finding.severity}[{finding.rule}]: {finding.message}", stacklevel=2)
-        return [line_of(path, row, own_id, fields) for path, row, _, (own_id, fields, _) in run.entries()]
+        return [line_of(path, row, own_id, fields) for path, row, _, (own_id, fields, _) in execution.entries()]
 
 
 def stats(
@@ -145,10 +145,10 @@ def _without_secrets(finding: Finding) -> Finding:
     return Finding._make(map(without_secrets, finding))
 
 
-def _with_samples(run: _Run) -> _Run:
-    if run.unrecognised:
-        raise VllintError(run.unrecognised[0])
-    return run
+def _with_samples(execution: _Execution) -> _Execution:
+    if execution.unrecognised:
+        raise VllintError(execution.unrecognised[0])
+    return execution
 
 
 @contextmanager

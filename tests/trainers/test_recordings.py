@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from record_trainers import cases
-from support.install import ROOT
 from support.marks import quick_among
 from vllint.core.findings import Failure
 from vllint.core.settings import Settings

@@ -91,14 +91,18 @@ def scan(
     scans = scans_for(paths or [], _with_output(flags, output), whole_project=project)
     if len(scans) == 1:
         return _scan(*scans[0])
-    statuses = set()
+    failed = {}
     for own_paths, own_flags in scans:
         try:
-            statuses.add(_scan(own_paths, own_flags, is_one_of_many=True))
+            status = _scan(own_paths, own_flags, is_one_of_many=True)
         except VllintError as error:
             say(f"error: {error}")
-            statuses.add(error.status)
-    return 1 if 1 in statuses else max(statuses)
+            status = error.status
+        if status:
+            failed["the other files" if own_paths else own_flags.values["train_config"]] = status
+    if failed:
+        say(f"{len(failed)} of {len(scans)} scans failed: {', '.join(failed)}")
+    return min(failed.values(), default=0)
 
 
 def _scan(paths: list[str], flags: Flags, *, is_one_of_many: bool = False) -> int:
@@ -111,14 +115,14 @@ def _scan(paths: list[str], flags: Flags, *, is_one_of_many: bool = False) -> in
         check_report_path("--output", output, plan)
         baseline = load_baseline(plan)
         is_page = plan.reporting.format == "html"
-        run = execute(Scan, plan, LintAndProfile(with_lengths=True) if is_page else Lint())
-        report = Report(run, known=apply_baseline(run, baseline))
-        if is_page and run.files:
+        execution = execute(Scan, plan, LintAndProfile(with_lengths=True) if is_page else Lint())
+        report = Report(execution, known=apply_baseline(execution, baseline))
+        if is_page and execution.files:
             from vllint.reports.formats import stats_html
 
-            reporter = partial(stats_html.write_scan, statistics=Statistics(run))
+            reporter = partial(stats_html.write_scan, statistics=Statistics(execution))
         write_report(report, reporter, output)
-    require_samples(run)
+    require_samples(execution)
     return exit_status(report)
 
 
@@ -170,19 +174,20 @@ def count(flags: Flags, paths: Paths = None, output: Output = None) -> int:
     """
     with planned(paths or [], flags) as plan:
         check_report_path("--output", output, plan)
-        run = execute(Execution, plan, Count())
+        execution = execute(Execution, plan, Count())
         lacks_vocabulary = has_faults = False
         with output_to(output) as out:
-            for path, row, _, (own_id, fields, at_fault) in run.entries():
+            for path, row, _, (own_id, fields, at_fault) in execution.entries():
                 out.write(json.dumps(line_of(path, row, own_id, fields)) + "\n")
                 lacks_vocabulary |= fields["length"] is None and "error" not in fields
                 has_faults |= at_fault
         if lacks_vocabulary and not plan.reporting.quiet:
-            say(f"lengths are null: {run.model} has no vocabulary or no chat template; give a model folder or Hub id")
-        for finding in run.about_model:
+            lack = f"{execution.model} has no vocabulary or no chat template"
+            say(f"lengths are null: {lack}; give a model folder or Hub id")
+        for finding in execution.about_model:
             say(f"{finding.severity}[{finding.rule}]: {finding.message}")
-    require_samples(run)
-    return int(has_faults or any(finding.severity == "error" for finding in run.about_model))
+    require_samples(execution)
+    return int(has_faults or any(finding.severity == "error" for finding in execution.about_model))
 
 
 @app.command()
@@ -214,9 +219,9 @@ def stats(
         check_report_path("--output", output, plan)
         if not plan.parts:
             raise VllintError("none of the files is a dataset")
-        run = execute(Execution, plan, Profiling())
-        require_samples(run)
-        statistics = Statistics(run, devices)
+        execution = execute(Execution, plan, Profiling())
+        require_samples(execution)
+        statistics = Statistics(execution, devices)
     writers = {"text": stats_report.write_text, "json": stats_report.write_json, "html": stats_html.write_stats}
     with output_to(output) as out:
         writers[form](statistics, out)
@@ -274,8 +279,8 @@ def verify(
             result = Verification(sample, total, progress)
     if not result.compared:
         raise VllintError(f"no row could be compared: {'; '.join(result.not_compared)}")
-    for notice in () if plan.reporting.quiet else (*plan.notices, *result.notices):
-        say(notice)
+    if not plan.reporting.quiet:
+        say(*plan.notices, *result.notices)
     with output_to(output) as out:
         (verify_report.write_json if form == "json" else verify_report.write_text)(result, out)
     return 1 if result.disagreements else 0
@@ -311,16 +316,16 @@ def dry_run(
         reporter, output = find_reporter(plan.reporting.format), plan.reporting.output
         check_report_path("--output", output, plan)
         check_plan(plan, asked)
-        run = execute(DryRun, plan, Survey())
-        run.sample(rows)
-        with trainer_progress(len(run.picks), asked.python, quiet) as on_event:
-            run.ask(asked, on_event)
-        for notice in () if quiet else run.own_notices:
-            say(notice)
-        report = Report(run)
+        execution = execute(DryRun, plan, Survey())
+        execution.sample(rows)
+        with trainer_progress(len(execution.picks), asked.python, quiet) as on_event:
+            execution.ask(asked, on_event)
+        if not quiet:
+            say(*execution.own_notices)
+        report = Report(execution)
         write_report(report, reporter, output)
     if not report.errors:
-        require_samples(run)
+        require_samples(execution)
     return exit_status(report)
 
 

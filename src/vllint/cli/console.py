@@ -1,4 +1,4 @@
-"""What the commands do alike round a run. Reports go to stdout or a file; notices and progress go to stderr."""
+"""What the commands share on the console. Reports go to stdout or a file; notices and progress go to stderr."""
 
 import io
 import os
@@ -19,13 +19,14 @@ from vllint.engine.plan import Plan
 from vllint.reports.formats.summary import totals
 from vllint.reports.report import Report
 
-RunT = TypeVar("RunT", bound=Execution)
+ExecutionT = TypeVar("ExecutionT", bound=Execution)
 _PATIENCE = 1.0  # seconds before a progress bar is worth showing
 _LINE_EVERY = 10.0
 
 
-def say(message: str) -> None:
-    print(f"vllint: {printable(message)}", file=sys.stderr)
+def say(*messages: str) -> None:
+    for message in messages:
+        print(f"vllint: {printable(message)}", file=sys.stderr)
 
 
 def tail_of_stdin() -> str:
@@ -39,7 +40,7 @@ def tail_of_stdin() -> str:
 
 @contextmanager
 def output_to(path: str | None, config: str | None = None) -> Iterator[TextIO]:
-    """`config` is the file that named the path, if the user did not."""
+    """Open stdout, or a file that is written atomically. `config` is the file that named it, if the user did not."""
     if path is None or path == "-":
         try:
             yield sys.stdout
@@ -66,7 +67,7 @@ def output_to(path: str | None, config: str | None = None) -> Iterator[TextIO]:
 
 
 def write_report(report: Report, reporter: Callable[[Report, TextIO], None], path: str | None) -> None:
-    """Whoever sends the report to a file still sees how it came out."""
+    """Write the report. If it goes to a file, its totals and verdict go to stderr too."""
     with output_to(path, report.plan.resolver.config_of_output(path)) as out:
         reporter(report, out)
     if path not in (None, "-") and not report.reporting.quiet:
@@ -101,7 +102,7 @@ def progress_bar(total: int, quiet: bool) -> Iterator[Progress | None]:
 
 @contextmanager
 def trainer_progress(rows: int, python: str, quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """A bar in a terminal, and a line now and then in a log."""
+    """Show a dry run's progress: a bar in a terminal, and a line now and then in a log."""
     done, said = 0, time.monotonic()
     with progress_bar(rows, quiet) as advance:
 
@@ -130,36 +131,36 @@ def _bar() -> Any:
 
 
 def check_report_path(option: str, path: str | None, plan: Plan, others: Iterable[str | None] = ()) -> None:
-    """Before any work. `others` are files that the command needs, beside the plan's own."""
+    """Raise if a report must not go to this path. `others` are files that the command needs, beside the plan's."""
     if path is not None and path != "-":
         needed = [*plan.files, plan.reporting.baseline_path, *plan.config_files, *others]
         check_destination(option, path, list(filter(None, needed)), streams_allowed=True)
         check_outside_datasets(plan, option, [path])
 
 
-def execute(kind: Callable[[Plan, Any, Progress | None], RunT], plan: Plan, task: Task) -> RunT:
-    say_notices(run := with_progress(kind, plan, task))
-    return run
+def execute(kind: Callable[[Plan, Any, Progress | None], ExecutionT], plan: Plan, task: Task) -> ExecutionT:
+    say_notices(execution := with_progress(kind, plan, task))
+    return execution
 
 
-def with_progress(kind: Callable[[Plan, Any, Progress | None], RunT], plan: Plan, task: Task) -> RunT:
+def with_progress(kind: Callable[[Plan, Any, Progress | None], ExecutionT], plan: Plan, task: Task) -> ExecutionT:
     with progress_bar(sum(part.source.size for part in plan.parts), plan.reporting.quiet) as progress:
         return kind(plan, task, progress)
 
 
-def say_notices(run: Execution) -> None:
-    if not run.plan.reporting.quiet and not 0 < len(run.files) == len(run.unrecognised):
-        for notice in run.notices:
-            say(notice)
+def say_notices(execution: Execution) -> None:
+    if not execution.plan.reporting.quiet and not 0 < len(execution.files) == len(execution.unrecognised):
+        say(*execution.notices)
 
 
 def exit_status(report: Report) -> int:
-    """Once the report is out."""
+    """The status for a report that has been written. Raises for status 2."""
     if report.incomplete:
         raise VllintError(report.incomplete)
     return int(not report.ok)
 
 
-def require_samples(run: Execution) -> None:
-    if files := run.unrecognised:
+def require_samples(execution: Execution) -> None:
+    """Raise if a file held no training sample."""
+    if files := execution.unrecognised:
         raise VllintError(files[0] + (f" (and {len(files) - 1} more files)" if len(files) > 1 else ""))

@@ -19,9 +19,10 @@ def run_export(paths: list[str], flags: Flags, output: str, trainer_version: str
             write_report(report, text.write, None)
         result, how = export.write(scan)
         rules = ", ".join(report.by_rule)
-        warned = [f"{counted(report.warnings, 'warning')} ({rules}), which `vllint scan` shows"] * bool(report.warnings)
-        for notice in () if plan.reporting.quiet else (*report.notices, *warned):
-            say(notice)
+        if not plan.reporting.quiet:
+            say(*report.notices)
+            if report.warnings:
+                say(f"{counted(report.warnings, 'warning')} ({rules}), which `vllint scan` shows")
     with output_to(None) as out:
         out.write(export_report.text(result, export.task.exporter.makes, how) + "\n")
     return 0

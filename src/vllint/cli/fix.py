@@ -136,8 +136,7 @@ def _write(scan: Scan, to: Destinations) -> list[str]:
     written = staging.write(scan, to)
     notices = list(destinations.misleading_suffixes(scan, to))
     notices += to.project.notices if to.project else destinations.stranded_media(scan, to)
-    for notice in notices:
-        say(notice)
+    say(*notices)
     for file in emptied:
         say(f"every row of {file.source.path} was quarantined, and a trainer stops at an empty file")
     return written

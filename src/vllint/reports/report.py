@@ -1,4 +1,4 @@
-"""The result of a scan, as reporters and programs get it."""
+"""The result of a scan, as the report formats and the Python API get it."""
 
 import os
 from collections import Counter
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from vllint.commands.fix.next_step import NextStep
 from vllint.commands.scan.scan import Scan
+from vllint.core import folders
 from vllint.core.findings import Finding, NotChecked, SetAside, Severity
 from vllint.core.messages import counted, printable
 from vllint.core.secrets import without_secrets
@@ -26,6 +27,8 @@ class Amounts(NamedTuple):
 
 
 class Report:
+    """A scan's findings and counts, less those that a baseline knows, and whether the gate lets them pass."""
+
     def __init__(
         self, scan: Scan, written: Sequence[str] = (), *, in_place: bool = False, known: Known | None = None
     ) -> None:
@@ -39,7 +42,7 @@ class Report:
         self.rows, self.errors, self.warnings = self.tally.rows, self.tally.count("error"), self.tally.count("warning")
         self.model, self.notices, self.unrecognised = scan.model, scan.notices, scan.unrecognised
         self.paths = [file.source.path for file in scan.files]
-        # Their rows are still where they were read.
+        # The files whose rows can be read again, for previews.
         self.unchanged_files = [] if in_place else [*scan.files, *scan.other_files]
         self.dry_run, self.gaps = scan.dry_run, _gaps(scan, self.rows)
         self.verdict = verdict_of(scan, scan.total(), len(self.gaps))
@@ -54,7 +57,7 @@ class Report:
 
     @property
     def own_notices(self) -> list[str]:
-        """Those that are not listed as not checked too."""
+        """The notices that are not also listed as not checked."""
         reasons = {gap.reason for gap in self.gaps}
         return [notice for notice in self.notices if notice not in reasons]
 
@@ -64,6 +67,7 @@ class Report:
         return [entry._replace(reason=without_secrets(entry.reason)) for entry in entries]
 
     def unchecked_rows(self, *, failed_too: bool = True) -> list[NotChecked]:
+        """What was not checked in rows, with or without the rows that have failed anyway."""
         counts = self.tally.unchecked if failed_too else self.tally.unchecked - self.tally.unchecked_if_failed
         entries = [NotChecked(rule, rows, reason) for (rule, reason), rows in counts.items()]
         return sorted(entries, key=lambda entry: (self.rules.index(entry.rule), entry.reason))
@@ -74,7 +78,7 @@ class Report:
 
     @cached_property
     def by_file(self) -> dict[str, Amounts]:
-        """Those with findings. The trainer's config and the model count as files."""
+        """The files that have findings. The trainer's config and the model count as files."""
         findings = self.findings if self.errors + self.warnings else ()
         return _worst_first(Counter((finding.path, finding.severity) for finding in findings))
 
@@ -93,7 +97,7 @@ class Report:
 
     @property
     def incomplete(self) -> str | None:
-        """Why the run ends with exit status 2: it trains on data that was not read, and no finding fails it."""
+        """Why the exit status is 2: training uses data that was not read, and no finding fails it."""
         names = list(dict.fromkeys(self.plan.unread))
         if not names or self._about_findings():
             return None
@@ -166,12 +170,12 @@ class Report:
                 yield from (finding for finding in self.findings if finding.severity == severity)
 
     def repository_path(self, finding: Finding) -> str:
-        """The file that a finding is pinned to, from the working directory. A model's go on the first dataset."""
+        """The file that an annotation goes on, from the working directory. A model's go on the first dataset."""
         is_file = finding.row is not None or finding.path in (*self.paths, self.plan.train and self.plan.train.path)
         path = finding.path if is_file else self.paths[0]
         if is_url(path):
             return without_secrets(path)
-        relative = os.path.relpath(path)
+        relative = folders.relative(path)
         return (path if relative.startswith("..") else relative).replace(os.sep, "/")
 
 

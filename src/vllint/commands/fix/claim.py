@@ -1,7 +1,7 @@
-"""One run's right to a quarantine's name, from before its first rename until after its last.
+"""One command's right to a quarantine's name, from before its first rename until after its last.
 
-The claim is a file that only one run can create, on any file system. It records the rows that are being moved, so a
-run that was killed between two renames can be finished by the next.
+The claim is a file that only one command can create, on any file system. It records the rows that are being moved, so a
+command that was killed between two renames can be finished by the next.
 """
 
 import hashlib
@@ -19,6 +19,8 @@ from vllint.engine.execution.file_result import FileResult
 
 
 class Claim:
+    """The claim on one quarantine."""
+
     def __init__(self, name: str, scan: Scan, files: list[FileResult], versions: Versions) -> None:
         """`files` are those whose rows go to the quarantine `name`."""
         self.name, self.path = name, os.path.realpath(name) + ".unfinished"
@@ -32,7 +34,7 @@ class Claim:
         }
 
     def check(self) -> bool:
-        """Refuses a name that is not this run's to use. True if an unfinished run has already put the rows there."""
+        """Raise if the name is taken. Returns whether a killed command has already put the same rows there."""
         if not self._moving:
             return False
         if (earlier := self._read()) is None:
@@ -46,7 +48,7 @@ class Claim:
         raise self._taken()
 
     def take(self) -> list[StagedFile]:
-        """Gives the files that are still to be committed."""
+        """Create the claim, and return the quarantine's files that are still to be committed."""
         if not self._moving:
             return []
         record = {"moving": self._moving, "digests": [_digest_of_file(one.temporary) for one in self.staged]}
@@ -64,7 +66,7 @@ class Claim:
         return self.staged
 
     def release(self) -> None:
-        """With nothing left to move, a claim on these inputs is that of a run killed after its last rename."""
+        """Remove the claim, also one that a command left on these inputs when it was killed after its last rename."""
         with suppress(OSError):
             earlier = {} if self._moving else self._read() or {}
             is_done = earlier and earlier["moving"].keys() <= self._inputs and earlier["digests"] == self._found()
@@ -92,7 +94,7 @@ class Claim:
 
 
 def _digest_of_move(scan: Scan, file: FileResult, versions: Versions) -> str:
-    """The same for two runs only if they take the same rows out of the same version of the file."""
+    """A digest that is the same only where the same rows leave the same version of the file."""
     digest = hashlib.sha256(repr([versions[path] for path in file.source.files]).encode())
     for _, _, flagged in scan.rows(file):
         digest.update(b"%d," % flagged.start if flagged.leaves else b"")

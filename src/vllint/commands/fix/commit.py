@@ -1,4 +1,4 @@
-"""Rename a run's staged files into place. Quarantines go first: a kill in between leaves rows twice, never lost."""
+"""Renames staged files into place. Quarantines go first: a kill in between leaves rows twice, never lost."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ _NAMED = 20  # files in a message
 
 
 def commit(claims: list[Claim], data: list[StagedFile], versions: Versions, folder: OutputFolder | None = None) -> None:
-    """`folder` is where vllint chose the files' names.
+    """Put all files in place, unless an input has changed. `folder` is where vllint chose the files' names.
 
     A signal waits until all is in place. After a failure, the message says which files are.
     """
@@ -51,7 +51,7 @@ def commit(claims: list[Claim], data: list[StagedFile], versions: Versions, fold
 
 
 def _stopped(error: BaseException, claims: list[Claim], aside: list[StagedFile], data: list[StagedFile]) -> VllintError:
-    """The disk is asked what was renamed, since over a network a rename can fail after it took place."""
+    """The error for a commit that failed. It asks the disk what was renamed: over NFS, a failed rename may be done."""
     done = [staged for staged in data if not staged.is_waiting]
     cause = str(error).removeprefix("nothing was written: ") or "interrupted"
     if isinstance(error, OSError):

@@ -52,9 +52,8 @@ def prepare(plan: Plan) -> None:
         if FRAME not in session.rules:
             raise VllintError(f"--boxes-from reports the rows that it declines as {FRAME}, so that rule must be on")
         if settings.boxes_from == "resized" and family.box_scale:
-            origins = {one.setting: one.source for one in plan.resolver.origins(source.path)}
             limits = [name for name in ("min_pixels", "max_pixels") if getattr(settings, name)]
-            if any(not origins.get(name, "").startswith("--") for name in limits):
+            if not all(map(plan.resolver.is_flag, limits)):
                 raise VllintError("a config sets the new pixel limits, so name the old ones: --boxes-from resized:MAX")
         notice = f"converting boxes that are in {frame}; the model reads {described(context)}"
         if notice not in plan.notices:

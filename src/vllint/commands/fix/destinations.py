@@ -10,7 +10,7 @@ from vllint.commands.scan.scan import Scan
 from vllint.commands.writing.atomic import IN_PLACE, check_destination
 from vllint.commands.writing.loaded_folders import check_outside_datasets, check_outside_inputs
 from vllint.commands.writing.ownership import OutputFolder
-from vllint.core import storage
+from vllint.core import folders, storage
 from vllint.core.errors import VllintError
 from vllint.core.folders import exists
 from vllint.core.retries import retried
@@ -26,6 +26,8 @@ Versions = dict[str, tuple[object, ...]]
 
 @dataclass(frozen=True)
 class Destinations:
+    """The files that one `fix` writes."""
+
     outputs: list[str]  # one for each input; the input itself for --in-place
     in_place: bool
     versions: Versions  # of the inputs' files, from before they were read
@@ -35,7 +37,7 @@ class Destinations:
     folder: OutputFolder | None = None  # if vllint chooses the outputs' names in it
 
     def origin(self, path: str) -> str:
-        """Of the output that is made from this file. A project's also depend on its config."""
+        """What the output of this file is made from, for the folder's record. A project's config is part of that."""
         inputs = dict.fromkeys([self.project.original, path] if self.project else [path])
         return self.folder.origin("fix", *inputs) if self.folder else ""
 
@@ -55,7 +57,7 @@ def require_rewritable(plan: Plan, *, in_place: bool) -> None:
 def plan_destinations(
     plan: Plan, output: str | None, aside: str | None, max_quarantine: float | None, *, whole_config: bool = False
 ) -> Destinations:
-    """`whole_config`: the inputs are the datasets of the trainer's config, and no PATH was named."""
+    """Choose and check the outputs. `whole_config` says that no PATH was named, so the inputs are a project's."""
     sources = [part.source for part in plan.parts]
     if any(storage.is_url(path) for path in (output, aside) if path):
         raise VllintError("fix writes atomically, so --output and --quarantine must be on a file system, not a URL")
@@ -67,7 +69,7 @@ def plan_destinations(
         from vllint.commands.fix.project import plan_project
 
         project = plan_project(plan, plan.train, output, aside)
-        outputs, names = project.outputs, [os.path.relpath(path, output) for path in project.outputs]
+        outputs, names = project.outputs, [folders.relative(path, output) for path in project.outputs]
     else:
         outputs = _outputs(plan, output)
     documents = project.documents if project else {}
@@ -80,7 +82,7 @@ def plan_destinations(
         elif output is not None and exists(path) and _identity(path) in files:
             raise VllintError(f"--output {path} is an input; name another file, or for a repair use --in-place")
         elif path == output or os.path.isdir(os.path.dirname(path) or "."):
-            check_destination(IN_PLACE if output is None else "--output", path, [])
+            check_destination(IN_PLACE if output is None else "--output", path, plan.config_files)
     for path in filter(os.path.exists, documents):
         check_destination("--output", path, read)
     quarantines = [] if aside is None else _quarantines(plan, aside, names, whole_config)
@@ -110,7 +112,7 @@ def _names_a_folder(path: str) -> bool:
 
 
 def _quarantines(plan: Plan, aside: str, names: list[str], whole_config: bool) -> list[str]:
-    """One file for all inputs, or a folder with a file for each, under its own name."""
+    """The quarantine of each input: one file for all, or a file each in a folder."""
     sources = [part.source for part in plan.parts]
     paths = [aside] * len(sources)
     is_folder = _names_a_folder(aside) or (len(sources) > 1 and not names_a_file(aside))
@@ -125,7 +127,7 @@ def _quarantines(plan: Plan, aside: str, names: list[str], whole_config: bool) -
 
 
 def _outputs(plan: Plan, output: str) -> list[str]:
-    """One named file goes to `output`. Anything more goes into it, as a folder, and keeps its layout."""
+    """The output of each input. A single named file goes to `output`; more go into it, and keep their layout."""
     if len(plan.inputs) == 1 and not (only := plan.inputs[0]).was_found and not only.source.is_folder:
         return [os.path.join(output, only.name) if os.path.isdir(output) or output.endswith(os.sep) else output]
     if os.path.exists(output) and not os.path.isdir(output):
@@ -142,6 +144,7 @@ def _identity(path: str) -> tuple[int, int]:
 
 
 def version(path: str) -> tuple[object, ...]:
+    """What changes when the file does."""
     if storage.is_url(path):
         storage.filesystem(path)[0].invalidate_cache()
         entry = storage.call(path, "info")

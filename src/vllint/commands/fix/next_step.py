@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class NextStep(NamedTuple):
+    """The command that trains on a repaired project, or the arguments to change in its script."""
+
     command: str  # that trains on it
     arguments: tuple[str, ...] = ()  # to change first, in a script
 

@@ -23,16 +23,16 @@ REASONS_SCHEMA = 1
 
 
 def paths(quarantine: str) -> list[str]:
-    """Of the rows, and of their reasons."""
+    """The paths of a quarantine's rows and of their reasons."""
     return [quarantine, quarantine + REASONS_SUFFIX]
 
 
 def check_allowed(scan: Scan, share: float | None) -> None:
-    """Rows may be failing only because a setting is wrong, or a media folder is not mounted."""
+    """Raise if too many rows would go. They may fail only because of a setting, or an unmounted media folder."""
     for finding in scan:
         if finding.row is None and finding.severity == "error":
             stands = f"{finding.rule} stands ({finding.message})"
-            raise VllintError(f"nothing was written: --quarantine refuses while {stands}")
+            raise VllintError(f"nothing was written: --quarantine refuses while {stands}. {finding.remedy}")
     for file in scan.files:
         failing, rows = file.tally.leaving_rows, file.tally.rows
         exempt = share is None and rows < SMALL_FILE and (failing < rows or rows < _FEW)
@@ -86,7 +86,7 @@ def check_free(quarantine: str) -> None:
 
 
 def write_reasons(scan: Scan, files: list[FileResult], output: BinaryIO) -> None:
-    """One line for each quarantined row, in the same order."""
+    """Write one line for each quarantined row, in the same order."""
     for file in files:
         for row, line, flagged in scan.rows(file):
             if flagged.leaves:

@@ -1,6 +1,7 @@
-"""Write what `fix` made of a run. Everything is staged first, and committed only at the end."""
+"""Writes the result of `fix`. Everything is staged first, and committed only at the end."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from typing import BinaryIO
@@ -12,13 +13,14 @@ from vllint.commands.fix.destinations import Destinations
 from vllint.commands.scan.flagged_row import PlacedRow
 from vllint.commands.scan.scan import Scan
 from vllint.commands.writing.atomic import StagedFile
+from vllint.core import folders
 from vllint.core.errors import VllintError
 from vllint.data.containers.base import Change, Source
 from vllint.engine.execution.file_result import FileResult
 
 
 def write(scan: Scan, to: Destinations) -> list[str]:
-    """Returns what was written."""
+    """Write the outputs and the quarantines, and return their paths."""
     groups: dict[str, list[FileResult]] = {}
     for file, name in zip(scan.files, to.quarantines, strict=False):
         groups.setdefault(name, []).append(file)
@@ -41,6 +43,8 @@ def write(scan: Scan, to: Destinations) -> list[str]:
 
 
 class _Staging:
+    """Writes each file under a hidden name. `stack` removes what is not committed."""
+
     def __init__(self, stack: ExitStack, to: Destinations) -> None:
         self.outputs: list[str] = []
         self._stack, self._to = stack, to
@@ -91,11 +95,16 @@ class _Staging:
         return self._stack.enter_context(StagedFile(path, like=like, origin=origin))
 
     def _link(self, path: str, target: str) -> None:
-        """It is taken back unless some file was committed."""
-        if not os.path.lexists(path):
-            self._make_folder(os.path.dirname(path))
-            os.symlink(os.path.relpath(os.path.realpath(target), os.path.realpath(os.path.dirname(path))), path)
-            self._stack.callback(lambda: os.unlink(path) if self.data[0].is_waiting else None)
+        """Link to a file that stays where it is. That is undone unless some output is committed."""
+        if os.path.lexists(path):
+            return
+        self._make_folder(os.path.dirname(path))
+        way = folders.relative(os.path.realpath(target), os.path.realpath(os.path.dirname(path)))
+        try:
+            os.symlink(way, path, target_is_directory=os.path.isdir(target))
+        except OSError:  # Windows needs a privilege for it, and some file systems have no links
+            shutil.copy2(target, path)
+        self._stack.callback(lambda: os.unlink(path) if self.data[0].is_waiting else None)
 
     def _make_folder(self, folder: str) -> None:
         if folder and not os.path.isdir(folder):

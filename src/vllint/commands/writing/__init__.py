@@ -1,1 +1,1 @@
-"""What `fix` writes: checked before any work, staged beside its destination, and committed last."""
+"""How every command writes: atomically, and never over a file that it may not replace."""

@@ -16,6 +16,7 @@ from vllint.media.kinds import MODALITIES
 IN_PLACE, REASONS_SUFFIX = "--in-place", ".reasons.jsonl"
 # Stores that name a file by its hash: the Hub's cache, git-annex and DVC.
 _CACHED = re.compile(r"/blobs/[0-9a-f]+$|/(datasets|models|spaces)--[^/]+/blobs/|/annex/objects/|/\.dvc/cache/")
+_SPLIT_FILES = ("dataset_info.json", "state.json")
 _MEDIA_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....(WEBP|AVI |WAVE)|BM....\0{4}|II[*+]\0|MM\0[*+]|P[1-6]\s|qoif\0"
     rb"|\0...(ftyp|moov|mdat|wide|jP  )|\x1a\x45\xdf\xa3|FLV\x01|\0\0\x01|\x30\x26\xb2\x75|OggS\0|fLaC|ID3[\x02-\x04]",
@@ -24,7 +25,7 @@ _MEDIA_START = re.compile(
 
 
 class StagedFile(AbstractContextManager["StagedFile"]):
-    """Written beside its destination under a hidden name, and removed unless it is committed."""
+    """A file that is written under a hidden name beside its destination, and removed unless it is committed."""
 
     def __init__(self, path: str, *, like: str | None = None, origin: str = "") -> None:
         self.origin = origin  # what it is made from; see OutputFolder
@@ -59,7 +60,7 @@ class StagedFile(AbstractContextManager["StagedFile"]):
 
     @property
     def is_waiting(self) -> bool:
-        """It is certain that it has not been committed."""
+        """Whether it has surely not been committed."""
         return os.path.exists(self.temporary)
 
     def commit(self) -> None:
@@ -93,13 +94,16 @@ def check_destination(option: str, path: str, protected: list[str], *, streams_a
 
 
 def _check_replaceable(option: str, path: str) -> None:
-    """Any media file is refused, so rows need not be read to learn whether one of them names it."""
+    """Refuse a file that must not be lost. That is any media file, so that no row need be read to tell."""
     real = os.path.realpath(path)
     if _CACHED.search(real.replace(os.sep, "/")):
         remedy = "use --output" if option == IN_PLACE else "name another file"
         raise VllintError(f"{option} {path} would change {real}, in a cache that knows it by its hash; {remedy}")
     if option == IN_PLACE:
         return
+    folder, name = os.path.split(real)
+    if name == "dataset_dict.json" or (name in _SPLIT_FILES and all(exists(f"{folder}/{one}") for one in _SPLIT_FILES)):
+        raise VllintError(f"{option} {path} would overwrite a file of a saved dataset")
     suffixes = {os.path.splitext(name)[1][1:].lower() for name in (path, real)}
     known = [suffix for modality in MODALITIES.values() for suffix in modality.suffixes]
     with open_bytes(path, 16) as file:

@@ -1,4 +1,4 @@
-"""A trainer loads all that a dataset's folder or pattern holds, so a new file there changes or breaks the dataset."""
+"""Keeps outputs away from the datasets: a trainer loads all that a dataset's folder or pattern holds."""
 
 import glob
 import os
@@ -11,14 +11,13 @@ from vllint.measure.trainer.config import ConfiguredDataset
 
 
 def check_outside_datasets(plan: Plan, option: str, paths: list[str]) -> None:
-    """Of the trainer's config, whether or not this run reads them."""
+    """Raise if a path is, or lies in, a dataset of the trainer's config, whether or not this command reads it."""
     for dataset in plan.train.datasets if plan.train else ():
         places = _places_of(dataset)
-        for path in paths if places else ():
+        for path in paths:
             if any(_holds(place, path) for place in places):
                 raise VllintError(
-                    f"{option} {path} is inside the dataset {dataset.name}, "
-                    "so the trainer would load it; name another place"
+                    f"{option} {path} is inside the dataset {dataset.name}, which the trainer loads; name another place"
                 )
 
 
@@ -37,11 +36,11 @@ def check_outside_inputs(plan: Plan, quarantines: list[str], output: str | None)
 def _places_of(dataset: ConfiguredDataset) -> list[str]:
     if dataset.patterns:
         return dataset.patterns
-    return [dataset.path] if dataset.path and os.path.isdir(dataset.path) else []
+    return [dataset.path] if dataset.path else []  # a folder holds its own `files`
 
 
 def _holds(place: str, path: str) -> bool:
-    """`place` is a folder or a pattern."""
+    """Whether `place`, which is a file, a folder or a pattern, takes in the path."""
     real, top = PurePath(os.path.realpath(path)), os.path.realpath(place)
     if os.path.exists(place) or not glob.has_magic(place):
         return real.is_relative_to(top)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from vllint.commands.writing.atomic import StagedFile
+from vllint.core import folders
 from vllint.core.errors import VllintError
 from vllint.core.folders import exists, state_file
 from vllint.core.secrets import without_secrets
@@ -78,7 +79,7 @@ class OutputFolder:
 def _relative(path: str, start: str) -> str:
     """A last link is not followed: in the Hub's cache, it leads elsewhere after each update."""
     folder, name = os.path.split(os.path.abspath(path))
-    return os.path.relpath(os.path.join(os.path.realpath(folder), name), start).replace(os.sep, "/")
+    return folders.relative(os.path.join(os.path.realpath(folder), name), start).replace(os.sep, "/")
 
 
 def _digest(path: str) -> str:

@@ -1,4 +1,4 @@
-"""The signals that ask a run to end. They unwind it, so that its temporary files are cleared away."""
+"""The signals that ask a command to end. They unwind it, so that its temporary files are cleared away."""
 
 import signal
 import sys
@@ -12,7 +12,7 @@ _ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 
 
 def _heeded() -> list[signal.Signals]:
-    """Under `nohup`, SIGHUP is ignored, and must stay so."""
+    """The signals that are not ignored. Under `nohup`, SIGHUP is, and must stay so."""
     numbers = (getattr(signal, name) for name in _ENDING if hasattr(signal, name))
     return [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
 
@@ -28,7 +28,7 @@ def exit_on_signals() -> None:
 
 @contextmanager
 def held_signals() -> Iterator[list[int]]:
-    """Gives the list in which they wait. The caller acts on them."""
+    """Hold signals back, in the list that this gives. The caller acts on them."""
     held: list[int] = []
     numbers = _heeded() if threading.current_thread() is threading.main_thread() else []
     before = {number: signal.signal(number, lambda number, _: held.append(number)) for number in numbers}

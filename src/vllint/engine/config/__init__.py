@@ -1,4 +1,4 @@
-"""Each dataset's settings and their origins: flags, then the trainer's config, then vllint.toml or pyproject.toml."""
+"""Resolves each dataset's settings. Flags win over the trainer's config, and that over vllint's own."""
 
 import os
 from dataclasses import fields
@@ -21,12 +21,16 @@ _CLASHES_WITH_NO_MEDIA = {"decode": True, "engine": "processor"}
 
 
 class Origin(NamedTuple):
+    """A setting's value, with where it comes from."""
+
     setting: str
     value: Any
     source: str
 
 
 class Resolver:
+    """Holds the flags and the config files of one command, and merges them for any dataset."""
+
     def __init__(self, flags: Flags, paths: list[str]) -> None:
         self._config, self._is_isolated = flags.config, flags.isolated
         self._flags = {name: checked(name, value) for name, value in flags.values.items()}
@@ -43,6 +47,7 @@ class Resolver:
                 self.train = fresh
 
     def settings(self, dataset: str | None, from_trainer: dict[str, Any] | None = None) -> Settings:
+        """A file's settings, or the general ones. `from_trainer` is its entry in the trainer's config."""
         return Settings(**{name: value for name, (value, _) in self._layers(dataset, from_trainer).items()})
 
     def origins(self, dataset: str | None) -> list[Origin]:
@@ -50,7 +55,7 @@ class Resolver:
 
     @property
     def config(self) -> str | None:
-        """The vllint.toml or pyproject.toml of the whole run."""
+        """The vllint.toml or pyproject.toml that holds for the whole command."""
         return self._main.path if self._main else None
 
     def config_of_output(self, path: str | None) -> str | None:
@@ -58,6 +63,7 @@ class Resolver:
         return self.config if path == self.reporting.output and "output" not in self._flags else None
 
     def excludes(self, dataset: str) -> bool:
+        """Whether this file is left out on purpose. A baseline always is."""
         project, baseline = self._project_of(dataset), self.reporting.baseline_path
         if baseline and same_file(baseline, dataset):
             return True
@@ -66,7 +72,7 @@ class Resolver:
         return path_matches(dataset, self._excluded, os.getcwd()) or bool(project and project.excludes(dataset))
 
     def excludes_listed(self, dataset: ConfiguredDataset) -> bool:
-        """By its name in the trainer's config, or by its path."""
+        """Whether a dataset of the trainer's config is left out on purpose, by its name there or by its path."""
         if name_matches(dataset.name, [*self._excluded, *(self._main.exclude if self._main else ())]):
             return True
         return not dataset.files and self.excludes(dataset.path or dataset.name)
@@ -75,11 +81,17 @@ class Resolver:
         projects = dict.fromkeys(filter(None, map(self._project_of, [None, *datasets])))
         return [notice for project in projects for notice in (*project.notices, *project.idle_ignores(datasets))]
 
+    def is_flag(self, setting: str) -> bool:
+        """Whether the setting was given on the command line, or in the call."""
+        return setting in self._flags
+
     def _layers(self, dataset: str | None, from_trainer: dict[str, Any] | None) -> _Layer:
-        project = self._project_of(dataset)
-        own = {} if project is None else project.values if dataset is None else project.values_for(dataset)
-        below: _Layer = {name: (value, project.path) for name, value in own.items()} if project else {}
-        below |= self.train.values if self.train else {}
+        below: _Layer = {}
+        if project := self._project_of(dataset):
+            values = project.values if dataset is None else project.values_for(dataset)
+            below |= {name: (value, project.path) for name, value in values.items()}
+        if self.train:
+            below |= self.train.values
         below |= {name: (value, "the trainer's dataset entry") for name, value in (from_trainer or {}).items()}
         flags = self._flags
         if "trainer" in flags and flags["trainer"] != below.get("trainer", (None,))[0]:
@@ -91,17 +103,24 @@ class Resolver:
                 del merged[name]
             elif flags.get(name) == value and "no_media" not in flags:
                 merged.pop("no_media", None)
+        self._merge_rules(below, merged)
+        return {name: setting for name, setting in merged.items() if name in _SETTINGS}
+
+    def _merge_rules(self, below: _Layer, merged: _Layer) -> None:
+        """Lists of rules add up, but --select replaces them, and a rule that a flag asks for is not ignored."""
+        flags = self._flags
         if "extend_select" in below and "select" in flags and "extend_select" not in flags:
             del merged["extend_select"]
         elif "extend_select" in below and "extend_select" in flags and "select" not in flags:
             merged["extend_select"] = (below["extend_select"][0] + flags["extend_select"], flag("extend_select"))
-        asked = (*flags.get("select", ()), *flags.get("extend_select", ()), *[OVERLAP] * bool(flags.get("eval")))
+        asked = [*flags.get("select", ()), *flags.get("extend_select", ())]
+        if flags.get("eval"):
+            asked.append(OVERLAP)
         if "eval" in below and "select" in flags and OVERLAP not in asked:
             merged["ignore"] = below["ignore"] = ((*below.get("ignore", ((),))[0], OVERLAP), flag("select"))
         if "ignore" in below and ("ignore" in flags or asked):
             kept = tuple(rule for rule in below["ignore"][0] if rule not in asked)
             merged["ignore"] = (kept + flags.get("ignore", ()), merged["ignore"][1])
-        return {name: entry for name, entry in merged.items() if name in _SETTINGS}
 
     def _main_project(self, paths: list[str]) -> Project | None:
         if self._config is not None:

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
+from vllint.core import folders
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line, quoted
 from vllint.core.settings import DATASET_OPTIONS, OPTIONS
@@ -24,6 +25,8 @@ _MOST_SEARCHED = 10_000
 
 
 class Project:
+    """One config file: its settings, its overrides by path, and what it excludes."""
+
     def __init__(self, path: str, config: Any) -> None:
         self.path, table = path, _table("the config", config)
         self.values = _values(path, {key: table[key] for key in table if key not in _TABLES}, (*OPTIONS, *_TABLES))
@@ -43,7 +46,7 @@ class Project:
         self.notices: list[str] = []
 
     def restrict(self, *, is_users_own: bool) -> None:
-        """For a file that vllint found by itself, which may have come with a download.
+        """Take out what a file may not set if vllint found it by itself, since it may have come with a download.
 
         It is the user's own if it stands in the working directory or above it.
         """
@@ -60,7 +63,7 @@ class Project:
                     )
 
     def values_for(self, dataset: str) -> dict[str, Any]:
-        """Later overrides win, and the rules that they ignore or add are summed."""
+        """The settings for one file. Later overrides win, and the rules that they ignore or add are summed."""
         values = dict(self.values)
         for patterns, changes in self.overrides:
             if self._matches(dataset, patterns):
@@ -85,16 +88,16 @@ class Project:
 
 
 def path_matches(path: str, patterns: Sequence[str], folder: str) -> bool:
-    """The patterns start at `folder`, unless they are absolute."""
+    """Whether a pattern matches the path. Relative patterns start at `folder`."""
     if not patterns:
         return False
-    parts = os.path.relpath(os.path.abspath(path), folder).split(os.sep)
-    relative = (os.path.relpath(one, folder) if os.path.isabs(one) else one for one in patterns)
+    parts = folders.relative(os.path.abspath(path), folder).split(os.sep)
+    relative = (folders.relative(one, folder) if os.path.isabs(one) else one for one in patterns)
     return any(_fits(pattern, parts) for pattern in relative)
 
 
 def name_matches(name: str, patterns: Sequence[str]) -> bool:
-    """For a dataset as the trainer's config names it, such as a Hub id or an entry of dataset_info.json."""
+    """Whether a pattern matches a dataset's name, such as a Hub id or an entry of dataset_info.json."""
     bare = re.split(r"[#:@?](?!//)", name)[0]  # without its subset, split or sample size
     return any(pattern in (name, bare) or fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -107,7 +110,7 @@ def _fits(pattern: str, parts: list[str]) -> bool:
 
 
 def _paths_under(top: str) -> Iterator[list[str]]:
-    """The nearest first, and only the start of a large folder, which may hold millions of images."""
+    """List a folder breadth first, and only the start of each: one may hold millions of images."""
     folders: deque[list[str]] = deque([[]])
     while folders:
         parts = folders.popleft()
@@ -120,12 +123,12 @@ def _paths_under(top: str) -> Iterator[list[str]]:
 
 def project_in(folder: str) -> Project | None:
     paths = (os.path.join(folder, name) for name in CONFIG_NAMES)
-    shortest = (min(path, os.path.relpath(path), key=len) for path in paths if os.path.isfile(path))
+    shortest = (min(path, folders.relative(path), key=len) for path in paths if os.path.isfile(path))
     return next(filter(None, map(read_project, shortest)), None)
 
 
 def read_project(path: str) -> Project | None:
-    """None for a pyproject.toml that says nothing of vllint."""
+    """Read a config file. None for a pyproject.toml that says nothing of vllint."""
     with open(path, "rb") as file:
         data = file.read()
     is_shared = os.path.basename(path) == "pyproject.toml"
@@ -157,7 +160,7 @@ def _patterns(what: str, value: Any) -> list[str]:
 
 
 def _values(path: str, table: dict[str, Any], also_known: tuple[str, ...]) -> dict[str, Any]:
-    """Paths in a config file start at that file's folder."""
+    """Check a table's values. Its paths start at the file's folder."""
     values = {name: checked(name, value, (*DATASET_OPTIONS, *also_known)) for name, value in table.items()}
     # A config file comes with a repository, and must not be what lets its data run code.
     if values.get("trust_remote_code"):

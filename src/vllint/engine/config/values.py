@@ -1,4 +1,4 @@
-"""An option's value, checked, whether it comes from a flag, a TOML file or a call."""
+"""Checks an option's value, whether it comes from a flag, a TOML file or a call."""
 
 import json
 import os
@@ -15,7 +15,7 @@ _SIZE = re.compile(r"min|max|[1-9][0-9]{0,5}(x[1-9][0-9]{0,5})?")
 
 
 def checked(name: str, value: Any, known: tuple[str, ...] = tuple(OPTIONS)) -> Any:
-    """`value` in the type that Settings or Reporting holds."""
+    """Return the value in the type that Settings or Reporting holds, or raise."""
     shown = name.replace("_", "-")
     if name not in known:
         hint = suggestion(shown, (option.replace("_", "-") for option in known))
@@ -59,7 +59,7 @@ def rule_names(option: str, value: Any) -> tuple[str, ...]:
 
 
 def _columns(value: Any) -> tuple[tuple[str, str], ...]:
-    """A table, or texts of the form a=b,c=d or a JSON object."""
+    """Parse --columns: a table, a JSON object, or texts of the form a=b,c=d."""
     pairs: list[Any] = list(value.items()) if isinstance(value, Mapping) else []
     for text in [] if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else [value]:
         try:

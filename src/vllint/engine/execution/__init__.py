@@ -1,4 +1,4 @@
-"""One task, run over all datasets of a plan. Its results stay on disk for as long as the plan lasts."""
+"""Executes one task over all inputs of a plan. Its results stay on disk for as long as the plan lasts."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +11,8 @@ from vllint.engine.plan.job import Part
 
 
 class Execution:
+    """A task that has been run over a plan, with a result for each file."""
+
     def __init__(self, plan: Plan, task: Task, progress: Progress | None = None) -> None:
         self.plan = plan
         work = self._work(task)
@@ -26,7 +28,7 @@ class Execution:
         self.about_model = [draft.placed(path) for draft, path in drafts]
 
     def _work(self, task: Any) -> list[tuple[Part, Task]]:
-        """The plan's parts, and then any other files that are read in the same pass."""
+        """What to run on each file: the plan's parts, and then any others that are read in the same pass."""
         return [(part, task) for part in self.plan.parts]
 
     def entries(self) -> Iterator[tuple[str, int | None, int | None, Any]]:
@@ -41,14 +43,15 @@ class Execution:
 
     @property
     def notices(self) -> list[str]:
-        own = (notice for file in self.one_of_each_job for notice in file.session.notices)
-        unloaded = counted(number := sum(file.tally.unloaded_rows for file in self.files), "row")
-        limited = [f"only parsed {unloaded} past the trainer's limit on rows, which it never loads"] * bool(number)
-        return [*self.unmodelled, *self.plan.notices, *limited, *dict.fromkeys(own)]
+        notices = [*self.unmodelled, *self.plan.notices]
+        if unloaded := sum(file.tally.unloaded_rows for file in self.files):
+            rows = counted(unloaded, "row")
+            notices.append(f"only parsed {rows} past the trainer's limit on rows, which it never loads")
+        return notices + list(dict.fromkeys(one for file in self.one_of_each_job for one in file.session.notices))
 
     @property
     def unmodelled(self) -> list[str]:
-        """What may change the verdict, and was not followed."""
+        """The options that may change the verdict, and that vllint did not follow."""
         own = (reason for file in self.one_of_each_job for reason in file.session.trainer.unmodelled())
         return list(dict.fromkeys((*self.plan.unmodelled, *own)))
 

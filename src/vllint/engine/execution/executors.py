@@ -29,6 +29,7 @@ def _usable_cores() -> int:
 def run_parts(
     parts: list[Part], tasks: list[Task], settings: Settings, folder: str, progress: Progress | None
 ) -> list[FileResult]:
+    """Run each part's task over its shards. `folder` takes the spools."""
     total = sum(part.source.size for part in parts)
     spools = (os.path.join(folder, str(index)) for index in count())
     with ExitStack() as stack:
@@ -65,6 +66,7 @@ def run_parts(
 
 
 def _run_here(work: Iterator[Work], jobs: int | None, total: int, progress: Progress | None) -> list[ShardResult]:
+    """Start in this process, and move to a pool once the work left is worth one."""
     workers = jobs or _usable_cores()
     results: list[ShardResult] = []
     started, done = time.monotonic(), 0

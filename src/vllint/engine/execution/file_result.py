@@ -1,4 +1,4 @@
-"""One file's shards, joined: their tallies added, and their rows numbered through."""
+"""Joins the results of one file's shards."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,6 +14,8 @@ _LISTS_AND_OBJECTS = Oddity("has both lists and objects as rows", "Write every r
 
 
 class FileResult:
+    """One file's tally and spools, with its rows numbered across its shards."""
+
     def __init__(self, part: Part, shard_bytes: int | None) -> None:
         self.job, self.source, self.most_rows = part
         self.session = session_for(self.job)  # a bad model or setting fails here, before any row is read
@@ -32,7 +34,7 @@ class FileResult:
             yield from [self.source.whole()] if self._shard_bytes is None else self.source.split(self._shard_bytes)
 
     def limited_shards(self) -> Iterator[tuple[Shard, int | None]]:
-        """Each with the most rows that the trainer loads from there on."""
+        """The shards, each with the most rows that the trainer loads from there on."""
         left, before = self.most_rows, None
         for shard in self.shards():
             if left and before:
@@ -58,17 +60,17 @@ class FileResult:
             rows_before, lines_before = rows_before + rows, lines_before + lines
 
     def measured(self, wanted: Iterable[int]) -> Iterator[tuple[int, AnyRow]]:
-        """Those of these rows that are samples, measured again."""
+        """Measure these rows again, leaving out any that is no sample."""
         for number, _, record in () if is_stream(self.source) else self.records(wanted):
             if not isinstance(row := self.session.measure(record, self.context), DraftFinding):
                 yield number, row
 
     def records(self, wanted: Iterable[int]) -> Iterator[tuple[int, int | None, Record]]:
-        """Those rows, read again, each after its row and line. Shards that hold none of them are not parsed."""
+        """Read these rows again, each after its number and line. Shards that hold none of them are not parsed."""
         return self.records_in_order(iter(sorted(wanted)))
 
     def records_in_order(self, wanted: Iterator[int]) -> Iterator[tuple[int, int | None, Record]]:
-        """For any number of them. The next is asked for only once the last has been dealt with."""
+        """Like `records`, for rising numbers. The next is asked for only once the last has been dealt with."""
         due, first, lines_before = next(wanted, None), 0, 0
         for (_, rows, lines), shard in zip(() if due is None else self._results, self.shards(), strict=False):
             row, batches = first, shard.batches()

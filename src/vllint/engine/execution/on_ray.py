@@ -19,7 +19,7 @@ _RETRIES = 3
 
 @contextmanager
 def cluster(address: str | None) -> Iterator[int]:
-    """Gives the number of cores. With no address, Ray starts on this machine."""
+    """Connect to Ray, or start it on this machine if there is no address. Gives the number of cores."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray

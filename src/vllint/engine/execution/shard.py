@@ -1,4 +1,7 @@
-"""The one routine that takes one shard's rows through a task, in whichever process it is called."""
+"""Takes one shard's rows through a task, in whichever process it is called.
+
+What the task keeps of rows goes to spools, which are files of pickled batches, so that memory stays flat.
+"""
 
 import pickle
 from collections import defaultdict
@@ -41,14 +44,16 @@ _MOST_COLUMNS = 2**16
 
 @dataclass
 class ShardResult:
-    part: int  # which of the run's datasets
+    """What a worker sends back for one shard."""
+
+    part: int  # which of the plan's parts
     size: int
     spool: str  # each of its spools is this path, a dot and a name
     tally: Tally = field(default_factory=Tally)
     lines: int = 0
     oddities: set[Oddity] = field(default_factory=set)
-    relative_path: str | None = None  # the first that a row names
-    has_lists: bool = False  # as rows that are samples
+    relative_path: str | None = None  # the first relative media path that a row names
+    has_lists: bool = False  # some samples are lists, and not objects
     badly_split: bool = False  # the file must be read again as one shard
 
 
@@ -63,6 +68,8 @@ class Task(Protocol):
 
 
 class Work(NamedTuple):
+    """What a worker is sent for one shard."""
+
     part: int
     job: Job
     task: Task
@@ -118,7 +125,7 @@ def _read(work: Work, session: Session, context: Context) -> Iterator[tuple[Batc
 def _take(
     records: list[Record], rows: list[AnyRow | DraftFinding], step: Step, survey: BatchStep | None, tally: Tally
 ) -> dict[str, list[Any]]:
-    """What is to be kept of them, by spool."""
+    """Take a batch through the task's steps, and return what to keep of it, by spool."""
     kept, first = defaultdict(list), tally.rows
     for record, row in zip(records, rows, strict=True):
         try:
@@ -153,7 +160,7 @@ def write_spool(path: str, entries: Iterable[Any]) -> None:
 
 
 def read_spool(path: str) -> Iterator[Any]:
-    """Per-row results wait on disk, so that memory stays flat. Only this run's user can open their folder."""
+    """Read a spool. Unpickling is safe, since only this user can open its folder."""
     with suppress(FileNotFoundError), open(path, "rb") as file:
         while file.peek(1):
             yield from pickle.load(file)

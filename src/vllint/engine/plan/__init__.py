@@ -1,4 +1,4 @@
-"""Before any row is linted: settle the settings, open the inputs, and give each its job."""
+"""What is done before any row is linted: resolve the settings, open the inputs, and give each its job."""
 
 import os
 import tempfile
@@ -30,6 +30,8 @@ from vllint.rules.linter import graded
 
 @dataclass
 class Plan:
+    """Everything that a command has to read, and under which settings."""
+
     inputs: list[Input]
     parts: list[Part]  # one for each input
     settings: Settings  # before any override for a path
@@ -40,21 +42,23 @@ class Plan:
     origins: list[Origin] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # datasets of the trainer's config that are not read, and why
-    unread: list[str] = field(default_factory=list)  # the names of those of them that keep the run from passing
-    excluded: list[str] = field(default_factory=list)  # its datasets, or files of them, that are left out on purpose
+    unread: list[str] = field(default_factory=list)  # the names of the absent datasets that cause exit status 2
+    excluded: list[str] = field(default_factory=list)  # datasets of that config, or their files, left out on purpose
     unmodelled: list[str] = field(default_factory=list)  # what may change the verdict, and was not followed
-    refusals: list[DraftFinding] = field(default_factory=list)  # of those of its datasets that this run is about
+    refusals: list[DraftFinding] = field(default_factory=list)  # why the trainer would not load a dataset that is read
     is_whole: bool = False  # the inputs are all the datasets of the trainer's config
-    passed_over: int = 0
+    passed_over: int = 0  # files
+    meta_files: list[str] = field(default_factory=list)  # that list datasets, as InternVL's do
     unread_shards: list[str] = field(default_factory=list)  # passed over, though a loader would read them
 
     def add_refusal(self, dataset: ConfiguredDataset) -> None:
-        """One that several datasets share is reported once."""
+        """Note why the trainer would not load the dataset. A cause that several share is noted once."""
         if dataset.refusal and all(one._replace(subject="") != dataset.refusal for one in self.refusals):
             self.refusals.append(dataset.refusal._replace(subject=dataset.name))
 
     @property
     def about_config(self) -> list[DraftFinding]:
+        """The findings on the trainer's config."""
         if self.train is None or self.train.trainer != self.settings.trainer:
             return []
         rules = chosen_rules(self.settings)
@@ -62,12 +66,13 @@ class Plan:
 
     @property
     def files(self) -> list[str]:
+        """The data files that are read."""
         return [file for part in (*self.parts, *self.eval.others) for file in part.source.files]
 
     @property
     def config_files(self) -> list[str]:
         """The files that say which datasets are trained on, and how they are checked."""
-        found = [self.resolver.config, self.train.path if self.train else None]
+        found = [self.resolver.config, self.train.path if self.train else None, *self.meta_files]
         if self.train and "dataset_dir" in self.train.paths:
             found.append(os.path.join(self.train.paths["dataset_dir"], "dataset_info.json"))
         return [path for path in found if path]
@@ -81,7 +86,7 @@ class Plan:
 def planned(
     paths: list[str], flags: Flags, rows: Iterable[Any] | None = None, model_name: str | None = None
 ) -> Iterator[Plan]:
-    """`model_name` is shown in place of the model's folder."""
+    """Make the plan for some paths, or for a program's rows. `model_name` is shown in place of the model's folder."""
     resolver = Resolver(flags, paths)
     settings = resolver.settings(None)
     with tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
@@ -89,7 +94,7 @@ def planned(
         plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train, resolver)
         if rows is not None:
             source = InMemory.of(rows, settings.max_row_bytes)
-            if settings.similar and is_stream(source):  # pictures that look alike are read again
+            if settings.similar and is_stream(source):  # images that look alike are read again
                 source = replace(source, head=[*source.head, *source.rest], rest=NOTHING_LEFT)
             inputs.found.append(Input(source, settings, "", False))
         elif not paths:
@@ -112,6 +117,7 @@ def planned(
         if flags.values.get("similar") and not any(map(_compares_media, {one.settings for one in inputs.found})):
             plan.notices.append("--similar does nothing without --eval or --extend-select quality")
         plan.passed_over, plan.unread_shards = inputs.passed_over.total(), inputs.unread_shards
+        plan.meta_files = inputs.meta_files
         inputs.found[:] = _as_loaded(inputs.found)
         plan.parts = _parts(inputs.found, ModelFinder(resolver.train, scratch), model_name)
         try:
@@ -135,7 +141,8 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
         plan.add_refusal(dataset)
         if dataset.path is None or dataset.absent:
             plan.absent.append(f"{dataset.name}: {dataset.absent}")
-            plan.unread += [] if dataset.is_bundled else [dataset.name]
+            if not dataset.is_bundled:
+                plan.unread.append(dataset.name)
         else:
             plan.excluded += filter(resolver.excludes, dataset.files)
             for path in dataset.files or [dataset.path]:
@@ -148,14 +155,14 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
 
 
 def _listed(resolver: Resolver, path: str) -> ConfiguredDataset | None:
-    """A file that the trainer's config lists is read as that entry says, even when it is named by hand."""
+    """The entry of the trainer's config for a file that was named as a PATH, if it has one."""
     listed = resolver.train.datasets if resolver.train else []
     named = ((one, file) for one in listed for file in (one.path, *one.files) if file)
     return next((dataset for dataset, file in named if same_file(file, path)), None)
 
 
 def _as_loaded(inputs: list[Input]) -> Iterator[Input]:
-    """The files of one entry in the trainer's config are one dataset. Any other file is its own."""
+    """Add the settings that the trainer's loader takes from a dataset's first rows."""
     for _, group in groupby(inputs, lambda one: id(one.listed or one)):
         files = list(group)
         sources = [one.source for one in files]
@@ -176,7 +183,7 @@ def _parts(inputs: list[Input], models: ModelFinder, model_name: str | None) -> 
 
 
 def _limits(inputs: list[Input]) -> Iterator[int | None]:
-    """A dataset's limit on rows runs through its files."""
+    """The most rows that the trainer loads of each file. A dataset's limit is shared by its files, in order."""
     left = None
     for index, one in enumerate(inputs):
         if not index or one.listed is not inputs[index - 1].listed:

@@ -1,4 +1,4 @@
-"""Which files of a run are for evaluation: those that --eval names, and those of the trainer's config."""
+"""Finds the eval sets: the files that --eval names, and those of the trainer's config."""
 
 import os
 import tempfile
@@ -18,8 +18,10 @@ from vllint.rules import OVERLAP, chosen_rules
 
 @dataclass
 class EvalSets:
-    inputs: set[str] = field(default_factory=set)  # the paths of those that are linted too
-    others: list[Part] = field(default_factory=list)  # those that are only compared with
+    """The eval sets of a command."""
+
+    inputs: set[str] = field(default_factory=set)  # the paths of the eval sets that are linted too
+    others: list[Part] = field(default_factory=list)  # the eval sets that are only compared with
     compared: bool = False  # some input runs `eval-overlap`
     untouched: set[str] = field(default_factory=set)  # the inputs that `fix` leaves as they are
     absent: list[str] = field(default_factory=list)  # why each of the rest can't be read
@@ -89,7 +91,7 @@ def _listed(resolver: Resolver, scratch: str, absent: list[str]) -> Iterator[Inp
 
 
 def _job(one: Input, training: Job) -> Job:
-    """Only the config's own eval sets go through the trainer. Any other is in whatever form its makers chose."""
+    """The job for an eval set. Only the config's own go through the trainer; any other is in its makers' form."""
     settings = one.settings.changed(
         select=(OVERLAP,), extend_select=(), ignore=(), engine=None, decode=False, similar=training.settings.similar
     )

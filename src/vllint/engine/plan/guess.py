@@ -1,4 +1,4 @@
-"""With no model named, take the preset that fits the first stored grids, and hears if the first rows often do."""
+"""Guesses the model if none is named: the preset that fits the first stored grids, and the rows' audio."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from vllint.models.families.base import Layout
 from vllint.models.families.presets import AUDIO_PRESETS, VISION_PRESETS
 
 _FILES, _GRIDS = 8, 16
-_HEARD_SHARE = 0.1  # a stray row with audio must not change how all the others are judged
+_AUDIO_SHARE = 0.1  # a stray row with audio must not change how all the others are judged
 
 
 def with_guess(job: Job, sources: list[Source]) -> Job:
@@ -40,15 +40,15 @@ def with_guess(job: Job, sources: list[Source]) -> Job:
 
 
 def _audio_presets(sources: list[Source], session: Session) -> list[str]:
-    """None for data without audio. Stored tokens leave only the presets whose pad they hold."""
-    rows, heard, holders = 0, 0, set[str]()
+    """The presets that could take the rows' audio, or none if they have none."""
+    rows, with_audio, holders = 0, 0, set[str]()
     for sample in (sample for source in sources for sample in _first_samples(source, session)):
         is_stored = isinstance(sample, StoredSample) and bool(sample.media["audio"].lengths)
         has_audio = is_stored or any(ref.kind == "audio" for ref in sample.refs)
-        rows, heard = rows + 1, heard + has_audio
+        rows, with_audio = rows + 1, with_audio + has_audio
         if has_audio and not holders and isinstance(sample, StoredSample):
             holders = {name for name in AUDIO_PRESETS if _holds_pad(sample, name)}
-    return [name for name in AUDIO_PRESETS if heard > _HEARD_SHARE * rows and (name in holders or not holders)]
+    return [name for name in AUDIO_PRESETS if with_audio > _AUDIO_SHARE * rows and (name in holders or not holders)]
 
 
 def _holds_pad(sample: StoredSample, preset: str) -> bool:

@@ -1,4 +1,4 @@
-"""From what the user named to sources: files, folders, globs, standard input and Hub ids."""
+"""Opens what the user named: files, folders, globs, standard input and Hub ids."""
 
 import glob
 import os
@@ -43,6 +43,8 @@ _EXCLUDED, _NOT_DATASETS = "excluded", "not datasets"
 
 
 class Input(NamedTuple):
+    """One file or split to read."""
+
     source: Source
     settings: Settings
     name: str  # its place under an output folder
@@ -52,15 +54,18 @@ class Input(NamedTuple):
 
 
 class Inputs:
+    """Collects the inputs of a command, and notes the files that it passes over."""
+
     def __init__(self, resolver: Resolver, scratch: str, *, is_for_eval: bool = False) -> None:
         """An eval set is read even where the config excludes it from linting, and its rows need no answer."""
         self._is_for_eval = is_for_eval
         self.found: list[Input] = []
         self.passed_over: Counter[str] = Counter()  # files, by why
-        self.doubtful: list[str] = []  # the first of them that have a dataset's suffix
+        self.doubtful: list[str] = []  # the first few passed-over files that have a dataset's suffix
         self.notices: list[str] = []
+        self.meta_files: list[str] = []
         self.unmodelled: list[str] = []  # of a meta file's entries
-        self._tables: dict[str, str | None] = {}  # those of them that hold rows: the form that would make each a shard
+        self._tables: dict[str, str | None] = {}  # passed-over files with rows, and the form that makes each a shard
         self._resolver, self._scratch = resolver, scratch
         self._from_trainer: dict[str, Any] | None = None  # its entry for the path that is being added
         self._seen: set[str] = set()
@@ -91,7 +96,7 @@ class Inputs:
                 raise VllintError(f"{path} holds no dataset")
 
     def _add(self, path: str) -> bool:
-        """True if `path` is a folder or a pattern."""
+        """Add a path. Returns whether it is a folder or a pattern."""
         if path == STDIN:
             if sys.stdin is None or sys.stdin.isatty():
                 raise VllintError("- reads the dataset from stdin, but nothing is piped in")
@@ -135,7 +140,7 @@ class Inputs:
         root = os.path.dirname(_before_magic(base)) if glob.has_magic(url) else base
         for path in sorted(path for path, entry in found.items() if entry["type"] == "file"):
             if _DATA_SUFFIX.search(path):
-                self._add_file(system.unstrip_protocol(path), os.path.relpath(path, root), was_found=True)
+                self._add_file(system.unstrip_protocol(path), folders.relative(path, root), was_found=True)
             else:
                 self.passed_over[_NOT_DATASETS] += 1
                 if _PACKED_DATA.search(path):
@@ -143,7 +148,7 @@ class Inputs:
         return True
 
     def _add_hub_files(self, url: str, files: hub.Reference) -> bool:
-        """They are read at the commit that the revision has now, and shown under the name that the user gave."""
+        """Add files of a Hub repository, pinned to its present commit but shown under the name that was given."""
         try:
             commit = files._replace(revision=hub.look_up(files).sha)
         except Exception as error:  # the Hub client passes on its HTTP library's own types
@@ -170,7 +175,7 @@ class Inputs:
             if folders.is_folder(path):
                 self._add_folder(path, root)
             else:
-                self._add_file(path, os.path.relpath(path, root or "."), was_found=True)
+                self._add_file(path, folders.relative(path, root or "."), was_found=True)
 
     def _add_folder(self, top: str, root: str) -> None:
         for folder, subfolders, names in folders.walk(top):
@@ -188,7 +193,7 @@ class Inputs:
                 if is_other or not (folders.is_file(path) or _DATA_SUFFIX.search(name)):
                     self.passed_over[_NOT_DATASETS] += 1
                 else:
-                    self._add_file(path, os.path.relpath(path, root or "."), was_found=True)
+                    self._add_file(path, folders.relative(path, root or "."), was_found=True)
 
     def _add_saved(self, folder: str, root: str) -> None:
         from vllint.data.containers.saved_dataset import open_saved
@@ -199,7 +204,7 @@ class Inputs:
             return
         for source in open_saved(os.path.normpath(folder), settings.max_row_bytes):
             self._seen.update(map(os.path.realpath, source.files))
-            self.found.append(Input(source, settings, os.path.relpath(source.path, root or "."), source.is_split))
+            self.found.append(Input(source, settings, folders.relative(source.path, root or "."), source.is_split))
 
     def _add_file(self, path: str, name: str, *, was_found: bool) -> None:
         if not self._is_new(path):
@@ -217,6 +222,7 @@ class Inputs:
             may_pass_over = was_found or settings.skip_non_datasets
             is_named = not may_pass_over and self._from_trainer is None
             if is_named and (entries := read_meta_file(source, settings)):
+                self.meta_files.append(path)
                 self._add_entries(entries)
                 return
             is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix, self._is_for_eval)
@@ -230,7 +236,8 @@ class Inputs:
                 self._tables[path] = None
         if is_other:
             self.passed_over[_NOT_DATASETS] += 1
-            self.doubtful += [path] if has_data_suffix and len(self.doubtful) < 10 else []
+            if has_data_suffix and len(self.doubtful) < 10:
+                self.doubtful.append(path)
         else:
             self.found.append(Input(source, settings, name, was_found))
 
@@ -253,11 +260,11 @@ class Inputs:
             listed.repeats = max(int(share), 1)
             if share < 1:
                 listed.most_rows = int((sys.maxsize - rows_left(sys.maxsize, source.whole())) * share)
-            self.found.append(Input(source, settings, os.path.relpath(path, top), True, listed, name))
+            self.found.append(Input(source, settings, folders.relative(path, top), True, listed, name))
             self.unmodelled += unmodelled
 
     def _add_stream(self, path: str, stream: BinaryIO) -> None:
-        """Copied to disk first: telling the form, and a rewrite, both read it again."""
+        """Add a pipe. It is copied to disk first, since detecting its form and rewriting it both read it again."""
         location = os.path.join(self._scratch, f"stream-{len(self.found)}")
         with open(location, "wb") as copy:
             shutil.copyfileobj(stream, copy)
@@ -292,7 +299,7 @@ def _names_repository(path: str) -> bool:
 
 
 def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool, is_for_eval: bool) -> bool:
-    """Well-formed, but with no training row at its start. A file that may be a broken dataset is not passed over."""
+    """Whether the file is well-formed and has no training row at its start. A broken dataset is not passed over."""
     view, rows, is_broken = View(dict(settings.columns)), 0, False
     for batch in source.all_batches():
         seen = (view.of(record.value) for record in batch.records)
@@ -309,7 +316,7 @@ def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool
 
 
 def _holds_rows(source: Source, has_data_suffix: bool) -> bool:
-    """JSON has other uses: there it takes a list or a series of objects, so that package.json is no shard."""
+    """Whether a loader would take the file for rows. package.json, which is one object, is no shard."""
     records = list(islice((record for batch in source.all_batches() for record in batch.records), 2))
     if not records or (has_data_suffix and not source.path.lower().endswith(".json")):
         return bool(records)
@@ -319,7 +326,7 @@ def _holds_rows(source: Source, has_data_suffix: bool) -> bool:
 
 
 def _is_commented_config(source: Source) -> bool:
-    """Such as tsconfig.json: JSON but for comments and trailing commas."""
+    """Whether the file is JSON with comments or trailing commas and no training row, as tsconfig.json is."""
     if source.size > 2**20:
         return False
     with storage.open_bytes(source.files[0], 2**20) as file:

@@ -32,18 +32,20 @@ NOTHING_LEFT: Iterator[Any] = iter(())  # the rest of a stream whose head holds 
 
 @dataclass(frozen=True)
 class Job:
+    """The settings and the model that some files are checked under. It is sent to the workers."""
+
     settings: Settings
     model: str | ModelFiles  # a preset, or files that the plan has found
     confirmed: frozenset[Kind] = frozenset()  # see Model.confirmed
     model_name: str | None = None  # for a loaded processor, whose folder is a temporary one
     roots: tuple[str, ...] = ()  # of the media, in place of the trainer's
     is_for_eval: bool = False  # its rows are only compared with, and need no answer
-    # Tells runs apart, so that none reuses what an earlier one read from disk.
+    # Tells commands apart, so that none reuses what an earlier one read from disk.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 class Part(NamedTuple):
-    """One dataset of a run."""
+    """One input file, with its job."""
 
     job: Job
     source: Source
@@ -51,6 +53,8 @@ class Part(NamedTuple):
 
 
 class Session:
+    """The model, the trainer and the rules of a job, loaded in this process."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.settings = job.settings
@@ -76,13 +80,18 @@ class Session:
 
     @property
     def notices(self) -> list[str]:
-        usual = "since the rows have audio" if self.model.family.audio_encoder else "the default"
-        why = "which fits the stored grids" if self.model.confirmed else usual
-        guess = [f"no --model given; assuming {self.model.name}, {why}"] * self.model.guessed
-        of_files = self.job.model.notices if isinstance(self.job.model, ModelFiles) else ()
-        return [*guess, *of_files, *self.trainer.notices()]
+        notices = []
+        if self.model.guessed:
+            why = "since the rows have audio" if self.model.family.audio_encoder else "the default"
+            if self.model.confirmed:
+                why = "which fits the stored grids"
+            notices.append(f"no --model given; assuming {self.model.name}, {why}")
+        if isinstance(self.job.model, ModelFiles):
+            notices += self.job.model.notices
+        return notices + self.trainer.notices()
 
     def read(self, record: Record, context: Context) -> Unopened:
+        """Read a record as a sample, with its media not yet opened."""
         if record.error is not None:
             return DraftFinding(record.error)
         try:
@@ -97,11 +106,11 @@ class Session:
             return TOO_DEEP
 
     def measure(self, record: Record, context: Context) -> AnyRow | DraftFinding:
-        """Or why the row is no sample."""
+        """Measure a record, or say why it is no sample."""
         return measure(self.read(record, context), context)
 
     def advance(self, size: int, source: Source) -> None:
-        """So many more bytes are done. Their text foretells whether the quick tokenizer will repay its loading."""
+        """Note that more bytes are done, from which the tokenizer tells whether its quick path is worth loading."""
         self._bytes_done += size
         if self.model.tokenizer is not None and self._bytes_done:
             self.model.tokenizer.expect(source.size / self._bytes_done)
@@ -122,12 +131,12 @@ class Session:
 
 
 def with_answer(row: Any) -> Any:
-    """A benchmark often withholds its answers, or keeps them under a name of its own."""
+    """Give an eval row an empty answer: a benchmark often withholds them, or keeps them under its own name."""
     return row | {"answer": ""} if type(row) is dict else row
 
 
 def is_stream(source: Source) -> bool:
-    """Rows from an iterator, which can't be read a second time."""
+    """Whether the rows come from an iterator, and so can't be read a second time."""
     return isinstance(source, InMemory) and source.again is None and source.rest is not NOTHING_LEFT
 
 

@@ -1,4 +1,4 @@
-"""A processor that a program has loaded, and may have changed. It is saved as a folder, which workers can read too."""
+"""Saves a processor that a program has loaded, and may have changed, as a folder that workers can read too."""
 
 import copy
 import os
@@ -14,7 +14,7 @@ from vllint.core.messages import first_line
 from vllint.models.files import adapter
 from vllint.models.files.folder import ADAPTER_CONFIG
 
-_SIDE = 128  # of the picture that a processor is tried on
+_SIDE = 128  # of the image that a processor is tried on
 _OPEN_LIMITS = {"min_pixels": 1, "max_pixels": 2**24}
 _TELLING_LIMITS = {"min_pixels": 4 * _SIDE**2, "max_pixels": _SIDE**2 // 4}
 
@@ -28,7 +28,7 @@ def transformers_version() -> str | None:
 
 
 def save(processor: Any, folder: str) -> str:
-    """Gives a name for it."""
+    """Save the processor into the folder, and return a name for it."""
     kind = type(processor).__name__
     if not hasattr(processor, "image_processor") or not hasattr(processor, "tokenizer"):
         raise VllintError(f"model takes a processor, with a tokenizer and an image processor, not a {kind}")

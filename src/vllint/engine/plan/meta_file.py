@@ -18,6 +18,8 @@ _TILES = "sets `max_dynamic_patch`, which is not modelled: images are tiled as t
 
 
 class MetaDataset(NamedTuple):
+    """One entry of a meta file."""
+
     name: str
     annotation: str
     values: dict[str, Any]  # Settings fields
@@ -26,7 +28,7 @@ class MetaDataset(NamedTuple):
 
 
 def read_meta_file(source: Source, settings: Settings) -> list[MetaDataset] | None:
-    """None for any other file."""
+    """The entries of a meta file, or None if the source is none."""
     if not source.is_json or source.size > _LARGEST or storage.is_url(source.path):
         return None
     with storage.open_bytes(source.files[0], _LARGEST) as file:
@@ -53,7 +55,8 @@ def _entry(path: str, name: str, values: dict[str, Any], asked: Settings) -> Met
         raise VllintError(f"{who} names the annotation file {quoted(annotation)}, which is not there")
     settings: dict[str, Any] = {"trainer_options": ((ADDS_FIRST_MARKER, True),)}
     unmodelled = [f"{who} {_TILES}"] if "max_dynamic_patch" in values else []
-    unmodelled += [f"{who} has a `repeat_time` above {_MOST_REPEATS:,}"] * (repeats > _MOST_REPEATS)
+    if repeats > _MOST_REPEATS:
+        unmodelled.append(f"{who} has a `repeat_time` above {_MOST_REPEATS:,}")
     if "://" in root and asked.media_root is None and not (asked.allow_remote and storage.is_url(root)):
         settings["no_media"] = True
         unmodelled.append(f"{who} has its media on a store, which needs --allow-remote and an fsspec URL")
@@ -66,4 +69,4 @@ def _starts(path: str) -> Iterator[str]:
     """InternVL's paths start at the folder that it runs in: this one, or else one that holds the meta file."""
     yield ""
     for folder in Path(path).absolute().parents:
-        yield str(folder) if os.path.isabs(path) else os.path.relpath(folder)
+        yield str(folder) if os.path.isabs(path) else folders.relative(str(folder))

@@ -1,4 +1,4 @@
-"""Find each model of a run once, before any worker starts."""
+"""Finds each model once, before any worker starts."""
 
 from dataclasses import replace
 
@@ -10,6 +10,8 @@ from vllint.models.files.location import ModelFiles, locate
 
 
 class ModelFinder:
+    """Remembers where each model was found, so that all files and workers use one revision."""
+
     def __init__(self, train: TrainConfig | None, scratch: str) -> None:
         self._access = train.hub if train else Access()
         self._configured = train.values["model"][0] if train and "model" in train.values else None

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 from vllint.core import folders
 from vllint.core.errors import NotAConfigError, VllintError
@@ -17,13 +19,14 @@ from vllint.measure.trainer.registry import read_train_config
 _SUFFIXES = (".yaml", ".yml", ".sh", ".bash", ".sbatch", ".slurm")
 _INFO = "dataset_info.json"
 _LARGEST = 2**18
-# Enough to tell that a file is meant for a trainer, even if it is broken.
+# Enough to tell that a file is meant for a trainer, even if it is broken or a key is misspelt.
+_NAMES_A_MODEL = re.compile(rb'(?m)^"?(model_name_or_path|base_model|model)"?\s*:|\b(swift|megatron)\s+(sft|rlhf|pt)\b')
+_NAMES_DATA = re.compile(rb'(?m)(^|[{,])\s*"?(datasets?|dataset_name|train_files|cached_dataset|tokenized_path)"?\s*:')
 _TRAINS = re.compile(
-    rb"""^\s*"?(model_name_or_path|base_model|train_files|cutoff_len|max_length|dataset|dataset_name)"?\s*:"""
-    rb"|\b(swift|megatron)\s+(sft|rlhf|pt)\b|swift[./]cli[./]",
-    re.MULTILINE,
+    rb'(?m)(^|[{,])\s*"?(do_train|num_train_epochs|learning_rate|cutoff_len)"?\s*:'
+    rb"|\bswift\W+(sft|rlhf|pt|cli)\b|\bmegatron "
 )
-_NAMES_A_MODEL = re.compile(rb"^(model_name_or_path|base_model|model)\s*:|\bswift\s+(sft|rlhf|pt)\b", re.MULTILINE)
+_MOST_JSON = 200  # in a folder with more files, the JSON files are data
 
 
 def scans_for(paths: list[str], flags: Flags, *, whole_project: bool) -> list[tuple[list[str], Flags]]:
@@ -35,7 +38,9 @@ def scans_for(paths: list[str], flags: Flags, *, whole_project: bool) -> list[tu
     resolver = Resolver(flags, paths)
     own, is_hook = resolver.train, resolver.settings(None).skip_non_datasets
     if whole_project:
-        configs = [own] if own else list(_configs_under(".", resolver)) if is_hook else []
+        configs = [own] if own else []
+        if is_hook and not own:
+            configs = list(_configs_under(".", resolver))
         datasets = [] if configs else ["."]
     elif is_hook:
         configs, datasets = _affected(paths, resolver)
@@ -48,15 +53,18 @@ def scans_for(paths: list[str], flags: Flags, *, whole_project: bool) -> list[tu
 def _affected(paths: list[str], resolver: Resolver) -> tuple[list[TrainConfig], list[str]]:
     """The projects whose configs are among the paths, and the paths that those projects do not cover."""
     own, found = resolver.train, dict[str, TrainConfig]()
+    in_repository = cache(lambda: list(_configs_under(".", resolver)))
     paths = [path for path in paths if not resolver.excludes(path)] or paths
     for path in filter(_may_be_config, paths):
         configs: list[TrainConfig | None]
         if os.path.basename(path) == _INFO:
-            configs = [one for one in ([own] if own else _configs_under(".", resolver)) if _uses(one, path)]
+            configs = [one for one in ([own] if own else in_repository()) if _uses(one, path)]
         elif own and any(same_file(path, one) for one in (own.path, resolver.config) if one):
             configs = [own]
         else:
             configs = [] if resolver.excludes(path) else [_read(path)]
+            if path.lower().endswith(_SUFFIXES):  # a config may take settings from it, as by `source env.sh`
+                configs += (one for one in ([own] if own else in_repository()) if _mentions(one, path))
         found |= {os.path.realpath(one.path): one for one in configs if one}
     listed = (one for config in found.values() for one in config.datasets)
     covered = {os.path.realpath(file) for one in listed for file in (one.path, *one.files) if file} | found.keys()
@@ -78,11 +86,16 @@ def _uses(config: TrainConfig, info: str) -> bool:
     return "dataset_dir" in config.paths and same_file(os.path.join(config.paths["dataset_dir"], _INFO), info)
 
 
+def _mentions(config: TrainConfig, path: str) -> bool:
+    return os.fsencode(os.path.basename(path)) in Path(config.path).read_bytes()
+
+
 def _configs_under(top: str, resolver: Resolver) -> Iterator[TrainConfig]:
     for folder, inner, names in folders.walk(top):
         is_own = "pyvenv.cfg" not in names
         inner[:] = sorted(name for name in inner if is_own and not name.startswith(".") and name != "node_modules")
-        for name in sorted(name for name in names if name.lower().endswith(_SUFFIXES)):
+        suffixes = _SUFFIXES if len(names) > _MOST_JSON else (*_SUFFIXES, ".json")
+        for name in (name for name in names if is_own and name.lower().endswith(suffixes)):
             path = os.path.normpath(os.path.join(folder, name))
             if not resolver.excludes(path) and (config := _read(path)):
                 yield config
@@ -92,9 +105,8 @@ def _read(path: str) -> TrainConfig | None:
     """None if it is no trainer's config. Raises if it is one, and is broken."""
     if os.path.getsize(path) > _LARGEST:
         return None
-    with open(path, "rb") as file:
-        text = file.read()
-    if not _TRAINS.search(text):
+    text = Path(path).read_bytes()
+    if not _TRAINS.search(text) and not _NAMES_DATA.search(text):
         return None
     try:
         config = read_train_config(path)
@@ -104,4 +116,6 @@ def _read(path: str) -> TrainConfig | None:
         if _NAMES_A_MODEL.search(text):
             raise
         return None
-    return config if config.datasets and "model" in config.values else None
+    # A checkpoint's own args.json describes a run that is over.
+    is_for_training = (config.datasets or _TRAINS.search(text)) and os.path.basename(path) != "args.json"
+    return config if is_for_training and "model" in config.values else None

@@ -1,4 +1,4 @@
-"""A row with parts that vllint does not open. What it seems to lack may be in those, so nothing is taken as absent."""
+"""Rows with parts that vllint does not open, such as a pickle in a tar. What they seem to lack may be in those."""
 
 from typing import Any
 
@@ -16,11 +16,11 @@ _ITEM = Opaque("is taken to be in a file that vllint does not open")
 
 
 def with_unseen_media(row: Any, context: Context) -> Row | None:
-    """With a stand-in for each item that it calls for and does not show. None if too little of it shows."""
+    """Add a stand-in for each item that the row calls for and does not show. None if too little of it shows."""
     if not isinstance(row, dict):
         return None
     sample = sample_or_finding(row)
-    if isinstance(sample, DraftFinding):  # it may count its pictures by number, or keep its turns in such a part
+    if isinstance(sample, DraftFinding):  # it may count its images by number, or keep its turns in such a part
         return None
     if isinstance(sample, StoredSample):
         filled = _without_absent_files(row, sample.refs, context)
@@ -33,7 +33,7 @@ def with_unseen_media(row: Any, context: Context) -> Row | None:
 
 
 def left_unchecked(row: AnyRow | DraftFinding, rules: list[str]) -> list[tuple[str, str]]:
-    """Rules, each with a reason, beyond those that say so of a stand-in themselves."""
+    """The rules that can't judge such a row and don't say so themselves, each with the reason."""
     if isinstance(row, DraftFinding):
         return [(rule, row.message) for rule in rules if row is UNSEEN]
     shows_its_media = bool(row.items) and all(item.ref is None or item.ref.value is not _ITEM for item in row.items)
@@ -50,7 +50,7 @@ def _without_absent_files(row: Row, refs: list[MediaRef], context: Context) -> R
 
 
 def _names_no_file(ref: MediaRef, context: Context) -> bool:
-    """Then it may name an entry of a pickle or an archive."""
+    """Whether the path leads to no file, and so may name something in a pickle or an archive."""
     probe = context.media.probe(ref.kind, ref.value)
     if not isinstance(probe, Failure):
         return False
@@ -58,7 +58,7 @@ def _names_no_file(ref: MediaRef, context: Context) -> bool:
 
 
 def _has_own_key(row: Row, ref: MediaRef) -> bool:
-    """Not so for a path within a text."""
+    """Whether the value can be replaced in the row, which a path within a text can't."""
     try:
         return bool(isinstance(ref.value, list) or value_at(row, ref.at) in (ref.value, _ITEM))
     except (LookupError, TypeError):

@@ -16,6 +16,8 @@ SCHEMA = 1
 
 
 class KnownFinding(NamedTuple):
+    """What a finding is known by. It has no row number, so that rows may move."""
+
     path: str  # from the baseline's folder, or absolute; a name in <> is no file
     rule: str
     severity: Severity
@@ -24,9 +26,11 @@ class KnownFinding(NamedTuple):
 
 
 class Baseline(NamedTuple):
+    """The content of a baseline file."""
+
     counts: Counter[KnownFinding]
     labels: dict[str, str]  # by content
-    lost_rows: dict[KnownFinding, int]  # of a finding about a dataset's losses
+    losses: dict[KnownFinding, tuple[int, float]]  # for `lost-rows` and `no-rows`: the rows lost, and their share
 
 
 def read(path: str) -> Baseline:
@@ -52,7 +56,8 @@ def read(path: str) -> Baseline:
         entry = KnownFinding(*(fields[name] for name in KnownFinding._fields))
         baseline.counts[entry] += fields["count"]
         if type(lost := fields.get("lost_rows")) is int:
-            baseline.lost_rows[entry] = lost
+            share = fields.get("lost_share")
+            baseline.losses[entry] = lost, share if isinstance(share, int | float) else 1
         baseline.labels[fields["content"]] = without_secrets(str(fields.get("label", "")))
     return baseline
 
@@ -68,7 +73,7 @@ def _is_entry(fields: Any) -> bool:
 
 
 def read_to_replace(path: str, protected: list[str]) -> Baseline:
-    """Only a baseline is written over, so that a slip in the path costs no other file."""
+    """Read the file that --write-baseline will replace. Only a baseline is, so that a typo costs no other file."""
     if path == "-" or is_url(path):
         raise VllintError("--write-baseline needs a local file, since the paths in it start at its folder")
     check_destination("--write-baseline", path, protected)
@@ -81,12 +86,12 @@ def read_to_replace(path: str, protected: list[str]) -> Baseline:
 
 
 def write(path: str, baseline: Baseline) -> None:
-    """One entry a line, sorted, with nothing in it that changes when rows move."""
+    """Write one sorted line for each finding, so that the file makes small diffs."""
     lines = []
     for entry, count in sorted(baseline.counts.items()):
         fields = entry._asdict() | {"count": count, "label": baseline.labels[entry.content]}
-        if entry in baseline.lost_rows:
-            fields["lost_rows"] = baseline.lost_rows[entry]
+        if entry in baseline.losses:
+            fields["lost_rows"], fields["lost_share"] = baseline.losses[entry]
         lines.append(json.dumps(fields, ensure_ascii=False))
     text = f'{{"schema": {SCHEMA}, "known": [' + ",".join(f"\n  {line}" for line in lines) + "\n]}\n"
     with StagedFile(path) as staged:

@@ -26,7 +26,7 @@ _GROWTH = 1.1  # by which a known loss of rows may grow
 
 
 def load_baseline(plan: Plan) -> Baseline | None:
-    """Before the scan, which may be long."""
+    """Read the baseline, if there is one. A bad file should fail before the scan, which may be long."""
     gate = plan.reporting
     if gate.write_baseline is not None:
         check_outside_datasets(plan, "--write-baseline", [gate.write_baseline])
@@ -35,7 +35,7 @@ def load_baseline(plan: Plan) -> Baseline | None:
 
 
 def apply_baseline(scan: Scan, baseline: Baseline | None) -> "Known | None":
-    """Under --write-baseline, today's findings are recorded first."""
+    """Match the scan against the baseline. Under --write-baseline, its findings are recorded first."""
     gate = scan.plan.reporting
     if baseline is None or (gate.write_baseline is not None and scan.unrecognised):
         return None
@@ -47,27 +47,26 @@ def apply_baseline(scan: Scan, baseline: Baseline | None) -> "Known | None":
 
 
 class Known:
+    """A scan's findings, matched against a baseline. Iterating over it gives the new ones."""
+
     def __init__(self, scan: Scan, path: str, baseline: Baseline) -> None:
         self.path, self._scan, self._labels = path, scan, baseline.labels
         self._places = Places(path, scan)
         self._files = {self._places.name(file.source.path): file for file in scan.files}
         self._unused: Counter[KnownFinding] = Counter()
         for entry, count in baseline.counts.items():
-            self._unused[entry._replace(path=self._places.respelled(entry.path))] += count
-        self._lost_rows = {
-            entry._replace(path=self._places.respelled(entry.path)): rows for entry, rows in baseline.lost_rows.items()
-        }
+            self._unused[self._respelled(entry)] += count
+        self._losses = {self._respelled(entry): loss for entry, loss in baseline.losses.items()}
         self._is_known = self._match()
-        unused = {} if scan.task.repairs else self._unused  # what `fix` mends may still stand in its input
+        unused = {} if scan.task.repairs else self._unused  # what `fix` repairs may still stand in its input
         self.stale = sum(count for entry, count in unused.items() if self._was_checked(entry))
         self.counts: Counter[Severity] = Counter(finding.severity for finding in compress(scan, self._is_known))
 
     def __iter__(self) -> Iterator[Finding]:
-        """The new findings."""
         return compress(self._scan, map(not_, self._is_known))
 
     def without_known(self, total: Tally) -> Tally:
-        """What the trainer does with the rows stays as it is: a baseline mends nothing."""
+        """The counts of the new findings. What the trainer does with the rows stays: a baseline repairs nothing."""
         tally = deepcopy(total)
         tally.forget_findings()
         new = compress(self._scan.findings_in_context(), map(not_, self._is_known))
@@ -99,16 +98,16 @@ class Known:
         """Today's findings, and the old entries for the files and rules that this run did not check."""
         counts = Counter({entry: count for entry, count in self._unused.items() if not self._was_checked(entry)})
         labels = dict(self._labels)
-        lost_rows = {entry: rows for entry, rows in self._lost_rows.items() if counts[entry]}
+        losses = {entry: loss for entry, loss in self._losses.items() if counts[entry]}
         for one in chain(self._scan.findings_in_context(), self._scan.replaced()):
             counts[entry := self._entry(one)] += 1
             labels[entry.content] = _content(one).label
             if one.draft.lost_rows:
-                lost_rows[entry] = max(one.draft.lost_rows, lost_rows.get(entry, 0))
-        return Baseline(+counts, labels, lost_rows)
+                losses[entry] = one.draft.lost_rows, round(one.draft.lost_share, 4)
+        return Baseline(+counts, labels, losses)
 
     def _match(self) -> bytearray:
-        """For each finding, in order. Those still in their file go first, and then rows that changed files."""
+        """Whether each finding is known, in order. Rows that are still in their file are matched first."""
         scan = self._scan
         is_known = bytearray(map(self._take_in_place, scan.findings_in_context()))
         hidden = [(one.finding.path, entry) for one in scan.replaced() if not self._take(entry := self._entry(one))]
@@ -127,13 +126,18 @@ class Known:
             is_known[index] &= not (one.stands_for_rows and one.finding.path in grown)
         return is_known
 
+    def _respelled(self, entry: KnownFinding) -> KnownFinding:
+        return entry._replace(path=self._places.respelled(entry.path))
+
     def _take_in_place(self, one: FindingInContext) -> bool:
+        """Use up the baseline's entry for this finding in its own file, if there is one."""
         entry = self._entry(one)
         if one.row is not None:
             return self._take(entry)
         # An entry that names no subject is about any.
         recorded = entry if self._unused[entry] else entry._replace(content="")
-        has_grown = one.draft.lost_rows > _GROWTH * self._lost_rows.get(recorded, math.inf)
+        rows, share = self._losses.get(recorded, (math.inf, 1))
+        has_grown = one.draft.lost_rows > _GROWTH * rows or one.draft.lost_share > _GROWTH * share
         return (self._take(entry) or self._take(recorded)) and not has_grown
 
     def _take(self, entry: KnownFinding) -> bool:
@@ -150,7 +154,7 @@ class Known:
         return KnownFinding(self._places.name(finding.path), finding.rule, finding.severity, field, content.digest)
 
     def _was_checked(self, entry: KnownFinding) -> bool:
-        """This run would have found it where it was recorded, if it were still there."""
+        """Whether this scan would have made the finding, if the fault were still there."""
         if entry.path in self._files:
             return _runs(entry.rule, self._files[entry.path])
         train = self._scan.plan.train

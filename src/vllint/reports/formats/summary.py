@@ -14,6 +14,8 @@ _TONES = {"stops": "error", "unknown": "warning", "trains": "bold"}
 
 
 class Style(NamedTuple):
+    """How text is shown in a terminal."""
+
     colour: bool = False
 
     def paint(self, role: str, text: str) -> str:
@@ -122,6 +124,7 @@ def _what_was_set_aside(aside: SetAside, show_all: bool) -> Iterator[str]:
 
 
 def totals(report: Report, style: Style = Style()) -> str:  # noqa: B008
+    """The line that counts the errors and warnings, and says what `fix` can do."""
     tally = report.tally
     new = "new " if report.known else ""
     warnings = counted(report.warnings, f"{new}warning")
@@ -131,7 +134,9 @@ def totals(report: Report, style: Style = Style()) -> str:  # noqa: B008
     elif report.unrecognised:
         text = style.paint("error", "No row could be checked.")
     else:
-        good = f"No {new}errors" + " would remain" * bool(tally.fixed_rows and not report.written)
+        good = f"No {new}errors"
+        if tally.fixed_rows and not report.written:
+            good += " would remain"
         if report.verdict.outcome == "unknown":
             good += " in what was checked"
         text = style.paint("good", good) + (f", {warnings}." if report.warnings else ".")
