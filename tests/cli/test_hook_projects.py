@@ -9,6 +9,7 @@ import yaml
 
 from support.install import ROOT
 from support.projects import BAD, llamafactory_project, write
+from support.rows import chat
 
 HOOKS = {hook["id"]: hook for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())}
 WAYS = {"found": (), "flag": ("--train-config", "train.yaml"), "toml": ()}
@@ -46,6 +47,7 @@ def test_a_sound_project_passes(hook):
     [
         ("train.yaml", "500", "8"),
         ("train.yaml", "500", "[500"),
+        ("train.yaml", "\ndataset:", "\ndatset:"),
         ("data/dataset_info.json", "val.json", "gone.json"),
         ("data/dataset_info.json", '"val": {', '"val": '),
     ],
@@ -70,3 +72,15 @@ def test_the_action_scans_the_configs_datasets_or_else_the_checkout(vllint, here
     llamafactory_project("qwen2.5-vl", dataset="val", eval_dataset=None)
     assert vllint("scan", "--project", "--train-config", "train.yaml").status == 0
     assert "unused.jsonl" in vllint("scan", "--project").out
+
+
+def test_a_json_config_and_a_sourced_script_count_too(vllint, here):
+    write("a.jsonl", [chat("Hi", "a cat " * 50)])
+    Path("train.json").write_text('{"model": "qwen2.5-vl", "dataset": ["a.jsonl"], "max_length": 8}')
+    Path("train.sh").write_text("source env.sh\nswift sft --model qwen2.5-vl --dataset a.jsonl --max_length $LEN\n")
+    Path("env.sh").write_text("LEN=8\n")
+    for changed in ("train.json", "env.sh"):
+        assert vllint("scan", "--skip-non-datasets", changed).status == 1
+    Path("env.sh").write_text("LEN=999\n")
+    result = vllint("scan", "--skip-non-datasets", "--project")
+    assert result.status == 1 and result.err.endswith("1 of 2 scans failed: train.json\n")

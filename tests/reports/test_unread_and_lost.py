@@ -52,12 +52,13 @@ def test_rows_that_a_quarantine_takes_are_not_lost(fix, model, here):
 
 
 def test_a_baseline_excuses_no_far_larger_loss(scan, model):
-    def status(lost, flag):
-        rows = [LONG] * lost + [SHORT] * 5
+    def status(lost, flag, kept=5):
+        rows = [LONG] * lost + [SHORT] * kept
         return scan(rows, "--trainer", "swift", "--max-length", 200, flag, "known.json", model=model).status
 
     assert status(20, "--write-baseline") == 0
     assert [status(lost, "--baseline") for lost in (15, 21, 40)] == [0, 0, 1]
+    assert status(20, "--baseline", kept=1) == 1
 
 
 def test_a_known_missing_dataset_excuses_no_other(vllint, here):

@@ -1,5 +1,7 @@
 """A command replaces only what it wrote itself, for this input, and that nobody has changed since."""
 
+import errno
+import os
 import random
 import shutil
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from released.models import write_model
+from support.containers import CONTAINERS
 from support.media import write_image
 from support.projects import BAD, GOOD, MISSPELT, llamafactory_project, write
 from support.rows import chat, read_jsonl
@@ -160,3 +163,42 @@ class TestNothingIsPutWhereTheTrainerLoadsIt:
         write("data/0.jsonl", [chat("Hi"), BAD])
         assert vllint("fix", "data", "--in-place", "--quarantine", "data/bad.jsonl").status == 2
         assert vllint("fix", ".", "--in-place", "--quarantine", "bad.jsonl").status == 0
+
+    @pytest.mark.parametrize("target", ["train.yaml", "data/dataset_info.json", "data/val.json"])
+    @pytest.mark.parametrize("command", ["scan", "fix"])
+    def test_nor_over_a_file_of_the_project(self, vllint, here, command, target):
+        llamafactory_project("qwen2.5-vl")
+        before = files(".")
+        assert vllint(command, "data/a/train.jsonl", "--train-config", "train.yaml", "-o", target).status == 2
+        assert files(".") == before
+
+    def test_nor_over_a_meta_file_or_a_saved_datasets_own(self, vllint, here):
+        write("a.jsonl", [chat("Hi")])
+        Path("meta.json").write_text('{"a": {"root": ".", "annotation": "a.jsonl"}}')
+        CONTAINERS["splits"][0]([chat("Hi")] * 2, Path("saved"))
+        assert vllint("scan", "meta.json", "-o", "meta.json").status == 2
+        assert vllint("scan", "saved", "-o", "saved/dataset_dict.json").status == 2
+
+
+def test_a_project_is_written_where_links_cant_be_made(vllint, here, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EPERM, "A required privilege is not held by the client")
+
+    write("data/train.jsonl", [chat("Hi")])
+    Path("data/README.md").write_text("A card")
+    Path("train.yaml").write_text("model_name_or_path: qwen2.5-vl\ndataset_name: ./data\n")
+    monkeypatch.setattr(os, "symlink", refuse)
+    assert vllint("fix", "--train-config", "train.yaml", "-o", "fixed").status == 0
+    assert Path("fixed/data/README.md").read_text() == "A card"
+
+
+def test_paths_on_another_drive(vllint, stages, monkeypatch):
+    def relpath(path, start="."):
+        if ("fixed" in os.path.abspath(path)) != ("fixed" in os.path.abspath(start)):
+            raise ValueError("path is on mount 'D:', start on mount 'C:'")
+        return real(path, start)
+
+    real = os.path.relpath
+    monkeypatch.setattr(os.path, "relpath", relpath)
+    assert stages(1).status == stages(1).status == 0
+    assert vllint("scan", "v1", "--media-root", ".", "--write-baseline", "fixed/known.json").status == 0

@@ -68,6 +68,7 @@ def test_llamafactory(fix, trained):
 
 def test_swift_keeps_sample_sizes_and_remote_datasets(fix, trained):
     swift_project("model", "some/name#5")
+    Path("vllint.toml").write_text('exclude = ["some/name"]')
     result = fix(*ASIDE, "--format", "json")
     assert result.json["summary"]["train_command"] == "swift sft fixed/train.yaml" in result.err
     assert settings()["dataset"] == ["fixed/a.jsonl#2", "fixed/b.json", "some/name#5"]
