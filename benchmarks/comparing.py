@@ -26,7 +26,7 @@ from vllint.core.settings import Settings
 from vllint.rules.advice import duplicate_row
 from vllint.rules.duplicates.content import key_of
 from vllint.rules.duplicates.copies import crowds_of
-from vllint.rules.duplicates.entries import Entry
+from vllint.rules.duplicates.keys import RowKey
 from vllint.rules.duplicates.ledger import MASK
 
 EXACT = "--extend-select", "duplicate-row,conflicting-answers", "--eval", "eval.jsonl"
@@ -83,7 +83,7 @@ def memory(runner: Runner, rows: int) -> None:
 def group_keys(rows: int) -> None:
     """Do all that `duplicate-row` does once the rows are read. One in ten is a duplicate."""
 
-    def notes() -> Iterator[tuple[int, int, list[Entry]]]:
+    def notes() -> Iterator[tuple[int, int, list[RowKey]]]:
         for row in range(rows):
             number = row - 9 * (row % 10 == 9)
             key = key_of(str(number))

@@ -65,7 +65,7 @@ class DraftFinding(NamedTuple):
     remedy: str | None = None  # replaces the rule's own
     warning: bool = False  # lowers it from the rule's severity
     rests_on_model: bool = False  # it is only a warning if the model was guessed
-    setting_may_explain: bool = False  # a setting-mismatch finding may replace it
+    explained_by: Literal["sizes", "media root"] | None = None  # a setting-mismatch finding about that may replace it
     last_resort: bool = False  # it is dropped if the row has another error
     effect: Effect | None = None
     subject: str = ""  # without a row: the dataset or fault that it is about, by which a baseline knows it

@@ -41,7 +41,7 @@ class Repair(NamedTuple):
     edit: Callable[[Any], Edit]  # takes the row, and raises DeclinedError if it does not apply
     safety: str  # for the docs; each Edit says which it is
     step: int  # lower ones are tried first: a corrected path gives the drift repair its second source
-    doubt: SafetyCheck | None = None
+    safety_check: SafetyCheck | None = None
 
 
 class NotedFile(NamedTuple):
@@ -123,6 +123,6 @@ class Rule:
     chat_only: bool = False  # its media and length checks pass over stored rows
     skip: Callable[[Context], str | None] | None = None  # why it can't run on any row
     needs_trainer: bool = False  # only `dry-run` reports it
-    needs_sound_model: bool = False  # would repeat a fault of the model's files on every row
+    needs_valid_model: bool = False  # would repeat a fault of the model's files on every row
     corrupts: bool = False  # training goes on through its errors
     stops_loading: bool = False  # its errors make loading the row raise, so the finding says what the trainer then does

@@ -29,7 +29,7 @@ class Outcome:
     unchecked: set[tuple[str, str]]  # rules, each with a reason
     is_unsure: bool = False  # a rule that decides whether it trains could not judge it
     lost: LostRow | None = None  # for its length
-    doubt: str | None = None  # why a finding was taken back, and so what becomes of the row is not known
+    withheld: str | None = None  # why a finding was taken back, and so what becomes of the row is not known
 
     def note_unchecked(self, rule: Rule, why: Unchecked) -> None:
         self.unchecked.add((rule.name, why.reason))
@@ -38,7 +38,7 @@ class Outcome:
     @property
     def is_trained(self) -> bool:
         """The trainer would learn from the row: it neither crashes on it nor drops it."""
-        if self.row is None or self.doubt or (isinstance(self.row, ChatRow) and self.row.reading.stop):
+        if self.row is None or self.withheld or (isinstance(self.row, ChatRow) and self.row.reading.stop):
             return False
         return not self.findings or all(one.warning and one.effect != "drops" for one in self.findings)
 
@@ -113,7 +113,7 @@ class Linter:
     def __init__(self, context: Context, rules: dict[str, Rule]) -> None:
         self.context, self.rules = context, rules
         self.scanned = [name for name, rule in rules.items() if not rule.needs_trainer]
-        self.doubts = UnknownOptions.of(context.trainer)
+        self.unknown_options = UnknownOptions.of(context.trainer)
         self._order = {name: index for index, name in enumerate(rules)}
         model, listed = context.model, list(rules.values())
         repairs = ((rule.name, rule.repair) for rule in listed if rule.repair)
@@ -121,7 +121,7 @@ class Linter:
         self._about_model = [judged(rule, one, model) for rule in listed if rule.model for one in rule.model(model)]
 
         def why_skipped(rule: Rule) -> str | None:
-            is_moot = rule.needs_sound_model and self._about_model
+            is_moot = rule.needs_valid_model and self._about_model
             return (rule.skip and rule.skip(context)) or (_UNSOUND_MODEL if is_moot else None)
 
         self._chat = _Checks(listed, _CHAT_SUBJECTS, why_skipped)
@@ -133,22 +133,24 @@ class Linter:
         """What is wrong in the model's files, or in the settings."""
         context, rules = self.context, self.rules.values()
         about_setup = (judged(rule, one, context.model) for rule in rules if rule.setup for one in rule.setup(context))
-        return [*self._about_model, *(one for one in about_setup if not self.doubts.about(one.rule, one))]
+        return [*self._about_model, *(one for one in about_setup if not self.unknown_options.about(one.rule, one))]
 
     def lint(self, row: AnyRow | DraftFinding) -> Outcome:
         """Takes the measured row, or why it is no sample."""
         outcome = self._outcome(row)
-        return self._without_doubted(outcome) if self.doubts else outcome
+        return self._without_doubted(outcome) if self.unknown_options else outcome
 
     def _without_doubted(self, outcome: Outcome) -> Outcome:
         findings, outcome.findings = outcome.findings, []
-        if outcome.lost and self.doubts.about("over-length", DraftFinding("", rests_on_model=True), outcome.row):
+        if outcome.lost and self.unknown_options.about(
+            "over-length", DraftFinding("", rests_on_model=True), outcome.row
+        ):
             outcome.lost = LostRow("unknown")
         for finding in findings:
-            if reason := self.doubts.about(finding.rule, finding, outcome.row):
+            if reason := self.unknown_options.about(finding.rule, finding, outcome.row):
                 outcome.unchecked.add((finding.rule, reason))
                 if not finding.warning or finding.effect == "drops":
-                    outcome.doubt = reason
+                    outcome.withheld = reason
             else:
                 outcome.findings.append(finding)
         return outcome
@@ -184,7 +186,7 @@ class Linter:
     def consequence(self, outcome: Outcome) -> tuple[Consequence, str] | None:
         """Of a row that is not trained on, with the rule behind it. None if that is not known."""
         row, trainer = outcome.row, self.context.trainer
-        if outcome.doubt:
+        if outcome.withheld:
             return row_consequence(outcome.findings, trainer if isinstance(row, ChatRow) else None)
         if row is None:  # a loader may pass over an object that is no sample, but never over broken JSON
             is_skipped = trainer.loader.skips_failures and any(one.effect == "raises" for one in outcome.findings)

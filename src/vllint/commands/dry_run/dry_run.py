@@ -223,10 +223,10 @@ class DryRun(Scan):
         worker["rows"] += 1
         worker["stepped_rows"] += event["stage"] == "stepping"
         followed = {gap.key for gap in self.plan.unmodelled if isinstance(gap, Gap) and self._was_followed(gap)}
-        linter.doubts = linter.doubts.without(followed)
+        linter.unknown_options = linter.unknown_options.without(followed)
         outcome = linter.lint(picked.row)
-        if outcome.doubt:  # the row depends on an unknown option, and the trainer too had only its default
-            self._not_checked(outcome.doubt)
+        if outcome.withheld:  # the row depends on an unknown option, and the trainer too had only its default
+            self._not_checked(outcome.withheld)
             return
         worker["dropped_rows"] += "dropped" in event
         result = compare(event, outcome, who)

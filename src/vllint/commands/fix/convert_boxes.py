@@ -40,7 +40,7 @@ def prepare(plan: Plan) -> None:
         frame, family = source_frame(context), context.family
         if session.model.guessed:
             raise VllintError("--boxes-from converts to the model's frame, so it needs --model or --train-config")
-        if not family.box_scale and (option := session.linter(source).doubts.about_sizes):
+        if not family.box_scale and (option := session.linter(source).unknown_options.about_sizes):
             raise VllintError(f"--boxes-from can't convert: the model's frame rests on `{option}`, which is not known")
         if not has_known_frame(context):
             why = "it is not one that vllint knows"

@@ -30,7 +30,7 @@ class DatasetResults:
         # For each repair whose safety depends on the file: its rule, its remedy, and a test of a row's note.
         self.safety = defaultdict[FileResult, list[tuple[str, str, Callable[[Any], bool]]]](list)
         for name, rule in RULES.items():
-            if rule.repair and (check := rule.repair.doubt):
+            if rule.repair and (check := rule.repair.safety_check):
                 for file in execution.files:
                     if next(file.entries(name), None):
                         self.safety[file].append((name, check.remedy, check.judge(self._noted(file, name))))
@@ -61,7 +61,7 @@ class DatasetResults:
             self._note_absent_eval(rule.name, noted)
         for path, group in groupby(check.finish(noted), lambda one: one.file.source.path):
             file = files[path]
-            unknown = file.session.linter(file.source).doubts  # the report lists those options as not checked
+            unknown = file.session.linter(file.source).unknown_options  # the report lists those options as not checked
             sure = (one for one in group if not unknown.about(rule.name, one.finding))
             graded = (one._replace(finding=judged(rule, one.finding, file.session.model)) for one in sure)
             if check.in_order:

@@ -173,7 +173,8 @@ class RowLinter:
         notes = {}
         for name in dict.fromkeys(finding.rule for finding in outcome.findings):
             repair = self.linter.rules[name].repair
-            if outcome.row and repair and repair.doubt and (note := repair.doubt.note(outcome.row)) is not None:
+            check = repair.safety_check if repair else None
+            if outcome.row and check and (note := check.note(outcome.row)) is not None:
                 notes[name] = note
         return notes
 

@@ -22,7 +22,7 @@ from vllint.media.kinds.ffmpeg import open_container
 from vllint.media.library import MediaLibrary
 from vllint.media.paths import local_path
 from vllint.media.pixels import on_colour
-from vllint.rules.boxes.frames import has_known_frame, is_picture, is_shown_as_stored
+from vllint.rules.boxes.frames import has_known_frame, is_shown_as_stored, is_visual
 from vllint.rules.boxes.placed import Box, boxes_of
 from vllint.rules.duplicates.content import unread_refs
 
@@ -88,8 +88,8 @@ def _thumbnails(row: AnyRow, field: str | None, as_stored: Callable[[str], str |
     for index, member in enumerate(members_of(row)):
         boxes = boxes_of(member) if isinstance(member, ChatRow) else []
         for item in member.items:
-            if item.ref and item.info and is_picture(item):
-                its_boxes = [box for box in boxes if any(image is item for image in box.pictures)]
+            if item.ref and item.info and is_visual(item):
+                its_boxes = [box for box in boxes if any(image is item for image in box.media)]
                 names = (dotted(at) for at in (item.ref.at, *(box.at for box in its_boxes)))
                 if field in {as_stored(name if row is member else in_member(index, name)) for name in names}:
                     named.append((item, its_boxes))
@@ -111,7 +111,7 @@ def _with_marks(item: Item, boxes: list[Box], context: Context) -> Thumbnail:
     for box in boxes[:_MOST_SHAPES]:
         if box.shape.is_whole and (box.objects_type or has_known_frame(context)) and (size := box.frame(item, context)):
             shares = (min(max(number / size[at % 2], -1), 2) for at, number in enumerate(box.shape.numbers))
-            marks.append(Mark(box.shape.sort, tuple(shares), len(box.pictures) == 1))
+            marks.append(Mark(box.shape.sort, tuple(shares), len(box.media) == 1))
     if not marks:
         return _jpeg(context.media, item.kind, item.ref.value), []
     return _jpeg(context.media, item.kind, item.ref.value, 2 * _SIDE, not is_shown_as_stored(item, context)), marks

@@ -9,14 +9,14 @@ from vllint.rules.advice.pairs import Pair, in_order, observing
 from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.duplicates.answers import closed_answer, differ, shown
 from vllint.rules.duplicates.content import SOLUTIONS, VERDICTS, Content, key_of
-from vllint.rules.duplicates.entries import Entry, Member
+from vllint.rules.duplicates.keys import Member, RowKey
 from vllint.rules.duplicates.ledger import MASK
 from vllint.rules.duplicates.matching import groups
 from vllint.rules.examples import chat_row
 
 
-def entries(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list[Entry]:
-    found: list[Entry] = []
+def entries(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list[RowKey]:
+    found: list[RowKey] = []
     for place, content in enumerate(contents):
         turns = content.turns
         if content.outcome and turns and turns[-1][0] == "user":

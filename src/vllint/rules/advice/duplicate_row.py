@@ -7,12 +7,12 @@ from vllint.media.analysis import Mark
 from vllint.rules.advice.pairs import Pair, in_order, observing
 from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.duplicates.content import Content, key_of
-from vllint.rules.duplicates.entries import Entry, Member
+from vllint.rules.duplicates.keys import Member, RowKey
 from vllint.rules.duplicates.matching import groups
 from vllint.rules.examples import chat_row
 
 
-def entries(contents: list[Content], row: AnyRow, findings: list[DraftFinding]) -> list[Entry]:
+def entries(contents: list[Content], row: AnyRow, findings: list[DraftFinding]) -> list[RowKey]:
     texts: list[str] = []
     marks: list[Mark] = []
     for content in contents:

@@ -10,7 +10,7 @@ from vllint.media.analysis import digest
 from vllint.rules.advice.pairs import Pair, in_order, noted
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Partly, Rule
 from vllint.rules.duplicates.content import Content, key_of, reader_for
-from vllint.rules.duplicates.entries import Entry, Member
+from vllint.rules.duplicates.keys import Member, RowKey
 from vllint.rules.duplicates.ledger import MASK
 from vllint.rules.duplicates.matching import groups
 from vllint.rules.examples import chat_row
@@ -21,16 +21,16 @@ _ASKING = ("user", "stored")
 def observer(_: Source, context: Context) -> Observer:
     read, view = reader_for(context), context.trainer.loader.view()
 
-    def observe(record: Record, row: AnyRow, _: list[DraftFinding]) -> list[Entry] | Partly | None:
+    def observe(record: Record, row: AnyRow, _: list[DraftFinding]) -> list[RowKey] | Partly | None:
         contents = read(row)
         return noted(contents, entries(contents, row, partial(view.field, record.value)))
 
     return observe
 
 
-def entries(contents: list[Content], row: AnyRow, as_stored: Callable[[str], str | None]) -> list[Entry]:
+def entries(contents: list[Content], row: AnyRow, as_stored: Callable[[str], str | None]) -> list[RowKey]:
     """One for each item. A row without media has one for each of its questions, together with those before it."""
-    found: list[Entry] = []
+    found: list[RowKey] = []
     for index, content in enumerate(contents):
         asked = [_key(words, bool(content.media)) for role, words in content.turns if role in _ASKING and words]
         for medium in content.media:

@@ -9,10 +9,10 @@ from vllint.data.containers.base import Record, Source
 from vllint.measure.row import AnyRow, Context
 from vllint.rules.base import Conclusion, NotedFile, Observer, Partly
 from vllint.rules.duplicates.content import Content, reader_for
-from vllint.rules.duplicates.entries import Entry, Member
+from vllint.rules.duplicates.keys import Member, RowKey
 from vllint.rules.duplicates.ledger import Ledger
 
-Entries = Callable[[list[Content], AnyRow, list[DraftFinding]], list[Entry]]
+Entries = Callable[[list[Content], AnyRow, list[DraftFinding]], list[RowKey]]
 # A row, the other one, a message in which {} stands for that, and the field in each. For one row, the least rank wins.
 Pair = tuple[int, Member, Member, str, str | None, str | None]
 _ROW_BITS, _ROWS_AT_ONCE = 40, 20  # of a key, which is a file and a row
@@ -22,7 +22,7 @@ def observing(entries_of: Entries) -> Callable[[Source, Context], Observer]:
     def start(_: Source, context: Context) -> Observer:
         read = reader_for(context)
 
-        def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> list[Entry] | Partly | None:
+        def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> list[RowKey] | Partly | None:
             contents = read(row)
             return noted(contents, entries_of(contents, row, findings))
 
@@ -31,7 +31,7 @@ def observing(entries_of: Entries) -> Callable[[Source, Context], Observer]:
     return start
 
 
-def noted(contents: list[Content], entries: list[Entry]) -> list[Entry] | Partly | None:
+def noted(contents: list[Content], entries: list[RowKey]) -> list[RowKey] | Partly | None:
     for content in contents:
         if content.unchecked:
             return Partly(content.unchecked, entries or None)

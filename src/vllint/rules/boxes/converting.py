@@ -17,7 +17,7 @@ from vllint.rules.boxes.notation import (
     repeated_unmarked,
     shapes_in,
 )
-from vllint.rules.boxes.placed import Box, pictures_before
+from vllint.rules.boxes.placed import Box, media_before
 
 _REWARDS = ("solution", "ground_truth", "reward_model", "answer")  # what an RL prompt's output is held against
 _OVERSHOOT = 0.03  # of a side: what a labelling tool or rounding leaves past the edge
@@ -60,7 +60,7 @@ def find(row: ChatRow) -> Found:
                 shapes = [Shape(sort, value)]
             else:
                 shapes, has_unmarked = [], has_unmarked or len(value) == 4
-            pictures = pictures_before(branch, at) if shapes else []
+            pictures = media_before(branch, at) if shapes else []
             boxes += [Box(shape, at, pictures) for shape in shapes]
     return Found(boxes, has_unmarked)
 
@@ -115,11 +115,11 @@ def _in_model_frame(box: Box, source: Frame, context: Context) -> tuple[int, ...
     shape = box.shape
     if not shape.is_whole:
         raise UnconvertibleError(f"{shape} has {len(shape.numbers)} numbers", box.at)
-    if not box.pictures:
+    if not box.media:
         raise UnconvertibleError(f"the row has no picture for {shape} to be on", box.at)
-    ways = dict.fromkeys(_way(picture, source, context, box.at) for picture in box.pictures)
+    ways = dict.fromkeys(_way(picture, source, context, box.at) for picture in box.media)
     if len(ways) > 1:
-        raise UnconvertibleError(f"{shape} may be on any of {len(box.pictures)} pictures, which differ", box.at)
+        raise UnconvertibleError(f"{shape} may be on any of {len(box.media)} pictures, which differ", box.at)
     (((width, height), target, orientation),) = ways
     axes = [[x / width for x in shape.numbers[::2]], [y / height for y in shape.numbers[1::2]]]
     if not all(-_OVERSHOOT <= share <= 1 + _OVERSHOOT for shares in axes for share in shares):

@@ -78,7 +78,7 @@ def described(context: Context) -> str:
     return f"0 to {scale}" if (scale := context.family.box_scale) else "the pixels of the resized picture"
 
 
-def is_picture(item: Item) -> bool:
+def is_visual(item: Item) -> bool:
     return item.kind == "image" or MODALITIES[item.kind].frames == "image"
 
 

@@ -25,10 +25,10 @@ def seen(boxes: list[Box], context: Context) -> list[Seen]:
     """Those that are evidence: sound in their form, and on a picture of a known size."""
     found: list[Seen] = []
     for box in boxes[:_MOST_OF_A_ROW]:
-        numbers, sizes = box.shape.numbers, {item.info and item.info[:2] for item in box.pictures}
+        numbers, sizes = box.shape.numbers, {item.info and item.info[:2] for item in box.media}
         if len(sizes) != 1 or not box.shape.is_whole or min(numbers) < 0 or not 0 < max(numbers) < math.inf:
             continue
-        picture, xs, ys = box.pictures[0], numbers[::2], numbers[1::2]
+        picture, xs, ys = box.media[0], numbers[::2], numbers[1::2]
         if (size := sizes.pop()) and (frame := box.frame(picture, context)) and not is_seen_turned(picture, context):
             found.append(((min(xs), min(ys), max(xs), max(ys)), size, frame))
     return found

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from vllint.data.dialects.sample import KeyPath
 from vllint.measure.row import ChatRow, Context, Item
-from vllint.rules.boxes.frames import Size, file_size, is_picture, model_size
+from vllint.rules.boxes.frames import Size, file_size, is_visual, model_size
 from vllint.rules.boxes.notation import Shape, listed_numbers, may_hold_shapes, shapes_in
 
 PLACEHOLDER = "<bbox>"  # where ms-swift writes the next of a row's `objects`
@@ -13,7 +13,7 @@ PLACEHOLDER = "<bbox>"  # where ms-swift writes the next of a row's `objects`
 class Box(NamedTuple):
     shape: Shape
     at: KeyPath
-    pictures: list[Item]
+    media: list[Item]
     objects_type: str | None = None  # the `bbox_type` of ms-swift's `objects`, from which it converts the box itself
 
     def frame(self, picture: Item, context: Context) -> Size | None:
@@ -37,24 +37,24 @@ def boxes_of(row: ChatRow) -> list[Box]:
 
 
 def _boxes(row: ChatRow) -> list[Box]:
-    if not any(map(is_picture, row.items)):
+    if not any(map(is_visual, row.items)):
         return []
     boxes = []
     for text in row.texts:
         if may_hold_shapes(text.text) and (shapes := list(shapes_in(text.text))):
-            pictures = pictures_before(row, text.at)
+            pictures = media_before(row, text.at)
             boxes += [Box(shape, text.at, pictures) for shape in shapes]
     return boxes + _objects(row) if has_objects(row) else boxes
 
 
-def pictures_before(row: ChatRow, at: KeyPath) -> list[Item]:
+def media_before(row: ChatRow, at: KeyPath) -> list[Item]:
     """Those up to the end of the turn that holds this key. All of them, if there are none so far."""
-    pictures, sample = list(filter(is_picture, row.items)), row.structure.sample
+    pictures, sample = list(filter(is_visual, row.items)), row.structure.sample
     if len(pictures) > 1 and row.structure.is_paired:
         turns = (index for index, turn in enumerate(sample.turns) if any(part.at == at for part in turn.parts))
         if (index := next(turns, None)) is not None:
             pairs = zip(sample.slots, row.items, strict=False)  # media that the trainer sets aside come last
-            return [item for (turn, _), item in pairs if turn <= index and is_picture(item)] or pictures
+            return [item for (turn, _), item in pairs if turn <= index and is_visual(item)] or pictures
     return pictures
 
 

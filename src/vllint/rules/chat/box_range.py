@@ -4,7 +4,7 @@ from vllint.data.dialects.sample import dotted
 from vllint.measure.length import in_items
 from vllint.measure.row import ChatRow
 from vllint.rules.base import Example, Results, Rule
-from vllint.rules.boxes.frames import has_known_frame, is_picture
+from vllint.rules.boxes.frames import has_known_frame, is_visual
 from vllint.rules.boxes.placed import Box, boxes_of
 from vllint.rules.examples import chat_row
 
@@ -29,7 +29,7 @@ def _in_objects(box: Box) -> DraftFinding | None:
     if box.objects_type not in (None, "real", "norm1"):
         message = f"ms-swift knows no `bbox_type` {quoted(box.objects_type, 40)}, and takes {box.shape} for pixels"
         return DraftFinding(message, "objects.bbox_type", remedy=_OBJECTS)
-    if not box.pictures:
+    if not box.media:
         remedy = "Count `image_id` from 0, among the row's images."
         return DraftFinding(f"{box.shape} is on an image that the row lacks", "objects.image_id", remedy=remedy)
     return None
@@ -38,9 +38,9 @@ def _in_objects(box: Box) -> DraftFinding | None:
 def _outside(box: Box, row: ChatRow) -> DraftFinding | Unchecked | None:
     shape, context, is_text = box.shape, row.context, box.objects_type is None
     numbers = shape.numbers if shape.is_whole else shape.numbers[:4]
-    if not box.pictures or (len(numbers) < 4 and (shape.is_loose or not shape.is_whole)):
+    if not box.media or (len(numbers) < 4 and (shape.is_loose or not shape.is_whole)):
         return None
-    pictures = list(filter(is_picture, row.items)) if is_text else box.pictures
+    pictures = list(filter(is_visual, row.items)) if is_text else box.media
     sizes = [size for picture in pictures if (size := box.frame(picture, context))]
     if len(sizes) < len(pictures):
         obstacle = in_items(pictures)

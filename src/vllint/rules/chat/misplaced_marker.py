@@ -60,6 +60,6 @@ RULE = Rule(
     failing=Example(chat_row("Draw a cat.", "<image>")),
     passing=Example(chat_row()),
     structure=check,
-    needs_sound_model=True,
+    needs_valid_model=True,
     stops_loading=True,
 )

@@ -53,7 +53,7 @@ def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> tuple[Any, 
 
 
 def _is_explicable(finding: DraftFinding) -> bool:
-    return finding.setting_may_explain and not finding.warning
+    return finding.explained_by is not None and not finding.warning
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:

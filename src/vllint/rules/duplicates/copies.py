@@ -19,10 +19,10 @@ from vllint.media.analysis import Origin, digest
 from vllint.media.paths import local_path
 from vllint.rules.duplicates.content import media_values
 from vllint.rules.duplicates.crowd import Crowd
-from vllint.rules.duplicates.entries import Entry, Noted, scope_of
+from vllint.rules.duplicates.keys import Noted, RowKey, scope_of
 from vllint.rules.duplicates.ledger import MASK, Ledger
 
-Entries = Callable[[], Iterator[tuple[int, int, int | None, Entry]]]
+Entries = Callable[[], Iterator[tuple[int, int, int | None, RowKey]]]
 
 _MOST_BITS, _BLOCKS, _NEIGHBOURS = 8, 6, 3
 # Hashes that differ in up to 4 bits agree on some two of six blocks; of those that differ in 6, most do.

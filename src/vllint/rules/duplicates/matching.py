@@ -9,7 +9,7 @@ from itertools import groupby, islice
 
 from vllint.core.errors import VllintError
 from vllint.media.analysis import Origin, digest_of
-from vllint.rules.duplicates.entries import Entry, Member, Noted, scope_of
+from vllint.rules.duplicates.keys import Member, Noted, RowKey, scope_of
 from vllint.rules.duplicates.ledger import MASK, Ledger
 
 _AHEAD, _THREADS, _KEPT_DIGESTS = 512, 8, 2**16
@@ -39,7 +39,7 @@ def groups(files: Sequence[Noted], *, across: bool) -> Iterator[Iterator[Member]
         raise VllintError(f"can't compare {error.filename or 'the rows'}: {error.strerror or error}") from error
 
 
-def _entries(files: Sequence[Noted], across: bool) -> Iterator[tuple[int, int, int | None, Entry]]:
+def _entries(files: Sequence[Noted], across: bool) -> Iterator[tuple[int, int, int | None, RowKey]]:
     for index, file in enumerate(files):
         side = int(file.is_eval)
         for row, line, entries in file.notes():

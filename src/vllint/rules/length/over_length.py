@@ -15,5 +15,5 @@ RULE = Rule(
     passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
     length=reports("text"),
     skip=no_limit,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

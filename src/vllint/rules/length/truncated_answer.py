@@ -14,6 +14,6 @@ RULE = Rule(
     passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
     length=reports("answer"),
     skip=no_limit,
-    needs_sound_model=True,
+    needs_valid_model=True,
     corrupts=True,
 )

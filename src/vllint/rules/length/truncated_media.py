@@ -16,5 +16,5 @@ RULE = Rule(
     passing=Example(chat_row(), "--max-length 512"),
     length=reports("media"),
     skip=no_limit,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

@@ -21,7 +21,7 @@ _MAY_DIFFER = "Restore the file. The one that was found may be another of the sa
 
 def check(item: Item, failure: Failure, row: AnyRow) -> Results:
     if failure.cause == "missing":
-        yield about(row, item, failure.reason)._replace(setting_may_explain=True)
+        yield about(row, item, failure.reason)._replace(explained_by="media root")
     yield from not_opened(item)
 
 
@@ -86,7 +86,7 @@ RULE = Rule(
     media, and the new one at least 90%.
     """,
     remedy="Correct the path or give --media-root. If the media live elsewhere, use --no-media.",
-    repair=Repair(repair, "safe", step=1, doubt=SafetyCheck(move_of, is_doubted, _MAY_DIFFER)),
+    repair=Repair(repair, "safe", step=1, safety_check=SafetyCheck(move_of, is_doubted, _MAY_DIFFER)),
     failing=Example(chat_row(images=["448X512.PNG"]), given="only 448x512.png exists"),
     passing=Example(chat_row()),
     failed_media=check,

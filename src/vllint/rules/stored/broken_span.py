@@ -56,5 +56,5 @@ RULE = Rule(
     failing=Example(ids_row(input_ids=[START, PAD, PAD, PAD])),
     passing=Example(ids_row(input_ids=[START, PAD, PAD, PAD, PAD, END])),
     stored=check,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

@@ -74,5 +74,5 @@ RULE = Rule(
     failing=Example(ids_row(image_grid_thw=[[1, 4, 4], [1, 4, 4]])),
     passing=Example(ids_row()),
     stored=check,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

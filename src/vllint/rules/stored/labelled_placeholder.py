@@ -52,5 +52,5 @@ RULE = Rule(
     failing=Example(ids_row(labels=ids_row()["input_ids"])),
     passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END])),
     stored=check,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

@@ -98,5 +98,5 @@ RULE = Rule(
     failing=Example(ids_row(attention_mask=[1] * 7)),
     passing=Example(ids_row(attention_mask=[1] * 8)),
     stored=check,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

@@ -27,5 +27,5 @@ RULE = Rule(
     failing=Example(ids_row()),
     passing=Example(ids_row(mm_token_type_ids=[0, 1, 1, 1, 1, 0, 0, 0])),
     stored=check,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

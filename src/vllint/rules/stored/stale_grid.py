@@ -36,7 +36,7 @@ def check(row: StoredRow) -> Results:
                 list(item.grid),
                 warning=bool(note),
                 rests_on_model=True,
-                setting_may_explain=True,
+                explained_by="sizes",
             )
 
 
@@ -66,5 +66,5 @@ RULE = Rule(
     failing=Example(ids_row(images=["448x512.png"]), FOUR_TOKENS),
     passing=Example(ids_row(images=["64x64.png"]), FOUR_TOKENS),
     stored=check,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

@@ -48,7 +48,7 @@ def check(row: StoredRow) -> Results:
                 grid[0] * runs_of(row.context.family, "video", grid, True)[1],
                 sum(span.size for span in item.spans),
                 rests_on_model=True,
-                setting_may_explain=True,
+                explained_by="sizes",
             )
     for drift in drifts(row):
         if not has_other_frame_count(row, drift.item, drift.grid):
@@ -82,7 +82,7 @@ def _without_grids(row: StoredRow) -> Results:
             f"but its files give {counted(len(row.wanted_runs), 'run')} of {expected:,}"
         )
         field = place(row, spans[0].start, spans[-1].stop)
-        yield DraftFinding(message, field, expected, actual, setting_may_explain=True)
+        yield DraftFinding(message, field, expected, actual, explained_by="sizes")
     elif unknown and (any(item.ref for item in row.items if item.kind != "audio") or row.context.family.view is None):
         yield Unchecked(unknown.reason)
     for span in off_spans(row):
@@ -96,7 +96,9 @@ def _without_grids(row: StoredRow) -> Results:
             source = "its stored grid gives"
         message = f"{name}: {counted(span.size, 'placeholder token')}, but {source} {span.expected}"
         field = place(row, span.start, span.stop)
-        yield DraftFinding(message, field, span.expected, span.size, setting_may_explain=bool(sizes) and not by_grid)
+        yield DraftFinding(
+            message, field, span.expected, span.size, explained_by="sizes" if sizes and not by_grid else None
+        )
 
 
 def _findings(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
@@ -116,7 +118,7 @@ def _findings(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
             expected,
             span.size,
             rests_on_model=item.grid is None,
-            setting_may_explain=item.grid is None,
+            explained_by="sizes" if item.grid is None else None,
         )
 
 
@@ -143,5 +145,5 @@ RULE = Rule(
     failing=Example(ids_row(pads=5)),
     passing=Example(ids_row(pads=4)),
     stored=check,
-    needs_sound_model=True,
+    needs_valid_model=True,
 )

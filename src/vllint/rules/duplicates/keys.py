@@ -8,14 +8,14 @@ from vllint.media.analysis import Mark
 from vllint.rules.duplicates.ledger import MASK
 
 # A digest of the text; the media; a tag, where only groups with several tags matter; and what the rule wants back.
-Entry: TypeAlias = tuple[int, tuple[Mark, ...], int | None, Any]
+RowKey: TypeAlias = tuple[int, tuple[Mark, ...], int | None, Any]
 
 
 class Noted(Protocol):
     """One file of the run."""
 
     @property
-    def notes(self) -> Callable[[], Iterable[tuple[int, int | None, list[Entry]]]]: ...
+    def notes(self) -> Callable[[], Iterable[tuple[int, int | None, list[RowKey]]]]: ...
     @property
     def rows(self) -> Callable[[Iterable[int]], Iterator[tuple[int, AnyRow]]]: ...
     @property
