@@ -14,6 +14,7 @@ import vllint
 from compare_exports.cases import BASE, SWIFT_VARIABLES
 
 _DEVICES = 3
+_ANY_LOSS = "100%"  # some cases lose most of their rows on purpose
 _FIGURES = ("rows", "tokens", "visual_tokens", "trained_tokens", "packs")
 
 
@@ -55,10 +56,10 @@ def _export(trainer: str, name: str, model: Path, options: dict) -> dict[str, di
     (folder := Path(f"{trainer}-{name}")).mkdir(exist_ok=True)
     config = BASE[trainer] | {"model" if trainer == "swift" else "model_name_or_path": str(model)} | options
     (folder / "own.yaml").write_text(yaml.safe_dump(config))
-    result = vllint.export(train_config=folder / "own.yaml", output=folder / "ours")
+    result = vllint.export(train_config=folder / "own.yaml", output=folder / "ours", max_lost=_ANY_LOSS)
     kept = {key: value for key, value in config.items() if trainer != "swift" or key not in ("dataset", "val_dataset")}
     (folder / "ours.yaml").write_text(yaml.safe_dump(kept) + "\n".join(result.config_lines))
-    for finding in vllint.scan(train_config=folder / "ours.yaml").findings:
+    for finding in vllint.scan(train_config=folder / "ours.yaml", max_lost=_ANY_LOSS).findings:
         if finding.severity == "error":
             raise vllint.VllintError(f"the export does not pass a scan: {finding}")
     plans = {"own": vllint.stats(train_config=folder / "own.yaml")["plan"]}
