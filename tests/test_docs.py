@@ -57,7 +57,7 @@ def test_config(vllint, clone, page):
 
 def test_the_ci_recipes(vllint, clone):
     shutil.copytree("fixtures", "data", ignore=shutil.ignore_patterns("demo.jsonl"))
-    hook, _, gitlab, dvc = map(yaml.safe_load, blocks(ROOT / "docs/pre-commit-and-ci.md", "yaml"))
+    hook, _, gitlab, dvc = map(yaml.safe_load, blocks(ROOT / "docs/guides/ci.md", "yaml"))
     assert vllint("scan", "data", *hook["repos"][0]["hooks"][0]["args"]).status == 0
     for command in (gitlab["vllint"]["script"][-1], dvc["stages"]["lint"]["cmd"]):
         assert vllint(*command.split()[1:]).status == 0 and Path(command.split()[-1]).stat().st_size

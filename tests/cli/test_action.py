@@ -22,7 +22,7 @@ def test_actionlint_accepts_the_action_its_steps_and_the_docs_workflow(tmp_path)
     shutil.copy(ROOT / "action.yml", tmp_path)
     folder = tmp_path / ".github/workflows"
     folder.mkdir(parents=True)
-    documented = re.search(r"```yaml\n(on:.*?)```", (ROOT / "docs/pre-commit-and-ci.md").read_text(), re.DOTALL)[1]
+    documented = re.search(r"```yaml\n(on:.*?)```", (ROOT / "docs/guides/ci.md").read_text(), re.DOTALL)[1]
     (folder / "user.yml").write_text(re.sub(r"uses: \S*vllint\S*", "uses: ./", documented))
     # actionlint looks inside the steps of a workflow only, so the action's steps are given to it as one.
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}

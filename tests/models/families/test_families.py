@@ -264,7 +264,7 @@ def test_a_model_that_is_not_multimodal(scan, tmp_path, files):
 
 
 def test_the_docs_name_every_model_type():
-    page = (Path(__file__).parents[3] / "docs/models-and-trainers.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/models.md").read_text()
     assert [kind for kind in FAMILIES if f"`{kind}`" not in page] == []
 
 

@@ -1,7 +1,7 @@
 """fastokens in place of `tokenizers`, once there is enough text to repay loading it.
 
 It gave the same ids as `tokenizers` on all awkward text that was tried; the other quick tokenizers did not
-(docs/performance.md). A tokenizer that it can't load, or gets wrong on a few probes, stays with `tokenizers`.
+(docs/evidence.md). A tokenizer that it can't load, or gets wrong on a few probes, stays with `tokenizers`.
 """
 
 import json
