@@ -1,27 +1,52 @@
-"""The commands, code and config in the README and the docs work as shown. In output, ... stands for anything."""
+"""The README and the docs work as shown, and the reference names all that it should. In output, ... is any text."""
 
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+import typer.main
 import yaml
 
+import vllint as package
+from record_pairs.pairs import PAIRS
 from support.install import ROOT
-from support.processors import load
+from vllint.cli.app import app
+from vllint.core.settings import OPTIONS
+from vllint.measure.trainer.registry import TRAINERS, trainer_class
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+OTHER_PAGES = [ROOT / name for name in ("CONTRIBUTING.md", "benchmarks/README.md", "tools/differential/README.md")]
+FLAG = re.compile(r"(?<![\w-])--?[a-zA-Z][\w-]*")
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(ROOT).as_posix())
+
+
 def pages_with(language):
-    return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
-    )
+    return each_of([page for page in PAGES if blocks(page, language)])
+
+
+def flags_by_command():
+    root = typer.main.get_command(app)
+    flags = {}
+    for name, command in {"": root, **root.commands}.items():
+        spellings = (flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts))
+        flags[name] = {"--help", "-h", *filter(FLAG.fullmatch, spellings)}
+    return flags
+
+
+def code_words(page):
+    """The names that a page shows as code."""
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`\n]+)`", page.read_text()))))
 
 
 @pytest.fixture
@@ -29,20 +54,45 @@ def clone(here):
     shutil.copytree(ROOT / "fixtures", here / "fixtures")
 
 
+def run_console_blocks(vllint, page):
+    """Run a page's commands in order, and compare what each prints with what the page shows."""
+    status = None
+    for block in blocks(page, "console"):
+        for step in re.split(r"(?m)^\$ ", block)[1:]:
+            command, _, shown = step.partition("\n")
+            if command == "echo $?":
+                out, err = f"{status}\n", ""
+            elif command.startswith("vllint "):
+                status, out, err = vllint(*shlex.split(command)[1:])
+                assert status in (0, 1), err
+            else:
+                out, err = subprocess.check_output(command, shell=True, text=True), ""
+            pattern = ".*".join(re.escape(piece) for piece in re.split(r"(?m)^\.\.\.\n|\.\.\.", shown))
+            # Notices come before a report, and the report of `fix --diff` comes after its patch.
+            assert any(re.fullmatch(pattern, text, re.DOTALL) for text in (err + out, out + err)), err + out
+
+
 @pages_with("console")
 def test_commands(vllint, clone, page):
-    for block in blocks(page, "console"):
-        command, _, shown = block.removeprefix("$ vllint ").partition("\n")
-        result = vllint(*shlex.split(command))
-        assert result.status in (0, 1), command
-        pattern = ".*".join(re.escape(piece) for piece in re.split(r"(?m)^\.\.\.\n|\.\.\.", shown))
-        assert re.fullmatch(pattern, result.err + result.out, re.DOTALL), result.err + result.out
+    run_console_blocks(vllint, page)
 
 
+def test_the_tutorial_writes_only_to_an_ignored_folder(vllint, clone, here):
+    def files():
+        return {path: path.read_bytes() for path in here.rglob("*") if path.is_file()}
+
+    before = files()
+    run_console_blocks(vllint, DOCS / "tutorial.md")
+    shutil.rmtree("scratch")
+    assert files() == before
+    assert "scratch/" in (ROOT / ".gitignore").read_text().split()
+
+
+@pytest.mark.slow
 @pages_with("python")
-def test_code(clone, here, tiny, monkeypatch, page):
+def test_code(clone, here, monkeypatch, page):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", here / "cache")
-    names = {"processor": load(tiny("qwen3-vl"))}
+    names = {}
     for block in blocks(page, "python"):
         exec(block, names)
     assert "vllint" in names
@@ -55,19 +105,74 @@ def test_config(vllint, clone, page):
         assert vllint("scan", "fixtures/chat.jsonl").status == 0
 
 
+def test_commands_that_are_not_run_use_real_flags():
+    flags = flags_by_command()
+    text = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
+    commands = re.findall(r"(?m)^vllint (\S+)(.*)", text)
+    assert commands
+    for name, arguments in commands:
+        assert set(FLAG.findall(arguments)) <= flags[name], arguments
+
+
 def test_the_ci_recipes(vllint, clone):
-    shutil.copytree("fixtures", "data", ignore=shutil.ignore_patterns("demo.jsonl"))
-    hook, _, gitlab, dvc = map(yaml.safe_load, blocks(ROOT / "docs/guides/ci.md", "yaml"))
+    shutil.copytree("fixtures", "data", ignore=shutil.ignore_patterns("demo.jsonl", "project"))
+    hook, _, gitlab, dvc = map(yaml.safe_load, blocks(DOCS / "guides/ci.md", "yaml"))
     assert vllint("scan", "data", *hook["repos"][0]["hooks"][0]["args"]).status == 0
     for command in (gitlab["vllint"]["script"][-1], dvc["stages"]["lint"]["cmd"]):
         assert vllint(*command.split()[1:]).status == 0 and Path(command.split()[-1]).stat().st_size
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_reference_has_every_command_and_flag_and_no_other():
+    flags, page = flags_by_command(), DOCS / "reference/cli.md"
+    assert set(filter(FLAG.fullmatch, code_words(page))) == set().union(*flags.values())
+    assert set(re.findall(r"(?m)^\| `vllint (\S+)", page.read_text())) == set(flags) - {""}
+
+
+def test_the_reference_has_every_config_key():
+    """It lists an option's key as its flag."""
+    words = {word.removeprefix("--") for word in code_words(DOCS / "reference/cli.md")}
+    assert {name.replace("_", "-") for name in OPTIONS} | {"overrides", "paths", "per-file-ignores"} <= words
+
+
+def test_the_reference_has_every_field_of_a_report(vllint, clone):
+    config = ("--train-config", "fixtures/project/train.yaml", "--format", "json")
+    scanned = vllint("scan", *config).json
+    fixed = vllint("fix", *config, "--output", "fixed", "--quarantine", "quarantine.jsonl").json
+    fields = {*scanned["summary"], *scanned["findings"][0], *fixed["summary"], *vllint("stats", *config).json["plan"]}
+    assert fields <= code_words(DOCS / "reference/reports.md")
+
+
+def test_the_reference_has_every_python_name_and_trainer():
+    assert set(package.__all__) <= code_words(DOCS / "reference/python.md")
+    assert set(TRAINERS) <= code_words(DOCS / "reference/trainers.md")
+
+
+def test_the_evidence_claims_only_what_was_recorded():
+    def plain(family):
+        return re.sub(r"[- ]|1\.5", "", family.lower()).replace("mistral3", "pixtral")
+
+    rows = re.findall(r"(?m)^\| `([\w-]+)`[^|]*\| ([\d., ]+) \| (.*) \|$", (DOCS / "evidence.md").read_text())
+    versions = {name: tuple(listed.split(", ")) for name, listed, _ in rows}
+    assert versions == {name: trainer_class(name).transformers_versions for name in TRAINERS}
+    claimed = {
+        (name, plain(family))
+        for name, _, families in rows
+        if families not in ("All", "None")
+        for family in families.split(", ")
+    }
+    assert claimed == {(pair.trainer, plain(pair.folder)) for pair in PAIRS if pair.trainer != "hf"}
+
+
+@each_of(PAGES + OTHER_PAGES)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
-        headings = [
-            re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-") for line in re.findall(r"(?m)^#+(.*)", text)
-        ]
-        assert not anchor or anchor in headings
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
