@@ -197,6 +197,8 @@ def test_a_comment_ends_a_continued_command(run):
         f'A=(--max_length $HELD); f() {{ {START} "$@"; }}; f "${{A[@]}}"',
         "swift sft $HELD.yaml",
         f"{START} --model $HELD",
+        f'{START} --system "key $HELD"',
+        f'S="key $HELD"; {START} --system="$S"',
     ],
 )
 def test_no_line_and_no_value_of_a_variable_is_shown(run, monkeypatch, script):

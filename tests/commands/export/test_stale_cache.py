@@ -156,3 +156,24 @@ def test_a_length_column_only_spoils_the_grouping(vllint, here, staleness):
     assert vllint("export", "data/a.jsonl", "--model", "model", "-o", "copy").status == 0
     assert not staleness("copy", "--model", "model")
     assert staleness("copy", "--model", "model", "--max-pixels", 4000).startswith("warning")
+
+
+def test_a_system_prompt_from_the_environment_is_recorded_as_a_digest(vllint, here, staleness, monkeypatch):
+    write_project("swift")
+    start = 'swift sft --model ./model --max_length 4096 --system "key $HELD"'
+    Path("train.sh").write_text(f"{start} --dataset data/a.jsonl")
+    monkeypatch.setenv("HELD", "SECRET")
+    assert vllint("export", "--train-config", "train.sh", "-o", "cache").status == 0
+    assert "SECRET" not in RECORD.read_text()
+    Path("train.sh").write_text(f"{start} --cached_dataset cache/train")
+    assert staleness("--train-config", "train.sh") == ""
+    monkeypatch.setenv("HELD", "A SECRET that is several tokens longer")
+    found = staleness("--train-config", "train.sh")
+    assert "system was" in found and "SECRET" not in found
+
+
+def test_a_system_prompt_from_the_scripts_own_variable_is_recorded_as_it_is(vllint, here):
+    write_project("swift")
+    Path("train.sh").write_text('S="Be brief."\nswift sft --model ./model --dataset data/a.jsonl --system "$S"')
+    assert vllint("export", "--train-config", "train.sh", "-o", "cache").status == 0
+    assert json.loads(RECORD.read_text())["settings"]["system"] == "Be brief."

@@ -11,7 +11,7 @@ from vllint.core.secrets import without_secrets
 from vllint.data.dialects.turns import plain_turn
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.config import TrainConfig
-from vllint.measure.trainer.options import UNKNOWN
+from vllint.measure.trainer.options import UNKNOWN, Concealed, digest
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import MediaInfo
 from vllint.models.template import TemplateRefusedError
@@ -110,7 +110,7 @@ def settings_of(trainer: Trainer) -> dict[str, Any]:
     settings, defaults = trainer.settings, trainer.recorded_defaults
     left_out = trainer.options.unrecorded_names()
     options = {
-        name: value
+        name: digest(value.value) if isinstance(value, Concealed) else value
         for name, value in settings.trainer_options
         if name not in left_out and not name.startswith((UNKNOWN, "$"))  # a variable under "$" repeats a setting
     }

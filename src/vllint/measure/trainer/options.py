@@ -3,12 +3,39 @@
 They travel in `Settings.trainer_options` as pairs of a name and a value, in the order that reports show.
 """
 
+import hashlib
+import os
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
 Pair = tuple[str, Any]
 UNKNOWN = "unknown "  # starts the name of an option whose value is not known: see unknown_options.py
+
+
+class Concealed(str):
+    """An option's text as a script writes it, where its value comes from the environment and may be a secret.
+
+    Reports show the written form, and an export's record holds a digest. Only the trainer gets `value`.
+    """
+
+    value: str
+
+    @classmethod
+    def of(cls, written: str, value: str) -> Self:
+        concealed = cls(written)
+        concealed.value = value
+        return concealed
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Concealed) and (str(self), self.value) == (str(other), other.value)
+
+    __hash__ = str.__hash__
+
+
+def digest(text: str) -> str:
+    """Stands for a value that must not be stored."""
+    return f"sha256:{hashlib.sha256(os.fsencode(text)).hexdigest()[:12]}"
 
 
 def unrecorded(default: Any, *, compare: bool = True) -> Any:
@@ -30,7 +57,11 @@ class TrainerOptions:
     @classmethod
     def of(cls, pairs: tuple[Pair, ...]) -> Self:
         """Build the record, where the last pair of a name wins. A name that is no field raises TypeError."""
-        named = {name: value for name, value in pairs if not name.isupper() and not name.startswith(UNKNOWN)}
+        named: dict[str, Any] = {
+            name: value.value if isinstance(value, Concealed) else value
+            for name, value in pairs
+            if not name.isupper() and not name.startswith(UNKNOWN)
+        }
         return cls(variables=tuple(pair for pair in pairs if pair[0].isupper()), **named)
 
     @classmethod

@@ -3,7 +3,6 @@
 Messages name the variable and never its value, and an export's record holds a digest.
 """
 
-import hashlib
 import os
 import re
 from itertools import groupby
@@ -11,6 +10,7 @@ from typing import Any
 
 from vllint.data.dialects.sample import ChatSample, KeyPath, Slot, Text, Turn
 from vllint.measure.trainer.conversation import Reading, media_of
+from vllint.measure.trainer.options import digest
 from vllint.media.kinds import MARKERS
 from vllint.media.kinds.base import Kind
 
@@ -21,12 +21,8 @@ def options_from_environment() -> tuple[tuple[str, Any], ...]:
     """As trainer options, so that a worker on another machine gets them too."""
     stated = {kind: os.environ.get(variable, MARKERS[kind]) for kind, variable in VARIABLES.items()}
     changed = {kind: marker for kind, marker in stated.items() if marker != MARKERS[kind]}
-    digests = ((VARIABLES[kind], _digest(marker)) for kind, marker in changed.items())
+    digests = ((VARIABLES[kind], digest(marker)) for kind, marker in changed.items())
     return (("markers", tuple(changed.items())), *digests) if changed else ()
-
-
-def _digest(marker: str) -> str:
-    return f"sha256:{hashlib.sha256(os.fsencode(marker)).hexdigest()[:12]}"
 
 
 def split_anew(sample: ChatSample, markers: dict[Kind, str]) -> ChatSample:

@@ -122,6 +122,15 @@ def of_script(config: TrainConfig) -> Invocation:
     return Invocation(name, arguments, place, inner.variables, exported, folder, written, is_lost, bool(command.unread))
 
 
+def is_from_environment(word: str, path: str) -> bool:
+    """Whether the script gives its training command this word only with the help of the environment."""
+    try:
+        commands = read_script(path, environment={"HOME": os.path.expanduser("~")}).commands
+    except VllintError:
+        return True
+    return not any(word in (text, text.partition("=")[2]) for command in commands for text in command.words)
+
+
 def refuse_bom(config: TrainConfig, key: str, path: str) -> None:
     """For a file that ms-swift gives to `json.load`."""
     with open(path, "rb") as file:

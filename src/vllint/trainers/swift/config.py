@@ -11,6 +11,7 @@ from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted, suggestion
 from vllint.core.secrets import is_secret, secrets_in
 from vllint.measure.trainer.config import ScriptConfig, Section, TrainConfig, located, take_hub_access, take_model
+from vllint.measure.trainer.options import Concealed
 from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
 from vllint.models.families.presets import PRESETS
 from vllint.trainers.shared.options import Unmodelled, best_model_fault, note
@@ -242,6 +243,9 @@ def _texts(section: Section, invocation: Invocation, config: TrainConfig) -> dic
     if (system := section.values.get("system")) is not None:
         text = _content(system, invocation, config) if system.endswith(".txt") else system.replace("\\n", "\n")
         if text is not None:
+            written = None if system.endswith(".txt") else invocation.written.get(system)
+            if written and command.is_from_environment(system, config.path):
+                text = Concealed.of(written, text)
             options["system"] = text
         elif invocation.is_lost and not os.path.isabs(system):
             doubt(config, "system", Reach.LENGTH)

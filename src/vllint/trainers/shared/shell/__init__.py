@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from vllint.trainers.shared.shell.structure import Call, Choice, Function, Group
 from vllint.trainers.shared.shell.syntax import NAME, ShellSyntaxError, simple_commands
 from vllint.trainers.shared.shell.words import LONGEST, fields, is_unknown, joined, unexpanded, unknown, unresolved_in
 
-__all__ = ["BOM", "Command", "Script", "is_script", "is_unknown", "read_script", "unresolved_in"]
+__all__ = ["BOM", "Command", "Script", "is_unknown", "read_script", "unresolved_in"]
 
 BOM = "\ufeff"
 _MOST_STEPS, _MOST_TEXT = 20_000, 16 * LONGEST
@@ -58,12 +58,12 @@ class _ReturnedError(_EndedError):
     pass
 
 
-def read_script(path: str, keeps_marks: bool = False) -> Script:
+def read_script(path: str, keeps_marks: bool = False, environment: Mapping[str, str] = os.environ) -> Script:
     """A variable that the script does not set is the environment's.
 
     To bash, a carriage return and a byte order mark are letters. They are left out here, unless it `keeps_marks`.
     """
-    shell = _Shell(path, keeps_marks)
+    shell = _Shell(path, keeps_marks, environment)
     try:
         with suppress(_EndedError):
             shell.follow(shell.parsed(path))
@@ -77,10 +77,10 @@ def read_script(path: str, keeps_marks: bool = False) -> Script:
 
 
 class _Shell:
-    def __init__(self, path: str, keeps_marks: bool) -> None:
+    def __init__(self, path: str, keeps_marks: bool, environment: Mapping[str, str]) -> None:
         self.script, self._keeps_marks = Script([], {}, []), keeps_marks
         own = {"0": [os.path.abspath(path)], "BASH_SOURCE": [os.path.abspath(path)], "PWD": [os.getcwd()]}
-        inherited = {name: [value] for name, value in os.environ.items()}
+        inherited = {name: [value] for name, value in environment.items()}
         self._state = State(inherited, own, set(inherited) - {"PWD", "OLDPWD"})
         self._running: dict[int, Callable[[str], None]] = {}  # each function's scope, by its body's id
         self._made: set[str] = set()  # by `mkdir`
