@@ -20,6 +20,7 @@ class Quirk(Enum):
     SMALL_FRAMES_RAISE = "Qwen3 raises on a video with a side under one token"
     SINGLE_FRAME_PASSES = "Qwen3 takes a clip of one frame"
     LONE_MAX_PIXELS_IGNORED = "Qwen3's image processor ignores max_pixels without min_pixels"
+    LONE_CALL_LIMIT_IGNORED = "a call to a Qwen processor ignores min_pixels or max_pixels without the other"
     SIZE_IS_A_DICT = "a processor's `size` is a plain dict"
     PATHS_SKIP_PILLOW = "an image path is decoded by torchvision or torchcodec, which know fewer formats"
     PATHS_IGNORE_EXIF = "an image path is decoded without its EXIF rotation"
@@ -47,6 +48,7 @@ _RANGES = (
     (Quirk.SMALL_FRAMES_RAISE, _OLDEST, (5, 15)),
     (Quirk.SINGLE_FRAME_PASSES, (5, 0), (5, 15)),
     (Quirk.LONE_MAX_PIXELS_IGNORED, _OLDEST, (5, 0)),
+    (Quirk.LONE_CALL_LIMIT_IGNORED, _OLDEST, (5, 18)),
     (Quirk.SIZE_IS_A_DICT, _OLDEST, (5, 4)),
     (Quirk.PATHS_SKIP_PILLOW, (5, 6), None),
     (Quirk.PATHS_IGNORE_EXIF, (5, 6), (5, 20)),

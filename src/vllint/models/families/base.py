@@ -32,6 +32,8 @@ class ModelConfigs(NamedTuple):
     processor: Mapping[str, Any] = MappingProxyType({})  # the processor's own settings
     tokens: Mapping[str, str] = MappingProxyType({})  # what the tokenizer names `image_token` and the like
     audio: Mapping[str, Any] = MappingProxyType({})  # the feature extractor's settings
+    # `min_pixels` and `max_pixels` in tokenizer_config.json. The whole processor passes them to its parts in each call.
+    call_limits: Mapping[str, int] = MappingProxyType({})
 
 
 class MediaTokens(NamedTuple):

@@ -20,6 +20,7 @@ class Glm4v(Qwen2):
     tokens = MediaTokens("<|begin_of_image|>", "<|end_of_image|>", "<|image|>", "<|video|>")
     id_keys = ("image_start_token_id", "image_end_token_id", "image_token_id", "video_token_id")
     turn_tokens = ("<|user|>", "<|assistant|>", "<|system|>", "<|observation|>", "<|endoftext|>")
+    call_limit_kinds = ()
     default_system = ""
     writes_chatml = False
     grid_kinds: tuple[Kind, ...] = ("image",)  # a stored video is not told from images

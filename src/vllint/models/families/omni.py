@@ -28,12 +28,9 @@ class Omni(Qwen2):
     def called_directly(self) -> Self:
         """Its feature extractor then pads and cuts each clip to its own length."""
         assert self.audio_encoder is not None
-        audio_encoder = self.audio_encoder._replace(
-            pads_to_longest=False, most=whisper_encoder(self.configs.audio).most
-        )
-        return self.changed(
-            video=self._own_video, _published=(self._published[0], self._own_video), audio_encoder=audio_encoder
-        )
+        encoder = self.audio_encoder._replace(pads_to_longest=False, most=whisper_encoder(self.configs.audio).most)
+        published = self._published[0], self._own_video
+        return self.changed(video=self._own_video, _published=published, audio_encoder=encoder, call_limit_kinds=())
 
     def with_sound(self, video: Layout, sound: Layout) -> Layout:
         """How the two take turns changes no count, so each is one run here."""

@@ -104,6 +104,8 @@ class Qwen2(Family):
     box_scale = 1000
     preprocessors = ("Qwen2VLImageProcessor", "Qwen2VLVideoProcessor")
     quirks: frozenset[Quirk] = frozenset()
+    call_limit_kinds: tuple[Kind, ...] = ("image", "video")  # whose preprocessors obey `ModelConfigs.call_limits`
+    _settings = Settings()  # the user's, as last applied
 
     def __init__(self, name: str, image: Geometry, video: Geometry) -> None:
         self.name, self.image, self.video = name, image, video
@@ -143,14 +145,30 @@ class Qwen2(Family):
         video = _changed(self.video, max_pixels=settings.video_max_pixels, max_frames=settings.max_frames)
         if settings.fps or settings.num_frames:
             video = video._replace(fps=settings.fps, num_frames=settings.num_frames, do_sample_frames=True)
-        return self.changed(image=image, video=video)
+        return self.changed(image=image, video=video, _settings=settings)
 
     def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
-        return self.changed(quirks=quirks)
+        """Also applies the tokenizer's pixel limits, which depend on the version. The user's own replace them."""
+        limits = self.configs.call_limits
+        if not limits or (len(limits) == 1 and Quirk.LONE_CALL_LIMIT_IGNORED in quirks):
+            return self.changed(quirks=quirks)
+        of_image, of_video = (limits if kind in self.call_limit_kinds else {} for kind in ("image", "video"))
+        return self.changed(
+            quirks=quirks,
+            image=_changed(self.image, **of_image),
+            video=_changed(self.video, **of_video),
+            _published=(_changed(self._published[0], **of_image), _changed(self._published[1], **of_video)),
+        ).with_settings(self._settings)
+
+    def called_directly(self) -> Self:
+        return self.changed(call_limit_kinds=()) if self.configs.call_limits else self
 
     def published(self, image: Json | None = None, video: Json | None = None) -> Self:
-        own_image, own_video = self._published
-        return self.changed(image=_changed(own_image, **image or {}), video=_changed(own_video, **video or {}))
+        return self.changed(
+            image=_changed(self._published[0], **image or {}),
+            video=_changed(self._published[1], **video or {}),
+            _settings=Qwen2._settings,
+        )
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
         vision = configs.model.get("vision_config") or {}

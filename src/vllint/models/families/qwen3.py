@@ -11,6 +11,7 @@ from vllint.models.transformers_versions import Quirk
 class Qwen3(Qwen2):
     media_roles = ("user", "tool")
     runs_per_frame = needs_both_limits = True
+    call_limit_kinds = ("image",)
     default_system = ""
     preprocessors = ("Qwen2VLImageProcessor", "Qwen3VLVideoProcessor")
 

@@ -65,7 +65,16 @@ def read_configs(folder: Path) -> ModelConfigs:
     model = read_json(folder, "config.json")
     if isinstance(thinker := model.get("thinker_config"), dict):  # the part of an Omni model that is trained
         model = thinker | model
-    return ModelConfigs(model, image, video, combined, audio=audio)
+    return ModelConfigs(model, image, video, combined, audio=audio, call_limits=_call_limits(folder))
+
+
+def _call_limits(folder: Path) -> dict[str, int]:
+    if "_pixels" not in (read_text(folder, "tokenizer_config.json") or ""):  # it may take long to parse
+        return {}
+    config = read_json(folder, "tokenizer_config.json")
+    return {
+        key: config[key] for key in ("min_pixels", "max_pixels") if type(config.get(key)) is int and config[key] > 0
+    }
 
 
 def read_processor_class(folder: Path) -> str | None:

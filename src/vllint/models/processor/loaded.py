@@ -16,10 +16,11 @@ from vllint.core.settings import Settings
 from vllint.data.dialects.sample import Grid
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import Kind
-from vllint.models.families.base import Json, Prepared
+from vllint.models.families.base import Family, Json, Prepared
 from vllint.models.model import Model
 from vllint.models.processor.calls import apply_settings, call_options, tokenized
 from vllint.models.processor.torch_extra import INSTALL, has_torch
+from vllint.models.transformers_versions import quirks_of
 
 _VIDEO_NEEDS_TORCH = f"the processor engine needs the torch extra for video and audio: {INSTALL}"
 _REPEATS, _READING = 2, "a row's media with the processor"
@@ -55,9 +56,8 @@ class LoadedProcessor:
             apply_settings(self._image, None, _limits(model.configs.image))
         apply_settings(self._image, self._video, {name: getattr(settings, name) for name in model.family.obeys})
         self._omni_options = call_options(self._whole, vars(settings)) if self._whole else {}
-        if model.family.uses_audio_in_video and self._video is not None and not as_trainer:
-            limits = {f"{end}_pixels": model.family.limit(f"video_{end}_pixels") for end in ("min", "max")}
-            apply_settings(self._video, None, limits)  # as the whole processor calls it
+        if (model.family.uses_audio_in_video or model.configs.call_limits) and not as_trainer:
+            self._apply_call_limits(model.family.with_quirks(quirks_of(self.version)), settings)
         declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
         own = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
         self.pad_ids = (set(declared) - {None}) or set(own) - {None}
@@ -152,6 +152,14 @@ class LoadedProcessor:
 
     def text_length(self, text: str, opens: bool = True) -> int:
         return len(_call(lambda: self._whole.tokenizer(text, add_special_tokens=opens))["input_ids"])
+
+    def _apply_call_limits(self, family: Family, settings: Settings) -> None:
+        """Give the preprocessors the pixel limits that the whole processor would pass them in each call."""
+        for part, prefix in ((self._image, ""), (self._video, "video_")):
+            apply_settings(part, None, {name: family.limit(prefix + name) for name in ("min_pixels", "max_pixels")})
+        for name in family.configs.call_limits:
+            if getattr(settings, name):  # as `from_pretrained` replaces it
+                self._whole.tokenizer.init_kwargs.pop(name, None)
 
     def _load(self, transformers: Any, model: Model, trusted: bool) -> Any:
         loader = getattr(transformers, model.processor_class)
