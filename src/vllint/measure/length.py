@@ -12,12 +12,13 @@ from vllint.core.findings import Unchecked
 from vllint.data.dialects.sample import Text
 from vllint.data.dialects.token_columns import trained_positions
 from vllint.measure.pack import PackedRow
-from vllint.measure.prompt import Prompt, any_of, estimated, prompt_of, stored_text, tokenized
+from vllint.measure.prompt import Prompt, any_of, estimated, prompt_of, stored_text, token_flags
 from vllint.measure.row import AnyRow, ChatRow, Item, StoredRow
 from vllint.measure.structure import most_tokens
 from vllint.measure.trainer.token_flags import DELIMITER, PAD, TRAINED, masked
 from vllint.models.tokenizer.windows import IndivisibleTextError
 
+NO_VOCABULARY = Unchecked("the model has no vocabulary or no chat template")
 _MARKERS = "the markers and the media do not pair up"
 _OPENING = 2  # a BOS token, and a space before the first word
 # The most tokens that the published templates add; they bound a row's length under a preset.
@@ -61,7 +62,7 @@ def exact_length(row: AnyRow) -> int | Unchecked | None:
         real = row.processor_length
     else:
         real = row.context.engine.text_length(stored_text(row)) if row.expanded else None
-    if real is not None or _has_no_prompt(row):
+    if real is not None or has_no_prompt(row):
         return real
     prompt, tokenizer = prompt_of(row), row.context.model.tokenizer
     if isinstance(prompt, Unchecked):
@@ -87,7 +88,7 @@ def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
         media_end, answer = row.processor_extent()
         return Length(_exactly(real), _exactly(media_end), None if answer is None else _exactly(answer))
     prompt, tokenizer = prompt_of(row), row.context.model.tokenizer
-    if _has_no_prompt(row) and (isinstance(prompt, Unchecked) or prompt.most + _OPENING > limit):
+    if has_no_prompt(row) and (isinstance(prompt, Unchecked) or prompt.most + _OPENING > limit):
         return length if (length := _of_turns(row)).total.high > limit else None
     if isinstance(prompt, Unchecked):
         return prompt
@@ -100,7 +101,7 @@ def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
     try:
         if may_fit and (prompt.surely_fits(tokenizer, limit - _OPENING) or prompt.count(tokenizer) <= limit):
             return None
-        length = _of_sequences(tokenized(prompt))
+        length = _of_sequences(token_flags(prompt))
     except IndivisibleTextError as error:
         return Unchecked(str(error))
     if real is not None:
@@ -124,7 +125,7 @@ def _of_pack(row: PackedRow, limit: int) -> Length | Unchecked | None:
     return Length(total, media_end, answer, joined) if total.high > limit else None
 
 
-def _has_no_prompt(row: AnyRow) -> TypeGuard[ChatRow]:
+def has_no_prompt(row: AnyRow) -> TypeGuard[ChatRow]:
     """The plain processor's prompt is the chat template's, and a preset has none."""
     return row.context.model.template is None and row.context.trainer.is_plain and isinstance(row, ChatRow)
 

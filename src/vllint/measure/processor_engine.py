@@ -133,6 +133,7 @@ class ProcessorEngine:
             for item, tokens in zip(heard, sizes, strict=True):
                 item.layout = self._sound_layout(item, tokens)
         if not family.measures("image") or not all(family.measures(item.kind) for item in row.items):
+            row.processor_ids = ids
             row.processor_extent = lambda: self._extent(row, messages, ids)
 
     def _sound_layout(self, item: Item, tokens: int) -> Layout:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice, repeat
-from operator import call
+from operator import call, mul
 from typing import TYPE_CHECKING
 
 from vllint.core.findings import Unchecked
-from vllint.data.dialects.sample import KeyPath, Text
+from vllint.data.dialects.sample import Ints, KeyPath, Text
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.spans import marks_in_text
 from vllint.measure.structure import NOT_UNICODE, Form, Outline, fixed, most_tokens, size_of
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 _DROPPED_MEDIA = Unchecked("the chat template drops media", "the chat template drops or repeats media")
 _SPARE_CHARACTERS = 24
+_SHORT = 80  # characters. Such texts are mostly a template's own, and come again
+_AS_TRAINED = bytes(flags | TRAINED for flags in range(256))
 _TOKENS_AT_ONCE = 2**20  # NumPy widens each id to eight bytes to look it up
 _FOREIGN = Unchecked("only the real processor knows the text round this model's placeholders")
 
@@ -139,35 +141,73 @@ def any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, filter(None, tokens))) or "(?!)")
 
 
-def tokenized(prompt: Prompt) -> bytes:
-    """The row's sequence. A token that spans a join belongs to the piece in which it starts."""
-    row, context, model = prompt.row, prompt.row.context, prompt.row.context.model
-    assert model.tokenizer is not None
-    ids, sizes, pieces, chunks = array("i"), list[int](), prompt.pieces(), list[list[str]]()
-    for text, flags in pieces:
-        chunks += [[]] if flags & APART or not chunks else []
-        chunks[-1].append(text)
-    for chunk in chunks:
-        new, counts = model.tokenizer.encode_joined(chunk, first=prompt.opens and not ids)
-        if len(new) > len(ids):  # a very long chunk is not copied
+def token_flags(prompt: Prompt) -> bytes:
+    """The flags of each of the prompt's tokens; see trainer/token_flags.py."""
+    _, flags = _tokenized(prompt, 0xFF)
+    return _with_runs(flags, flags, prompt.runs)
+
+
+def ids_and_flags(prompt: Prompt) -> tuple[Ints, Ints]:
+    """The prompt's ids, and their flags. HEADER is left out, since finding its edges takes time."""
+    import numpy as np
+
+    ids, flags = _tokenized(prompt, ANSWER | TRAINED)
+    all_ids = np.frombuffer(_with_runs(ids.tobytes(), flags, prompt.runs, ids.itemsize), np.intc)
+    return all_ids, np.frombuffer(_with_runs(flags, flags, prompt.runs), np.uint8)
+
+
+def _tokenized(prompt: Prompt, wanted: int) -> tuple["array[int]", bytes]:
+    """The ids and flags, with one pad for each run. A token across two pieces has the flags of the first."""
+    row, context, tokenizer = prompt.row, prompt.row.context, prompt.row.context.model.tokenizer
+    assert tokenizer is not None
+    ids, flags, opens = array("i"), bytearray(), prompt.opens
+    for texts, piece_flags in _chunks(prompt.pieces(), wanted):
+        if len(texts) == 1 and len(texts[0]) < _SHORT:
+            new, counts = _encoded_short(tokenizer, texts[0], opens and not ids)
+        else:
+            new, counts = tokenizer.encode_joined(texts, opens and not ids)
+        if len(new) > _TOKENS_AT_ONCE:  # a very long chunk is not copied
             new[:0] = ids
             ids = new
         else:
             ids += new
-        sizes += counts
-    tokens = b"".join([bytes((flags & ~APART,)) * size for (_, flags), size in zip(pieces, sizes, strict=True)])
+        flags += b"".join(map(mul, piece_flags, counts))
     if isinstance(row, ChatRow) and (ranges := context.trainer.prompt.trained_ranges(ids)) is not None:
-        trained = bytearray(len(ids) + 1)
+        flags = bytearray(masked(bytes(flags), ~TRAINED))
         for span in ranges:
-            trained[span.start : span.stop] = bytes((TRAINED,)) * len(span)
-        tokens = _either(masked(tokens, ~TRAINED), trained[: len(ids)])
+            flags[span.start : span.stop] = flags[span.start : span.stop].translate(_AS_TRAINED)
     added, kept = _flags_by_id(context)
     parts = []
     for start in range(0, len(ids), _TOKENS_AT_ONCE):
         some = ids[start : start + _TOKENS_AT_ONCE]
-        flags_of = added.take(some) | memoryview(tokens[start : start + _TOKENS_AT_ONCE])
+        flags_of = added.take(some) | memoryview(flags)[start : start + _TOKENS_AT_ONCE]
         parts.append((flags_of & kept.take(some) if isinstance(row, ChatRow) else flags_of).tobytes())
-    return _with_runs(b"".join(parts), prompt.runs)
+    return ids, b"".join(parts)
+
+
+def _chunks(pieces: list[Piece], wanted: int) -> list[tuple[list[str], list[bytes]]]:
+    """Group the pieces that are tokenized together, each with its `wanted` flags. Neighbours with equal flags merge."""
+    chunks: list[tuple[list[str], list[bytes]]] = []
+    is_apart = True
+    for text, flags in pieces:
+        is_apart |= flags >= APART
+        if not text:
+            continue
+        flag = bytes((flags & wanted,))
+        if is_apart:
+            chunks.append(([text], [flag]))
+        elif chunks[-1][1][-1] == flag:
+            chunks[-1][0][-1] += text
+        else:
+            chunks[-1][0].append(text)
+            chunks[-1][1].append(flag)
+        is_apart = False
+    return chunks
+
+
+@lru_cache(maxsize=256)
+def _encoded_short(tokenizer: Tokenizer, text: str, first: bool) -> tuple["array[int]", list[int]]:
+    return tokenizer.encode_joined([text], first)
 
 
 @lru_cache(maxsize=8)
@@ -187,13 +227,7 @@ def _flags_by_id(context: Context) -> tuple["np.ndarray", "np.ndarray"]:
 
 
 def token_ids(prompt: Prompt) -> list[int]:
-    context, ids, runs = prompt.row.context, list[int](), iter(prompt.runs)
-    assert context.model.tokenizer is not None
-    pads = context.model.pad_ids
-    for chunk, opens in prompt.opening_chunks():
-        for token in context.model.tokenizer.encode(chunk, first=opens):
-            ids += [token] * (next(runs, 1) if token in pads else 1)
-    return ids
+    return list(map(int, ids_and_flags(prompt)[0]))
 
 
 def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: bool) -> bytes:
@@ -208,7 +242,7 @@ def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: b
                 tokens.append(flags | controls[text])
             else:
                 tokens += bytes((flags,)) * (most_tokens(text) if is_long else bool(text.strip()))
-    return _with_runs(bytes(tokens), prompt.runs)
+    return _with_runs(bytes(tokens), bytes(tokens), prompt.runs)
 
 
 def _filled(texts: Iterator[str], fillings: Mapping[str, list[str]]) -> Iterator[str]:
@@ -250,16 +284,12 @@ def _control_flags(family: Family) -> dict[str, int]:
     return {token: flag for token, flag in flags.items() if token}
 
 
-def _either(first: bytes, second: bytes | bytearray) -> bytes:
-    """Each token with the flags that it has in either."""
-    return (int.from_bytes(first) | int.from_bytes(second)).to_bytes(len(first))
-
-
-def _with_runs(tokens: bytes, runs: list[int]) -> bytes:
+def _with_runs(values: bytes, flags: bytes, runs: list[int], width: int = 1) -> bytes:
+    """Repeat each pad's value to the length of its run. `values` has `width` bytes for each token."""
     parts: list[bytes] = []
-    pads, position = masked(tokens, PAD), 0
+    pads, position = masked(flags, PAD), 0
     for run in runs:
         if (pad := pads.find(PAD, position)) >= 0:
-            parts += tokens[position:pad], tokens[pad : pad + 1] * run
+            parts += values[position * width : pad * width], values[pad * width : (pad + 1) * width] * run
             position = pad + 1
-    return b"".join(parts) + tokens[position:]
+    return b"".join(parts) + values[position * width :]

@@ -120,6 +120,7 @@ class ChatRow:
     processor_error: str | None = None
     # Where vllint has no layout for an item: finds the end of the media and the start of the answer in the real ids.
     processor_extent: Callable[[], tuple[int, int | None]] | None = None
+    processor_ids: list[int] | None = None  # kept in that case too
     _own: Structure | None = None
 
     @property

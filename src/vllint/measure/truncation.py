@@ -29,6 +29,12 @@ class Truncation(NamedTuple):
     losses: Losses
 
 
+def row_limit(row: AnyRow) -> int | None:
+    """The length limit that the trainer applies to this row, if any."""
+    sample = row.structure.sample if isinstance(row, ChatRow) else row.sample
+    return row.context.trainer.limit.for_row(sample, row.context.limit)
+
+
 def truncation_of(row: AnyRow) -> Truncation | None:
     """None if the row fits."""
     for item in row.items:
@@ -55,8 +61,7 @@ def _under_either_reader(row: ChatRow) -> Truncation | None:
 
 def _truncation(row: AnyRow) -> Truncation | None:
     trainer = row.context.trainer
-    limit = trainer.limit.for_row(row.structure.sample if isinstance(row, ChatRow) else row.sample, row.context.limit)
-    if not limit or type(row) is PackedRow:
+    if not (limit := row_limit(row)) or type(row) is PackedRow:
         return None
     uncounted = row.context.uncounted if isinstance(row, ChatRow) or not row.expanded else None
     if (length := uncounted or length_past(row, limit)) is None:
@@ -77,14 +82,18 @@ def _truncation(row: AnyRow) -> Truncation | None:
     )
 
 
-def kept_sequences(row: ChatRow, length: Length, limit: int) -> list[bytes | Failure]:
+def other_answers(row: ChatRow) -> list[int]:
+    """The length of the other branch's answer in each of its sequences. Some trainers cut both branches alike."""
     other = length_past(row.other_branch, -1) if row.other_branch else None
-    answers = [count(tokens, ANSWER) for tokens in other.sequences] if isinstance(other, Length) else []
+    return [count(tokens, ANSWER) for tokens in other.sequences] if isinstance(other, Length) else []
+
+
+def kept_sequences(row: ChatRow, length: Length, limit: int) -> list[bytes | Failure]:
+    """What the trainer keeps of each of `length.sequences`, or why it refuses the row."""
+    truncate, answers = row.context.trainer.limit.truncate, other_answers(row) or [0] * len(length.sequences)
     return [
-        row.context.trainer.limit.truncate(row.structure.sample, tokens, limit, answer)
-        if len(tokens) > limit
-        else tokens
-        for tokens, answer in zip(length.sequences, answers or [0] * len(length.sequences), strict=True)
+        truncate(row.structure.sample, tokens, limit, answer) if len(tokens) > limit else tokens
+        for tokens, answer in zip(length.sequences, answers, strict=True)
     ]
 
 

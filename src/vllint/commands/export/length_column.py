@@ -18,9 +18,8 @@ from vllint.engine.execution import Execution
 from vllint.engine.execution.file_result import FileResult
 from vllint.engine.plan import Plan
 from vllint.measure import branches
-from vllint.measure.length import exact_length
+from vllint.measure.length import NO_VOCABULARY, exact_length
 from vllint.measure.row import AnyRow, Context
-from vllint.measure.stored_lengths import NO_VOCABULARY
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.registry import is_plain
 from vllint.models.transformers_versions import Quirk

@@ -10,8 +10,8 @@ from vllint.core.messages import counted, quoted
 from vllint.data.containers.base import Record, Source
 from vllint.measure import branches
 from vllint.measure.length import exact_length
+from vllint.measure.model_input import lengths_after_cut
 from vllint.measure.row import AnyRow, ChatRow, Context
-from vllint.measure.stored_lengths import lengths_after_cut
 from vllint.measure.trainer import export_record as cache_record
 from vllint.measure.trainer.export_record import CacheRecord, Fingerprint, UnreadableRecordError
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule

@@ -15,9 +15,8 @@ from vllint.core.messages import counted
 from vllint.data.containers.base import Record, Source
 from vllint.engine.execution import Execution
 from vllint.engine.plan import Plan
-from vllint.measure.length import exact_length
+from vllint.measure.length import NO_VOCABULARY, exact_length
 from vllint.measure.row import AnyRow, ChatRow, Context
-from vllint.measure.stored_lengths import NO_VOCABULARY
 from vllint.measure.trainer.base import Trainer
 from vllint.trainers.shared.packing import longest_that_fits
 

@@ -31,8 +31,8 @@ from vllint.core.findings import Unchecked
 from vllint.data.containers.base import Record, Source
 from vllint.engine.execution import Execution
 from vllint.engine.plan import Plan
+from vllint.measure.model_input import lengths_after_cut
 from vllint.measure.row import AnyRow, ChatRow, Context
-from vllint.measure.stored_lengths import lengths_after_cut
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.sampler import TRAIN
 from vllint.media.paths import local_path
