@@ -1,4 +1,4 @@
-"""What training would make of a row: its media's layouts, its prompt, its length, and what the limit cuts."""
+"""Works out what training would make of a row: its media's layouts, its prompt, its length and what the limit cuts."""
 
 from typing import Any
 
@@ -19,17 +19,18 @@ Unopened = ChatRow | StoredSample | DraftFinding
 
 
 def read(value: Any, context: Context) -> Unopened:
+    """Read a row's view as the trainer does, without opening its media."""
     if type(value) is Pack:
         return packed(value, [read(member, context) for member in value])
     values: list[Any] = []
     others: list[Any] = []
-    found = context.structures.of(value, values, others)
-    if not isinstance(found, Structure):
-        return found
-    row = _chat_row(value, found, values, context, False)
+    structure = context.structures.of(value, values, others)
+    if not isinstance(structure, Structure):
+        return structure
+    row = _chat_row(value, structure, values, context, False)
     row.others = others
-    if found.rejected is not None:
-        row.other_branch = _chat_row(value, found.rejected, values, context, True)
+    if structure.rejected is not None:
+        row.other_branch = _chat_row(value, structure.rejected, values, context, True)
         row.other_branch.other_branch = row
     return row
 
@@ -41,11 +42,12 @@ def media_of(row: Unopened) -> list[MediaRef]:
 
 
 def measure(row: Unopened, context: Context) -> AnyRow | DraftFinding:
+    """Open a row's media and lay them out."""
     try:
         if not isinstance(row, ChatRow):
             return measure_stored(row, context) if isinstance(row, StoredSample) else row
         if type(row) is PackedRow:
-            return TOO_DEEP if any(measure(one, context) is TOO_DEEP for one in row.members) else row
+            return TOO_DEEP if any(measure(member, context) is TOO_DEEP for member in row.members) else row
         _measure_chat(row, context)
         if row.other_branch is not None:
             _measure_chat(row.other_branch, context)
@@ -60,7 +62,8 @@ def branches(row: AnyRow) -> tuple[AnyRow, ...]:
 
 
 def _chat_row(value: Row, structure: Structure, values: list[Any], context: Context, is_rejected: bool) -> ChatRow:
-    sample, shared, items = structure.sample, structure.reading, []
+    sample, shared = structure.sample, structure.reading
+    items = []
     for ref, holes, index in structure.media:
         if holes is not None:
             ref = MediaRef(ref.kind, at_holes(holes, values), ref.at)

@@ -1,7 +1,4 @@
-"""Layouts from media headers and the model's own settings. Nothing is decoded.
-
-What the family has no layout for goes to the real processor.
-"""
+"""The fast engine: it computes layouts from media headers and the model's settings, and decodes nothing."""
 
 from functools import lru_cache
 
@@ -13,53 +10,54 @@ from vllint.models.families.base import Layout
 
 
 class FastEngine:
+    """Lays items out by the family's formulas. Kinds that the family has none for go to the processor."""
+
     def __init__(self, trainer: Trainer) -> None:
         self.layout = lru_cache(maxsize=2**14)(trainer.media.layout)
-        other = trainer.media.with_decord
-        self._by_decord = lru_cache(maxsize=2**12)(other.layout) if other else None
-        self._foreign = trainer.family.left_to_processor
-        self._real: Engine | None = None
+        with_decord = trainer.media.with_decord
+        self._by_decord = lru_cache(maxsize=2**12)(with_decord.layout) if with_decord else None
+        self._left_to_processor = trainer.family.left_to_processor
+        self._processor_engine: Engine | None = None
 
     def _processor(self, context: Context) -> Engine:
         from vllint.measure.processor_engine import ProcessorEngine
 
-        self._real = self._real or ProcessorEngine(context.trainer)
-        return self._real
+        self._processor_engine = self._processor_engine or ProcessorEngine(context.trainer)
+        return self._processor_engine
 
     def measure_item(self, item: Item, context: Context) -> None:
         assert item.info is not None
-        if item.kind in self._foreign:
+        if item.kind in self._left_to_processor:
             self._processor(context).measure_item(item, context)
             return
         result = self.layout(item.kind, item.info, item.options)
         if item.info.fps and self._by_decord:
-            other = self._by_decord(item.kind, item.info, item.options)
-            if isinstance(other, Failure) != isinstance(result, Failure):
+            by_decord = self._by_decord(item.kind, item.info, item.options)
+            if isinstance(by_decord, Failure) != isinstance(result, Failure):
                 result = Failure("skipped", reader_unknown(context.trainer.media.reader_variable))
-            elif isinstance(other, Layout) and isinstance(result, Layout) and _size(other) != _size(result):
-                item.other_layout = other
+            elif isinstance(by_decord, Layout) and isinstance(result, Layout) and _size(by_decord) != _size(result):
+                item.other_layout = by_decord
         if isinstance(result, Failure):
             item.failure = result
         else:
             item.layout = result
 
     def measure_chat(self, row: ChatRow) -> None:
-        foreign = self._foreign
-        if foreign and ("image" in foreign or any(item.kind in foreign and item.info for item in row.items)):
+        kinds = self._left_to_processor
+        if kinds and ("image" in kinds or any(item.kind in kinds and item.info for item in row.items)):
             self._processor(row.context).measure_chat(row)
             return
         for item in row.items:
             if item.info is not None:
                 self.measure_item(item, row.context)
-                # The layout stays: the size is sound, and another way of loading the file would work.
-                item.failure = item.failure or row.context.trainer.media.for_item(item.options).load_failure(
-                    item.kind, item.info
-                )
+                # The layout stays: the size is right, and another way of loading the file would work.
+                handler = row.context.trainer.media.for_item(item.options)
+                item.failure = item.failure or handler.load_failure(item.kind, item.info)
 
     def text_length(self, text: str) -> int | None:
         return None
 
 
 def _size(layout: Layout) -> tuple[int, int]:
-    """Timestamps of equally many digits are equally many tokens."""
+    """What decides a layout's length. Timestamps of equally many digits are equally many tokens."""
     return layout.tokens, len(layout.text)

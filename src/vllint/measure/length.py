@@ -28,6 +28,8 @@ _FAR_OVER = 16  # bytes for each token of the limit. Such a row hardly ever fits
 
 
 class Bounds(NamedTuple):
+    """The least and the most that a number can be."""
+
     low: int
     high: int
 
@@ -37,33 +39,32 @@ class Bounds(NamedTuple):
 
 
 class Length(NamedTuple):
+    """A row's length, with the positions that decide what a cut loses."""
+
     total: Bounds
     media_end: Bounds  # tokens up to and including the last closing delimiter
     answer_start: Bounds | None  # the index of the first trained token; None if the row does not say
-    # Its sequence. With no vocabulary, the four extremes: few or many tokens in the prompt and in the answers.
+    # Its tokens' flags. With no vocabulary, four extremes: few or many tokens in the prompt and in the answers.
     sequences: tuple[bytes, ...] = ()
 
 
 def exact_length(row: AnyRow) -> int | Unchecked | None:
-    """None when only a vocabulary is lacking."""
+    """The row's tokens before truncation. None if only a vocabulary is lacking."""
     if type(row) is PackedRow:
         lengths = [exact_length(member) for member in row.members]
-        known = [one for one in lengths if isinstance(one, int)]
-        return (
-            sum(known)
-            if len(known) == len(lengths)
-            else next((one for one in lengths if isinstance(one, Unchecked)), None)
-        )
+        known = [length for length in lengths if isinstance(length, int)]
+        unchecked = next((length for length in lengths if isinstance(length, Unchecked)), None)
+        return sum(known) if len(known) == len(lengths) else unchecked
     if unchecked := why_unmeasured(row):
         return unchecked
     if isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str):
         return row.content[1] - row.content[0] + (0 if row.sample.response is None else len(row.sample.response))
     if isinstance(row, ChatRow):
-        real = row.processor_length
+        by_processor = row.processor_length
     else:
-        real = row.context.engine.text_length(stored_text(row)) if row.expanded else None
-    if real is not None or has_no_prompt(row):
-        return real
+        by_processor = row.context.engine.text_length(stored_text(row)) if row.expanded else None
+    if by_processor is not None or has_no_prompt(row):
+        return by_processor
     prompt, tokenizer = prompt_of(row), row.context.model.tokenizer
     if isinstance(prompt, Unchecked):
         return prompt
@@ -81,52 +82,52 @@ def length_past(row: AnyRow, limit: int) -> Length | Unchecked | None:
         return unchecked
     if isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str):
         return _of_ids(row, limit)
-    real = row.processor_length if isinstance(row, ChatRow) and row.context.trainer.is_plain else None
-    if real is not None and real <= limit:
+    by_processor = row.processor_length if isinstance(row, ChatRow) and row.context.trainer.is_plain else None
+    if by_processor is not None and by_processor <= limit:
         return None
-    if real is not None and isinstance(row, ChatRow) and row.processor_extent is not None:
+    if by_processor is not None and isinstance(row, ChatRow) and row.processor_extent is not None:
         media_end, answer = row.processor_extent()
-        return Length(_exactly(real), _exactly(media_end), None if answer is None else _exactly(answer))
+        return Length(_exactly(by_processor), _exactly(media_end), None if answer is None else _exactly(answer))
     prompt, tokenizer = prompt_of(row), row.context.model.tokenizer
     if has_no_prompt(row) and (isinstance(prompt, Unchecked) or prompt.most + _OPENING > limit):
         return length if (length := _of_turns(row)).total.high > limit else None
     if isinstance(prompt, Unchecked):
         return prompt
-    if real is None and prompt.most + _OPENING <= limit:
+    if by_processor is None and prompt.most + _OPENING <= limit:
         return None
     if tokenizer is None:
         length = _without_vocabulary(row, prompt)
         return length if length.total.high > limit else None
-    may_fit = real is None and prompt.most < _FAR_OVER * limit
+    may_fit = by_processor is None and prompt.most < _FAR_OVER * limit
     try:
         if may_fit and (prompt.surely_fits(tokenizer, limit - _OPENING) or prompt.count(tokenizer) <= limit):
             return None
         length = _of_sequences(token_flags(prompt))
     except IndivisibleTextError as error:
         return Unchecked(str(error))
-    if real is not None:
-        return length._replace(total=_exactly(real))
+    if by_processor is not None:
+        return length._replace(total=_exactly(by_processor))
     return length if length.total.high > limit else None
 
 
 def _of_pack(row: PackedRow, limit: int) -> Length | Unchecked | None:
-    def after(before: Bounds, own: Bounds) -> Bounds:
-        return Bounds(before.low + own.low, before.high + own.high)
+    def after(before: Bounds, length: Bounds) -> Bounds:
+        return Bounds(before.low + length.low, before.high + length.high)
 
     total, media_end, answer, sequences = Bounds(0, 0), Bounds(0, 0), None, []
     for member in row.members:
-        if not isinstance(own := length_past(member, -1), Length):
-            return own
-        media_end = after(total, own.media_end) if own.media_end.high else media_end
-        answer = answer or (own.answer_start and after(total, own.answer_start))
-        total = after(total, own.total)
-        sequences.append(own.sequences)
+        if not isinstance(length := length_past(member, -1), Length):
+            return length
+        media_end = after(total, length.media_end) if length.media_end.high else media_end
+        answer = answer or (length.answer_start and after(total, length.answer_start))
+        total = after(total, length.total)
+        sequences.append(length.sequences)
     joined = tuple(map(b"".join, zip(*sequences, strict=False)))
     return Length(total, media_end, answer, joined) if total.high > limit else None
 
 
 def has_no_prompt(row: AnyRow) -> TypeGuard[ChatRow]:
-    """The plain processor's prompt is the chat template's, and a preset has none."""
+    """Whether the prompt can't be written: the plain processor's is the chat template's, and a preset has none."""
     return row.context.model.template is None and row.context.trainer.is_plain and isinstance(row, ChatRow)
 
 
@@ -170,7 +171,7 @@ def _without_vocabulary(row: AnyRow, prompt: Prompt) -> Length:
 
 
 def _of_turns(row: ChatRow) -> Length:
-    """For whichever of the published templates the plain processor has."""
+    """Bounds on a conversation's length under any of the published chat templates."""
     tokens = row.context.family.tokens
     layouts = (item.layout for item in row.items if item.layout)
     low, high = 0, _DEFAULT_SYSTEM
@@ -189,10 +190,12 @@ def _of_turns(row: ChatRow) -> Length:
             else:
                 layout = next(layouts)
                 low += layout.tokens
-                delimiters = 2 * max(layout.text.count(tokens.start) if tokens.start else 0, part.kind == "audio")
-                high += _CLIP_LABEL * (part.kind == "audio")
-                high += layout.tokens + delimiters + len(any_of(tokens).sub("", layout.text))
-                media_end = Bounds(low + 2 * bool(layout.runs), high) if layout.runs else media_end
+                spans = layout.text.count(tokens.start) if tokens.start else 0
+                if part.kind == "audio":
+                    spans = max(spans, 1)
+                    high += _CLIP_LABEL
+                high += layout.tokens + 2 * spans + len(any_of(tokens).sub("", layout.text))
+                media_end = Bounds(low + 2, high) if layout.runs else media_end
         if turn.extras:
             calls = turn.extras.get("tool_calls")
             high += most_tokens(json.dumps(turn.extras, default=str))
@@ -201,6 +204,7 @@ def _of_turns(row: ChatRow) -> Length:
 
 
 def why_unmeasured(row: AnyRow) -> Unchecked | None:
+    """Why the row has no known length, or None if it has one."""
     if isinstance(row, ChatRow):
         return _in_conversation(row)
     if row.expanded:
@@ -228,8 +232,8 @@ def _in_conversation(row: ChatRow) -> Unchecked | None:
         return Unchecked("the trainer makes no sequence of the row", row.reading.stop.message)
     if not structure.is_paired:
         return Unchecked(_MARKERS, _MARKERS)
-    if row.layouts is None and (found := in_items(row.items)):
-        return found
+    if row.layouts is None and (unchecked := in_items(row.items)):
+        return unchecked
     if structure.dropped:
         return Unchecked(_MARKERS, "the chat template drops a turn's media")
     for pad in context.pads:

@@ -1,4 +1,4 @@
-"""A pack's rows are measured one by one. Its sequence is theirs, joined, and no length limit cuts it."""
+"""Measures a pack's rows one by one. Its sequence is theirs, joined, and no length limit cuts it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from vllint.measure.trainer.conversation import Reading
 
 @dataclass(slots=True)
 class PackedRow(ChatRow):
-    """It has all its members' items and texts. Its structure is only the first one's."""
+    """A measured pack. It has all its members' items and texts, but only the first member's structure."""
 
     members: list[ChatRow] = field(default_factory=list)
 
@@ -28,6 +28,7 @@ class PackedRow(ChatRow):
 
 
 def packed(pack: Pack, rows: list[ChatRow | StoredSample | DraftFinding]) -> PackedRow | DraftFinding:
+    """Join a pack's rows, or give the finding of the first that is no conversation."""
     members = []
     for index, row in enumerate(rows):
         if isinstance(row, StoredSample):
@@ -35,7 +36,8 @@ def packed(pack: Pack, rows: list[ChatRow | StoredSample | DraftFinding]) -> Pac
         if isinstance(row, DraftFinding):
             return row._replace(field=in_member(index, row.field))
         members.append(row)
-    first, items = members[0], [item for member in members for item in member.items]
+    first = members[0]
+    items = [item for member in members for item in member.items]
     reading = Reading(first.reading.sample, stop=next((one.reading.stop for one in members if one.reading.stop), None))
     text = "\0".join([member.text for member in members])
     value: Any = pack
@@ -45,5 +47,5 @@ def packed(pack: Pack, rows: list[ChatRow | StoredSample | DraftFinding]) -> Pac
 
 
 def members_of(row: AnyRow) -> Sequence[AnyRow]:
-    """Any other row is its own only member."""
+    """The rows of a pack, or else just the row."""
     return row.members if isinstance(row, PackedRow) else (row,)

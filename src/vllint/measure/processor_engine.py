@@ -1,4 +1,4 @@
-"""Grids and lengths from the real Hugging Face processor, run on every row."""
+"""The processor engine: it gets grids and lengths by running the Hugging Face processor on every row."""
 
 import base64
 import io
@@ -20,7 +20,7 @@ from vllint.measure.trainer.media import AMONG_OTHERS
 from vllint.measure.trainer.pieces import shared_start
 from vllint.media.kinds.base import IN_MEMORY, MediaInfo
 from vllint.media.paths import local_path
-from vllint.models.families.base import Json, Layout, Prepared, runs_of
+from vllint.models.families.base import Json, Layout, Prepared, UnsupportedKind, runs_of
 from vllint.models.processor.loaded import LoadedProcessor, ProcessorRaisedError, ProcessorUnusableError
 from vllint.models.processor.torch_extra import INSTALL
 from vllint.models.tokenizer.windows import WIDEST
@@ -34,21 +34,19 @@ _NO_HEIC = "the installed processor can't load this HEIC file, for which it need
 
 
 class ProcessorEngine:
+    """Lays items out with the installed processor, and skips those for which it can't stand in for training's."""
+
     def __init__(self, trainer: Trainer) -> None:
         # A trainer that resizes for itself leaves the processor's settings as they are.
         settings = Settings() if trainer.media.opens_with_pillow else trainer.settings
-        if (
-            Quirk.LONE_MAX_PIXELS_IGNORED in trainer.quirks
-            and trainer.family.needs_both_limits
-            and not settings.min_pixels
-        ):
+        if trainer.media.loses_max_pixels():
             settings = settings.changed(max_pixels=None)
         self.processor = LoadedProcessor(trainer.model, settings, trainer.media.opens_with_pillow)
         self._installed = trainer.with_setting("transformers", self.processor.version)
         self._family, self._fast_layout = trainer.family, FastEngine(trainer).layout
 
     def measure_item(self, item: Item, context: Context) -> None:
-        """A stored row's loader is unknown, so an image that only Pillow opens is given the benefit."""
+        """Lay out a stored row's item. Its loader is unknown, so an image that only Pillow opens is accepted."""
         assert item.info is not None
         if self._set_aside(item, context):
             return
@@ -96,20 +94,19 @@ class ProcessorEngine:
             return None
 
     def _can_tokenize(self, text: str) -> bool:
-        """The processor takes a text only whole. A longer one is counted by vllint's tokenizer, or not checked."""
+        """Whether the processor can take this text whole. A longer one is counted by vllint's tokenizer."""
         return self.processor.can_tokenize and len(text) <= WIDEST
 
     def _run_pieces(self, row: ChatRow) -> None:
-        """The trainer's own media and prompt, through the real preprocessors and tokenizer."""
+        """Run the trainer's own media and prompt through the processor's preprocessors and tokenizer."""
         for item in row.items:
             self._run_item(item, row.context)
         if not all(row.context.family.measures(item.kind) for item in row.items):
             row.reading.unmodelled = "this trainer's prompt is not modelled for such media under this model"
         if not self._can_tokenize(row.text) or why_unmeasured(row) or row.context.model.tokenizer is None:
             return
-        row.layouts = row.context.trainer.prompt.arrange(
-            Reading(row.sample), [one.layout for one in row.items if one.layout]
-        )
+        layouts = [item.layout for item in row.items if item.layout]
+        row.layouts = row.context.trainer.prompt.arrange(Reading(row.sample), layouts)
         if isinstance(prompt := prompt_of(row), Prompt):
             text_tokens = sum(self.processor.text_length(*chunk) for chunk in prompt.opening_chunks())
             row.processor_length = text_tokens + sum(prompt.runs) - len(prompt.runs)
@@ -122,26 +119,29 @@ class ProcessorEngine:
         for part, item in zip(parts, row.written_items, strict=True):
             part[item.kind] = _argument(item, row.context)
         ids, grids = self.processor.conversation(messages, row.sample.tools)
-        family, row.processor_length = row.context.family, len(ids)
+        row.processor_length = len(ids)
+        family = row.context.family
         for item in row.items:
             if item.kind in family.grid_kinds:
                 item.layout = self._layout(item, grids[item.kind][item.index], row.context)
             elif item.kind != "audio" or family.audio_encoder is None:
                 self._run_item(item, row.context)
-        if family.audio_encoder and (heard := [item for item in row.items if item.kind == "audio" and item.info]):
-            sizes = self.processor.sound_tokens([_argument(item, row.context) for item in heard])
-            for item, tokens in zip(heard, sizes, strict=True):
-                item.layout = self._sound_layout(item, tokens)
+        if family.audio_encoder and (clips := [item for item in row.items if item.kind == "audio" and item.info]):
+            sizes = self.processor.sound_tokens([_argument(item, row.context) for item in clips])
+            for item, tokens in zip(clips, sizes, strict=True):
+                item.layout = self._audio_layout(item, tokens)
         if not family.measures("image") or not all(family.measures(item.kind) for item in row.items):
             row.processor_ids = ids
             row.processor_extent = lambda: self._extent(row, messages, ids)
 
-    def _sound_layout(self, item: Item, tokens: int) -> Layout:
-        foreseen = self._foreseen(item)
-        return Layout(None, (tokens,), self._family.sound_text, foreseen.frames if isinstance(foreseen, Layout) else 1)
+    def _audio_layout(self, item: Item, tokens: int) -> Layout:
+        predicted = self._predicted(item)
+        return Layout(
+            None, (tokens,), self._family.sound_text, predicted.frames if isinstance(predicted, Layout) else 1
+        )
 
     def _extent(self, row: ChatRow, messages: list[Json], ids: list[int]) -> tuple[int, int | None]:
-        """The answer starts where the ids go beyond the prompt that would ask for it."""
+        """Where the media end in the ids, and where the answer starts: past the prompt that would ask for it."""
         pads = self.processor.pad_ids
         media_end = max((index + 1 for index, token in enumerate(ids) if token in pads), default=0)
         first = next((index for index, turn in enumerate(row.sample.turns) if turn.role == "assistant"), 0)
@@ -152,27 +152,27 @@ class ProcessorEngine:
         return media_end, None if asked is None else shared_start(asked, ids)
 
     def _run_alone(self, item: Item, context: Context, prepared: Prepared | None) -> Layout:
-        """Without a grid, an item's runs show only in the ids of a prompt that holds nothing else."""
+        """Lay out an item that has no grid, from the ids of a prompt that holds nothing else."""
         assert item.info is not None
         family, copies = context.family, 2 if AMONG_OTHERS[0] in item.options else 1
         if item.kind == "audio" and family.audio_encoder:
-            return self._sound_layout(item, *self.processor.sound_tokens([_argument(item, context)]))
+            return self._audio_layout(item, *self.processor.sound_tokens([_argument(item, context)]))
         if item.kind != "image":
             runs, grid = self.processor.runs(item.kind, _argument(item, context), 1)
         else:
             width, height = (prepared or context.trainer.media.as_loaded("image", item.info))[:2]
             runs, grid = self.processor.blank_runs(width, height, copies)
-        foreseen = self._foreseen(item)
-        if isinstance(foreseen, Layout) and len(foreseen.runs) == len(runs):
-            return Layout(grid, runs, foreseen.text)
+        predicted = self._predicted(item)
+        if isinstance(predicted, Layout) and len(predicted.runs) == len(runs):
+            return Layout(grid, runs, predicted.text)
         return Layout(grid, runs, family.tokens.image * len(runs))
 
     def _run_item(self, item: Item, context: Context, *, with_pillow: bool = False) -> None:
         if item.info is None:
             return
         trainer = context.trainer
-        if item.kind != "video" and self._foreseen(item) == trainer.family.takes_none(item.kind):
-            item.failure = trainer.family.takes_none(item.kind)
+        if item.kind != "video" and isinstance(refusal := self._predicted(item), UnsupportedKind):
+            item.failure = refusal
             return
         prepared = trainer.media.prepare(item.kind, trainer.media.as_loaded(item.kind, item.info), item.options)
         if isinstance(prepared, Failure):
@@ -191,9 +191,9 @@ class ProcessorEngine:
                 media = _argument(item, context)
                 grid = self.processor.grid(item.kind, _decoded(media) if with_pillow else media)
         except ProcessorRaisedError as error:
-            foreseen = self._foreseen(item)
-            known = foreseen if isinstance(foreseen, Failure) else trainer.media.load_failure(item.kind, item.info)
-            if known is None and item.info.format == "AVIF" and _is_sound(_argument(item, context)):
+            predicted = self._predicted(item)
+            known = predicted if isinstance(predicted, Failure) else trainer.media.load_failure(item.kind, item.info)
+            if known is None and item.info.format == "AVIF" and _decodes(_argument(item, context)):
                 known = _AVIF_UNKNOWN
             if known is None and item.info.flaw == "heif":
                 _skip(item, _NO_HEIC)
@@ -204,24 +204,23 @@ class ProcessorEngine:
         else:
             item.layout = self._layout(item, grid, context)
 
-    def _foreseen(self, item: Item) -> Layout | Failure | None:
-        """Only to word a failure, and for the text round a run: never for a count."""
+    def _predicted(self, item: Item) -> Layout | Failure | None:
+        """The fast engine's layout. It gives a failure's words and the text round a run, but never a count."""
         return self._fast_layout(item.kind, item.info, item.options) if self._family.measures(item.kind) else None
 
     def _set_aside(self, item: Item, context: Context) -> bool:
+        """Skip the item if the processor can't judge it, and say whether it is now without a header."""
         if item.info is not None and (reason := self._incomparable(item, context) or self._obstacle(item)):
             _skip(item, reason)
         return item.info is None
 
     def _obstacle(self, item: Item) -> str | None:
+        """Why the processor can't be given this item here, if it can't."""
         assert item.ref is not None and item.info is not None
         if item.kind == "audio":
-            is_encoded = item.info.format != IN_MEMORY and self.processor.can_tokenize
-            return (
-                self.processor.video_obstacle
-                if is_encoded
-                else "the processor takes a sound only as a file, and for a model folder"
-            )
+            if item.info.format == IN_MEMORY or not self.processor.can_tokenize:
+                return "the processor takes a sound only as a file, and for a model folder"
+            return self.processor.video_obstacle
         if item.kind != "video":
             return None if self.processor.has_torch else self._needs_torchs_decoder(item.info)
         is_file = isinstance(item.ref.value, list | os.PathLike) or local_path(item.ref.value) is not None
@@ -260,9 +259,9 @@ class ProcessorEngine:
     def _layout(self, item: Item, grid: Grid, context: Context) -> Layout:
         family = context.family
         runs, each = runs_of(family, item.kind, grid, family.runs_per_frame)
-        foreseen = self._foreseen(item)
-        if isinstance(foreseen, Layout) and foreseen.grid == grid:
-            return foreseen._replace(runs=(each,) * runs)
+        predicted = self._predicted(item)
+        if isinstance(predicted, Layout) and predicted.grid == grid:
+            return predicted._replace(runs=(each,) * runs)
         return Layout(grid, (each,) * runs, family.span(item.kind) * runs)
 
 
@@ -271,6 +270,7 @@ def _skip(item: Item, reason: str) -> None:
 
 
 def _argument(item: Item, context: Context) -> Any:
+    """An item as the processor takes it: an absolute path, base64, a decoded object, or a list of those."""
     assert item.ref is not None
 
     def convert(value: Any) -> Any:
@@ -286,14 +286,14 @@ def _argument(item: Item, context: Context) -> Any:
 
 
 def _read_through(media: Any) -> None:
-    """Raises MachineError if it is the storage that the processor failed on."""
+    """Read the files to their end, which raises MachineError if it was the storage that made the processor fail."""
     for path in media if isinstance(media, list) else [media]:
         if isinstance(path, str) and os.path.isabs(path) and exists(path):
             with open_bytes(path, CHUNK) as file:
                 copy(file, None, len)
 
 
-def _is_sound(media: Any) -> bool:
+def _decodes(media: Any) -> bool:
     try:
         _decoded(media).load()
     except Exception:  # Pillow's decoders raise many types on damaged files

@@ -33,16 +33,17 @@ _FOREIGN = Unchecked("only the real processor knows the text round this model's 
 
 @dataclass(slots=True)
 class Prompt:
-    """Each run of pads stands in its text as a single pad."""
+    """A row's prompt. Each placeholder run stands in its text as a single pad."""
 
     row: AnyRow
     outline: Outline
     layouts: list[Layout]  # empty if the outline has their text already
-    runs: list[int]  # the runs' real lengths
-    most: int  # tokens, by its bytes
+    runs: list[int]  # the length of each placeholder run
+    most: int  # an upper bound on its tokens, from its bytes
     fillings: Mapping[str, list[str]] | None = None  # see Reading
 
     def chunks(self) -> Iterator[str]:
+        """The texts that are tokenized apart from each other."""
         return self._written(self.outline.chunks)
 
     def opening_chunks(self) -> Iterator[tuple[str, bool]]:
@@ -51,10 +52,11 @@ class Prompt:
 
     @property
     def opens(self) -> bool:
+        """Whether the tokenizer may add the tokens that open a sequence."""
         return self.row.context.trainer.prompt.adds_bos or not isinstance(self.row, ChatRow)
 
     def pieces(self) -> list[Piece]:
-        """Each with its part in training."""
+        """The prompt's texts, each with the flags of its part in training."""
         outline = self.row.structure.labelled_outline if isinstance(self.row, ChatRow) else self.outline
         assert isinstance(outline, Outline)
         texts = self._written([form for form, _ in outline.pieces])
@@ -67,7 +69,7 @@ class Prompt:
         return tokens + sum(self.runs) - len(self.runs)
 
     def surely_fits(self, tokenizer: Tokenizer, limit: int) -> bool:
-        """It counts only as much of the wording as brings the bound from its bytes within the limit."""
+        """Whether a bound shows that it fits. Only as many words are tokenized as bring the bound within the limit."""
         if self.fillings:
             return False
         row, places, excess = self.row, self.outline.wording, self.most - limit
@@ -115,7 +117,8 @@ def prompt_of(row: AnyRow) -> Prompt | Unchecked:
     if outline.markers != len(layouts):
         return _DROPPED_MEDIA
     most_in = most_tokens if outline.wording is None else context.most_in_markup
-    added, layouts = 0, context.family.numbered(layouts) if context.family.numbers_items else layouts
+    layouts = context.family.numbered(layouts) if context.family.numbers_items else layouts
+    added = 0
     for layout in layouts:
         runs += layout.runs
         added += 0 if layout.text in context.bare_spans else most_in(layout.text)
@@ -127,13 +130,13 @@ def stored_text(row: StoredRow) -> str:
 
 
 def literal_tokens(texts: list[Text], tokens: tuple[str, ...]) -> dict[KeyPath, list[str]]:
-    """Where any of `tokens` is written out in the text."""
-    found: dict[KeyPath, list[str]] = {}
+    """The key paths of the texts in which any of `tokens` is written out, each with those tokens."""
+    places: dict[KeyPath, list[str]] = {}
     pattern = any_of(tokens)
-    for one in texts:
-        if written := pattern.findall(one.text):
-            found.setdefault(one.at, []).extend(written)
-    return found
+    for text in texts:
+        if written := pattern.findall(text.text):
+            places.setdefault(text.at, []).extend(written)
+    return places
 
 
 @lru_cache
@@ -212,7 +215,7 @@ def _encoded_short(tokenizer: Tokenizer, text: str, first: bool) -> tuple["array
 
 @lru_cache(maxsize=8)
 def _flags_by_id(context: Context) -> tuple["np.ndarray", "np.ndarray"]:
-    """Those that a token has wherever it stands, and those that it can have in a conversation."""
+    """Two tables by id: the flags that a token has wherever it stands, and those it can have in a conversation."""
     import numpy as np
 
     model = context.model
@@ -231,12 +234,13 @@ def token_ids(prompt: Prompt) -> list[int]:
 
 
 def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: bool) -> bytes:
-    """The sequence with no vocabulary: each stretch of text as one token, or as one for each byte."""
+    """The tokens' flags with no vocabulary: each stretch of text as one token, or as one for each byte."""
     controls = _control_flags(family)
     pattern = re.compile(f"({any_of(tuple(controls)).pattern})")
     tokens = bytearray()
     for piece, flags in prompt.pieces():
-        is_long, flags = long_answers if flags & ANSWER else long_prompt, flags & ~APART
+        is_long = long_answers if flags & ANSWER else long_prompt
+        flags &= ~APART
         for text in pattern.split(piece):
             if text in controls:
                 tokens.append(flags | controls[text])
@@ -246,12 +250,13 @@ def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: b
 
 
 def _filled(texts: Iterator[str], fillings: Mapping[str, list[str]]) -> Iterator[str]:
-    """A tag for which nothing is left stays as it is."""
+    """Replace each tag by its next filling. A tag for which nothing is left stays as it is."""
     left, pattern = {tag: iter(listed) for tag, listed in fillings.items()}, any_of(tuple(fillings))
     return (pattern.sub(lambda tag: next(left[tag[0]], tag[0]), text) for text in texts)
 
 
 def _expanded(text: str, layouts: Iterator[Layout], context: Context) -> str:
+    """Replace each marker in the text by its item's layout."""
     start, end = context.family.tokens[:2]
     first, *rest = any_of(context.trainer.prompt.markers).split(text)
     parts = [first]
@@ -268,6 +273,7 @@ def _expanded(text: str, layouts: Iterator[Layout], context: Context) -> str:
 
 
 def _collapsed(text: str, family: Family) -> tuple[str, list[int]]:
+    """The text with each placeholder run as one pad, and the runs' lengths."""
     parts, runs, position = [], [], 0
     for mark in marks_in_text(text, family.tokens):
         if mark.role in KINDS:

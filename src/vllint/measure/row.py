@@ -23,7 +23,7 @@ from vllint.models.families.base import Layout
 
 @dataclass(slots=True)
 class Item:
-    """One image, video or sound of a row."""
+    """One image, video or audio clip of a row."""
 
     kind: Kind
     index: int  # among the row's items of this kind
@@ -35,7 +35,7 @@ class Item:
     other_layout: Layout | None = None  # where training may have another video reader, which gives another length
     # From a stored row. `spans` is None when the row's spans can't be told apart by item.
     grid: Grid | None = None
-    frames: int | None = None  # a sound's, in place of a grid
+    frames: int | None = None  # of an audio clip, in place of a grid
     spans: list[Span] | None = None
 
     @property
@@ -50,6 +50,8 @@ class Item:
 
 
 class Engine(Protocol):
+    """Gives items their layouts, from vllint's formulas or from the processor."""
+
     def measure_item(self, item: Item, context: "Context") -> None:
         """Set the layout or the failure of an item whose header has been read."""
 
@@ -67,7 +69,7 @@ class Context:
         self.settings, self.model, self.family = trainer.settings, trainer.model, trainer.family
         self.max_length = self.settings.max_length or trainer.limit.default
         self.limit = self.max_length or trainer.limit.of_model()
-        # Then no finding may rest on a count.
+        # If set, no finding may depend on a count.
         self.uncounted = (
             None
             if trainer.is_compared
@@ -84,6 +86,7 @@ class Context:
         self._trainer_under = lru_cache(maxsize=2**12)(trainer.with_setting)
 
     def open(self, item: Item) -> Item:
+        """Read the item's header, and set its `info` or its `failure`."""
         assert item.ref is not None
         probe = self.media.probe(item.kind, item.ref.value)
         if isinstance(probe, Failure):
@@ -103,9 +106,11 @@ class Context:
 
 @dataclass(slots=True)
 class ChatRow:
+    """A measured conversation, or one branch of a preference row."""
+
     value: Row
-    structure: Structure
-    values: list[Any]  # for the structure's holes
+    structure: Structure  # it may be shared, and then holds no texts or media; see `own`
+    values: list[Any]  # what fills the structure's holes
     context: Context
     items: list[Item]  # in prompt order
     reading: Reading  # the structure's, and then what the trainer makes of this row's layouts
@@ -118,9 +123,9 @@ class ChatRow:
     # What the real processor made of it, under the processor engine.
     processor_length: int | None = None
     processor_error: str | None = None
-    # Where vllint has no layout for an item: finds the end of the media and the start of the answer in the real ids.
+    # If vllint has no layout for an item: the ids, and a search for where the media end and the answer starts.
+    processor_ids: list[int] | None = None
     processor_extent: Callable[[], tuple[int, int | None]] | None = None
-    processor_ids: list[int] | None = None  # kept in that case too
     _own: Structure | None = None
 
     @property
@@ -131,12 +136,12 @@ class ChatRow:
 
     @property
     def written_items(self) -> list[Item]:
-        """Those that have a place of their own in the conversation."""
+        """The items that have a place of their own in the conversation, which a video's audio has not."""
         return [item for item in self.items if OF_VIDEO not in item.options]
 
     @property
     def own(self) -> Structure:
-        """Its structure with no holes, read anew if need be. That takes longer than all the rest of a clean row."""
+        """The row's structure with its real texts. Reading it anew takes longer than all the rest of a clean row."""
         if self._own is None and self.structure.is_skeleton:
             own = self.context.structures.own(self.value)
             assert isinstance(own, Structure)
@@ -145,16 +150,18 @@ class ChatRow:
 
     @property
     def sample(self) -> ChatSample:
-        """As the trainer reads it."""
+        """The conversation as the trainer reads it, with its real texts."""
         return self.own.sample
 
 
 @dataclass(slots=True)
 class StoredRow:
+    """A measured row that is already tokenized or rendered."""
+
     sample: StoredSample
     context: Context
     items: list[Item]  # in prompt order
-    content: tuple[int, int]  # without padding
+    content: tuple[int, int]  # where its tokens start and stop, without padding
     markup: Markup = field(default_factory=Markup)
     per_frame: bool = False  # a video here is one run for each T
     expanded: bool = True  # False for text that still has one pad for each item

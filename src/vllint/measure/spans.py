@@ -32,10 +32,12 @@ class Span:
     size: int
     whole: bool = True
     expected: int | None = None  # for a family without grids, where its length can be known
-    is_merged: bool = False  # the pads of a video and of its sound take turns in it; `size` counts its own kind
+    is_merged: bool = False  # the pads of a video and of its audio take turns in it; `size` counts its own kind
 
 
 class Flaw(NamedTuple):
+    """A place where pads and delimiters do not form a whole span."""
+
     shape: Literal["cut", "unclosed", "unopened", "interrupted", "stray", "delimiter", "frames"]
     role: Role
     start: int
@@ -46,13 +48,15 @@ class Flaw(NamedTuple):
 
 @dataclass(slots=True)
 class Markup:
+    """All the spans of a stored row, and its flaws."""
+
     spans: list[Span] = field(default_factory=list)
     flaws: list[Flaw] = field(default_factory=list)
     end: int = 0  # just past the last pad or delimiter
 
 
 def marks_in_ids(ids: Ints, vision_ids: tuple[int | None, ...]) -> list[Mark]:
-    """`vision_ids` are the ids of MediaTokens, in its order. None never matches."""
+    """Find the delimiters and placeholder runs. `vision_ids` are the ids of MediaTokens in order, or None."""
     known = [token for token in vision_ids if token is not None] or [-1]
     places = ((ids >= min(known)) & (ids <= max(known))).nonzero()[0]
     if not len(places):

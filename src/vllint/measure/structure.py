@@ -1,7 +1,8 @@
-"""What follows from a conversation's structure: how the trainer reads it, and its prompt with holes for the wording.
+"""A structure is what rows that differ only in wording share: the trainer's reading, and a prompt with holes.
 
-It is worked out on a hollow row, where text and media are Unread, and shared by all rows of that structure. If a
-trainer or a template needs the text after all, that raises, and each such row is its own structure, with no holes.
+It is worked out once, on a skeleton whose texts and media are Unread. If the trainer or the template needs a text after
+all, each such row becomes a structure of its own, with no holes. Some uses of an Unread can't be noticed, such as
+`type(text) is str`, so sharing is off unless the trainer's own class and the rules declare `shares_structures`.
 """
 
 import re
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.dialects import sample_or_finding
-from vllint.data.dialects.sample import FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
+from vllint.data.dialects.sample import ANY_TEXT, FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
 from vllint.data.dialects.skeleton import Listing, SkeletonMaker, seal, skeleton_of, unread_columns
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.pieces import APART
@@ -26,11 +27,12 @@ _MOST_STRUCTURES, _LONGEST_KEY = 4096, 2**14
 _MEDIA_HOLE = re.compile(HOLE.pattern + r"/?(\.\w+)?")
 _NORMALIZED_WHOLE, _SLICE = 2**16, 2**8  # characters
 _ASCII = bytes(range(128))
-REFUSED = "the chat template refuses the row"
 NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
+Form = Callable[[list[Any]], str]  # a text with holes, as a function that fills them from a row's values
 
 
-Form = Callable[[list[Any]], str]  # a text with holes: it takes a row's values
+class TemplateRefusal(Unchecked):
+    """The prompt is not known because the chat template raised on the row."""
 
 
 def fixed(text: str) -> Form:
@@ -38,7 +40,7 @@ def fixed(text: str) -> Form:
 
 
 def _with_holes(outline: str) -> Form:
-    """One join copies each text once; `str.format` takes three times as long."""
+    """Compile an outline into a Form. One join copies each text once; `str.format` takes three times as long."""
     literals, places = HOLE.split(outline), list[int]()
     for index, hole in enumerate(HOLE.findall(outline)):
         places += index - len(literals), ord(hole) - FIRST_HOLE
@@ -49,16 +51,18 @@ def _with_holes(outline: str) -> Form:
 
 
 class Outline(NamedTuple):
-    """A prompt, with one pad for each item. Its texts are still to be filled."""
+    """A structure's prompt, with one pad for each item, and with its texts still to be filled in."""
 
     pieces: list[tuple[Form, int]]  # each with its flags
     chunks: list[Form]  # the pieces, joined as they are tokenized
-    markers: int
+    markers: int  # how many items it has a place for
     overhead: int  # the most tokens that it has beyond the row's texts
-    wording: list[int] | None = None  # the places of those among a row's values, if it has holes for them
+    wording: list[int] | None = None  # the indexes of those texts in a row's values, if it has holes
 
 
 class Structure:
+    """A conversation as it is `written` and as the trainer reads it. With `absent`, it is made of a skeleton."""
+
     def __init__(self, written: ChatSample, trainer: Trainer, absent: set[str] | None = None) -> None:
         written, self.aside = trainer.prompt.without_unmodelled_media(written)
         self.written, self.trainer, self.is_skeleton = written, trainer, absent is not None
@@ -70,30 +74,29 @@ class Structure:
         self.dropped = dropped_slots(sample, trainer)
         self.is_paired = not sample.spare and len(sample.refs) == len(sample.slots)
         numbers = {kind: count() for kind in KINDS}
-        self.media = [
-            (ref, self._holes(ref.value) if self.is_skeleton else None, next(numbers[ref.kind]))
-            for ref in (*sample.refs, *self.aside)
-        ]
+        self.media = [(ref, self.holes_of(ref.value), next(numbers[ref.kind])) for ref in (*sample.refs, *self.aside)]
         self.has_sounds = any(ref.kind == "audio" for ref in sample.refs)
-        self._texts = [one.outline for one in sample.texts]
-        self._form = _with_holes if self.is_skeleton else fixed
-        self.text = self._form("\0".join(self._texts))
-        self.unread_columns: frozenset[str] | None = None  # once it is shared
+        self._texts = [text.outline for text in sample.texts]
+        self.form_of = _with_holes if self.is_skeleton else fixed  # for any text made of its texts' outlines
+        self.text = self.form_of("\0".join(self._texts))
+        self.unread_columns: frozenset[str] | None = None  # set once it is shared; see skeleton.unread_columns
         self.colons = 0  # in the JSON of its hollow row
-        self.findings: Any = None  # of the rules about a structure, which the linter keeps here
+        self.findings: Any = None  # the linter's cache of what the `structure` rules found
         self.rejected = None if written.rejected is None else Structure(written.rejected, trainer, absent)
 
     @cached_property
     def texts(self) -> list[Form]:
-        return list(map(self._form, self._texts))
-
-    def form_of(self, outline: str) -> Form:
-        """For any text that is made of its texts' outlines."""
-        return self._form(outline)
+        return list(map(self.form_of, self._texts))
 
     def holes_of(self, value: Any) -> Any:
-        """For `at_holes`, of any of its media values. None where the value is the row's own."""
-        return self._holes(value) if self.is_skeleton else None
+        """The index of a media value in a row's values, or a list for its frames. None if this is no skeleton."""
+        if not self.is_skeleton:
+            return None
+        if type(value) is list:
+            return list(map(self.holes_of, value))
+        if type(value) is not Unread or not _MEDIA_HOLE.fullmatch(value.outline):
+            raise TypeError("the value is not one hole")
+        return ord(value.outline[0]) - FIRST_HOLE
 
     def shared(self, work: Callable[["Structure"], Iterable[Any]]) -> list[Any] | None:
         """What `work` gives for every row of this structure, or None if it needs to see each row's text."""
@@ -112,7 +115,7 @@ class Structure:
 
     @cached_property
     def outline(self) -> Outline | Unchecked:
-        """Its pieces need not know their part in training, which may take many renders."""
+        """The prompt without labels, which may take many renders to find."""
         return self._outline(labelled=False)
 
     @cached_property
@@ -123,7 +126,7 @@ class Structure:
         try:
             pieces = self.trainer.prompt.pieces(self.sample, labelled)
         except TemplateRefusedError as error:
-            return Unchecked(REFUSED, f"the chat template raised: {error}")
+            return TemplateRefusal("the chat template refuses the row", f"the chat template raised: {error}")
         prompt, text = "".join([text for text, _ in pieces]), "".join(self._texts)
         if size_of(prompt) is None:
             return NOT_UNICODE
@@ -134,57 +137,55 @@ class Structure:
             if any(prompt.count(hole) > text.count(hole) for hole in HOLE.findall(prompt)):
                 raise TypeError("the prompt repeats a text")
             if re.search(HOLE.pattern * 2, prompt) and any(marker[0] != "<" for marker in self.trainer.prompt.markers):
-                raise TypeError("two texts could join into a marker")  # hollow.py rules that out for a <tag>
+                raise TypeError("two texts could join into a marker")  # skeleton.py rules that out for a <tag>
             prompt, text = HOLE.sub("", prompt), HOLE.sub("", text)
         chunks = [""]
         for piece, flags in pieces:
-            chunks[-1:] = [chunks[-1], piece] if flags & APART else [chunks[-1] + piece]
+            if flags & APART:
+                chunks.append("")
+            chunks[-1] += piece
         return Outline(
-            [(self._form(piece), flags) for piece, flags in pieces],
-            [self._form(chunk) for chunk in chunks if chunk],
+            [(self.form_of(piece), flags) for piece, flags in pieces],
+            [self.form_of(chunk) for chunk in chunks if chunk],
             sum(map(prompt.count, self.trainer.prompt.markers)),
             most_tokens(prompt) - most_tokens(text) - spared + len(chunks) - 1,  # a space may be put before each
             wording,
         )
 
-    def _holes(self, value: Any) -> Any:
-        """The place of a media value, or those of its frames."""
-        if type(value) is list:
-            return list(map(self._holes, value))
-        if type(value) is not Unread or not _MEDIA_HOLE.fullmatch(value.outline):
-            raise TypeError("the value is not one hole")
-        return ord(value.outline[0]) - FIRST_HOLE
-
 
 def dropped_slots(sample: ChatSample, trainer: Trainer) -> list[tuple[int, Slot]]:
-    """Those that get no placeholder, each with its turn's index."""
-    return [
-        (at, slot) for at, slot in sample.slots if not trainer.prompt.keeps_media(sample.roles[at], not at, slot.kind)
-    ]
+    """The slots for which the trainer writes no placeholder, each with its turn's index."""
+    keeps_media = trainer.prompt.keeps_media
+    return [(turn, slot) for turn, slot in sample.slots if not keeps_media(sample.roles[turn], turn == 0, slot.kind)]
 
 
 def at_holes(holes: Any, values: list[Any]) -> Any:
+    """A row's own media value, given the result of `Structure.holes_of`."""
     return values[holes] if type(holes) is int else [at_holes(hole, values) for hole in holes]
 
 
 class Structures:
-    """Those that came twice, since working one out costs as much as several rows."""
+    """A cache of structures. One is shared from its second row on, since that costs as much as several rows."""
 
     def __init__(self, trainer: Trainer) -> None:
-        self._trainer, self._emptied = trainer, SkeletonMaker(trainer.loader.extra_keys)
+        self.is_enabled = vars(type(trainer)).get("shares_structures", False)  # a subclass must declare it anew
+        self._trainer = trainer
+        self._listing_of = SkeletonMaker(trainer.loader.extra_keys)
         self._known: dict[Listing, Structure | None] = {}
         self._seen: set[int] = set()
 
     def of(self, row: Any, values: list[Any], others: list[Any]) -> Structure | StoredSample | DraftFinding:
-        """What is taken out of the row goes to those two lists; see `Hollower`."""
+        """Read a row, through a shared structure if possible. What fills its holes is appended to `values`."""
+        if not self.is_enabled:
+            return self.own(row)
         try:
-            key = self._emptied(row, values, others)
+            key = self._listing_of(row, values, others)
         except (AttributeError, IndexError, TypeError, ValueError, RecursionError):
             return self.own(row)
         if (structure := self._known.get(key)) is None and key not in self._known and _is_small(key):
             if len(self._known) == _MOST_STRUCTURES or len(self._seen) == 16 * _MOST_STRUCTURES:
                 self._known, self._seen = {}, set()
-            if hash(key) in self._seen and not any(type(one) is str and HOLE.search(one) for one in values):
+            if hash(key) in self._seen and not any(type(text) is str and HOLE.search(text) for text in values):
                 structure = self._known[key] = self._shared(row, key, values)
             self._seen.add(hash(key))
         if structure is None or (structure.absent and _holds_any(structure, values)):
@@ -192,10 +193,12 @@ class Structures:
         return structure
 
     def own(self, row: Any) -> Structure | StoredSample | DraftFinding:
+        """Read a row into a structure of its own, with its real texts and media."""
         sample = sample_or_finding(row, self._trainer.loader.sample_of)
         return Structure(sample, self._trainer) if isinstance(sample, ChatSample) else sample
 
     def _shared(self, row: Row, listing: Listing, values: list[Any]) -> Structure | None:
+        """Work out a skeleton's structure. None unless it gives this row what the row's own structure does."""
         try:
             skeleton = skeleton_of(listing)
             unread, colons = unread_columns(skeleton), repr(skeleton).count(":")
@@ -205,11 +208,11 @@ class Structures:
             seal(sample, absent)
             structure = Structure(sample, self._trainer, absent)
             structure.unread_columns, structure.colons = unread, colons
-            # A dialect that reads a column which hollow.py takes for metadata shows here.
-            is_sound = _results(structure, values) == _results(own, values) or _holds_any(structure, values)
+            # A dialect that reads a column which skeleton.py takes for metadata shows here.
+            is_equal = _results(structure, values) == _results(own, values) or _holds_any(structure, values)
         except Exception:  # whatever was done with an Unread value; the row's own structure raises any real fault
             return None
-        return structure if is_sound else None
+        return structure if is_equal and ANY_TEXT not in absent else None
 
 
 def _is_small(key: Listing) -> bool:
@@ -217,6 +220,7 @@ def _is_small(key: Listing) -> bool:
 
 
 def _holds_any(structure: Structure, values: list[Any]) -> bool:
+    """Whether the row's text has any of the words that the structure assumes to be absent."""
     text = structure.text(values)
     for words in structure.absent:
         if words[:1] in text and words in text:  # one character is found many times as fast
@@ -230,12 +234,12 @@ def _results(structure: Structure, values: list[Any]) -> list[Any]:
 
     outlines = () if structure.reading.stop else (structure.outline, structure.labelled_outline)
     media = [(ref.at, ref.value if holes is None else at_holes(holes, values)) for ref, holes, _ in structure.media]
-    own = [structure.reading.findings, structure.text(values), media, *map(filled, outlines)]
-    return own + (_results(structure.rejected, values) if structure.rejected else [])
+    results = [structure.reading.findings, structure.text(values), media, *map(filled, outlines)]
+    return results + (_results(structure.rejected, values) if structure.rejected else [])
 
 
 def size_of(text: str) -> int | None:
-    """A byte-level tokenizer never makes more tokens than the text has bytes. None if it has a lone surrogate."""
+    """The most tokens that a byte-level tokenizer can make of the text. None if it has a lone surrogate."""
     if text.isascii():
         return len(text)
     try:
@@ -254,4 +258,5 @@ def size_of(text: str) -> int | None:
 
 
 def most_tokens(text: str) -> int:
+    """Like `size_of`, but it counts a lone surrogate as one byte."""
     return size_of(text) or size_of(text.encode(errors="replace").decode()) or 0

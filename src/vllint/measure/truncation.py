@@ -17,16 +17,18 @@ from vllint.measure.trainer.video_readers import reader_unknown
 Loss = Literal["media", "answer", "text", "row", "run", "end token"]
 Losses = dict[Loss, str | Unchecked]  # each in words, or why it can't be ruled out
 
-KEEPS_PLACEHOLDERS = "keeps its placeholders, but cuts delimiters off its media"
 _CUTS_END_TOKEN = "cuts its end token"
 _LAST_END = 128  # a flag of this module's own, by which that token is followed through a cut
 _UNDECIDED = Unchecked("a preset has no vocabulary, and the row is near the limit; name a model folder or Hub id")
 
 
 class Truncation(NamedTuple):
+    """What a row that may not fit the limit loses."""
+
     limit: int
     total: Bounds
     losses: Losses
+    keeps_placeholders: bool = False  # so if it loses "media", those are only delimiters, and the step runs
 
 
 def row_limit(row: AnyRow) -> int | None:
@@ -36,7 +38,7 @@ def row_limit(row: AnyRow) -> int | None:
 
 
 def truncation_of(row: AnyRow) -> Truncation | None:
-    """None if the row fits."""
+    """Work out what the limit cuts from a row. None if the row fits."""
     for item in row.items:
         if item.other_layout is not None and isinstance(row, ChatRow) and row.layouts is not None:
             return _under_either_reader(row)
@@ -44,19 +46,19 @@ def truncation_of(row: AnyRow) -> Truncation | None:
 
 
 def _under_either_reader(row: ChatRow) -> Truncation | None:
-    """A loss is sure only if both video readers lead to it."""
+    """The truncation when it is not known which video reader training has. A loss is sure only under both."""
     trainer = row.context.trainer
     layouts = [layout for item in row.items if (layout := item.other_layout or item.layout)]
     other_row = replace(row, layouts=trainer.prompt.arrange(Reading(row.structure.sample), layouts))
-    own, other = _truncation(row), _truncation(other_row)
-    if (found := own or other) is None:
+    usual, by_decord = _truncation(row), _truncation(other_row)
+    if (truncation := usual or by_decord) is None:
         return None
-    ours, theirs = (one.losses if one else {} for one in (own, other))
-    losses = theirs | ours
+    usual_losses, decord_losses = (one.losses if one else {} for one in (usual, by_decord))
+    losses = decord_losses | usual_losses
     for loss in losses:
-        if type(ours.get(loss)) is not type(theirs.get(loss)):
+        if type(usual_losses.get(loss)) is not type(decord_losses.get(loss)):
             losses[loss] = Unchecked(reader_unknown(trainer.media.reader_variable))
-    return found._replace(losses=losses)
+    return truncation._replace(losses=losses)
 
 
 def _truncation(row: AnyRow) -> Truncation | None:
@@ -71,15 +73,17 @@ def _truncation(row: AnyRow) -> Truncation | None:
         possible: tuple[Loss, ...] = ("media", "answer", "text", "row") if has_own_way else ("media", "answer", "text")
         return Truncation(limit, Bounds(0, 0), dict.fromkeys(possible, length))
     if has_own_way and isinstance(row, ChatRow):
-        who, losses = f"at the limit of {limit:,} {trainer.name}", _by_trainer(row, length, limit)
+        subject = f"at the limit of {limit:,} {trainer.name}"
+        truncation = _by_trainer(row, length, limit)
     else:
-        who, losses = f"the limit of {limit:,}", _from_the_end(length, limit)
-        if _is_past(limit, length, is_chat=isinstance(row, ChatRow)):
-            losses["end token"] = _CUTS_END_TOKEN
-    start = f"the row has {_amount(length.total)} tokens, and {who} "
-    return Truncation(
-        limit, length.total, {loss: start + what if isinstance(what, str) else what for loss, what in losses.items()}
-    )
+        subject = f"the limit of {limit:,}"
+        truncation = Truncation(limit, length.total, _from_the_end(length, limit))
+        if _loses_end_token(limit, length, is_chat=isinstance(row, ChatRow)):
+            truncation.losses["end token"] = _CUTS_END_TOKEN
+    for loss, words in truncation.losses.items():
+        if isinstance(words, str):
+            truncation.losses[loss] = f"the row has {_amount(length.total)} tokens, and {subject} {words}"
+    return truncation
 
 
 def other_answers(row: ChatRow) -> list[int]:
@@ -102,6 +106,7 @@ def _amount(bounds: Bounds) -> str:
 
 
 def _from_the_end(length: Length, limit: int) -> Losses:
+    """The losses when the row is simply cut at the limit."""
     total, media_end, answer, _ = length
     losses: Losses = {"media": _UNDECIDED} if media_end.high > limit else {}
     if answer.high >= limit if answer else total.low <= limit:
@@ -119,7 +124,7 @@ def _from_the_end(length: Length, limit: int) -> Losses:
 
 
 def _end_token(tokens: bytes) -> int:
-    """Where the last answer's end token stands, or below 0.
+    """The position of the last answer's end token, or a negative number.
 
     Outside ChatML it has no flag. It is then one of the answer's last two tokens, and this gives the first of those.
     """
@@ -127,8 +132,8 @@ def _end_token(tokens: bytes) -> int:
     return place if place >= 0 else masked(tokens, ANSWER).rfind(ANSWER) - 1
 
 
-def _is_past(limit: int, length: Length, *, is_chat: bool) -> bool:
-    """Whether the end token surely is. A line end may follow it."""
+def _loses_end_token(limit: int, length: Length, *, is_chat: bool) -> bool:
+    """Whether the answer's end token is surely past the limit. A line end may follow that token."""
     if is_chat and length.sequences:
         return _end_token(length.sequences[0]) >= limit
     return length.total.low - 2 >= limit and (length.answer_start is not None or not is_chat)
@@ -140,14 +145,15 @@ def _with_end_marked(tokens: bytes) -> bytes:
     return tokens[:place] + bytes([tokens[place] | _LAST_END]) + tokens[place + 1 :]
 
 
-def _by_trainer(row: ChatRow, length: Length, limit: int) -> Losses:
+def _by_trainer(row: ChatRow, length: Length, limit: int) -> Truncation:
     length = length._replace(sequences=tuple(map(_with_end_marked, length.sequences)))
     results = kept_sequences(row, length, limit)
     losses = _sure_losses(length, results, limit)
     pairs = zip(length.sequences, results, strict=True)
     if all(isinstance(kept, bytes) and count(kept, _LAST_END) < count(whole, _LAST_END) for whole, kept in pairs):
         losses["end token"] = _CUTS_END_TOKEN
-    return losses
+    keeps_placeholders = isinstance(results[0], bytes) and count(results[0], PAD) == count(length.sequences[0], PAD)
+    return Truncation(limit, length.total, losses, keeps_placeholders)
 
 
 def _sure_losses(length: Length, results: list[bytes | Failure], limit: int) -> Losses:
@@ -165,7 +171,7 @@ def _sure_losses(length: Length, results: list[bytes | Failure], limit: int) -> 
 
 
 def _lost(whole: bytes, result: bytes | Failure, limit: int, exact: bool) -> Losses:
-    """In words that complete "the trainer ..."."""
+    """The losses of one sequence, in words that complete "the trainer ..."."""
     if len(whole) <= limit:
         return {}
     if isinstance(result, Failure):
@@ -178,13 +184,13 @@ def _lost(whole: bytes, result: bytes | Failure, limit: int, exact: bool) -> Los
     if kept_pads < pads:
         number = f"{kept_pads:,}" if exact else "only some"
         return {"media": f"keeps {number} of its {pads:,} placeholders, so the step raises"}
-    found: Losses = {}
+    losses: Losses = {}
     if count(result, DELIMITER) < count(whole, DELIMITER):
-        found["media"] = KEEPS_PLACEHOLDERS
+        losses["media"] = "keeps its placeholders, but cuts delimiters off its media"
     # No loss is taken on position 0: nothing comes before it to predict it from.
     if count(whole, TRAINED) and not count(result[1:], TRAINED):
-        found["answer"] = "leaves no trained token, so it trains on nothing"
-    return found or {"text": _lost_text(whole, result) if exact else "cuts text"}
+        losses["answer"] = "leaves no trained token, so it trains on nothing"
+    return losses or {"text": _lost_text(whole, result) if exact else "cuts text"}
 
 
 def _lost_text(whole: bytes, result: bytes) -> str:

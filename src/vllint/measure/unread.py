@@ -25,13 +25,13 @@ UnreadKey = tuple[KeyPath, bool]  # and whether a file that it names would be a 
 
 
 def unread_keys(written: ChatSample, reading: Reading, trainer: Trainer) -> list[UnreadKey]:
-    """Those of the row and of its turns whose values could be media or a conversation."""
+    """The keys of the row and of its turns that are not read, though they could hold media or a conversation."""
     sample = reading.sample
     branches = filter(None, (sample, written.rejected))
     parts: list[Any] = [part for one in branches for part in (*one.turns, *one.refs, *one.texts)]
     read = {part.at[0] for part in parts if part.at}
     read |= {key for kind in trainer.media.unmodelled_kinds for key in MODALITIES[kind].columns}
-    said = [f"{finding.field}.".replace("[", ".") for finding in reading.findings]
+    reported = [f"{finding.field}.".replace("[", ".") for finding in reading.findings]
     objects = [((), sample.row, read), *((turn.at, turn.message, _TURN_KEYS) for turn in sample.turns if turn.message)]
     # The trainer has passed over a marker that lacks its file, so that no other rule will look for that.
     has_bare_marker = any(slot.ref is None for _, slot in written.slots) and len(sample.slots) <= len(sample.refs)
@@ -41,12 +41,12 @@ def unread_keys(written: ChatSample, reading: Reading, trainer: Trainer) -> list
         for key, value in values.items()
         if key not in known and isinstance(key, str) and not _is_aside(key) and key not in trainer.loader.extra_keys
         if not isinstance(value, int | float | None) and (not isinstance(value, str | list | dict | bytes) or value)
-        if not any(field.startswith(f"{dotted((*at, key))}.".replace("[", ".")) for field in said)
+        if not any(field.startswith(f"{dotted((*at, key))}.".replace("[", ".")) for field in reported)
     ]
 
 
 def _may_be_media(key: str, sample: ChatSample) -> bool:
-    """Beside media that are read, another file is a source or a by-product, unless it is numbered as the next one."""
+    """Whether a file under this key would be lost. Beside media that are read, only if the key is numbered."""
     if sample.refs:
         return key[-1:].isdigit() and named_kind(key) is not None
     return not sample.slots  # otherwise marker-count names the key
@@ -70,6 +70,7 @@ _known: WeakKeyDictionary[Trainer, dict[_Shape, LeftOut]] = WeakKeyDictionary()
 
 
 def left_out(sample: ChatSample, trainer: Trainer) -> LeftOut:
+    """Find what the trainer's prompt leaves out of a conversation of this shape."""
     turns = tuple(
         [(one.role, one.stored_role, bool(one.extras and "tool_calls" in one.extras)) for one in sample.turns]
     )
@@ -92,13 +93,10 @@ def _probe(shape: _Shape, trainer: Trainer) -> LeftOut:
     tool = {"name": "toolword", "description": "", "parameters": {"type": "object", "properties": {}}}
     sample = ChatSample({}, "messages", turns, [{"type": "function", "function": tool}] if shape[1] else None)
     try:
-        words = set(
-            re.findall(
-                r"(?:turn\d+|call\d+|tool)word", "".join(text for text, _ in trainer.prompt.pieces(sample, False))
-            )
-        )
+        prompt = "".join(text for text, _ in trainer.prompt.pieces(sample, False))
     except TemplateRefusedError:
         return LeftOut()  # the row's own prompt says so
+    words = set(re.findall(r"(?:turn\d+|call\d+|tool)word", prompt))
     return LeftOut(
         tuple(index for index, turn in enumerate(turns) if f"turn{index}word" not in words and not turn.extras),
         tuple(index for index, turn in enumerate(turns) if f"call{index}word" not in words and turn.extras),

@@ -1,4 +1,4 @@
-"""A row that stores its tokens: its padding, its spans, and the items that they stand for."""
+"""Measures a row that stores its tokens: its padding, its spans, and the items that they stand for."""
 
 from vllint.data.dialects.sample import Ints, StoredSample
 from vllint.data.dialects.token_columns import column
@@ -26,16 +26,17 @@ def measure_stored(sample: StoredSample, context: Context) -> StoredRow:
     items = {kind: _stored_items(sample, kind, context) for kind in KINDS}
     row = StoredRow(sample, context, [item for listed in items.values() for item in listed], content)
     if family.audio_encoder is None:
-        return _with_pictures(row, marks, items)
-    sounds, (marks, markup) = items.pop("audio"), split_marks(marks, content[1])
+        return _with_images_and_videos(row, marks, items)
+    marks, audio_markup = split_marks(marks, content[1])
+    clips = items.pop("audio")
     row.items = [item for item in row.items if item.kind != "audio"]
     if family.tokens.image:
-        _with_pictures(row, marks, items)
-    add_sounds(row, markup, sounds)
+        _with_images_and_videos(row, marks, items)
+    add_sounds(row, audio_markup, clips)
     return row
 
 
-def _with_pictures(row: StoredRow, marks: list[Mark], items: dict[Kind, list[Item]]) -> StoredRow:
+def _with_images_and_videos(row: StoredRow, marks: list[Mark], items: dict[Kind, list[Item]]) -> StoredRow:
     sample, family, content = row.sample, row.context.family, row.content
     for kind in items:
         has_layout = kind == "image" or kind in family.grid_kinds
@@ -65,13 +66,12 @@ def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[It
     if not refs and not grids:
         return []
     items = [context.open(Item(ref.kind, index, ref)) for index, ref in enumerate(refs)]
-    for item in items if len(items) > 1 and context.family.depends_on_other_images else ():
-        item.options += AMONG_OTHERS
-    if len(refs) == len(grids) or not grids:
-        for item in items:
-            if item.info is not None:
-                context.engine.measure_item(item, context)
-    # With more grids than files or fewer, no file can be matched to a grid; the files are only opened.
+    for item in items:
+        if len(items) > 1 and context.family.depends_on_other_images:
+            item.options += AMONG_OTHERS
+        # With more grids than files or fewer, no file can be matched to a grid; the files are only opened.
+        if item.info is not None and len(grids) in (0, len(refs)):
+            context.engine.measure_item(item, context)
     items += [Item(kind, index, None) for index in range(len(items), len(grids))]
     for item, grid in zip(items, grids, strict=False):
         item.grid = grid
@@ -79,6 +79,7 @@ def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[It
 
 
 def _content_range(sample: StoredSample, padding_id: int | None) -> tuple[int, int]:
+    """Where the row's tokens start and stop without padding, by its mask or else by the padding token."""
     ids, width = sample.tokens, len(sample.tokens)
     if isinstance(ids, str):
         return 0, width
@@ -103,7 +104,7 @@ def _content_range(sample: StoredSample, padding_id: int | None) -> tuple[int, i
 
 
 def has_foreign_ids(row: StoredRow) -> bool:
-    """No model was named, and the ids hold none of the guessed one's control tokens."""
+    """Whether the model was guessed, and the ids hold none of its control tokens."""
     model, ids = row.context.model, row.sample.tokens
     if not model.guessed or row.markup.end or isinstance(ids, str):
         return False

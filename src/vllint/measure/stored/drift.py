@@ -1,4 +1,4 @@
-"""Stored runs beside what their grids or files give. The rules report the difference, and the repairs remove it."""
+"""Compares stored placeholder runs with what their grids or files give, for the rules and for the repairs."""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from vllint.models.families.base import runs_of
 
 
 class Drift(NamedTuple):
+    """An item whose placeholder runs have the wrong length."""
+
     item: Item
     spans: list[Span]  # the runs that are off
     expected: int  # in each run
@@ -19,7 +21,7 @@ class Drift(NamedTuple):
 
 
 def reference_grid(row: StoredRow, item: Item) -> Grid | None:
-    """What an item's runs are held against: its stored grid, or else what its file gives."""
+    """The grid that an item's runs are compared with: the stored one, or else what its file gives."""
     if item.grid is not None:
         valid = is_valid_grid(item.kind, item.grid, row.context.family.merge(item.kind))
         return item.grid if valid else None
@@ -32,15 +34,15 @@ def has_other_frame_count(row: StoredRow, item: Item, grid: Grid) -> bool:
 
 
 def drifts(row: StoredRow) -> Iterator[Drift]:
-    for item in row.items if row.expanded else ():
-        if item.spans and (grid := reference_grid(row, item)):
+    for item in row.items:
+        if row.expanded and item.spans and (grid := reference_grid(row, item)):
             _, each = runs_of(row.context.family, item.kind, grid, row.per_frame)
             if off := [span for span in item.spans if span.whole and span.size != each]:
                 yield Drift(item, off, each, grid)
 
 
 def off_spans(row: StoredRow) -> list[Span]:
-    """For a family without grids."""
+    """The image spans that have the wrong length, for a family without grids."""
     spans = (span for span in row.markup.spans if span.kind != "audio")
     return [span for span in spans if span.whole and span.expected not in (None, span.size)]
 
@@ -50,7 +52,7 @@ def pixels_match(stored: StoredMedia) -> bool:
 
 
 def is_unrotated(item: Item) -> bool:
-    """The grid is the file's, as a loader that ignores its rotation sees it."""
+    """Whether the stored grid is the file's, as a loader that ignores its rotation sees it."""
     if item.grid is None or item.layout is None or item.info is None or not item.info.rotated:
         return False
     return (item.grid[0], item.grid[2], item.grid[1]) == item.layout.grid

@@ -45,6 +45,7 @@ def pair_spans(row: StoredRow, items: dict[Kind, list[Item]]) -> None:
 
 
 def _name_empty_spans(row: StoredRow, items: dict[Kind, list[Item]]) -> None:
+    """Give a kind to each pair of delimiters with no pads between, by which items lack a span."""
     spans = row.markup.spans
     if any(span.kind is None for span in spans):
         lacking = len(items["image"]) - sum(span.kind == "image" for span in spans)
@@ -68,6 +69,7 @@ def _is_per_frame(row: StoredRow, items: list[Item], spans: list[Span]) -> bool:
 
 
 def _frame_groups(row: StoredRow, items: list[Item], spans: list[Span]) -> list[list[Span]]:
+    """Group spans by video, for a family that writes one for each frame."""
     if not spans:
         return []
     if len(items) == 1 and (grid := _grid_of(items[0])) and grid[0] == len(spans):
@@ -86,7 +88,7 @@ def _grid_of(item: Item) -> Grid | None:
 
 
 def _seen_boundaries(row: StoredRow, spans: list[Span]) -> list[int]:
-    """Spans that surely start another video: time runs backwards, or other text comes before the timestamp."""
+    """The spans that surely start another video: time runs backwards, or other text precedes the timestamp."""
     boundaries = []
     previous_stop, previous_time = 0, 0.0
     for index, span in enumerate(spans):

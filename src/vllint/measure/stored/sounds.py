@@ -1,4 +1,4 @@
-"""The audio spans of a stored row, each beside its stored frames or its file."""
+"""Pairs the audio spans of a stored row with their stored frames or their files."""
 
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Flaw, Mark, Markup, Span, read_markup
@@ -10,26 +10,27 @@ _AS_AUDIO = {"start": "audio_start", "end": "audio_end"}
 
 
 def split_marks(marks: list[Mark], content_end: int) -> tuple[list[Mark], Markup]:
-    """The marks of images and videos, and the spans of audio. A video with its sound is one run to each of them."""
-    seen, heard, merged, index = list[Mark](), list[Mark](), set[int](), 0
+    """Split into the marks of images and videos, and the audio spans. A video with its audio is one run in each."""
+    visual, audio, merged = list[Mark](), list[Mark](), set[int]()
+    index = 0
     while index < len(marks):
         mark, inside = marks[index], _merged_runs(marks, index)
         index += 1
         if not inside:
-            (heard if mark.role in _AS_VISION else seen).append(mark)
+            (audio if mark.role in _AS_VISION else visual).append(mark)
             continue
         index += len(inside)
         closing = marks[index] if index < len(marks) and marks[index].role == "audio_end" else None
         start, stop = inside[0].start, inside[-1].stop
         sizes = {kind: sum(run.size for run in inside if run.role == kind) for kind in ("video", "audio")}
-        seen.append(Mark("video", mark.start, closing.stop if closing else stop, sizes["video"]))
-        heard += [mark, Mark("audio", start, stop, sizes["audio"])]
+        visual.append(Mark("video", mark.start, closing.stop if closing else stop, sizes["video"]))
+        audio += [mark, Mark("audio", start, stop, sizes["audio"])]
         merged.add(start)
-    markup = read_markup([mark._replace(role=_AS_VISION[mark.role]) for mark in heard], content_end)
+    markup = read_markup([mark._replace(role=_AS_VISION[mark.role]) for mark in audio], content_end)
     markup.flaws = [flaw._replace(role=_AS_AUDIO.get(flaw.role, flaw.role)) for flaw in markup.flaws]
     for span in markup.spans:
         span.kind, span.is_merged = "audio", span.start in merged
-    return seen, markup
+    return visual, markup
 
 
 def _merged_runs(marks: list[Mark], index: int) -> list[Mark]:
@@ -43,17 +44,17 @@ def _merged_runs(marks: list[Mark], index: int) -> list[Mark]:
     return runs if any(run.role == "video" for run in runs) else []
 
 
-def is_unexpanded(row: StoredRow, markup: Markup) -> bool:
-    """One pad for each sound. So is rendered text; and Qwen2-Audio's model expands such ids itself."""
+def _is_unexpanded(row: StoredRow, markup: Markup) -> bool:
+    """Whether each clip is still one pad, as in rendered text, or in ids that Qwen2-Audio's model expands itself."""
     is_open = isinstance(row.sample.tokens, str) and row.sample.media["audio"].lengths is None
     runs: list[Span | Flaw] = [*markup.spans, *markup.flaws]
     return bool(runs) and all(run.size == 1 for run in runs) and (is_open or row.context.family.expands_in_model)
 
 
 def add_sounds(row: StoredRow, markup: Markup, items: list[Item]) -> None:
-    """Once the row has its images and videos."""
+    """Add the audio spans and items to a row that already has its images and videos."""
     stored, spans = row.sample.media["audio"], markup.spans
-    if (unexpanded := is_unexpanded(row, markup)) and isinstance(row.sample.tokens, str):
+    if (unexpanded := _is_unexpanded(row, markup)) and isinstance(row.sample.tokens, str):
         spans += [Span("audio", *flaw[2:5]) for flaw in markup.flaws if flaw.shape == "stray"]
         markup.flaws = [flaw for flaw in markup.flaws if flaw.shape != "stray"]
     if isinstance(row.sample.tokens, str) and (spans or markup.flaws) and not row.markup.spans and not row.items:
@@ -67,19 +68,19 @@ def add_sounds(row: StoredRow, markup: Markup, items: list[Item]) -> None:
     row.markup.flaws += [flaw for flaw in markup.flaws if not (is_cut and flaw.shape == "cut")]
     row.markup.end = max(row.markup.end, markup.end)
     _pair(row, spans, items, len(stored.lengths) if stored.lengths is not None else None)
-    for item in row.items if not unexpanded else ():
-        if item.kind == "audio" and item.spans:
+    for item in row.items:
+        if item.kind == "audio" and item.spans and not unexpanded:
             item.spans[0].expected = _expected(row, item)
 
 
 def _pair(row: StoredRow, spans: list[Span], items: list[Item], lengths: int | None) -> None:
-    """The sound of a video is listed too, or is in the video's own file."""
+    """Give each audio item its span. A video's audio is either listed too, or is in the video's own file."""
     stored, alone = row.sample.media["audio"], [span for span in spans if not span.is_merged]
     if stored.refs is None or (not items and stored.pixel_rows is not None):
         items = [Item("audio", index, None) for index in range(len(alone))]
     if len(items) == len(alone) < len(spans):
-        own = iter(items)
-        items = [_of_video(row, span) if span.is_merged else next(own) for span in spans]
+        listed = iter(items)
+        items = [_of_video(row, span) if span.is_merged else next(listed) for span in spans]
     if len(items) != len(spans) or lengths not in (None, len(spans)):
         row.unpaired["audio"] = len(spans)
     else:
@@ -91,12 +92,7 @@ def _pair(row: StoredRow, spans: list[Span], items: list[Item], lengths: int | N
 def _of_video(row: StoredRow, span: Span) -> Item:
     video = next((item for item in row.items if item.spans and item.spans[0].start == span.start), None)
     item = Item("audio", 0, None)
-    if (
-        video is not None
-        and video.ref is not None
-        and video.info is not None
-        and row.sample.media["audio"].lengths is None
-    ):
+    if video and video.ref and video.info and row.sample.media["audio"].lengths is None:
         probe = row.context.media.probe("audio", video.ref.value)
         if isinstance(probe, MediaInfo):
             item.info = probe
@@ -105,7 +101,7 @@ def _of_video(row: StoredRow, span: Span) -> Item:
 
 
 def frames_of_file(row: StoredRow, item: Item) -> set[int]:
-    """A stored row's loader is not known, nor what else was in its batch. These are the counts that any would give."""
+    """The frames that a clip's file gives under any loader, padded or not, since a stored row tells neither."""
     audio_encoder = row.context.trainer.media.processor.audio_encoder
     if audio_encoder is None or item.info is None or item.info.sound is None:
         return set()
@@ -131,7 +127,7 @@ def drifted_sounds(row: StoredRow) -> list[tuple[Item, Span]]:
 
 
 def is_stale_sound(row: StoredRow, item: Item) -> bool:
-    """Its stored frames give other tokens than its file does."""
+    """Whether a clip's stored frames give other tokens than its file does."""
     audio_encoder = row.context.family.audio_encoder
     if audio_encoder is None or item.frames is None or item.layout is None or item.layout.frames == item.frames:
         return False

@@ -1,6 +1,6 @@
-"""For a family without grids: which runs of a stored row belong to which image, and how long each should be.
+"""Pairs a stored row's placeholder runs with its images, for a family without grids.
 
-Some write bare runs, so that two images side by side make one. Some write many runs for one image.
+Some families write bare runs, so that two images side by side make one. Some write many runs for one image.
 """
 
 import math
@@ -44,7 +44,7 @@ def read_views(row: StoredRow, marks: list[Mark], items: list[Item]) -> None:
 
 
 def runs_of_item(row: StoredRow, item: Item) -> tuple[int, ...] | None:
-    """By its file, unless it is one of a model that vllint does not know and stores a grid."""
+    """The lengths of an image's runs: by its file, or by its stored grid under a model that vllint does not know."""
     merge = row.context.family.merge("image")
     if item.grid is not None and merge > 1 and is_valid_grid("image", item.grid, merge):
         return (math.prod(item.grid) // merge**2,)
@@ -69,7 +69,7 @@ def _pair_with_files(row: StoredRow) -> None:
 
 
 def _shared(spans: list[Span], wanted: list[tuple[Item, int]]) -> list[list[tuple[Item, int]]]:
-    """Each run takes images for as long as that brings it nearer to its length."""
+    """Divide the wanted runs among fewer spans. Each span takes more while that brings it nearer to its length."""
     shares, taken = [], 0
     for index, span in enumerate(spans):
         share, left = [wanted[taken]], span.size - wanted[taken][1]
@@ -96,15 +96,15 @@ def _pair_without_files(row: StoredRow, closed: dict[int, int]) -> None:
 
 
 def _expect_whole_views(row: StoredRow) -> None:
-    """With no file to go by, a run must still be one view, or a whole number of them."""
+    """Expect each run to be one view, or a whole number of them, where there is no file to go by."""
     family = row.context.family
-    for span in row.markup.spans if family.view else ():
-        assert family.view is not None
-        span.expected = family.view * (max(round(span.size / family.view), 1) if family.joins_views else 1)
+    if family.view:
+        for span in row.markup.spans:
+            span.expected = family.view * (max(round(span.size / family.view), 1) if family.joins_views else 1)
 
 
 def _check_ends(row: StoredRow, closed: dict[int, int]) -> None:
-    """Bare runs show truncation only by where the row stops."""
+    """Flag the runs that are cut or unclosed. Bare runs show truncation only by where the row stops."""
     spans = row.markup.spans
     if not spans:
         return
@@ -117,7 +117,7 @@ def _check_ends(row: StoredRow, closed: dict[int, int]) -> None:
         last.whole, row.wanted_runs = False, None
         row.markup.flaws.append(Flaw("cut", "image", last.start, last.stop, last.size))
         return
-    for span in [*(item.spans[-1] for item in row.items if item.spans), last] if has_end else ():
-        if span.whole and span.stop not in closed:
+    for span in [*(item.spans[-1] for item in row.items if item.spans), last]:
+        if has_end and span.whole and span.stop not in closed:
             span.whole = False
             row.markup.flaws.append(Flaw("unclosed", "image", span.start, span.stop, span.size))

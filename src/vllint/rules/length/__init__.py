@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.trainer.media import ItemOptions
-from vllint.measure.truncation import KEEPS_PLACEHOLDERS, Loss, Truncation
+from vllint.measure.truncation import Loss, Truncation
 from vllint.media.kinds import MODALITIES
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.rules.base import Results
@@ -29,7 +29,7 @@ def reports(loss: Loss) -> Callable[[Truncation, AnyRow], Results]:
 
 
 def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> DraftFinding:
-    (limit, total, _), trainer = truncation, row.context.trainer
+    limit, total, trainer = truncation.limit, truncation.total, row.context.trainer
     needed = total.high + trainer.limit.reserved_tokens
     ways = [trainer.describe_setting("max_length", needed)]
     # Stored tokens can't shrink without tokenizing again, whatever the pixel limit.
@@ -42,7 +42,11 @@ def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> Draf
         actual=total.low,
         needed_length=needed,
         rests_on_model=isinstance(row, ChatRow) or isinstance(row.sample.tokens, str),
-        effect="drops" if loss == "row" else "corrupts" if what.endswith(KEEPS_PLACEHOLDERS) else "cuts",
+        effect="drops"
+        if loss == "row"
+        else "corrupts"
+        if loss == "media" and truncation.keeps_placeholders
+        else "cuts",
     )
 
 

@@ -4,7 +4,7 @@ from vllint.core.findings import DraftFinding, Failure, Unchecked
 from vllint.data.containers.base import Source
 from vllint.data.dialects.forms import Form, form_of
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
-from vllint.measure.structure import REFUSED, Structure
+from vllint.measure.structure import Structure, TemplateRefusal
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.loader import LoadedFile
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule
@@ -29,7 +29,7 @@ def check_structure(structure: Structure) -> Results:
         yield from _refusal(trainer, *found)
     if trainer.model.template and trainer.is_compared and not structure.reading.stop:
         outline = structure.outline
-        if isinstance(outline, Unchecked) and outline.reason == REFUSED:
+        if isinstance(outline, TemplateRefusal):
             remedy = "Change the turns so that the model's template takes them."
             yield DraftFinding(outline.detail, remedy=remedy, last_resort=True, effect="raises")
 
