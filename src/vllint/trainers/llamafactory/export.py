@@ -25,21 +25,18 @@ from vllint.commands.export.base import (
 from vllint.commands.export.drawing import Drawing
 from vllint.commands.export.listing import Listing, config_of
 from vllint.commands.export.store import Store
-from vllint.commands.export.tokens import Tokens, after_cut
 from vllint.core.errors import VllintError
-from vllint.core.findings import Unchecked
 from vllint.core.messages import quoted
 from vllint.data.containers.base import Record, Source
 from vllint.data.dialects.sample import value_at
+from vllint.data.dialects.token_columns import IGNORED_LABEL
 from vllint.engine.execution import Execution
 from vllint.engine.plan import Plan
-from vllint.measure.length import why_unmeasured
-from vllint.measure.prompt import prompt_of
+from vllint.measure.model_input import ModelInput, model_input
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.config import CACHE
 from vllint.measure.trainer.sampler import TRAIN
-from vllint.measure.trainer.token_flags import ANSWER, TRAINED
 from vllint.media.kinds import KINDS
 from vllint.models.families.base import Layout
 from vllint.trainers.llamafactory.options import LlamaFactoryOptions
@@ -47,7 +44,7 @@ from vllint.trainers.llamafactory.sampler import LlamaFactorySampler
 from vllint.trainers.llamafactory.templates import Template, template_for, usual_template
 
 _KINDS = tuple(dict.fromkeys((*KINDS, "audio")))  # it has a column for each, used or not
-_IGNORED, _NO_ITEM = -100, 2**32
+_NO_ITEM = 2**32
 _ITEM_TYPES = {
     "paths": pa.string(),
     "frames": pa.list_(pa.string()),
@@ -60,7 +57,7 @@ _PARAMETERS = pa.struct(
     [("sequence_boundaries", _NUMBERS), *((f"{kind}_subseq_ids", _NUMBERS) for kind in _KINDS),
      ("right_padding_length", pa.int64())]
 )  # fmt: skip
-Row = tuple[bytes, bytes, dict[str, list[Any]]]  # its ids, their flags, and its media by kind
+Row = tuple[bytes, bytes, dict[str, list[Any]]]  # its ids and its labels as int32, and its media by kind
 # tools/compare_exports compares each of these with the real trainer's cache.
 COMPARED = {
     "qwen2-vl": Compared(IMAGES_AND_VIDEOS, ("qwen2_vl",)),
@@ -109,7 +106,7 @@ class TokenizedPath(Exporter):
             yield f"the template ends answers with {end}, which LLaMA-Factory would add to this model's vocabulary"
 
     def encoder(self, context: Context, source: Source) -> Encoder:
-        trainer, tokens = context.trainer, Tokens(context.model)
+        trainer = context.trainer
         decoded = trainer.options.decoded_columns or ()
         # With no config, paths start wherever vllint finds them.
         roots = [(root, root) for root in context.media.roots if root]
@@ -141,18 +138,15 @@ class TokenizedPath(Exporter):
         def encode(_: Record, row: AnyRow) -> EncodedRow:
             if not isinstance(row, ChatRow) or row.other_branch or row.structure.sample.prompt_only:
                 raise UnfitRowError("the row is no conversation with one answer")
-            if isinstance(prompt := why_unmeasured(row) or prompt_of(row), Unchecked):
-                raise UnfitRowError(prompt.reason)
-            ids, flags = tokens.of(prompt)
-            sample, length = row.structure.sample, len(flags)
-            if (limit := trainer.limit.for_row(sample, context.limit)) and length > limit:
-                ids, flags = after_cut(ids, flags, lambda marked: trainer.limit.truncate(sample, marked, limit, 0))  # type: ignore[arg-type, return-value]
+            if not isinstance(sequence := model_input(row), ModelInput):
+                raise UnfitRowError(sequence.reason)
+            ids, labels = (np.asarray(values, np.intc).tobytes() for values in (sequence.input_ids, sequence.labels))
             media, forms = dict[str, list[Any]](), dict[tuple[str, str], None]()
             for item in row.items:
                 form, value = stored(item, row)
                 media.setdefault(item.kind, []).append(value)
                 forms[item.kind, form] = None
-            return row_status.KEPT, len(flags), tuple(forms), marshal.dumps((ids.tobytes(), flags, media))
+            return row_status.KEPT, len(sequence.input_ids), tuple(forms), marshal.dumps((ids, labels, media))
 
         return encode
 
@@ -209,9 +203,8 @@ class _Table:
     def __init__(self, trainer: Trainer, forms: dict[str, set[str]], size: int | None) -> None:
         model, self._size, self._is_neat = trainer.model, size, bool(size and _options(trainer).neat_packing)
         assert model.tokenizer is not None
-        self._end = model.token_ids[str(_template(trainer).eos)]
-        self._ends_late = _template(trainer).efficient_eos
-        self._padding = np.intc(model.token_ids.get(model.tokenizer.named_tokens.get("pad_token", ""), self._end))
+        end = model.token_ids[str(_template(trainer).eos)]
+        self._padding = np.intc(model.token_ids.get(model.tokenizer.named_tokens.get("pad_token", ""), end))
         forms = {kind: found - {"objects"} if "turned" in found else found for kind, found in forms.items()}
         if mixed := next((kind for kind, found in forms.items() if len(found) > 1), None):
             raise VllintError(f"nothing was written: {mixed}s are stored as {' and as '.join(sorted(forms[mixed]))}")
@@ -229,19 +222,16 @@ class _Table:
 
     def columns(self, groups: list[list[Row]]) -> list[Any]:
         """A group is a row alone, or the rows of a pack. A pack's padding counts as one more member."""
-        pieces, flags, members = list[bytes](), list[bytes](), list[list[int]]()
+        id_parts, label_parts, members = list[bytes](), list[bytes](), list[list[int]]()
         for group in groups:
-            pieces += [row[0] for row in group]
-            flags += [row[1] for row in group]
-            members.append([len(row[1]) for row in group])
+            id_parts += [row[0] for row in group]
+            label_parts += [row[1] for row in group]
+            members.append([len(row[0]) // self._padding.itemsize for row in group])
             if self._size:
                 members[-1].append(left := self._size - sum(members[-1]))
-                pieces.append(self._padding.tobytes() * left)
-                flags.append(bytes(left))
-        ids, parts = np.frombuffer(b"".join(pieces), np.intc), np.frombuffer(b"".join(flags), np.uint8)
-        labels = np.where(parts & TRAINED, ids, _IGNORED)
-        if self._ends_late:  # the token after an answer is labelled as its end
-            labels[parts & (TRAINED | ANSWER) == TRAINED] = self._end
+                id_parts.append(self._padding.tobytes() * left)
+                label_parts.append(np.intc(IGNORED_LABEL).tobytes() * left)
+        ids, labels = (np.frombuffer(b"".join(parts), np.intc) for parts in (id_parts, label_parts))
         numbers = {"input_ids": ids, "labels": labels, "attention_mask": np.ones(len(ids), np.int8)}
         values: dict[str, list[Any]] = {
             f"{kind}s": [[item for row in group for item in row[2].get(kind, ())] or None for group in groups]
