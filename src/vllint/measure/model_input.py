@@ -36,6 +36,11 @@ class ModelInput(NamedTuple):
     media: list[MediaInput]
     cut_tokens: int = 0  # how many tokens the length limit removed
 
+    @property
+    def loss_mask(self) -> list[bool] | None:
+        """Whether loss is taken on each token."""
+        return None if self.labels is None else list(map(bool, self.labels != IGNORED_LABEL))
+
 
 def model_input(row: AnyRow, truncated: bool = True) -> ModelInput | Failure | Unchecked:
     """Predict the sequence of a measured row, or of one branch of a preference row.
