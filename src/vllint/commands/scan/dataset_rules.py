@@ -34,7 +34,7 @@ class DatasetResults:
                 for file in execution.files:
                     if next(file.entries(name), None):
                         self.safety[file].append((name, check.remedy, check.judge(self._noted(file, name))))
-        for rule in reversed(RULES.values()):  # a later rule may explain what an earlier one finds, so it leads
+        for rule in reversed(list(RULES.values())):  # a later rule may explain what an earlier one finds, so it leads
             if rule.dataset:
                 self._finish(rule, rule.dataset)
 
