@@ -133,7 +133,7 @@ PREFERENCES = [
 
 @pytest.mark.parametrize("row", PREFERENCES)
 def test_both_branches_are_measured(vllint, scan, tmp_path, tiny, row):
-    (finding,) = scan([row], "--max-length", 100, model=tiny("qwen3-vl")).findings
+    (finding,) = scan([row], "--max-length", 100, "--ignore", "lost-rows", model=tiny("qwen3-vl")).findings
     assert finding["rule"] == "over-length" and "rejected" in finding["message"]
     real = process(load(tiny("qwen3-vl")), chat("Hm?", LONG), tmp_path)
     assert vllint("count", tmp_path / "data.jsonl", "-m", tiny("qwen3-vl")).lines[0]["length"] == len(

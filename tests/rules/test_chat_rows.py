@@ -124,7 +124,7 @@ def test_every_limit_against_the_real_tokens(scan, tmp_path, any_model):
     expected = {media_end - 1: "truncated-media", media_end: "truncated-answer", answer: "truncated-answer"}
     expected |= {answer + 1: "over-length", len(ids) - 1: "over-length", len(ids): None}
     for limit, rule in expected.items():
-        result = scan([row], "--max-length", limit, model=any_model)
+        result = scan([row], "--max-length", limit, "--ignore", "lost-rows", model=any_model)
         assert result.rules == ([rule] if rule else [])
         assert all(f"--max-length {len(ids)}" in finding["message"] for finding in result.findings)
 
