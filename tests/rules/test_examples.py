@@ -61,7 +61,8 @@ def test_example(vllint, scan, tmp_path, tiny, monkeypatch, name, fails):
     assert (name in result.rules) == fails
     assert set(result.errors) <= ({name} if fails else set())
     if fails:
-        assert bool(result.findings[result.rules.index(name)]["fix"]) == bool(RULES[name].repair)
+        repair = RULES[name].repair  # the Fix column of the docs shows its safety
+        assert result.findings[result.rules.index(name)]["fix"] in (repair.safety.split(" or ") if repair else [None])
     else:
         assert name not in result.unchecked
 

@@ -1,11 +1,14 @@
-"""Measured rows to findings. Each rule is one module with a RULE, and one line here, in the order of the reports."""
+"""The table of rules. Each built-in rule is one module with a RULE and one line here, in the order of the reports."""
 
+from functools import partial
 from importlib import import_module
 
 from vllint.core.errors import VllintError
 from vllint.core.messages import suggestion
+from vllint.core.plugins import Registry
 from vllint.core.settings import Settings
 from vllint.rules.base import Rule
+from vllint.rules.external import accept_rule
 
 _MODULES = (
     "stored.token_drift",
@@ -58,9 +61,10 @@ _MODULES = (
 )
 
 FRAME = "box-frame"  # `fix --boxes-from` reports under it too
-RULES: dict[str, Rule] = {rule.name: rule for rule in (import_module(f"{__name__}.{name}").RULE for name in _MODULES)}
-GROUPS = {"quality": ("duplicate-row", "conflicting-answers", "blank-image", "length-outlier")}
 OVERLAP = "eval-overlap"  # --eval selects it
+GROUPS = {"quality": ("duplicate-row", "conflicting-answers", "blank-image", "length-outlier")}
+_BUILT_IN: list[Rule] = [import_module(f"{__name__}.{name}").RULE for name in _MODULES]
+RULES = Registry("vllint.rules", {rule.name: rule for rule in _BUILT_IN}, partial(accept_rule, GROUPS))
 
 
 def find_rule(name: str, *also_known: str) -> Rule:
@@ -70,8 +74,11 @@ def find_rule(name: str, *also_known: str) -> Rule:
 
 
 def chosen_rules(settings: Settings) -> dict[str, Rule]:
+    """The rules that the settings select, in the order of the reports."""
     first = settings.select or [name for name, rule in RULES.items() if not rule.is_advice]
-    selected = {find_rule(name).name for name in (*first, *settings.extend_select, *[OVERLAP] * bool(settings.eval))}
+    selected = {find_rule(name).name for name in (*first, *settings.extend_select)}
+    if settings.eval:
+        selected.add(OVERLAP)
     selected -= {find_rule(name).name for name in settings.ignore}
     if not selected:
         raise VllintError("--select and --ignore leave no rule to run")

@@ -1,4 +1,4 @@
-"""What a row's findings come to in training: the run stops, or the row is dropped, or it goes in corrupted."""
+"""Work out what a row's findings lead to: training stops, or the row is dropped, or it is trained on corrupted."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ _ORDER = {"drops": 1, "stops": 2, "corrupts": 3}
 
 
 def consequence_of(finding: DraftFinding) -> Consequence | None:
-    """Where the trainer does not step in. An error stops the run, unless it is known not to."""
+    """What a finding leads to, unless the trainer skips failing rows. An error stops training, if not known not to."""
     if finding.effect == "drops":
         return "drops"
     if finding.warning:
@@ -21,16 +21,16 @@ def consequence_of(finding: DraftFinding) -> Consequence | None:
 
 
 def fails_in_loader(finding: DraftFinding) -> bool:
-    """As its row is loaded, which some trainers survive. None survives an error in the collator or the model."""
+    """Whether the finding raises as its row is loaded. Some trainers survive that, but none survives a later error."""
     return not finding.warning and finding.effect not in ("corrupts", "cuts") and RULES[finding.rule].stops_loading
 
 
 def row_consequence(findings: Iterable[DraftFinding], skipping: Trainer | None) -> tuple[Consequence, str] | None:
-    """The first thing that befalls the row, with its rule. `skipping` is the trainer, if its loader takes the row."""
+    """The first consequence for a row, with its rule. `skipping` is the trainer, if the row goes through its loader."""
     consequences: list[tuple[int, Consequence, str]] = []
     for finding in findings:
         if skipping is not None and fails_in_loader(finding):
             consequences.append((0, "drops" if skipping.loader.skips_failures else "stops", finding.rule))
         elif consequence := consequence_of(finding):
             consequences.append((_ORDER[consequence], consequence, finding.rule))
-    return min(consequences, key=lambda entry: entry[0])[1:] if consequences else None
+    return min(consequences, key=lambda ranked: ranked[0])[1:] if consequences else None

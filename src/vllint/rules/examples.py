@@ -1,4 +1,4 @@
-"""Small rows for the rules' documentation, in Qwen's token ids."""
+"""Small rows for the rules' documentation. The token ids are Qwen's."""
 
 from typing import Any
 

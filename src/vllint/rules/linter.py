@@ -1,6 +1,6 @@
-"""Run the chosen rules on one row. Each gets the subjects that it declares."""
+"""Run the chosen rules on one row, giving each the subjects that it declares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -15,42 +15,45 @@ from vllint.rules.base import Result, Results, Rule
 from vllint.rules.consequences import fails_in_loader, row_consequence
 from vllint.rules.unknown_options import UnknownOptions
 
-_UNSOUND_MODEL = "the model's own files disagree"
+_INVALID_MODEL = "the model's own files disagree"
 _GUESSED = "This rests on a guessed model: name yours with --model."
-_OF_COUNTS = ("token-drift", "stale-grid", "media-geometry", "box-range")  # besides those about length
+_NOT_A_SAMPLE = "invalid-row"  # the rule under which the linter itself reports such a row
 _CHAT_SUBJECTS = ("structure", "text", "media", "failed_media", "length", "chat")
 _STORED_SUBJECTS = ("media", "failed_media", "length", "stored")
 
 
 @dataclass(slots=True)
 class Outcome:
-    row: AnyRow | None  # None: not a sample
+    """What the rules found in one row."""
+
+    row: AnyRow | None  # None if it is no sample
     findings: list[DraftFinding]
     unchecked: set[tuple[str, str]]  # rules, each with a reason
     is_unsure: bool = False  # a rule that decides whether it trains could not judge it
-    lost: LostRow | None = None  # for its length
-    withheld: str | None = None  # why a finding was taken back, and so what becomes of the row is not known
+    lost: LostRow | None = None  # set if the length limit loses the row
+    withheld: str | None = None  # why an error was taken back, so that what becomes of the row is not known
 
     def note_unchecked(self, rule: Rule, why: Unchecked) -> None:
         self.unchecked.add((rule.name, why.reason))
-        self.is_unsure |= rule.severity == "error" or rule.name == "dropped-row"
+        self.is_unsure |= rule.severity == "error" or rule.drops_rows
 
     @property
     def is_trained(self) -> bool:
-        """The trainer would learn from the row: it neither crashes on it nor drops it."""
+        """Whether the trainer would learn from the row: it neither crashes on it nor drops it."""
         if self.row is None or self.withheld or (isinstance(self.row, ChatRow) and self.row.reading.stop):
             return False
         return not self.findings or all(one.warning and one.effect != "drops" for one in self.findings)
 
 
 def judged(rule: Rule, finding: DraftFinding, model: Model) -> DraftFinding:
+    """The finding under its rule. It is only a warning if it depends on a model that was guessed."""
     if finding.rests_on_model and model.guessed:
         return finding._replace(rule=rule.name, warning=True, remedy=_GUESSED)
     return graded(rule, finding)
 
 
 def graded(rule: Rule, finding: DraftFinding) -> DraftFinding:
-    """With its rule, and the severity and remedy that follow from that."""
+    """The finding with its rule's name, and the severity and remedy that follow from the rule."""
     warning = finding.warning or rule.severity == "warning"
     return finding._replace(rule=rule.name, warning=warning, remedy=finding.remedy or rule.remedy)
 
@@ -84,16 +87,19 @@ class _Checks:
             for rule, check in self._media:
                 for result in check(item, row):
                     results.append((rule, result))
-            for rule, check in self._failed_media if item.failure else ():
-                results += zip(repeat(rule), check(item, item.failure, row))
-        for rule, check in self._length if truncation else ():
-            results += zip(repeat(rule), check(truncation, row))
+            if item.failure:
+                for rule, check in self._failed_media:
+                    results += zip(repeat(rule), check(item, item.failure, row))
+        if truncation:
+            for rule, check in self._length:
+                results += zip(repeat(rule), check(truncation, row))
         for rule, check in self._row:
             for result in check(row):
                 results.append((rule, result))
         return results
 
     def _of_structure(self, row: ChatRow) -> list[tuple[Rule, Result]]:
+        """The results of the `structure` checks, which run once for all rows that share it, if they can."""
         structure = row.structure
         if structure.findings is None:
             structure.findings = shared, unshared = list[Any](), list[Any]()
@@ -103,26 +109,31 @@ class _Checks:
                 else:
                     shared += zip(repeat(rule), results)
         shared, unshared = structure.findings
-        found = list(shared)
+        results = list(shared)
         for rule, check in unshared:
-            found += zip(repeat(rule), check(row.own))
-        return found
+            results += zip(repeat(rule), check(row.own))
+        return results
 
 
 class Linter:
-    def __init__(self, context: Context, rules: dict[str, Rule]) -> None:
+    """The chosen rules, ready for the rows of one dataset."""
+
+    def __init__(self, context: Context, rules: Mapping[str, Rule]) -> None:
         self.context, self.rules = context, rules
         self.scanned = [name for name, rule in rules.items() if not rule.needs_trainer]
         self.unknown_options = UnknownOptions.of(context.trainer)
         self._order = {name: index for index, name in enumerate(rules)}
         model, listed = context.model, list(rules.values())
+        if any(not rule.shares_structures and (rule.structure or rule.package) for rule in listed):
+            context.structures.is_enabled = False
         repairs = ((rule.name, rule.repair) for rule in listed if rule.repair)
         self.repairs = sorted(repairs, key=lambda pair: pair[1].step)
         self._about_model = [judged(rule, one, model) for rule in listed if rule.model for one in rule.model(model)]
 
         def why_skipped(rule: Rule) -> str | None:
-            is_moot = rule.needs_valid_model and self._about_model
-            return (rule.skip and rule.skip(context)) or (_UNSOUND_MODEL if is_moot else None)
+            if rule.skip and (reason := rule.skip(context)):
+                return reason
+            return _INVALID_MODEL if rule.needs_valid_model and self._about_model else None
 
         self._chat = _Checks(listed, _CHAT_SUBJECTS, why_skipped)
         self._member = _Checks(listed, tuple(one for one in _CHAT_SUBJECTS if one != "length"), why_skipped)
@@ -136,15 +147,13 @@ class Linter:
         return [*self._about_model, *(one for one in about_setup if not self.unknown_options.about(one.rule, one))]
 
     def lint(self, row: AnyRow | DraftFinding) -> Outcome:
-        """Takes the measured row, or why it is no sample."""
+        """Lint a measured row. A row that is no sample comes as the finding that says why."""
         outcome = self._outcome(row)
-        return self._without_doubted(outcome) if self.unknown_options else outcome
+        return self._without_unknown(outcome) if self.unknown_options else outcome
 
-    def _without_doubted(self, outcome: Outcome) -> Outcome:
+    def _without_unknown(self, outcome: Outcome) -> Outcome:
         findings, outcome.findings = outcome.findings, []
-        if outcome.lost and self.unknown_options.about(
-            "over-length", DraftFinding("", rests_on_model=True), outcome.row
-        ):
+        if outcome.lost and self.unknown_options.may_change_length(outcome.row):
             outcome.lost = LostRow("unknown")
         for finding in findings:
             if reason := self.unknown_options.about(finding.rule, finding, outcome.row):
@@ -157,7 +166,7 @@ class Linter:
 
     def _outcome(self, row: AnyRow | DraftFinding) -> Outcome:
         if isinstance(row, DraftFinding):
-            if rule := self.rules.get("invalid-row"):
+            if rule := self.rules.get(_NOT_A_SAMPLE):
                 return Outcome(None, [judged(rule, row, self.context.model)], set())
             return Outcome(None, [], {(name, "the row is not a sample") for name in self.scanned})
         if type(row) is PackedRow:
@@ -167,10 +176,10 @@ class Linter:
     def _lint_pack(self, row: PackedRow) -> Outcome:
         whole = self._lint(row, self._pack)
         for index, member in enumerate(row.members):
-            own = self._lint(member, self._member)
-            whole.findings += [finding._replace(field=in_member(index, finding.field)) for finding in own.findings]
-            whole.unchecked |= own.unchecked
-            whole.is_unsure |= own.is_unsure
+            part = self._lint(member, self._member)
+            whole.findings += [finding._replace(field=in_member(index, finding.field)) for finding in part.findings]
+            whole.unchecked |= part.unchecked
+            whole.is_unsure |= part.is_unsure
         return whole
 
     def _lint(self, row: AnyRow, checks: _Checks) -> Outcome:
@@ -184,29 +193,27 @@ class Linter:
         return outcome
 
     def consequence(self, outcome: Outcome) -> tuple[Consequence, str] | None:
-        """Of a row that is not trained on, with the rule behind it. None if that is not known."""
+        """What becomes of a row that is not trained on, and the rule behind it. None if that is not known."""
         row, trainer = outcome.row, self.context.trainer
-        if outcome.withheld:
-            return row_consequence(outcome.findings, trainer if isinstance(row, ChatRow) else None)
-        if row is None:  # a loader may pass over an object that is no sample, but never over broken JSON
+        if row is None and not outcome.withheld:
+            # A loader may pass over an object that is no sample, but never over broken JSON.
             is_skipped = trainer.loader.skips_failures and any(one.effect == "raises" for one in outcome.findings)
-            return "drops" if is_skipped else "stops", "invalid-row"
-        stop = row.reading.stop if isinstance(row, ChatRow) else None  # it holds even if its rule is turned off
-        found = row_consequence(
-            [*filter(None, [stop]), *outcome.findings], trainer if isinstance(row, ChatRow) else None
-        )
-        assert found is not None
-        return found
+            return "drops" if is_skipped else "stops", _NOT_A_SAMPLE
+        if not isinstance(row, ChatRow):
+            return row_consequence(outcome.findings, None)
+        if row.reading.stop and not outcome.withheld:  # it holds even if its rule is turned off
+            return row_consequence([row.reading.stop, *outcome.findings], trainer)
+        return row_consequence(outcome.findings, trainer)
 
     def _findings(self, row: AnyRow, checks: _Checks, outcome: Outcome) -> list[DraftFinding]:
-        """What is no finding goes straight into `outcome`."""
+        """The row's findings, in the order of the rules. Any other result goes straight into `outcome`."""
         findings = []
         for rule, result in checks.run(row):
             if isinstance(result, LostRow):
                 outcome.lost = max(result, outcome.lost or result, key=lambda one: one.needed_length)
             elif isinstance(result, Unchecked):
                 outcome.note_unchecked(rule, result)
-            elif self.context.uncounted and result.rests_on_model and rule.name in _OF_COUNTS:
+            elif self.context.uncounted and result.rests_on_model and rule.compares_counts:
                 outcome.note_unchecked(rule, self.context.uncounted)
             else:
                 findings.append(judged(rule, result, self.context.model))
@@ -217,16 +224,17 @@ class Linter:
         return findings
 
     def _under_trainer(self, findings: list[DraftFinding], row: ChatRow) -> list[DraftFinding]:
-        """What the trainer says of the row replaces what the same rule says of any row."""
+        """Add the trainer's findings on the row, which replace the general ones of the same rule."""
         model = self.context.model
-        own = [judged(rule, one, model) for one in row.reading.findings if (rule := self.rules.get(one.rule))]
-        replaced = {finding.rule for finding in own if finding.effect != "trains"}
-        named = {(finding.rule, finding.field) for finding in own if finding.rule == "unread-data"}
+        of_trainer = [judged(rule, one, model) for one in row.reading.findings if (rule := self.rules.get(one.rule))]
+        replaced = {finding.rule for finding in of_trainer if finding.effect != "trains"}
+        named = {(finding.rule, finding.field) for finding in of_trainer if self.rules[finding.rule].one_per_field}
         findings = [one for one in findings if one.rule not in replaced and (one.rule, one.field) not in named]
         if row.reading.stop and row.reading.stop.effect == "drops":  # it never gets as far as the row's other faults
-            first = ("unreadable-media",) if self.context.trainer.media.decodes_on_load else ()
+            decodes = self.context.trainer.media.decodes_on_load
+            first = {name for name, rule in self.rules.items() if decodes and rule.fails_in_decoding}
             findings = [one if one.rule in first else one._replace(warning=True) for one in findings]
-        return findings + own
+        return findings + of_trainer
 
     def _with_consequence(self, finding: DraftFinding) -> DraftFinding:
         if not fails_in_loader(finding):
@@ -236,7 +244,7 @@ class Linter:
 
 
 def _only_in_rejected(chosen: list[DraftFinding], rejected: list[DraftFinding]) -> list[DraftFinding]:
-    """The branches share their prompt, so a fault in it is reported once."""
+    """The findings that only the rejected branch has. A fault in the shared prompt is reported once."""
     seen = {(finding.rule, finding.field) for finding in chosen}
     return [
         finding._replace(message=f"in the rejected branch, {finding.message}", in_rejected=True)

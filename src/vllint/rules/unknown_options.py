@@ -1,19 +1,19 @@
-"""Which findings rest on an option whose value, or whose effect, vllint does not know."""
+"""Tell which findings depend on a trainer's option whose value, or whose effect, vllint does not know."""
 
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.unknown_options import Reach, unknown_options_in
 from vllint.media.paths import local_path
+from vllint.rules import RULES
+from vllint.rules.base import Basis
 
-_OF_LENGTH = ("truncated-media", "truncated-answer", "over-length", "length-outlier", "stale-cache")
-_OF_THE_LIMIT = ("dropped-row", "trainer-crash")  # where they rest on the model
-_OF_THE_PROMPT = ("template-mismatch", "control-token", "foreign-marker", "split-special-token")
-_CHOICES = ("template", "model_type")
-_OF_FILES = ("missing-media", "unreadable-media", "file-encoding", "mixed-schema", "config-mismatch")
+_MODEL_CHOICES = ("template", "model_type")  # the fields of a config that name the template or the model
 
 
 class UnknownOptions:
+    """A trainer's unknown options, each with what it may change."""
+
     def __init__(self, options: list[tuple[Reach, str]]) -> None:
         self._options = options
 
@@ -35,34 +35,37 @@ class UnknownOptions:
     def about(self, rule: str, finding: DraftFinding, row: AnyRow | None = None) -> str | None:
         """Why the finding can't be made. `row` is None for a row that is no sample, a dataset or the settings."""
         for reach, option in self._options:
-            if _rests_on(reach, rule, finding, row):
+            if _may_change(reach, RULES[rule].depends_on, finding, row):
                 return f"it rests on `{option}`, which vllint can't follow"
         return None
 
+    def may_change_length(self, row: AnyRow | None) -> bool:
+        return any(_may_change(reach, "length", DraftFinding(""), row) for reach, _ in self._options)
 
-def _rests_on(reach: Reach, rule: str, finding: DraftFinding, row: AnyRow | None) -> bool:
-    of_length = rule in _OF_LENGTH or (rule in _OF_THE_LIMIT and finding.rests_on_model)
-    of_sizes = of_length or finding.rests_on_model or rule == "setting-mismatch"
+
+def _may_change(reach: Reach, basis: Basis, finding: DraftFinding, row: AnyRow | None) -> bool:
+    needs_length = basis == "length" or (basis == "trainer" and finding.rests_on_model)
+    needs_sizes = needs_length or finding.rests_on_model or basis == "sizes"
     match reach:
         case Reach.LENGTH:
-            return of_length
+            return needs_length
         case Reach.TOOLS:
-            return of_length and isinstance(row, ChatRow) and _has_tools(row)
+            return needs_length and isinstance(row, ChatRow) and _has_tools(row)
         case Reach.SIZES:
-            return of_sizes
+            return needs_sizes
         case Reach.PROMPT:
-            is_of_template = rule == "trainer-crash" and finding.effect == "corrupts"
-            return of_sizes or is_of_template or rule in _OF_THE_PROMPT or finding.field in _CHOICES
+            needs_template = basis == "prompt" or (basis == "trainer" and finding.effect == "corrupts")
+            return needs_sizes or needs_template or finding.field in _MODEL_CHOICES
         case Reach.TYPES:
-            return rule == "mixed-schema"
+            return basis == "types"
         case Reach.MEDIA_ROOT:
-            return rule == "missing-media" and (row is None or _lacks_only_relative_paths(row))
-    if rule == "invalid-row" and row is None:
-        return finding.effect is not None  # the rest can't be parsed at all
+            return basis == "media root" and (row is None or _lacks_only_relative_paths(row))
+    if basis == "parsing" and row is None:
+        return finding.effect is not None  # any other row can't be parsed under any option
     if reach is Reach.ROWS:
-        return rule not in _OF_FILES
+        return basis not in ("files", "types", "media root")
     is_unread = isinstance(row, ChatRow) and row.structure.sample.dialect == "unread"
-    return is_unread or (row is None and rule in ("invalid-config", "no-rows") and finding.field not in _CHOICES)
+    return is_unread or (row is None and basis == "config" and finding.field not in _MODEL_CHOICES)
 
 
 def _has_tools(row: ChatRow) -> bool:

@@ -1,20 +1,21 @@
+"""Find images that are all one colour."""
+
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.dialects.sample import dotted
 from vllint.measure.row import AnyRow, Item
 from vllint.media.analysis import Analyzed
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
-
-_UNUSABLE = Unchecked("a media file is missing or unusable")
+from vllint.rules.media import UNNAMED, UNUSABLE
 
 
 def check(item: Item, _: AnyRow) -> Results:
     if item.kind != "image":
         return ()
     if item.ref is None:
-        return [Unchecked("the row does not name all its media")]
+        return [UNNAMED]
     if not isinstance(item.info, Analyzed) or item.info.is_damaged:
-        return [Unchecked(item.failure.reason) if item.failure and item.failure.cause == "skipped" else _UNUSABLE]
+        return [Unchecked(item.failure.reason) if item.failure and item.failure.cause == "skipped" else UNUSABLE]
     if colour := item.info.colour:
         return [DraftFinding(f"{item.label} is blank: all of it is {colour}", dotted(item.ref.at))]
     return ()
@@ -23,11 +24,11 @@ def check(item: Item, _: AnyRow) -> Results:
 RULE = Rule(
     name="blank-image",
     severity="warning",
-    summary="A picture is all one colour, or transparent",
+    summary="An image is all one colour, or transparent",
     doc="""
-    A failed render, crop or screenshot leaves such a file, and its row teaches the model to make things up. No channel
-    may vary by more than 8 of 255 levels, so a page with one small word is not blank. A JPEG is decoded only if it is
-    small enough to be blank; `--decode` also finds one that is heavy with noise.
+    A failed render, crop or screenshot leaves such a file, and its row teaches the model to make things up. An image is
+    blank if no channel varies by more than 8 of 255 levels, so a page with one small word is not. A JPEG is decoded
+    only if its file is small enough to be blank; `--decode` also finds a blank one that noise has made large.
     """,
     remedy="Make the picture again, or delete the row.",
     failing=Example(chat_row(images=["white-448x512.png"]), "--extend-select quality"),

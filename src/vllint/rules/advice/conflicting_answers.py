@@ -1,3 +1,5 @@
+"""Find rows that answer the same question about the same media differently."""
+
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -5,8 +7,8 @@ from typing import Any
 from vllint.core.findings import DraftFinding
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow
-from vllint.rules.advice.pairs import Pair, in_order, observing
-from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.advice.pairs import Pair, comparing
+from vllint.rules.base import Example, NotedFile, Rule
 from vllint.rules.duplicates.answers import closed_answer, differ, shown
 from vllint.rules.duplicates.content import SOLUTIONS, VERDICTS, Content, key_of
 from vllint.rules.duplicates.keys import Member, RowKey
@@ -15,8 +17,9 @@ from vllint.rules.duplicates.matching import groups
 from vllint.rules.examples import chat_row
 
 
-def entries(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list[RowKey]:
-    found: list[RowKey] = []
+def row_keys(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list[RowKey]:
+    """A key for each closed answer, made of all that comes before it."""
+    keys: list[RowKey] = []
     for place, content in enumerate(contents):
         turns = content.turns
         if content.outcome and turns and turns[-1][0] == "user":
@@ -27,19 +30,19 @@ def entries(contents: list[Content], row: AnyRow, _: list[DraftFinding]) -> list
             if content.is_whole and not (content.outcome and _is_bad_example(members_of(row)[place].value)):
                 marks = tuple([mark for medium in content.media for mark in medium.marks])
                 key = key_of(answer[0], content.setting, *chain.from_iterable(turns[:index]))
-                found.append((key, marks, key_of(*answer) & MASK, answer))
-    return found
+                keys.append((key, marks, key_of(*answer) & MASK, answer))
+    return keys
 
 
 def _solution(row: dict[str, Any]) -> str:
-    """Of an RL prompt."""
+    """The expected answer of an RL prompt."""
     value = next((row[key] for key in SOLUTIONS if row.get(key) is not None), "")
     value = value.get("ground_truth") if isinstance(value, dict) else value
     return str(value) if isinstance(value, str | int | float) else ""
 
 
 def _is_bad_example(row: dict[str, Any]) -> bool:
-    """KTO also learns from answers that are marked as wrong."""
+    """Whether the row marks its answer as wrong, as KTO allows."""
     return any(str(row.get(key)).lower() in ("false", "0") for key in VERDICTS)
 
 
@@ -49,12 +52,12 @@ def pairs(files: list[NotedFile]) -> Iterator[Pair]:
         for member in group:
             first = firsts.setdefault(member.content, member)
             if differ(first.value, member.value) and (first.file, first.row) != (member.file, member.row):
-                media = (
-                    " about the same media" if member.signs == first.signs else " about a picture that looks the same"
-                )
-                question = "the same question" + media * bool(member.signs)
+                question = "the same question"
+                if member.signs:
+                    is_exact = member.signs == first.signs
+                    question += " about the same media" if is_exact else " about a picture that looks the same"
                 message = f"the answer is {shown(member.value)}, but {{}} answers {shown(first.value)} to {question}"
-                yield 0, member, first, message, None, None
+                yield Pair(member, first, message)
 
 
 _ASKED = "<image>Is there a cat?"
@@ -64,16 +67,14 @@ RULE = Rule(
     severity="warning",
     summary="An earlier row gives another closed answer to the same question about the same media",
     doc="""
-    A closed answer is yes or no, an option's letter or a number, also inside `<answer>` or `\\boxed{}`, or as an RL
-    prompt's solution. All that comes before it must be the same, so a later turn conflicts only after the same
+    A closed answer is yes or no, an option's letter or a number. It may stand inside `<answer>` or `\\boxed{}`, or be
+    an RL prompt's solution. Everything before it must be the same, so a later turn conflicts only after the same
     history. Two captions are no conflict, nor are rejected answers, or those that KTO marks as wrong.
     """,
     remedy="Correct the wrong answer, or delete both rows.",
     failing=Example((chat_row(_ASKED, "Yes."), chat_row(_ASKED, "no")), "--extend-select quality"),
     passing=Example((chat_row(answer="A cat."), chat_row(answer="A kitten.")), "--extend-select quality"),
-    dataset=DatasetCheck(
-        lambda files: in_order(files, pairs(files)), observing(entries), in_order=True, as_written=True
-    ),
+    dataset=comparing(row_keys, pairs),
     is_advice=True,
     analyses="content",
 )

@@ -1,18 +1,21 @@
+"""Find rows with the same text and media as an earlier row."""
+
 from collections.abc import Iterator
 from itertools import chain
 
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.media.analysis import Mark
-from vllint.rules.advice.pairs import Pair, in_order, observing
-from vllint.rules.base import DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.advice.pairs import Pair, comparing
+from vllint.rules.base import Example, NotedFile, Rule
 from vllint.rules.duplicates.content import Content, key_of
 from vllint.rules.duplicates.keys import Member, RowKey
 from vllint.rules.duplicates.matching import groups
 from vllint.rules.examples import chat_row
 
 
-def entries(contents: list[Content], row: AnyRow, findings: list[DraftFinding]) -> list[RowKey]:
+def row_keys(contents: list[Content], row: AnyRow, findings: list[DraftFinding]) -> list[RowKey]:
+    """One key for all of the row's content. Its value is whether the trainer loses the row."""
     texts: list[str] = []
     marks: list[Mark] = []
     for content in contents:
@@ -37,7 +40,7 @@ def pairs(files: list[NotedFile]) -> Iterator[Pair]:
             elif first is not member:
                 what = "the same media and text" if member.signs else "the same text"
                 what = what if member.signs == first.signs else "the same text, and pictures that look the same,"
-                yield 0, member, first, f"the row has {what} as {{}}", None, None
+                yield Pair(member, first, f"the row has {what} as {{}}")
 
 
 RULE = Rule(
@@ -45,17 +48,15 @@ RULE = Rule(
     severity="warning",
     summary="An earlier row has the same media and text",
     doc="""
-    Rows are compared across all files of a run, whatever their ids, file names, dialects and containers. Media are
-    compared by their bytes, and under `--similar` pictures by their appearance too. Another question about the same
-    picture is no duplicate, nor is a row with another rejected answer, label, solution or set of options. A training
+    Rows are compared across all files of a scan, whatever their ids, file names, row forms and file formats. Media are
+    compared by their bytes; under `--similar`, images are compared by their appearance too. Another question about the
+    same image is no duplicate, nor is a row with another rejected answer, label, solution or set of options. A training
     row that repeats an eval row is left to `eval-overlap`.
     """,
     remedy="Delete it. `vllint fix --unsafe --quarantine FILE` sets such rows aside, but for an eval set's.",
     failing=Example((chat_row(id=1), chat_row(id=2)), "--extend-select quality"),
     passing=Example((chat_row(), chat_row("<image>What animal is it?")), "--extend-select quality"),
-    dataset=DatasetCheck(
-        lambda files: in_order(files, pairs(files)), observing(entries), in_order=True, as_written=True
-    ),
+    dataset=comparing(row_keys, pairs),
     is_advice=True,
     sets_aside=True,
     analyses="content",

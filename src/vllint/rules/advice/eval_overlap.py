@@ -1,3 +1,5 @@
+"""Find training rows that share media or a prompt with an eval row."""
+
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -23,30 +25,30 @@ def observer(_: Source, context: Context) -> Observer:
 
     def observe(record: Record, row: AnyRow, _: list[DraftFinding]) -> list[RowKey] | Partly | None:
         contents = read(row)
-        return noted(contents, entries(contents, row, partial(view.field, record.value)))
+        return noted(contents, row_keys(contents, row, partial(view.field, record.value)))
 
     return observe
 
 
-def entries(contents: list[Content], row: AnyRow, as_stored: Callable[[str], str | None]) -> list[RowKey]:
-    """One for each item. A row without media has one for each of its questions, together with those before it."""
-    found: list[RowKey] = []
+def row_keys(contents: list[Content], row: AnyRow, as_stored: Callable[[str], str | None]) -> list[RowKey]:
+    """A key for each item. A row without media has one for each question, together with those before it."""
+    keys: list[RowKey] = []
     for index, content in enumerate(contents):
         asked = [_key(words, bool(content.media)) for role, words in content.turns if role in _ASKING and words]
         for medium in content.media:
             field = as_stored(in_member(index, medium.field) if type(row) is PackedRow else medium.field)
-            found.append((len(medium.marks), medium.marks, None, (medium.kind, field, asked)))
+            keys.append((len(medium.marks), medium.marks, None, (medium.kind, field, asked)))
         if content.is_whole and not content.media:
             system = next((_key(words) for role, words in content.turns if role == "system" and words), None)
             prompt = key_of(content.setting)
             for number, question in enumerate(asked, 1):
                 prompt = key_of(f"{prompt} {question}")
-                found.append((prompt, (), None, (system, number == len(asked))))
-    return found
+                keys.append((prompt, (), None, (system, number == len(asked))))
+    return keys
 
 
 def _key(words: str, is_loose: bool = False) -> int:
-    """Dropping the white space is much quicker than evening it out, and good enough for the wording of a message."""
+    """A digest of words, apart from case and white space. The loose one is quicker, and only words a message."""
     data = words.casefold().encode(errors="surrogatepass")
     return digest(data.translate(None, b" \t\r\n") if is_loose else b" ".join(data.split())) & MASK
 
@@ -72,16 +74,21 @@ def _pairs(files: list[NotedFile]) -> Iterator[Pair]:
 
 
 def _pair(member: Member, known: dict[object, Member]) -> Pair | None:
+    """A training row with the eval row that it overlaps most, among those with the same content."""
     if not member.signs:  # under two different system prompts, the same words may set another task
         system = member.value[0]
-        other = known.get(system) or known.get("any" if system is None else None)
-        return other and (0, member, other, "the row has the same prompt as the eval row {}", None, None)
+        held_out = known.get(system) or known.get("any" if system is None else None)
+        return Pair(member, held_out, "the row has the same prompt as the eval row {}") if held_out else None
     kind, field, asked = member.value
     same = next((known[question] for question in asked if question in known), None)
-    other = same or known["any"]
-    relation = "is also in" if member.signs == other.signs else "looks the same as one in"
-    question = ", with the same question" if same else ", with another question" if asked and other.value[2] else ""
-    return int(not same), member, other, f"the {kind} {relation} the eval row {{}}{question}", field, other.value[1]
+    held_out = same or known["any"]
+    relation = "is also in" if member.signs == held_out.signs else "looks the same as one in"
+    message = f"the {kind} {relation} the eval row {{}}"
+    if same:
+        message += ", with the same question"
+    elif asked and held_out.value[2]:
+        message += ", with another question"
+    return Pair(member, held_out, message, field, held_out.value[1], rank=0 if same else 1)
 
 
 _GIVEN = "eval.jsonl asks something else about a copy of 448x512.png"
@@ -89,11 +96,11 @@ _GIVEN = "eval.jsonl asks something else about a copy of 448x512.png"
 RULE = Rule(
     name="eval-overlap",
     severity="warning",
-    summary="A training row shares a picture, a clip, a sound or its whole prompt with an eval row",
+    summary="A training row shares an image, a video, an audio clip or its whole prompt with an eval row",
     doc="""
     The eval sets are those that `--eval` names, and those of `--train-config`. Media are compared by their bytes, not
-    their names, and under `--similar` pictures by their appearance too. The finding says whether the question is the
-    same as well. Rows without media are compared by their prompts, apart from letter case and white space.
+    their names; under `--similar`, images are compared by their appearance too. The finding says whether the question
+    is the same as well. Rows without media are compared by their prompts, ignoring letter case and white space.
     """,
     remedy="Take it out of the training set. `vllint fix --unsafe --quarantine FILE` sets such rows aside.",
     failing=Example(chat_row(), "--eval eval.jsonl", _GIVEN),

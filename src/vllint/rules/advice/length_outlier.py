@@ -1,4 +1,4 @@
-"""Every row leaves an estimate from its bytes. Only the longest are counted with the tokenizer."""
+"""Find rare rows that are far longer than the rest. Lengths are estimated from bytes; only the longest are counted."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ from vllint.rules.examples import chat_row
 _TIMES, _LEAST_TOKENS, _LEAST_ROWS = 5, 1024, 20
 _RARE_SHARE, _RARE_ROWS = 0.01, 5
 _BYTES_A_TOKEN, _PER_TURN = 4, 5
-_DOUBT = 4  # an estimate may be so many times too low, as for digits
-_YARDSTICKS = 25
+_MOST_ERROR = 4  # an estimate may be so many times too low, as for digits
+_CALIBRATION_ROWS = 25
 
 
 def observe(_: Record, row: AnyRow, findings: list[DraftFinding]) -> int | Partly | None:
@@ -56,13 +56,12 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
         return
     rare = max(int(rows * _RARE_SHARE), min(_RARE_ROWS, rows // 10))
     order = sorted(lengths, reverse=True)
-    rest = next(
-        one for one, above in zip(order, accumulate(map(lengths.__getitem__, order)), strict=True) if above > rare
-    )
-    suspect = max(2 * rest, _LEAST_TOKENS // _DOUBT)
+    longer = zip(order, accumulate(lengths[length] for length in order), strict=True)
+    rest = next(length for length, number in longer if number > rare)  # the longest of the rows that are not rare
+    suspect = max(2 * rest, _LEAST_TOKENS // _MOST_ERROR)
     if order[0] < suspect:
         return
-    rest = _counted(files, rest)
+    rest = _calibrated(files, rest)
     for file in files:
         estimates = {row: one for row, _, one in file.notes() if _kept(file, one) >= suspect}
         exact = {number: _exact(row) for number, row in file.rows(estimates)}
@@ -70,7 +69,7 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
             length = exact.get(number) or estimate
             if (kept := _kept(file, length)) >= max(_TIMES * rest, _LEAST_TOKENS):
                 size = f"{'' if exact.get(number) else 'about '}{length:,} tokens"
-                size += f", of which the limit keeps {kept:,}" * (kept < length)
+                size += f", of which the limit keeps {kept:,}" if kept < length else ""
                 others = f"all but {rare:,} of the {rows:,} rows have at most about {rest:,}"
                 message = f"the row has {size}: {kept // rest} times the rest, since {others}"
                 yield Conclusion(file, DraftFinding(message, None, rest, kept), number)
@@ -80,13 +79,13 @@ def _kept(file: NotedFile, length: int) -> int:
     return min(length, file.context.max_length or length)
 
 
-def _counted(files: list[NotedFile], rest: int) -> int:
-    """That estimate, corrected by the real lengths of a few rows that are about as long."""
+def _calibrated(files: list[NotedFile], rest: int) -> int:
+    """An estimated length, corrected by the exact lengths of a few rows that are about as long."""
     ratios: list[float] = []
     for file in files:
         near: dict[int, int] = {}
         for row, _, estimate in file.notes():
-            if len(near) + len(ratios) == _YARDSTICKS:
+            if len(near) + len(ratios) == _CALIBRATION_ROWS:
                 break
             if 0.8 * rest <= estimate <= rest and estimate:
                 near[row] = estimate
@@ -106,9 +105,9 @@ RULE = Rule(
     severity="warning",
     summary="A rare row is many times longer than the rest",
     doc="""
-    Memory is sized by the first steps, so such a row runs a GPU out of it hours later. The rest are all rows of the
-    run but the longest 1%, or the longest 5 of a small set. A row is an outlier if it has at least 1,024 tokens and 5
-    times as many as any of those, after the length limit has cut it. It takes 20 rows. Under a preset, a token is
+    GPU memory that suffices for the first steps runs out hours later, when such a row comes up. The rest are all rows
+    but the longest 1%, or the longest 5 of a small set. A row is an outlier if, after the length limit has cut it, it
+    has at least 1,024 tokens and 5 times as many as any of the rest. The rule needs 20 rows. Under a preset, a token is
     taken to be 4 bytes of text.
     """,
     remedy="Shorten it or delete it, or lower the pixel limit or the length limit.",
@@ -116,4 +115,5 @@ RULE = Rule(
     passing=Example(chat_row(images=["640x640.jpg"]), "--extend-select quality", _GIVEN),
     dataset=DatasetCheck(finish, lambda source, context: observe, in_order=True, as_written=True),
     is_advice=True,
+    depends_on="length",
 )

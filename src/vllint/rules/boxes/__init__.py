@@ -1,1 +1,1 @@
-"""Grounding boxes and points: how they are written, which picture they are on, and in which frame."""
+"""Grounding boxes and points: how they are written, which image they are on, and in which coordinate frame."""

@@ -1,4 +1,4 @@
-"""The frames that coordinates can be in, and the one in which the model reads them."""
+"""The coordinate frames that boxes can be in, and the one in which the model reads them."""
 
 import re
 from functools import lru_cache
@@ -18,7 +18,7 @@ _NAME = re.compile(r"(pixels|1000|unit)|resized(?::(?:([1-9]\d{0,11})-)?([1-9]\d
 
 
 class Frame(NamedTuple):
-    """As --boxes-from names it."""
+    """A coordinate frame, named as for --boxes-from."""
 
     name: str
     min_pixels: int = _QWEN2_5.min_pixels
@@ -30,7 +30,7 @@ class Frame(NamedTuple):
         return {"1000": 1000, "unit": 1}.get(self.name)
 
     def size(self, width: int, height: int) -> Size:
-        """For a picture of that size."""
+        """The frame's width and height for an image of this size."""
         if self.scale:
             return self.scale, self.scale
         return (width, height) if self.name == "pixels" else _resized(width, height, self.min_pixels, self.max_pixels)
@@ -45,7 +45,7 @@ PIXELS, THOUSAND, RESIZED = Frame("pixels"), Frame("1000"), Frame("resized")
 
 
 def source_frame(context: Context) -> Frame:
-    """That of --boxes-from. A model that counts to 1000 has no use for the pixel limits, so they are the old ones."""
+    """The frame of --boxes-from. For a model that counts to 1000, the pixel settings give its limits."""
     settings = context.settings
     if not (match := _NAME.fullmatch(settings.boxes_from or "")):
         choices = "pixels, 1000, unit, resized, resized:MAX_PIXELS or resized:MIN_PIXELS-MAX_PIXELS"
@@ -64,9 +64,9 @@ def source_frame(context: Context) -> Frame:
 @lru_cache(maxsize=2**16)
 def _resized(width: int, height: int, least: int, most: int) -> Size:
     grid = _QWEN2_5._replace(min_pixels=least).grid(1, height, width, most)
-    return (
-        (width, height) if isinstance(grid, Failure) else (grid[2] * _QWEN2_5.patch_size, grid[1] * _QWEN2_5.patch_size)
-    )
+    if isinstance(grid, Failure):
+        return width, height
+    return grid[2] * _QWEN2_5.patch_size, grid[1] * _QWEN2_5.patch_size
 
 
 def has_known_frame(context: Context) -> bool:
@@ -74,7 +74,7 @@ def has_known_frame(context: Context) -> bool:
 
 
 def described(context: Context) -> str:
-    """The model's frame."""
+    """The model's frame, in words."""
     return f"0 to {scale}" if (scale := context.family.box_scale) else "the pixels of the resized picture"
 
 
@@ -83,7 +83,7 @@ def is_visual(item: Item) -> bool:
 
 
 def is_shown_as_stored(item: Item, context: Context) -> bool:
-    """The trainer ignores any turn that the file asks for. `datasets` turns a table's bytes before it sees them."""
+    """Whether the trainer ignores the file's rotation. `datasets` turns a table's bytes before it gets them."""
     is_named = item.ref is not None and (item.kind != "image" or isinstance(item.ref.value, str))
     return is_named and context.trainer.media.for_item(item.options).shows_sideways(item.kind)
 
@@ -93,7 +93,7 @@ def is_seen_turned(item: Item, context: Context) -> bool:
 
 
 def model_size(item: Item, context: Context) -> Size | None:
-    """Of the model's frame, for this picture as the model gets it."""
+    """The width and height of the model's frame for this item."""
     if scale := context.family.box_scale:
         return scale, scale
     if item.layout is None or item.layout.grid is None:
@@ -106,7 +106,7 @@ def model_size(item: Item, context: Context) -> Size | None:
 
 
 def file_size(item: Item, context: Context) -> Size | None:
-    """As the trainer loads it."""
+    """The item's width and height as the trainer loads it."""
     if item.info is None:
         return None
     is_swapped = item.info.rotated and is_shown_as_stored(item, context)

@@ -1,4 +1,4 @@
-"""The rows that a conversion wrote on this machine. A few boxes can't show which frame they are in, but this can."""
+"""Remember the rows that a conversion wrote on this machine, since a few boxes can't show which frame they are in."""
 
 import os
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _SIZE = 8
 
 
 def mark_of(text: str, boxes: list[Seen]) -> bytes:
-    """Of a row, by its text and the sizes of the pictures that its boxes are on."""
+    """A row's digest, from its text and the sizes of the images that its boxes are on."""
     sizes = sorted({picture for _, picture, _ in boxes})
     return blake2b(f"{text}{sizes}".encode(errors="replace"), digest_size=_SIZE).digest()
 

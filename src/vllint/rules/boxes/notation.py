@@ -1,4 +1,4 @@
-"""The boxes and points in a text. Four numbers count only after a key or a tag that says what they are."""
+"""Read the boxes and points in a text. Numbers count only after a key or a tag that says what they are."""
 
 import re
 from collections.abc import Iterator
@@ -28,6 +28,8 @@ _UNMARKED = re.compile(
 
 
 class Shape(NamedTuple):
+    """A box, a point or a polygon, as it is written."""
+
     sort: Sort  # what its notation says it is
     numbers: tuple[float, ...]  # x and y in turn
     spans: tuple[tuple[int, int], ...] = ()  # of each number, if they stand in a text
@@ -36,15 +38,15 @@ class Shape(NamedTuple):
     @property
     def is_whole(self) -> bool:
         count = len(self.numbers)
-        return count % 2 == 0 if self.sort == "polygon" else count == (4 if self.sort == "box" else 2)
+        return {"box": count == 4, "point": count == 2, "polygon": count % 2 == 0}[self.sort]
 
     def __str__(self) -> str:
-        shown = ", ".join(f"{number:g}" for number in self.numbers[:8]) + ", ..." * (len(self.numbers) > 8)
-        return f"the {self.sort} [{shown}]"
+        shown = ", ".join(f"{number:g}" for number in self.numbers[:8])
+        return f"the {self.sort} [{shown}{', ...' if len(self.numbers) > 8 else ''}]"
 
 
 def may_hold_shapes(text: str) -> bool:
-    """For every row, so it must be quick. One character is found many times as fast as a word."""
+    """A quick test, for every row. One character is found many times as fast as a word."""
     return (
         "bbox" in text
         or ("_" in text and ("_2d" in text or "_start|" in text or "_box|" in text))
@@ -55,11 +57,11 @@ def may_hold_shapes(text: str) -> bool:
 def shapes_in(text: str) -> Iterator[Shape]:
     for match in _SHAPES.finditer(text):
         if match["pairs"]:
-            found = [(float(one[1]), one.span(1)) for one in _QUOTED.finditer(text, *match.span("pairs"))]
-            yield from (_shape("point", found[at : at + 2]) for at in range(0, len(found), 2))
+            numbers = [(float(one[1]), one.span(1)) for one in _QUOTED.finditer(text, *match.span("pairs"))]
+            yield from (_shape("point", numbers[at : at + 2]) for at in range(0, len(numbers), 2))
             continue
         name = match["key"] or match["tag"] or match["attribute"]
-        start, stop = match.span("value" if match["key"] else "body" if match["tag"] else "words")
+        start, stop = match.span(next(group for group in ("value", "body", "words") if match[group]))
         stretches = _STRETCH.finditer(text, start, stop)
         groups = [[(float(one[0]), one.span()) for one in NUMBER.finditer(text, *part.span())] for part in stretches]
         shapes = _sorted_out(name, [group for group in groups if group])
@@ -72,25 +74,16 @@ def shapes_in(text: str) -> Iterator[Shape]:
             yield from (one for one in shapes if len(one.numbers) >= (4 if is_open else 2))
 
 
-def has_unmarked_numbers(text: str) -> bool:
-    """Whether something that looks like a box or a point stands outside the known notations."""
-    return any(_unmarked(text))
-
-
-def repeated_unmarked(text: str, shapes: list[Shape]) -> Shape | None:
-    """One of the shapes whose numbers stand in the text once more, outside the known notations."""
-    found = {tuple(map(float, NUMBER.findall(one[0]))) for one in _unmarked(text)}
-    return next((shape for shape in shapes if shape.numbers in found), None)
-
-
-def _unmarked(text: str) -> Iterator[re.Match[str]]:
-    return _UNMARKED.finditer(_SHAPES.sub("", text))
+def unmarked_numbers(text: str) -> set[tuple[float, ...]]:
+    """The numbers of everything that looks like a box or a point, but stands outside the known notations."""
+    return {tuple(map(float, NUMBER.findall(match[0]))) for match in _UNMARKED.finditer(_SHAPES.sub("", text))}
 
 
 _Numbers = list[tuple[float, tuple[int, int]]]
 
 
 def _sorted_out(name: str, groups: list[_Numbers]) -> list[Shape]:
+    """The shapes that the bracketed groups of numbers after this key or tag stand for."""
     sizes, joined = [len(group) for group in groups], [number for group in groups for number in group]
     if "point" in name:
         return [_shape("point", group) for group in groups]
@@ -111,7 +104,7 @@ def _shape(sort: Sort, numbers: _Numbers, is_loose: bool = False) -> Shape:
 
 
 def listed_numbers(value: object) -> tuple[float, ...] | None:
-    """Of a list that holds nothing else."""
+    """The numbers of a list that holds nothing else, or None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if not isinstance(value, list) or not all(type(one) in (int, float) and abs(one) < 1e300 for one in value):
         return None

@@ -1,0 +1,1 @@
+"""Rules for the turns and the text of a conversation."""

@@ -1,3 +1,5 @@
+"""Find the model's own control tokens in a conversation's text, and take them out."""
+
 import re
 
 from vllint.core.findings import DraftFinding
@@ -15,7 +17,9 @@ _MOST_NESTING = 8  # of tokens that form anew when one inside them is taken out
 def check(row: ChatRow) -> Results:
     family = row.context.family
     controls = (*family.tokens.named, *family.turn_tokens)
-    for at, tokens in literal_tokens(row.texts, controls).items() if any_of(controls).search(row.text) else ():
+    if not any_of(controls).search(row.text):
+        return
+    for at, tokens in literal_tokens(row.texts, controls).items():
         if vision := [token for token in dict.fromkeys(tokens) if token in family.tokens]:
             message = f"the text holds {', '.join(vision)}, which only the processor may write"
             yield DraftFinding(message, dotted(at), effect=None if set(vision) & set(row.context.pads) else "corrupts")
@@ -43,7 +47,7 @@ def repair(row: ChatRow) -> Edit:
         changed = with_value(changed, at, text)
     if changed is row.own.written.row:
         raise DeclinedError("")
-    return Edit(changed, "control tokens taken out", unsafe=True)
+    return Edit(changed, "control tokens taken out")
 
 
 RULE = Rule(
@@ -51,9 +55,9 @@ RULE = Rule(
     severity="error",
     summary="A media pad or delimiter is written out in the text",
     doc="""
-    The tokenizer turns it into the real control token, and the row then has a placeholder with no
-    features. Turn delimiters such as `<|im_end|>` are a warning. Grounding, tool and think tokens
-    belong in text, and are never reported.
+    The tokenizer turns text such as `<|image_pad|>` into the control token itself, so the row has a placeholder with no
+    image behind it. Turn delimiters such as `<|im_end|>` are a warning. Grounding, tool and think tokens belong in
+    text, and are never reported.
     """,
     remedy="Take the token out of the text; mark media with <image>, <video> or <audio>.",
     repair=Repair(repair, "unsafe", step=5),
@@ -61,4 +65,5 @@ RULE = Rule(
     passing=Example(chat_row(answer="<|object_ref_start|>A cat<|object_ref_end|>")),
     text=check,
     triggers=("<", "["),
+    depends_on="prompt",
 )

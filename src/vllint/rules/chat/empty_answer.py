@@ -1,3 +1,5 @@
+"""Find assistant turns with no content."""
+
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import Slot, dotted
 from vllint.measure.structure import Structure
@@ -22,6 +24,6 @@ RULE = Rule(
     doc="The end-of-turn token is still trained on, so the loss is finite. A turn of tool calls is not empty.",
     remedy="Write the answer, or take the row out.",
     failing=Example(chat_row(answer="")),
-    passing=Example(chat_row()),
     structure=check,
+    shares_structures=True,
 )

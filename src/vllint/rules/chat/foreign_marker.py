@@ -1,3 +1,5 @@
+"""Find the image markers of other models and trainers, and take them out."""
+
 import re
 from collections.abc import Iterator
 
@@ -22,19 +24,19 @@ FOREIGN = re.compile(
 
 
 def _foreign_markers(texts: list[Text], row: ChatRow) -> Iterator[tuple[str, KeyPath]]:
-    """The model's own tokens are for `control-token`."""
-    for one in texts:
-        for match in FOREIGN.finditer(one.text) if "<" in one.text else ():
+    """The first one in each text, with the text's key path. The model's own tokens are left to `control-token`."""
+    for text in texts:
+        for match in FOREIGN.finditer(text.text):
             if not any(token in match[0] for token in row.context.family.tokens.named):
-                yield match[0], one.at
+                yield match[0], text.at
                 break
 
 
 def check(row: ChatRow) -> Results:
-    for marker, at in _foreign_markers(row.texts, row) if FOREIGN.search(row.text) else ():
-        yield DraftFinding(
-            f"{quoted(marker, 60)} is another model's marker, and is trained on as plain text", dotted(at)
-        )
+    if FOREIGN.search(row.text):
+        for marker, at in _foreign_markers(row.texts, row):
+            message = f"{quoted(marker, 60)} is another model's marker, and is trained on as plain text"
+            yield DraftFinding(message, dotted(at))
 
 
 def repair(row: ChatRow) -> Edit:
@@ -47,25 +49,25 @@ def repair(row: ChatRow) -> Edit:
         if at == ("tools",):
             raise DeclinedError("the marker is in a tool's definition")
         text = value_at(changed, at)
-        # It stands for a marker of ours, if a listed image lacks one.
+        # It stands for the trainer's marker, if a listed image lacks one.
         lacking = sum(ref.kind == "image" for ref in row.sample.spare) if changed is row.own.written.row else 0
         changed = with_value(changed, at, _without_foreign(text, row.sample.markers["image"], lacking))
     if changed is row.own.written.row:
         raise DeclinedError("")
-    return Edit(changed, "foreign markers taken out", unsafe=True)
+    return Edit(changed, "foreign markers taken out")
 
 
 def _without_foreign(text: str, marker: str, lacking: int) -> str:
-    """The first few become the trainer's own marker, which may look foreign itself."""
+    """The text without foreign markers. The first `lacking` become `marker`, which may look foreign itself."""
 
-    def replacement(found: re.Match[str]) -> str:
+    def replacement(match: re.Match[str]) -> str:
         nonlocal lacking
-        if found[0] == marker:
+        if match[0] == marker:
             return marker
         if lacking:
             lacking -= 1
             return marker
-        if found[0].startswith("<img>") and "<IMG_CONTEXT>" not in found[0]:
+        if match[0].startswith("<img>") and "<IMG_CONTEXT>" not in match[0]:
             raise DeclinedError("the marker holds an image's path, which would be lost")
         return ""
 
@@ -77,9 +79,9 @@ RULE = Rule(
     severity="warning",
     summary="Another model's or trainer's marker would be trained on as plain text",
     doc="""
-    Markers such as `<IMG_CONTEXT>`, `<start_of_image>` and `<|image_1|>` mean nothing to this model. Nor
-    does `<image>` under TRL, in a system turn under LLaMA-Factory, outside human turns under
-    qwen-vl-finetune, or in a row with no media under verl.
+    Markers such as `<IMG_CONTEXT>`, `<start_of_image>` and `<|image_1|>` mean nothing to this model. Even `<image>` is
+    plain text under TRL, in a system turn under LLaMA-Factory, outside human turns under qwen-vl-finetune, and in a row
+    with no media under verl.
     """,
     remedy="Take the marker out, or write the one that this trainer reads.",
     repair=Repair(repair, "unsafe", step=6),
@@ -87,4 +89,5 @@ RULE = Rule(
     passing=Example(chat_row("What is it?"), "--trainer trl"),
     text=check,
     triggers=("<",),
+    depends_on="prompt",
 )

@@ -1,3 +1,5 @@
+"""Compare the number of markers in a row with the media that it lists, and add or remove markers."""
+
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import counted, quoted
 from vllint.data.dialects.media_refs import MEDIA_COLUMNS, MEDIA_KEYS
@@ -28,7 +30,7 @@ def _near_miss_key(row: Row, kind: Kind) -> str | None:
 
 
 def _holds_binary(value: object) -> bool:
-    """Such as pickled pictures in a table's cell."""
+    """Whether a value holds bytes, such as pickled images in a table's cell."""
     if isinstance(value, list):
         return bool(value) and _holds_binary(value[0])
     return isinstance(value, bytes) or (isinstance(value, dict) and isinstance(value.get("bytes"), bytes))
@@ -61,7 +63,7 @@ def check_chat(structure: Structure) -> Results:
 def check_stored(row: StoredRow) -> Results:
     for kind, spans in row.unpaired.items():
         stored = row.sample.media[kind]
-        is_by_lengths = stored.lengths is not None and len(stored.lengths) != spans  # invalid-grid says so
+        is_by_lengths = stored.lengths is not None and len(stored.lengths) != spans  # invalid-grid reports that
         if not stored.grids and not stored.malformed_grids and not row.markup.flaws and not is_by_lengths:
             listed = len(stored.refs or ())
             yield DraftFinding(
@@ -89,21 +91,20 @@ def repair(row: AnyRow) -> Edit:
             raise DeclinedError(f"the marker seems to open a tag, which </{kind}> closes")
         surplus += _least_likely_slots(sample, kind)[:excess]
     if surplus:
-        return Edit(without_slots(sample, surplus), f"{counted(len(surplus), 'marker')} taken out", unsafe=True)
-    changed = sample.row
+        return Edit(without_slots(sample, surplus), f"{counted(len(surplus), 'marker')} taken out")
     for kind in KINDS:
         # Listed files fill the slots in order, so new markers go after the ones that are there.
         last = next((slot for _, slot in reversed(sample.slots) if slot.kind == kind), None)
         if number := sum(ref.kind == kind for ref in sample.spare):
             if last is None and (swapped := with_own_markers(sample, kind, number)):
-                return Edit(swapped, f"{counted(number, f'{kind} marker')} replaced", unsafe=True)
-            changed = with_more_slots(changed, sample, kind, number, last)
-            return Edit(changed, f"{counted(number, f'{kind} marker')} added", unsafe=True)
+                return Edit(swapped, f"{counted(number, f'{kind} marker')} replaced")
+            changed = with_more_slots(sample, kind, number, last)
+            return Edit(changed, f"{counted(number, f'{kind} marker')} added")
     raise DeclinedError("")
 
 
 def _least_likely_slots(sample: ChatSample, kind: Kind) -> list[Slot]:
-    """Slots with no source of their own: those outside user turns first, then from the end."""
+    """The slots with no file of their own, in the order of removal: outside user turns first, then from the end."""
     free = [
         (sample.turns[index].role == "user", slot)
         for index, slot in reversed(sample.slots)
@@ -117,12 +118,12 @@ RULE = Rule(
     severity="error",
     summary="There are more or fewer markers than media",
     doc="""
-    Each `<image>`, `<video>` and `<audio>` in the text, and each typed part with no source of its own, takes the
-    next listed file. A marker counts wherever it stands, even in an answer that quotes HTML; but, except under
-    LLaMA-Factory, `<audio>` is plain text in a row that lists no audio, for a model that takes none. In a stored
-    row with no grids, the spans are counted against the listed files. ms-swift mends either fault, so
-    there it is a warning. Media in a column that the trainer never reads, such as `videos` under TRL, are
-    an error. LLaMA-Factory takes other markers from `IMAGE_PLACEHOLDER`, `VIDEO_PLACEHOLDER` and `AUDIO_PLACEHOLDER`.
+    A marker is `<image>`, `<video>` or `<audio>` in the text, or a typed part with no file of its own. Each takes the
+    next listed file. A marker counts wherever it stands, even in an answer that quotes HTML. `<audio>` is plain text if
+    the row lists no audio and the model takes none, except under LLaMA-Factory. In a tokenized row with no grids, the
+    spans are counted instead. ms-swift evens out either fault, so there it is a warning. Media in a column that the
+    trainer never reads, such as `videos` under TRL, are an error. LLaMA-Factory takes other markers from
+    `IMAGE_PLACEHOLDER`, `VIDEO_PLACEHOLDER` and `AUDIO_PLACEHOLDER`.
     """,
     remedy=(
         "Give each listed file exactly one marker, and reword text that only mentions one. "
@@ -130,8 +131,8 @@ RULE = Rule(
     ),
     repair=Repair(repair, "unsafe", step=7),
     failing=Example(chat_row("<image><image>What is it?")),
-    passing=Example(chat_row()),
     structure=check_chat,
     stored=check_stored,
     stops_loading=True,
+    shares_structures=True,
 )

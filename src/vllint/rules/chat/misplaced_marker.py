@@ -1,3 +1,5 @@
+"""Find media in turns where the chat template drops them, and move them to a user turn."""
+
 from typing import Any
 
 from vllint.core.findings import DraftFinding
@@ -38,10 +40,11 @@ def repair(row: ChatRow) -> Edit:
         if any(target < other < index and turns[other].role == "tool" for other, _ in row.own.written.slots):
             raise DeclinedError("moving it would change the order of the media")
         changed = with_slot(changed, turns[target], slot.kind, _written(row.own.written, slot), at_start=False)
-    return Edit(changed, f"{counted(len(dropped), 'marker')} moved to a user turn", unsafe=True)
+    return Edit(changed, f"{counted(len(dropped), 'marker')} moved to a user turn")
 
 
 def _written(sample: ChatSample, slot: Slot) -> Any:
+    """The slot as the row stores it: a typed part, or a marker."""
     return value_at(sample.row, slot.at) if slot.offset is None else sample.markers[slot.kind]
 
 
@@ -50,16 +53,16 @@ RULE = Rule(
     severity="error",
     summary="A marker or media part stands in a turn where the template drops it",
     doc="""
-    Qwen3-VL's template keeps media only in user and tool turns, so the processor then has a file with no
-    placeholder, and raises. With a model folder, its own template is asked. LLaMA-Factory does not look in a
-    system turn, and qwen-vl-finetune looks only in human turns. Media in an answer are a warning under
-    LLaMA-Factory, which takes loss on their placeholders, and pass under ms-swift.
+    Qwen3-VL's template keeps media only in user and tool turns. Anywhere else, the processor gets a file with no
+    placeholder, and raises. With a model folder, vllint asks that model's own template. LLaMA-Factory does not look in
+    a system turn, and qwen-vl-finetune looks only in human turns. Media in an answer are a warning under LLaMA-Factory,
+    which takes loss on their placeholders, and pass under ms-swift.
     """,
     remedy="Move the marker to a user turn.",
     repair=Repair(repair, "unsafe", step=8),
     failing=Example(chat_row("Draw a cat.", "<image>")),
-    passing=Example(chat_row()),
     structure=check,
     needs_valid_model=True,
     stops_loading=True,
+    shares_structures=True,
 )

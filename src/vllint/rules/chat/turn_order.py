@@ -1,3 +1,5 @@
+"""Check the roles of a conversation, and their order."""
+
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
 from vllint.data.dialects.sample import dotted
@@ -12,18 +14,18 @@ def check(structure: Structure) -> Results:
     turns = structure.sample.turns
     roles = structure.sample.roles
     if "assistant" not in roles and not structure.sample.prompt_only:
-        found = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
+        shown = ", ".join(quoted(role, 40) for role in list(dict.fromkeys(roles))[:6])
         trains = structure.trainer.prompt.trains_any_role
         result = "the model never learns to answer as one" if trains else "nothing is trained on"
-        message = f"no turn is the assistant's, so {result}; the roles are {found}"
+        message = f"no turn is the assistant's, so {result}; the roles are {shown}"
         if set(roles) <= {"system", "user"}:
             message += " (if the answer has a column of its own, see --columns)"
         yield DraftFinding(message, str(turns[-1].at[0]), warning=trains)
         return
     previous = None
     for turn in turns:
-        if oddity := _oddity(turn.role, previous):
-            yield DraftFinding(oddity, dotted(turn.at), warning=True)
+        if fault := _order_fault(turn.role, previous):
+            yield DraftFinding(fault, dotted(turn.at), warning=True)
             return
         previous = turn.role
     if previous != "assistant" and not structure.sample.prompt_only:
@@ -31,7 +33,7 @@ def check(structure: Structure) -> Results:
         yield DraftFinding(message, dotted(turns[-1].at), warning=True)
 
 
-def _oddity(role: str, previous: str | None) -> str | None:
+def _order_fault(role: str, previous: str | None) -> str | None:
     if role not in _ROLES:
         return f"the role {quoted(role, 40)} is unknown; a template may drop the turn"
     if role == "system" and previous is not None:
@@ -48,13 +50,13 @@ RULE = Rule(
     severity="error",
     summary="The turns are not a conversation that can be trained on",
     doc="""
-    With no assistant turn nothing is labelled and the loss is NaN: an error. Unknown roles, repeated
-    roles, a late system turn and an unanswered last turn still train, and are warnings. LLaMA-Factory drops
-    a row whose turns do not alternate, which is a warning; a role that TRL or ms-swift raises on is an error.
+    With no assistant turn, nothing is labelled and the loss is NaN: an error. Unknown roles, repeated roles, a late
+    system turn and an unanswered last turn still train, and are warnings. So is a row that LLaMA-Factory drops because
+    its turns do not alternate. A role that TRL or ms-swift raises on is an error.
     """,
     remedy="Alternate user and assistant turns, and end on the assistant's.",
     failing=Example(chat_row(messages=chat_row()["messages"][:1])),
-    passing=Example(chat_row()),
     structure=check,
     corrupts=True,
+    shares_structures=True,
 )

@@ -1,9 +1,10 @@
+"""Find text and token ids that no model takes. The linter also reports unparsable rows under this rule."""
+
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import dotted
 from vllint.measure.row import ChatRow, StoredRow
 from vllint.measure.structure import size_of
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule
-from vllint.rules.examples import chat_row
 
 _SURROGATE = "the text holds half of a surrogate pair, which no tokenizer takes"
 
@@ -37,13 +38,14 @@ RULE = Rule(
     severity="error",
     summary="The row is not UTF-8, not JSON, not a sample, or past a limit",
     doc="""
-    The scan goes on with the next row. In JSON Lines, a bad line never takes the next one with it. A stored token
-    id must lie inside the vocabulary of the model's config or of its tokenizer; a preset allows its largest model's.
+    A row is invalid if it can't be parsed, is in no form that vllint knows, or is larger than `--max-row-bytes`. The
+    scan goes on with the next row; in JSON Lines, a bad line never spoils the next one. A stored token id must lie
+    inside the vocabulary of the model's config or of its tokenizer; a preset allows its largest model's.
     """,
     remedy="Correct the row, or take it out.",
     failing=Example('{"messages": [{"role": "user", "content": "Hi'),
-    passing=Example(chat_row()),
     text=check_text,
     stored=check_stored,
     dataset=DatasetCheck(finish),
+    depends_on="parsing",
 )

@@ -1,4 +1,4 @@
-"""Settings under which stored tokens would be what their files give."""
+"""Search for settings under which a file's stored tokens would match its media."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -28,27 +28,30 @@ _USUAL_LIMITS = (
 
 
 class Alternative(NamedTuple):
+    """Another value for one setting, and the trainer under it."""
+
     flag: str
-    own_name: str | None  # the trainer's
+    own_name: str | None  # the trainer's name for the setting
     value: Any
     current: Any
     trainer: Trainer
 
 
 def fits(observation: Observation, trainer: Trainer) -> bool:
+    """Whether the trainer would give an item its stored grid or, if it has none, its stored number of tokens."""
     kind, info, grid, tokens = observation
     layout = trainer.media.layout(kind, MediaInfo(*info))
     return isinstance(layout, Layout) and (layout.grid == grid if grid else layout.tokens == tokens)
 
 
 def candidates(failing: list[Observation], passing: list[Observation], context: Context) -> list[Alternative]:
-    """The few most promising on a sample of rows. The caller checks them against all."""
+    """The few alternatives that do best on a sample of items. The caller tests them on all rows."""
     scored = []
-    for other in _alternatives(failing, context):
-        if all(fits(one, other.trainer) for one in passing):
-            scored.append((sum(fits(one, other.trainer) for one in failing), other))
+    for alternative in _alternatives(failing, context):
+        if all(fits(one, alternative.trainer) for one in passing):
+            scored.append((sum(fits(one, alternative.trainer) for one in failing), alternative))
     scored.sort(key=lambda pair: -pair[0])
-    return [other for score, other in scored[:4] if score]
+    return [alternative for score, alternative in scored[:4] if score]
 
 
 def _alternatives(failing: list[Observation], context: Context) -> Iterator[Alternative]:
@@ -56,8 +59,8 @@ def _alternatives(failing: list[Observation], context: Context) -> Iterator[Alte
     if not model.family.has_grids:  # none of these settings reaches such a processor
         return
     for name in AUDIO_PRESETS if model.family.audio_encoder else VISION_PRESETS:
-        if name != model.name and (other := load_model(name, context.settings)).family.tokens == model.family.tokens:
-            trainer = type(context.trainer)(context.settings, other, other.family)
+        if name != model.name and (preset := load_model(name, context.settings)).family.tokens == model.family.tokens:
+            trainer = type(context.trainer)(context.settings, preset, preset.family)
             yield Alternative("--model", None, name, model.name, trainer)
     wrong = [one for one in failing if not fits(one, context.trainer)]
     for setting, kind in _PIXEL_SETTINGS.items():

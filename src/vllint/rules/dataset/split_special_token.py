@@ -1,3 +1,5 @@
+"""Check that the tokenizer keeps each placeholder and delimiter as one token."""
+
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding
@@ -7,16 +9,14 @@ from vllint.rules.examples import chat_row
 
 
 def check(model: Model) -> Iterator[DraftFinding]:
-    if model.tokenizer is not None:
-        # Only a video pad that vllint lays out is sure to be in every checkpoint's vocabulary.
-        family = model.family
-        needed = [
-            *family.tokens[: 4 if "video" in family.grid_kinds else 3],
-            *(family.tokens[4:] if family.audio_encoder else ()),
-        ]
-        split = [token for token in needed if token and not model.tokenizer.is_one_token(token)]
-        if split:
-            yield DraftFinding(f"this tokenizer splits {', '.join(split)} into ordinary text tokens", expected=1)
+    family, tokens = model.family, model.family.tokens
+    needed = [tokens.start, tokens.end, tokens.image]
+    if "video" in family.grid_kinds:  # only then is the video pad sure to be in every checkpoint's vocabulary
+        needed.append(tokens.video)
+    if family.audio_encoder:
+        needed += [tokens.audio, tokens.audio_start, tokens.audio_end]
+    if model.tokenizer and (split := [token for token in needed if token and not model.tokenizer.is_one_token(token)]):
+        yield DraftFinding(f"this tokenizer splits {', '.join(split)} into ordinary text tokens", expected=1)
 
 
 RULE = Rule(
@@ -31,4 +31,5 @@ RULE = Rule(
     failing=Example(chat_row(), "--model ./my-model", 'tokenizer_config.json has "split_special_tokens": true'),
     passing=Example(chat_row(), "--model ./my-model"),
     model=check,
+    depends_on="prompt",
 )

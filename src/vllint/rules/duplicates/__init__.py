@@ -1,1 +1,1 @@
-"""Which rows of a run hold the same. Each row leaves keys on disk, pyarrow groups them, and no pairs are searched."""
+"""Find rows with the same content. Each row leaves keys on disk, which are sorted and grouped."""

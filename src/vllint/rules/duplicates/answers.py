@@ -1,4 +1,4 @@
-"""Closed answers: yes or no, an option's letter, a number."""
+"""Read and compare closed answers: yes or no, an option's letter, or a number."""
 
 import re
 from functools import lru_cache
@@ -40,11 +40,11 @@ def _short_answer(text: str) -> Answer | None:
 def _plain(number: str) -> str:
     whole, _, fraction = number.lstrip("+-").partition(".")
     digits = f"{int(whole)}.{fraction}".rstrip("0").rstrip(".")
-    return "-" * (number[0] == "-" and digits != "0") + digits
+    return f"-{digits}" if number[0] == "-" and digits != "0" else digits
 
 
 def differ(first: Answer, second: Answer) -> bool:
-    """Of one sort. 3.14 does not contradict 3.1416."""
+    """Whether two answers of one sort contradict each other. 3.14 does not contradict 3.1416."""
     if first == second or not (first[0].startswith("number") and "." in first[1] and "." in second[1]):
         return first != second
     places = min(len(one[1].partition(".")[2]) for one in (first, second))
@@ -52,4 +52,4 @@ def differ(first: Answer, second: Answer) -> bool:
 
 
 def shown(answer: Answer) -> str:
-    return answer[1] + "%" * answer[0].endswith("%")
+    return f"{answer[1]}%" if answer[0] == "number%" else answer[1]

@@ -1,8 +1,9 @@
-"""What a row teaches, apart from its dialect, its container, its id and the names of its files."""
+"""Read what a row teaches, whatever its dialect, its container, its id and the names of its files."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ from vllint.media.analysis import Analyzed, Mark, digest
 from vllint.media.kinds import named_kind
 from vllint.media.kinds.base import Kind
 from vllint.media.paths import local_path
+from vllint.rules.media import UNNAMED, UNUSABLE
+from vllint.rules.values import as_list
 
 # Columns that no dialect reads as text, but that make the same words another question, or give its answer.
 _OF_QUESTION = frozenset(
@@ -41,17 +44,20 @@ VERDICTS = ("label", "kto_tag")
 _BESIDE = _OF_QUESTION.union(SOLUTIONS, VERDICTS)
 _EXCERPT = frozenset(("video_start", "video_end", "start_time", "end_time"))  # of a part that names its file
 _MOST_STRUCTURES = 4096
-_UNNAMED = Unchecked("the row does not name all its media")
-_UNUSABLE = Unchecked("a media file is missing or unusable")
+_Probed = tuple[Kind, str, Any, Any]  # an item's kind, field and stored value, and what opening it gave
 
 
 class Medium(NamedTuple):
+    """A media item, known by the marks of its file or of its frames."""
+
     kind: Kind
     field: str
     marks: tuple[Mark, ...]
 
 
 class Content(NamedTuple):
+    """What one conversation or tokenized row teaches."""
+
     turns: list[tuple[str, str]]  # each role, and its words
     media: list[Medium]  # those that are known
     setting: str = ""  # what else shapes the question: tools, options, the part of a clip
@@ -61,7 +67,7 @@ class Content(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    """What the rows of one structure share."""
+    """The part of Content that the rows of one structure share."""
 
     turns: list[tuple[str, Form]]
     media: list[tuple[MediaRef, Any, str, int | None]]  # each with its holes, its field, and its place in the items
@@ -75,7 +81,7 @@ class _Shape(NamedTuple):
 
 
 class Reader:
-    """For one shard. It goes by the row as it is written, since a trainer may pass over what tells two rows apart."""
+    """Reads rows as they are written, since a trainer may pass over what tells two rows apart."""
 
     def __init__(self, context: Context) -> None:
         self._library, self._is_similar = context.media, context.settings.similar
@@ -84,7 +90,7 @@ class Reader:
         self._contents: list[Content] = []
 
     def __call__(self, row: AnyRow) -> list[Content]:
-        """One for each member of a pack. Several rules ask for each row in turn."""
+        """The row's Content, or one for each member of a pack. It is kept, as several rules ask in turn."""
         if row is not self._last:
             self._contents = [self._chat(row)] if type(row) is ChatRow else list(map(self._any, members_of(row)))
             self._last = row
@@ -104,87 +110,76 @@ class Reader:
         for form in shape.reasoning:
             setting += "\0" + form(values)
         for at in shape.excerpts:
-            setting += _shown(value_at(value, at))
+            setting += _normalized(value_at(value, at))
         for key in shape.beside:
-            if (shown := _shown(value[key])) and key in _OF_QUESTION:
-                setting += f"\0{key}\0{shown}"
-            elif shown:
-                outcome += f"\0{shown}"
+            if (text := _normalized(value[key])) and key in _OF_QUESTION:
+                setting += f"\0{key}\0{text}"
+            elif text:
+                outcome += f"\0{text}"
         for form in shape.rejected:
             outcome += "\0" + form(values)
-        found: list[tuple[Kind, str, Any, Any]] = []
+        probed: list[_Probed] = []
         for ref, holes, field, index in shape.media:
             if index is not None and (info := row.items[index].info) is not None:
-                found.append((ref.kind, field, None, info))
+                probed.append((ref.kind, field, None, info))
             else:
-                own = ref.value if holes is None else at_holes(holes, values)
-                found.append((ref.kind, field, own, self._library.probe(ref.kind, own)))
+                stored = ref.value if holes is None else at_holes(holes, values)
+                probed.append((ref.kind, field, stored, self._library.probe(ref.kind, stored)))
         turns, lacks_media = [(role, form(values)) for role, form in shape.turns], shape.unnamed > 0
         if shape.unread:
             others = _refs_at(shape.unread, value)
-            found += [(ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)) for ref in others]
+            probed += [
+                (ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)) for ref in others
+            ]
             lacks_media = shape.unnamed > len(others)
-        return self._with_media(turns, found, setting, outcome, lacks_media)
+        return self._with_media(turns, probed, setting, outcome, lacks_media)
 
     def _stored(self, row: StoredRow) -> Content:
         sample = row.sample
-        turns = [(role, one) for role, one in (("stored", sample.tokens), ("assistant", sample.response))]
-        if not isinstance(sample.tokens, str):
-            turns[0] = ("stored", sample.tokens[row.content[0] : row.content[1]])
+        tokens = sample.tokens if isinstance(sample.tokens, str) else sample.tokens[row.content[0] : row.content[1]]
+        turns = ("stored", tokens), ("assistant", sample.response)
         words = [(role, one.strip() if isinstance(one, str) else _ids(one)) for role, one in turns if one is not None]
-        found = [(ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)) for ref in sample.refs]
-        is_stated = any(one.grids or one.pixel_rows for one in sample.media.values())
-        lacks_media = any(item.ref is None for item in row.items) or (
-            not found and bool(is_stated or row.markup.spans or row.opaque)
-        )
-        labels = _shown([label for label in _listed(sample.row.get("labels")) if label != -100])
-        return self._with_media(words, found, "", labels, lacks_media)
+        probed = [
+            (ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)) for ref in sample.refs
+        ]
+        has_media = any(one.grids or one.pixel_rows for one in sample.media.values()) or row.markup.spans or row.opaque
+        lacks_media = any(item.ref is None for item in row.items) or (bool(has_media) and not probed)
+        labels = _normalized([label for label in as_list(sample.row.get("labels")) if label != -100])
+        return self._with_media(words, probed, "", labels, lacks_media)
 
     def _with_media(
-        self,
-        turns: list[tuple[str, str]],
-        found: list[tuple[Kind, str, Any, Any]],
-        setting: str,
-        outcome: str,
-        lacks_media: bool,
+        self, turns: list[tuple[str, str]], probed: list[_Probed], setting: str, outcome: str, lacks_media: bool
     ) -> Content:
-        media, unchecked = [], _UNNAMED if lacks_media else None
-        for kind, field, value, probe in found:
+        media, unchecked = [], UNNAMED if lacks_media else None
+        for kind, field, value, probe in probed:
             if type(probe) is Analyzed and probe.marks:
                 media.append(Medium(kind, field, probe.marks))
-                unchecked = _UNUSABLE if probe.is_damaged and self._is_similar else unchecked
+                unchecked = UNUSABLE if probe.is_damaged and self._is_similar else unchecked
             elif isinstance(probe, Failure) and probe.cause == "skipped":
                 unchecked = Unchecked(probe.reason)
-                media += [Medium(kind, field, marks)] if (marks := self._by_name(value)) else []
+                if marks := self._by_name(value):
+                    media.append(Medium(kind, field, marks))
             else:
-                unchecked = _UNUSABLE
-        return Content(turns, media, setting, outcome, len(media) == len(found) and not lacks_media, unchecked)
+                unchecked = UNUSABLE
+        return Content(turns, media, setting, outcome, len(media) == len(probed) and not lacks_media, unchecked)
 
     def _by_name(self, value: Any) -> tuple[Mark, ...]:
-        """What is not opened is still the same as what has its name."""
+        """Marks for media that are not opened, which equal only media of the same name."""
         marks = []
-        for one in value if isinstance(value, list) else [value]:
-            if not isinstance(one, str | bytes):
+        for frame in value if isinstance(value, list) else [value]:
+            if not isinstance(frame, str | bytes):
                 return ()
-            roots = self._library.roots if (path := local_path(one)) and not path.startswith("/") else ()
-            name = digest(one) if isinstance(one, bytes) else key_of(*roots, one)
+            roots = self._library.roots if (path := local_path(frame)) and not path.startswith("/") else ()
+            name = digest(frame) if isinstance(frame, bytes) else key_of(*roots, frame)
             marks.append((name % 2**64, name, None))
         return tuple(marks)
 
 
-_readers: dict[Context, Reader] = {}
-
-
-def reader_for(context: Context) -> Callable[[AnyRow], list[Content]]:
-    """The rules of one shard share it."""
-    if (reader := _readers.get(context)) is None:
-        _readers.clear()
-        reader = _readers[context] = Reader(context)
-    return reader
+reader_for = lru_cache(maxsize=1)(Reader)  # the rules of one shard share it
 
 
 def media_values(row: AnyRow) -> Iterator[Any]:
-    """All that it names or holds, with each frame of a list on its own."""
+    """Every path or embedded file of a row, with each frame of a list on its own."""
     for member in members_of(row):
         refs = _refs(_sample(member.own)) + unread_refs(member) if isinstance(member, ChatRow) else member.sample.refs
         for ref in refs:
@@ -210,7 +205,7 @@ def _shape(structure: Structure, row: Row) -> _Shape:
     return _Shape(
         [(turn.role, structure.form_of(_words(turn))) for turn in sample.turns],
         media,
-        _shown(sample.tools) + "".join(_shown(value) for value in extras if not isinstance(value, str)),
+        _normalized(sample.tools) + "".join(_normalized(value) for value in extras if not isinstance(value, str)),
         [structure.form_of(outline_of(value)) for value in extras if isinstance(value, str)],
         [structure.form_of(_words(turn)) for turn in sample.rejected.turns] if sample.rejected else [],
         sorted(_BESIDE.intersection(row) - read),
@@ -221,26 +216,26 @@ def _shape(structure: Structure, row: Row) -> _Shape:
 
 
 def _sample(structure: Structure) -> ChatSample:
-    """As it is written, unless the trainer finds more media in it, as ms-swift does in <img> tags."""
+    """The sample as it is written, unless the trainer finds more media in it, as ms-swift does in <img> tags."""
     return structure.sample if len(structure.sample.refs) > len(structure.written.refs) else structure.written
 
 
 def _refs(sample: ChatSample) -> list[MediaRef]:
-    """Of both branches, kind by kind."""
+    """The media of both branches, sorted by kind."""
     known = {ref.at for ref in sample.refs}
     others = [ref for ref in sample.rejected.refs if ref.at not in known] if sample.rejected else []
     return sorted(sample.refs + others, key=lambda ref: ref.kind)
 
 
 def _words(turn: Turn) -> str:
-    """White space round a marker, and whether the marker opens or closes the turn, differ between dialects."""
+    """A turn's text without its markers and the white space round them, which differ between dialects."""
     runs = groupby(turn.parts, lambda part: isinstance(part, Slot))
     stretches = ("".join(part.outline for part in run if isinstance(part, Text)).strip() for _, run in runs)
     return "\1".join(filter(None, stretches))
 
 
 def _unread_media(structure: Structure) -> list[tuple[Kind, KeyPath]]:
-    """Benchmarks are published with columns such as `image_1` and `imgname`."""
+    """The unread keys that are named like media, such as the `image_1` and `imgname` of benchmarks."""
     keys = (at for at, may_be_lost in structure.unread_keys if may_be_lost or not structure.written.refs)
     return sorted(((kind, at) for at in keys if (kind := named_kind(str(at[-1])))), key=str)
 
@@ -261,8 +256,8 @@ def _is_object(row: Row, at: KeyPath) -> bool:
         return False
 
 
-def _shown(value: Any) -> str:
-    """The same in every container: a CSV holds text, and Arrow adds nulls and widens whole numbers."""
+def _normalized(value: Any) -> str:
+    """A value as text that is the same in every container, though a CSV has only text and Arrow adds nulls."""
     if isinstance(value, str) and value[:1] in ("[", "{"):
         try:
             value = json.loads(value)
@@ -271,11 +266,6 @@ def _shown(value: Any) -> str:
     if isinstance(value, str | int | float):
         return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
     return "" if value is None or (isinstance(value, list | dict) and not value) else content_of(Record(value)).digest
-
-
-def _listed(value: Any) -> list[Any]:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return value if isinstance(value, list) else []
 
 
 def _ids(tokens: Any) -> str:

@@ -1,6 +1,6 @@
-"""Pictures that are resized or re-encoded copies of each other.
+"""Find images that are resized or re-encoded copies of each other.
 
-Perceptual hashes that are near gather the pictures into crowds. Within each, the pixels have the last word.
+Images with near perceptual hashes form a crowd. Within each crowd, the pixels decide.
 """
 
 import os
@@ -17,12 +17,13 @@ import numpy as np
 from vllint.media import pixels
 from vllint.media.analysis import Origin, digest
 from vllint.media.paths import local_path
+from vllint.rules.base import NotedFile
 from vllint.rules.duplicates.content import media_values
 from vllint.rules.duplicates.crowd import Crowd
-from vllint.rules.duplicates.keys import Noted, RowKey, scope_of
+from vllint.rules.duplicates.keys import RowKey, scope_of
 from vllint.rules.duplicates.ledger import MASK, Ledger
 
-Entries = Callable[[], Iterator[tuple[int, int, int | None, RowKey]]]
+RowKeys = Callable[[], Iterator[tuple[int, int, int | None, RowKey]]]
 
 _MOST_BITS, _BLOCKS, _NEIGHBOURS = 8, 6, 3
 # Hashes that differ in up to 4 bits agree on some two of six blocks; of those that differ in 6, most do.
@@ -32,19 +33,22 @@ _ODD = 0x9E3779B97F4A7C15  # a product with it spreads small numbers over 64 bit
 _MOST_THREADS, _SMALL, _AT_ONCE = 8, 8, 256
 
 
-class Picture(NamedTuple):
+class Located(NamedTuple):
+    """An image, and a row that has it."""
+
     origin: Origin
     file: int
     row: int
 
 
-def find_copies(files: Sequence[Noted], entries: Entries) -> dict[tuple[int, Origin], int]:
-    """By scope and origin: a digest that a picture shares with its copies. One that has none is left out."""
-    scratch, copies, pictures = files[0].scratch, {}, array("Q")
-    for scope, look, _, _ in _pictures(entries):
-        pictures.extend((scope, look))
-    labels = crowds_of(*np.frombuffer(pictures, np.uint64).reshape(-1, 2).T)
-    del pictures
+def find_copies(files: Sequence[NotedFile], row_keys: RowKeys) -> dict[tuple[int, Origin], int]:
+    """The digest that each image shares with its copies, by scope and origin. Images with no copy are left out."""
+    scratch = files[0].scratch
+    copies, images = {}, array("Q")
+    for scope, look, _, _ in _images(row_keys):
+        images.extend((scope, look))
+    labels = crowds_of(*np.frombuffer(images, np.uint64).reshape(-1, 2).T)
+    del images
     if not (labels >= 0).any():
         return {}
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
@@ -53,35 +57,35 @@ def find_copies(files: Sequence[Noted], entries: Entries) -> dict[tuple[int, Ori
         tempfile.TemporaryDirectory(dir=scratch) as folder,
         ThreadPoolExecutor(threads) as pool,
     ):
-        for label, (scope, _, tag, picture) in zip(labels, _pictures(entries), strict=True):
+        for label, (scope, _, tag, image) in zip(labels, _images(row_keys), strict=True):
             if label >= 0:
-                ledger.add(int(label) * _ODD & MASK, (scope, *picture), tag, hash(picture[0]) & MASK)
-        _save_embedded(files, (picture for _, crowd in _each_crowd(ledger) for picture in crowd), folder)
+                ledger.add(int(label) * _ODD & MASK, (scope, *image), tag, hash(image[0]) & MASK)
+        _save_embedded(files, (image for _, crowd in _each_crowd(ledger) for image in crowd), folder)
 
-        def sort_out(scoped: tuple[int, list[Picture]], each: Any = map) -> dict[tuple[int, Origin], int]:
-            scope, origins = scoped[0], [picture.origin for picture in scoped[1]]
+        def sort_out(scoped: tuple[int, list[Located]], each: Any = map) -> dict[tuple[int, Origin], int]:
+            scope, origins = scoped[0], [image.origin for image in scoped[1]]
             crowd = Crowd([one if isinstance(one, str) else _saved(folder, one) for one in origins], each, folder)
             originals, pairs = crowd.originals(), zip(origins, crowd.digests, strict=True)
             return {(scope, origin): originals[name] for origin, name in pairs if name in originals}
 
         crowds = _each_crowd(ledger)
         while batch := list(islice(crowds, _AT_ONCE)):  # a thread for each small crowd, and all for a large one
-            for found in pool.map(sort_out, [one for one in batch if len(one[1]) <= _SMALL]):
-                copies.update(found)
+            for originals in pool.map(sort_out, [one for one in batch if len(one[1]) <= _SMALL]):
+                copies.update(originals)
             for large in (one for one in batch if len(one[1]) > _SMALL):
                 copies.update(sort_out(large, pool.map))
     return copies
 
 
-def _pictures(entries: Entries) -> Iterator[tuple[int, int, int | None, tuple[Origin, int, int]]]:
-    for index, row, _, (text, marks, tag, _) in entries():
+def _images(row_keys: RowKeys) -> Iterator[tuple[int, int, int | None, tuple[Origin, int, int]]]:
+    for index, row, _, (text, marks, tag, _) in row_keys():
         for place, (_, origin, look) in enumerate(marks):
             if look is not None:
                 yield scope_of(text, place), look, tag, (origin, index, row)
 
 
 def crowds_of(scopes: Any, looks: Any) -> Any:
-    """The number of each picture's crowd, or -1. In a bucket a hash meets only the few before it, however many."""
+    """The number of each image's crowd, or -1. Hashes are sorted in several ways, and each meets a few neighbours."""
     labels = np.full(len(looks), -1, np.int32)
     _, inverse, counts = np.unique(scopes, return_inverse=True, return_counts=True)
     if not len(shared := np.flatnonzero(counts[inverse] > 1)):
@@ -108,29 +112,29 @@ def crowds_of(scopes: Any, looks: Any) -> Any:
 
 
 def _is_near(differences: Any) -> Any:
-    """Each step clears the lowest bit. NumPy counts bits itself only from version 2."""
+    """Which values have few bits set. Each step clears the lowest, since NumPy counts bits only from version 2."""
     for _ in range(_MOST_BITS):
         differences &= differences - np.uint64(1)
     return differences == 0
 
 
-def _each_crowd(ledger: Ledger) -> Iterator[tuple[int, list[Picture]]]:
-    mixed = ((key, entry) for key, is_mixed, entry in ledger.grouped() if is_mixed)
+def _each_crowd(ledger: Ledger) -> Iterator[tuple[int, list[Located]]]:
+    mixed = ((key, record) for key, is_mixed, record in ledger.grouped() if is_mixed)
     for (_, scope), group in groupby(mixed, lambda pair: (pair[0], pair[1][0])):
-        pictures: dict[Origin, Picture] = {}
+        images: dict[Origin, Located] = {}
         for _, (_, origin, index, row) in group:
-            pictures.setdefault(origin, Picture(origin, index, row))
-        yield scope, list(pictures.values())
+            images.setdefault(origin, Located(origin, index, row))
+        yield scope, list(images.values())
 
 
 def _saved(folder: str, origin: int) -> str:
     return os.path.join(folder, f"{origin:x}")
 
 
-def _save_embedded(files: Sequence[Noted], pictures: Iterator[Picture], folder: str) -> None:
-    """Pictures that have no file are taken from their rows again, in one pass over each dataset."""
+def _save_embedded(files: Sequence[NotedFile], images: Iterator[Located], folder: str) -> None:
+    """Write the images that have no file to the folder, in one pass over each dataset."""
     rows, wanted = defaultdict(set), set()
-    for origin, index, row in pictures:
+    for origin, index, row in images:
         if isinstance(origin, int) and origin not in wanted:
             wanted.add(origin)
             rows[index].add(row)

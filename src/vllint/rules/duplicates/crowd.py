@@ -1,6 +1,6 @@
-"""The copies within a crowd of pictures whose perceptual hashes are near.
+"""Find the copies within a crowd: images whose perceptual hashes are near.
 
-A crowd may be ten thousand forms of one layout, so each picture is held only against its nearest few.
+A crowd may be ten thousand forms of one layout, so each image is compared only with its nearest few.
 """
 
 import tempfile
@@ -25,15 +25,16 @@ _COMMON_SIZES, _AT_ONCE = 3, 1024
 
 
 class Crowd:
+    """The images of one crowd. `each` is a `map`, which may use threads."""
+
     def __init__(self, paths: list[str], each: Map, folder: str) -> None:
-        """`each` is a `map`, which may use threads."""
         self._each, self._folder = each, folder
         self._decoded = lru_cache(maxsize=8)(self._decode)
         self.digests = list(self._mapped(lambda path: digest(read_whole(path)), paths))
         self._paths = dict(zip(self.digests, paths, strict=True))
 
     def originals(self) -> dict[int, int]:
-        """By digest, for each picture that has a copy or is one: the digest of the largest."""
+        """The digest of the largest copy, by the digest of each image that has a copy or is one."""
         names = list(self._paths)
         if len(names) < 2:
             return {}
@@ -48,7 +49,7 @@ class Crowd:
         return joined | {original: original for original in joined.values()}
 
     def _join(self, names: list[int], file: Any) -> dict[int, int]:
-        """A picture joins one larger picture at most, so that a blurred copy can't tie two different pages together."""
+        """Pair each copy with one larger image at most, so that a blurred copy can't tie two pages together."""
         sizes: list[tuple[int, int]] = []
         thumbnails = points = None
         if len(names) > _FEW:
@@ -93,12 +94,12 @@ class Crowd:
         return pixels.reduced(read_whole(self._paths[name]), LONGEST_SIDE)
 
     def _thumbnail(self, name: int) -> tuple[tuple[int, int], Any]:
-        picture = pixels.reduced(read_whole(self._paths[name]), 8 * _SIDE)
-        return picture.size, np.asarray(picture.upright(_SIDE, _SIDE, "F")).ravel()
+        image = pixels.reduced(read_whole(self._paths[name]), 8 * _SIDE)
+        return image.size, np.asarray(image.upright(_SIDE, _SIDE, "F")).ravel()
 
 
 def _projected(thumbnails: Any) -> Any:
-    """Onto the directions in which the crowd varies most: for forms, what is written in their fields."""
+    """The thumbnails, projected onto the directions in which they vary most: for forms, what is filled in."""
     sample = thumbnails[:: -(-len(thumbnails) // _SAMPLE)].astype(np.float32)
     mean = sample.mean(axis=0)
     directions = np.linalg.svd(sample - mean, full_matrices=False)[2][:_DIMENSIONS].T
@@ -107,7 +108,7 @@ def _projected(thumbnails: Any) -> Any:
 
 
 def _near_pairs(points: Any, sizes: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The nearest first, each with its lower index first.
+    """Pairs of near points, the nearest first, and each with its lower index first.
 
     Each common size is searched apart, since a resized page may be nearer to other resized pages than to its original.
     """
@@ -117,16 +118,14 @@ def _near_pairs(points: Any, sizes: list[tuple[int, int]]) -> list[tuple[int, in
 
     common = {size: place for place, (size, _) in enumerate(Counter(sizes).most_common(_COMMON_SIZES))}
     classes = np.array([common.get(size, _COMMON_SIZES) for size in sizes])
-    found = []
+    near = []
     for members in (np.flatnonzero(classes == one) for one in np.unique(classes)):
         distances, nearest = KDTree(points[members]).query(points, k=3, eps=2)
-        for index, (own, places) in enumerate(zip(distances.tolist(), nearest.tolist(), strict=True)):
+        for index, (gaps, places) in enumerate(zip(distances.tolist(), nearest.tolist(), strict=True)):
             pairs = [
-                (distance, int(members[place]))
-                for distance, place in zip(own, places, strict=True)
-                if place < len(members)
+                (gap, int(members[place])) for gap, place in zip(gaps, places, strict=True) if place < len(members)
             ]
-            others = [(distance, *sorted((index, other))) for distance, other in pairs if other != index]
+            others = [(gap, *sorted((index, other))) for gap, other in pairs if other != index]
             # A copy is much nearer than the next picture. Where none is, the crowd's evenness is no reason to try more.
-            found += others[:1] + [one for one in others[1:2] if one[0] <= 1.2 * others[0][0]]
-    return [(first, second) for _, first, second in sorted(found)]
+            near += others[:1] + [one for one in others[1:2] if one[0] <= 1.2 * others[0][0]]
+    return [(first, second) for _, first, second in sorted(near)]

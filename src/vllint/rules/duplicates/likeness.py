@@ -1,4 +1,4 @@
-"""Whether one picture is a resized or re-encoded copy of another, by their pixels.
+"""Tell by their pixels whether one image is a resized or re-encoded copy of another.
 
 Resizing and encoding leave a little noise at every edge. Other words, or another object, leave much in one place.
 """
@@ -32,9 +32,9 @@ def is_copy(first: Reduced, second: Reduced) -> bool:
 def _compared(*greys: Image.Image) -> tuple[bool, float]:
     """Whether they differ only by noise, and the noise. Halving takes the finest detail out of both in the same way."""
     half = greys[0].width // 2, greys[0].height // 2
-    one, other = (np.asarray(grey.resize(half, Image.Resampling.BILINEAR), np.float32) for grey in greys)
-    peaks = _by_tile(np.maximum, np.abs(_unexplained(one - other, (one + other) / 2)))
-    contrasts = np.maximum(*(_by_tile(np.maximum, grey) - _by_tile(np.minimum, grey) for grey in (one, other)))
+    left, right = (np.asarray(grey.resize(half, Image.Resampling.BILINEAR), np.float32) for grey in greys)
+    peaks = _by_tile(np.maximum, np.abs(_unexplained(left - right, (left + right) / 2)))
+    contrasts = np.maximum(*(_by_tile(np.maximum, grey) - _by_tile(np.minimum, grey) for grey in (left, right)))
     at_edges = contrasts >= contrasts.max() / 4
     low, high = np.quantile(peaks[at_edges], (0.25, 0.75))
     noise = min(high, 5 * low + 1)  # on a sparse page, what differs may be half of all that there is
@@ -46,12 +46,12 @@ def _compared(*greys: Image.Image) -> tuple[bool, float]:
     return bool(are_alike), float(high)
 
 
-def _unexplained(difference: Any, picture: Any) -> Any:
-    """Without what a blur, a sharpening or a shift of under a pixel accounts for."""
-    padded = np.pad(picture, 1, "edge")
+def _unexplained(difference: Any, image: Any) -> Any:
+    """The difference, less what a blur, a sharpening or a shift of under a pixel accounts for."""
+    padded = np.pad(image, 1, "edge")
     neighbours = (padded[1:-1, 2:], padded[1:-1, :-2], padded[2:, 1:-1], padded[:-2, 1:-1])
     slopes = np.stack(neighbours).reshape(len(neighbours), -1)
-    slopes -= picture.ravel()
+    slopes -= image.ravel()
     # Not by matrix products, for which BLAS starts threads of its own.
     products = np.einsum("ik,jk->ij", slopes, slopes) + np.eye(len(slopes))
     weights = np.linalg.solve(products, np.einsum("ik,k->i", slopes, difference.ravel())).clip(-0.5, 0.5)
@@ -67,6 +67,6 @@ def _by_tile(combine: Any, values: Any) -> Any:
 
 def _tint(first: Reduced, second: Reduced, size: tuple[int, int]) -> float:
     """The largest difference in colour. Codecs keep that only coarsely."""
-    small = (picture.upright(*size, "YCbCr", Image.Resampling.BOX) for picture in (first, second))
-    one, other = (np.asarray(picture, np.int16) for picture in small)
-    return float(np.abs(one - other)[..., 1:].max())
+    small = (image.upright(*size, "YCbCr", Image.Resampling.BOX) for image in (first, second))
+    left, right = (np.asarray(image, np.int16) for image in small)
+    return float(np.abs(left - right)[..., 1:].max())

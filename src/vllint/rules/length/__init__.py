@@ -1,4 +1,4 @@
-"""What the length rules share: each reports one loss, with the settings under which the row would fit."""
+"""The rules about the length limit. Each reports one kind of loss, and the settings under which the row would fit."""
 
 import math
 from bisect import bisect_left
@@ -13,14 +13,17 @@ from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.rules.base import Results
 
 _LARGE_SIDE = 2048
-_PICTURE = MediaInfo(_LARGE_SIDE, _LARGE_SIDE, "")
+_LARGE_IMAGE = MediaInfo(_LARGE_SIDE, _LARGE_SIDE, "")
 
 
 def no_limit(context: Context) -> str | None:
+    """Why the length rules can't run, if no limit is known."""
     return "no length limit given" if context.limit is None else None
 
 
 def reports(loss: Loss) -> Callable[[Truncation, AnyRow], Results]:
+    """A `length` check that reports this kind of loss."""
+
     def check(truncation: Truncation, row: AnyRow) -> Results:
         if (what := truncation.losses.get(loss)) is not None:
             yield _finding(what, loss, truncation, row) if isinstance(what, str) else what
@@ -32,10 +35,11 @@ def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> Draf
     limit, total, trainer = truncation.limit, truncation.total, row.context.trainer
     needed = total.high + trainer.limit.reserved_tokens
     ways = [trainer.describe_setting("max_length", needed)]
-    # Stored tokens can't shrink without tokenizing again, whatever the pixel limit.
-    for kind, modality in MODALITIES.items() if isinstance(row, ChatRow) or not row.expanded else ():
-        if (setting := modality.pixel_setting) and (value := _largest_fitting(row, kind, setting, total.high - limit)):
-            ways.append(trainer.describe_setting(setting, value))
+    if isinstance(row, ChatRow) or not row.expanded:  # stored tokens don't shrink with the pixel limit
+        for kind, modality in MODALITIES.items():
+            setting = modality.pixel_setting
+            if setting and (value := _largest_fitting(row, kind, setting, total.high - limit)):
+                ways.append(trainer.describe_setting(setting, value))
     return DraftFinding(
         f"{what}; it {'' if total.exact is not None else 'surely '}fits with {' or '.join(ways)}",
         expected=limit,
@@ -85,16 +89,16 @@ def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int 
 
 
 def follows_pixels(
-    context: Context, kind: Kind, low: int, high: int, info: MediaInfo = _PICTURE, options: ItemOptions = ()
+    context: Context, kind: Kind, low: int, high: int, info: MediaInfo = _LARGE_IMAGE, options: ItemOptions = ()
 ) -> bool:
-    """A model that scales every picture to one budget would lose tokens only as a thumbnail's sides are rounded."""
+    """Whether an item's tokens depend on the pixel limit. They don't if the model scales all images to one budget."""
     setting, square = MODALITIES[kind].pixel_setting, info._replace(width=_LARGE_SIDE, height=_LARGE_SIDE)
     assert setting is not None
     return len({context.tokens_under(setting, limit, kind, square, options) for limit in (low, high)}) > 1
 
 
 def _narrowed(holds: Callable[[int], bool], low: int, high: int, guesses: list[int]) -> tuple[int, int]:
-    """A value for which it holds and one for which it does not, as near as the guesses bring them."""
+    """Narrow a range in which `holds` is true at `low` and false at `high`, by trying each guess."""
     for value in guesses:
         if low < value < high:
             low, high = (value, high) if holds(value) else (low, value)
@@ -102,9 +106,10 @@ def _narrowed(holds: Callable[[int], bool], low: int, high: int, guesses: list[i
 
 
 def _steps(info: MediaInfo, pixels: int) -> Iterator[int]:
-    """The next areas past `pixels` at which a side of the scaled picture reaches a whole number."""
-    for side, other in (info[:2], info[1::-1]) if info.width and info.height else ():
-        yield math.ceil((math.isqrt(pixels * side // other) + 1) ** 2 * other / side)
+    """The next areas past `pixels` at which a side of the scaled image reaches a whole number."""
+    if info.width and info.height:
+        for side, across in ((info.width, info.height), (info.height, info.width)):
+            yield math.ceil((math.isqrt(pixels * side // across) + 1) ** 2 * across / side)
 
 
 def _last(holds: Callable[[int], bool], known: int, values: range) -> int:

@@ -1,3 +1,5 @@
+"""Find rows of which the length limit cuts only text."""
+
 from vllint.rules.base import Example, Rule
 from vllint.rules.examples import TURN_END, ids_row
 from vllint.rules.length import no_limit, reports
@@ -7,8 +9,8 @@ RULE = Rule(
     severity="warning",
     summary="The length limit cuts text only",
     doc="""
-    The row trains, but without the end of its answer, so it does not teach the model to stop.
-    LLaMA-Factory cuts questions and answers each on their own, and can take the assistant header with them.
+    The row trains, but without the end of its answer, so it does not teach the model to stop. LLaMA-Factory cuts
+    questions and answers separately, and may cut the assistant header too.
     """,
     remedy="Raise the length limit, or shorten the row.",
     failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 7"),
@@ -16,4 +18,5 @@ RULE = Rule(
     length=reports("text"),
     skip=no_limit,
     needs_valid_model=True,
+    depends_on="length",
 )

@@ -1,3 +1,5 @@
+"""Find rows of which the length limit cuts every trained token."""
+
 from vllint.rules.base import Example, Rule
 from vllint.rules.examples import TURN_END, ids_row
 from vllint.rules.length import no_limit, reports
@@ -6,9 +8,7 @@ RULE = Rule(
     name="truncated-answer",
     severity="error",
     summary="The length limit leaves no trained token",
-    doc="""
-    The media survive, but every label is cut off, and a batch of such rows has a NaN loss.
-    """,
+    doc="The media survive, but every label is cut off, and a batch of such rows has a NaN loss.",
     remedy="Raise the length limit, lower the pixel limit, or shorten the question.",
     failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 6"),
     passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
@@ -16,4 +16,5 @@ RULE = Rule(
     skip=no_limit,
     needs_valid_model=True,
     corrupts=True,
+    depends_on="length",
 )

@@ -1,55 +1,105 @@
-"""What `datasets.load_dataset` makes of a dataset's files, worked out without it."""
+"""Work out what `datasets.load_dataset` makes of a dataset's files, for `mixed-schema` and `file-encoding`."""
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Hashable, Iterator
 from importlib import import_module
-from itertools import islice
 
+from vllint.core.findings import DraftFinding
 from vllint.core.messages import location
-from vllint.data.containers.base import Source
-from vllint.rules.load_dataset.base import DataFile, Loader, Problem
+from vllint.rules.base import Conclusion, NotedFile
+from vllint.rules.load_dataset.base import NEWEST, Loader, Problem
 from vllint.rules.load_dataset.casting import named
-from vllint.rules.load_dataset.kinds import Path
+from vllint.rules.load_dataset.kinds import Path, shown
 
+# The module for each form of file. It is imported only when needed, since tables need pyarrow.
 _BUILDERS = {"CSV": "csv_files", "TSV": "csv_files", "Parquet": "table_files", "Arrow": "table_files"}
 _BUILDERS |= {"a WebDataset shard": "tar_files"}
+_MOST_ORDERS = 16
+_SHARD_NUMBER = re.compile(r"(?:(?<![^\W_])|(?<=part)|(?<=shard))\d+(?![^\W_])")  # not that of v2 or 10k
 
 
-def problems(files: list[DataFile], loader: Loader) -> Iterator[Problem]:
-    """The first at each key of each file. Takes the files of one dataset, in the order in which they are loaded."""
+def version_of(file: NotedFile) -> str:
+    return file.context.trainer.loader.datasets_version or NEWEST
+
+
+def datasets(files: list[NotedFile]) -> list[list[NotedFile]]:
+    """The files that are loaded together: those of an entry in the config, or whose paths differ only in a number."""
+    groups: dict[Hashable, list[NotedFile]] = {}
+    for file in files:
+        folder, name = os.path.split(file.source.path)
+        shard_of = None if file.is_listed else (folder, _SHARD_NUMBER.sub("0", name))
+        groups.setdefault((file.dataset, shard_of), []).append(file)
+    return list(groups.values())
+
+
+def problems(files: list[NotedFile], version: str) -> list[Problem]:
+    """The problems of one dataset. If the trainer lists its files unsorted, other orders are tried too."""
+    trainer = files[0].context.trainer
+    loader = Loader(version, trainer.loader.keeps_blank_cells and len(files) == 1)
+    result = list(_in_order(files, loader))
+    for first in range(1, min(len(files), _MOST_ORDERS)):
+        if (
+            files[0].is_listed
+            and trainer.loader.lists_unsorted
+            and not any(problem.harm == "stops" for problem in result)
+        ):
+            stops = (one for one in _in_order(files[first:] + files[:first], loader) if one.harm == "stops")
+            result += [one._replace(result=f"{one.result}, if the system lists that file first") for one in stops]
+    return result
+
+
+def _in_order(files: list[NotedFile], loader: Loader) -> Iterator[Problem]:
+    """The first problem at each key of each file, when the files are loaded in this order."""
     seen = set()
-    for builder in filter(None, dict.fromkeys(_builder(file.source) for file in files)):
-        own = [file for file in files if _builder(file.source) == builder]
-        for problem in import_module(f"{__name__}.{builder}").problems(own, loader):
-            if (key := (problem.source.path, problem.path, problem.harm)) not in seen:
+    for builder in filter(None, dict.fromkeys(map(_builder, files))):
+        alike = [file for file in files if _builder(file) == builder]
+        for problem in import_module(f"{__name__}.{builder}").problems(alike, loader):
+            if (key := (problem.file.source.path, problem.path, problem.harm)) not in seen:
                 seen.add(key)
                 yield problem
 
 
-def unjoinable(datasets: list[list[DataFile]], loader: Loader) -> Iterator[Problem]:
-    """`concatenate_datasets` fills in a missing or null column or key, but takes a list only with the same type."""
-    seen: list[tuple[Source, dict[Path, str]]] = []
-    for files in datasets:
-        if (builder := _builder(source := files[0].source)) not in ("json_files", "table_files"):
+def unjoinable(files: list[NotedFile]) -> Iterator[Problem]:
+    """The training sets that `concatenate_datasets` can't join with an earlier one."""
+    groups = datasets([file for file in files if file.is_training and file.context.trainer.loader.joins_datasets])
+    earlier: list[tuple[str, dict[Path, str]]] = []
+    for group in groups:
+        if len(groups) == 1 or (builder := _builder(group[0])) not in ("json_files", "table_files"):
             continue
-        own = import_module(f"{__name__}.{builder}").types(files, loader)
-        clashes = ((other, path, types) for other, types in seen for path in own | types if _clash(path, own, types))
-        for other, path, types in islice(clashes, 1):
-            here, there = (one.get(path, "no value") for one in (own, types))
-            cause = f"{named(path)} has {here} here and {there} in {location(other.path, None, None)}"
-            yield Problem(source, path, cause, "Give all datasets one schema.", "makes datasets that can't be joined")
-        seen += [(source, own)] if all(own != types for _, types in seen) else []
+        ours = import_module(f"{__name__}.{builder}").types(group, Loader(version_of(files[0])))
+        for place, theirs in earlier:
+            if path := next((path for path in ours | theirs if _clash(path, ours, theirs)), None):
+                here, there = ours.get(path, "no value"), theirs.get(path, "no value")
+                cause = f"{named(path)} has {here} here and {there} in {place}"
+                result = "makes datasets that can't be joined"
+                yield Problem(group[0], path, cause, "Give all datasets one schema.", result)
+                break
+        if all(ours != theirs for _, theirs in earlier):
+            earlier.append((location(group[0].source.path, None, None), ours))
 
 
-def _clash(path: Path, one: dict[Path, str], other: dict[Path, str]) -> bool:
-    kinds = [types.get(path, "null") for types in (one, other)]
+def _clash(path: Path, ours: dict[Path, str], theirs: dict[Path, str]) -> bool:
+    """Whether two schemas differ at a path. A missing or null column is filled in, but lists must agree in full."""
+    kinds = ours.get(path, "null"), theirs.get(path, "null")
     if 0 not in path:
         return kinds[0] != kinds[1] and "null" not in kinds
     outer = path[: path.index(0)]
-    if "null" in (one.get((*outer, 0), "null"), other.get((*outer, 0), "null")):  # lists that are all empty
+    if "null" in (ours.get((*outer, 0), "null"), theirs.get((*outer, 0), "null")):  # lists that are all empty
         return False
-    is_lacking = path[-1] != 0 and (path in one) != (path in other)
-    return one.get(outer) == other.get(outer) and (kinds[0] != kinds[1] or is_lacking)
+    is_lacking = path[-1] != 0 and (path in ours) != (path in theirs)
+    return ours.get(outer) == theirs.get(outer) and (kinds[0] != kinds[1] or is_lacking)
 
 
-def _builder(source: Source) -> str | None:
-    return "json_files" if source.is_json else _BUILDERS.get(source.form)
+def _builder(file: NotedFile) -> str | None:
+    return "json_files" if file.source.is_json else _BUILDERS.get(file.source.form)
+
+
+def conclusion(problem: Problem) -> Conclusion:
+    """A problem as a finding. It is an error only under a trainer that loads with `datasets`."""
+    message = f"{problem.cause}, so load_dataset in datasets {version_of(problem.file)} {problem.result}"
+    field = None if problem.is_of_form else shown(problem.path)
+    finding = DraftFinding(message, field or None, remedy=problem.remedy, warning=True, cause_line=problem.line)
+    if problem.file.context.trainer.loader.uses_datasets and problem.harm in ("stops", "corrupts"):
+        finding = finding._replace(warning=False, effect="raises" if problem.harm == "stops" else "corrupts")
+    return Conclusion(problem.file, finding)

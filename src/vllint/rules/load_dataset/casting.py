@@ -1,14 +1,14 @@
-"""The type that a chunk's values give a column, and whether a later chunk's values can be cast to it."""
+"""Work out the type that a chunk's values give a column, and whether a later chunk's values can be cast to it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from vllint.core.messages import location, quoted
-from vllint.data.containers.base import Source
+from vllint.rules.base import NotedFile
 from vllint.rules.load_dataset.base import Problem
 from vllint.rules.load_dataset.kinds import Kind, Path, shown
-from vllint.rules.load_dataset.survey import FindingInContext
+from vllint.rules.load_dataset.survey import Occurrence
 
-Column = dict[Kind, FindingInContext]
+Column = dict[Kind, Occurrence]
 
 NUMBERS = frozenset((Kind.INTEGER, Kind.WHOLE, Kind.FRACTION, Kind.UNSIGNED))
 READ_AS_JSON = frozenset((Kind.DIGITS, Kind.DECIMAL, Kind.TRUTH, Kind.JSON))
@@ -42,47 +42,52 @@ def named(path: Path) -> str:
     return quoted(shown(path), 60)
 
 
-def values_of(column: Column) -> list[FindingInContext]:
+def values_of(column: Column) -> list[Occurrence]:
     return [one for one in column.values() if one.kind not in (Kind.KEY, Kind.BLANK, Kind.ABSENT)]
 
 
 def json_type(kind: Kind) -> str:
-    return "a string" if kind in STRINGS else "a number" if kind in NUMBERS else kind.value
+    if kind in STRINGS:
+        return "a string"
+    return "a number" if kind in NUMBERS else kind.value
 
 
 def type_of(column: Column) -> Kind:
-    """Of a column whose values have one JSON type."""
+    """The Arrow type of a column whose values have one JSON type."""
     kinds = {one.kind for one in values_of(column)}
     if len(kinds) == 1 and kinds <= _CASTS.keys():
         return kinds.pop()
-    return Kind.TEXT if kinds & STRINGS else Kind.FRACTION if kinds else Kind.KEY
+    if kinds & STRINGS:
+        return Kind.TEXT
+    return Kind.FRACTION if kinds else Kind.KEY
 
 
 class Schema:
     """The types of a dataset's first chunk."""
 
-    def __init__(self, source: Source, extent: str, types: dict[Path, Kind]) -> None:
-        self.types, self._source, self._extent = types, source, extent
+    def __init__(self, file: NotedFile, extent: str, types: dict[Path, Kind]) -> None:
+        self.types, self._file, self._extent = types, file, extent
 
     def type_at(self, path: Path) -> Kind | None:
-        """The items of lists that were all empty have the null type."""
+        """The type at a path, or None for a new key. The items of lists that were all empty have the null type."""
         return self.types.get(path, Kind.KEY if path[-1] == 0 else None)
 
-    def misfits(self, source: Source, path: Path, column: Column) -> Iterator[Problem]:
-        wanted, values = self.type_at(path), values_of(column)
-        if wanted is None:
+    def misfit(self, file: NotedFile, path: Path, column: Column) -> Problem | None:
+        """Why a later chunk's column can't be cast to the schema, if it can't."""
+        if (wanted := self.type_at(path)) is None:
             line = min(one.line for one in column.values())
-            cause = f"{named(path)} is a new key on line {line}: it is not in {self._origin(source)}"
-            yield Problem(source, path, cause, _FILL_FIRST)
-        elif odd := next((one for one in values if one.kind not in _CASTS[wanted]), None):
+            cause = f"{named(path)} is a new key on line {line}: it is not in {self._origin(file)}"
+            return Problem(file, path, cause, _FILL_FIRST, line=line)
+        if odd := next((one for one in values_of(column) if one.kind not in _CASTS[wanted]), None):
             remedy = _FILL_FIRST if wanted is Kind.KEY else ONE_TYPE
-            yield Problem(source, path, self.difference(source, path, odd), remedy)
+            return Problem(file, path, self.difference(file, path, odd), remedy, line=odd.line)
+        return None
 
-    def difference(self, source: Source, path: Path, odd: FindingInContext) -> str:
+    def difference(self, file: NotedFile, path: Path, odd: Occurrence) -> str:
         has = _PLURALS[self.type_at(path) or Kind.KEY]
-        return f"{named(path)} is {odd.kind.value} on line {odd.line}, but holds {has} in {self._origin(source)}"
+        return f"{named(path)} is {odd.kind.value} on line {odd.line}, but holds {has} in {self._origin(file)}"
 
-    def _origin(self, source: Source) -> str:
-        other = location(self._source.path, None, None)
-        start = f"the first {self._extent}" if source is self._source else f"the start of {other}"
+    def _origin(self, file: NotedFile) -> str:
+        first = location(self._file.source.path, None, None)
+        start = f"the first {self._extent}" if file.source is self._file.source else f"the start of {first}"
         return f"{start}, from which the types are taken"

@@ -6,25 +6,19 @@ by pandas' lenient parser, and so is an array.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Literal
 
+from vllint.data.containers.base import Oddity
 from vllint.data.containers.json_values import BOM_IN_ARRAY
+from vllint.rules.base import NotedFile
 from vllint.rules.load_dataset import casting, survey
-from vllint.rules.load_dataset.base import NEWEST, OLDEST, DataFile, Loader, Problem
-from vllint.rules.load_dataset.casting import (
-    ONE_TYPE,
-    READ_AS_JSON,
-    Column,
-    Schema,
-    json_type,
-    named,
-    type_of,
-    values_of,
-)
+from vllint.rules.load_dataset.base import NEWEST, OLDEST, Harm, Loader, Problem
+from vllint.rules.load_dataset.casting import ONE_TYPE, Column, Schema, json_type, named, type_of, values_of
 from vllint.rules.load_dataset.kinds import Kind, Path
-from vllint.rules.load_dataset.survey import Chunk, FindingInContext
+from vllint.rules.load_dataset.survey import Chunk, Occurrence
 
 Parser = Literal["arrow", "rewritten", "pandas"]
 
@@ -52,42 +46,46 @@ _ARROW_TYPES = {
     Kind.JSON: "Json",
 }
 _CONTAINERS = (Kind.OBJECT, Kind.LIST)
+_Cause = tuple[str, int | None]  # in words, and the last line that they name
 
 
-def problems(files: list[DataFile], loader: Loader) -> Iterator[Problem]:
+def problems(files: list[NotedFile], loader: Loader) -> Iterator[Problem]:
     load = _Load(loader.version)
     for file in files:
-        for chunk in survey.chunks(file.source, file.notes()):
+        for chunk in survey.chunks(file):
             yield from load.take(file, chunk)
 
 
-def types(files: list[DataFile], loader: Loader) -> dict[Path, str]:
+def types(files: list[NotedFile], loader: Loader) -> dict[Path, str]:
+    """The Arrow type of each path, which the first chunk settles."""
     load, first = _Load(loader.version), files[0]
-    for chunk in islice(survey.chunks(first.source, first.notes()), 1):
+    for chunk in islice(survey.chunks(first), 1):
         list(load.take(first, chunk))
     return {path: _ARROW_TYPES[kind] for path, kind in load.types.items()}
 
 
 class _Load:
+    """The state of loading one dataset, chunk by chunk."""
+
     def __init__(self, version: str) -> None:
         self._version = version
         self._schema: Schema | None = None
-        self._as_json: dict[Path, str] = {}  # each with why
+        self._as_json: dict[Path, _Cause] = {}  # the paths that are stored as JSON text
         self._failed: set[Path] = set()
         self._inner: set[Path] = set()
 
-    def take(self, file: DataFile, chunk: Chunk) -> Iterator[Problem]:
+    def take(self, file: NotedFile, chunk: Chunk) -> Iterator[Problem]:
         parser, obstacle = self._parser(file), self._obstacle(file, chunk)
         may_rewrite = self._version != OLDEST and parser != "pandas" and obstacle is None
         if may_rewrite and self._schema is None:
             self._find_uneven(chunk)
         rewritten_from = 0 if self._as_json and may_rewrite else math.inf
         if self._as_json and obstacle:
-            cause = f"{next(iter(self._as_json.values()))} and the file {obstacle[0]}"
-            yield Problem(file.source, (), cause, obstacle[1], is_of_form=True)
+            why, at = next(iter(self._as_json.values()))
+            yield Problem(file, (), f"{why} and the file {obstacle.what}", obstacle.remedy, is_of_form=True, line=at)
         if self._schema and self._version == NEWEST and BOM_IN_ARRAY in file.oddities:
             cause = f"the file {BOM_IN_ARRAY.what} and is not its dataset's first"
-            yield Problem(file.source, (), cause, BOM_IN_ARRAY.remedy, is_of_form=True)
+            yield Problem(file, (), cause, BOM_IN_ARRAY.remedy, is_of_form=True)
         types = {}
         for path in sorted(chunk.columns, key=len):
             if self._is_inside(path) or path in self._failed:
@@ -95,127 +93,131 @@ class _Load:
             column = chunk.columns[path]
             if self._schema and may_rewrite and (*path, 0) in self._as_json and (value := _iterable(column)):
                 self._failed.add(path)
-                cause, result = self._schema.difference(file.source, path, value), "makes a list of its letters or keys"
-                yield Problem(file.source, path, cause, ONE_TYPE, result, "corrupts" if value.is_read else "none")
+                cause, result = self._schema.difference(file, path, value), "makes a list of its letters or keys"
+                harm: Harm = "corrupts" if value.is_read else "none"
+                yield Problem(file, path, cause, ONE_TYPE, result, harm, line=value.line)
                 continue
             if path not in self._as_json and (mix := _mix(path, column)):
                 cause, line = mix
                 if not may_rewrite:
                     self._failed.add(path)
-                    cause += f", and the file {obstacle[0]}" if obstacle else ""
-                    yield Problem(file.source, path, cause, ONE_TYPE, is_mixed=True)
+                    cause += f", and the file {obstacle.what}" if obstacle else ""
+                    yield Problem(file, path, cause, ONE_TYPE, is_mixed=True, line=line)
                     continue
-                self._as_json[path], rewritten_from = cause, min(rewritten_from, line)
+                self._as_json[path] = mix
+                rewritten_from = min(rewritten_from, line)
             types[path] = _type_in_pandas(path, column) if parser == "pandas" else type_of(column)
             for problem in self._of_column(file, path, column, types[path], parser):
-                self._failed.update([path] * (problem.harm == "stops"))
+                if problem.harm == "stops":
+                    self._failed.add(path)
                 yield problem
         for kind, (path, line) in chunk.oddities.items():
             if kind is Kind.UNFOLLOWED:
                 cause = f"the rows have {kind.value}, which vllint does not follow"
-                yield Problem(file.source, (), cause, "Store such objects as strings.", "may fail", "unknown")
+                yield Problem(file, (), cause, "Store such objects as strings.", "may fail", "unknown")
             elif kind in _REFUSED["rewritten" if parser == "arrow" and line >= rewritten_from else parser]:
                 what = f"the key {named(path)} twice in one object" if path else kind.value
-                yield Problem(file.source, (kind.name,), f"line {line} has {what}", _REMEDIES[kind], is_of_form=True)
+                yield Problem(
+                    file, (kind.name,), f"line {line} has {what}", _REMEDIES[kind], is_of_form=True, line=line
+                )
         if self._schema is None:
-            self._schema = Schema(file.source, "10 MB", types | dict.fromkeys(self._as_json, Kind.JSON))
+            self._schema = Schema(file, "10 MB", types | dict.fromkeys(self._as_json, Kind.JSON))
 
     @property
     def types(self) -> dict[Path, Kind]:
         return self._schema.types if self._schema else {}
 
-    def _parser(self, file: DataFile) -> Parser:
+    def _parser(self, file: NotedFile) -> Parser:
         if not file.source.is_json_array:
             return "arrow"
         is_spaced = any(oddity.cause == "space before array" for oddity in file.oddities)
         return "pandas" if self._version == OLDEST or is_spaced else "rewritten"
 
-    def _obstacle(self, file: DataFile, chunk: Chunk) -> tuple[str, str] | None:
-        """Why the chunk can't be written again line by line, and the remedy."""
-        for oddity in file.oddities if self._version != OLDEST else ():
+    def _obstacle(self, file: NotedFile, chunk: Chunk) -> Oddity | None:
+        """What keeps the chunk from being written again line by line."""
+        if self._version == OLDEST:
+            return None
+        for oddity in file.oddities:
             is_dropped = oddity.cause == "leading bom" and self._version == NEWEST and self._schema is None
             is_here = survey.chunk_at(oddity.offset) == chunk.number
             if oddity.cause in ("blank line", "leading bom", "indented") and is_here and not is_dropped:
-                return oddity.what, oddity.remedy
+                return oddity
         return None
 
     def _find_uneven(self, chunk: Chunk) -> None:
-        """Before the first chunk is parsed, it is searched from the top for objects and lists that differ."""
-        children: dict[Path, int] = {}
-        for path in chunk.columns:
-            children[path[:-1]] = children.get(path[:-1], 0) + 1
+        """Find the objects and lists that differ, as `datasets` does before it parses the first chunk."""
+        children = Counter(path[:-1] for path in chunk.columns)
         for path in sorted(chunk.columns, key=len):
             column = chunk.columns[path]
             if self._is_inside(path) or column.keys().isdisjoint(_CONTAINERS):
                 continue
             if mix := _mix(path, column):
-                self._as_json[path] = mix[0]
+                self._as_json[path] = mix
             elif Kind.OBJECT in column and chunk.sizes.get(path) != {children.get(path)}:
-                self._as_json[path] = f"the keys of {named(path)} differ between rows"
+                self._as_json[path] = f"the keys of {named(path)} differ between rows", None
 
     def _is_inside(self, path: Path) -> bool:
-        """Of a value that is kept as JSON, or has failed. Ask for shorter paths first."""
+        """Whether a path lies inside a value that is kept as JSON, or has failed. Ask for shorter paths first."""
         if len(path) > 1 and any(path[:-1] in paths for paths in (self._as_json, self._failed, self._inner)):
             self._inner.add(path)
         return path in self._inner
 
-    def _of_column(self, file: DataFile, path: Path, column: Column, own: Kind, parser: Parser) -> Iterator[Problem]:
-        def changed(value: FindingInContext, cause: str, result: str, remedy: str = ONE_TYPE) -> Problem:
-            harm: Literal["corrupts", "none"] = "corrupts" if value.is_read else "none"
-            return Problem(file.source, path, cause, remedy, result, harm, is_mixed=path in self._as_json)
+    def _of_column(self, file: NotedFile, path: Path, column: Column, kind: Kind, parser: Parser) -> Iterator[Problem]:
+        def changed(value: Occurrence, cause: _Cause, result: str, remedy: str = ONE_TYPE) -> Problem:
+            harm: Harm = "corrupts" if value.is_read else "none"
+            return Problem(file, path, cause[0], remedy, result, harm, is_mixed=path in self._as_json, line=cause[1])
 
         schema, values, why = self._schema, values_of(column), self._as_json.get(path)
-        if parser == "pandas" and Kind.UNSIGNED in column and len(path) > 1:
-            cause = f"{named(path)} is {Kind.UNSIGNED.value} on line {column[Kind.UNSIGNED].line}"
-            yield Problem(file.source, path, cause, _REMEDIES[Kind.HUGE])
-        wanted = schema.type_at(path) if schema else Kind.JSON if why else own
+        if parser == "pandas" and (unsigned := column.get(Kind.UNSIGNED)) and len(path) > 1:
+            cause = f"{named(path)} is {unsigned.kind.value} on line {unsigned.line}"
+            yield Problem(file, path, cause, _REMEDIES[Kind.HUGE], line=unsigned.line)
+        wanted = schema.type_at(path) if schema else Kind.JSON
+        encodes_objects = self._version != OLDEST and parser == "arrow" and len(path) == 1
         if why and wanted is Kind.JSON:
-            if value := next((one for one in values if one.kind in READ_AS_JSON), None):
+            if value := next((one for one in values if one.kind in casting.READ_AS_JSON), None):
                 yield changed(value, why, f"parses {value.kind.value} (line {value.line}), which is then no string")
         elif why and wanted is Kind.TEXT:
             if values:
                 yield changed(column.get(Kind.TEXT, values[0]), why, "makes JSON text of its values, quotes and all")
         elif schema is None:
-            if own is Kind.DATE and values[0].is_read:
+            if kind is Kind.DATE and values[0].is_read:
                 remedy = "Save the dataset as Parquet, or pass features= to load_dataset."
-                yield changed(values[0], f"{named(path)} is always a date", "makes timestamps of them", remedy)
-        elif own is Kind.OBJECT and wanted is Kind.TEXT and len(path) == 1 and self._encodes_objects(parser):
-            self._as_json[path] = schema.difference(file.source, path, values[0])
+                yield changed(values[0], (f"{named(path)} is always a date", None), "makes timestamps of them", remedy)
+        elif kind is Kind.OBJECT and wanted is Kind.TEXT and encodes_objects:
+            self._as_json[path] = schema.difference(file, path, values[0]), values[0].line
             yield changed(values[0], self._as_json[path], "makes JSON text of it")
-        elif misfit := next(schema.misfits(file.source, path, column), None):
+        elif misfit := schema.misfit(file, path, column):
             yield misfit
-        elif values and wanted and _is_converted(own, wanted, values[0]):
-            yield changed(values[0], schema.difference(file.source, path, values[0]), "converts it")
-
-    def _encodes_objects(self, parser: Parser) -> bool:
-        return self._version != OLDEST and parser == "arrow"
+        elif values and wanted and _is_converted(kind, wanted, values[0]):
+            yield changed(values[0], (schema.difference(file, path, values[0]), values[0].line), "converts it")
 
 
 def _mix(path: Path, column: Column) -> tuple[str, int] | None:
     """The first two types that differ, and the line of the second."""
     values = values_of(column)
-    other = next((one for one in values if json_type(one.kind) != json_type(values[0].kind)), None)
-    if other is None:
+    second = next((one for one in values if json_type(one.kind) != json_type(values[0].kind)), None)
+    if second is None:
         return None
     first = f"{json_type(values[0].kind)} on line {values[0].line}"
-    where = "in the same row" if other.line == values[0].line else f"on line {other.line}"
-    return f"{named(path)} is {first} and {json_type(other.kind)} {where}", other.line
+    where = "in the same row" if second.line == values[0].line else f"on line {second.line}"
+    return f"{named(path)} is {first} and {json_type(second.kind)} {where}", second.line
 
 
-def _iterable(column: Column) -> FindingInContext | None:
+def _iterable(column: Column) -> Occurrence | None:
     """The first value that is no list, if all of them can be looped over like one."""
     odd = [one for one in values_of(column) if one.kind is not Kind.LIST]
     return odd[0] if odd and all(one.kind in casting.STRINGS or one.kind is Kind.OBJECT for one in odd) else None
 
 
 def _type_in_pandas(path: Path, column: Column) -> Kind:
-    """It leaves dates as they are, and makes integers of a column of whole numbers."""
-    own = type_of(column)
-    is_whole = own is Kind.FRACTION and Kind.FRACTION not in column and len(path) == 1
-    return Kind.TEXT if own is Kind.DATE else Kind.INTEGER if is_whole else own
+    """The type that pandas gives a column. It leaves dates as text, and makes integers of whole numbers."""
+    kind = type_of(column)
+    if kind is Kind.FRACTION and Kind.FRACTION not in column and len(path) == 1:
+        return Kind.INTEGER
+    return Kind.TEXT if kind is Kind.DATE else kind
 
 
-def _is_converted(own: Kind, wanted: Kind, value: FindingInContext) -> bool:
-    if own is Kind.DATE and wanted is Kind.TEXT:  # it gains a time of day
+def _is_converted(kind: Kind, wanted: Kind, value: Occurrence) -> bool:
+    if kind is Kind.DATE and wanted is Kind.TEXT:  # it gains a time of day
         return value.is_read
-    return own is not wanted and not {own, wanted} <= casting.NUMBERS
+    return kind is not wanted and not {kind, wanted} <= casting.NUMBERS

@@ -1,4 +1,4 @@
-"""Which kinds of value stand at each key path of some rows.
+"""Find which kinds of value stand at each key path of some rows.
 
 The rows are taken a column at a time, so that nearly all the work is done in C.
 """
@@ -19,6 +19,8 @@ MOST_PATHS = 4096
 
 
 class Kind(Enum):
+    """A kind of value that `datasets` treats in its own way, in the words of a message."""
+
     KEY = "a key"  # with any value, or null
     OBJECT = "an object"
     LIST = "a list"
@@ -44,7 +46,7 @@ class Kind(Enum):
     UNFOLLOWED = f"more than {MOST_PATHS:,} different keys"
 
 
-Fact = tuple[Path, Kind | int]  # a number: an object there has so many keys
+Fact = tuple[Path, Kind | int]  # a kind of value at a path, or the number of keys of an object there
 
 _TIME = r"[ T](?:[01]\d|2[0-3])(?::[0-5]\d){0,2}(?:Z|[-+]\d\d(?::?\d\d)?)?"
 # What Arrow takes for a timestamp, and what the lenient JSON parser of pandas takes for a value.
@@ -70,7 +72,7 @@ def shown(path: Path) -> str:
 
 
 def any_more_than_text(texts: Iterable[str]) -> bool:
-    """For every row. A look at the first character saves most texts the pattern."""
+    """Whether a parser could take any text for a number, a date or JSON. Most need only their first character."""
     for text in texts:  # noqa: SIM110
         if text[0] in _OPENINGS and _STRING.fullmatch(text):
             return True
@@ -80,7 +82,10 @@ def any_more_than_text(texts: Iterable[str]) -> bool:
 def in_json(
     records: list[Record], whole: list[Any] | None = None, unread: Iterable[str] = ()
 ) -> tuple[set[Fact], bool]:
-    """And whether a number may be odd. Given the rows to take `whole`, it sees only the others' `unread` columns."""
+    """The facts of JSON rows, and whether a number may be too large or not finite.
+
+    Given the rows to search `whole`, it searches only the `unread` columns of the others.
+    """
     rows, is_strict, is_odd = list(map(_VALUE, records)), all(map(_IS_STRICT, records)), False
     facts: set[Fact] = set()
     columns: list[tuple[Path, list[Any]]] = [((), rows if whole is None else whole)]
@@ -113,9 +118,11 @@ def in_csv(records: list[Record]) -> set[Fact]:
     for name in set().union(*rows):
         cells = {"" if cell is None else str(cell) for cell in map(dict.get, rows, repeat(name))}
         matches = list(filter(None, map(_CELL.fullmatch, cells)))
-        kinds = [Kind[group] for group in set(map(_GROUP, matches))] + [Kind.TEXT] * (len(matches) < len(cells))
-        kinds += [Kind.HUGE] * any(match.lastgroup == "INTEGER" and _LONG_DIGITS.match(match[0]) for match in matches)
-        facts.update(zip(repeat((name,)), (Kind.KEY, *kinds)))
+        facts.update(((name,), Kind[group]) for group in {"KEY", *map(_GROUP, matches)})
+        if len(matches) < len(cells):
+            facts.add(((name,), Kind.TEXT))
+        if any(match.lastgroup == "INTEGER" and _LONG_DIGITS.match(match[0]) for match in matches):
+            facts.add(((name,), Kind.HUGE))
     return facts
 
 

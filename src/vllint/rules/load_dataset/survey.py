@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import compress, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from vllint.data.dialects.sample import Text, dotted
 from vllint.measure import branches
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
+from vllint.rules.base import NotedFile
 from vllint.rules.load_dataset import kinds
 from vllint.rules.load_dataset.kinds import MOST_PATHS, Fact, Kind, Path
 from vllint.rules.load_dataset.oddities import may_be_odd, oddities_of
@@ -23,27 +24,29 @@ JSON_CHUNK_BYTES, CSV_CHUNK_ROWS = 10 * 2**20, 10_000
 _MOST_FACTS = 8 * MOST_PATHS
 _VALUE = attrgetter("value")
 
-Notes = Iterable[tuple[int, int | None, Any]]  # each after its row and line
 
+class Occurrence(NamedTuple):
+    """The first place in a chunk where a column has a kind of value."""
 
-class FindingInContext(NamedTuple):
     kind: Kind
     line: int
     is_read: bool  # the model gets that value
 
 
 class Chunk(NamedTuple):
+    """What the rows that `datasets` reads at one time hold."""
+
     number: int
-    columns: dict[Path, dict[Kind, FindingInContext]]  # both in the order of their first rows
+    columns: dict[Path, dict[Kind, Occurrence]]  # both in the order of their first rows
     sizes: dict[Path, set[int]]  # how many keys the objects have
     oddities: dict[Kind, tuple[Path, int]]  # with their first line
 
 
 class Survey:
-    """Takes the batches of one shard."""
+    """Notes the kinds of value in the batches of one shard."""
 
     def __init__(self, source: Source, rename: Callable[[Any, str], str | None]) -> None:
-        """`rename` takes a row and a field of its view, and gives the stored field."""
+        """`rename` takes a row and a field as vllint reads it, and gives the field as it is stored."""
         self._is_csv, self._rename = isinstance(source, Delimited), rename
         self._minds_oddities = not self._is_csv and not source.is_json_array  # an array's parser minds only HUGE
         self._is_chunked = source.is_json_lines
@@ -59,18 +62,20 @@ class Survey:
         for chunk, part in self._by_chunk(records):
             if chunk != self._chunk or self._is_csv:  # only the first shard can tell where a CSV's chunks begin
                 self._chunk, self._seen, self._structures, self._unread = chunk, set(), set(), set()
-            own, measured = records[part], rows[part]
-            if left_out or set(map(type, map(_VALUE, own))) != {dict}:
-                kept = [type(record.value) is dict and record.start not in left_out for record in own]
-                own, measured = list(compress(own, kept)), list(compress(measured, kept))
-            if own and len(self._seen) <= _MOST_FACTS:
-                yield from self._notes(own, measured)
+            taken, measured = records[part], rows[part]
+            if left_out or set(map(type, map(_VALUE, taken))) != {dict}:
+                kept = [type(record.value) is dict and record.start not in left_out for record in taken]
+                taken, measured = list(compress(taken, kept)), list(compress(measured, kept))
+            if taken and len(self._seen) <= _MOST_FACTS:
+                yield from self._notes(taken, measured)
 
     def _by_chunk(self, records: list[Record]) -> Iterator[tuple[int, slice]]:
         first, start, self._count = self._count, 0, self._count + len(records)
 
         def chunk_of(at: int) -> int:
-            return (first + at) // CSV_CHUNK_ROWS if self._is_csv else chunk_at(records[at].start) * self._is_chunked
+            if self._is_csv:
+                return (first + at) // CSV_CHUNK_ROWS
+            return chunk_at(records[at].start) if self._is_chunked else 0
 
         while start < len(records):
             stop = bisect(range(len(records)), chunk := chunk_of(start), start, key=chunk_of)
@@ -78,7 +83,7 @@ class Survey:
             start = stop
 
     def _notes(self, records: list[Record], rows: list[Any]) -> Iterator[tuple[Record, Any]]:
-        is_odd = self._minds_oddities and may_be_odd(records, rows)
+        is_odd = self._minds_oddities and may_be_odd(records)
         new = self._find(records, is_odd, rows) - self._seen
         self._seen |= new
         if len(self._seen) > _MOST_FACTS or ((), Kind.UNFOLLOWED) in new:
@@ -91,15 +96,15 @@ class Survey:
             yield record, (self._chunk, [(path, kind, kinds.shown(path) in read) for path, kind in in_order])
 
     def _find(self, records: list[Record], is_odd: bool, rows: list[Any] | None = None) -> set[Fact]:
-        """Given their measured rows, it passes over what rows of the same structure have shown."""
+        """The facts of some records. Given their measured rows, it skips what their structures have shown."""
         if self._is_csv:
             return kinds.in_csv(records)
         passing = () if rows is None else (self._new(records, rows), self._unread)
-        found, has_odd_number = kinds.in_json(records, *passing)
-        return found.union(*map(oddities_of, records)) if is_odd or has_odd_number else found
+        facts, has_odd_number = kinds.in_json(records, *passing)
+        return facts.union(*map(oddities_of, records)) if is_odd or has_odd_number else facts
 
     def _new(self, records: list[Record], rows: list[Any]) -> list[Any]:
-        """Rows of one structure have the same kinds, but for unread columns and texts such as "123"."""
+        """The rows that may show a new kind. In one structure, only unread columns and texts like 123 can."""
         new, known = [], self._structures
         for record, row in zip(records, rows, strict=True):
             if (
@@ -117,7 +122,7 @@ class Survey:
         return new
 
     def _first_with(self, wanted: set[Fact], records: list[Record], is_odd: bool) -> Iterator[tuple[Record, set[Fact]]]:
-        """It cuts them near their start, where most of what is new stands."""
+        """The first record with each wanted fact, by bisecting near the start, where most new facts stand."""
         if wanted and len(records) == 1:
             yield records[0], wanted
         elif wanted:
@@ -136,13 +141,13 @@ class Survey:
 
 
 def chunk_at(offset: int) -> int:
-    """A chunk runs on to the end of its line, which moves each later one by part of a row more than this says."""
+    """The chunk of a byte offset. It ignores that a chunk runs on to the end of its last line."""
     return max(offset - 1, 0) // JSON_CHUNK_BYTES
 
 
-def chunks(source: Source, notes: Notes) -> Iterator[Chunk]:
-    is_csv = isinstance(source, Delimited)
-    for number, group in groupby(notes, lambda note: note[0] // CSV_CHUNK_ROWS if is_csv else note[2][0]):
+def chunks(file: NotedFile) -> Iterator[Chunk]:
+    is_csv = isinstance(file.source, Delimited)
+    for number, group in groupby(file.kinds(), lambda note: note[0] // CSV_CHUNK_ROWS if is_csv else note[2][0]):
         chunk = Chunk(number, {}, {}, {})
         for _, line, (_, facts) in group:
             for path, kind, is_read in facts:
@@ -153,5 +158,5 @@ def chunks(source: Source, notes: Notes) -> Iterator[Chunk]:
                 elif not path or kind is Kind.REPEATED_KEY:
                     chunk.oddities.setdefault(kind, (path, line or 0))
                 else:
-                    chunk.columns.setdefault(path, {}).setdefault(kind, FindingInContext(kind, line or 0, is_read))
+                    chunk.columns.setdefault(path, {}).setdefault(kind, Occurrence(kind, line or 0, is_read))
         yield chunk

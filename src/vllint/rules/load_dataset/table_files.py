@@ -8,7 +8,8 @@ import pyarrow as pa
 from vllint.core.messages import location, quoted
 from vllint.data.containers.arrow_rows import TableFile
 from vllint.data.containers.base import reading
-from vllint.rules.load_dataset.base import DataFile, Loader, Problem
+from vllint.rules.base import NotedFile
+from vllint.rules.load_dataset.base import Loader, Problem
 from vllint.rules.load_dataset.casting import named
 from vllint.rules.load_dataset.kinds import Path
 
@@ -16,21 +17,19 @@ _ONE_SCHEMA = "Write all shards with one schema."
 _SELF_CASTING = ("Image", "Video", "Audio", "ClassLabel", "Json")  # features that take several Arrow types
 
 
-def problems(files: list[DataFile], _loader: Loader) -> Iterator[Problem]:
-    first, *others = (file.source for file in files if isinstance(file.source, TableFile))
+def problems(files: list[NotedFile], _loader: Loader) -> Iterator[Problem]:
+    (_, first), *others = ((file, file.source) for file in files if isinstance(file.source, TableFile))
     origin = f"{location(first.path, None, None)}, from which the types are taken"
-    schema, features = pa.struct(first.schema), first.features
-    for source in others:
-        for path, wanted, given in _differences((), schema, pa.struct(source.schema), features):
+    for file, source in others:
+        for path, wanted, given in _differences((), pa.struct(first.schema), pa.struct(source.schema), first.features):
             if wanted is None:
-                yield Problem(source, path, f"{named(path)} is a new key: it is not in {origin}", _ONE_SCHEMA)
+                yield Problem(file, path, f"{named(path)} is a new key: it is not in {origin}", _ONE_SCHEMA)
             elif not _casts(source, path, wanted, given):
                 types = (quoted(str(kind), 60) for kind in (given, wanted))
-                cause = f"{named(path)} has the type {', but '.join(types)} in {origin}"
-                yield Problem(source, path, cause, _ONE_SCHEMA)
+                yield Problem(file, path, f"{named(path)} has the type {', but '.join(types)} in {origin}", _ONE_SCHEMA)
 
 
-def types(files: list[DataFile], _loader: Loader) -> dict[Path, str]:
+def types(files: list[NotedFile], _loader: Loader) -> dict[Path, str]:
     first = files[0].source
     assert isinstance(first, TableFile)
     return dict(_types((), pa.struct(first.schema), first.features))
@@ -53,6 +52,7 @@ def _types(path: Path, kind: Any, feature: Any) -> Iterator[tuple[Path, str]]:
 
 
 def _differences(path: Path, wanted: Any, given: Any, feature: Any) -> Iterator[tuple[Path, Any, Any]]:
+    """The paths at which a shard's type is not the wanted one, each with both. A new key wants None."""
     feature = {"feature": feature[0]} if isinstance(feature, list) and feature else feature
     feature = feature if isinstance(feature, dict) else {}
     if given in (wanted, pa.null()) or feature.get("_type") in _SELF_CASTING:
@@ -71,7 +71,7 @@ def _differences(path: Path, wanted: Any, given: Any, feature: Any) -> Iterator[
 
 
 def _casts(source: TableFile, path: Path, wanted: Any, given: Any) -> bool:
-    """Whether "12" makes a number, or 300 a byte, only the values can tell."""
+    """Whether a shard's values can be cast. Only they can tell whether "12" makes a number, or 300 a byte."""
     if wanted.num_fields or given.num_fields or wanted == pa.null():
         return False
     if {wanted, given} <= {pa.string(), pa.large_string()} or {wanted, given} <= {pa.binary(), pa.large_binary()}:

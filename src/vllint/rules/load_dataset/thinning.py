@@ -1,4 +1,4 @@
-"""Cut each long list of small whole numbers down to one, since a look at each of a row's tokens shows nothing more."""
+"""Cut each long list of small whole numbers down to one, so that the survey need not look at every token id."""
 
 import orjson
 
@@ -10,7 +10,7 @@ _DIGITS = 0x1010101010101010  # this bit is set in a digit, and not in a sign, a
 
 
 def thinned(record: Record) -> Record:
-    """It has the same kinds of value. The bytes are searched, at a tenth of the cost of a walk over the numbers."""
+    """A record with the same kinds of value. Searching its bytes costs a tenth of a walk over the numbers."""
     raw, kept, position, start = record.raw, list[bytes](), 0, 0
     while record.is_strict and (stop := raw.find(b"]", start)) >= 0:
         if stop - start > _LONG and (first := raw.rfind(b"[", start, stop) + 1) and _are_small(raw, first, stop):

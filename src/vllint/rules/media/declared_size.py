@@ -1,9 +1,12 @@
+"""Compare the width and height that a row states with its file's, and correct them."""
+
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import KeyPath, dotted, value_at, with_value
 from vllint.measure.row import AnyRow, Item
+from vllint.media.kinds.base import MediaInfo
 from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.media import not_opened
@@ -14,17 +17,19 @@ _WIDTH_KEYS = frozenset(width for width, _ in _ROW_KEYS)
 
 
 class Declared(NamedTuple):
+    """The size that a row states for an item, and where."""
+
     item: Item
     width_at: KeyPath
     height_at: KeyPath
     size: tuple[Any, Any]
 
 
-def _wrong_sizes(row: AnyRow) -> Iterator[Declared]:
+def _wrong_sizes(row: AnyRow) -> Iterator[tuple[Declared, MediaInfo]]:
     for declared in _declarations(row):
         info = declared.item.info
         if info is not None and declared.size != info[:2] and not (info.rotated and declared.size[::-1] == info[:2]):
-            yield declared
+            yield declared, info
 
 
 def _declarations(row: AnyRow) -> list[Declared]:
@@ -36,22 +41,22 @@ def _declarations(row: AnyRow) -> list[Declared]:
     if not places and _WIDTH_KEYS.isdisjoint(data):
         return []
     for width, height in _ROW_KEYS:
-        items = [item for item in row.items if item.kind == "image"] or [
-            item for item in row.items if item.kind == "video" and width == "width"
-        ]
+        items = [item for item in row.items if item.kind == "image"]
+        if not items and width == "width":
+            items = [item for item in row.items if item.kind == "video"]
         if isinstance(data.get(width), list) and len(data[width]) == len(items):
             places += [(item, (width, index), (height, index)) for index, item in enumerate(items)]
         elif len(items) == 1:
             places.append((items[0], (width,), (height,)))
-    found = []
+    declarations = []
     for item, width_at, height_at in places:
         try:
             size = (value_at(data, width_at), value_at(data, height_at))
         except (LookupError, TypeError):
             continue
         if all(type(side) in (int, float) and side == side for side in size):  # NaN marks an empty cell
-            found.append(Declared(item, width_at, height_at, size))
-    return found
+            declarations.append(Declared(item, width_at, height_at, size))
+    return declarations
 
 
 def check(row: AnyRow) -> Results:
@@ -61,20 +66,18 @@ def check(row: AnyRow) -> Results:
 def _findings(row: AnyRow, declarations: list[Declared]) -> Results:
     for declared in declarations:
         yield from not_opened(declared.item, "missing", "unreadable")
-    for item, width_at, _, (width, height) in _wrong_sizes(row):
-        assert item.info is not None
-        real = f"{item.info.width}x{item.info.height}"
-        message = f"the row says {width}x{height}, but {item.label} is {real}"
-        yield DraftFinding(message, dotted(width_at), real, f"{width}x{height}")
+    for (item, width_at, _, (width, height)), info in _wrong_sizes(row):
+        actual = f"{info.width}x{info.height}"
+        message = f"the row says {width}x{height}, but {item.label} is {actual}"
+        yield DraftFinding(message, dotted(width_at), actual, f"{width}x{height}")
 
 
 def repair(row: AnyRow) -> Edit:
     changed, notes = row.value, []
-    for item, width_at, height_at, _ in _wrong_sizes(row):
-        assert item.info is not None
-        for at, side in ((width_at, item.info.width), (height_at, item.info.height)):
+    for (item, width_at, height_at, _), info in _wrong_sizes(row):
+        for at, side in ((width_at, info.width), (height_at, info.height)):
             changed = with_value(changed, at, type(value_at(changed, at))(side))
-        notes.append(f"{item.name}: size {item.info.width}x{item.info.height}")
+        notes.append(f"{item.name}: size {info.width}x{info.height}")
     return Edit(changed, ", ".join(notes))
 
 

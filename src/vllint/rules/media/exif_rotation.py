@@ -1,3 +1,5 @@
+"""Find photos whose EXIF orientation the trainer ignores."""
+
 from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
@@ -20,7 +22,7 @@ def _findings(item: Item, row: AnyRow) -> Results:
 
 
 def _is_named(item: Item) -> bool:
-    """Bytes in a table are turned upright by `datasets` before the trainer sees them."""
+    """Whether the row gives a path. Bytes in a table are turned upright by `datasets` before the trainer gets them."""
     return item.ref is not None and isinstance(item.ref.value, str)
 
 
@@ -29,10 +31,9 @@ RULE = Rule(
     severity="warning",
     summary="The trainer would show the model a photo sideways, flipped or upside down",
     doc="""
-    A viewer turns the photo by its EXIF tag, so the answer describes it upright. LLaMA-Factory 0.9.5,
-    ms-swift 4.6, qwen-vl-utils 0.0.14 and verl 0.9.1 ignore the tag, and so does transformers from 5.6 to
-    5.19 for a path. LLaMA-Factory ignores a video's rotation too.
-    Flips and half turns are found in images, and only quarter turns in videos.
+    A viewer turns the photo by its EXIF tag, so the answer describes it upright. LLaMA-Factory 0.9.5, ms-swift 4.6,
+    qwen-vl-utils 0.0.14 and verl 0.9.1 ignore the tag, and so does transformers from 5.6 to 5.19 for a path.
+    LLaMA-Factory ignores a video's rotation too. In a video, only quarter turns are found.
     """,
     remedy="Save the file upright, for example with PIL.ImageOps.exif_transpose.",
     failing=Example(chat_row(images=["turned-448x512.jpg"]), "--trainer swift", "the photo has EXIF orientation 6"),

@@ -1,3 +1,5 @@
+"""Find media of a size that the processor rejects."""
+
 from vllint.core.findings import Failure
 from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule
@@ -20,12 +22,13 @@ RULE = Rule(
     severity="error",
     summary="The processor rejects the item's size",
     doc="""
-    Qwen's processors raise on an aspect ratio over 200 and on a sampled clip of one frame. Pillow raises
-    on more than 178,956,970 pixels. A sound of a few hundredths of a second gives no token, and the encoder raises.
+    Qwen's processors raise on an aspect ratio over 200, and on a video that is sampled to one frame. Pillow raises on
+    more than 178,956,970 pixels. Audio of a few hundredths of a second gives no token, and the encoder raises.
     """,
     remedy="Crop, pad or shrink the file.",
     failing=Example(chat_row(images=["6000x28.png"])),
     passing=Example(chat_row(images=["5600x28.png"])),
     failed_media=check,
     stops_loading=True,
+    compares_counts=True,
 )

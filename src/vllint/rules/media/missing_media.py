@@ -1,3 +1,5 @@
+"""Find media files that don't exist, and correct their paths."""
+
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -42,11 +44,11 @@ def repair(row: AnyRow) -> Edit:
 
 
 class Move(NamedTuple):
-    """What a row with a missing file says of the media root."""
+    """What a row with a missing file shows about the media root."""
 
-    roots: frozenset[str]  # the other ones that its repair would take files from
-    has_any: bool  # the present root holds one of its files, however it is spelled
-    has_folder: bool  # or the folder of one
+    roots: frozenset[str]  # the other roots that its repair would take files from
+    has_any: bool  # the current root holds one of its files, under any spelling
+    has_folder: bool  # the current root holds the folder of one
 
 
 def move_of(row: AnyRow) -> Move:
@@ -61,13 +63,14 @@ def move_of(row: AnyRow) -> Move:
     return Move(frozenset(roots), has_any, any(map(row.context.media.locate, folders)))
 
 
-def is_doubted(file: NotedFile) -> Callable[[Move], bool]:
-    """A new root is safe only where the present one resolves almost nothing, and the new one nearly all."""
+def needs_unsafe(file: NotedFile) -> Callable[[Move], bool]:
+    """A test for a file's repairs. A new root is safe only if it has nearly all files, and the current one few."""
     rows, resolved, has_folder = file.tally.media_rows, file.tally.media_rows, False
     moved: Counter[frozenset[str]] = Counter()
     for _, _, move in file.notes():
         if not move.has_any:
-            resolved, has_folder = resolved - 1, has_folder or move.has_folder
+            resolved -= 1
+            has_folder |= move.has_folder
             moved[move.roots] += len(move.roots) == 1
     is_wrong = resolved <= _ALMOST_NONE * rows and not (rows < _FEW_ROWS and has_folder)
     safe = {roots for roots, number in moved.items() if is_wrong and number >= _NEARLY_ALL * rows}
@@ -77,18 +80,17 @@ def is_doubted(file: NotedFile) -> Callable[[Move], bool]:
 RULE = Rule(
     name="missing-media",
     severity="error",
-    summary="There is no such file",
+    summary="A media file does not exist",
     doc="""
-    The finding names the root, letter case, separator or Unicode form under which the file would be
-    found. Roots are looked for in the dataset's folder, three levels below it and two above. It is a
-    warning in a row that stores its pixel values. A file under another root may be another picture, so that
-    repair needs `--unsafe`, unless the present root serves at most 5% of the dataset file's rows with
-    media, and the new one at least 90%.
+    The finding names the root, letter case, separator or Unicode form under which the file would be found. vllint looks
+    for roots in the dataset's folder, three levels below it and two above. It is a warning in a row that stores its
+    pixel values. A file under another root may be another image, so that repair needs `--unsafe`, unless the current
+    root serves at most 5% of the dataset file's rows with media, and the new one at least 90%.
     """,
     remedy="Correct the path or give --media-root. If the media live elsewhere, use --no-media.",
-    repair=Repair(repair, "safe", step=1, safety_check=SafetyCheck(move_of, is_doubted, _MAY_DIFFER)),
+    repair=Repair(repair, "safe or unsafe", step=1, safety_check=SafetyCheck(move_of, needs_unsafe, _MAY_DIFFER)),
     failing=Example(chat_row(images=["448X512.PNG"]), given="only 448x512.png exists"),
-    passing=Example(chat_row()),
     failed_media=check,
     stops_loading=True,
+    depends_on="media root",
 )

@@ -1,3 +1,5 @@
+"""Find videos of which the trainer samples only the start."""
+
 from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import chat_row
@@ -28,8 +30,8 @@ RULE = Rule(
     doc="""
     The answer is about the whole clip, and the model never sees the rest. LLaMA-Factory 0.9.5 samples by the frame
     count in a video's header. WebM, MKV, MPEG-TS and fragmented MP4 state none, and it then takes the first
-    `video_maxlen` frames (128), whatever `video_fps` says. A header that states too few frames ends the clip early
-    too. A sound that is longer than the model hears is an `unread-data` warning.
+    `video_maxlen` frames (128), whatever `video_fps` says. A header that states too few frames ends the clip early too.
+    Audio that is longer than the model takes is an `unread-data` warning.
     """,
     remedy="Save it as a plain MP4, whose header counts the frames: ffmpeg -i IN OUT.mp4",
     failing=Example(chat_row("<video>What happens?", images=[], videos=["clip.mkv"]), "--trainer llamafactory", _GIVEN),

@@ -1,3 +1,5 @@
+"""Find media files that can't be decoded."""
+
 from vllint.core.findings import Failure
 from vllint.measure.row import AnyRow, Item
 from vllint.media.kinds.audio_outline import CUT_BUT_LOADS
@@ -19,13 +21,15 @@ RULE = Rule(
     severity="error",
     summary="The file is empty, cut short, or not the media that it claims to be",
     doc="""
-    A JPEG, PNG, WebP, GIF, video or sound that was cut short is found from its structure, and so are HTML
-    pages and Git LFS pointers. Bytes after the end of an image are harmless. Damage in the middle of a
-    file needs `--decode`. HEIC is reported wherever Pillow opens the picture, since no trainer registers pillow-heif.
+    vllint finds a JPEG, PNG, WebP, GIF, video or audio file that was cut short from its structure, without decoding it.
+    It also finds HTML pages and Git LFS pointers. Bytes after the end of an image are harmless. Damage in the middle of
+    a file needs `--decode`. HEIC is reported wherever Pillow opens the image, since no trainer registers pillow-heif.
     """,
     remedy="Fetch or export the file again.",
     failing=Example(chat_row(images=["half-of-448x512.jpg"]), given="the file is the first half of a JPEG"),
     passing=Example(chat_row(images=["448x512.jpg"])),
     failed_media=check,
     stops_loading=True,
+    depends_on="files",
+    fails_in_decoding=True,
 )

@@ -14,20 +14,20 @@ from vllint.rules.base import Repair
 from vllint.rules.linter import Linter, Outcome
 from vllint.rules.repairs import DeclinedError, Edit
 
-_MOST_STEPS = 3  # for one rule: a step may mend only the images, or only the videos
+_MOST_STEPS = 3  # for one rule: a step may repair only the images, or only the videos
 
 
 @dataclass
 class Attempt:
-    """`row` is None if nothing could be changed without leaving an error."""
+    """The result of all repairs on one row. `row` is None if nothing could be changed without leaving an error."""
 
     row: Row | None
     outcome: Outcome
     notes: list[str] = field(default_factory=list)
-    declined: dict[str, str] = field(default_factory=dict)  # by rule
+    declined: dict[str, str] = field(default_factory=dict)  # the reason, by rule
     held_back: bool = False  # an unsafe edit was available
 
-    def mends(self, rule: str) -> bool:
+    def repairs(self, rule: str) -> bool:
         return self.row is not None and all(finding.rule != rule for finding in self.outcome.findings)
 
 
@@ -38,9 +38,9 @@ class Attempts(NamedTuple):
     unsafe: Attempt
 
     def graded(self, finding: DraftFinding) -> DraftFinding:
-        if self.safe.mends(finding.rule):
+        if self.safe.repairs(finding.rule):
             return finding._replace(fix="safe")
-        if self.unsafe.mends(finding.rule):
+        if self.unsafe.repairs(finding.rule):
             return finding._replace(fix="unsafe")
         return finding._replace(declined=self.unsafe.declined.get(finding.rule, ""))
 
@@ -56,16 +56,17 @@ def _attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
     result, applied = Attempt(None, outcome), []
     for rule, repair in linter.repairs:
         for _ in range(_MOST_STEPS):
-            row, found = result.outcome.row, [one for one in result.outcome.findings if one.rule == rule]
-            if row is None or not found:
+            row = result.outcome.row
+            findings = [finding for finding in result.outcome.findings if finding.rule == rule]
+            if row is None or not findings:
                 break
             try:
-                edit = _edit(repair, row, found)
-                if edit.unsafe and not unsafe:
+                edit = _edit(repair, row, findings)
+                if (edit.unsafe or repair.safety == "unsafe") and not unsafe:
                     result.held_back = True
                     break
                 after = linter.lint(measure(read(edit.row, linter.context), linter.context))
-                if edit.must_fit and _is_too_long(after):
+                if edit.must_fit and _is_too_long(after.row):
                     raise DeclinedError("the result would not fit --max-length")
             except DeclinedError as error:
                 result.declined[rule] = str(error)
@@ -79,20 +80,20 @@ def _attempt(linter: Linter, outcome: Outcome, *, unsafe: bool) -> Attempt:
     return result
 
 
-def _edit(repair: Repair, row: AnyRow, found: list[DraftFinding]) -> Edit:
+def _edit(repair: Repair, row: AnyRow, findings: list[DraftFinding]) -> Edit:
     if not isinstance(row, PackedRow):
-        return repair.edit(row.other_branch if found[0].in_rejected else row)
+        return repair.edit(row.other_branch if findings[0].in_rejected else row)
     by_member: dict[int, list[DraftFinding]] = {}
-    for finding in found:
+    for finding in findings:
         if member := member_of(finding.field):
             by_member.setdefault(member[0], []).append(finding)
-    edits = {index: _edit(repair, row.members[index], own) for index, own in by_member.items()}
+    edits = {index: _edit(repair, row.members[index], of_member) for index, of_member in by_member.items()}
     pack: Any = Pack(edits[index].row if index in edits else one.value for index, one in enumerate(row.members))
     note = ", ".join(f"{in_member(index, None)} {edit.note}" for index, edit in edits.items())
     return Edit(pack, note, any(edit.unsafe for edit in edits.values()))
 
 
-def _is_too_long(outcome: Outcome) -> bool:
-    limit = outcome.row.context.max_length if outcome.row else None
-    length = length_past(outcome.row, limit) if outcome.row and limit else None
-    return isinstance(length, Length) and length.total.low > (limit or 0)
+def _is_too_long(row: AnyRow | None) -> bool:
+    if row is None or not (limit := row.context.max_length):
+        return False
+    return isinstance(length := length_past(row, limit), Length) and length.total.low > limit

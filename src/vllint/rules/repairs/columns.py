@@ -16,8 +16,9 @@ from vllint.rules.repairs import DeclinedError
 from vllint.rules.repairs.offsets import with_moved_offsets
 from vllint.rules.repairs.positions import moved_positions
 from vllint.rules.repairs.shift import Resize, Shift
+from vllint.rules.values import as_list
 
-# As long as input_ids only by chance.
+# These columns are as long as input_ids only by chance.
 _NOT_PER_TOKEN = {*GRID_KEYS.values(), *PIXEL_KEYS.values(), *LENGTH_KEYS, *TURN_KEYS, *MEDIA_COLUMNS}
 
 
@@ -40,7 +41,7 @@ def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:
         return with_moved_offsets(data | changed, row, shift, lengths_only=True)
     for key, value in data.items():
         if key == "position_ids" and key in stored:
-            changed[key] = moved_positions(row, shift, _listed(value))
+            changed[key] = moved_positions(row, shift, as_list(value))
         elif key not in (sample.key, sample.response_key) and key not in _NOT_PER_TOKEN:
             changed[key] = _moved_column(str(key), value, shift, pads)
     if edges:
@@ -72,6 +73,7 @@ def _moved_column(key: str, value: Any, shift: Shift, pads: list[int], depth: in
 
 
 def _fillers(key: str, values: list[Any], shift: Shift, pads: list[int]) -> list[Any]:
+    """For each run, the value that its added tokens get in this column."""
     fillers = []
     for resize, pad in zip(shift.resizes, pads, strict=True):
         # In shifted labels, a run's last place already holds the closing delimiter.
@@ -88,11 +90,8 @@ def _fillers(key: str, values: list[Any], shift: Shift, pads: list[int]) -> list
 
 
 def _inside_batch(value: Any, change: Callable[[list[Any]], list[Any]]) -> list[Any]:
-    value = _listed(value)
+    """Apply `change` within any batch dimensions of size 1."""
+    value = as_list(value)
     if len(value) == 1 and is_sequence(value[0]):
         return [_inside_batch(value[0], change)]
     return change(value)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else list(value.tolist())

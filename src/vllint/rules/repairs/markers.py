@@ -1,11 +1,13 @@
 """Take markers and typed parts out of a conversation, and put them in."""
 
+from itertools import repeat
 from typing import Any
 
 from vllint.data.dialects.sample import ChatSample, KeyPath, Row, Slot, Text, Turn, value_at, with_value
 from vllint.media.kinds import MARKERS
 from vllint.media.kinds.base import Kind
 from vllint.rules.repairs import DeclinedError
+from vllint.rules.values import spliced
 
 
 def without_slots(sample: ChatSample, slots: list[Slot]) -> Row:
@@ -18,18 +20,16 @@ def without_slots(sample: ChatSample, slots: list[Slot]) -> Row:
         else:
             offsets.setdefault(slot.at, []).append(slot)
     for at, markers in offsets.items():
-        text, pieces, position = value_at(row, at), [], 0
-        for offset, kind in sorted((slot.offset or 0, slot.kind) for slot in markers):
-            pieces.append(text[position:offset])
-            position = offset + len(sample.markers[kind])
-        row = with_value(row, at, "".join(pieces) + text[position:])
+        ranges = sorted((slot.offset or 0, (slot.offset or 0) + len(sample.markers[slot.kind])) for slot in markers)
+        row = with_value(row, at, spliced(value_at(row, at), zip(ranges, repeat(""))))
     for at, indices in parts.items():
         row = with_value(row, at, [part for index, part in enumerate(value_at(row, at)) if index not in indices])
     return row
 
 
-def with_more_slots(row: Row, sample: ChatSample, kind: Kind, number: int, last: Slot | None) -> Row:
-    marker = sample.markers[kind]
+def with_more_slots(sample: ChatSample, kind: Kind, number: int, last: Slot | None) -> Row:
+    """The row with so many markers after the `last` one, or else at the start of its first user turn."""
+    row, marker = sample.row, sample.markers[kind]
     if last is None:
         turn = next((turn for turn in sample.turns if turn.role == "user"), None)
         if turn is None:
@@ -43,7 +43,7 @@ def with_more_slots(row: Row, sample: ChatSample, kind: Kind, number: int, last:
 
 
 def with_own_markers(sample: ChatSample, kind: Kind, number: int) -> Row | None:
-    """Where the trainer was told another marker, and the questions hold the usual one just so many times."""
+    """The row with the trainer's custom marker for the usual one, if its questions hold exactly `number` of those."""
     row, usual = sample.row, MARKERS[kind]
     parts = (part for turn in sample.turns if turn.role == "user" for part in turn.parts)
     texts = [part for part in parts if isinstance(part, Text) and usual in part.text]
@@ -55,7 +55,7 @@ def with_own_markers(sample: ChatSample, kind: Kind, number: int) -> Row | None:
 
 
 def with_slot(row: Row, turn: Turn, kind: Kind, slot: str | Row, *, at_start: bool, number: int = 1) -> Row:
-    """`slot` is a marker, or a typed part."""
+    """The row with a marker or a typed part added to a turn."""
     if turn.content_at is None:
         raise DeclinedError("the user turn has no content")
     content = value_at(row, turn.content_at)

@@ -1,4 +1,4 @@
-"""Lengths and offsets that a row stores beside its tokens."""
+"""Update the lengths and offsets that a row stores beside its tokens."""
 
 import re
 from itertools import accumulate, pairwise
@@ -22,7 +22,7 @@ _NOT_TOKENS = re.compile(r"video|time|frame|clip|audio|char|byte|sec|^(start|end
 
 
 def with_moved_offsets(data: Row, row: StoredRow, shift: Shift, *, lengths_only: bool = False) -> Row:
-    """`data` is the row with its tokens resized. Offsets stand in the row, or in an object one level down."""
+    """`data`, a row with resized tokens, with the offsets in it or in its objects moved too."""
     stored = row.sample.row
     changed, edges = _moved(stored, [0, shift.end - shift.begin], row, shift, lengths_only)
     for key, value in stored.items():
@@ -109,7 +109,9 @@ def _moved_prompts(key: str, prompts: list[int], edges: list[int], row: StoredRo
         edges = _restarts(row, shift)
     if len(prompts) == 1 and len(edges) == 2:
         return [_moved_prompt(key, prompts[0], row, shift)]
-    starts = edges[:-1] if len(prompts) == len(edges) - 1 else edges[:-2] if edges[-2] == shift.end else []
+    starts = edges[:-1]
+    if len(prompts) != len(starts) and edges[-2] == shift.end:  # the last sequence is padding
+        starts = edges[:-2]
     if len(starts) != len(prompts) or (shift.begin and edges[-1] == shift.width):
         raise DeclinedError(f"{key} does not have one value for each packed sequence")
     pairs = list(zip(starts, prompts, strict=True))
@@ -146,4 +148,6 @@ def _moved_pad_counts(word: str, counts: list[int], row: StoredRow, shift: Shift
     items = [item.spans or [] for item in row.items if word not in ("image", "video") or item.kind == word]
     old = [sum(span.size for span in spans) for spans in items]
     new = [sum(span.size + deltas.get(span.start, 0) for span in spans) for spans in items]
-    return new if counts == old else [sum(new)] if counts == [sum(old)] else counts
+    if counts == old:
+        return new
+    return [sum(new)] if counts == [sum(old)] else counts

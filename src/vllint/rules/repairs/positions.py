@@ -1,4 +1,4 @@
-"""`position_ids` for a resized row: a plain count, or Qwen's three-axis M-RoPE as transformers 5.27 has it."""
+"""Recompute `position_ids` for a resized row: a plain count, or Qwen's three-axis M-RoPE as in transformers 5.27."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -63,7 +63,7 @@ def _padded(old: Axis, content: Axis, shift: Shift) -> Axis:
 
 
 def _rotary(row: StoredRow, shift: Shift, stored: list[Axis]) -> list[Axis]:
-    """Text counts up on all axes. A run is a block of (time, row, column); text resumes past its largest."""
+    """The three axes. Text counts up on all; a run is a block of (time, row, column), and text resumes past it."""
     axes: list[Axis] = [[], [], []]
     runs = {span.start: (item, span) for item in row.items for span in item.spans or ()}
     place, position = shift.begin, 0
@@ -81,13 +81,14 @@ def _rotary(row: StoredRow, shift: Shift, stored: list[Axis]) -> list[Axis]:
         for axis in axes:
             axis.append(position)
         place, position = place + 1, position + 1
-    sound = shift.resizes[0].start
-    if any(new[: sound - shift.begin] != old[shift.begin : sound] for new, old in zip(axes, stored, strict=True)):
+    intact = shift.resizes[0].start
+    if any(new[: intact - shift.begin] != old[shift.begin : intact] for new, old in zip(axes, stored, strict=True)):
         raise DeclinedError("position_ids were not made the way this model makes them")
     return axes
 
 
 def _block(row: StoredRow, item: Item, span: Span, stored_times: Axis) -> tuple[list[int], int, int]:
+    """A run's time positions, and its height and width in tokens."""
     if row.context.family.audio_encoder is not None:
         raise DeclinedError("position_ids has three axes, and vllint does not work those out for a model with audio")
     grid = reference_grid(row, item)

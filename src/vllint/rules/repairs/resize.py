@@ -1,4 +1,4 @@
-"""Repair token drift: decide whether each run's right length is known, then resize it."""
+"""Repair token drift: decide whether each run's right length is known, and resize it."""
 
 from vllint.data.dialects.sample import Row, with_value
 from vllint.data.dialects.stored import TEXT_KEYS
@@ -17,6 +17,7 @@ from vllint.measure.stored.sounds import drifted_sounds, is_stale_sound, split_m
 from vllint.rules.repairs import DeclinedError, Edit
 from vllint.rules.repairs.columns import resize_columns
 from vllint.rules.repairs.shift import Resize
+from vllint.rules.values import spliced
 
 _MERGED = "a video and its sound take turns in the span, so the place of the fault is not known"
 _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
@@ -24,40 +25,40 @@ _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
 
 def resize_runs(row: StoredRow) -> Edit:
     _require_whole_spans(row)
-    if sounds := drifted_sounds(row):
-        return _repair_sounds(row, sounds)
+    if audio := drifted_sounds(row):
+        return _repair_audio(row, audio)
     if not row.context.family.has_grids:
         return _repair_views(row)
-    found = list(drifts(row))
-    if any(span.is_merged for drift in found for span in drift.spans):
+    drifted = list(drifts(row))
+    if any(span.is_merged for drift in drifted for span in drift.spans):
         raise DeclinedError(_MERGED)
-    unsafe = [not _is_certain(row, drift) for drift in found]
-    runs = [(span, drift) for drift in found for span in drift.spans]
+    unsafe = [not _is_certain(row, drift) for drift in drifted]
+    runs = [(span, drift) for drift in drifted for span in drift.spans]
     resizes = sorted(Resize(span.start, span.stop, span.size, drift.expected, drift.item.kind) for span, drift in runs)
-    note = ", ".join(f"{drift.item.name}: {drift.spans[0].size} -> {drift.expected} placeholders" for drift in found)
+    note = ", ".join(f"{drift.item.name}: {drift.spans[0].size} -> {drift.expected} placeholders" for drift in drifted)
     return Edit(_resized(row, resizes), note, any(unsafe), must_fit=True)
 
 
-def _repair_sounds(row: StoredRow, found: list[tuple[Item, Span]]) -> Edit:
-    """Two sources are the stored frames with their features or with the file. Other runs are mended next."""
-    if any(span.is_merged for _, span in found):
+def _repair_audio(row: StoredRow, drifted: list[tuple[Item, Span]]) -> Edit:
+    """Resize audio runs. The stored frames are certain if the features or the file agree with them."""
+    if any(span.is_merged for _, span in drifted):
         raise DeclinedError(_MERGED)
     if row.context.model.guessed:
         raise DeclinedError("the model is a guess, and models differ in the tokens that a sound gives")
     has_features = row.sample.media["audio"].pixel_rows is not None
-    if stale := next((item for item, _ in found if is_stale_sound(row, item) and not has_features), None):
+    if stale := next((item for item, _ in drifted if is_stale_sound(row, item) and not has_features), None):
         raise DeclinedError(f"the file of {stale.name} contradicts its stored frames")
-    resizes = [Resize(span.start, span.stop, span.size, span.expected or 0, "audio") for _, span in found]
+    resizes = [Resize(span.start, span.stop, span.size, span.expected or 0, "audio") for _, span in drifted]
     if any(resize.wanted < 1 for resize in resizes):
         raise DeclinedError("the sound is too short to give a token")
-    sure = (item.frames is not None and (has_features or item.layout is not None) for item, _ in found)
+    sure = (item.frames is not None and (has_features or item.layout is not None) for item, _ in drifted)
     unsafe = any(abs(resize.delta) != 1 and not is_sure for resize, is_sure in zip(resizes, sure, strict=True))
-    note = ", ".join(f"{item.name}: {span.size} -> {span.expected} placeholders" for item, span in found)
+    note = ", ".join(f"{item.name}: {span.size} -> {span.expected} placeholders" for item, span in drifted)
     return Edit(_resized(row, resizes), note, unsafe, must_fit=True)
 
 
 def _repair_views(row: StoredRow) -> Edit:
-    """With no grid there is one source, the file or the size of a view. So only one token's drift is certain."""
+    """Resize runs that have no grid. With one source, the file or a tile's size, only a drift of one is certain."""
     if row.wanted_runs is not None:
         raise DeclinedError("the runs do not pair one-to-one with the tiles or rows of the files")
     resizes = [Resize(span.start, span.stop, span.size, span.expected or 0, "image") for span in off_spans(row)]
@@ -81,7 +82,7 @@ def _resized(row: StoredRow, resizes: list[Resize]) -> Row:
 
 
 def _require_whole_spans(row: StoredRow) -> None:
-    """Checked here as well as by the rules, so that --ignore can't make a repair pad over these."""
+    """Decline unless the spans are whole and paired. Rules check that too, but they may be ignored."""
     if row.markup.flaws:
         raise DeclinedError("a span is broken, or a pad token stands outside any span")
     if row.unpaired or any(stored.malformed_grids for stored in row.sample.media.values()):
@@ -105,7 +106,7 @@ def _is_stale(item: Item) -> bool:
 
 
 def _is_certain(row: StoredRow, drift: Drift) -> bool:
-    """Two sources agree on the count, or there is one and the drift is a single token."""
+    """Whether two sources agree on the count, or there is one and the drift is a single token."""
     item, stored = drift.item, row.sample.media[drift.item.kind]
     if item.grid is None and row.context.model.guessed:
         raise DeclinedError("no grid is stored, and the model is a guess")
@@ -118,7 +119,7 @@ def _is_certain(row: StoredRow, drift: Drift) -> bool:
 
 
 def _could_be_resized(row: StoredRow, drift: Drift) -> bool:
-    """Some pixel limit could make this grid of the file, and the run is not the file's own count."""
+    """Whether some pixel limit could make this grid of the file, and the run is not the file's own count."""
     item = drift.item
     assert item.info is not None and item.layout is not None
     merge = row.context.family.merge(item.kind)
@@ -129,30 +130,26 @@ def _could_be_resized(row: StoredRow, drift: Drift) -> bool:
 
 
 def _resized_text(row: StoredRow, text: str, resizes: list[Resize]) -> str:
-    pieces, position = [], 0
-    for resize in resizes:
-        pieces += [text[position : resize.start], row.context.family.tokens.pad(resize.kind) * resize.wanted]
-        position = resize.stop
-    return "".join(pieces) + text[position:]
+    pad = row.context.family.tokens.pad
+    return spliced(text, (((resize.start, resize.stop), pad(resize.kind) * resize.wanted) for resize in resizes))
 
 
 def _rendered_copies(row: StoredRow, resizes: list[Resize]) -> dict[str, str]:
-    """Text kept beside the ids, with the same runs in it, is kept in step."""
+    """The text columns that hold the same runs as the ids, resized in the same way."""
     copies = {}
     by_start = {resize.start: resize for resize in resizes}
     for key in TEXT_KEYS:
         if isinstance(text := row.sample.row.get(key), str):
             tokens = row.context.family.tokens
-            marks, heard = split_marks(marks_in_text(text, tokens), len(text))
+            marks, audio_markup = split_marks(marks_in_text(text, tokens), len(text))
             bare = [Span("image", *mark[1:]) for mark in marks if mark.role == "image"]
             spans = read_markup(marks, len(text)).spans if tokens.start else bare
-            spans = sorted(spans + [one for one in heard.spans if not one.is_merged], key=lambda span: span.start)
+            spans = sorted(
+                spans + [one for one in audio_markup.spans if not one.is_merged], key=lambda span: span.start
+            )
             if [span.size for span in spans] == [span.size for span in row.markup.spans]:
                 pairs = zip(row.markup.spans, spans, strict=True)
-                moved = [
-                    by_start[ours.start]._replace(start=theirs.start, stop=theirs.stop)
-                    for ours, theirs in pairs
-                    if ours.start in by_start
-                ]
+                in_text = [(by_start[ours.start], theirs) for ours, theirs in pairs if ours.start in by_start]
+                moved = [resize._replace(start=span.start, stop=span.stop) for resize, span in in_text]
                 copies[key] = _resized_text(row, text, moved)
     return copies

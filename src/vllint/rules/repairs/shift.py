@@ -1,4 +1,4 @@
-"""Where every position of a stored row goes when runs are resized."""
+"""Map each position of a stored row to its place after runs are resized."""
 
 from bisect import bisect_right
 from itertools import accumulate
@@ -9,6 +9,8 @@ from vllint.rules.repairs import DeclinedError
 
 
 class Resize(NamedTuple):
+    """A run of placeholders, with its present size and its right one."""
+
     start: int
     stop: int
     size: int
@@ -21,7 +23,7 @@ class Resize(NamedTuple):
 
 
 class Shift:
-    """A padded row keeps its width: its padding gives or takes the difference."""
+    """The resizes of one row. A padded row keeps its width: its padding gives or takes the difference."""
 
     def __init__(self, resizes: list[Resize], width: int, content: tuple[int, int]) -> None:
         self.resizes = resizes
@@ -48,7 +50,7 @@ class Shift:
         return position + self._shifts[passed]
 
     def resized(self, values: list[Any], fillers: list[Any]) -> list[Any]:
-        """`fillers` holds, for each run, the value that added tokens get."""
+        """A column after the resizes. `fillers` holds, for each run, the value that added tokens get."""
         result = values[:1] * (self.left - self.begin) + values[max(self.begin - self.left, 0) : self.begin]
         position = self.begin
         for resize, filler in zip(self.resizes, fillers, strict=True):

@@ -1,0 +1,1 @@
+"""Rules for rows that are already tokenized or rendered to text."""

@@ -1,3 +1,5 @@
+"""Find placeholder runs that are cut, lack a delimiter, or stand outside any span."""
+
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import counted
 from vllint.measure.row import StoredRow
@@ -8,13 +10,14 @@ from vllint.rules.examples import END, PAD, START, ids_row
 
 _TRUNCATED = "Tokenize the row again with a higher length limit or a lower max_pixels."
 _STRAY = "Take the token out of the text. In RL, keep the policy from sampling vision tokens."
+_REMEDIES = {"cut": _TRUNCATED, "stray": _STRAY}
 
 
 def check(row: StoredRow) -> Results:
     if row.opaque:
         yield Unchecked(row.opaque)
     for flaw in row.markup.flaws:
-        remedy = _TRUNCATED if flaw.shape == "cut" else _STRAY if flaw.shape == "stray" else None
+        remedy = _REMEDIES.get(flaw.shape)
         actual = flaw.size if flaw.shape == "frames" else None
         yield DraftFinding(describe(flaw, row), place(row, flaw.start, flaw.stop), flaw.expected, actual, remedy)
     response = row.sample.response
@@ -47,10 +50,10 @@ RULE = Rule(
     severity="error",
     summary="A span is cut or lacks a delimiter, or a pad token stands outside any span",
     doc="""
-    Every run of placeholders must stand between its two delimiters, and a Qwen3-VL video needs one run
-    for each T. Truncation cuts spans; text and RL rollouts bring stray pads. `fix` never pads over
-    either, since what was lost can't be known. Where a model writes no delimiters, a short run at the
-    very end of a row counts as cut.
+    A span is one item's placeholders with the two delimiters round them, such as `<|vision_start|>` and
+    `<|vision_end|>`. A Qwen3-VL video needs one span for each T of its grid. Truncation cuts spans, and RL rollouts
+    bring stray placeholders. `fix` repairs neither, since what was lost can't be known. For a model with no delimiters,
+    a short run at the very end of a row counts as cut.
     """,
     remedy="Tokenize the row again from its source.",
     failing=Example(ids_row(input_ids=[START, PAD, PAD, PAD])),

@@ -1,8 +1,9 @@
+"""Check a row's stored grids and audio lengths against its spans, files and pixel values."""
+
 import math
 
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import counted, shown_grid
-from vllint.data.dialects.sample import Grid
 from vllint.measure.row import StoredRow
 from vllint.measure.stored import has_foreign_ids
 from vllint.measure.stored.pairing import is_valid_grid
@@ -19,25 +20,29 @@ def check(row: StoredRow) -> Results:
         if stored.malformed_grids:
             yield DraftFinding(f"{key} should be a list of [T, H, W] integers, one for each {kind}", key)
         if stored.length_key:
-            yield from _of_lengths(row, kind)
+            yield from _check_audio_lengths(row, kind)
         if not grids:
             continue
         merge = row.context.family.merge(kind)
         invalid = [index for index, grid in enumerate(grids) if not is_valid_grid(kind, grid, merge)]
         for index in invalid:
             t, h, w = grid = grids[index]
-            why = f"has a side that the merge size {merge} does not divide"
-            why = "is not positive" if min(grid) <= 0 else why if h % merge or w % merge else "must have T = 1"
-            yield DraftFinding(
-                f"the grid {shown_grid(grid)} of {kind} {index} {why}", f"{key}[{index}]", actual=[t, h, w]
-            )
+            if min(grid) <= 0:
+                why = "is not positive"
+            elif h % merge or w % merge:
+                why = f"has a side that the merge size {merge} does not divide"
+            else:
+                why = "must have T = 1"
+            message = f"the grid {shown_grid(grid)} of {kind} {index} {why}"
+            yield DraftFinding(message, f"{key}[{index}]", actual=[t, h, w])
+        has_grids = f"{key} has {counted(len(grids), 'grid')}"
         if stored.refs and len(stored.refs) != len(grids):
             listed = len(stored.refs)
-            message = f"{_has(key, grids)}, but the row lists {counted(listed, kind)}"
+            message = f"{has_grids}, but the row lists {counted(listed, kind)}"
             yield DraftFinding(message, key, listed, len(grids))
         elif kind in row.unpaired and not row.markup.flaws:
             spans = row.unpaired[kind]
-            message = f"{_has(key, grids)}, but {row.sample.key} holds {counted(spans, f'{kind} span')}"
+            message = f"{has_grids}, but {row.sample.key} holds {counted(spans, f'{kind} span')}"
             yield DraftFinding(message, key, spans, len(grids), _UNPAIRED, rests_on_model=has_foreign_ids(row))
         if stored.pixel_rows is None or invalid:
             continue
@@ -46,11 +51,7 @@ def check(row: StoredRow) -> Results:
             yield DraftFinding(message, stored.pixel_key, patches, stored.pixel_rows)
 
 
-def _has(key: str, grids: list[Grid]) -> str:
-    return f"{key} has {counted(len(grids), 'grid')}"
-
-
-def _of_lengths(row: StoredRow, kind: Kind) -> Results:
+def _check_audio_lengths(row: StoredRow, kind: Kind) -> Results:
     stored = row.sample.media[kind]
     key, lengths, spans = stored.length_key, stored.lengths, row.unpaired.get(kind)
     if lengths is None:
@@ -66,9 +67,9 @@ RULE = Rule(
     severity="error",
     summary="A stored grid is impossible, or the grids do not pair with the row's items",
     doc="""
-    A grid must be three positive integers, with H and W divisible by the merge size. There must be
-    one for each listed file and each span, and stored pixel values must have one row for each patch.
-    Likewise there must be one stored length or mask for each audio span.
+    A grid, such as `image_grid_thw`, is three positive integers, with H and W divisible by the merge size. A row needs
+    one for each listed file and each span, and its `pixel_values` need one row for each patch. Each audio span needs
+    one stored length or mask.
     """,
     remedy="Run the processor on the row again, and store its grids as it returns them.",
     failing=Example(ids_row(image_grid_thw=[[1, 4, 4], [1, 4, 4]])),

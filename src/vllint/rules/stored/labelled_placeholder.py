@@ -1,3 +1,5 @@
+"""Find loss on placeholder tokens, and mask it."""
+
 from itertools import compress
 from typing import Any
 
@@ -39,14 +41,14 @@ def repair(row: StoredRow) -> Edit:
     for key in ("labels", *LOSS_MASKS):
         if column(row.sample, key) is not None:
             changed[key] = masked(changed[key], IGNORED_LABEL if key == "labels" else 0)
-    return Edit(changed, "no loss on placeholders", unsafe=True)
+    return Edit(changed, "no loss on placeholders")
 
 
 RULE = Rule(
     name="labelled-placeholder",
     severity="warning",
     summary="Loss is taken on a pad token",
-    doc="The model is taught to write placeholders, and they swamp the loss on the answer.",
+    doc="The model is taught to write placeholder tokens, and their loss drowns out the loss on the answer.",
     remedy="Set the labels of placeholder tokens to -100.",
     repair=Repair(repair, "unsafe", step=4),
     failing=Example(ids_row(labels=ids_row()["input_ids"])),

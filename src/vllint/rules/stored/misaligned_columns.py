@@ -1,4 +1,7 @@
+"""Check that each column with a value for each token lines up with `input_ids`."""
+
 from collections.abc import Iterator
+from itertools import product
 
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import Ints
@@ -56,11 +59,11 @@ def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[DraftFinding]:
 
 
 def _packing(row: StoredRow, edges: list[int]) -> Iterator[DraftFinding]:
-    if inside := [
-        edge for span in row.markup.spans for edge in edges if span.start <= edge <= span.stop and edge % edges[-1]
-    ]:
-        message = f"attention_mask starts a packed sequence at token {inside[0]}, inside a span of placeholders"
-        yield DraftFinding(message, "attention_mask")
+    for span, edge in product(row.markup.spans, edges):
+        if span.start <= edge <= span.stop and edge % edges[-1]:
+            message = f"attention_mask starts a packed sequence at token {edge}, inside a span of placeholders"
+            yield DraftFinding(message, "attention_mask")
+            return
 
 
 def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[DraftFinding]:
@@ -77,8 +80,7 @@ def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[DraftFindin
     if wrong.any():
         at = int(wrong.argmax())
         kind = ("not a", "an image", "a video", "an audio")[int(wanted[at])]
-        what = f"is {kind} placeholder"
-        message = f"mm_token_type_ids[{at}] is {types[at]}, but the token there {what}"
+        message = f"mm_token_type_ids[{at}] is {types[at]}, but the token there is {kind} placeholder"
         yield DraftFinding(message, f"mm_token_type_ids[{at}]", int(wanted[at]), int(types[at]))
 
 
@@ -89,10 +91,10 @@ RULE = Rule(
     severity="error",
     summary="Labels, masks, token types or positions do not line up with input_ids",
     doc="""
-    Each must have one value for each token. A label must be the token at its own position, or negative;
-    `mm_token_type_ids` must mark the placeholders and nothing else; the attention mask must not hide
-    one. Of `position_ids` only the shape is checked. As in qwen-vl-finetune's packs, the mask may instead list the
-    lengths of the row's sequences, or their running sums from 0, if they come to the row's length.
+    Each of these columns needs one value for each token. A label must be the token at its own position, or negative.
+    `mm_token_type_ids` must mark the placeholders and nothing else, and the attention mask must not hide one. Only the
+    shape of `position_ids` is checked. In a packed row, as qwen-vl-finetune makes, the mask may instead list the
+    lengths of the sequences, or their running sums from 0.
     """,
     remedy="Build the column again from the final input_ids.",
     failing=Example(ids_row(attention_mask=[1] * 7)),

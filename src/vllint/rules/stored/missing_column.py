@@ -1,3 +1,5 @@
+"""Find tokenized rows that lack a column which the model needs."""
+
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import StoredRow
 from vllint.rules.base import Example, Results, Rule
@@ -19,10 +21,7 @@ RULE = Rule(
     name="missing-column",
     severity="warning",
     summary="A column is absent that the model needs and a collator may not add",
-    doc="""
-    In transformers 5.27, Qwen2-VL and Qwen3-VL raise when they get grids with neither
-    `mm_token_type_ids` nor `position_ids`.
-    """,
+    doc="In transformers 5.27, Qwen2-VL and Qwen3-VL raise on grids without `mm_token_type_ids` or `position_ids`.",
     remedy="Store the processor's mm_token_type_ids, or ignore this rule if your collator builds them.",
     failing=Example(ids_row()),
     passing=Example(ids_row(mm_token_type_ids=[0, 1, 1, 1, 1, 0, 0, 0])),

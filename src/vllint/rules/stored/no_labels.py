@@ -1,3 +1,5 @@
+"""Find tokenized rows in which no token is trained."""
+
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.token_columns import trained_positions
 from vllint.measure.row import StoredRow
@@ -17,8 +19,8 @@ RULE = Rule(
     severity="error",
     summary="Nothing in the row is trained on",
     doc="""
-    Every label is -100, or the loss mask is all zero. A label on the first token does not count: nothing
-    precedes it. A row that stores neither labels nor a loss mask leaves them to the collator, and passes.
+    Every label is -100, or the loss mask is all zero. A label on the first token does not count, as nothing predicts
+    it. A row that stores neither labels nor a loss mask passes, since the collator makes them.
     """,
     remedy="Label the answer. If truncation took it, raise the length limit.",
     failing=Example(ids_row(labels=[-100] * 8)),

@@ -1,3 +1,5 @@
+"""Compare each stored grid with the one that its media file gives today."""
+
 import math
 
 from vllint.core.findings import DraftFinding, Unchecked
@@ -14,7 +16,7 @@ from vllint.rules.examples import FOUR_TOKENS, ids_row
 def check(row: StoredRow) -> Results:
     for item in row.items:
         if item.frames is not None:
-            yield from _of_sound(row, item)
+            yield from _check_audio(row, item)
         if item.grid is None or (item.layout and item.layout.grid == item.grid):
             continue
         stored, merge = row.sample.media[item.kind], row.context.family.merge(item.kind)
@@ -40,10 +42,11 @@ def check(row: StoredRow) -> Results:
             )
 
 
-def _of_sound(row: StoredRow, item: Item) -> Results:
+def _check_audio(row: StoredRow, item: Item) -> Results:
     stored = row.sample.media[item.kind]
     if item.layout is None or item.info is None:
-        yield from filter(None, [in_items([item])])
+        if obstacle := in_items([item]):
+            yield obstacle
     elif is_stale_sound(row, item):
         message = (
             f"{item.label} has {item.frames} stored frames, but the file of {item.info.seconds:.2f} s gives "
@@ -58,13 +61,15 @@ RULE = Rule(
     severity="error",
     summary="The stored grid is not what the media file gives under these settings",
     doc="""
-    The file was replaced, or the row was tokenized under other pixel limits. It is a warning when
-    matching pixel values are stored, since training then never opens the file, and when the grid only
-    ignores the file's rotation. A sound's stored frames count as its grid, and `input_features` as its pixels.
+    The file was replaced, or the row was tokenized under other pixel limits. It is only a warning if the row stores
+    pixel values that match the grid, since training then never opens the file, or if the grid merely ignores the file's
+    rotation. For audio, the stored number of frames is checked in the same way, with `input_features` in place of pixel
+    values.
     """,
     remedy="Tokenize the row again, or pass the pixel and frame settings that training uses.",
     failing=Example(ids_row(images=["448x512.png"]), FOUR_TOKENS),
     passing=Example(ids_row(images=["64x64.png"]), FOUR_TOKENS),
     stored=check,
     needs_valid_model=True,
+    compares_counts=True,
 )

@@ -1,3 +1,5 @@
+"""Compare the length of each run of placeholders with its own grid or media file."""
+
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding, Unchecked
@@ -14,14 +16,16 @@ from vllint.rules.base import Example, Repair, Results, Rule
 from vllint.rules.examples import ids_row
 from vllint.rules.repairs.resize import resize_runs
 
+_UNREAD = Unchecked("none can be read")
+
 
 def check(row: StoredRow) -> Results:
     if not row.expanded:
         return
     if row.context.family.audio_encoder is not None:
-        yield from _of_sounds(row)
+        yield from _check_audio(row)
     if row.opaque or not row.context.family.has_grids:
-        yield from _without_grids(row)
+        yield from _check_without_grids(row)
         return
     if not row.markup.end and has_foreign_ids(row):
         yield Unchecked("no model was named, and the ids hold none of Qwen's control tokens")
@@ -38,8 +42,7 @@ def check(row: StoredRow) -> Results:
         elif grid is None and row.sample.media[item.kind].grids:
             yield Unchecked("a stored grid is invalid")
         elif grid is None:
-            obstacle = in_items([item])
-            yield Unchecked("no grid is stored, and " + (obstacle.reason if obstacle else "none can be read"))
+            yield Unchecked(f"no grid is stored, and {(in_items([item]) or _UNREAD).reason}")
         elif has_other_frame_count(row, item, grid):
             yield DraftFinding(
                 f"{item.name} has {counted(len(item.spans), 'run')} of placeholders, but {_source(item, grid)} "
@@ -55,11 +58,10 @@ def check(row: StoredRow) -> Results:
             yield from _findings(row, drift)
 
 
-def _of_sounds(row: StoredRow) -> Results:
+def _check_audio(row: StoredRow) -> Results:
     for item in row.items:
         if item.kind == "audio" and item.spans and item.spans[0].expected is None and item.spans[0].size > 1:
-            obstacle = in_items([item])
-            yield Unchecked("no audio frames are stored, and " + (obstacle.reason if obstacle else "none can be read"))
+            yield Unchecked(f"no audio frames are stored, and {(in_items([item]) or _UNREAD).reason}")
     for item, span in drifted_sounds(row):
         source = f"its {item.frames} stored frames give"
         if item.frames is None:
@@ -68,7 +70,7 @@ def _of_sounds(row: StoredRow) -> Results:
         yield DraftFinding(message, place(row, span.start, span.stop), span.expected, span.size, rests_on_model=True)
 
 
-def _without_grids(row: StoredRow) -> Results:
+def _check_without_grids(row: StoredRow) -> Results:
     spans = [span for span in row.markup.spans if span.kind != "audio"]
     unknown = in_items([item for item in row.items if item.kind != "audio" and runs_of_item(row, item) is None])
     if row.opaque or row.markup.flaws:
@@ -86,10 +88,10 @@ def _without_grids(row: StoredRow) -> Results:
     elif unknown and (any(item.ref for item in row.items if item.kind != "audio") or row.context.family.view is None):
         yield Unchecked(unknown.reason)
     for span in off_spans(row):
-        items = [item for item in row.items if any(span is own for own in item.spans or ())]
+        items = [item for item in row.items if any(span is run for run in item.spans or ())]
         name = " and ".join(item.name for item in items) or "a run"
-        if len(items) == 1 and len(own := items[0].spans or ()) > 1:
-            name = f"run {own.index(span)} of {name}"
+        if len(items) == 1 and len(runs := items[0].spans or ()) > 1:
+            name = f"run {runs.index(span)} of {name}"
         sizes = " and ".join(f"{item.info.width}x{item.info.height}" for item in items if item.info)
         source = f"the processor gives {sizes} pixels" if sizes else "the nearest that this model writes is"
         if by_grid := bool(items and items[0].grid and row.context.family.merge("image") > 1):
@@ -102,19 +104,20 @@ def _without_grids(row: StoredRow) -> Results:
 
 
 def _findings(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
-    item, off, expected, grid = drift
+    """One finding for each wrong run of an item, or one for all its runs if they are wrong alike."""
+    item, wrong, expected, grid = drift
     spans = item.spans or []
     by_frame = row.per_frame and item.kind == "video"
     factors = "*".join(map(str, grid[1:] if by_frame else grid))
     arithmetic = f"{expected} ({factors} / {row.context.family.merge(item.kind)}^2)"
-    alike = len(off) == len(spans) > 1 and len({span.size for span in off}) == 1
+    alike = len(wrong) == len(spans) > 1 and len({span.size for span in wrong}) == 1
     frame_numbers = {span.start: index for index, span in enumerate(spans)}
-    for span in off[:1] if alike else off:
+    for span in wrong[:1] if alike else wrong:
         which = f"run {frame_numbers[span.start]} of " if by_frame else ""
-        which = f"each of the {len(off)} runs of " if alike else which
+        which = f"each of the {len(wrong)} runs of " if alike else which
         yield DraftFinding(
             f"{which}{item.name} has {counted(span.size, 'placeholder token')}, but {_source(item, grid)} {arithmetic}",
-            place(row, span.start, off[-1].stop if alike else span.stop),
+            place(row, span.start, wrong[-1].stop if alike else span.stop),
             expected,
             span.size,
             rests_on_model=item.grid is None,
@@ -133,12 +136,13 @@ RULE = Rule(
     severity="error",
     summary="A run of placeholders differs from what its image, video or sound gives",
     doc="""
-    Each run is compared with its own stored grid or, where no grid is stored, with its media file.
-    The model compares only totals, so +1 on one image and -1 on the next trains without complaint,
-    on shifted features. That is two findings here. For a family without grids, such as LLaVA, each run
-    is compared with its file; with no file, it must be a whole number of views, where their size is fixed.
-    A sound's run is compared with its stored frames, such as `feature_attention_mask`, or else with its file.
-    Where a video and its sound take turns in one span, each one's sum is compared, and their order is not.
+    The vision encoder returns a fixed number of vectors for an item, and the row must hold exactly that many
+    placeholders for it. Each run is compared with its own stored grid or, if there is none, with its media file. The
+    model compares only totals, so +1 on one image and -1 on the next trains silently on shifted features; that is two
+    findings here. For a family without grids, such as LLaVA, a run with no file must be a whole number of tiles. An
+    audio run is compared with its stored frames, such as `feature_attention_mask`, or else with its file. Where video
+    and audio are interleaved in one span, their sums are checked but not their order. A repair is safe if two sources
+    agree on the count, or if the run is off by one token.
     """,
     remedy="Tokenize the row again, or resize the run together with its labels and masks.",
     repair=Repair(resize_runs, "safe or unsafe", step=3),
@@ -146,4 +150,5 @@ RULE = Rule(
     passing=Example(ids_row(pads=4)),
     stored=check,
     needs_valid_model=True,
+    compares_counts=True,
 )

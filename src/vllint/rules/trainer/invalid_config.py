@@ -1,8 +1,11 @@
+"""Report what the trainer refuses in its config, or in the columns and size of its datasets."""
+
 from collections.abc import Iterator
 
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
-from vllint.rules.dataset.loading import datasets
 from vllint.rules.examples import chat_row
+from vllint.rules.load_dataset import datasets
+from vllint.rules.trainer import dropped_rows, loaded_rows
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
@@ -10,16 +13,9 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
         if columns := dict.fromkeys(column for file in (first, *others) for column in file.tally.columns):
             yield from (Conclusion(first, one) for one in first.context.trainer.loader.check_columns(columns.keys()))
     if training := [file for file in files if file.is_training]:
-        rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
-        dropped = sum(
-            number
-            for file in training
-            for (consequence, _), number in file.tally.consequences.items()
-            if consequence == "drops"
-        )
-        yield from (
-            Conclusion(training[0], one) for one in training[0].context.trainer.loader.check_size(rows, dropped)
-        )
+        rows, dropped = loaded_rows(training), dropped_rows(training)
+        findings = training[0].context.trainer.loader.check_size(rows, dropped)
+        yield from (Conclusion(training[0], finding) for finding in findings)
 
 
 _FLAGS, _CONFIG = "--train-config train.yaml", "stage: sft\ntemplate: qwen3_vl_nothink\nmask_history: true\n"
@@ -29,13 +25,14 @@ RULE = Rule(
     severity="error",
     summary="The trainer refuses its config, or a dataset entry does not fit the data",
     doc="""
-    Training stops before its first step. An option that vllint can't follow is listed under this rule as
-    not checked: that fails `--strict`, and `vllint dry-run` settles it where the real trainer follows it.
-    A script that bash can't run, for its CRLF line ends or its byte order mark, is an error too.
+    Training stops before its first step. A script that bash can't run, because of CRLF line ends or a byte order mark,
+    is an error too. An option that vllint does not simulate is listed under this rule as not checked. That fails
+    `--strict`; `vllint dry-run` may settle it.
     """,
     remedy="Change the config, or the data that it describes.",
     failing=Example(chat_row(), _FLAGS, config=_CONFIG + "train_on_prompt: true\n"),
     passing=Example(chat_row(), _FLAGS, config=_CONFIG),
     dataset=DatasetCheck(finish),
     setup=lambda context: context.trainer.refusals(),
+    depends_on="config",
 )

@@ -1,3 +1,5 @@
+"""Find datasets of which training loses too many rows."""
+
 from collections import Counter
 from collections.abc import Iterator
 
@@ -7,7 +9,7 @@ from vllint.measure.row import AnyRow
 from vllint.measure.truncation import Truncation
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule
 from vllint.rules.examples import chat_row
-from vllint.rules.trainer import no_rows
+from vllint.rules.trainer import by_dataset, no_rows
 
 _HOW = {"dropped": "dropped or swapped for another", "cut": "cut before the end token"}
 _UNKNOWN = "it is not known whether training keeps them whole"
@@ -24,16 +26,13 @@ def check_length(truncation: Truncation, row: AnyRow) -> Results:
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    datasets: dict[str, list[NotedFile]] = {}
-    for file in files:
-        datasets.setdefault(file.dataset, []).append(file)
-    for name, shards in datasets.items():
+    for name, shards in by_dataset(files).items():
         context, tallies = shards[0].context, [shard.tally for shard in shards]
         rows = sum(tally.rows - tally.unloaded_rows - tally.rows_set_aside for tally in tallies)
         lost, needed = Counter[str](), 0
-        for one, number in (pair for tally in tallies for pair in tally.lost.items()):
-            lost[one.how] += number
-            needed = max(needed, one.needed_length)
+        for loss, number in (pair for tally in tallies for pair in tally.lost.items()):
+            lost[loss.how] += number
+            needed = max(needed, loss.needed_length)
         unknown, allowed = lost.pop("unknown", 0), int(context.settings.max_lost * rows + 1e-9)
         if lost.total() <= allowed:
             if lost.total() + unknown > allowed:
@@ -47,7 +46,7 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
         if needed:
             message += f"; the long ones fit with {context.trainer.describe_setting('max_length', needed)}"
         finding = DraftFinding(message, expected=allowed, actual=lost.total(), effect="drops", lost_rows=lost.total())
-        yield Conclusion(shards[0], finding)
+        yield Conclusion(shards[0], finding._replace(lost_share=lost.total() / max(rows, 1)))
 
 
 _SHORT = chat_row("What is 2 + 2?", "4", images=[])
@@ -58,10 +57,10 @@ RULE = Rule(
     severity="error",
     summary="More than half of a dataset's rows are dropped, swapped or cut short",
     doc="""
-    One row that the trainer drops, swaps for another or cuts before its end token is a warning. When that
-    happens to most of a dataset, the run finishes and the model learns something else than was meant.
-    `--max-lost 20%` moves the line. The files of one folder, pattern or entry in the trainer's config count as
-    one dataset. It is not reported where every lost row has an error of its own.
+    One row that the trainer drops, swaps for another or cuts before its end token is a warning. When that happens to
+    most of a dataset, training finishes, but the model has not learned what was meant. `--max-lost 20%` sets another
+    threshold. The files of one folder, pattern or entry in the trainer's config count as one dataset. The rule is
+    silent where every lost row has an error of its own.
     """,
     remedy="Remove the cause that the rows' warnings name, or give --max-lost if you mean to lose so many.",
     failing=Example((chat_row(), chat_row(), _SHORT), _FLAGS),

@@ -1,38 +1,31 @@
+"""Find datasets that leave the trainer nothing to train on."""
+
 import math
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding
-from vllint.core.messages import counted
 from vllint.data.containers.base import Record, Source
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import AnyRow, Context
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
 from vllint.rules.examples import chat_row
+from vllint.rules.trainer import by_dataset, dropped_rows, loaded_rows
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    datasets: dict[str, list[NotedFile]] = {}
-    for file in files:
-        datasets.setdefault(file.dataset, []).append(file)
-    for name, shards in datasets.items():
+    for name, shards in by_dataset(files).items():
         if rows := _all_dropped(shards):
-            message = f"{shards[0].context.trainer.name} keeps nothing of {name}: it drops all {counted(rows, 'row')}"
-            yield Conclusion(
-                shards[0], DraftFinding(message.replace("all 1 row", "its one row"), effect="drops", lost_rows=rows)
-            )
+            which = "its one row" if rows == 1 else f"all {rows:,} rows"
+            message = f"{shards[0].context.trainer.name} keeps nothing of {name}: it drops {which}"
+            yield Conclusion(shards[0], DraftFinding(message, effect="drops", lost_rows=rows, lost_share=1))
     training = [file for file in files if file.is_training]
     if training and (tries := training[0].context.trainer.loader.most_tries):
-        rows = sum(file.tally.rows - file.tally.unloaded_rows for file in training)
-        lost = sum(
-            number
-            for file in training
-            for (consequence, _), number in file.tally.consequences.items()
-            if consequence == "drops"
-        )
+        rows, lost = loaded_rows(training), dropped_rows(training)
         # The product is the chance that all the draws for one failing row fail too.
         if tries <= lost < rows and lost * math.prod((lost - one) / (rows - one) for one in range(1, tries)) >= 1:
             message = f"{lost:,} of {rows:,} rows fail, so {tries} draws in a row are likely to, and the run then stops"
-            yield Conclusion(training[0], DraftFinding(message, effect="raises", subject="draws", lost_rows=lost))
+            finding = DraftFinding(message, effect="raises", subject="draws", lost_rows=lost, lost_share=lost / rows)
+            yield Conclusion(training[0], finding)
     if training and (block := training[0].context.trainer.limit.block_length):
         tokens = sum(length for file in training for _, _, length in file.notes())
         if 0 < tokens < block and not any(file.tally.failing_rows for file in training):
@@ -42,28 +35,19 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
 
 
 def reports(shards: list[NotedFile]) -> bool:
-    """Whether this rule is on for the dataset, and says that nothing is kept of it."""
+    """Whether this rule is selected for the dataset, and finds that nothing is kept of it."""
     settings = shards[0].context.settings
-    is_on = RULE.name not in settings.ignore and (
-        not settings.select or RULE.name in (*settings.select, *settings.extend_select)
-    )
-    return is_on and bool(_all_dropped(shards))
+    is_selected = not settings.select or RULE.name in (*settings.select, *settings.extend_select)
+    return is_selected and RULE.name not in settings.ignore and bool(_all_dropped(shards))
 
 
 def _all_dropped(shards: list[NotedFile]) -> int:
-    """The number of rows, if that is so. Where rows have errors of their own, those say why."""
-    if any(shard.tally.trained_rows or shard.tally.failing_rows for shard in shards):
-        return 0
-    return sum(
-        number
-        for shard in shards
-        for (consequence, _), number in shard.tally.consequences.items()
-        if consequence == "drops"
-    )
+    """The number of rows if the trainer drops them all, and none has an error that says why. Otherwise 0."""
+    return 0 if any(shard.tally.trained_rows or shard.tally.failing_rows for shard in shards) else dropped_rows(shards)
 
 
 def observer(_: Source, context: Context) -> Observer | None:
-    """Where rows are joined into blocks, it notes their lengths until one block is full."""
+    """Note the rows' lengths until they fill one block, if the trainer joins rows into blocks."""
     left = context.trainer.limit.block_length or 0
 
     def observe(_: Record, row: AnyRow, __: list[DraftFinding]) -> int | None:
@@ -71,7 +55,8 @@ def observer(_: Source, context: Context) -> Observer | None:
         if left <= 0:
             return None
         length = length_past(row, -1)
-        left -= (tokens := length.total.high if isinstance(length, Length) else left)
+        tokens = length.total.high if isinstance(length, Length) else left
+        left -= tokens
         return tokens
 
     return observe if left else None
@@ -84,13 +69,14 @@ RULE = Rule(
     severity="error",
     summary="The trainer keeps nothing of a dataset",
     doc="""
-    A dropped row is a warning, but here every row is dropped. If no other dataset has a row left, the
-    trainer raises; otherwise it trains without this one. The files of one folder, pattern or entry in the
-    trainer's config count as one dataset. It also finds too few tokens to fill one block in pretraining, and so
-    many failing rows that ms-swift can be expected to draw ten in a row, at which it gives up.
+    One dropped row is a warning, but here every row is dropped. If no other dataset has a row left, the trainer raises;
+    otherwise it trains without this one. The files of one folder, pattern or entry in the trainer's config count as one
+    dataset. The rule also finds too few tokens to fill one block in pretraining, and so many failing rows that ms-swift
+    is likely to draw ten in a row, after which it gives up.
     """,
     remedy="Remove the cause that the rows' warnings name.",
     failing=Example(_ROWS[0], "--trainer swift --max-length 128"),
     passing=Example(_ROWS, "--trainer swift --max-length 128"),
     dataset=DatasetCheck(finish, observer),
+    depends_on="config",
 )

@@ -1,3 +1,5 @@
+"""Compare an export's record with today's source files, model and settings."""
+
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -17,7 +19,7 @@ from vllint.measure.trainer.export_record import CacheRecord, Fingerprint, Unrea
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
 from vllint.rules.examples import chat_row
 
-_NAME, _MOST_CAUSES = "stale-cache", 4
+_MOST_CAUSES = 4
 _OF_VIDEO = ("video_max_pixels", "video_min_pixels", "fps", "max_frames", "num_frames")
 _OF_IMAGES = ("min_pixels", "max_pixels", "crop_to_patches", "image_do_pan_and_scan")
 _NOT_COMPARED = "the export's settings were compared only in part; give the config, or the flags, that training uses"
@@ -29,25 +31,25 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     for file in files:
         if folder := _export_of(file.source, has_record):
             exports.setdefault(folder, []).append(file)
-    for folder, own in exports.items():
+    for folder, exported in exports.items():
         try:
             record = cache_record.read(folder)
         except UnreadableRecordError as error:
-            _leave_unchecked(own, str(error))
+            _leave_unchecked(exported, str(error))
             continue
-        if own := [file for file in own if _is_output(file.source, folder, record)]:
-            yield from _conclusions(folder, record, own, files)
+        if exported := [file for file in exported if _is_output(file.source, folder, record)]:
+            yield from _conclusions(folder, record, exported, files)
 
 
 def observer(source: Source, context: Context) -> Observer | None:
-    """Where rows store their lengths, it notes those that now have another."""
+    """Note each row of an export whose stored length is not today's: the stored one, and today's."""
     try:
         record = cache_record.read(folder) if (folder := _export_of(source, cache_record.exists_in)) else None
     except UnreadableRecordError:
         return None
     if not record or not folder or not (column := record.length_column):
         return None
-    if not _is_output(source, folder, record) or not _is_same_run(record, context):
+    if not _is_output(source, folder, record) or not _is_same_trainer(record, context):
         return None
 
     def observe(_: Record, row: AnyRow, __: list[DraftFinding]) -> Any:
@@ -62,78 +64,86 @@ def observer(source: Source, context: Context) -> Observer | None:
     return observe
 
 
-def _conclusions(folder: str, record: CacheRecord, own: list[NotedFile], run: list[NotedFile]) -> Iterator[Conclusion]:
-    first, context = own[0], own[0].context
-    is_whole = _is_same_run(record, context) and (first.is_listed or not _is_unstated(record, context))
-    if not is_whole:
-        _leave_unchecked(own, _NOT_COMPARED)
+def _conclusions(
+    folder: str, record: CacheRecord, exported: list[NotedFile], all_files: list[NotedFile]
+) -> Iterator[Conclusion]:
+    """The findings on one export. `exported` are its files among `all_files`."""
+    first, context = exported[0], exported[0].context
+    compares_all = _is_same_trainer(record, context) and (first.is_listed or not _is_unstated(record, context))
+    if not compares_all:
+        _leave_unchecked(exported, _NOT_COMPARED)
     drawing = cache_record.drawing_in(context.trainer)
-    causes = [*_changed_inputs(folder, record, drawing.pop("files", None), own), *_changes(record.drawing, drawing, {})]
-    changes = list(_changed_settings(record, context, is_whole))
-    lengths = list(_changed_lengths(own)) if is_whole or changes else []
+    causes = [
+        *_changed_inputs(folder, record, drawing.pop("files", None), exported),
+        *_changes(record.drawing, drawing, {}),
+    ]
+    changes = list(_changed_settings(record, context, compares_all))
+    lengths = list(_changed_lengths(exported)) if compares_all or changes else []
     # Stored lengths tell for themselves whether a change matters.
-    matters = lengths or not record.length_column or not is_whole
-    causes += changes if matters else ()
+    matters = lengths or not record.length_column or not compares_all
+    if matters:
+        causes += changes
     limit, dropped = context.limit or 0, record.least_dropped
-    if is_whole and not matters and 0 < dropped <= limit:
-        causes.append(
-            f"it lacks the rows that were too long for {record.settings.get('max_length')}, and {limit} fits some"
-        )
+    if compares_all and not matters and 0 < dropped <= limit:
+        old_limit = record.settings.get("max_length")
+        causes.append(f"it lacks the rows that were too long for {old_limit}, and {limit} fits some")
     if causes or lengths:
-        more = [f"and {len(causes) - _MOST_CAUSES} more"] * (len(causes) > _MOST_CAUSES)
+        more = [f"and {len(causes) - _MOST_CAUSES} more"] if len(causes) > _MOST_CAUSES else []
         message = f"the export is out of date: {'; '.join([*causes[:_MOST_CAUSES], *more, *lengths])}"
         only_sorts = record.length_column == "length" and causes == changes  # the rows are still the right ones
         yield Conclusion(first, DraftFinding(message, warning=only_sorts))
     sources = {os.path.realpath(path) for one in record.inputs if (path := _located(one, folder))}
-    twice = (file for file in run if file.is_training and os.path.realpath(file.source.path) in sources)
-    if (source := next(twice, None)) and any(file.is_training for file in own):
+    twice = (file for file in all_files if file.is_training and os.path.realpath(file.source.path) in sources)
+    if (source := next(twice, None)) and any(file.is_training for file in exported):
         message = f"the config lists both this export and {quoted(source.source.path)}, so rows are trained on twice"
-        yield Conclusion(
-            first, DraftFinding(message, "dataset", remedy="Take the source out of the config.", warning=True)
-        )
+        remedy = "Take the source out of the config."
+        yield Conclusion(first, DraftFinding(message, "dataset", remedy=remedy, warning=True))
 
 
 def _export_of(source: Source, has_record: Callable[[str], bool]) -> str | None:
+    """The folder of the export that holds this file, if any."""
     if not source.files or source.is_local_only or storage.is_url(source.path):
         return None
     return next(filter(has_record, map(str, PurePath(os.path.realpath(source.path)).parents)), None)
 
 
 def _is_output(source: Source, folder: str, record: CacheRecord) -> bool:
-    return os.path.relpath(os.path.realpath(source.path), folder) in record.outputs
+    return folders.relative(os.path.realpath(source.path), folder) in record.outputs
 
 
-def _is_same_run(record: CacheRecord, context: Context) -> bool:
+def _is_same_trainer(record: CacheRecord, context: Context) -> bool:
     return context.trainer.name == record.trainer and context.model.tokenizer is not None
 
 
 def _is_unstated(record: CacheRecord, context: Context) -> bool:
-    """The export had settings of which this scan was told nothing."""
+    """Whether the export was made with settings that this scan was not given."""
     return record.config is not None or not set(record.stated) <= set(cache_record.stated_in(context.trainer))
 
 
 def _leave_unchecked(files: list[NotedFile], reason: str) -> None:
     for file in files:
-        file.tally.unchecked[_NAME, reason] = file.tally.rows
+        file.tally.unchecked[RULE.name, reason] = file.tally.rows
 
 
-def _changed_inputs(folder: str, record: CacheRecord, named: list[str] | None, own: list[NotedFile]) -> Iterator[str]:
-    """`named` has the files that the config leads to today, if it still names any."""
+def _changed_inputs(
+    folder: str, record: CacheRecord, named: list[str] | None, exported: list[NotedFile]
+) -> Iterator[str]:
+    """How the source files have changed. `named` are the files that the config leads to today, if it names any."""
     if named is not None and len(named) != len(record.inputs):
         yield f"it was made from {counted(len(record.inputs), 'file')}, and the config now leads to {len(named):,}"
         return
     paths: Sequence[str | None] = named or [_located(one, folder) for one in record.inputs]
     for path, then in zip(paths, record.inputs, strict=True):
         if path is None:
-            _leave_unchecked(own, "a file that the export was made from is not here")
+            _leave_unchecked(exported, "a file that the export was made from is not here")
         elif not _is_unchanged(path, then):
-            yield f"{quoted(os.path.relpath(path))} has changed"
-    for place, names in record.folders.items() if named is None else ():
+            yield f"{quoted(folders.relative(path))} has changed"
+    for place, names in record.folders.items():
         path = os.path.normpath(os.path.join(folder, place))
-        if folders.is_folder(path) and cache_record.names_beside(path, names) != names:
-            yield f"{quoted(os.path.relpath(path))} holds other files"
+        if named is None and folders.is_folder(path) and cache_record.names_beside(path, names) != names:
+            yield f"{quoted(folders.relative(path))} holds other files"
     if record.streams:
-        _leave_unchecked(own, "the export was made from a stream or a remote file, which is not read again")
+        _leave_unchecked(exported, "the export was made from a stream or a remote file, which is not read again")
 
 
 def _located(fingerprint: Fingerprint, folder: str) -> str | None:
@@ -142,19 +152,19 @@ def _located(fingerprint: Fingerprint, folder: str) -> str | None:
 
 
 def _is_unchanged(path: str, then: Fingerprint) -> bool:
-    """A copy or a checkout has another time, and so is read."""
+    """Whether the file is as recorded. A copy or a checkout has another time, so its content is compared."""
     status = os.stat(path)
     if status.st_size != then.size:
         return False
     return status.st_mtime_ns == then.modified or cache_record.digest_of(path) == then.sha256
 
 
-def _changed_settings(record: CacheRecord, context: Context, is_whole: bool) -> Iterator[str]:
+def _changed_settings(record: CacheRecord, context: Context, compares_all: bool) -> Iterator[str]:
     trainer = context.trainer
-    if not _is_same_run(record, context):
+    if not _is_same_trainer(record, context):
         return
     then, now = record.settings, cache_record.settings_of(trainer)
-    names = then.keys() | now.keys() if is_whole else set(cache_record.stated_in(trainer))
+    names = then.keys() | now.keys() if compares_all else set(cache_record.stated_in(trainer))
     names -= set(() if "video" in record.media_kinds else _OF_VIDEO) | set(() if record.media_kinds else _OF_IMAGES)
     if 0 < record.least_limit <= min(then.get("max_length") or 0, now["max_length"] or 0):
         names -= {"max_length"}
@@ -176,31 +186,35 @@ def _changes(then: dict[str, Any], now: dict[str, Any], own_names: dict[str, str
 
 
 def _shown(value: Any) -> str:
+    if value in (None, []):
+        return "unset"
     text = ", ".join(map(str, value)) if isinstance(value, list) else value
-    return "unset" if value in (None, []) else quoted(text, 60) if isinstance(text, str) else str(value)[:60].lower()
+    return quoted(text, 60) if isinstance(text, str) else str(value)[:60].lower()
 
 
 def _changed_lengths(files: list[NotedFile]) -> Iterator[str]:
     notes = ((file, row, note) for file in files for row, _, note in file.notes())
     if first := next(notes, None):
-        (file, row, (stored, now)), rows = first, 1 + sum(1 for _ in notes)
+        file, row, (stored, now) = first
+        rows = 1 + sum(1 for _ in notes)
         place = f"row {row:,} of {quoted(os.path.basename(file.source.path))}"
         yield f"the stored length is wrong in {counted(rows, 'row')}, as in {place}: {stored!s:.60} for {now}"
 
 
 RULE = Rule(
-    name=_NAME,
+    name="stale-cache",
     severity="error",
     summary="What `vllint export` wrote no longer fits its data, its model or its settings",
     doc="""
-    A trainer takes a cache as it is, and so learns from the old rows, or packs by wrong lengths. The scan holds the
-    record beside the export against the source files, the model and the config, and counts again each length that
-    a row stores. A source that is not on this machine is not checked. Wrong values in a `length` column only spoil the
-    grouping, so they are a warning; so is a config that lists both an export and its source.
+    A trainer takes a cache as it is, so it would learn from the old rows, or pack by wrong lengths. vllint compares the
+    record beside the export with the source files, the model and the config, and recounts each length that a row
+    stores. A source that is not on this machine is not checked. Wrong values in a `length` column only spoil the
+    grouping by length, so they are a warning. So is a config that lists both an export and its source.
     """,
     remedy="Run `vllint export` again.",
     failing=Example(chat_row(length=240), given="the file was exported from one that has changed since"),
     passing=Example(chat_row(length=240)),
     dataset=DatasetCheck(finish, observer),
     corrupts=True,
+    depends_on="length",
 )

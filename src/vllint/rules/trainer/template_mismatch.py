@@ -1,3 +1,5 @@
+"""Find a trainer's template that writes prompts unlike the model's own."""
+
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding
@@ -8,7 +10,7 @@ from vllint.rules.examples import chat_row
 
 
 def observer(_: Source, context: Context) -> Observer | None:
-    """It notes the first row of a shard that the template writes otherwise."""
+    """Note the first row of a shard that the trainer's template writes differently."""
     is_found = False
 
     def observe(_: Record, row: AnyRow, __: list[DraftFinding]) -> DraftFinding | None:
@@ -23,8 +25,8 @@ def observer(_: Source, context: Context) -> Observer | None:
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    found = {note: file for file in reversed(files) for _, _, note in file.notes()}
-    return (Conclusion(file, finding) for finding, file in found.items())
+    first_files = {note: file for file in reversed(files) for _, _, note in file.notes()}
+    return (Conclusion(file, finding) for finding, file in first_files.items())
 
 
 _FLAGS, _CONFIG = "--train-config train.yaml", "stage: sft\ntemplate: %s\n"
@@ -34,13 +36,14 @@ RULE = Rule(
     severity="warning",
     summary="The trainer's template runs, but is not this model's",
     doc="""
-    The model is then trained on prompts unlike those that it gets when it is served. LLaMA-Factory's `qwen3_vl`
-    puts an empty think block before each answer that has none, which suits a Thinking model and not an Instruct
-    model; the model's own chat template tells which it is. A template that can't place the model's media is an
-    error under `invalid-config`.
+    The model is then trained on prompts unlike those that it gets when it is served. For example, LLaMA-Factory's
+    `qwen3_vl` puts an empty think block before each answer that has none. That suits a Thinking model but not an
+    Instruct model, and the model's own chat template tells which it is. A template that can't place the model's media
+    is an error under `invalid-config`.
     """,
     remedy="Name the model's own template in the trainer's config.",
     failing=Example(chat_row(), _FLAGS, config=_CONFIG % "qwen2_vl"),
     passing=Example(chat_row(), _FLAGS, config=_CONFIG % "qwen3_vl_nothink"),
     dataset=DatasetCheck(finish, observer),
+    depends_on="prompt",
 )

@@ -1,3 +1,5 @@
+"""Report valid rows on which the trainer, the processor or a media library raises."""
+
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding, Failure, Unchecked
@@ -7,10 +9,12 @@ from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.structure import Structure, TemplateRefusal
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.loader import LoadedFile
+from vllint.models.families.base import UnsupportedKind
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule
 from vllint.rules.examples import chat_row
 from vllint.rules.length import reports
 from vllint.rules.media import about
+from vllint.rules.trainer import loaded_rows
 
 _FORMS: dict[Form, tuple[str, str]] = {
     "pairs": (
@@ -25,8 +29,8 @@ _FORMS: dict[Form, tuple[str, str]] = {
 
 def check_structure(structure: Structure) -> Results:
     trainer = structure.trainer
-    if found := form_of(structure.written):
-        yield from _refusal(trainer, *found)
+    if form := form_of(structure.written):
+        yield from _refusal(trainer, *form)
     if trainer.model.template and trainer.is_compared and not structure.reading.stop:
         outline = structure.outline
         if isinstance(outline, TemplateRefusal):
@@ -41,29 +45,28 @@ def _refusal(trainer: Trainer, form: Form, column: str = "") -> Results:
 
 
 def check_media(item: Item, failure: Failure, row: AnyRow) -> Results:
-    if row.context.trainer.media.ignores_unsupported_kinds and failure == row.context.family.takes_none(item.kind):
+    if row.context.trainer.media.ignores_unsupported_kinds and isinstance(failure, UnsupportedKind):
         finding = about(row, item, f"{failure.reason}, so the row is trained on without it")
         yield finding._replace(remedy=failure.remedy, rests_on_model=True, effect="corrupts")
     elif failure.cause == "library":
         yield about(row, item, failure.reason)._replace(remedy=failure.remedy, rests_on_model=True)
 
 
-def check_doubt(item: Item, row: AnyRow) -> Results:
+def check_flawed_media(item: Item, row: AnyRow) -> Results:
+    """Warn of a file that only some of the decoders which training may use can load."""
     if item.info is None or not item.info.flaw or item.failure:
         return ()
-    if (doubt := row.context.trainer.media.possible_failure(item.info)) is None:
+    if (failure := row.context.trainer.media.possible_failure(item.info)) is None:
         return ()
-    if doubt.cause == "skipped":
-        return [Unchecked(doubt.reason)]
-    return [about(row, item, doubt.reason)._replace(remedy=doubt.remedy, warning=True)]
+    if failure.cause == "skipped":
+        return [Unchecked(failure.reason)]
+    return [about(row, item, failure.reason)._replace(remedy=failure.remedy, warning=True)]
 
 
 def check(row: ChatRow) -> Results:
-    return (
-        ()
-        if row.processor_error is None
-        else [DraftFinding(f"the processor raised {row.processor_error}", last_resort=True)]
-    )
+    if row.processor_error is None:
+        return ()
+    return [DraftFinding(f"the processor raised {row.processor_error}", last_resort=True)]
 
 
 def observer(_: Source, context: Context) -> Observer | None:
@@ -73,49 +76,44 @@ def observer(_: Source, context: Context) -> Observer | None:
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    """Files that no config lists are not known to be trained on together."""
-    for run in [[one for one in files if one.is_training], *([one] for one in files if not one.is_listed)]:
-        loaded = {
-            LoadedFile(
-                one.context.trainer.loader, one.dataset, one.tally.rows - one.tally.unloaded_rows, one.notes
-            ): one
-            for one in run
-        }
-        for file, finding in run[0].context.trainer.loader.check_together(list(loaded)) if run else ():
-            yield Conclusion(loaded[file], finding)
+    """Ask the trainer about the files that it loads together. A file that no config lists is taken alone."""
+    groups = [[file for file in files if file.is_training], *([file] for file in files if not file.is_listed)]
+    for group in filter(None, groups):
+        loaded = [LoadedFile(one.context.trainer.loader, one.dataset, loaded_rows([one]), one.notes) for one in group]
+        for file, finding in loaded[0].loader.check_together(loaded):
+            yield Conclusion(group[loaded.index(file)], finding)
 
 
 RULE = Rule(
     name="trainer-crash",
     severity="error",
-    summary="The data is sound, but the trainer or library is known to crash on it",
+    summary="The data is valid, but the trainer or library is known to crash on it",
     doc="""
-    transformers 5.27 can't load a BMP, a TIFF or an animation from a path, refuses to sample a list of
-    frames, and at some frame counts samples past the end of a Qwen2 or Qwen2.5 clip. Under
-    `--engine processor`, anything else that the processor raises on is reported here; under
-    `vllint dry-run`, whatever your own trainer raises on. So is a conversation that the model's chat template
-    refuses, as Gemma 3's does two user turns in a row, and media of a kind that the model does not take.
+    Under `--engine processor`, the rule reports whatever the processor raises on; under `vllint dry-run`, whatever your
+    installed trainer raises on. A scan knows these cases: a conversation that the model's chat template refuses, as
+    Gemma 3's does two user turns in a row, and media of a kind that the model does not take.
 
-    LLaMA-Factory 0.9.5 raises on typed content, on an image URL, and for Qwen3-VL on a video after the
-    first turn or on two videos of different lengths. It can't join a dataset of paths with one of embedded
-    images, nor take media that first appear after 1,000 rows without any. TRL 1.20 raises on
-    `conversations`. verl 0.9.1 raises on a row over its limit, and for SFT on media given as bare paths. Before
-    5.15, transformers raises on a Qwen3-VL clip with a side under 32 pixels.
+    transformers 5.27 can't load a BMP, a TIFF or an animation from a path, refuses to sample a list of frames, and at
+    some frame counts samples past the end of a Qwen2 or Qwen2.5 clip. Before 5.15, it raises on a Qwen3-VL clip with a
+    side under 32 pixels. It loads HEIC and AVIF from a path only from 5.20, or AVIF before 5.6.
 
-    None of these three, nor ms-swift, takes turns as a struct of lists, a bare list of turns or a pack. Only ms-swift
-    takes pairs of a question and an answer, and not from `texts`; only qwen-vl-finetune takes a pack.
+    LLaMA-Factory 0.9.5 raises on typed content, on an image URL, and for Qwen3-VL on a video after the first turn or on
+    two videos of different lengths. It can't join a dataset of paths with one of embedded images, nor take media that
+    first appear after 1,000 rows without any. TRL 1.20 raises on `conversations`. verl 0.9.1 raises on a row over its
+    limit, and for SFT on media given as bare paths. ms-swift raises on grounding `objects` whose `image_id` names no
+    image, or whose boxes are not numbers.
 
-    Pillow refuses a PNG whose compressed text unpacks to more than 1 MB. With `--decode`, an MPEG-TS video in
-    which torchcodec can't seek is found too. transformers loads HEIC and AVIF from a path only from 5.20, or AVIF
-    before 5.6. decord can't read AV1, a GIF, or a WebM that was written as a stream. Where training may have either
-    video reader, what only one of them fails on is a warning.
+    None of these four takes turns as a struct of lists, or a row that is a bare list of turns. Only ms-swift takes
+    pairs of a question and an answer, and not from `texts`. Only qwen-vl-finetune takes a pack, which is a list of
+    rows.
 
-    ms-swift raises on grounding `objects` whose `image_id` names no image, or whose boxes are not numbers.
+    Pillow refuses a PNG whose compressed text unpacks to more than 1 MB. torchcodec can't seek in some MPEG-TS videos,
+    which `--decode` finds. decord can't read AV1, a GIF, or a WebM that was written as a stream. If training may use
+    either video reader, a file that only one of them fails on is a warning.
     """,
     remedy="Change the row or the settings so that the processor takes it.",
     failing=Example(chat_row(images=["448x512.bmp"])),
-    passing=Example(chat_row()),
-    media=check_doubt,
+    media=check_flawed_media,
     failed_media=check_media,
     length=reports("run"),
     structure=check_structure,
@@ -124,4 +122,6 @@ RULE = Rule(
     dataset=DatasetCheck(finish, observer),
     chat_only=True,
     stops_loading=True,
+    shares_structures=True,
+    depends_on="trainer",
 )
