@@ -1,223 +1,348 @@
-"""Each sort of addition is one module and one registry line: shown on a copy of the source, with no other change."""
+"""A package adds a rule, a family or a trainer through its entry points, with only the names of `vllint.plugin`."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
-import wave
 from pathlib import Path
 
 import pytest
 
-import vllint
+import vllint as package
+from support.install import ROOT
 from support.marks import quick_among
 from support.media import write_image
+from support.plugins import write_plugin
 from support.rows import chat, read_jsonl, write_jsonl
-from vllint.core import scan_options
+from vllint.core import plugins
+from vllint.measure.trainer.registry import TRAINERS
+from vllint.models.families import FAMILIES
+from vllint.rules import RULES
 
-RULE = """
-from vllint.core.findings import DraftFinding
-from vllint.rules.base import Conclusion, DatasetCheck, Example, Rule
+HEAD = """
+from vllint.plugin import *
 
-def rule(name="new", **checks):
-    example = Example({})
-    return Rule(
-        name=name, severity="error", summary="", doc="", remedy="Mend it.", failing=example, passing=example, **checks
-    )
+def rule(name="todo", severity="error", **fields):
+    return Rule(name=name, severity=severity, summary="An answer is unfinished", remedy="Finish it.", **fields)
+
+def check(row):
+    for turn in turns(row):
+        if turn.role == "assistant" and "TODO" in turn.text:
+            yield DraftFinding("the answer holds TODO", turn.field)
+
+def repair(row):
+    return Edit(with_texts(row, lambda text: text.replace("TODO", "Done."), "assistant"), "finished")
 """
-TEXT_RULE = """
-def check(subject):
-    return [DraftFinding("unfinished") for text in {texts} if {test}]
-
-RULE = rule("{name}", {subject})
-"""
-OF_ROW, OF_STRUCTURE = "subject.texts", "subject.sample.texts"
-# Each finds the word TODO. A `structure` rule is first tried once for all rows of a structure, with the text withheld.
-TEXT_RULES = {
-    "any_row": ("text=check", OF_ROW, '"TODO" in text.text'),
-    "triggered": ('text=check, triggers=("FIXME", "TODO")', OF_ROW, '"TODO" in text.text'),
-    "searches": ("structure=check", OF_STRUCTURE, '"TODO" in text.text'),
-    "compares": ("structure=check", OF_STRUCTURE, 'text.text == "TODO"'),
-    "calls_a_method": ("structure=check", OF_STRUCTURE, 'text.text.lower().startswith("todo")'),
-    "measures": ("structure=check", OF_STRUCTURE, "len(text.text) == 4"),
-    "formats": ("structure=check", OF_STRUCTURE, '"TODO" in f"{text.text}"'),
-    "matches": ("structure=check", OF_STRUCTURE, '__import__("re").search("TO+DO", text.text)'),
-}
+RULE = HEAD + "RULE = rule(chat=check, repair=Repair(repair))"
 DATASET_RULE = """
 def finish(files):
     seen = set()
     for file in files:
         for row, _, text in file.notes():
             if text in seen:
-                yield Conclusion(file, DraftFinding("a repeat"), row)
+                yield Conclusion(file, DraftFinding("the question was asked before"), row)
             seen.add(text)
 
-RULE = rule(dataset=DatasetCheck(finish, lambda source, context: lambda record, row, findings: row.text))
+def observer(source, context):
+    return lambda record, row, findings: turns(row)[0].text
+
+RULE = rule("asked-before", dataset=DatasetCheck(finish, observer))
 """
-MODALITY = """
-import wave
-from vllint.media.kinds.base import DamageError, MediaInfo, Modality
+FAMILY = '''
+from vllint.plugin import Failure, FamilySpec, Gridless, MediaTokens
 
-def read(file, decode):
-    try:
-        with wave.open(file.stream()) as sound:
-            return MediaInfo(0, 0, "WAV", sound.getnframes())
-    except wave.Error as error:
-        raise DamageError("is no sound") from error
+class Tiles(Gridless):
+    """One placeholder for each whole tile of an image."""
 
-MODALITY = Modality(marker="<pulse>", columns=("pulses",), part_types=("pulse",), suffixes=("wav",), read=read)
-"""
-FAMILY = """
-from vllint.models.families.base import Layout
-from vllint.models.families.qwen2 import Qwen2, image_geometry
+    name = "tiles"
+    tokens = MediaTokens(start="<img>", end="</img>", image="<tile>", video="")
 
-class Feeling(Qwen2):
-    def pad(self, kind):
-        return "<|endoftext|>" if kind == "pulse" else super().pad(kind)
+    def __init__(self, configs):
+        self.side = configs.image["tile_size"]  # from preprocessor_config.json
 
-    def layout(self, kind, info):
-        return Layout(None, (info.frames // 100,), self.span(kind)) if kind == "pulse" else super().layout(kind, info)
+    def image_layout(self, width, height):
+        if min(width, height) < self.side:
+            return Failure("geometry", "is smaller than a tile")
+        return self.one_run((width // self.side) * (height // self.side))
 
-def build(configs):
-    return Feeling("feeling", image_geometry(configs), image_geometry(configs))
-"""
-TRAINER = """
-from vllint.core.findings import Failure
-from vllint.measure.trainer.base import Trainer
-from vllint.measure.trainer.limit import LengthLimit
+FAMILY = FamilySpec(model_types=("tiles",), processor_class="TilesProcessor", builder=Tiles)
+'''
+TRAINER = '''
+from vllint.plugin import Failure, LengthLimit, Trainer, located
 
-class Picky(Trainer):
-    name = title = "picky"
+class DropsLongRows(LengthLimit):
+    def truncate(self, sample, tokens, limit, other_answer):
+        return Failure("drops", "leaves it out")
 
-    @classmethod
-    def read_config(cls, section, config):
-        config.take("max_length", section, "picky_limit", int)
-        return section.has("picky_limit")
+class Toy(Trainer):
+    """Its config has `toy_data` and `toy_limit`, and it drops the rows that are over that limit."""
 
-    class limit_class(LengthLimit):
-        def truncate(self, sample, tokens, limit, other_answer):
-            return Failure("drops", "turns it down")
-"""
+    name = title = "toy"
+    limit_class = DropsLongRows
+    compared_families = ("qwen3-vl", "tiles")  # under any other, lengths are not checked
 
-
-class Copy:
-    def __init__(self, folder):
-        self.folder = folder
-        self.source = shutil.copytree(Path(vllint.__file__).parent, folder / "copy/vllint")
-
-    def add(self, module, code, line=None, registry="_MODULES = ("):
-        package, _, name = module.partition("/")
-        (self.source / f"{module}.py").write_text(code)
-        self.insert(f"{package}/__init__.py", registry, line or f'"{name}",')
-
-    def insert(self, file, after, line):
-        text = (self.source / file).read_text()
-        assert text.count(after) == 1
-        (self.source / file).write_text(text.replace(after, f"{after}\n    {line}"))
-
-    def python(self, *arguments):
-        variables = os.environ | {"PYTHONPATH": str(self.source.parent), "VLLINT_TRACEBACK": "1"}
-        command = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True)
-        assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
-        return done.stdout
-
-    def findings(self, *arguments):
-        findings = json.loads(self.python("-m", "vllint", *arguments, "--format", "json"))["findings"]
-        return [(finding["rule"], finding["row"]) for finding in findings]
+    @staticmethod
+    def read_config(section, config):
+        if not section.has("toy_data"):
+            return False
+        config.take("max_length", section, "toy_limit", int)
+        config.add_file("toy_data", located(section.get("toy_data", str), config.path))
+        return True
+'''
+ROWS = [chat("TODO?", "Yes."), chat("Well?", "TODO"), chat("And?", "No.")]
+MANY_ROWS = [chat(f"Question {index}. " * 20, "TODO" if index % 100 == 99 else "Yes.") for index in range(400)]
+# A library that starts threads rules out forking.
+WORKERS = {"one": ("", 1), "forked": ("", 2), "spawned": ("import fsspec\n", 2)}
 
 
 @pytest.fixture
-def copy(tmp_path):
-    return Copy(tmp_path)
+def install(tmp_path, monkeypatch):
+    """Make a package a plugin of this process, and of those that it starts."""
+    site, modules = tmp_path / "site", []
+    site.mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{Path(package.__file__).parents[1]}")
+
+    def forget():
+        plugins._may_have_plugins.cache_clear()
+        for registry in (RULES, FAMILIES, TRAINERS):
+            vars(registry).pop("added", None)
+
+    def add(code, name="my-plugin", **groups):
+        write_plugin(site, name, code, **groups or {"rules": "RULE"})
+        modules.append(name.replace("-", "_"))
+        monkeypatch.syspath_prepend(site)  # which clears the import system's caches
+        forget()
+
+    import vllint.cli.app  # noqa: F401  # its flags' choices must not keep this test's plugins
+
+    yield add
+    forget()
+    for module in modules:
+        sys.modules.pop(module, None)
 
 
-@pytest.mark.parametrize("trainer", quick_among(["hf", "llamafactory"], "hf"))
-@pytest.mark.parametrize("clean_rows", quick_among([(1, 0), (3, 1), (0, 1)], (3, 1)), ids=str)
-def test_a_rule_that_reads_text_sees_every_row_wherever_the_clean_one_stands(copy, tmp_path, trainer, clean_rows):
-    before, after = clean_rows
-    for name, (subject, texts, test) in TEXT_RULES.items():
-        copy.add(f"rules/{name}", RULE + TEXT_RULE.format(name=name, subject=subject, texts=texts, test=test))
-    clean, bad = (chat("<image>", answer, images=[write_image(tmp_path, "64x64.png")]) for answer in ("A.", "TODO"))
-    data = write_jsonl(tmp_path / "data.jsonl", [clean] * before + [bad] * 99 + [clean] * after)
-    expected = [(name, row) for name in TEXT_RULES for row in range(before, before + 99)]
-    assert sorted(copy.findings("scan", data, "--trainer", trainer)) == sorted(expected)
+def in_new_process(*arguments):
+    done = subprocess.run([sys.executable, "-m", "vllint", *map(str, arguments)], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_a_dataset_rule_sees_all_shards_of_all_files(copy, tmp_path, jobs):
-    copy.add("rules/new", RULE + DATASET_RULE)
-    rows = [chat(f"Question {index}. " * 20) for index in range(400)]
-    write_jsonl(tmp_path / "a.jsonl", rows[:200])
-    write_jsonl(tmp_path / "b.jsonl", [*rows[200:300], chat("a", ""), rows[7], *rows[300:], chat("a", ""), rows[201]])
-    expected = [("empty-answer", 100), ("new", 101), ("empty-answer", 202), ("new", 202), ("new", 203)]
-    assert copy.findings("scan", "a.jsonl", "b.jsonl", "-j", jobs) == expected
-    copy.findings("fix", "a.jsonl", "b.jsonl", "-j", jobs, "--output", "fixed", "--quarantine", "aside.jsonl")
-    assert read_jsonl(tmp_path / "aside.jsonl") == [rows[7], chat("a", ""), rows[201]]
+def places(report):
+    return [(finding["rule"], finding["row"]) for finding in json.loads(report)["findings"]]
 
 
-@pytest.mark.slow
-def test_a_modality_and_a_family_that_takes_it(copy, tmp_path):
-    copy.add("modalities/pulse", MODALITY)
-    with wave.open(str(tmp_path / "a.wav"), "w") as sound:
-        sound.setparams((1, 2, 16000, 0, "NONE", ""))
-        sound.writeframes(bytes(2 * 16000))
-    (tmp_path / "page.wav").write_text("<html>Not found</html>")
-    rows = [chat("<pulse>", pulses=[name]) for name in ("a.wav", "absent.wav", "page.wav")]
-    data = write_jsonl(tmp_path / "data.jsonl", [*rows, chat("<pulse><pulse>", pulses=["a.wav"])])
-    faults = [("missing-media", 1), ("unreadable-media", 2), ("marker-count", 3)]
-    assert copy.findings("scan", data, "-m", "qwen2-vl") == [("trainer-crash", 0), *faults, ("trainer-crash", 3)]
-
-    copy.add("families/feeling", FAMILY, 'Entry(("feeling",), "FeelingProcessor", "feeling:build"),', "FAMILIES = (")
-    model = tmp_path / "model"
-    model.mkdir()
-    tokens = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]
+def write_tiles_model(folder):
+    folder.mkdir()
     files = {
-        "config.json": {"model_type": "feeling"},
-        "preprocessor_config.json": {"patch_size": 14},
+        "config.json": {"model_type": "tiles"},
+        "preprocessor_config.json": {"tile_size": 32},
         "tokenizer_config.json": {
-            "additional_special_tokens": [*tokens, "<|video_pad|>"],
+            "additional_special_tokens": ["<img>", "</img>", "<tile>"],
             "tokenizer_class": "Qwen2Tokenizer",
         },
         "vocab.json": {letter: index for index, letter in enumerate(map(chr, range(33, 324)))},
     }
     for name, content in files.items():
-        (model / name).write_text(json.dumps(content))
-    part = "{{ part.text or '<|vision_start|><|endoftext|><|vision_end|>' }}"
+        (folder / name).write_text(json.dumps(content))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    part = "{{ part.text or '<tile>' }}"
     template = "{% for turn in messages %}{% for part in turn.content %}" + part + "{% endfor %}{% endfor %}"
-    (model / "chat_template.jinja").write_text(template)
-    (model / "merges.txt").write_text("#version: 0.2\n")
-    options = (data, "-m", model)
-    assert copy.findings("scan", *options) == faults
-    assert copy.findings("scan", *options, "--max-length", 100) == [("truncated-media", 0), *faults]
-    first = json.loads(copy.python("-m", "vllint", "count", *options).splitlines()[0])
-    assert first["media"] == [{"kind": "pulse", "grid_thw": None, "tokens": 160}]
+    (folder / "chat_template.jinja").write_text(template)
+    return folder
 
 
-def test_a_trainer_with_its_config(copy, tmp_path):
-    (copy.source / "trainers/picky.py").write_text(TRAINER)
-    copy.insert("measure/trainer/registry.py", "_BUILT_IN = {", '"picky": "vllint.trainers.picky:Picky",')
-    (tmp_path / "train.yaml").write_text("picky_limit: 3")
-    data = write_jsonl(tmp_path / "data.jsonl", [chat("Well?")])
-    assert copy.findings("scan", data, "--train-config", "train.yaml") == [("no-rows", None), ("dropped-row", 0)]
+def test_a_rule_is_selected_like_any_other(install, scan, vllint, tmp_path):
+    install(RULE)
+    result = scan(ROWS)
+    assert result.status == 1
+    assert [(one["rule"], one["row"], one["field"]) for one in result.findings] == [("todo", 1, "messages[1].content")]
+    assert scan([*ROWS, chat("Hm?", "")], "--select", "todo").rules == ["todo"]
+    assert scan(ROWS, "--ignore", "todo").status == 0
+    assert "did you mean todo" in scan(ROWS, "--ignore", "todu").err
+    assert [finding.rule for finding in package.scan(ROWS, model="qwen3-vl").findings] == ["todo"]
+    (tmp_path / "vllint.toml").write_text('ignore = ["todo"]')
+    assert scan(ROWS).status == 0
+    assert vllint("rule").out.splitlines()[-1].split()[:2] == ["todo", "error"]
+    assert vllint("rule", "todo").out.startswith(
+        "todo (error, fix: unsafe, from my-plugin)\n\nAn answer is unfinished."
+    )
+    assert "## todo" in vllint("rule", "--markdown").out
+
+
+@pytest.mark.parametrize("form", ["text", "json", "sarif", "github", "junit", "html"])
+def test_a_rule_is_in_each_report(install, vllint, tmp_path, form):
+    install(RULE)
+    result = vllint("scan", write_jsonl(tmp_path / "data.jsonl", ROWS), "--format", form)
+    assert result.status == 1 and "todo" in result.out and "the answer holds TODO" in result.out
+
+
+def test_a_rule_in_a_baseline(install, scan):
+    install(RULE)
+    assert scan(ROWS, "--write-baseline", "known").status == 0
+    assert scan(ROWS, "--baseline", "known").status == 0
+    assert scan([*ROWS, chat("New?", "TODO")], "--baseline", "known").rules == ["todo"]
+
+
+def test_a_repair_is_unsafe_unless_it_says_otherwise(install, fix):
+    install(RULE)
+    rows, result = fix(ROWS)
+    assert rows == ROWS and result.findings[0]["fix"] == "unsafe"
+    Path("fixed.jsonl").unlink()
+    rows, result = fix(ROWS, "--unsafe")
+    assert rows == [ROWS[0], chat("Well?", "Done."), ROWS[2]] and result.status == 0
+
+
+def test_a_rule_holds_back_an_export(install, vllint, tmp_path, tiny):
+    install(RULE)
+    export = "export", "data.jsonl", "--model", tiny("qwen3-vl"), "--output", "cache"
+    write_jsonl(tmp_path / "data.jsonl", ROWS)
+    result = vllint(*export)
+    assert result.status == 1 and "(todo)" in result.err
+    write_jsonl(tmp_path / "data.jsonl", ROWS[:1])
+    assert vllint(*export).status == 0
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_the_turns_and_media_of_each_row(install, scan, tmp_path, shares):
+    show = "lambda row: DraftFinding(repr([*map(tuple, turns(row)), *map(tuple, media(row))]))"
+    install(HEAD + f"RULE = rule(chat={show}, shares_structures={shares})")
+    image = write_image(tmp_path, "448x512.png")
+    turns = ([{"from": "human", "value": f"Is <image>it {n}?"}, {"from": "gpt", "value": f"{n}."}] for n in range(5))
+    result = scan([{"conversations": one, "image": image} for one in turns])
+    for n, finding in zip(range(5), result.findings, strict=True):
+        asked, answered = (
+            ("user", f"Is it {n}?", "conversations[0].value"),
+            ("assistant", f"{n}.", "conversations[1].value"),
+        )
+        assert finding["message"] == repr([asked, answered, ("image", image, (448, 512), 224, "image")])
+
+
+@pytest.mark.parametrize("workers", quick_among(list(WORKERS), "forked"))
+def test_each_worker_has_all_three_plugins(install, tmp_path, workers):
+    start, jobs = WORKERS[workers]
+    install(start + RULE + FAMILY + TRAINER, rules="RULE", families="FAMILY", trainers="Toy")
+    rows = [*MANY_ROWS, chat("<image>Long?", images=[write_image(tmp_path, "1024x1024.png")])]
+    write_jsonl(tmp_path / "data.jsonl", rows)
+    (tmp_path / "train.yaml").write_text("toy_data: data.jsonl\ntoy_limit: 1000\n")
+    flags = "--train-config", "train.yaml", "--model", write_tiles_model(tmp_path / "model"), "--jobs", jobs
+    expected = [*(("todo", row) for row in (99, 199, 299, 399)), ("dropped-row", 400)]
+    assert places(in_new_process("scan", *flags, "--format", "json").stdout) == expected
+
+
+@pytest.mark.parametrize("jobs", quick_among([1, 2], 1))
+def test_a_dataset_rule_sees_all_shards_of_all_files(install, vllint, tmp_path, jobs):
+    install(HEAD + DATASET_RULE)
+    write_jsonl(tmp_path / "a.jsonl", MANY_ROWS[:200])
+    write_jsonl(tmp_path / "b.jsonl", [*MANY_ROWS[200:300], MANY_ROWS[7], *MANY_ROWS[300:], MANY_ROWS[201]])
+    files = "a.jsonl", "b.jsonl", "--jobs", jobs
+    assert places(vllint("scan", *files, "--format", "json").out) == [("asked-before", 100), ("asked-before", 201)]
+    vllint("fix", *files, "--output", "fixed", "--quarantine", "aside.jsonl")
+    assert read_jsonl(tmp_path / "aside.jsonl") == [MANY_ROWS[7], MANY_ROWS[201]]
+
+
+def test_a_family(install, scan, vllint, tmp_path):
+    install(FAMILY, families="FAMILY")
+    model = write_tiles_model(tmp_path / "model")
+    rows = [chat("<image>Hi", "Yo", images=[write_image(tmp_path, name)]) for name in ("100x64.png", "16x64.png")]
+    assert places(scan(rows, model=model).out) == [("media-geometry", 1)]
+    first = vllint("count", "data.jsonl", "--model", model).lines[0]
+    assert (first["media"][0]["tokens"], first["length"]) == (3 * 2, 3 * 2 + 2 + len("HiYo"))
+    assert scan([*rows[:1], chat("A", "B"), chat("C", "D")], "--max-length", 4, model=model).errors == [
+        "truncated-media"
+    ]
+
+
+@pytest.mark.parametrize("jobs", quick_among([1, 2], 1))
+def test_a_trainer_with_its_config(install, vllint, tmp_path, jobs):
+    install(TRAINER, trainers="Toy")
+    long, broken = chat("<image>Long?", images=[write_image(tmp_path, "2048x2048.jpg")]), chat("<image>Where?")
+    write_jsonl(tmp_path / "data.jsonl", [*MANY_ROWS, long, broken])
+    (tmp_path / "train.yaml").write_text("toy_data: data.jsonl  # mine\ntoy_limit: 1000\n")
+    flags = "--model", "qwen3-vl", "--jobs", jobs
+    result = vllint("scan", "--train-config", "train.yaml", *flags, "--format", "json")
+    assert places(result.out) == [("dropped-row", 400), ("marker-count", 401)]
+    assert "at the limit of 1,000 toy leaves it out" in result.findings[0]["message"]
+    assert vllint("count", "--train-config", "train.yaml", *flags).lines[400]["media"][0]["tokens"] == 64 * 64
+    assert vllint("fix", "--train-config", "train.yaml", *flags, "--unsafe", "--output", "fixed").status == 0
+    result = vllint("scan", "--train-config", "fixed/train.yaml", *flags, "--format", "json")
+    assert places(result.out) == [("dropped-row", 400)] and "# mine" in Path("fixed/train.yaml").read_text()
+    assert vllint("scan", "data.jsonl", "--trainer", "toy", *flags).status == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "group", "words"),
+    [
+        ("import absent_module", "rules", "ModuleNotFoundError: No module named 'absent_module', at my_plugin.py:1"),
+        ("def broken(:", "rules", "SyntaxError"),
+        ("raise SystemExit(0)", "rules", "SystemExit"),
+        ("", "rules", "has no attribute 'X'"),
+        (HEAD + "X = check", "rules", "must be a vllint.plugin.Rule"),
+        (HEAD + "X = rule()", "rules", "has no check"),
+        (HEAD + "X = rule('a,b', chat=check)", "rules", "can't be named 'a,b'"),
+        (HEAD + "X = rule('quality', chat=check)", "rules", "can't be named 'quality'"),
+        (HEAD + "X = rule('rows', dataset=DatasetCheck(list))", "rules", "needs a hyphen"),
+        (HEAD + "X = rule(severity='fatal', chat=check)", "rules", "error or warning"),
+        (HEAD + "X = rule(chat=check, repair=Repair(repair, 'risky'))", "rules", "safe or unsafe"),
+        (HEAD + "X = rule('marker-count', chat=check)", "rules", "adds 'marker-count' to vllint.rules, as vllint does"),
+        (FAMILY + "X = Tiles", "families", "FamilySpec"),
+        (FAMILY + "X = FamilySpec(('llava',), 'P', Tiles)", "families", "adds 'llava' to vllint.families"),
+        ("X = 1", "trainers", "Trainer"),
+        (TRAINER + "class X(Toy): name = 'swift'", "trainers", "adds 'swift' to vllint.trainers"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_an_unfit_plugin_is_named(install, scan, code, group, words):
+    install(code, **{group: "X"})
+    result = scan(ROWS)
+    assert result.status == 2 and "the package my-plugin" in result.err and words in result.err
+
+
+def test_two_packages_with_one_name(install, scan):
+    install(RULE, "first")
+    install(RULE, "second")
+    assert "the package second adds 'todo' to vllint.rules, as first does" in scan(ROWS).err
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ("chat=lambda row: row.value['absent']", "KeyError: 'absent', at my_plugin.py:"),
+        ("chat=lambda row: open('absent')", "FileNotFoundError"),
+        ("chat=(loop := lambda row: loop(row))", "RecursionError"),
+        ("chat=lambda row: ['bad']", "it gave str, not DraftFinding"),
+        ("structure=lambda structure: 1 / 0", "ZeroDivisionError"),
+        ("chat=check, repair=Repair(lambda row: row.value)", "it gave dict, not Edit"),
+        ("dataset=DatasetCheck(lambda files: [], lambda *_: lambda *_: 1 / 0)", "ZeroDivisionError"),
+    ],
+)
+def test_a_rule_that_raises_is_not_blamed_on_the_row(install, scan, fields, words):
+    install(HEAD + f"RULE = rule('my-rule', {fields})")
+    result = scan(ROWS)
+    assert (result.status, result.out) == (2, "")
+    assert "the rule my-rule of the package my-plugin failed" in result.err and words in result.err
+    assert scan(ROWS, "--ignore", "my-rule").status == 0
+
+
+def test_a_plugin_in_an_archive(install, scan, tmp_path, monkeypatch):
+    folder = write_plugin(tmp_path / "unpacked", "zipped", RULE, rules="RULE")
+    monkeypatch.syspath_prepend(shutil.make_archive("plugin", "zip", folder))
+    install("", "unrelated", rules="")
+    assert scan(ROWS).rules == ["todo"]
+    del sys.modules["zipped"]
+
+
+def test_without_plugins_no_package_metadata_is_parsed():
+    code = "import sys, vllint.cli.app; print('importlib.metadata' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 
 
 @pytest.mark.slow
-def test_an_option_is_a_flag_a_config_key_and_a_keyword(copy, tmp_path):
-    copy.insert("settings.py", 'checked."""\n', 'depth: int | None = option(None, "whole", "How deep.")')
-    data = write_jsonl(tmp_path / "data.jsonl", [chat("Well?")])
-    (tmp_path / "train.yaml").write_text("cutoff_len: 99")
-
-    def depth(*arguments):
-        report = copy.python("-m", "vllint", "scan", data, "--train-config", "train.yaml", "--format=json", *arguments)
-        return next(one["value"] for one in json.loads(report)["summary"]["settings"] if one["setting"] == "depth")
-
-    (tmp_path / "vllint.toml").write_text("depth = 4")
-    assert (depth(), depth("--depth", 5)) == (4, 5)
-    assert copy.python("-c", "import vllint; print(vllint.scan('data.jsonl', depth=6).rows)") == "1\n"
-
-
-def test_the_stub_for_type_checkers_is_current():
-    assert Path(scan_options.__file__ + "i").read_text() == scan_options.stub()
+def test_the_example_is_installed_and_flags_its_row(install, tmp_path):
+    example = shutil.copytree(ROOT / "docs/examples/plugin", tmp_path / "example")
+    assert in_new_process("scan", example / "failing.jsonl").returncode == 0
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", tmp_path / "site", example], check=True)
+    done = in_new_process("scan", example / "failing.jsonl", "--format", "json")
+    assert (done.returncode, places(done.stdout)) == (1, [("refused-media", 0)])
