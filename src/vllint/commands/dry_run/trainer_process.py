@@ -26,10 +26,10 @@ _QUOTING_KEYS = ("dropped", "error", "failed", "no_step", "refused")  # of event
 
 def find_interpreter(python: str) -> str:
     """The path of --python. Links stay unresolved, since a venv's python finds its venv only under its own name."""
-    if (found := shutil.which(os.path.expanduser(python))) is None:
+    if (program := shutil.which(os.path.expanduser(python))) is None:
         what = "a folder; give the bin/python in it" if os.path.isdir(python) else "not a program that can be run"
         raise VllintError(f"--python {python} is {what}")
-    return found
+    return program
 
 
 def events_of(

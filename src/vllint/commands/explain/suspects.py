@@ -1,7 +1,6 @@
 """Searches a dataset for the rows that fit a training error."""
 
 import heapq
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -121,9 +120,6 @@ class Suspects:
         with_warnings = reported and ("error", True) not in reported  # unless a row has an error
         for finding, _, draft, _ in scan.findings_in_context():
             if (finding.severity == "error" or with_warnings) and (finding.rule in rules or not reported):
-                lines = re.findall(r"\bline (\d+)", finding.message.partition(", so ")[0])
-                if lines and finding.row is None and any(file.source.path == finding.path for file in scan.files):
-                    draft = draft._replace(cause_line=int(lines[-1]))
                 row = _row_at(draft.cause_line, finding.path, scan) if draft.cause_line else finding.row
                 line, message = draft.cause_line or finding.line, f"{finding.message} [{finding.rule}]"
                 yield Suspect(finding.path, row, line, strength if reported else "other", message)

@@ -1,4 +1,4 @@
-"""The plan of `stats`. test_real_caches.py holds its figures against the real trainers."""
+"""The epoch of `stats`. test_real_caches.py compares its figures with the installed trainers'."""
 
 import html
 import re
