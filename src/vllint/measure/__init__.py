@@ -23,12 +23,10 @@ def read(value: Any, context: Context) -> Unopened:
     if type(value) is Pack:
         return packed(value, [read(member, context) for member in value])
     values: list[Any] = []
-    others: list[Any] = []
-    structure = context.structures.of(value, values, others)
+    structure = context.structures.of(value, values)
     if not isinstance(structure, Structure):
         return structure
     row = _chat_row(value, structure, values, context, False)
-    row.others = others
     if structure.rejected is not None:
         row.other_branch = _chat_row(value, structure.rejected, values, context, True)
         row.other_branch.other_branch = row

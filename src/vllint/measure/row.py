@@ -1,6 +1,6 @@
 """A measured row: its sample, beside what training would make of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Protocol
@@ -117,7 +117,6 @@ class ChatRow:
     text: str  # every string that goes into the prompt, for one search
     size: int | None  # the most tokens that the text can have; None if it is not valid Unicode
     is_rejected: bool
-    others: Sequence[Any] = ()  # the values of which a hollow structure has only the type
     layouts: list[Layout] | None = None  # as the trainer writes them into the prompt, once all pair up
     other_branch: "ChatRow | None" = None  # of a preference row
     # What the real processor made of it, under the processor engine.

@@ -80,7 +80,6 @@ class Structure:
         self.form_of = _with_holes if self.is_skeleton else fixed  # for any text made of its texts' outlines
         self.text = self.form_of("\0".join(self._texts))
         self.unread_columns: frozenset[str] | None = None  # set once it is shared; see skeleton.unread_columns
-        self.colons = 0  # in the JSON of its hollow row
         self.findings: Any = None  # the linter's cache of what the `structure` rules found
         self.rejected = None if written.rejected is None else Structure(written.rejected, trainer, absent)
 
@@ -174,12 +173,12 @@ class Structures:
         self._known: dict[Listing, Structure | None] = {}
         self._seen: set[int] = set()
 
-    def of(self, row: Any, values: list[Any], others: list[Any]) -> Structure | StoredSample | DraftFinding:
+    def of(self, row: Any, values: list[Any]) -> Structure | StoredSample | DraftFinding:
         """Read a row, through a shared structure if possible. What fills its holes is appended to `values`."""
         if not self.is_enabled:
             return self.own(row)
         try:
-            key = self._listing_of(row, values, others)
+            key = self._listing_of(row, values)
         except (AttributeError, IndexError, TypeError, ValueError, RecursionError):
             return self.own(row)
         if (structure := self._known.get(key)) is None and key not in self._known and _is_small(key):
@@ -201,13 +200,13 @@ class Structures:
         """Work out a skeleton's structure. None unless it gives this row what the row's own structure does."""
         try:
             skeleton = skeleton_of(listing)
-            unread, colons = unread_columns(skeleton), repr(skeleton).count(":")
+            unread = unread_columns(skeleton)
             sample, own, absent = self._trainer.loader.sample_of(skeleton), self.own(row), set[str]()
             if not isinstance(sample, ChatSample) or not isinstance(own, Structure):
                 return None
             seal(sample, absent)
             structure = Structure(sample, self._trainer, absent)
-            structure.unread_columns, structure.colons = unread, colons
+            structure.unread_columns = unread
             # A dialect that reads a column which skeleton.py takes for metadata shows here.
             is_equal = _results(structure, values) == _results(own, values) or _holds_any(structure, values)
         except Exception:  # whatever was done with an Unread value; the row's own structure raises any real fault

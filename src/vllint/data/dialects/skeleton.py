@@ -48,7 +48,7 @@ class SkeletonMaker:
             frozenset(key for key in uses if uses[key] == use) for use in ("kept", "text", "media")
         )
 
-    def __call__(self, row: Row, values: list[Any], others: list[Any]) -> Listing:
+    def __call__(self, row: Row, values: list[Any]) -> Listing:
         """List the row's skeleton, and append what fills its holes to `values`.
 
         Raises IndexError, TypeError or ValueError for a row that can't share a structure.
@@ -71,7 +71,6 @@ class SkeletonMaker:
                         objects += value
                         value = len(value)
                     elif key == PAIRS_KEY and type(value) is list and value:  # no pairs, but metadata
-                        others.append(value)
                         value = _OTHERS[list]
                     else:
                         value = _FROZEN(_mixed(value, values, objects), 2)
@@ -81,7 +80,6 @@ class SkeletonMaker:
                     elif key in self._media:
                         value = _FROZEN(_media(value, values, objects), 2)
                     else:
-                        others.append(value)
                         value = _OTHERS.get(type(value), _OTHER)
                 elif type(value) is not str and value is not None:
                     value = _FROZEN(value, 2)
