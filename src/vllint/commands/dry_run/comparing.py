@@ -4,12 +4,10 @@ from vllint.commands.dry_run.worker.request import Json
 from vllint.core.findings import DraftFinding, Failure, Unchecked
 from vllint.core.messages import quoted
 from vllint.measure import branches
-from vllint.measure.length import Length, length_past
-from vllint.measure.prompt import Prompt, prompt_of, token_ids
+from vllint.measure.length import exact_length
+from vllint.measure.model_input import ModelInput, collated_input, model_input
 from vllint.measure.row import ChatRow
 from vllint.measure.trainer.pieces import shared_start
-from vllint.measure.trainer.token_flags import PAD, TRAINED, count, masked
-from vllint.measure.truncation import kept_sequences
 from vllint.rules.linter import Outcome
 
 _STAGES = {"loading": "on this row", "collating": "as it collates this row", "stepping": "in the training step"}
@@ -42,48 +40,52 @@ def compare(event: Json, outcome: Outcome, who: str) -> DraftFinding | Unchecked
     return None
 
 
-def _mismatch(row: ChatRow, real: Json, who: str) -> DraftFinding | Unchecked | None:
-    ids, trained, context = real["ids"], real["trained"], row.context
-    length, limit = length_past(row, -1), context.trainer.limit.for_row(row.structure.sample, context.limit)
+def _mismatch(row: ChatRow, sequence: Json, who: str) -> DraftFinding | Unchecked | None:
+    length = len(sequence["ids"])
+    makes = f"{who} makes {length:,} tokens of this row"
     if row.reading.stop is not None:
-        return _finding(f"{who} makes {len(ids):,} tokens of this row, where the scan says: {row.reading.stop.message}")
-    if not isinstance(length, Length):
-        return length
-    if len(length.sequences) != 1:  # only the real processor knows this family's prompt
-        total = min(length.total.low, limit or length.total.low)
-        message = f"{who} makes {len(ids):,} tokens of this row, and vllint counts {total:,}"
-        return None if total == len(ids) else _finding(message, len(ids), total)
-    kept = kept_sequences(row, length, limit)[0] if limit else length.sequences[0]
-    if isinstance(kept, Failure):
-        message = f"{who} makes {len(ids):,} tokens of this row, where the scan says that it {kept.reason}"
-        return _finding(message, len(ids), length.total.low)
-    pads = context.model.pad_ids
-    counts = {"tokens": (len(ids), len(kept)), "placeholders": (sum(one in pads for one in ids), count(kept, PAD))}
-    if trained is not None and not row.structure.sample.prompt_only:
-        counts["trained tokens"] = sum(trained), count(kept, TRAINED)
-    for noun, (theirs, ours) in counts.items():
-        if theirs != ours:
-            branch = "this row's rejected branch" if row.is_rejected else "this row"
-            message = f"{who} makes {theirs:,} {noun} of {branch}, and vllint counts {ours:,}"
-            return _finding(f"{message}; {_difference(row, real, kept, noun == 'trained tokens')}", theirs, ours)
-    return None
+        return _finding(f"{makes}, where the scan says: {row.reading.stop.message}")
+    ours = model_input(row)
+    theirs = collated_input({"input_ids": sequence["ids"], "loss_mask": sequence["trained"]}, row.context)
+    if isinstance(ours, Failure):
+        message, whole = f"{makes}, where the scan says that it {ours.reason}", exact_length(row)
+        return _finding(message, length, whole if isinstance(whole, int) else None)
+    if isinstance(ours, Unchecked):
+        return ours
+    if isinstance(theirs, Unchecked):
+        return theirs
+    if row.processor_ids is not None:  # only the processor knows this family's prompt
+        total = len(ours.input_ids)
+        return None if total == length else _finding(f"{makes}, and vllint counts {total:,}", length, total)
+    return _other_counts(row, theirs, ours, who)
+
+
+def _other_counts(row: ChatRow, theirs: ModelInput, ours: ModelInput, who: str) -> DraftFinding | None:
+    """The first count in which the two differ, with the place from which they do."""
+    tokenizer, pads = row.context.model.tokenizer, row.context.model.pad_ids
+    their_ids, our_ids = theirs.input_ids.tolist(), ours.input_ids.tolist()
+    branch = "this row's rejected branch" if row.is_rejected else "this row"
+
+    def shown(ids: list[int], at: int) -> str:
+        assert tokenizer is not None
+        return quoted(tokenizer.decode(ids[at : at + _TOKENS_SHOWN])) if at < len(ids) else "nothing more"
+
+    def finding(noun: str, made: int, counted: int, where: str) -> DraftFinding:
+        message = f"{who} makes {made:,} {noun} of {branch}, and vllint counts {counted:,}; {where}"
+        return _finding(message, made, counted)
+
+    for noun, count in ("tokens", len), ("placeholders", lambda ids: sum(token in pads for token in ids)):
+        if count(their_ids) != count(our_ids):
+            at = shared_start(their_ids, our_ids)
+            where = f"from token {at:,} it has {shown(their_ids, at)}, and vllint {shown(our_ids, at)}"
+            return finding(noun, count(their_ids), count(our_ids), where)
+    their_mask, our_mask = theirs.loss_mask, ours.loss_mask
+    if their_mask is None or our_mask is None or sum(their_mask) == sum(our_mask):
+        return None
+    at = shared_start(their_mask, our_mask)
+    where = f"from token {at:,} it {'trains' if their_mask[at] else 'does not train'} on {shown(their_ids, at)}"
+    return finding("trained tokens", sum(their_mask), sum(our_mask), where)
 
 
 def _finding(message: str, theirs: int | None = None, ours: int | None = None) -> DraftFinding:
     return DraftFinding(message, expected=theirs, actual=ours, rule="count-mismatch")
-
-
-def _difference(row: ChatRow, real: Json, kept: bytes, in_labels: bool) -> str:
-    tokenizer, prompt = row.context.model.tokenizer, prompt_of(row)
-    assert tokenizer is not None and isinstance(prompt, Prompt)
-
-    def shown(ids: list[int], at: int) -> str:
-        return quoted(tokenizer.decode(ids[at : at + _TOKENS_SHOWN])) if at < len(ids) else "nothing more"
-
-    if in_labels:
-        at = shared_start(real["trained"], [int(flag > 0) for flag in masked(kept, TRAINED)])
-        verb = "trains" if real["trained"][at] else "does not train"
-        return f"from token {at:,} it {verb} on {shown(real['ids'], at)}"
-    ours = token_ids(prompt)
-    at = shared_start(real["ids"], ours)
-    return f"from token {at:,} it has {shown(real['ids'], at)}, and vllint {shown(ours, at)}"

@@ -16,12 +16,11 @@ from vllint.data.dialects.token_columns import column
 from vllint.engine.execution.file_result import FileResult
 from vllint.engine.plan import Plan
 from vllint.measure import branches
-from vllint.measure.length import Length, length_past
+from vllint.measure.model_input import ModelInput, model_input
 from vllint.measure.prompt import stored_text
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.config import ScriptConfig, TrainConfig
-from vllint.measure.trainer.token_flags import TRAINED, masked
 from vllint.media.paths import URL, local_path
 from vllint.models.families.base import MEDIA_SETTINGS
 from vllint.models.template import messages_of
@@ -166,8 +165,8 @@ def _conversation(row: ChatRow, folder: str) -> Json:
     for part, item in zip(parts, row.written_items, strict=True):
         options = {key: value for key, value in item.options if key.isidentifier()}
         part |= {item.kind: _media(item.ref, row.context, folder), **options}
-    length = length_past(row, -1)
-    trained = list(masked(length.sequences[0], TRAINED)) if isinstance(length, Length) and length.sequences else None
+    whole = model_input(row, truncated=False)
+    trained = whole.loss_mask if isinstance(whole, ModelInput) else None
     return {"messages": messages, "tools": sample.tools, "trained": trained}
 
 
