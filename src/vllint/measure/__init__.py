@@ -6,9 +6,9 @@ from vllint.core.findings import DraftFinding
 from vllint.data.dialects import TOO_DEEP
 from vllint.data.dialects.packs import Pack
 from vllint.data.dialects.sample import MediaRef, Row, StoredSample
+from vllint.measure.audio import note_audio
 from vllint.measure.pack import PackedRow, packed
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
-from vllint.measure.sounds import note_sounds
 from vllint.measure.stored import measure_stored
 from vllint.measure.structure import Structure, at_holes, size_of
 from vllint.measure.trainer.conversation import Reading
@@ -81,8 +81,8 @@ def _measure_chat(row: ChatRow, context: Context) -> None:
         context.open(item)
     if fill := row.structure.reading.fill:
         fill(row.value, row.reading, row.text, row.items, row.is_rejected)
-    if row.structure.has_sounds:
-        note_sounds(row)
+    if row.structure.has_audio:
+        note_audio(row)
     context.engine.measure_chat(row)
     layouts = [item.layout for item in row.items if item.layout]
     if row.structure.is_paired and len(layouts) == len(row.items) and not row.reading.stop:

@@ -75,7 +75,7 @@ class Structure:
         self.is_paired = not sample.spare and len(sample.refs) == len(sample.slots)
         numbers = {kind: count() for kind in KINDS}
         self.media = [(ref, self.holes_of(ref.value), next(numbers[ref.kind])) for ref in (*sample.refs, *self.aside)]
-        self.has_sounds = any(ref.kind == "audio" for ref in sample.refs)
+        self.has_audio = any(ref.kind == "audio" for ref in sample.refs)
         self._texts = [text.outline for text in sample.texts]
         self.form_of = _with_holes if self.is_skeleton else fixed  # for any text made of its texts' outlines
         self.text = self.form_of("\0".join(self._texts))

@@ -4,8 +4,8 @@ from vllint.data.dialects.sample import Ints, StoredSample
 from vllint.data.dialects.token_columns import column
 from vllint.measure.row import Context, Item, StoredRow
 from vllint.measure.spans import Mark, marks_in_ids, marks_in_text, read_markup
+from vllint.measure.stored.audio import add_audio, split_marks
 from vllint.measure.stored.pairing import pair_spans
-from vllint.measure.stored.sounds import add_sounds, split_marks
 from vllint.measure.stored.views import read_views
 from vllint.measure.trainer.media import AMONG_OTHERS
 from vllint.media.kinds import KINDS
@@ -32,7 +32,7 @@ def measure_stored(sample: StoredSample, context: Context) -> StoredRow:
     row.items = [item for item in row.items if item.kind != "audio"]
     if family.tokens.image:
         _with_images_and_videos(row, marks, items)
-    add_sounds(row, audio_markup, clips)
+    add_audio(row, audio_markup, clips)
     return row
 
 

@@ -4,6 +4,7 @@ from vllint.data.dialects.sample import Row, with_value
 from vllint.data.dialects.stored import TEXT_KEYS
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Span, marks_in_text, read_markup
+from vllint.measure.stored.audio import drifted_audio, is_stale_audio, split_marks
 from vllint.measure.stored.drift import (
     Drift,
     drifts,
@@ -13,7 +14,6 @@ from vllint.measure.stored.drift import (
     pixels_match,
     reference_grid,
 )
-from vllint.measure.stored.sounds import drifted_sounds, is_stale_sound, split_marks
 from vllint.rules.repairs import DeclinedError, Edit
 from vllint.rules.repairs.columns import resize_columns
 from vllint.rules.repairs.shift import Resize
@@ -25,7 +25,7 @@ _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
 
 def resize_runs(row: StoredRow) -> Edit:
     _require_whole_spans(row)
-    if audio := drifted_sounds(row):
+    if audio := drifted_audio(row):
         return _repair_audio(row, audio)
     if not row.context.family.has_grids:
         return _repair_views(row)
@@ -46,7 +46,7 @@ def _repair_audio(row: StoredRow, drifted: list[tuple[Item, Span]]) -> Edit:
     if row.context.model.guessed:
         raise DeclinedError("the model is a guess, and models differ in the tokens that a sound gives")
     has_features = row.sample.media["audio"].pixel_rows is not None
-    if stale := next((item for item, _ in drifted if is_stale_sound(row, item) and not has_features), None):
+    if stale := next((item for item, _ in drifted if is_stale_audio(row, item) and not has_features), None):
         raise DeclinedError(f"the file of {stale.name} contradicts its stored frames")
     resizes = [Resize(span.start, span.stop, span.size, span.expected or 0, "audio") for _, span in drifted]
     if any(resize.wanted < 1 for resize in resizes):

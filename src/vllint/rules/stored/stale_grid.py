@@ -6,9 +6,9 @@ from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import shown_grid
 from vllint.measure.length import in_items
 from vllint.measure.row import Item, StoredRow
+from vllint.measure.stored.audio import is_stale_audio
 from vllint.measure.stored.drift import is_unrotated, pixels_match
 from vllint.measure.stored.pairing import is_valid_grid
-from vllint.measure.stored.sounds import is_stale_sound
 from vllint.rules.base import Example, Results, Rule
 from vllint.rules.examples import FOUR_TOKENS, ids_row
 
@@ -47,7 +47,7 @@ def _check_audio(row: StoredRow, item: Item) -> Results:
     if item.layout is None or item.info is None:
         if obstacle := in_items([item]):
             yield obstacle
-    elif is_stale_sound(row, item):
+    elif is_stale_audio(row, item):
         message = (
             f"{item.label} has {item.frames} stored frames, but the file of {item.info.seconds:.2f} s gives "
             f"{item.layout.frames}"

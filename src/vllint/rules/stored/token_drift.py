@@ -8,8 +8,8 @@ from vllint.data.dialects.sample import Grid
 from vllint.measure.length import in_items
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.stored import has_foreign_ids, place
+from vllint.measure.stored.audio import drifted_audio
 from vllint.measure.stored.drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
-from vllint.measure.stored.sounds import drifted_sounds
 from vllint.measure.stored.views import runs_of_item
 from vllint.models.families.base import runs_of
 from vllint.rules.base import Example, Repair, Results, Rule
@@ -62,7 +62,7 @@ def _check_audio(row: StoredRow) -> Results:
     for item in row.items:
         if item.kind == "audio" and item.spans and item.spans[0].expected is None and item.spans[0].size > 1:
             yield Unchecked(f"no audio frames are stored, and {(in_items([item]) or _UNREAD).reason}")
-    for item, span in drifted_sounds(row):
+    for item, span in drifted_audio(row):
         source = f"its {item.frames} stored frames give"
         if item.frames is None:
             source = f"its file of {item.info.seconds:.2f} s gives" if item.info else "this model writes"

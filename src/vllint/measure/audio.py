@@ -13,7 +13,7 @@ _SILENCE = Layout(None, (), "")
 _WAY_ROUND = "Give it a silent track, or train without the sound of videos."
 
 
-def note_sounds(row: ChatRow) -> None:
+def note_audio(row: ChatRow) -> None:
     """Set the options of a row's audio items, after they are opened and before they are laid out."""
     media = row.context.trainer.media
     if media.uses_audio_in_video:

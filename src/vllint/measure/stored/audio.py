@@ -51,7 +51,7 @@ def _is_unexpanded(row: StoredRow, markup: Markup) -> bool:
     return bool(runs) and all(run.size == 1 for run in runs) and (is_open or row.context.family.expands_in_model)
 
 
-def add_sounds(row: StoredRow, markup: Markup, items: list[Item]) -> None:
+def add_audio(row: StoredRow, markup: Markup, items: list[Item]) -> None:
     """Add the audio spans and items to a row that already has its images and videos."""
     stored, spans = row.sample.media["audio"], markup.spans
     if (unexpanded := _is_unexpanded(row, markup)) and isinstance(row.sample.tokens, str):
@@ -121,12 +121,12 @@ def _expected(row: StoredRow, item: Item) -> int | None:
     return size if is_possible else item.layout.tokens
 
 
-def drifted_sounds(row: StoredRow) -> list[tuple[Item, Span]]:
+def drifted_audio(row: StoredRow) -> list[tuple[Item, Span]]:
     spans = ((item, item.spans[0]) for item in row.items if item.kind == "audio" and item.spans)
     return [(item, span) for item, span in spans if span.whole and span.expected not in (None, span.size)]
 
 
-def is_stale_sound(row: StoredRow, item: Item) -> bool:
+def is_stale_audio(row: StoredRow, item: Item) -> bool:
     """Whether a clip's stored frames give other tokens than its file does."""
     audio_encoder = row.context.family.audio_encoder
     if audio_encoder is None or item.frames is None or item.layout is None or item.layout.frames == item.frames:
