@@ -22,9 +22,8 @@ from vllint.engine.plan import Plan
 from vllint.engine.plan.job import Session, session_for
 from vllint.measure import branches
 from vllint.measure.row import AnyRow
-from vllint.measure.trainer.base import QWEN_VL, Trainer
+from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.registry import trainer_class
-from vllint.models import transformers_versions as quirks
 from vllint.rules import RULES
 from vllint.rules.length import no_limit
 
@@ -195,7 +194,4 @@ def _not_compared(trainer: Trainer, exporter: Exporter) -> str | None:
         return f"on {family} under the template {template}"
     if not trainer.is_compared:
         return f"on {trainer.pairing}"
-    releases = trainer.transformers_versions if family in QWEN_VL else trainer.transformers_versions[:1]
-    if not any(quirks.is_release(trainer.transformers, release) for release in releases):
-        return f"on {family} under transformers {trainer.transformers}, only under {', '.join(releases)}"
-    return None
+    return f"on {trainer.uncompared_release}" if trainer.uncompared_release else None

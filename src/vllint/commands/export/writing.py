@@ -15,6 +15,7 @@ from vllint.commands.writing.loaded_folders import check_outside_datasets
 from vllint.commands.writing.ownership import RECORD, OutputFolder
 from vllint.core import folders, storage
 from vllint.core.errors import VllintError
+from vllint.core.folders import relative
 from vllint.core.version import __version__
 from vllint.engine.plan import Plan
 from vllint.measure.trainer import export_record as cache_record
@@ -95,7 +96,7 @@ class Export:
         names += ["model"] * bool(config) + ["media_root"] * self.task.exporter.needs_media_root
         sources = {name: source for name, _, source in self._plan.resolver.origins(None)}
         given = [
-            trainer.describe_setting(name, value).removesuffix(" True")
+            trainer.describe_setting(name, value)
             for name in names
             if (value := getattr(trainer.settings, name)) and not (config and config.path in sources.get(name, ""))
         ]
@@ -130,9 +131,7 @@ class Export:
         config, inputs, groups = config_of(plan), list[Fingerprint](), dict[str, list[str]]()
         for file, (size, modified, _) in zip(self._files, self._versions, strict=True):
             path = os.path.join(os.path.realpath(os.path.dirname(file)), os.path.basename(file))  # a link may move on
-            inputs.append(
-                Fingerprint(os.path.relpath(path, folder), path, size, modified, cache_record.digest_of(file))
-            )
+            inputs.append(Fingerprint(relative(path, folder), path, size, modified, cache_record.digest_of(file)))
         for one in plan.inputs:
             if one.listed and one.listed.files and folders.is_folder(str(one.listed.path)):
                 parent, name = os.path.split(one.source.path)
@@ -149,9 +148,7 @@ class Export:
             model=cache_record.model_of(trainer),
             drawing=drawing,
             inputs=inputs,
-            folders={
-                os.path.relpath(one, folder): cache_record.names_beside(one, names) for one, names in groups.items()
-            },
+            folders={relative(one, folder): cache_record.names_beside(one, names) for one, names in groups.items()},
             streams=[one.source.path for one in plan.inputs if set(one.source.files).isdisjoint(self._files)],
             outputs=list(written.outputs),
             length_column=self.task.exporter.length_column,

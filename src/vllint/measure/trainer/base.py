@@ -3,7 +3,7 @@
 The defaults are those of a trainer that hands paths and typed parts straight to the processor.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 from vllint.core.findings import DraftFinding
@@ -16,7 +16,7 @@ from vllint.measure.trainer.options import TrainerOptions
 from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.measure.trainer.sampler import Sampler, Sharding
 from vllint.measure.trainer.setup import Setup
-from vllint.measure.trainer.towers import Balancing, sharding_in
+from vllint.measure.trainer.towers import Balancing
 from vllint.measure.trainer.video_readers import FAILURES
 from vllint.models import transformers_versions as quirks
 from vllint.models.families.base import MEDIA_SETTINGS, Family
@@ -84,11 +84,6 @@ class Trainer(Setup):
         """Read a shell script that launches this trainer. Return None to leave it to another trainer."""
         return None
 
-    @staticmethod
-    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
-        """How the config with these values shards the model's parameters, or None if it leaves that open."""
-        return sharding_in(values, path)
-
     def balancing(self, sharding: Sharding | None) -> Balancing | None:
         """How it evens out the ranks' calls of the model's towers, or None if its training loop is not known."""
         return None
@@ -132,14 +127,10 @@ class Trainer(Setup):
         found = list(family.notices)
         if family.measures("image") and not family.measures("video"):
             found.append(f"any video for {family.name} goes through the real processor, which is slower")
-        releases = self.transformers_versions if family.name in QWEN_VL else self.transformers_versions[:1]
         if not self.is_compared:
             found.append(f"{self.title} was never compared with vllint for {self.pairing}, so counts are estimates")
-        elif not any(quirks.is_release(self.transformers, release) for release in releases):
-            found.append(
-                f"{self.title} was never compared with vllint for {family.name} under transformers "
-                f"{self.transformers}, only under {', '.join(releases)}; counts may differ"
-            )
+        elif gap := self.uncompared_release:
+            found.append(f"{self.title} was never compared with vllint for {gap}; counts may differ")
         return found
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
@@ -168,6 +159,14 @@ class Trainer(Setup):
     def pairing(self) -> str:
         """What `is_compared` is about."""
         return self.family.name + (f" under the template {name}" if (name := self.options.template) else "")
+
+    @property
+    def uncompared_release(self) -> str | None:
+        """Words for the family and this transformers release, unless the two were recorded together."""
+        releases = self.transformers_versions if self.family.name in QWEN_VL else self.transformers_versions[:1]
+        if any(quirks.is_release(self.transformers, release) for release in releases):
+            return None
+        return f"{self.family.name} under transformers {self.transformers}, only under {', '.join(releases)}"
 
     def refusals(self) -> Iterator[DraftFinding]:
         """Why it does not start with this model."""

@@ -107,6 +107,12 @@ class TrainConfig:
         """The trainer does not start with this key as it is."""
         self.findings.append(_refusal(key, message, remedy))
 
+    def refuse_bom(self, key: str, path: str, why: str = "") -> None:
+        """Refuse a file that the trainer gives to `json.load`, if it starts with a byte order mark."""
+        with open(path, "rb") as file:
+            if file.read(3) == codecs.BOM_UTF8:
+                self.refuse(key, f"{path} starts with a byte order mark{why}", "Save it as UTF-8 without one.")
+
     def add_file(self, name: str, path: str, values: dict[str, Any] | None = None) -> ConfiguredDataset:
         self.datasets.append(ConfiguredDataset.on_disk(name, path, values))
         return self.datasets[-1]
@@ -181,6 +187,13 @@ class Section:
         if not isinstance(value, dict):
             raise self.error(key, "a mapping", given)
         return Section({str(name): inner for name, inner in value.items()}, self.source, f"{self._prefix}{key}.")
+
+    def sections(self, key: str) -> list["Section"]:
+        """The mappings in the list under this key."""
+        listed = self.values.get(key) or []
+        if not isinstance(listed, list) or not all(isinstance(values, dict) for values in listed):
+            raise self.error(key, "a list of mappings", listed)
+        return [Section(values, self.source, f"{key}[{index}].") for index, values in enumerate(listed)]
 
     def error(self, key: str, wanted: str, value: Any) -> VllintError:
         # A list is not shown: YAML aliases can make a small file's value vast.

@@ -1,6 +1,6 @@
 """A conversation as a trainer understands it, and the edits that trainers make to get there."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import is_
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from vllint.core.findings import DraftFinding, Effect
 from vllint.data.dialects.assembly import REJECTED_KEYS
+from vllint.data.dialects.media_refs import describe
 from vllint.data.dialects.sample import ChatSample, KeyPath, MediaRef, Row, Slot, Text, Turn, dotted, value_at
 from vllint.data.dialects.view import was_text
 from vllint.media.kinds import KINDS, MARKERS
@@ -146,3 +147,15 @@ def holder(row: Row, at: KeyPath) -> Row:
 
 def plain_text(turn: Turn) -> str:
     return "".join(part.text for part in turn.parts if isinstance(part, Text))
+
+
+def describe_type(value: Any) -> str:
+    """Name a value for a message without reading it, so that rows of one structure get the same message."""
+    return describe(next((kind() for kind in (str, list, dict) if isinstance(value, kind)), value))
+
+
+def stored_parts(sample: ChatSample) -> Iterator[tuple[Text | Slot, bool, Row]]:
+    """Each part of the typed turns, whether the row stores it as text, and the row's own object for it."""
+    for part in (part for turn in sample.turns if turn.typed for part in turn.parts):
+        is_text = isinstance(part, Text) or part.offset is not None
+        yield part, is_text, holder(sample.row, part.at) if is_text else value_at(sample.row, part.at)

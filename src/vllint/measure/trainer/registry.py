@@ -1,10 +1,8 @@
 """The table of trainers, and the choice of the one that reads a config."""
 
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from pkgutil import resolve_name
-from typing import Any
 
 from vllint.core.errors import NotAConfigError, VllintError
 from vllint.core.messages import suggestion
@@ -68,7 +66,7 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
     if is_script(path):
         for trainer in _last_first():
             if config := trainer.read_script(path):
-                return _with_sharding(config, config.script or {})
+                return config
     section = read_section(path)
     section.values = {key: None if key == without else value for key, value in section.values.items()}
     if tool := other_tool(section.values):
@@ -77,7 +75,7 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):
             _share_splits(config.datasets)
-            return _with_sharding(config, section.values)
+            return config
     trainers = sorted(map(trainer_class, TRAINERS), key=lambda trainer: not trainer.is_listed_first)
     *names, last = (trainer.config_name for trainer in trainers if trainer.config_name)
     raise NotAConfigError(f"{path} has none of the keys of a {', '.join(names)} or {last} config; {_INSTEAD}")
@@ -85,11 +83,6 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
 
 def _last_first() -> Iterator[type[Trainer]]:
     return map(trainer_class, reversed(list(TRAINERS)))
-
-
-def _with_sharding(config: TrainConfig, values: Mapping[str, Any]) -> TrainConfig:
-    config.sampler = replace(config.sampler, sharding=trainer_class(config.trainer).sharding(values, config.path))
-    return config
 
 
 def _share_splits(datasets: list[ConfiguredDataset]) -> None:

@@ -7,10 +7,11 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from vllint.core.errors import VllintError
-from vllint.measure.trainer.config import located, read_section
+from vllint.measure.trainer.config import TrainConfig, located, read_section
 from vllint.measure.trainer.sampler import Sharding
 from vllint.media.kinds.base import Kind
 
@@ -44,14 +45,16 @@ def calls_of(kinds: Collection[Kind], family: str, balancing: Balancing) -> Call
     return Calls(max(vision, int(balancing.dummy_image)), int("audio" in kinds or balancing.dummy_audio))
 
 
-def sharding_in(values: Mapping[str, Any], source: str, default: Sharding | None = "none") -> Sharding | None:
-    """How a config's `deepspeed` or `fsdp` shards the parameters, or None if that can't be told."""
+def take_sharding(config: TrainConfig, values: Mapping[str, Any], default: Sharding | None = "none") -> None:
+    """Tell the config's sampler how `deepspeed` or `fsdp` shards the parameters. None means that it is not known."""
+    sharding = default
     if values.get("deepspeed"):
-        stage = _zero_stage(values["deepspeed"], source)
-        return None if stage is None else "ZeRO-3" if stage == 3 else "none"
-    if values.get("fsdp"):
-        return "none" if "no_shard" in str(values.get("fsdp")).lower() else "FSDP"
-    return default
+        sharding = None
+        if (stage := _zero_stage(values["deepspeed"], config.path)) is not None:
+            sharding = "ZeRO-3" if stage == 3 else "none"
+    elif values.get("fsdp"):
+        sharding = "none" if "no_shard" in str(values["fsdp"]).lower() else "FSDP"
+    config.sampler = replace(config.sampler, sharding=sharding)
 
 
 def _zero_stage(config: Any, source: str) -> int | None:

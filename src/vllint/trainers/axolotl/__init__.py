@@ -1,6 +1,6 @@
 """Trainer `axolotl`: its multimodal collator, which reads one listed image, knows no marker and cuts nothing."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,7 +20,7 @@ from vllint.measure.trainer.pieces import END, Piece, block, content, split_at_a
 from vllint.measure.trainer.sampler import Sharding
 from vllint.measure.trainer.setup import Setup
 from vllint.measure.trainer.token_flags import TRAINED
-from vllint.measure.trainer.towers import Balancing, sharding_in
+from vllint.measure.trainer.towers import Balancing
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import Family
 from vllint.models.model import Model
@@ -197,7 +197,3 @@ class Axolotl(AxolotlSetup, Trainer):
 
     def balancing(self, sharding: Sharding | None) -> Balancing:
         return Balancing()
-
-    @staticmethod
-    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
-        return sharding_in(values, path, default="FSDP" if values.get("fsdp_config") else "none")

@@ -1,18 +1,24 @@
 """Axolotl's YAML, and the files that its `datasets` and `test_datasets` lead to."""
 
-import json
 import os
 import re
-from functools import cache
-from importlib.resources import files
-from typing import Any
+from functools import partial
 
 from vllint.core.messages import quoted, suggestion
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.measure.trainer.sampler import Sampler, number_in
+from vllint.measure.trainer.towers import take_sharding
 from vllint.trainers.axolotl.options import ENTRY_OPTIONS, HARMLESS_PLUGINS, OPTIONS
 from vllint.trainers.shared.collators import size_in
-from vllint.trainers.shared.folder_splits import LOOKS_LOCAL, located_pattern, matching_files, splits_of, take_split
+from vllint.trainers.shared.folder_splits import (
+    LOOKS_LOCAL,
+    located_pattern,
+    matching_files,
+    splits_of,
+    take_split,
+    whole_split,
+)
+from vllint.trainers.shared.options import registry_of
 
 _TELLING_KEYS = ("base_model", "sequence_len", "sample_packing", "dataset_prepared_path", "skip_prepare_dataset")
 _OTHER_PIPELINES = ("rl", "reward_model", "process_reward_model", "pretraining_dataset")
@@ -27,11 +33,7 @@ _EXCLUSIVE = (
 _TYPES = {".parquet": "parquet", ".arrow": "arrow", ".csv": "csv", ".txt": "text"}  # any other file is taken for JSON
 _SUFFIX = re.compile(r"\.(json|parquet|arrow|csv|tsv|tar)l?(\.gz|\.zst)?$")
 
-
-@cache
-def registry() -> dict[str, Any]:
-    """Its options, and what each chat template writes for an image. tools/trainer_registry writes the file."""
-    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes()))
+registry = partial(registry_of, __package__)  # its options, and what each template writes for an image
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
@@ -56,7 +58,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     if plugins := [name for name in section.names("plugins") if not name.startswith(HARMLESS_PLUGINS)]:
         config.unmodelled.append(f"{section.origin('plugins')} runs {quoted(plugins[0])}, which may change the data")
     _refuse_values(section, config)
-    entries = {key: _entries(section, key) for key in ("datasets", "test_datasets")}
+    entries = {key: section.sections(key) for key in ("datasets", "test_datasets")}
     # The collator tries the fields of all training sets on every row.
     fields = [entry.get("field_messages", str) for entry in entries["datasets"]]
     if renamed := [
@@ -68,6 +70,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
             _sort_entry(entry, config)
             config.datasets.append(_dataset(entry, split, config))
             config.datasets[-1].is_training = key == "datasets"
+    take_sharding(config, section.values, default="FSDP" if section.values.get("fsdp_config") else "none")
     return True
 
 
@@ -120,13 +123,6 @@ def _refuse_values(section: Section, config: TrainConfig) -> None:
         config.refuse("val_set_size", "Axolotl refuses `eval_steps` and `eval_strategy` with a `val_set_size` of 0")
 
 
-def _entries(section: Section, key: str) -> list[Section]:
-    entries = section.values.get(key) or []
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise section.error(key, "a list of mappings", entries)
-    return [Section(entry, section.source, f"{key}[{index}].") for index, entry in enumerate(entries)]
-
-
 def _sort_entry(entry: Section, config: TrainConfig) -> None:
     ENTRY_OPTIONS.sort(entry, config)
     if entry.values.get("roles_to_train") not in (None, ["assistant"]):
@@ -142,9 +138,8 @@ def _sort_entry(entry: Section, config: TrainConfig) -> None:
 def _dataset(entry: Section, usual_split: str, config: TrainConfig) -> ConfiguredDataset:
     name, split = entry.get("path", str) or "", entry.get("split", str)
     dataset = ConfiguredDataset(name, path := located(name, entry.source))
-    if split and not split.isidentifier():
-        config.note(entry, {"split": "chooses some of the rows"})
-        split = re.split(r"\W", split)[0]
+    if split:
+        split = whole_split(split, "split", entry, config)
     if not name or not os.path.exists(path):
         dataset.path, dataset.absent = None, "it is not a local file or folder"
         if name in ("", "json", *_TYPES.values()):

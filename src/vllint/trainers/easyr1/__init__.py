@@ -1,7 +1,7 @@
 """Trainer `easyr1`: its RLHFDataset. A row is one question, which a Jinja file may wrap, with images or videos."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -199,10 +199,6 @@ class EasyR1(Trainer):
 
     def balancing(self, sharding: Sharding | None) -> Balancing:
         return Balancing(dummy_image=self.family.name in PATCHED_FAMILIES)
-
-    @staticmethod
-    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
-        return "FSDP"
 
 
 def _scaled(width: int, height: int, area: int) -> tuple[int, int]:

@@ -1,22 +1,20 @@
 """EasyR1's YAML. What its command line overrides, and interpolations, are not followed."""
 
-import json
 import os
-import re
 from collections.abc import Iterator, Mapping
-from functools import cache
-from importlib.resources import files
+from functools import cache, partial
 from typing import Any
 
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import first_line, quoted
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.measure.trainer.sampler import Sampler
 from vllint.measure.trainer.unknown_options import Reach, doubt
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.easyr1.rows import KEY_OPTIONS, Keys
 from vllint.trainers.easyr1.wrapping import Wrapping
-from vllint.trainers.shared.folder_splits import LOOKS_LOCAL, splits_of, take_split
-from vllint.trainers.shared.options import OptionTable, Unmodelled, names
+from vllint.trainers.shared.folder_splits import LOOKS_LOCAL, splits_of, take_split, whole_split
+from vllint.trainers.shared.options import OptionTable, Unmodelled, names, registry_of
 
 _MODELLED = names("""
     algorithm.adv_estimator data.answer_key data.filter_overlong_prompts data.format_prompt data.image_dir
@@ -44,11 +42,7 @@ _SUFFIXES = (".json", ".jsonl", ".parquet", ".arrow", ".csv")
 _LARGEST_TEMPLATE = 2**20
 _PROBE = "question"
 
-
-@cache
-def own_keys() -> dict[str, Any]:
-    """Those of its config classes, as a tree. tools/trainer_registry writes the file."""
-    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes()))
+own_keys = partial(registry_of, __package__)  # the keys of its config classes, as a tree
 
 
 def flattened(values: Mapping[Any, Any], known: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -107,6 +101,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         else:
             config.datasets.append(_dataset(name, key, section, config))
             config.datasets[-1].is_training = key == "data.train_files"
+    config.sampler = Sampler(sharding="FSDP")
     return True
 
 
@@ -174,10 +169,8 @@ def _check_sizes(section: Section, config: TrainConfig, unknown: set[str]) -> No
 
 def _dataset(name: str, key: str, section: Section, config: TrainConfig) -> ConfiguredDataset:
     given, _, split = name.partition("@")
-    dataset, split = ConfiguredDataset(name, path := located(given, section.source)), split or "train"
-    if not split.isidentifier():
-        config.note(section, {key: "chooses some of the rows"})
-        split = re.split(r"\W", split)[0]
+    dataset = ConfiguredDataset(name, path := located(given, section.source))
+    split = whole_split(split or "train", key, section, config)
     if not os.path.exists(path):
         dataset.path, dataset.absent = None, "it is not a local file or folder"
         return dataset.refuse(key, f"there is no {quoted(path)}") if LOOKS_LOCAL.search(given) else dataset

@@ -14,7 +14,7 @@ from vllint.data.dialects.sample import ChatSample, NotASampleError, Row, Sample
 from vllint.data.dialects.skeleton import KeyUse
 from vllint.data.dialects.turns import plain_turn, read_message, read_turns, split_at_markers
 from vllint.data.dialects.view import was_text
-from vllint.measure.trainer.conversation import Reading
+from vllint.measure.trainer.conversation import Reading, describe_type
 from vllint.media.kinds import KINDS, MODALITIES
 from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 
@@ -179,22 +179,18 @@ class Columns:
             kind, wanted = (str, "text") if self._is_alpaca else (dict, "one turn")
             for column in (mapped[key] for key in ("chosen", "rejected") if key in mapped):
                 if not isinstance(row.get(column), kind) or was_text(row, column):
-                    found = "a string" if was_text(row, column) else _described(row.get(column))
+                    found = "a string" if was_text(row, column) else describe_type(row.get(column))
                     return _drop(reading, f"`{column}` is {found}, not {wanted}", column)
         elif stage == "kto" and not is_tagged and "kto_tag" in mapped:
-            _drop(reading, f"`{mapped['kto_tag']}` is {_described(tag)}, not true or false", mapped["kto_tag"])
+            _drop(reading, f"`{mapped['kto_tag']}` is {describe_type(tag)}, not true or false", mapped["kto_tag"])
         elif stage == "sft" and is_tagged:
             _drop(reading, "the entry maps a `kto_tag`, and the stage is sft", mapped["kto_tag"])
         elif self._is_alpaca and stage != "pt" and not isinstance(answer := self._value(row, "response"), str):
             if is_tagged:
                 reading.report("trainer-crash", "raises", "the row has a `kto_tag`, and no answer in text")
             elif answer is not None:
-                _drop(reading, f"`{mapped['response']}` is {_described(answer)}, not text", mapped["response"])
+                _drop(reading, f"`{mapped['response']}` is {describe_type(answer)}, not text", mapped["response"])
         return None
-
-
-def _described(value: Any) -> str:
-    return describe(next((kind() for kind in (str, list, dict) if isinstance(value, kind)), value))
 
 
 def _drop(reading: Reading, why: str, column: str) -> None:

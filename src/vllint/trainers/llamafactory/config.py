@@ -9,7 +9,8 @@ from vllint.core.errors import VllintError
 from vllint.core.messages import quoted, suggestion
 from vllint.measure.trainer import export_record as cache_record
 from vllint.measure.trainer.config import Section, TrainConfig, located, take_hub_access, take_model
-from vllint.trainers.llamafactory.entries import add_datasets, refuse_bom
+from vllint.measure.trainer.towers import take_sharding
+from vllint.trainers.llamafactory.entries import add_datasets
 from vllint.trainers.llamafactory.options import OPTIONS, refusals
 from vllint.trainers.llamafactory.sampler import sampler_of
 from vllint.trainers.llamafactory.templates import registry
@@ -44,7 +45,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     if not own and not (section.has("model_name_or_path") and section.has("dataset", "template")):
         return False
     if section.source.endswith(".json"):
-        refuse_bom(config, "config", section.source)
+        config.refuse_bom("config", section.source)
     take_model(config, section, "model_name_or_path")
     if not any(os.environ.get(name, "").lower() in ("true", "y", "1") for name in _OTHER_HUBS):
         take_hub_access(config, section, revision="model_revision", cache_dir="cache_dir", token="hf_hub_token")
@@ -76,6 +77,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     else:
         add_datasets(section, config, folder, listed)
     config.sampler = sampler_of(section.values, listed, is_cached=config.is_cached)
+    take_sharding(config, section.values)
     return True
 
 

@@ -1,6 +1,5 @@
 """From the names under `dataset` to files, through dataset_info.json."""
 
-import codecs
 import os
 import re
 from typing import Any
@@ -50,14 +49,7 @@ def add_datasets(section: Section, config: TrainConfig, folder: str, listed: dic
             _check_stage(dataset, info, section)
         config.datasets.append(dataset)
     if info is not None and config.datasets:
-        refuse_bom(config, "dataset_dir", path)
-
-
-def refuse_bom(config: TrainConfig, key: str, path: str) -> None:
-    """For a file that it gives to `json.load`."""
-    with open(path, "rb") as file:
-        if file.read(3) == codecs.BOM_UTF8:
-            config.refuse(key, f"{path} starts with a byte order mark", "Save it as UTF-8 without one.")
+        config.refuse_bom("dataset_dir", path)
 
 
 def _local(name: str, entry: Section, section: Section, config: TrainConfig, folder: str) -> ConfiguredDataset:

@@ -5,6 +5,7 @@ from itertools import count
 
 from vllint.commands.fix.project.config_text import Changes, edited
 from vllint.commands.fix.project.pointing import Pointing
+from vllint.core.folders import relative
 from vllint.measure.trainer.config import CACHE, read_section
 
 _INFO = "dataset_info.json"
@@ -34,11 +35,11 @@ def _dataset_entries(to: Pointing, info: str) -> Changes:
             if isinstance(file := entry.get(key), str) and "\0" not in file:
                 path = os.path.join(os.path.dirname(info), file)
                 if name in used and (new := to.moved(path)):
-                    changes[name, key] = os.path.relpath(new, to.output)
+                    changes[name, key] = relative(new, to.output)
                     continue
                 to.unused.append(path)
                 if not os.path.isabs(file):
                     folder, last = os.path.split(path)
-                    way = os.path.relpath(os.path.realpath(folder), os.path.realpath(to.output))
+                    way = relative(os.path.realpath(folder), os.path.realpath(to.output))
                     changes[name, key] = os.path.join(way, last)
     return changes

@@ -21,7 +21,7 @@ from vllint.trainers.llamafactory.templates import (
     QWEN_VL,
     registry,
 )
-from vllint.trainers.llamafactory.turns import Turns
+from vllint.trainers.llamafactory.turns import Turns, Unplaced
 
 
 class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
@@ -36,7 +36,7 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         return Turns(self.options, self.loader.columns, self._unplaced)
 
     @cached_property
-    def _unplaced(self) -> dict[str, str]:
+    def _unplaced(self) -> dict[str, Unplaced]:
         """The kinds of media that the template can't place for this model, each with why."""
         if (name := self.options.template) is None:
             return {}
@@ -45,11 +45,11 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         is_foreign = self.family.measures("image") and self.family.name not in plugin.families
         for kind in KINDS:
             if kind not in pads:
-                found[kind] = f"{label} takes no {kind}"
+                found[kind] = Unplaced(f"{label} takes no {kind}", lacks_kind=True)
             elif is_foreign and (pad := plugin.pad or pads[kind]) != self.family.pad(kind):
-                found[kind] = f"{label} writes {pad} for each {kind}, which {self.family.name} does not know"
+                found[kind] = Unplaced(f"{label} writes {pad} for each {kind}, which {self.family.name} does not know")
         if self._is_other_generation and "video" not in found:
-            found["video"] = f"{label} writes a video in another way than {self.family.name} takes it"
+            found["video"] = Unplaced(f"{label} writes a video in another way than {self.family.name} takes it")
         return found
 
     @cached_property

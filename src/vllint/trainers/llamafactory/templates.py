@@ -1,12 +1,11 @@
 """LLaMA-Factory's templates. Their text comes from its registry; what each plugin does to media is listed here."""
 
-import json
 import re
-from functools import cache
-from importlib.resources import files
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from vllint.models.model import Model
+from vllint.trainers.shared.options import registry_of
 
 
 class Plugin(NamedTuple):
@@ -94,10 +93,7 @@ class Template(NamedTuple):
         return self.kind == "Llama2Template"
 
 
-@cache
-def registry() -> dict[str, Any]:
-    """tools/trainer_registry writes the file."""
-    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes()))
+registry = partial(registry_of, __package__)
 
 
 def usual_template(model: Model) -> str | None:

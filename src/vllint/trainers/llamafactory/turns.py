@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllint.core.messages import quoted
 from vllint.data.dialects.media_refs import MEDIA_COLUMNS
@@ -24,9 +24,15 @@ _ROLES = {"user_tag": "user", "assistant_tag": "assistant", "observation_tag": "
 _LISTS = (*TURN_KEYS, *sorted(MEDIA_COLUMNS))
 
 
+class Unplaced(NamedTuple):
+    """Why the template can't place one kind of media for this model."""
+
+    reason: str
+    lacks_kind: bool = False  # whether the template has no placeholder for that kind at all
+
+
 class Turns:
-    def __init__(self, options: LlamaFactoryOptions, columns: Columns | None, unplaced: dict[str, str]) -> None:
-        """`unplaced` has the kinds of media that the template can't take, each with why."""
+    def __init__(self, options: LlamaFactoryOptions, columns: Columns | None, unplaced: dict[str, Unplaced]) -> None:
         self._columns, self._unplaced = columns, unplaced
         self._stage, self._formatting = options.stage, options.formatting
         self._is_tagged, self._tags = options.tags is not None, dict(options.tags or ())
@@ -138,7 +144,7 @@ class Turns:
         sample = reading.sample
         for ref in sample.refs:
             if why := self._unplaced.get(ref.kind):
-                reading.report("invalid-config", "raises", why, ref.at, "Name this model's own `template`.")
+                reading.report("invalid-config", "raises", why.reason, ref.at, "Name this model's own `template`.")
             elif ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:
                 message = "LLaMA-Factory opens an image's string as a plain path, never as a URL or base64"
                 reading.report("trainer-crash", "raises", message, ref.at, "Save the image, and give its path.")
@@ -149,8 +155,9 @@ class Turns:
                 return
 
     def _check_markers(self, reading: Reading) -> None:
-        if all("takes no" in self._unplaced.get(kind, "") for kind in ("image", "audio")):  # then nothing counts them
-            reading.keep_as_text(lambda *_: True, self._unplaced["image"])
+        image, audio = self._unplaced.get("image"), self._unplaced.get("audio")
+        if image and image.lacks_kind and audio and audio.lacks_kind:  # then nothing counts the markers
+            reading.keep_as_text(lambda *_: True, image.reason)
         if reading.sample.roles[0] == "system":
             reading.keep_unread_as_text("system", "LLaMA-Factory ignores it in a system turn")
         for index, slot in reading.sample.slots:

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from vllint.core.messages import quoted
-from vllint.measure.trainer.config import ConfiguredDataset, located
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located
 from vllint.media.kinds import kind_of_file
 
 LOOKS_LOCAL = re.compile(r"^[/~]|^\.\.?/|\.(jsonl?|csv|parquet|arrow)$|/.*/")  # so it is no name on the Hub
@@ -58,6 +58,14 @@ def take_split(dataset: ConfiguredDataset, splits: Splits, key: str, *wanted: st
         dataset.files = [file for files in splits.files.values() for file in files]
         dataset.idle_files = [file for split, files in splits.files.items() if split not in wanted for file in files]
         dataset.eval_files = [file for split in wanted[1:] if split != wanted[0] for file in splits.files[split]]
+
+
+def whole_split(split: str, key: str, section: Section, config: TrainConfig) -> str:
+    """The name in a split such as `train[:1%]`. A slice or a sum is noted as not modelled."""
+    if split.isidentifier():
+        return split
+    config.note(section, {key: "chooses some of the rows"})
+    return re.split(r"\W", split)[0]
 
 
 def matching_files(pattern: str, config_path: str) -> list[str]:

@@ -1,11 +1,20 @@
 """Each option of a trainer is modelled, without effect on the data, or not modelled. No unknown one is harmless."""
 
+import json
 from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 from vllint.core.messages import suggestion
 from vllint.measure.trainer.config import Section, TrainConfig
 from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
+
+
+@cache
+def registry_of(package: str) -> dict[str, Any]:
+    """The names and templates that tools/trainer_registry took from the installed trainer."""
+    return dict(json.loads(files(package).joinpath("registry.json").read_bytes()))
 
 
 def names(text: str) -> frozenset[str]:

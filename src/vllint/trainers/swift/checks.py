@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from vllint.core.messages import quoted
-from vllint.data.dialects.sample import KeyPath, Row, Slot, Text, value_at
-from vllint.measure.trainer.conversation import Reading, holder, is_inline
+from vllint.data.dialects.sample import KeyPath, Row, Slot, value_at
+from vllint.measure.trainer.conversation import Reading, is_inline, stored_parts
 from vllint.media.kinds import KINDS
 from vllint.trainers.swift.columns import RENAME, Columns
 from vllint.trainers.swift.options import SwiftOptions
@@ -168,12 +168,10 @@ def _listed(value: Any) -> list[Any]:
 
 def _check_parts(reading: Reading) -> None:
     """It takes a part's value from the key that its type names."""
-    row = reading.sample.row
-    for part in (part for turn in reading.sample.turns if turn.typed for part in turn.parts):
-        is_text = isinstance(part, Text) or part.offset is not None
-        kind = (holder(row, part.at) if is_text else value_at(row, part.at)).get("type")
+    for part, is_text, stored in stored_parts(reading.sample):
+        kind = stored.get("type")
         if isinstance(part, Slot) and not is_text and kind in _TYPES[part.kind]:
-            is_named_oddly = part.ref is None and value_at(row, part.at).get("source")
+            is_named_oddly = part.ref is None and stored.get("source")
             if is_named_oddly or (part.ref and is_inline(part) and part.ref.at[len(part.at)] != kind):
                 message = (
                     f"ms-swift looks for this {part.kind} under `{kind}`, and trains on a bare marker in its place"

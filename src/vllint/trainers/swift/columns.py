@@ -48,22 +48,31 @@ _ROLES = {"function_response": "tool", "observations": "tool"}
 RENAME = "Rename the column, or map it with ms-swift's --columns."
 
 
+class Taken(NamedTuple):
+    """A name that a column can't be given, since another column already has it."""
+
+    name: str
+
+
+Clashes = dict[str | Taken, list[str]]
+
+
 class Mapped(NamedTuple):
     form: str  # messages, alpaca or query
     stored: dict[str, str]  # each column's own name, by the one that ms-swift ends up with
-    clashes: dict[str, list[str]]  # columns that are all left as they are, by the name that they share
+    clashes: Clashes  # columns that are all left as they are, by the name that they share
 
 
-def _renamed(stored: dict[str, str], wanted: Mapping[str, str]) -> tuple[dict[str, str], dict[str, list[str]]]:
+def _renamed(stored: dict[str, str], wanted: Mapping[str, str]) -> tuple[dict[str, str], Clashes]:
     """Letter case does not count. Where two columns would get one name, neither does."""
     lowered = {name.lower(): name for name in stored}
     chosen = {lowered[old.lower()]: new for old, new in wanted.items() if old.lower() in lowered}
     takers = Counter(chosen.values())
-    clashes = {new: [stored[old] for old in chosen if chosen[old] == new] for new in takers if takers[new] > 1}
+    clashes: Clashes = {new: [stored[old] for old in chosen if chosen[old] == new] for new in takers if takers[new] > 1}
     moved = {old: new for old, new in chosen.items() if takers[new] == 1}
-    twice = {f"{name.lower()} again": [lowered[name.lower()], name] for name in stored if name not in lowered.values()}
+    twice = {Taken(name.lower()): [lowered[name.lower()], name] for name in stored if name not in lowered.values()}
     kept = {name: column for name, column in stored.items() if name not in moved}
-    taken = {f"{new} again": [kept[new], stored[old]] for old, new in moved.items() if new in kept}
+    taken = {Taken(new): [kept[new], stored[old]] for old, new in moved.items() if new in kept}
     return kept | {new: stored[old] for old, new in moved.items()}, clashes | taken | twice
 
 
@@ -87,7 +96,7 @@ class Columns:
         return self._of_keys(tuple(row))
 
     def _mapped(self, columns: Iterable[Any]) -> Mapped:
-        stored, clashes = {name: name for name in self.relevant(columns)}, dict[str, list[str]]()
+        stored, clashes = {name: name for name in self.relevant(columns)}, Clashes()
         for given in self._given:
             stored, found = _renamed(stored, given)
             clashes |= found
@@ -105,7 +114,7 @@ class Columns:
     def check_file(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         whole, first = self._mapped(columns), self._mapped(self._first_columns)
         for name, (kept, moved, *_) in whole.clashes.items():
-            if name.endswith(" again"):
+            if isinstance(name, Taken):
                 yield _refusal(
                     f"ms-swift can't rename {quoted(moved)}: there is a column {quoted(kept)}", moved, RENAME
                 )

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from vllint.core.errors import NotAConfigError, VllintError
+from vllint.core.folders import relative
 from vllint.core.messages import quoted
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, read_section
 from vllint.trainers.shared.shell import BOM, Command, Script, read_script, unresolved_in
@@ -20,6 +21,7 @@ _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _NUMBER = re.compile(r"[\d.e+-]+\r")
 _TOLERANT = ("--dataset", "--val_dataset", "--output_dir", "--logging_dir", "--run_name")
 _CUT_OFF_WORD = re.compile(r"--([\w-]*)|.*\.(?:jsonl?|csv|parquet|arrow)(?:#\d+)?$")
+BOM_REFUSED = ", which ms-swift's JSON reader refuses"
 _NO_BOM = "Save it as UTF-8 without one."
 _CUT_OFF = "Look for a missing backslash, a space after one, or a comment between the lines."
 
@@ -47,7 +49,7 @@ class Invocation(NamedTuple):
 def of_file(section: Section, config: TrainConfig) -> Invocation:
     """ms-swift turns a config into arguments with `str`, so null becomes the word None."""
     if section.source.endswith(".json"):
-        refuse_bom(config, "config", section.source)
+        config.refuse_bom("config", section.source, BOM_REFUSED)
     values = {str(key): value for key, value in section.values.items() if key != "ENV"}
     is_saved = "swift_version" in values  # an args.json also holds what was derived, and is no input to the trainer
     keys, known = set(values), registry()
@@ -101,7 +103,7 @@ def of_script(config: TrainConfig) -> Invocation:
     is_lost = unresolved_in(command.folder) is not None or not os.path.isdir(command.folder)
     if is_lost:
         config.unmodelled.append(f"{place}: the command runs in a folder that vllint can't find")
-    folder = "" if is_lost or os.path.samefile(command.folder, ".") else os.path.relpath(command.folder)
+    folder = "" if is_lost or os.path.samefile(command.folder, ".") else relative(command.folder)
     # As `env` and `sudo` take them.
     given = {variable[1]: variable[2] for word in command.words[:start] if (variable := _VARIABLE.fullmatch(word))}
     inner = Invocation(name, [], place, {})
@@ -129,13 +131,6 @@ def is_from_environment(word: str, path: str) -> bool:
     except VllintError:
         return True
     return not any(word in (text, text.partition("=")[2]) for command in commands for text in command.words)
-
-
-def refuse_bom(config: TrainConfig, key: str, path: str) -> None:
-    """For a file that ms-swift gives to `json.load`."""
-    with open(path, "rb") as file:
-        if file.read(3) == BOM.encode():
-            config.refuse(key, f"{path} starts with a byte order mark, which ms-swift's JSON reader refuses", _NO_BOM)
 
 
 def _check_marks(script: Script, config: TrainConfig) -> None:

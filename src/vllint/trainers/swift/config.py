@@ -12,6 +12,7 @@ from vllint.core.messages import quoted, suggestion
 from vllint.core.secrets import is_secret, secrets_in
 from vllint.measure.trainer.config import ScriptConfig, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.measure.trainer.options import Concealed
+from vllint.measure.trainer.towers import take_sharding
 from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
 from vllint.models.families.presets import PRESETS
 from vllint.trainers.shared.options import Unmodelled, best_model_fault, note
@@ -44,6 +45,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         return False
     invocation = command.of_file(section, config)
     _read(invocation, parse(invocation, config), config)
+    take_sharding(config, section.values)
     return True
 
 
@@ -64,6 +66,7 @@ def read_script(path: str) -> TrainConfig:
     config.script = {key: value for key, value in values.items() if not is_secret(key)}
     config.unresolved = [*parsed.unresolved, *parsed.open_ends]
     config.paths["folder"] = invocation.folder
+    take_sharding(config, config.script)
     return config
 
 
@@ -262,7 +265,7 @@ def _texts(section: Section, invocation: Invocation, config: TrainConfig) -> dic
 def _mapping(key: str, section: Section, invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
     given = section.values.get(key, "{}")
     if (text := _content(given, invocation, config) or given) is not given:
-        command.refuse_bom(config, key, located(os.path.join(invocation.folder, given), config.path))
+        config.refuse_bom(key, located(os.path.join(invocation.folder, given), config.path), command.BOM_REFUSED)
         text = text.removeprefix(BOM)
     for read in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -13,7 +13,7 @@ from vllint.measure.trainer.unknown_options import Reach, doubt
 from vllint.trainers.shared.folder_splits import splits_of, take_split
 from vllint.trainers.shared.shell import BOM, unresolved_in
 from vllint.trainers.swift.arguments import DATASET_OPTIONS, Arguments
-from vllint.trainers.swift.command import Invocation, refuse_bom
+from vllint.trainers.swift.command import BOM_REFUSED, Invocation
 from vllint.trainers.swift.registry import registry
 
 _NAME = re.compile(r"(?:[^:]*::)?(.*?)(?::([^#]*))?(?:#([^#]*))?", re.DOTALL)
@@ -120,7 +120,7 @@ def _registered(given: str, invocation: Invocation, config: TrainConfig) -> list
         if os.path.isfile(path):
             with open(path, encoding="utf-8") as file:
                 text, base = file.read(_LARGEST_INFO).removeprefix(BOM), os.path.dirname(path)
-            refuse_bom(config, "custom_dataset_info", place := path)
+            config.refuse_bom("custom_dataset_info", place := path, BOM_REFUSED)
         elif invocation.is_lost and not os.path.isabs(given) and not given.lstrip().startswith("["):
             doubt(config, "custom_dataset_info", Reach.ROWS)
             return []

@@ -1,14 +1,10 @@
-"""The names that ms-swift 4.6.0 registers, and its options' types. tools/swift_registry.py writes the file."""
+"""The names that ms-swift 4.6.0 registers, and its options' types, from tools/trainer_registry/swift_names.py."""
 
-import json
-from functools import cache
-from importlib.resources import files
-from typing import Any
+from functools import partial
 
+from vllint.trainers.shared.options import registry_of
 
-@cache
-def registry() -> dict[str, Any]:
-    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes()))
+registry = partial(registry_of, __package__)
 
 
 def options_of(command: str) -> dict[str, str]:

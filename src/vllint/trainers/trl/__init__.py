@@ -1,6 +1,6 @@
 """Trainer `trl`: SFTTrainer's collator for vision-language data. It knows no text marker, and no `videos` column."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -20,7 +20,7 @@ from vllint.measure.trainer.pieces import APART, Piece, split_at_completion
 from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.measure.trainer.sampler import Sharding
 from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
-from vllint.measure.trainer.towers import Balancing, sharding_in
+from vllint.measure.trainer.towers import Balancing
 from vllint.media.kinds import KINDS
 from vllint.models.transformers_versions import Quirk
 from vllint.trainers.qwen_vl_utils import options_in
@@ -202,10 +202,6 @@ class Trl(Trainer):
 
     def balancing(self, sharding: Sharding | None) -> Balancing:
         return Balancing()
-
-    @staticmethod
-    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
-        return sharding_in(values, path, default=None)  # it may be in the config of `accelerate launch`
 
 
 def _is_converted(sample: ChatSample) -> bool:

@@ -1,14 +1,12 @@
 """Which of TRL's pipelines a dataset's columns select, and the forms of row that each takes."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
 from vllint.data.dialects.assembly import holds_turns
-from vllint.data.dialects.media_refs import describe
-from vllint.data.dialects.sample import Row, Slot, Text, value_at
-from vllint.measure.trainer.conversation import Reading, holder, is_inline
+from vllint.data.dialects.sample import Row, Slot
+from vllint.measure.trainer.conversation import Reading, describe_type, is_inline, stored_parts
 from vllint.trainers.trl.options import TrlOptions
 
 DECISIVE = frozenset(("image", "images", "messages", "prompt", "completion", "chosen", "rejected", "label"))
@@ -101,7 +99,7 @@ class Columns:
         if value is None and (is_grpo or (key == "images" and sample.dialect == "messages")):
             return
         if isinstance(value, list) != (key == "images") or value is None or (isinstance(value, str) and not value):
-            found = "empty" if isinstance(value, str) and not value else describe(_sample_of_type(value))
+            found = "empty" if isinstance(value, str) and not value else describe_type(value)
             wanted = "a list" if key == "images" else "one image"
             reading.report(
                 "trainer-crash", "raises", f"TRL takes `{key}` for {wanted}, and it is {found}", (key,), _LIST_THEM
@@ -124,11 +122,8 @@ class Columns:
         reading.refuse_file_urls("the processor")
 
     def _check_parts(self, reading: Reading) -> None:
-        sample = reading.sample
-        row = sample.row
-        for part in (part for turn in sample.turns if turn.typed for part in turn.parts):
-            is_text = isinstance(part, Text) or part.offset is not None
-            stored = holder(row, part.at) if is_text else value_at(row, part.at)
+        row = reading.sample.row
+        for part, is_text, stored in stored_parts(reading.sample):
             if is_text and (not stored.get("type") or part.at[-1] != "text"):
                 message = 'TRL and the chat template take a text part only as {"type": "text", "text": ...}'
                 reading.report("trainer-crash", "raises", message, part.at)
@@ -161,10 +156,6 @@ def _is_loaded_twice(part: Row) -> bool:
     return (
         part.get("type") == "image" and "image" not in part and any(part.get(key) for key in ("url", "path", "base64"))
     )
-
-
-def _sample_of_type(value: Any) -> Any:
-    return next((kind() for kind in (str, list, dict) if isinstance(value, kind)), value)
 
 
 def _refusal(field: str, message: str, remedy: str | None = None) -> DraftFinding:

@@ -1,12 +1,19 @@
 """A YAML for TRL's scripts, and the files that its `dataset_name` or its `datasets` lead to."""
 
 import os
-import re
 
 from vllint.core.messages import quoted
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.measure.trainer.sampler import Sampler, batching_in, number_in
-from vllint.trainers.shared.folder_splits import LOOKS_LOCAL, located_pattern, matching_files, splits_of, take_split
+from vllint.measure.trainer.towers import take_sharding
+from vllint.trainers.shared.folder_splits import (
+    LOOKS_LOCAL,
+    located_pattern,
+    matching_files,
+    splits_of,
+    take_split,
+    whole_split,
+)
 from vllint.trainers.shared.options import best_model_fault, evaluates
 from vllint.trainers.trl.options import OF_GRPO, OPTIONS
 
@@ -36,11 +43,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         config.refuse(
             "load_best_model_at_end", "`load_best_model_at_end` needs `eval_strategy` to equal `save_strategy`"
         )
-    mixture = section.values.get("datasets") or []
-    if not isinstance(mixture, list) or not all(isinstance(entry, dict) for entry in mixture):
-        raise section.error("datasets", "a list of mappings", mixture)
-    for index, values in enumerate(mixture):
-        config.datasets.append(_of_entry(Section(values, section.source, f"datasets[{index}]."), config))
+    mixture = section.sections("datasets")
+    config.datasets += [_of_entry(entry, config) for entry in mixture]
     if mixture and evaluates(section.values) and not section.is_set("test_split_size"):
         config.refuse("eval_strategy", "with `datasets`, TRL has rows to evaluate on only under `test_split_size`")
     held_out = number_in(section.values, "test_split_size") if mixture else 0
@@ -50,6 +54,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     splits += [section.get("dataset_test_split", str) or "test"] * evaluates(section.values)
     for name in [] if mixture else section.names("dataset_name"):  # a mixture replaces it
         config.datasets += _of_folder(name, section, "dataset_name", splits)
+    take_sharding(config, section.values, default=None)  # it may be in the config of `accelerate launch`
     return True
 
 
@@ -68,14 +73,9 @@ def _of_folder(name: str, section: Section, key: str, splits: list[str]) -> list
 
 def _of_entry(entry: Section, config: TrainConfig) -> ConfiguredDataset:
     config.unmodelled += [f"{entry.origin(key)} is not modelled" for key in entry.values if key not in _ENTRY_KEYS]
-    builder, split, inner = (
-        entry.get("path", str) or ".",
-        entry.get("split", str) or "train",
-        entry.get("data_dir", str),
-    )
-    if not split.isidentifier():
-        config.note(entry, {"split": "chooses some of the rows"})
-        split = re.split(r"\W", split)[0]
+    builder = entry.get("path", str) or "."
+    split = whole_split(entry.get("split", str) or "train", "split", entry, config)
+    inner = entry.get("data_dir", str)
     is_by_split = isinstance(entry.values.get("data_files"), dict)
     patterns = entry.section("data_files").names(split) if is_by_split else entry.names("data_files")
     base = os.path.join("" if builder in _BUILDERS else located(builder, entry.source), inner or "")

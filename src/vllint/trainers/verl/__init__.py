@@ -1,6 +1,6 @@
 """Trainer `verl`: its RL dataset for rows with a `prompt`, and its multi-turn SFT dataset for rows with `messages`."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar
 
 from vllint.core.findings import DraftFinding, Failure
@@ -213,7 +213,3 @@ class Verl(QwenVlUtils):
 
     def balancing(self, sharding: Sharding | None) -> Balancing:
         return Balancing(dummy_image=self.family.name in PATCHED_FAMILIES)
-
-    @staticmethod
-    def sharding(values: Mapping[str, Any], path: str) -> Sharding | None:
-        return "FSDP"

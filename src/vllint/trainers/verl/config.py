@@ -1,16 +1,15 @@
 """A Hydra config of verl, for RL or for SFT. Interpolations, and other files than verl's own, are not followed."""
 
-import json
 import os
 from collections.abc import Mapping
-from functools import cache
-from importlib.resources import files
+from functools import partial
 from typing import Any
 
 from vllint.core.messages import quoted, suggestion
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_model
+from vllint.measure.trainer.sampler import Sampler
 from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
-from vllint.trainers.shared.options import OptionTable, Unmodelled, names, note_if_set
+from vllint.trainers.shared.options import OptionTable, Unmodelled, names, note_if_set, registry_of
 
 COLUMNS = {
     "prompt_key": "prompt",
@@ -62,11 +61,7 @@ _REACHES = (
 )
 _OWN_DEFAULTS = ("_self_", "ppo_trainer", "ppo_megatron_trainer", "sft_trainer_engine")
 
-
-@cache
-def own_keys() -> dict[str, Any]:
-    """Those of the configs that verl ships, as a tree. tools/trainer_registry writes the file."""
-    return dict(json.loads(files(__package__).joinpath("registry.json").read_bytes()))
+own_keys = partial(registry_of, __package__)  # the keys of the configs that verl ships, as a tree
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
@@ -107,6 +102,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
             dataset.refuse(name, f"verl's RL dataset loads only .parquet, .json and .jsonl files, not {quoted(name)}")
         elif not is_rl and os.path.splitext(name)[1] in (".json", ".jsonl", ".csv", ".gz", ".arrow"):
             dataset.refuse(name, f"verl's SFT dataset loads only Parquet, not {quoted(name)}")
+    config.sampler = Sampler(sharding="FSDP")
     return True
 
 

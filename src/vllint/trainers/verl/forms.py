@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from vllint.data.dialects.sample import MediaRef, Slot, Text, value_at
-from vllint.measure.trainer.conversation import Reading, holder, is_inline
+from vllint.data.dialects.sample import MediaRef, Slot
+from vllint.measure.trainer.conversation import Reading, holder, is_inline, stored_parts
 from vllint.measure.trainer.options import Pair, TrainerOptions
 from vllint.trainers.qwen_vl_utils import OPTION_KEYS
 
@@ -54,9 +54,7 @@ def check_forms(reading: Reading, is_rl: bool, options: VerlOptions) -> None:
             _raises(reading, "the chat template gets this turn's null content as it is", turn.at, 'Write "" instead.')
     for ref in sample.refs:
         _check_item(reading, ref, is_rl, options.may_decode(ref.at[0]))
-    for part in (part for turn in sample.turns if turn.typed for part in turn.parts):
-        is_text = isinstance(part, Text) or part.offset is not None
-        stored = holder(row, part.at) if is_text else value_at(row, part.at)
+    for part, _, stored in stored_parts(sample):
         if isinstance(part, Slot) and part.ref and not is_inline(part):
             message = "verl puts listed media only at markers in content that is plain text"
             _raises(reading, message, part.at, "Write the turn's content as one string.")
