@@ -113,7 +113,8 @@ def _copy_json(source: Source, lengths: Iterator[int], path: str) -> None:
         if COLUMN in record.value:
             return source.encode(record, record.value | {COLUMN: length})
         body = record.raw[: record.raw.rindex(b"}")].rstrip()
-        return b'%s%s"%s": %d%s' % (body, b", " * bool(record.value), COLUMN.encode(), length, record.raw[len(body) :])
+        comma = b", " if record.value else b""
+        return b'%s%s"%s": %d%s' % (body, comma, COLUMN.encode(), length, record.raw[len(body) :])
 
     pairs = zip(_records(source), lengths, strict=True)
     with open(path, "wb") as file:
@@ -129,13 +130,17 @@ def _copy_cells(source: Delimited, lengths: Iterator[int], path: str) -> None:
 
     with open(path, "wb") as file, source.writer(file) as write:
         has_column = COLUMN in source.names
-        write("\ufeff".encode() * (source.encoding != "utf-8"))
+        if source.encoding != "utf-8":
+            write("\ufeff".encode())
         write(source.header if has_column else with_cell(source.header, COLUMN))
         for record, length in zip(_records(source), lengths, strict=True):
             cells = next(csv.reader(io.StringIO(record.raw.decode(), newline=""), delimiter=source.delimiter))
             if has_column or len(cells) > len(source.names):
-                cells = (cells + [""] * len(source.names))[: len(source.names)] + [""] * (not has_column)
-                cells[source.names.index(COLUMN) if has_column else -1] = str(length)
+                cells = (cells + [""] * len(source.names))[: len(source.names)]
+                if has_column:
+                    cells[source.names.index(COLUMN)] = str(length)
+                else:
+                    cells.append(str(length))
                 csv.writer(line := io.StringIO(), delimiter=source.delimiter).writerow(cells)
                 write(line.getvalue().encode())
             else:

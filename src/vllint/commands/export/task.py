@@ -64,10 +64,11 @@ class LintAndEncode(Lint):
 
 
 def _check_kinds(row: AnyRow | DraftFinding, kinds: tuple[str, ...]) -> None:
-    for branch in () if isinstance(row, DraftFinding) else branches(row):
-        for item in branch.items:
-            if item.kind not in kinds:
-                raise UnfitRowError(f"no export was compared on {item.kind} for {branch.context.family.name}")
+    if not isinstance(row, DraftFinding):
+        for branch in branches(row):
+            for item in branch.items:
+                if item.kind not in kinds:
+                    raise UnfitRowError(f"no export was compared on {item.kind} for {branch.context.family.name}")
 
 
 def for_export(flags: Flags) -> Flags:
@@ -97,7 +98,9 @@ def check_data(scan: Scan) -> None:
 
 def check_rows(scan: Scan) -> None:
     """Every row must be known to the token, and no check for errors may have passed over one."""
-    reasons, unfit, places = list(scan.unrecognised), Counter[str](), dict[str, str]()
+    reasons = list(scan.unrecognised)
+    unfit: Counter[str] = Counter()
+    places: dict[str, str] = {}  # of the first row with each reason
     for file in scan.files:
         for row, line, why in file.entries(_UNFIT):
             unfit[why] += 1
@@ -111,9 +114,10 @@ def check_rows(scan: Scan) -> None:
 
 
 def _refuse(reasons: list[str]) -> None:
+    if len(reasons) > _MOST_REASONS:
+        reasons = [*reasons[:_MOST_REASONS], f"and {len(reasons) - _MOST_REASONS:,} more"]
     if reasons:
-        more = [f"and {len(reasons) - _MOST_REASONS:,} more"] * (len(reasons) > _MOST_REASONS)
-        raise VllintError(f"nothing was written: {'; '.join([*reasons[:_MOST_REASONS], *more])}")
+        raise VllintError(f"nothing was written: {'; '.join(reasons)}")
 
 
 def _exporter(plan: Plan) -> Exporter:

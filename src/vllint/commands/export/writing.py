@@ -93,14 +93,17 @@ class Export:
     def _overrides(self, trainer: Trainer) -> list[str]:
         """What the export rests on, and the trainer's config does not say."""
         config, names = self._plan.train, [*cache_record.STATED_SETTINGS]
-        names += ["model"] * bool(config) + ["media_root"] * self.task.exporter.needs_media_root
+        if config:
+            names.append("model")
+        if self.task.exporter.needs_media_root:
+            names.append("media_root")
         sources = {name: source for name, _, source in self._plan.resolver.origins(None)}
         given = [
             trainer.describe_setting(name, value)
             for name in names
             if (value := getattr(trainer.settings, name)) and not (config and config.path in sources.get(name, ""))
         ]
-        return [f"Training must use these too: {', '.join(given)}."] * bool(given)
+        return [f"Training must use these too: {', '.join(given)}."] if given else []
 
     def _check_output(self) -> None:
         """Only an untouched export of the same input is ever replaced."""
@@ -128,7 +131,9 @@ class Export:
 
     def _record(self, scan: Scan, written: Written, folder: str) -> CacheRecord:
         trainer, plan = scan.files[0].context.trainer, self._plan
-        config, inputs, groups = config_of(plan), list[Fingerprint](), dict[str, list[str]]()
+        config = config_of(plan)
+        inputs = []
+        groups: dict[str, list[str]] = {}  # the names of the inputs in each folder that a config lists
         for file, (size, modified, _) in zip(self._files, self._versions, strict=True):
             path = os.path.join(os.path.realpath(os.path.dirname(file)), os.path.basename(file))  # a link may move on
             inputs.append(Fingerprint(relative(path, folder), path, size, modified, cache_record.digest_of(file)))

@@ -101,7 +101,8 @@ class TrainConfig:
         for key, effect in effects.items():
             if section.is_set(key):
                 self.unmodelled.append(f"{section.origin(key)} is not modelled: it {effect}")
-                self.beside_the_rows += [] if changes_rows else self.unmodelled[-1:]
+                if not changes_rows:
+                    self.beside_the_rows.append(self.unmodelled[-1])
 
     def refuse(self, key: str, message: str, remedy: str | None = None) -> None:
         """The trainer does not start with this key as it is."""
@@ -174,7 +175,9 @@ class Section:
 
     def names(self, key: str, separator: str | None = None) -> list[str]:
         value = self.values.get(key) or []
-        names = (value.split(separator) if separator else [value]) if isinstance(value, str) else value
+        names = value
+        if isinstance(value, str):
+            names = value.split(separator) if separator else [value]
         if not isinstance(names, list) or not all(isinstance(name, str) and "\0" not in name for name in names):
             raise self.error(key, "a name or a list of names", value)
         return [name.strip() for name in names if name.strip()]

@@ -144,10 +144,11 @@ class MediaHandler(Part):
             return _NEEDS_LIBHEIF
         if info.flaw == "seeking" and self.video_reader == "decord":
             return MAY_MISS
-        for reader, failures in FAILURES.items() if self.with_decord else ():
-            if failure := failures.get(info.flaw):
-                reason = f"{failure.reason}, so it fails if {reader} is the reader that training takes"
-                return Failure("library", reason, f"Name the reader in {self.reader_variable}. {failure.remedy}")
+        if self.with_decord:
+            for reader, failures in FAILURES.items():
+                if failure := failures.get(info.flaw):
+                    reason = f"{failure.reason}, so it fails if {reader} is the reader that training takes"
+                    return Failure("library", reason, f"Name the reader in {self.reader_variable}. {failure.remedy}")
         return None
 
     @property

@@ -63,16 +63,17 @@ def split_at_completion(
     texts = ("".join(text for text, _ in one) for one in (pieces, pieces_of(asked) if asked.turns else ()))
     left, prompt, completion = shared_start(*texts), list[Piece](), list[Piece]()
     for text, flags in pieces:
-        prompt += [(text[:left], flags & ~(ANSWER | TRAINED))] if left else []
-        completion += [(text[left:], flags | APART * (not completion))] if text[left:] else []
+        if left:
+            prompt.append((text[:left], flags & ~(ANSWER | TRAINED)))
+        if text[left:]:
+            completion.append((text[left:], flags if completion else flags | APART))
         left = max(left - len(text), 0)
     return prompt, completion
 
 
 def content(turn: Turn, spans: dict[str, str]) -> str:
-    return "".join(
-        [one.outline if isinstance(one, Text) else spans[one.kind] * (not one.is_merged) for one in turn.parts]
-    )
+    parts = [part for part in turn.parts if isinstance(part, Text) or not part.is_merged]
+    return "".join([part.outline if isinstance(part, Text) else spans[part.kind] for part in parts])
 
 
 def says(turn: Turn, *words: str) -> bool:
@@ -104,18 +105,20 @@ def calls_text(calls: Any, *, parses: bool = False) -> str:
     return "\n".join(texts)
 
 
-def responses_text(responses: list[str]) -> str:
-    return "\n".join(f"<tool_response>\n{response}\n</tool_response>" for response in responses)
-
-
 def chatml(sample: ChatSample, default_system: str, spans: dict[str, str]) -> str:
     """Stands in for the chat template under a preset, where lengths are only bounds."""
-    blocks = [block("system", default_system)] * (bool(default_system) and sample.turns[0].role != "system")
-    blocks += [block("system", tools_text(sample.tools))] if sample.tools else []
+    blocks = []
+    if default_system and sample.turns[0].role != "system":
+        blocks.append(block("system", default_system))
+    if sample.tools:
+        blocks.append(block("system", tools_text(sample.tools)))
     for turn in sample.turns:
         text = content(turn, spans) + (f"<tool_call>\n{_dumps(turn.extras)}\n</tool_call>" if turn.extras else "")
-        blocks.append(block("user", responses_text([text])) if turn.role == "tool" else block(turn.role, text))
-    return "".join(blocks) + ASSISTANT * sample.prompt_only
+        if turn.role == "tool":
+            blocks.append(block("user", f"<tool_response>\n{text}\n</tool_response>"))
+        else:
+            blocks.append(block(turn.role, text))
+    return "".join(blocks) + (ASSISTANT if sample.prompt_only else "")
 
 
 def _dumps(value: Any) -> str:

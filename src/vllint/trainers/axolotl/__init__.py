@@ -131,10 +131,9 @@ class AxolotlPrompt(AxolotlSetup, CollatorPrompt):
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if self._template == _QWEN:  # it writes each role as it is, under Qwen3-VL too
-            blocks = [block("system", _QWEN_SYSTEM)] * (sample.turns[0].role != "system")
-            pieces = split_at_answers(
-                "".join(blocks + [block(one.role, content(one, self.spans)) for one in sample.turns])
-            )
+            blocks = [] if sample.turns[0].role == "system" else [block("system", _QWEN_SYSTEM)]
+            blocks += [block(turn.role, content(turn, self.spans)) for turn in sample.turns]
+            pieces = split_at_answers("".join(blocks))
         else:
             pieces = super().pieces(sample, labelled)
         if self._end:
@@ -144,7 +143,7 @@ class AxolotlPrompt(AxolotlSetup, CollatorPrompt):
     @cached_property
     def untrained_ids(self) -> frozenset[int]:
         tokens, template = self.family.tokens, self._template or ""
-        usual = self.family.marker("image"), tokens.video * (template == "qwen3_5")
+        usual = self.family.marker("image"), tokens.video if template == "qwen3_5" else ""
         return self.ids_of(*tokens if template.startswith("gemma") else usual)
 
 

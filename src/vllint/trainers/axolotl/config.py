@@ -105,8 +105,8 @@ def _take_pipeline(section: Section, config: TrainConfig) -> None:
 
 def _refuse_values(section: Section, config: TrainConfig) -> None:
     values = section.values
-    for key in ("base_model", "learning_rate", *["datasets"] * (not section.is_set("pretraining_dataset"))):
-        if values.get(key) in (None, []):
+    for key in ("base_model", "learning_rate", "datasets"):
+        if values.get(key) in (None, []) and not (key == "datasets" and section.is_set("pretraining_dataset")):
             config.refuse(key, f"Axolotl needs `{key}`")
     exclusive = [*_EXCLUSIVE, ("skip_prepare_dataset", "dataset_exact_deduplication")]
     for first, second in (pair for pair in exclusive if all(map(values.get, pair))):

@@ -78,8 +78,8 @@ def actor_inputs(item: Json, data: Any, processor: Any) -> Json:
     media, ids = item.get("multi_modal_data", {}), item["input_ids"][item["attention_mask"] > 0]
     images = [process_image(one, data.min_pixels, data.max_pixels) for one in media.get("images", ())]
     videos = [process_video(one, data.min_pixels, data.max_pixels, data.video_fps) for one in media.get("videos", ())]
-    given = {"images": images} if images else {"images": None, "videos": videos} if videos else None
-    pixels = dict(processor.image_processor(**given, return_tensors="pt")) if given else {}
+    given = {"images": images} if images else {"images": None, "videos": videos}
+    pixels = dict(processor.image_processor(**given, return_tensors="pt")) if images or videos else {}
     return {"input_ids": ids[None], "attention_mask": ids.new_ones(1, len(ids)), **pixels}
 
 

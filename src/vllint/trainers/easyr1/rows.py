@@ -103,9 +103,11 @@ class Columns:
             content = "".join(part.outline if isinstance(part, Text) else MARKERS[part.kind] for part in parts)
             wrapped, slots, parts = self._wrapping.render(content, absent), [slot for _, slot in sample.slots], []
             for index, piece in enumerate(wrapped.split(MARKERS[kind]) if kind else [wrapped]):
-                parts += [slots.pop(0) if slots else Slot(kind, turn.at, 0)] if index and kind else []
+                if index and kind:
+                    parts.append(slots.pop(0) if slots else Slot(kind, turn.at, 0))
                 text: Any = Unread(str, piece, absent) if absent is not None and HOLE.search(piece) else piece
-                parts += [Text(text, turn.at)] if piece else []
+                if piece:
+                    parts.append(Text(text, turn.at))
         return Turn("user", parts, turn.at, turn.at, "user", typed=kind is not None)
 
     def _note_unread(self, reading: Reading, read: str | None) -> None:
@@ -133,7 +135,8 @@ class Columns:
         for ref in (ref for ref in refs if not reading.stop and not is_decoded):
             is_object = len(ref.at) > 2 and (kind != "image" or not holder(sample.row, ref.at).get("bytes"))
             if is_object or (kind == "image" and isinstance(ref.value, str) and not ref.is_path):
-                message = f"EasyR1 opens the {kind} only from a plain path" + ", or from bytes" * (kind == "image")
+                sources = "a plain path, or from bytes" if kind == "image" else "a plain path"
+                message = f"EasyR1 opens the {kind} only from {sources}"
                 reading.report("trainer-crash", "raises", message, ref.at, "Give the path of a local file.")
             elif isinstance(ref.value, list) and self._has_root:
                 reading.unmodelled = "EasyR1 does not look for a video's frames in image_dir"

@@ -91,7 +91,9 @@ class LlamaFactory(Adapter):
             raise CannotRunError(f"only a config can name its template for {request.family}; give --train-config")
         else:
             columns = {name for file in request.files for name in file.columns}
-            stage = "dpo" if {"chosen", "rejected"} <= columns else "kto" if "kto_tag" in columns else "sft"
+            stage = "kto" if "kto_tag" in columns else "sft"
+            if {"chosen", "rejected"} <= columns:
+                stage = "dpo"
             config = {"stage": stage, "template": template, "do_train": True, "dataset": "unused"}
         # Such a batch is one pack with no mask. The mask that it makes for other attention has faults of its own.
         self._packs_for_flash = bool(config.get("neat_packing")) and config.get("flash_attn") == "fa2"

@@ -42,7 +42,9 @@ class Columns:
     def check_file(self, columns: Collection[str]) -> Iterator[DraftFinding]:
         """It looks each mapped column up in each row, but for those that its branches never reach."""
         needed = {key: column for key, column in self.mapped.items() if key not in self._unreached}
-        unmapped = [key for key in ("chosen", "rejected") if self.is_ranking] + ["messages"] * (not self._is_alpaca)
+        unmapped = ["chosen", "rejected"] if self.is_ranking else []
+        if not self._is_alpaca:
+            unmapped.append("messages")
         for key in unmapped:
             if key not in self.mapped:
                 message = f"the entry {quoted(self._name)} maps no `{key}` column, so LLaMA-Factory raises KeyError"

@@ -117,9 +117,10 @@ class TokenizedPath(Exporter):
         def placed(path: Any) -> str:
             if type(path) is not str:
                 raise UnfitRowError("a video's frames are no paths")
-            for folder, prefix in () if os.path.isabs(path) else roots:
-                if os.path.isfile(folder + path):
-                    return prefix + path
+            if not os.path.isabs(path):
+                for folder, prefix in roots:
+                    if os.path.isfile(folder + path):
+                        return prefix + path
             return path
 
         def stored(item: Item, row: ChatRow) -> tuple[str, Any]:
@@ -212,9 +213,9 @@ class _Table:
         ids, mask = (pa.int64(), pa.int64()) if self._is_neat else (pa.int32(), pa.int8())
         fields = [
             ("input_ids", pa.list_(ids)),
-            *[("packing_params", _PARAMETERS)] * self._is_neat,
+            *([("packing_params", _PARAMETERS)] if self._is_neat else []),
             ("attention_mask", pa.list_(mask)),
-            *[("position_ids", _NUMBERS)] * bool(size),
+            *([("position_ids", _NUMBERS)] if size else []),
             ("labels", _NUMBERS),
             *((f"{kind}s", pa.list_(_ITEM_TYPES[one[kind]]) if kind in one else pa.null()) for kind in _KINDS),
         ]

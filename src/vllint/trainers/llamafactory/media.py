@@ -100,7 +100,7 @@ def sampled(info: MediaInfo, fps: float, most: int, plugin: Plugin) -> tuple[flo
     """It goes by the header. Where that states no frame count, it takes the first frames, unsampled."""
 
     def padded(frames: int) -> int:
-        return frames + frames % 2 * plugin.is_qwens
+        return frames + frames % 2 if plugin.is_qwens else frames
 
     def at(indices: list[int], rate: float) -> tuple[float, ...]:
         return tuple(index / rate * fps / fps for index in (indices + indices[-1:])[: padded(len(indices))])

@@ -41,7 +41,9 @@ def pieces_of(
         if template.efficient_eos and not is_one_pair and (not is_last if last_only else index > 1):
             first = _FIRST_TOKEN.match(asked[0][0]).end()  # type: ignore[union-attr]
             asked[:1] = (asked[0][0][:first], APART | TRAINED), (asked[0][0][first:], prompt)
-        pieces, asked, flags = pieces + asked, [], ANSWER | TRAINED if is_last else earlier
+        pieces += asked
+        asked = []
+        flags = ANSWER | TRAINED if is_last else earlier
         if template.reasons:
             thinks = options.enable_thinking is not False
             is_forgotten = last_only and not is_last and not options.preserve_thinking
@@ -49,14 +51,16 @@ def pieces_of(
             if not is_forgotten and not has_thought:
                 pieces.append(("".join(template.thought), APART | (flags if thinks else prompt)))
         pieces += _filled(template.assistant, text, flags)
-    return pieces + asked + [(template.eos or "", APART | ANSWER | TRAINED)] * template.efficient_eos
+    if template.efficient_eos:
+        asked.append((template.eos or "", APART | ANSWER | TRAINED))
+    return pieces + asked
 
 
 def _filled(slots: list[str], content: str, flags: int, after: int = 0) -> Iterator[Piece]:
     """What follows the content in its slot gets the flags `after` too."""
     for slot in slots:
         head, found, tail = slot.partition(CONTENT)
-        yield head + content * bool(found), flags | APART
+        yield head + content if found else head, flags | APART
         yield tail, flags | after
 
 

@@ -31,15 +31,16 @@ def _dataset_entries(to: Pointing, info: str) -> Changes:
     used = {dataset.name for dataset in to.config.datasets if dataset.path}
     changes: Changes = {}
     for name, entry in read_section(info).values.items():
-        for key in ("file_name", "script_url") if isinstance(entry, dict) else ():
-            if isinstance(file := entry.get(key), str) and "\0" not in file:
-                path = os.path.join(os.path.dirname(info), file)
-                if name in used and (new := to.moved(path)):
-                    changes[name, key] = relative(new, to.output)
-                    continue
-                to.unused.append(path)
-                if not os.path.isabs(file):
-                    folder, last = os.path.split(path)
-                    way = relative(os.path.realpath(folder), os.path.realpath(to.output))
-                    changes[name, key] = os.path.join(way, last)
+        if isinstance(entry, dict):
+            for key in ("file_name", "script_url"):
+                if isinstance(file := entry.get(key), str) and "\0" not in file:
+                    path = os.path.join(os.path.dirname(info), file)
+                    if name in used and (new := to.moved(path)):
+                        changes[name, key] = relative(new, to.output)
+                        continue
+                    to.unused.append(path)
+                    if not os.path.isabs(file):
+                        folder, last = os.path.split(path)
+                        way = relative(os.path.realpath(folder), os.path.realpath(to.output))
+                        changes[name, key] = os.path.join(way, last)
     return changes

@@ -67,7 +67,9 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
 
     def template_fault(self, sample: ChatSample) -> DraftFinding | None:
         name = self.options.template
-        own = QWEN_VL[0 if not self.family.runs_per_frame else 1 if self._model_thinks else 2]
+        fitting = "qwen2_vl"
+        if self.family.runs_per_frame:
+            fitting = "qwen3_vl" if self._model_thinks else "qwen3_vl_nothink"
         if self._is_other_generation:
             message = f"the template {name} is for another generation of Qwen-VL than {self.family.name}"
         elif any(turn.role == "assistant" and "<think>" not in chat.content(turn, self.spans) for turn in sample.turns):
@@ -78,7 +80,7 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
             )
         else:
             return None
-        return DraftFinding(message, "template", remedy=f"Use `template: {own}`.")
+        return DraftFinding(message, "template", remedy=f"Use `template: {fitting}`.")
 
     def reads_marker(self, kind: Kind) -> bool:
         return True
@@ -87,8 +89,9 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         return role != "system"
 
     def read(self, sample: ChatSample) -> Reading:
-        for turn in sample.turns if self._changed_markers else ():
-            chat.says(turn, *self._row_markers.values())  # a row that hides one in its wording shares no structure
+        if self._changed_markers:
+            for turn in sample.turns:
+                chat.says(turn, *self._row_markers.values())  # a row that hides one in its wording shares no structure
         reading = self._turns.read(sample)
         if self._plugin.stand_in and not reading.stop and self.options.stage != "pt":
             self._refuse_stand_in(reading)

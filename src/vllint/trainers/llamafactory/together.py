@@ -50,7 +50,9 @@ def _entry_of(sample: ChatSample) -> frozenset[tuple[str, str]]:
 def _form(ref: MediaRef) -> str:
     if ref.at[-1] in ("bytes", "path") and len(ref.at) > 1:
         return _OBJECTS
-    return "paths" if isinstance(ref.value, str) else "lists of frames" if isinstance(ref.value, list) else "bytes"
+    if isinstance(ref.value, str):
+        return "paths"
+    return "lists of frames" if isinstance(ref.value, list) else "bytes"
 
 
 def _options(file: LoadedFile) -> LlamaFactoryOptions:
@@ -112,17 +114,18 @@ def _late(files: list[LoadedFile], kind: str, batch: int, workers: int) -> _Foun
     """Each worker takes a stretch of the rows. A column that is null in its first batch can never hold anything."""
     size, larger = divmod(sum(file.rows for file in files), workers)
     previous, before = -_APART, 0
-    for file in files if size >= batch else ():
-        for row, _, _ in filter(lambda entry: kind in entry[2], file.notes()):
-            place = before + row
-            edge = larger * (size + 1)
-            start = place - (place % (size + 1) if place < edge else (place - edge) % size)
-            if place >= start + batch and previous + _APART <= start:
-                message = (
-                    f"row {row:,} has the first {kind} after {place - start:,} rows without any, and LLaMA-Factory "
-                    f'types the column by the first {batch:,}: it raises TypeError, "Couldn\'t cast array ... to null"'
-                )
-                remedy = f"Put rows with {kind}s first, or shuffle all into one file."
-                yield file, DraftFinding(message, f"{kind}s", remedy=remedy, effect="raises")
-            previous = place
-        before += file.rows
+    if size >= batch:
+        for file in files:
+            for row, _, _ in filter(lambda entry: kind in entry[2], file.notes()):
+                place = before + row
+                edge = larger * (size + 1)
+                start = place - (place % (size + 1) if place < edge else (place - edge) % size)
+                if place >= start + batch and previous + _APART <= start:
+                    message = (
+                        f"row {row:,} has the first {kind} after {place - start:,} rows without any, and LLaMA-Factory "
+                        f'types the column by the first {batch:,}: it raises TypeError, "Couldn\'t cast array ... to null"'
+                    )
+                    remedy = f"Put rows with {kind}s first, or shuffle all into one file."
+                    yield file, DraftFinding(message, f"{kind}s", remedy=remedy, effect="raises")
+                previous = place
+            before += file.rows

@@ -122,7 +122,8 @@ class Turns:
         sample = reading.sample
         first = next((turn for turn in sample.turns if turn.role != "system"), sample.turns[0])
         lost = [f"its {sample.refs[0].kind}"] if sample.refs else []
-        lost += ["its answer"] * any(turn.role == "assistant" for turn in sample.turns)
+        if any(turn.role == "assistant" for turn in sample.turns):
+            lost.append("its answer")
         if lost and not reading.stop:
             message = f"stage pt trains on a row's first text alone, without {' or '.join(lost)}"
             at = sample.refs[0].at[:1] if sample.refs else sample.turns[-1].at

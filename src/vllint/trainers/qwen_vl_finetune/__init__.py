@@ -48,9 +48,10 @@ class FinetuneMedia(MediaHandler):
     def set_up_processor(self) -> Family:
         image: Json = {}
         video: Json = {"fps": self.settings.fps or 2, "min_frames": 4, "max_frames": self.settings.max_frames or 8}
-        for setting, default in _LIMITS.items() if Quirk.SIZE_IS_A_DICT in self.quirks else ():
-            changes = video if setting.startswith("video_") else image
-            changes[setting.removeprefix("video_")] = getattr(self.settings, setting, None) or default
+        if Quirk.SIZE_IS_A_DICT in self.quirks:
+            for setting, default in _LIMITS.items():
+                changes = video if setting.startswith("video_") else image
+                changes[setting.removeprefix("video_")] = getattr(self.settings, setting, None) or default
         return self.family.published(image, video).with_quirks(self.quirks)
 
     def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:

@@ -31,7 +31,7 @@ class CollatorMedia(MediaHandler):
     _turns_upright = False
 
     def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
-        return (LISTED,) * (ref.at[0] in MEDIA_KEYS["image"])
+        return (LISTED,) if ref.at[0] in MEDIA_KEYS["image"] else ()
 
     def for_item(self, options: ItemOptions) -> MediaHandler:
         return self._for_listed if LISTED in options else self

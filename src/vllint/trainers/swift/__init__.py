@@ -69,21 +69,25 @@ class Swift(SwiftSetup, Trainer):
             yield DraftFinding(message, "VIDEO_MAX_PIXELS", remedy="Lower VIDEO_MIN_PIXELS too.")
         if self.settings.num_frames:
             yield DraftFinding("--num-frames does nothing under ms-swift", "--num-frames")
-        for setting in () if self._fetches or not self.is_compared else _OF_QWEN:
-            if getattr(self.settings, setting) and (setting != "max_pixels" or self.media.is_variable("MAX_PIXELS")):
-                name = self.setting_names[setting]
-                remedy = "Give ms-swift's own --max_pixels." if setting == "max_pixels" else None
-                yield DraftFinding(f"ms-swift reads {name} only for Qwen's models", name, remedy=remedy)
+        if not (self._fetches or not self.is_compared):
+            for setting in _OF_QWEN:
+                if getattr(self.settings, setting) and (
+                    setting != "max_pixels" or self.media.is_variable("MAX_PIXELS")
+                ):
+                    name = self.setting_names[setting]
+                    remedy = "Give ms-swift's own --max_pixels." if setting == "max_pixels" else None
+                    yield DraftFinding(f"ms-swift reads {name} only for Qwen's models", name, remedy=remedy)
 
     def refusals(self) -> Iterator[DraftFinding]:
         """A folder without weights only stands in for the one that is trained, whose name may tell ms-swift more."""
         folder, (types, templates) = self.model.folder, self._candidates
         is_own = self.options.model == self.model.name and folder is not None and any(folder.glob("*.safetensors"))
-        for key, names in (("model_type", types), ("template", templates)) if is_own else ():
-            if len(names) > 1:
-                message = f"ms-swift can't tell the {key} from this model's name: it could be {' or '.join(names)}"
-                yield DraftFinding(message, key, remedy=f"Give `{key}`.", effect="raises")
-                return
+        if is_own:
+            for key, names in (("model_type", types), ("template", templates)):
+                if len(names) > 1:
+                    message = f"ms-swift can't tell the {key} from this model's name: it could be {' or '.join(names)}"
+                    yield DraftFinding(message, key, remedy=f"Give `{key}`.", effect="raises")
+                    return
 
     def with_setting(self, setting: str, value: Any) -> Self:
         """The search for a pixel limit makes thousands, and none has another template."""

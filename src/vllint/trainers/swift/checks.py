@@ -40,12 +40,13 @@ class Checks:
         is_prompt = (
             self._task in ("grpo", "seq_cls") or self._options.on_policy or stored.get("rejected_response") in read
         )
-        for name in ("query", "response") if form != "messages" else ():
-            columns = clashes.get(name, [])
-            if columns and read.isdisjoint(columns) and not (is_prompt and name == "response"):
-                both = " and ".join(quoted(column, 40) for column in columns)
-                message = f"ms-swift takes both {both} for the {name}, and so reads neither"
-                reading.report("unread-data", "corrupts", message, (columns[0],), RENAME)
+        if form != "messages":
+            for name in ("query", "response"):
+                columns = clashes.get(name, [])
+                if columns and read.isdisjoint(columns) and not (is_prompt and name == "response"):
+                    both = " and ".join(quoted(column, 40) for column in columns)
+                    message = f"ms-swift takes both {both} for the {name}, and so reads neither"
+                    reading.report("unread-data", "corrupts", message, (columns[0],), RENAME)
         if form != "messages" and "user" not in sample.roles and stored.get("query", "") not in ("", *read):
             message = f"other rows have a `{stored['query']}`, and this answer is trained on with no question"
             reading.report("unread-data", "trains", message, (stored["query"],), RENAME)

@@ -100,9 +100,11 @@ class Columns:
         for given in self._given:
             stored, found = _renamed(stored, given)
             clashes |= found
-        is_chat = not stored.keys().isdisjoint(TURN_KEYS)
-        form = "messages" if is_chat else "alpaca" if {"instruction", "input"} <= stored.keys() else "query"
-        stored, found = _renamed(stored, (_OF_MESSAGES if is_chat else _OF_PAIRS) if self._is_automatic else {})
+        form = "alpaca" if {"instruction", "input"} <= stored.keys() else "query"
+        aliases = _OF_PAIRS
+        if not stored.keys().isdisjoint(TURN_KEYS):
+            form, aliases = "messages", _OF_MESSAGES
+        stored, found = _renamed(stored, aliases if self._is_automatic else {})
         return Mapped(form, stored, clashes | found)
 
     @property
@@ -150,7 +152,7 @@ class Columns:
         sample = self._sample(row, [*map(copied, turns)], "")
         if self.task in (None, "dpo", "rm") and (other := self._rejected(row, turns)):
             has_own = self.value(row, "rejected_response") is None or self.value(row, "rejected_images") is not None
-            sample.rejected = self._sample(row, other, "rejected_" * has_own)
+            sample.rejected = self._sample(row, other, "rejected_" if has_own else "")
         return sample
 
     def _turns(self, row: Row, column: str) -> list[Turn]:

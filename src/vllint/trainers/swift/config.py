@@ -136,10 +136,12 @@ def _note_unknowns(parsed: Arguments, invocation: Invocation, config: TrainConfi
         config.unmodelled.append(f"{place}: more arguments may come from {part}, which vllint can't resolve")
     if parsed.open_ends:
         for name, reach in ("max_length", Reach.LENGTH), ("columns", Reach.FORM):
-            doubt(config, name, *[reach] * (name not in parsed.values))
+            if name not in parsed.values:
+                doubt(config, name, reach)
     if invocation.may_lack_variables:
         for name, reach in ("MAX_PIXELS", Reach.SIZES), ("ROOT_IMAGE_DIR", Reach.MEDIA_ROOT):
-            doubt(config, name, *[reach] * (name not in invocation.exported))
+            if name not in invocation.exported:
+                doubt(config, name, reach)
     if invocation.is_lost:
         doubt(config, "cd", Reach.MEDIA_ROOT)
 
@@ -160,7 +162,7 @@ def _task(name: str, parsed: Arguments) -> str:
 def _refusals(invocation: Invocation, task: str, parsed: Arguments) -> list[tuple[str, str]]:
     name, values = invocation.command, parsed.values
     get, known, is_swift = values.get, registry(), name.startswith("swift")
-    joins = "packing" if get("packing") else "padding_free" if get("padding_free") else ""
+    joins = next(filter(get, ("packing", "padding_free")), "")
     is_open = any(get(key) or key in parsed.unresolved for key in PLUGINS)  # a plugin may register more names
     is_cached, cut = get("cached_dataset") or get("cached_val_dataset"), get("truncation_strategy")
     is_chat, kind = get("use_chat_template", not name.endswith("pt")), get("rlhf_type", "dpo")
@@ -194,21 +196,22 @@ def _refusals(invocation: Invocation, task: str, parsed: Arguments) -> list[tupl
     first, *scales = get("loss_scale", "default").split("+")
     registered = (
         ("template", [get("template")], _templates()),
-        ("loss_scale", scales + [first] * (first not in STRATEGIES), known["loss_scales"]),
+        ("loss_scale", scales if first in STRATEGIES else [*scales, first], known["loss_scales"]),
         ("reward_funcs", get("reward_funcs", ()) if task == "grpo" else (), known["rewards"]),
     )
-    for key, given, choices in () if is_open else registered:
-        for one in (one for one in given if one is not None and one not in choices):
-            written = invocation.written.get(values[key] if key == "loss_scale" else one)
-            what = f"such as {written} holds" if written else quoted(one, 60)
-            found.append((key, f"ms-swift has no {key} {what}{suggestion(one, choices)}"))
+    if not is_open:
+        for key, given, choices in registered:
+            for one in (one for one in given if one is not None and one not in choices):
+                written = invocation.written.get(values[key] if key == "loss_scale" else one)
+                what = f"such as {written} holds" if written else quoted(one, 60)
+                found.append((key, f"ms-swift has no {key} {what}{suggestion(one, choices)}"))
     return found
 
 
 def _options(invocation: Invocation, task: str, section: Section, config: TrainConfig) -> dict[str, Any]:
     name = invocation.command
     get: Any = section.values.get
-    usual = "all" if name.endswith("pt") else "last_round" if name.endswith("rlhf") else "default"
+    usual = {"pt": "all", "rlhf": "last_round"}.get(name.split()[-1], "default")
     options = {key: get(key) for key in ("strict", "problem_type", "disable_auto_column_mapping") if get(key)}
     options |= {"task": task, "loss_scale": get("loss_scale", usual)}
     options["truncation_strategy"] = get("truncation_strategy", "left" if task == "grpo" else "delete")

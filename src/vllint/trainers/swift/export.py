@@ -177,7 +177,9 @@ def _stored(key: str, value: Any) -> tuple[str, Any]:
 
 def _common(forms: set[str]) -> str:
     forms = forms - {_EMPTY} if forms & {_TEXTS, "frames"} else forms
-    return next(iter(forms)) if len(forms) == 1 else "float" if forms == {"int", "float"} else _JSON
+    if len(forms) == 1:
+        return next(iter(forms))
+    return "float" if forms == {"int", "float"} else _JSON
 
 
 def _field(name: str, form: str) -> Any:

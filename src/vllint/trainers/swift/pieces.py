@@ -42,7 +42,7 @@ class Writer:
         if sample.tools:
             system += "\n\n" + chat.tools_text(sample.tools)
         start = template.system_prefix.replace("{{SYSTEM}}", system) if system else template.prefix
-        texts = [(self._opening * template.auto_add_bos + start, rest)]
+        texts = [(self._opening + start, rest)]
         last_question = max((index for index, turn in enumerate(turns) if turn.role != "assistant"), default=-1)
         is_last_round = strategy == "last_round" or options.task == "grpo"
         head, _, tail = template.prompt.partition("{{QUERY}}")
@@ -89,10 +89,11 @@ class Writer:
         for index, part in enumerate(_ITEM.split(text)):
             if index % 2:
                 spot: Spot = getattr(self._template.kind, part, None) or Spot()
-                yield self._spans[part] + spot.after, flags & ~TRAINED | APART * (is_apart or spot.is_apart_from_before)
+                apart = APART if is_apart or spot.is_apart_from_before else 0
+                yield self._spans[part] + spot.after, flags & ~TRAINED | apart
                 is_apart = spot.is_apart_from_after
             elif part or flags & _AFTER_ANSWER:
-                yield part, flags | APART * is_apart
+                yield part, flags | APART if is_apart else flags
                 is_apart = False
         if is_apart:
             yield "", flags & ~TRAINED | APART
@@ -111,7 +112,7 @@ class Writer:
                 flags |= APART
             trained = flags & TRAINED
             if is_after_answer and text.startswith(end):
-                yield end, flags | ANSWER | TRAINED * may_end
+                yield end, flags | ANSWER | (TRAINED if may_end else 0)
                 text, flags = text[len(end) :], flags & ~APART
             yield text, flags
             may_end, is_after_answer = bool(trained), False

@@ -9,5 +9,7 @@ registry = partial(registry_of, __package__)
 
 def options_of(command: str) -> dict[str, str]:
     """Of a command such as "swift sft", each with its type."""
-    groups = ("megatron",) if command.startswith("megatron") else ("sft", "rlhf") if "rlhf" in command else ("sft",)
+    groups = ["sft", "rlhf"] if "rlhf" in command else ["sft"]
+    if command.startswith("megatron"):
+        groups = ["megatron"]
     return {name: kind for group in ("base", *groups) for name, kind in registry()[group].items()}

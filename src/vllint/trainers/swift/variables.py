@@ -73,7 +73,7 @@ def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> N
             doubt(config, name, Reach.MEDIA_ROOT if name == "ROOT_IMAGE_DIR" else Reach.SIZES)
             del chosen[name]
         elif name in _NUMBERS and not _is_count(value, kind := _NUMBERS[name]):
-            message = f"{origin} should be a {'whole ' * (kind is int)}number above 0, and is not"
+            message = f"{origin} should be a {'whole number' if kind is int else 'number'} above 0, and is not"
             config.refuse(name, message, f"ms-swift reads it with {kind.__name__}(), so write the number out.")
             del chosen[name]
         elif name in _CHOICES and value not in _CHOICES[name]:

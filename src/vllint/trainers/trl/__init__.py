@@ -156,7 +156,7 @@ class TrlPrompt(PromptBuilder):
         start = headers[min(earlier, len(headers) - 1) if sample.dialect == "prompt" else -1] + 1
         asked = [(text, flags & ~(ANSWER | TRAINED) | prompt) for text, flags in pieces[:start]]
         answered = enumerate(pieces[start:])
-        return asked + [(text, flags | TRAINED | APART * (not index)) for index, (text, flags) in answered]
+        return asked + [(text, flags | TRAINED | (0 if index else APART)) for index, (text, flags) in answered]
 
 
 class TrlLimit(LengthLimit):

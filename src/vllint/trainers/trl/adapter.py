@@ -22,7 +22,9 @@ class Trl(Adapter):
         import yaml
 
         columns = {name for file in self.request.files for name in file.columns}
-        method = "dpo" if {"chosen", "rejected"} <= columns else "kto" if {"completion", "label"} <= columns else "sft"
+        method = "kto" if {"completion", "label"} <= columns else "sft"
+        if {"chosen", "rejected"} <= columns:
+            method = "dpo"
         self._kind, config = getattr(trl, f"{method.upper()}Trainer"), {}
         if self.request.config:
             with open(self.request.config, encoding="utf-8") as file:

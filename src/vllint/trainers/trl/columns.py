@@ -75,12 +75,15 @@ class Columns:
         reading.refuse_text((*_TEXTS, "images"), "TRL")
         if sample.dialect != "prompt" or reading.stop:
             return
-        is_grpo = self.is_grpo(row)
-        answers = () if is_grpo else ("chosen", "rejected") if self.has(row, "chosen") else ("completion",)
+        answers: tuple[str, ...] = ()
+        if not self.is_grpo(row):
+            answers = ("chosen", "rejected") if self.has(row, "chosen") else ("completion",)
         keys = [key for key in ("prompt", *answers) if key != "prompt" or has_images or self.has(row, key)]
         odd = next((key for key in keys if not holds_turns(row.get(key))), None)
         if odd and (has_images or not all(isinstance(row.get(key), str) for key in keys)):
-            found = "is missing" if row.get(odd) is None else "is one turn" if isinstance(row[odd], dict) else "is not"
+            found = "is missing"
+            if row.get(odd) is not None:
+                found = "is one turn" if isinstance(row[odd], dict) else "is not"
             message = f"TRL takes `{odd}` here only as a list of turns, and it {found}"
             reading.report("trainer-crash", "raises", message, (odd,), "Write each of them as a list of turns.")
         elif not odd and has_images and row["prompt"][-1].get("role") == "system":

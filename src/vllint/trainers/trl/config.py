@@ -51,9 +51,11 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     batching = None if facts["is_grpo"] else batching_in(section.values, 8)
     config.sampler = Sampler(held_out=held_out, batching=batching, is_packed=bool(section.get("packing", bool)))
     splits = [section.get("dataset_train_split", str) or "train"]
-    splits += [section.get("dataset_test_split", str) or "test"] * evaluates(section.values)
-    for name in [] if mixture else section.names("dataset_name"):  # a mixture replaces it
-        config.datasets += _of_folder(name, section, "dataset_name", splits)
+    if evaluates(section.values):
+        splits.append(section.get("dataset_test_split", str) or "test")
+    if not mixture:  # a mixture replaces it
+        for name in section.names("dataset_name"):
+            config.datasets += _of_folder(name, section, "dataset_name", splits)
     take_sharding(config, section.values, default=None)  # it may be in the config of `accelerate launch`
     return True
 

@@ -79,9 +79,9 @@ class UnslothMedia(CollatorMedia):
 
     def handed_over(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> MediaInfo | Failure | None:
         if kind == "video":
-            return (
-                self._clip(info, options) if self.family.writes_chatml else _NOT_QWEN if self.family.pad(kind) else None
-            )
+            if self.family.writes_chatml:
+                return self._clip(info, options)
+            return _NOT_QWEN if self.family.pad(kind) else None
         fetched = info if LISTED in options else self._fetcher.fetch(self.family, kind, info, options, True)
         if fetched is None or isinstance(fetched, Failure):
             return fetched

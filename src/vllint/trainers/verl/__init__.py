@@ -125,16 +125,19 @@ class VerlPrompt(PromptBuilder):
         refs = [ref for listed in media_of(sample).values() for ref in listed]
         if not refs and (is_rl or not ("images" in sample.row or "videos" in sample.row)):
             reading.keep_as_text(lambda _, slot: slot.offset is not None, "verl leaves it in a row that has no media")
-        for ref in refs if is_rl or sample.dialect == "messages" else ():
-            kind, column = ref.kind, ref.at[0]
-            if column not in ("images", "videos", "prompt", "messages"):
-                message = f"verl reads media from `{kind}s`, not `{column}`"
-                return reading.report("trainer-crash", "needs converting", message, ref.at[:1], f"Set data.{kind}_key.")
-            is_bare = isinstance(ref.value, str | list) and ref.at[-1] in (column, *range(len(refs)))
-            if is_bare and not is_rl and column != "messages":
-                message = f"verl's SFT dataset can't take the {kind} as a bare path"
-                remedy = f'Write it as {{"{kind}": path}}.'
-                return reading.report("trainer-crash", "needs converting", message, ref.at, remedy)
+        if is_rl or sample.dialect == "messages":
+            for ref in refs:
+                kind, column = ref.kind, ref.at[0]
+                if column not in ("images", "videos", "prompt", "messages"):
+                    message = f"verl reads media from `{kind}s`, not `{column}`"
+                    return reading.report(
+                        "trainer-crash", "needs converting", message, ref.at[:1], f"Set data.{kind}_key."
+                    )
+                is_bare = isinstance(ref.value, str | list) and ref.at[-1] in (column, *range(len(refs)))
+                if is_bare and not is_rl and column != "messages":
+                    message = f"verl's SFT dataset can't take the {kind} as a bare path"
+                    remedy = f'Write it as {{"{kind}": path}}.'
+                    return reading.report("trainer-crash", "needs converting", message, ref.at, remedy)
         if is_rl or sample.dialect == "messages":
             check_forms(reading, is_rl, self.options)
         if not is_rl and not self.options.ignore_input_ids_mismatch:
@@ -195,9 +198,10 @@ class Verl(QwenVlUtils):
 
     def unmodelled(self) -> list[str]:
         size = self.options.image_patch_size
-        is_odd = not self.options.is_rl and size not in (None, self.family.patch("image"))
-        odd = f"data.image_patch_size {size} is not modelled for SFT; the model's is assumed"
-        return super().unmodelled() + [odd] * is_odd
+        reasons = super().unmodelled()
+        if not self.options.is_rl and size not in (None, self.family.patch("image")):
+            reasons.append(f"data.image_patch_size {size} is not modelled for SFT; the model's is assumed")
+        return reasons
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()

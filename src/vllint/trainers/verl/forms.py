@@ -41,7 +41,7 @@ def check_forms(reading: Reading, is_rl: bool, options: VerlOptions) -> None:
     sample = reading.sample
     row = sample.row
     reading.refuse_text(("prompt" if is_rl else "messages", "images", "videos"), "verl")
-    for key in ("images", "videos", *("tools",) * (not is_rl)):
+    for key in ("images", "videos") if is_rl else ("images", "videos", "tools"):
         value = row.get(key)
         if key in row and not is_rl and value is None:
             _raises(reading, f"verl's SFT dataset can't take a null `{key}`", (key,), "Write an empty list.")

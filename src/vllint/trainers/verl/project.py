@@ -7,7 +7,8 @@ from vllint.commands.fix.project.pointing import Pointing
 
 def point_at_repairs(to: Pointing) -> list[str]:
     is_rl = "actor_rollout_ref" in to.values or bool({"max_prompt_length", "prompt_key"} & set(to.values["data"]))
-    to.keep(*["actor_rollout_ref"] * is_rl, "model", "path")
+    model = ("actor_rollout_ref", "model") if is_rl else ("model",)
+    to.keep(*model, "path")
     to.has_no_media_root()
     to.move("data", "train_files")
     to.move("data", "val_files")
@@ -15,6 +16,6 @@ def point_at_repairs(to: Pointing) -> list[str]:
     if not is_rl:
         start = ["torchrun", "--nproc-per-node=gpu", "-m", "verl.trainer.sft_trainer"]
     # Hydra looks for the files in `defaults` beside the config, which has moved away from them.
-    beside = [f"--config-dir={os.path.abspath(os.path.dirname(to.config.path))}"] * ("defaults" in to.values)
+    beside = [f"--config-dir={os.path.abspath(os.path.dirname(to.config.path))}"] if "defaults" in to.values else []
     name = os.path.basename(to.config.path)
     return [*start, f"--config-path={os.path.abspath(to.output)}", f"--config-name={name}", *beside]

@@ -38,7 +38,7 @@ def edited(path: str, changes: Changes) -> bytes:
         new = _edited_json(text, changes) if path.endswith(".json") else _edited_yaml(text, changes)
     if new is None:
         raise VllintError(f"can't change {path} and keep the rest of it; write out its aliases")
-    return (_BOM * whole.startswith(_BOM) + new).encode(errors="backslashreplace")
+    return (whole.removesuffix(text) + new).encode(errors="backslashreplace")
 
 
 def with_changes(values: Any, changes: Changes) -> Any:
@@ -81,7 +81,8 @@ def _edited_yaml(text: str, changes: Changes) -> str | None:
 def _differences(have: Any, wanted: Any, at: KeyPath, seen: set[tuple[int, int]]) -> Iterator[KeyPath]:
     are_mappings = isinstance(have, dict) and isinstance(wanted, dict) and have.keys() <= wanted.keys()
     if not are_mappings and not (isinstance(have, list) and isinstance(wanted, list) and len(have) == len(wanted)):
-        yield from [at] * (have != wanted and not (have != have and wanted != wanted))  # NaN
+        if have != wanted and not (have != have and wanted != wanted):  # NaN
+            yield at
     elif (pair := (id(have), id(wanted))) not in seen:  # aliases can make a small file's value vast
         seen.add(pair)
         for key in wanted if are_mappings else range(len(wanted)):
@@ -132,7 +133,9 @@ def _edit(text: str, nodes: dict[KeyPath, _Node], at: KeyPath, wanted: Any) -> t
     old = text[node.start : node.stop].rstrip()
     start = node.start + (anchor.end() if (anchor := _ANCHOR.match(old)) else 0)
     # After a bare `key:`, or where a list starts in its key's own column.
-    space = " " * (not old) + "  " * (node.is_open and not node.is_flow)
+    space = "" if old else " "
+    if node.is_open and not node.is_flow:
+        space += "  "
     return start, node.start + len(old), space + _written(wanted)
 
 

@@ -44,10 +44,13 @@ class Layout:
         """A trainer loads all that a dataset's new folder holds."""
         for folder in self._folders:
             place = self._places[folder]
-            for path in [quarantine] if quarantine and place != self._output else ():
-                if _is_within(path, place):
-                    raise VllintError(f"the rows in {path} would be trained on as part of {place}; name another place")
-            for file in _files_in(place) if place != self._output else ():
+            if place == self._output:
+                continue
+            if quarantine and _is_within(quarantine, place):
+                raise VllintError(
+                    f"the rows in {quarantine} would be trained on as part of {place}; name another place"
+                )
+            for file in _files_in(place):
                 if os.path.normpath(file) not in written and not (file in links and same_file(file, links[file])):
                     raise VllintError(f"{file} would be trained on too; remove it, or name another --output")
 
@@ -73,7 +76,7 @@ def _names(roots: list[str], taken: list[str]) -> dict[str, str]:
         parent, name = os.path.split(root)
         if uses[name.casefold()] > 1:
             stem = os.path.basename(parent).lstrip(".") or "data"
-            forms = (stem + f"-{number}" * (number > 1) for number in range(1, len(uses) + 2))
+            forms = (f"{stem}-{number}" if number > 1 else stem for number in range(1, len(uses) + 2))
             folder = next(form for form in forms if not uses[form.casefold()])
             uses[folder.casefold()], name = 1, os.path.join(folder, name)
         names[root] = name

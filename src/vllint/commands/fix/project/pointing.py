@@ -44,12 +44,15 @@ class Pointing:
         """Those at this place in the config, or in a list or mapping there."""
         value: Any = self.values
         for key in at:
-            is_item = isinstance(value, list) and isinstance(key, int)
-            value = value[key] if is_item else value.get(key) if isinstance(value, Mapping) else None
+            if isinstance(value, list) and isinstance(key, int):
+                value = value[key]
+            else:
+                value = value.get(key) if isinstance(value, Mapping) else None
         if isinstance(value, str):
-            yield at, value.replace("\0", "")  # which marks what a script leaves unresolved
-        for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
-            yield from self.strings(*at, key)
+            yield at, value.replace("\0", "")  # NUL marks what a script leaves unresolved
+        elif isinstance(value, list | dict):
+            for key in range(len(value)) if isinstance(value, list) else value:
+                yield from self.strings(*at, key)
 
     def move(self, *at: Any) -> None:
         """The paths here name datasets."""

@@ -151,9 +151,10 @@ class _Shell:
             if words:
                 self._declare(words[0], words[1:], line)
             return
-        for word in words[1:] if words[0] == ":" else ():
-            if default := _DEFAULTED.search(word):
-                self._set(default[1], [joined(word, self._state.variables)])
+        if words[0] == ":":
+            for word in words[1:]:
+                if default := _DEFAULTED.search(word):
+                    self._set(default[1], [joined(word, self._state.variables)])
         expanded = self._expanded(words)
         if expanded[:1] in (["builtin"], ["command"]) and expanded[1:2] != ["-v"]:
             del expanded[0]
@@ -263,8 +264,9 @@ class _Shell:
 
     def _note(self, name: str, arguments: list[str], line: int) -> None:
         state = self._state
-        for folder in arguments if name == "mkdir" else ():
-            self._made.add(os.path.normpath(os.path.join(state.folder, folder)))
+        if name == "mkdir":
+            for folder in arguments:
+                self._made.add(os.path.normpath(os.path.join(state.folder, folder)))
         environment: dict[str, str | None] = dict.fromkeys(state.inherited.keys() - state.exported - {"PWD", "OLDPWD"})
         for variable in state.exported.intersection(state.own):
             environment[variable] = state.own[variable][0] if state.own[variable] else None
@@ -305,10 +307,12 @@ class _Shell:
             return
         outer, self._outer_line = self._outer_line, line
         try:
-            with self._scope() as own, suppress(*[_ReturnedError] * (name != "eval")):
-                if name != "eval":
-                    own("BASH_SOURCE")
-                    self._set("BASH_SOURCE", [os.path.abspath(text)])
+            if name == "eval":
+                self.follow(body)
+                return
+            with self._scope() as own, suppress(_ReturnedError):
+                own("BASH_SOURCE")
+                self._set("BASH_SOURCE", [os.path.abspath(text)])
                 self.follow(body)
         finally:
             self._outer_line = outer

@@ -97,7 +97,8 @@ def _fields(word: str, variables: Variables) -> Iterator[str]:
     field: list[tuple[str, bool]] = []
     for text, is_quoted in (*_pieces(word, variables, splits=True), (None, False)):
         if text is not None:
-            field += [(text, is_quoted)] * bool(text or is_quoted)
+            if text or is_quoted:
+                field.append((text, is_quoted))
         elif field:
             whole, matches = "".join(part for part, _ in field), []
             folder = "".join(variables["PWD"][:1])
@@ -133,7 +134,8 @@ def _pieces(word: str, variables: Variables | None, splits: bool = False, quoted
             if splits:
                 values = [one for value in values for one in _split(value)]
             for index, value in enumerate(values):
-                yield from [(None, False)] * bool(index)
+                if index:
+                    yield None, False
                 yield value, quoted
         else:
             yield text, quoted
@@ -142,7 +144,9 @@ def _pieces(word: str, variables: Variables | None, splits: bool = False, quoted
 def _split(value: str) -> list[str]:
     """At white space, but not within what is unresolved."""
     found = re.findall(r"(?:\0[^\0]*\0|[^ \t\n\0])+", value)
-    return [""] * value[:1].isspace() + found + [""] * value[-1:].isspace()
+    if value[:1].isspace():
+        found.insert(0, "")
+    return [*found, ""] if value[-1:].isspace() else found
 
 
 def _expansion(text: str, variables: Variables) -> list[str]:
@@ -164,7 +168,9 @@ def _expansion(text: str, variables: Variables) -> list[str]:
     if values is not None and index != "@" and name != "@":
         values = [" ".join(values)] if "*" in (index, name) else values[int(index or 0) :][:1]
     if not test or (values and unresolved_in("".join(values))):
-        return [unresolved] if values is None else values or [""] * ("@" not in (name, index))
+        if values is None:
+            return [unresolved]
+        return values if values or "@" in (name, index) else [""]
     is_set = values and (test[0] != ":" or any(values))
     if test[-1] == "+":
         return [joined(other, variables)] if is_set else []
