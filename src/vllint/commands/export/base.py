@@ -12,17 +12,19 @@ from vllint.measure.row import AnyRow, Context
 from vllint.measure.trainer.base import Trainer
 
 ENCODED_ROWS = "export"  # the spool
-# A row's fate, its length, the forms of its columns, and its content as the exporter's `write` takes it.
+# A row's status, its length, the forms of its columns, and its content as the exporter's `write` takes it.
 EncodedRow = tuple[int, int, tuple[tuple[str, str], ...], bytes]
 Encoder = Callable[[Record, AnyRow], EncodedRow]
 
 
 class UnfitRowError(Exception):
-    """A sound row that can't be exported exactly. The message is the same for every row that it holds for."""
+    """A valid row that can't be exported exactly. The message is the same for all rows with that cause."""
 
 
 @dataclass
 class Written:
+    """What an exporter wrote."""
+
     outputs: dict[str, int] = field(default_factory=dict)  # each with its rows, by its place in the folder
     packs: int | None = None  # of those that are trained on
     dropped_rows: int = 0
@@ -51,6 +53,8 @@ _COMPARED_LENGTHS = dict.fromkeys(
 
 
 class Exporter:
+    """One form of export, such as a trainer's cache."""
+
     makes: ClassVar[str]
     compared: ClassVar[dict[str, Compared]] = _COMPARED_LENGTHS  # by family; any other is refused
     length_column: ClassVar[str | None] = None
@@ -62,21 +66,22 @@ class Exporter:
         return cls()
 
     def template(self, trainer: Trainer) -> str | None:
-        """Its name, for a trainer that has templates of its own."""
+        """The name of the template in use, for a trainer that has templates of its own."""
         return None
 
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
+        """Yield each reason why this trainer's rows can't be exported."""
         return iter(())
 
     def encoder(self, context: Context, source: Source) -> Encoder:
-        """It gets the rows that the trainer reads, and raises UnfitRowError."""
+        """Make the function that encodes each row that the trainer reads. It may raise UnfitRowError."""
         raise NotImplementedError
 
-    def write(self, run: Execution, listing: Listing, folder: str) -> Written:
+    def write(self, execution: Execution, listing: Listing, folder: str) -> Written:
         raise NotImplementedError
 
     def next_step(self, plan: Plan, trainer: Trainer, folder: str, written: Written) -> tuple[str, list[str]]:
-        """What to do with the lines, and the lines."""
+        """Return an instruction for the user, and the lines that it is about."""
         raise NotImplementedError
 
 

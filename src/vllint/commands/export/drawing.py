@@ -1,4 +1,4 @@
-"""The rows that the trainer draws from a run's files. This is all that is held for each row: a few numbers."""
+"""The rows that the trainer draws from the scanned files. Only a few numbers are held for each row."""
 
 from itertools import accumulate
 
@@ -11,16 +11,21 @@ from vllint.engine.execution import Execution
 from vllint.measure.trainer.sampler import Pool, joined
 
 
-def first_rows(run: Execution) -> list[int]:
-    """A run's rows are numbered through its files. This gives where each file starts, and then the end."""
-    return list(accumulate((file.tally.rows for file in run.files), initial=0))
+def first_rows(execution: Execution) -> list[int]:
+    """The number of each file's first row when rows are numbered through all files, and then the total."""
+    return list(accumulate((file.tally.rows for file in execution.files), initial=0))
 
 
 class Drawing:
-    """A draw numbers the rows through the datasets, in which a file may stand twice."""
+    """The sampler's draw. It numbers rows through the datasets, in which a file may stand twice."""
 
-    def __init__(self, run: Execution, listing: Listing, status: Ints) -> None:
-        self._run, self._sampler, self._firsts, self._status = run, listing.sampler, first_rows(run), status
+    def __init__(self, execution: Execution, listing: Listing, status: Ints) -> None:
+        self._execution, self._sampler, self._firsts, self._status = (
+            execution,
+            listing.sampler,
+            first_rows(execution),
+            status,
+        )
         parts = list(map(self._rows_of, listing.datasets))
         self._starts = list(accumulate(map(len, parts), initial=0))
         pools = [
@@ -39,15 +44,15 @@ class Drawing:
         self.splits, self.chances, self.share = listing.sampler.draw(pools)
 
     def rows(self, drawn: Ints) -> Ints:
-        """Their numbers in the run."""
+        """Turn drawn rows into their numbers through the files."""
         return self._rows[drawn]
 
     def datasets(self, drawn: Ints) -> Ints:
-        """The places of their datasets in the listing."""
+        """The place in the listing of each drawn row's dataset."""
         return np.searchsorted(self._starts, drawn, side="right") - 1
 
     def sources(self, drawn: Ints) -> Ints:
-        """The numbers in the run of all rows of their datasets."""
+        """The numbers through the files of all rows of the drawn rows' datasets."""
         places = np.bincount(self.datasets(drawn)).nonzero()[0].tolist()
         return joined([self._rows[self._starts[place] : self._starts[place + 1]] for place in places])
 
@@ -55,8 +60,8 @@ class Drawing:
         parts: list[Ints] = []
         for place in dataset.files:
             rows: Ints = np.arange(self._firsts[place], self._firsts[place + 1])
-            # A feed that lists its datasets also knows how many of their rows it takes.
-            parts.append(rows if self._sampler.listed else rows[: self._run.plan.parts[place].most_rows])
+            # A sampler that lists its datasets also knows how many of their rows it takes.
+            parts.append(rows if self._sampler.listed else rows[: self._execution.plan.parts[place].most_rows])
         rows = joined(parts)
         if self._sampler.deletes_on_load:
             status = self._status[rows]

@@ -31,6 +31,8 @@ _TABLES = ("Parquet", "Arrow", "a save_to_disk folder")
 
 @dataclass(frozen=True)
 class LengthColumn(Exporter):
+    """The default exporter."""
+
     makes = f"a copy with a `{COLUMN}` column"
     length_column = COLUMN
 
@@ -54,9 +56,9 @@ class LengthColumn(Exporter):
 
         return encode
 
-    def write(self, run: Execution, listing: Listing, folder: str) -> Written:
+    def write(self, execution: Execution, listing: Listing, folder: str) -> Written:
         written = Written()
-        for file, place in zip(run.files, places_of(run.plan), strict=True):
+        for file, place in zip(execution.files, places_of(execution.plan), strict=True):
             os.makedirs(os.path.dirname(path := os.path.join(folder, place)), exist_ok=True)
             lengths = (length for _, _, (_, length, _, _) in file.entries(ENCODED_ROWS))
             if file.source.is_json:
@@ -68,12 +70,12 @@ class LengthColumn(Exporter):
 
                 copy_table(file.source, COLUMN, lengths, path)
             written.outputs[place] = file.tally.rows
-        _list_splits(run, list(written.outputs), folder)
-        if replaced := sum(COLUMN in file.tally.columns for file in run.files):
+        _list_splits(execution, list(written.outputs), folder)
+        if replaced := sum(COLUMN in file.tally.columns for file in execution.files):
             written.notes.append(f"The `{COLUMN}` column of {counted(replaced, 'file')} was counted anew.")
-        if unread := sum(map(_without_length, run.files)):
+        if unread := sum(map(_without_length, execution.files)):
             written.notes.append(f"{counted(unread, 'row')} that the trainer leaves out got the length 0.")
-        if is_plain(run.plan.settings.trainer) and any(file.relative_path for file in run.files):
+        if is_plain(execution.plan.settings.trainer) and any(file.relative_path for file in execution.files):
             written.notes.append("Media paths are as they were, so a scan of the copy may need --media-root.")
         return written
 
@@ -86,10 +88,10 @@ class LengthColumn(Exporter):
         return how, [grouping, _KEEP_COLUMNS]
 
 
-def _list_splits(run: Execution, places: list[str], folder: str) -> None:
-    """The splits of a saved DatasetDict are one again."""
+def _list_splits(execution: Execution, places: list[str], folder: str) -> None:
+    """Make the copied splits of a saved DatasetDict one DatasetDict again."""
     splits: dict[str, list[str]] = {}
-    for file, place in zip(run.files, places, strict=True):
+    for file, place in zip(execution.files, places, strict=True):
         if getattr(file.source, "is_split", False):
             splits.setdefault(os.path.dirname(place), []).append(os.path.basename(place))
     for parent, names in splits.items():
@@ -107,7 +109,7 @@ def _records(source: Source) -> Iterator[Record]:
 
 
 def _copy_json(source: Source, lengths: Iterator[int], path: str) -> None:
-    """All else stays byte for byte."""
+    """Copy a JSON file with each row's length. All else stays byte for byte."""
 
     def changed(record: Record, length: int) -> bytes:
         if COLUMN in record.value:

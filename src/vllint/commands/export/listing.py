@@ -1,4 +1,4 @@
-"""A run's files as the trainer's datasets: which of them it trains on, in its own order, and with repeats."""
+"""The scanned files as the trainer's datasets: which it trains on, in its own order, and with repeats."""
 
 import os
 from itertools import groupby
@@ -13,6 +13,8 @@ from vllint.measure.trainer.sampler import TRAIN, Sampler
 
 
 class Dataset(NamedTuple):
+    """One dataset of a listing."""
+
     name: str
     is_training: bool
     files: list[int]  # places among the plan's inputs
@@ -20,13 +22,15 @@ class Dataset(NamedTuple):
 
 
 class Listing(NamedTuple):
+    """The datasets that the trainer would load, and its sampler."""
+
     sampler: Sampler
     datasets: list[Dataset]
     gaps: list[str]  # what the trainer would load, and this run does not hold
 
 
 def config_of(plan: Plan) -> TrainConfig | None:
-    """Unless --trainer names another trainer than the config's."""
+    """The trainer's config, unless --trainer names another trainer than the config's."""
     return plan.train if plan.train and plan.train.trainer == plan.settings.trainer else None
 
 
@@ -62,7 +66,7 @@ def _in_order(entries: list[ConfiguredDataset], sampler: Sampler) -> list[tuple[
 def _add_entry(
     listing: Listing, entry: ConfiguredDataset, is_training: bool, plan: Plan, places: dict[str, int]
 ) -> None:
-    """A file that two entries name is read once, so it is found by its path."""
+    """Add a config's dataset. A file that two entries name is read once, so it is found by its path."""
     paths = [path for path in entry.files or filter(None, [entry.path]) if path not in entry.idle_files]
     if entry.files and trainer_class(plan.settings.trainer).loader_class.lists_unsorted:
         listed = {name: order for order, name in enumerate(os.listdir(entry.path))}
@@ -78,8 +82,8 @@ def _add_entry(
         listing.gaps.append(f"the dataset {name} reads another one's file in its own way, which was not followed")
     evaluated = {places.get(os.path.realpath(path)) for path in entry.eval_files}
     for trains in (True, False):
-        if own := [place for place in files if (place not in evaluated) == trains]:
-            _add_files(listing, Dataset(entry.name, is_training and trains, own, entry), plan)
+        if chosen := [place for place in files if (place not in evaluated) == trains]:
+            _add_files(listing, Dataset(entry.name, is_training and trains, chosen, entry), plan)
 
 
 def _add_files(listing: Listing, dataset: Dataset, plan: Plan) -> None:
@@ -87,8 +91,8 @@ def _add_files(listing: Listing, dataset: Dataset, plan: Plan) -> None:
     splits = {place for place in dataset.files if getattr(plan.inputs[place].source, "is_split", False)}
     aside = {place for place in splits if os.path.basename(plan.inputs[place].source.path) != TRAIN}
     aside = aside if aside != splits or dataset.name == CACHE else set()
-    if own := [place for place in dataset.files if place not in aside]:
-        listing.datasets.append(dataset._replace(files=own))
+    if trained := [place for place in dataset.files if place not in aside]:
+        listing.datasets.append(dataset._replace(files=trained))
     if aside:
         listing.datasets.append(dataset._replace(is_training=False, files=sorted(aside)))
 

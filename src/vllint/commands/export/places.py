@@ -10,7 +10,7 @@ _SUFFIXES = re.compile(r"(\.\w+)?(\.(gz|zstd?))?$")
 
 
 def places_of(plan: Plan, ending: str | None = None) -> list[str]:
-    """As they lie to each other now. `ending` takes the place of their suffixes."""
+    """The inputs' paths from their common folder. `ending` takes the place of their suffixes."""
     paths = [os.path.abspath(one.source.path) for one in plan.inputs]
     top = os.path.commonpath([os.path.dirname(path) for path in paths])
     places = [

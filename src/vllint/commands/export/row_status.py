@@ -30,12 +30,12 @@ def status_before_tokens(row: AnyRow | DraftFinding, trainer: Trainer) -> int:
 
 
 def status_without_tokens(why: Unchecked | Failure, trainer: Trainer) -> int:
-    """Takes why the row has no length, or why the limit leaves nothing of it."""
+    """The status of a row that has no length, or of which the limit leaves nothing, for this reason."""
     if isinstance(why, Failure):
         return DROPPED if why.cause == "drops" else FAILS
     return _after_failure(trainer) if why.detail else UNCOUNTED
 
 
 def _after_failure(trainer: Trainer) -> int:
-    """A trainer with a loader of its own takes the next row twice, which no figure follows."""
+    """The status of a row that fails. A trainer that takes the next row twice is counted as stopping."""
     return DROPPED if trainer.loader.skips_failures and trainer.loader.uses_datasets else FAILS

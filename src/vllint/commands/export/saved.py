@@ -20,26 +20,26 @@ FILE_OBJECT = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 def json_field(name: str) -> Any:
-    """Of JSON text, as ms-swift stores turns. `datasets` opens it from 4.7 on."""
+    """A field of JSON text, as ms-swift stores turns. `datasets` opens it from 4.7 on."""
     # Not `pa.json_()`: pyarrow 19 can't build lists of that type from Python values.
     return pa.field(name, pa.string(), metadata={"ARROW:extension:name": "arrow.json", "ARROW:extension:metadata": ""})
 
 
 def with_images(schema: Any, columns: list[str]) -> Any:
-    """These lists of file objects are opened as `datasets` hands a row over."""
+    """Mark these lists of file objects as Image features, which `datasets` opens as it hands a row over."""
     features = {name: {"feature": {"_type": "Image"}, "_type": "List"} for name in columns}
     return schema.with_metadata({"huggingface": json.dumps({"info": {"features": features}})}) if columns else schema
 
 
 def number_lists(values: Any, sizes: Iterable[int], kind: Any) -> Any:
-    """`values` is a NumPy array of all rows' numbers."""
+    """Make an Arrow column of lists from one NumPy array of all rows' numbers."""
     flat, ends = values.astype(kind.to_pandas_dtype(), copy=False), np.fromiter(accumulate(chain([0], sizes)), np.int32)
     numbers = pa.Array.from_buffers(kind, len(flat), [None, pa.py_buffer(flat)])
     return pa.Array.from_buffers(pa.list_(kind), len(ends) - 1, [None, pa.py_buffer(ends)], children=[numbers])
 
 
 def write_split(folder: str, schema: Any, batches: Iterable[list[Any]]) -> int:
-    """Each batch is a list of columns. Gives the number of rows."""
+    """Write one split from batches that are lists of columns. Return the number of rows."""
     os.mkdir(folder)
     rows = 0
     with open(os.path.join(folder, _DATA), "wb") as file, pa.ipc.new_stream(file, schema) as writer:

@@ -1,4 +1,4 @@
-"""The encoded rows of a run, on disk, to be read in the trainer's order."""
+"""The encoded rows, kept on disk to be read in the trainer's order."""
 
 import marshal
 import tempfile
@@ -21,12 +21,14 @@ _BATCH_ROWS, _BATCH_BYTES = 1000, 2**21
 
 
 class Store(AbstractContextManager["Store"]):
-    def __init__(self, run: Execution) -> None:
-        firsts = first_rows(run)
-        self._file = tempfile.TemporaryFile(dir=run.plan.scratch)  # noqa: SIM115
+    """A temporary file of encoded rows, with each row's status and length in memory."""
+
+    def __init__(self, execution: Execution) -> None:
+        firsts = first_rows(execution)
+        self._file = tempfile.TemporaryFile(dir=execution.plan.scratch)  # noqa: SIM115
         status, lengths, shapes, self._ends = (array(kind, [0]) * firsts[-1] for kind in "biiq")
         self._known, position = dict[tuple[tuple[str, str], ...], int](), 0
-        for first, file in zip(firsts, run.files, strict=False):
+        for first, file in zip(firsts, execution.files, strict=False):
             for row, _, (own_status, length, forms, content) in file.entries(ENCODED_ROWS):
                 position += self._file.write(content)
                 status[first + row], lengths[first + row], self._ends[first + row] = own_status, length, position
@@ -37,15 +39,15 @@ class Store(AbstractContextManager["Store"]):
         self._file.close()
 
     def forms(self, rows: Ints) -> dict[str, set[str]]:
-        """Those that each column has in these rows."""
-        known, found = list(self._known), dict[str, set[str]]()
+        """The forms that each column has in these rows."""
+        known, by_column = list(self._known), dict[str, set[str]]()
         shapes = np.bincount(self._shapes[rows]).nonzero()[0].tolist()
         for column, form in sorted({pair for shape in shapes for pair in known[shape]}):
-            found.setdefault(column, set()).add(form)
-        return found
+            by_column.setdefault(column, set()).add(form)
+        return by_column
 
     def splits(self, drawing: Drawing) -> Iterator[tuple[str, Ints]]:
-        """Each with the numbers of the rows that the trainer draws, those that it then drops among them."""
+        """Yield each split's name and the rows that the trainer draws, including those that it then drops."""
         for name, drawn in drawing.splits.items():
             rows = drawing.rows(drawn)
             if not np.isin(self.status[rows], (row_status.KEPT, row_status.UNREAD, row_status.DROPPED)).all():

@@ -40,6 +40,8 @@ class DataError(VllintError):
 
 @dataclass(frozen=True)
 class LintAndEncode(Lint):
+    """Lints each row, and encodes it as long as its shard has no errors."""
+
     exporter: Exporter = field(default_factory=Exporter)
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
@@ -76,7 +78,7 @@ def for_export(flags: Flags) -> Flags:
 
 
 def prepare(plan: Plan, trainer_version: str | None) -> LintAndEncode:
-    """Raises for what is wrong before any row is read. It changes the plan to what an export has to check."""
+    """Change the plan to what an export has to check. Raises for whatever is wrong before any row is read."""
     exporter = _exporter(plan)
     _leave_out_caches(plan)
     _run_every_rule(plan)
@@ -97,7 +99,7 @@ def check_data(scan: Scan) -> None:
 
 
 def check_rows(scan: Scan) -> None:
-    """Every row must be known to the token, and no check for errors may have passed over one."""
+    """Raise unless every row is known to the token, and no check for errors has passed over one."""
     reasons = list(scan.unrecognised)
     unfit: Counter[str] = Counter()
     places: dict[str, str] = {}  # of the first row with each reason
@@ -128,7 +130,7 @@ def _exporter(plan: Plan) -> Exporter:
 
 
 def _leave_out_caches(plan: Plan) -> None:
-    """A config may list an earlier export beside its sources, or in place of the PATHs that are given."""
+    """Drop earlier exports from the plan: a config may list one beside its sources."""
     if (config := plan.train) is None or not (caches := [one for one in config.datasets if one.is_cache]):
         return
     kept = [place for place, one in enumerate(plan.inputs) if not (one.listed and one.listed.is_cache)]
@@ -143,7 +145,7 @@ def _leave_out_caches(plan: Plan) -> None:
 
 
 def _run_every_rule(plan: Plan) -> None:
-    """No setting of a gate excuses an error here. An export of an export is not stale for that."""
+    """Turn all default rules on, whatever the config selects, but for `stale-cache`."""
     rules: dict[str, Any] = {"select": (), "ignore": ("stale-cache",)}
     jobs = {part.job: replace(part.job, settings=part.job.settings.changed(**rules)) for part in plan.parts}
     plan.parts = [part._replace(job=jobs[part.job]) for part in plan.parts]
@@ -151,7 +153,7 @@ def _run_every_rule(plan: Plan) -> None:
 
 
 def _read_shared_files_whole(plan: Plan) -> None:
-    """A file that two entries name has the limit on rows of only the first."""
+    """Lift the limit on rows of a file that two entries name, since it is that of the first alone."""
     uses = Counter(place for dataset in listing_of(plan).datasets for place in dataset.files)
     plan.parts = [part._replace(most_rows=None) if uses[at] > 1 else part for at, part in enumerate(plan.parts)]
 

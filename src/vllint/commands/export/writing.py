@@ -18,7 +18,7 @@ from vllint.core.errors import VllintError
 from vllint.core.folders import relative
 from vllint.core.version import __version__
 from vllint.engine.plan import Plan
-from vllint.measure.trainer import export_record as cache_record
+from vllint.measure.trainer import export_record
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.export_record import CacheRecord, Fingerprint
 
@@ -27,7 +27,7 @@ _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow")
 
 @dataclass(frozen=True, kw_only=True)
 class ExportResult:
-    """It prints as the command's report."""
+    """What `export` wrote. It prints as the command's report."""
 
     output: str
     trainer: str
@@ -45,8 +45,9 @@ class ExportResult:
 
 
 class Export:
+    """One export, from the checks before the scan to the commit of its folder."""
+
     def __init__(self, plan: Plan, output: str, trainer_version: str | None) -> None:
-        """Raises for whatever can be told before the scan."""
         self._plan, self._output = plan, output
         self.task = prepare(plan, trainer_version)
         self._files = [file for one in plan.inputs if not one.source.is_local_only for file in one.source.files]
@@ -60,7 +61,7 @@ class Export:
         self._versions = list(map(_version, self._files))
 
     def write(self, scan: Scan) -> tuple[ExportResult, str]:
-        """Also gives what to do with the lines for the config."""
+        """Write the export. Also return the instruction that goes with its lines for the config."""
         check_data(scan)
         check_rows(scan)
         exporter, trainer = self.task.exporter, scan.files[0].context.trainer
@@ -91,8 +92,8 @@ class Export:
         return result, how
 
     def _overrides(self, trainer: Trainer) -> list[str]:
-        """What the export rests on, and the trainer's config does not say."""
-        config, names = self._plan.train, [*cache_record.STATED_SETTINGS]
+        """Note the settings that the export depends on, and that the trainer's config does not give."""
+        config, names = self._plan.train, [*export_record.STATED_SETTINGS]
         if config:
             names.append("model")
         if self.task.exporter.needs_media_root:
@@ -125,7 +126,7 @@ class Export:
         if os.path.ismount(real):
             raise VllintError(f"--output {output} is a mount point, which can't be replaced; name a folder in it")
         files = list(_files_in(output))
-        if files and not cache_record.exists_in(output):
+        if files and not export_record.exists_in(output):
             raise VllintError(f"--output {output} holds {files[0]}, which no export wrote; name a new folder")
         self._folder.check(dict.fromkeys(files, self._origin), {})
 
@@ -136,24 +137,24 @@ class Export:
         groups: dict[str, list[str]] = {}  # the names of the inputs in each folder that a config lists
         for file, (size, modified, _) in zip(self._files, self._versions, strict=True):
             path = os.path.join(os.path.realpath(os.path.dirname(file)), os.path.basename(file))  # a link may move on
-            inputs.append(Fingerprint(relative(path, folder), path, size, modified, cache_record.digest_of(file)))
+            inputs.append(Fingerprint(relative(path, folder), path, size, modified, export_record.digest_of(file)))
         for one in plan.inputs:
             if one.listed and one.listed.files and folders.is_folder(str(one.listed.path)):
                 parent, name = os.path.split(one.source.path)
                 groups.setdefault(os.path.realpath(parent), []).append(name)
-        drawing = cache_record.drawing_of(config) if config else {}
+        drawing = export_record.drawing_of(config) if config else {}
         drawing.pop("files", None)
         return CacheRecord(
             vllint=__version__,
             trainer=trainer.name,
             trainer_version=trainer.version,
             config=config.path if config else None,
-            settings=cache_record.settings_of(trainer),
-            stated=cache_record.stated_in(trainer),
-            model=cache_record.model_of(trainer),
+            settings=export_record.settings_of(trainer),
+            stated=export_record.stated_in(trainer),
+            model=export_record.model_of(trainer),
             drawing=drawing,
             inputs=inputs,
-            folders={relative(one, folder): cache_record.names_beside(one, names) for one, names in groups.items()},
+            folders={relative(one, folder): export_record.names_beside(one, names) for one, names in groups.items()},
             streams=[one.source.path for one in plan.inputs if set(one.source.files).isdisjoint(self._files)],
             outputs=list(written.outputs),
             length_column=self.task.exporter.length_column,
@@ -169,7 +170,7 @@ def _version(path: str) -> tuple[int, int, int]:
 
 
 def _files_in(folder: str) -> Iterator[str]:
-    """But for what `datasets` caches beside a split, which is derived from it and goes with it."""
+    """Yield an export's files, but for those that `datasets` caches beside a split."""
     for parent, inner, names in folders.walk(folder):
         paths = (os.path.join(parent, name) for name in (*inner, *names))
         if link := next(filter(os.path.islink, paths), None):

@@ -1,1 +1,1 @@
-"""What a trainer has to provide. The trainers themselves are in `vllint.trainers`."""
+"""The base classes of trainers, their table, and what they share. The trainers are in `vllint.trainers`."""

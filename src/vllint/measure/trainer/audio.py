@@ -1,4 +1,4 @@
-"""What trainers share in taking audio: the samples that each loader gives, and a video's own sound."""
+"""How trainers load audio: the number of samples that each library gives, and a video's audio track."""
 
 import math
 from array import array
@@ -11,9 +11,9 @@ from vllint.media.kinds.audio import resampled_by_ffmpeg
 from vllint.media.kinds.base import Sound
 from vllint.models.families.base import Family, Layout
 
-Loader = Callable[[Sound, int], int]  # gives a sound's samples at this rate
-OF_VIDEO = ("of a video", True)  # an item's options: it is the sound track of the video before it
-PADDED = ("padded", True)  # the row has a longer sound
+Loader = Callable[[Sound, int], int]  # gives a clip's samples at this rate
+OF_VIDEO = ("of a video", True)  # an item's options: it is the audio track of the video before it
+PADDED = ("padded", True)  # the row has a longer clip
 
 
 def by_torchcodec(sound: Sound, rate: int) -> int:
@@ -21,7 +21,7 @@ def by_torchcodec(sound: Sound, rate: int) -> int:
 
 
 def by_torchaudio(sound: Sound, rate: int) -> int:
-    """It rounds up in single precision."""
+    """torchaudio rounds the number of samples up, in single precision."""
     return math.ceil(array("f", [sound.from_time_zero * rate / sound.rate])[0])
 
 
@@ -34,7 +34,7 @@ LOADERS: tuple[Loader, ...] = (by_torchcodec, by_torchaudio, by_librosa)
 
 
 def loaded(sound: Sound, loader: Loader, rate: int, matters: Callable[[int], int]) -> int:
-    """Asking FFmpeg's resampler takes long, so a count for which `matters` gives the same may stand for its own."""
+    """The number of samples at `rate`. FFmpeg's resampler is slow, so an estimate serves if `matters` agrees."""
     if sound.rate in (0, rate) and loader is not by_librosa:
         return sound.from_time_zero
     if loader is by_torchcodec and not sound.delay and not sound.early:
@@ -44,8 +44,8 @@ def loaded(sound: Sound, loader: Loader, rate: int, matters: Callable[[int], int
     return loader(sound, rate) if sound.rate else sound.samples
 
 
-def add_sound_tracks(reading: Reading) -> None:
-    """After each video, a slot for its sound."""
+def add_audio_tracks(reading: Reading) -> None:
+    """Add a slot after each video for its audio track."""
 
     def with_track(part: Text | Slot) -> list[Text | Slot]:
         if isinstance(part, Text) or part.kind != "video" or part.ref is None:
@@ -62,8 +62,8 @@ def add_sound_tracks(reading: Reading) -> None:
         reading.sample = sample.with_turns(turns, [], sample.tools)
 
 
-def with_merged_sounds(reading: Reading, layouts: list[Layout], family: Family) -> list[Layout]:
-    """The layouts of the slots that are written. Merged sounds go to the videos in order."""
+def with_merged_audio(reading: Reading, layouts: list[Layout], family: Family) -> list[Layout]:
+    """Merge the layout of each audio track into its video's, in order."""
     placed = list(zip((slot for _, slot in reading.sample.slots), layouts, strict=True))
     sounds = iter([layout for slot, layout in placed if slot.is_merged])
 

@@ -31,6 +31,8 @@ _UNSET = Settings()
 
 
 class NativeSetting(NamedTuple):
+    """A setting as the trainer itself names it, with the value to give it there."""
+
     name: str
     value: Any
 
@@ -89,7 +91,7 @@ class Trainer(Setup):
         return None
 
     def with_setting(self, setting: str, value: Any) -> Self:
-        """Some trainers leave a setting to the processor and some apply it themselves, so both get it."""
+        """A copy with one setting changed, both for the trainer and for the processor, since either may apply it."""
         changes: dict[str, Any] = {setting: value}
         family = self.family.with_settings(_UNSET.changed(**changes))
         least, most = self.settings.min_pixels, self.settings.max_pixels
@@ -100,40 +102,41 @@ class Trainer(Setup):
         return type(self)(self.settings.changed(**changes), self.model, family)
 
     def native_options(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Those settings as the real one's config would hold them."""
+        """Translate vllint's settings into keys of the trainer's config, for `dry-run`."""
         names = self.setting_names
         return {names[name]: value for name, value in settings.items() if names.get(name, "").isidentifier()}
 
     def assumed_options(self) -> dict[str, Any]:
-        """What vllint takes the real one's config to hold, where none is given."""
+        """The keys that `dry-run` gives the installed trainer when there is no config."""
         return {}
 
     def native_setting(self, setting: str, value: Any) -> NativeSetting | None:
-        """What to tell the real one, so that it really has this value with this model and config."""
+        """What to tell the trainer, so that the setting has this value with this model and config."""
         if name := self.setting_names.get(setting):
             return NativeSetting(name, value)
         is_processors = setting in ("min_pixels", "max_pixels") and not self.is_plain
         return NativeSetting(f"the processor's {setting}", value) if is_processors else None
 
     def describe_setting(self, setting: str, value: Any) -> str:
-        """A setting for a message: as vllint's flag, and under the trainer's own name."""
-        if (own := self.native_setting(setting, value)) is None:
+        """Write a setting for a message: as vllint's flag, and under the trainer's own name."""
+        if (native := self.native_setting(setting, value)) is None:
             return f"{flag(setting)} {value}"
-        return f"{flag(setting)} {value} ({own.name}{'' if own.value == value else f'={own.value}'})"
+        return f"{flag(setting)} {value} ({native.name}{'' if native.value == value else f'={native.value}'})"
 
     def notices(self) -> list[str]:
-        """What the user should know of how far the results can be trusted."""
+        """Say how far the counts can be trusted for this family and transformers version."""
         family = self.family
-        found = list(family.notices)
+        notices = list(family.notices)
         if family.measures("image") and not family.measures("video"):
-            found.append(f"any video for {family.name} goes through the real processor, which is slower")
+            notices.append(f"any video for {family.name} goes through the real processor, which is slower")
         if not self.is_compared:
-            found.append(f"{self.title} was never compared with vllint for {self.pairing}, so counts are estimates")
+            notices.append(f"{self.title} was never compared with vllint for {self.pairing}, so counts are estimates")
         elif gap := self.uncompared_release:
-            found.append(f"{self.title} was never compared with vllint for {gap}; counts may differ")
-        return found
+            notices.append(f"{self.title} was never compared with vllint for {gap}; counts may differ")
+        return notices
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
+        """Yield a finding for each setting that is given and has no effect."""
         family = self.family
         for setting in MEDIA_SETTINGS:
             if getattr(self.settings, setting) and setting not in family.obeys:
@@ -152,12 +155,12 @@ class Trainer(Setup):
 
     @property
     def is_compared(self) -> bool:
-        """vllint was held against the real trainer for this family, under some version of transformers."""
+        """Whether vllint was compared with the installed trainer for this family, under any transformers."""
         return self.is_plain or self.family.name in self.compared_families
 
     @property
     def pairing(self) -> str:
-        """What `is_compared` is about."""
+        """Words for the family, and for the template if the config names one."""
         return self.family.name + (f" under the template {name}" if (name := self.options.template) else "")
 
     @property
@@ -169,10 +172,10 @@ class Trainer(Setup):
         return f"{self.family.name} under transformers {self.transformers}, only under {', '.join(releases)}"
 
     def refusals(self) -> Iterator[DraftFinding]:
-        """Why it does not start with this model."""
+        """Yield each reason why the trainer does not start with this model."""
         return iter(())
 
     def unmodelled(self) -> list[str]:
-        """Settings from outside a config that may change the data, and that vllint can't follow."""
+        """List the settings outside the config that may change the data, and that vllint can't follow."""
         is_known = self.media.named_reader in (None, *FAILURES)
         return [] if is_known else [f"{self.media.reader_variable} names a reader other than torchcodec and decord"]

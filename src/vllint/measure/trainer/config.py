@@ -28,6 +28,8 @@ _WORDS = {str: "text", bool: "true or false", int: "a whole number above 0", flo
 
 @dataclass
 class ConfiguredDataset:
+    """A dataset that a trainer's config names."""
+
     name: str
     path: str | None
     absent: str | None = None  # why it can't be read
@@ -47,6 +49,7 @@ class ConfiguredDataset:
 
     @classmethod
     def on_disk(cls, name: str, path: str, values: dict[str, Any] | None = None) -> "ConfiguredDataset":
+        """Make the dataset for a path. One that is missing stops the trainer, unless it is a URL."""
         if exists(path):
             return cls(name, path, None, values or {})
         dataset = cls(name, None, f"there is no {path}", values or {})
@@ -54,12 +57,15 @@ class ConfiguredDataset:
         return dataset if is_url(path) else dataset.refuse(name, message, _SCAN_THE_REST)
 
     def refuse(self, key: str, message: str, remedy: str | None = None) -> "ConfiguredDataset":
+        """Record why the trainer does not start with this dataset. The first reason stays."""
         self.refusal = self.refusal or _refusal(key, message, remedy)
         return self
 
 
 @dataclass
 class TrainConfig:
+    """What a trainer's config says: settings, datasets, and whatever vllint can't follow."""
+
     path: str
     values: dict[str, tuple[Any, str]] = field(default_factory=dict)  # by Settings field: the value, and its origin
     datasets: list[ConfiguredDataset] = field(default_factory=list)
@@ -83,21 +89,23 @@ class TrainConfig:
 
     @property
     def is_cached(self) -> bool:
-        """The trainer reads its cache in place of the datasets."""
+        """Whether the trainer reads its cache in place of the datasets."""
         return [dataset.name for dataset in self.datasets] == [CACHE]
 
     def take(self, setting: str, section: "Section", key: str, kind: type) -> None:
+        """Give a field of Settings the value of this key, if the config has it."""
         if (value := section.get(key, kind)) is not None:
             self.values[setting] = (value, section.origin(key))
 
     def take_option(self, section: "Section", key: str, kind: type, choices: tuple[str, ...] = ()) -> None:
+        """Give the trainer's option of this name the key's value, if the config has it."""
         if (value := section.get(key, kind, choices)) is not None:
             origins = [self.values["trainer_options"][1]] if self.options else []
             origin = ", ".join([*origins, key if origins and section.source in origins[0] else section.origin(key)])
             self.values["trainer_options"] = ((*self.options, (key, value)), origin)
 
     def note(self, section: "Section", effects: Mapping[str, str], *, changes_rows: bool = True) -> None:
-        """Report each of these keys that is set. An effect completes "it ..."."""
+        """Report each of these keys that is set as not modelled. An effect completes "it ..."."""
         for key, effect in effects.items():
             if section.is_set(key):
                 self.unmodelled.append(f"{section.origin(key)} is not modelled: it {effect}")
@@ -105,7 +113,7 @@ class TrainConfig:
                     self.beside_the_rows.append(self.unmodelled[-1])
 
     def refuse(self, key: str, message: str, remedy: str | None = None) -> None:
-        """The trainer does not start with this key as it is."""
+        """Record that the trainer does not start with this key as it is."""
         self.findings.append(_refusal(key, message, remedy))
 
     def refuse_bom(self, key: str, path: str, why: str = "") -> None:
@@ -126,7 +134,7 @@ class TrainConfig:
 
 @dataclass
 class ScriptConfig(TrainConfig):
-    """With what a dry run needs, to start the trainer as the script would. None of it is for a report."""
+    """A config from a shell script, with what `dry-run` needs to start the trainer. No report shows these fields."""
 
     environment: dict[str, str | None] = field(default_factory=dict, repr=False)  # None takes a variable away
     secrets: list[tuple[str, str]] = field(default_factory=list, repr=False)  # options that are not in `script`
@@ -157,6 +165,7 @@ class Section:
         return self.values.get(key) not in (None, False, "", [], {}, -1)
 
     def get(self, key: str, kind: type, choices: tuple[str, ...] = ()) -> Any:
+        """The key's value as `kind`, or None. A number must be above 0."""
         value = given = self.values.get(key)
         if value is None:
             return None
@@ -174,6 +183,7 @@ class Section:
         return value
 
     def names(self, key: str, separator: str | None = None) -> list[str]:
+        """The key's value as a list of names. One string counts as one name, or is split at `separator`."""
         value = self.values.get(key) or []
         names = value
         if isinstance(value, str):
@@ -215,6 +225,7 @@ def is_script(path: str) -> bool:
 
 
 def read_section(path: str) -> Section:
+    """Read a YAML or JSON file that holds a mapping."""
     import yaml
 
     try:
@@ -242,7 +253,7 @@ def read_section(path: str) -> Section:
 
 
 def located(path: str, config_path: str) -> str:
-    """Trainers start relative paths at the working directory. Failing that, look beside and above the config."""
+    """Find a path of a config: from the working directory as trainers do, or else beside or above the config."""
     path = os.path.expanduser(path)
     folder = os.path.dirname(config_path)
     places = ("", folder, os.path.join(folder, ".."), os.path.join(folder, "..", ".."))
@@ -260,7 +271,7 @@ def take_model(config: TrainConfig, section: Section, key: str) -> None:
 def take_hub_access(
     config: TrainConfig, section: Section, *, revision: str, cache_dir: str | None = None, token: str | None = None
 ) -> None:
-    """The arguments are the trainer's own keys for what it passes to `from_pretrained`."""
+    """Take how the model is fetched. The arguments are the trainer's keys for those of `from_pretrained`."""
 
     def text(key: str | None) -> str | None:
         # Not `section.get`, whose error would quote a token.

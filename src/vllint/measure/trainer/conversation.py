@@ -29,18 +29,20 @@ class Opened(Protocol):
 
 @dataclass(slots=True)
 class Reading:
+    """A sample as one trainer reads it, with the findings that come of that."""
+
     sample: ChatSample
     findings: tuple[DraftFinding, ...] = ()
     stop: DraftFinding | None = None  # the first that keeps the trainer from making a sequence
     unmodelled: str | None = None  # why its length is not known
-    # For what rests on a row's wording, such as two equal answers. Each gets every row of the structure.
+    # Checks that depend on a row's wording, such as two equal answers. Each gets every row of the structure.
     checks: tuple[Callable[[Row, "Reading"], object], ...] = ()
-    # For what rests on a row's media too. It also gets the text, the items, and whether this is the rejected branch.
+    # A check that depends on media too. It also gets the text, the items, and whether it is the rejected branch.
     fill: Callable[[Row, "Reading", str, Sequence[Opened], bool], None] | None = None
-    fillings: Mapping[str, list[str]] | None = None  # which that gives: what is written in place of each tag, in order
+    fillings: Mapping[str, list[str]] | None = None  # from `fill`: the texts that replace each tag, in order
 
     def report(self, rule: str, effect: Effect, message: str, at: KeyPath = (), remedy: str | None = None) -> "Reading":
-        """What the trainer does with the row, as a finding of `rule`."""
+        """Add a finding of `rule` about what the trainer does with the row."""
         warning = effect in ("trains", "drops")
         finding = DraftFinding(message, dotted(at) or None, remedy=remedy, warning=warning, effect=effect, rule=rule)
         self.findings += (finding,)
@@ -49,20 +51,20 @@ class Reading:
         return self
 
     def refuse_text(self, keys: Iterable[str], who: str) -> None:
-        """For a loader that takes these columns as they are stored."""
+        """Report a column that holds JSON as text, for a loader that does not decode it."""
         for key in keys:
             if was_text(self.sample.row, key) and not self.stop:
                 message = f"`{key}` is saved as text, which {who} does not decode"
                 self.report("trainer-crash", "raises", message, (key,), "Save it as a list, in JSON or Parquet.")
 
     def refuse_file_urls(self, who: str) -> None:
-        """For a loader of images that knows paths, web addresses and base64."""
+        """Report an image given as a file:// URL, for a loader that knows only paths, web addresses and base64."""
         for ref in self.sample.refs:
             if ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:
                 self.checks += (partial(_refuse_file_url, ref.at, who),)
 
     def keep_stored_roles(self) -> None:
-        """For a trainer that hands a role such as `human` to the chat template as it is."""
+        """Use each role as it is stored, for a trainer that hands one such as `human` to the chat template."""
         turns = self.sample.turns
         self.rewrite([one if one.role == one.stored_role else replace(one, role=one.stored_role) for one in turns])
 
@@ -99,7 +101,7 @@ class Reading:
             self.report("foreign-marker", "trains", message, chosen[0].at)
 
     def keep_unread_as_text(self, unread_role: str, why: str) -> None:
-        """Markers where the trainer does not look. Unless the rest pair up, they stay for the rules to report."""
+        """Take the markers in turns of this role as plain text, if the other markers match the media."""
         roles, slots = self.sample.roles, self.sample.slots
         seen = [slot.kind for index, slot in slots if roles[index] != unread_role]
         rest_pair_up = all(seen.count(kind) == len(refs) for kind, refs in media_of(self.sample).items())
@@ -124,6 +126,7 @@ def _refuse_file_url(at: KeyPath, who: str, row: Row, reading: Reading) -> None:
 
 
 def media_of(sample: ChatSample) -> Refs:
+    """The sample's media by kind."""
     refs: Refs = {kind: [] for kind in KINDS}
     for ref in sample.refs:
         refs[ref.kind].append(ref)
@@ -131,7 +134,7 @@ def media_of(sample: ChatSample) -> Refs:
 
 
 def is_inline(slot: Slot) -> bool:
-    """A typed part that names its own file."""
+    """Whether the slot is a typed part that names its own file."""
     return slot.ref is not None and slot.offset is None and slot.ref.at[: len(slot.at)] == slot.at != slot.ref.at
 
 
@@ -141,8 +144,8 @@ def is_preference(sample: ChatSample) -> bool:
 
 def holder(row: Row, at: KeyPath) -> Row:
     """The object inside the row that holds the value at `at`: a part, a listed item or a turn. Else empty."""
-    found = value_at(row, at[:-1]) if len(at) > 1 else None
-    return found if isinstance(found, dict) else {}
+    parent = value_at(row, at[:-1]) if len(at) > 1 else None
+    return parent if isinstance(parent, dict) else {}
 
 
 def plain_text(turn: Turn) -> str:

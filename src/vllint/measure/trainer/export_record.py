@@ -27,10 +27,12 @@ _SIZES = ((20, 20), (640, 480), (3000, 2000), (9000, 9000))
 
 
 class UnreadableRecordError(Exception):
-    pass
+    """The record is damaged, or of a later format."""
 
 
 class Fingerprint(NamedTuple):
+    """What tells whether an input file has changed since the export."""
+
     path: str  # from the export's folder
     absolute: str  # for an export that was moved without its sources
     size: int
@@ -40,6 +42,8 @@ class Fingerprint(NamedTuple):
 
 @dataclass(kw_only=True)
 class CacheRecord:
+    """The content of the record's file. Its field names are a stored format."""
+
     vllint: str
     trainer: str
     trainer_version: str
@@ -68,7 +72,7 @@ def exists_in(folder: str) -> bool:
 
 
 def read(folder: str) -> CacheRecord:
-    """Raises UnreadableRecordError. A later release may add fields, and keep the format."""
+    """Read an export's record, or raise UnreadableRecordError. A later release may add fields."""
     try:
         with storage.open_bytes(os.path.join(folder, FILE), 2**16) as file:
             content = json.loads(file.read(_LARGEST))
@@ -100,13 +104,13 @@ def digest_of(path: str) -> str:
 
 
 def names_beside(folder: str, names: list[str]) -> list[str]:
-    """The files of a folder that are of one kind with these."""
+    """The names of a folder's files that have the same suffixes as these."""
     suffixes = tuple({os.path.splitext(name)[1] for name in names})
     return sorted(name for name in os.listdir(folder) if name.endswith(suffixes) and not name.startswith("."))
 
 
 def settings_of(trainer: Trainer) -> dict[str, Any]:
-    """Equal for two configs that differ only in whether they spell a default out."""
+    """The settings that the tokens depend on. Spelling a default out in the config does not change them."""
     settings, defaults = trainer.settings, trainer.recorded_defaults
     left_out = trainer.options.unrecorded_names()
     options = {
@@ -129,34 +133,35 @@ def settings_of(trainer: Trainer) -> dict[str, Any]:
 
 
 def stated_in(trainer: Trainer) -> list[str]:
+    """The names of the settings that the user gave."""
     return [name for name in STATED_SETTINGS if getattr(trainer.settings, name)]
 
 
 def model_of(trainer: Trainer) -> dict[str, Any]:
-    """By what it does, so that another size or checkpoint of the same model passes for it."""
+    """Digests of what the model's processor does, so that another size or checkpoint of it is equal."""
     model, family = trainer.model, trainer.model.family.published()
     assert model.tokenizer is not None
     media = [MediaInfo(*size, "JPEG") for size in _SIZES]
     media += [MediaInfo(*size, "mp4", frames, 25.0, seconds=frames / 25) for size in _SIZES[:3] for frames in (50, 900)]
     kinds = [kind for kind in ("image", "video") if kind in KINDS and family.measures(kind)]
     layouts = [family.layout(kind, one) for kind in kinds for one in media if (kind == "video") == bool(one.fps)]
-    found = {
+    traits = {
         "tokenizer": [model.tokenizer.last_id, sorted(model.token_ids.items()), model.tokenizer.encode(_TEXT)],
         "processor": [getattr(layout, "runs", None) for layout in layouts],
     }
     if model.template and not trainer.prompt.has_own_templates:
         try:
-            found["chat template"] = [
+            traits["chat template"] = [
                 model.template.render([plain_turn(role, "x", ()) for role in ("user", "assistant")])
             ]
         except TemplateRefusedError:
-            found["chat template"] = [model.template.source]
-    digests = {name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in found.items()}
+            traits["chat template"] = [model.template.source]
+    digests = {name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in traits.items()}
     return {"family": family.name} | digests
 
 
 def drawing_of(config: TrainConfig) -> dict[str, Any]:
-    """`files` lists the inputs, unless some can't be read."""
+    """What decides which rows the trainer draws. `files` lists the inputs, unless some can't be read."""
     facts = config.sampler.facts()
     if not facts:
         return {}
@@ -164,9 +169,9 @@ def drawing_of(config: TrainConfig) -> dict[str, Any]:
         facts[key] = [name for name, trains in config.sampler.listed or () if trains == is_training]
     shared = dict(config.options)
     for dataset in config.datasets:
-        own = {name: value for name, value in dataset.values.get("trainer_options", ()) if name not in shared}
+        entry_options = {name: value for name, value in dataset.values.get("trainer_options", ()) if name not in shared}
         if dataset.path:
-            facts[f"the entry {dataset.name}"] = {name: _unordered(one) for name, one in own.items()}
+            facts[f"the entry {dataset.name}"] = {name: _unordered(one) for name, one in entry_options.items()}
             facts[f"num_samples of {dataset.name}"] = dataset.sample_size
     if config.datasets and all(dataset.path for dataset in config.datasets):
         paths = (path for dataset in config.datasets for path in dataset.files or [str(dataset.path)])
@@ -177,7 +182,7 @@ def drawing_of(config: TrainConfig) -> dict[str, Any]:
 
 
 def as_option(drawing: dict[str, Any]) -> tuple[str, str]:
-    """A rule sees no config, so this takes the drawing to it among a dataset's options."""
+    """Make a trainer option of a drawing, since the rule that needs it sees no config."""
     return "drawing", json.dumps(drawing)
 
 

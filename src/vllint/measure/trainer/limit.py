@@ -11,28 +11,28 @@ from vllint.measure.trainer.setup import Part, Setup
 class LengthLimit(Part):
     """Cuts, drops or refuses long rows. By default it keeps a row's first tokens."""
 
-    default: ClassVar[int | None] = None
+    default: ClassVar[int | None] = None  # the limit when none is given
 
     def __init__(self, setup: Setup, prompt: PromptBuilder) -> None:
         super().__init__(setup)
         self.prompt = prompt
 
     def of_model(self) -> int | None:
-        """The limit that it takes from the model, when none is given."""
+        """The limit that the trainer takes from the model's config when none is given."""
         return None
 
     @property
     def reserved_tokens(self) -> int:
-        """By how much a row must stay under the length setting."""
+        """The number of tokens by which a row must stay under the length setting."""
         return 0
 
     def for_row(self, sample: Sample, limit: int | None) -> int | None:
-        """The limit for this row, given the run's."""
+        """The limit that holds for this sample, given the run's. None means that it is never cut."""
         return limit
 
     @property
     def block_length(self) -> int | None:
-        """If it joins all rows, cuts blocks of this length from them, and drops the rest."""
+        """The size of the blocks that pretraining cuts from the joined rows, or None if rows stay apart."""
         return None
 
     def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:

@@ -39,13 +39,13 @@ class Loader(Part):
     """Turns stored rows into samples. By default it reads every dialect, and refuses nothing."""
 
     reads_cache = False  # whether its rows come from the trainer's own cache of tokens
-    uses_datasets: ClassVar[bool] = False
-    datasets_version: ClassVar[str | None] = None  # where it pins one
-    collates_raw_rows: ClassVar[bool] = False  # it has no loader, but takes rows as they are stored
-    lists_unsorted: ClassVar[bool] = False  # a folder's files, so that any may be the first to be loaded
-    joins_datasets: bool = False  # with all their columns, whose types must then agree
-    keeps_blank_cells: ClassVar[bool] = False  # of a CSV, as text
-    reads_forms: ClassVar[tuple[Form, ...]] = ()  # its loader refuses rows in the others
+    uses_datasets: ClassVar[bool] = False  # whether it loads files with the `datasets` library
+    datasets_version: ClassVar[str | None] = None  # the version of that library, if the trainer pins one
+    collates_raw_rows: ClassVar[bool] = False  # whether its collator takes rows as they are stored
+    lists_unsorted: ClassVar[bool] = False  # whether it loads a folder's files in the system's order
+    joins_datasets: bool = False  # whether it concatenates datasets, so that their column types must agree
+    keeps_blank_cells: ClassVar[bool] = False  # whether a CSV's blank cell is an empty string, and not null
+    reads_forms: ClassVar[tuple[Form, ...]] = ()  # the rarer forms of row that it accepts
 
     @property
     def on_failure(self) -> OnFailure:
@@ -58,40 +58,41 @@ class Loader(Part):
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
-        """With what its loader settles from the start of one dataset's files, such as the dialect."""
+        """Add the options that the loader learns from a dataset's first rows, such as their columns."""
         return settings
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        """What it refuses in a file, given every key that any row has."""
+        """Yield what the trainer refuses in a file, given every key that any row has."""
         return iter(())
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
-        """What it refuses, given the rows of all its training sets and how many of them it drops."""
+        """Yield what the trainer refuses, given its number of training rows and how many it drops."""
         return iter(())
 
     def note_taker(self) -> Callable[[ChatSample], Any] | None:
-        """For one shard. It gives a note for `check_together` of some rows, and None of the rest."""
+        """Make a function for one shard that gives a row's note for `check_together`, or None for no note."""
         return None
 
     def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
-        """What it crashes on, though each row is sound."""
+        """Yield the crashes that take several rows or datasets, though each row is valid alone."""
         return iter(())
 
     def view(self) -> View:
+        """The renaming of columns that comes before `sample_of`."""
         return View(dict(self.settings.columns))
 
     @property
     def extra_keys(self) -> Mapping[str, KeyUse]:
-        """Keys that it reads at any depth of a row, and that the dialects don't."""
+        """The keys that the trainer reads at any depth of a row, and that the dialects don't."""
         return {}
 
     def sample_of(self, row: Any) -> Sample:
-        """Takes a row of its `view`. Raises NotASampleError."""
+        """Read a row that has been through `view`. Raises NotASampleError."""
         return read_sample(row)
 
     @property
     def most_tries(self) -> int | None:
-        """If it draws other rows in place of one that fails: after how many failures in a row it gives up."""
+        """For a trainer that swaps a failing row for another: after how many failures in a row it gives up."""
         return None
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from vllint.core.findings import Failure
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row
-from vllint.measure.trainer import audio as sounds
+from vllint.measure.trainer import audio
 from vllint.measure.trainer.setup import Part, Setup
 from vllint.measure.trainer.video_readers import FAILURES, MAY_MISS, by_decord
 from vllint.media.kinds.base import IN_MEMORY, Kind, MediaInfo, Sound
@@ -16,7 +16,7 @@ from vllint.models.transformers_versions import Quirk
 ItemOptions = tuple[tuple[str, Any], ...]
 
 AMONG_OTHERS: ItemOptions = (("among others", True),)  # the row has several images, and that changes their layout
-_PLAIN_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", IN_MEMORY)  # every decoder of pictures knows them
+_PLAIN_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", IN_MEMORY)  # every decoder of images knows them
 _CONVERT = "Convert it to JPEG or PNG."
 _WAY_ROUND = "Convert it to JPEG or PNG, or open it with Pillow before it goes to the processor."
 _PILLOW_FAILURES = {
@@ -30,17 +30,17 @@ _NEEDS_LIBHEIF = Failure("skipped", "HEIC is not decoded here, and in training n
 class MediaHandler(Part):
     """Gives each media item its layout. By default it hands the path straight to the processor."""
 
-    opens_with_pillow: ClassVar[bool] = False
-    ignores_unsupported_kinds: bool = False  # media of a kind that the model lacks, without raising
+    opens_with_pillow: ClassVar[bool] = False  # whether it opens images itself, so that the processor gets no path
+    ignores_unsupported_kinds: bool = False  # whether it leaves out media of a kind that the model lacks
     unmodelled_kinds: ClassVar[tuple[Kind, ...]] = ("audio",)  # their files are opened, but not counted
-    audio_loader = staticmethod(sounds.by_torchcodec)
+    audio_loader = staticmethod(audio.by_torchcodec)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.processor = self.set_up_processor()
 
     def roots(self, dataset_folder: str) -> tuple[str, ...]:
-        """Where relative media paths start, in order. "" is the working directory."""
+        """The folders where relative media paths start, in order. The empty string is the working directory."""
         return (self.settings.media_root or "",)
 
     def pixel_limit(self, setting: str) -> int:
@@ -49,7 +49,7 @@ class MediaHandler(Part):
 
     @property
     def decodes_on_load(self) -> bool:
-        """`datasets` opens a row's images as it hands the row over, even one that is then dropped."""
+        """Whether `datasets` opens a row's images as it hands the row over, even if the row is then dropped."""
         return bool(self.options.decoded_columns)
 
     def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
@@ -57,14 +57,15 @@ class MediaHandler(Part):
         return ()
 
     def for_item(self, options: ItemOptions) -> "MediaHandler":
-        """The one to ask how this item is opened, should it not open all alike."""
+        """The handler that opens an item with these options, for a trainer that opens items in several ways."""
         return self
 
     def shows_sideways(self, kind: Kind) -> bool:
-        """Whether it ignores the rotation that a file asks for."""
+        """Whether the trainer ignores the rotation that a file asks for."""
         return kind == "image" and (self.opens_with_pillow or Quirk.PATHS_IGNORE_EXIF in self.quirks)
 
     def layout(self, kind: Kind, info: MediaInfo, options: ItemOptions = ()) -> Layout | Failure:
+        """The tokens that an item with this header gets, or why it fails."""
         if info.sound is not None:
             return self._audio_layout(info.sound, options)
         processor = self.processor.among_others() if AMONG_OTHERS[0] in options else self.processor
@@ -79,38 +80,39 @@ class MediaHandler(Part):
             return self.family.takes_none("audio")
         if "audio" in self.unmodelled_kinds:
             return Failure("skipped", self.why_unmodelled("audio"))
-        is_padded = sounds.PADDED in options
-        samples = sounds.loaded(
+        is_padded = audio.PADDED in options
+        samples = audio.loaded(
             sound, self.audio_loader, audio_encoder.rate, partial(audio_encoder.frames, is_padded=is_padded)
         )
         return self.processor.sound_layout(audio_encoder.frames(samples, is_padded))
 
-    def padded_audio(self, row_sounds: list[Sound]) -> list[bool]:
-        """Which of a row's sounds are padded to the longest, where that gives them one more frame."""
+    def padded_audio(self, clips: list[Sound]) -> list[bool]:
+        """For each audio clip of a row, whether padding it to the longest gives it one more frame."""
         audio_encoder = self.processor.audio_encoder
         assert audio_encoder is not None
         frames = partial(audio_encoder.frames, is_padded=False)
-        whole = [frames(sounds.loaded(one, self.audio_loader, audio_encoder.rate, frames)) for one in row_sounds]
-        return [own < max(whole) for own in whole]
+        lengths = [frames(audio.loaded(clip, self.audio_loader, audio_encoder.rate, frames)) for clip in clips]
+        return [length < max(lengths) for length in lengths]
 
     def why_unmodelled(self, kind: Kind) -> str:
         return f"{kind} is not modelled under {self.settings.trainer}; `vllint dry-run` asks the real one"
 
     def as_loaded(self, kind: Kind, info: MediaInfo) -> MediaInfo:
+        """The header as the trainer's own decoder sees the file."""
         if info.rotated and self.shows_sideways(kind):
             return info._replace(width=info.height, height=info.width)
         return by_decord(info) if info.fps and self.video_reader == "decord" else info
 
     def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
-        """Its own resizing and sampling. None: the processor gets the file."""
+        """Resize or sample an item as the trainer does before the processor. None: the processor gets the file."""
         return None
 
     def frames_reached(self, info: MediaInfo) -> int:
-        """How many of a clip's frames, from its start, it samples among."""
+        """The number of frames, from a video's start, among which the trainer samples."""
         return info.frames
 
     def set_up_processor(self) -> Family:
-        """The family as this trainer sets its processor up."""
+        """The family with the settings that the trainer gives its processor."""
         family = self.family
         if self.loses_max_pixels():
             family = family.published().with_settings(self.settings.changed(max_pixels=None))
@@ -121,7 +123,7 @@ class MediaHandler(Part):
         return True
 
     def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
-        """Why it can't load a file that some other decoder would."""
+        """Why the trainer can't load a file that some other decoder would."""
         if kind == "video" and info.fps:
             return None if self.with_decord else FAILURES[self.video_reader].get(info.flaw)
         if not info.flaw and (kind != "image" or (info.format in _PLAIN_FORMATS and not info.animated)):
@@ -139,7 +141,7 @@ class MediaHandler(Part):
         return Failure("library", f"is {form}, which transformers {version} can't load from a path", remedy)
 
     def possible_failure(self, info: MediaInfo) -> Failure | None:
-        """For a file with a flaw and no `load_failure`: why loading it rests on what is installed for training."""
+        """Why a flawed file with no `load_failure` may still fail, depending on what is installed for training."""
         if info.flaw == "heif":
             return _NEEDS_LIBHEIF
         if info.flaw == "seeking" and self.video_reader == "decord":
@@ -153,22 +155,23 @@ class MediaHandler(Part):
 
     @property
     def reader_variable(self) -> str | None:
-        """The one that names its video reader, if it takes torchcodec or decord as they are installed."""
+        """The environment variable that chooses between torchcodec and decord, if the trainer has one."""
         return None
 
     @cached_property
     def named_reader(self) -> str | None:
+        """The value of `reader_variable` in the config, or else in the environment."""
         name = self.reader_variable
         return self.options.environment.get(name, os.environ.get(name)) if name else None
 
     @property
     def video_reader(self) -> str:
-        """The one by which a video is counted."""
+        """The reader by which vllint counts a video's frames."""
         return "decord" if self.named_reader == "decord" else "torchcodec"
 
     @cached_property
     def with_decord(self) -> Self | None:
-        """Itself with the other reader, where it is not known which one it has."""
+        """This handler with decord as its reader, or None if it is known which reader training takes."""
         if self.reader_variable is None or self.named_reader in FAILURES:
             return None
         other = type(self)(self)
@@ -176,6 +179,7 @@ class MediaHandler(Part):
         return other
 
     def loses_max_pixels(self) -> bool:
+        """Whether this transformers version ignores `max_pixels` because `min_pixels` is not given too."""
         alone = bool(self.settings.max_pixels) and not self.settings.min_pixels
         return alone and Quirk.LONE_MAX_PIXELS_IGNORED in self.quirks and self.family.needs_both_limits
 
@@ -185,5 +189,5 @@ class MediaHandler(Part):
 
     @property
     def accepts_silent_videos(self) -> bool:
-        """When it takes the sound of videos."""
+        """Whether a video with no audio track is accepted under `use_audio_in_video`."""
         return False

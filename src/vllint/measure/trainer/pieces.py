@@ -28,6 +28,7 @@ _TOOLS = (
 
 
 def split_at_answers(text: str) -> list[Piece]:
+    """Split a prompt in ChatML at its assistant turns."""
     pieces, position = [], 0
     while (header := text.find(ASSISTANT, position)) >= 0:
         start = header + len(ASSISTANT)
@@ -39,7 +40,7 @@ def split_at_answers(text: str) -> list[Piece]:
 
 
 def split_by_rendering(text: str, sample: ChatSample, render: Callable[..., str]) -> list[Piece]:
-    """In any template, an answer is what its turn adds to the prompt that asks for it."""
+    """Split a prompt in any template: an answer is what its turn adds to the prompt that asks for it."""
     pieces, done = [], 0
     for index, turn in enumerate(sample.turns):
         if index and turn.role == "assistant":
@@ -57,7 +58,7 @@ def split_by_rendering(text: str, sample: ChatSample, render: Callable[..., str]
 def split_at_completion(
     sample: ChatSample, pieces: list[Piece], pieces_of: Callable[[ChatSample], list[Piece]]
 ) -> tuple[list[Piece], list[Piece]]:
-    """The completion is what the whole conversation adds to the `prompt` that asks for it, and is tokenized apart."""
+    """Split the pieces into the `prompt` and the completion, which is tokenized apart."""
     asked = sample.with_turns([turn for turn in sample.turns if turn.at[0] == "prompt"], [], sample.tools)
     asked.prompt_only = True
     texts = ("".join(text for text, _ in one) for one in (pieces, pieces_of(asked) if asked.turns else ()))
@@ -72,12 +73,13 @@ def split_at_completion(
 
 
 def content(turn: Turn, spans: dict[str, str]) -> str:
+    """A turn's text, with the span for each of its items."""
     parts = [part for part in turn.parts if isinstance(part, Text) or not part.is_merged]
     return "".join([part.outline if isinstance(part, Text) else spans[part.kind] for part in parts])
 
 
 def says(turn: Turn, *words: str) -> bool:
-    """Whether it holds any of these. Asking makes sure that they show in its `content`, even in a shared structure."""
+    """Whether the turn holds any of these words. Asking makes them show in `content`, even in a shared structure."""
     texts = (part.text for part in turn.parts if isinstance(part, Text))
     # No structure is shared by rows that hold a ChatML delimiter, so that needs no search.
     return any(word in text for text in texts for word in words if type(text) is str or word not in _NEVER_SHARED)
@@ -93,7 +95,7 @@ def tools_text(tools: list[Any]) -> str:
 
 
 def calls_text(calls: Any, *, parses: bool = False) -> str:
-    """Raises ValueError unless each call has a name and arguments. `parses`: arguments in a string are JSON."""
+    """Write tool calls in Qwen's form, or raise ValueError. With `parses`, arguments in a string are JSON."""
     texts = []
     for call in calls if isinstance(calls, list) else [calls]:
         call = call.get("function") or call if isinstance(call, dict) else None
@@ -106,7 +108,7 @@ def calls_text(calls: Any, *, parses: bool = False) -> str:
 
 
 def chatml(sample: ChatSample, default_system: str, spans: dict[str, str]) -> str:
-    """Stands in for the chat template under a preset, where lengths are only bounds."""
+    """Write a sample in ChatML, in place of the chat template that a preset lacks."""
     blocks = []
     if default_system and sample.turns[0].role != "system":
         blocks.append(block("system", default_system))

@@ -7,7 +7,7 @@ from typing import ClassVar
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.assembly import without_kind
 from vllint.data.dialects.sample import ChatSample, MediaRef
-from vllint.measure.trainer import audio as sounds
+from vllint.measure.trainer import audio
 from vllint.measure.trainer.conversation import Reading
 from vllint.measure.trainer.loader import Loader
 from vllint.measure.trainer.media import MediaHandler
@@ -23,8 +23,8 @@ class PromptBuilder(Part):
 
     has_own_templates: ClassVar[bool] = False  # whether it ignores the model's chat template
     masks_first_token: ClassVar[bool] = False  # whether it takes the label off a row's first token
-    adds_bos: ClassVar[bool] = True  # the tokenizer adds its own BOS, unless the text starts with one
-    wraps_strings: ClassVar[bool] = False  # a string reaches the chat template as a list of one part
+    adds_bos: ClassVar[bool] = True  # whether the tokenizer adds its own BOS, unless the text starts with one
+    wraps_strings: ClassVar[bool] = False  # whether a string reaches the chat template as a list of one part
 
     def __init__(self, setup: Setup, loader: Loader, media: MediaHandler) -> None:
         super().__init__(setup)
@@ -33,26 +33,29 @@ class PromptBuilder(Part):
 
     @cached_property
     def spans(self) -> dict[Kind, str]:
+        """The text that the prompt holds for one item of each kind, before the processor expands it."""
         return {kind: self.family.written(kind) for kind in KINDS}
 
     @cached_property
     def markers(self) -> tuple[str, ...]:
+        """The model's own placeholders, by which the processor finds the items in a prompt."""
         return tuple(dict.fromkeys(filter(None, map(self.family.marker, KINDS))))
 
     @property
     def may_mistake_template(self) -> bool:
+        """Whether the config's template may differ from the model's, so that `template_fault` is worth asking."""
         return False
 
     def template_fault(self, sample: ChatSample) -> DraftFinding | None:
-        """How the template that it was given writes this row otherwise than the model's own would."""
+        """Report how the config's template writes this row differently from the model's own."""
         return None
 
     def reads_marker(self, kind: Kind) -> bool:
-        """Whether an optional kind's marker is one, even in a row that lists nothing of that kind."""
+        """Whether the marker of an optional kind, such as <audio>, counts in a row that lists none of that kind."""
         return kind not in self.media.unmodelled_kinds and bool(self.family.marker(kind))
 
     def without_unmodelled_media(self, sample: ChatSample) -> tuple[ChatSample, list[MediaRef]]:
-        """What `read` is given, and the media that are taken out since it does not follow them."""
+        """Split a sample into what `read` is given, and the media that vllint can't count under this trainer."""
         aside = [ref for ref in sample.refs if ref.kind in self.media.unmodelled_kinds]
         for kind in {slot.kind for _, slot in sample.slots} | {ref.kind for ref in aside}:
             if not MODALITIES[kind].is_optional:
@@ -64,23 +67,24 @@ class PromptBuilder(Part):
         return sample, aside
 
     def read(self, sample: ChatSample) -> Reading:
-        """The conversation as it understands it, and what it does that the user may not expect."""
+        """Rewrite the conversation as the trainer understands it, and report what it refuses or leaves out."""
         return Reading(sample)
 
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
+        """Whether an item gets a placeholder in a turn of this role, which is the row's `first` or a later one."""
         return self.model.keeps_media(role, first, kind)
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
-        """The layouts that it writes into the prompt, should they not be the items' own."""
+        """Given each item's layout, return the layouts that the trainer really writes into the prompt."""
         if self.media.uses_audio_in_video:
-            return sounds.with_merged_sounds(reading, layouts, self.family)
+            return audio.with_merged_audio(reading, layouts, self.family)
         if self.media.processor.stacks_videos and not self.is_plain:
             videos = [
-                (slot, one)
-                for (_, slot), one in zip(reading.sample.slots, layouts, strict=True)
+                (slot, layout)
+                for (_, slot), layout in zip(reading.sample.slots, layouts, strict=True)
                 if slot.kind == "video"
             ]
-            if odd := next((slot for slot, one in videos if one.frames != videos[0][1].frames), None):
+            if odd := next((slot for slot, layout in videos if layout.frames != videos[0][1].frames), None):
                 message = (
                     "the processor stacks a row's videos, and this one has another number of frames than the first"
                 )
@@ -102,17 +106,17 @@ class PromptBuilder(Part):
         return split_at_answers(text) if self.family.writes_chatml else split_by_rendering(text, sample, render)
 
     def trained_ranges(self, ids: Sequence[int]) -> list[range] | None:
-        """For a trainer that finds its labels in the tokens, not in the turns."""
+        """The positions with a label, for a trainer that finds them in the token ids. None: the pieces say."""
         return None
 
     @property
     def trains_any_role(self) -> bool:
-        """It takes loss on a row that has no assistant's turn too."""
+        """Whether a row without an assistant's turn is trained on too."""
         return False
 
     @property
     def untrained_ids(self) -> Collection[int]:
-        """Tokens that it takes no loss on, wherever they stand."""
+        """The tokens that get no label, wherever they stand."""
         return ()
 
     @property

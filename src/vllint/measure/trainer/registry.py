@@ -86,7 +86,7 @@ def _last_first() -> Iterator[type[Trainer]]:
 
 
 def _share_splits(datasets: list[ConfiguredDataset]) -> None:
-    """A file is read once, under the first entry that lists it. So that one can't leave idle what a later one uses."""
+    """A file is read once, under the first dataset that lists it. Keep it active there if a later one uses it."""
     used = list(map(_used_files, datasets)) if any(dataset.idle_files for dataset in datasets) else []
     for place, dataset in enumerate(datasets, 1):
         for file, real in [(file, os.path.realpath(file)) for file in dataset.idle_files]:

@@ -1,6 +1,6 @@
 """How a trainer gets from its datasets to optimizer steps: which rows it draws, in what order, and how it groups them.
 
-NumPy is imported where it is used, since every config has a feed and only `stats` and `export` ask it.
+NumPy is imported where it is used, since every config has a sampler and only `stats` and `export` ask it.
 """
 
 import math
@@ -33,6 +33,8 @@ class Pool(NamedTuple):
 
 
 class Draw(NamedTuple):
+    """The rows that a sampler puts in each split."""
+
     splits: dict[str, Ints]  # the numbers of their rows, in the trainer's order
     # Where chance decides which rows are trained on: those that it chooses among, with how many it takes on average.
     chances: list[tuple[Ints, float]] | None = None
@@ -40,6 +42,8 @@ class Draw(NamedTuple):
 
 
 class Batching(NamedTuple):
+    """How a config groups rows into optimizer steps."""
+
     size: int  # for one device
     accumulation: int | None
     drops_last: bool
@@ -47,7 +51,7 @@ class Batching(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler:
-    """The defaults are those of transformers' Trainer, on datasets that are joined as they are."""
+    """Draws and groups rows. The defaults are those of transformers' Trainer, on datasets joined as they are."""
 
     listed: tuple[tuple[str, bool], ...] | None = None  # names, each with whether it is trained on. None: each once
     held_out: float = 0  # for validation: a share, or a number of rows
@@ -63,11 +67,11 @@ class Sampler:
         return Draw({TRAIN: rows}, share=1 - held_out_rows(self.held_out, len(rows)) / max(len(rows), 1))
 
     def pack_size(self, limit: int | None) -> int | None:
-        """With its padding. None where vllint does not know its packs."""
+        """The length of a pack with its padding, or None if vllint does not know the trainer's packs."""
         return None
 
     def packs(self, lengths: Ints, size: int) -> Iterator[list[int]]:
-        """Takes the lengths of a split's rows, and gives each pack as places in it."""
+        """Given the lengths of a split's rows, yield each pack as places in the split."""
         raise NotImplementedError
 
     def accumulation(self, devices: int) -> int:
@@ -75,7 +79,7 @@ class Sampler:
         return self.batching.accumulation or 1
 
     def batches(self, items: int, devices: int) -> int:
-        """For each device."""
+        """The number of batches that each device gets in an epoch."""
         assert self.batching is not None
         size, _, drops_last = self.batching
         return items // size // devices if drops_last else math.ceil(math.ceil(items / size) / devices)
@@ -84,7 +88,7 @@ class Sampler:
         return math.ceil(self.batches(items, devices) / self.accumulation(devices))
 
     def facts(self) -> dict[str, Any]:
-        """What a cache of its rows rests on."""
+        """The settings that a cache of the drawn rows depends on."""
         return {}
 
 
@@ -95,25 +99,25 @@ def joined(parts: list[Ints]) -> Ints:
 
 
 def held_out_rows(size: float, rows: int) -> int:
-    """As `Dataset.train_test_split` takes its `test_size`."""
+    """The number of rows that `Dataset.train_test_split` takes for this `test_size`."""
     return min(math.ceil(size * rows) if size < 1 else int(size), rows)
 
 
 def split_at_random(rows: Ints, held_out: int, seed: int) -> tuple[Ints, Ints]:
-    """As `Dataset.train_test_split` does."""
+    """Split rows into training and held-out ones, as `Dataset.train_test_split` does."""
     rows = shuffled(rows, seed)
     return rows[held_out:], rows[:held_out]
 
 
 def shuffled(rows: Ints, seed: int) -> Ints:
-    """As `Dataset.shuffle` does."""
+    """Shuffle rows as `Dataset.shuffle` does."""
     import numpy as np
 
     return np.random.default_rng(seed).permutation(rows)
 
 
 def number_in(values: Mapping[str, Any], key: str, default: float = 0) -> float:
-    """A value that is no number is left to the config's own checks."""
+    """The key's number. Any other value gives the default, and is left to the config's own checks."""
     try:
         number = float(values[key])
     except (KeyError, TypeError, ValueError, OverflowError):
@@ -126,7 +130,7 @@ def count_in(values: Mapping[str, Any], key: str) -> int | None:
 
 
 def batching_in(values: Mapping[str, Any], usual_size: int) -> Batching | None:
-    """None for a config that leaves batches to the command line, or lets the trainer try sizes."""
+    """The config's batching, or None if it leaves that to the command line or lets the trainer try sizes."""
     size, accumulation = (count_in(values, key) for key in BATCH_KEYS)
     if not (size or accumulation) or values.get("auto_find_batch_size") or values.get("parallelism_config"):
         return None
@@ -134,6 +138,6 @@ def batching_in(values: Mapping[str, Any], usual_size: int) -> Batching | None:
 
 
 def devices_in(variables: Mapping[str, Any]) -> int | None:
-    """As both launchers hand them to torchrun."""
+    """The number of devices, from the variables that the launchers hand to torchrun."""
     each = count_in(variables, "NPROC_PER_NODE")
     return each and each * (count_in(variables, "NNODES") or 1)

@@ -7,22 +7,22 @@ PAD, DELIMITER, TRAINED, ANSWER, HEADER, TURN_END = 1, 2, 4, 8, 16, 32
 
 
 def count(tokens: bytes, flags: int) -> int:
-    """The tokens that have any of `flags`."""
+    """The number of tokens that have any of `flags`."""
     return len(tokens) - masked(tokens, flags).count(0)
 
 
 def masked(tokens: bytes, flags: int) -> bytes:
-    """Each token with none but those flags."""
+    """The tokens with all other flags cleared."""
     return tokens.translate(_mask(flags))
 
 
 def stretches(tokens: bytes, flag: int) -> list[bytes]:
-    """Without the flag and with it, by turns. The first is without, and may be empty."""
+    """Split the tokens into stretches without the flag and with it, by turns. The first may be empty."""
     return _stretch(flag).split(tokens)
 
 
 def any_with(flag: int) -> bytes:
-    """A pattern for one token that has it."""
+    """A regular expression for one token that has the flag."""
     return b"[%s]" % re.escape(bytes(code for code in range(256) if code & flag))
 
 

@@ -25,7 +25,7 @@ _STAGE_IN_NAME = re.compile(r"(?<![a-z])(?:z|zero|stage)[-_]?([0-3])(?!\d)", re.
 
 
 class Balancing(NamedTuple):
-    """What a trainer does to even the calls out."""
+    """What a trainer does so that all ranks call the towers equally often."""
 
     dummy_image: bool = False  # for a batch with no image and no video
     one_call: bool = False  # for a batch's images and videos together
@@ -33,12 +33,14 @@ class Balancing(NamedTuple):
 
 
 class Calls(NamedTuple):
+    """How often one batch calls each tower."""
+
     vision: int
     audio: int
 
 
 def calls_of(kinds: Collection[Kind], family: str, balancing: Balancing) -> Calls:
-    """For a batch that holds media of these kinds."""
+    """The calls for a batch that holds media of these kinds."""
     vision = ("image" in kinds) + ("video" in kinds)
     if balancing.one_call or family not in _TWO_CALLS:
         vision = min(vision, 1)
@@ -58,7 +60,7 @@ def take_sharding(config: TrainConfig, values: Mapping[str, Any], default: Shard
 
 
 def _zero_stage(config: Any, source: str) -> int | None:
-    """Of a DeepSpeed config, its JSON text or its file. A preset, or a file that is not here, goes by its name."""
+    """The ZeRO stage of a DeepSpeed config, its JSON text or its file. A preset or missing file goes by name."""
     if isinstance(config, str):
         with suppress(VllintError, ValueError, RecursionError):
             config = json.loads(config) if config.startswith("{") else read_section(located(config, source)).values

@@ -1,4 +1,4 @@
-"""An option that vllint can't resolve or does not model is given, but unknown. No finding may rest on it."""
+"""Options that are given, but that vllint can't resolve or does not model. No finding may depend on one."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from vllint.measure.trainer.options import UNKNOWN
 
 
 class Reach(StrEnum):
-    """What such an option may change. rules/doubted.py has the findings that rest on each."""
+    """What an unknown option may change. rules/unknown_options.py lists the findings that depend on each."""
 
     LENGTH = "length"  # of the text, the limit on it, or what is cut
     TOOLS = "tools"  # the same, only for rows with tools
@@ -23,7 +23,7 @@ class Reach(StrEnum):
 
 
 class Gap(str):
-    """Why an option is not checked. A dry run can settle it, if the real trainer follows that option."""
+    """The reason why an option is not checked. `dry-run` can settle it, if the installed trainer follows the option."""
 
     key: str
     is_known: bool
@@ -35,14 +35,14 @@ class Gap(str):
         return gap
 
 
-def doubt(config: TrainConfig, name: str, *reaches: Reach) -> None:
-    """Call it before a dataset takes its copy of the config's options."""
+def mark_unknown(config: TrainConfig, name: str, *reaches: Reach) -> None:
+    """Record what an unknown option may change. Call it before a dataset copies the config's options."""
     if reaches:
         config.set_options(**{UNKNOWN + name: tuple(reach.value for reach in reaches)})
 
 
 def unknown_options_in(settings: Settings, setting_names: Mapping[str, str]) -> list[tuple[Reach, str]]:
-    """Each reach with an option that has it. One that vllint was given in another way, as by a flag, is known."""
+    """List each unknown option with each of its reaches. One that a flag also gives is known."""
     names = (own for setting, own in {**setting_names, "model": "model"}.items() if getattr(settings, setting))
     given = set(re.findall(r"\w+", " ".join(names)))
     unknown = {key.removeprefix(UNKNOWN): value for key, value in settings.trainer_options if key.startswith(UNKNOWN)}

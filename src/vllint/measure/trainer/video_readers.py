@@ -29,7 +29,7 @@ def reader_unknown(variable: str | None) -> str:
 
 
 def by_decord(info: MediaInfo) -> MediaInfo:
-    """It counts the frames that an edit list hides, and believes the header's rate."""
+    """The header as decord reads it: it counts frames that an edit list hides, and believes the stated rate."""
     frames, fps = info.frames + info.hidden_frames, info.stated_fps or info.fps
     assert fps is not None
     return info._replace(frames=frames, fps=fps, seconds=frames / fps, hidden_frames=0)

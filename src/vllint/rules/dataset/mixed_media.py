@@ -15,7 +15,7 @@ _NOUNS = {"image": "images", "video": "videos", "audio": "audio"}
 
 
 def observer(_: Source, context: Context) -> Observer | None:
-    """It notes a shard's first row with each set of kinds."""
+    """Note a shard's first row with each set of kinds."""
     trainer, seen = context.trainer, set[Kinds]()
     if trainer.balancing(None) is None:
         return None

@@ -27,13 +27,7 @@ from vllint.models.model import Model
 from vllint.trainers.axolotl.config import read_config, registry
 from vllint.trainers.axolotl.options import AxolotlOptions
 from vllint.trainers.axolotl.rows import read_row
-from vllint.trainers.shared.collators import (
-    LISTED,
-    CollatorMedia,
-    CollatorPrompt,
-    labelled_by_markers,
-    size_in,
-)
+from vllint.trainers.shared.collators import LISTED, CollatorMedia, CollatorPrompt, labelled_by_markers, size_in
 
 _QWEN, _QWEN_SYSTEM = "qwen2_vl", "You are a helpful assistant."
 # The templates under which it finds the answers, each with the token that ends one.
@@ -50,14 +44,14 @@ class AxolotlSetup(Setup):
     options: AxolotlOptions
 
     @cached_property
-    def _usual(self) -> str | None:
+    def usual_template(self) -> str | None:
         """The template that Axolotl's documentation gives for this model."""
         model_type = str(self.model.configs.model.get("model_type"))
         return next((name for start, name in _USUAL.items() if model_type.startswith(start)), None)
 
     @cached_property
-    def _template(self) -> Any:
-        return self.options.chat_template if self.options.has_config else self._usual
+    def template(self) -> Any:
+        return self.options.chat_template if self.options.has_config else self.usual_template
 
 
 class AxolotlLoader(AxolotlSetup, Loader):
@@ -81,12 +75,12 @@ class AxolotlLoader(AxolotlSetup, Loader):
         if self.options.has_config and {"messages", "conversations"}.isdisjoint(names):
             message = "Axolotl reads the turns from `field_messages`, `messages` or `conversations`, which no row has"
             yield DraftFinding(message, "field_messages", effect="raises")
-        marker, written = self.family.marker("image"), registry()["templates"].get(self._template, False)
+        marker, written = self.family.marker("image"), registry()["templates"].get(self.template, False)
         if written is None or (isinstance(written, str) and marker not in written):
             what = "raises on typed parts" if written is None else "writes no placeholder for this model's images"
-            remedy = f"Set chat_template: {self._usual}." if self._usual else "Leave chat_template out."
+            remedy = f"Set chat_template: {self.usual_template}." if self.usual_template else "Leave chat_template out."
             yield DraftFinding(
-                f"the chat_template {self._template} {what}", "chat_template", remedy=remedy, effect="raises"
+                f"the chat_template {self.template} {what}", "chat_template", remedy=remedy, effect="raises"
             )
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
@@ -118,7 +112,7 @@ class AxolotlPrompt(AxolotlSetup, CollatorPrompt):
     @cached_property
     def _end(self) -> str | None:
         """The token that ends an answer, if only answers are trained on."""
-        return None if self.options.train_on_inputs else _ENDS.get(str(self._template))
+        return None if self.options.train_on_inputs else _ENDS.get(str(self.template))
 
     def read(self, sample: ChatSample) -> Reading:
         reading = read_row(sample, self.options)
@@ -127,10 +121,10 @@ class AxolotlPrompt(AxolotlSetup, CollatorPrompt):
         return reading
 
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
-        return self._template == _QWEN or super().keeps_media(role, first, kind)
+        return self.template == _QWEN or super().keeps_media(role, first, kind)
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
-        if self._template == _QWEN:  # it writes each role as it is, under Qwen3-VL too
+        if self.template == _QWEN:  # it writes each role as it is, under Qwen3-VL too
             blocks = [] if sample.turns[0].role == "system" else [block("system", _QWEN_SYSTEM)]
             blocks += [block(turn.role, content(turn, self.spans)) for turn in sample.turns]
             pieces = split_at_answers("".join(blocks))
@@ -142,7 +136,7 @@ class AxolotlPrompt(AxolotlSetup, CollatorPrompt):
 
     @cached_property
     def untrained_ids(self) -> frozenset[int]:
-        tokens, template = self.family.tokens, self._template or ""
+        tokens, template = self.family.tokens, self.template or ""
         usual = self.family.marker("image"), tokens.video if template == "qwen3_5" else ""
         return self.ids_of(*tokens if template.startswith("gemma") else usual)
 
@@ -158,21 +152,21 @@ class Axolotl(AxolotlSetup, Trainer):
     """Axolotl's multimodal collator."""
 
     name = "axolotl"
-    adapter = "vllint.trainers.axolotl.adapter"
     title = "Axolotl 0.19.0"
-    shares_structures = True
+    version = "0.19.0"
+    config_name = "Axolotl"
     transformers_versions = ("5.16.1",)
     compared_families = (*QWEN_VL, "qwen3.5", "gemma3", "gemma4")
     setting_names: ClassVar = {"max_length": "sequence_len", "resize": "image_size"}
-    read_config = staticmethod(read_config)
-    version = "0.19.0"
-    config_name = "Axolotl"
-    project_writer = "vllint.trainers.axolotl.project:point_at_repairs"
+    shares_structures = True
     options_class = AxolotlOptions
     loader_class = AxolotlLoader
     media_class = AxolotlMedia
     prompt_class = AxolotlPrompt
     limit_class = AxolotlLimit
+    read_config = staticmethod(read_config)
+    project_writer = "vllint.trainers.axolotl.project:point_at_repairs"
+    adapter = "vllint.trainers.axolotl.adapter"
 
     def __init__(self, settings: Settings, model: Model, family: Family) -> None:
         super().__init__(settings, model, family)
@@ -180,19 +174,19 @@ class Axolotl(AxolotlSetup, Trainer):
             raise VllintError("under axolotl, --resize is its image_size: a side, or WIDTHxHEIGHT")
 
     def assumed_options(self) -> dict[str, Any]:
-        return {"chat_template": self._template}
+        return {"chat_template": self.template}
 
     def unmodelled(self) -> list[str]:
-        if self._template in (_QWEN, None, "tokenizer_default"):
+        if self.template in (_QWEN, None, "tokenizer_default"):
             return []
-        return [f"Axolotl's own chat_template {self._template} is not modelled; the model's is assumed"]
+        return [f"Axolotl's own chat_template {self.template} is not modelled; the model's is assumed"]
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()
-        is_unset = self._template in (None, "tokenizer_default") and not self.options.pipeline
-        if is_unset and self._usual and not self.options.train_on_inputs:
+        is_unset = self.template in (None, "tokenizer_default") and not self.options.pipeline
+        if is_unset and self.usual_template and not self.options.train_on_inputs:
             message = "Axolotl finds the answers only under a named chat_template, so it trains on the questions too"
-            yield DraftFinding(message, "chat_template", remedy=f"Set chat_template: {self._usual}.")
+            yield DraftFinding(message, "chat_template", remedy=f"Set chat_template: {self.usual_template}.")
 
     def balancing(self, sharding: Sharding | None) -> Balancing:
         return Balancing()

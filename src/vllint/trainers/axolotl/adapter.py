@@ -20,6 +20,8 @@ _OTHER_TRAINERS = ("rl", "reward_model", "process_reward_model", "pretraining_da
 
 
 class Axolotl(Adapter):
+    """Runs the installed Axolotl for `dry-run`."""
+
     distribution = module = "axolotl"
     machine_settings = (
         *MACHINE_SETTINGS, "bfloat16", "float16", "attn_implementation", "sdp_attention", "xformers_attention",
@@ -107,7 +109,7 @@ class Axolotl(Adapter):
         return list(loader.dataset)
 
     def _entry(self, file: File) -> Any:
-        """Its dataset's entry, for this file alone."""
+        """The config's entry for the file's dataset, changed to load this file alone."""
         entries = self._config.datasets
         entry = next((one for one in entries if one.path == file.name), None)
         kept = {key: value for key, value in (entry or {"type": entries[0].type}).items() if key not in _ALL_ROWS}

@@ -55,7 +55,7 @@ def _in_other_pipeline(reading: Reading, pipeline: str) -> Reading:
 
 
 def _turn_keys(sample: ChatSample, first: Turn, options: AxolotlOptions) -> tuple[str, str] | None:
-    """Those of a turn's role and content. With no config, `field_messages` may name any column."""
+    """The keys of a turn's role and content. With no config, `field_messages` may name any column."""
     column, has_config = first.at[0], options.has_config
     if not isinstance(sample.row.get(str(column)), list) or sample.dialect not in ("messages", "sharegpt"):
         return None
@@ -70,7 +70,7 @@ def _is_taken(turn: Turn, keys: tuple[str, str], first: Turn) -> bool:
 
 
 def _keep_roles_and_content(reading: Reading, is_sharegpt: bool) -> None:
-    """It keeps nothing else of a turn, drops one with no content, and makes every content a list of parts."""
+    """Keep only each turn's role and content, as a list of parts, and drop a turn with no content."""
     turns = reading.sample.turns
     if odd := next((turn for turn in turns if turn.extras), None):
         key = next(iter(odd.extras or ()))

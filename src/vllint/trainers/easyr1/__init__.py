@@ -25,7 +25,7 @@ from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import TO_NOTHING, Family, Layout, Prepared
 from vllint.trainers.easyr1.config import read_config
 from vllint.trainers.easyr1.rows import KEY_OPTIONS, Columns, EasyR1Options, Keys, fitting_keys
-from vllint.trainers.qwen_vl_utils import Fetcher
+from vllint.trainers.shared.fetcher import Fetcher
 from vllint.trainers.verl import PATCHED_FAMILIES
 
 _LIMITS = ("min_pixels", "max_pixels")
@@ -86,12 +86,12 @@ class EasyR1Media(MediaHandler):
     opens_with_pillow = True
 
     def given_limit(self, setting: str) -> int | None:
-        """A config's null is no limit."""
+        """The pixel limit in force, or None where the config says null."""
         limit: int | None = getattr(self.settings, setting) or getattr(self.options, setting)
         return limit
 
     def pixel_limit(self, setting: str) -> int:
-        """Its videos have no limits of their own to lower."""
+        """EasyR1's videos have no limits of their own to lower."""
         return (self.given_limit(setting) or self.processor.limit(setting)) if setting in _LIMITS else 0
 
     @property
@@ -160,9 +160,9 @@ class EasyR1(Trainer):
     loader: EasyR1Loader
     media: EasyR1Media
     name = "easyr1"
-    adapter = "vllint.trainers.easyr1.adapter"
     title = "EasyR1 at b44b311"
-    shares_structures = True
+    version = "b44b311"
+    config_name = "EasyR1"
     transformers_versions = ("4.57.6",)
     setting_names: ClassVar = {
         "max_length": "max_prompt_length",
@@ -171,15 +171,15 @@ class EasyR1(Trainer):
         "fps": "video_fps",
         "media_root": "image_dir",
     }
-    read_config = staticmethod(read_config)
-    version = "b44b311"
-    config_name = "EasyR1"
-    project_writer = "vllint.trainers.easyr1.project:point_at_repairs"
+    shares_structures = True
     options_class = EasyR1Options
     loader_class = EasyR1Loader
     media_class = EasyR1Media
     prompt_class = EasyR1Prompt
     limit_class = EasyR1Limit
+    read_config = staticmethod(read_config)
+    project_writer = "vllint.trainers.easyr1.project:point_at_repairs"
+    adapter = "vllint.trainers.easyr1.adapter"
 
     def native_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         names = {ours: theirs for theirs, ours in parse_columns(dict(self.settings.columns)).items()}

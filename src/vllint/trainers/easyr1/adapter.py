@@ -15,6 +15,8 @@ _ROLLOUT = "verl.workers.rollout.vllm_rollout_spmd"
 
 
 class EasyR1(Adapter):
+    """Runs the installed EasyR1 for `dry-run`."""
+
     distribution, module = "EasyR1", "verl"
     machine_settings = ("filter_overlong_prompts_workers",)
     follows = ("data.override_chat_template",)
@@ -72,7 +74,7 @@ class EasyR1(Adapter):
 
 
 def actor_inputs(item: Json, data: Any, processor: Any) -> Json:
-    """Its worker needs a GPU, so these are that worker's calls."""
+    """Make the calls of EasyR1's worker, which itself needs a GPU."""
     from verl.utils.dataset import process_image, process_video
 
     media, ids = item.get("multi_modal_data", {}), item["input_ids"][item["attention_mask"] > 0]

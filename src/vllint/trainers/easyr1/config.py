@@ -9,7 +9,7 @@ from vllint.core.findings import DraftFinding
 from vllint.core.messages import first_line, quoted
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_model
 from vllint.measure.trainer.sampler import Sampler
-from vllint.measure.trainer.unknown_options import Reach, doubt
+from vllint.measure.trainer.unknown_options import Reach, mark_unknown
 from vllint.models.template import TemplateRefusedError
 from vllint.trainers.easyr1.rows import KEY_OPTIONS, Keys
 from vllint.trainers.easyr1.wrapping import Wrapping
@@ -46,7 +46,7 @@ own_keys = partial(registry_of, __package__)  # the keys of its config classes, 
 
 
 def flattened(values: Mapping[Any, Any], known: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each option under its dotted name."""
+    """Yield each option under its dotted name."""
     for key, value in values.items():
         if isinstance(value, dict) and known.get(key):
             yield from flattened(value, known[key], f"{prefix}{key}.")
@@ -56,7 +56,7 @@ def flattened(values: Mapping[Any, Any], known: Mapping[str, Any], prefix: str =
 
 @cache
 def option_table() -> OptionTable:
-    """Outside `data`, the rest steer the optimizer, the rollout's sampling, the hardware and the logs."""
+    """EasyR1's options. Those outside `data` mostly steer the optimizer, the hardware and the logs."""
     rest = {name for name, _ in flattened(own_keys(), own_keys()) if not name.startswith("data.")}
     return OptionTable(_MODELLED, _HARMLESS_OF_DATA | (rest - _MODELLED - set(_UNMODELLED)), _UNMODELLED)
 
@@ -73,7 +73,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     unknown = [key for key, value in values.items() if key in _MODELLED and isinstance(value, str) and "${" in value]
     for key in unknown:
         config.note(section, {key: "is an interpolation, which vllint can't resolve"})
-        doubt(config, "model" if key.endswith("model_path") else key, *filter(None, [_REACHES.get(key)]))
+        mark_unknown(config, "model" if key.endswith("model_path") else key, *filter(None, [_REACHES.get(key)]))
         if key.endswith("_files"):
             config.datasets.append(ConfiguredDataset(key, None, "it is an interpolation", is_training="train" in key))
         del values[key]
@@ -106,7 +106,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
 
 
 def _take_limits(section: Section, config: TrainConfig) -> None:
-    """Settings can hold neither a null, which is no limit, nor a least that is above the most."""
+    """Take the pixel limits. A null, or a minimum above the maximum, goes to the options and not to Settings."""
     least, most = (section.get(f"data.{name}", int) for name in ("min_pixels", "max_pixels"))
     for name, value in ("min_pixels", least), ("max_pixels", most):
         if section.has(f"data.{name}") and (value is None or (name == "min_pixels" and most and value > most)):

@@ -27,6 +27,8 @@ _NAMES = (
 
 
 class Keys(NamedTuple):
+    """The columns that EasyR1 reads."""
+
     prompt: str = "prompt"
     answer: str = "answer"
     images: str = "images"
@@ -49,17 +51,19 @@ class EasyR1Options(TrainerOptions):
 
 
 def fitting_keys(rows: list[Row]) -> Keys:
-    """Those of the config that would fit these rows best."""
+    """The keys of the config that would fit these rows best."""
     return Keys(*(next((key for key in keys if any(row.get(key) for row in rows)), keys[0]) for keys in _NAMES))
 
 
 class Columns:
+    """Reads and checks rows by the config's keys."""
+
     def __init__(self, options: EasyR1Options, has_root: bool) -> None:
         self._options, self._has_root, self.keys = options, has_root, Keys(*options.keys)
         self._wrapping = Wrapping(source) if (source := options.format_prompt) else None
 
     def media_key(self, row: Row) -> tuple[Kind, str] | tuple[None, None]:
-        """`datasets` gives every row every column, and a column of images hides that of videos."""
+        """The kind and the column of media that is read. A column of images, even empty, hides that of videos."""
         keys, present = (("image", self.keys.images), ("video", self.keys.videos)), self._options.present
         return next(((kind, key) for kind, key in keys if key in row or key in present), (None, None))
 
@@ -112,16 +116,16 @@ class Columns:
 
     def _note_unread(self, reading: Reading, read: str | None) -> None:
         row = reading.sample.row
-        for kind, own in ("image", self.keys.images), ("video", self.keys.videos):
-            keys = (key for key in (own, *MEDIA_KEYS[kind]) if key != read and row.get(key))
+        for kind, configured in ("image", self.keys.images), ("video", self.keys.videos):
+            keys = (key for key in (configured, *MEDIA_KEYS[kind]) if key != read and row.get(key))
             if (key := next(keys, None)) and not any(ref.kind == kind for ref in reading.sample.refs):
                 why = (
                     f"beside {quoted(str(read), 60)}, even an empty one"
-                    if key == own
+                    if key == configured
                     else f"under this data.{kind}_key"
                 )
                 message = f"{why}, EasyR1 does not read {quoted(key, 60)}, so the row is trained on without its {kind}"
-                remedy = "Keep one kind of media in a dataset." if key == own else f"Set data.{kind}_key."
+                remedy = "Keep one kind of media in a dataset." if key == configured else f"Set data.{kind}_key."
                 reading.report("unread-data", "corrupts", message, (key,), remedy)
 
     def _check_media(self, reading: Reading, kind: Kind, column: str) -> None:

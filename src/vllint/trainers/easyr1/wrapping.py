@@ -8,6 +8,8 @@ from vllint.models.template import TemplateRefusedError
 
 
 class Wrapping:
+    """A compiled `format_prompt`."""
+
     def __init__(self, source: str) -> None:
         self._compiled = cache(partial(_compiled, source.strip()))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vllint.data.dialects.forms import FORMS
 from vllint.data.dialects.sample import ChatSample, Slot, Text, Turn
-from vllint.measure.trainer.audio import add_sound_tracks
+from vllint.measure.trainer.audio import add_audio_tracks
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import Reading
 from vllint.measure.trainer.loader import Loader
@@ -40,7 +40,7 @@ class PlainPrompt(PromptBuilder):
     """How the plain processor reads a conversation and writes its prompt."""
 
     def read(self, sample: ChatSample) -> Reading:
-        """InternVL puts a marker before the first turn, where a row names one file and no list."""
+        """Add the marker that InternVL puts before the first turn, where a row names one file and no list."""
         reading = Reading(sample)
         if self.options.adds_first_marker and not sample.slots and len(sample.spare) == 1:
             (ref,), (first, *others) = sample.spare, sample.turns
@@ -48,7 +48,7 @@ class PlainPrompt(PromptBuilder):
                 opening: list[Text | Slot] = [Slot(ref.kind, ref.at, None), Text("\n", first.content_at or first.at)]
                 reading.rewrite([first.with_parts([*opening, *first.parts]), *others])
         if self.media.uses_audio_in_video:
-            add_sound_tracks(reading)
+            add_audio_tracks(reading)
         return reading
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
@@ -61,15 +61,15 @@ class PlainProcessor(Trainer):
     """The processor alone."""
 
     name = "hf"
-    adapter = "vllint.trainers.hf.adapter"
     title = "the plain processor"
-    shares_structures = True
     transformers_versions = ("5.27.1", "5.19.0", "5.6.0", "4.57.6")
     is_plain = True
+    shares_structures = True
     uses_hf_trainer = True
     loader_class = PlainLoader
     media_class = PlainMedia
     prompt_class = PlainPrompt
+    adapter = "vllint.trainers.hf.adapter"
 
     def unmodelled(self) -> list[str]:
         if self.media.uses_audio_in_video and Quirk.VIDEO_SOUND_BY_HAND in self.quirks:

@@ -8,6 +8,8 @@ from vllint.models.processor.calls import IGNORED, call_options, cut, joined, to
 
 
 class PlainProcessor(Adapter):
+    """Runs the installed processor for `dry-run`."""
+
     distribution = module = "transformers"
 
     def start(self) -> None:
@@ -27,7 +29,7 @@ class PlainProcessor(Adapter):
         return tokenized(self.processor, messages, tools=tools, return_tensors="pt", **options)
 
     def _labelled(self, conversation: Json, limit: int | None) -> Json:
-        """It has no labels of its own, so a step gets those of the assistant's turns, as vllint finds them."""
+        """Encode a conversation. The processor makes no labels, so a step gets those that vllint finds."""
         import torch
 
         inputs = dict(self.encode(with_opened_media(conversation["messages"]), conversation.get("tools")))

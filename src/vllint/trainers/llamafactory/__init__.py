@@ -17,41 +17,41 @@ from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 from vllint.trainers.llamafactory.prompt import LlamaFactoryPrompt
 from vllint.trainers.llamafactory.sampler import LlamaFactorySampler
 from vllint.trainers.llamafactory.setup import LlamaFactorySetup
-from vllint.trainers.llamafactory.templates import (
-    COMPARED,
-)
+from vllint.trainers.llamafactory.templates import COMPARED
 
 
 class LlamaFactory(LlamaFactorySetup, Trainer):
     """LLaMA-Factory, from its config to its cache."""
 
     name = "llamafactory"
-    adapter = "vllint.trainers.llamafactory.adapter"
     title = "LLaMA-Factory 0.9.5"
-    shares_structures = True
-    transformers_versions = ("5.6.0",)
-    setting_names = SETTING_NAMES
-    read_config = staticmethod(read_config)
     version = "0.9.5"
     config_name = "LLaMA-Factory"
     is_listed_first = True
+    transformers_versions = ("5.6.0",)
+    setting_names = SETTING_NAMES
     recorded_defaults: ClassVar = {"fps": 2.0, "max_frames": 128, "enable_thinking": True}
-    sampler = LlamaFactorySampler()
-    exporter = "vllint.trainers.llamafactory.export:TokenizedPath"
-    project_writer = "vllint.trainers.llamafactory.project:point_at_repairs"
+    shares_structures = True
     options_class = LlamaFactoryOptions
     loader_class = LlamaFactoryLoader
     media_class = LlamaFactoryMedia
     prompt_class = LlamaFactoryPrompt
     limit_class = LlamaFactoryLimit
+    sampler = LlamaFactorySampler()
+    read_config = staticmethod(read_config)
+    exporter = "vllint.trainers.llamafactory.export:TokenizedPath"
+    project_writer = "vllint.trainers.llamafactory.project:point_at_repairs"
+    adapter = "vllint.trainers.llamafactory.adapter"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
-        own = self.family.published()
-        if (self.settings.max_pixels or 0) > (most := own.limit("max_pixels")) > 0:
+        published = self.family.published()
+        if (self.settings.max_pixels or 0) > (most := published.limit("max_pixels")) > 0:
             message = f"image_max_pixels does nothing above the processor's own limit, {most}"
             yield DraftFinding(message, "image_max_pixels")
-        if self.options.enable_thinking is not None and self._template and not self._template.reasons:
-            message = f"enable_thinking does nothing under the template {self._name}, which is not for reasoning"
+        if self.options.enable_thinking is not None and self.template and not self.template.reasons:
+            message = (
+                f"enable_thinking does nothing under the template {self.template_name}, which is not for reasoning"
+            )
             yield DraftFinding(message, "enable_thinking")
         if self.settings.num_frames:
             yield DraftFinding(
@@ -59,47 +59,53 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
             )
 
     def refusals(self) -> Iterator[DraftFinding]:
-        if self.options.image_do_pan_and_scan and self._plugin.passes_pan_and_scan:
+        if self.options.image_do_pan_and_scan and self.plugin.passes_pan_and_scan:
             message = f"under `image_do_pan_and_scan`, {self.title} raises on the first batch for {self.family.name}"
             yield DraftFinding(message, "image_do_pan_and_scan", remedy="Leave it out.", effect="raises")
         if self.options.neat_packing and self.family.uses_audio_in_video:
             message = f"under `neat_packing`, {self.title} raises for {self.family.name} on a pack of several rows"
             yield DraftFinding(message, "neat_packing", remedy="Leave it out.", effect="raises")
-        for kind, marker in self._changed_markers.items():
+        for kind, marker in self.changed_markers.items():
             if not marker:
                 message = f"{markers.VARIABLES[kind]} is empty, so {self.title} finds it in every text, and raises"
                 remedy = "Unset it, or set it to text that no row holds."
                 yield DraftFinding(message, markers.VARIABLES[kind], remedy=remedy, effect="raises")
 
     def notices(self) -> list[str]:
-        found = super().notices()
-        if self._is_other_generation:
+        notices = super().notices()
+        if self.is_other_generation:
             template = self.options.template
-            found = [f"template {template} was never compared for {self.family.name}; counts may differ"]
+            notices = [f"template {template} was never compared for {self.family.name}; counts may differ"]
         if self.options.tokenized_path:
-            found.append(
+            notices.append(
                 "`tokenized_path` holds a cache, which is all that training reads, so the source datasets were not "
                 "read; name their files as PATHs to check them"
             )
-        for kind in self._changed_markers:
-            found.append(f"{markers.VARIABLES[kind]} is set in the environment, and takes the place of {MARKERS[kind]}")
-        return found
+        for kind in self.changed_markers:
+            notices.append(
+                f"{markers.VARIABLES[kind]} is set in the environment, and takes the place of {MARKERS[kind]}"
+            )
+        return notices
 
     def unmodelled(self) -> list[str]:
-        found = []
+        reasons = []
         name, known = self.options.template, COMPARED.get(self.family.name)
         if name is not None and known and not (self.is_compared and name):
-            found.append(f"the template {name or 'that is made without one'} is not one of {', '.join(sorted(known))}")
-        for kind, marker in self._changed_markers.items():
-            others = [other for its_kind, other in self._row_markers.items() if its_kind != kind]
+            reasons.append(
+                f"the template {name or 'that is made without one'} is not one of {', '.join(sorted(known))}"
+            )
+        for kind, marker in self.changed_markers.items():
+            others = [other for its_kind, other in self.row_markers.items() if its_kind != kind]
             if marker and any(marker in other or other in marker for other in others):
-                found.append(f"{markers.VARIABLES[kind]} is not modelled: it overlaps another kind's marker")
+                reasons.append(f"{markers.VARIABLES[kind]} is not modelled: it overlaps another kind's marker")
             elif marker and any(marker in span for span in self.prompt.spans.values()):
-                found.append(f"{markers.VARIABLES[kind]} is not modelled: it is part of what a marker is replaced with")
-        return found
+                reasons.append(
+                    f"{markers.VARIABLES[kind]} is not modelled: it is part of what a marker is replaced with"
+                )
+        return reasons
 
     def assumed_options(self) -> dict[str, Any]:
-        return {"template": self._name} if self._name else {}
+        return {"template": self.template_name} if self.template_name else {}
 
     def balancing(self, sharding: Sharding | None) -> Balancing:
         return Balancing(dummy_image=True, dummy_audio=True)

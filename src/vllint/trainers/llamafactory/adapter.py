@@ -23,6 +23,8 @@ _NOTHING_LEFT = ("Cannot find valid samples", "Cannot find sufficient samples")
 
 
 class LlamaFactory(Adapter):
+    """Runs the installed LLaMA-Factory for `dry-run`."""
+
     distribution = module = "llamafactory"
     machine_settings = (
         *MACHINE_SETTINGS, "pure_bf16", "fp8", "flash_attn", "enable_liger_kernel", "use_unsloth", "use_kt",
@@ -67,13 +69,13 @@ class LlamaFactory(Adapter):
 
     def sequences(self, item: Any) -> list[Json]:
         sides = ("chosen_", "rejected_") if "chosen_input_ids" in item else ("",)
-        found = [(item[f"{side}input_ids"], item.get(f"{side}labels")) for side in sides]
+        branches = [(item[f"{side}input_ids"], item.get(f"{side}labels")) for side in sides]
         if self._data_args.packing and self._stage == "sft":
-            ids, labels = found[0]
+            ids, labels = branches[0]
             padding = self._loaded["tokenizer"].pad_token_id, IGNORED
             end = next((at for at in range(len(ids), 0, -1) if (ids[at - 1], labels[at - 1]) != padding), 0)
-            found = [(ids[:end], labels[:end])]
-        return [sequence(ids, None if self._stage == "ppo" else labels) for ids, labels in found]
+            branches = [(ids[:end], labels[:end])]
+        return [sequence(ids, None if self._stage == "ppo" else labels) for ids, labels in branches]
 
     def takes_stored(self, row: Row) -> bool:
         return bool(self._data_args.tokenized_path and row.stored and "input_ids" in row.stored["columns"])
@@ -98,8 +100,8 @@ class LlamaFactory(Adapter):
         # Such a batch is one pack with no mask. The mask that it makes for other attention has faults of its own.
         self._packs_for_flash = bool(config.get("neat_packing")) and config.get("flash_attn") == "fa2"
         config = self.for_this_machine(config, output_dir=self.output, report_to="none", use_cpu=True)
-        own = {key: value for key, value in request.options.items() if key != "formatting"}
-        return config | request.paths | own | {"model_name_or_path": request.model}
+        overrides = {key: value for key, value in request.options.items() if key != "formatting"}
+        return config | request.paths | overrides | {"model_name_or_path": request.model}
 
     def _make_collator(self) -> Any:
         import transformers
@@ -118,7 +120,7 @@ class LlamaFactory(Adapter):
         return kinds.get(self._stage, data.MultiModalDataCollatorForSeq2Seq)(**options)
 
     def _dataset(self, names: list[str | None], **changes: Any) -> Any:
-        """Of these datasets only, with no split, no sampling and no cache."""
+        """Load only these datasets, with no split, no sampling and no cache."""
         from llamafactory.data import get_dataset
 
         arguments = copy.copy(self._data_args)
@@ -128,7 +130,7 @@ class LlamaFactory(Adapter):
         return get_dataset(*given, **self._loaded)["train_dataset"]
 
     def _check_datasets(self) -> None:
-        """It raises here for one that dataset_info.json lacks, or whose file is missing."""
+        """Let LLaMA-Factory raise for a dataset that dataset_info.json lacks, or whose file is missing."""
         from llamafactory.data.parser import get_dataset_list
 
         arguments = self._data_args

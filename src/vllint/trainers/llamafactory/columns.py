@@ -25,6 +25,8 @@ _UNMAPPED = {"system": "system", "tools": "tools", "history": "history", "query"
 
 
 class Columns:
+    """Reads and checks rows by one entry of dataset_info.json."""
+
     def __init__(self, options: LlamaFactoryOptions) -> None:
         self._name, self._stage, self._formatting = str(options.entry), options.stage, str(options.formatting)
         self.mapped: dict[str, str] = dict(options.mapped)
@@ -40,7 +42,7 @@ class Columns:
         return uses if self._is_alpaca else {**uses, self._keys[1]: "text", self._keys[0]: "kept"}
 
     def check_file(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        """It looks each mapped column up in each row, but for those that its branches never reach."""
+        """Yield the mapped columns that no row has, but for those that the converter never looks up."""
         needed = {key: column for key, column in self.mapped.items() if key not in self._unreached}
         unmapped = ["chosen", "rejected"] if self.is_ranking else []
         if not self._is_alpaca:
@@ -76,9 +78,9 @@ class Columns:
         kind = str if self._is_alpaca else dict
         if not self.is_ranking or not all(isinstance(self._value(row, key), kind) for key in ("chosen", "rejected")):
             return self._sample(row, turns)
-        other = [*map(copied, turns), *self._answer(row, self.mapped["rejected"])]
+        rejected = [*map(copied, turns), *self._answer(row, self.mapped["rejected"])]
         sample = self._sample(row, turns + self._answer(row, self.mapped["chosen"]))
-        sample.rejected = self._sample(row, other)
+        sample.rejected = self._sample(row, rejected)
         return sample
 
     def _lacks_turns(self, row: Row) -> bool:
@@ -126,7 +128,7 @@ class Columns:
         return with_media(sample, {kind: listed_media(row, kind, (column,)) for kind, column in columns.items()})
 
     def check_row(self, reading: Reading, untaken: Collection[str]) -> None:
-        """What is wrong with the columns' types, and what the entry leaves out."""
+        """Report columns of the wrong type, and those that the entry leaves out."""
         sample, mapped = reading.sample, self.mapped
         row = sample.row
         if self._lacks_turns(row):

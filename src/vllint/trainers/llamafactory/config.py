@@ -7,7 +7,7 @@ from typing import Any
 
 from vllint.core.errors import VllintError
 from vllint.core.messages import quoted, suggestion
-from vllint.measure.trainer import export_record as cache_record
+from vllint.measure.trainer import export_record
 from vllint.measure.trainer.config import Section, TrainConfig, located, take_hub_access, take_model
 from vllint.measure.trainer.towers import take_sharding
 from vllint.trainers.llamafactory.entries import add_datasets
@@ -41,8 +41,10 @@ _OTHER_HUBS = ("USE_MODELSCOPE_HUB", "USE_OPENMIND_HUB")
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
-    own = section.has("stage", "cutoff_len", "finetuning_type", "dataset_dir", "tokenized_path", "image_max_pixels")
-    if not own and not (section.has("model_name_or_path") and section.has("dataset", "template")):
+    has_own_keys = section.has(
+        "stage", "cutoff_len", "finetuning_type", "dataset_dir", "tokenized_path", "image_max_pixels"
+    )
+    if not has_own_keys and not (section.has("model_name_or_path") and section.has("dataset", "template")):
         return False
     if section.source.endswith(".json"):
         config.refuse_bom("config", section.source)
@@ -82,14 +84,14 @@ def read_config(section: Section, config: TrainConfig) -> bool:
 
 
 def _to_compare(section: Section, config: TrainConfig, listed: dict[str, list[str]], cache: str) -> list[Any]:
-    """For a cache that `vllint export` wrote: what the config would make one of today."""
-    if not listed["dataset"] or not cache_record.exists_in(cache):
+    """For a cache that `vllint export` wrote, the option that says which rows the config would draw today."""
+    if not listed["dataset"] or not export_record.exists_in(cache):
         return []
     fresh = replace(config, datasets=[], findings=[], unmodelled=[], beside_the_rows=[])
     fresh.sampler = sampler_of(section.values, listed, is_cached=False)
     with suppress(VllintError):  # training does not read dataset_info.json either
         add_datasets(section, fresh, config.paths["dataset_dir"], listed)
-    return [cache_record.as_option(cache_record.drawing_of(fresh))]
+    return [export_record.as_option(export_record.drawing_of(fresh))]
 
 
 def _take_template(section: Section, config: TrainConfig) -> None:

@@ -78,6 +78,8 @@ COMPARED = {
 
 @dataclass(frozen=True)
 class TokenizedPath(Exporter):
+    """Exports rows as LLaMA-Factory's cache."""
+
     media_prefix: str | None  # its `media_dir` as the config spells it, since that is what the cache holds
     media_folder: str | None  # where that is, seen from here
     makes = f"LLaMA-Factory's {CACHE}"
@@ -151,11 +153,11 @@ class TokenizedPath(Exporter):
 
         return encode
 
-    def write(self, run: Execution, listing: Listing, folder: str) -> Written:
-        context, sampler, written = run.files[0].context, listing.sampler, Written()
+    def write(self, execution: Execution, listing: Listing, folder: str) -> Written:
+        context, sampler, written = execution.files[0].context, listing.sampler, Written()
         size = sampler.pack_size(context.limit) if sampler.is_packed else None
-        with Store(run) as store:
-            for name, rows in store.splits(Drawing(run, listing, store.status)):
+        with Store(execution) as store:
+            for name, rows in store.splits(Drawing(execution, listing, store.status)):
                 lengths = store.sequence_lengths(rows)
                 if name != os.path.basename(name):
                     raise VllintError(f"nothing was written: {quoted(name)} can't be the name of a split's folder")
@@ -199,7 +201,7 @@ def _template(trainer: Trainer) -> Template:
 
 
 class _Table:
-    """Its columns, in the types that its own have."""
+    """Builds the cache's columns, in the types that LLaMA-Factory gives them."""
 
     def __init__(self, trainer: Trainer, forms: dict[str, set[str]], size: int | None) -> None:
         model, self._size, self._is_neat = trainer.model, size, bool(size and _options(trainer).neat_packing)

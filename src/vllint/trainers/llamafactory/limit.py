@@ -34,7 +34,7 @@ class LlamaFactoryLimit(LlamaFactorySetup, LengthLimit):
         if self.options.stage == "pt":
             return tokens[:limit]
         end = b""
-        if self._template and self._template.efficient_eos and not self.prompt.is_one_pair(sample):
+        if self.template and self.template.efficient_eos and not self.prompt.is_one_pair(sample):
             tokens, end, limit = tokens[:-1], tokens[-1:], limit - 1
         sides = stretches(tokens, ANSWER)
         pairs = list(zip(sides[::2], sides[1::2], strict=False))

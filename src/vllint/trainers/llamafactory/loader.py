@@ -28,12 +28,12 @@ class LlamaFactoryLoader(LlamaFactorySetup, Loader):
 
     @cached_property
     def columns(self) -> Columns | None:
-        """None for a file that no entry describes. It is then read as the entry that fits it best would have it."""
+        """The entry's columns. A file with no entry has None, and is read as the best-fitting entry would have it."""
         return Columns(self.options) if self.options.entry is not None else None
 
     @classmethod
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
-        """It never looks for a mapped `system` column in a row that starts with a system turn."""
+        """Also note if rows start with a system turn, since a mapped `system` column is then never looked up."""
         options = LlamaFactoryOptions.of(settings.trainer_options)
         settings = settings.changed(trainer_options=(*settings.trainer_options, *markers.options_from_environment()))
         settings = with_decoded_columns(settings, sources[0]) if options.entry is not None else settings
@@ -60,8 +60,8 @@ class LlamaFactoryLoader(LlamaFactorySetup, Loader):
         sample = super().sample_of(row) if self.columns is None else self.columns.sample_of(row)
         if isinstance(sample, ChatSample) and self.columns is None:
             sample = without_assumed_slots(sample)
-        if isinstance(sample, ChatSample) and self._changed_markers:
-            sample = markers.split_anew(sample, self._row_markers)
+        if isinstance(sample, ChatSample) and self.changed_markers:
+            sample = markers.split_anew(sample, self.row_markers)
         return sample
 
     def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:

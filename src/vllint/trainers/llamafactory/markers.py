@@ -18,7 +18,7 @@ VARIABLES = {kind: f"{kind.upper()}_PLACEHOLDER" for kind in ("image", "video", 
 
 
 def options_from_environment() -> tuple[tuple[str, Any], ...]:
-    """As trainer options, so that a worker on another machine gets them too."""
+    """The changed markers as trainer options, so that a worker on another machine gets them too."""
     stated = {kind: os.environ.get(variable, MARKERS[kind]) for kind, variable in VARIABLES.items()}
     changed = {kind: marker for kind, marker in stated.items() if marker != MARKERS[kind]}
     digests = ((VARIABLES[kind], digest(marker)) for kind, marker in changed.items())
@@ -26,7 +26,7 @@ def options_from_environment() -> tuple[tuple[str, Any], ...]:
 
 
 def split_anew(sample: ChatSample, markers: dict[Kind, str]) -> ChatSample:
-    """With its slots at these markers. The usual ones that they replace are plain text."""
+    """The sample with its slots at these markers. The usual markers that they replace become plain text."""
     reading = Reading(sample)
     reading.rewrite([_split_turn(turn, markers) for turn in sample.turns], media_of(sample))
     changed = reading.sample
@@ -53,11 +53,11 @@ def _split_text(text: str, at: KeyPath, markers: dict[Kind, str]) -> list[Text |
     kinds = {marker: kind for kind, marker in markers.items()}
     parts: list[Text | Slot] = []
     position = 0
-    for found in re.finditer("|".join(map(re.escape, kinds)), text):
-        if found.start() > position:
-            parts.append(Text(text[position : found.start()], at))
-        parts.append(Slot(kinds[found[0]], at, found.start()))
-        position = found.end()
+    for match in re.finditer("|".join(map(re.escape, kinds)), text):
+        if match.start() > position:
+            parts.append(Text(text[position : match.start()], at))
+        parts.append(Slot(kinds[match[0]], at, match.start()))
+        position = match.end()
     if position < len(text) or not parts:
         parts.append(Text(text[position:], at))
     return parts

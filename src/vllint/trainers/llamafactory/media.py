@@ -14,10 +14,7 @@ from vllint.models.families.sampling import spread
 from vllint.models.transformers_versions import Quirk
 from vllint.trainers.llamafactory.options import PIXEL_LIMITS
 from vllint.trainers.llamafactory.setup import LlamaFactorySetup
-from vllint.trainers.llamafactory.templates import (
-    TILES,
-    Plugin,
-)
+from vllint.trainers.llamafactory.templates import TILES, Plugin
 
 _AS_MP4 = "Encode it again, as a plain mp4."
 
@@ -58,8 +55,8 @@ class LlamaFactoryMedia(LlamaFactorySetup, MediaHandler):
         return kind in self.family.grid_kinds or (kind == "image" and is_as_usual)
 
     def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
-        plugin = self._plugin
-        if kind not in ("image", "video") or not plugin.resizes or (kind == "video" and self._template is None):
+        plugin = self.plugin
+        if kind not in ("image", "video") or not plugin.resizes or (kind == "video" and self.template is None):
             return None
         prefix = "video_" if kind == "video" else ""
         least, most = self.pixel_limit(prefix + "min_pixels"), self.pixel_limit(prefix + "max_pixels")
@@ -97,7 +94,7 @@ def resized(width: int, height: int, least: int, most: int, plugin: Plugin) -> t
 
 
 def sampled(info: MediaInfo, fps: float, most: int, plugin: Plugin) -> tuple[float, ...] | Failure:
-    """It goes by the header. Where that states no frame count, it takes the first frames, unsampled."""
+    """The times of the sampled frames, by the header. With no frame count there, the first frames are taken."""
 
     def padded(frames: int) -> int:
         return frames + frames % 2 if plugin.is_qwens else frames
@@ -134,7 +131,7 @@ def frames_reached(info: MediaInfo, fps: float, most: int) -> int:
 
 
 def as_qwen3_writes(reading: Reading, layouts: list[Layout]) -> list[Layout]:
-    """Each video gets the first one's T, and the timestamps of the video numbered like its turn."""
+    """Give each video the first one's T, and the timestamps of the video numbered like its turn."""
     sample = reading.sample
     videos = [place for place, (_, slot) in enumerate(sample.slots) if slot.kind == "video"]
     if not videos:
@@ -149,16 +146,16 @@ def as_qwen3_writes(reading: Reading, layouts: list[Layout]) -> list[Layout]:
             message = "LLaMA-Factory's Qwen3 plugin looks a video's timestamps up by its turn, and raises IndexError"
             reading.report("trainer-crash", "raises", message, slot.at, way_round)
             return layouts
-        own = layouts[place]
+        layout = layouts[place]
         text = "<".join(re.split(r"<(?=[\d.]+ seconds>)", layouts[videos[number]].text)[: frames + 1])
-        written[place] = own._replace(runs=own.runs[:1] * frames, text=text)
-        if len(own.runs) != frames:
+        written[place] = layout._replace(runs=layout.runs[:1] * frames, text=text)
+        if len(layout.runs) != frames:
             message = (
                 f"LLaMA-Factory's Qwen3 plugin gives this video the first one's length: {written[place].tokens:,} "
-                f"placeholders for {own.tokens:,} features, so the forward pass raises"
+                f"placeholders for {layout.tokens:,} features, so the forward pass raises"
             )
             worst = "trainer-crash", "corrupts", message, slot.at
-        elif text != own.text and worst is None:
+        elif text != layout.text and worst is None:
             message = "LLaMA-Factory's Qwen3 plugin gives this video the timestamps of another"
             worst = "misplaced-marker", "trains", message, slot.at
     if worst:

@@ -57,7 +57,7 @@ def pieces_of(
 
 
 def _filled(slots: list[str], content: str, flags: int, after: int = 0) -> Iterator[Piece]:
-    """What follows the content in its slot gets the flags `after` too."""
+    """Fill a template's slots with the content. What follows the content also gets the flags `after`."""
     for slot in slots:
         head, found, tail = slot.partition(CONTENT)
         yield head + content if found else head, flags | APART

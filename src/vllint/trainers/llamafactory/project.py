@@ -27,7 +27,7 @@ def point_at_repairs(to: Pointing) -> list[str]:
 
 
 def _dataset_entries(to: Pointing, info: str) -> Changes:
-    """An entry that the config does not use still leads to its own file."""
+    """The changes to dataset_info.json. An entry that the config does not use still leads to its own file."""
     used = {dataset.name for dataset in to.config.datasets if dataset.path}
     changes: Changes = {}
     for name, entry in read_section(info).values.items():

@@ -17,10 +17,7 @@ from vllint.trainers.llamafactory import media
 from vllint.trainers.llamafactory.loader import LlamaFactoryLoader
 from vllint.trainers.llamafactory.pieces import pieces_of
 from vllint.trainers.llamafactory.setup import LlamaFactorySetup
-from vllint.trainers.llamafactory.templates import (
-    QWEN_VL,
-    registry,
-)
+from vllint.trainers.llamafactory.templates import QWEN_VL, registry
 from vllint.trainers.llamafactory.turns import Turns, Unplaced
 
 
@@ -40,21 +37,23 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         """The kinds of media that the template can't place for this model, each with why."""
         if (name := self.options.template) is None:
             return {}
-        pads, plugin, found = registry()["templates"].get(name, {}), self._plugin_of(name), {}
+        pads, plugin, unplaced = registry()["templates"].get(name, {}), self.plugin_of(name), {}
         label = f"the template {name}" if name else "with no `template`, LLaMA-Factory"
         is_foreign = self.family.measures("image") and self.family.name not in plugin.families
         for kind in KINDS:
             if kind not in pads:
-                found[kind] = Unplaced(f"{label} takes no {kind}", lacks_kind=True)
+                unplaced[kind] = Unplaced(f"{label} takes no {kind}", lacks_kind=True)
             elif is_foreign and (pad := plugin.pad or pads[kind]) != self.family.pad(kind):
-                found[kind] = Unplaced(f"{label} writes {pad} for each {kind}, which {self.family.name} does not know")
-        if self._is_other_generation and "video" not in found:
-            found["video"] = Unplaced(f"{label} writes a video in another way than {self.family.name} takes it")
-        return found
+                unplaced[kind] = Unplaced(
+                    f"{label} writes {pad} for each {kind}, which {self.family.name} does not know"
+                )
+        if self.is_other_generation and "video" not in unplaced:
+            unplaced["video"] = Unplaced(f"{label} writes a video in another way than {self.family.name} takes it")
+        return unplaced
 
     @cached_property
     def _model_thinks(self) -> bool | None:
-        """By its own chat template. A preset has none."""
+        """Whether the model's own chat template opens a think block. None if that is not known."""
         if self.model.template is None or self.family.name != "qwen3-vl":
             return None
         return "<think>" in self.model.template.render([plain_turn("user", "Hi", ())], None, True)
@@ -63,14 +62,14 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
     def may_mistake_template(self) -> bool:
         name, thinks = self.options.template, self._model_thinks
         is_other_mode = name in QWEN_VL[1:] and thinks is not None and thinks != (name == "qwen3_vl")
-        return self.options.stage != "pt" and (self._is_other_generation or is_other_mode)
+        return self.options.stage != "pt" and (self.is_other_generation or is_other_mode)
 
     def template_fault(self, sample: ChatSample) -> DraftFinding | None:
         name = self.options.template
         fitting = "qwen2_vl"
         if self.family.runs_per_frame:
             fitting = "qwen3_vl" if self._model_thinks else "qwen3_vl_nothink"
-        if self._is_other_generation:
+        if self.is_other_generation:
             message = f"the template {name} is for another generation of Qwen-VL than {self.family.name}"
         elif any(turn.role == "assistant" and "<think>" not in chat.content(turn, self.spans) for turn in sample.turns):
             message = (
@@ -89,28 +88,28 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         return role != "system"
 
     def read(self, sample: ChatSample) -> Reading:
-        if self._changed_markers:
+        if self.changed_markers:
             for turn in sample.turns:
-                chat.says(turn, *self._row_markers.values())  # a row that hides one in its wording shares no structure
+                chat.says(turn, *self.row_markers.values())  # a row that hides one in its wording shares no structure
         reading = self._turns.read(sample)
-        if self._plugin.stand_in and not reading.stop and self.options.stage != "pt":
+        if self.plugin.stand_in and not reading.stop and self.options.stage != "pt":
             self._refuse_stand_in(reading)
         if self.media.uses_audio_in_video and not reading.stop:
-            self._turns.merge_sounds(reading)
-        if self._plugin.counts_paths and not reading.stop and (listed := media_of(reading.sample)["audio"]):
+            self._turns.merge_audio(reading)
+        if self.plugin.counts_paths and not reading.stop and (listed := media_of(reading.sample)["audio"]):
             message = (
                 f"{self.title} counts a sound's placeholders for {self.family.name} from the length of its path, not "
                 "from its samples, so the forward pass raises"
             )
             reading.report("trainer-crash", "raises", message, listed[0].at, "Train audio with another trainer.")
-        template, turns = self._template, reading.sample.turns
+        template, turns = self.template, reading.sample.turns
         has_tools = reading.sample.tools or any(map(self._turns.is_call, turns))
         if has_tools and template and template.tool_format != "qwen":
-            reading.unmodelled = f"the text of tools under the template {self._name} is not modelled"
+            reading.unmodelled = f"the text of tools under the template {self.template_name} is not modelled"
         return reading
 
     def _refuse_stand_in(self, reading: Reading) -> None:
-        word = self._plugin.stand_in
+        word = self.plugin.stand_in
         if turn := next((one for one in reading.sample.turns if one.role != "system" and chat.says(one, word)), None):
             message = f"{self.title} turns the text {word} into an image's placeholders, so the forward pass raises"
             reading.report("trainer-crash", "raises", message, turn.at, "Reword it, as with a space after `{{`.")
@@ -118,25 +117,25 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
         if self.family.runs_per_frame:
             return media.as_qwen3_writes(reading, layouts)
-        return layouts if self._plugin.pad else super().arrange(reading, layouts)  # that one joins the frames itself
+        return layouts if self.plugin.pad else super().arrange(reading, layouts)  # that one joins the frames itself
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if self.options.stage == "pt":
             end = chat.END if self.family.writes_chatml else "."  # it stands for any model's, as one token
             return [(chat.content(sample.turns[0], self.spans) + end, ANSWER | TRAINED)]
-        if self._template is None:
+        if self.template is None:
             return super().pieces(sample, labelled)
-        return pieces_of(sample, self._template, self.options, self.spans, self.is_one_pair(sample))
+        return pieces_of(sample, self.template, self.options, self.spans, self.is_one_pair(sample))
 
     @cached_property
     def late_end_id(self) -> int | None:
-        template = self._template
+        template = self.template
         if template and template.efficient_eos and self.options.stage in (None, "sft"):
             return self.model.token_ids.get(str(template.eos))
         return None
 
     def is_one_pair(self, sample: ChatSample) -> bool:
-        """For DPO and KTO, all but the last answer is one prompt."""
+        """Whether all but the last answer is one prompt, as for DPO and KTO."""
         if self.loader.columns:
             return self.options.stage in ("dpo", "rm", "kto")
         return isinstance(sample.row.get("kto_tag"), bool) or is_preference(sample)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vllint.data.dialects.sample import Ints
-from vllint.measure.trainer import sampler as sampler
+from vllint.measure.trainer import sampler
 from vllint.measure.trainer.sampler import NO_SEQUENCE, TRAIN, Draw, Pool, Sampler, count_in, number_in
 from vllint.trainers.shared.packing import longest_that_fits
 
@@ -15,6 +15,8 @@ _VALIDATION = "validation"
 
 @dataclass(frozen=True, kw_only=True)
 class LlamaFactorySampler(Sampler):
+    """Draws and packs rows as LLaMA-Factory does."""
+
     seed: int = 42
     most_rows: int | None = None  # of each dataset
     evaluates_apart: bool = False
@@ -79,7 +81,7 @@ class LlamaFactorySampler(Sampler):
 
 
 def sampler_of(values: Mapping[str, Any], listed: dict[str, list[str]], *, is_cached: bool) -> LlamaFactorySampler:
-    """A cache is trained on as it is."""
+    """The sampler of a config. A cache is trained on as it is."""
     stage = values.get("stage") or "sft"
     batching = None if stage == "ppo" else sampler.batching_in(values, 8)
     devices = count_in(values, "ray_num_workers") if os.environ.get("USE_RAY") else sampler.devices_in(os.environ)

@@ -24,41 +24,43 @@ class LlamaFactorySetup(Setup):
     options: LlamaFactoryOptions
 
     @cached_property
-    def _changed_markers(self) -> dict[Kind, str]:
-        """The rows of a cache are past their markers."""
+    def changed_markers(self) -> dict[Kind, str]:
+        """The markers that the environment changes. A cache's rows have no markers any more."""
         return {} if self.options.tokenized_path else dict(self.options.markers)
 
     @cached_property
-    def _row_markers(self) -> dict[Kind, str]:
-        return {kind: self._changed_markers.get(kind) or usual for kind, usual in MARKERS.items()}
+    def row_markers(self) -> dict[Kind, str]:
+        """The marker that rows must use for each kind."""
+        return {kind: self.changed_markers.get(kind) or usual for kind, usual in MARKERS.items()}
 
     @cached_property
     def is_compared(self) -> bool:
         names = COMPARED.get(self.family.name, ())
         if self.options.stage == "pt":
             return bool(names)
-        return (self._name if self.options.template is None else self.options.template) in names
+        return (self.template_name if self.options.template is None else self.options.template) in names
 
     @cached_property
-    def _name(self) -> str | None:
-        """Of the template that is followed: the config's, unless that is not for this model."""
+    def template_name(self) -> str | None:
+        """The name of the template that vllint follows: the config's, unless that is not for this model."""
         name = self.options.template or ""
-        fits = name in COMPARED.get(self.family.name, ()) or self.family.name in self._plugin_of(name).families
+        fits = name in COMPARED.get(self.family.name, ()) or self.family.name in self.plugin_of(name).families
         return name if fits else usual_template(self.model)
 
     @cached_property
-    def _template(self) -> Template | None:
-        return template_for(self._name, self.model) if self._name else None
+    def template(self) -> Template | None:
+        return template_for(self.template_name, self.model) if self.template_name else None
 
     @cached_property
-    def _plugin(self) -> Plugin:
-        return self._plugin_of(self._name)
+    def plugin(self) -> Plugin:
+        return self.plugin_of(self.template_name)
 
     @staticmethod
-    def _plugin_of(name: str | None) -> Plugin:
+    def plugin_of(name: str | None) -> Plugin:
         return PLUGINS[registry()["formats"][name]["plugin"]] if name in registry()["formats"] else Plugin(())
 
     @property
-    def _is_other_generation(self) -> bool:
+    def is_other_generation(self) -> bool:
+        """Whether the config's template is for another generation of Qwen-VL than the model."""
         name = self.options.template
-        return self.is_compared and name in QWEN_VL and self.family.name not in self._plugin_of(name).families
+        return self.is_compared and name in QWEN_VL and self.family.name not in self.plugin_of(name).families

@@ -9,13 +9,15 @@ from vllint.trainers.shared.options import registry_of
 
 
 class Plugin(NamedTuple):
+    """What one of LLaMA-Factory's multimodal plugins does to media."""
+
     families: tuple[str, ...]
     pad: str = ""  # what it writes, where that is not the token that its template names
-    resizes: bool = True  # to the config's pixel limits, before the processor does
-    is_qwens: bool = False  # then it also lifts a short side to 28, and pads a clip to an even number of frames
-    times_frames: bool = False  # by the header, whether or not they decode
-    passes_pan_and_scan: bool = False  # to the image processor, which always ends in an exception
-    counts_paths: bool = False  # a sound's placeholders by the length of its path, taken for that of its samples
+    resizes: bool = True  # whether it resizes to the config's pixel limits before the processor does
+    is_qwens: bool = False  # whether it lifts a short side to 28, and pads a clip to an even number of frames
+    times_frames: bool = False  # whether frame times come from the header, even for frames that don't decode
+    passes_pan_and_scan: bool = False  # whether it gives that option to the image processor, which raises
+    counts_paths: bool = False  # whether it counts audio placeholders from the length of the path
     stand_in: str = ""  # what it writes for an image at first, and then expands wherever it stands
     video_fault: str = ""  # completes "LLaMA-Factory ..."
 
@@ -37,7 +39,7 @@ PLUGINS = {
 }
 TILES = {"crop_to_patches": True, "min_patches": 1, "max_patches": 12}  # what `crop_to_patches` asks of InternVL
 QWEN_VL = ("qwen2_vl", "qwen3_vl", "qwen3_vl_nothink")
-# The templates under which the real one was recorded, by family. The first is the usual one.
+# The templates under which LLaMA-Factory was recorded, by family. The first is the usual one.
 COMPARED = {
     "qwen2-vl": QWEN_VL,
     "qwen2.5-vl": QWEN_VL,
@@ -69,7 +71,7 @@ _TOKEN = re.compile(r"\{\{([be]os_token)\}\}")
 
 
 class Template(NamedTuple):
-    """Each slot is tokenized apart."""
+    """One template's text, as lists of slots that are each tokenized apart."""
 
     prefix: list[str]
     system: list[str]
@@ -103,7 +105,7 @@ def usual_template(model: Model) -> str | None:
 
 
 def template_for(name: str, model: Model) -> Template:
-    """With the model's own tokens written in."""
+    """The template of this name, with the model's own tokens written in."""
     stored = Template(**registry()["formats"][name])
     named = (model.tokenizer.named_tokens if model.tokenizer else {}) | (
         {"eos_token": stored.eos} if stored.eos else {}

@@ -75,9 +75,9 @@ def check(files: list[LoadedFile]) -> _Found:
 
 
 def _of_two_entries(file: LoadedFile) -> _Found:
-    """One finding at most, and one that raises before one that drops."""
+    """Report rows that need different entries: one finding at most, and a crash before a drop."""
     entry: dict[str, tuple[int, str]] = {}
-    found = []
+    findings = []
     for row, _, note in file.notes():
         for key, value in note.get(_ENTRY, ()):
             first, usual = entry.setdefault(key, (row, value))
@@ -88,9 +88,9 @@ def _of_two_entries(file: LoadedFile) -> _Found:
                     f"{quoted(value, 40)}, so LLaMA-Factory {'drops' if drops else 'raises on'} one of them"
                 )
                 remedy = "Write all rows in one form, or give each form a file and an entry of its own."
-                found.append(DraftFinding(message, remedy=remedy, warning=drops, effect=None if drops else "raises"))
-    if found:
-        yield file, min(found, key=lambda finding: finding.warning)
+                findings.append(DraftFinding(message, remedy=remedy, warning=drops, effect=None if drops else "raises"))
+    if findings:
+        yield file, min(findings, key=lambda finding: finding.warning)
 
 
 def _unlike(files: list[LoadedFile], kind: str) -> _Found:
@@ -113,19 +113,20 @@ def _unlike(files: list[LoadedFile], kind: str) -> _Found:
 def _late(files: list[LoadedFile], kind: str, batch: int, workers: int) -> _Found:
     """Each worker takes a stretch of the rows. A column that is null in its first batch can never hold anything."""
     size, larger = divmod(sum(file.rows for file in files), workers)
+    if size < batch:
+        return
     previous, before = -_APART, 0
-    if size >= batch:
-        for file in files:
-            for row, _, _ in filter(lambda entry: kind in entry[2], file.notes()):
-                place = before + row
-                edge = larger * (size + 1)
-                start = place - (place % (size + 1) if place < edge else (place - edge) % size)
-                if place >= start + batch and previous + _APART <= start:
-                    message = (
-                        f"row {row:,} has the first {kind} after {place - start:,} rows without any, and LLaMA-Factory "
-                        f'types the column by the first {batch:,}: it raises TypeError, "Couldn\'t cast array ... to null"'
-                    )
-                    remedy = f"Put rows with {kind}s first, or shuffle all into one file."
-                    yield file, DraftFinding(message, f"{kind}s", remedy=remedy, effect="raises")
-                previous = place
-            before += file.rows
+    for file in files:
+        for row, _, _ in filter(lambda entry: kind in entry[2], file.notes()):
+            place = before + row
+            edge = larger * (size + 1)
+            start = place - (place % (size + 1) if place < edge else (place - edge) % size)
+            if place >= start + batch and previous + _APART <= start:
+                message = (
+                    f"row {row:,} has the first {kind} after {place - start:,} rows without any, and LLaMA-Factory "
+                    f'types the column by the first {batch:,}: it raises TypeError, "Couldn\'t cast array ... to null"'
+                )
+                remedy = f"Put rows with {kind}s first, or shuffle all into one file."
+                yield file, DraftFinding(message, f"{kind}s", remedy=remedy, effect="raises")
+            previous = place
+        before += file.rows

@@ -32,6 +32,8 @@ class Unplaced(NamedTuple):
 
 
 class Turns:
+    """Takes a conversation through LLaMA-Factory's converter and the checks of its stage."""
+
     def __init__(self, options: LlamaFactoryOptions, columns: Columns | None, unplaced: dict[str, Unplaced]) -> None:
         self._columns, self._unplaced = columns, unplaced
         self._stage, self._formatting = options.stage, options.formatting
@@ -80,7 +82,7 @@ class Turns:
         reading.rewrite(turns)
 
     def _tagged(self, reading: Reading, turn: Turn) -> Turn | None:
-        """With the role that the entry's tags give it, or None if they give it none."""
+        """The turn with the role that the entry's tags give it, or None if they give it none."""
         message = turn.message or {}
         for tag in ("role_tag", "content_tag"):
             if self._tags.get(tag) not in message:
@@ -98,7 +100,7 @@ class Turns:
         return None
 
     def _skip(self, reading: Reading, rule: str, why: str, turn: Turn, remedy: str | None = None) -> None:
-        """The converter leaves no turn of such a row. Two stages then look into it all the same."""
+        """Report a row that the converter empties. Most stages drop it, and two raise on it."""
         if self._stage in ("kto", "pt"):
             message = f"{why}, so LLaMA-Factory empties the row, and stage {self._stage} raises IndexError on that"
             reading.report("trainer-crash", "raises", message, turn.at, remedy)
@@ -167,8 +169,8 @@ class Turns:
                 reading.report("misplaced-marker", "trains", message, slot.at)
                 return
 
-    def merge_sounds(self, reading: Reading) -> None:
-        """Under `use_audio_in_video`, each video of a turn takes the turn's next sound between its frames."""
+    def merge_audio(self, reading: Reading) -> None:
+        """Under `use_audio_in_video`, merge each video of a turn with the turn's next audio."""
         sample = reading.sample
         videos, sounds = ([pair for pair in sample.slots if pair[1].kind == kind] for kind in ("video", "audio"))
         if not videos or sample.spare or len(sample.refs) < len(sample.slots):
@@ -182,7 +184,7 @@ class Turns:
                 f"`use_audio_in_video` needs a sound for each video, and the row has {len(sounds)} for {len(videos)}"
             )
             reading.report("marker-count", "raises", message, videos[0][1].at, remedy)
-        elif unfollowed := next(filter(None, map(_without_sound, sample.turns)), None):
+        elif unfollowed := next(filter(None, map(_without_audio, sample.turns)), None):
             message = "under `use_audio_in_video`, each <video> needs an <audio> after it in its turn"
             reading.report("marker-count", "raises", message, unfollowed.at, remedy)
         else:
@@ -190,8 +192,8 @@ class Turns:
             reading.sample = sample.with_turns(turns, [], sample.tools)
 
 
-def _without_sound(turn: Turn) -> Slot | None:
-    """Each video looks for a marker after itself, and then takes the turn's first one away."""
+def _without_audio(turn: Turn) -> Slot | None:
+    """The first video with no audio marker after it, where each video uses up the turn's first one."""
     slots = [part for part in turn.parts if isinstance(part, Slot)]
     sounds = [place for place, slot in enumerate(slots) if slot.kind == "audio"]
     videos = (place for place, slot in enumerate(slots) if slot.kind == "video")

@@ -122,7 +122,7 @@ class QwenVlFinetune(Trainer):
 
     name = "qwen-vl-finetune"
     title = "qwen-vl-finetune at 9658872"
-    shares_structures = True
+    version = "9658872"
     transformers_versions = ("4.57.6", "5.27.1")
     setting_names: ClassVar = {
         "max_length": "model_max_length",
@@ -133,12 +133,12 @@ class QwenVlFinetune(Trainer):
         "max_frames": "video_max_frames",
         "media_root": "data_path",
     }
-    version = "9658872"
-    exporter = "vllint.trainers.qwen_vl_finetune.export:PackedFile"
+    shares_structures = True
     loader_class = FinetuneLoader
     media_class = FinetuneMedia
     prompt_class = FinetunePrompt
     limit_class = FinetuneLimit
+    exporter = "vllint.trainers.qwen_vl_finetune.export:PackedFile"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         if Quirk.SIZE_IS_A_DICT not in self.quirks:

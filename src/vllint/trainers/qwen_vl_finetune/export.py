@@ -25,6 +25,8 @@ _WINDOW = 4096  # rows that are packed together
 
 @dataclass(frozen=True)
 class PackedFile(Exporter):
+    """Exports rows as qwen-vl-finetune's packs."""
+
     makes = "qwen-vl-finetune's packs"
 
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
@@ -46,10 +48,10 @@ class PackedFile(Exporter):
 
         return encode
 
-    def write(self, run: Execution, listing: Listing, folder: str) -> Written:
-        """One file for each input, since the trainer gives each file one folder of media."""
+    def write(self, execution: Execution, listing: Listing, folder: str) -> Written:
+        """Write one file for each input, since the trainer gives each file one folder of media."""
         written, packs, tokens, too_long = Written(), 0, 0, 0
-        for file, place in zip(run.files, places_of(run.plan, "_pack.json"), strict=True):
+        for file, place in zip(execution.files, places_of(execution.plan, "_pack.json"), strict=True):
             size, entries = file.context.limit or 0, (entry for _, _, entry in file.entries(ENCODED_ROWS))
             os.makedirs(os.path.dirname(path := os.path.join(folder, place)), exist_ok=True)
             with open(path, "wb") as out:

@@ -7,6 +7,8 @@ from vllint.trainers.hf.adapter import PlainProcessor
 
 
 class QwenVlUtils(PlainProcessor):
+    """Runs the installed qwen-vl-utils for `dry-run`."""
+
     distribution, module = "qwen-vl-utils", "qwen_vl_utils"
 
     def encode(self, messages: list[Json], tools: Any) -> Any:

@@ -46,25 +46,25 @@ class CollatorMedia(MediaHandler):
         return not self._turns_upright and super().shows_sideways(kind)
 
     def handed_over(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> MediaInfo | Failure | None:
-        """The item as the processor gets it. None: it gets the file."""
+        """The item as the processor gets it, or None if the processor gets the file."""
         raise NotImplementedError
 
     def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
         if LISTED in options:
             info = self.as_loaded(kind, info)  # this undoes the swap of its sides
-        found = self.handed_over(kind, info, options)
-        return Prepared(found.width, found.height) if isinstance(found, MediaInfo) else found
+        handed = self.handed_over(kind, info, options)
+        return Prepared(handed.width, handed.height) if isinstance(handed, MediaInfo) else handed
 
     def layout(self, kind: Kind, info: MediaInfo, options: ItemOptions = ()) -> Layout | Failure:
         info = self.for_item(options).as_loaded(kind, info)
-        if isinstance(found := self.handed_over(kind, info, options), Failure):
-            return found
+        if isinstance(handed := self.handed_over(kind, info, options), Failure):
+            return handed
         return (self.processor.among_others() if AMONG_OTHERS[0] in options else self.processor).layout(
-            kind, found or info
+            kind, handed or info
         )
 
     def vision_setting(self, key: str) -> Size:
-        """From the model's `vision_config`."""
+        """A size from the model's `vision_config`."""
         vision = self.model.configs.model.get("vision_config")
         return size_in(vision.get(key)) if isinstance(vision, dict) else None
 
@@ -76,7 +76,7 @@ class CollatorPrompt(PromptBuilder):
         return frozenset(self.model.token_ids[token] for token in tokens if token in self.model.token_ids)
 
     def note_lost_answers(self, reading: Reading, who: str) -> None:
-        """For when it labels by markers. Most rows are cleared without writing their prompt."""
+        """Report an answer whose header the collator does not find. Most rows pass without a prompt."""
         sample = reading.sample
         answers = [turn for turn in sample.turns if turn.role == "assistant"]
         starts = (
@@ -111,7 +111,7 @@ def size_in(value: object) -> Size:
 
 
 def labelled_by_markers(pieces: list[Piece], end: str) -> Iterator[Piece]:
-    """An answer is trained up to `end`, if its header is found: a line break after that merges with the header's."""
+    """Train each answer up to `end`, unless a leading line break merges with its header and hides that."""
     before = ""
     for text, flags in pieces:
         if flags & ANSWER:
@@ -134,7 +134,7 @@ def check_text_parts(reading: Reading) -> None:
 
 
 def note_unread_columns(reading: Reading, read: str, named: list[MediaRef], who: str) -> None:
-    """The columns of media but the one that is `read`. One that may only repeat what is `named` is no loss."""
+    """Report a column of media other than `read`, unless it may only repeat what is `named`."""
     for kind in ("image", "video"):
         for key in MEDIA_KEYS[kind]:
             if key != read and len(listed_media(reading.sample.row, kind, (key,)) or ()) > sum(

@@ -18,6 +18,8 @@ _FILES_TO_TELL = 200
 
 
 class Splits(NamedTuple):
+    """The splits that `load_dataset` finds in a folder."""
+
     files: dict[str, list[str]]  # by split: those of its commonest kind. None are left where that is media
     unfollowed: str | None  # why vllint can't tell
     is_saved: bool  # by save_to_disk
@@ -75,7 +77,7 @@ def matching_files(pattern: str, config_path: str) -> list[str]:
 
 
 def located_pattern(pattern: str, config_path: str) -> str:
-    """As it reads from the working directory."""
+    """The pattern as it reads from the working directory."""
     folder = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
     rest = pattern.removeprefix(folder).lstrip("/")
     return os.path.join(glob.escape(located(folder, config_path)) if folder else "", rest)
@@ -87,7 +89,7 @@ def _kind_of(name: str) -> str:
 
 
 def _of_commonest_kind(names: list[str]) -> list[str]:
-    """Media count by their suffix, and lose a tie."""
+    """The data files of the commonest type. Media count by their suffix, and lose a tie."""
     suffixes = (_kind_of(one) or (kind_of_file(one) and os.path.splitext(one)[1]) for one in names[:_FILES_TO_TELL])
     kinds = Counter(filter(None, suffixes))
     kind = max(kinds, key=lambda one: (kinds[one], one == "parquet", one[0] != "."), default="")
@@ -97,9 +99,11 @@ def _of_commonest_kind(names: list[str]) -> list[str]:
 def _by_split(names: list[str]) -> dict[str, list[str]]:
     """Folders' names decide before files' names. Where neither tells of a split, all is for training."""
     for pattern in (r"(^|[-._ 0-9/])(%s)([-._ 0-9][^/]*)?/", r"(^|[-._ 0-9/])(%s)[-._ 0-9][^/]*$"):
-        found = {split: [name for name in names if re.search(pattern % words, name)] for split, words in _WORDS.items()}
-        if any(found.values()):
-            return {split: listed for split, listed in found.items() if listed}
+        by_split = {
+            split: [name for name in names if re.search(pattern % words, name)] for split, words in _WORDS.items()
+        }
+        if any(by_split.values()):
+            return {split: listed for split, listed in by_split.items() if listed}
     return {"train": names} if names else {}
 
 

@@ -1,4 +1,4 @@
-"""For a trainer that raises on a batch in which some rows have media and others none."""
+"""The check for a trainer that raises on a batch in which some rows have media and others none."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,7 +8,7 @@ from vllint.measure.trainer.loader import LoadedFile
 
 
 def note_taker(is_chosen: Callable[[ChatSample], bool]) -> Callable[[ChatSample], bool | None]:
-    """It notes whether a row has media, for the first chosen row of each answer."""
+    """Note the first chosen row with media, and the first without."""
     seen = set[bool]()
 
     def take(sample: ChatSample) -> bool | None:

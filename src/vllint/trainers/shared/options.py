@@ -1,4 +1,4 @@
-"""Each option of a trainer is modelled, without effect on the data, or not modelled. No unknown one is harmless."""
+"""Tables of a trainer's options. vllint simulates some, ignores the harmless, and reports the rest as not checked."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from vllint.core.messages import suggestion
 from vllint.measure.trainer.config import Section, TrainConfig
-from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
+from vllint.measure.trainer.unknown_options import Gap, Reach, mark_unknown
 
 
 @cache
@@ -22,12 +22,16 @@ def names(text: str) -> frozenset[str]:
 
 
 class Unmodelled(NamedTuple):
+    """An option that changes the data in a way that vllint does not follow."""
+
     effect: str  # completes "it ..."
     default: Any = None  # at which it changes nothing
     reach: Reach | None = None  # None: it takes no finding away
 
 
 class OptionTable(NamedTuple):
+    """All options of one trainer, by what vllint does with them."""
+
     modelled: frozenset[str]
     harmless: frozenset[str]
     unmodelled: Mapping[str, Unmodelled]
@@ -50,7 +54,7 @@ class OptionTable(NamedTuple):
 
 def note(config: TrainConfig, section: Section, key: str, option: Unmodelled) -> None:
     config.unmodelled.append(Gap.of(key, f"{section.origin(key)} is not modelled: it {option.effect}"))
-    doubt(config, key, *filter(None, [option.reach]))
+    mark_unknown(config, key, *filter(None, [option.reach]))
 
 
 def note_if_set(config: TrainConfig, section: Section, options: Mapping[str, Unmodelled]) -> None:
@@ -93,7 +97,7 @@ HARMLESS_TRAINING_ARGUMENTS = names("""
 
 
 def evaluates(values: Mapping[str, Any]) -> bool:
-    """As transformers' TrainingArguments work it out. YAML reads a bare `no` as false."""
+    """Whether TrainingArguments turn evaluation on. YAML reads a bare `no` as false."""
     return values.get("eval_strategy") not in (None, "no", False)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 
 def longest_that_fits(lengths: Sequence[int], room: int) -> Iterator[list[int]]:
-    """One pack after another. Of equally long rows the last goes first, and one that is too long goes alone."""
+    """Fill one pack after another. Of equally long rows the last goes first; one too long goes alone."""
     places = sorted(range(len(lengths)), key=lengths.__getitem__)
     waiting = [lengths[place] for place in places]
     while waiting:
@@ -21,7 +21,7 @@ def longest_that_fits(lengths: Sequence[int], room: int) -> Iterator[list[int]]:
 
 
 def into_the_emptiest(lengths: Sequence[int], room: int) -> list[list[int]]:
-    """From the longest row to the shortest, as the `binpacking` package does."""
+    """Put each row, from the longest, into the emptiest pack, as the `binpacking` package does."""
     packs: list[list[int]] = []
     loads: list[tuple[int, int]] = []
     for place in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):

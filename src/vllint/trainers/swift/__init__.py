@@ -17,16 +17,12 @@ from vllint.trainers.swift.prompt import SwiftPrompt
 from vllint.trainers.swift.registry import registry
 from vllint.trainers.swift.sampler import SwiftSampler
 from vllint.trainers.swift.setup import SwiftSetup
-from vllint.trainers.swift.templates import (
-    COMPARED,
-    serves,
-    usual_template,
-)
+from vllint.trainers.swift.templates import COMPARED, serves, usual_template
 from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS
 
 _OF_QWEN = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames")
-_AUDIO_ENCODER = ("qwen2.5-omni", "qwen3-omni", "qwen2-audio", "gemma3n", "gemma4")
-_UNMODELLED_VARIABLES = {"SAMPLING_RATE": _AUDIO_ENCODER[:3], "SWIFT_AUDIO_LOAD_BACKEND": _AUDIO_ENCODER}
+_WITH_AUDIO = ("qwen2.5-omni", "qwen3-omni", "qwen2-audio", "gemma3n", "gemma4")
+_UNMODELLED_VARIABLES = {"SAMPLING_RATE": _WITH_AUDIO[:3], "SWIFT_AUDIO_LOAD_BACKEND": _WITH_AUDIO}
 _UNMODELLED_VARIABLES |= {"VIDEO_LOAD_BACKEND": ("internvl", "glm-4v", "glm-4.6v"), "STACK_FRAMES": ("minicpm-v-4.6",)}
 _VISION = Balancing(dummy_image=True, one_call=True)
 _BALANCING = dict.fromkeys(("qwen2-vl", "qwen2.5-vl", "qwen3.5", "qwen2.5-omni", "glm-4v", "glm-4.6v"), _VISION)
@@ -43,33 +39,33 @@ class Swift(SwiftSetup, Trainer):
 
     media: SwiftMedia
     name = "swift"
-    adapter = "vllint.trainers.swift.adapter"
     title = "ms-swift 4.6.0"
-    shares_structures = True
-    transformers_versions = ("5.19.0",)
-    setting_names = SETTING_NAMES
-    read_config = staticmethod(read_config)
     version = "4.6.0"
     config_name = "ms-swift"
     is_listed_first = True
-    sampler = SwiftSampler()
-    exporter = "vllint.trainers.swift.export:CachedDataset"
-    project_writer = "vllint.trainers.swift.project:point_at_repairs"
-    read_script = staticmethod(read_script)
+    transformers_versions = ("5.19.0",)
+    setting_names = SETTING_NAMES
+    shares_structures = True
     options_class = SwiftOptions
     loader_class = SwiftLoader
     media_class = SwiftMedia
     prompt_class = SwiftPrompt
     limit_class = SwiftLimit
+    sampler = SwiftSampler()
+    read_config = staticmethod(read_config)
+    read_script = staticmethod(read_script)
+    exporter = "vllint.trainers.swift.export:CachedDataset"
+    project_writer = "vllint.trainers.swift.project:point_at_repairs"
+    adapter = "vllint.trainers.swift.adapter"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         least, most = (self.media.pixel_limit(f"video_{end}_pixels") for end in ("min", "max"))
-        if self._fetches and most < int(least * 1.05):
+        if self.uses_qwen_vl_utils and most < int(least * 1.05):
             message = f"a frame limit of {most} pixels is lifted to {int(least * 1.05)}, 1.05 times the minimum"
             yield DraftFinding(message, "VIDEO_MAX_PIXELS", remedy="Lower VIDEO_MIN_PIXELS too.")
         if self.settings.num_frames:
             yield DraftFinding("--num-frames does nothing under ms-swift", "--num-frames")
-        if not (self._fetches or not self.is_compared):
+        if self.is_compared and not self.uses_qwen_vl_utils:
             for setting in _OF_QWEN:
                 if getattr(self.settings, setting) and (
                     setting != "max_pixels" or self.media.is_variable("MAX_PIXELS")
@@ -80,7 +76,7 @@ class Swift(SwiftSetup, Trainer):
 
     def refusals(self) -> Iterator[DraftFinding]:
         """A folder without weights only stands in for the one that is trained, whose name may tell ms-swift more."""
-        folder, (types, templates) = self.model.folder, self._candidates
+        folder, (types, templates) = self.model.folder, self.name_candidates
         is_own = self.options.model == self.model.name and folder is not None and any(folder.glob("*.safetensors"))
         if is_own:
             for key, names in (("model_type", types), ("template", templates)):
@@ -90,29 +86,31 @@ class Swift(SwiftSetup, Trainer):
                     return
 
     def with_setting(self, setting: str, value: Any) -> Self:
-        """The search for a pixel limit makes thousands, and none has another template."""
-        other = super().with_setting(setting, value)
-        other.media._template = self._template
-        return other
+        """The copy keeps the template, since the search for a pixel limit makes thousands of copies."""
+        trainer = super().with_setting(setting, value)
+        trainer.media.template = self.template
+        return trainer
 
     @cached_property
     def is_compared(self) -> bool:
-        return self._chosen in COMPARED.get(self.family.name, ())
+        return self.template_name in COMPARED.get(self.family.name, ())
 
     def unmodelled(self) -> list[str]:
-        found, usual = [*self.options.unmodelled, *super().unmodelled()], usual_template(self.model)
+        reasons, usual = [*self.options.unmodelled, *super().unmodelled()], usual_template(self.model)
         if usual and not self.is_compared:
-            found.append(f"the template {self._chosen} is not modelled for {self.family.name}; {usual} is assumed")
+            reasons.append(
+                f"the template {self.template_name} is not modelled for {self.family.name}; {usual} is assumed"
+            )
         entry = registry()["models"].get(model_type := self.options.model_type, {})
         if usual and model_type and not any(serves(name, self.model) for name in entry.get("templates", ())):
-            found.append(f"the model_type {model_type} is not modelled for {self.family.name}")
+            reasons.append(f"the model_type {model_type} is not modelled for {self.family.name}")
         names = (name for name, families in _UNMODELLED_VARIABLES.items() if self.family.name in families)
-        return found + [f"the variable {name} is not modelled" for name in names if name in self.options.environment]
+        return reasons + [f"the variable {name} is not modelled" for name in names if name in self.options.environment]
 
     def native_setting(self, setting: str, value: Any) -> NativeSetting | None:
         """Only Qwen's templates read the variables, and there a limit in tokens overrides the one in pixels."""
         name = self.setting_names.get(setting, "")
-        if setting == "max_pixels" and (not self._fetches or 0 < (self.media.max_pixels or 0) < value):
+        if setting == "max_pixels" and (not self.uses_qwen_vl_utils or 0 < (self.media.max_pixels or 0) < value):
             return NativeSetting("ms-swift's --max_pixels", value)
         if name in TOKEN_LIMITS and TOKEN_LIMITS[name] in self.options.environment:
             return NativeSetting(TOKEN_LIMITS[name], value // (2 * self.family.patch("image")) ** 2)
@@ -122,7 +120,7 @@ class Swift(SwiftSetup, Trainer):
         options = super().native_options(settings) | (
             {"USE_AUDIO_IN_VIDEO": 1} if settings.get("audio_in_video") else {}
         )
-        if not self._fetches and "MAX_PIXELS" in options:
+        if not self.uses_qwen_vl_utils and "MAX_PIXELS" in options:
             options["max_pixels"] = options.pop("MAX_PIXELS")
         return options
 
@@ -130,10 +128,10 @@ class Swift(SwiftSetup, Trainer):
         types = [
             key
             for key, one in registry()["models"].items()
-            if self._chosen in (*one["templates"], *one["names"].values())
+            if self.template_name in (*one["templates"], *one["names"].values())
         ]
-        types = [key for key in types if key in self._candidates[0]] or types
-        return {"template": self._chosen, "model_type": types[0]} if types else {}
+        types = [key for key in types if key in self.name_candidates[0]] or types
+        return {"template": self.template_name, "model_type": types[0]} if types else {}
 
     def balancing(self, sharding: Sharding | None) -> Balancing:
         by_family = _BALANCING if sharding == "FSDP" else _BALANCING_UNDER_DEEPSPEED

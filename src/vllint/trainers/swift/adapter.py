@@ -14,6 +14,8 @@ _NO_INPUT = ("loss_scale", "channel", "text_position_ids", "label", "margin", "c
 
 
 class Swift(Adapter):
+    """Runs the installed ms-swift for `dry-run`."""
+
     distribution, module = "ms-swift", "swift"
     machine_settings = (
         *MACHINE_SETTINGS, "torch_dtype", "device_map", "max_memory", "quant_method", "quant_bits", "tuner_backend",
@@ -156,7 +158,7 @@ class Swift(Adapter):
 
 
 def _for_one_process(config: Json) -> Json:
-    """It checks these against the batch of all the launcher's processes together."""
+    """Batch sizes that pass in one process, where ms-swift checks them against all processes together."""
     if config.get("rlhf_type") == "grpo":
         group = config.get("num_generations") or 8
         sizes = {"train": group, "eval": config.get("num_generations_eval") or group}
@@ -168,7 +170,7 @@ def _for_one_process(config: Json) -> Json:
 
 
 def _as_given(saved: Json) -> Json:
-    """An args.json holds every argument, and what was derived from them."""
+    """The arguments that were given, from an args.json that also holds defaults and derived values."""
     from swift.arguments import RLHFArguments, SftArguments
 
     fields = dataclasses.fields(RLHFArguments if "rlhf_type" in saved else SftArguments)

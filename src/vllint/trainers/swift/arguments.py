@@ -16,6 +16,8 @@ DATASET_OPTIONS = ("dataset", "val_dataset", "cached_dataset", "cached_val_datas
 
 
 class Arguments(NamedTuple):
+    """A command's parsed arguments."""
+
     values: dict[str, Any]  # each option's last: a list of words, a truth, or one word
     unresolved: dict[str, str]  # options that are given, each with what its value is taken from
     open_ends: list[str]  # what more options may come from
@@ -79,7 +81,7 @@ def _without_open_ends(name: str, words: list[str], parsed: Arguments) -> list[s
 
 
 def _left_over(name: str, words: list[str], kind: str, command: str) -> str:
-    """The word is not shown: nothing tells what it is."""
+    """The message for a word that the parser has no use for. It does not show the word, which may be a secret."""
     if name and not kind:
         return f"`{command}` has no option `{name}`"
     which = f"a second word after `{name}`" if name else "a word before its first option"

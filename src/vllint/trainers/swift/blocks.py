@@ -15,7 +15,7 @@ def has_blocks(messages: Any) -> bool:
 
 
 def turns_of_blocks(messages: list[Any], at: KeyPath) -> list[Turn]:
-    """One for each block. Neighbours of one role are joined later."""
+    """Make one turn of each block. Neighbours of one role are joined later."""
     turns = []
     for index, message in enumerate(messages):
         place = (*at, index)

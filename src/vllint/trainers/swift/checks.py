@@ -14,6 +14,8 @@ _TYPES = {kind: (kind, f"{kind}_url") for kind in KINDS}
 
 
 class Checks:
+    """Runs the checks of ms-swift's preprocessor and of its task on a row."""
+
     def __init__(self, options: SwiftOptions, columns: Columns) -> None:
         self._options, self._columns, self._task = options, columns, options.task
 
@@ -95,7 +97,7 @@ class Checks:
                 return
 
     def _check_pair(self, reading: Reading) -> None:
-        """Whatever the task, it deletes a row whose `rejected_response` is null or its answer once more."""
+        """Under any task, ms-swift deletes a row whose `rejected_response` is null or equals its answer."""
         row, last = reading.sample.row, reading.sample.turns[-1]
         stored = self._columns.of(row).stored
         if (column := stored.get("rejected_response")) is None:
@@ -111,10 +113,10 @@ class Checks:
             reading.checks += (partial(self._check_equal, column, last.content_at),)
 
     def _check_equal(self, column: str, at: KeyPath, row: Row, reading: Reading) -> None:
-        other = row.get(column)
-        if isinstance(other, list) and len(other) == 1 and isinstance(other[0], dict):
-            other = other[0].get("content")
-        if other == value_at(row, at):
+        rejected = row.get(column)
+        if isinstance(rejected, list) and len(rejected) == 1 and isinstance(rejected[0], dict):
+            rejected = rejected[0].get("content")
+        if rejected == value_at(row, at):
             self.delete(reading, "the rejected answer is the same as the chosen one", (column,), "Take the row out.")
 
     def _check_task(self, reading: Reading) -> None:
@@ -168,7 +170,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _check_parts(reading: Reading) -> None:
-    """It takes a part's value from the key that its type names."""
+    """ms-swift takes a part's value from the key that its type names."""
     for part, is_text, stored in stored_parts(reading.sample):
         kind = stored.get("type")
         if isinstance(part, Slot) and not is_text and kind in _TYPES[part.kind]:

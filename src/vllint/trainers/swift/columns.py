@@ -58,13 +58,15 @@ Clashes = dict[str | Taken, list[str]]
 
 
 class Mapped(NamedTuple):
+    """A row's columns after ms-swift's renaming."""
+
     form: str  # messages, alpaca or query
     stored: dict[str, str]  # each column's own name, by the one that ms-swift ends up with
     clashes: Clashes  # columns that are all left as they are, by the name that they share
 
 
 def _renamed(stored: dict[str, str], wanted: Mapping[str, str]) -> tuple[dict[str, str], Clashes]:
-    """Letter case does not count. Where two columns would get one name, neither does."""
+    """Rename columns as ms-swift does: case does not count, and where two would get one name, neither does."""
     lowered = {name.lower(): name for name in stored}
     chosen = {lowered[old.lower()]: new for old, new in wanted.items() if old.lower() in lowered}
     takers = Counter(chosen.values())
@@ -77,6 +79,8 @@ def _renamed(stored: dict[str, str], wanted: Mapping[str, str]) -> tuple[dict[st
 
 
 class Columns:
+    """Reads rows by the columns that ms-swift takes them to have."""
+
     def __init__(self, options: SwiftOptions) -> None:
         self._given = [dict(options.columns), dict(options.entry_columns)]
         self._is_automatic, self.task = not options.disable_auto_column_mapping, options.task
@@ -88,7 +92,7 @@ class Columns:
         self._of_keys = lru_cache(maxsize=256)(lambda keys: self._mapped((*self._first_columns, *keys)))
 
     def relevant(self, columns: Iterable[Any]) -> tuple[str, ...]:
-        """Those that it could read."""
+        """The columns that ms-swift could read."""
         known = {*_OF_MESSAGES, *_OF_PAIRS, *_UNALIASED, *(name.lower() for one in self._given for name in one)}
         return tuple(sorted({name for name in columns if isinstance(name, str) and name.lower() in known}))
 
@@ -98,14 +102,14 @@ class Columns:
     def _mapped(self, columns: Iterable[Any]) -> Mapped:
         stored, clashes = {name: name for name in self.relevant(columns)}, Clashes()
         for given in self._given:
-            stored, found = _renamed(stored, given)
-            clashes |= found
+            stored, new_clashes = _renamed(stored, given)
+            clashes |= new_clashes
         form = "alpaca" if {"instruction", "input"} <= stored.keys() else "query"
         aliases = _OF_PAIRS
         if not stored.keys().isdisjoint(TURN_KEYS):
             form, aliases = "messages", _OF_MESSAGES
-        stored, found = _renamed(stored, aliases if self._is_automatic else {})
-        return Mapped(form, stored, clashes | found)
+        stored, new_clashes = _renamed(stored, aliases if self._is_automatic else {})
+        return Mapped(form, stored, clashes | new_clashes)
 
     @property
     def uses(self) -> dict[str, KeyUse]:

@@ -27,6 +27,8 @@ _CUT_OFF = "Look for a missing backslash, a space after one, or a comment betwee
 
 
 class Invocation(NamedTuple):
+    """One command of ms-swift, with its arguments and surroundings."""
+
     command: str  # such as "swift sft"
     arguments: list[tuple[str, list[str]]]  # each option as it is written, without its dashes
     place: str  # its file, and in a script its line
@@ -42,7 +44,7 @@ class Invocation(NamedTuple):
         return {name: value for name, value in {**os.environ, **self.exported}.items() if value is not None}
 
     def shown(self, word: str) -> str:
-        """For a message on a word that is not valid, and so may be anything that a variable held."""
+        """Write an invalid word for a message, without any value that a variable held."""
         return f"the value of {self.written[word]}" if word in self.written else quoted(word, 60)
 
 
@@ -78,14 +80,14 @@ def _shallow(value: Any) -> Any:
 
 
 def of_script(config: TrainConfig) -> Invocation:
-    """Its first training command. Each further one becomes a dataset that was not read."""
+    """The script's first training command. Each further one becomes a dataset that was not read."""
     path, script = config.path, read_script(config.path)
     commands, written = script.commands, dict(script.written)
-    if not (found := _trainings(commands)):
+    if not (trainings := _trainings(commands)):
         raise NotAConfigError(
             f"{path} runs no `swift` or `megatron` with sft, rlhf or pt. For another trainer, name its config file"
         )
-    (at, name, start), *others = found
+    (at, name, start), *others = trainings
     command = commands[at]
     for line in dict.fromkeys(commands[other].line for other, *_ in others):
         config.datasets.append(
@@ -157,20 +159,20 @@ def _check_marks(script: Script, config: TrainConfig) -> None:
 
 
 def _essence(script: Script) -> list[Any]:
-    """Of its training commands. Python reads a number with white space after it, and ms-swift a dataset's name."""
+    """What counts of the training commands. A carriage return after a number or a dataset's name does not."""
 
     def plain(word: str | None, option: str = "") -> str | None:
         is_tolerated = word and (option in _TOLERANT or _NUMBER.fullmatch(word.partition("=")[2] or word))
         return word.removesuffix("\r") if word and is_tolerated else word
 
-    found = []
+    essence = []
     for command in (script.commands[at] for at, *_ in _trainings(script.commands)):
         words, option = [], ""
         for word in command.words:
             option = word.partition("=")[0] if word.startswith("--") else option
             words.append(plain(word, option))
-        found.append((words, {name: plain(value) for name, value in command.environment.items()}, command.folder))
-    return found
+        essence.append((words, {name: plain(value) for name, value in command.environment.items()}, command.folder))
+    return essence
 
 
 def _trainings(commands: list[Command]) -> list[tuple[int, str, int]]:

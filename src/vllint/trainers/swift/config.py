@@ -13,7 +13,7 @@ from vllint.core.secrets import is_secret, secrets_in
 from vllint.measure.trainer.config import ScriptConfig, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.measure.trainer.options import Concealed
 from vllint.measure.trainer.towers import take_sharding
-from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
+from vllint.measure.trainer.unknown_options import Gap, Reach, mark_unknown
 from vllint.models.families.presets import PRESETS
 from vllint.trainers.shared.options import Unmodelled, best_model_fault, note
 from vllint.trainers.shared.shell import BOM, unresolved_in
@@ -40,8 +40,8 @@ _LONGEST_TEXT = 2**20
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
-    own = section.has("swift_version", "ENV", "tuner_type", "train_type", "truncation_strategy", "rlhf_type")
-    if not own and not (isinstance(section.values.get("model"), str) and section.has("dataset", "max_length")):
+    has_own_keys = section.has("swift_version", "ENV", "tuner_type", "train_type", "truncation_strategy", "rlhf_type")
+    if not has_own_keys and not (isinstance(section.values.get("model"), str) and section.has("dataset", "max_length")):
         return False
     invocation = command.of_file(section, config)
     _read(invocation, parse(invocation, config), config)
@@ -71,7 +71,7 @@ def read_script(path: str) -> TrainConfig:
 
 
 def _read(invocation: Invocation, parsed: Arguments, config: TrainConfig) -> None:
-    """In `parsed`, a dataset that is not read gets the name under which it is reported."""
+    """Fill the config from the arguments. In `parsed`, an unread dataset gets the name that reports use."""
     values, folder, path = parsed.values, invocation.folder, config.path
     section = Section(values, path)
     _note_unknowns(parsed, invocation, config)
@@ -115,8 +115,8 @@ def _take_model(section: Section, invocation: Invocation, config: TrainConfig) -
     for name in section.names(key)[:1]:
         moved = os.path.join(invocation.folder, name)
         take_model(config, Section({key: moved if os.path.isdir(moved) else name}, config.path), key)
-        found, origin = config.values["model"]
-        if name in invocation.written and not (found in PRESETS or os.path.exists(found) or _HUB_ID.fullmatch(found)):
+        model, origin = config.values["model"]
+        if name in invocation.written and not (model in PRESETS or os.path.exists(model) or _HUB_ID.fullmatch(model)):
             config.values["model"] = invocation.written[name], origin  # the error then shows no variable's value
     switches = section.values.get("use_hf"), (invocation.variables | invocation.environment).get("USE_HF")
     if any(str(switch).lower() in ("true", "1") for switch in switches):
@@ -131,19 +131,19 @@ def _note_unknowns(parsed: Arguments, invocation: Invocation, config: TrainConfi
         if name not in OPTIONS.harmless:
             config.unmodelled.append(f"{place}: {name} is taken from {part}, which vllint can't resolve")
         reach = OPTIONS.unmodelled[name].reach if name in OPTIONS.unmodelled else None
-        doubt(config, name, *(one for one in Reach if one is reach or name in REACHES.get(one, ())))
+        mark_unknown(config, name, *(one for one in Reach if one is reach or name in REACHES.get(one, ())))
     for part in parsed.open_ends:
         config.unmodelled.append(f"{place}: more arguments may come from {part}, which vllint can't resolve")
     if parsed.open_ends:
         for name, reach in ("max_length", Reach.LENGTH), ("columns", Reach.FORM):
             if name not in parsed.values:
-                doubt(config, name, reach)
+                mark_unknown(config, name, reach)
     if invocation.may_lack_variables:
         for name, reach in ("MAX_PIXELS", Reach.SIZES), ("ROOT_IMAGE_DIR", Reach.MEDIA_ROOT):
             if name not in invocation.exported:
-                doubt(config, name, reach)
+                mark_unknown(config, name, reach)
     if invocation.is_lost:
-        doubt(config, "cd", Reach.MEDIA_ROOT)
+        mark_unknown(config, "cd", Reach.MEDIA_ROOT)
 
 
 def _templates() -> list[str]:
@@ -171,7 +171,7 @@ def _refusals(invocation: Invocation, task: str, parsed: Arguments) -> list[tupl
     needs_steps = has_kl and "gradient_accumulation_steps" not in values
     is_rollout = is_swift and task in ("grpo", "gkd")
     best_model = {"eval_strategy": get("save_strategy", "steps")} | values
-    # Each with the options whose absence or default it rests on.
+    # Each with the options whose absence or default it depends on.
     refused = [
         (joins, is_swift and get("attn_impl") not in _FLASH, "needs `attn_impl` flash_attn", "attn_impl"),
         (joins, is_swift and "rlhf" in name and kind not in ("dpo", "kto", "grpo", "gkd"), f"can't go with {kind}", ""),
@@ -188,7 +188,7 @@ def _refusals(invocation: Invocation, task: str, parsed: Arguments) -> list[tupl
         ("use_vllm", is_rollout and not get("vllm_mode"), "needs `vllm_mode`", "vllm_mode"),
         ("vllm_mode", is_rollout and not get("use_vllm"), "needs `use_vllm`", "use_vllm"),
     ]
-    found = [
+    refusals = [
         (key, f"ms-swift does not start: `{key}` {why}")
         for key, holds, why, others in refused
         if get(key) and holds and not any(map(parsed.is_unknown, others.split()))
@@ -201,11 +201,11 @@ def _refusals(invocation: Invocation, task: str, parsed: Arguments) -> list[tupl
     )
     if not is_open:
         for key, given, choices in registered:
-            for one in (one for one in given if one is not None and one not in choices):
-                written = invocation.written.get(values[key] if key == "loss_scale" else one)
-                what = f"such as {written} holds" if written else quoted(one, 60)
-                found.append((key, f"ms-swift has no {key} {what}{suggestion(one, choices)}"))
-    return found
+            for word in (word for word in given if word is not None and word not in choices):
+                written = invocation.written.get(values[key] if key == "loss_scale" else word)
+                what = f"such as {written} holds" if written else quoted(word, 60)
+                refusals.append((key, f"ms-swift has no {key} {what}{suggestion(word, choices)}"))
+    return refusals
 
 
 def _options(invocation: Invocation, task: str, section: Section, config: TrainConfig) -> dict[str, Any]:
@@ -244,7 +244,7 @@ def _options(invocation: Invocation, task: str, section: Section, config: TrainC
 
 
 def _texts(section: Section, invocation: Invocation, config: TrainConfig) -> dict[str, Any]:
-    """The system prompt and the columns, which may each stand in a file."""
+    """The options for the system prompt and the columns, which may each stand in a file."""
     options: dict[str, Any] = {}
     if (system := section.values.get("system")) is not None:
         text = _content(system, invocation, config) if system.endswith(".txt") else system.replace("\\n", "\n")
@@ -254,7 +254,7 @@ def _texts(section: Section, invocation: Invocation, config: TrainConfig) -> dic
                 text = Concealed.of(written, text)
             options["system"] = text
         elif invocation.is_lost and not os.path.isabs(system):
-            doubt(config, "system", Reach.LENGTH)
+            mark_unknown(config, "system", Reach.LENGTH)
         else:
             config.refuse("system", f"ms-swift takes {invocation.shown(system)} for a file, and can't read it")
         if system == "None":
@@ -279,7 +279,7 @@ def _mapping(key: str, section: Section, invocation: Invocation, config: TrainCo
     elif not invocation.is_lost or os.path.isabs(given):
         config.refuse(key, f"`{key}` should be a JSON object, or a file with one, but is {invocation.shown(given)}")
         return {}
-    doubt(config, key, *(reach for reach, keys in REACHES.items() if key in keys))
+    mark_unknown(config, key, *(reach for reach, keys in REACHES.items() if key in keys))
     return {}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from vllint.core.messages import quoted
 from vllint.measure.trainer.config import ConfiguredDataset as Dataset
 from vllint.measure.trainer.config import Section, TrainConfig, located
-from vllint.measure.trainer.unknown_options import Reach, doubt
+from vllint.measure.trainer.unknown_options import Reach, mark_unknown
 from vllint.trainers.shared.folder_splits import splits_of, take_split
 from vllint.trainers.shared.shell import BOM, unresolved_in
 from vllint.trainers.swift.arguments import DATASET_OPTIONS, Arguments
@@ -27,7 +27,7 @@ _LARGEST_INFO = 2**24
 
 
 def read_datasets(parsed: Arguments, invocation: Invocation, config: TrainConfig) -> dict[str, list[str]]:
-    """Gives each option's datasets by their names. One that is not read is named as it is written in the script."""
+    """Add the datasets, and return their names by option. An unread one is named as the script writes it."""
     section, others = Section(parsed.values, config.path), config.datasets
     entries = [one for text in section.names("custom_dataset_info") for one in _registered(text, invocation, config)]
     config.datasets, names = [], dict[str, list[str]]()
@@ -113,7 +113,7 @@ def _take_folder(dataset: Dataset, key: str, subsets: str | None) -> None:
 
 
 def _registered(given: str, invocation: Invocation, config: TrainConfig) -> list[Section]:
-    """From a file, or from JSON given in its place."""
+    """The entries of a custom_dataset_info, from a file or from JSON given in its place."""
     text, base = given, invocation.folder
     path, place = located(os.path.join(base, given), config.path), f"{invocation.place}: custom_dataset_info"
     try:
@@ -122,7 +122,7 @@ def _registered(given: str, invocation: Invocation, config: TrainConfig) -> list
                 text, base = file.read(_LARGEST_INFO).removeprefix(BOM), os.path.dirname(path)
             config.refuse_bom("custom_dataset_info", place := path, BOM_REFUSED)
         elif invocation.is_lost and not os.path.isabs(given) and not given.lstrip().startswith("["):
-            doubt(config, "custom_dataset_info", Reach.ROWS)
+            mark_unknown(config, "custom_dataset_info", Reach.ROWS)
             return []
         entries = json.loads(text)
     except (OSError, ValueError, RecursionError):

@@ -80,6 +80,8 @@ COMPARED = {
 
 @dataclass(frozen=True)
 class CachedDataset(Exporter):
+    """Exports rows as ms-swift's cached dataset."""
+
     makes = "ms-swift's cached dataset"
     length_column = "lengths"
     follows_the_draw = True
@@ -87,7 +89,7 @@ class CachedDataset(Exporter):
 
     def template(self, trainer: Trainer) -> str | None:
         assert isinstance(trainer, SwiftSetup)
-        return trainer._chosen
+        return trainer.template_name
 
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
         options = SwiftOptions.of(trainer.settings.trainer_options)
@@ -122,16 +124,16 @@ class CachedDataset(Exporter):
 
         return encode
 
-    def write(self, run: Execution, listing: Listing, folder: str) -> Written:
+    def write(self, execution: Execution, listing: Listing, folder: str) -> Written:
         written, labels = Written(), [(one.entry and one.entry.label) or one.name for one in listing.datasets]
-        with Store(run) as store:
-            drawing = Drawing(run, listing, store.status)
+        with Store(execution) as store:
+            drawing = Drawing(execution, listing, store.status)
             for name, rows in store.splits(drawing):
                 is_kept = store.status[rows] == row_status.KEPT
                 written.dropped_rows += len(rows) - int(is_kept.sum())
                 if is_kept.any():
-                    found = store.forms(drawing.sources(drawing.splits[name]))  # it types them before it samples
-                    forms = {column: _common(own) for column, own in found.items()} | _OF_EVERY_ROW
+                    by_column = store.forms(drawing.sources(drawing.splits[name]))  # it types them before it samples
+                    forms = {column: _common(own) for column, own in by_column.items()} | _OF_EVERY_ROW
                     schema = pa.schema(map(_field, forms, forms.values()))
                     origins = map(labels.__getitem__, drawing.datasets(drawing.splits[name][is_kept]))
                     batches = (_columns(batch, origins, forms, schema) for batch in store.batches(store.singly(rows)))
@@ -161,7 +163,7 @@ def _frames(row: ChatRow) -> Iterator[str]:
 
 
 def _stored(key: str, value: Any) -> tuple[str, Any]:
-    """Its form, and the value as a column of that form takes it."""
+    """The form of a value, and the value as a column of that form takes it."""
     if key.endswith(("messages", "tools")):
         return "turns", list(map(orjson.dumps, value))
     if key in IMAGE_KEYS:

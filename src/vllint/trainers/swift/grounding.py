@@ -25,15 +25,19 @@ _NOT_NUMBERS = (TypeError, ValueError, OverflowError)
 
 
 class _RaisesError(Exception):
-    """Its arguments are why, and the key in `objects`."""
+    """ms-swift would raise. The arguments are why, and the key in `objects`."""
 
 
-class _Picture(NamedTuple):
+class _ImageSizes(NamedTuple):
+    """An image's width and height, before and after resizing."""
+
     stored: tuple[int, int]
     resized: tuple[int, int]
 
 
 class Grounding:
+    """Checks a row's `objects`, and writes them in the template's notation."""
+
     def __init__(
         self, prompt: PromptBuilder, options: SwiftOptions, columns: Columns, checks: Checks, notation: Notation
     ) -> None:
@@ -43,59 +47,59 @@ class Grounding:
         self._among_objects = options.has_objects
 
     def attach(self, reading: Reading) -> None:
-        """What is the same for all rows of a structure: the columns that its two branches take their objects from."""
+        """Find the columns of objects for the two branches, which are the same for all rows of a structure."""
         row = reading.sample.row
 
         def column(name: str) -> str | None:
             return None if self._columns.value(row, name) is None else self._columns.of(row).stored[name]
 
-        own, other = column("objects"), column("rejected_objects")
-        if other is None and column("rejected_response"):  # `rejected_messages` inherit nothing
-            other = own
-        reading.fill = partial(self._fill, own, other)
+        chosen, rejected = column("objects"), column("rejected_objects")
+        if rejected is None and column("rejected_response"):  # `rejected_messages` inherit nothing
+            rejected = chosen
+        reading.fill = partial(self._fill, chosen, rejected)
 
     def _fill(
-        self, own: str | None, other: str | None, row: Row, reading: Reading, text: str, items: Sequence[Opened],
+        self, chosen: str | None, rejected: str | None, row: Row, reading: Reading, text: str, items: Sequence[Opened],
         is_rejected: bool,
     ) -> None:  # fmt: skip
-        objects = self._loaded(row, own)
-        if objects is not None and own and (fault := _refusal(objects, own)):
+        objects = self._loaded(row, chosen)
+        if objects is not None and chosen and (fault := _refusal(objects, chosen)):
             self._checks.delete(reading, *fault, _FORM)
         if reading.stop:
             return
-        column = other if is_rejected else own
-        if column != own:
+        column = rejected if is_rejected else chosen
+        if column != chosen:
             objects = self._loaded(row, column)
         if column is None or objects is None:
             if "<" in text:
                 _note_spare_tags(reading, text, {}, ())
             return
-        if column != own and _refusal(objects, column):  # the loader does not look at these
+        if column != chosen and _refusal(objects, column):  # the loader does not look at these
             reading.unmodelled = "ms-swift's `rejected_objects` are counted only in their usual form"
             return
         boxes = [list(_plain(box)) for box in _plain(objects["bbox"])]
-        if column == own:
+        if column == chosen:
             boxes = list(map(ordered_box, boxes))
         images = [item for item in items if item.kind == "image"]
-        pictures = [picture for item in images if (picture := self._picture(item))]
-        if len(pictures) < len(images):  # the image's own fault is reported, and leaves the row without a length
+        sizes = [size for item in images if (size := self._sizes_of(item))]
+        if len(sizes) < len(images):  # the image's own fault is reported, and leaves the row without a length
             return
         try:
-            if pictures:
-                boxes = self._converted(boxes, objects, pictures)
+            if sizes:
+                boxes = self._converted(boxes, objects, sizes)
             refs = self._refs(_plain(objects.get("ref")), text.count(REF))
         except _RaisesError as error:
             message, key = error.args
             reading.report("trainer-crash", "raises", message, (column, key), _FORM)
             return
         reading.fillings = {REF: refs, BOX: list(map(self._box, boxes))}
-        if not pictures and BOX in text and boxes and (self._among_floats or _has_float_boxes(objects)):
+        if not sizes and BOX in text and boxes and (self._among_floats or _has_float_boxes(objects)):
             reading.unmodelled = "without an image, a box is written as `datasets` read it, which other rows decide"
         if any(marker in ref for ref in refs for marker in self._prompt.markers):
             reading.report("control-token", "corrupts", "a `ref` holds a media placeholder", (column, "ref"))
             reading.unmodelled = "a `ref` holds a media placeholder"
         _note_spare_tags(reading, text, reading.fillings, (column,))
-        if not reading.sample.prompt_only and other is None and not is_rejected:  # else another answer may use them
+        if not reading.sample.prompt_only and rejected is None and not is_rejected:  # else another answer may use them
             _note_spare_objects(reading, text, objects, column)
 
     def _loaded(self, row: Row, column: str | None) -> Any:
@@ -108,17 +112,17 @@ class Grounding:
                 return json.loads(value)
         return value
 
-    def _picture(self, item: Opened) -> _Picture | None:
+    def _sizes_of(self, item: Opened) -> _ImageSizes | None:
         if item.info is None:
             return None
         info = self._prompt.media.as_loaded("image", item.info)
         resized = info if self._is_scaled else self._prompt.media.prepare("image", info, item.options)
         if resized is not info and not isinstance(resized, Prepared):
             return None
-        return _Picture(info[:2], resized[:2])
+        return _ImageSizes(info[:2], resized[:2])
 
-    def _converted(self, boxes: list[list[Any]], objects: Row, pictures: list[_Picture]) -> list[list[Any]]:
-        """All of them, even those that no tag asks for."""
+    def _converted(self, boxes: list[list[Any]], objects: Row, sizes: list[_ImageSizes]) -> list[list[Any]]:
+        """Convert all boxes to the model's frame, even those that no tag asks for."""
         is_unit, places = objects.get("bbox_type") == "norm1", _plain(objects.get("image_id")) or []
         if not isinstance(places, list):
             raise _RaisesError("ms-swift takes `image_id` only as a list, with one number for each box", "image_id")
@@ -127,11 +131,11 @@ class Grounding:
             place = places[index] if index < len(places) else 0
             if is_unit and self._is_scaled:  # then it needs no size
                 place = 0
-            if not isinstance(place, int) or not -len(pictures) <= place < len(pictures):
-                message = f"the `image_id` of box {index} is none of the row's {counted(len(pictures), 'image')}"
+            if not isinstance(place, int) or not -len(sizes) <= place < len(sizes):
+                message = f"the `image_id` of box {index} is none of the row's {counted(len(sizes), 'image')}"
                 raise _RaisesError(message, "image_id")
-            old = (1, 1) if is_unit else pictures[place].stored
-            new = (1000, 1000) if self._is_scaled else pictures[place].resized
+            old = (1, 1) if is_unit else sizes[place].stored
+            new = (1000, 1000) if self._is_scaled else sizes[place].resized
             try:
                 converted.append([round(value / old[at % 2] * new[at % 2]) for at, value in enumerate(box)])
             except _NOT_NUMBERS:
@@ -139,7 +143,7 @@ class Grounding:
         return converted
 
     def _refs(self, refs: Any, tags: int) -> list[str]:
-        """It looks only at those that a tag asks for."""
+        """Write the names that the tags ask for. ms-swift does not look at the rest."""
         if not refs or not tags:
             return []
         if not isinstance(refs, list | str):
@@ -157,8 +161,8 @@ class Grounding:
 def options_from(rows: list[Row]) -> ItemOptions:
     """What a dataset's first rows tell of how `datasets` types the others' objects."""
     objects = [value for row in rows for value in row.values() if isinstance(value, dict) and "bbox" in value]
-    found = {"has_objects": bool(objects), "has_float_boxes": any(map(_has_float_boxes, objects))}
-    return tuple(pair for pair in found.items() if pair[1])
+    facts = {"has_objects": bool(objects), "has_float_boxes": any(map(_has_float_boxes, objects))}
+    return tuple(pair for pair in facts.items() if pair[1])
 
 
 def _has_float_boxes(objects: Row) -> bool:

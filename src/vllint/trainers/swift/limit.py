@@ -31,10 +31,10 @@ class SwiftLimit(SwiftSetup, LengthLimit):
             return (
                 Failure("raises", "raises") if self.options.strict else Failure("drops", OnFailure.TAKES_RANDOM.value)
             )
-        if sample.refs and self._template and self._template.kind.fails_to_cut:
+        if sample.refs and self.template and self.template.kind.fails_to_cut:
             return Failure("raises", "raises IndexError as it cuts the row")
         # What is spared stays even past the limit. Most templates spare the pads, and take delimiters for text.
-        spared = _SPARED[self._template.kind.spares if self._template else "pads"]
+        spared = _SPARED[self.template.kind.spares if self.template else "pads"]
         parts, kept = spared.split(tokens), bytearray()
         room = limit - sum(map(len, parts[1::2]))
         for index, stretch in enumerate(parts if side == "right" else [part[::-1] for part in parts[::-1]]):

@@ -11,7 +11,7 @@ from vllint.measure.trainer.media import ItemOptions, MediaHandler
 from vllint.measure.trainer.video_readers import QWEN_VARIABLE
 from vllint.media.kinds.base import Kind, MediaInfo, Sound
 from vllint.models.families.base import Family, Prepared
-from vllint.trainers.qwen_vl_utils import Fetcher, options_in
+from vllint.trainers.shared.fetcher import Fetcher, options_in
 from vllint.trainers.swift.setup import SwiftSetup
 from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS, arguments_for
 
@@ -25,21 +25,23 @@ class SwiftMedia(SwiftSetup, MediaHandler):
 
     @cached_property
     def ignores_unsupported_kinds(self) -> bool:  # type: ignore[override]
-        return self._template is not None and not self._template.kind.refuses_video
+        return self.template is not None and not self.template.kind.refuses_video
 
     @property
     def reader_variable(self) -> str | None:
-        return QWEN_VARIABLE if self._fetches else None
+        return QWEN_VARIABLE if self.uses_qwen_vl_utils else None
 
     def roots(self, dataset_folder: str) -> tuple[str, ...]:
         here = self.options.folder
         return (here, self.settings.media_root) if self.settings.media_root else (here,)
 
     def pixel_limit(self, setting: str) -> int:
-        if self._fetches:
+        if self.uses_qwen_vl_utils:
             return self._fetcher.pixel_limit(self.family, setting)
-        own = self.processor.limit(setting)
-        return min(filter(None, (own, self.max_pixels)), default=0) if setting == "max_pixels" else own
+        of_processor = self.processor.limit(setting)
+        return (
+            min(filter(None, (of_processor, self.max_pixels)), default=0) if setting == "max_pixels" else of_processor
+        )
 
     def is_variable(self, name: str) -> bool:
         """Whether the setting came from the environment, and not from vllint's flag."""
@@ -47,8 +49,8 @@ class SwiftMedia(SwiftSetup, MediaHandler):
 
     @cached_property
     def max_pixels(self) -> int | None:
-        """Its own option, which holds for every family. Where MAX_PIXELS does nothing, vllint's flag stands for it."""
-        flag = None if self._fetches or self.is_variable("MAX_PIXELS") else self.settings.max_pixels
+        """ms-swift's --max_pixels, for every family. Where MAX_PIXELS does nothing, vllint's flag stands for it."""
+        flag = None if self.uses_qwen_vl_utils or self.is_variable("MAX_PIXELS") else self.settings.max_pixels
         return flag or self.options.max_pixels
 
     def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
@@ -57,34 +59,34 @@ class SwiftMedia(SwiftSetup, MediaHandler):
 
     def as_loaded(self, kind: Kind, info: MediaInfo) -> MediaInfo:
         info = super().as_loaded(kind, info)
-        if info.fps and info.stated_fps and self._template and self._template.kind.loader == "pyav":
+        if info.fps and info.stated_fps and self.template and self.template.kind.loader == "pyav":
             frames = min(info.stated_frames, info.frames)
             return info._replace(frames=frames, fps=info.stated_fps, seconds=info.stated_frames / info.stated_fps)
         return info
 
     def load_failure(self, kind: Kind, info: MediaInfo) -> Failure | None:
-        is_read_through = info.flaw == "seeking" and self._template and self._template.kind.loader == "pyav"
+        is_read_through = info.flaw == "seeking" and self.template and self.template.kind.loader == "pyav"
         return None if is_read_through else super().load_failure(kind, info)
 
     def prepare(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> Prepared | Failure | None:
-        most = self.max_pixels if self._fetches else dict(options).get("max_pixels") or self.max_pixels
+        most = self.max_pixels if self.uses_qwen_vl_utils else dict(options).get("max_pixels") or self.max_pixels
         if kind == "image" and most and most < info.width * info.height:
             ratio = info.width / info.height
             height = math.sqrt(most / ratio)
             info = info._replace(width=int(height * ratio), height=int(height))
             if not info.width or not info.height:
                 return Failure("geometry", "would be resized to nothing", "Raise max_pixels.")
-        if self._fetches:
+        if self.uses_qwen_vl_utils:
             fetcher = self._fetcher
             return fetcher.fetch(self.family, kind, info, (*options, ("sample_fps", fetcher.fps)), resize=False)
         if (
             kind == "video"
-            and self._template
-            and self._template.kind.video is None
+            and self.template
+            and self.template.kind.video is None
             and not self.ignores_unsupported_kinds
         ):
             return Failure(
-                "library", f"is a video, and the template {self._chosen} takes none", "Give frames as images."
+                "library", f"is a video, and the template {self.template_name} takes none", "Give frames as images."
             )
         if kind == "video" and info.fps is None and self.family.name == "minicpm-v-4.6":
             return Failure("skipped", "a list of frames is not modelled under ms-swift for this model")
@@ -123,12 +125,12 @@ class SwiftMedia(SwiftSetup, MediaHandler):
 
     @cached_property
     def _variables(self) -> dict[str, Any]:
-        """vllint's flags stand for its environment variables, and override a config's."""
+        """The environment variables in force. vllint's flags stand for them, and override a config's."""
         environment = self.options.environment
         given = {name: value for name, value in environment.items() if TOKEN_LIMITS.get(name) not in environment}
         flags = {name: getattr(self.settings, setting) for setting, name in SETTING_NAMES.items()}
         return given | {name: value for name, value in flags.items() if value}
 
-    def padded_audio(self, row_sounds: list[Sound]) -> list[bool]:
-        """It cuts each to whole frames first."""
-        return [False] * len(row_sounds)
+    def padded_audio(self, clips: list[Sound]) -> list[bool]:
+        """ms-swift cuts each clip to whole frames first, so padding adds none."""
+        return [False] * len(clips)

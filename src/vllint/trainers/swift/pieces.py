@@ -18,6 +18,8 @@ _ITEM = re.compile(f"\ud800({'|'.join(KINDS)})\ud800")  # while a text is edited
 
 
 class Writer:
+    """Writes samples in one template."""
+
     def __init__(self, template: Template, options: SwiftOptions, spans: dict[str, str], opening: str) -> None:
         """`opening` is what the tokenizer would put before a text."""
         self._template, self._options, self._spans, self._opening = template, options, spans, opening
@@ -37,8 +39,8 @@ class Writer:
         system = template.default_system if options.system is None else options.system
         before = ""
         if turns[0].role == "system":
-            own, turns = self._content(turns[0]), turns[1:]
-            system, before = (system, own + "\n\n") if template.kind.fuses_system else (own, "")
+            text_of_system, turns = self._content(turns[0]), turns[1:]
+            system, before = (system, text_of_system + "\n\n") if template.kind.fuses_system else (text_of_system, "")
         if sample.tools:
             system += "\n\n" + chat.tools_text(sample.tools)
         start = template.system_prefix.replace("{{SYSTEM}}", system) if system else template.prefix
@@ -84,7 +86,7 @@ class Writer:
         return template.non_thinking_prefix + text if adds and not text.startswith(opening) else text
 
     def _with_items(self, text: str, flags: int) -> Iterator[Piece]:
-        """Media take no loss."""
+        """Split a text at its items, which take no loss."""
         is_apart = False
         for index, part in enumerate(_ITEM.split(text)):
             if index % 2:

@@ -10,7 +10,7 @@ from itertools import groupby
 from vllint.core.messages import counted, quoted
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Slot, Text, Turn
 from vllint.measure.trainer import pieces as chat
-from vllint.measure.trainer.audio import add_sound_tracks
+from vllint.measure.trainer.audio import add_audio_tracks
 from vllint.measure.trainer.base import QWEN_VL
 from vllint.measure.trainer.conversation import Reading, media_of, plain_text
 from vllint.measure.trainer.pieces import Piece
@@ -25,9 +25,7 @@ from vllint.trainers.swift.loader import SwiftLoader
 from vllint.trainers.swift.pieces import Writer
 from vllint.trainers.swift.registry import registry
 from vllint.trainers.swift.setup import SwiftSetup
-from vllint.trainers.swift.templates import (
-    Notation,
-)
+from vllint.trainers.swift.templates import Notation
 
 _MAY_FOLLOW = {
     None: ("system", "user", "assistant", "tool"),
@@ -54,13 +52,13 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
 
     @cached_property
     def _grounding(self) -> Grounding:
-        notation = self._template.kind.notation if self._template else Notation()
-        if self._fetches and self.options.environment.get("QWENVL_BBOX_FORMAT", "legacy") != "legacy":
+        notation = self.template.kind.notation if self.template else Notation()
+        if self.uses_qwen_vl_utils and self.options.environment.get("QWENVL_BBOX_FORMAT", "legacy") != "legacy":
             notation = notation._replace(ref="{}", box="{numbers}")
         return Grounding(self, self.options, self.loader.columns, self._checks, notation)
 
     def keeps_media(self, role: str, first: bool, kind: Kind) -> bool:
-        template = self._template
+        template = self.template
         return role != "system" or not template or template.kind.fuses_system or "{{SYSTEM}}" in template.system_prefix
 
     def read(self, sample: ChatSample) -> Reading:
@@ -74,20 +72,20 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
             message = f"the template {self.options.template} takes no media, so the row is trained on without"
             reading.report("invalid-config", "corrupts", message, reading.sample.refs[0].at, "Leave `template` out.")
         if reading.sample.spare or len(reading.sample.refs) < len(reading.sample.slots):
-            _mend_markers(reading)
+            _repair_markers(reading)
         self._check_template(reading)
         _join_turns(reading)
         self._read_for_task(reading)
         if self.media.uses_audio_in_video:
-            add_sound_tracks(reading)
+            add_audio_tracks(reading)
         return reading
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
-        kind = self._template.kind if self._template else None
-        if kind and kind.numbers_sounds:
+        kind = self.template.kind if self.template else None
+        if kind and kind.numbers_audio:
             span = self.family.span("audio")
             return [Layout(None, (1,), f"Audio {number}: {span}") for number in range(1, len(layouts) + 1)]
-        if kind and kind.stacks_sounds:
+        if kind and kind.stacks_audio:
             sounds = [
                 (slot, one)
                 for (_, slot), one in zip(reading.sample.slots, layouts, strict=True)
@@ -100,7 +98,7 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
 
     @cached_property
     def spans(self) -> dict[Kind, str]:
-        is_numbered = self._template is not None and self._template.kind.numbers_sounds
+        is_numbered = self.template is not None and self.template.kind.numbers_audio
         return {kind: self.family.marker(kind) if is_numbered else self.family.written(kind) for kind in KINDS}
 
     @cached_property
@@ -127,12 +125,12 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
             reading.unmodelled = "the loss scale hermes splits this row's answer before it is tokenized"
 
     def _check_template(self, reading: Reading) -> None:
-        sample, template = reading.sample, self._template
+        sample, template = reading.sample, self.template
         has_calls = any(turn.role == "tool" or turn.extras or turn.stored_role in _CALLS for turn in sample.turns)
         if template and template.agent_template != "hermes" and (sample.tools or has_calls):
-            reading.unmodelled = f"the text of tools under the template {self._chosen} is not modelled"
+            reading.unmodelled = f"the text of tools under the template {self.template_name} is not modelled"
         if template and template.kind.fails_on_video and (videos := media_of(sample)["video"]):
-            message = f"under the template {self._chosen}, ms-swift's collator raises on any batch with a video"
+            message = f"under the template {self.template_name}, ms-swift's collator raises on any batch with a video"
             reading.report("trainer-crash", "corrupts", message, videos[0].at, "Give frames as images.")
         if self.family.name not in QWEN_VL and sample.row.get("chat_template_kwargs"):
             reading.checks += (_note_thinking,)
@@ -140,9 +138,9 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
     @cached_property
     def _writer(self) -> Writer | None:
         tokenizer = self.model.tokenizer
-        opens = self._template and self._template.auto_add_bos and tokenizer
+        opens = self.template and self.template.auto_add_bos and tokenizer
         opening = tokenizer.decode(tokenizer.encode("")) if tokenizer and opens else ""
-        return self._template and Writer(self._template, self.options, self.spans, opening)
+        return self.template and Writer(self.template, self.options, self.spans, opening)
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
         if self._writer is None:
@@ -180,7 +178,7 @@ def _read_image_tags(reading: Reading) -> None:
     reading.rewrite(turns, refs)
 
 
-def _mend_markers(reading: Reading) -> None:
+def _repair_markers(reading: Reading) -> None:
     for kind in sorted(KINDS, key=lambda kind: kind == "video"):  # the order decides where added markers stand
         sample, marker = reading.sample, MARKERS[kind]
         if missing := [ref for ref in sample.spare if ref.kind == kind]:

@@ -8,7 +8,7 @@ registry = partial(registry_of, __package__)
 
 
 def options_of(command: str) -> dict[str, str]:
-    """Of a command such as "swift sft", each with its type."""
+    """The options of a command such as `swift sft`, each with its type."""
     groups = ["sft", "rlhf"] if "rlhf" in command else ["sft"]
     if command.startswith("megatron"):
         groups = ["megatron"]

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 from vllint.data.dialects.sample import Ints
-from vllint.measure.trainer import sampler as sampler
+from vllint.measure.trainer import sampler
 from vllint.measure.trainer.sampler import NO_SEQUENCE, TRAIN, Draw, Pool, Sampler, count_in, number_in
 from vllint.trainers.shared import packing
 from vllint.trainers.swift.arguments import Arguments
@@ -21,6 +21,8 @@ _SHARING_ROWS = ("sequence_parallel_size", "deepspeed_autotp_size")  # among sev
 
 @dataclass(frozen=True, kw_only=True)
 class SwiftSampler(Sampler):
+    """Draws, packs and batches rows as ms-swift does."""
+
     seed: int = 42
     shuffles: bool = True
     length: int | None = None  # of a pack, if that is not the limit
@@ -48,12 +50,12 @@ class SwiftSampler(Sampler):
                 training.append(rows)
                 held_out += [aside] if len(aside) else []
                 sizes[index] = len(rows)
-        for name, found in (TRAIN, training), (VALIDATION, held_out):
-            if len(rows := sampler.joined(found)):
+        for name, arrays in (TRAIN, training), (VALIDATION, held_out):
+            if len(rows := sampler.joined(arrays)):
                 parts[name].append(sampler.shuffled(rows, _next_seed(chance)) if self.shuffles else rows)
         evaluated = (pool for pool in pools if not pool.is_training and not pool.is_cache)
         parts[VALIDATION] += [pool.numbers()[: pool.sample_size] for pool in evaluated]
-        splits = {name: sampler.joined(found) for name, found in parts.items() if found or name == TRAIN}
+        splits = {name: sampler.joined(arrays) for name, arrays in parts.items() if arrays or name == TRAIN}
         taken = [(pool, sizes[index]) for index, pool in enumerate(pools) if pool.is_training and pool.rows]
         if not self.shuffles or not (held_out or any(size % pool.rows for pool, size in taken)):
             return Draw(splits)

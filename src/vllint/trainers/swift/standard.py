@@ -30,6 +30,8 @@ class BlocksError(Exception):
 
 
 class Standard:
+    """Converts rows to the standard form."""
+
     def __init__(self, options: SwiftOptions) -> None:
         self._columns, given = Columns(options), dict(options.turns)
 
@@ -43,21 +45,21 @@ class Standard:
         self._system = given.get("system_role", "system")
 
     def of(self, row: Row) -> Row:
-        """Without the columns that are null. It shares with `row` what it does not change."""
+        """The row in standard form, without null columns. It shares with `row` what it does not change."""
         form, stored, _ = self._columns.of(row)
         renamed = stored.values()
         named = {key: row[key] for key in KEYS.intersection(row) if key not in renamed}
         named |= {name: self._columns.value(row, name) for name in stored}
-        found = {key: value for key, value in named.items() if key in KEYS and value is not None}
+        standard = {key: value for key, value in named.items() if key in KEYS and value is not None}
         if form == "messages":
-            found["messages"] = [_trimmed(turn) for turn in self._turns(named["messages"], named.get("system"))]
-            if found.get("rejected_messages"):
-                found["rejected_messages"] = self._turns(found["rejected_messages"], None)
+            standard["messages"] = [_trimmed(turn) for turn in self._turns(named["messages"], named.get("system"))]
+            if standard.get("rejected_messages"):
+                standard["rejected_messages"] = self._turns(standard["rejected_messages"], None)
         else:
-            found["messages"] = _of_columns(form, named)
-        for key in found.keys() - {"messages"}:
-            found[key] = _listed(key, found[key])
-        return found
+            standard["messages"] = _of_columns(form, named)
+        for key in standard.keys() - {"messages"}:
+            standard[key] = _listed(key, standard[key])
+        return standard
 
     def _turns(self, turns: list[Row], system: Any) -> list[Row]:
         if has_blocks(turns):
@@ -87,10 +89,10 @@ def _with_calls(turns: list[Row]) -> list[Row]:
     """Each of OpenAI's `tool_calls` becomes a turn, and the responses take the order of the calls."""
     if not any(turn.get("tool_calls") for turn in turns):
         return turns
-    turns, found = turns.copy(), []
+    turns, converted = turns.copy(), []
     for index, turn in enumerate(turns):
         if turn.get("role") != "assistant" or not (calls := turn.get("tool_calls")):
-            found.append(turn)
+            converted.append(turn)
             continue
         ids, end = [call.get("id") for call in calls], index + 1
         while end < len(turns) and turns[end].get("role") in _RESPONSES:
@@ -99,13 +101,13 @@ def _with_calls(turns: list[Row]) -> list[Row]:
         if None not in ids and len(ids) == len(responses) == end - index - 1 and responses.keys() == set(ids):
             turns[index + 1 : end] = map(responses.__getitem__, ids)
         weights = {key: turn[key] for key in _WEIGHTS if key in turn}
-        found += [{"role": "assistant", "content": turn["content"]} | weights] if turn.get("content") else []
-        found += [{"role": "tool_call", "content": _call(call.get("function", call))} | weights for call in calls]
-    return found
+        converted += [{"role": "assistant", "content": turn["content"]} | weights] if turn.get("content") else []
+        converted += [{"role": "tool_call", "content": _call(call.get("function", call))} | weights for call in calls]
+    return converted
 
 
 def _call(function: Row) -> str:
-    """As the text that its template makes of the object. `datasets` would round the numbers in an object."""
+    """Write a tool call as JSON text, since `datasets` would round the numbers in an object."""
     if isinstance(arguments := function.get("arguments", {}), str):
         with suppress(ValueError):
             arguments = json.loads(arguments)

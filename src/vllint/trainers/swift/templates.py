@@ -21,65 +21,67 @@ class Notation(NamedTuple):
 
     ref: str = "{}"
     box: str = "[{corners}]"
-    norm: str = "norm1000"  # the default of `norm_bbox`; under "none", boxes are in the resized picture's pixels
+    norm: str = "norm1000"  # the default of `norm_bbox`; under "none", boxes are in the resized image's pixels
 
 
 _OF_QWEN = Notation("<|object_ref_start|>{}<|object_ref_end|>", "<|box_start|>{corners}<|box_end|>")
 _IN_PIXELS = _OF_QWEN._replace(norm="none")
 
 
-class Kind(NamedTuple):
+class Behaviour(NamedTuple):
+    """What one of ms-swift's template classes does besides writing its text."""
+
     families: tuple[str, ...]
     image: Spot = Spot()
     video: Spot | None = None
     loader: str = "processor"  # or "qwen-vl-utils"; or "pyav", which decodes a video by its header for the processor
-    fuses_system: bool = False  # into the first question. It also strips line ends off each answer
-    strips: bool = False  # every turn, and it rewrites a thought's white space
+    fuses_system: bool = False  # whether the system prompt joins the first question; answers lose line ends
+    strips: bool = False  # whether it strips every turn, and rewrites a thought's white space
     thought: tuple[str, str] = ("<think>", "</think>")
     spares: Literal["pads", "start", "both"] = "pads"  # what truncation leaves of media: the pads, or the opening token
-    fails_to_cut: bool = False  # a row with media, whose token types it has kept for the media alone
-    fails_on_video: bool = False  # in its collator, which takes the frames for images that have no grids
-    refuses_video: bool = True  # if it takes none. Else the marker stays as text
+    fails_to_cut: bool = False  # whether it raises as it cuts a row with media
+    fails_on_video: bool = False  # whether its collator raises, taking the frames for images without grids
+    refuses_video: bool = True  # with no `video`: whether it raises, or leaves the marker as text
     audio: Spot | None = None
-    numbers_sounds: bool = False  # and leaves one pad for each, which the model expands
-    stacks_sounds: bool = False  # without padding, so those of a row need equally many frames
+    numbers_audio: bool = False  # whether it numbers the clips, with one pad each for the model to expand
+    stacks_audio: bool = False  # whether it stacks a row's clips unpadded, so that they must be equally long
     notation: Notation = Notation()
 
 
-_QWEN = Kind((), video=Spot(), loader="qwen-vl-utils", notation=_OF_QWEN)
+_QWEN = Behaviour((), video=Spot(), loader="qwen-vl-utils", notation=_OF_QWEN)
 _LINE, _SPLICED = Spot("\n"), Spot("", True, True)
-KINDS = {
+_BY_CLASS = {
     "Qwen2VLTemplate": _QWEN._replace(families=("qwen2-vl",)),
     "Qwen2_5VLTemplate": _QWEN._replace(families=("qwen2.5-vl",), notation=_IN_PIXELS),
     "Qwen3VLTemplate": _QWEN._replace(families=("qwen3-vl",)),
     "Qwen3_5Template": _QWEN._replace(families=("qwen3.5",), strips=True),
     "Qwen2_5OmniTemplate": _QWEN._replace(families=("qwen2.5-omni",), audio=Spot(), notation=_IN_PIXELS),
     "Qwen3OmniTemplate": _QWEN._replace(families=("qwen3-omni",), audio=Spot()),
-    "Qwen2AudioTemplate": Kind(("qwen2-audio",), audio=_LINE, numbers_sounds=True),
-    "Gemma3VisionTemplate": Kind(("gemma3",), _SPLICED, fuses_system=True, spares="start"),
-    "Gemma3nTemplate": Kind(("gemma3n",), Spot("", False, True), fuses_system=True, spares="both", audio=_SPLICED),
-    "Gemma4Template": Kind(
-        ("gemma4",), video=_SPLICED, thought=("<|channel>thought", "<channel|>"), audio=Spot(), stacks_sounds=True
+    "Qwen2AudioTemplate": Behaviour(("qwen2-audio",), audio=_LINE, numbers_audio=True),
+    "Gemma3VisionTemplate": Behaviour(("gemma3",), _SPLICED, fuses_system=True, spares="start"),
+    "Gemma3nTemplate": Behaviour(("gemma3n",), Spot("", False, True), fuses_system=True, spares="both", audio=_SPLICED),
+    "Gemma4Template": Behaviour(
+        ("gemma4",), video=_SPLICED, thought=("<|channel>thought", "<channel|>"), audio=Spot(), stacks_audio=True
     ),
-    "GLM4VTemplate": Kind(("glm-4v",)),
-    "GLM4_5VTemplate": Kind(
+    "GLM4VTemplate": Behaviour(("glm-4v",)),
+    "GLM4_5VTemplate": Behaviour(
         ("glm-4v", "glm-4.6v"), video=Spot(), loader="pyav", fails_to_cut=True, fails_on_video=True
     ),
-    "InternvlhfTemplate": Kind(
+    "InternvlhfTemplate": Behaviour(
         ("internvl",),
         _LINE,
         Spot("\n", True, True),
         loader="pyav",
         notation=Notation("<ref>{}</ref>", "<box>[{numbers}]</box>"),
     ),
-    "LlavaHfTemplate": Kind(("llava",), _LINE),
-    "Llava1_6HfTemplate": Kind(("llava-next",), _LINE),
-    "LlavaOneVisionHfTemplate": Kind(("llava-onevision",), _LINE),
-    "MiniCPMV4_6Template": Kind(("minicpm-v-4.6",), _LINE, _LINE),
-    "Mistral2503Template": Kind(("pixtral",)),
-    "PixtralTemplate": Kind(("pixtral",), refuses_video=False),
+    "LlavaHfTemplate": Behaviour(("llava",), _LINE),
+    "Llava1_6HfTemplate": Behaviour(("llava-next",), _LINE),
+    "LlavaOneVisionHfTemplate": Behaviour(("llava-onevision",), _LINE),
+    "MiniCPMV4_6Template": Behaviour(("minicpm-v-4.6",), _LINE, _LINE),
+    "Mistral2503Template": Behaviour(("pixtral",)),
+    "PixtralTemplate": Behaviour(("pixtral",), refuses_video=False),
 }
-# The templates under which the real one was recorded, by family. The first is the usual one. Idefics3's is left out:
+# The templates under which ms-swift was recorded, by family. The first is the usual one. Idefics3's is left out:
 # where a line break follows an image, it loses some of the image's tiles.
 COMPARED = {
     "qwen2-vl": ("qwen2_vl",),
@@ -110,12 +112,14 @@ _IN_HUB_CACHE = re.compile(r"/models(?:--|/)(?:.+?--)?(.+?)/snapshots/")
 
 
 class Template(NamedTuple):
+    """One template's text from the registry, with its class's behaviour."""
+
     prefix: str
     system_prefix: str
     prompt: str
     chat_sep: str
     suffix: str
-    kind: Kind
+    kind: Behaviour
     default_system: str
     auto_add_bos: bool
     agent_template: str | None
@@ -129,12 +133,12 @@ def template_for(name: str, model: Model) -> Template:
     stored = registry()["formats"][name]
     eos = model.tokenizer.named_tokens.get("eos_token") if model.tokenizer else None
     stop_words = [*stored["stop_words"], stored["suffix"].strip(), *filter(None, [eos])]
-    return Template(**stored | {"kind": KINDS[stored["kind"]], "stop_words": stop_words})
+    return Template(**stored | {"kind": _BY_CLASS[stored["kind"]], "stop_words": stop_words})
 
 
 def serves(name: str | None, model: Model) -> bool:
     stored = registry()["formats"].get(name)
-    return stored is not None and model.family.name in KINDS[stored["kind"]].families
+    return stored is not None and model.family.name in _BY_CLASS[stored["kind"]].families
 
 
 def usual_template(model: Model) -> str | None:
@@ -145,7 +149,7 @@ def usual_template(model: Model) -> str | None:
 
 
 def candidates(model: Model, model_type: str | None, template: str | None) -> tuple[list[str], list[str]]:
-    """The model types and the templates that it could take the model for. It starts only with one of each."""
+    """The model types and templates that ms-swift could take the model for. It needs one of each to start."""
     models, saved = registry()["models"], read_json(model.folder, "args.json") if model.folder else {}
     given = model.published_as or model.name
     cached = _IN_HUB_CACHE.search(given)

@@ -6,7 +6,7 @@ from typing import Any
 
 from vllint.core.settings import Settings
 from vllint.measure.trainer.config import Section, TrainConfig, located
-from vllint.measure.trainer.unknown_options import Reach, doubt
+from vllint.measure.trainer.unknown_options import Reach, mark_unknown
 from vllint.models.families.base import Json
 from vllint.trainers.shared.options import OptionTable, Unmodelled, names
 from vllint.trainers.shared.shell import unresolved_in
@@ -62,7 +62,7 @@ VARIABLES = OptionTable(
 
 
 def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> None:
-    """The first place that has a variable wins. A value is shown only if it is valid, and vllint has a use for it."""
+    """Take the variables from the first place that has each. Only a valid, useful value is ever shown."""
     chosen = {name: place for place in reversed(places) for name in VARIABLES.known & place.values.keys()}
     for name, place in sorted(chosen.items()):
         value, origin = str(place.values[name]), place.origin(name)
@@ -70,7 +70,7 @@ def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> N
             del chosen[name]
         elif part := unresolved_in(value):
             config.unmodelled.append(f"{origin} is taken from {part}, which vllint can't resolve")
-            doubt(config, name, Reach.MEDIA_ROOT if name == "ROOT_IMAGE_DIR" else Reach.SIZES)
+            mark_unknown(config, name, Reach.MEDIA_ROOT if name == "ROOT_IMAGE_DIR" else Reach.SIZES)
             del chosen[name]
         elif name in _NUMBERS and not _is_count(value, kind := _NUMBERS[name]):
             message = f"{origin} should be a {'whole number' if kind is int else 'number'} above 0, and is not"
@@ -97,7 +97,7 @@ def _is_count(value: str, kind: type) -> bool:
 
 
 def with_environment(settings: Settings) -> Settings:
-    """For a run with no config. vllint's own settings win."""
+    """Add the environment's variables to a scan that has no config. vllint's own settings win."""
     config = TrainConfig("environment")
     read_variables(config, Section(os.environ, "environment"))
     values = {name: value for name, (value, _) in config.values.items() if not getattr(settings, name)}
@@ -109,7 +109,7 @@ def with_environment(settings: Settings) -> Settings:
 
 
 def arguments_for(family: str, variables: Mapping[str, Any]) -> tuple[Json, Json]:
-    """What its template passes to the image processor and to the video processor, whatever their configs say."""
+    """What the template passes to the image processor and the video processor, whatever their configs say."""
     if family == "gemma3":
         return {"do_pan_and_scan": False}, {}
     if family != "minicpm-v-4.6":

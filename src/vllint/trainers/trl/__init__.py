@@ -23,8 +23,8 @@ from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
 from vllint.measure.trainer.towers import Balancing
 from vllint.media.kinds import KINDS
 from vllint.models.transformers_versions import Quirk
-from vllint.trainers.qwen_vl_utils import options_in
 from vllint.trainers.shared import mixing
+from vllint.trainers.shared.fetcher import options_in
 from vllint.trainers.trl.columns import DECISIVE, Columns
 from vllint.trainers.trl.config import read_config
 from vllint.trainers.trl.options import TrlOptions
@@ -107,8 +107,8 @@ class TrlPrompt(PromptBuilder):
         ):  # an image part without the key `image` is a place for a listed one
             parts = ((slot, value_at(sample.row, slot.at)) for slot in named)
             named = [slot for slot, part in parts if part.get("type") != "image" or "image" in part]
-        own = {slot.at: slot.ref for slot in named if slot.ref}
-        inline = list(own.values())
+        by_part = {slot.at: slot.ref for slot in named if slot.ref}
+        inline = list(by_part.values())
         order = ("images", "image") if self.loader.columns.is_grpo(sample.row) else ("image", "images")
         listed = listed_media(sample.row, "image", order) or []
         unread = listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image"))
@@ -128,14 +128,14 @@ class TrlPrompt(PromptBuilder):
             added = [Slot("image", ref.at, None) for ref in listed]
             turns = [turn.with_parts([*added, *turn.parts]) if turn is first else turn for turn in turns]
             slots = [part for turn in turns for part in turn.parts if isinstance(part, Slot)]
-        places = [slot for slot in slots if slot.kind == "image" and slot.at not in own]
+        places = [slot for slot in slots if slot.kind == "image" and slot.at not in by_part]
         if len(places) != len(listed):
             message = (
                 f"TRL finds {counted(len(places), 'image place')}, but the row lists {counted(len(listed), 'image')}"
             )
             reading.report("marker-count", "raises", message, (places or listed)[-1].at)
         pool = iter(listed)
-        taken = [own.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots]
+        taken = [by_part.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots]
         reading.rewrite(turns, {kind: [ref for ref in taken if ref and ref.kind == kind] for kind in KINDS})
         if sample.dialect == "prompt" and not sample.prompt_only and self.loader.columns.has_images(sample.row):
             _check_completion(reading, [ref for ref in inline if self.family.marker(ref.kind)])
@@ -175,21 +175,21 @@ class Trl(Trainer):
     options: TrlOptions
     loader: TrlLoader
     name = "trl"
-    adapter = "vllint.trainers.trl.adapter"
     title = "TRL 1.20.0"
-    shares_structures = True
-    compared_families = (*QWEN_VL, *(name for name in OTHER_FAMILIES if name != "gemma3n"))
-    setting_names: ClassVar = {"max_length": "max_length"}
-    read_config = staticmethod(read_config)
     version = "1.20.0"
     config_name = "TRL"
+    compared_families = (*QWEN_VL, *(name for name in OTHER_FAMILIES if name != "gemma3n"))
+    setting_names: ClassVar = {"max_length": "max_length"}
+    shares_structures = True
     uses_hf_trainer = True
-    project_writer = "vllint.trainers.trl.project:point_at_repairs"
     options_class = TrlOptions
     loader_class = TrlLoader
     media_class = TrlMedia
     prompt_class = TrlPrompt
     limit_class = TrlLimit
+    read_config = staticmethod(read_config)
+    project_writer = "vllint.trainers.trl.project:point_at_repairs"
+    adapter = "vllint.trainers.trl.adapter"
 
     def unmodelled(self) -> list[str]:
         return self.loader.columns.unmodelled()
@@ -205,7 +205,7 @@ class Trl(Trainer):
 
 
 def _is_converted(sample: ChatSample) -> bool:
-    """The text pipeline of SFT takes ShareGPT's form too."""
+    """Whether the row is in ShareGPT's form, which the text pipeline of SFT converts."""
     last = sample.turns[-1]
     return last.at[0] == "conversations" and "from" in (last.message or ()) and not is_preference(sample)
 

@@ -12,6 +12,8 @@ from vllint.models.processor.calls import IGNORED
 
 
 class Trl(Adapter):
+    """Runs the installed TRL for `dry-run`."""
+
     distribution = module = "trl"
     machine_settings = (*MACHINE_SETTINGS, "activation_offloading", "precompute_ref_log_probs", "model_init_kwargs")
     follows = ("chat_template_path", "dataset_kwargs", "dataset_text_field", "eos_token")

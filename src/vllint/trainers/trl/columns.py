@@ -15,11 +15,13 @@ _LIST_THEM = "List each row's images in `images`, as [] where it has none."
 
 
 class Columns:
+    """Checks rows against the pipeline that their columns select."""
+
     def __init__(self, options: TrlOptions) -> None:
         self._options, self._first = options, frozenset(options.stored_columns)
 
     def has(self, row: Row, key: str) -> bool:
-        """`datasets` gives every row every column."""
+        """Whether the row has the column once it is loaded: `datasets` gives every row every column."""
         return key in self._first or key in row
 
     def has_images(self, row: Row) -> bool:
@@ -108,14 +110,16 @@ class Columns:
                 "trainer-crash", "raises", f"TRL takes `{key}` for {wanted}, and it is {found}", (key,), _LIST_THEM
             )
             return
-        other = row.get("image" if key == "images" else "images")
-        if other and len(other if isinstance(other, list) else [other]) > len(value if key == "images" else [value]):
+        unread = row.get("image" if key == "images" else "images")
+        if unread and len(unread if isinstance(unread, list) else [unread]) > len(
+            value if key == "images" else [value]
+        ):
             message = (
                 f"beside `{key}`, TRL never reads the other column, so the row is trained on without all its images"
             )
             reading.report("marker-count", "corrupts", message, (key,), _LIST_THEM)
-        for one in value if key == "images" else [value]:
-            if isinstance(one, dict | bytes) and not self._options.may_decode(key):
+        for image in value if key == "images" else [value]:
+            if isinstance(image, dict | bytes) and not self._options.may_decode(key):
                 message = (
                     f"`{key}` holds bytes or objects that are no Image feature, and the processor can't load those"
                 )
@@ -147,11 +151,11 @@ class Columns:
                 return
 
     def _renders_with_media(self, row: Row) -> bool:
-        """The others write the prompt first, and hand the listed images over apart."""
+        """Whether the template gets the listed images. Other pipelines write the prompt first, without them."""
         return bool(row.get("images") or row.get("image")) and (self.has(row, "messages") or self.is_grpo(row))
 
     def _is_text_pipeline(self, row: Row, part: Row) -> bool:
-        """GRPO alone collects the images of a prompt's parts."""
+        """Whether TRL treats the row as text. GRPO alone collects the images of a prompt's parts."""
         return not self.has_images(row) and not (self.is_grpo(row) and "image" in part)
 
 

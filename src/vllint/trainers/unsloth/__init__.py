@@ -18,15 +18,8 @@ from vllint.measure.trainer.pieces import END, Piece, split_at_completion
 from vllint.measure.trainer.token_flags import PAD, TRAINED, count
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.template import TemplateRefusedError
-from vllint.trainers.qwen_vl_utils import Fetcher, options_in
-from vllint.trainers.shared.collators import (
-    LISTED,
-    CollatorMedia,
-    CollatorPrompt,
-    Size,
-    labelled_by_markers,
-    size_in,
-)
+from vllint.trainers.shared.collators import LISTED, CollatorMedia, CollatorPrompt, Size, labelled_by_markers, size_in
+from vllint.trainers.shared.fetcher import Fetcher, options_in
 from vllint.trainers.unsloth.rows import is_pair, read_row
 
 _USUAL_WIDTH, _LIST_FPS = 512, 2.0
@@ -41,10 +34,10 @@ class UnslothLoader(Loader):
     collates_raw_rows = True
 
     def sample_of(self, row: Any) -> Sample:
-        """A list of nothing but nulls is no images to it."""
+        """Unsloth takes a list of nothing but nulls for no images."""
         listed = row.get("images") if isinstance(row, dict) else None
-        is_skeleton = isinstance(listed, list) and listed and all(one is None for one in listed)
-        return super().sample_of(row | {"images": []} if is_skeleton else row)
+        is_all_null = isinstance(listed, list) and listed and all(one is None for one in listed)
+        return super().sample_of(row | {"images": []} if is_all_null else row)
 
 
 class UnslothMedia(CollatorMedia):
@@ -169,9 +162,8 @@ class Unsloth(Trainer):
     """Unsloth's vision collator."""
 
     name = "unsloth"
-    adapter = "vllint.trainers.unsloth.adapter"
     title = "Unsloth 2026.10.9"
-    shares_structures = True
+    version = "2026.10.9"
     transformers_versions = ("5.17.0",)
     compared_families = (*QWEN_VL, "qwen3.5", "glm-4v", "gemma3", "gemma4")
     setting_names: ClassVar = {
@@ -179,12 +171,13 @@ class Unsloth(Trainer):
         "resize": "resize",
         "train_on_responses_only": "train_on_responses_only",
     }
-    version = "2026.10.9"
+    shares_structures = True
     uses_hf_trainer = True
     loader_class = UnslothLoader
     media_class = UnslothMedia
     prompt_class = UnslothPrompt
     limit_class = UnslothLimit
+    adapter = "vllint.trainers.unsloth.adapter"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()

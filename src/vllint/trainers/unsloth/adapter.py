@@ -17,6 +17,8 @@ _MAX_SEQ_LENGTH = 2048  # the default of FastVisionModel.from_pretrained
 
 
 class Unsloth(Adapter):
+    """Runs the installed collator for `dry-run`."""
+
     distribution = module = "unsloth_zoo"
 
     def start(self) -> None:

@@ -58,7 +58,7 @@ def _is_taken(turn: Turn, keys: tuple[str, ...], row: Row) -> bool:
 
 
 def _has_column(row: Row) -> bool:
-    """Then it opens no part's file. With `messages`, an empty list counts."""
+    """Whether Unsloth takes images from the column, and so from no part. With `messages`, [] counts."""
     return bool(row.get("images")) if is_pair(row) else row.get("images") is not None
 
 

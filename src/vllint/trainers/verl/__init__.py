@@ -179,22 +179,22 @@ class Verl(QwenVlUtils):
 
     options: VerlOptions
     name = "verl"
-    adapter = "vllint.trainers.verl.adapter"
     title = "verl 0.9.1"
-    shares_structures = True
+    version = "0.9.1"
+    config_name = "verl"
     transformers_versions = ("5.10.4",)
     compared_families = QWEN_VL
     setting_names: ClassVar = {"max_length": "data.max_prompt_length, or data.max_length for SFT"}
-    read_config = staticmethod(read_config)
-    version = "0.9.1"
-    config_name = "verl"
+    shares_structures = True
     uses_hf_trainer = False
-    project_writer = "vllint.trainers.verl.project:point_at_repairs"
     options_class = VerlOptions
     loader_class = VerlLoader
     media_class = VerlMedia
     prompt_class = VerlPrompt
     limit_class = VerlLimit
+    read_config = staticmethod(read_config)
+    project_writer = "vllint.trainers.verl.project:point_at_repairs"
+    adapter = "vllint.trainers.verl.adapter"
 
     def unmodelled(self) -> list[str]:
         size = self.options.image_patch_size
@@ -205,13 +205,13 @@ class Verl(QwenVlUtils):
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()
-        size, own = self.options.image_patch_size or 14, self.family.patch("image")
-        if size != own and self.options.filter_overlong_prompts:
+        size, of_model = self.options.image_patch_size or 14, self.family.patch("image")
+        if size != of_model and self.options.filter_overlong_prompts:
             message = (
-                f"data.image_patch_size is {size}, but rollout resizes by the model's {own}; "
+                f"data.image_patch_size is {size}, but rollout resizes by the model's {of_model}; "
                 "the length filter alone uses it, and so may keep or drop other rows than are reported"
             )
-            yield DraftFinding(message, "data.image_patch_size", remedy=f"Set it to {own}.")
+            yield DraftFinding(message, "data.image_patch_size", remedy=f"Set it to {of_model}.")
         if self.options.truncation == "left" and self.options.pad_mode == "no_padding":
             yield DraftFinding("with pad_mode no_padding, verl cuts on the right, not the left", "data.truncation")
 

@@ -12,6 +12,8 @@ _KEYS = {"prompt": "prompt_key", "messages": "messages_key", "images": "image_ke
 
 
 class Verl(Adapter):
+    """Runs the installed verl for `dry-run`."""
+
     distribution = module = "verl"
     machine_settings = ("use_shm", "cache_dir", "filter_overlong_prompts_workers", "num_workers")
     follows = (
@@ -70,7 +72,7 @@ class Verl(Adapter):
         return [(item, self._rollout_inputs(dataset, item["raw_prompt"])) for item in items]
 
     def _rollout_inputs(self, dataset: Any, messages: list[Json]) -> Json:
-        """Its agent loop needs a cluster, so these are that loop's calls."""
+        """Make the calls of verl's agent loop, which itself needs a cluster."""
         import asyncio
 
         from verl.utils.dataset.rl_dataset import build_multimodal_processor_inputs

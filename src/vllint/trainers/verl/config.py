@@ -8,7 +8,7 @@ from typing import Any
 from vllint.core.messages import quoted, suggestion
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_model
 from vllint.measure.trainer.sampler import Sampler
-from vllint.measure.trainer.unknown_options import Gap, Reach, doubt
+from vllint.measure.trainer.unknown_options import Gap, Reach, mark_unknown
 from vllint.trainers.shared.options import OptionTable, Unmodelled, names, note_if_set, registry_of
 
 COLUMNS = {
@@ -111,7 +111,7 @@ def _sort_options(section: Section, data: Section, model: Section, config: Train
     if data.section("custom_cls").is_set("path"):
         reason = f"{data.origin('custom_cls.path')} is not modelled: it replaces verl's dataset class"
         config.unmodelled.append(Gap.of("custom_cls", reason))
-        doubt(config, "custom_cls", Reach.ROWS, Reach.MEDIA_ROOT)
+        mark_unknown(config, "custom_cls", Reach.ROWS, Reach.MEDIA_ROOT)
     note_if_set(config, model, _OF_THE_MODEL)
     rollout = section.section("actor_rollout_ref").section("rollout")
     for key, effects in _OF_THE_ROLLOUT.items():
@@ -120,9 +120,9 @@ def _sort_options(section: Section, data: Section, model: Section, config: Train
     if not isinstance(defaults, list) or any(one not in _OWN_DEFAULTS for one in defaults):
         config.note(section, {"defaults": "draws on other config files, which are not read"})
         if not data.has("max_length", "max_prompt_length"):
-            doubt(config, "defaults", Reach.LENGTH)
+            mark_unknown(config, "defaults", Reach.LENGTH)
         if not data.has("prompt_key", "messages_key"):
-            doubt(config, "data.*_key", Reach.FORM)
+            mark_unknown(config, "data.*_key", Reach.FORM)
     rest = {key: value for key, value in section.values.items() if key not in ("data", "defaults", "hydra")}
     config.unmodelled += [f"{section.source}: {key}" for key in _unknown(rest, own_keys(), "")]
     for key in section.repeated:
@@ -130,22 +130,22 @@ def _sort_options(section: Section, data: Section, model: Section, config: Train
 
 
 def _unknown(values: Mapping[Any, Any], known: Mapping[str, Any], prefix: str) -> list[str]:
-    """Below a leaf of verl's own, any key may stand."""
-    found = []
+    """List the keys that verl's own configs lack. Any key may stand below one of their leaves."""
+    reasons = []
     for key, value in values.items():
         if key not in known and key != "partial_pretrain":
-            found.append(f"{prefix}{key} is no option that vllint knows{suggestion(str(key), known)}")
+            reasons.append(f"{prefix}{key} is no option that vllint knows{suggestion(str(key), known)}")
         elif isinstance(value, dict) and known.get(key):
-            found += _unknown(value, known[key], f"{prefix}{key}.")
-    return found
+            reasons += _unknown(value, known[key], f"{prefix}{key}.")
+    return reasons
 
 
 def _resolved(section: Section, config: TrainConfig) -> Section:
-    """Without the values that only Hydra can work out."""
+    """Drop the values that only Hydra can work out, and note them."""
     for key in [key for key, value in section.values.items() if isinstance(value, str) and "${" in value]:
         if key == "path" or key in DATA_OPTIONS.modelled:
             config.note(section, {key: "is an interpolation, which vllint can't resolve"})
-            doubt(config, "model" if key == "path" else key, *filter(None, [_REACHES.get(key)]))
+            mark_unknown(config, "model" if key == "path" else key, *filter(None, [_REACHES.get(key)]))
         elif key in _OF_THE_MODEL or key in DATA_OPTIONS.unmodelled:
             continue  # it is reported as not modelled, whatever its value
         if key in ("train_files", "val_files"):

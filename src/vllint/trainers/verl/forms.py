@@ -7,7 +7,7 @@ from typing import Any
 from vllint.data.dialects.sample import MediaRef, Slot
 from vllint.measure.trainer.conversation import Reading, holder, is_inline, stored_parts
 from vllint.measure.trainer.options import Pair, TrainerOptions
-from vllint.trainers.qwen_vl_utils import OPTION_KEYS
+from vllint.trainers.shared.fetcher import OPTION_KEYS
 
 _SOURCES = {"image": ("image", "image_url", "bytes"), "video": ("video",)}
 _NEVER_NULL = {"image": ("resized_height",), "video": [key for key in OPTION_KEYS if not key.startswith("video_")]}

@@ -23,6 +23,8 @@ _LIMITS = ("trainer", "max_length", *MEDIA_SETTINGS, "resize", "columns")
 
 @dataclass(frozen=True)
 class Project:
+    """The plan of a repaired project."""
+
     original: str  # the config that it is made from
     outputs: list[str]  # one for each input
     documents: dict[str, tuple[str, bytes]]  # each after its original; the config is committed last
@@ -69,7 +71,7 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
 
 
 def _arguments(to: Pointing) -> tuple[str, ...]:
-    """A script is never rewritten. These are its options and variables that must change, each in whole."""
+    """The options and variables that must change in a script, which is never rewritten."""
     lines = []
     for key in dict.fromkeys(at[0] for at in to.changes):
         if key == "ENV":
@@ -81,14 +83,14 @@ def _arguments(to: Pointing) -> tuple[str, ...]:
 
 
 def _as_word(word: str, to: Pointing) -> str:
-    """A variable that the script leaves unresolved must still be expanded."""
+    """Quote a word for the shell. A variable that the script leaves unresolved must still be expanded."""
     if "$" in word and any(one.name == word and one.path is None for one in to.config.datasets):
         return f'"{word}"'
     return shlex.quote(to.from_script_folder(word))
 
 
 def _differences(plan: Plan, outputs: list[str]) -> Iterator[str]:
-    """Between how the rows were checked, and how they will be trained on or scanned."""
+    """Yield how the rows were checked differently from how they will be trained on or scanned."""
     if own := [flag(one.setting) for one in plan.origins if one.setting in _LIMITS and one.source == flag(one.setting)]:
         yield f"the rows were checked under {', '.join(own)}, but the new config keeps its own settings"
     for one, new in zip(plan.inputs, outputs, strict=True):

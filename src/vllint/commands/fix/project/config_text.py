@@ -22,6 +22,8 @@ _ABSENT = object()
 
 
 class _Node(NamedTuple):
+    """Where a YAML value stands in the text."""
+
     start: int
     stop: int
     keys: dict[Any, Any]  # of a mapping, with where each stands
@@ -30,6 +32,7 @@ class _Node(NamedTuple):
 
 
 def edited(path: str, changes: Changes) -> bytes:
+    """The config's text with these changes."""
     with open(path, encoding="utf-8", newline="") as file:
         whole = file.read()
     text = whole.removeprefix(_BOM)
@@ -42,7 +45,7 @@ def edited(path: str, changes: Changes) -> bytes:
 
 
 def with_changes(values: Any, changes: Changes) -> Any:
-    """A copy. What an alias shares with a changed part stays as it was."""
+    """A copy of the values with these changes. What an alias shares with a changed part stays as it was."""
     for at, value in changes.items():
         values = _with_value(values, at, value)
     return values
@@ -98,7 +101,7 @@ def _nodes(text: str) -> dict[KeyPath, _Node]:
         return int(event.end_mark.index)
 
     def take(event: Any, at: KeyPath | None) -> int:
-        """Returns where the node stops."""
+        """Record a node, and return where it stops."""
         node = _Node(event.start_mark.index, end(event), {})
         if isinstance(event, yaml.CollectionStartEvent):
             is_mapping, index = isinstance(event, yaml.MappingStartEvent), 0

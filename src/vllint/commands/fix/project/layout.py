@@ -11,7 +11,7 @@ from vllint.data.containers.base import Source
 
 
 class Layout:
-    """A file or folder that the config names keeps its name, and a folder keeps its inside."""
+    """Maps old paths to new ones. A file or folder keeps its name, and a folder keeps its inside."""
 
     def __init__(self, named: list[str], sources: list[Source], output: str, taken: list[str]) -> None:
         self._output = output
@@ -26,7 +26,7 @@ class Layout:
             self._places = {outermost[0]: output}  # `load_from_disk` does not mind a config beside its files
 
     def moved(self, path: str) -> str | None:
-        """Two entries that name one file, by whatever link, get one copy."""
+        """The new path of a file or folder, or None. Two links to one file get one copy."""
         path = os.path.abspath(path)
         for form in (path, self._by_target.get(os.path.realpath(path), path)):
             for root in map(str, (form, *PurePath(form).parents)):
@@ -41,7 +41,7 @@ class Layout:
         return {str(self.moved(file)): file for file in files if file not in own and file not in self._holding}
 
     def check(self, written: set[str], links: dict[str, str], quarantine: str | None) -> None:
-        """A trainer loads all that a dataset's new folder holds."""
+        """Raise if a dataset's new folder would hold anything else, since a trainer loads all of it."""
         for folder in self._folders:
             place = self._places[folder]
             if place == self._output:
@@ -56,7 +56,7 @@ class Layout:
 
 
 def check_untouched(datasets: list[str], written: list[str]) -> None:
-    """For the project's datasets that are not read. The user never typed the names that would replace them."""
+    """Raise if writing would change a dataset of the project that was not read."""
     real = {os.path.realpath(path): path for path in datasets if os.path.exists(path)}
     for path in written:
         own = PurePath(os.path.realpath(path))
@@ -69,7 +69,7 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _names(roots: list[str], taken: list[str]) -> dict[str, str]:
-    """Those that share a name each get a folder of their own, named after the one that they are in."""
+    """Name each root in the output. Those that share a name get a folder each, named after their parent."""
     uses = Counter(os.path.basename(name).casefold() for name in (*roots, *taken))
     names = {}
     for root in roots:
@@ -84,7 +84,7 @@ def _names(roots: list[str], taken: list[str]) -> dict[str, str]:
 
 
 def _files_in(top: str) -> Iterator[str]:
-    """As loaders see them: none that is hidden. A saved dataset is written whole by its source."""
+    """Yield a folder's files as loaders see them: none hidden, and none of a saved dataset."""
     for folder, subfolders, names in os.walk(top):
         is_saved = "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names)
         links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]

@@ -1,4 +1,4 @@
-"""What a trainer's module is given, and gives back, to point its config at the repaired datasets."""
+"""What a trainer's project writer uses to point its config at the repaired datasets."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +19,8 @@ _INPUTS = (
 
 @dataclass
 class Pointing:
+    """A config, where its datasets have moved, and the changes that a project writer makes to it."""
+
     config: TrainConfig
     values: Mapping[str, Any]  # as they stand in it
     output: str
@@ -37,11 +39,11 @@ class Pointing:
         return located(os.path.join(self.config.paths.get("folder", ""), path), self.config.path)
 
     def from_script_folder(self, path: str) -> str:
-        """A new path, for a script that changes its working directory first."""
+        """Make a new path absolute, if the script changes its working directory first."""
         return os.path.abspath(path) if self.config.paths.get("folder") and path in self.changes.values() else path
 
     def strings(self, *at: Any) -> Iterator[tuple[KeyPath, str]]:
-        """Those at this place in the config, or in a list or mapping there."""
+        """Yield the strings at this place in the config, or anywhere below it, each with its place."""
         value: Any = self.values
         for key in at:
             if isinstance(value, list) and isinstance(key, int):
@@ -55,13 +57,13 @@ class Pointing:
                 yield from self.strings(*at, key)
 
     def move(self, *at: Any) -> None:
-        """The paths here name datasets."""
+        """Point the dataset paths at this place at their repaired copies."""
         for place, path in self.strings(*at):
             if new := self.moved(self.located(path.strip())):
                 self.changes[place] = new
 
     def keep(self, *at: Any) -> None:
-        """The path here names what stays. If it was found only from the config's folder, that would now fail."""
+        """Keep the paths at this place working. One that was found only from the config's folder is rewritten."""
         for place, path in self.strings(*at):
             is_path = "\0" not in path and ("/" in path or os.path.splitext(path)[1])
             if is_path and not os.path.exists(os.path.expanduser(path)) and os.path.exists(self.located(path)):
@@ -72,7 +74,7 @@ class Pointing:
             self.keep(key)
 
     def set_media_root(self, at: KeyPath, present: Any) -> None:
-        """`present` is the root that the new config would have otherwise."""
+        """Set the media root at this key, unless `present`, which the new config would have, is the same."""
         if self.media_root and not (isinstance(present, str) and same_file(present, self.media_root)):
             self.changes[at] = self.media_root
 

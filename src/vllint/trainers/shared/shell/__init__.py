@@ -27,7 +27,7 @@ _ACTIVATES = re.compile(r"(\bactivate|conda\.sh)\W*$|\b(conda|mamba|micromamba)\
 
 
 class Command(NamedTuple):
-    """Its texts may hold something unresolved: see `unresolved_in`."""
+    """A command that the script would run. Its texts may hold something unresolved: see `unresolved_in`."""
 
     words: list[str]
     environment: dict[str, str | None]  # what the script exports, sets for this command, or with None takes away
@@ -45,17 +45,19 @@ class Mark(NamedTuple):
 
 
 class Script(NamedTuple):
+    """What reading a script gives."""
+
     commands: list[Command]  # in order, whatever condition they stand under
     written: dict[str, str]  # of each word that an expansion made: its form in the script, which shows no value
     marks: list[Mark]
 
 
 class _EndedError(Exception):
-    """By `exit`."""
+    """The script ran `exit`."""
 
 
 class _ReturnedError(_EndedError):
-    pass
+    """A function or a sourced file ran `return`."""
 
 
 def read_script(path: str, keeps_marks: bool = False, environment: Mapping[str, str] = os.environ) -> Script:
@@ -77,6 +79,8 @@ def read_script(path: str, keeps_marks: bool = False, environment: Mapping[str, 
 
 
 class _Shell:
+    """Follows a script's statements, and collects its commands."""
+
     def __init__(self, path: str, keeps_marks: bool, environment: Mapping[str, str]) -> None:
         self.script, self._keeps_marks = Script([], {}, []), keeps_marks
         own = {"0": [os.path.abspath(path)], "BASH_SOURCE": [os.path.abspath(path)], "PWD": [os.getcwd()]}
@@ -126,7 +130,7 @@ class _Shell:
                 self._state.functions[name] = body
 
     def _apart(self, node: Node) -> State | None:
-        """What it leaves of a copy of the state. None if it ends the shell or the function."""
+        """Follow a node on a copy of the state, and return that. None if it ends the shell or the function."""
         before, self._state = self._state, self._state.copy()
         self._text += len(before.own) + len(before.exported) + len(before.functions)
         try:
@@ -168,14 +172,14 @@ class _Shell:
             self._run(expanded[0], expanded[1:], words, line)
 
     def _expanded(self, words: list[str]) -> list[str]:
-        found = []
+        expanded = []
         for word in words:
-            found += (made := fields(word, self._state.variables))
+            expanded += (made := fields(word, self._state.variables))
             self._text += sum(map(len, made))
             # An array's items were noted as they were put in.
             if (form := unexpanded(word)) is not None and not _WHOLE_ARRAY.fullmatch(word):
                 self.script.written.update(dict.fromkeys(made, form))
-        return found
+        return expanded
 
     @contextmanager
     def _scope(self) -> Iterator[Callable[[str], None]]:
@@ -216,9 +220,9 @@ class _Shell:
                     self._state.exported.add(name)
 
     def _assign(self, word: str) -> None:
-        found, variables = _ASSIGNMENT.match(word), self._state.variables
-        assert found is not None
-        name, adds, value = found.groups()
+        match, variables = _ASSIGNMENT.match(word), self._state.variables
+        assert match is not None
+        name, adds, value = match.groups()
         before = variables.get(name, []) if adds else []
         if value.startswith("("):
             items = [one for simple in simple_commands(value[1:-1]) for one in simple.words]

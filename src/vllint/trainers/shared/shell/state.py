@@ -12,6 +12,8 @@ _ELSEWHERE = unknown("a folder that vllint can't find")
 
 @dataclass
 class State:
+    """The state of one shell process."""
+
     inherited: dict[str, list[str]]  # the environment
     own: dict[str, list[str]]  # an empty list is a variable that was unset
     exported: set[str]
@@ -36,7 +38,7 @@ class State:
         return replace(self, exported=set(self.exported), **copies)  # type: ignore[arg-type]
 
     def join(self, others: list["State"]) -> None:
-        """After branches, only what all of them agree on is known."""
+        """Merge the states after other branches: only what all of them agree on stays known."""
         for other in others:
             for name in self.own.keys() | other.own.keys():
                 if self.own.get(name, self.inherited.get(name)) != other.own.get(name, self.inherited.get(name)):
@@ -47,7 +49,7 @@ class State:
             self.stack = self.stack if self.stack == other.stack else None
 
     def change_folder(self, command: str, arguments: list[str], made: set[str]) -> None:
-        """As `cd`, `pushd` or `popd` does. `made` are the folders that the script has made."""
+        """Follow `cd`, `pushd` or `popd`. `made` are the folders that the script has made."""
         names = [one for one in arguments if one not in ("--", "-L", "-P", "-e")]
         name = names[0] if names else None
         if command == "cd" and len(names) < 2:

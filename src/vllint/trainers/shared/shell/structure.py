@@ -12,16 +12,20 @@ _TESTS = ("[", "[[", "test", "grep", "command", "which", "type", "false", "!")
 
 
 class Call(NamedTuple):
+    """A simple command."""
+
     words: list[str]
     line: int
 
 
 class Group(NamedTuple):
+    """Statements that run in order."""
+
     body: list["Node"]
 
 
 class Subshell(NamedTuple):
-    """Also each part of a pipeline, and a job in the background."""
+    """A body that can't change the shell: in parentheses, in a pipeline, or in the background."""
 
     body: "Node"
 
@@ -39,11 +43,15 @@ class OnSuccess(NamedTuple):
 
 
 class Loop(NamedTuple):
+    """A body that runs any number of times."""
+
     variable: str | None
     body: "Node"
 
 
 class Function(NamedTuple):
+    """The definition of a function."""
+
     name: str
     body: "Node"
 
@@ -53,6 +61,8 @@ _NOTHING = Group([])
 
 
 class _Token(NamedTuple):
+    """A word or an operator."""
+
     text: str
     line: int
     is_word: bool
@@ -69,6 +79,8 @@ def _tokens(simples: Iterator[Simple]) -> Iterator[_Token]:
 
 
 class _Parser:
+    """A recursive descent parser for the shell's compound commands."""
+
     def __init__(self, text: str) -> None:
         self._rest = deque(_tokens(simple_commands(text)))
 

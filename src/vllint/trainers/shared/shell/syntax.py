@@ -16,17 +16,19 @@ _SPECIAL = re.compile(r"""[\\$'"`()}]""")
 
 
 class ShellSyntaxError(Exception):
-    pass
+    """The script can't be read."""
 
 
 class Simple(NamedTuple):
+    """The words up to the next operator."""
+
     words: list[str]
     line: int
     end: str  # the operator after it
 
 
 def simple_commands(text: str) -> Iterator[Simple]:
-    """Without comments, redirections and here-documents."""
+    """Cut a script into simple commands, without comments, redirections and here-documents."""
     text += "\n"
     words: list[str] = []
     documents: list[str] = []  # the words that end those which start on the next line

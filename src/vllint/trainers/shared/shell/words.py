@@ -40,7 +40,7 @@ def unknown(name: str) -> str:
 
 
 def is_unknown(text: str) -> bool:
-    """Nothing at all is known of it, so it may be several words."""
+    """Whether nothing at all is known of the text, so that it may be several words."""
     return _UNKNOWN.fullmatch(text) is not None
 
 
@@ -68,7 +68,7 @@ def _name_of(expansion: str) -> str:
 
 
 def joined(word: str, variables: Variables) -> str:
-    """As on the right of an assignment, where nothing is split or matched."""
+    """Expand a word as on the right of an assignment, where nothing is split or matched."""
     return "".join(" " if text is None else text for text, _ in _pieces(word, variables))
 
 
@@ -81,15 +81,17 @@ def _without_braces(word: str) -> list[str]:
     done, pending, size = [], [word], 0
     while pending:
         word = pending.pop()
-        if not (found := _BRACES.search(_QUOTED.sub(lambda quoted: "_" * len(quoted[0]), word))):
+        if not (braces := _BRACES.search(_QUOTED.sub(lambda quoted: "_" * len(quoted[0]), word))):
             done.append(word)
             continue
-        first, last = found[1], found[2]
-        choices = word[found.start() + 1 : found.end() - 1].split(",") if found[3] else range(int(first), int(last) + 1)
+        first, last = braces[1], braces[2]
+        choices = (
+            word[braces.start() + 1 : braces.end() - 1].split(",") if braces[3] else range(int(first), int(last) + 1)
+        )
         if (size := size + len(choices) * len(word)) > LONGEST:
             return [unknown("{...}")]
         width = len(first) if first and first[0] == "0" else 0
-        pending += [word[: found.start()] + str(one).zfill(width) + word[found.end() :] for one in reversed(choices)]
+        pending += [word[: braces.start()] + str(one).zfill(width) + word[braces.end() :] for one in reversed(choices)]
     return done
 
 
@@ -142,11 +144,11 @@ def _pieces(word: str, variables: Variables | None, splits: bool = False, quoted
 
 
 def _split(value: str) -> list[str]:
-    """At white space, but not within what is unresolved."""
-    found = re.findall(r"(?:\0[^\0]*\0|[^ \t\n\0])+", value)
+    """Split a value at white space, but not within what is unresolved."""
+    words = re.findall(r"(?:\0[^\0]*\0|[^ \t\n\0])+", value)
     if value[:1].isspace():
-        found.insert(0, "")
-    return [*found, ""] if value[-1:].isspace() else found
+        words.insert(0, "")
+    return [*words, ""] if value[-1:].isspace() else words
 
 
 def _expansion(text: str, variables: Variables) -> list[str]:
@@ -161,9 +163,9 @@ def _expansion(text: str, variables: Variables) -> list[str]:
         if _ONLY_A_COMMENT.fullmatch(command):
             return [""]
         return variables["PWD"] if command == "pwd" else [unresolved]
-    if not (found := _PARAMETER.fullmatch(text[2:-1] if text[1] == "{" else text[1:])):
+    if not (parameter := _PARAMETER.fullmatch(text[2:-1] if text[1] == "{" else text[1:])):
         return [unresolved]
-    name, index, test, other = found.groups()
+    name, index, test, fallback = parameter.groups()
     values = _values_of(name, variables)
     if values is not None and index != "@" and name != "@":
         values = [" ".join(values)] if "*" in (index, name) else values[int(index or 0) :][:1]
@@ -173,10 +175,10 @@ def _expansion(text: str, variables: Variables) -> list[str]:
         return values if values or "@" in (name, index) else [""]
     is_set = values and (test[0] != ":" or any(values))
     if test[-1] == "+":
-        return [joined(other, variables)] if is_set else []
+        return [joined(fallback, variables)] if is_set else []
     if values is not None and is_set:
         return values
-    return [unresolved if test[-1] == "?" else joined(other, variables)]
+    return [unresolved if test[-1] == "?" else joined(fallback, variables)]
 
 
 def _values_of(name: str, variables: Variables) -> list[str] | None:
