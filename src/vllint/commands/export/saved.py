@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from vllint.data.containers.saved_dataset import SPLITS, STATE
+from vllint.measure.trainer.export_record import digest_of
 
 _DATA = "data-00000-of-00001.arrow"
 FILE_OBJECT = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -42,13 +43,14 @@ def write_split(folder: str, schema: Any, batches: Iterable[list[Any]]) -> int:
     """Write one split from batches that are lists of columns. Return the number of rows."""
     os.mkdir(folder)
     rows = 0
-    with open(os.path.join(folder, _DATA), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
+    path = os.path.join(folder, _DATA)
+    with open(path, "wb") as file, pa.ipc.new_stream(file, schema) as writer:
         for columns in batches:
             writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
             rows += len(columns[0])
     state: dict[str, Any] = {
         "_data_files": [{"filename": _DATA}],
-        "_fingerprint": os.urandom(8).hex(),  # `map` finds its earlier results by this, so no two exports may share one
+        "_fingerprint": digest_of(path)[:16],  # `map` finds its earlier results by this, so it must follow the data
         "_format_columns": None,
         "_format_kwargs": {},
         "_format_type": None,
