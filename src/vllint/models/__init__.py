@@ -1,4 +1,4 @@
-"""From `--model` to a Model: a preset, a folder, or a Hub id."""
+"""Loads the model that `--model` names: a preset, a folder or a Hub id."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ _GIVE_A_VLM = "give a vision-language model, saved with its processor"
 
 
 def load_model(name: str | ModelFiles, settings: Settings, usual_transformers: str = NEWEST) -> Model:
-    """A preset's name means the preset; write ./qwen3-vl for a folder of that name."""
+    """Load a model under the user's settings. A preset's name wins: write ./qwen3-vl for a folder so named."""
     settings = settings.changed(transformers=settings.transformers or usual_transformers)
     if isinstance(name, str) and name in PRESETS:
         model = _from_preset(name)
@@ -38,10 +38,10 @@ def load_model(name: str | ModelFiles, settings: Settings, usual_transformers: s
 
 def _from_preset(name: str) -> Model:
     configs = PRESETS[name]
-    entry = find_family(configs.model["model_type"], None)
-    assert entry is not None
+    spec = find_family(configs.model["model_type"], None)
+    assert spec is not None
     token_ids = OTHER_TOKEN_IDS.get(name, TOKEN_IDS)
-    return Model(name, entry.build(configs), entry.processor_class, configs, token_ids, TIMESTAMP_PIECES, PADDING_ID)
+    return Model(name, spec.build(configs), spec.processor_class, configs, token_ids, TIMESTAMP_PIECES, PADDING_ID)
 
 
 def _from_folder(name: str, path: Path, settings: Settings) -> Model:
@@ -50,22 +50,24 @@ def _from_folder(name: str, path: Path, settings: Settings) -> Model:
         if not configs.image and not configs.audio:
             files = "preprocessor_config.json or processor_config.json"
             raise VllintError(f"model {name} has no image processor ({files}); {_GIVE_A_VLM}")
-        entry = find_family(configs.model.get("model_type"), processor_class)
-        model_type, tokenizer = str(configs.model.get("model_type") or (entry.model_types[0] if entry else "")), None
+        spec = find_family(configs.model.get("model_type"), processor_class)
+        model_type = str(configs.model.get("model_type") or (spec.model_types[0] if spec else ""))
+        tokenizer = None
         if Tokenizer.exists_in(path):
             tokenizer = Tokenizer(path, model_type, settings.transformers or NEWEST, settings.trust_remote_code)
-        if entry and tokenizer is None:
+        if spec and tokenizer is None:
             raise VllintError(f"model {name} has no tokenizer (tokenizer.json, or vocab.json and merges.txt)")
         named, token_ids = (tokenizer.named_tokens, tokenizer.token_ids) if tokenizer else ({}, {})
-        configs, source = configs._replace(tokens=named), folder.read_chat_template(path)
-        family = entry.build(configs) if entry else _unknown(name, configs, token_ids, source)
+        configs = configs._replace(tokens=named)
+        source = folder.read_chat_template(path)
+        family = spec.build(configs) if spec else _unknown(name, configs, token_ids, source)
         if family.own_template:
             source = folder.read_chat_template(path, of_tokenizer=False) or family.own_template
         family.disagreements(configs, token_ids)  # fail here, in one line, on a malformed config
     except (ValueError, TypeError, KeyError, AttributeError, ZeroDivisionError) as error:
         raise VllintError(f"model {name} has a malformed config: {first_line(error)}") from error
     return Model(
-        name, family, entry.processor_class if entry else "AutoProcessor", configs, token_ids,
+        name, family, spec.processor_class if spec else "AutoProcessor", configs, token_ids,
         tokenizer.timestamp_pieces if tokenizer else {}, token_ids.get(named.get("pad_token", "<|endoftext|>")),
         path, tokenizer, ChatTemplate(source, named) if source else None,
     )  # fmt: skip

@@ -14,6 +14,8 @@ _LAST_PATCH = 999
 
 
 class Quirk(Enum):
+    """A way in which some versions of transformers behave. The value describes it."""
+
     WRAPPED_VIDEO = "a Qwen3 video has one more pair of vision delimiters round it"
     UNPADDED_BUDGET = "a Qwen3 clip is scaled by its frames before they are padded to a whole group"
     ROUNDED_FRAMES = "Qwen3 tests its pixel limits on a frame count that is rounded, not padded"
@@ -27,8 +29,8 @@ class Quirk(Enum):
     PATHS_LACK_HEIF = "an image path is decoded by torchvision, which knows neither HEIC nor AVIF"
     NO_ASSISTANT_MASKS = "a processor gives no usable mask of the assistant's tokens"
     TOKENIZER_AS_SAVED = "every tokenizer is its tokenizer.json"
-    UNLISTED_TOKENIZER_AS_SAVED = "so is that of a model type for which no class is listed"
-    OTHER_TOKENIZER_AS_SAVED = "so is one that states another class than is listed for its model type"
+    UNLISTED_TOKENIZER_AS_SAVED = "a tokenizer is its tokenizer.json if no class is listed for its model type"
+    OTHER_TOKENIZER_AS_SAVED = "a tokenizer is its tokenizer.json if it states another class than the listed one"
     STATED_TOKENIZER_WINS = "a tokenizer is of the class that it states, even where its file is listed for its type"
     QWEN3_5_AS_STATED = "Qwen3.5's tokenizer is of the class that it states, which is Qwen2's"
     SMOLVLM_AS_GPT2 = "a tokenizer of model type smolvlm is of the class that it states, which is GPT-2's"
@@ -36,7 +38,7 @@ class Quirk(Enum):
     REWRITES_URL_PARTS = "rendering a conversation turns the caller's `image_url` parts into another form"
     COARSE_SLICES = "MiniCPM-V rounds a slice to four patches, even where it merges only two"
     GROUPING_IS_A_FLAG = "the Trainer takes `group_by_length: true`, and no `train_sampling_strategy`"
-    VIDEO_SOUND_BY_HAND = "the caller loads a video's sound for an Omni processor, and the usual loaders need one"
+    VIDEO_SOUND_BY_HAND = "the caller loads a video's audio for an Omni processor, and the usual loaders need one"
 
 
 # From the first release that has the quirk, up to the first that no longer does.
@@ -69,7 +71,7 @@ _RANGES = (
 
 
 def parse_version(text: str) -> Version:
-    """X.Y stands for its last patch release."""
+    """Parse X.Y.Z. A plain X.Y stands for its last patch release."""
     match = re.fullmatch(r"(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[.+]?[a-z][\w.]*)?", text, re.ASCII)
     if match is None:
         raise VllintError(f"--transformers should be a version such as 4.57 or {NEWEST}, not {text!r}")
@@ -80,8 +82,9 @@ def parse_version(text: str) -> Version:
 
 
 def is_release(given: str, release: str) -> bool:
-    version, other = parse_version(given), parse_version(release)
-    return version in (other, (*other[:2], _LAST_PATCH))
+    """Whether the version that a user gave names this release."""
+    version, released = parse_version(given), parse_version(release)
+    return version in (released, (*released[:2], _LAST_PATCH))
 
 
 @lru_cache

@@ -1,4 +1,4 @@
-"""A check on a collated batch, for a collator or an RL loop, before the forward pass."""
+"""Checks a collated batch before the forward pass, for a collator or an RL loop."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,12 +19,12 @@ def check_batch(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]], processo
     if count is None and not has_grids and audio.encoder_of(processor) is None:
         known = "one with grids such as Qwen-VL's, or one of " + ", ".join(features.COUNTERS | audio.ENCODERS)
         raise VllintError(f"check_batch can't judge the batches of a {type(processor).__name__}; it takes {known}")
-    for first, one in enumerate([batch] if isinstance(batch, Mapping) else batch):
-        if not isinstance(one, Mapping) or one.get("input_ids") is None:
+    for first, columns in enumerate([batch] if isinstance(batch, Mapping) else batch):
+        if not isinstance(columns, Mapping) or columns.get("input_ids") is None:
             raise VllintError("check_batch needs input_ids in the batch")
-        samples = samples_of(one["input_ids"])
+        samples = samples_of(columns["input_ids"])
         if has_grids:
-            grids.check(one, processor, samples, first)
+            grids.check(columns, processor, samples, first)
         elif count is not None:
-            gridless.check(one, processor, count, samples, first)
-        audio.check(one, processor, samples, first)
+            gridless.check(columns, processor, count, samples, first)
+        audio.check(columns, processor, samples, first)

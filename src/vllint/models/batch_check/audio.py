@@ -1,4 +1,4 @@
-"""A batch's audio placeholders against the frames of its sounds."""
+"""Checks a batch's audio placeholders against the frames of its clips."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,8 +15,8 @@ from vllint.models.batch_check.runs import joined_runs, pad_of, runs_of
 from vllint.models.families.audio_encoders import quartered_tokens, whisper_tokens, windowed_tokens
 
 _AUDIO = MODALITIES["audio"]
-_EXPANDS_ITSELF = "Qwen2AudioProcessor"  # its model does, where each sound has one pad
-# None: the processor's `audio_seq_length`, for any sound.
+_EXPANDS_ITSELF = "Qwen2AudioProcessor"  # its model expands a single pad for each clip
+# How each processor's frames become tokens. None: every clip has its `audio_seq_length`.
 ENCODERS: dict[str, Callable[[int], int] | None] = {
     _EXPANDS_ITSELF: whisper_tokens,
     "Qwen2_5OmniProcessor": whisper_tokens,
@@ -49,7 +49,9 @@ def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None
 
 def _clips(batch: Batch) -> int:
     shape = shape_of(batch.get(_AUDIO.pixel_key))
-    return (shape[0] if len(shape) > 2 else 1) if shape and 0 not in shape else 0
+    if not shape or 0 in shape:
+        return 0
+    return shape[0] if len(shape) > 2 else 1
 
 
 def _frames(batch: Batch) -> list[int]:

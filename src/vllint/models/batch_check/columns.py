@@ -1,4 +1,4 @@
-"""A batch's columns, be they torch tensors, NumPy arrays or lists."""
+"""Reads a batch's columns, whether they are torch tensors, NumPy arrays or lists."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +11,7 @@ Batch = Mapping[str, Any]
 
 
 def check_columns(batch: Batch, samples: list[Ints], first: int) -> None:
+    """Raise unless each per-token column is as long as `input_ids`. `first` numbers the first sample."""
     for key in ("mm_token_type_ids", "token_type_ids", "labels", "attention_mask"):
         rows: Any = batch.get(key)
         # A 4-D attention mask is of another shape by design, and a class label is no sequence.
@@ -43,7 +44,7 @@ def samples_of(input_ids: Any) -> list[Ints]:
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
-    """Of nested lists, by their first members."""
+    """The shape of an array, or of nested lists as their first members give it."""
     if isinstance(value, list | tuple):
         return (len(value), *shape_of(value[0])) if value else (0,)
     return tuple(getattr(value, "shape", ()))

@@ -1,4 +1,4 @@
-"""Batches without grids: each run of placeholders against the features that fall to it."""
+"""Checks a batch without grids, by comparing each placeholder run with the features that will replace it."""
 
 from bisect import bisect_left
 from functools import cache
@@ -16,34 +16,33 @@ from vllint.models.batch_check.runs import PlaceholderRun, runs_of, stray, unpla
 
 
 def check(batch: Batch, processor: Any, counter: Counter, samples: list[Ints], first: int) -> None:
+    name = type(processor).__name__
     runs = cache(lambda pad: runs_of(pad, samples, first))
     try:
-        found = list(counter(batch, processor, lambda pad: sum(run.size for run in runs(pad))))
+        counted = list(counter(batch, processor, lambda pad: sum(run.size for run in runs(pad))))
     except BatchError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
-        raise VllintError(
-            f"check_batch can't judge this batch of a {type(processor).__name__}: {first_line(error)}"
-        ) from error
-    if is_given(batch.get(key := PIXEL_KEYS["video"])) and all(one.kind != "video" for one in found):
-        raise VllintError(f"check_batch can't judge {key}, which a {type(processor).__name__} does not make")
-    if not any(one.items for one in found) and any(
-        is_given(batch.get(key)) for key in (*MEDIA_KEYS["image"], *MEDIA_KEYS["video"])
-    ):
+        raise VllintError(f"check_batch can't judge this batch of a {name}: {first_line(error)}") from error
+    if is_given(batch.get(key := PIXEL_KEYS["video"])) and all(one.kind != "video" for one in counted):
+        raise VllintError(f"check_batch can't judge {key}, which a {name} does not make")
+    lists_media = any(is_given(batch.get(key)) for key in (*MEDIA_KEYS["image"], *MEDIA_KEYS["video"]))
+    if lists_media and not any(one.items for one in counted):
         raise VllintError("check_batch needs the pixels of this model's media; call it on the collated batch")
-    if any(runs(one.pad) for one in found):
+    if any(runs(one.pad) for one in counted):
         check_columns(batch, samples, first)
-    for features in found:
+    for features in counted:
         numbers = features.by_sample or []
         if len(numbers) != len(samples):
             compare(features, runs(features.pad), range(first, first + len(samples)))
             continue
         for sample, (number, stop) in enumerate(zip(numbers, accumulate(numbers), strict=True), first):
-            own = features._replace(items=features.items[stop - number : stop])
-            compare(own, [run for run in runs(features.pad) if run.sample == sample], range(sample, sample + 1))
+            share = features._replace(items=features.items[stop - number : stop])
+            compare(share, [run for run in runs(features.pad) if run.sample == sample], range(sample, sample + 1))
 
 
 def compare(features: Features, runs: list[PlaceholderRun], samples: range) -> None:
+    """Raise a BatchError that names the first placeholder run whose length differs from its features."""
     lines = features.lines or [1] * len(features.items)
     sizes = [total // number for total, number in zip(features.items, lines, strict=True) for _ in range(number)]
     if [run.size for run in runs] == sizes:
@@ -55,7 +54,7 @@ def compare(features: Features, runs: list[PlaceholderRun], samples: range) -> N
     cut = list(dict.fromkeys(run.sample for run in runs if run.at_end))  # the likelier ones to have lost a run
     firsts: dict[int, int] = {}  # each sample's first item
     for run in runs:
-        own = owners[at] - firsts.setdefault(run.sample, owners[at])
+        index = owners[at] - firsts.setdefault(run.sample, owners[at])
         stop = _nearest(edges, at, run.size) if features.joins else min(at + 1, len(sizes))
         if (size := edges[stop] - edges[at]) == run.size:
             at = stop
@@ -63,18 +62,17 @@ def compare(features: Features, runs: list[PlaceholderRun], samples: range) -> N
         if run.size <= surplus and run.size < min(sizes, default=2):
             raise stray(kind, run)
         if not size:
-            message = f"sample {run.sample}, {noun} {own}: {run.size} placeholder tokens at position {run.start}"
-            raise BatchError(
-                f"{message}, but the batch has no {features.source} left for them", run.sample, kind, own, 0, run.size
-            )
+            message = f"sample {run.sample}, {noun} {index}: {run.size} placeholder tokens at position {run.start}"
+            message += f", but the batch has no {features.source} left for them"
+            raise BatchError(message, run.sample, kind, index, 0, run.size)
         earlier = [sample for sample in (*cut, *bare) if sample < run.sample]
         if earlier and surplus < 0 and edges[at] - surplus in edges:  # whole items lack their runs
             raise unplaced(kind, owners[at], features.items[owners[at]], earlier, noun)
         raise BatchError(
-            f"sample {run.sample}, {noun} {own}: {run.size} placeholder tokens at position {run.start}, but its "
+            f"sample {run.sample}, {noun} {index}: {run.size} placeholder tokens at position {run.start}, but its "
             f"{features.source} give {size}{' for each line' if features.lines else ''}"
             f"{'; it was truncated' if run.at_end else ''}",
-            run.sample, kind, own, size, run.size,
+            run.sample, kind, index, size, run.size,
         )  # fmt: skip
     if at < len(sizes):
         # Among items of one size, any sample may have lost one; it is only likelier of those that are cut or bare.
@@ -82,7 +80,7 @@ def compare(features: Features, runs: list[PlaceholderRun], samples: range) -> N
 
 
 def _nearest(edges: list[int], at: int, size: int) -> int:
-    """Where the items from `at` end that come closest to filling a run. It takes one at least, if any is left."""
+    """Find where the items from `at` on end that come closest to filling a run. At least one is taken, if any is left."""
     stop = min(bisect_left(edges, edges[at] + size), len(edges) - 1)
     is_nearer = stop > at + 1 and edges[at] + size - edges[stop - 1] < edges[stop] - edges[at] - size
-    return stop - is_nearer
+    return stop - 1 if is_nearer else stop

@@ -1,4 +1,4 @@
-"""Batches with grids: each run of placeholders against its own."""
+"""Checks a batch with grids, by comparing each placeholder run with its item's grid."""
 
 from bisect import bisect
 from collections.abc import Iterator
@@ -13,15 +13,16 @@ from vllint.media.kinds.base import Kind
 from vllint.models.batch_check.columns import Batch, check_columns, is_given
 from vllint.models.batch_check.runs import PlaceholderRun, joined_runs, pad_of, runs_of, stray, unplaced
 
-# Their videos are frames of image tokens, between a pair of delimiters.
+# These processors write a video as frames of image tokens, between a pair of delimiters.
 _GLM = ("Glm4vProcessor", "Glm46VProcessor")
 _MIXED = (
     "the batch holds both images and videos. GLM-4V writes both as image tokens, and its forward pass in "
-    "transformers 5.27 counts them all for each, and raises; keep them in batches of their own"
+    "transformers 5.27 counts them all for each, and raises; keep them in batches of their index"
 )
 
 
 def takes(processor: Any) -> bool:
+    """Whether this processor returns grids, as Qwen-VL's does."""
     has_grids = hasattr(getattr(processor, "image_processor", None), "merge_size")
     return has_grids and pad_of(processor, "image") is not None
 
@@ -69,9 +70,8 @@ def _grids(batch: Batch, kind: Kind) -> list[Grid]:
     if value is None:
         return []
     if isinstance(value, list | tuple):
-        value = [
-            one.tolist() if hasattr(one, "tolist") else list(one) if isinstance(one, tuple) else one for one in value
-        ]
+        value = [one.tolist() if hasattr(one, "tolist") else one for one in value]
+        value = [list(one) if isinstance(one, tuple) else one for one in value]
         value = [one for one in value if one is not None and one != []]
     grids = read_grids(value)
     if grids is None:
@@ -101,7 +101,7 @@ def _compare(
     cut = list(dict.fromkeys(run.sample for run in runs if run.at_end))  # the likelier ones to have lost a run
     firsts: dict[int, int] = {}  # each sample's first item
     for run, (item, size) in zip(runs, wanted, strict=False):
-        own = item - firsts.setdefault(run.sample, item)
+        index = item - firsts.setdefault(run.sample, item)
         if run.size == size:
             continue
         earlier = [sample for sample in bare if sample < run.sample]
@@ -109,18 +109,16 @@ def _compare(
             raise unplaced(kind, item, size, [sample for sample in cut if sample < run.sample] + earlier)
         grid = shown_grid(grids[item])
         raise BatchError(
-            f"sample {run.sample}, {kind} {own}: {run.size} placeholder tokens at position {run.start}, but its grid "
+            f"sample {run.sample}, {kind} {index}: {run.size} placeholder tokens at position {run.start}, but its grid "
             f"{grid} gives {size}{' for each frame' if per_frame else ''}{'; it was truncated' if run.at_end else ''}",
-            run.sample, kind, own, size, run.size,
+            run.sample, kind, index, size, run.size,
         )  # fmt: skip
     if len(runs) < len(wanted):
         raise unplaced(kind, *wanted[len(runs)], cut + bare or list(samples))
     extra = runs[len(wanted)]
-    own = len(grids) - firsts.get(extra.sample, len(grids))
-    message = (
-        f"sample {extra.sample}, {kind} {own}: {extra.size} placeholder tokens, but the batch has no grid left for it"
-    )
-    raise BatchError(message, extra.sample, kind, own, 0, extra.size)
+    index = len(grids) - firsts.get(extra.sample, len(grids))
+    message = f"sample {extra.sample}, {kind} {index}: {extra.size} placeholder tokens"
+    raise BatchError(f"{message}, but the batch has no grid left for it", extra.sample, kind, index, 0, extra.size)
 
 
 def _check_pixels(batch: Batch, kind: Kind, grids: list[Grid]) -> None:

@@ -1,4 +1,4 @@
-"""Runs of placeholders, and the errors that name one."""
+"""Finds the placeholder runs in a batch, and words the errors about them."""
 
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -11,14 +11,16 @@ from vllint.media.kinds.base import Kind
 
 
 class PlaceholderRun(NamedTuple):
+    """A stretch of one pad token in one sample."""
+
     sample: int
     start: int
     size: int
-    at_end: bool
+    at_end: bool  # it reaches the end of its sample, so it may have been truncated
 
 
 def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[PlaceholderRun]:
-    """`first` is the number of the first sample."""
+    """Find every stretch of this pad token. `first` is the number of the first sample."""
     if pad is None:
         return []
     runs = []
@@ -34,14 +36,14 @@ def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[Placeholde
 
 
 def pad_of(processor: Any, kind: Kind) -> int | None:
-    """Some processors name only the token."""
+    """The id of a kind's pad token. Some processors name only its text."""
     if (pad := getattr(processor, f"{kind}_token_id", None)) is None and getattr(processor, f"{kind}_token", None):
         pad = processor.tokenizer.convert_tokens_to_ids(str(getattr(processor, f"{kind}_token")))
     return pad if isinstance(pad, int) else None
 
 
 def joined_runs(runs: list[PlaceholderRun], processor: Any, samples: list[Ints], first: int) -> list[PlaceholderRun]:
-    """Where an Omni model's video and its sound take turns, the runs of one kind are one."""
+    """Join the placeholder runs of one item, where an Omni model's video and its audio alternate."""
     if len(runs) < 2 or not hasattr(processor, "vision_bos_token"):
         return runs
     joined, pads = runs[:1], [pad_of(processor, kind) or -1 for kind in ("video", "audio")]
@@ -55,16 +57,15 @@ def joined_runs(runs: list[PlaceholderRun], processor: Any, samples: list[Ints],
 
 
 def stray(kind: Kind, run: PlaceholderRun) -> BatchError:
+    """The error for pad tokens that belong to no item."""
     where = f"sample {run.sample} has {run.size} {kind} pad token(s) at position {run.start}"
     advice = "outside any span; in RL, keep the policy from sampling vision tokens"
     return BatchError(f"{where}, {advice}", run.sample, kind, None, 0, run.size)
 
 
 def unplaced(kind: Kind, item: int, size: int, candidates: list[int], noun: str = "") -> BatchError:
-    """A batch's grids and pixels do not say whose they are, so this can only narrow it down."""
+    """The error for an item without placeholders. A batch does not say whose item it is, so this lists candidates."""
     where = " or ".join(map(str, candidates[:8]))
     message = f"sample {where} lacks placeholders: truncated, or with no marker. Unmatched is the batch's "
-    message += f"{noun or kind} {item}"
-    return BatchError(
-        f"{message}, of {size} tokens", candidates[0] if len(candidates) == 1 else None, kind, item, size, 0
-    )
+    message += f"{noun or kind} {item}, of {size} tokens"
+    return BatchError(message, candidates[0] if len(candidates) == 1 else None, kind, item, size, 0)

@@ -1,16 +1,16 @@
-"""Audio encoders: from a clip's samples to its frames, and from those to its tokens."""
+"""How audio encoders turn a clip's samples into frames, and its frames into tokens."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 
 def whisper_tokens(frames: int) -> int:
-    """A convolution and a pooling, each of stride two."""
+    """Count the tokens after Whisper's convolution and pooling, each of stride two."""
     return ((frames - 1) // 2 - 1) // 2 + 1
 
 
 def windowed_tokens(frames: int) -> int:
-    """Qwen3-Omni: three convolutions of stride two, on each window of 100 frames."""
+    """Count Qwen3-Omni's tokens: three convolutions of stride two run on each window of 100 frames."""
     return frames // 100 * 13 + -(-(frames % 100) // 8)
 
 
@@ -19,13 +19,15 @@ def quartered_tokens(frames: int) -> int:
 
 
 class AudioEncoder(NamedTuple):
-    tokens_of: Callable[[int], int]  # takes frames
+    """The settings of a feature extractor and an audio tower that decide a clip's tokens."""
+
+    tokens_of: Callable[[int], int]  # gives the tokens for a number of frames
     rate: int = 16_000
     hop: int = 160  # samples from one frame to the next
-    most: int | None = 480_000  # the samples that are kept
+    most: int | None = 480_000  # the most samples that are kept
     lead: int = 1  # the samples that the first frame needs
-    pads_to_longest: bool = False  # of the clips of one call; and that one loses a last frame that is not full
-    is_fixed: bool = False  # any sound gives the same tokens
+    pads_to_longest: bool = False  # clips are padded to their row's longest, which loses a partial last frame
+    is_fixed: bool = False  # every clip gives the same number of tokens
 
     def frames(self, samples: int, is_padded: bool = True) -> int:
         if self.pads_to_longest and not is_padded:
@@ -34,7 +36,7 @@ class AudioEncoder(NamedTuple):
 
 
 def whisper_encoder(config: Mapping[str, Any], tokens_of: Callable[[int], int] = whisper_tokens) -> AudioEncoder:
-    """From the settings of a WhisperFeatureExtractor, which works `n_samples` out anew."""
+    """Read a WhisperFeatureExtractor's settings. Like it, this ignores a stated `n_samples`."""
     usual = {"sampling_rate": 16_000, "hop_length": 160, "chunk_length": 30}
     rate, hop, seconds = values = [config.get(key) or default for key, default in usual.items()]
     for key, value in zip(usual, values, strict=True):

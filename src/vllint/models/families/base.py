@@ -1,6 +1,7 @@
-"""What a model family provides: pure functions from sizes and settings to token layouts."""
+"""The base class of model families, which compute a media item's tokens from its size and the processor's settings."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +14,7 @@ from vllint.models.families.audio_encoders import AudioEncoder
 from vllint.models.transformers_versions import Quirk
 
 Json = dict[str, Any]
-Disagreement = tuple[str, int | str, int | str, str]  # a key of config.json, its value, the other value, and whose
+Disagreement = tuple[str, int | str, int | str, str]  # a config.json key, its value, the conflicting one, its source
 MEDIA_SETTINGS = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames", "num_frames")
 TOO_SHORT = Failure("geometry", "is too short to give a token", "Use a longer clip.")
 TO_NOTHING = Failure("geometry", "would be resized to nothing")
@@ -37,7 +38,7 @@ class ModelConfigs(NamedTuple):
 
 
 class MediaTokens(NamedTuple):
-    """One that a family lacks is empty."""
+    """The special tokens with which a family writes media. A token that it lacks is empty."""
 
     start: str
     end: str
@@ -52,6 +53,7 @@ class MediaTokens(NamedTuple):
         return tuple(filter(None, self))
 
     def pad(self, kind: Kind) -> str:
+        """The placeholder token that is repeated for an item of this kind."""
         return getattr(self, kind, "")
 
     def delimiters(self, kind: Kind) -> tuple[str, str]:
@@ -59,12 +61,12 @@ class MediaTokens(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """What one item becomes in the prompt."""
+    """What one media item becomes in the prompt."""
 
-    grid: Grid | None
+    grid: Grid | None  # None if the processor returns none
     runs: tuple[int, ...]  # the length of each run of pad tokens
     text: str  # the item's whole text, delimiters included, with each run as one pad token
-    frames: int = 1  # after sampling
+    frames: int = 1  # how many are left after sampling
 
     @property
     def tokens(self) -> int:
@@ -81,34 +83,38 @@ class Prepared(NamedTuple):
 
 
 class Family:
-    """The defaults are those of a processor that has no pixel limits, and no quirks that vllint knows."""
+    """The formulas of one line of models. The defaults fit a processor with no pixel limits and no quirks.
 
-    name: str  # as its preset is called
+    A family never changes: the methods that return `Self` give a changed copy.
+    """
+
+    name: str  # as reports and its preset call it
     tokens: MediaTokens
-    configs: ModelConfigs  # that it was built from
-    turn_tokens: tuple[str, ...] = ()  # those that delimit turns and documents
-    notices: tuple[str, ...] = ()
-    grid_kinds: tuple[Kind, ...] = ()  # for these the processor returns a grid that vllint knows
-    obeys: tuple[str, ...] = ()  # those of MEDIA_SETTINGS that its processor has
-    left_to_processor: tuple[Kind, ...] = ()  # for these `layout` has no answer, so the real processor is run
-    view: int | None = None  # the tokens of one tile or view, where that is fixed
-    joins_views = False  # one run can hold several views
+    configs: ModelConfigs  # the configs that it was built from
+    quirks: frozenset[Quirk] = frozenset()  # of the transformers version that training uses
+    turn_tokens: tuple[str, ...] = ()  # the special tokens that delimit turns and documents
+    notices: tuple[str, ...] = ()  # shown to the user once
+    grid_kinds: tuple[Kind, ...] = ()  # the kinds for which the processor returns a (T, H, W) grid
+    obeys: tuple[str, ...] = ()  # the MEDIA_SETTINGS that its processor has
+    left_to_processor: tuple[Kind, ...] = ()  # the kinds that `layout` can't compute, for which the real processor runs
+    view: int | None = None  # the tokens of one tile or view, if that number is fixed
+    joins_views = False  # one placeholder run can hold several views
     depends_on_other_images = False  # an image is laid out differently when its row has others; see `among_others`
-    numbers_items = False  # see `numbered`
-    stacks_videos = False  # into one tensor, so a row's videos need equally many frames
-    runs_per_frame = False  # a video is one run for each T, with timestamps between
-    writes_chatml = False  # with Qwen's tool format, so vllint can stand in for its template and find its answers
-    default_system = ""  # what the published chat template says where a row has no system turn
+    numbers_items = False  # the processor writes a number before each item; see `numbered`
+    stacks_videos = False  # a row's videos go into one tensor, so they need equally many frames
+    runs_per_frame = False  # a video is one placeholder run for each T, with timestamps between
+    writes_chatml = False  # its template is ChatML with Qwen's tool format, so vllint can stand in for it
+    default_system = ""  # the system prompt that the published chat template adds to a row without one
     media_roles: tuple[str, ...] | None = None  # the roles whose media that template keeps. None: all
     box_scale: int | None = None  # the top of the grounding coordinate range. None: boxes are in pixels
     needs_token_types = False  # the model raises without `mm_token_type_ids`
-    needs_both_limits = False  # under Quirk.LONE_MAX_PIXELS_IGNORED
-    preprocessors = ("", "")  # transformers' classes for images and videos, to run a preset
+    needs_both_limits = False  # Quirk.LONE_MAX_PIXELS_IGNORED applies to it
+    preprocessors = ("", "")  # transformers' classes for images and videos, with which a preset is run
     time_step: float | None = None  # rotary positions for each second of video. None: one for each T
-    audio_encoder: AudioEncoder | None = None  # None: it takes no audio
-    uses_audio_in_video = False  # it can take a video's sound between the frames
-    expands_in_model = False  # ids that have one pad for each sound
-    own_template = ""  # what its processor has where the folder gives it none; the tokenizer's is then not used
+    audio_encoder: AudioEncoder | None = None  # None: the model takes no audio
+    uses_audio_in_video = False  # the model can take a video's audio track between its frames
+    expands_in_model = False  # the model also accepts one pad for each audio clip, and expands it itself
+    own_template = ""  # the processor's built-in chat template, which it prefers to the tokenizer's
 
     @property
     def has_grids(self) -> bool:
@@ -123,7 +129,7 @@ class Family:
         return kind not in self.left_to_processor
 
     def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
-        """A family answers for the modalities that it takes, and leaves the rest to this."""
+        """The tokens of an item that the processor opens itself, or why it would fail on it."""
         return self.takes_none(kind)
 
     @staticmethod
@@ -136,35 +142,36 @@ class Family:
         tokens = self.audio_encoder.tokens_of(frames)
         return Layout(None, (tokens,), self.sound_text, frames) if tokens > 0 else TOO_SHORT
 
-    @property
+    @cached_property
     def sound_text(self) -> str:
-        """What the processor puts in the place of the marker."""
+        """The text that replaces an audio marker, with its placeholder run as one pad."""
         return self.pad("audio")
 
     def with_sound(self, video: Layout, sound: Layout) -> Layout:
-        """Only if it `hears_videos`."""
+        """Merge a video's layout with that of its audio track. Only needed under `uses_audio_in_video`."""
         raise NotImplementedError
 
     def prepared_layout(self, kind: Kind, media: Prepared) -> Layout | Failure:
+        """As `layout`, for an item that a trainer has already resized or sampled."""
         return self.layout(kind, MediaInfo(media.width, media.height, ""))
 
     def pad(self, kind: Kind) -> str:
         return self.tokens.pad(kind)
 
     def marker(self, kind: Kind) -> str:
-        """What the chat template writes for one item, within any delimiters."""
+        """The token that the chat template writes for one item, without any delimiters."""
         return self.pad(kind)
 
     def span(self, kind: Kind) -> str:
-        """One pad between its delimiters."""
+        """One pad token between its delimiters."""
         return self.pad(kind).join(self.tokens.delimiters(kind))
 
     def written(self, kind: Kind) -> str:
-        """All that the chat template writes for one item."""
+        """All that the chat template writes for one item, delimiters included."""
         return self.span(kind)
 
     def numbered(self, layouts: list[Layout]) -> list[Layout]:
-        """Those of one row, in prompt order, each with the number that the processor writes before it."""
+        """Put the processor's number before each of a row's layouts, which come in prompt order."""
         return layouts
 
     def patch(self, kind: Kind) -> int:
@@ -174,38 +181,39 @@ class Family:
         return 1
 
     def limit(self, setting: str) -> int:
-        """The value in force for `min_pixels` or `max_pixels`, with or without `video_` before it."""
+        """The value in force of `min_pixels` or `max_pixels`, with or without `video_` before it."""
         return 0
 
     def among_others(self) -> Self:
+        """The family as it treats an image that shares its row with other images."""
         return self
 
     def called_directly(self) -> Self:
-        """As its preprocessors behave without the arguments that the whole processor gives them."""
+        """The family when a trainer calls the preprocessors itself, without the whole processor's arguments."""
         return self
 
     def with_settings(self, settings: Settings) -> Self:
         return self
 
     def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
-        return self
+        return self.changed(quirks=quirks)
 
     def published(self, image: Json | None = None, video: Json | None = None) -> Self:
-        """Under the model's own settings, not the user's, with these keys of its processors' configs changed."""
+        """The family under the model's own settings, not the user's, with these keys of its configs changed."""
         return self
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
-        """Where config.json and the processor differ."""
+        """The settings on which config.json conflicts with the processor or the tokenizer."""
         return []
 
     def changed(self, **attributes: Any) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), **attributes)
-        return other
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **attributes)
+        return copy
 
 
 def runs_of(family: Family, kind: Kind, grid: Grid, per_frame: bool) -> tuple[int, int]:
-    """How many runs a grid asks for, and the tokens in each."""
+    """How many placeholder runs a grid asks for, and the tokens in each."""
     t, h, w = grid
     each = h * w // family.merge(kind) ** 2
     return (t, each) if per_frame and kind == "video" else (1, t * each)

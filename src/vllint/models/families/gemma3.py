@@ -1,7 +1,4 @@
-"""Gemma 3: a delimited run for the image, and under pan-and-scan one more for each crop, with prose between.
-
-Gemma 3n has no crops, and its template writes the pad. Any sound gives it the same number of tokens.
-"""
+"""The Gemma 3 families, in which every view of an image has the same number of tokens."""
 
 import math
 
@@ -12,17 +9,15 @@ from vllint.models.families.gridless import Differences, Gridless, flag, number,
 
 
 class Gemma3(Gridless):
+    """Writes a delimited placeholder run for an image, and under pan-and-scan one more for each crop."""
+
     name = "gemma3"
     turn_tokens = ("<start_of_turn>", "<end_of_turn>", "<bos>", "<eos>")
 
     def __init__(self, configs: ModelConfigs) -> None:
         image = configs.image
-        self.tokens = MediaTokens(
-            token(configs, "boi_token", "<start_of_image>"),
-            token(configs, "eoi_token", "<end_of_image>"),
-            token(configs, "image_token", "<image_soft_token>"),
-            "",
-        )
+        start, end = token(configs, "boi_token", "<start_of_image>"), token(configs, "eoi_token", "<end_of_image>")
+        self.tokens = MediaTokens(start, end, token(configs, "image_token", "<image_soft_token>"), "")
         self.view: int = number(configs.processor, "image_seq_length", 256)
         self._scans = flag(image, "do_pan_and_scan", False)
         self._least_side = number(image, "pan_and_scan_min_crop_size", 256)
@@ -38,7 +33,8 @@ class Gemma3(Gridless):
         return self.tokens.start if kind == "image" else ""
 
     def image_layout(self, width: int, height: int) -> Layout:
-        view, crops = f"\n\n{self.one_run(self.view).text}\n\n", self._crops(max(width, height), min(width, height))
+        view = f"\n\n{self.span('image')}\n\n"
+        crops = self._crops(max(width, height), min(width, height))
         if not crops:
             return Layout(None, (self.view,), view)
         text = f"Here is the original image {view} and here are some crops to help you see better "
@@ -55,6 +51,8 @@ class Gemma3(Gridless):
 
 
 class Gemma3n(Gemma3):
+    """Makes no crops, and gives every audio clip the same number of tokens. Its template writes the pad itself."""
+
     name = "gemma3n"
 
     def __init__(self, configs: ModelConfigs) -> None:
@@ -66,10 +64,7 @@ class Gemma3n(Gemma3):
         )
         each = number(configs.processor, "audio_seq_length", 188)
         self.audio_encoder = AudioEncoder(lambda _: each, number(configs.audio, "sampling_rate", 16_000), is_fixed=True)
-
-    @property
-    def sound_text(self) -> str:
-        return f"\n\n{self.span('audio')}\n\n"
+        self.sound_text = f"\n\n{self.span('audio')}\n\n"
 
     def marker(self, kind: Kind) -> str:
         return self.pad(kind)

@@ -1,4 +1,4 @@
-"""Gemma 4: one delimited run, as near to a fixed budget as the shape allows. A video is a run for each frame."""
+"""The Gemma 4 family, which scales every image and frame to a fixed budget of tokens."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,9 @@ from vllint.models.transformers_versions import Quirk
 
 
 class Budget(NamedTuple):
-    most: int  # tokens
+    """The most tokens that an image or a frame may take, with the patch and pooling sizes."""
+
+    most: int
     patch: int
     pool: int
 
@@ -32,12 +34,14 @@ def _budget(config: Json, most: int) -> Budget:
 
 
 def _audio_encoder(config: Mapping[str, Any]) -> AudioEncoder:
-    """A frame counts if its last sample is there. Half a frame of silence goes before the clip."""
+    """Gemma 4 puts half a frame of silence before a clip, and counts a frame if its last sample is there."""
     rate, frame = number(config, "sampling_rate", 16_000), number(config, "frame_length", 320)
     return AudioEncoder(quartered_tokens, rate, number(config, "hop_length", 160), lead=frame - frame // 2 + 1)
 
 
 class Gemma4(Gridless):
+    """Writes one delimited placeholder run for an image, and one after a timestamp for each frame of a video."""
+
     name = "gemma4"
     turn_tokens = ("<|turn>", "<turn|>", "<bos>", "<eos>")
     obeys = ("fps", "num_frames")
@@ -56,16 +60,13 @@ class Gemma4(Gridless):
             self.audio_encoder = _audio_encoder(configs.audio)
         self._image, self._video = _budget(configs.image, 280), _budget(configs.video, 70)
         self._sampling = EvenSampling(True, 32).updated(configs.video)
-
-    @property
-    def sound_text(self) -> str:
-        return self.span("audio")
+        self.sound_text = self.span("audio")
 
     def with_settings(self, settings: Settings) -> Self:
         return self.changed(_sampling=self._sampling.with_settings(settings))
 
     def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
-        return self.changed(stacks_videos=Quirk.GEMMA4_STACKS_VIDEOS in quirks)
+        return self.changed(quirks=quirks, stacks_videos=Quirk.GEMMA4_STACKS_VIDEOS in quirks)
 
     def image_layout(self, width: int, height: int) -> Layout:
         return self.one_run(self._image.tokens(width, height))
@@ -75,7 +76,8 @@ class Gemma4(Gridless):
 
     def clip_layout(self, clip: Prepared) -> Layout:
         stamps = (f"{int(second // 60):02d}:{int(second % 60):02d}" for second in clip.seconds)
-        text, frames = " ".join(f"{stamp} {self.span('video')}" for stamp in stamps), len(clip.seconds)
+        text = " ".join(f"{stamp} {self.span('video')}" for stamp in stamps)
+        frames = len(clip.seconds)
         return Layout(None, (self._video.tokens(clip.width, clip.height),) * frames, text, frames)
 
     def differences(self, model: Json) -> Differences:

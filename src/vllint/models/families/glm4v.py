@@ -1,7 +1,4 @@
-"""GLM-4V and GLM-4.6V: a grid as in Qwen2-VL, but the pixel limits count an image as a group of frames.
-
-A video is written as images: one for each T, with its time after it.
-"""
+"""The GLM-4V families. They make grids as Qwen2-VL does, but the pixel limits count an image as a group of frames."""
 
 import math
 
@@ -12,18 +9,20 @@ from vllint.models.families.qwen2 import Geometry, Qwen2
 from vllint.models.families.sampling import FRAME_LIST_FPS, spread, too_few_frames
 
 _LONGEST = 300  # seconds, past which GLM-4V spreads its frames
-_RATES = ((30, 6), (300, 2), (2400, 1))  # of GLM-4.6V: up to so many seconds, so many frames for each
+_RATES = ((30, 6), (300, 2), (2400, 1))  # GLM-4.6V samples a clip of up to so many seconds at this fps
 _MOST_FRAMES = 640
 
 
 class Glm4v(Qwen2):
+    """Writes a video as images: one for each T, with its time in whole seconds after it."""
+
     tokens = MediaTokens("<|begin_of_image|>", "<|end_of_image|>", "<|image|>", "<|video|>")
     id_keys = ("image_start_token_id", "image_end_token_id", "image_token_id", "video_token_id")
     turn_tokens = ("<|user|>", "<|assistant|>", "<|system|>", "<|observation|>", "<|endoftext|>")
     call_limit_kinds = ()
     default_system = ""
     writes_chatml = False
-    grid_kinds: tuple[Kind, ...] = ("image",)  # a stored video is not told from images
+    grid_kinds: tuple[Kind, ...] = ("image",)  # in stored ids, a video can't be told from images
     obeys: tuple[str, ...] = ("min_pixels", "max_pixels", "video_max_pixels", "fps")
 
     def written(self, kind: Kind) -> str:
@@ -34,10 +33,12 @@ class Glm4v(Qwen2):
         return self._one_run("image", image.grid(1, height, width, image.max_pixels, image.temporal_patch_size), 1)
 
     def _video_layout(self, info: MediaInfo) -> Layout | Failure:
-        fps, chosen = info.fps or FRAME_LIST_FPS, list(range(info.frames))
+        fps = info.fps or FRAME_LIST_FPS
+        chosen = list(range(info.frames))
         if self.video.do_sample_frames:
             chosen = list(dict.fromkeys(self._frame_indices(info.frames, fps, info.seconds)))
-            chosen += chosen[-1:] * (len(chosen) % 2)
+            if len(chosen) % 2:
+                chosen.append(chosen[-1])
         return self._clip_layout(Prepared(info.width, info.height, tuple(index / fps for index in chosen)))
 
     def _clip_layout(self, clip: Prepared) -> Layout | Failure:
@@ -45,9 +46,8 @@ class Glm4v(Qwen2):
         if len(clip.seconds) < group:
             return too_few_frames(len(clip.seconds), group)
         times = clip.seconds[::group]
-        grid = video.grid(
-            len(times), *video.at_least_one_token(clip.height, clip.width), video.max_pixels, len(times) * group
-        )
+        height, width = video.at_least_one_token(clip.height, clip.width)
+        grid = video.grid(len(times), height, width, video.max_pixels, len(times) * group)
         if isinstance(grid, Failure):
             return grid
         text = "".join(self.span("image") + self._stamp(second) for second in times)
@@ -68,6 +68,8 @@ class Glm4v(Qwen2):
 
 
 class Glm46v(Glm4v):
+    """Chooses its sampling rate by the clip's length, and writes times with a decimal."""
+
     obeys = ("min_pixels", "max_pixels", "video_max_pixels")
 
     def _stamp(self, second: float) -> str:

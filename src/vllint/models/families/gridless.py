@@ -1,4 +1,4 @@
-"""What the families without a stored grid share. Each one adds its tokens and the layout of one image."""
+"""The base class of families whose processors return no grid, and checked readers for their settings."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -12,21 +12,25 @@ _LARGEST = 2**16
 
 
 class Gridless(Family):
+    """A family that only has to set `name` and `tokens`, and to implement `image_layout`."""
+
     def __init__(self, configs: ModelConfigs) -> None:
-        """Each family reads its own settings."""
+        """A subclass reads the settings that it needs from the checkpoint's configs."""
 
     def image_layout(self, width: int, height: int) -> Layout | Failure:
+        """The tokens of an image of this size in pixels, or why the processor would fail on it."""
         raise NotImplementedError
 
     def frame_times(self, info: MediaInfo) -> tuple[float, ...] | Failure:
-        """When each frame that the processor keeps of a video is shown."""
+        """The time in seconds of each frame that the processor samples from a video."""
         return ()
 
     def clip_layout(self, clip: Prepared) -> Layout | None:
-        """None if the family takes no video."""
+        """The tokens of a video's sampled frames, or None if the family takes no video."""
         return None
 
     def differences(self, model: Json) -> Differences:
+        """Yield each key of config.json that must match the processor, with both values."""
         yield from ()
 
     def layout(self, kind: Kind, info: MediaInfo) -> Layout | Failure:
@@ -42,27 +46,30 @@ class Gridless(Family):
         return self.marker(kind)
 
     def published(self, image: Json | None = None, video: Json | None = None) -> Self:
-        own = self.configs
-        configs = own._replace(image=own.image | (image or {}), video=own.video | (video or {}))
+        configs = self.configs
+        configs = configs._replace(image=configs.image | (image or {}), video=configs.video | (video or {}))
         return type(self)(configs).changed(configs=configs)
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
-        found: list[Disagreement] = [
+        conflicts: list[Disagreement] = [
             (key, ours, theirs, "the processor")
             for key, ours, theirs in self.differences(configs.model)
             if ours is not None and ours != theirs
         ]
+        pad = self.tokens.image
         for key in ("image_token_id", "image_token_index"):
             declared = configs.model.get(key)
-            if isinstance(declared, int) and token_ids.get(self.tokens.image, declared) != declared:
-                return [*found, (key, declared, token_ids[self.tokens.image], f"the tokenizer's {self.tokens.image}")]
-        return found
+            if isinstance(declared, int) and token_ids.get(pad, declared) != declared:
+                return [*conflicts, (key, declared, token_ids[pad], f"the tokenizer's {pad}")]
+        return conflicts
 
     def one_run(self, tokens: int) -> Layout:
+        """The layout of an image that is one placeholder run of this length, between the family's delimiters."""
         return Layout(None, (tokens,), self.span("image"))
 
 
 def number(config: Mapping[str, Any], key: str, default: int, least: int = 1, most: int = _LARGEST) -> int:
+    """Read a whole number from a config. Raises ValueError for any other value, or one out of range."""
     return default if config.get(key) is None else in_range(key, config[key], least, most)
 
 
@@ -73,7 +80,7 @@ def in_range(key: str, value: Any, least: int = 1, most: int = _LARGEST) -> int:
 
 
 def size(config: Mapping[str, Any], key: str, side: str, default: int) -> int:
-    """One side of a size, which may be written as a single number."""
+    """Read one side of a size, which a config may write as a dict or as a single number."""
     value = config.get(key)
     return number(value, side, default) if isinstance(value, dict) else number(config, key, default)
 
@@ -83,7 +90,7 @@ def flag(config: Mapping[str, Any], key: str, default: bool) -> bool:
 
 
 def token(configs: ModelConfigs, key: str, default: str) -> str:
-    """A token's text, as the tokenizer or else the processor names it."""
+    """The text of a special token, as the tokenizer or else the processor names it."""
     value = configs.tokens.get(key) or configs.processor.get(key)
     return value if isinstance(value, str) else default
 

@@ -1,4 +1,4 @@
-"""Idefics3 and SmolVLM: a run for each tile, after a tag of its row and column, and then one for the whole image."""
+"""The Idefics3 and SmolVLM families, which cut an image into tiles."""
 
 import math
 
@@ -9,6 +9,8 @@ _LONGEST_SIDE = 4096
 
 
 class Idefics3(Gridless):
+    """Writes a placeholder run for each tile, after a tag of its row and column, and one for the whole image."""
+
     name = "idefics3"
     tokens = MediaTokens("", "<fake_token_around_image>", "<image>", "")
     turn_tokens = ("<end_of_utterance>", "<global-img>")
@@ -37,10 +39,12 @@ class Idefics3(Gridless):
 
     def _tiles(self, width: int, height: int) -> tuple[int, int]:
         def scaled(long: int, even: bool = False) -> tuple[int, int]:
-            """To this long side. The floating-point steps are the processor's."""
+            """Scale the image to this long side, with the processor's own floating-point steps."""
             ratio = width / height
             short = int(long / ratio) if width >= height else int(long * ratio)
-            short = max(short + short % 2 * even, 1)
+            if even:
+                short += short % 2
+            short = max(short, 1)
             return (long, short) if width >= height else (short, long)
 
         if self._longest:
@@ -52,5 +56,7 @@ class Idefics3(Gridless):
 
 
 class SmolVlm(Idefics3):
+    """Treats images as Idefics3 does. Its videos are left to the real processor."""
+
     name = "smolvlm"
     left_to_processor = ("video",)

@@ -1,5 +1,6 @@
-"""InternVL: one delimited run, of a view for each tile and one more for a thumbnail. A frame is one view."""
+"""The InternVL family, in its transformers form."""
 
+import math
 from typing import Self
 
 from vllint.core.findings import Failure
@@ -11,6 +12,8 @@ from vllint.models.families.sampling import EvenSampling
 
 
 class InternVl(Gridless):
+    """Writes an image as one delimited placeholder run of its tiles and a thumbnail. A frame is one tile."""
+
     name = "internvl"
     turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
     obeys = ("fps", "num_frames")
@@ -25,16 +28,14 @@ class InternVl(Gridless):
             token(configs, "context_image_token", "<IMG_CONTEXT>"),
             "",  # a video's frames are written as images
         )
-        self._video_marker, self._sampling = (
-            token(configs, "video_token", "<video>"),
-            EvenSampling().updated(configs.video),
-        )
+        self._video_marker = token(configs, "video_token", "<video>")
+        self._sampling = EvenSampling().updated(configs.video)
         self.view: int = number(configs.processor, "image_seq_length", 256)
         self._tile_area = size(image, "size", "width", 384) * size(image, "size", "height", 384)
         # The processor always asks for tiles, whatever crop_to_patches says.
         least, most = number(image, "min_patches", 1), number(image, "max_patches", 12, most=256)
         shapes = ((columns, rows) for columns in range(1, most + 1) for rows in range(1, most // columns + 1))
-        self._shapes = sorted((shape for shape in shapes if shape[0] * shape[1] >= least), key=lambda s: s[0] * s[1])
+        self._shapes = sorted((shape for shape in shapes if math.prod(shape) >= least), key=math.prod)
 
     def marker(self, kind: Kind) -> str:
         return self._video_marker if kind == "video" else self.pad(kind)
@@ -54,13 +55,13 @@ class InternVl(Gridless):
         return Layout(None, (self.view,) * frames, text, frames)
 
     def image_layout(self, width: int, height: int) -> Layout:
-        """The tiling nearest in shape. Of equals, the largest that the image fills more than half of."""
+        """Choose the tiling nearest in shape, and among equals the largest that the image more than half fills."""
         tiles, nearest = 1, float("inf")
         for columns, rows in self._shapes:
             distance = abs(width / height - columns / rows)
             if distance < nearest or (distance == nearest and 2 * width * height > self._tile_area * columns * rows):
                 tiles, nearest = columns * rows, distance
-        return self.one_run(self.view * (tiles + (tiles > 1)))
+        return self.one_run(self.view * (tiles + 1 if tiles > 1 else 1))
 
     def differences(self, model: Json) -> Differences:
         yield "image_seq_length", model.get("image_seq_length"), self.view

@@ -1,4 +1,4 @@
-"""LLaVA 1.5: one bare run, of the patches of the cropped image."""
+"""The LLaVA 1.5 family."""
 
 from vllint.models.families.base import Json, Layout, MediaTokens, ModelConfigs
 from vllint.models.families.gridless import Differences, Gridless, flag, number, size, token, vision
@@ -8,7 +8,14 @@ _USUAL_TOWER: Json = {"model_type": "clip_vision_model", "patch_size": 14, "imag
 _CLS_TOKENS = {"clip_vision_model": 1, "siglip_vision_model": 0}
 
 
+def dropped_cls_tokens(strategy: object) -> int:
+    """How many features of each view a `vision_feature_select_strategy` leaves out."""
+    return 1 if strategy == "default" else 0
+
+
 class Llava(Gridless):
+    """Writes one placeholder run with no delimiters, with a token for each patch of the cropped image."""
+
     name = "llava"
     turn_tokens = ("<s>", "</s>")
     joins_views = True
@@ -20,7 +27,7 @@ class Llava(Gridless):
         self._patch = number(processor, "patch_size", number(vision(configs.model), "patch_size", 14))
         self._added = number(processor, "num_additional_image_tokens", 0, least=0)
         self._strategy = processor.get("vision_feature_select_strategy")
-        self._extra = self._added - (self._strategy == "default")
+        self._extra = self._added - dropped_cls_tokens(self._strategy)
         crops = flag(image, "do_center_crop", "Siglip" not in str(image.get("image_processor_type")))
         self._shortest = size(image, "size", "shortest_edge", 224)
         self._resizes, self._squares = flag(image, "do_resize", True), flag(image, "do_pad", False)
@@ -45,9 +52,9 @@ class Llava(Gridless):
         cls = _CLS_TOKENS.get(tower.get("model_type", "clip_vision_model")) if tower else None
         strategy = model.get("vision_feature_select_strategy", "default")
         # Only the sum matters: a CLS token that is neither added nor dropped does no harm.
-        if cls is not None and cls - (strategy == "default") != self._extra:
+        if cls is not None and cls - dropped_cls_tokens(strategy) != self._extra:
             yield "the tower's count of CLS tokens (num_additional_image_tokens)", cls, self._added
-            if (strategy == "default") != (self._strategy == "default"):
+            if dropped_cls_tokens(strategy) != dropped_cls_tokens(self._strategy):
                 yield "vision_feature_select_strategy", strategy, self._strategy or "none"
 
     def _tokens(self, width: int, height: int) -> int:

@@ -1,16 +1,17 @@
-"""LLaVA-NeXT: one bare run, of a base view, the tiles without their padding, and a newline for each row."""
-
-from typing import Any
+"""The LLaVA-NeXT family."""
 
 from vllint.models.families.base import Json, Layout, ModelConfigs
-from vllint.models.families.gridless import Differences, number
+from vllint.models.families.gridless import Differences, in_range
 from vllint.models.families.llava import Llava
 
-Canvases = list[tuple[int, int]]  # heights and widths
+Canvases = list[tuple[int, int]]  # the heights and widths onto which an image may be scaled and then tiled
+_KEY = "image_grid_pinpoints"
 _CANVASES = [(336, 672), (672, 336), (672, 672), (1008, 336), (336, 1008)]
 
 
 class LlavaNext(Llava):
+    """Writes one placeholder run: a base view, the tiles without their padding, and a newline for each row."""
+
     name = "llava-next"
 
     def __init__(self, configs: ModelConfigs) -> None:
@@ -30,18 +31,15 @@ class LlavaNext(Llava):
 
 
 def canvases(config: Json, default: Canvases) -> Canvases:
-    def side(value: Any) -> int:
-        return number({"image_grid_pinpoints": value}, "image_grid_pinpoints", 1)
-
-    return [(side(height), side(width)) for height, width in config.get("image_grid_pinpoints") or default]
+    return [(in_range(_KEY, height), in_range(_KEY, width)) for height, width in config.get(_KEY) or default]
 
 
-def canvas_difference(model: Json, own: Canvases) -> Differences:
-    yield "image_grid_pinpoints", str(sorted(canvases(model, own))), str(sorted(own))
+def canvas_difference(model: Json, of_processor: Canvases) -> Differences:
+    yield _KEY, str(sorted(canvases(model, of_processor))), str(sorted(of_processor))
 
 
 def unpadded(width: int, height: int, choices: Canvases, tile: int, side: int) -> tuple[int, int]:
-    """Rows and columns of features, on the canvas that keeps most of the image and then wastes least."""
+    """Count the rows and columns of features, on the canvas that keeps most of the image and then wastes least."""
 
     def merit(canvas: tuple[int, int]) -> tuple[int, int]:
         scale = min(canvas[1] / width, canvas[0] / height)

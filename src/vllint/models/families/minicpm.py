@@ -1,4 +1,4 @@
-"""MiniCPM-V 4.6: a run for the whole picture, then one for each slice. A video is that for each second."""
+"""The MiniCPM-V 4.6 family."""
 
 import math
 from collections import Counter
@@ -12,25 +12,27 @@ from vllint.models.families.gridless import Gridless, flag, number, token
 from vllint.models.families.sampling import FRAME_LIST_FPS, UNSAMPLED_LIST
 from vllint.models.transformers_versions import Quirk
 
-_TAGS = ("image", "slice", "image_id")
-
 
 class Slicing(NamedTuple):
+    """The settings by which an image or a frame is cut into slices."""
+
     most_slices: int
-    side: int  # of a square as large as one view
+    side: int  # the side of a square that is as large as one view
     patch: int
     merge: int
 
     def slices(self, width: int, height: int) -> tuple[int, int]:
-        """The rows and columns nearest in shape. Of equals, those with more rows."""
-        wanted, shape = min(math.ceil(width * height / self.side**2), self.most_slices), math.log(width / height)
+        """Choose the rows and columns nearest in shape to the image, and among equals those with more rows."""
+        wanted = min(math.ceil(width * height / self.side**2), self.most_slices)
+        shape = math.log(width / height)
         numbers = range(max(wanted - 1, 2), min(wanted + 1, self.most_slices) + 1) if wanted > 1 else ()
         grids = [(rows, slices // rows) for slices in numbers for rows in range(1, slices + 1) if not slices % rows]
         return min(grids, key=lambda grid: (abs(shape - math.log(grid[1] / grid[0])), -grid[0]), default=(0, 0))
 
     def tokens(self, width: float, height: float, is_coarse: bool) -> int:
-        """Of a view, once it is scaled to the usual area."""
-        ratio, step = width / height, 4 if is_coarse else self.merge
+        """Count the tokens of one view, once it is scaled to the usual area."""
+        ratio = width / height
+        step = 4 if is_coarse else self.merge
         height = int(self.side / math.sqrt(ratio))
         rows, columns = (max(round(side / (self.patch * step)), 1) * step for side in (height, int(height * ratio)))
         return rows * columns // self.merge**2
@@ -42,35 +44,32 @@ def _slicing(config: Json) -> Slicing:
     return Slicing(most, number(config, "scale_resolution", 448), number(config, "patch_size", 14), merge)
 
 
+def _tagged(configs: ModelConfigs, tag: str) -> str:
+    return token(configs, f"{tag}_start_token", f"<{tag}>") + "%s" + token(configs, f"{tag}_end_token", f"</{tag}>")
+
+
 class MiniCpm(Gridless):
+    """Writes a placeholder run for the whole image, then one for each slice. A video gives a frame a second."""
+
     name = "minicpm-v-4.6"
     obeys = ("max_frames",)
-    quirks: frozenset[Quirk] = frozenset()
+    turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
 
     def __init__(self, configs: ModelConfigs) -> None:
         pads = token(configs, "image_token", "<|image_pad|>"), token(configs, "video_token", "<|video_pad|>")
         self.tokens = MediaTokens("", "", *pads)  # a run has one of two pairs of delimiters
-        self._around = {
-            tag: token(configs, f"{tag}_start_token", f"<{tag}>")
-            + "%s"
-            + token(configs, f"{tag}_end_token", f"</{tag}>")
-            for tag in _TAGS
-        }
-        self.turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
+        self._around = {tag: _tagged(configs, tag) for tag in ("image", "slice", "image_id")}
         self.numbers_items = flag(configs.image, "use_image_id", True)
         self._slicing = {"image": _slicing(configs.image), "video": _slicing(configs.video)}
         self._samples = flag(configs.video, "do_sample_frames", True)
         self._most_frames = number(configs.video, "max_num_frames", 128)
-        self.left_to_processor = ("video",) * (number(configs.video, "stack_frames", 1) > 1)
+        self.left_to_processor = ("video",) if number(configs.video, "stack_frames", 1) > 1 else ()
 
     def with_settings(self, settings: Settings) -> Self:
         return self.changed(_most_frames=settings.max_frames or self._most_frames)
 
-    def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
-        return self.changed(quirks=quirks)
-
     def image_layout(self, width: int, height: int) -> Layout:
-        return self._picture("image", width, height)
+        return self._sliced_layout("image", width, height)
 
     def frame_times(self, info: MediaInfo) -> tuple[float, ...] | Failure:
         if not self._samples:
@@ -80,7 +79,7 @@ class MiniCpm(Gridless):
         return tuple(range(min(math.ceil(info.seconds), self._most_frames)))  # only their number counts
 
     def clip_layout(self, clip: Prepared) -> Layout:
-        frame, frames = self._picture("video", clip.width, clip.height), len(clip.seconds)
+        frame, frames = self._sliced_layout("video", clip.width, clip.height), len(clip.seconds)
         return Layout(None, frame.runs * frames, frame.text * frames, frames)
 
     def numbered(self, layouts: list[Layout]) -> list[Layout]:
@@ -91,8 +90,9 @@ class MiniCpm(Gridless):
             seen[is_image] += 1
         return numbered
 
-    def _picture(self, kind: Kind, width: int, height: int) -> Layout:
-        slicing, is_coarse, pad = self._slicing[kind], Quirk.COARSE_SLICES in self.quirks, self.pad(kind)
+    def _sliced_layout(self, kind: Kind, width: int, height: int) -> Layout:
+        slicing, pad = self._slicing[kind], self.pad(kind)
+        is_coarse = Quirk.COARSE_SLICES in self.quirks
         rows, columns = slicing.slices(width, height)
         runs = [slicing.tokens(width, height, is_coarse)]
         if rows:

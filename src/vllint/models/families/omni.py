@@ -1,7 +1,4 @@
-"""Qwen2.5-Omni and Qwen3-Omni: images and videos as in Qwen2-VL, and a run for each sound.
-
-A video's own sound goes between its frames, inside one more pair of delimiters.
-"""
+"""The Qwen2.5-Omni and Qwen3-Omni families."""
 
 from typing import Self
 
@@ -13,6 +10,8 @@ _FRAME_TOKENS = 128, 768  # the processor asks for these limits in each call, wh
 
 
 class Omni(Qwen2):
+    """Treats images and videos as Qwen2-VL does, and writes one placeholder run for each audio clip."""
+
     needs_token_types = False
     uses_audio_in_video = True
     id_keys = (
@@ -23,17 +22,17 @@ class Omni(Qwen2):
     def __init__(self, name: str, image: Geometry, video: Geometry) -> None:
         least, most = (tokens * video.factor**2 for tokens in _FRAME_TOKENS)
         super().__init__(name, image, video._replace(min_pixels=least, max_pixels=most))
-        self._own_video = video
+        self._direct_video = video
 
     def called_directly(self) -> Self:
-        """Its feature extractor then pads and cuts each clip to its own length."""
+        """Called directly, its feature extractor pads and cuts each clip by itself."""
         assert self.audio_encoder is not None
         encoder = self.audio_encoder._replace(pads_to_longest=False, most=whisper_encoder(self.configs.audio).most)
-        published = self._published[0], self._own_video
-        return self.changed(video=self._own_video, _published=published, audio_encoder=encoder, call_limit_kinds=())
+        published = self._published[0], self._direct_video
+        return self.changed(video=published[1], _published=published, audio_encoder=encoder, call_limit_kinds=())
 
     def with_sound(self, video: Layout, sound: Layout) -> Layout:
-        """How the two take turns changes no count, so each is one run here."""
+        """Frames and audio really alternate. That changes no count, so each is one placeholder run here."""
         tokens = self.tokens
         text = f"{tokens.start}{tokens.audio_start}{tokens.video}{tokens.audio}{tokens.audio_end}{tokens.end}"
         return video._replace(runs=(*video.runs, *sound.runs), text=text)

@@ -1,19 +1,23 @@
-"""LLaVA-OneVision: tiles as in LLaVA-NeXT, shrunk past a budget. Images that share a row get no tiles."""
+"""The LLaVA-OneVision family."""
 
 import math
 from typing import Self
 
 from vllint.models.families.base import Json, Layout, MediaTokens, ModelConfigs
 from vllint.models.families.gridless import Differences, Gridless, in_range, number, size, token, vision
+from vllint.models.families.llava import dropped_cls_tokens
 from vllint.models.families.llava_next import canvas_difference, canvases, unpadded
 
 _CANVASES = [(384 * rows, 384 * columns) for rows in range(1, 7) for columns in range(1, 7)]
 
 
 class OneVision(Gridless):
+    """Tiles an image as LLaVA-NeXT does, and shrinks it past a budget. Images that share a row get no tiles."""
+
     name = "llava-onevision"
     turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
-    left_to_processor, obeys = ("video",), ("fps", "num_frames")
+    left_to_processor = ("video",)
+    obeys = ("fps", "num_frames")
     joins_views = depends_on_other_images = True
 
     def __init__(self, configs: ModelConfigs) -> None:
@@ -32,11 +36,11 @@ class OneVision(Gridless):
         return self.changed(_tiled=not self.depends_on_other_images)
 
     def called_directly(self) -> Self:
-        """In a flat list, it takes each image for a row of its own."""
+        """Given a flat list, its image processor takes each image for a row of its own."""
         return self.changed(depends_on_other_images=False)
 
     def image_layout(self, width: int, height: int) -> Layout:
-        base, side = self._base - (self._strategy == "default"), math.isqrt(self._base)
+        base, side = self._base - dropped_cls_tokens(self._strategy), math.isqrt(self._base)
         if not self._tiled:
             return self.one_run(base + 1)
         rows, columns = unpadded(width, height, self._canvases, self._tile, side)

@@ -1,4 +1,4 @@
-"""Pixtral and Mistral 3: a run for each row of patches, closed by a break token, or the last by an end token."""
+"""The Pixtral and Mistral 3 family."""
 
 import math
 from typing import Self
@@ -9,6 +9,8 @@ from vllint.models.families.gridless import Differences, Gridless, flag, number,
 
 
 class Pixtral(Gridless):
+    """Writes a placeholder run for each row of patches, with break tokens between and an end token after them."""
+
     name = "pixtral"
 
     def __init__(self, configs: ModelConfigs) -> None:

@@ -1,4 +1,4 @@
-"""The published settings and token ids of each model line. No vocabulary, so no download."""
+"""Presets: the published settings and special token ids of some models. They need no download."""
 
 from vllint.models.families.base import Json, ModelConfigs
 
@@ -33,7 +33,7 @@ VISION_PRESETS = {
     "qwen2.5-vl": ModelConfigs({"model_type": "qwen2_5_vl", "vision_config": {"tokens_per_second": 2}}, *_QWEN2_LIMITS),
     "qwen2-vl": ModelConfigs({"model_type": "qwen2_vl"}, *_QWEN2_LIMITS),
 }
-# Or of these, if the first rows have audio.
+# The same, for a dataset whose first rows have audio.
 AUDIO_PRESETS = {
     "qwen2.5-omni": ModelConfigs({"model_type": "qwen2_5_omni"}, *_QWEN2_LIMITS, audio={"chunk_length": 300}),
     "qwen3-omni": ModelConfigs({"model_type": "qwen3_omni_moe"}, *[_limits(16, 3136, 12_845_056)] * 2),

@@ -1,6 +1,6 @@
-"""Qwen2-VL and Qwen2.5-VL: one run of T*H*W/merge^2 pads for each image or video.
+"""The Qwen2-VL and Qwen2.5-VL families.
 
-The order of the floating-point operations is the processor's; ties and floors depend on it.
+The order of the floating-point operations is the processor's, since ties and floors depend on it.
 """
 
 import math
@@ -11,21 +11,13 @@ from vllint.core.findings import Failure
 from vllint.core.settings import Settings
 from vllint.data.dialects.sample import Grid
 from vllint.media.kinds.base import Kind, MediaInfo
-from vllint.models.families.base import (
-    MEDIA_SETTINGS,
-    TO_NOTHING,
-    Disagreement,
-    Family,
-    Json,
-    Layout,
-    MediaTokens,
-    ModelConfigs,
-    Prepared,
-)
+from vllint.models.families import base
+from vllint.models.families.base import Disagreement, Family, Json, Layout, MediaTokens, ModelConfigs, Prepared
 from vllint.models.families.sampling import UNSAMPLED_LIST, too_few_frames
 from vllint.models.transformers_versions import Quirk
 
 MAX_ASPECT_RATIO = 200
+_NO_RATE = Failure("library", "can't be sampled: neither fps nor num_frames is set", "Give --fps or --num-frames.")
 
 
 class Geometry(NamedTuple):
@@ -63,6 +55,7 @@ class Geometry(NamedTuple):
         return self._replace(**values)
 
     def at_least_one_token(self, height: int, width: int) -> tuple[int, int]:
+        """Scale a size up until its short side is one token long."""
         if not self.do_resize or min(height, width) >= self.factor:
             return height, width
         scale = max(self.factor / height, self.factor / width)
@@ -71,7 +64,7 @@ class Geometry(NamedTuple):
     def grid(
         self, t: int, height: int, width: int, max_pixels: int, depth: int = 1, tested_depth: int | None = None
     ) -> Grid | Failure:
-        """Resize so that `depth` frames together lie within the pixel limits, if `tested_depth` frames do not."""
+        """Resize to whole tokens. If `tested_depth` frames break the pixel limits, make `depth` frames fit them."""
         factor = self.factor
         if not self.do_resize:
             if height % factor or width % factor:
@@ -89,27 +82,28 @@ class Geometry(NamedTuple):
             grow = math.sqrt(self.min_pixels / (depth * height * width))
             rows, columns = (math.ceil(side * grow / factor) for side in (height, width))
         if not rows or not columns:
-            return TO_NOTHING
+            return base.TO_NOTHING
         return t, rows * self.merge_size, columns * self.merge_size
 
 
 class Qwen2(Family):
+    """Writes one delimited placeholder run of T*H*W/merge^2 tokens for each image or video."""
+
     tokens = MediaTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
     id_keys: tuple[str, ...] = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
     turn_tokens: tuple[str, ...] = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
     grid_kinds: tuple[Kind, ...] = ("image", "video")
-    obeys: tuple[str, ...] = MEDIA_SETTINGS
+    obeys: tuple[str, ...] = base.MEDIA_SETTINGS
     writes_chatml = needs_token_types = True
     default_system = "You are a helpful assistant."
     box_scale = 1000
     preprocessors = ("Qwen2VLImageProcessor", "Qwen2VLVideoProcessor")
-    quirks: frozenset[Quirk] = frozenset()
     call_limit_kinds: tuple[Kind, ...] = ("image", "video")  # whose preprocessors obey `ModelConfigs.call_limits`
     _settings = Settings()  # the user's, as last applied
 
     def __init__(self, name: str, image: Geometry, video: Geometry) -> None:
         self.name, self.image, self.video = name, image, video
-        self._published = image, video
+        self._published = image, video  # the model's own settings, without the user's
 
     @property
     def samples_frames(self) -> bool:
@@ -148,7 +142,7 @@ class Qwen2(Family):
         return self.changed(image=image, video=video, _settings=settings)
 
     def with_quirks(self, quirks: frozenset[Quirk]) -> Self:
-        """Also applies the tokenizer's pixel limits, which depend on the version. The user's own replace them."""
+        """Also apply the tokenizer's pixel limits, which depend on the version. The user's own replace them."""
         limits = self.configs.call_limits
         if not limits or (len(limits) == 1 and Quirk.LONE_CALL_LIMIT_IGNORED in quirks):
             return self.changed(quirks=quirks)
@@ -172,18 +166,18 @@ class Qwen2(Family):
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
         vision = configs.model.get("vision_config") or {}
-        found: list[Disagreement] = []
+        conflicts: list[Disagreement] = []
         for key in ("patch_size", "spatial_merge_size", "temporal_patch_size"):
             for owner, geometry in (("the image processor", self.image), ("the video processor", self.video)):
                 value = getattr(geometry, key.removeprefix("spatial_"))
                 if isinstance(vision.get(key), int) and vision[key] != value:
-                    found.append((f"vision_config.{key}", vision[key], value, owner))
+                    conflicts.append((f"vision_config.{key}", vision[key], value, owner))
                     break
         for key, token in zip(self.id_keys, self.tokens, strict=False):
             declared = configs.model.get(key, configs.model.get(key.replace("_id", "_index")))
             if isinstance(declared, int) and token_ids.get(token, declared) != declared:
-                found.append((key, declared, token_ids[token], f"the tokenizer's {token}"))
-        return found
+                conflicts.append((key, declared, token_ids[token], f"the tokenizer's {token}"))
+        return conflicts
 
     def _image_layout(self, image: Geometry, width: int, height: int) -> Layout | Failure:
         return self._one_run("image", image.grid(1, height, width, image.max_pixels), 1)
@@ -217,9 +211,7 @@ class Qwen2(Family):
             most = min(video.max_frames, total) // group * group
             wanted = math.floor(min(max(total / info.fps * video.fps, video.min_frames), most) / group) * group
         else:
-            return Failure(
-                "library", "can't be sampled: neither fps nor num_frames is set", "Give --fps or --num-frames."
-            )
+            return _NO_RATE
         if not 0 < wanted <= total:
             return too_few_frames(total, max(wanted, group))
         if math.ceil(total / (total / wanted)) > wanted:

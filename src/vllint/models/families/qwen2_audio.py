@@ -1,4 +1,4 @@
-"""Qwen2-Audio: a run for each sound, and no pictures."""
+"""The Qwen2-Audio family."""
 
 from vllint.core.findings import Failure
 from vllint.media.kinds.base import Kind
@@ -18,6 +18,8 @@ _TEMPLATE = (
 
 
 class Qwen2Audio(Gridless):
+    """Writes one placeholder run for each audio clip, and takes no images or videos."""
+
     name = "qwen2-audio"
     turn_tokens = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
     writes_chatml = expands_in_model = True
@@ -37,9 +39,6 @@ class Qwen2Audio(Gridless):
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
         declared, pad = configs.model.get("audio_token_index"), self.tokens.audio
-        is_other = isinstance(declared, int) and token_ids.get(pad, declared) != declared
-        return (
-            [("audio_token_index", configs.model["audio_token_index"], token_ids[pad], f"the tokenizer's {pad}")]
-            if is_other
-            else []
-        )
+        if isinstance(declared, int) and token_ids.get(pad, declared) != declared:
+            return [("audio_token_index", declared, token_ids[pad], f"the tokenizer's {pad}")]
+        return []

@@ -1,4 +1,4 @@
-"""Qwen3-VL: images as in Qwen2-VL; a video is one run for each T, each after its timestamp."""
+"""The Qwen3-VL and Qwen3.5 family."""
 
 from vllint.core.findings import Failure
 from vllint.media.kinds.base import MediaInfo
@@ -9,6 +9,8 @@ from vllint.models.transformers_versions import Quirk
 
 
 class Qwen3(Qwen2):
+    """Treats images as Qwen2-VL does. A video is one placeholder run for each T, each after its timestamp."""
+
     media_roles = ("user", "tool")
     runs_per_frame = needs_both_limits = True
     call_limit_kinds = ("image",)

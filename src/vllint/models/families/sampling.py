@@ -1,4 +1,4 @@
-"""How video processors choose frames, where several families share that."""
+"""The ways of sampling a video's frames that several families share."""
 
 from typing import NamedTuple, Self
 
@@ -7,12 +7,9 @@ from vllint.core.settings import Settings
 from vllint.media.kinds.base import MediaInfo
 from vllint.models.families.base import Json
 
-FRAME_LIST_FPS = 24  # what the processors assume
-UNSAMPLED_LIST = Failure(
-    "library",
-    "is a list of frames, which the processor refuses to sample",
-    "Pass do_sample_frames=False, or give a video file.",
-)
+FRAME_LIST_FPS = 24  # the rate that the processors assume for a list of frames
+_GIVE_A_FILE = "Pass do_sample_frames=False, or give a video file."
+UNSAMPLED_LIST = Failure("library", "is a list of frames, which the processor refuses to sample", _GIVE_A_FILE)
 
 
 def too_few_frames(frames: int, needed: int) -> Failure:
@@ -21,13 +18,13 @@ def too_few_frames(frames: int, needed: int) -> Failure:
 
 
 def spread(first: int, last: int, number: int) -> list[int]:
-    """numpy.linspace, cut to whole numbers."""
+    """Give `number` evenly spaced indices, as `numpy.linspace` cut to whole numbers does."""
     inner = (int(first + index * ((last - first) / (number - 1))) for index in range(number - 1))
     return [*inner, last] if number > 1 else [first] * number
 
 
 class EvenSampling(NamedTuple):
-    """transformers' own way: so many frames, or so many for each second, evenly apart."""
+    """transformers' default sampling: a fixed number of frames, or a number for each second, evenly apart."""
 
     do_sample_frames: bool = False
     num_frames: int | None = None
@@ -46,10 +43,13 @@ class EvenSampling(NamedTuple):
     def seconds(self, info: MediaInfo, fewest: int = 1) -> tuple[float, ...] | Failure:
         """The time of each sampled frame. Sampling by fps asks for no fewer frames than `fewest`."""
         total = wanted = info.frames
-        if self.do_sample_frames and info.fps is None:
-            return UNSAMPLED_LIST
-        if self.do_sample_frames and info.fps:
-            wanted = int(self.num_frames or (max(int(total / info.fps * self.fps), fewest) if self.fps else total))
+        if self.do_sample_frames:
+            if info.fps is None:
+                return UNSAMPLED_LIST
+            if info.fps and self.num_frames:
+                wanted = int(self.num_frames)
+            elif info.fps and self.fps:
+                wanted = max(int(total / info.fps * self.fps), fewest)
         if total and not wanted:
             return Failure("geometry", "is too short to give a frame at the sampling rate", "Use a longer clip.")
         if wanted > total:

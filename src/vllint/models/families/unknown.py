@@ -1,4 +1,4 @@
-"""Any other model that transformers can load. Its real processor measures every row."""
+"""The stand-in for a model that has no family."""
 
 from typing import Self
 
@@ -9,6 +9,8 @@ from vllint.models.families.gridless import Gridless, number, token
 
 
 class Unknown(Gridless):
+    """Any other model that transformers can load. Its real processor measures every row."""
+
     left_to_processor = KINDS
     joins_views = depends_on_other_images = True
 
@@ -29,5 +31,5 @@ class Unknown(Gridless):
         return self
 
     def merge(self, kind: Kind) -> int:
-        """Above 1 where the processor returns grids as Qwen's does."""
+        """The merge size, which is above 1 if the processor returns grids as Qwen's does."""
         return self._merge

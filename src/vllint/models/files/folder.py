@@ -1,4 +1,4 @@
-"""A model's processor files, read in transformers' order of precedence."""
+"""Reads a model's processor files, in transformers' order of precedence."""
 
 import json
 from pathlib import Path
@@ -27,7 +27,7 @@ def has_processor(folder: Path) -> bool:
 
 
 def read_json(folder: Path, name: str) -> Json:
-    """Empty if the file is absent."""
+    """Read a file that holds a JSON object. An absent file gives an empty one."""
     text = read_text(folder, name)
     if text is None:
         return {}
@@ -79,8 +79,8 @@ def _call_limits(folder: Path) -> dict[str, int]:
 
 def read_processor_class(folder: Path) -> str | None:
     for name in ("processor_config.json", "preprocessor_config.json", "tokenizer_config.json"):
-        if found := read_json(folder, name).get("processor_class"):
-            return str(found)
+        if stated := read_json(folder, name).get("processor_class"):
+            return str(stated)
     return None
 
 

@@ -1,9 +1,10 @@
-"""Processor files from the Hugging Face Hub. Weights are never fetched, and code only when it is trusted."""
+"""Fetches processor files from the Hugging Face Hub. Weights are never fetched, and code only when it is trusted."""
 
 import os
 import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,13 +18,13 @@ class Snapshot(NamedTuple):
     """One commit's files, in this machine's cache."""
 
     folder: Path
-    reference: Reference  # whose revision is that commit
+    reference: Reference  # its revision is the commit
     files: tuple[str, ...]
     access: Access
-    notice: str | None = None  # why it may be out of date
+    notice: str | None = None  # why the copy may be out of date
 
     def restored(self) -> Path:
-        """The same files for a worker. Only one on another machine has to fetch them."""
+        """The folder with these files, for a worker. Only a worker on another machine has to fetch them again."""
         if all((self.folder / name).exists() for name in self.files):
             return self.folder
         try:
@@ -34,7 +35,7 @@ class Snapshot(NamedTuple):
 
 
 def fetch(reference: Reference, access: Access, *, with_code: bool) -> Snapshot:
-    """As the Hub has it now; or the cached copy, where the Hub can't be asked or refuses."""
+    """Fetch the model's current files, or fall back on the cached copy if the Hub can't be reached or refuses."""
     from huggingface_hub.errors import RevisionNotFoundError
 
     try:
@@ -52,16 +53,16 @@ def fetch(reference: Reference, access: Access, *, with_code: bool) -> Snapshot:
 
 
 def cached(reference: Reference, access: Access) -> Snapshot | None:
-    """If it looks whole: another program may have cached only the config, or only the tokenizer."""
+    """The cached copy, if it looks whole: another program may have cached only the config or the tokenizer."""
     from huggingface_hub import try_to_load_from_cache
 
     for cache_dir in dict.fromkeys((access.cache_dir, None)):
         for name in FILES:
             with suppress(ValueError, OSError):
                 path = posixpath.join(reference.path, name)
-                found = try_to_load_from_cache(reference.repository, path, cache_dir, reference.revision)
-                if isinstance(found, str) and _is_whole(Path(found).parent):
-                    return _snapshot_of(found, reference, access)
+                file = try_to_load_from_cache(reference.repository, path, cache_dir, reference.revision)
+                if isinstance(file, str) and _is_whole(Path(file).parent):
+                    return _snapshot_of(file, reference, access)
     return None
 
 
@@ -95,21 +96,17 @@ def _wanted(listed: list[str], folder: str, with_code: bool) -> list[str]:
 
 
 def _download(reference: Reference, names: Iterable[str], access: Access) -> Snapshot:
-    """Those of the files that it has, all from the commit that the first is from."""
+    """Download those of the named files that exist, all from the same commit."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     cache_dir = access.cache_dir if access.cache_dir and _can_write(Path(access.cache_dir).absolute()) else None
+    download = partial(hf_hub_download, reference.repository, cache_dir=cache_dir, token=access.token)
     snapshot = None
     for name in names:
+        revision = (snapshot.reference if snapshot else reference).revision
         try:
-            path = hf_hub_download(
-                reference.repository,
-                posixpath.join(reference.path, name),
-                revision=(snapshot.reference if snapshot else reference).revision,
-                cache_dir=cache_dir,
-                token=access.token,
-            )
+            path = download(posixpath.join(reference.path, name), revision=revision)
         except LocalEntryNotFoundError:
             raise
         except EntryNotFoundError:
@@ -121,7 +118,7 @@ def _download(reference: Reference, names: Iterable[str], access: Access) -> Sna
 
 
 def _can_write(folder: Path) -> bool:
-    """A trainer's cache may be read-only here, or lie on the machine that trains."""
+    """Whether a trainer's cache folder is usable. It may be read-only here, or lie on the machine that trains."""
     nearest = next(place for place in (folder, *folder.parents) if os.path.exists(place))
     return os.path.isdir(nearest) and os.access(nearest, os.W_OK)
 

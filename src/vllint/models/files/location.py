@@ -1,4 +1,4 @@
-"""Where a model's files are. A run settles that once, so that its workers ask nothing and all read the same."""
+"""Finds a model's files. A command does that once, so that its workers make no requests and all read the same files."""
 
 import os
 import tempfile
@@ -19,10 +19,12 @@ _USUAL_ACCESS = Access()
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """Where a model's files are, in a form that can be sent to workers."""
+
     name: str  # as the user gave it
     place: _Place
-    base: _Place | None = None  # if `place` holds an adapter
-    joined: Path | None = None  # the folder in which those two make one model
+    base: _Place | None = None  # the base model, if `place` holds an adapter
+    joined: Path | None = None  # a folder of links that joins the adapter and its base into one model
     published_as: str | None = None  # see Model
     notices: tuple[str, ...] = ()
 
@@ -38,6 +40,7 @@ class ModelFiles:
 
 
 def locate(name: str, access: Access = _USUAL_ACCESS, *, with_code: bool, scratch: str | None = None) -> ModelFiles:
+    """Find a folder or a Hub id, and the base model too if it is an adapter."""
     files = _find(name, access, with_code)
     folder = files.folder()
     if not (folder / ADAPTER_CONFIG).exists() or (has_processor(folder) and (folder / "config.json").exists()):
@@ -51,9 +54,8 @@ def locate(name: str, access: Access = _USUAL_ACCESS, *, with_code: bool, scratc
             raise VllintError(problem) from error
         return replace(files, notices=(*files.notices, problem))
     joined = Path(tempfile.mkdtemp(prefix="vllint-adapter-", dir=scratch))
-    return ModelFiles(
-        name, files.place, base.place, joined, base.published_as or base_name, files.notices + base.notices
-    )
+    published_as = base.published_as or base_name
+    return ModelFiles(name, files.place, base.place, joined, published_as, files.notices + base.notices)
 
 
 def _find(name: str, access: Access, with_code: bool) -> ModelFiles:
@@ -69,9 +71,8 @@ def _find(name: str, access: Access, with_code: bool) -> ModelFiles:
             f"unknown model {name!r}{suggestion(name, PRESETS)}: no such folder; "
             f"give a folder, a Hub id or a preset ({', '.join(sorted(PRESETS))})"
         )
-    snapshot = hub.fetch(
-        reference._replace(revision=reference.revision or access.revision), access, with_code=with_code
-    )
+    reference = reference._replace(revision=reference.revision or access.revision)
+    snapshot = hub.fetch(reference, access, with_code=with_code)
     notices = (snapshot.notice,) if snapshot.notice else ()
     return ModelFiles(name, snapshot, published_as=reference.repository, notices=notices)
 

@@ -1,4 +1,7 @@
-"""The plain processor: its settings, and the batches that it makes of conversations and of stored tokens."""
+"""Sets up and calls a plain processor, and builds batches from what it gives.
+
+A dry run copies this module into the trainer's interpreter, so it imports nothing else of vllint.
+"""
 
 import inspect
 from functools import partial
@@ -13,15 +16,14 @@ _PER_TOKEN = ("input_ids", "labels", "attention_mask", "mm_token_type_ids", "tok
 
 
 def apply_settings(image: Any, video: Any, settings: Json) -> None:
-    """To the two preprocessors. Only those that make grids have pixel limits."""
+    """Apply the user's settings to an image and a video processor. Only those with grids have pixel limits."""
     if hasattr(image, "merge_size"):
         _set_limits(image, settings.get("min_pixels"), settings.get("max_pixels"))
-        _set_limits(video, None, video and settings.get("video_max_pixels"))
+        if video is not None:
+            _set_limits(video, None, settings.get("video_max_pixels"))
     if video is not None:
-        if settings.get("max_frames") is not None:
-            setattr(
-                video, "max_num_frames" if hasattr(video, "max_num_frames") else "max_frames", settings["max_frames"]
-            )
+        if (most := settings.get("max_frames")) is not None:
+            setattr(video, "max_num_frames" if hasattr(video, "max_num_frames") else "max_frames", most)
         if "Glm" in type(video).__name__:  # it goes by fps alone
             settings = settings | {"num_frames": None}
         if settings.get("fps") or settings.get("num_frames"):
@@ -29,7 +31,7 @@ def apply_settings(image: Any, video: Any, settings: Json) -> None:
 
 
 def call_options(processor: Any, settings: Json) -> Json:
-    """For `apply_chat_template`. An Omni processor takes these only in the call, and by names that have changed."""
+    """The arguments of `apply_chat_template` for settings that an Omni processor takes only in the call."""
     if not hasattr(processor, "vision_bos_token"):
         return {}
     from transformers import ProcessorMixin
@@ -47,18 +49,19 @@ def call_options(processor: Any, settings: Json) -> Json:
 
 
 def tokenized(processor: Any, messages: list[Json], **options: Any) -> Any:
-    """Older releases look for media in a string's characters, so they get every text as a part."""
+    """Tokenize a conversation. Older releases fail on content that is a string, so they get typed parts."""
     call = partial(processor.apply_chat_template, tokenize=True, return_dict=True, **options)
     try:
         return call(messages)
     except TypeError as error:
         if "string indices" not in str(error):
             raise
-    parts = (
-        [{"type": "text", "text": content}] if isinstance(content := one["content"], str) else content
-        for one in messages
-    )
-    return call([one | {"content": own} for one, own in zip(messages, parts, strict=True)])
+    return call(list(map(_with_typed_parts, messages)))
+
+
+def _with_typed_parts(message: Json) -> Json:
+    content = message["content"]
+    return message | {"content": [{"type": "text", "text": content}]} if isinstance(content, str) else message
 
 
 def _set_limits(processor: Any, least: int | None, most: int | None) -> None:
@@ -72,6 +75,7 @@ def _set_limits(processor: Any, least: int | None, most: int | None) -> None:
 
 
 def opened(value: Any) -> Any:
+    """Open images that are given as `{"bytes": file}`, and leave paths as they are."""
     from PIL import Image
 
     if isinstance(value, list):
@@ -80,12 +84,12 @@ def opened(value: Any) -> Any:
 
 
 def with_opened_media(messages: list[Json]) -> list[Json]:
-    def part(one: Json) -> Json:
-        return {key: opened(value) if key in KINDS else value for key, value in one.items()}
+    def with_opened(parts: list[Json]) -> list[Json]:
+        return [{key: opened(value) if key in KINDS else value for key, value in part.items()} for part in parts]
 
     return [
-        one if isinstance(one["content"], str) else one | {"content": list(map(part, one["content"]))}
-        for one in messages
+        turn if isinstance(turn["content"], str) else turn | {"content": with_opened(turn["content"])}
+        for turn in messages
     ]
 
 
@@ -99,13 +103,13 @@ def pad_ids(processor: Any) -> dict[str, int]:
 
 
 def stored_batch(processor: Any, stored: Json) -> Json:
-    """As a collator builds it: the row's own tokens and grids, and pixels from its media."""
+    """Build a batch as a collator would: from the row's own tokens and grids, and pixels from its media."""
     import torch
 
     media = {kind: opened(stored["media"][kind]) for kind in KINDS if stored["media"].get(kind)}
-    sounds = _sounds(processor, stored)
+    clips = _audio_clips(processor, stored)
     if not stored["expanded"]:
-        inputs = {f"{kind}s": values for kind, values in media.items()} | ({"audio": sounds} if sounds else {})
+        inputs = {f"{kind}s": values for kind, values in media.items()} | ({"audio": clips} if clips else {})
         batch = dict(processor(text=[stored["text"]], return_tensors="pt", **inputs))
         return batch | {"labels": batch["input_ids"].clone()}
     columns = {key: torch.tensor([value]) for key, value in stored["columns"].items()}
@@ -116,26 +120,26 @@ def stored_batch(processor: Any, stored: Json) -> Json:
         if kind in media and rows is None:
             batch |= _pixels(processor, kind, media[kind])
         elif grids:  # only the number of its patches matters
-            own = processor.image_processor
+            part = processor.image_processor
             patches = sum(t * h * w for t, h, w in grids) if rows is None else rows
-            batch[pixel_key] = torch.zeros(patches, 3 * own.temporal_patch_size * own.patch_size**2)
+            batch[pixel_key] = torch.zeros(patches, 3 * part.temporal_patch_size * part.patch_size**2)
         if grids:
             batch[grid_key] = torch.tensor(grids)
-    if sounds:
-        made = processor(text=[processor.audio_token * len(sounds)], audio=sounds, return_tensors="pt")
+    if clips:
+        made = processor(text=[processor.audio_token * len(clips)], audio=clips, return_tensors="pt")
         batch |= {key: value for key, value in made.items() if key in ("input_features", *AUDIO_MASKS)}
     return batch
 
 
 def silence(processor: Any, frames: int) -> Any:
-    """Of so many frames. Gemma's first one needs more than a hop."""
+    """Make a silent clip of this many frames. Gemma's first frame needs one sample more than a hop."""
     import numpy as np
 
     extractor = processor.feature_extractor
-    return np.zeros(frames * extractor.hop_length + hasattr(extractor, "frame_length"), np.float32)
+    return np.zeros(frames * extractor.hop_length + (1 if hasattr(extractor, "frame_length") else 0), np.float32)
 
 
-def _sounds(processor: Any, stored: Json) -> list[Any]:
+def _audio_clips(processor: Any, stored: Json) -> list[Any]:
     if not hasattr(processor, "feature_extractor"):
         return []
     from transformers.audio_utils import load_audio
@@ -160,7 +164,7 @@ def cut(batch: Json, limit: int | None) -> Json:
 
 
 def joined(batches: list[Json], padding_id: int) -> Json:
-    """Padded on the right, with their pixels one after another. Pixels of unequal shapes are padded too."""
+    """Join batches into one, padded on the right. Pixels go one after another, padded if their shapes differ."""
     import torch
 
     result = {}
@@ -170,8 +174,8 @@ def joined(batches: list[Json], padding_id: int) -> Json:
         if values:
             shape = [max(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
             filler = {"input_ids": padding_id, "labels": IGNORED}.get(key, 0)
-            padded = [torch.full((len(one), *shape[1:]), filler, dtype=one.dtype) for one in values]
-            for whole, one in zip(padded, values, strict=True):
-                whole[tuple(map(slice, one.shape))] = one
+            padded = [torch.full((len(value), *shape[1:]), filler, dtype=value.dtype) for value in values]
+            for whole, value in zip(padded, values, strict=True):
+                whole[tuple(map(slice, value.shape))] = value
             result[key] = torch.cat(padded)
     return result

@@ -1,4 +1,4 @@
-"""The real Hugging Face processor, in this process."""
+"""The real transformers processor, loaded in this process."""
 
 import importlib.util
 import inspect
@@ -23,20 +23,23 @@ from vllint.models.processor.torch_extra import INSTALL, has_torch
 from vllint.models.transformers_versions import quirks_of
 
 _VIDEO_NEEDS_TORCH = f"the processor engine needs the torch extra for video and audio: {INSTALL}"
-_REPEATS, _READING = 2, "a row's media with the processor"
+_REPEATS = 2
+_READING = "a row's media with the processor"
 
 
 class ProcessorRaisedError(Exception):
-    pass
+    """The processor raised on a row, as it would in training."""
 
 
 class ProcessorUnusableError(Exception):
-    """It needs a package that is not installed, which says nothing about the row."""
+    """The processor needs a package that is not installed, which says nothing about the row."""
 
 
 class LoadedProcessor:
+    """A model's real processor, with the user's settings applied."""
+
     def __init__(self, model: Model, settings: Settings, as_trainer: bool = False) -> None:
-        """`as_trainer`: the preprocessors are called one by one, and not through the whole processor."""
+        """With `as_trainer`, the preprocessors are called one by one, and not through the whole processor."""
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         self.has_torch = has_torch()
         try:
@@ -59,8 +62,8 @@ class LoadedProcessor:
         if (model.family.uses_audio_in_video or model.configs.call_limits) and not as_trainer:
             self._apply_call_limits(model.family.with_quirks(quirks_of(self.version)), settings)
         declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
-        own = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
-        self.pad_ids = (set(declared) - {None}) or set(own) - {None}
+        of_processor = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
+        self.pad_ids = (set(declared) - {None}) or set(of_processor) - {None}
         self.blank_runs = lru_cache(maxsize=4096)(self._blank_runs)
         # Gemma 3's processor overrides what its config says of pan-and-scan, unless the call repeats it.
         image = model.configs.image
@@ -73,7 +76,7 @@ class LoadedProcessor:
 
     @cached_property
     def _nests_options(self) -> bool:
-        """Older releases take the processor's options among the template's."""
+        """Whether its options go under `processor_kwargs`. Older releases take them among the template's."""
         return "processor_kwargs" in inspect.signature(self._whole.apply_chat_template).parameters
 
     @cached_property
@@ -96,7 +99,7 @@ class LoadedProcessor:
         return _grids(_call(lambda: self._video(videos=[media])), kind)[0]
 
     def prepared_grid(self, kind: Kind, media: Prepared) -> Grid:
-        """From blank pixels of the size that a trainer hands over."""
+        """The grid of blank pixels of the size that a trainer hands over."""
         import numpy as np
 
         options: Json = {"input_data_format": "channels_last", **({} if media.resize else {"do_resize": False})}
@@ -117,20 +120,20 @@ class LoadedProcessor:
         return _ids(output), {"image": _grids(output, "image"), "video": _grids(output, "video")}
 
     def sound_tokens(self, sources: list[Any]) -> list[int]:
-        """For the sounds of one row, in one call, since they may be padded together."""
+        """Count the tokens of a row's audio clips in one call, since they may be padded together."""
         from transformers.audio_utils import load_audio
 
         whole = self._whole
-        sounds = [_call(partial(load_audio, one, whole.feature_extractor.sampling_rate)) for one in sources]
-        output = _call(lambda: whole(text=[" and ".join([whole.audio_token] * len(sounds))], audio=sounds))
+        clips = [_call(partial(load_audio, source, whole.feature_extractor.sampling_rate)) for source in sources]
+        output = _call(lambda: whole(text=[" and ".join([whole.audio_token] * len(clips))], audio=clips))
         pad = whole.tokenizer.convert_tokens_to_ids(whole.audio_token)
         runs = [len(list(run)) for token, run in groupby(_ids(output)) if token == pad]
-        if len(runs) != len(sounds):
+        if len(runs) != len(clips):
             raise ProcessorRaisedError("no placeholder for a sound")
         return runs
 
     def runs(self, kind: Kind, media: Any, copies: int) -> tuple[tuple[int, ...], Grid | None]:
-        """An item's runs of pads and its grid, in a prompt that holds so many copies of it."""
+        """An item's placeholder runs and its grid, in a prompt that holds this many copies of it."""
         whole = self._whole
         if whole.chat_template is None:
             text = _call(lambda: " and ".join([getattr(whole, f"{kind}_token")] * copies))
@@ -167,8 +170,10 @@ class LoadedProcessor:
             # The video processor needs torchvision; without it the rest still handles images.
             # transformers 4 reads `attributes`, and 5 calls `get_attributes`.
             parts = ["image_processor", "tokenizer"]
-            parts[1:1] = ["feature_extractor"] * ("feature_extractor" in inspect.signature(loader).parameters)
-            parts = parts[not model.family.tokens.image :]
+            if "feature_extractor" in inspect.signature(loader).parameters:
+                parts.insert(1, "feature_extractor")
+            if not model.family.tokens.image:
+                parts.remove("image_processor")
             members = {"attributes": parts, "get_attributes": classmethod(lambda _: parts)}
             loader = type(loader.__name__, (loader,), members)
         processor = loader.from_pretrained(str(model.folder), trust_remote_code=trusted, local_files_only=True)
@@ -203,7 +208,7 @@ def _limits(config: Json) -> Json:
 
 
 def _call(function: Any) -> Any:
-    """The processor's decoders word a failed read as damage, so an error counts only if it comes each time."""
+    """Call the processor. Its decoders report a failed read as damage, so an error counts only if it repeats."""
     for _ in range(_REPEATS):
         with suppress(ProcessorRaisedError):
             return retried(_READING, _call_once, function)

@@ -1,4 +1,4 @@
-"""A model's tokenizer without transformers. Token ids are read at once; the vocabulary loads on first use."""
+"""A model's tokenizer, loaded without transformers."""
 
 import json
 import re
@@ -33,18 +33,19 @@ _BETWEEN_WORDS = re.compile(r" (?<=[a-z] )[a-z]")  # where Qwen's pattern always
 _LAST_BETWEEN_WORDS = re.compile(f".*{_BETWEEN_WORDS.pattern}", re.DOTALL)
 _CONTROL = re.compile(r"<[\w|/-]+>|\[[\w/]+\]", re.ASCII)
 _EMPTY_MODEL: Json = {"type": "BPE", "vocab": {}, "merges": []}
-_TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _TIMESTAMP_TEXTS = ("<0.0 seconds>", *"123456789")
 
 
 class Tokenizer:
+    """Gives the ids that `AutoTokenizer` would. Special tokens are read at once, and the vocabulary on first use."""
+
     def __init__(
         self, folder: Path, model_type: str = "", transformers: str = NEWEST, trust_remote_code: bool = False
     ) -> None:
         self._folder = folder
         self._quick: Quick | None = None
         self._has_tried_quick = False
-        self._characters = 0  # tokenized without it
+        self._characters = 0  # how many were tokenized without the quick tokenizer
         self._config = config = read_json(folder, "tokenizer_config.json")
         has_json, has_merges = ((folder / name).exists() for name in ("tokenizer.json", "merges.txt"))
         # Without that file, every release needs a class to make one.
@@ -55,9 +56,8 @@ class Tokenizer:
         self._converted = None if is_known else from_transformers(folder, trust_remote_code)
         self._recipe = RECIPES[name](config) if is_known and name in RECIPES else None
         saved = self._saved()
-        self._prefix = sentencepiece.prefix_of(
-            saved | self._recipe.parts | {"model": self._recipe.model} if self._recipe else saved
-        )
+        in_force = saved | self._recipe.parts | {"model": self._recipe.model} if self._recipe else saved
+        self._prefix = sentencepiece.prefix_of(in_force)
         self._added = self._added_tokens(saved.get("added_tokens") or [])
         vocabulary = saved["model"]["vocab"]
         self.token_ids = self._assign_ids(vocabulary if isinstance(vocabulary, dict) else {}, len(vocabulary))
@@ -73,8 +73,9 @@ class Tokenizer:
 
     @cached_property
     def named_tokens(self) -> dict[str, str]:
-        """`pad_token`, `eos_token` and the like, which chat templates may use."""
-        extra, defaults = self._config.get("extra_special_tokens"), self._recipe.named_tokens if self._recipe else {}
+        """The text of `pad_token`, `eos_token` and the like, which chat templates may use."""
+        extra = self._config.get("extra_special_tokens")
+        defaults = self._recipe.named_tokens if self._recipe else {}
         config = {**defaults, **self._config, **(extra if isinstance(extra, dict) else {})}
         named = {key: _content(value) for key, value in config.items() if key.endswith("_token")}
         return {key: value for key, value in named.items() if isinstance(value, str)}
@@ -85,9 +86,9 @@ class Tokenizer:
         return not (self._config.get("split_special_tokens") and self._added[token].get("special"))
 
     def expect(self, times: float) -> None:
-        """So many times the text seen until now is likely to come in all."""
+        """Say that `times` the text seen so far will come in all. With enough text, the quick tokenizer is loaded."""
         if not self._has_tried_quick and self._characters * times >= WORTH_LOADING:
-            is_quick = isinstance(self._backend, CompiledTokenizer)  # as it stands
+            is_quick = isinstance(self._backend, CompiledTokenizer)  # and needs no stand-in
             quick = None if is_quick else load_quick(self._backend, self.token_ids)
             self._has_tried_quick, self._quick = True, quick
 
@@ -98,7 +99,7 @@ class Tokenizer:
         return len(self._at_once(text, first)) // _ID_BYTES
 
     def whole_words(self, text: str, size: int) -> str:
-        """About `size` characters of the text, whose tokens are the same whatever stands round it. It may be none."""
+        """Take about `size` characters whose tokens don't depend on the text round them. There may be none."""
         if not self._splits_at_words or not (first := _BETWEEN_WORDS.search(text)):
             return ""
         start = first.start()
@@ -106,7 +107,7 @@ class Tokenizer:
         return text[start : last.end() - 2] if last else ""
 
     def spared_in(self, markup: str) -> int:
-        """How many fewer tokens than bytes its control tokens surely are, each with a space put after it."""
+        """How many tokens fewer than bytes the control tokens in this text surely take, each with a space after it."""
         return sum([len(token) - 2 for token in _CONTROL.findall(markup) if token in self._always_whole])
 
     @cached_property
@@ -120,14 +121,14 @@ class Tokenizer:
         )
 
     def encode(self, text: str, first: bool = True) -> list[int]:
-        """Only the `first` text of a sequence gets the tokens that open one."""
+        """Tokenize a text. Only the `first` text of a sequence gets opening tokens such as BOS."""
         return array("i", self._packed(text, first)).tolist()
 
     def decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=False))
 
     def encode_joined(self, texts: list[str], first: bool) -> tuple["array[int]", list[int]]:
-        """The ids of the joined texts, and how many start in each."""
+        """Tokenize the texts as one. Returns the ids, and how many of them start in each text."""
         text = "".join(texts)
         if len(text) <= WINDOW:
             return self._joined_at_once(texts, text, first)
@@ -143,9 +144,9 @@ class Tokenizer:
         return ids, [stop - start for start, stop in pairwise([0, *edges])]
 
     def _edges_in(self, window: Window, joins: list[int]) -> list[int]:
-        """How many of its tokens start before each join."""
+        """Count the window's tokens that start before each join."""
         places = [0, *(join - window.start for join in joins), len(window.text)]
-        texts = [window.guard, *(window.text[start:stop] for start, stop in pairwise(places))]
+        texts = [window.lead, *(window.text[start:stop] for start, stop in pairwise(places))]
         _, counts = self._joined_at_once(texts, "".join(texts), False)
         return list(accumulate(counts[1:-1]))
 
@@ -154,10 +155,12 @@ class Tokenizer:
         if len(texts) == 1 or not ids:
             return ids, [len(ids)] + [0] * (len(texts) - 1)
         # Offsets come only from the slow tokenizer; but most kinds of token tell how many bytes they stand for.
-        ends, joins = self._ends(ids), list(accumulate(map(len, texts if text.isascii() else map(str.encode, texts))))
+        joins = list(accumulate(map(len, texts if text.isascii() else map(str.encode, texts))))
+        ends = self._ends(ids)
         ends -= self._lead(text, first)
         if ends[-1] == joins.pop() and self._keeps_bytes and unicodedata.is_normalized("NFC", text):
-            edges = [join and 1 + ended for join, ended in zip(joins, ends.searchsorted(joins).tolist(), strict=True)]
+            ended = ends.searchsorted(joins).tolist()
+            edges = [1 + count if join else 0 for join, count in zip(joins, ended, strict=True)]
         elif isinstance(self._backend, CompiledTokenizer):
             edges = self._edges_by_spelling(texts, ids.tolist())
         else:
@@ -167,7 +170,7 @@ class Tokenizer:
         return ids, [stop - start for start, stop in pairwise([0, *edges, len(ids)])]
 
     def _edges_by_spelling(self, texts: list[str], ids: list[int]) -> list[int]:
-        """Without offsets: a join lies as far into the tokens' spelling as the text before it is long when spelled.
+        """Find the joins without offsets, by comparing the lengths of the tokens' spellings.
 
         Where one character or added token reaches across a join, a token may be counted on its other side.
         """
@@ -183,7 +186,7 @@ class Tokenizer:
         return edges[1:]
 
     def _packed(self, text: str, first: bool) -> bytes:
-        """The ids as the bytes of an array. An object for each would cost more than finding it."""
+        """Tokenize into the bytes of an array, since an object for each id would cost more than finding it."""
         if len(text) <= WINDOW:
             return self._at_once(text, first)
         opening, closing = self._frame(text, first)
@@ -210,11 +213,11 @@ class Tokenizer:
         return array("i", self._backend.encode_batch_fast([text], add_special_tokens=opens)[0].ids).tobytes()
 
     def _opens(self, text: str) -> bool:
-        """A template that writes the BOS token itself gets no second one."""
+        """Whether to add opening tokens: a template that writes the BOS token itself gets no second one."""
         return not ("bos_token" in self.named_tokens and text.startswith(self.named_tokens["bos_token"]))
 
     def _lead(self, text: str, first: bool) -> int:
-        """How long that is spelled which the tokenizer puts before the text."""
+        """The spelled length of what the tokenizer puts before the text."""
         has_space = self._prefix is Prefix.FIRST and not self._unprefixed.match(text)
         return has_space + (self._opening_size if first and self._opens(text) else 0)
 
@@ -228,12 +231,12 @@ class Tokenizer:
         return sum(self._sizes[whole[: -len(bare)]].tolist()) if whole[-len(bare) :] == bare else 0
 
     def _ends(self, ids: "array[int]") -> "np.ndarray":
-        """Where each token ends, in the spelling of all."""
+        """Where each token ends when all are spelled out in a row."""
         return self._sizes.take(ids).cumsum(dtype=int)
 
     @cached_property
     def _sizes(self) -> "np.ndarray":
-        """How long each token is spelled. A small array stays in the CPU's cache."""
+        """The spelled length of each token, by id. A small array stays in the CPU's cache."""
         import numpy as np
 
         spellings = [token or "" for token in map(self._backend.id_to_token, range(self.last_id + 1))]
@@ -254,7 +257,7 @@ class Tokenizer:
         return self._prefix in (Prefix.NEVER, Prefix.FIRST) or "ByteLevel" in str(self._backend.pre_tokenizer)
 
     def _added_tokens(self, saved: list[Json]) -> dict[str, Json]:
-        """In the order in which transformers adds them."""
+        """The added tokens by their text, in the order in which transformers adds them."""
         by_id = {int(index): token for index, token in (self._config.get("added_tokens_decoder") or {}).items()}
         config = self._config
         if "added_tokens_decoder" not in config:
@@ -305,8 +308,7 @@ class Tokenizer:
             raise VllintError(f"can't load the tokenizer in {self._folder}: {first_line(error)}") from error
         backend.no_truncation()
         backend.no_padding()
-        options = ({name: one[name] for name in _TOKEN_OPTIONS if name in one} for one in self._added.values())
-        backend.add_tokens([tokenizers.AddedToken(text, **own) for text, own in zip(self._added, options, strict=True)])
+        backend.add_tokens([tokenizers.AddedToken(text, **_options(token)) for text, token in self._added.items()])
         return backend
 
 
@@ -327,6 +329,10 @@ def _from_merges(folder: Path) -> Json:
     lines = (read_text(folder, "merges.txt") or "").split("\n")
     merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
     return {"version": "1.0", "model": _EMPTY_MODEL | {"vocab": read_json(folder, "vocab.json"), "merges": merges}}
+
+
+def _options(token: Json) -> Json:
+    return {name: token[name] for name in ("single_word", "lstrip", "rstrip", "normalized", "special") if name in token}
 
 
 def _content(token: Any) -> Any:

@@ -15,7 +15,7 @@ from vllint.models.transformers_versions import Quirk
 
 AS_SAVED = "TokenizersBackend"
 _ALSO_AS_SAVED = ("PreTrainedTokenizer", "PythonBackend")
-# By the start of a model type. Any other type is as its tokenizer's config says.
+# The class that transformers lists for model types that start so. For other types, the tokenizer's config decides.
 _REGISTERED = {
     "Qwen3_5Tokenizer": ("qwen3_5",),
     "Qwen2Tokenizer": ("qwen2", "qwen3", "internvl"),
@@ -29,9 +29,11 @@ _QWEN_SPLIT = (
 
 
 class Recipe(NamedTuple):
-    parts: Json  # of a tokenizer.json
+    """What a tokenizer class of transformers puts in place of the saved tokenizer's own steps."""
+
+    parts: Json  # replace those of tokenizer.json
     byte_fallback: bool
-    named_tokens: dict[str, str]  # unless the config names others
+    named_tokens: dict[str, str]  # defaults for those that the config does not name
     splits_at_words: bool = False
 
     @property
@@ -40,7 +42,7 @@ class Recipe(NamedTuple):
 
 
 def loaded_class(model_type: str, config: Json, quirks: frozenset[Quirk]) -> str:
-    """`config` is the tokenizer's."""
+    """Name the class that `AutoTokenizer` would load, given tokenizer_config.json as `config`."""
     stated = str(config.get("tokenizer_class") or "").removesuffix("Fast")
     stated = AS_SAVED if stated in _ALSO_AS_SAVED else stated
     registered = next((name for name, starts in _REGISTERED.items() if model_type.startswith(starts)), "")
@@ -81,9 +83,11 @@ def _gemma(_: Json) -> Recipe:
 
 
 def _llama(config: Json) -> Recipe:
-    scheme = "never" if config.get("add_prefix_space") is False else "always" if config.get("legacy") else "first"
+    prefix = Prefix.ALWAYS if config.get("legacy") else Prefix.FIRST
+    if config.get("add_prefix_space") is False:
+        prefix = Prefix.NEVER
     named = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-    return Recipe({"normalizer": None, "pre_tokenizer": metaspace(Prefix(scheme))}, True, named)
+    return Recipe({"normalizer": None, "pre_tokenizer": metaspace(prefix)}, True, named)
 
 
 RECIPES: dict[str, Callable[[Json], Recipe]] = {
@@ -96,7 +100,7 @@ RECIPES: dict[str, Callable[[Json], Recipe]] = {
 
 
 def from_transformers(folder: Path, trust_remote_code: bool) -> str:
-    """The tokenizer that the installed transformers ends up with, as a tokenizer.json."""
+    """Load the tokenizer with the installed transformers, and return it as the text of a tokenizer.json."""
     try:
         from transformers import AutoTokenizer
 

@@ -1,4 +1,4 @@
-"""`tokenizers` 1, which encodes only once compiled and gives no offsets, behind the calls that `Tokenizer` makes."""
+"""Support for version 1 of `tokenizers`, which encodes only once compiled and gives no offsets."""
 
 import json
 from typing import Any
@@ -9,6 +9,8 @@ _FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "special"), False)
 
 
 class CompiledTokenizer:
+    """Offers a compiled tokenizer through the calls of the earlier versions that `Tokenizer` makes."""
+
     def __init__(self, saved: Json, added: dict[str, Json], ids: dict[str, int]) -> None:
         """`saved` is in the format of a tokenizer.json from before version 1, which that version converts."""
         import tokenizers

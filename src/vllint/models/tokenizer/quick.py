@@ -25,6 +25,7 @@ _PROBES = ("Hello,  world's\t 'S 12345\r\n\n  x ", " 猫は e\u0301 \U0001f469\u
 
 
 def load_quick(backend: Any, added_tokens: Collection[str]) -> Quick | None:
+    """Load fastokens with the backend's vocabulary. None if it can't be loaded, or disagrees on a probe."""
     saved = backend.to_str()
     start = saved.index('"vocab":')
     config = json.loads(saved[:start] + _NO_VOCABULARY)
@@ -49,9 +50,9 @@ def load_quick(backend: Any, added_tokens: Collection[str]) -> Quick | None:
 
 
 def _with_real_spaces(config: Json, vocabulary: str, prefix: Prefix) -> str:
-    """The mark and the space change places in the vocabulary, so that no text has to be marked.
+    """Swap the space mark and the space in the vocabulary, so that no text has to be marked.
 
-    fastokens has no Metaspace. It also takes 40% less time so, since it then finds the edge of every word.
+    fastokens has no Metaspace. This also saves it 40% of its time, since it then finds the edge of every word.
     """
     added = [token for token in config["added_tokens"] if SPACE not in token["content"]]
     config = config | {"added_tokens": added, "normalizer": _PREFIXING.get(prefix), "pre_tokenizer": None}
@@ -71,7 +72,7 @@ def _for_pieces(quick: Quick, prefix: Prefix, added_tokens: Collection[str]) -> 
 
 
 def _is_supported(config: Json) -> bool:
-    """Only what was tested: byte-level BPE or SentencePiece's, whose added tokens take no white space with them."""
+    """Whether it is of a tested kind: byte-level or SentencePiece BPE, whose added tokens strip no white space."""
     added, prefix = config["added_tokens"], prefix_of(config)
     is_plain = not any(token["lstrip"] or token["rstrip"] or token["single_word"] for token in added)
     if not is_plain or config["model"].get("type") != "BPE":

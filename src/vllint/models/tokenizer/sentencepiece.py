@@ -24,12 +24,14 @@ class Prefix(Enum):
 
 
 def prefix_of(parts: Json) -> Prefix | None:
-    """Of a tokenizer.json. None if it is of another kind."""
+    """Tell where a tokenizer.json puts the space mark. None if it is not of SentencePiece's kind."""
     normalizer, splitter = parts.get("normalizer"), parts.get("pre_tokenizer")
     if not parts["model"].get("byte_fallback") or parts["model"].get("type", "BPE") != "BPE":
         return None
-    if splitter in (None, _AT_SPACES):  # which finds no space left
-        return Prefix.NEVER if normalizer == MARKS_SPACES else Prefix.REGARDLESS if normalizer == _PREPENDS else None
+    if splitter in (None, _AT_SPACES):  # after the normalizer, that splitter finds no space left
+        if normalizer == MARKS_SPACES:
+            return Prefix.NEVER
+        return Prefix.REGARDLESS if normalizer == _PREPENDS else None
     schemes = (Prefix.NEVER, Prefix.FIRST, Prefix.ALWAYS)
     return next((one for one in schemes if normalizer is None and splitter == metaspace(one)), None)
 
@@ -39,7 +41,7 @@ def metaspace(prefix: Prefix) -> Json:
 
 
 def unprefixed_starts(added_tokens: Iterable[str]) -> re.Pattern[str]:
-    """Matches a text before which `Prefix.FIRST` puts no mark."""
+    """A pattern for the starts of a text before which `Prefix.FIRST` puts no mark."""
     return re.compile("|".join([" ", SPACE, r"\Z", *map(re.escape, added_tokens)]))
 
 

@@ -1,4 +1,4 @@
-"""A long text, tokenized a window at a time. Whole, it takes hundreds of bytes a character, and Rust aborts without.
+"""Tokenizes a long text a window at a time, since at once it takes hundreds of bytes of memory a character.
 
 The next window starts at a place from which the tokenizer, starting anew, gives the very tokens that end this one.
 Each token then has the same neighbours as in one of the two, and that is all that BPE's result depends on.
@@ -14,56 +14,62 @@ from vllint.models.tokenizer.sentencepiece import SPACE
 
 Encode = Callable[[str], bytes]  # gives the bytes of an array of ids, with none that opens or closes a sequence
 WINDOW = 2**16  # characters
-WIDEST = 2**20  # that is ever tokenized at once
+WIDEST = 2**20  # the most characters that are ever tokenized at once
 _OVERLAP = 2**10
 _PLACES = 2**8  # more than the longest token has characters
 # Some tokenizers put a space before a text. One of these, put first, takes it in the text's place.
-_GUARDS = ("\n", "0")
+_LEADS = ("\n", "0")
 _TO_LINE_END = re.compile(r"[^\S\r\n]*+[\r\n]")
 
 
 class IndivisibleTextError(VllintError):
+    """A text has no place at which one window could end and the next begin."""
+
     def __init__(self, message: str = "a text is too long to tokenize whole, and has no place to divide it") -> None:
         super().__init__(message)
 
 
 class Window(NamedTuple):
+    """A stretch of a long text, with its ids."""
+
     start: int
     stop: int
     ids: bytes  # of the text from start to stop
-    # What was tokenized: the guard, and then the text from the start to some way past the stop.
-    guard: str
+    # What was tokenized: the lead, and then the text from the start to some way past the stop.
+    lead: str
     text: str
 
 
 class _Seam(NamedTuple):
+    """A place at which the next window can start."""
+
     place: int
-    guard: str
+    lead: str
     ids: bytes  # from there to the end of the window
 
 
 def windows(text: str, encode: Encode) -> Iterator[Window]:
     seam, size = _Seam(0, "", b""), WINDOW
     while size <= WIDEST:
-        start, guard = seam.place, seam.guard
+        start, lead = seam.place, seam.lead
         part = _part(text, start, start + size)
-        ids = _after(guard, part, encode)
+        ids = _after(lead, part, encode)
         # With more text in sight, the tokens at the seam must still be the same.
         if ids is None or not ids.startswith(seam.ids[: len(seam.ids) // 2]):
             break
         if start + size >= len(text):
-            yield Window(start, len(text), ids, guard, part)
+            yield Window(start, len(text), ids, lead, part)
             return
-        if (found := _seam(part, ids, encode)) is None:
+        if (next_seam := _seam(part, ids, encode)) is None:
             size *= 4
             continue
-        seam, size = found._replace(place=start + found.place), WINDOW
-        yield Window(start, seam.place, ids[: len(ids) - len(seam.ids)], guard, part)
+        seam, size = next_seam._replace(place=start + next_seam.place), WINDOW
+        yield Window(start, seam.place, ids[: len(ids) - len(seam.ids)], lead, part)
     raise IndivisibleTextError
 
 
 def _part(text: str, start: int, stop: int) -> str:
-    """Two line ends make one word of the white space between them, however long it is."""
+    """Cut a window's text. White space between two line ends is one word, so a line end past the cut is kept in sight."""
     part = text[start:stop]
     blank = part[len(part.rstrip()) :]
     has_line_end = len(blank) >= _OVERLAP and ("\n" in blank or "\r" in blank)
@@ -76,14 +82,14 @@ def _seam(part: str, ids: bytes, encode: Encode) -> _Seam | None:
         if unicodedata.combining(part[place]):  # normalizing sorts a run of those as a whole
             continue
         # After a space, the one that the tokenizer puts first would stand for it, and the seam lie one place earlier.
-        for guard in _GUARDS if part[place - 1] in (" ", SPACE) else ("", *_GUARDS):
-            tail = _after(guard, part[place:], encode)
+        for lead in _LEADS if part[place - 1] in (" ", SPACE) else ("", *_LEADS):
+            tail = _after(lead, part[place:], encode)
             if tail is not None and ids.endswith(tail):
-                return _Seam(place, guard, tail)
+                return _Seam(place, lead, tail)
     return None
 
 
-def _after(guard: str, text: str, encode: Encode) -> bytes | None:
-    """The ids of the text alone. None if it shares a token with the guard."""
-    own, ids = encode(guard), encode(guard + text)
-    return ids[len(own) :] if ids.startswith(own) else None
+def _after(lead: str, text: str, encode: Encode) -> bytes | None:
+    """The ids of the text when tokenized after the lead, or None if the two share a token."""
+    of_lead, ids = encode(lead), encode(lead + text)
+    return ids[len(of_lead) :] if ids.startswith(of_lead) else None
