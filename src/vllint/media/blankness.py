@@ -1,4 +1,4 @@
-"""Whether a picture is all one colour. Most files show that they are not before any pixel is decoded."""
+"""Tells whether an image is all one colour. Most files show that they are not before any pixel is decoded."""
 
 import math
 import zlib
@@ -14,7 +14,7 @@ _SPREAD = 8  # levels of 255 in a channel: what a sensor's or a codec's noise le
 # A JPEG of one colour takes 6 bits for each 8x8 block of each channel, and up to 3 bytes for a restart marker.
 _JPEG_BYTES_A_PIXEL, _JPEG_TABLES = 0.08, 1024
 _PNG_CHANNELS = {b"\x08\x00": 1, b"\x08\x02": 3, b"\x08\x04": 2, b"\x08\x06": 4}  # by bit depth and colour type
-_STEP = 2 * _SPREAD + 2  # between two pixels of a blank picture, where transparency varies too
+_STEP = 2 * _SPREAD + 2  # between two pixels of a blank image, where transparency varies too
 _INFLATED = 2**12
 
 
@@ -24,17 +24,11 @@ def may_be_blank(file: MediaFile, info: MediaInfo) -> bool:
     return info.format != "PNG" or _is_smooth_png(file)
 
 
-def _at(file: MediaFile, position: int, length: int) -> bytes:
-    return (
-        file.head[position : position + length] if position + length <= len(file.head) else file.read(length, position)
-    )
-
-
 def _is_small_jpeg(file: MediaFile, info: MediaInfo) -> bool:
     most = math.ceil(info.width / 16) * math.ceil(info.height / 16) * 256 * _JPEG_BYTES_A_PIXEL + _JPEG_TABLES
     position = 2
     while file.size - position > most:
-        segment = _at(file, position, 4)
+        segment = file.at(position, 4)
         if not b"\xff\xe0" <= segment[:2] <= b"\xff\xfe":  # the metadata have ended
             return False
         position += 2 + int.from_bytes(segment[2:])
@@ -42,14 +36,16 @@ def _is_small_jpeg(file: MediaFile, info: MediaInfo) -> bool:
 
 
 def _is_smooth_png(file: MediaFile) -> bool:
-    """A filter leaves a pixel as it is, or takes a neighbour or half of one from it. So a blank PNG has few values."""
+    """Whether a PNG's filtered bytes take as few values as a blank image's do, whichever filter it uses."""
     if (channels := _PNG_CHANNELS.get(file.head[24:26])) is None:
         return True
     inflater, usual, position = zlib.decompressobj(), b"", 8
-    while len(header := _at(file, position, 8)) == 8 and header[4:] not in (b"IEND", b"tRNS"):
+    while len(header := file.at(position, 8)) == 8 and header[4:] not in (b"IEND", b"tRNS"):
         start, position = position + 8, position + 12 + int.from_bytes(header[:4])
-        for first in range(start, min(position - 4, file.size), HEAD) if header[4:] == b"IDAT" else ():
-            packed = _at(file, first, min(HEAD, position - 4 - first))
+        if header[4:] != b"IDAT":
+            continue
+        for first in range(start, min(position - 4, file.size), HEAD):
+            packed = file.at(first, min(HEAD, position - 4 - first))
             while packed:
                 try:
                     data, packed = inflater.decompress(packed, _INFLATED), inflater.unconsumed_tail
@@ -69,7 +65,7 @@ _NEAR = [bytes((centre + step) % 256 for step in range(-_STEP, _STEP + 1)) for c
 
 
 def only_colour(data: bytes, small: Reduced) -> str | None:
-    """The one colour that a picture shows. A small word on a page is lost when it is scaled, so all of it is read."""
+    """The colour of a blank image, or None. Scaling can lose a small word, so the full size is checked too."""
     if not _is_even(small.image):
         return None
     image = small.image if max(small.image.size) == max(small.size) else reduced(data, None).image
@@ -82,10 +78,10 @@ def only_colour(data: bytes, small: Reduced) -> str | None:
 def _is_even(image: "Image") -> bool:
     from PIL import Image
 
-    def spread(one: Image.Image) -> int:
-        extrema: Any = one.getextrema()
-        return int(max(high - low for low, high in ([extrema] if one.mode == "L" else extrema)))
+    def spread(part: Image.Image) -> int:
+        extrema: Any = part.getextrema()
+        return int(max(high - low for low, high in ([extrema] if part.mode == "L" else extrema)))
 
     sparse = image.resize((16, 16), Image.Resampling.NEAREST)  # settles nearly all, at no cost
-    colours = ("white", "black")[: 1 + (image.mode == "RGBA")]
+    colours = ("white", "black") if image.mode == "RGBA" else ("white",)
     return all(spread(on_colour(colour, one)) <= _SPREAD for one in (sparse, image) for colour in colours)

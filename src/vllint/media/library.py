@@ -1,7 +1,6 @@
-"""Find and open the media that one dataset names."""
+"""Finds and opens the media that one dataset names."""
 
 import base64
-import binascii
 import io
 import os
 import re
@@ -20,14 +19,11 @@ from vllint.media.analysis import MediaAnalyzer, read_whole
 from vllint.media.kinds import MODALITIES, image
 from vllint.media.kinds.base import (
     HEAD,
-    IN_MEMORY,
-    MAX_PIXELS,
     DamageError,
     Kind,
     MediaFile,
     MediaInfo,
     Opaque,
-    OversizedError,
 )
 from vllint.media.paths import LONGEST_PATH, URL, local_path
 from vllint.media.search import Search
@@ -45,6 +41,8 @@ _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY
 
 
 class MediaLibrary:
+    """Opens one dataset's media, from its roots, from URLs or from the row itself, and caches what it learns."""
+
     def __init__(
         self, roots: tuple[str, ...], dataset_folder: str, settings: Settings, analyzer: MediaAnalyzer | None = None
     ) -> None:
@@ -57,6 +55,7 @@ class MediaLibrary:
         self._probe_name = lru_cache(maxsize=CACHED_FILES)(self._probe)
 
     def probe(self, kind: Kind, value: Any) -> Probe:
+        """Open an item and describe it, or say why training could not use it."""
         is_name = type(value) is str and len(value) <= LONGEST_PATH
         return self._probe_name(kind, value) if is_name else self._probe(kind, value)
 
@@ -76,12 +75,14 @@ class MediaLibrary:
         if isinstance(value, list) and (frame_kind := MODALITIES[kind].frames):
             return self._probe_frames(frame_kind, value)
         if isinstance(value, bytes):
-            return self._inspect(kind, _of_bytes(value))
+            return self._inspect(kind, MediaFile.of_bytes(value))
         if isinstance(value, os.PathLike):
             return self._open_path(kind, os.fspath(value))
         if kind == "image" and hasattr(value, "getexif"):
-            info = image.read_pillow_image(value, IN_MEMORY, self.decodes)
-            return self._analyzer.of_picture(info, value) if self._analyzer and isinstance(info, MediaInfo) else info
+            info = image.read_pillow_image(value, self.decodes)
+            if self._analyzer and isinstance(info, MediaInfo):
+                return self._analyzer.of_pillow_image(info, value)
+            return info
         if isinstance(value, Opaque):
             return Failure("skipped", f"the {kind} {value.reason}")
         unknown = Failure("skipped", f"the {kind} is an object of type {type(value).__name__}")
@@ -101,7 +102,7 @@ class MediaLibrary:
         return embedded_bytes(value) or b""
 
     def read(self, value: Any) -> bytes:
-        """All of an item that was found sound, and is no list of frames."""
+        """Read all the bytes of an item that `probe` accepted, and that is no list of frames."""
         if hasattr(value, "getexif"):
             return pixels.as_file(value)
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -111,10 +112,11 @@ class MediaLibrary:
         return read_whole(path if is_in_store else self.locate(path) or path)
 
     def _open_url(self, kind: Kind, url: str) -> Probe:
-        data, self.slowness = remote.fetch(url), self.slowness + 1
+        data = remote.fetch(url)
+        self.slowness += 1
         if isinstance(data, Failure):
             return data if data.cause == "skipped" else data._replace(reason=f"at {quoted(url)} {data.reason}")
-        return self._inspect(kind, _of_bytes(data))
+        return self._inspect(kind, MediaFile.of_bytes(data))
 
     def _probe_frames(self, kind: Kind, frames: list[Any]) -> Probe:
         first, seen = None, []
@@ -175,12 +177,13 @@ class MediaLibrary:
         return self._search.explain(path)
 
     def _note_wait(self, started: float) -> None:
-        self.slowness = (
-            self.slowness + 1 if perf_counter() - started > _SLOW else self.slowness and max(self.slowness - 0.2, 0)
-        )
+        if perf_counter() - started > _SLOW:
+            self.slowness += 1
+        elif self.slowness:
+            self.slowness = max(self.slowness - 0.2, 0)
 
     def _open_patiently(self, kind: Kind, path: str) -> Probe:
-        """Each read is retried. Storage that still fails ends the run, and must not get the row quarantined."""
+        """Open a file with retries. Storage that still fails ends the command, so that no row is blamed for it."""
         with storage.open_bytes(path, MODALITIES[kind].block) as file:
             return retried(path, self._inspect, kind, _of_stream(file), path)
 
@@ -189,20 +192,12 @@ class MediaLibrary:
             return Failure("unreadable", "is empty")
         try:
             info = MODALITIES[kind].read(file, self.decodes)
-            return (
-                self._analyzer.of_file(kind, info, file, path)
-                if self._analyzer and isinstance(info, MediaInfo)
-                else info
-            )
+            if self._analyzer and isinstance(info, MediaInfo):
+                return self._analyzer.of_file(kind, info, file, path)
+            return info
         except DamageError as error:
             impostor = _impostor(file.head)
             return Failure("unreadable", impostor) if impostor else error.failure
-        except OversizedError as error:
-            return Failure("oversized", f"{error}: a decompression bomb, past {MAX_PIXELS:,} pixels")
-
-
-def _of_bytes(data: bytes) -> MediaFile:
-    return MediaFile(data[:HEAD], len(data), lambda length, at: data[at : at + length])
 
 
 def _of_stream(stream: BinaryIO) -> MediaFile:
@@ -214,7 +209,7 @@ def _of_stream(stream: BinaryIO) -> MediaFile:
 
 
 def _of_descriptor(descriptor: int, size: int) -> MediaFile:
-    """With one system call for each read, since they are most of what an image costs."""
+    """Wrap a descriptor with one system call for each read, since those are most of what an image costs."""
     if not hasattr(os, "pread"):
         return _of_stream(io.FileIO(descriptor, closefd=False))
     read = partial(os.pread, descriptor)
@@ -224,12 +219,12 @@ def _of_descriptor(descriptor: int, size: int) -> MediaFile:
 def embedded_bytes(value: str) -> bytes | None:
     try:
         return base64.b64decode(value.partition(",")[2] if value.startswith("data:") else value)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
 
 
 def _impostor(head: bytes) -> str | None:
-    """What a failed download or checkout left in the file's place."""
+    """Recognize what a failed download or checkout leaves in a file's place."""
     if head.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer; run `git lfs pull`"
     if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", head, re.IGNORECASE):

@@ -1,4 +1,4 @@
-"""Whether a string that names media is a path, a URL, or the media themselves."""
+"""Tells whether a string that names media is a path, a URL, or the encoded media themselves."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A picture's pixels, decoded no larger than they are needed. Only for files whose header was found sound."""
+"""Decodes an image's pixels, no larger than they are needed. Only for files whose header was found intact."""
 
 import io
 import os
@@ -23,26 +23,26 @@ _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF's orientations, as I
 
 
 class UndecodableError(Exception):
-    pass
+    """Pillow can't decode an image's pixels."""
 
 
 class Reduced(NamedTuple):
-    """A picture as it is stored, decoded at some scale."""
+    """An image as it is stored, decoded at some scale."""
 
     image: "Image"  # in mode L, RGB or RGBA
-    box: tuple[float, float, float, float]  # the part of it that is the picture, since a scaled JPEG is padded
+    box: tuple[float, float, float, float]  # the part of it that is the image, since a scaled JPEG is padded
     orientation: int
     size: tuple[int, int]  # at full scale, upright
     is_upper_half: bool = False  # and `box` is only that
 
     def upright(self, width: int, height: int, mode: str, how: "Resampling | None" = None) -> "Image":
-        """At this size, and on white where it is transparent."""
+        """Resize it and turn it upright, on white where it is transparent."""
         from PIL import Image
 
         image = on_colour("white", self.image)
         size = (height, width) if self.orientation >= 5 else (width, height)
         image = _in_mode(_in_mode(image, "L"), mode) if mode in ("L", "F") else image
-        # With no `reducing_gap`, which gives the last few lines of a picture the weight of many.
+        # With no `reducing_gap`, which gives the last few lines of an image the weight of many.
         image = _in_mode(image.resize(size, Image.Resampling.BILINEAR if how is None else how, self.box), mode)
         return image.transpose(Image.Transpose(_TURNS[self.orientation])) if self.orientation in _TURNS else image
 
@@ -62,7 +62,7 @@ def _decoding() -> Iterator[None]:
 
 
 def reduced(data: bytes, side: int | None) -> Reduced:
-    """A JPEG is decoded at a half, a quarter or an eighth of its size, if that leaves both sides this long."""
+    """Decode an image. A JPEG is decoded at down to an eighth of its size, if that leaves both sides this long."""
     from PIL import Image
 
     with _decoding():
@@ -77,7 +77,7 @@ def reduced(data: bytes, side: int | None) -> Reduced:
 
 
 def upper_half(data: bytes, info: MediaInfo) -> Reduced:
-    """All that the hash needs. A JPEG that claims half its height is decoded in half the time; others come whole."""
+    """Decode what the perceptual hash needs. A JPEG made to claim half its height takes half the time."""
     from PIL import Image
 
     width, height = size = info[:2]
@@ -126,27 +126,27 @@ def on_colour(colour: str, image: "Image") -> "Image":
     return Image.alpha_composite(Image.new("RGBA", image.size, colour), image).convert("RGB")
 
 
-def as_file(picture: Any) -> bytes:
-    """A program's Pillow image: the file behind it, if it is unchanged; else its pixels."""
+def as_file(image: Any) -> bytes:
+    """The bytes of a Pillow image: the file behind it if it is unchanged, or else a PNG of its pixels."""
     from PIL import Image, ImageOps
 
     with _decoding():
-        if getattr(picture, "tile", None) and getattr(picture, "fp", None) and not picture.tell():
-            position = picture.fp.tell()
-            picture.fp.seek(0)
-            data: bytes = picture.fp.read()
-            picture.fp.seek(position)
+        if getattr(image, "tile", None) and getattr(image, "fp", None) and not image.tell():
+            position = image.fp.tell()
+            image.fp.seek(0)
+            data: bytes = image.fp.read()
+            image.fp.seek(position)
             return data
-        if os.path.isfile(name := getattr(picture, "filename", None) or ""):
+        if os.path.isfile(name := getattr(image, "filename", None) or ""):
             with suppress(OSError), Image.open(name) as stored, open(name, "rb") as original:
-                if (stored.mode, stored.size, stored.tobytes()) == (picture.mode, picture.size, picture.tobytes()):
+                if (stored.mode, stored.size, stored.tobytes()) == (image.mode, image.size, image.tobytes()):
                     return original.read()
-        _in_plain_mode(ImageOps.exif_transpose(picture)).save(file := io.BytesIO(), "PNG", compress_level=0)
+        _in_plain_mode(ImageOps.exif_transpose(image)).save(file := io.BytesIO(), "PNG", compress_level=0)
         return file.getvalue()
 
 
 def look_of(small: Reduced) -> int:
-    """The perceptual hash of its upper half, of 64 bits. That only gathers candidates, and misses no more copies."""
+    """The 64-bit perceptual hash of an image's upper half, which gathers as many candidates as the whole would."""
     import imagehash
     import numpy as np
     from PIL import Image
@@ -162,7 +162,7 @@ def look_of(small: Reduced) -> int:
 def _ballast() -> tuple["Image", float]:
     """A pattern that has some of each frequency in the hash, and its small share of what is hashed.
 
-    A symmetric or nearly blank picture lacks most of them, so that a codec's noise would decide those bits.
+    A symmetric or nearly blank image lacks most of them, so that a codec's noise would decide those bits.
     """
     import numpy as np
     from PIL import Image

@@ -1,4 +1,4 @@
-"""Open a batch's files before its rows ask for them: in turn, or in threads once the storage proves slow."""
+"""Opens media files before their rows ask for them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -28,6 +28,8 @@ class Item(Protocol):
 
 
 class ReadAhead:
+    """Fills the library's cache a batch ahead: in turn, or in threads once the storage proves slow."""
+
     def __init__(self, library: MediaLibrary) -> None:
         self._library = library
         self._threads = _DECODING_THREADS if library.decodes else _THREADS
@@ -53,7 +55,7 @@ class ReadAhead:
             self._groups_left, library.slowness = self._groups_left - 1, 0
 
     def _open_share(self, names: list[tuple[str, str]]) -> None:
-        """So many threads may be what used up the handles or the memory. The rows will ask again, one at a time."""
+        """Open one thread's files. If the threads use up handles or memory, the rows ask again one at a time."""
         with suppress(MachineError, ImportError):
             for name in names:
                 self._library.probe(*name)
@@ -64,7 +66,7 @@ class ReadAhead:
 
 
 def _names(refs: Iterable[Item]) -> list[tuple[str, str]]:
-    """Embedded media are neither waited for nor cached."""
+    """The kind and name of each file to open. Embedded media are left out, since they are not waited for."""
     names: dict[tuple[str, str], None] = {}
     for ref in refs:
         is_frames = type(ref.value) is list

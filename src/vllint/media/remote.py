@@ -1,4 +1,4 @@
-"""Media behind a URL. Used only under --allow-remote."""
+"""Fetches media from URLs, under --allow-remote."""
 
 import time
 
@@ -11,7 +11,7 @@ MAX_BYTES = 256 * 2**20
 
 
 def fetch(url: str) -> bytes | Failure:
-    """Only a server's own "no such file" is the data's fault; anything else leaves the item not checked."""
+    """Download a file. Only a server's "no such file" is the data's fault; other failures leave it not checked."""
     import http.client
     import urllib.error
     import urllib.parse

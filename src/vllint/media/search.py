@@ -1,4 +1,4 @@
-"""Where a missing file really is: under another root, or spelled another way."""
+"""Looks for a missing media file under other roots and other spellings."""
 
 import os
 import threading
@@ -11,25 +11,15 @@ from vllint.core.folders import exists, is_file, is_folder, listing, relative
 from vllint.core.messages import quoted
 from vllint.core.retries import retried
 
-_MEDIA_FOLDERS = (
-    "images",
-    "image",
-    "imgs",
-    "img",
-    "videos",
-    "video",
-    "frames",
-    "audios",
-    "audio",
-    "wavs",
-    "media",
-    "data",
-)
+_MEDIA_FOLDERS: tuple[str, ...] = ("images", "image", "imgs", "img", "videos", "video", "frames")
+_MEDIA_FOLDERS += ("audios", "audio", "wavs", "media", "data")
 _MAX_ROOTS = 200
-_MAX_ENTRIES = 5000  # looked at in one folder while searching for roots
+_MAX_NAMES = 5000  # looked at in one folder while searching for roots
 
 
 class Search:
+    """Explains why a path was not found, and suggests the path or the media root that would work."""
+
     def __init__(self, roots: tuple[str, ...], dataset_folder: str) -> None:
         self._roots = roots
         self._dataset_folder = dataset_folder
@@ -43,12 +33,12 @@ class Search:
                 cause = _cause(path, spellings[0])
                 return Failure("missing", f"does not exist, but {quoted(spellings[0])} does ({cause})", "", spellings)
         others = () if os.path.isabs(path) else self._roots_holding(path.split("/")[0])
-        found = {os.path.realpath(file): root for root in others if is_file(file := os.path.join(root, path))}
-        if not found:
+        candidates = {os.path.realpath(file): root for root in others if is_file(file := os.path.join(root, path))}
+        if not candidates:
             where = "" if os.path.isabs(path) else " under " + " or ".join(map(_shown, self._roots))
             return Failure("missing", f"does not exist{where}")
-        roots = tuple(found.values())
-        found_as = tuple(relative(file, os.path.realpath(self._roots[0])) for file in found)
+        roots = tuple(candidates.values())
+        found_as = tuple(relative(file, os.path.realpath(self._roots[0])) for file in candidates)
         reason = f"would be found with --media-root {' or '.join(map(_shown, roots[:3]))}"
         return Failure("missing", f"does not exist, but {reason}", "", found_as, roots)
 
@@ -97,7 +87,7 @@ def _shown(root: str) -> str:
 
 def _subfolders(folder: str) -> list[str]:
     try:
-        names, _ = listing(folder, _MAX_ENTRIES)
+        names, _ = listing(folder, _MAX_NAMES)
     except OSError:
         return []
     return [os.path.join(folder, name) for name in names if not name.startswith(".")]
@@ -108,14 +98,14 @@ def _folded(name: str) -> str:
 
 
 def _names_by_folded_form(folder: str) -> dict[str, tuple[str, ...]]:
-    """A name that is its own folded form, as most are, is left out: it can be asked for directly."""
+    """List a folder's names by their case-folded form, but for those that equal it and need no list."""
 
     def once() -> dict[str, tuple[str, ...]]:
         names: dict[str, tuple[str, ...]] = {}
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if (folded := _folded(entry.name)) != entry.name:
-                    names[folded] = (*names.get(folded, ()), entry.name)
+        with os.scandir(folder) as files:
+            for file in files:
+                if (folded := _folded(file.name)) != file.name:
+                    names[folded] = (*names.get(folded, ()), file.name)
         return names
 
     try:

@@ -1,4 +1,4 @@
-"""Bytes to records and back. A file's form is told from its content, not its suffix."""
+"""Reads the file formats that hold rows, and writes them back. A format is told from the content, not the suffix."""
 
 import re
 from dataclasses import replace
@@ -29,7 +29,7 @@ _NOT_READ: dict[bytes | tuple[bytes, ...], str] = {
 
 
 def open_file(path: str, max_row_bytes: int, location: str | None = None) -> Source:
-    """`location` is where the bytes are, if that is not `path`."""
+    """Detect a file's format. `location` is where its bytes are, if that is not `path`."""
     location = location or path
     with storage.open_bytes(location, 8) as stream:
         start = stream.read(8)

@@ -1,4 +1,4 @@
-"""Arrow files, in the streaming form that `datasets` writes or the random-access one (Feather)."""
+"""Reads and rewrites Arrow files."""
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +24,8 @@ _ERRORS = (pa.ArrowException, OSError, UnicodeError)
 
 @dataclass(frozen=True)
 class ArrowFile(arrow_rows.TableFile):
+    """An Arrow file, in the streaming form that `datasets` writes or the random-access one (Feather)."""
+
     form = "Arrow"
 
     @cached_property
@@ -88,7 +90,7 @@ class ArrowFile(arrow_rows.TableFile):
 
     @contextmanager
     def _file(self) -> Iterator[tuple[Any, Callable[[], object]]]:
-        """Mapped where it can be, with a function that lets go of the pages read, or they would count as memory."""
+        """Map the file if possible. Also gives a function that frees the pages read, or they would count as memory."""
         if storage.is_url(self.location) or not self.size or not hasattr(mmap, "MADV_DONTNEED"):
             with arrow_rows.native_file(self.location) as file:
                 yield file, lambda: None
@@ -102,13 +104,12 @@ class ArrowFile(arrow_rows.TableFile):
             reader = (pa.ipc.open_file if self._is_random_access else pa.ipc.open_stream)(file, options=options)
             reader.schema.names  # noqa: B018 (fails here on names that are not UTF-8)
         except _ERRORS as error:
-            raise VllintError(
-                f"{self.path} is an Arrow file that is cut short or damaged: {as_damage(error, self)}"
-            ) from error
+            why = as_damage(error, self)
+            raise VllintError(f"{self.path} is an Arrow file that is cut short or damaged: {why}") from error
         return reader
 
     def _read(self, file: Any, place: int = 0, columns: list[int] | None = None) -> Iterator[tuple[int, int, Any]]:
-        """Each record batch from `place` on, after its own place (a number, or an offset in a stream) and size."""
+        """Yield the place, the size and the content of each record batch from `place` on."""
         reader = self._reader(file, columns)
         if self._is_random_access:
             for index in range(place, reader.num_record_batches):
@@ -120,7 +121,7 @@ class ArrowFile(arrow_rows.TableFile):
                 place = file.tell()
 
     def _buffer_compression(self) -> str | None:
-        """pyarrow does not report it. A compressed buffer is its length, and then a frame of its codec."""
+        """Find the codec, which pyarrow does not report, from the first buffer's magic number."""
         with self._file() as (file, _):
             file.seek(8 if self._is_random_access else 0)
             for message in pa.ipc.MessageReader.open_stream(file):

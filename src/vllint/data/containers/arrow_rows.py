@@ -1,4 +1,4 @@
-"""Arrow record batches as rows, and repaired rows back into batches."""
+"""Turns Arrow record batches into rows, and repaired rows back into batches."""
 
 import json
 import marshal
@@ -16,32 +16,22 @@ import pyarrow as pa
 
 from vllint.core import storage
 from vllint.core.errors import VllintError
-from vllint.data.containers import json_text
-from vllint.data.containers.base import (
-    BATCH_BYTES,
-    TABLE_ROWS,
-    Batch,
-    Change,
-    Record,
-    Shard,
-    Source,
-    UnstorableError,
-    as_damage,
-)
+from vllint.data.containers import base, json_text
+from vllint.data.containers.base import Batch, Change, Record, Shard, Source, UnstorableError, as_damage
 from vllint.data.containers.compression import Head, PackedFile
 
 _TOKEN_COLUMN = re.compile(r"(input|prompt|response|completion|token_type|position)_ids$|labels$|_mask$")
-_MOST_PIECES, _DECODED_A_ROW = 8, 2**14
+_MOST_PIECES, _DECODED_A_ROW = 8, 2**14  # bounds on cutting one row group into several shards
 _AS_BYTES = {pa.StringArray: pa.binary(), pa.LargeStringArray: pa.large_binary()}
 _READ_ERRORS = (pa.ArrowException, ValueError, OverflowError)
 # Once glibc has freed a block this large, it keeps the memory of one batch of images for the next: a third quicker.
-bytes(8 * BATCH_BYTES)
+bytes(8 * base.BATCH_BYTES)
 
 
 class Group(NamedTuple):
     """A row group or a record batch."""
 
-    place: int  # by which its file finds it
+    place: int  # its index, or its offset in a stream
     rows: int
     size: int  # on disk
     decoded: int  # bytes that must be decoded to reach its last row
@@ -49,11 +39,13 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class TableShard(Shard):
+    """A range of rows of a Parquet or Arrow file."""
+
     place: int = 0  # of the group in which it starts
     first_row: int = 0  # of that group
 
     def take(self, batch: Any, row: int, size: int) -> Iterator[Batch]:
-        """Its own rows of a record batch that begins at `row`."""
+        """Yield the shard's own rows of a record batch that begins at `row`."""
         start = max(self.start - row, 0)
         if start < batch.num_rows:
             part = batch.slice(start, None if self.stop is None else max(self.stop - row - start, 0))
@@ -86,7 +78,7 @@ class TableFile(PackedFile):
 
     @property
     def features(self) -> dict[str, Any]:
-        """As `datasets` stores them beside the schema."""
+        """The features that `datasets` stores beside the schema, if any."""
         with suppress(KeyError, TypeError, ValueError, RecursionError):
             return dict(json.loads(self.schema.metadata[b"huggingface"])["info"]["features"])
         return {}
@@ -144,21 +136,21 @@ class TableFile(PackedFile):
 
 
 def _viewed(array: Any) -> Any:
-    """Array.to_numpy would import pandas, which takes longer than reading a small file."""
+    """View an integer array in NumPy. Array.to_numpy would import pandas, which is slow to load."""
     kind = np.dtype(f"{'i' if pa.types.is_signed_integer(array.type) else 'u'}{array.type.bit_width // 8}")
     return np.frombuffer(array.buffers()[1] or b"", kind, len(array), array.offset * kind.itemsize if len(array) else 0)
 
 
 def native_file(location: str) -> Any:
-    """Through Python, where a failed read is retried, and then can't be taken for damage."""
+    """Open a file for pyarrow through Python, where a failed read is retried and not taken for damage."""
     is_remote = storage.is_url(location)
     return pa.PythonFile(storage.open_bytes(location, 2**16) if is_remote else storage.open_ranges(location), "r")
 
 
 def batches_of(table: Any, first_row: int, source: Source, size: int = 0, each: int = 0) -> Iterator[Batch]:
-    """`table` is a RecordBatch or a Table, with `each` bytes a row. It is cut, so that few rows are objects at once."""
+    """Cut a RecordBatch or a Table, with `each` bytes a row, so that few rows are Python objects at once."""
     rows = table.num_rows
-    step = max(1, min(TABLE_ROWS, 2 * BATCH_BYTES // (each or table.nbytes // max(rows, 1) + 1)))
+    step = max(1, min(base.TABLE_ROWS, 2 * base.BATCH_BYTES // (each or table.nbytes // max(rows, 1) + 1)))
     for start in range(0, rows, step):
         part = table.slice(start, step)
         yield Batch(_records(part, first_row + start, source), 0, size * part.num_rows // rows)
@@ -166,7 +158,7 @@ def batches_of(table: Any, first_row: int, source: Source, size: int = 0, each: 
 
 def _records(table: Any, first_row: int, source: Source) -> list[Record]:
     try:
-        if not all(map(_is_sound, table.columns)):  # wrong offsets would be followed blindly, even by `nbytes`
+        if not all(map(_is_valid, table.columns)):  # wrong offsets would be followed blindly, even by `nbytes`
             table.validate(full=True)
         if table.nbytes <= source.max_row_bytes:
             names = table.schema.names
@@ -182,8 +174,8 @@ def _records(table: Any, first_row: int, source: Source) -> list[Record]:
     return [record for (record,) in singly]
 
 
-def _is_sound(array: Any, any_text: bool = False) -> bool:
-    """As `validate`, which for a slice of lists goes through every list that it was sliced from."""
+def _is_valid(array: Any, any_text: bool = False) -> bool:
+    """Validate an array. pyarrow's own check of a slice of lists goes through every list that it was cut from."""
     is_list, is_struct = isinstance(array, pa.ListArray | pa.LargeListArray), isinstance(array, pa.StructArray)
     try:
         leaf = array.view(_AS_BYTES[type(array)]) if any_text and type(array) in _AS_BYTES else array
@@ -193,8 +185,8 @@ def _is_sound(array: Any, any_text: bool = False) -> bool:
     if is_list and len(array):
         edges = _viewed(array.offsets)
         in_order = bool((edges[1:] >= edges[:-1]).all())
-        return in_order and _is_sound(array.values.slice(int(edges[0]), int(edges[-1] - edges[0])), any_text)
-    return not is_struct or all(_is_sound(array.field(index), any_text) for index in range(array.type.num_fields))
+        return in_order and _is_valid(array.values.slice(int(edges[0]), int(edges[-1] - edges[0])), any_text)
+    return not is_struct or all(_is_valid(array.field(index), any_text) for index in range(array.type.num_fields))
 
 
 def _values(name: str, column: Any) -> list[Any]:
@@ -218,7 +210,7 @@ def _values(name: str, column: Any) -> list[Any]:
 
 
 def _pixel_outline(scalar: Any) -> Any:
-    """Only the number of patches is ever asked for, so this stands in for millions of floats."""
+    """A stand-in for a row's pixel values that has only their number of patches, which is all that is read."""
     patches = scalar.values
     while patches is not None and _is_list(patches.type.value_type):
         patches = patches.flatten()
@@ -230,7 +222,7 @@ def _is_list(kind: Any) -> bool:
 
 
 def _is_json(kind: Any) -> bool:
-    """`datasets` stores values whose type differs between rows as JSON text."""
+    """Whether it is JSON text, as which `datasets` stores values whose type differs between rows."""
     return getattr(kind, "extension_name", None) == "arrow.json"
 
 
@@ -261,7 +253,7 @@ def _storage(kind: Any) -> Any:
 
 
 def _with_leaves(kind: Any, change: Callable[[Any], Any]) -> Any:
-    """A type, with each part changed that is no struct or list."""
+    """Apply `change` to each part of a type that is no struct or list."""
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_with_leaves(field.type, change)) for field in kind])
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
@@ -288,9 +280,9 @@ def _plain(value: Any) -> Any:
 
 
 def check_structure(batch: Any) -> None:
-    """pyarrow follows wrong offsets blindly when it copies. Text that is not UTF-8 does no harm, and is let by."""
+    """Raise on wrong offsets, which pyarrow follows blindly when it copies. Text that is not UTF-8 passes."""
     batch.validate()
-    if not all(_is_sound(column, any_text=True) for column in batch.columns):
+    if not all(_is_valid(column, any_text=True) for column in batch.columns):
         batch.validate(full=True)
 
 
@@ -308,8 +300,9 @@ class Patcher:
         kept = np.ones(batch.num_rows, dtype=bool)
         while self._next is not None and (index := self._next.start - self._row) < batch.num_rows:
             kept[index] = self._next.content is not None
-            for key, value in marshal.loads(self._next.content).items() if self._next.content else ():
-                new.setdefault(key, {})[index] = value
+            if self._next.content:
+                for key, value in marshal.loads(self._next.content).items():
+                    new.setdefault(key, {})[index] = value
             self._next = next(self._changes, None)
         self._row += batch.num_rows
         if not kept.all():

@@ -1,4 +1,4 @@
-"""What every container format provides: shards, batches of records, and a rewrite."""
+"""What every file format provides: shards, batches of records, and a way to write repairs back."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,8 +9,8 @@ from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
 from vllint.core.retries import is_machine_fault, machine_error
 
-BATCH_ROWS = 128  # more fall out of the CPU's cache from step to step; with fewer, each step's code does
-TABLE_ROWS = 256  # of one read from Arrow or Parquet, each of which has a cost of its own
+BATCH_ROWS = 128  # a larger batch falls out of the CPU's cache between steps; with a smaller one, the code does
+TABLE_ROWS = 256  # rows in one read from Arrow or Parquet, where each read has a fixed cost
 BATCH_BYTES = 2**20
 TEXT_BYTES = 2**17  # of a batch from a text file: parsed numbers take seven times their bytes in the cache
 NOWHERE = -1  # the `start` of a record that is no row, but a fault between rows
@@ -44,14 +44,16 @@ class Oddity(NamedTuple):
 
     what: str  # completes "the file ..."
     remedy: str
-    versions: tuple[str, ...] = ("4.0", "4.8", "5.2")  # those that always fail
-    offset: int = 0  # of its first place in a shard, where that matters
+    versions: tuple[str, ...] = ("4.0", "4.8", "5.2")  # the versions of `datasets` that always fail on it
+    offset: int = 0  # where it first occurs in a shard, if that matters
     names: tuple[str, ...] = ()  # for "members", the names of a tar sample's files after their first dot
     cause: Literal["", "blank line", "leading bom", "indented", "space before array", "members"] = ""  # for the rules
 
 
 @dataclass(slots=True)
 class Batch:
+    """Some consecutive records of a shard."""
+
     records: list[Record]
     lines: int = 0  # lines passed, blank ones included
     size: int = 0  # bytes passed, for the progress bar
@@ -83,16 +85,19 @@ class RowSink(Protocol):
 
 @dataclass(frozen=True)
 class Source:
+    """One dataset file, or its like: it splits into shards, reads them in batches, and copies itself with changes."""
+
     path: str  # as the user knows it
     size: int
     max_row_bytes: int
     is_json = False  # its rows are JSON text
     is_json_lines = is_folder = can_extract = False
-    is_read_once = False  # past its first batch
+    is_read_once = False  # the rows after its first batch can be read only once
     may_decline = False  # `encode` can raise UnstorableError
 
     @property
     def form(self) -> str:
+        """The name of its format, for messages."""
         raise NotImplementedError
 
     @property
@@ -106,7 +111,7 @@ class Source:
 
     @property
     def folders(self) -> tuple[str, ...]:
-        """What counts as "the dataset's folder" for relative media paths."""
+        """The folders that count as "the dataset's folder" for relative media paths."""
         raise NotImplementedError
 
     @property
@@ -116,23 +121,23 @@ class Source:
 
     @property
     def is_local_only(self) -> bool:
-        """It exists in this process or on this machine alone."""
+        """Whether it exists only in this process or on this machine."""
         return False
 
     @property
     def image_columns(self) -> frozenset[str] | None:
-        """Those that its features make images of. None if it has been through `datasets` already."""
+        """The columns that its features declare as images. None if it has been through `datasets` already."""
         return frozenset() if self.is_json else None
 
     def refusal(self, *, in_place: bool) -> str | None:
-        """Why it can't be rewritten."""
+        """Why it can't be rewritten, or None if it can."""
         return None
 
     def whole(self) -> "Shard":
         return Shard(self, self.size)
 
     def split(self, shard_bytes: int) -> Iterator["Shard"]:
-        """One shard or more, found lazily, and the same on each call. Reading one may raise BadSplitError."""
+        """Yield one shard or more, the same on each call. Reading one may raise BadSplitError."""
         yield self.whole()
 
     def batches(self, shard: "Shard") -> Iterator[Batch]:
@@ -170,8 +175,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Shard:
+    """A part of a source that a worker can read by itself."""
+
     source: Source
-    size: int  # its share of the source's
+    size: int  # its share of the source's size, for the progress bar
     start: int = 0  # in the source's own unit: unpacked bytes or rows
     stop: int | None = None  # None in the last shard
     payload: bytes | None = field(default=None, repr=False)  # from `start` to past `stop`, if the file can't be sought
@@ -185,7 +192,7 @@ def fault(message: str, line: int | None = None) -> Record:
 
 
 def rows_left(most: int, shard: Shard) -> int:
-    """What remains of so many rows after this shard's. It reads no further than that."""
+    """Subtract this shard's rows from `most`, reading no more rows than that."""
     with reading(shard.source):
         batches = shard.batches()
         while most > 0 and (batch := next(batches, None)):
@@ -194,7 +201,7 @@ def rows_left(most: int, shard: Shard) -> int:
 
 
 def as_damage(error: BaseException, source: Source) -> str:
-    """A reader's error in one line, unless the machine is at fault and not the file."""
+    """Word a reader's error in one line. Raises instead if the machine is at fault, and not the file."""
     if is_machine_fault(error):
         raise machine_error(source.path, error) from error
     return first_line(error)
@@ -209,7 +216,7 @@ def reading(source: Source) -> Iterator[None]:
 
 
 def first_rows(sources: list[Source], most: int = 256) -> list[dict[Any, Any]]:
-    """Those of a dataset's first file that are objects. What is wrong with the file is left for the scan to find."""
+    """The first rows of a dataset that are objects. Faults in the file are left for the scan to find."""
     rows: list[dict[Any, Any]] = []
     with reading(sources[0]):
         for batch in sources[0].all_batches():

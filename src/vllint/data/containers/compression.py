@@ -1,4 +1,4 @@
-"""A file's bytes, through whatever compression and text encoding it was saved in."""
+"""Reads and writes a file's bytes through whatever compression and text encoding it was saved in."""
 
 import codecs
 import io
@@ -74,10 +74,10 @@ class PackedFile(Source):
                 else:
                     held += stream.read(max(ahead + width - len(held), 0))
                     window = bytes(held[ahead : ahead + width])
-                if (found := self.find_row(window)) is None:
+                if (offset := self.find_row(window)) is None:
                     ahead, width, is_at_end = ahead + width, min(2 * width, CHUNK), not window
                     continue
-                stop = start + ahead + found
+                stop = start + ahead + offset
                 reached = unpacked_share(stream, stop)
                 yield Shard(self, reached - done, start, stop, bytes(held) or None)
                 del held[: stop - start]
@@ -88,19 +88,22 @@ class PackedFile(Source):
 
     @contextmanager
     def open_shard(self, shard: Shard) -> Iterator[tuple[BinaryIO, Callable[[int], int]]]:
-        """A stream from the shard's start, and a function from a place in the file to the shard's size behind it."""
+        """Open a stream at the shard's start. Also gives a function from a position to the progress in the shard."""
         if shard.payload is not None:
             ratio = shard.size / max(len(shard.payload), 1)
             yield io.BufferedReader(io.BytesIO(shard.payload), 2**16), lambda at: int((at - shard.start) * ratio)
             return
         with self.open() as stream:
-            stream.seek(shard.start) if self.seekable else copy(stream, shard.start, len)
+            if self.seekable:
+                stream.seek(shard.start)
+            else:
+                copy(stream, shard.start, len)
             before = shard.start if self.seekable else self.size - shard.size
             yield stream, lambda at: max(unpacked_share(stream, at) - before, 0)
 
     @contextmanager
     def open_whole(self) -> Iterator[BinaryIO]:
-        """For a rewrite, which would lose whatever lies past damage."""
+        """Open the file for a rewrite. Raises at the end if it was damaged, since the rest would be lost."""
         with self.open() as stream:
             yield stream
             if problem := damage(stream):
@@ -121,7 +124,7 @@ class PackedFile(Source):
 
 
 class Head(NamedTuple):
-    """A file's start, by which a container knows its own."""
+    """The start of a file, from which its format is detected."""
 
     file: PackedFile
     data: bytes  # unpacked, as UTF-8, without a byte order mark
@@ -141,9 +144,9 @@ def unpacked_share(stream: BinaryIO, position: int) -> int:
 
 
 def detect_encoding(head: bytes) -> str:
-    """By byte order mark, or by the zero bytes that a wide encoding puts round ASCII."""
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be") if b"\0" in head[:64] else ():
-        if head.startswith(tuple(char.encode(encoding) for char in '\ufeff{[" \r\n')):
+    """Tell the encoding by its byte order mark, or by the zero bytes that a wide one puts round ASCII."""
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if b"\0" in head[:64] and head.startswith(tuple(char.encode(encoding) for char in '\ufeff{[" \r\n')):
             return encoding
     return "utf-8"
 
@@ -190,7 +193,7 @@ def _compressor(compression: str, output: BinaryIO) -> Any:
 
 
 class _Unpacker(io.RawIOBase):
-    """Ends early on damage instead of raising, so that the rows before it are still read."""
+    """A stream of a file's unpacked UTF-8. It ends early on damage, so that the rows before it are still read."""
 
     def __init__(self, source: PackedFile) -> None:
         self.damage: str | None = None

@@ -1,4 +1,4 @@
-"""What a row holds, apart from how it is saved. Baselines store the digest, so it must never change."""
+"""Identifies a row by what it holds, however it is saved. Baselines store the digest, so it must never change."""
 
 import hashlib
 import json
@@ -18,6 +18,8 @@ _TELLING = re.compile(r"[ ./<\\]")  # no role, tag or digest has one of these
 
 
 class Content(NamedTuple):
+    """A row's digest, and a few words by which to recognize it."""
+
     digest: str = ""  # the same in another container, and under other line ends, escapes or order of keys
     label: str = ""  # for a person to find the row by
 
@@ -33,10 +35,11 @@ def content_of(record: Record) -> Content:
 
 
 def id_of(record: Record) -> RowId:
-    """What the row calls itself."""
-    for key in _ID_KEYS if isinstance(record.value, dict) else ():
-        if type(value := record.value.get(key)) in (str, int) and value != "":
-            return value  # type: ignore[no-any-return]
+    """The value of the row's id column, if it has one."""
+    if isinstance(record.value, dict):
+        for key in _ID_KEYS:
+            if type(value := record.value.get(key)) in (str, int) and value != "":
+                return value
     return None
 
 
@@ -46,7 +49,7 @@ def content_of_text(text: str) -> Content:
 
 
 def _plain(value: Any) -> Any:
-    """Without what a table's other rows decide: they add keys as nulls, and widen whole numbers to floats."""
+    """Remove what a table's other rows decide: they add keys as nulls, and widen whole numbers to floats."""
     match value:
         case str():
             return value.replace("\r\n", "\n")
@@ -63,7 +66,7 @@ def _plain(value: Any) -> Any:
             return _digest(value)
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
-    if hasattr(value, "tobytes"):  # a picture that a program has decoded
+    if hasattr(value, "tobytes"):  # an image that a program has decoded
         return _digest(value.tobytes())
     return value.isoformat() if hasattr(value, "isoformat") else None
 
@@ -73,8 +76,8 @@ def _digest(data: bytes) -> str:
 
 
 def _label(row: Any, text: str) -> str:
-    """Its id, or else its first path or text."""
+    """The row's id, or else its first path or text."""
     if isinstance(row, dict) and isinstance(row.get("id"), str | int):
         return f"id {row['id']}"
-    strings = (found for found in _STRING.finditer(text) if not found[2] and _TELLING.search(found[1]))
-    return next((json.loads(found[0]) for found in strings), "")
+    strings = (match for match in _STRING.finditer(text) if not match[2] and _TELLING.search(match[1]))
+    return next((json.loads(match[0]) for match in strings), "")

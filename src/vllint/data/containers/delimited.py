@@ -1,4 +1,4 @@
-"""CSV and TSV. Cells are text; the dialects read lists and conversations that are stored in them."""
+"""Reads and rewrites CSV and TSV. Cells are text; the dialects read lists and conversations that are stored in them."""
 
 import csv
 import io
@@ -28,6 +28,8 @@ _NUMBERS = re.compile(r"[-+\d.eE\[\], \n]+")
 
 @dataclass(frozen=True)
 class Delimited(TextRows):
+    """A CSV or TSV file with a header."""
+
     delimiter: str
     names: tuple[str, ...]
     header: bytes  # the line of names, as it stands
@@ -42,12 +44,12 @@ class Delimited(TextRows):
         return self.names, self.delimiter
 
     def find_row(self, window: bytes) -> int | None:
-        """A reader that starts inside a quoted cell soon falls into step, so this takes the last of three full rows."""
+        """Take the last of three full rows, since a reader that starts inside a quoted cell soon falls into step."""
         rows = list(self.records(io.BytesIO(window), 1, Batch([])))  # not from 0, where the header is
         width = len(set(self.names) - {""})
         full = bytes(len(row.value or ()) == width for row in rows[1:-1])  # the window cuts the outer two
-        found = full.rfind(b"\1\1\1")
-        return None if found < 0 else rows[found + 3].start - 1
+        index = full.rfind(b"\1\1\1")
+        return None if index < 0 else rows[index + 3].start - 1
 
     def encode(self, record: Record, value: Any) -> bytes:
         text = record.raw.decode()
@@ -91,7 +93,7 @@ class Delimited(TextRows):
         reader = csv.reader(lines, delimiter=self.delimiter, strict=True)
         while True:
             line, start = lines.begin_row()
-            cells, error = [], None
+            cells, error, is_open = [], None, False
             try:
                 cells = next(reader)
             except StopIteration:
@@ -99,9 +101,10 @@ class Delimited(TextRows):
             except _TooLargeError:
                 error = self.too_large()
             except csv.Error as problem:
-                error = _UNCLOSED if "end of data" in str(problem) else f"not CSV: {problem}"
+                is_open = lines.has_ended  # the parser wanted more of a quoted cell
+                error = _UNCLOSED if is_open else f"not CSV: {problem}"
             # Where the parser gives up, or the cell holds whole rows, the quote's end is not the row's.
-            is_open = error == _UNCLOSED or (lines.count > line and (error or self._holds_rows(lines.kept)))
+            is_open = is_open or (lines.count > line and bool(error or self._holds_rows(lines.kept)))
             error = error or (_UNCLOSED if is_open else None)
             raw = "".join(lines.kept).encode("latin-1")
             if not raw.isascii():
@@ -120,7 +123,7 @@ class Delimited(TextRows):
                 yield fault(f"{span} inside a quote, so any rows after its start were not read", line)
 
     def _holds_rows(self, lines: list[str]) -> bool:
-        """A second stray quote makes the rows between into one cell. Their paths tell them from a text's lines."""
+        """Whether two stray quotes made one cell of several rows. Their media paths tell them from a text's lines."""
         if not _MEDIA_NAME.search(lines[0]) or not _MEDIA_NAME.search("".join(lines[1:])):
             return False
         width = len(self.names)
@@ -150,7 +153,9 @@ def detect(head: Head) -> Delimited | None:
         return None
     best: tuple[tuple[int, ...], Delimited] | None = None
     for number, line in enumerate(head.data.splitlines(keepends=True)[:_HEADER_LINES], 1):
-        for delimiter in DELIMITERS if len(line) < 2**16 else ():
+        if len(line) >= 2**16:
+            continue
+        for delimiter in DELIMITERS:
             cells = next(csv.reader([line.decode(errors="replace").rstrip("\r\n")], delimiter=delimiter), [])
             names = tuple(_names(cells))
             score = (not ROW_KEYS.isdisjoint(names), len(names) > 1 and all(map(_is_name, names)), -number, len(names))
@@ -161,7 +166,7 @@ def detect(head: Head) -> Delimited | None:
 
 
 def _names(cells: list[str]) -> Iterator[str]:
-    """A repeated name is numbered, as by pandas, so that only the first such column is read and repaired."""
+    """Yield the column names. A repeated one is numbered, as by pandas, so that only the first is read."""
     seen: Counter[str] = Counter()
     for cell in map(str.strip, cells):
         name = cell.lower() if cell.lower() in _HEADINGS else cell
@@ -174,14 +179,15 @@ def _is_name(cell: str) -> bool:
 
 
 class _TooLargeError(Exception):
-    pass
+    """A row is past the size limit."""
 
 
 class _Lines:
     """Feeds the csv module, and keeps the row that it is reading. As Latin-1, a line is as long as its bytes."""
 
     def __init__(self, text: TextIO, limit: int, start: int) -> None:
-        self._readline, self._limit, self.count, self.position = text.readline, limit, 0, start
+        self._readline, self._limit = text.readline, limit
+        self.count, self.position, self.has_ended = 0, start, False
         self.begin_row()
 
     def begin_row(self) -> tuple[int, int]:
@@ -195,6 +201,7 @@ class _Lines:
     def __next__(self) -> str:
         text = piece = self._readline(CHUNK)
         if not text:
+            self.has_ended = True
             raise StopIteration
         self.count += 1
         self.position += len(text)

@@ -1,4 +1,4 @@
-"""One split of a dataset repository, streamed through `datasets`."""
+"""Streams a dataset repository through `datasets`."""
 
 import os
 import warnings
@@ -19,6 +19,8 @@ _MOST_NAMED = 50
 
 @dataclass(frozen=True)
 class HubDataset(Source):
+    """One split of a dataset repository."""
+
     repository: str
     # An IterableDataset. Its files are listed already, and of one commit, so a worker has only to read them.
     rows: Any = field(compare=False, repr=False)
@@ -45,31 +47,36 @@ class HubDataset(Source):
 
 
 class Repository(NamedTuple):
+    """The splits that a dataset id names, and what the user should know about that choice."""
+
     splits: list[HubDataset]
     notices: list[str]
 
 
 def open_repository(name: str, max_row_bytes: int) -> Repository:
-    """`name` is repository[@revision][:config][:split], where a lone extra part may be either."""
+    """Open repository[@revision][:config][:split], where a lone extra part may be either."""
     label, *parts = name.split(":")
     reference = None if os.path.isdir(label) else hub.reference_in(label, "dataset")
     repository, revision = (reference.repository, reference.revision) if reference else (label, None)
-    config, split = (parts[0] or None, parts[1]) if len(parts) > 1 else (None, parts[0] if parts else None)
+    config, split = (parts[0] or None, parts[1]) if len(parts) > 1 else (None, next(iter(parts), None))
     with _loading(label) as datasets:
         load = partial(datasets.load_dataset_builder, repository, revision=revision)
         try:
             builder = load(config)
         except ValueError:  # it has no default config, or its cached copies are of several
             if len(parts) != 1:
-                _ask_for_config(label, config, datasets.get_dataset_config_names(repository, revision=revision))
+                configs = datasets.get_dataset_config_names(repository, revision=revision)
+                if config is None and len(configs) > 1:
+                    advice = f"name one as {label}:CONFIG, of {_named(configs)}"
+                    raise VllintError(f"{label} has no default config: {advice}") from None
                 raise
             builder = load(config := parts[0])
             split = None
         if len(parts) == 1 and split in (builder.config.name, *builder.builder_configs):
             builder, config, split = load(split), split, None
-        found = builder.as_streaming_dataset()
-    if split is not None and split not in found:
-        raise VllintError(f"{label} has no split {split!r}; it has {', '.join(map(str, found))}")
+        splits = builder.as_streaming_dataset()
+    if split is not None and split not in splits:
+        raise VllintError(f"{label} has no split {split!r}; it has {', '.join(map(str, splits))}")
     notices = []
     if config is None and (others := [one for one in builder.builder_configs if one != builder.config.name]):
         notices.append(
@@ -79,15 +86,9 @@ def open_repository(name: str, max_row_bytes: int) -> Repository:
     if builder.name == "cache" and not hub.is_offline():
         notices.append(f"using the cached copy of {label} (the Hub can't be reached, or refuses)")
     prefix = f"{label}:{config}" if config else label
-    chosen = [split] if split else list(found)
-    return Repository(
-        [HubDataset(f"{prefix}:{one}", 0, max_row_bytes, repository, found[one]) for one in chosen], notices
-    )
-
-
-def _ask_for_config(label: str, given: str | None, configs: list[str]) -> None:
-    if given is None and len(configs) > 1:
-        raise VllintError(f"{label} has no default config: name one as {label}:CONFIG, of {_named(configs)}")
+    chosen = [split] if split else list(splits)
+    sources = [HubDataset(f"{prefix}:{name}", 0, max_row_bytes, repository, splits[name]) for name in chosen]
+    return Repository(sources, notices)
 
 
 def _named(configs: list[str]) -> str:
@@ -104,7 +105,7 @@ def _datasets() -> Any:
 
 @contextmanager
 def _loading(label: str) -> Iterator[Any]:
-    """`datasets` 4 and later run no code from a repository."""
+    """Give the `datasets` module, and word what it raises. From version 4, it runs no code from a repository."""
     try:
         with warnings.catch_warnings(action="ignore"), hub.quietly():
             yield _datasets()

@@ -1,4 +1,4 @@
-"""Rows that a program hands over: any iterable of dicts, a dataset in torch's style, or one of `datasets`."""
+"""Reads rows that a program hands over."""
 
 import dataclasses
 import os
@@ -18,12 +18,14 @@ _NAME = "<rows>"
 _ROWS = 32  # they may hold decoded images
 _DEEPEST = 8
 _PIXEL_KEYS = ("pixel_values", *(modality.pixel_key for modality in MODALITIES.values() if modality.pixel_key))
-_PICTURE_KEYS = frozenset(key for kind in ("image", "video") for key in MODALITIES[kind].columns)
+_VISUAL_KEYS = frozenset(key for kind in ("image", "video") for key in MODALITIES[kind].columns)
 _STACKS = {"images": 4, "videos": 5}  # the axes of one array that holds several
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class InMemory(Source):
+    """Any iterable of dicts, a dataset in torch's style, or one of `datasets`."""
+
     # The first rows are read twice, to guess the model and to scan them; an iterator gives them only once.
     head: list[Record]
     rest: Iterator[Record]
@@ -52,7 +54,7 @@ class InMemory(Source):
 
 
 def paths_or_rows(data: Any) -> tuple[list[str], Any]:
-    """The paths that `data` names, or else the rows that it holds. It takes no row from an iterator for good."""
+    """Return the paths that `data` names, or else the rows that it holds. An iterator loses no row."""
     if isinstance(data, str | os.PathLike):
         return [os.fspath(data)], None
     if _is_of_datasets(data) or (_has_index(data) and not isinstance(data, list | tuple)):
@@ -81,13 +83,12 @@ def _has_index(rows: Any) -> bool:
     kinds = {kind.__name__ for kind in type(rows).__mro__}
     if "IterableDataset" in kinds:
         return False
-    return (
-        not isinstance(rows, Iterable) or isinstance(rows, Sequence) or ("Dataset" in kinds and isinstance(rows, Sized))
-    )
+    is_sized_dataset = "Dataset" in kinds and isinstance(rows, Sized)
+    return is_sized_dataset or isinstance(rows, Sequence) or not isinstance(rows, Iterable)
 
 
 def _by_index(rows: Any) -> Iterator[Record]:
-    """Not with `iter`, which takes an IndexError from within a row for the end. A row that raises is a finding."""
+    """Read rows by index, since `iter` takes an IndexError in a row for the end. A row that raises is a finding."""
     is_sized, has_rows, first_error = isinstance(rows, Sized), False, None
     for index in range(len(rows)) if is_sized else count():
         try:
@@ -107,7 +108,7 @@ def _by_index(rows: Any) -> Iterator[Record]:
 
 
 def _ends_at(rows: Any, index: int, error: Exception) -> bool:
-    """With no length, an error is the end unless a row soon follows it."""
+    """Whether an error marks the end of a dataset that has no length. It does unless a row soon follows."""
     for later in range(index + 1, index + 1 + _ROWS):
         with suppress(Exception):
             rows[later]
@@ -122,14 +123,14 @@ def _described(error: Exception) -> str:
 
 
 def _tables(dataset: Any) -> Any:
-    """As Arrow, media stay paths or bytes: a bad file is then a finding like any other. Hidden columns stay hidden."""
+    """Read a dataset as Arrow, in which media stay paths or bytes, so that a bad file is an ordinary finding."""
     form = dataset.format
     columns = None if form["output_all_columns"] else form["columns"]
     return dataset.with_format("arrow", columns=columns).iter(batch_size=64)
 
 
 def _undecoded(stream: Any) -> Any:
-    """An IterableDataset that leaves media as paths or bytes. Not as Arrow: its `map` may give any object."""
+    """Copy an IterableDataset so that media stay paths or bytes. Arrow won't do: its `map` may give any object."""
     stream = stream.with_format(None)  # a copy, with features of its own
     features = [stream.info.features]
     while features:
@@ -144,7 +145,7 @@ def _undecoded(stream: Any) -> Any:
 
 
 def _plain(value: Any, key: Any = None, depth: int = _DEEPEST + 1) -> Any:
-    """With dicts for mappings, and lists for tuples, arrays and tensors. `key` is the one that it stands under."""
+    """Turn mappings into dicts, and tuples, arrays and tensors into lists. `key` is the key that it stands under."""
     if type(value) is str or not depth:
         return value
     if isinstance(value, list | tuple):
@@ -160,10 +161,12 @@ def _plain(value: Any, key: Any = None, depth: int = _DEEPEST + 1) -> Any:
     dimensions, kind = getattr(value, "ndim", 0), str(getattr(value, "dtype", ""))
     if dimensions >= 2 and kind != "object":
         if _holds_pixels(key):
-            return _outline(value)
+            import numpy as np
+
+            return np.broadcast_to(np.uint8(0), tuple(value.shape))  # only the shape is read, whatever the device
         if dimensions == _STACKS.get(key):
             return [DecodedArray(item) for item in value]
-        if (key in _PICTURE_KEYS and ("float" in kind or "int" in kind)) or (dimensions >= 3 and "uint8" in kind):
+        if (key in _VISUAL_KEYS and ("float" in kind or "int" in kind)) or (dimensions >= 3 and "uint8" in kind):
             return DecodedArray(value)
     return _plain(value.tolist(), key, depth - 1)
 
@@ -172,15 +175,8 @@ def _holds_pixels(key: Any) -> bool:
     return isinstance(key, str) and key.startswith(_PIXEL_KEYS)
 
 
-def _outline(array: Any) -> Any:
-    """Only its shape is ever asked for, whatever its type and device."""
-    import numpy as np
-
-    return np.broadcast_to(np.uint8(0), tuple(array.shape))
-
-
 class DecodedArray(Opaque):
-    """A picture or a clip, whose axes only the program knows."""
+    """The pixels of an image or a video, whose axes only the program knows."""
 
     def __init__(self, array: Any) -> None:
         super().__init__(f"is an object of type {type(array).__name__}")

@@ -23,6 +23,8 @@ _QUOTE, _BACKSLASH = b'"\\'
 
 
 class Scanner:
+    """A position in a stream of JSON, which moves on a byte or a whole value at a time."""
+
     def __init__(self, stream: BinaryIO, limit: int, offset: int = 0) -> None:
         self.is_cut = False  # the stream ended inside brackets
         self._limit = limit

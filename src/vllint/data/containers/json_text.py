@@ -1,4 +1,4 @@
-"""One row of JSON: parse it, and write changed values back into its text."""
+"""Parses one row of JSON, and writes changed values back into its text."""
 
 import json
 import re
@@ -12,7 +12,7 @@ import orjson
 TOO_DEEP = "the row is nested too deeply"
 _DEEPEST = 1024  # as in orjson
 _DECODER = json.JSONDecoder()
-_OPENING = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
+FIRST_KEY = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
 _MAIN_KEY = re.compile(
     rb'"(messages|conversations?|input_ids|instruction|query|prompt|chosen|question|caption|texts?)"\s*+:'
 )
@@ -21,12 +21,12 @@ _FIRST_COMMA = re.compile(r"\s*,\s*")
 
 
 def occurrences(byte: bytes, data: bytes) -> int:
-    """`bytes.count` looks at each byte in turn; `replace` leaps to the next, which is 4 to 10 times as quick."""
+    """Count a byte. `replace` leaps to each one, which is 4 to 10 times as quick as `bytes.count`."""
     return len(data) - len(data.replace(byte, b""))
 
 
 def parse(raw: bytes) -> tuple[Any, str | None]:
-    """The value, or why there is none."""
+    """Return the value and None, or None and why it can't be parsed."""
     try:
         return orjson.loads(raw), None
     except orjson.JSONDecodeError:
@@ -46,7 +46,7 @@ def parse(raw: bytes) -> tuple[Any, str | None]:
 
 
 def _is_too_deep(value: Any, raw: bytes) -> bool:
-    """From Python 3.12, its own parser goes far past the recursion limit."""
+    """Whether it is nested deeper than orjson allows. From Python 3.12, the standard parser goes much deeper."""
     level = [value] if occurrences(b"[", raw) + occurrences(b"{", raw) > _DEEPEST else []
     for _ in range(_DEEPEST):
         containers = (one.values() if type(one) is dict else one for one in level if type(one) in (dict, list))
@@ -60,9 +60,9 @@ def is_object(raw: bytes) -> bool:
 
 
 def rows_within(raw: bytes) -> int:
-    """How many rows broken text seems to hold: as many as it repeats both its opening and a key that a row has once."""
-    first = _OPENING.search(raw)
-    openings = sum(match[1] == first[1] for match in _OPENING.finditer(raw)) if first else 0
+    """Estimate the rows in broken text, from how often it repeats its opening and a key that a row has once."""
+    first = FIRST_KEY.search(raw)
+    openings = sum(match[1] == first[1] for match in FIRST_KEY.finditer(raw)) if first else 0
     return min(openings, max(Counter(_MAIN_KEY.findall(raw)).values(), default=0))
 
 

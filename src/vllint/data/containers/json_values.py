@@ -1,4 +1,4 @@
-"""A JSON array of rows, one wrapped in an object, or indented objects one after another. Streamed."""
+"""Reads and rewrites JSON files whose rows are not one to a line, as a stream."""
 
 import io
 import re
@@ -25,12 +25,6 @@ INDENTED = Oddity(
 )
 # Arrow cuts the text at a line's end after so many bytes. From datasets 4.8, eight such blocks or more are one.
 _ARROW_BLOCK = 10 * 2**15
-_CUT_ROWS = {
-    _ARROW_BLOCK: ("4.0", "4.8", "5.2"),
-    8 * _ARROW_BLOCK: ("4.0",),
-    32 * _ARROW_BLOCK: ("4.0", "4.8", "5.2"),
-}
-_FIRST_KEY = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
 _MOST_FIRST_KEYS = 16
 _BETWEEN_LISTS = re.compile(rb"\][ \t\r\n]*+,[ \t\r\n]*+(?=\[\s*+\{)")
 _NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
@@ -39,6 +33,8 @@ _SPLITS = ("train", "validation", "val", "dev", "test")
 
 @dataclass(frozen=True)
 class JsonValues(TextRows):
+    """A JSON array of rows, such an array wrapped in an object, or indented objects one after another."""
+
     nesting: Nesting
     wrapper_key: str = ""
     is_json = True
@@ -66,13 +62,16 @@ class JsonValues(TextRows):
             end.oddities.add(INDENTED._replace(versions=_cutting(walk.scanner.position)))
 
     def find_row(self, window: bytes) -> int | None:
-        """A list inside a row can look like the list of rows, but it soon ends."""
+        """Guess where a row starts. A list inside a row can look like the list of rows, but it soon ends."""
         position = 0
         while (match := self._seam.search(window, position)) and match.end() <= len(window) // 2:
             rest = io.BytesIO(window)
             scanner = Scanner(rest, 0, rest.seek(match.end()))
             while (char := scanner.peek()) not in b"]}":
-                scanner.step() if char == b"," else scanner.value()
+                if char == b",":
+                    scanner.step()
+                else:
+                    scanner.value()
             if not char:
                 return match.end()
             position = scanner.position
@@ -135,11 +134,13 @@ def _members(scanner: Scanner, lead: bytes = b"{") -> Iterator[str]:
 
 def _cutting(size: int) -> tuple[str, ...]:
     """The versions of `datasets` that cut a text of this size at a line's end."""
-    return next((versions for least, versions in reversed(_CUT_ROWS.items()) if size > least), ())
+    if 8 * _ARROW_BLOCK < size <= 32 * _ARROW_BLOCK:
+        return ("4.0",)
+    return ("4.0", "4.8", "5.2") if size > _ARROW_BLOCK else ()
 
 
 class _Walk:
-    """From the file's start, or from that of any row."""
+    """One pass over the rows, from the start of the file or of any row."""
 
     def __init__(self, source: JsonValues, stream: BinaryIO, start: int = 0) -> None:
         self._source = source
@@ -153,7 +154,8 @@ class _Walk:
         scanner, nesting = self.scanner, self._source.nesting
         is_inside = scanner.position > 0
         while nesting == "series" and scanner.peek():
-            yield from () if self.at_first_row else scanner.guessed_rows(self.seam)
+            if not self.at_first_row:
+                yield from scanner.guessed_rows(self.seam)
             yield (row := self._row())
             if self._holds_rows(row) or (scanner.is_cut and not row.raw):
                 yield run_together(row.line)
@@ -165,19 +167,20 @@ class _Walk:
                 yield self._broken("more text follows the end of the rows")
 
     def _learn(self, *keys: bytes) -> None:
-        """`seam` runs from the last byte of a row to the next row, which it knows by its first key."""
+        """Add first keys of rows to `seam`, the pattern from the end of one row to the start of the next."""
         self._first_keys += map(re.escape, keys)
         comma = b"" if self._source.nesting == "series" else rb",[ \t\r\n]*+"
         self.seam = re.compile(rb"\}[ \t\r\n]*+%s(?=\{\s*+(?:%s))" % (comma, b"|".join(self._first_keys)))
 
     def _learn_lists(self) -> None:
-        """Where rows are lists, objects with a row's first key follow one another inside a row."""
+        """Set `seam` for rows that are lists, in which objects with a row's first key follow one another."""
         self._first_keys += [b""] * _MOST_FIRST_KEYS
         self.seam = _BETWEEN_LISTS
 
     def _wrapper(self, is_inside: bool) -> Iterator[Record]:
         scanner = self.scanner
-        yield from self._array(is_inside) if is_inside else ()
+        if is_inside:
+            yield from self._array(is_inside)
         for key in _members(scanner, b"," if is_inside else b"{"):
             if scanner.peek() == b"[" and key in (self._source.wrapper_key, *_SPLITS):
                 yield from self._array()
@@ -208,7 +211,8 @@ class _Walk:
             else:
                 if previous not in b"[,":
                     yield self._broken("no comma between two rows")
-                yield from () if self.at_first_row else scanner.guessed_rows(self.seam)
+                if not self.at_first_row:
+                    yield from scanner.guessed_rows(self.seam)
                 char, last_row = b"{", self._row()
                 yield last_row
                 if self._holds_rows(last_row) and scanner.peek():  # at the file's end, the open array says so
@@ -233,7 +237,7 @@ class _Walk:
             return Record(None, self._source.too_large(), line, start, scanner.position)
         if raw[:1] == b"[" and self.at_first_row and self._source.nesting != "series":
             self._learn_lists()
-        key = _FIRST_KEY.match(raw)
+        key = json_text.FIRST_KEY.match(raw)
         if key and re.escape(key[1]) not in self._first_keys and len(self._first_keys) < _MOST_FIRST_KEYS:
             self._learn(key[1])
         return Record(*json_text.parse(raw), line, start, scanner.position, raw)
@@ -259,22 +263,20 @@ def _is_array(head: Head) -> bool:
 
 
 def _has_lists_as_lines(head: Head) -> bool:
-    """Lines that list rows may be packs, or arrays that were joined. As in qwen-vl-finetune, the name decides."""
+    """Whether each line is a list, as in packs. As in qwen-vl-finetune, the file's name helps to tell."""
     first, *others = head.lines
     if not (keys := _first_keys(first)):
         return False
     keys |= _first_keys(others[0]) if others else set()  # the first line may be broken
-    is_named, is_followed = (
-        bool(_NAMED_AS_LINES.search(head.file.path)),
-        any(one.lstrip()[:1] == b"[" for one in others),
-    )
+    is_named = bool(_NAMED_AS_LINES.search(head.file.path))
+    is_followed = any(line.lstrip()[:1] == b"[" for line in others)
     if keys & {"role", "from"} and keys & {"content", "value"} and not keys & ROW_KEYS:
         return is_followed or (is_named and (not others or first.rstrip().endswith(b"]")))
     return is_named and is_followed and bool(keys & {"messages", "conversations", "conversation"})
 
 
 def _first_keys(line: bytes) -> set[str]:
-    """Of the object that opens a list."""
+    """The keys of the object that opens a list."""
     opening = re.match(rb"\s*+\[\s*+(?=\{)", line)
     return set(_keys(Scanner(io.BytesIO(line[opening.end() :]), CHUNK))) if opening else set()
 

@@ -1,4 +1,4 @@
-"""JSON Lines: one row a line, split into shards at line ends."""
+"""Reads and rewrites JSON Lines."""
 
 import io
 import re
@@ -14,13 +14,15 @@ from vllint.data.containers.compression import BOM, CHUNK, Head
 from vllint.data.containers.text_rows import TextRows, run_together
 
 _INNER_BOM = Oddity("has a byte order mark in the middle, as joined files do", "Save the file as UTF-8 without them.")
-# These do harm only together with certain types; see loading/json_files.py.
+# These do harm only together with certain types; see rules/load_dataset/json_files.py.
 LEADING_BOM = Oddity("starts with a byte order mark", "Save it as UTF-8 without one.", (), cause="leading bom")
 BLANK_LINE = Oddity("has blank lines", "Delete the blank lines.", (), cause="blank line")
 
 
 @dataclass(frozen=True)
 class JsonLines(TextRows):
+    """A file with one JSON row a line, which is split into shards at line ends."""
+
     form = "JSON Lines"
     is_json = is_json_lines = True
 
@@ -51,7 +53,8 @@ class JsonLines(TextRows):
                 if error and json_text.rows_within(raw) > 2:  # two are what appending to a cut file leaves
                     yield run_together(line)
                 continue
-            end.oddities.update([] if blanks else [BLANK_LINE._replace(offset=start)])
+            if not blanks:
+                end.oddities.add(BLANK_LINE._replace(offset=start))
             if (blanks := blanks + 1) % 1024 == 0:  # looking ahead copies the buffer, so it is rarely tried
                 blank = _blank_lines(cast(io.BufferedReader, stream))
                 line, position = line + blank.count(b"\n"), position + len(blank)

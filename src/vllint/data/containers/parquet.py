@@ -1,4 +1,4 @@
-"""Parquet, a few rows at a time."""
+"""Reads and rewrites Parquet files, a few rows at a time."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -10,19 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vllint.core.errors import VllintError
-from vllint.data.containers import arrow_rows
+from vllint.data.containers import arrow_rows, base
 from vllint.data.containers.arrow_rows import Group, TableShard
-from vllint.data.containers.base import (
-    BATCH_BYTES,
-    TABLE_ROWS,
-    BadSplitError,
-    Batch,
-    Change,
-    Opener,
-    Shard,
-    as_damage,
-    fault,
-)
+from vllint.data.containers.base import BadSplitError, Batch, Change, Opener, Shard, as_damage, fault
 from vllint.data.containers.compression import CHUNK, Writable
 
 _GROUP_BYTES = 2**27  # a larger row group is rewritten as several
@@ -32,6 +22,8 @@ _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 
 @dataclass(frozen=True)
 class Parquet(arrow_rows.TableFile):
+    """A Parquet file."""
+
     form = "Parquet"
 
     @cached_property
@@ -90,7 +82,7 @@ class Parquet(arrow_rows.TableFile):
             return _GroupWriter(original, file)
 
     def _check_old_timestamps(self) -> None:
-        """pyarrow reads Spark's INT96 as nanoseconds, in which a date such as 9999-12-31 silently wraps round."""
+        """Refuse Spark's INT96 dates such as 9999-12-31, which silently wrap round as nanoseconds."""
         with self._open() as file, self._open(coerce_int96_timestamp_unit="us") as wide:
             leaves = map(file.schema.column, range(len(file.schema)))
             names = list({leaf.path for leaf in leaves if leaf.physical_type == "INT96"})
@@ -103,9 +95,8 @@ class Parquet(arrow_rows.TableFile):
         try:
             return pq.ParquetFile(arrow_rows.native_file(self.location), buffer_size=CHUNK, pre_buffer=False, **options)
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise VllintError(
-                f"{self.path} is a Parquet file that is cut short or damaged: {as_damage(error, self)}"
-            ) from error
+            why = as_damage(error, self)
+            raise VllintError(f"{self.path} is a Parquet file that is cut short or damaged: {why}") from error
 
 
 detect = Parquet.detect
@@ -116,14 +107,14 @@ def _packed_size(group: Any) -> int:
 
 
 def _group_batches(file: Any, index: int) -> Iterator[Any]:
-    """Sizes in the metadata are of encoded data: one image repeated through a dictionary looks tiny there."""
+    """Read a row group in batches sized by its first row, since a repeated image looks tiny in the metadata."""
     group = file.metadata.row_group(index)
     values = sum(group.column(column).num_values for column in range(group.num_columns))
     each = max(group.total_byte_size, 8 * values) // max(group.num_rows, 1)
     row = step = 0
     # One reader, whose batch size changes after the first row: a second would decode the first page again.
     for batch in file.iter_batches(1, [index], use_threads=False):
-        step = step or max(1, min(TABLE_ROWS, 2 * BATCH_BYTES // max(each, batch.nbytes, 1)))
+        step = step or max(1, min(base.TABLE_ROWS, 2 * base.BATCH_BYTES // max(each, batch.nbytes, 1)))
         row += batch.num_rows
         file.reader.set_batch_size(step - row % step)
         if group.total_byte_size > _GROUP_BYTES:  # keeping freed pages saves time, but these are too large

@@ -1,4 +1,4 @@
-"""A folder that `datasets` wrote with `save_to_disk`. Its rows are numbered across its Arrow files."""
+"""Reads and rewrites the folders that `datasets` writes with `save_to_disk`."""
 
 import hashlib
 import json
@@ -21,13 +21,17 @@ STATE, SPLITS = "state.json", "dataset_dict.json"
 
 @dataclass(frozen=True, kw_only=True)
 class _PartShard(Shard):
+    """A shard of one of the folder's Arrow files, with its rows numbered across all of them."""
+
     inner: Shard
 
 
 @dataclass(frozen=True)
 class SavedDataset(Source):
+    """One split of a `save_to_disk` folder."""
+
     parts: tuple[ArrowFile, ...]
-    is_split: bool  # of a DatasetDict, in the folder above
+    is_split: bool  # it is one split of a DatasetDict, which is in the folder above
     form = "a save_to_disk folder"
     is_folder = may_decline = True
 
@@ -37,7 +41,7 @@ class SavedDataset(Source):
 
     @property
     def folders(self) -> tuple[str, ...]:
-        """Media sit beside such a folder more often than in it."""
+        """The folder and those above it, since media sit beside such a folder more often than in it."""
         ups = range(3 if self.is_split else 2)
         return tuple(os.path.normpath(os.path.join(self.path, *[".."] * up)) for up in ups)
 
@@ -101,20 +105,20 @@ class SavedDataset(Source):
 def open_saved(folder: str, max_row_bytes: int) -> list[SavedDataset]:
     if is_file(os.path.join(folder, SPLITS)):
         names = _names(folder, SPLITS, _read(folder, SPLITS).get("splits"))
-        return [_one(os.path.join(folder, name), max_row_bytes, is_split=True) for name in names]
-    return [_one(folder, max_row_bytes, is_split=False)]
+        return [_open_split(os.path.join(folder, name), max_row_bytes, is_split=True) for name in names]
+    return [_open_split(folder, max_row_bytes, is_split=False)]
 
 
-def _one(folder: str, max_row_bytes: int, *, is_split: bool) -> SavedDataset:
+def _open_split(folder: str, max_row_bytes: int, *, is_split: bool) -> SavedDataset:
     listed = _read(folder, STATE).get("_data_files")
-    entries = [one.get("filename") for one in listed if isinstance(one, dict)] if isinstance(listed, list) else None
-    paths = [os.path.join(folder, name) for name in _names(folder, STATE, entries)]
+    names = [one.get("filename") for one in listed if isinstance(one, dict)] if isinstance(listed, list) else None
+    paths = [os.path.join(folder, name) for name in _names(folder, STATE, names)]
     parts = tuple(ArrowFile(path, size_of(path), max_row_bytes, path, None, "utf-8") for path in paths)
     return SavedDataset(folder, sum(part.size for part in parts), max_row_bytes, parts, is_split)
 
 
 def _names(folder: str, file: str, names: Any) -> list[str]:
-    """Plain names only: a rewrite joins them to the output folder."""
+    """Check that a file lists plain names only, since a rewrite joins them to the output folder."""
     plain = isinstance(names, list) and all(isinstance(name, str) and name == os.path.basename(name) for name in names)
     if not plain or not names or {"", ".", ".."} & set(names):
         raise VllintError(f"{os.path.join(folder, file)} does not list the dataset's parts")

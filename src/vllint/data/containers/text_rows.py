@@ -1,4 +1,4 @@
-"""What the text formats share: each row is a range of bytes, and the rest is copied as it stands."""
+"""What the text formats share."""
 
 import io
 import math
@@ -14,6 +14,8 @@ from vllint.data.containers.compression import PackedFile, copy, damage
 
 @dataclass(frozen=True)
 class TextRows(PackedFile):
+    """A text file in which each row is a range of bytes. A rewrite copies all the rest as it stands."""
+
     can_extract = True
 
     def extract(self, records: list[Record], file: Any) -> None:
@@ -59,7 +61,8 @@ class TextRows(PackedFile):
             else:
                 if shard.stop is not None:
                     raise BadSplitError
-                end.records += [fault(problem)] if (problem := damage(stream)) else []
+                if problem := damage(stream):
+                    end.records.append(fault(problem))
         if rows:
             yield Batch(rows, 0, max(shard.size - done, 0))
         if self.encoding != "utf-8":
@@ -67,17 +70,17 @@ class TextRows(PackedFile):
         yield end
 
     def records(self, stream: BinaryIO, start: int, end: Batch) -> Iterator[Record]:
-        """The rows of a stream that stands at `start`. Oddities go into `end`, and at last the lines passed."""
+        """Yield the rows of a stream that stands at `start`. Oddities go into `end`, and at last the lines passed."""
         raise NotImplementedError
 
 
 def run_together(line: int | None) -> Record:
-    """It goes after a broken record that would otherwise be counted, and quarantined, as one row."""
+    """The fault that follows a broken record, which would otherwise be counted and quarantined as one row."""
     return fault("not JSON: several rows run together here, so they were not read", line)
 
 
 class TextSink:
-    """Rows as they stood. With no `between`, a line end is added only where the next row needs one."""
+    """Collects rows as they stood. With no `between`, a line end is added only where the next row needs one."""
 
     def __init__(
         self, like: PackedFile, file: BinaryIO, opening: bytes = b"", between: bytes = b"", closing: bytes = b""

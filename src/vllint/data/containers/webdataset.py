@@ -1,4 +1,4 @@
-"""WebDataset tar shards. Files that follow each other and share a name up to the first dot are one row."""
+"""Reads and rewrites WebDataset tar shards."""
 
 import io
 import marshal
@@ -12,17 +12,7 @@ from typing import Any, BinaryIO
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line, quoted
 from vllint.data.containers import base, json_text
-from vllint.data.containers.base import (
-    BadSplitError,
-    Batch,
-    Change,
-    Oddity,
-    Opener,
-    Record,
-    Shard,
-    UnstorableError,
-    fault,
-)
+from vllint.data.containers.base import BadSplitError, Batch, Change, Oddity, Opener, Record, Shard, UnstorableError
 from vllint.data.containers.compression import BOM, CHUNK, Head, PackedFile, Writable, copy, damage
 from vllint.media.kinds import MODALITIES, named_kind
 
@@ -42,31 +32,38 @@ _TAR_ERRORS = (tarfile.TarError, ValueError, OverflowError, RecursionError, Memo
 
 @dataclass
 class _Group:
+    """The files of one row, as far as they have been read."""
+
     start: int
     files: dict[str, bytes] = field(default_factory=dict)
     size: int = 0
-    fields: list[str] = field(default_factory=list)  # of all its files, the name after the first dot
+    fields: list[str] = field(default_factory=list)  # the name of each of its files after the first dot
     is_partial: bool = False
 
 
 class _Fields:
-    """Notes which files a shard's samples have, for loading/tar_files.py."""
+    """Notes which files a shard's samples have, for rules/load_dataset/tar_files.py."""
 
     def __init__(self, is_first: bool) -> None:
         self.oddities, self._seen = set[Oddity](), set[tuple[str, ...]]()
-        self._to_compare = _SAMPLES_COMPARED * is_first
+        self._to_compare = _SAMPLES_COMPARED if is_first else 0
 
     def take(self, group: _Group) -> None:
-        fields, self._to_compare = tuple(sorted(group.fields)), self._to_compare - 1
+        fields = tuple(sorted(group.fields))
+        self._to_compare -= 1
         if fields not in self._seen and len(self._seen) < _MOST_FIELD_SETS:
             self.oddities.add(Oddity("has samples with these files", "", (), group.start, fields, "members"))
-            self.oddities.update([UNEVEN_START] if self._seen and self._to_compare >= 0 else [])
-            self.oddities.update([_TWICE] if len(set(fields)) < len(fields) else [])
+            if self._seen and self._to_compare >= 0:
+                self.oddities.add(UNEVEN_START)
+            if len(set(fields)) < len(fields):
+                self.oddities.add(_TWICE)
             self._seen.add(fields)
 
 
 @dataclass(frozen=True)
 class WebDataset(PackedFile):
+    """A tar shard, in which files that follow each other and share a name up to the first dot are one row."""
+
     form = "a WebDataset shard"
     may_decline = True
 
@@ -107,9 +104,11 @@ class WebDataset(PackedFile):
             if shard.stop is not None or (shard.start and problem and not damage(stream)):
                 raise BadSplitError
             problem = damage(stream) or problem
-        rows += [*([self._record(group)] if group else []), *([fault(problem)] if problem else [])]
         if group:
+            rows.append(self._record(group))
             fields.take(group)
+        if problem:
+            rows.append(base.fault(problem))
         yield Batch(rows, 0, max(shard.size - done, 0), oddities=fields.oddities)
 
     def encode(self, record: Record, value: Any) -> bytes:
@@ -126,7 +125,7 @@ class WebDataset(PackedFile):
         return before, after
 
     def rewrite(self, changes: Iterable[Change], opener: Opener, removed: Any) -> None:
-        """One reader finds the members, and the other copies their bytes, headers and all."""
+        """Copy the shard with changes. One reader finds the members, and another copies them with their headers."""
         position = 0
         with self.writer(opener("")) as write, self.open_whole() as stream, self.open() as second_reader:
             try:
@@ -145,7 +144,7 @@ class WebDataset(PackedFile):
     def _changed_members(
         self, stream: BinaryIO, changes: Iterable[Change]
     ) -> Iterator[tuple[tarfile.TarInfo, int, bytes | None]]:
-        """Each with where it stops, and its new content; None to take it out."""
+        """Yield each changed member, where it stops, and its new content, or None to take it out."""
         pending = iter(changes)
         change, last_kept = next(pending, None), (-1, "")
         touched: dict[str, int] = {}  # each name, with its row
@@ -202,7 +201,7 @@ def detect(head: Head) -> WebDataset | None:
 
 
 def _members(stream: BinaryIO, start: int = 0) -> Iterator[tuple[int | None, tarfile.TarInfo, tarfile.TarFile]]:
-    """Each member with the place where its row starts; None for folders, links and hidden files."""
+    """Yield each member after the place where its row starts, which is None for folders, links and hidden files."""
     file: Any = _Forward(stream, start)
     key = None
     archive = tarfile.TarFile(fileobj=file)
@@ -212,8 +211,8 @@ def _members(stream: BinaryIO, start: int = 0) -> Iterator[tuple[int | None, tar
         if not member.isfile() or name.startswith(".") or "." not in name:
             yield None, member, archive
             continue
-        if (own := _key(member)) != key:
-            key, start = own, member.offset
+        if (next_key := _key(member)) != key:
+            key, start = next_key, member.offset
         yield start, member, archive
     # tarfile takes a cut or a bad header for the end, where zeros should follow.
     if file.tell() < archive.offset + tarfile.BLOCKSIZE or file.read(tarfile.BLOCKSIZE).strip(b"\0"):
@@ -243,6 +242,8 @@ class _Forward:
 
 
 class _TarSink:
+    """Collects the members that are taken out of shards in a tar file."""
+
     def __init__(self, like: PackedFile, file: BinaryIO) -> None:
         self._stack = ExitStack()
         self._out = Writable(self._stack.enter_context(like.writer(file)))
@@ -279,7 +280,7 @@ def _suffix(name: str) -> str:
 
 
 def _column(name: str) -> str:
-    """000.json has none; 000.input_ids.npy has input_ids; 000.txt has txt."""
+    """The column that a member holds: none for 000.json, input_ids for 000.input_ids.npy, txt for 000.txt."""
     parts = os.path.basename(name).split(".")[1:]
     return ".".join(parts[:-1]) or ("" if _suffix(name) == "json" else _suffix(name))
 
@@ -298,9 +299,9 @@ def _may_be_media(name: str, data: bytes) -> bool:
         return True
     if kind.kind == "U" or column.startswith("pixel_values") or column in _FEATURE_COLUMNS:
         return False
-    is_sound = column in MODALITIES["audio"].columns and kind.kind == "f" and len(shape) == 1
+    is_audio = column in MODALITIES["audio"].columns and kind.kind == "f" and len(shape) == 1
     is_named = any(column in one.columns for one in MODALITIES.values()) or named_kind(column) is not None
-    return not is_sound and (is_named or (len(shape) >= 3 and kind.kind in "uf"))
+    return not is_audio and (is_named or (len(shape) >= 3 and kind.kind in "uf"))
 
 
 def _row_of(files: dict[str, bytes]) -> tuple[Any, str | None]:
@@ -334,11 +335,11 @@ def _decoded(name: str, data: bytes) -> tuple[Any, str | None]:
 
 
 def _with_media(row: dict[str, Any], kind: str, media: dict[str, bytes]) -> dict[str, Any]:
-    """The row names its files by their whole name, their own name or their ending; or else takes them in order."""
+    """Put the media's bytes where the row names their files, or else list them in order in its media column."""
     by_name: dict[str, bytes] = {}
     for name, data in media.items():
-        own = os.path.basename(name)
-        by_name |= dict.fromkeys((name, own, own.partition(".")[2]), data)
+        basename = os.path.basename(name)
+        by_name |= dict.fromkeys((name, basename, basename.partition(".")[2]), data)
     embedded: dict[str, Any] = _embedded(row, by_name, kind, False, 8)
     column = next((key for key in (f"{kind}s", kind) if row.get(key)), f"{kind}s")
     return row | {column: list(media.values())} if embedded is row else embedded
@@ -361,7 +362,7 @@ def _embedded(value: Any, files: dict[str, bytes], kind: str, is_media: bool, de
 
 
 def _places(value: Any) -> int:
-    """The markers and typed parts in it."""
+    """Count the markers and typed parts in a value."""
     if isinstance(value, str):
         return sum(value.count(one.marker) + (value in one.part_types) for one in MODALITIES.values())
     if isinstance(value, dict | list):
@@ -387,7 +388,7 @@ def _stored_changes(files: dict[str, bytes], seen: dict[str, Any], repaired: dic
 
 
 def _restored(stored: Any, seen: Any, repaired: Any) -> Any:
-    """The repair's changes, applied to the value as it is stored: with names where `seen` has the media."""
+    """Apply the repair's changes to the value as it is stored, which has names where `seen` has the media."""
     if repaired is seen:
         return stored
     if all(isinstance(value, dict) for value in (stored, seen, repaired)) and stored.keys() == repaired.keys():
@@ -407,9 +408,9 @@ def _encoded(name: str, data: bytes, old: Any, new: Any) -> bytes:
         np.save(output, array)
         return output.getvalue()
     try:
-        mark = BOM * data.startswith(BOM)
-        return (
-            mark + json_text.patch(data.removeprefix(BOM), old, new) if _suffix(name) == "json" else str(new).encode()
-        )
+        if _suffix(name) != "json":
+            return str(new).encode()
+        mark = BOM if data.startswith(BOM) else b""
+        return mark + json_text.patch(data.removeprefix(BOM), old, new)
     except TypeError as error:
         raise UnstorableError("the repair would move a file's content into the JSON") from error

@@ -1,4 +1,4 @@
-"""A sound's samples, as FFmpeg decodes them: from the header where that is sure to be right, else by decoding.
+"""Counts an audio clip's samples as FFmpeg would: from the header if that is sure to be right, else by decoding.
 
 Headers mislead for AAC, for Matroska, and for MP3 without a count of its frames.
 """
@@ -36,7 +36,8 @@ def read_audio(media: MediaFile, decode: bool) -> MediaInfo:
                 raise DamageError("is cut short")
             try:
                 with demuxed(file, "audio") as container:
-                    form, sound = form or container.format.name.partition(",")[0].upper(), _decoded(container)
+                    form = form or container.format.name.partition(",")[0].upper()
+                    sound = _decoded(container)
             except DamageError:
                 if has_end:
                     raise
@@ -45,13 +46,13 @@ def read_audio(media: MediaFile, decode: bool) -> MediaInfo:
         raise DamageError("holds no sound")
     if not 0 < sound.rate <= _HIGHEST_RATE:
         raise DamageError(f"states {sound.rate:,} samples a second")
-    # libsndfile stops at the length that it expects, or where the sound ends.
+    # libsndfile stops at the length that it expects, or where the audio ends.
     plain = stated and (min(stated.samples, math.ceil(sound.samples * stated.rate / sound.rate)), stated.rate)
     return MediaInfo(0, 0, form, seconds=sound.samples / sound.rate, sound=sound._replace(by_libsndfile=plain))
 
 
 def read_waveform(value: Any) -> MediaInfo | None:
-    """Samples that a program hands over: an array, or `datasets`' object of an array and its rate."""
+    """Describe samples that a program hands over: an array, or `datasets`' dict of an array and its rate."""
     array, rate = (value.get("array"), value.get("sampling_rate")) if isinstance(value, dict) else (value, 0)
     shape: Any = (len(array),) if isinstance(array, list) else getattr(array, "shape", ())
     if len(shape) != 1 or not isinstance(rate, int | float) or not 0 <= rate <= _HIGHEST_RATE:
@@ -61,7 +62,7 @@ def read_waveform(value: Any) -> MediaInfo | None:
 
 
 def _by_header(file: BinaryIO) -> tuple[str, str, Sound | None, bool]:
-    """Its format, its codec and what it states; and False for FLAC that lacks the last of those samples."""
+    """Read the format, the codec and the stated length. The last value is False for FLAC that ends early."""
     import soundfile
 
     head = file.read(12)
@@ -86,7 +87,7 @@ def _by_header(file: BinaryIO) -> tuple[str, str, Sound | None, bool]:
 
 
 def _of_opus(media: MediaFile, stated: Sound) -> Sound | None:
-    """libsndfile decodes at the rate of the source, and so rounds the count."""
+    """Count Opus samples at 48 kHz. libsndfile decodes at the source's rate, and so rounds the count."""
     place = media.head.find(b"OpusHead") + 10
     samples = last_granule(media) - int.from_bytes(media.head[place : place + 2], "little")
     return Sound(samples, _OPUS_RATE) if samples * stated.rate // _OPUS_RATE == stated.samples else None
@@ -112,7 +113,7 @@ def _decoded(container: "InputContainer") -> Sound:
 
 
 def resampled_by_ffmpeg(sound: Sound, rate: int) -> int:
-    """Its rounding depends on its filter, and repeats. So it is asked, about a short silence of the same remainder."""
+    """Count the samples after FFmpeg resamples. Its rounding is periodic, so a short silence stands in."""
     period = sound.rate // math.gcd(sound.rate, rate)
     samples = max(sound.samples - -sound.delay % period, 1)  # torchcodec starts where the two rates' samples meet
     skipped = max(samples - _SETTLED, 0) // period * period

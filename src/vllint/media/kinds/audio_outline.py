@@ -1,4 +1,4 @@
-"""Whether a sound file is as long as its header says, so that the header's count of samples can be trusted."""
+"""Tells whether an audio file is as long as its header says, so that the header's count of samples can be trusted."""
 
 import struct
 
@@ -14,7 +14,7 @@ _MOST_BLOCKS, _LAST_BLOCK = 64, 128
 
 
 def is_whole(file: MediaFile) -> bool:
-    """False where only decoding can tell. Raises DamageError for a file that was cut."""
+    """Whether the header can be trusted; if not, only decoding can tell. Raises DamageError for a cut file."""
     head = file.head
     if head[:4] == b"RIFF" and head[8:12] == b"WAVE":
         return _has_size(file, int.from_bytes(head[4:8], "little") + 8)
@@ -28,7 +28,7 @@ def is_whole(file: MediaFile) -> bool:
 
 
 def last_granule(file: MediaFile) -> int:
-    """Of an Ogg file that `is_whole`."""
+    """The sample position on the last page of an Ogg file that `is_whole`."""
     return int.from_bytes(_last_page(file, file.size)[6:14], "little")
 
 

@@ -1,4 +1,4 @@
-"""What a modality provides, and what opening an item can tell."""
+"""What each kind of media provides, and what opening an item tells about it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from vllint.core.findings import Failure
 from vllint.core.storage import Ranged
 
 Kind: TypeAlias = str  # a key of MODALITIES
-# What only some decoders mind. In a picture: a PNG's text past Pillow's limit, its checksums, or the HEIF format. In a
+# A flaw that only some decoders mind. In an image: a PNG's text past Pillow's limit, its checksums, or HEIF. In a
 # video: key frames that a seek misses, a codec that FFmpeg 4.1 lacks, or a header from which that gets no frame count.
 Flaw: TypeAlias = Literal["", "text", "checksum", "heif", "seeking", "new codec", "no length"]
 HEAD = 4096
@@ -18,13 +18,13 @@ MAX_PIXELS = 2 * 89_478_485
 
 
 class Sound(NamedTuple):
-    """As FFmpeg decodes it."""
+    """The length and rate of an audio clip, as FFmpeg decodes it."""
 
     samples: int  # of one channel
     rate: int  # 0: it is taken to be the model's
-    by_libsndfile: tuple[int, int] | None = None  # the same two, if that library reads the file
+    by_libsndfile: tuple[int, int] | None = None  # its samples and rate by libsndfile, if that reads the file
     delay: int = 0  # samples from the stream's stated start to its first frame
-    early: int = 0  # those before time zero, as after a trim without encoding. torchcodec leaves them out
+    early: int = 0  # samples before time zero, as after a trim without encoding. torchcodec drops them
 
     @property
     def from_time_zero(self) -> int:
@@ -32,7 +32,7 @@ class Sound(NamedTuple):
 
 
 class MediaInfo(NamedTuple):
-    """Sizes are as displayed, after any rotation that the file asks for."""
+    """What opening an item tells. Sizes are as displayed, after any rotation that the file asks for."""
 
     width: int
     height: int
@@ -49,7 +49,7 @@ class MediaInfo(NamedTuple):
     flaw: Flaw = ""
     seconds: float = 0.0  # from its first frame to the end of its last
     sound: Sound | None = None  # of an item that was opened as audio
-    hidden_frames: int = 0  # by an edit list, as after a trim without encoding; they are not among `frames`
+    hidden_frames: int = 0  # frames that an edit list hides, as after a trim; they are not among `frames`
 
 
 class MediaFile(NamedTuple):
@@ -57,10 +57,19 @@ class MediaFile(NamedTuple):
 
     head: bytes  # its first HEAD bytes
     size: int
-    read: Callable[[int, int], bytes]  # so many bytes, from this position
+    read: Callable[[int, int], bytes]  # takes a length and a position
+
+    @staticmethod
+    def of_bytes(data: bytes) -> "MediaFile":
+        return MediaFile(data[:HEAD], len(data), lambda length, at: data[at : at + length])
+
+    def at(self, position: int, length: int) -> bytes:
+        """Read from the head where that is enough, which spares a system call."""
+        stop = position + length
+        return self.head[position:stop] if stop <= len(self.head) else self.read(length, position)
 
     def stream(self) -> BinaryIO:
-        """For a library that takes a file. Use it under `with`, which raises any failed read that the library hid."""
+        """Wrap it for a library that takes a file. Use `with`, which raises any failed read that the library hid."""
         return cast(BinaryIO, Ranged(self.read, self.size))
 
 
@@ -70,13 +79,13 @@ class Modality:
 
     marker: str
     noun: str = "media"  # completes "the item is ..."
-    columns: tuple[str, ...]  # that list a row's items, the usual one first
+    columns: tuple[str, ...]  # the columns that list a row's items, the usual one first
     part_types: tuple[str, ...]
     suffixes: tuple[str, ...]
-    # Its second argument asks for a full decode. It gives a Failure where this machine can't tell.
+    # Reads a header, or with True decodes everything. It returns a Failure if this machine can't tell.
     read: Callable[[MediaFile, bool], MediaInfo | Failure]
-    read_object: Callable[[Any], MediaInfo | None] = lambda _: None  # for what a program hands over, if it is one
-    # In a row that lists none, for a model that takes none, its marker is plain text. A flag in its column is metadata.
+    read_object: Callable[[Any], MediaInfo | None] = lambda _: None  # reads an object that a program hands over
+    # If neither the row nor the model has this kind, its marker is plain text. A flag in its column is metadata.
     is_optional: bool = False
     near_names: str = "(?!)"  # a pattern for the names of columns that seem to list it, but are not read
     block: int = 2**20  # bytes to ask an object store for at once
@@ -84,7 +93,7 @@ class Modality:
     # Where a processor's output holds its grids and pixels, and its code in `mm_token_type_ids`.
     grid_key: str = ""
     pixel_key: str = ""
-    length_keys: tuple[str, ...] = ()  # each item's frames in place of a grid, as a number or as a mask
+    length_keys: tuple[str, ...] = ()  # for a kind without grids, the keys that count or mask each item's frames
     token_type: int = 0
     pixel_setting: str | None = None  # the setting that bounds an item's tokens
 
@@ -104,5 +113,5 @@ class DamageError(Exception):
         super().__init__(self.failure.reason)
 
 
-class OversizedError(Exception):
-    pass
+def oversized(how: str) -> DamageError:
+    return DamageError(Failure("oversized", f"{how}: a decompression bomb, past {MAX_PIXELS:,} pixels"))

@@ -1,4 +1,4 @@
-"""Open a video or a sound with PyAV, so that only the file itself is ever read."""
+"""Opens a video or an audio file with PyAV, so that only the file itself is ever read."""
 
 import errno
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ def open_container(file: BinaryIO) -> "InputContainer":
 
 @contextmanager
 def demuxed(file: BinaryIO, noun: str) -> Iterator["InputContainer"]:
-    """What FFmpeg raises while the container is in use becomes a DamageError, unless it is the machine's fault."""
+    """Open a container. What FFmpeg raises during its use becomes a DamageError, unless the machine is at fault."""
     import av
 
     file.seek(0)

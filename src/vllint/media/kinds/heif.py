@@ -1,22 +1,17 @@
-"""The size of a HEIC or HEIF picture, from its boxes. Neither Pillow nor every FFmpeg reads the format."""
+"""Reads the size of a HEIC or HEIF image from its boxes. Neither Pillow nor every FFmpeg reads the format."""
 
 import io
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from vllint.media.kinds.base import DamageError, MediaFile, MediaInfo
 from vllint.media.kinds.video_outline import boxes
 
 _BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_PICTURES = (b"hvc1", b"av01", b"jpeg", b"grid", b"iovl", b"iden")
+_IMAGE_TYPES = (b"hvc1", b"av01", b"jpeg", b"grid", b"iovl", b"iden")
 _AIDS = (b"thmb", b"auxl")  # references that make an item a thumbnail, or a plane of alpha or depth
 _LARGEST_META = 2**24
-
-
-class _Box(NamedTuple):
-    name: bytes | int
-    content: bytes
+_Box = tuple[bytes | int, bytes]  # its name and its content
 
 
 def brands_of(head: bytes) -> bytes:
@@ -35,53 +30,53 @@ def read_heif(file: MediaFile) -> MediaInfo:
     try:
         _, start, stop = top[b"meta"]
         meta = dict(_children(file.read(min(stop - start, _LARGEST_META), start)[4:]))
-        pictures = _pictures(meta)
-        width, height = _shown_size(_properties(meta[b"iprp"], min(pictures)))
+        images = _images(meta)
+        width, height = _shown_size(_properties(meta[b"iprp"], min(images)))
     except (LookupError, ValueError, ZeroDivisionError, struct.error) as error:
         raise DamageError("is HEIC with a damaged header") from error
-    return MediaInfo(width, height, "HEIC", animated=len(pictures) > 1, flaw="heif")
+    return MediaInfo(width, height, "HEIC", animated=len(images) > 1, flaw="heif")
 
 
 def _children(data: bytes) -> Iterator[_Box]:
-    return (_Box(name, data[start:stop]) for name, start, stop in boxes(io.BytesIO(data), 0, len(data)))
+    return ((name, data[start:stop]) for name, start, stop in boxes(io.BytesIO(data), 0, len(data)))
 
 
-def _pictures(meta: dict[bytes | int, bytes]) -> set[int]:
+def _images(meta: dict[bytes | int, bytes]) -> set[int]:
     """The ids of the items that stand by themselves. A box's first byte is its version, which widens its numbers."""
-    found, listing = set(), meta[b"iinf"]
-    for _, entry in _children(listing[8 if listing[0] else 6 :]):
-        number, _, kind = struct.unpack_from(">IH4s" if entry[0] > 2 else ">HH4s", entry, 4)
-        is_hidden = entry[3] & 1
-        if kind in _PICTURES and not is_hidden:
-            found.add(number)
+    items, listing = set(), meta[b"iinf"]
+    for _, info in _children(listing[8 if listing[0] else 6 :]):
+        number, _, kind = struct.unpack_from(">IH4s" if info[0] > 2 else ">HH4s", info, 4)
+        is_hidden = info[3] & 1
+        if kind in _IMAGE_TYPES and not is_hidden:
+            items.add(number)
     references = meta.get(b"iref", bytes(4))
     code = "I" if references[0] else "H"
     for name, reference in _children(references[4:]):
         source, count = struct.unpack_from(f">{code}H", reference)
         if name in _AIDS:
-            found.discard(source)
+            items.discard(source)
         elif name == b"dimg":  # the tiles of a grid
-            found.difference_update(struct.unpack_from(f">{code}H{count}{code}", reference)[2:])
-    return found
+            items.difference_update(struct.unpack_from(f">{code}H{count}{code}", reference)[2:])
+    return items
 
 
 def _properties(described: bytes, item: int) -> list[_Box]:
     parts = dict(_children(described))
     listed, table = list(_children(parts[b"ipco"])), parts[b"ipma"]
-    entry = struct.Struct(">IB" if table[0] else ">HB")
+    header = struct.Struct(">IB" if table[0] else ">HB")
     code, mask = ("H", 0x7FFF) if table[3] & 1 else ("B", 0x7F)
     position = 8
     while True:
-        number, count = entry.unpack_from(table, position)
+        number, count = header.unpack_from(table, position)
         places = struct.Struct(f">{count}{code}")
         if number == item:
-            own = (place & mask for place in places.unpack_from(table, position + entry.size))
-            return [listed[place - 1] for place in own if place]
-        position += entry.size + places.size
+            indices = (place & mask for place in places.unpack_from(table, position + header.size))
+            return [listed[place - 1] for place in indices if place]
+        position += header.size + places.size
 
 
 def _shown_size(properties: list[_Box]) -> tuple[int, int]:
-    """Every decoder crops and turns it, in the order in which the file lists that."""
+    """The size after cropping and rotation, which every decoder applies in the order that the file lists."""
     width, height = struct.unpack_from(">II", dict(properties)[b"ispe"], 4)
     for name, content in properties:
         if name == b"clap":

@@ -1,4 +1,4 @@
-"""An image's size and damage.
+"""Reads an image's size, and finds damage.
 
 JPEG and PNG are read by walking their segments: finding a cut needs that walk anyway, and it is
 several times quicker than Image.open. Everything else, and anything unusual, goes to Pillow.
@@ -7,12 +7,13 @@ several times quicker than Image.open. Everything else, and anything unusual, go
 import struct
 import warnings
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from vllint.core.findings import Failure
 from vllint.core.messages import first_line
 from vllint.core.retries import MachineError, is_machine_fault
-from vllint.media.kinds.base import HEAD, MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, OversizedError
+from vllint.media.kinds.base import HEAD, IN_MEMORY, MAX_PIXELS, DamageError, MediaFile, MediaInfo, Modality, oversized
 from vllint.media.kinds.heif import brands_of, is_heif, read_heif
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -32,10 +33,14 @@ _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "
 
 def read_image(file: MediaFile, decode: bool) -> MediaInfo | Failure:
     head = file.head
-    walk = _jpeg if head.startswith(b"\xff\xd8\xff") else _png if head.startswith(_PNG) else None
-    if head[:4] == b"RIFF" and head[8:12] == b"WEBP" and int.from_bytes(head[4:8], "little") + 8 > file.size:
+    walk: Callable[[MediaFile], MediaInfo | None] | None = None
+    if head.startswith(b"\xff\xd8\xff"):
+        walk = _jpeg
+    elif head.startswith(_PNG):
+        walk = _png
+    elif head[:4] == b"RIFF" and head[8:12] == b"WEBP" and int.from_bytes(head[4:8], "little") + 8 > file.size:
         raise DamageError(_CUT)
-    if walk is None and is_heif(head) and not _is_avif(head):
+    elif is_heif(head) and not _is_avif(head):
         walk = read_heif
     if walk is None or (info := walk(file)) is None:
         if _is_avif(head) and not _reads("AVIF"):
@@ -45,19 +50,19 @@ def read_image(file: MediaFile, decode: bool) -> MediaInfo | Failure:
         is_odd = walk is not None or (head[:3] == b"GIF" and file.read(1, file.size - 1) != b";")
         return _with_pillow(file, decode or is_odd)
     if info.width * info.height > MAX_PIXELS:
-        raise OversizedError(f"is {info.width}x{info.height}")
+        raise oversized(f"is {info.width}x{info.height}")
     if decode and not info.flaw:
         _with_pillow(file, decode=True)
         return info._replace(flaw="checksum") if walk is _png and _has_bad_checksum(file) else info
     return info
 
 
-def read_pillow_image(image: Any, format_name: str, decode: bool) -> MediaInfo | Failure:
-    """One that a program hands over. Pillow reads its pixels only when they are asked for."""
+def read_pillow_image(image: Any, decode: bool) -> MediaInfo | Failure:
+    """Describe a Pillow image that a program hands over. Its pixels are loaded only to `decode` them."""
     try:
         if decode:
             image.load()
-        return describe_pillow_image(image, format_name)
+        return describe_pillow_image(image, IN_MEMORY)
     except Exception as error:  # Pillow's decoders raise many types on damaged files
         if is_machine_fault(error):
             raise
@@ -66,14 +71,10 @@ def read_pillow_image(image: Any, format_name: str, decode: bool) -> MediaInfo |
 
 def describe_pillow_image(image: Any, format_name: str) -> MediaInfo:
     orientation = image.getexif().get(_ORIENTATION)
-    rotated = orientation in _QUARTER_TURNS
     animated = format_name in ("GIF", "WEBP", "AVIF") and bool(getattr(image, "is_animated", False))
     # Pillow 11 and later have already turned a TIFF's size, so take it from the tags.
     stored = (image.tag_v2[_TIFF_WIDTH], image.tag_v2[_TIFF_HEIGHT]) if format_name == "TIFF" else image.size
-    width, height = stored[::-1] if rotated else stored
-    return MediaInfo(
-        width, height, format_name, rotated=rotated, animated=animated, mirrored=orientation in _MIRRORINGS
-    )
+    return _as_shown(stored[0], stored[1], format_name, orientation)._replace(animated=animated)
 
 
 def _is_avif(head: bytes) -> bool:
@@ -88,8 +89,10 @@ def _reads(format_name: str) -> bool:
 
 
 def _jpeg(file: MediaFile) -> MediaInfo | None:
+    """Read a JPEG's size by walking its segments. None leaves an unusual file to Pillow."""
     window, size, read = file
-    start, at, last, ends_well = 0, 2, len(window) - 10, read(2, size - 2) == _JPEG_END
+    start, at, last = 0, 2, len(window) - 10
+    ends_well = read(2, size - 2) == _JPEG_END
     width, height, orientation = 0, 0, None
     while True:
         if at > last:
@@ -108,7 +111,7 @@ def _jpeg(file: MediaFile) -> MediaInfo | None:
             if ends_well and window.find(b"Exif\0\0", at, at + 1024) < 0:
                 break
         elif marker == 0xFFE1 and orientation is None and window.startswith(b"Exif\0\0", at + 4):
-            orientation = _orientation(_read(file, start + at + 10, max(length - 8, 0)))
+            orientation = _orientation(file.at(start + at + 10, max(length - 8, 0)))
         at += 2 + length
     if not width or not height:
         return None
@@ -134,7 +137,7 @@ def _png(file: MediaFile) -> MediaInfo | None:
         return None
     width, height = struct.unpack_from(">II", head, 16)
     position, orientation, has_pixels, is_wordy = len(_PNG), 0, False, False
-    while len(chunk := _read(file, position, 12)) == 12:
+    while len(chunk := file.at(position, 12)) == 12:
         length, name = int.from_bytes(chunk[:4]), chunk[4:8]
         if chunk[4:] == _PNG_END and has_pixels and width and height:
             info = _as_shown(width, height, "PNG", orientation)
@@ -146,12 +149,10 @@ def _png(file: MediaFile) -> MediaInfo | None:
                 raise DamageError(_CUT)
             return None
         if name == b"eXIf":
-            exif = _read(file, position + 8, min(length, 2**16))
+            exif = file.at(position + 8, min(length, 2**16))
             orientation = _orientation(exif.removeprefix(b"Exif\0\0"))
-        elif name in _PACKED_CHUNKS and length > _MOST_UNPACKED // 1040:  # deflate packs no tighter than that
-            is_wordy = is_wordy or _is_past_pillows_limit(
-                name, file.read(min(length, 2 * _MOST_UNPACKED), position + 8)
-            )
+        elif name in _PACKED_CHUNKS and length > _MOST_UNPACKED // 1040 and not is_wordy:  # deflate packs no tighter
+            is_wordy = _is_past_pillows_limit(name, file.read(min(length, 2 * _MOST_UNPACKED), position + 8))
         has_pixels |= name == b"IDAT"
         position += length + 12
     if chunk[4:8] == b"IDAT":
@@ -172,14 +173,15 @@ def _is_past_pillows_limit(name: bytes, chunk: bytes) -> bool:
 
 
 def _has_bad_checksum(file: MediaFile) -> bool:
-    """In the chunks with the pixels, where Pillow does not look."""
+    """Whether a PNG's pixel chunks fail their checksums, which Pillow does not check."""
     position = len(_PNG)
-    while len(chunk := _read(file, position, 8)) == 8 and chunk[4:] != b"IEND":
+    while len(chunk := file.at(position, 8)) == 8 and chunk[4:] != b"IEND":
         end, checksum = position + 8 + int.from_bytes(chunk[:4]), 0
-        for start in range(position + 4, end, 2**20) if chunk[4:] == b"IDAT" else ():
-            checksum = zlib.crc32(file.read(min(2**20, end - start), start), checksum)
-        if chunk[4:] == b"IDAT" and checksum != int.from_bytes(file.read(4, end)):
-            return True
+        if chunk[4:] == b"IDAT":
+            for start in range(position + 4, end, 2**20):
+                checksum = zlib.crc32(file.read(min(2**20, end - start), start), checksum)
+            if checksum != int.from_bytes(file.read(4, end)):
+                return True
         position = end + 4
     return False
 
@@ -198,10 +200,6 @@ def _orientation(tiff: bytes) -> int:
     return 0
 
 
-def _read(file: MediaFile, position: int, length: int) -> bytes:
-    return file.head[position : position + length] if position + length <= HEAD else file.read(length, position)
-
-
 def _with_pillow(file: MediaFile, decode: bool) -> MediaInfo:
     from PIL import Image, UnidentifiedImageError
 
@@ -214,7 +212,7 @@ def _with_pillow(file: MediaFile, decode: bool) -> MediaInfo:
             if decode:
                 image.load()
     except Image.DecompressionBombError as error:
-        raise OversizedError("is too large") from error
+        raise oversized("is too large") from error
     except UnidentifiedImageError as error:
         raise DamageError("is not in an image format that Pillow reads") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files

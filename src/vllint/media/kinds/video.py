@@ -1,11 +1,11 @@
-"""A video's frames and rate, by demuxing it: headers give 0 frames for mkv and too many after a trim.
+"""Counts a video's frames and rate by demuxing it, since headers give 0 frames for mkv and too many after a trim.
 
 The packets are counted as torchcodec counts them, since that is what the processor decodes with.
 """
 
 from typing import TYPE_CHECKING
 
-from vllint.media.kinds.base import MAX_PIXELS, DamageError, Flaw, MediaFile, MediaInfo, Modality, OversizedError
+from vllint.media.kinds.base import MAX_PIXELS, DamageError, Flaw, MediaFile, MediaInfo, Modality, oversized
 from vllint.media.kinds.ffmpeg import demuxed
 from vllint.media.kinds.video_outline import outline
 
@@ -36,7 +36,7 @@ def _demux(container: "InputContainer", rotated: bool, decode: bool) -> MediaInf
         raise DamageError("uses a codec that FFmpeg has no decoder for")
     width, height, time_base = stream.codec_context.width, stream.codec_context.height, stream.time_base
     if width * height > MAX_PIXELS:
-        raise OversizedError(f"is {width}x{height}")
+        raise oversized(f"is {width}x{height}")
     seconds = float(stream.duration * time_base) if stream.duration is not None and time_base else None
     stated = (stream.frames, seconds, float(stream.average_rate) if stream.average_rate else None)
     frames, hidden, begin, end, key_frames = 0, 0, 0, 0, list[int]()
@@ -79,7 +79,7 @@ def _flaw(container: "InputContainer", stream: "VideoStream", key_frames: list[i
 
 
 def _is_missed(container: "InputContainer", stream: "VideoStream", key_frame: int) -> bool:
-    """MPEG-TS has no index. torchcodec seeks by a key frame's time, and with reordered frames lands past it."""
+    """Whether a seek misses a key frame. MPEG-TS has no index, and with reordered frames torchcodec lands late."""
     container.seek(key_frame, stream=stream)
     first = next((packet for packet in container.demux(stream) if packet.is_keyframe), None)
     return first is None or first.pts is None or first.pts > key_frame

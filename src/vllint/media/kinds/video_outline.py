@@ -1,4 +1,4 @@
-"""Two things that PyAV does not tell without decoding: a video's rotation, and whether it was cut."""
+"""Reads two things that PyAV does not tell without decoding: a video's rotation, and whether it was cut."""
 
 import math
 import struct
@@ -12,11 +12,15 @@ _SEGMENT, _CLUSTER, _TRACKS, _TRACK, _VIDEO, _PROJECTION, _ROLL = (
 
 
 class Outline(NamedTuple):
+    """Whether a video file is cut short, and whether it asks for a quarter turn."""
+
     cut: bool = False
     rotated: bool = False
 
 
 class _Element(NamedTuple):
+    """A box of an MP4 file, or an element of a Matroska file."""
+
     name: bytes | int
     start: int  # of the content
     stop: int
@@ -87,7 +91,7 @@ def boxes(file: BinaryIO, position: int, stop: int) -> Iterator[_Element]:
 
 
 def _ebml(file: BinaryIO, position: int, stop: int) -> Iterator[_Element]:
-    """Elements up to the first cluster. A number's leading zero bits give its width."""
+    """Yield Matroska's elements up to the first cluster. A number's leading zero bits give its width."""
     while position < stop:
         file.seek(position)
         header = file.read(12).ljust(12, b"\0")

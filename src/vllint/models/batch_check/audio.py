@@ -11,8 +11,9 @@ from vllint.media.kinds import MODALITIES
 from vllint.models.batch_check.columns import Batch, check_columns, is_given, plain, shape_of
 from vllint.models.batch_check.features import Features
 from vllint.models.batch_check.gridless import compare
-from vllint.models.batch_check.runs import joined_runs, pad_of, runs_of
+from vllint.models.batch_check.runs import joined_runs, runs_of
 from vllint.models.families.audio_encoders import quartered_tokens, whisper_tokens, windowed_tokens
+from vllint.models.processor.calls import pad_of
 
 _AUDIO = MODALITIES["audio"]
 _EXPANDS_ITSELF = "Qwen2AudioProcessor"  # its model expands a single pad for each clip

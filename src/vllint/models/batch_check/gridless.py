@@ -80,7 +80,7 @@ def compare(features: Features, runs: list[PlaceholderRun], samples: range) -> N
 
 
 def _nearest(edges: list[int], at: int, size: int) -> int:
-    """Find where the items from `at` on end that come closest to filling a run. At least one is taken, if any is left."""
+    """Find the end of the items from `at` on that best fill a run. It takes at least one, if any is left."""
     stop = min(bisect_left(edges, edges[at] + size), len(edges) - 1)
     is_nearer = stop > at + 1 and edges[at] + size - edges[stop - 1] < edges[stop] - edges[at] - size
     return stop - 1 if is_nearer else stop

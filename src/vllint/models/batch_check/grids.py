@@ -11,7 +11,8 @@ from vllint.data.dialects.stored import GRID_KEYS, PIXEL_KEYS, read_grids
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import Kind
 from vllint.models.batch_check.columns import Batch, check_columns, is_given
-from vllint.models.batch_check.runs import PlaceholderRun, joined_runs, pad_of, runs_of, stray, unplaced
+from vllint.models.batch_check.runs import PlaceholderRun, joined_runs, runs_of, stray, unplaced
+from vllint.models.processor.calls import pad_of
 
 # These processors write a video as frames of image tokens, between a pair of delimiters.
 _GLM = ("Glm4vProcessor", "Glm46VProcessor")

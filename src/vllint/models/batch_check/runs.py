@@ -8,6 +8,7 @@ import numpy as np
 from vllint.core.errors import BatchError
 from vllint.data.dialects.sample import Ints
 from vllint.media.kinds.base import Kind
+from vllint.models.processor.calls import pad_of
 
 
 class PlaceholderRun(NamedTuple):
@@ -33,13 +34,6 @@ def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[Placeholde
             for start, stop in zip(edges[::2], edges[1::2], strict=True)
         ]
     return runs
-
-
-def pad_of(processor: Any, kind: Kind) -> int | None:
-    """The id of a kind's pad token. Some processors name only its text."""
-    if (pad := getattr(processor, f"{kind}_token_id", None)) is None and getattr(processor, f"{kind}_token", None):
-        pad = processor.tokenizer.convert_tokens_to_ids(str(getattr(processor, f"{kind}_token")))
-    return pad if isinstance(pad, int) else None
 
 
 def joined_runs(runs: list[PlaceholderRun], processor: Any, samples: list[Ints], first: int) -> list[PlaceholderRun]:

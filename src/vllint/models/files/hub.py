@@ -82,17 +82,14 @@ def _refreshed(reference: Reference, access: Access, with_code: bool) -> Snapsho
             return snapshot
         info = hub.look_up(reference, access.token)  # only the listing names the code
     commit = reference._replace(revision=info.sha)
-    names = _wanted([one.rfilename for one in info.siblings or ()], reference.path, with_code) or FILES
+    paths = (posixpath.split(sibling.rfilename) for sibling in info.siblings or ())
+    listed = [name for folder, name in paths if folder == reference.path]
+    names = [name for name in listed if name in FILES or (with_code and name.endswith(".py"))] or FILES
     snapshot = _download(commit, names, access)
     if commit != reference:
         # This points the cache's branch at the commit. It comes last, so that a failure leaves the old copy in use.
         _download(reference, snapshot.files[:1], access)
     return snapshot
-
-
-def _wanted(listed: list[str], folder: str, with_code: bool) -> list[str]:
-    names = [posixpath.basename(path) for path in listed if posixpath.dirname(path) == folder]
-    return [name for name in names if name in FILES or (with_code and name.endswith(".py"))]
 
 
 def _download(reference: Reference, names: Iterable[str], access: Access) -> Snapshot:

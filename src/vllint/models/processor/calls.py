@@ -93,13 +93,15 @@ def with_opened_media(messages: list[Json]) -> list[Json]:
     ]
 
 
+def pad_of(processor: Any, kind: str) -> int | None:
+    """The id of a kind's pad token. Some processors name only its text."""
+    if (pad := getattr(processor, f"{kind}_token_id", None)) is None and getattr(processor, f"{kind}_token", None):
+        pad = getattr(processor, "tokenizer", processor).convert_tokens_to_ids(str(getattr(processor, f"{kind}_token")))
+    return pad if isinstance(pad, int) else None
+
+
 def pad_ids(processor: Any) -> dict[str, int]:
-    tokenizer = getattr(processor, "tokenizer", processor)
-    ids = {kind: getattr(processor, f"{kind}_token_id", None) for kind in (*KINDS, "audio")}
-    for kind in ids:
-        if ids[kind] is None and (token := getattr(processor, f"{kind}_token", None)):
-            ids[kind] = tokenizer.convert_tokens_to_ids(str(token))
-    return {kind: token for kind, token in ids.items() if isinstance(token, int)}
+    return {kind: pad for kind in (*KINDS, "audio") if (pad := pad_of(processor, kind)) is not None}
 
 
 def stored_batch(processor: Any, stored: Json) -> Json:

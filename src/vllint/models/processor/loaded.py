@@ -64,15 +64,12 @@ class LoadedProcessor:
         declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
         of_processor = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
         self.pad_ids = (set(declared) - {None}) or set(of_processor) - {None}
+        self.can_tokenize = self._whole is not None  # a preset has no tokenizer
         self.blank_runs = lru_cache(maxsize=4096)(self._blank_runs)
         # Gemma 3's processor overrides what its config says of pan-and-scan, unless the call repeats it.
         image = model.configs.image
         scan = {key: value for key, value in image.items() if "pan_and_scan" in key and value is not None}
         self._call_options: Json = scan if image.get("do_pan_and_scan") else {}
-
-    @property
-    def can_tokenize(self) -> bool:
-        return self._whole is not None
 
     @cached_property
     def _nests_options(self) -> bool:

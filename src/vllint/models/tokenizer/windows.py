@@ -69,7 +69,7 @@ def windows(text: str, encode: Encode) -> Iterator[Window]:
 
 
 def _part(text: str, start: int, stop: int) -> str:
-    """Cut a window's text. White space between two line ends is one word, so a line end past the cut is kept in sight."""
+    """Cut a window's text. White space between two line ends is one word, so the next line end is kept in sight."""
     part = text[start:stop]
     blank = part[len(part.rstrip()) :]
     has_line_end = len(blank) >= _OVERLAP and ("\n" in blank or "\r" in blank)
