@@ -122,7 +122,7 @@ def _in_model_frame(box: Box, source: Frame, context: Context) -> tuple[int, ...
 
 
 def _conversion(item: Item, source: Frame, context: Context, at: KeyPath) -> tuple[Size, Size, int]:
-    """The two frames' sizes, and the EXIF orientation between them. Boxes are drawn on the upright picture."""
+    """The two frames' sizes, and the EXIF orientation between them. Boxes are drawn on the upright image."""
     info, target = item.info, model_size(item, context)
     if info is None and source.scale and target and not is_shown_as_stored(item, context):
         return source.size(1, 1), target, 1

@@ -13,7 +13,7 @@ from vllint.models.families.qwen2 import image_geometry
 
 Size = tuple[float, float]
 
-_QWEN2_5 = image_geometry(PRESETS["qwen2.5-vl"])  # the model whose frame is its resized picture
+_QWEN2_5 = image_geometry(PRESETS["qwen2.5-vl"])  # the model whose frame is its resized image
 _NAME = re.compile(r"(pixels|1000|unit)|resized(?::(?:([1-9]\d{0,11})-)?([1-9]\d{0,11}))?", re.ASCII)
 
 
@@ -26,7 +26,7 @@ class Frame(NamedTuple):
 
     @property
     def scale(self) -> int | None:
-        """The top of its range, if that is the same for every picture."""
+        """The top of its range, if that is the same for every image."""
         return {"1000": 1000, "unit": 1}.get(self.name)
 
     def size(self, width: int, height: int) -> Size:

@@ -17,7 +17,7 @@ _SHUFFLES = 5
 # What Qwen's own examples and the trainers' recipes set. So many guesses count only on the strongest evidence.
 _USUAL_LIMITS = (*(tokens * 28 * 28 for tokens in (2048, 1280, 1024, 768, 512, 256)), 768**2, 512**2)
 
-# A box's corners; its picture's width and height; those of the frame in which training reads it.
+# A box's corners; its image's width and height; those of the frame in which training reads it.
 Seen = tuple[tuple[float, float, float, float], tuple[int, int], Size]
 
 
@@ -121,7 +121,7 @@ def compared(assumed: Fit, candidate: Fit) -> Judgement | None:
     reach, smaller = min(candidate.reach), math.exp(assumed.log_area - candidate.log_area)
     if (assumed.share <= _TOO_FEW and reach >= 2 / 3) or (reach >= 1 / 2 and _follows_sizes(assumed, candidate)):
         return Judgement(candidate, assumed, True)
-    # With pictures of one size, the boxes could also be right, and all in the top left of their pictures.
+    # With images of one size, the boxes could also be right, and all in the top left of their images.
     if candidate.share < _ALL or reach < 2 / 3:
         return None
     if smaller >= 1.15 and candidate.furthest >= 0.99 and candidate.share == 1:

@@ -92,11 +92,11 @@ class Reader:
     def __call__(self, row: AnyRow) -> list[Content]:
         """The row's Content, or one for each member of a pack. It is kept, as several rules ask in turn."""
         if row is not self._last:
-            self._contents = [self._chat(row)] if type(row) is ChatRow else list(map(self._any, members_of(row)))
+            self._contents = [self._chat(row)] if type(row) is ChatRow else list(map(self._member, members_of(row)))
             self._last = row
         return self._contents
 
-    def _any(self, row: AnyRow) -> Content:
+    def _member(self, row: AnyRow) -> Content:
         return self._chat(row) if isinstance(row, ChatRow) else self._stored(row)
 
     def _chat(self, row: ChatRow) -> Content:

@@ -72,7 +72,7 @@ class Crowd:
             copied = (one for one in others if is_copy(self._decoded(names[one]), self._decoded(names[index])))
             return next(copied, None)
 
-        while len(left) > 1:  # again, since a picture's nearest may all be its own smaller copies
+        while len(left) > 1:  # again, since an image's nearest may all be its own smaller copies
             larger: dict[int, list[int]] = {}
             for first, second in _near_pairs(None if points is None else points[left], [sizes[one] for one in left]):
                 if (pair := (left[first], left[second])) not in tried:
@@ -126,6 +126,6 @@ def _near_pairs(points: Any, sizes: list[tuple[int, int]]) -> list[tuple[int, in
                 (gap, int(members[place])) for gap, place in zip(gaps, places, strict=True) if place < len(members)
             ]
             others = [(gap, *sorted((index, other))) for gap, other in pairs if other != index]
-            # A copy is much nearer than the next picture. Where none is, the crowd's evenness is no reason to try more.
+            # A copy is much nearer than the next image. Where none is, the crowd's evenness is no reason to try more.
             near += others[:1] + [one for one in others[1:2] if one[0] <= 1.2 * others[0][0]]
     return [(first, second) for _, first, second in sorted(near)]

@@ -7,30 +7,23 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any
 
 MASK = 2**64 - 1
 _COLUMNS = ("key", "tag", "variant", "place")
 _BUFFERED, _FETCHED = 2**24, 2**12  # bytes of records; keys
 
 
-class Ledger:
+class Ledger(ExitStack):
     """Records in a file on disk, each under a key. Only those that are asked for are read back."""
 
     def __init__(self, scratch: str, range_bits: int = 57) -> None:
         """Keys that differ only in their low `range_bits` are in memory together. The default suits hashes."""
-        with ExitStack() as stack:
-            self._folder = stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))
-            self._records = stack.enter_context(open(os.path.join(self._folder, "records"), "wb", 2**20))
-            self._stack = stack.pop_all()
+        super().__init__()
+        self._folder = self.enter_context(tempfile.TemporaryDirectory(dir=scratch))
+        self._records = self.enter_context(open(os.path.join(self._folder, "records"), "wb", 2**20))  # noqa: SIM115
         self._bits, self._size, self._flushed = range_bits, 0, 0
         self._ranges: dict[int, array[int]] = defaultdict(lambda: array("Q"))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
 
     def add(self, key: int, record: Any, tag: int | None = None, variant: int = 0) -> None:
         """Store a record. The numbers have 64 bits. Without a tag, it gets one that no other record has."""

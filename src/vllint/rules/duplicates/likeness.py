@@ -10,7 +10,7 @@ from PIL import Image
 
 from vllint.media.pixels import Reduced
 
-LONGEST_SIDE = 2048  # at which pictures are compared
+LONGEST_SIDE = 2048  # at which images are compared
 _TILE = 6
 _PEAK_TO_NOISE, _LEAST_PEAK = 2.6, 4  # the latter in levels of 255
 _PEAK_TO_CONTRAST, _NOISE_TO_CONTRAST = 0.45, 0.3

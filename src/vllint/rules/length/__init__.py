@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
-from vllint.core.findings import DraftFinding
+from vllint.core.findings import DraftFinding, Effect
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.truncation import Loss, Truncation
@@ -40,17 +40,16 @@ def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> Draf
             setting = modality.pixel_setting
             if setting and (value := _largest_fitting(row, kind, setting, total.high - limit)):
                 ways.append(trainer.describe_setting(setting, value))
+    effect: Effect = "drops" if loss == "row" else "cuts"
+    if loss == "media" and truncation.keeps_placeholders:
+        effect = "corrupts"
     return DraftFinding(
         f"{what}; it {'' if total.exact is not None else 'surely '}fits with {' or '.join(ways)}",
         expected=limit,
         actual=total.low,
         needed_length=needed,
         rests_on_model=isinstance(row, ChatRow) or isinstance(row.sample.tokens, str),
-        effect="drops"
-        if loss == "row"
-        else "corrupts"
-        if loss == "media" and truncation.keeps_placeholders
-        else "cuts",
+        effect=effect,
     )
 
 

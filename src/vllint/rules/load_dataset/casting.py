@@ -13,26 +13,16 @@ Column = dict[Kind, Occurrence]
 NUMBERS = frozenset((Kind.INTEGER, Kind.WHOLE, Kind.FRACTION, Kind.UNSIGNED))
 READ_AS_JSON = frozenset((Kind.DIGITS, Kind.DECIMAL, Kind.TRUTH, Kind.JSON))
 STRINGS = READ_AS_JSON | {Kind.TEXT, Kind.DATE}
-# A type is named by its widest kind. KEY is Arrow's null type.
-_CASTS: dict[Kind, Iterable[Kind]] = {
-    Kind.KEY: (),
-    Kind.OBJECT: (Kind.OBJECT,),
-    Kind.LIST: (Kind.LIST,),
-    Kind.TEXT: (*STRINGS, *NUMBERS, Kind.BOOL, Kind.HUGE),
-    Kind.DATE: (Kind.DATE, Kind.INTEGER),
-    Kind.INTEGER: (Kind.INTEGER, Kind.WHOLE, Kind.BOOL, Kind.DIGITS, Kind.DATE),
-    Kind.FRACTION: (*NUMBERS, Kind.BOOL, Kind.DIGITS, Kind.DECIMAL, Kind.HUGE),
-    Kind.BOOL: (*NUMBERS, Kind.BOOL, Kind.TRUTH),
-}
-_PLURALS = {
-    Kind.KEY: "no values",
-    Kind.OBJECT: "objects",
-    Kind.LIST: "lists",
-    Kind.TEXT: "strings",
-    Kind.DATE: "dates",
-    Kind.INTEGER: "whole numbers",
-    Kind.FRACTION: "numbers",
-    Kind.BOOL: "true and false",
+# Each type, under its widest kind: its name in Arrow, its values in a message, and the kinds that can be cast to it.
+TYPES: dict[Kind, tuple[str, str, Iterable[Kind]]] = {
+    Kind.KEY: ("null", "no values", ()),
+    Kind.OBJECT: ("struct", "objects", (Kind.OBJECT,)),
+    Kind.LIST: ("list", "lists", (Kind.LIST,)),
+    Kind.TEXT: ("string", "strings", (*STRINGS, *NUMBERS, Kind.BOOL, Kind.HUGE)),
+    Kind.DATE: ("timestamp[s]", "dates", (Kind.DATE, Kind.INTEGER)),
+    Kind.INTEGER: ("int64", "whole numbers", (Kind.INTEGER, Kind.WHOLE, Kind.BOOL, Kind.DIGITS, Kind.DATE)),
+    Kind.FRACTION: ("double", "numbers", (*NUMBERS, Kind.BOOL, Kind.DIGITS, Kind.DECIMAL, Kind.HUGE)),
+    Kind.BOOL: ("bool", "true and false", (*NUMBERS, Kind.BOOL, Kind.TRUTH)),
 }
 ONE_TYPE = "Give the column one type in every row."
 _FILL_FIRST = "Start the dataset with a row that has a value for every key, or pass features= to load_dataset."
@@ -55,7 +45,7 @@ def json_type(kind: Kind) -> str:
 def type_of(column: Column) -> Kind:
     """The Arrow type of a column whose values have one JSON type."""
     kinds = {one.kind for one in values_of(column)}
-    if len(kinds) == 1 and kinds <= _CASTS.keys():
+    if len(kinds) == 1 and kinds <= TYPES.keys():
         return kinds.pop()
     if kinds & STRINGS:
         return Kind.TEXT
@@ -78,13 +68,14 @@ class Schema:
             line = min(one.line for one in column.values())
             cause = f"{named(path)} is a new key on line {line}: it is not in {self._origin(file)}"
             return Problem(file, path, cause, _FILL_FIRST, line=line)
-        if odd := next((one for one in values_of(column) if one.kind not in _CASTS[wanted]), None):
+        _, _, casts = TYPES[wanted]
+        if odd := next((one for one in values_of(column) if one.kind not in casts), None):
             remedy = _FILL_FIRST if wanted is Kind.KEY else ONE_TYPE
             return Problem(file, path, self.difference(file, path, odd), remedy, line=odd.line)
         return None
 
     def difference(self, file: NotedFile, path: Path, odd: Occurrence) -> str:
-        has = _PLURALS[self.type_at(path) or Kind.KEY]
+        _, has, _ = TYPES[self.type_at(path) or Kind.KEY]
         return f"{named(path)} is {odd.kind.value} on line {odd.line}, but holds {has} in {self._origin(file)}"
 
     def _origin(self, file: NotedFile) -> str:

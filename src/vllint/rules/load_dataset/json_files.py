@@ -34,17 +34,6 @@ _REMEDIES = {
     Kind.HUGE: "Write it as a string.",
     Kind.SURROGATE: "Remove it; it is left when a text is cut inside an emoji.",
 }
-_ARROW_TYPES = {
-    Kind.KEY: "null",
-    Kind.OBJECT: "struct",
-    Kind.LIST: "list",
-    Kind.TEXT: "string",
-    Kind.DATE: "timestamp[s]",
-    Kind.INTEGER: "int64",
-    Kind.FRACTION: "double",
-    Kind.BOOL: "bool",
-    Kind.JSON: "Json",
-}
 _CONTAINERS = (Kind.OBJECT, Kind.LIST)
 _Cause = tuple[str, int | None]  # in words, and the last line that they name
 
@@ -61,7 +50,7 @@ def types(files: list[NotedFile], loader: Loader) -> dict[Path, str]:
     load, first = _Load(loader.version), files[0]
     for chunk in islice(survey.chunks(first), 1):
         list(load.take(first, chunk))
-    return {path: _ARROW_TYPES[kind] for path, kind in load.types.items()}
+    return {path: "Json" if kind is Kind.JSON else casting.TYPES[kind][0] for path, kind in load.types.items()}
 
 
 class _Load:
