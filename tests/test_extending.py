@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -324,6 +325,24 @@ def test_a_rule_that_raises_is_not_blamed_on_the_row(install, scan, fields, word
     assert (result.status, result.out) == (2, "")
     assert "the rule my-rule of the package my-plugin failed" in result.err and words in result.err
     assert scan(ROWS, "--ignore", "my-rule").status == 0
+
+
+@pytest.mark.parametrize("method", ["read_config", "truncate"])
+def test_a_trainer_that_raises_is_named(install, vllint, tmp_path, method):
+    install(re.sub(rf"(def {method}.*\n)", r"\1        open('absent')\n", TRAINER), trainers="Toy")
+    write_jsonl(tmp_path / "data.jsonl", [chat("<image>", images=[write_image(tmp_path, "448x512.png")])])
+    (tmp_path / "train.yaml").write_text("toy_data: data.jsonl\ntoy_limit: 100\n")
+    result = vllint("scan", "--train-config", "train.yaml")
+    assert result.status == 2 and "the package my-plugin failed (FileNotFoundError" in result.err
+
+
+@pytest.mark.parametrize("group", quick_among(["rules", "families"], "rules"))
+def test_a_worker_that_lacks_a_plugin_fails(install, tmp_path, group):
+    """The rule is on by default. The package removes itself once the first process has loaded it."""
+    uninstall = f"import fsspec, shutil; shutil.rmtree({str(tmp_path / 'site/my_plugin-1.0.dist-info')!r})"
+    install(uninstall + RULE + FAMILY, **{group: "RULE" if group == "rules" else "FAMILY"})
+    done = in_new_process("scan", write_jsonl(tmp_path / "data.jsonl", MANY_ROWS), "--jobs", 2)
+    assert done.returncode == 2 and re.search("no installed package adds (todo|tiles)", done.stderr)
 
 
 def test_a_plugin_in_an_archive(install, scan, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from PIL import Image
 from support.containers import CONTAINERS
 from support.exports import CONFIG, ROWS, content_of, write_project
 from support.media import image_bytes, write_image, write_video
+from support.plugins import write_plugin
 from support.rows import by_hand, chat, write_jsonl
 
 HOST = "127.0.0.1"
@@ -43,6 +44,11 @@ def fatal(path, *rest, **more):
         os.kill(os.getpid(), signal.SIGKILL)
     return real(path, *rest, **more)
 os.open = fatal
+"""
+
+PLUGIN = """
+from vllint.plugin import DraftFinding as Found, Rule
+RULE = Rule(name="%s", is_advice=%s, severity="error", summary="", remedy="", chat=lambda row: Found("was seen"))
 """
 
 # `ray start` would give the second node this machine's outer address. The second port opens when both are up.
@@ -118,6 +124,7 @@ def cluster(store, tmp_path_factory):
     folder, (port,) = tmp_path_factory.mktemp("ray"), free_ports(1)
     (folder / "sitecustomize.py").write_text(SABOTAGE)
     (folder / "lives").touch()
+    write_plugin(folder, "on-every-node", PLUGIN % ("everywhere", True), rules="RULE")
     # Without this file, Ray's head asks the cloud metadata address where it runs, even with usage statistics off.
     (folder / "ray_bootstrap_config.yaml").write_text("cluster_name: test\n")
     path = os.pathsep.join(filter(None, (str(folder), store.get("PYTHONPATH"))))
@@ -156,6 +163,18 @@ def test_one_process_a_pool_and_ray_agree(store, cluster, here, rows, command):
         result = run(store, *command.split(), "data.jsonl", "data.parquet", "-m", "qwen3-vl", "-q", *flags)
         results.append((*result, [path.read_bytes() for path in sorted(here.glob("out/*"))]))
     assert results[0][0] in (0, 1) and results[0] == results[1] == results[2]
+
+
+def test_a_plugin_must_be_on_every_node(store, cluster, here):
+    def scan(site, *flags):
+        path = os.pathsep.join(filter(None, (str(site), store.get("PYTHONPATH"))))
+        return run(store | {"PYTHONPATH": path}, "scan", "data.jsonl", *cluster[0], *flags)
+
+    write_jsonl(here / "data.jsonl", [chat("Hm?")])
+    status, report, _ = scan(cluster[1].parent, "--select", "everywhere")
+    assert status == 1 and "was seen" in report
+    status, _, errors = scan(write_plugin(here / "site", "only-here", PLUGIN % ("local", False), rules="RULE"))
+    assert status == 2 and "no installed package adds local to vllint.rules" in errors
 
 
 def test_they_agree_on_rows_that_are_compared_and_on_boxes(store, cluster, here):

@@ -13,6 +13,7 @@ from itertools import chain, count, islice
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from vllint.core.findings import DraftFinding, Tally
+from vllint.core.plugins import blaming_plugins
 from vllint.data.containers.base import (
     BATCH_ROWS,
     NOWHERE,
@@ -84,7 +85,7 @@ def run_shard(work: Work, progress: Progress | None = None) -> ShardResult:
     step, tally, context = work.task.start(session, source, result), result.tally, session.linter(source).context
     survey = work.task.survey(session, source)
     try:
-        with reading(source), ExitStack() as files, closing(ReadAhead(context.media)) as ahead:
+        with reading(source), blaming_plugins(), ExitStack() as files, closing(ReadAhead(context.media)) as ahead:
             spool = cache(lambda name: files.enter_context(open(f"{result.spool}.{name}", "ab")))
             # Each step takes a whole batch, which keeps its code in the CPU's caches.
             read = _read(work, session, context)

@@ -12,6 +12,7 @@ from typing import Any
 from vllint.core.errors import VllintError
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import counted
+from vllint.core.plugins import blaming_plugins
 from vllint.core.settings import Flags, Reporting, Settings
 from vllint.core.storage import same_file
 from vllint.data.containers.base import rows_left
@@ -87,9 +88,9 @@ def planned(
     paths: list[str], flags: Flags, rows: Iterable[Any] | None = None, model_name: str | None = None
 ) -> Iterator[Plan]:
     """Make the plan for some paths, or for a program's rows. `model_name` is shown in place of the model's folder."""
-    resolver = Resolver(flags, paths)
-    settings = resolver.settings(None)
-    with tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
+    with blaming_plugins(), tempfile.TemporaryDirectory(prefix="vllint-") as scratch:
+        resolver = Resolver(flags, paths)
+        settings = resolver.settings(None)
         inputs = Inputs(resolver, scratch)
         plan = Plan(inputs.found, [], settings, resolver.reporting, scratch, resolver.train, resolver)
         if rows is not None:

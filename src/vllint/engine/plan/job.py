@@ -23,8 +23,9 @@ from vllint.media.analysis import MediaAnalyzer
 from vllint.media.kinds.base import Kind
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
+from vllint.models.families import FAMILIES
 from vllint.models.files.location import ModelFiles
-from vllint.rules import chosen_rules
+from vllint.rules import RULES, chosen_rules
 from vllint.rules.linter import Linter
 
 NOTHING_LEFT: Iterator[Any] = iter(())  # the rest of a stream whose head holds all its rows
@@ -42,6 +43,13 @@ class Job:
     is_for_eval: bool = False  # its rows are only compared with, and need no answer
     # Tells commands apart, so that none reuses what an earlier one read from disk.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # What the planning process has. A worker with other plugins must fail, and not check less.
+    rules: tuple[str, ...] = field(init=False)
+    families: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rules", tuple(chosen_rules(self.settings)))
+        object.__setattr__(self, "families", tuple(FAMILIES.added))
 
 
 class Part(NamedTuple):
@@ -58,7 +66,9 @@ class Session:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.settings = job.settings
-        self.rules = chosen_rules(job.settings)
+        RULES.require(job.rules)
+        FAMILIES.require(job.families)
+        self.rules = {name: RULES[name] for name in job.rules}
         root = job.settings.media_root
         if root is not None and not job.settings.no_media and not is_url(root) and not is_folder(root):
             raise VllintError(f"--media-root {root} is not a folder")

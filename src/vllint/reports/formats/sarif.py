@@ -54,7 +54,7 @@ def _rule(name: str) -> dict[str, Any]:
     return {
         "id": name,
         "shortDescription": {"text": rule.summary},
-        "fullDescription": {"text": textwrap.shorten(rule.doc, MAX_DESCRIPTION, placeholder=" ...")},
+        "fullDescription": {"text": textwrap.shorten(rule.doc or rule.summary, MAX_DESCRIPTION, placeholder=" ...")},
         "help": {"text": f"{' '.join(rule.doc.split())} {rule.remedy}"},
         "defaultConfiguration": {"level": rule.severity},
     }
