@@ -105,9 +105,10 @@ def _pairs(fast: AnyRow, processed: AnyRow) -> list[tuple[str, Any, Any]]:
             pairs.append((f"the {noun} of {ours.label}", _grid(ours), _grid(theirs)))
     is_text = isinstance(processed, StoredRow) and isinstance(processed.sample.tokens, str) and processed.expanded
     if (is_text or _was_tokenized(processed)) and not any(item.failure for item in processed.items):
-        first, second = exact_length(fast), exact_length(processed)
-        if not isinstance(first, Unchecked) or not isinstance(second, Unchecked):
-            pairs.append(("length", _shown(first), _shown(second)))
+        lengths = exact_length(fast), exact_length(processed)
+        if not all(isinstance(length, Unchecked) for length in lengths):
+            shown = [f"an error ({one.detail or one.reason})" if isinstance(one, Unchecked) else one for one in lengths]
+            pairs.append(("length", shown[0], shown[1]))
     return pairs
 
 
@@ -119,7 +120,3 @@ def _grid(item: Item) -> Any:
     if item.layout is not None:
         return list(item.layout.grid or item.layout.runs)
     return f"an error (it {item.failure.reason})" if item.failure else None
-
-
-def _shown(length: int | Unchecked | None) -> Any:
-    return f"an error ({length.detail or length.reason})" if isinstance(length, Unchecked) else length

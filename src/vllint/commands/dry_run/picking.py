@@ -82,10 +82,9 @@ def _candidates(pools: list[Pool]) -> tuple[Counter[tuple[str, str]], dict[Place
     return counts, has
 
 
-def _needs(dataset: str, traits: Iterable[str]) -> Iterable[Need]:
+def _needs(dataset: str, traits: Iterable[str]) -> list[Need]:
     """A trait is wanted once from anywhere, and less urgently from each dataset."""
-    for trait in traits:
-        yield from ((_TRAIT_ANYWHERE, "", trait), (_TRAIT_IN_DATASET, dataset, trait))
+    return [(*scope, trait) for trait in traits for scope in ((_TRAIT_ANYWHERE, ""), (_TRAIT_IN_DATASET, dataset))]
 
 
 def _spread(pools: list[Pool], number: int) -> Iterable[Place]:

@@ -55,7 +55,8 @@ class Survey(Lint):
             if isinstance(row, ChatRow) and not (turns := of_structure.get(row.structure, ())):
                 turns = of_structure[row.structure] = _of_sample(row.structure.written)
             value = record.value if isinstance(record.value, dict) else {}
-            columns = _of_columns(tuple(value), tuple(map(type, value.values())), _filled(value))
+            filled = [cell is True or (hasattr(cell, "__len__") and len(cell) > 0) for cell in value.values()]
+            columns = _of_columns(tuple(value), tuple(map(type, value.values())), tuple(filled))
             traits = (f"the structure {turns[0]}, with {columns[0]}", *turns[1:], *columns[1:])
             if ROWS in spooled:
                 traits += tuple({f"the {finding.severity} {finding.rule}" for finding in spooled[ROWS].findings})
@@ -83,10 +84,6 @@ def why_not_run(row: AnyRow) -> str | None:
         if item.failure == NOT_A_REGULAR_FILE:
             return "its media are not regular files"
     return None
-
-
-def _filled(row: dict[str, Any]) -> tuple[bool, ...]:
-    return tuple([value is True or (hasattr(value, "__len__") and len(value) > 0) for value in row.values()])
 
 
 @lru_cache(maxsize=4096)

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -181,33 +181,27 @@ def _chat_segments(row: ChatRow) -> list[Segment]:
 
 def _jpeg(library: MediaLibrary, kind: Kind, value: Any, side: int = _SIDE, is_upright: bool = True) -> bytes:
     """A thumbnail of an image or of a video's first frame, or b"". Only for media that `library` could probe."""
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     if isinstance(value, list):
         return _jpeg(library, "image", value[0], side, is_upright)
     path = local_path(value)
     # The pixels may be damaged in any way, and the report does not depend on them.
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        if hasattr(value, "getpixel"):  # a program's own Pillow image, which must stay as it is
-            return _shrunk(value, side, is_upright)
-        with open_bytes(library.locate(path) or path, 2**20) if path else io.BytesIO(library.content(value)) as file:
+    with suppress(Exception), warnings.catch_warnings(action="ignore"), ExitStack() as opened:
+        image = value
+        if not hasattr(value, "getpixel"):  # or else it is a program's own Pillow image, which must stay as it is
+            stream = open_bytes(library.locate(path) or path, 2**20) if path else io.BytesIO(library.content(value))
+            file = opened.enter_context(stream)
             if kind == "video":
-                with open_container(file) as container:
-                    image: Any = next(container.decode(video=0)).to_image()  # type: ignore[no-untyped-call]
+                container: Any = opened.enter_context(open_container(file))
+                image = next(container.decode(video=0)).to_image()
             else:
                 image = Image.open(file)
                 image.draft("RGB", (side, side))
-            return _shrunk(image, side, is_upright)
+        if image.width * image.height <= _MOST_PIXELS:
+            image = ImageOps.exif_transpose(image) if is_upright else image
+            image = on_colour("white", image.convert("RGBA" if image.has_transparency_data else "RGB"))
+            image.thumbnail((side, side))
+            image.save(output := io.BytesIO(), "JPEG", quality=70)
+            return output.getvalue()
     return b""
-
-
-def _shrunk(image: Any, side: int, is_upright: bool) -> bytes:
-    from PIL import ImageOps
-
-    if image.width * image.height > _MOST_PIXELS:
-        return b""
-    image = ImageOps.exif_transpose(image) if is_upright else image
-    image = on_colour("white", image.convert("RGBA" if image.has_transparency_data else "RGB"))
-    image.thumbnail((side, side))
-    image.save(output := io.BytesIO(), "JPEG", quality=70)
-    return output.getvalue()

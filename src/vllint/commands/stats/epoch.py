@@ -67,6 +67,7 @@ class Epoch:
         swaps = context.trainer.loader.most_tries is not None  # then each kept row stands in equally often
         kept = int((status == row_status.KEPT).sum())
         self.swapped_rows = self.dropped_rows if swaps and kept else 0
+        self.is_expectation = bool(self.swapped_rows) or self._share < 1
         self._weight = self._share * (1 + self.swapped_rows / max(kept, 1))  # of each kept row in a sum
         beside = config.beside_the_rows if config else []  # options that change no row
         self.gaps = listing.gaps + [reason for reason in execution.unmodelled if reason not in beside]
@@ -92,10 +93,6 @@ class Epoch:
                 yield from ((usage, times.item(at), row_context) for at, usage, row_context in _usages(execution))
 
         self.limits = Limits(execution, weighted, self._share, swaps)
-
-    @property
-    def is_expectation(self) -> bool:
-        return bool(self.swapped_rows) or self._share < 1
 
     @property
     def is_exact(self) -> bool:

@@ -172,20 +172,15 @@ class Statistics:
 def _size_setting(context: Context) -> str | None:
     """The flag that decides how far images are shrunk, with the trainer's own name for it."""
     names = context.trainer.setting_names
+    present = context.trainer.media.pixel_limit("max_pixels")
     if "resize" in names and (context.settings.resize or not context.settings.max_pixels):
         setting = "resize"
-    elif (context.family.has_grids or "max_pixels" in names) and _heeds_pixel_limit(context):
-        setting = "max_pixels"
+    elif follows_pixels(context, "image", _THUMBNAIL, present) if context.family.has_grids else "max_pixels" in names:
+        setting = "max_pixels"  # without grids, only the trainer's own resizing is known
     else:
         return None
-    native = context.trainer.native_setting(setting, context.trainer.media.pixel_limit("max_pixels"))
+    native = context.trainer.native_setting(setting, present)
     return flag(setting) + (f" ({native.name})" if native and native.name != setting else "")
-
-
-def _heeds_pixel_limit(context: Context) -> bool:
-    """Whether the pixel limit changes an image's size. Without grids, only the trainer resizes, and so it does."""
-    present = context.trainer.media.pixel_limit("max_pixels")
-    return not context.family.has_grids or follows_pixels(context, "image", _THUMBNAIL, present)
 
 
 def _round_up(length: int) -> int:

@@ -124,9 +124,11 @@ class Usages:
         members = len(row.members) if type(row) is PackedRow else 0
         way: Way = "keeps" if is_whole else "cuts"
         kept: bytes | Failure | None = None
+        positions = None  # of a stored row's trained tokens
         if isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str):
             least, members = _content(row)
             most = least
+            positions = trained_positions(row.sample)
         elif isinstance(row, ChatRow) and length.sequences and len(length.sequences[-1]) == most:
             way = way if is_whole else self._way(row, length.sequences[-1])
             results = kept_sequences(row, length, limit) if most > limit else length.sequences
@@ -139,7 +141,8 @@ class Usages:
             status = row_status.status_without_tokens(kept, self._trainer)
             return Usage(status, way=way, branches=whole, images=(images,))
         if kept is None:
-            figures = min(most, limit), min(visual, limit), _trained(row, limit)
+            trained = UNKNOWN if positions is None else int((positions < limit).sum())
+            figures = min(most, limit), min(visual, limit), trained
         else:
             labelled = kept[1:] if self._trainer.prompt.masks_first_token else kept
             figures = len(kept), count(kept, PAD), count(labelled, TRAINED) if least == most else UNKNOWN
@@ -177,9 +180,3 @@ def _content(row: StoredRow) -> tuple[int, int]:
         return length, 0
     length = int(positions.nonzero()[0][-1]) + 1  # its mask may cover the padding, whose position is 0
     return length, int((positions[:length] == 0).sum())
-
-
-def _trained(row: AnyRow, limit: int) -> int:
-    is_ids = isinstance(row, StoredRow) and not isinstance(row.sample.tokens, str)
-    positions = trained_positions(row.sample) if is_ids and isinstance(row, StoredRow) else None
-    return UNKNOWN if positions is None else int((positions < limit).sum())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vllint.commands.stats.advice import TARGET, Advice, Choice
+from vllint.commands.stats.advice import TARGET, Choice
 from vllint.commands.stats.statistics import Statistics
 from vllint.core.messages import counted, printable
 
@@ -20,7 +20,10 @@ class Table(NamedTuple):
 
 def as_json(statistics: Statistics) -> dict[str, Any]:
     epoch = statistics.epoch
-    advice = epoch.limits.advice()
+    advised = None
+    if advice := epoch.limits.advice():
+        fields = {name: one._asdict() if isinstance(one, Choice) else one for name, one in advice._asdict().items()}
+        advised = {**fields.pop("smallest"), "limit_can_be_met": advice.present and not advice.nearest, **fields}
     return epoch.total._asdict() | {
         "pack_fill": epoch.pack_fill,
         "devices": (epoch.devices or 1) if epoch.total.steps is not None else None,
@@ -34,13 +37,8 @@ def as_json(statistics: Statistics) -> dict[str, Any]:
         "notes": epoch.notes(),
         "datasets": [{"name": name} | figures._asdict() for name, figures in epoch.datasets],
         "candidates": [choice._asdict() for choice in _choices(statistics)],
-        "advice": advice and _advice_as_json(advice),
+        "advice": advised,
     }
-
-
-def _advice_as_json(advice: Advice) -> dict[str, Any]:
-    fields = {name: one._asdict() if isinstance(one, Choice) else one for name, one in advice._asdict().items()}
-    return {**fields.pop("smallest"), "limit_can_be_met": advice.present and not advice.nearest, **fields}
 
 
 def lines(statistics: Statistics) -> Iterator[str]:

@@ -37,19 +37,7 @@ _NEEDS_TRUST = "the model needs code of its own; pass --trust-remote-code if you
 
 
 def confine(request: Request) -> None:
-    _apply_script_environment(request)
-    for name in [name for name in os.environ if name.startswith(_UNSET)]:
-        del os.environ[name]
-    for name in _FOLDERS:
-        os.environ[name] = os.path.join(request.scratch, "caches", name)
-        os.makedirs(os.environ[name], exist_ok=True)
-    os.environ.update(_SET)
-    tempfile.tempdir, sys.dont_write_bytecode = None, True
-    if not request.allow_remote:
-        sys.addaudithook(_refuse_connections)
-
-
-def _apply_script_environment(request: Request) -> None:
+    """Take on the folder and variables that a script gives its command, and then confine this process."""
     if request.folder:
         os.chdir(request.folder)
     for name, value in request.environment.items():
@@ -59,6 +47,15 @@ def _apply_script_environment(request: Request) -> None:
             os.environ[name] = value
     if folders := request.environment.get("PYTHONPATH"):  # Python reads it only as it starts
         sys.path[1:1] = map(os.path.abspath, folders.split(os.pathsep))
+    for name in [name for name in os.environ if name.startswith(_UNSET)]:
+        del os.environ[name]
+    for name in _FOLDERS:
+        os.environ[name] = os.path.join(request.scratch, "caches", name)
+        os.makedirs(os.environ[name], exist_ok=True)
+    os.environ.update(_SET)
+    tempfile.tempdir, sys.dont_write_bytecode = None, True
+    if not request.allow_remote:
+        sys.addaudithook(_refuse_connections)
 
 
 def refuse_model_code() -> None:
