@@ -17,11 +17,9 @@ from vllint.data.dialects.view import View
 from vllint.measure import branches, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import Length, length_past
-from vllint.measure.prompt import prompt_of, token_ids
+from vllint.measure.model_input import model_input
 from vllint.measure.row import Context
 from vllint.measure.trainer.registry import TRAINERS, find_trainer, trainer_class
-from vllint.measure.trainer.token_flags import PAD, TRAINED, count
-from vllint.measure.truncation import kept_sequences
 from vllint.media.library import MediaLibrary
 from vllint.models import load_model
 from vllint.rules import chosen_rules
@@ -54,7 +52,7 @@ def linter_for(pair, variant, folder, media):
     return Linter(Context(trainer, FastEngine(trainer), media), chosen_rules(settings))
 
 
-def foreseen(row, limit, real):
+def foreseen(row, real):
     """In a recording's form. What the real one does not tell, such as the plain processor's labels, is left out."""
     lengths = [length_past(one, -1) for one in branches(row)]
     if all(isinstance(length, Length) for length in lengths) and lengths[-1].total.low > lengths[0].total.low:
@@ -65,21 +63,24 @@ def foreseen(row, limit, real):
         return "raises"
     if row.reading.unmodelled or any(item.failure for item in row.items):
         return NOT_CHECKED
-    if not isinstance(length := length_past(row, -1), Length):
+    if not isinstance(length_past(row, -1), Length):
         return "raises"
-    (whole,), (kept,) = length.sequences, kept_sequences(row, length, limit)
-    is_left_to_model = row.context.family.expands_in_model and count(whole, PAD) == len(row.items)
-    if count(whole, PAD) != sum(item.layout.tokens for item in row.items) and not is_left_to_model:
-        return "raises"
+    whole, kept = model_input(row, truncated=False), model_input(row)
+    pad_ids = row.context.model.pad_ids
 
-    def counts(tokens):
+    def counts(sequence):
         has_labels = not isinstance(real, list) or real[2] is not None
-        return [count(tokens, PAD), len(tokens), count(tokens, TRAINED) if has_labels else None]
+        pads = sum(token in pad_ids for token in sequence.input_ids.tolist())
+        return [pads, len(sequence.input_ids), sum(sequence.loss_mask or ()) if has_labels else None]
 
+    pads = counts(whole)[0]
+    is_left_to_model = row.context.family.expands_in_model and pads == len(row.items)
+    if pads != sum(item.layout.tokens for item in row.items) and not is_left_to_model:
+        return "raises"
     end = {"drops": "dropped", "raises": "raises"}[kept.cause] if isinstance(kept, Failure) else counts(kept)
-    if isinstance(real, list) and real[-1] == "raises" and isinstance(end, list) and end[0] < count(whole, PAD):
+    if isinstance(real, list) and real[-1] == "raises" and isinstance(end, list) and end[0] < pads:
         end = "raises"  # some collators notice; the others leave it to the forward pass
-    return [*counts(whole), audio_cases.checksum(token_ids(prompt_of(row)), row.context.model), end]
+    return [*counts(whole), audio_cases.checksum(whole.input_ids.tolist(), row.context.model), end]
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)
@@ -106,7 +107,7 @@ def test_ids_labels_and_truncation_equal_the_trainers(pair, folder_of, media):
             if any(one.effect == "needs converting" or "collator raises" in one.message for one in outcome.findings):
                 assert isinstance(real, str)
                 continue
-            ours, end = foreseen(outcome.row, case.limit, real), real if isinstance(real, str) else real[-1]
+            ours, end = foreseen(outcome.row, real), real if isinstance(real, str) else real[-1]
             withheld += ours == NOT_CHECKED
             if pair.template == "mistral_2503" and isinstance(ours, list) and isinstance(real, list):
                 ours[3] = real[3]  # its system prompt holds the day's date

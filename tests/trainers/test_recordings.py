@@ -14,6 +14,7 @@ from vllint.data.dialects.view import View
 from vllint.measure import branches, measure, read
 from vllint.measure.engine import FastEngine
 from vllint.measure.length import Length, length_past
+from vllint.measure.model_input import model_input
 from vllint.measure.row import Context
 from vllint.measure.trainer.registry import TRAINERS, find_trainer, trainer_class
 from vllint.measure.trainer.token_flags import PAD, TRAINED, count
@@ -70,6 +71,16 @@ def with_longer_branch(outcome):
     return outcome
 
 
+def assert_same_counts(sequence, flags, row):
+    """The ids and labels have the counts that the rules find in the flags alone."""
+    if isinstance(flags, Failure):
+        assert sequence == flags
+        return
+    ids, pads = sequence.input_ids.tolist(), row.context.model.pad_ids
+    assert [token in pads for token in ids] == [bool(flag & PAD) for flag in flags]
+    assert sequence.loss_mask == (None if row.sample.prompt_only else [bool(flag & TRAINED) for flag in flags])
+
+
 def foreseen(outcome, limit):
     """In a recording's form."""
     row = outcome.row
@@ -81,6 +92,7 @@ def foreseen(outcome, limit):
     if not isinstance(length, Length) or any(item.failure for item in row.items):
         return "raises"
     (whole,), (result,) = length.sequences, kept_sequences(row, length, limit)
+    assert_same_counts(model_input(row), result, row)
     if count(whole, PAD) != sum(item.layout.tokens for item in row.items):
         return "raises"
     if isinstance(result, Failure):
