@@ -4,6 +4,7 @@ The defaults are those of a trainer that hands paths and typed parts straight to
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 from vllint.core.findings import DraftFinding
@@ -64,17 +65,28 @@ class Trainer(Setup):
     project_writer: ClassVar[str | None] = None  # "module:function" for `fix --train-config`. None: paths are replaced
     adapter: ClassVar[str | None] = None  # the module that runs the installed trainer for `dry-run`
 
-    def __init__(self, settings: Settings, model: Model, family: Family) -> None:
+    def __init__(self, settings: Settings, model: Model, family: Family, options: TrainerOptions | None = None) -> None:
         self.settings = settings
-        self.options = self.options_class.of(settings.trainer_options)
+        self.options = options or self.options_class.of(settings.trainer_options)
         self.model = model
         self.family = family
         self.transformers = settings.transformers or self.transformers_versions[0]
         self.quirks = quirks.quirks_of(self.transformers)
-        self.loader = self.loader_class(self)
         self.media = self.media_class(self)
-        self.prompt = self.prompt_class(self, self.loader, self.media)
-        self.limit = self.limit_class(self, self.prompt)
+
+    # The search for a pixel limit builds thousands of trainers and asks only `media`, so the rest wait for their use.
+
+    @cached_property
+    def loader(self) -> Loader:
+        return self.loader_class(self)
+
+    @cached_property
+    def prompt(self) -> PromptBuilder:
+        return self.prompt_class(self, self.loader, self.media)
+
+    @cached_property
+    def limit(self) -> LengthLimit:
+        return self.limit_class(self, self.prompt)
 
     @staticmethod
     def read_config(section: Section, config: TrainConfig) -> bool:
@@ -99,7 +111,7 @@ class Trainer(Setup):
             changes["min_pixels"] = value
         elif setting == "min_pixels" and most and most < value:
             changes["max_pixels"] = value
-        return type(self)(self.settings.changed(**changes), self.model, family)
+        return type(self)(self.settings.changed(**changes), self.model, family, self.options)
 
     def native_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Translate vllint's settings into keys of the trainer's config, for `dry-run`."""

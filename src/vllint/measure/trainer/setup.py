@@ -21,7 +21,7 @@ class Setup:
 
 
 class Part(Setup):
-    """One job of a trainer. Keep it cheap to build: the search for a pixel limit builds thousands."""
+    """One job of a trainer."""
 
     def __init__(self, setup: Setup) -> None:
         self.title = setup.title

@@ -1,3 +1,5 @@
+"""The rule `mixed-media`: ranks whose batches hold different kinds of media fall out of step."""
+
 from collections.abc import Iterator
 from itertools import combinations
 

@@ -22,8 +22,6 @@ from vllint.measure.trainer.setup import Setup
 from vllint.measure.trainer.token_flags import TRAINED
 from vllint.measure.trainer.towers import Balancing
 from vllint.media.kinds.base import Kind, MediaInfo
-from vllint.models.families.base import Family
-from vllint.models.model import Model
 from vllint.trainers.axolotl.config import read_config, registry
 from vllint.trainers.axolotl.options import AxolotlOptions
 from vllint.trainers.axolotl.rows import read_row
@@ -95,11 +93,17 @@ class AxolotlMedia(CollatorMedia):
 
     ignores_unsupported_kinds = True
 
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if self.settings.resize in ("min", "max"):
+            raise VllintError("under axolotl, --resize is its image_size: a side, or WIDTHxHEIGHT")
+        self._size = size_in(self.settings.resize) or self.vision_setting("image_size")
+
     def handed_over(self, kind: Kind, info: MediaInfo, options: ItemOptions) -> MediaInfo | Failure | None:
         """`image_size` reaches only a listed image. A number pads it to a square, and a pair stretches it."""
         if LISTED not in options:
             return None
-        size = size_in(self.settings.resize) or self.vision_setting("image_size")
+        size = self._size
         if isinstance(size, int) and not round(min(info.width, info.height) / max(info.width, info.height) * size):
             return Failure("geometry", "would be resized to nothing", "Raise image_size.")
         width, height = (size, size) if isinstance(size, int) else size or (info.width, info.height)
@@ -167,11 +171,6 @@ class Axolotl(AxolotlSetup, Trainer):
     read_config = staticmethod(read_config)
     project_writer = "vllint.trainers.axolotl.project:point_at_repairs"
     adapter = "vllint.trainers.axolotl.adapter"
-
-    def __init__(self, settings: Settings, model: Model, family: Family) -> None:
-        super().__init__(settings, model, family)
-        if settings.resize in ("min", "max"):
-            raise VllintError("under axolotl, --resize is its image_size: a side, or WIDTHxHEIGHT")
 
     def assumed_options(self) -> dict[str, Any]:
         return {"chat_template": self.template}
