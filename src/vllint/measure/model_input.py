@@ -78,7 +78,8 @@ def lengths_after_cut(row: ChatRow) -> list[int] | Unchecked:
     for branch in branches(row):
         if not isinstance(length := exact_length(branch), int):
             return length or NO_VOCABULARY
-        if length > (row_limit(branch) or length) and isinstance(kept := model_input(branch), ModelInput):
+        limit = row_limit(branch)
+        if limit and length > limit and isinstance(kept := model_input(branch), ModelInput):
             length = len(kept.input_ids)
         lengths.append(length)
     return lengths

@@ -108,7 +108,8 @@ class ProcessorEngine:
         layouts = [item.layout for item in row.items if item.layout]
         row.layouts = row.context.trainer.prompt.arrange(Reading(row.sample), layouts)
         if isinstance(prompt := prompt_of(row), Prompt):
-            text_tokens = sum(self.processor.text_length(*chunk) for chunk in prompt.opening_chunks())
+            chunks = enumerate(prompt.chunks())
+            text_tokens = sum(self.processor.text_length(text, prompt.opens and index == 0) for index, text in chunks)
             row.processor_length = text_tokens + sum(prompt.runs) - len(prompt.runs)
 
     def _run_conversation(self, row: ChatRow) -> None:

@@ -46,10 +46,6 @@ class Prompt:
         """The texts that are tokenized apart from each other."""
         return self._written(self.outline.chunks)
 
-    def opening_chunks(self) -> Iterator[tuple[str, bool]]:
-        """Each with whether the tokenizer may add the tokens that open a sequence."""
-        return zip(self.chunks(), chain([self.opens], repeat(False)), strict=False)
-
     @property
     def opens(self) -> bool:
         """Whether the tokenizer may add the tokens that open a sequence."""
@@ -227,10 +223,6 @@ def _flags_by_id(context: Context) -> tuple["np.ndarray", "np.ndarray"]:
             added[model.token_ids[token]] = flags
     kept[list(context.trainer.prompt.untrained_ids)] = 0xFF ^ TRAINED
     return added, kept
-
-
-def token_ids(prompt: Prompt) -> list[int]:
-    return list(map(int, ids_and_flags(prompt)[0]))
 
 
 def estimated(prompt: Prompt, family: Family, long_prompt: bool, long_answers: bool) -> bytes:

@@ -119,7 +119,7 @@ class ChatRow:
     is_rejected: bool
     layouts: list[Layout] | None = None  # as the trainer writes them into the prompt, once all pair up
     other_branch: "ChatRow | None" = None  # of a preference row
-    # What the real processor made of it, under the processor engine.
+    # What the processor made of it, under the processor engine.
     processor_length: int | None = None
     processor_error: str | None = None
     # If vllint has no layout for an item: the ids, and a search for where the media end and the answer starts.

@@ -40,10 +40,10 @@ _OTHERS = {kind: _OTHER + name for name, kind in _TYPES.items()} | {bool: _FROZE
 
 
 class SkeletonMaker:
-    """Turns rows into their skeletons. `own_keys` are the keys that a trainer reads and the dialects don't."""
+    """Turns rows into their skeletons. `extra_keys` are the keys that a trainer reads and the dialects don't."""
 
-    def __init__(self, own_keys: Mapping[str, KeyUse]) -> None:
-        uses = {**_USES, **own_keys}
+    def __init__(self, extra_keys: Mapping[str, KeyUse]) -> None:
+        uses = {**_USES, **extra_keys}
         self._kept, self._texts, self._media = (
             frozenset(key for key in uses if uses[key] == use) for use in ("kept", "text", "media")
         )

@@ -107,7 +107,7 @@ def _add_part(turn: Turn, part: Any, at: KeyPath) -> None:
             raise NotASampleError(f"{dotted(at)} is a text part with no string in `text`", at)
         turn.parts += split_at_markers(part[key], (*at, key))
     elif kind := _PART_KINDS.get(label):
-        keys = _SOURCE_KEYS[kind] if len(part) > ("type" in part) else ()
+        keys = () if len(part) == 1 and "type" in part else _SOURCE_KEYS[kind]
         source = next((key for key in keys if part.get(key) is not None and not is_all_null(part[key])), None)
         turn.parts.append(Slot(kind, at, None, media_ref(kind, part[source], (*at, source)) if source else None))
     elif label in ("reasoning", "tool_call") and isinstance(part.get("value"), str):  # LLaMA-Factory's own parts
