@@ -1,9 +1,13 @@
 """The README and the docs work as shown, and the reference names all that it should. In output, ... is any text."""
 
+import json
+import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -11,6 +15,7 @@ import typer.main
 import yaml
 
 import vllint as package
+import vllint.plugin as plugin
 from record_pairs.pairs import PAIRS
 from support.install import ROOT
 from vllint.cli.app import app
@@ -20,6 +25,7 @@ from vllint.measure.trainer.registry import TRAINERS, trainer_class
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 OTHER_PAGES = [ROOT / name for name in ("CONTRIBUTING.md", "benchmarks/README.md", "tools/differential/README.md")]
+PLUGIN_GUIDE = DOCS / "guides/plugins.md"  # its blocks are the files of a package, so it has tests of its own
 FLAG = re.compile(r"(?<![\w-])--?[a-zA-Z][\w-]*")
 
 
@@ -32,7 +38,7 @@ def each_of(pages):
 
 
 def pages_with(language):
-    return each_of([page for page in PAGES if blocks(page, language)])
+    return each_of([page for page in PAGES if blocks(page, language) and page != PLUGIN_GUIDE])
 
 
 def flags_by_command():
@@ -86,6 +92,51 @@ def test_the_tutorial_writes_only_to_an_ignored_folder(vllint, clone, here):
     shutil.rmtree("scratch")
     assert files() == before
     assert "scratch/" in (ROOT / ".gitignore").read_text().split()
+
+
+@pytest.fixture
+def with_plugin(clone, here):
+    """Save the plugin guide's files, and give a command line that has their package's entry points."""
+    for block in blocks(PLUGIN_GUIDE, "(?:toml|python|yaml)"):
+        path = Path(block.partition("\n")[0].removeprefix("# "))
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(block)
+    project = tomllib.loads(Path("my-plugin/pyproject.toml").read_text())["project"]
+    metadata = Path("my-plugin/my_plugin-0.1.0.dist-info")
+    metadata.mkdir()
+    (metadata / "METADATA").write_text(f"Name: {project['name']}\n")
+    with open(metadata / "entry_points.txt", "w") as file:
+        for group, points in project["entry-points"].items():
+            file.write(f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in points.items()))
+    folders = [str(here / "my-plugin"), str(Path(package.__file__).parents[1])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "vllint", *arguments]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    return run
+
+
+def test_the_rule_and_the_trainer_of_the_plugin_guide(with_plugin):
+    run_console_blocks(with_plugin, PLUGIN_GUIDE)
+
+
+def test_the_family_of_the_plugin_guide(with_plugin):
+    model = Path("fixtures/project/model")
+    (model / "processor_config.json").unlink()
+    (model / "config.json").write_text('{"model_type": "tiles"}')
+    (model / "preprocessor_config.json").write_text('{"tile_size": 64}')
+    (model / "tokenizer_config.json").write_text('{"additional_special_tokens": ["<img>", "</img>", "<tile>"]}')
+    (model / "chat_template.jinja").write_text("<tile>")
+    status, out, err = with_plugin("count", "fixtures/chat.jsonl", "--model", model)
+    assert status == 0, err
+    assert [json.loads(line)["media"][0]["tokens"] for line in out.splitlines()] == [8 * 7, 5 * 4]
+
+
+def test_the_plugin_guide_has_every_public_name():
+    assert set(plugin.__all__) <= set(re.findall(r"\w+", PLUGIN_GUIDE.read_text()))
 
 
 @pytest.mark.slow
