@@ -38,11 +38,13 @@ def parse_row(row: str) -> list[Item]:
     return items
 
 
-def describe(text: str, pads: list[str], grid: Any) -> str:
-    """A table's cell for one item: its placeholder count, its grid, and a checksum of all its text in the prompt."""
+def describe(text: str, pads: list[str], grid: Any, rate: int | None) -> str:
+    """A table's cell for one item: its placeholder count, its grid or sampling rate, and a checksum of its text."""
     words = [str(len(re.findall("|".join(map(re.escape, pads)), text)))]
     if grid is not None:
         words.append("x".join(str(int(side)) for side in grid))
+    if rate is not None:
+        words.append(f"{rate}Hz")
     words.append(f"#{zlib.crc32(text.encode()) % 2**24:06x}")
     return " ".join(words)
 
@@ -303,9 +305,10 @@ _BY_FPS = {"do_sample_frames": True, "fps": 3, "num_frames": None}
 _BY_COUNT = {"do_sample_frames": True, "fps": None, "num_frames": 7}
 _UNRESIZED = _rows("56x84, 57x84, 56x85, 64x96, 14x28, 448x896")
 _UNRESIZED_VIDEOS = _rows("56x84x4@2, 64x96x1@2, 64x96x5@2, 57x96x4@2, 16x32x4@2")
+_WITH_CLS = {"patch_size": 14, "vision_feature_select_strategy": "full", "num_additional_image_tokens": 1}
 _PIXEL_OPTIONS = {"min_pixels": 50_000, "max_pixels": 200_704, "video_max_pixels": 150_000}
 
-SETUPS = {
+_SETUPS = {
     "qwen2-vl": _QWEN2,
     "qwen2-vl, flat limits": _with_image(_QWEN2, min_pixels=100_000, max_pixels=200_000, **_limits(3136, 12_845_056)),
     "qwen2-vl, other patches": replace(
@@ -320,6 +323,8 @@ SETUPS = {
     "qwen2-vl, sampled by fps": _with_video(_QWEN2, VIDEOS + LONG_VIDEOS, fps=2, **_SAMPLED, **_limits(784, 3136)),
     "qwen2-vl, sampled by nothing": _with_video(_QWEN2, ["64x48x8@2"], **_SAMPLED),
     "qwen2-vl, capped frames": _with_video(_QWEN2, cap_pixels_per_frame=True, max_video_tokens=2000),
+    "qwen2-vl, capped by default": _with_video(_QWEN2, ["1280x720x400@10"], cap_pixels_per_frame=True),
+    "qwen2-vl, groups of one": _with_video(_QWEN2, FEW_VIDEOS[:4], temporal_patch_size=1, fps=2, **_SAMPLED),
     "qwen2.5-vl": replace(_QWEN2_5, rows=FEW_IMAGES + FEW_VIDEOS, image=_limits(3136, 12_845_056)),
     "qwen2.5-vl, pixel options": _with_options(
         _QWEN2_5,
@@ -341,6 +346,13 @@ SETUPS = {
     "qwen3-vl, capped frames": replace(
         _with_video(_QWEN3, cap_pixels_per_frame=True, **_limits(40_000, 9_000_000)), since=(5, 19)
     ),
+    "qwen3-vl, capped by default": replace(
+        _with_video(_QWEN3, FEW_VIDEOS, cap_pixels_per_frame=True, **_limits(4096, 90_000_000)), since=(5, 19)
+    ),
+    "qwen3-vl, capped at the least": replace(
+        _with_video(_QWEN3, FEW_VIDEOS, cap_pixels_per_frame=True, **_limits(100_000, 150_000)), since=(5, 19)
+    ),
+    "qwen3-vl, other merging": _with_video(_QWEN3, FEW_VIDEOS, merge_size=3),
     "qwen3-vl, fps option": _with_options(
         _QWEN3, VIDEOS, {"fps": 3, "max_frames": 15}, video=_BY_FPS | {"max_frames": 15}
     ),
@@ -366,24 +378,31 @@ SETUPS = {
         image=_limits(50_000, 200_704),
         video=_limits(12_544, 150_000) | {"fps": 0.7},
     ),
+    "glm-4v, num_frames option": _with_options(_GLM, ["97x65x250@25"], {"num_frames": 7}),
+    "glm-4v, other merging": replace(_GLM, rows=FEW_VIDEOS, image={"merge_size": 3}, video={"merge_size": 3}),
     "glm-4.6v": _GLM46,
     "llava": _LLAVA,
-    "llava, defaults": replace(_LLAVA, image={}, processor={"patch_size": 16}, rows=["640x480"]),
+    "llava, defaults": replace(_LLAVA, image={}, processor={"patch_size": 15}, rows=["640x480"]),
     "llava, no crop": _with_image(_LLAVA, do_center_crop=False),
     "llava, oblong crop": _with_image(_LLAVA, ["640x480"], crop_size={"height": 200, "width": 300}),
     "llava, no resizing": _with_image(_LLAVA, FEW_IMAGES[1:6], do_center_crop=False, do_resize=False),
     "llava, padded": _with_image(_LLAVA_PADDED, FEW_IMAGES[:5], do_center_crop=False, do_pad=True),
+    "llava, only padded": _with_image(
+        _LLAVA_PADDED, FEW_IMAGES[1:5], do_center_crop=False, do_resize=False, do_pad=True
+    ),
+    "llava, with its CLS token": replace(_LLAVA, rows=["640x480"], processor=_WITH_CLS),
     "llava, siglip": replace(
         _LLAVA,
         classes=_LLAVA.classes | {"image": "SiglipImageProcessor"},
         image={"image_processor_type": "SiglipImageProcessor", "size": {"height": 384, "width": 280}},
-        processor={"patch_size": 14, "vision_feature_select_strategy": "full"},
+        processor={"patch_size": 14, "vision_feature_select_strategy": "full", "num_additional_image_tokens": 0},
         rows=["640x480"],
     ),
     "llava-next": _LLAVA_NEXT,
     "llava-next, other tiles": _with_image(
         _LLAVA_NEXT, image_grid_pinpoints=[[224, 448], [672, 224], [448, 448], [896, 896]]
     ),
+    "llava-next, with its CLS token": replace(_LLAVA_NEXT, rows=["640x480"], processor=_WITH_CLS),
     "llava-onevision": _ONEVISION,
     "llava-onevision, small budget": replace(
         _ONEVISION,
@@ -440,3 +459,30 @@ SETUPS = {
         processor={"patch_size": 14, "spatial_merge_size": 2},
     ),
 }
+
+# Rows on which a slip in one step of a formula, such as rounding the other way, gives another count.
+_EDGE_ROWS = {
+    "qwen2-vl": "5187x150x10@1",
+    "qwen2-vl, capped frames": "64x5763x31@1",
+    "qwen3-vl": "29x18x149@0.5, 64x4794x69@30",
+    "qwen3-vl, published video": "2705x28x60@3",
+    "qwen3-vl, every frame": "64x48x60",
+    "qwen3-vl, groups of three": "28x48x33@29.97",
+    "qwen3-vl, capped frames": "1211x48x164@0.5, 1064x4033x8@3",
+    "qwen3-vl, capped at the least": "5911x48x83@0.5",
+    "qwen2.5-omni": "4793x899x1@1",
+    "glm-4v": "64x99, 1343x3587x10@1, 64x5309x32@1, 64x48x600@1, 64x48x600@1.9, 64x48x700@1",
+    "glm-4v, options": "59x23",
+    "glm-4.6v": "2524x2177x25@29.97, 64x224x63@2",
+    "llava, no crop": "530x33",
+    "llava-next": "6x3461, 337x364, 364x337, 9x673, 673x9, 1x1044, 1044x1, 1009x200, 200x1009, 700x673",
+    "llava-next, other tiles": "2x1920, 1920x2",
+    "llava-onevision": "1531x4744, 4329x7, 60x1153",
+    "internvl": "576x512, 815x815",
+    "gemma3, pan and scan": "703x281, 1200x1000, 1345x5311, 2017x4947, 4734x3762, 5911x1211",
+    "gemma4": "4x3167, 4998x48x36@25",
+    "minicpm-v-4.6, fine slices": "84x3115",
+    "idefics3, past the longest side": "69x23",
+    "pixtral": "48x2990",
+}
+SETUPS = {name: replace(setup, rows=setup.rows + _rows(_EDGE_ROWS.get(name, ""))) for name, setup in _SETUPS.items()}

@@ -111,5 +111,6 @@ def _describe_row(processor: Any, setup: Setup, items: list[Item], output: Any) 
     for item, text in zip(items, prompt.split(_BETWEEN_ITEMS), strict=True):
         before, _, after = re.split("[{}]", setup.markers[item.kind])
         text = text.removeprefix(before).removesuffix(after)
-        cells.append(describe(text, setup.pads, next(grids[item.kind], None)))
+        rate = processor.feature_extractor.sampling_rate if item.kind == "audio" else None
+        cells.append(describe(text, setup.pads, next(grids[item.kind], None), rate))
     return " + ".join(cells)

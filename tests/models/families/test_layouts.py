@@ -15,7 +15,7 @@ from vllint.core.findings import Failure
 from vllint.core.settings import Settings
 from vllint.media.kinds.base import MediaInfo
 from vllint.models.families import FAMILIES, find_family
-from vllint.models.families.base import ModelConfigs
+from vllint.models.families.base import ModelConfigs, Prepared
 from vllint.models.transformers_versions import NEWEST, quirks_of
 
 TABLES = {
@@ -42,7 +42,12 @@ def layout_of(family, item, row):
     return family.layout(item.kind, MediaInfo(item.width, item.height, "", item.length, item.fps, seconds=seconds))
 
 
-def predict(family, setup, row):
+def prepared_layout_of(family, item, row):
+    seconds = tuple(index / (item.fps or 24) for index in range(item.length))
+    return family.prepared_layout(item.kind, Prepared(item.width, item.height, seconds))
+
+
+def predict(family, setup, row, layout_of=layout_of):
     """The table's cell for this row, by vllint's formulas."""
     items = parse_row(row)
     layouts = [layout_of(family, item, items) for item in items]
@@ -51,10 +56,12 @@ def predict(family, setup, row):
     if family.numbers_items:
         layouts = family.numbered(layouts)
     cells = []
-    for layout in layouts:
+    for item, layout in zip(items, layouts, strict=True):
+        assert family.measures(item.kind)
+        rate = family.audio_encoder.rate if item.kind == "audio" else None
         pieces = re.split(f"({'|'.join(map(re.escape, setup.pads))})", layout.text)
         pieces[1::2] = [pad * run for pad, run in zip(pieces[1::2], layout.runs, strict=True)]
-        cells.append(describe("".join(pieces), setup.pads, layout.grid))
+        cells.append(describe("".join(pieces), setup.pads, layout.grid, rate))
     return " + ".join(cells)
 
 
@@ -63,6 +70,13 @@ def test_layouts_are_the_recorded_ones(version, name):
     setup = SETUPS[name]
     family = family_of(setup, version)
     assert {row: predict(family, setup, row) for row in setup.rows} == TABLES[version][name]
+
+
+@pytest.mark.parametrize("name", ["qwen2-vl", "qwen3-vl, every frame", "glm-4v, every frame", "internvl"])
+def test_media_that_a_trainer_has_sampled_are_laid_out_alike(name):
+    setup = SETUPS[name]
+    family = family_of(setup, NEWEST)
+    assert {row: predict(family, setup, row, prepared_layout_of) for row in setup.rows} == TABLES[NEWEST][name]
 
 
 def test_every_family_and_setup_is_recorded():
