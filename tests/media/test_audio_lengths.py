@@ -53,7 +53,7 @@ def waveforms(clips):
 
 def wrong_counts(clips, loader, real, **settings):
     library = MediaLibrary(("",), "", Settings(**settings))
-    ours = (loader(library.probe("audio", path).sound, 16000) for path in clips)
+    ours = (loader(library.probe("audio", path).audio, 16000) for path in clips)
     return [(path[-14:], one, other) for path, one, other in zip(clips, ours, real, strict=True) if one != other]
 
 

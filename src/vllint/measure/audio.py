@@ -21,7 +21,7 @@ def note_audio(row: ChatRow) -> None:
             if (video.kind, item.kind) == ("video", "audio") and video.ref and item.ref and video.ref.at == item.ref.at:
                 _note_track(item, video, row.context.trainer)
     if media.processor.audio_encoder is not None and media.processor.audio_encoder.pads_to_longest:
-        clips = [(item, item.info.sound) for item in row.items if item.info and item.info.sound]
+        clips = [(item, item.info.audio) for item in row.items if item.info and item.info.audio]
         for item, _ in compress(clips, media.padded_audio([audio for _, audio in clips])):
             item.options += (PADDED,)
 

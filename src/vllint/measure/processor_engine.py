@@ -128,7 +128,7 @@ class ProcessorEngine:
             elif item.kind != "audio" or family.audio_encoder is None:
                 self._run_item(item, row.context)
         if family.audio_encoder and (clips := [item for item in row.items if item.kind == "audio" and item.info]):
-            sizes = self.processor.sound_tokens([_argument(item, row.context) for item in clips])
+            sizes = self.processor.audio_tokens([_argument(item, row.context) for item in clips])
             for item, tokens in zip(clips, sizes, strict=True):
                 item.layout = self._audio_layout(item, tokens)
         if not family.measures("image") or not all(family.measures(item.kind) for item in row.items):
@@ -138,7 +138,7 @@ class ProcessorEngine:
     def _audio_layout(self, item: Item, tokens: int) -> Layout:
         predicted = self._predicted(item)
         return Layout(
-            None, (tokens,), self._family.sound_text, predicted.frames if isinstance(predicted, Layout) else 1
+            None, (tokens,), self._family.audio_text, predicted.frames if isinstance(predicted, Layout) else 1
         )
 
     def _extent(self, row: ChatRow, messages: list[Json], ids: list[int]) -> tuple[int, int | None]:
@@ -157,7 +157,7 @@ class ProcessorEngine:
         assert item.info is not None
         family, copies = context.family, 2 if AMONG_OTHERS[0] in item.options else 1
         if item.kind == "audio" and family.audio_encoder:
-            return self._audio_layout(item, *self.processor.sound_tokens([_argument(item, context)]))
+            return self._audio_layout(item, *self.processor.audio_tokens([_argument(item, context)]))
         if item.kind != "image":
             runs, grid = self.processor.runs(item.kind, _argument(item, context), 1)
         else:

@@ -41,7 +41,7 @@ class Quirk(Enum):
     REWRITES_URL_PARTS = "5.6-5.20", "rendering a conversation turns the caller's `image_url` parts into another form"
     COARSE_SLICES = "-5.21", "MiniCPM-V rounds a slice to four patches, even where it merges only two"
     GROUPING_IS_A_FLAG = "-5.2", "the Trainer takes `group_by_length: true`, and no `train_sampling_strategy`"
-    VIDEO_SOUND_BY_HAND = "-5.23", "the caller loads a video's audio for an Omni processor, and loaders need a track"
+    VIDEO_AUDIO_BY_HAND = "-5.23", "the caller loads a video's audio for an Omni processor, and loaders need a track"
 
 
 def parse_version(text: str) -> Version:

@@ -35,7 +35,7 @@ def layout_of(family, item, row):
         encoder = family.audio_encoder
         longest = max(encoder.frames(other.length, is_padded=False) for other in row if other.kind == "audio")
         is_padded = encoder.frames(item.length, is_padded=False) < longest
-        return family.sound_layout(encoder.frames(item.length, is_padded))
+        return family.audio_layout(encoder.frames(item.length, is_padded))
     if len(row) > 1:
         family = family.among_others()
     seconds = item.length / item.fps if item.fps else 0.0

@@ -103,9 +103,9 @@ def _of_video(row: StoredRow, span: Span) -> Item:
 def frames_of_file(row: StoredRow, item: Item) -> set[int]:
     """The frames that a clip's file gives under any loader, padded or not, since a stored row tells neither."""
     audio_encoder = row.context.trainer.media.processor.audio_encoder
-    if audio_encoder is None or item.info is None or item.info.sound is None:
+    if audio_encoder is None or item.info is None or item.info.audio is None:
         return set()
-    counts = {loaded(item.info.sound, loader, audio_encoder.rate, audio_encoder.frames) for loader in LOADERS}
+    counts = {loaded(item.info.audio, loader, audio_encoder.rate, audio_encoder.frames) for loader in LOADERS}
     return {audio_encoder.frames(samples, is_padded) for samples in counts for is_padded in (False, True)}
 
 

@@ -8,24 +8,24 @@ from dataclasses import replace
 from vllint.data.dialects.sample import MediaRef, Slot, Text
 from vllint.measure.trainer.conversation import Reading
 from vllint.media.kinds.audio import resampled_by_ffmpeg
-from vllint.media.kinds.base import Sound
+from vllint.media.kinds.base import AudioInfo
 from vllint.models.families.base import Family, Layout
 
-Loader = Callable[[Sound, int], int]  # gives a clip's samples at this rate
+Loader = Callable[[AudioInfo, int], int]  # gives a clip's samples at this rate
 OF_VIDEO = ("of a video", True)  # an item's options: it is the audio track of the video before it
 PADDED = ("padded", True)  # the row has a longer clip
 
 
-def by_torchcodec(sound: Sound, rate: int) -> int:
+def by_torchcodec(sound: AudioInfo, rate: int) -> int:
     return resampled_by_ffmpeg(sound, rate)
 
 
-def by_torchaudio(sound: Sound, rate: int) -> int:
+def by_torchaudio(sound: AudioInfo, rate: int) -> int:
     """torchaudio rounds the number of samples up, in single precision."""
     return math.ceil(array("f", [sound.from_time_zero * rate / sound.rate])[0])
 
 
-def by_librosa(sound: Sound, rate: int) -> int:
+def by_librosa(sound: AudioInfo, rate: int) -> int:
     samples, own_rate = sound.by_libsndfile or sound[:2]
     return math.ceil(samples * (rate / own_rate))
 
@@ -33,7 +33,7 @@ def by_librosa(sound: Sound, rate: int) -> int:
 LOADERS: tuple[Loader, ...] = (by_torchcodec, by_torchaudio, by_librosa)
 
 
-def loaded(sound: Sound, loader: Loader, rate: int, matters: Callable[[int], int]) -> int:
+def loaded(sound: AudioInfo, loader: Loader, rate: int, matters: Callable[[int], int]) -> int:
     """The number of samples at `rate`. FFmpeg's resampler is slow, so an estimate serves if `matters` agrees."""
     if sound.rate in (0, rate) and loader is not by_librosa:
         return sound.from_time_zero
@@ -67,7 +67,7 @@ def with_merged_audio(reading: Reading, layouts: list[Layout], family: Family) -
     placed = list(zip((slot for _, slot in reading.sample.slots), layouts, strict=True))
     sounds = iter([layout for slot, layout in placed if slot.is_merged])
 
-    def with_sound(video: Layout) -> Layout:
-        return family.with_sound(video, sound) if (sound := next(sounds, None)) and sound.runs else video
+    def with_audio(video: Layout) -> Layout:
+        return family.with_audio(video, sound) if (sound := next(sounds, None)) and sound.runs else video
 
-    return [with_sound(one) if slot.kind == "video" else one for slot, one in placed if not slot.is_merged]
+    return [with_audio(one) if slot.kind == "video" else one for slot, one in placed if not slot.is_merged]

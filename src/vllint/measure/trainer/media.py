@@ -9,7 +9,7 @@ from vllint.data.dialects.sample import ChatSample, MediaRef, Row
 from vllint.measure.trainer import audio
 from vllint.measure.trainer.setup import Part, Setup
 from vllint.measure.trainer.video_readers import FAILURES, MAY_MISS, by_decord
-from vllint.media.kinds.base import IN_MEMORY, Kind, MediaInfo, Sound
+from vllint.media.kinds.base import IN_MEMORY, AudioInfo, Kind, MediaInfo
 from vllint.models.families.base import Family, Layout, Prepared
 from vllint.models.transformers_versions import Quirk
 
@@ -66,8 +66,8 @@ class MediaHandler(Part):
 
     def layout(self, kind: Kind, info: MediaInfo, options: ItemOptions = ()) -> Layout | Failure:
         """The tokens that an item with this header gets, or why it fails."""
-        if info.sound is not None:
-            return self._audio_layout(info.sound, options)
+        if info.audio is not None:
+            return self._audio_layout(info.audio, options)
         processor = self.processor.among_others() if AMONG_OTHERS[0] in options else self.processor
         info = self.as_loaded(kind, info)
         prepared = self.prepare(kind, info, options)
@@ -75,7 +75,7 @@ class MediaHandler(Part):
             return processor.layout(kind, info)
         return prepared if isinstance(prepared, Failure) else processor.prepared_layout(kind, prepared)
 
-    def _audio_layout(self, sound: Sound, options: ItemOptions) -> Layout | Failure:
+    def _audio_layout(self, sound: AudioInfo, options: ItemOptions) -> Layout | Failure:
         if (audio_encoder := self.processor.audio_encoder) is None:
             return self.family.takes_none("audio")
         if "audio" in self.unmodelled_kinds:
@@ -84,9 +84,9 @@ class MediaHandler(Part):
         samples = audio.loaded(
             sound, self.audio_loader, audio_encoder.rate, partial(audio_encoder.frames, is_padded=is_padded)
         )
-        return self.processor.sound_layout(audio_encoder.frames(samples, is_padded))
+        return self.processor.audio_layout(audio_encoder.frames(samples, is_padded))
 
-    def padded_audio(self, clips: list[Sound]) -> list[bool]:
+    def padded_audio(self, clips: list[AudioInfo]) -> list[bool]:
         """For each audio clip of a row, whether padding it to the longest gives it one more frame."""
         audio_encoder = self.processor.audio_encoder
         assert audio_encoder is not None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from vllint.core.findings import Failure
 from vllint.media.kinds.audio_outline import is_whole, last_granule
-from vllint.media.kinds.base import IN_MEMORY, DamageError, MediaFile, MediaInfo, Modality, Sound
+from vllint.media.kinds.base import IN_MEMORY, AudioInfo, DamageError, MediaFile, MediaInfo, Modality
 from vllint.media.kinds.ffmpeg import Nameless, demuxed
 from vllint.media.kinds.video_outline import outline
 
@@ -28,27 +28,27 @@ def read_audio(media: MediaFile, decode: bool) -> MediaInfo:
     is_stated = is_whole(media)
     with media.stream() as file:
         form, subtype, stated, has_end = _by_header(file)
-        sound = None
+        audio = None
         if stated and is_stated and has_end and subtype.startswith(_EXACT):
-            sound = _of_opus(media, stated) if subtype == "OPUS" else stated
-        if sound is None or decode:
+            audio = _of_opus(media, stated) if subtype == "OPUS" else stated
+        if audio is None or decode:
             if outline(file, media.head, media.size)[0]:
                 raise DamageError("is cut short")
             try:
                 with demuxed(file, "audio") as container:
                     form = form or container.format.name.partition(",")[0].upper()
-                    sound = _decoded(container)
+                    audio = _decoded(container)
             except DamageError:
                 if has_end:
                     raise
                 raise DamageError("is cut short") from None
-    if not sound.samples:
+    if not audio.samples:
         raise DamageError("holds no sound")
-    if not 0 < sound.rate <= _HIGHEST_RATE:
-        raise DamageError(f"states {sound.rate:,} samples a second")
+    if not 0 < audio.rate <= _HIGHEST_RATE:
+        raise DamageError(f"states {audio.rate:,} samples a second")
     # libsndfile stops at the length that it expects, or where the audio ends.
-    plain = stated and (min(stated.samples, math.ceil(sound.samples * stated.rate / sound.rate)), stated.rate)
-    return MediaInfo(0, 0, form, seconds=sound.samples / sound.rate, sound=sound._replace(by_libsndfile=plain))
+    plain = stated and (min(stated.samples, math.ceil(audio.samples * stated.rate / audio.rate)), stated.rate)
+    return MediaInfo(0, 0, form, seconds=audio.samples / audio.rate, audio=audio._replace(by_libsndfile=plain))
 
 
 def read_waveform(value: Any) -> MediaInfo | None:
@@ -57,11 +57,11 @@ def read_waveform(value: Any) -> MediaInfo | None:
     shape: Any = (len(array),) if isinstance(array, list) else getattr(array, "shape", ())
     if len(shape) != 1 or not isinstance(rate, int | float) or not 0 <= rate <= _HIGHEST_RATE:
         return None
-    sound = Sound(shape[0], int(rate))
-    return MediaInfo(0, 0, IN_MEMORY, seconds=sound.samples / (sound.rate or 16_000), sound=sound)
+    audio = AudioInfo(shape[0], int(rate))
+    return MediaInfo(0, 0, IN_MEMORY, seconds=audio.samples / (audio.rate or 16_000), audio=audio)
 
 
-def _by_header(file: BinaryIO) -> tuple[str, str, Sound | None, bool]:
+def _by_header(file: BinaryIO) -> tuple[str, str, AudioInfo | None, bool]:
     """Read the format, the codec and the stated length. The last value is False for FLAC that ends early."""
     import soundfile
 
@@ -77,7 +77,7 @@ def _by_header(file: BinaryIO) -> tuple[str, str, Sound | None, bool]:
     with opened:
         if not 0 < opened.frames < _UNKNOWN_LENGTH:
             return opened.format, "", None, True
-        stated = opened.format, opened.subtype, Sound(opened.frames, opened.samplerate)
+        stated = opened.format, opened.subtype, AudioInfo(opened.frames, opened.samplerate)
         if opened.format == "FLAC":
             try:
                 opened.seek(opened.frames - 1)
@@ -86,14 +86,14 @@ def _by_header(file: BinaryIO) -> tuple[str, str, Sound | None, bool]:
         return (*stated, True)
 
 
-def _of_opus(media: MediaFile, stated: Sound) -> Sound | None:
+def _of_opus(media: MediaFile, stated: AudioInfo) -> AudioInfo | None:
     """Count Opus samples at 48 kHz. libsndfile decodes at the source's rate, and so rounds the count."""
     place = media.head.find(b"OpusHead") + 10
     samples = last_granule(media) - int.from_bytes(media.head[place : place + 2], "little")
-    return Sound(samples, _OPUS_RATE) if samples * stated.rate // _OPUS_RATE == stated.samples else None
+    return AudioInfo(samples, _OPUS_RATE) if samples * stated.rate // _OPUS_RATE == stated.samples else None
 
 
-def _decoded(container: "InputContainer") -> Sound:
+def _decoded(container: "InputContainer") -> AudioInfo:
     import av
 
     stream = container.streams.best("audio")
@@ -109,16 +109,16 @@ def _decoded(container: "InputContainer") -> Sound:
         if rate and frame.sample_rate != rate:
             raise DamageError(f"changes from {rate:,} to {frame.sample_rate:,} samples a second")
         samples, rate = samples + frame.samples, frame.sample_rate
-    return Sound(samples, rate, delay=delay, early=early)
+    return AudioInfo(samples, rate, delay=delay, early=early)
 
 
-def resampled_by_ffmpeg(sound: Sound, rate: int) -> int:
+def resampled_by_ffmpeg(audio: AudioInfo, rate: int) -> int:
     """Count the samples after FFmpeg resamples. Its rounding is periodic, so a short silence stands in."""
-    period = sound.rate // math.gcd(sound.rate, rate)
-    samples = max(sound.samples - -sound.delay % period, 1)  # torchcodec starts where the two rates' samples meet
+    period = audio.rate // math.gcd(audio.rate, rate)
+    samples = max(audio.samples - -audio.delay % period, 1)  # torchcodec starts where the two rates' samples meet
     skipped = max(samples - _SETTLED, 0) // period * period
-    made = skipped * rate // sound.rate + _of_silence(samples - skipped, sound.rate, rate)
-    return max(made - round(sound.early * rate / sound.rate), 0)
+    made = skipped * rate // audio.rate + _of_silence(samples - skipped, audio.rate, rate)
+    return max(made - round(audio.early * rate / audio.rate), 0)
 
 
 @lru_cache(maxsize=4096)

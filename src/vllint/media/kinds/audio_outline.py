@@ -52,7 +52,7 @@ def _ends_its_stream(file: MediaFile) -> bool:
         return False
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         raise DamageError(CUT_BUT_LOADS)
-    # FFmpeg leaves the padding on Vorbis whose sound is all in one page. The pages of its headers count no samples.
+    # FFmpeg leaves the padding on Vorbis whose audio is all in one page. The pages of its headers count no samples.
     is_one_page = file.head[29:35] == b"vorbis" and not any(_last_page(file, file.size - len(page))[6:14])
     return bool(page[5] & _LAST_PAGE) and page[14:18] == file.head[14:18] and not is_one_page
 

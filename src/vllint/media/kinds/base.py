@@ -17,7 +17,7 @@ IN_MEMORY = "decoded"  # the format of what a program hands over as pixels or sa
 MAX_PIXELS = 2 * 89_478_485
 
 
-class Sound(NamedTuple):
+class AudioInfo(NamedTuple):
     """The length and rate of an audio clip, as FFmpeg decodes it."""
 
     samples: int  # of one channel
@@ -48,7 +48,7 @@ class MediaInfo(NamedTuple):
     mirrored: bool = False  # metadata flips it, or turns it by half
     flaw: Flaw = ""
     seconds: float = 0.0  # from its first frame to the end of its last
-    sound: Sound | None = None  # of an item that was opened as audio
+    audio: AudioInfo | None = None  # of an item that was opened as audio
     hidden_frames: int = 0  # frames that an edit list hides, as after a trim; they are not among `frames`
 
 

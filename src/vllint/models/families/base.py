@@ -137,17 +137,17 @@ class Family:
         remedy = "Give its frames as images." if MODALITIES[kind].frames else "Train a model that does."
         return UnsupportedKind("library", f"is {MODALITIES[kind].noun}, and this model's processor takes none", remedy)
 
-    def sound_layout(self, frames: int) -> Layout | Failure:
+    def audio_layout(self, frames: int) -> Layout | Failure:
         assert self.audio_encoder is not None
         tokens = self.audio_encoder.tokens_of(frames)
-        return Layout(None, (tokens,), self.sound_text, frames) if tokens > 0 else TOO_SHORT
+        return Layout(None, (tokens,), self.audio_text, frames) if tokens > 0 else TOO_SHORT
 
     @cached_property
-    def sound_text(self) -> str:
+    def audio_text(self) -> str:
         """The text that replaces an audio marker, with its placeholder run as one pad."""
         return self.pad("audio")
 
-    def with_sound(self, video: Layout, sound: Layout) -> Layout:
+    def with_audio(self, video: Layout, audio: Layout) -> Layout:
         """Merge a video's layout with that of its audio track. Only needed under `uses_audio_in_video`."""
         raise NotImplementedError
 

@@ -64,7 +64,7 @@ class Gemma3n(Gemma3):
         )
         each = number(configs.processor, "audio_seq_length", 188)
         self.audio_encoder = AudioEncoder(lambda _: each, number(configs.audio, "sampling_rate", 16_000), is_fixed=True)
-        self.sound_text = f"\n\n{self.span('audio')}\n\n"
+        self.audio_text = f"\n\n{self.span('audio')}\n\n"
 
     def marker(self, kind: Kind) -> str:
         return self.pad(kind)

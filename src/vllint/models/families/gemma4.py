@@ -60,7 +60,7 @@ class Gemma4(Gridless):
             self.audio_encoder = _audio_encoder(configs.audio)
         self._image, self._video = _budget(configs.image, 280), _budget(configs.video, 70)
         self._sampling = EvenSampling(True, 32).updated(configs.video)
-        self.sound_text = self.span("audio")
+        self.audio_text = self.span("audio")
 
     def with_settings(self, settings: Settings) -> Self:
         return self.changed(_sampling=self._sampling.with_settings(settings))

@@ -31,11 +31,11 @@ class Omni(Qwen2):
         published = self._published[0], self._direct_video
         return self.changed(video=published[1], _published=published, audio_encoder=encoder, call_limit_kinds=())
 
-    def with_sound(self, video: Layout, sound: Layout) -> Layout:
+    def with_audio(self, video: Layout, audio: Layout) -> Layout:
         """Frames and audio really alternate. That changes no count, so each is one placeholder run here."""
         tokens = self.tokens
         text = f"{tokens.start}{tokens.audio_start}{tokens.video}{tokens.audio}{tokens.audio_end}{tokens.end}"
-        return video._replace(runs=(*video.runs, *sound.runs), text=text)
+        return video._replace(runs=(*video.runs, *audio.runs), text=text)
 
 
 def _omni(name: str, configs: ModelConfigs, usual: MediaTokens, **attributes: object) -> Omni:

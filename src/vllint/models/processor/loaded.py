@@ -116,7 +116,7 @@ class LoadedProcessor:
         output = _call(lambda: tokenized(whole, messages, **options))
         return _ids(output), {"image": _grids(output, "image"), "video": _grids(output, "video")}
 
-    def sound_tokens(self, sources: list[Any]) -> list[int]:
+    def audio_tokens(self, sources: list[Any]) -> list[int]:
         """Count the tokens of a row's audio clips in one call, since they may be padded together."""
         from transformers.audio_utils import load_audio
 

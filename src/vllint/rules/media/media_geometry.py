@@ -11,7 +11,7 @@ def check(item: Item, failure: Failure, row: AnyRow) -> Results:
     if failure.cause == "oversized":
         yield about(row, item, failure.reason)
     elif failure.cause == "geometry" and item.info is not None:
-        size = f"{item.info.seconds * 1000:.0f} ms long" if item.info.sound else f"{item.info.width}x{item.info.height}"
+        size = f"{item.info.seconds * 1000:.0f} ms long" if item.info.audio else f"{item.info.width}x{item.info.height}"
         reason = f"is {size} and {failure.reason}"
         yield about(row, item, reason)._replace(remedy=failure.remedy, rests_on_model=True)
     yield from not_opened(item, "missing", "unreadable")

@@ -28,7 +28,7 @@ class PlainMedia(MediaHandler):
 
     @property
     def accepts_silent_videos(self) -> bool:
-        return Quirk.VIDEO_SOUND_BY_HAND not in self.quirks
+        return Quirk.VIDEO_AUDIO_BY_HAND not in self.quirks
 
     def roots(self, dataset_folder: str) -> tuple[str, ...]:
         if self.settings.media_root is not None:
@@ -72,7 +72,7 @@ class PlainProcessor(Trainer):
     adapter = "vllint.trainers.hf.adapter"
 
     def unmodelled(self) -> list[str]:
-        if self.media.uses_audio_in_video and Quirk.VIDEO_SOUND_BY_HAND in self.quirks:
+        if self.media.uses_audio_in_video and Quirk.VIDEO_AUDIO_BY_HAND in self.quirks:
             return [f"under transformers {self.transformers}, the sound of videos depends on how the caller loads it"]
         return []
 

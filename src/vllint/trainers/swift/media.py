@@ -9,7 +9,7 @@ from vllint.data.dialects.sample import ChatSample, MediaRef, Row
 from vllint.measure.trainer.audio import by_librosa
 from vllint.measure.trainer.media import ItemOptions, MediaHandler
 from vllint.measure.trainer.video_readers import QWEN_VARIABLE
-from vllint.media.kinds.base import Kind, MediaInfo, Sound
+from vllint.media.kinds.base import AudioInfo, Kind, MediaInfo
 from vllint.models.families.base import Family, Prepared
 from vllint.trainers.shared.fetcher import Fetcher, options_in
 from vllint.trainers.swift.setup import SwiftSetup
@@ -131,6 +131,6 @@ class SwiftMedia(SwiftSetup, MediaHandler):
         flags = {name: getattr(self.settings, setting) for setting, name in SETTING_NAMES.items()}
         return given | {name: value for name, value in flags.items() if value}
 
-    def padded_audio(self, clips: list[Sound]) -> list[bool]:
+    def padded_audio(self, clips: list[AudioInfo]) -> list[bool]:
         """ms-swift cuts each clip to whole frames first, so padding adds none."""
         return [False] * len(clips)
