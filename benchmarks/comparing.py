@@ -50,7 +50,7 @@ def speed(runner: Runner, model: str, rows: int) -> None:
     write_sets(runner.folder, model, rows)
     for name, flags in ((model, ("--model", model, "--max-length", LIMIT)), ("a preset", ("--model", "qwen2.5-vl"))):
         scan = partial(runner.vllint, "scan", "train.jsonl", "--jobs", 1, "--format", "json", *flags)
-        plain, exact, everything = runner.means(scan, partial(scan, *EXACT), partial(scan, *ALL), rounds=2)
+        plain, exact, everything = runner.means(scan, partial(scan, *EXACT), partial(scan, *ALL))
         by_rule = json.loads(runner.output.read_bytes())["summary"]["by_rule"]
         if by_rule["duplicate-row"]["warnings"] != len(range(0, rows, 100)) or "eval-overlap" not in by_rule:
             sys.exit(f"the scan did not find what was planted: {by_rule}")
