@@ -45,6 +45,6 @@ def cached_rows(split):
 
 
 def content_of(folder):
-    """Return an export's files by path, without `state.json`, whose fingerprint is new each time."""
-    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != "state.json")
+    """Return an export's files by path."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
