@@ -16,7 +16,7 @@ from released.cases import TRAINERS
 from released.models import WORDS, write_model
 from support.marks import crossed
 from support.rows import chat
-from vllint.data.dialects.sample import FIRST_HOLE, Text, Turn, Unread
+from vllint.data.dialects.sample import FIRST_HOLE, StandIn, Text, Turn
 from vllint.measure.structure import Structures
 from vllint.models.template import ChatTemplate
 
@@ -202,4 +202,4 @@ def test_a_template_that_reads_the_wording_is_noticed(test):
 
     assert [rendered(text) for text in ("TODO {0}", "Fine.")] == ["TODO {0} is bad", "Fine. is good"]
     with pytest.raises(TypeError):
-        rendered(Unread(str, chr(FIRST_HOLE), set()))
+        rendered(StandIn(str, chr(FIRST_HOLE), set()))

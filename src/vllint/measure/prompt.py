@@ -13,7 +13,7 @@ from vllint.core.findings import Unchecked
 from vllint.data.dialects.sample import Ints, KeyPath, Text
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.spans import marks_in_text
-from vllint.measure.structure import NOT_UNICODE, Form, Outline, fixed, most_tokens, size_of
+from vllint.measure.structure import NOT_UNICODE, Filler, Outline, fixed, most_tokens, size_of
 from vllint.measure.trainer.pieces import APART, END, Piece
 from vllint.measure.trainer.token_flags import ANSWER, DELIMITER, PAD, TRAINED, TURN_END, masked
 from vllint.media.kinds import KINDS
@@ -55,7 +55,7 @@ class Prompt:
         """The prompt's texts, each with the flags of its part in training."""
         outline = self.row.structure.labelled_outline if isinstance(self.row, ChatRow) else self.outline
         assert isinstance(outline, Outline)
-        texts = self._written([form for form, _ in outline.pieces])
+        texts = self._written([filler for filler, _ in outline.pieces])
         return [(text, flags) for text, (_, flags) in zip(texts, outline.pieces, strict=True)]
 
     def count(self, tokenizer: Tokenizer) -> int:
@@ -81,9 +81,9 @@ class Prompt:
                 return True
         return False
 
-    def _written(self, forms: list[Form]) -> Iterator[str]:
+    def _written(self, fillers: list[Filler]) -> Iterator[str]:
         row, layouts = self.row, iter(self.layouts)
-        texts: Iterator[str] = map(call, forms, repeat(row.values if isinstance(row, ChatRow) else []))
+        texts: Iterator[str] = map(call, fillers, repeat(row.values if isinstance(row, ChatRow) else []))
         if self.fillings:
             texts = _filled(texts, self.fillings)
         return (_expanded(text, layouts, row.context) for text in texts) if self.layouts else texts

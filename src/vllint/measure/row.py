@@ -131,7 +131,7 @@ class ChatRow:
     def texts(self) -> list[Text]:
         structure = self.structure
         pairs = zip(structure.texts, structure.sample.texts, strict=True)
-        return [Text(form(self.values), text.at) for form, text in pairs]
+        return [Text(filler(self.values), text.at) for filler, text in pairs]
 
     @property
     def written_items(self) -> list[Item]:

@@ -1,7 +1,7 @@
 """A structure is what rows that differ only in wording share: the trainer's reading, and a prompt with holes.
 
-It is worked out once, on a skeleton whose texts and media are Unread. If the trainer or the template needs a text after
-all, each such row becomes a structure of its own, with no holes. Some uses of an Unread can't be noticed, such as
+It is worked out once, on a skeleton whose texts and media are StandIns. If the trainer or the template needs a text after
+all, each such row becomes a structure of its own, with no holes. Some uses of a StandIn can't be noticed, such as
 `type(text) is str`, so sharing is off unless the trainer's own class and the rules declare `shares_structures`.
 """
 
@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.dialects import sample_or_finding
-from vllint.data.dialects.sample import ANY_TEXT, FIRST_HOLE, HOLE, ChatSample, Row, Slot, StoredSample, Unread
-from vllint.data.dialects.skeleton import Listing, SkeletonMaker, seal, skeleton_of, unread_columns
+from vllint.data.dialects.sample import ANY_TEXT, FIRST_HOLE, HOLE, ChatSample, Row, Slot, StandIn, StoredSample
+from vllint.data.dialects.skeleton import Listing, SkeletonMaker, blanked_columns, seal, skeleton_of
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.pieces import APART
 from vllint.measure.unread import UnreadKey, unread_keys
@@ -28,19 +28,19 @@ _MEDIA_HOLE = re.compile(HOLE.pattern + r"/?(\.\w+)?")
 _NORMALIZED_WHOLE, _SLICE = 2**16, 2**8  # characters
 _ASCII = bytes(range(128))
 NOT_UNICODE = Unchecked("the text is not valid Unicode", "the text holds a lone surrogate")
-Form = Callable[[list[Any]], str]  # a text with holes, as a function that fills them from a row's values
+Filler = Callable[[list[Any]], str]  # a text with holes, as a function that fills them from a row's values
 
 
 class TemplateRefusal(Unchecked):
     """The prompt is not known because the chat template raised on the row."""
 
 
-def fixed(text: str) -> Form:
+def fixed(text: str) -> Filler:
     return lambda _: text
 
 
-def _with_holes(outline: str) -> Form:
-    """Compile an outline into a Form. One join copies each text once; `str.format` takes three times as long."""
+def _with_holes(outline: str) -> Filler:
+    """Compile an outline into a Filler. One join copies each text once; `str.format` takes three times as long."""
     literals, places = HOLE.split(outline), list[int]()
     for index, hole in enumerate(HOLE.findall(outline)):
         places += index - len(literals), ord(hole) - FIRST_HOLE
@@ -53,8 +53,8 @@ def _with_holes(outline: str) -> Form:
 class Outline(NamedTuple):
     """A structure's prompt, with one pad for each item, and with its texts still to be filled in."""
 
-    pieces: list[tuple[Form, int]]  # each with its flags
-    chunks: list[Form]  # the pieces, joined as they are tokenized
+    pieces: list[tuple[Filler, int]]  # each with its flags
+    chunks: list[Filler]  # the pieces, joined as they are tokenized
     markers: int  # how many items it has a place for
     overhead: int  # the most tokens that it has beyond the row's texts
     wording: list[int] | None = None  # the indexes of those texts in a row's values, if it has holes
@@ -77,15 +77,15 @@ class Structure:
         self.media = [(ref, self.holes_of(ref.value), next(numbers[ref.kind])) for ref in (*sample.refs, *self.aside)]
         self.has_audio = any(ref.kind == "audio" for ref in sample.refs)
         self._texts = [text.outline for text in sample.texts]
-        self.form_of = _with_holes if self.is_skeleton else fixed  # for any text made of its texts' outlines
-        self.text = self.form_of("\0".join(self._texts))
-        self.unread_columns: frozenset[str] | None = None  # set once it is shared; see skeleton.unread_columns
+        self.filler_of = _with_holes if self.is_skeleton else fixed  # for any text made of its texts' outlines
+        self.text = self.filler_of("\0".join(self._texts))
+        self.blanked_columns: frozenset[str] | None = None  # set once it is shared; see skeleton.blanked_columns
         self.findings: Any = None  # the linter's cache of what the `structure` rules found
         self.rejected = None if written.rejected is None else Structure(written.rejected, trainer, absent)
 
     @cached_property
-    def texts(self) -> list[Form]:
-        return list(map(self.form_of, self._texts))
+    def texts(self) -> list[Filler]:
+        return list(map(self.filler_of, self._texts))
 
     def holes_of(self, value: Any) -> Any:
         """The index of a media value in a row's values, or a list for its frames. None if this is no skeleton."""
@@ -93,7 +93,7 @@ class Structure:
             return None
         if type(value) is list:
             return list(map(self.holes_of, value))
-        if type(value) is not Unread or not _MEDIA_HOLE.fullmatch(value.outline):
+        if type(value) is not StandIn or not _MEDIA_HOLE.fullmatch(value.outline):
             raise TypeError("the value is not one hole")
         return ord(value.outline[0]) - FIRST_HOLE
 
@@ -144,8 +144,8 @@ class Structure:
                 chunks.append("")
             chunks[-1] += piece
         return Outline(
-            [(self.form_of(piece), flags) for piece, flags in pieces],
-            [self.form_of(chunk) for chunk in chunks if chunk],
+            [(self.filler_of(piece), flags) for piece, flags in pieces],
+            [self.filler_of(chunk) for chunk in chunks if chunk],
             sum(map(prompt.count, self.trainer.prompt.markers)),
             most_tokens(prompt) - most_tokens(text) - spared + len(chunks) - 1,  # a space may be put before each
             wording,
@@ -200,16 +200,16 @@ class Structures:
         """Work out a skeleton's structure. None unless it gives this row what the row's own structure does."""
         try:
             skeleton = skeleton_of(listing)
-            unread = unread_columns(skeleton)
+            blanked = blanked_columns(skeleton)
             sample, own, absent = self._trainer.loader.sample_of(skeleton), self.own(row), set[str]()
             if not isinstance(sample, ChatSample) or not isinstance(own, Structure):
                 return None
             seal(sample, absent)
             structure = Structure(sample, self._trainer, absent)
-            structure.unread_columns = unread
+            structure.blanked_columns = blanked
             # A dialect that reads a column which skeleton.py takes for metadata shows here.
             is_equal = _results(structure, values) == _results(own, values) or _holds_any(structure, values)
-        except Exception:  # whatever was done with an Unread value; the row's own structure raises any real fault
+        except Exception:  # whatever was done with a StandIn value; the row's own structure raises any real fault
             return None
         return structure if is_equal and ANY_TEXT not in absent else None
 
@@ -229,7 +229,7 @@ def _holds_any(structure: Structure, values: list[Any]) -> bool:
 
 def _results(structure: Structure, values: list[Any]) -> list[Any]:
     def filled(outline: Outline | Unchecked) -> Any:
-        return isinstance(outline, Outline) and [(form(values), flags) for form, flags in outline.pieces]
+        return isinstance(outline, Outline) and [(filler(values), flags) for filler, flags in outline.pieces]
 
     outlines = () if structure.reading.stop else (structure.outline, structure.labelled_outline)
     media = [(ref.at, ref.value if holes is None else at_holes(holes, values)) for ref, holes, _ in structure.media]

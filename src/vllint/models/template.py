@@ -5,7 +5,7 @@ from typing import Any
 
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
-from vllint.data.dialects.sample import Text, Turn, Unread, outline_of
+from vllint.data.dialects.sample import StandIn, Text, Turn, outline_of
 from vllint.models.families.base import Json
 
 
@@ -42,7 +42,7 @@ class ChatTemplate:
         """Write the prompt. A skeleton gives an outline, or TypeError if the template reads the wording."""
         texts: list[Any] = [part.text for turn in turns for part in turn.parts if isinstance(part, Text)]
         texts += [value for turn in turns if turn.extras for value in turn.extras.values()]
-        absent = next((text.absent for text in texts if type(text) is Unread), None)
+        absent = next((text.absent for text in texts if type(text) is StandIn), None)
         sandbox, template = self._compiled(watched=absent is not None)
         options: Json = {"tools": tools, "documents": None, "add_generation_prompt": prompt}
         given: Json = options | {"messages": self.messages(turns, as_parts)}

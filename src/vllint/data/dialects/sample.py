@@ -31,7 +31,7 @@ class NotASampleError(Exception):
         self.at = at
 
 
-class Unread:
+class StandIn:
     """Stands in for a text or a media item that was taken out of a row, so that rows can share a structure.
 
     It is true and passes `isinstance`, and a text can be searched with `in`. Any other use raises TypeError and adds
@@ -67,7 +67,7 @@ class Unread:
 
 
 def outline_of(value: Any) -> Any:
-    return value.outline if type(value) is Unread else value
+    return value.outline if type(value) is StandIn else value
 
 
 @dataclass(slots=True)
@@ -81,7 +81,7 @@ class MediaRef:
     @property
     def is_path(self) -> bool:
         """Whether the value is a plain file path, and not a URL or the media themselves."""
-        return "/" in self.value.outline if type(self.value) is Unread else local_path(self.value) == self.value
+        return "/" in self.value.outline if type(self.value) is StandIn else local_path(self.value) == self.value
 
 
 @dataclass(slots=True)
@@ -98,7 +98,7 @@ class Text:
 
     def stripped(self) -> "Text":
         text: Any = self.text
-        stripped: Any = Unread(str, text.outline.strip(), text.absent) if type(text) is Unread else text.strip()
+        stripped: Any = StandIn(str, text.outline.strip(), text.absent) if type(text) is StandIn else text.strip()
         return Text(stripped, self.at)
 
 

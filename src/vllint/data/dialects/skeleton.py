@@ -14,7 +14,7 @@ from vllint.data.dialects.answers import AGREED_KEY
 from vllint.data.dialects.assembly import REJECTED_KEYS
 from vllint.data.dialects.captions import FILE_KEY
 from vllint.data.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
-from vllint.data.dialects.sample import FIRST_HOLE, HOLE, TAG, ChatSample, Row, Unread, value_at
+from vllint.data.dialects.sample import FIRST_HOLE, HOLE, TAG, ChatSample, Row, StandIn, value_at
 from vllint.data.dialects.stored import TEXT_KEYS, rendered_key
 from vllint.data.dialects.turns import PAIR_KEYS, PAIRS_KEY, REASONING, TURN_KEYS
 from vllint.media.kinds import KINDS, MODALITIES, kind_of_file
@@ -180,13 +180,13 @@ _USES = (
 )
 
 
-def unread_columns(skeleton: Row) -> frozenset[str]:
+def blanked_columns(skeleton: Row) -> frozenset[str]:
     """The columns that hold a value of which the skeleton kept only the type."""
     return frozenset(key for key, value in skeleton.items() if ascii(_OTHER)[1:-1] in ascii(value))
 
 
 def seal(sample: ChatSample, absent: set[str]) -> None:
-    """Replace each hole in a skeleton's sample by an Unread, so that no code takes it for the row's own value."""
+    """Replace each hole in a skeleton's sample by a StandIn, so that no code takes it for the row's own value."""
 
     def sealed(value: Any) -> Any:
         if isinstance(value, dict):
@@ -194,11 +194,11 @@ def seal(sample: ChatSample, absent: set[str]) -> None:
         if isinstance(value, list):
             return list(map(sealed, value))
         if isinstance(value, bytes):
-            return Unread(bytes, value.decode(), absent, is_searchable=False)
+            return StandIn(bytes, value.decode(), absent, is_searchable=False)
         if isinstance(value, str) and value.startswith(_OTHER):
-            return Unread(_TYPES.get(value[1:], object), "", absent, is_searchable=False)
+            return StandIn(_TYPES.get(value[1:], object), "", absent, is_searchable=False)
         if isinstance(value, str) and HOLE.search(value):
-            return Unread(str, value, absent, is_searchable=False)
+            return StandIn(str, value, absent, is_searchable=False)
         return value
 
     for branch in filter(None, (sample, sample.rejected)):
@@ -206,9 +206,9 @@ def seal(sample: ChatSample, absent: set[str]) -> None:
         for turn in branch.turns:
             turn.message = turn.message and value_at(branch.row, turn.at)
             if turn.extras and type(reasoning := turn.extras.get(REASONING)) is str and HOLE.search(reasoning):
-                turn.extras[REASONING] = Unread(str, reasoning, absent)
+                turn.extras[REASONING] = StandIn(str, reasoning, absent)
         for ref in branch.refs:
             ref.value = sealed(ref.value)
         for text in branch.texts:
             if type(text.text) is str and HOLE.search(text.text):
-                text.text = Unread(str, text.text, absent)  # type: ignore[assignment]
+                text.text = StandIn(str, text.text, absent)  # type: ignore[assignment]

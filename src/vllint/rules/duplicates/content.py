@@ -26,7 +26,7 @@ from vllint.data.dialects.sample import (
 )
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
-from vllint.measure.structure import Form, Structure, at_holes
+from vllint.measure.structure import Filler, Structure, at_holes
 from vllint.media.analysis import Analyzed, Mark, digest
 from vllint.media.kinds import named_kind
 from vllint.media.kinds.base import Kind
@@ -69,11 +69,11 @@ class Content(NamedTuple):
 class _Shape(NamedTuple):
     """The part of Content that the rows of one structure share."""
 
-    turns: list[tuple[str, Form]]
+    turns: list[tuple[str, Filler]]
     media: list[tuple[MediaRef, Any, str, int | None]]  # each with its holes, its field, and its place in the items
     tools: str
-    reasoning: list[Form]
-    rejected: list[Form]
+    reasoning: list[Filler]
+    rejected: list[Filler]
     beside: list[str]
     excerpts: list[KeyPath]
     unread: list[tuple[Kind, KeyPath]]  # keys that no dialect reads, but that are named like media
@@ -203,11 +203,11 @@ def _shape(structure: Structure, row: Row) -> _Shape:
     holders = [ref.at[:-1] for ref in refs if len(ref.at) > 1 and _is_object(row, ref.at[:-1])]
     extras = [value for turn in sample.turns if turn.extras for value in turn.extras.values()]
     return _Shape(
-        [(turn.role, structure.form_of(_words(turn))) for turn in sample.turns],
+        [(turn.role, structure.filler_of(_words(turn))) for turn in sample.turns],
         media,
         _normalized(sample.tools) + "".join(_normalized(value) for value in extras if not isinstance(value, str)),
-        [structure.form_of(outline_of(value)) for value in extras if isinstance(value, str)],
-        [structure.form_of(_words(turn)) for turn in sample.rejected.turns] if sample.rejected else [],
+        [structure.filler_of(outline_of(value)) for value in extras if isinstance(value, str)],
+        [structure.filler_of(_words(turn)) for turn in sample.rejected.turns] if sample.rejected else [],
         sorted(_BESIDE.intersection(row) - read),
         [(*at, key) for at in holders for key in sorted(_EXCERPT.intersection(value_at(row, at)))],
         _unread_media(structure),

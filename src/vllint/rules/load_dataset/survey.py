@@ -110,7 +110,7 @@ class Survey:
             if (
                 type(row) is not ChatRow
                 or row.value is not record.value
-                or (unread := row.structure.unread_columns) is None
+                or (unread := row.structure.blanked_columns) is None
                 or kinds.any_more_than_text(row.values)
             ):
                 new.append(record.value)

@@ -7,7 +7,7 @@ from vllint.core.messages import counted, quoted
 from vllint.data.dialects import read_sample
 from vllint.data.dialects.assembly import with_media
 from vllint.data.dialects.media_refs import MEDIA_KEYS, listed_media
-from vllint.data.dialects.sample import HOLE, ChatSample, Row, Sample, Slot, Text, Turn, Unread
+from vllint.data.dialects.sample import HOLE, ChatSample, Row, Sample, Slot, StandIn, Text, Turn
 from vllint.data.dialects.turns import plain_turn
 from vllint.measure.trainer.conversation import Reading, holder
 from vllint.measure.trainer.options import TrainerOptions
@@ -103,13 +103,13 @@ class Columns:
         parts = turn.parts
         if self._wrapping is not None:
             texts: list[Any] = [text.text for text in sample.texts]
-            absent = next((text.absent for text in texts if type(text) is Unread), None)
+            absent = next((text.absent for text in texts if type(text) is StandIn), None)
             content = "".join(part.outline if isinstance(part, Text) else MARKERS[part.kind] for part in parts)
             wrapped, slots, parts = self._wrapping.render(content, absent), [slot for _, slot in sample.slots], []
             for index, piece in enumerate(wrapped.split(MARKERS[kind]) if kind else [wrapped]):
                 if index and kind:
                     parts.append(slots.pop(0) if slots else Slot(kind, turn.at, 0))
-                text: Any = Unread(str, piece, absent) if absent is not None and HOLE.search(piece) else piece
+                text: Any = StandIn(str, piece, absent) if absent is not None and HOLE.search(piece) else piece
                 if piece:
                     parts.append(Text(text, turn.at))
         return Turn("user", parts, turn.at, turn.at, "user", typed=kind is not None)
