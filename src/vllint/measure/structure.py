@@ -1,7 +1,7 @@
 """A structure is what rows that differ only in wording share: the trainer's reading, and a prompt with holes.
 
-It is worked out once, on a skeleton whose texts and media are StandIns. If the trainer or the template needs a text after
-all, each such row becomes a structure of its own, with no holes. Some uses of a StandIn can't be noticed, such as
+It is worked out once, on a skeleton whose texts and media are StandIns. If the trainer or the template needs a text
+after all, each such row becomes a structure of its own, with no holes. Some uses of a StandIn can't be noticed, such as
 `type(text) is str`, so sharing is off unless the trainer's own class and the rules declare `shares_structures`.
 """
 

@@ -9,7 +9,7 @@ from vllint.data.dialects.sample import ChatSample, MediaRef, Slot, Turn, value_
 from vllint.measure.trainer.conversation import Reading, is_inline
 from vllint.media.kinds import KINDS
 from vllint.trainers.axolotl.options import AxolotlOptions
-from vllint.trainers.shared.collators import check_text_parts, note_blanked_columns
+from vllint.trainers.shared.collators import check_text_parts, note_unread_columns
 
 _SOURCES = {"image": ("image", "url", "path", "base64"), "video": ("video", "url", "path")}
 _OPENAI, _SHAREGPT = ("role", "content"), ("from", "value")
@@ -145,7 +145,7 @@ def _place_media(reading: Reading, places: dict[Any, MediaRef | None], listed: l
         message = f"Axolotl puts no {empty.kind} at this part, whose placeholder then has no pixels"
         reading.report("marker-count", "raises", message, empty.at, _IN_PARTS.replace("image", empty.kind))
     else:
-        note_blanked_columns(reading, key, named + listed, "Axolotl")
+        note_unread_columns(reading, key, named + listed, "Axolotl")
     refs = [ref for slot in slots if (ref := places[slot.at])]
     reading.rewrite(turns, {kind: [ref for ref in refs if ref.kind == kind] for kind in KINDS})
     reading.refuse_file_urls("Axolotl")

@@ -133,7 +133,7 @@ def check_text_parts(reading: Reading) -> None:
             reading.unmodelled = "only some chat templates write a text part whose type is not `text`"
 
 
-def note_blanked_columns(reading: Reading, read: str, named: list[MediaRef], who: str) -> None:
+def note_unread_columns(reading: Reading, read: str, named: list[MediaRef], who: str) -> None:
     """Report a column of media other than `read`, unless it may only repeat what is `named`."""
     for kind in ("image", "video"):
         for key in MEDIA_KEYS[kind]:

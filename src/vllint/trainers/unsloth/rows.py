@@ -7,7 +7,7 @@ from vllint.measure.trainer.conversation import Reading, is_inline
 from vllint.media.kinds import KINDS
 from vllint.models.families.base import Family
 from vllint.models.transformers_versions import Quirk
-from vllint.trainers.shared.collators import check_text_parts, note_blanked_columns
+from vllint.trainers.shared.collators import check_text_parts, note_unread_columns
 
 _SOURCES = {"image": ("image", "image_url"), "video": ("video",)}
 _REFUSE_NULL = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")  # their templates loop over any content that is no string
@@ -89,7 +89,7 @@ def _place_media(reading: Reading, places: list[Slot], quirks: frozenset[Quirk])
     if answered and not reading.stop:
         reading.report("misplaced-marker", "raises", "Unsloth takes no media in a completion", answered.at)
     if not reading.stop:
-        note_blanked_columns(reading, "images", refs, "Unsloth")
+        note_unread_columns(reading, "images", refs, "Unsloth")
     reading.rewrite(reading.sample.turns, {kind: [ref for ref in refs if ref.kind == kind] for kind in KINDS})
 
 
