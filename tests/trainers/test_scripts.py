@@ -11,6 +11,7 @@ import pytest
 from support.media import write_image
 from support.projects import BAD, GOOD, write
 from support.rows import read_jsonl
+from vllint.measure.trainer.registry import read_train_config
 from vllint.trainers.shared.shell import read_script, unresolved_in
 
 START = "swift sft --model qwen3-vl --dataset a.jsonl"
@@ -242,3 +243,13 @@ def test_fix_says_which_arguments_to_change(run):
     assert result.json["summary"]["train_arguments"] == ["--dataset fixed/a.jsonl 'fixed/b.jsonl#5' org/name"]
     assert read_jsonl(Path("fixed/b.jsonl")) == [GOOD] and Path("train.sh").read_text() == script
     assert sorted(os.listdir("fixed")) == [".vllint-written.json", "a.jsonl", "b.jsonl"]
+
+
+def test_a_config_lists_its_other_files_and_what_the_environment_gives(here, monkeypatch):
+    monkeypatch.setenv("MAX_PIXELS", "50176")
+    Path("env.sh").write_text("export FPS=1\n")
+    Path("info.json").write_text("broken")
+    Path("train.sh").write_text(f"source env.sh\nsource absent.sh\n{START} --custom_dataset_info info.json\n")
+    config = read_train_config("train.sh")
+    assert [os.path.basename(path) for path in config.other_files] == ["env.sh", "absent.sh", "info.json"]
+    assert config.states("fps") and "max_pixels" in config.values and not config.states("max_pixels")

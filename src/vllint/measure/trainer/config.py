@@ -76,6 +76,9 @@ class TrainConfig:
     sampler: Sampler = field(default_factory=Sampler)
     hub: Access = field(default_factory=Access)  # how it fetches its model
     beside_the_rows: list[str] = field(default_factory=list)  # those of `unmodelled` that change no row and no token
+    other_files: list[str] = field(default_factory=list)  # that it was read from too, or would be if they existed
+    from_environment: set[str] = field(default_factory=set)  # the settings in `values` that the file does not give
+    option_sources: set[str] = field(default_factory=set)  # those that the origin of `trainer_options` names
 
     @property
     def trainer(self) -> str:
@@ -92,6 +95,10 @@ class TrainConfig:
         """Whether the trainer reads its cache in place of the datasets."""
         return [dataset.name for dataset in self.datasets] == [CACHE]
 
+    def states(self, setting: str) -> bool:
+        """Whether the file itself gives this setting, so that training on it has the setting too."""
+        return setting in self.values and setting not in self.from_environment
+
     def take(self, setting: str, section: "Section", key: str, kind: type) -> None:
         """Give a field of Settings the value of this key, if the config has it."""
         if (value := section.get(key, kind)) is not None:
@@ -100,8 +107,10 @@ class TrainConfig:
     def take_option(self, section: "Section", key: str, kind: type, choices: tuple[str, ...] = ()) -> None:
         """Give the trainer's option of this name the key's value, if the config has it."""
         if (value := section.get(key, kind, choices)) is not None:
-            origins = [self.values["trainer_options"][1]] if self.options else []
-            origin = ", ".join([*origins, key if origins and section.source in origins[0] else section.origin(key)])
+            origin = key if section.source in self.option_sources else section.origin(key)
+            if self.options:
+                origin = f"{self.values['trainer_options'][1]}, {origin}"
+            self.option_sources.add(section.source)
             self.values["trainer_options"] = ((*self.options, (key, value)), origin)
 
     def note(self, section: "Section", effects: Mapping[str, str], *, changes_rows: bool = True) -> None:
@@ -127,9 +136,12 @@ class TrainConfig:
         return self.datasets[-1]
 
     def set_options(self, **options: Any) -> None:
-        origin = self.values["trainer_options"][1] if self.options else self.path
+        """Give the trainer options that are worked out, and not copied from one key."""
+        if options and not self.options:
+            self.option_sources.add(self.path)
         if options:
-            self.values["trainer_options"] = ((*self.options, *options.items()), origin)
+            pairs, origin = self.values.get("trainer_options", ((), self.path))
+            self.values["trainer_options"] = ((*pairs, *options.items()), origin)
 
 
 @dataclass

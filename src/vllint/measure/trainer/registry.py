@@ -1,7 +1,9 @@
 """The table of trainers, and the choice of the one that reads a config."""
 
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from pkgutil import resolve_name
 
 from vllint.core.errors import NotAConfigError, VllintError
@@ -27,6 +29,14 @@ _BUILT_IN = {
     "easyr1": "vllint.trainers.easyr1:EasyR1",
 }
 _INSTEAD = "name the datasets as PATHs, and give --model and the limits as flags"
+_LARGEST_CONFIG = 2**18
+# Enough to tell that a file is meant for a trainer, even if it is broken or a key is misspelt.
+_NAMES_A_MODEL = re.compile(rb'(?m)^"?(model_name_or_path|base_model|model)"?\s*:|\b(swift|megatron)\s+(sft|rlhf|pt)\b')
+_NAMES_DATA = re.compile(rb'(?m)(^|[{,])\s*"?(datasets?|dataset_name|train_files|cached_dataset|tokenized_path)"?\s*:')
+_TRAINS = re.compile(
+    rb'(?m)(^|[{,])\s*"?(do_train|num_train_epochs|learning_rate|cutoff_len)"?\s*:'
+    rb"|\bswift\W+(sft|rlhf|pt|cli)\b|\bmegatron "
+)
 
 
 def _accept_plugin(trainer: object, _package: str) -> dict[str, str | type[Trainer]]:
@@ -79,6 +89,24 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
     trainers = sorted(map(trainer_class, TRAINERS), key=lambda trainer: not trainer.is_listed_first)
     *names, last = (trainer.config_name for trainer in trainers if trainer.config_name)
     raise NotAConfigError(f"{path} has none of the keys of a {', '.join(names)} or {last} config; {_INSTEAD}")
+
+
+def train_config_if_any(path: str) -> TrainConfig | None:
+    """Read a file that may be anything. Return None unless it is meant for training, and raise if it is, but broken."""
+    if os.path.getsize(path) > _LARGEST_CONFIG:
+        return None
+    text = Path(path).read_bytes()
+    if not _TRAINS.search(text) and not _NAMES_DATA.search(text):
+        return None
+    try:
+        config = read_train_config(path)
+    except VllintError as error:
+        if _NAMES_A_MODEL.search(text) and not isinstance(error, NotAConfigError):
+            raise
+        return None
+    # A checkpoint's own args.json describes a run that is over.
+    is_for_training = (config.datasets or _TRAINS.search(text)) and os.path.basename(path) != "args.json"
+    return config if is_for_training and "model" in config.values else None
 
 
 def _last_first() -> Iterator[type[Trainer]]:

@@ -128,6 +128,7 @@ def _existing(section: Section, key: str, config: TrainConfig) -> str | None:
 
 def _take_wrapping(path: str, config: TrainConfig) -> None:
     key = "data.format_prompt"
+    config.other_files.append(path)
     try:
         if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_TEMPLATE:
             raise ValueError("it is no file of a template's size")

@@ -64,6 +64,7 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     _sort_options(section, config, listed)
     folder = located(section.get("dataset_dir", str) or "data", section.source)
     config.paths["dataset_dir"] = folder
+    config.other_files.append(os.path.join(folder, "dataset_info.json"))
     media_key = "media_dir" if section.is_set("media_dir") else "dataset_dir"
     media = located(section.get(media_key, str) or "data", section.source)
     if os.path.isdir(media):

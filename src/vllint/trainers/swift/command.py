@@ -96,6 +96,7 @@ def of_script(config: TrainConfig) -> Invocation:
     config.unmodelled += [
         f"{path}:{line}: {what} may set variables, and is not run" for line, what in command.unread.items()
     ]
+    config.other_files += script.sourced
     _check_marks(script, config)
     for after in commands[at + 1 : at + 2]:
         if (lost := _CUT_OFF_WORD.match(after.words[0])) and after.words[0] not in written:
@@ -112,6 +113,7 @@ def of_script(config: TrainConfig) -> Invocation:
     if words and words[0].endswith((".yaml", ".yml", ".json")) and not unresolved_in(words[0]):
         if not os.path.isfile(file := located(os.path.join(folder, word := words.pop(0)), path)):
             raise VllintError(f"{place}: can't read {written.get(word, file)}: no such file")
+        config.other_files.append(file)
         inner = of_file(read_section(file), config)
     arguments = inner.arguments or [("", [])]
     for word in words:

@@ -286,6 +286,7 @@ def _mapping(key: str, section: Section, invocation: Invocation, config: TrainCo
 def _content(name: str, invocation: Invocation, config: TrainConfig) -> str | None:
     with suppress(OSError, ValueError):
         if os.path.isfile(path := located(os.path.join(invocation.folder, name), config.path)):
+            config.other_files.append(path)
             with open(path, encoding="utf-8") as file:
                 return file.read(_LONGEST_TEXT)
     return None

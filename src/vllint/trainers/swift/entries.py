@@ -118,6 +118,7 @@ def _registered(given: str, invocation: Invocation, config: TrainConfig) -> list
     path, place = located(os.path.join(base, given), config.path), f"{invocation.place}: custom_dataset_info"
     try:
         if os.path.isfile(path):
+            config.other_files.append(path)
             with open(path, encoding="utf-8") as file:
                 text, base = file.read(_LARGEST_INFO).removeprefix(BOM), os.path.dirname(path)
             config.refuse_bom("custom_dataset_info", place := path, BOM_REFUSED)

@@ -87,6 +87,9 @@ def read_variables(config: TrainConfig, *places: Section, folder: str = "") -> N
     _take(chosen, config, folder)
     if (name := "USE_AUDIO_IN_VIDEO") in chosen:
         config.values["audio_in_video"] = str(chosen[name].values[name]).lower() in _TRUE, chosen[name].origin(name)
+    for setting, name in (SETTING_NAMES | {"audio_in_video": "USE_AUDIO_IN_VIDEO"}).items():
+        if name in chosen and chosen[name].source != config.path:
+            config.from_environment.add(setting)
 
 
 def _is_count(value: str, kind: type) -> bool:

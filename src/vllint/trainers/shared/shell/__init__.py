@@ -50,6 +50,7 @@ class Script(NamedTuple):
     commands: list[Command]  # in order, whatever condition they stand under
     written: dict[str, str]  # of each word that an expansion made: its form in the script, which shows no value
     marks: list[Mark]
+    sourced: list[str]  # the files that it sources, even those that can't be read
 
 
 class _EndedError(Exception):
@@ -82,7 +83,7 @@ class _Shell:
     """Follows a script's statements, and collects its commands."""
 
     def __init__(self, path: str, keeps_marks: bool, environment: Mapping[str, str]) -> None:
-        self.script, self._keeps_marks = Script([], {}, []), keeps_marks
+        self.script, self._keeps_marks = Script([], {}, [], []), keeps_marks
         own = {"0": [os.path.abspath(path)], "BASH_SOURCE": [os.path.abspath(path)], "PWD": [os.getcwd()]}
         inherited = {name: [value] for name, value in environment.items()}
         self._state = State(inherited, own, set(inherited) - {"PWD", "OLDPWD"})
@@ -302,6 +303,8 @@ class _Shell:
         text = " ".join(arguments) if name == "eval" else os.path.join(self._state.folder, arguments[0])
         body = None
         if not unresolved_in(text):
+            if name != "eval":
+                self.script.sourced.append(text)
             with suppress(OSError, ShellSyntaxError):
                 body = parse(text) if name == "eval" else self.parsed(text)
         if body is None:
