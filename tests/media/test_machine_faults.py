@@ -144,7 +144,7 @@ def many_images(here):
 def test_in_workers(many_images, here, when, status):
     before = many_images.read_bytes()
     preamble = (
-        "import itertools, support.faults, vllint.faults\n"
+        "import itertools, support.faults, vllint.core.retries\n"
         "calls, vllint.core.retries.PAUSES = itertools.count(), (0, 0)\n"
         f"support.faults.break_storage(setattr, lambda _, path: path.endswith('.png') and {when} and {errno.ESTALE})"
     )
@@ -156,7 +156,7 @@ def test_in_workers(many_images, here, when, status):
 @pytest.mark.slow
 def test_fewer_file_handles_than_threads(many_images, here):
     preamble = (
-        "import os, resource, time, vllint.faults\n"
+        "import os, resource, time, vllint.core.retries\n"
         "resource.setrlimit(resource.RLIMIT_NOFILE, (16, 16))\n"
         "vllint.core.retries.PAUSES, pread = (), os.pread\n"
         "os.pread = lambda *arguments: time.sleep(0.001) or pread(*arguments)"

@@ -22,7 +22,7 @@ from vllint.models.tokenizer.classes import AS_SAVED, RECIPES, Recipe, from_tran
 from vllint.models.tokenizer.compiled import CompiledTokenizer
 from vllint.models.tokenizer.quick import WORTH_LOADING, Quick, load_quick
 from vllint.models.tokenizer.sentencepiece import Prefix
-from vllint.models.tokenizer.windows import WINDOW, Window, windows
+from vllint.models.tokenizer.windows import WINDOW, Window, in_windows
 from vllint.models.transformers_versions import NEWEST, quirks_of
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ class Tokenizer:
         return b"".join([opening, *(window.ids for window in self._windows(text)), closing])
 
     def _windows(self, text: str) -> Iterator[Window]:
-        return windows(text, lambda part: self._at_once(part, False))
+        return in_windows(text, lambda part: self._at_once(part, False))
 
     def _frame(self, text: str, first: bool) -> tuple[bytes, bytes]:
         """The ids that the tokenizer puts before the text, and after it."""

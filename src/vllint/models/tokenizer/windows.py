@@ -48,7 +48,7 @@ class _Seam(NamedTuple):
     ids: bytes  # from there to the end of the window
 
 
-def windows(text: str, encode: Encode) -> Iterator[Window]:
+def in_windows(text: str, encode: Encode) -> Iterator[Window]:
     seam, size = _Seam(0, "", b""), WINDOW
     while size <= WIDEST:
         start, lead = seam.place, seam.lead
