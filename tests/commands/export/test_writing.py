@@ -62,7 +62,7 @@ def test_data_that_changes_meanwhile(vllint, earlier, monkeypatch):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_signal_while_it_writes(vllint, here, earlier, number):
     program = (
-        "import os; from vllint import cli; from vllint.exporting import saved;"
+        "import os; from vllint import cli; from vllint.commands.export import saved;"
         f"saved.write_splits = lambda *_: os.kill(os.getpid(), {int(number)}); cli.main()"
     )
     done = subprocess.run([sys.executable, "-c", program, "export", *CONFIG, "-o", "cache"], capture_output=True)
