@@ -113,8 +113,7 @@ def stats(
     if devices is not None and (type(devices) is not int or devices < 1):
         raise VllintError(f"devices must be a whole number above 0, not {devices!r}")
     with _planned("stats", data, config, options) as plan:
-        if not plan.parts:
-            raise VllintError("none of the files is a dataset")
+        plan.require_datasets()
         stats_report.write_json(Statistics(_with_samples(Execution(plan, Profiling())), devices), out := io.StringIO())
     report: dict[str, Any] = json.loads(out.getvalue())
     return report

@@ -217,8 +217,7 @@ def stats(
         raise VllintError(f"stats writes text, json or html, not {form!r}")
     with planned(paths or [], flags) as plan:
         check_report_path("--output", output, plan)
-        if not plan.parts:
-            raise VllintError("none of the files is a dataset")
+        plan.require_datasets()
         execution = execute(Execution, plan, Profiling())
         require_samples(execution)
         statistics = Statistics(execution, devices)

@@ -14,7 +14,8 @@ from vllint.commands.writing.ownership import OutputFolder
 from vllint.core.errors import VllintError
 from vllint.core.messages import counted, printable
 from vllint.engine.execution import Execution
-from vllint.engine.execution.shard import Progress, Task
+from vllint.engine.execution.shard import Progress
+from vllint.engine.execution.task import Task
 from vllint.engine.plan import Plan
 from vllint.reports.formats.summary import totals
 from vllint.reports.report import Report

@@ -23,7 +23,7 @@ from vllint.commands.fix.destinations import Destinations
 from vllint.commands.fix.repair_rows import Repair
 from vllint.commands.fix.scans import as_trained, note_what_is_left, scan_to_fix
 from vllint.commands.scan.scan import Scan
-from vllint.core.errors import VllintError
+from vllint.core.errors import NotWrittenError, VllintError
 from vllint.core.messages import printable
 from vllint.core.settings import Flags
 from vllint.engine.plan import Plan, planned
@@ -132,7 +132,7 @@ def _write(scan: Scan, to: Destinations) -> list[str]:
         quarantine.check_allowed(scan, to.max_quarantine)
         rules = ", ".join(quarantine.causes(scan, emptied[0]))
         why = f"every row of {emptied[0].source.path} would be quarantined ({rules})"
-        raise VllintError(f"nothing was written: {why}, and a trainer stops at an empty file")
+        raise NotWrittenError(f"{why}, and a trainer stops at an empty file")
     written = staging.write(scan, to)
     notices = list(destinations.misleading_suffixes(scan, to))
     notices += to.project.notices if to.project else destinations.stranded_media(scan, to)

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from vllint.commands.measuring import Measuring
 from vllint.core.findings import DraftFinding, RowId, Unchecked
 from vllint.core.secrets import without_secrets
 from vllint.data.containers.base import Record
 from vllint.data.containers.content import id_of
+from vllint.engine.execution.task import Task
 from vllint.measure.row import AnyRow
 from vllint.measure.totals import longest_branch, media_figures
 
 
-class Count(Measuring):
+class Count(Task):
     """The task of `count`."""
 
     def result(self, record: Record, row: AnyRow | DraftFinding) -> tuple[RowId, dict[str, Any], bool]:

@@ -16,6 +16,13 @@ class NotAConfigError(VllintError):
     """The file is sound, but is no config of a trainer that vllint reads."""
 
 
+class NotWrittenError(VllintError):
+    """A command refused to write, and changed no file. Its argument says why."""
+
+    def __str__(self) -> str:
+        return f"nothing was written: {self.args[0]}"
+
+
 class InterruptError(VllintError):
     """A signal ended the command while it was writing. The message says what was written."""
 

@@ -127,9 +127,10 @@ def _trains(scan: Scan, rows: _Rows, tally: Tally) -> tuple[Outcome, str]:
 def _is_partial(scan: Scan) -> bool:
     """Whether a rule that finds errors or dropped rows was off, or could not judge some row that trains."""
     decisive = {name for name, rule in RULES.items() if rule.severity == "error" and not rule.needs_trainer}
+    dropping = {name for name, rule in RULES.items() if rule.drops_rows}
     return bool(scan.plan.excluded) or any(
         not decisive <= file.session.rules.keys()
-        or not (file.session.trainer.is_plain or "dropped-row" in file.session.rules)
+        or not (file.session.trainer.is_plain or dropping <= file.session.rules.keys())
         or file.session.model.guessed
         or any(rule in decisive for rule, _ in file.tally.unchecked - file.tally.unchecked_if_failed)
         for file in scan.files

@@ -47,8 +47,7 @@ class Asked:
 def check_plan(plan: Plan, asked: Asked) -> None:
     """Refuse a dry run that can't work, before the scan, which may be long."""
     find_interpreter(asked.python)
-    if not plan.parts:
-        raise VllintError("none of the files is a dataset")
+    plan.require_datasets()
     for session in {session_for(part.job) for part in plan.parts}:
         if session.trainer.adapter is None:
             raise VllintError(f"dry-run can't run {session.trainer.name}, which is not a package")

@@ -12,7 +12,7 @@ from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.containers.base import Record, Source
 from vllint.data.dialects.media_refs import describe
 from vllint.data.dialects.sample import TAG, ChatSample, Slot, Turn
-from vllint.engine.execution.shard import ROWS, UNLOADED, ShardResult, Step
+from vllint.engine.execution.task import ROWS, UNLOADED, ShardResult, Step
 from vllint.engine.plan.job import Session
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow

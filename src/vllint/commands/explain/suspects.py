@@ -1,22 +1,21 @@
 """Searches a dataset for the rows that fit a training error."""
 
 import heapq
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
 from vllint.commands.explain.causes import causes
 from vllint.commands.explain.clues import Clue
 from vllint.commands.explain.matching import STRENGTHS, Fit, Strength, fit_by_numbers, fit_by_quote
-from vllint.commands.measuring import Measuring
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.containers.base import Record
 from vllint.engine.execution import Execution
+from vllint.engine.execution.task import Task
 from vllint.engine.plan import Plan
 from vllint.measure.length import in_items
 from vllint.measure.row import AnyRow
@@ -38,7 +37,7 @@ class Suspect(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Matching(Measuring):
+class _Matching(Task):
     clue: Clue
 
     def result(self, record: Record, row: AnyRow | DraftFinding) -> tuple[Fit | None, Fit | None, bool]:
@@ -49,7 +48,7 @@ class _Matching(Measuring):
         return fit_by_numbers(row, self.clue), fit_by_quote(row, self.clue), is_measured
 
 
-class _Lengths(Measuring):
+class _Lengths(Task):
     def result(self, record: Record, row: AnyRow | DraftFinding) -> tuple[int, str] | None:
         """The row's length, as a number and in words."""
         if isinstance(row, DraftFinding) or isinstance(length := total_length(row), Unchecked):
@@ -74,9 +73,8 @@ class Suspects:
                 (self.others if suspect.fit == "other" else self.rows).append(suspect)
         self.rows.sort(key=lambda suspect: STRENGTHS.index(suspect.fit))
 
-    def _read_all(self, kind: type[Execution], task: Measuring | Lint) -> Any:
-        plan = replace(self._plan, scratch=tempfile.mkdtemp(dir=self._plan.scratch))
-        self.last_run: Execution = self._execute(kind, plan, task)
+    def _read_all(self, kind: type[Execution], task: Task) -> Any:
+        self.last_run: Execution = self._execute(kind, self._plan, task)
         self.scanned = sum(file.tally.rows for file in self.last_run.files)
         return self.last_run
 

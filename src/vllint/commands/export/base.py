@@ -1,10 +1,13 @@
 """What a form of export provides. Its `encoder` runs in the workers, and its `write` once they are done."""
 
+import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 from vllint.commands.export.listing import Listing
+from vllint.core.errors import NotWrittenError
 from vllint.data.containers.base import Record, Source
 from vllint.engine.execution import Execution
 from vllint.engine.plan import Plan
@@ -12,6 +15,7 @@ from vllint.measure.row import AnyRow, Context
 from vllint.measure.trainer.base import Trainer
 
 ENCODED_ROWS = "export"  # the spool
+_SUFFIXES = re.compile(r"(\.\w+)?(\.(gz|zstd?))?$")
 # A row's status, its length, the forms of its columns, and its content as the exporter's `write` takes it.
 EncodedRow = tuple[int, int, tuple[tuple[str, str], ...], bytes]
 Encoder = Callable[[Record, AnyRow], EncodedRow]
@@ -89,3 +93,17 @@ def yaml_line(key: str, value: str) -> str:
     import yaml
 
     return yaml.safe_dump({key: value}, allow_unicode=True, width=2**20).rstrip()
+
+
+def places_of(plan: Plan, ending: str | None = None) -> list[str]:
+    """Where each input's copy goes in the output: its path from their common folder. `ending` replaces its suffixes."""
+    paths = [os.path.abspath(one.source.path) for one in plan.inputs]
+    top = os.path.commonpath([os.path.dirname(path) for path in paths])
+    places = [
+        "stdin.jsonl" if one.source.is_local_only else os.path.relpath(path, top)
+        for one, path in zip(plan.inputs, paths, strict=True)
+    ]
+    places = [_SUFFIXES.sub(ending, place, count=1) for place in places] if ending else places
+    if len(set(places)) < len(places):
+        raise NotWrittenError("two inputs would get one name in the output; export them apart")
+    return places

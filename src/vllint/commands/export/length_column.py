@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vllint.commands.export import row_status
-from vllint.commands.export.base import ENCODED_ROWS, EncodedRow, Encoder, Exporter, UnfitRowError, Written
+from vllint.commands.export.base import ENCODED_ROWS, EncodedRow, Encoder, Exporter, UnfitRowError, Written, places_of
 from vllint.commands.export.listing import Listing
-from vllint.commands.export.places import places_of
 from vllint.core.findings import Unchecked
 from vllint.core.messages import counted
 from vllint.data.containers.base import NOWHERE, Change, Record, Source

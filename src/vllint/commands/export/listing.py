@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from vllint.core.messages import quoted
 from vllint.engine.plan import Plan
-from vllint.engine.plan.inputs import Input
-from vllint.measure.trainer.config import CACHE, ConfiguredDataset, TrainConfig
+from vllint.measure.trainer.config import CACHE, ConfiguredDataset
 from vllint.measure.trainer.registry import trainer_class
 from vllint.measure.trainer.sampler import TRAIN, Sampler
 
@@ -26,17 +25,11 @@ class Listing(NamedTuple):
 
     sampler: Sampler
     datasets: list[Dataset]
-    gaps: list[str]  # what the trainer would load, and this run does not hold
-
-
-def config_of(plan: Plan) -> TrainConfig | None:
-    """The trainer's config, unless --trainer names another trainer than the config's."""
-    return plan.train if plan.train and plan.train.trainer == plan.settings.trainer else None
+    gaps: list[str]  # what the trainer would load, and this command did not read
 
 
 def listing_of(plan: Plan) -> Listing:
-    config = config_of(plan)
-    sampler = config.sampler if config else trainer_class(plan.settings.trainer).sampler
+    sampler = plan.config.sampler if plan.config else trainer_class(plan.settings.trainer).sampler
     listing = Listing(sampler, [], [])
     entries = plan.train.datasets if plan.train else []
     places = {os.path.realpath(one.source.path): place for place, one in enumerate(plan.inputs)}
@@ -45,12 +38,9 @@ def listing_of(plan: Plan) -> Listing:
     configured = set(map(id, entries))
     others = (pair for pair in enumerate(plan.inputs) if id(pair[1].listed) not in configured)
     for name, group in groupby(others, lambda pair: pair[1].dataset or pair[1].source.path):
-        _add_files(listing, Dataset(name, True, [place for place, one in group for _ in range(_repeats(one))]), plan)
+        files = [place for place, one in group for _ in range(one.listed.repeats if one.listed else 1)]
+        _add_files(listing, Dataset(name, True, files), plan)
     return listing
-
-
-def _repeats(one: Input) -> int:
-    return one.listed.repeats if one.listed else 1
 
 
 def _in_order(entries: list[ConfiguredDataset], sampler: Sampler) -> list[tuple[ConfiguredDataset, bool]]:

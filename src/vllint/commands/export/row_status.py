@@ -1,7 +1,7 @@
 """What becomes of a row on its way into an epoch."""
 
 from vllint.core.findings import DraftFinding, Failure, Unchecked
-from vllint.engine.execution.shard import UNLOADED
+from vllint.engine.execution.task import UNLOADED
 from vllint.engine.plan.unseen import UNSEEN
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.trainer.base import Trainer

@@ -12,7 +12,7 @@ import numpy as np
 from vllint.commands.export import row_status
 from vllint.commands.export.base import ENCODED_ROWS
 from vllint.commands.export.drawing import Drawing, first_rows
-from vllint.core.errors import VllintError
+from vllint.core.errors import NotWrittenError
 from vllint.data.dialects.sample import Ints
 from vllint.engine.execution import Execution
 from vllint.measure.trainer.sampler import NO_SEQUENCE
@@ -51,7 +51,7 @@ class Store(AbstractContextManager["Store"]):
         for name, drawn in drawing.splits.items():
             rows = drawing.rows(drawn)
             if not np.isin(self.status[rows], (row_status.KEPT, row_status.UNREAD, row_status.DROPPED)).all():
-                raise VllintError("nothing was written: the trainer would draw rows that the scan did not read")
+                raise NotWrittenError("the trainer would draw rows that the scan did not read")
             yield name, rows
 
     def sequence_lengths(self, rows: Ints) -> Ints:

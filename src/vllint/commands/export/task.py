@@ -9,15 +9,15 @@ from typing import Any
 from vllint.commands.export import row_status
 from vllint.commands.export.base import ENCODED_ROWS, EncodedRow, Exporter, UnfitRowError
 from vllint.commands.export.length_column import LengthColumn
-from vllint.commands.export.listing import config_of, listing_of
+from vllint.commands.export.listing import listing_of
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
-from vllint.core.errors import VllintError
+from vllint.core.errors import NotWrittenError
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import counted, location
 from vllint.core.settings import Flags, Reporting
 from vllint.data.containers.base import Record, Source
-from vllint.engine.execution.shard import ShardResult, Step
+from vllint.engine.execution.task import ShardResult, Step
 from vllint.engine.plan import Plan
 from vllint.engine.plan.job import Session, session_for
 from vllint.measure import branches
@@ -25,14 +25,13 @@ from vllint.measure.row import AnyRow
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.registry import trainer_class
 from vllint.rules import RULES
-from vllint.rules.length import no_limit
 
 _UNFIT = "unfit"  # the spool of rows that can't be exported, each with why
 _MOST_REASONS = 5
 _ASK = "`vllint dry-run` asks the real trainer, which can then make its own cache"
 
 
-class DataError(VllintError):
+class DataError(NotWrittenError):
     """The data has errors, so nothing was exported."""
 
     status = 1
@@ -93,9 +92,7 @@ def check_data(scan: Scan) -> None:
         first = next(finding for finding in scan if finding.severity == "error")
         place = location(first.path, first.row, first.line)
         way = "" if first.row is None else "; `vllint fix` repairs or quarantines rows"
-        raise DataError(
-            f"nothing was written: the scan found {counted(errors, 'error')}, as at {place} ({first.rule}){way}"
-        )
+        raise DataError(f"the scan found {counted(errors, 'error')}, as at {place} ({first.rule}){way}")
 
 
 def check_rows(scan: Scan) -> None:
@@ -108,10 +105,15 @@ def check_rows(scan: Scan) -> None:
             unfit[why] += 1
             places.setdefault(why, location(file.source.path, row, line))
     reasons += [f"{counted(rows, 'row')} can't be exported, as {places[why]}: {why}" for why, rows in unfit.items()]
-    tally, harmless = scan.total(), {no_limit(file.context) for file in scan.files}  # with no limit, nothing is cut
-    for (rule, why), rows in (tally.unchecked - tally.unchecked_if_failed).items():
-        if RULES[rule].severity == "error" and rule != "stale-cache" and why not in harmless | unfit.keys():
-            reasons.append(f"{rule} was not checked in {counted(rows, 'row')}: {why}")
+    tally = scan.total()
+    unchecked = tally.unchecked - tally.unchecked_if_failed
+    for file in scan.files:  # a length rule is skipped where there is no limit, and then nothing is cut
+        for name, rule in file.session.rules.items():
+            if rule.depends_on == "length" and rule.skip and (why := rule.skip(file.context)):
+                del unchecked[name, why]
+    for (name, why), rows in unchecked.items():
+        if RULES[name].severity == "error" and why not in unfit:
+            reasons.append(f"{name} was not checked in {counted(rows, 'row')}: {why}")
     _refuse(reasons)
 
 
@@ -119,7 +121,7 @@ def _refuse(reasons: list[str]) -> None:
     if len(reasons) > _MOST_REASONS:
         reasons = [*reasons[:_MOST_REASONS], f"and {len(reasons) - _MOST_REASONS:,} more"]
     if reasons:
-        raise VllintError(f"nothing was written: {'; '.join(reasons)}")
+        raise NotWrittenError(f"{'; '.join(reasons)}")
 
 
 def _exporter(plan: Plan) -> Exporter:
@@ -135,9 +137,8 @@ def _leave_out_caches(plan: Plan) -> None:
         return
     kept = [place for place, one in enumerate(plan.inputs) if not (one.listed and one.listed.is_cache)]
     if not kept:
-        raise VllintError(
-            f"nothing was written: {config.path} leads only to a cache; "
-            "name the datasets to make it from, in the config or as PATHs"
+        raise NotWrittenError(
+            f"{config.path} leads only to a cache; name the datasets to make it from, in the config or as PATHs"
         )
     plan.inputs, plan.parts = [plan.inputs[place] for place in kept], [plan.parts[place] for place in kept]
     plan.refusals = [one for one in plan.refusals if all(one.subject != cache.name for cache in caches)]
@@ -159,7 +160,7 @@ def _read_shared_files_whole(plan: Plan) -> None:
 
 
 def _reasons_before(plan: Plan, exporter: Exporter, trainer_version: str | None) -> Iterator[str]:
-    kind, config = trainer_class(plan.settings.trainer), config_of(plan)
+    kind, config = trainer_class(plan.settings.trainer), plan.config
     if plan.train and not config:
         yield f"{plan.train.path} is the config of another trainer than {kind.name}"
     if trainer_version is not None and trainer_version.removeprefix("v") != kind.version:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from vllint.commands.export.base import Written
-from vllint.commands.export.listing import config_of, listing_of
+from vllint.commands.export.listing import listing_of
 from vllint.commands.export.task import check_data, check_rows, prepare
 from vllint.commands.scan.scan import Scan
 from vllint.commands.writing.folder import StagedFolder
 from vllint.commands.writing.loaded_folders import check_outside_datasets
 from vllint.commands.writing.ownership import RECORD, OutputFolder
 from vllint.core import folders, storage
-from vllint.core.errors import VllintError
+from vllint.core.errors import NotWrittenError, VllintError
 from vllint.core.folders import relative
 from vllint.core.version import __version__
 from vllint.engine.plan import Plan
@@ -71,12 +71,12 @@ class Export:
                 self._record(scan, written, staged.path).write(staged.temporary)
                 for file, before in zip(self._files, self._versions, strict=True):
                     if _version(file) != before:
-                        raise VllintError(f"nothing was written: {file} changed while it was being exported")
+                        raise NotWrittenError(f"{file} changed while it was being exported")
                 self._folder.note(dict.fromkeys(_files_in(staged.temporary), self._origin), staged.temporary)
                 self._check_output()
                 staged.commit()
         except OSError as error:
-            raise VllintError(f"nothing was written: can't write {self._output}: {error.strerror or error}") from error
+            raise NotWrittenError(f"can't write {self._output}: {error.strerror or error}") from error
         how, lines = exporter.next_step(self._plan, trainer, self._output, written)
         result = ExportResult(
             output=self._output,
@@ -98,12 +98,8 @@ class Export:
             names.append("model")
         if self.task.exporter.needs_media_root:
             names.append("media_root")
-        sources = {name: source for name, _, source in self._plan.resolver.origins(None)}
-        given = [
-            trainer.describe_setting(name, value)
-            for name in names
-            if (value := getattr(trainer.settings, name)) and not (config and config.path in sources.get(name, ""))
-        ]
+        names = [name for name in names if not (config and config.states(name)) or self._plan.resolver.is_flag(name)]
+        given = [trainer.describe_setting(name, value) for name in names if (value := getattr(trainer.settings, name))]
         return [f"Training must use these too: {', '.join(given)}."] if given else []
 
     def _check_output(self) -> None:
@@ -132,7 +128,7 @@ class Export:
 
     def _record(self, scan: Scan, written: Written, folder: str) -> CacheRecord:
         trainer, plan = scan.files[0].context.trainer, self._plan
-        config = config_of(plan)
+        config = plan.config
         inputs = []
         groups: dict[str, list[str]] = {}  # the names of the inputs in each folder that a config lists
         for file, (size, modified, _) in zip(self._files, self._versions, strict=True):
@@ -174,7 +170,7 @@ def _files_in(folder: str) -> Iterator[str]:
     for parent, inner, names in folders.walk(folder):
         paths = (os.path.join(parent, name) for name in (*inner, *names))
         if link := next(filter(os.path.islink, paths), None):
-            raise VllintError(f"nothing was written: {link} is not vllint's own output; name another --output")
+            raise NotWrittenError(f"{link} is not vllint's own output; name another --output")
         for name in names:
             is_cache = "state.json" in names and _DATASETS_CACHE.fullmatch(name)
             if not is_cache and (parent, name) != (folder, RECORD):

@@ -14,7 +14,7 @@ from vllint.commands.fix import quarantine
 from vllint.commands.fix.destinations import Versions
 from vllint.commands.scan.scan import Scan
 from vllint.commands.writing.atomic import StagedFile
-from vllint.core.errors import VllintError
+from vllint.core.errors import NotWrittenError, VllintError
 from vllint.engine.execution.file_result import FileResult
 
 
@@ -87,8 +87,8 @@ class Claim:
         return [_digest_of_file(path) for path in quarantine.paths(self.name)]
 
     def _taken(self) -> VllintError:
-        return VllintError(
-            f"nothing was written: another fix is writing {self.name}, or was killed while it did; "
+        return NotWrittenError(
+            f"another fix is writing {self.name}, or was killed while it did; "
             f"name another --quarantine file, or delete {self.path} if none is running"
         )
 

@@ -53,7 +53,7 @@ def commit(claims: list[Claim], data: list[StagedFile], versions: Versions, fold
 def _stopped(error: BaseException, claims: list[Claim], aside: list[StagedFile], data: list[StagedFile]) -> VllintError:
     """The error for a commit that failed. It asks the disk what was renamed: over NFS, a failed rename may be done."""
     done = [staged for staged in data if not staged.is_waiting]
-    cause = str(error).removeprefix("nothing was written: ") or "interrupted"
+    cause = error.args[0] if isinstance(error, VllintError) else "interrupted"
     if isinstance(error, OSError):
         cause = f"can't write the result: {error.strerror or error}"
     if done:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from vllint.commands.fix.convert_rows import BOXES, Holding
 from vllint.commands.scan.scan import Scan
-from vllint.core.errors import VllintError
+from vllint.core.errors import NotWrittenError, VllintError
 from vllint.core.messages import counted, location
 from vllint.engine.execution.file_result import FileResult
 from vllint.engine.plan import Plan
@@ -78,8 +78,8 @@ def review(scan: Scan) -> list[str]:
         _refuse_converted(of_file, file.source.path, scan)
         marks = {before for before, _ in _marks(file)}
         if 2 * len(marks & written_by(_conversion(file.context))) > len(marks):
-            raise VllintError(
-                f"nothing was written: the boxes in {file.source.path} are the result of this same conversion, "
+            raise NotWrittenError(
+                f"the boxes in {file.source.path} are the result of this same conversion, "
                 "and converting twice would spoil them"
             )
     _refuse_converted(of_all_files, "these files", scan)
@@ -122,7 +122,7 @@ def _refuse_converted(evidence: Evidence, name: str, scan: Scan) -> None:
         why = f"{said.count - said.within:,} of {said.count:,} lie outside {source}"
     else:
         why = f"they fill that frame, and only the top left {said.reach[0]:.0%} by {said.reach[1]:.0%} of {source}"
-    raise VllintError(
-        f"nothing was written: the boxes in {name} already fit this model's frame, {described(context)}, "
+    raise NotWrittenError(
+        f"the boxes in {name} already fit this model's frame, {described(context)}, "
         f"and converting twice would spoil them; {why}"
     )

@@ -11,7 +11,7 @@ from vllint.data.containers import json_text
 from vllint.data.containers.base import Record, Source, UnstorableError
 from vllint.data.dialects.packs import Pack, in_member
 from vllint.data.dialects.sample import Row, dotted
-from vllint.engine.execution.shard import ShardResult, Step
+from vllint.engine.execution.task import ShardResult, Step
 from vllint.engine.plan.job import Session
 from vllint.measure import measure, read
 from vllint.measure.pack import PackedRow, members_of

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from vllint.commands.scan.scan import Scan
 from vllint.commands.writing.atomic import REASONS_SUFFIX
-from vllint.core.errors import VllintError
+from vllint.core.errors import NotWrittenError
 from vllint.core.findings import DraftFinding, SetAside
 from vllint.core.messages import counted
 from vllint.core.secrets import without_secrets
@@ -32,14 +32,14 @@ def check_allowed(scan: Scan, share: float | None) -> None:
     for finding in scan:
         if finding.row is None and finding.severity == "error":
             stands = f"{finding.rule} stands ({finding.message})"
-            raise VllintError(f"nothing was written: --quarantine refuses while {stands}. {finding.remedy}")
+            raise NotWrittenError(f"--quarantine refuses while {stands}. {finding.remedy}")
     for file in scan.files:
         failing, rows = file.tally.leaving_rows, file.tally.rows
         exempt = share is None and rows < SMALL_FILE and (failing < rows or rows < _FEW)
         limit = DEFAULT_SHARE if share is None else share
         if failing > limit * rows + 1e-9 and not exempt:
-            raise VllintError(
-                f"nothing was written: {failing:,} of {counted(rows, 'row')} in {file.source.path} would be "
+            raise NotWrittenError(
+                f"{failing:,} of {counted(rows, 'row')} in {file.source.path} would be "
                 f"quarantined, mostly for {causes(scan, file)[0]}; that is above "
                 f"--max-quarantine {limit:.0%}"
             )
@@ -82,7 +82,7 @@ def check_free(quarantine: str) -> None:
     for path in paths(quarantine):
         with suppress(FileNotFoundError):  # any other failure says nothing of whether it exists
             if os.path.getsize(path):
-                raise VllintError(f"nothing was written: {path} exists; move it, or name another --quarantine file")
+                raise NotWrittenError(f"{path} exists; move it, or name another --quarantine file")
 
 
 def write_reasons(scan: Scan, files: list[FileResult], output: BinaryIO) -> None:

@@ -7,7 +7,7 @@ from vllint.commands.scan.flagged_row import FlaggedRow, Rewrite
 from vllint.commands.scan.lint_rows import Lint, RowLinter, not_repairable
 from vllint.core.findings import DraftFinding
 from vllint.data.containers.base import Record, Source, UnstorableError
-from vllint.engine.execution.shard import ShardResult, Step
+from vllint.engine.execution.task import ShardResult, Step
 from vllint.engine.plan.job import Session
 from vllint.rules.linter import Outcome
 from vllint.rules.repairs.attempts import Attempt, Attempts, try_repairs

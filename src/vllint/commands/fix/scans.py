@@ -1,6 +1,5 @@
 """The scans behind `fix`. Repairs cover every row, even past the trainer's limit on rows."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
@@ -21,7 +20,7 @@ def scan_to_fix(plan: Plan, task: Repair, run: Runner) -> Scan:
     """Scan and repair all rows. This is done again if a column turns out to need retyping."""
     parts = [part._replace(most_rows=None) for part in plan.parts]
     while True:
-        scan = run(_with_parts(plan, parts), task)
+        scan = run(replace(plan, parts=parts), task)
         as_text = {pair for file in scan.files for one in scan.conclusions(file) for pair in one.as_text}
         if as_text <= task.as_text:
             return scan
@@ -33,7 +32,7 @@ def as_trained(plan: Plan, whole: Scan, run: Runner) -> Scan:
     parts = _limited(plan, whole)
     if all(part.most_rows is None for part in parts):
         return whole
-    scan = run(_with_parts(plan, parts), whole.task)
+    scan = run(replace(plan, parts=parts), whole.task)
     scan.quarantined = whole.quarantined
     for file, all_rows in zip(scan.files, whole.files, strict=True):
         if whole.quarantined:
@@ -60,10 +59,6 @@ def note_what_is_left(scan: Scan, config: str, flags: Flags) -> None:
                 if one.row is None and one.finding.severity == "error":
                     scan.about_setup.append(one.finding)
                     scan.about_model.append(one.finding.placed(file.source.path))
-
-
-def _with_parts(plan: Plan, parts: list[Part]) -> Plan:
-    return replace(plan, parts=parts, scratch=tempfile.mkdtemp(dir=plan.scratch))
 
 
 def _limited(plan: Plan, whole: Scan) -> list[Part]:

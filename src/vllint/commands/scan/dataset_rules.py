@@ -1,7 +1,6 @@
 """Runs the rules that judge whole datasets, once every shard has left its notes."""
 
 import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -12,7 +11,8 @@ from typing import Any
 from vllint.core.findings import DraftFinding
 from vllint.engine.execution import Execution
 from vllint.engine.execution.file_result import FileResult
-from vllint.engine.execution.shard import KINDS, read_spool, write_spool
+from vllint.engine.execution.shard import read_spool, write_spool
+from vllint.engine.execution.task import KINDS
 from vllint.rules import RULES
 from vllint.rules.base import Conclusion, DatasetCheck, NotedFile, Rule
 from vllint.rules.linter import judged
@@ -24,7 +24,6 @@ class DatasetResults:
     def __init__(self, execution: Execution) -> None:
         self._execution, self._plan = execution, execution.plan
         self._inputs = {one.source.path: one for one in self._plan.inputs}
-        self._folder = tempfile.mkdtemp(dir=self._plan.scratch)
         self._spools = defaultdict[FileResult, list[str]](list)  # of the rules that may name any number of rows
         self.conclusions = defaultdict[FileResult, list[Conclusion]](list)
         # For each repair whose safety depends on the file: its rule, its remedy, and a test of a row's note.
@@ -65,7 +64,7 @@ class DatasetResults:
             sure = (one for one in group if not unknown.about(rule.name, one.finding))
             graded = (one._replace(finding=judged(rule, one.finding, file.session.model)) for one in sure)
             if check.in_order:
-                spool = os.path.join(self._folder, f"{id(file)}.{rule.name}")
+                spool = os.path.join(self._execution.folder, f"{id(file)}.{rule.name}")
                 if spool not in self._spools[file]:
                     self._spools[file].append(spool)
                 write_spool(spool, ((one.row, one.finding) for one in graded))
@@ -98,6 +97,6 @@ class DatasetResults:
             kinds=partial(file.entries, KINDS),
             is_eval=not is_input or (plan.eval.compared and path in plan.eval.inputs),
             rows=file.measured,
-            scratch=plan.scratch,
+            scratch=self._execution.folder,
             sampler=plan.train.sampler if plan.train else None,
         )

@@ -1,13 +1,13 @@
 """What a scan does with each row: lint it, count it, and take notes for the rules about whole datasets."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from vllint.commands.scan.flagged_row import FlaggedRow, digest_of
 from vllint.core.findings import DraftFinding, LostRow, Unchecked
 from vllint.data.containers.base import NOWHERE, Record, Source, UnstorableError
 from vllint.data.containers.content import content_of, id_of
-from vllint.engine.execution.shard import ROWS, UNLOADED, BatchStep, ShardResult, Step
+from vllint.engine.execution.task import ROWS, UNLOADED, BatchStep, ShardResult, Step, Task
 from vllint.engine.plan.job import Session, is_stream
 from vllint.engine.plan.unseen import UNSEEN, left_unchecked
 from vllint.measure.row import AnyRow, StoredRow
@@ -23,14 +23,14 @@ PLACES = "places"  # a spool with each row of a stream, which can't be read agai
 
 
 @dataclass(frozen=True)
-class Lint:
+class Lint(Task):
     """The task of `scan`. That of `fix` extends it."""
 
     with_lengths: bool = False  # also measure every row, for a plot
     with_content: bool = False  # also hash each flagged row, for a baseline
     unsafe: bool = False  # only under `fix`, as is the next
     quarantines: bool = False
-    minds_row_limit: ClassVar[bool] = True
+    minds_row_limit = True
 
     @property
     def repairs(self) -> bool:

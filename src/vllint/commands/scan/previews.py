@@ -73,12 +73,11 @@ def previews(files: list[FileResult], wanted: set[Wanted]) -> dict[Wanted, Previ
     result: dict[Wanted, Preview] = {}
     for file in files:
         places = [place for place in wanted if place.path == file.source.path]
-        for number, _, record in file.records({place.row for place in places}):
+        for number, _, record in file.records(iter(sorted({place.row for place in places}))):
             if not isinstance(row := file.session.measure(record, file.context), DraftFinding):
                 as_stored = partial(file.session.view.field, record.value)
-                result |= {
-                    at: _preview(row, _thumbnails(row, at.field, as_stored)) for at in places if at.row == number
-                }
+                for place in (place for place in places if place.row == number):
+                    result[place] = _preview(row, _thumbnails(row, place.field, as_stored))
     return result
 
 

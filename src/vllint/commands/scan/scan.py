@@ -2,7 +2,6 @@
 
 import heapq
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -16,7 +15,8 @@ from vllint.commands.scan.lint_rows import PLACES, Lint
 from vllint.core.findings import Consequence, DraftFinding, Finding, Tally
 from vllint.engine.execution import Execution
 from vllint.engine.execution.file_result import FileResult
-from vllint.engine.execution.shard import Progress, Task, read_spool, write_spool
+from vllint.engine.execution.shard import Progress, read_spool, write_spool
+from vllint.engine.execution.task import Task
 from vllint.engine.plan import Plan
 from vllint.engine.plan.job import Part, is_stream
 from vllint.rules import RULES
@@ -42,10 +42,9 @@ class Scan(Execution):
         super().__init__(plan, self.task, progress)
         self.past_limit = Tally()  # what `fix` did to the rows that the trainer never loads
         self._dataset = DatasetResults(self)
-        self._named_rows: dict[FileResult, str] = {}  # for each file, a spool of the rows that dataset rules name
-        folder = tempfile.mkdtemp(dir=plan.scratch)
-        for index, file in enumerate(self.files):
-            self._named_rows[file] = os.path.join(folder, str(index))
+        # For each file, a spool of the rows that dataset rules name.
+        self._named_rows = {file: os.path.join(self.folder, f"named-{id(file)}") for file in self.files}
+        for file in self.files:
             write_spool(self._named_rows[file], self._read_named_rows(file))
             if os.path.getsize(self._named_rows[file]) or self._dataset.changes_rows(file):
                 self._count_again(file)
@@ -166,7 +165,7 @@ class Scan(Execution):
         if is_stream(file.source) and next(file.entries(PLACES), None):
             rows = _picked(file.entries(PLACES), wanted())
         else:
-            rows = ((row, line, task.flagged(record, [], {})) for row, line, record in file.records_in_order(wanted()))
+            rows = ((row, line, task.flagged(record, [], {})) for row, line, record in file.records(wanted()))
         for row, line, flagged in rows:
             is_surplus = task.unsafe and any(RULES[finding.rule].sets_aside for finding in findings)
             yield row, line, flagged.with_more(findings, aside=is_surplus or None)

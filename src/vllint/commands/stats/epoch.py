@@ -8,7 +8,7 @@ import numpy as np
 
 from vllint.commands.export import row_status
 from vllint.commands.export.drawing import Drawing, first_rows
-from vllint.commands.export.listing import config_of, listing_of
+from vllint.commands.export.listing import listing_of
 from vllint.commands.stats.advice import EpochRow, Limits
 from vllint.commands.stats.profiles import PROFILES
 from vllint.commands.stats.usage import UNKNOWN, Usage
@@ -53,7 +53,7 @@ class Epoch:
     """The rows, tokens, packs and steps of one epoch, and how far those figures can be trusted."""
 
     def __init__(self, execution: Execution, devices: int | None) -> None:
-        listing, context, config = listing_of(execution.plan), execution.files[0].context, config_of(execution.plan)
+        listing, context, config = listing_of(execution.plan), execution.files[0].context, execution.plan.config
         self._sampler = listing.sampler
         self._table = table = _Table(execution)
         drawing = Drawing(execution, listing, table.status)

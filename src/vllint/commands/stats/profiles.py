@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vllint.commands.measuring import Measuring
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.stats.usage import Images, Usage, Usages, images_of
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.containers.base import Source
-from vllint.engine.execution.shard import ShardResult, Step
+from vllint.engine.execution.task import ShardResult, Step, Task
 from vllint.engine.plan.job import Session
 from vllint.measure import branches
 from vllint.measure.length import Length, exact_length, length_past
@@ -48,7 +47,7 @@ def _profiler(context: Context) -> Callable[[AnyRow | DraftFinding], tuple[Profi
     return profiled
 
 
-class Profiling(Measuring):
+class Profiling(Task):
     """The task of `stats`."""
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:

@@ -12,7 +12,7 @@ from typing import Any
 
 from vllint.commands.writing.atomic import StagedFile
 from vllint.core import folders
-from vllint.core.errors import VllintError
+from vllint.core.errors import NotWrittenError
 from vllint.core.folders import exists, state_file
 from vllint.core.secrets import without_secrets
 from vllint.core.storage import is_url
@@ -52,7 +52,7 @@ class OutputFolder:
                 why = f"was written by {min(owners - {origin})}"
             else:
                 why = "has been changed since vllint wrote it" if entries else "is not known to be vllint's own output"
-            raise VllintError(f"nothing was written: {path} {why}; remove it, or name another --output")
+            raise NotWrittenError(f"{path} {why}; remove it, or name another --output")
 
     def note(self, origins: Mapping[str, str], staged_in: str | None = None) -> None:
         """Record these files. `staged_in` is a folder that holds them, and that will take this one's place."""

@@ -1,11 +1,13 @@
 """Executes one task over all inputs of a plan. Its results stay on disk for as long as the plan lasts."""
 
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 from vllint.core.messages import counted
 from vllint.engine.execution.executors import run_parts
-from vllint.engine.execution.shard import Progress, Task
+from vllint.engine.execution.shard import Progress
+from vllint.engine.execution.task import Task
 from vllint.engine.plan import Plan
 from vllint.engine.plan.job import Part
 
@@ -15,10 +17,10 @@ class Execution:
 
     def __init__(self, plan: Plan, task: Task, progress: Progress | None = None) -> None:
         self.plan = plan
-        work = self._work(task)
-        parts, tasks = [part for part, _ in work], [own for _, own in work]
-        files = run_parts(parts, tasks, plan.settings, plan.scratch, progress)
-        self.files, self.other_files = files[: len(plan.parts)], files[len(plan.parts) :]
+        self.folder = tempfile.mkdtemp(dir=plan.scratch)  # for its spools
+        files = run_parts(self._work(task), plan.settings, self.folder, progress)
+        self.files = files[: len(plan.parts)]
+        self.other_files = files[len(plan.parts) :]  # eval sets that are only compared with
         self.one_of_each_job = list({file.job: file for file in self.files}.values())
         drafts = [(one, plan.train.path) for one in plan.about_config if plan.train]
         for file in self.one_of_each_job:

@@ -8,12 +8,13 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from functools import partial
-from itertools import chain, count, islice, repeat
+from itertools import chain, count, islice
 
 from vllint.core.errors import VllintError
 from vllint.core.settings import Settings
 from vllint.engine.execution.file_result import FileResult
-from vllint.engine.execution.shard import Progress, ShardResult, Task, Work, run_shard
+from vllint.engine.execution.shard import Progress, Work, run_shard
+from vllint.engine.execution.task import ShardResult, Task
 from vllint.engine.plan.job import Part
 
 _SHARDS_PER_WORKER = 16
@@ -27,9 +28,10 @@ def _usable_cores() -> int:
 
 
 def run_parts(
-    parts: list[Part], tasks: list[Task], settings: Settings, folder: str, progress: Progress | None
+    tasks: list[tuple[Part, Task]], settings: Settings, folder: str, progress: Progress | None
 ) -> list[FileResult]:
     """Run each part's task over its shards. `folder` takes the spools."""
+    parts = [part for part, _ in tasks]
     total = sum(part.source.size for part in parts)
     spools = (os.path.join(folder, str(index)) for index in count())
     with ExitStack() as stack:
@@ -50,11 +52,9 @@ def run_parts(
         pending = dict(enumerate(files))
         while pending:
             work = (
-                Work(index, file.job, tasks[index], shard, next(spools), most_rows)
+                Work(index, file.job, tasks[index][1], shard, next(spools), most_rows)
                 for index, file in pending.items()
-                for shard, most_rows in (
-                    file.limited_shards() if tasks[index].minds_row_limit else zip(file.shards(), repeat(None))
-                )
+                for shard, most_rows in file.limited_shards(tasks[index][1])
             )
             results = run(work)
             for result in results:

@@ -6,7 +6,8 @@ from typing import Any
 
 from vllint.core.findings import DraftFinding, Tally
 from vllint.data.containers.base import NOWHERE, BadSplitError, Oddity, Record, Shard, reading, rows_left
-from vllint.engine.execution.shard import ROWS, ShardResult, read_spool
+from vllint.engine.execution.shard import read_spool
+from vllint.engine.execution.task import ROWS, ShardResult, Task
 from vllint.engine.plan.job import Part, is_stream, session_for
 from vllint.measure.row import AnyRow, Context
 
@@ -33,14 +34,16 @@ class FileResult:
         with reading(self.source):
             yield from [self.source.whole()] if self._shard_bytes is None else self.source.split(self._shard_bytes)
 
-    def limited_shards(self) -> Iterator[tuple[Shard, int | None]]:
+    def limited_shards(self, task: Task) -> Iterator[tuple[Shard, int | None]]:
         """The shards, each with the most rows that the trainer loads from there on."""
-        left, before = self.most_rows, None
+        left = self.most_rows if task.minds_row_limit else None
+        before = None
         for shard in self.shards():
             if left and before:
                 with suppress(BadSplitError):  # its worker meets that too, and the file is read again
                     left = rows_left(left, before)
-            yield (before := shard), left
+            yield shard, left
+            before = shard
 
     def add(self, result: ShardResult) -> None:
         self.tally.add(result.tally)
@@ -61,16 +64,14 @@ class FileResult:
 
     def measured(self, wanted: Iterable[int]) -> Iterator[tuple[int, AnyRow]]:
         """Measure these rows again, leaving out any that is no sample."""
-        for number, _, record in () if is_stream(self.source) else self.records(wanted):
+        if is_stream(self.source):
+            return
+        for number, _, record in self.records(iter(sorted(wanted))):
             if not isinstance(row := self.session.measure(record, self.context), DraftFinding):
                 yield number, row
 
-    def records(self, wanted: Iterable[int]) -> Iterator[tuple[int, int | None, Record]]:
-        """Read these rows again, each after its number and line. Shards that hold none of them are not parsed."""
-        return self.records_in_order(iter(sorted(wanted)))
-
-    def records_in_order(self, wanted: Iterator[int]) -> Iterator[tuple[int, int | None, Record]]:
-        """Like `records`, for rising numbers. The next is asked for only once the last has been dealt with."""
+    def records(self, wanted: Iterator[int]) -> Iterator[tuple[int, int | None, Record]]:
+        """Read the rows with these rising numbers again, each after its number and line. Other shards are skipped."""
         due, first, lines_before = next(wanted, None), 0, 0
         for (_, rows, lines), shard in zip(() if due is None else self._results, self.shards(), strict=False):
             row, batches = first, shard.batches()

@@ -12,7 +12,8 @@ from typing import Any
 
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
-from vllint.engine.execution.shard import Progress, ShardResult, Work, run_shard
+from vllint.engine.execution.shard import Progress, Work, run_shard
+from vllint.engine.execution.task import ShardResult
 
 _RETRIES = 3
 

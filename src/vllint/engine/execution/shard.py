@@ -7,25 +7,15 @@ import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, count, islice
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from vllint.core.findings import DraftFinding, Tally
 from vllint.core.plugins import blaming_plugins
-from vllint.data.containers.base import (
-    BATCH_ROWS,
-    NOWHERE,
-    BadSplitError,
-    Batch,
-    Oddity,
-    Record,
-    Shard,
-    Source,
-    reading,
-)
+from vllint.data.containers.base import BATCH_ROWS, NOWHERE, BadSplitError, Batch, Record, Shard, reading
 from vllint.data.dialects import TOO_DEEP
+from vllint.engine.execution.task import KINDS, ROWS, UNLOADED, BatchStep, ShardResult, Step, Task
 from vllint.engine.plan.job import Job, Session, session_for
 from vllint.engine.plan.unseen import UNSEEN
 from vllint.measure import Unopened, measure, media_of
@@ -33,39 +23,7 @@ from vllint.measure.row import AnyRow, Context
 from vllint.media.read_ahead import ReadAhead
 
 Progress = Callable[[int, int], None]  # bytes and rows just done
-# Takes a record with its measured row, or why it is no sample. Gives what is to be kept of it, by the name of a spool.
-Step = Callable[[Record, AnyRow | DraftFinding], dict[str, Any]]
-# Takes a batch's records, its rows, and what the step kept of them in ROWS. Gives notes of some records, for KINDS.
-BatchStep = Callable[[list[Record], list[AnyRow | DraftFinding], list[Any]], list[tuple[Record, Any]]]
-ROWS = "rows"  # the spool of a task's own results
-KINDS = "kinds"  # of a file's kinds of value
-UNLOADED = DraftFinding("the trainer stops loading before this row")  # what a step gets for a row past the limit
 _MOST_COLUMNS = 2**16
-
-
-@dataclass
-class ShardResult:
-    """What a worker sends back for one shard."""
-
-    part: int  # which of the plan's parts
-    size: int
-    spool: str  # each of its spools is this path, a dot and a name
-    tally: Tally = field(default_factory=Tally)
-    lines: int = 0
-    oddities: set[Oddity] = field(default_factory=set)
-    relative_path: str | None = None  # the first relative media path that a row names
-    has_lists: bool = False  # some samples are lists, and not objects
-    badly_split: bool = False  # the file must be read again as one shard
-
-
-class Task(Protocol):
-    """What a command does with each row. It is sent to the workers."""
-
-    minds_row_limit: ClassVar[bool]  # or else it takes the rows that the trainer never loads like any other
-
-    def start(self, session: Session, source: Source, result: ShardResult) -> Step: ...
-
-    def survey(self, session: Session, source: Source) -> BatchStep | None: ...
 
 
 class Work(NamedTuple):

@@ -1,16 +1,16 @@
 """What is done before any row is linted: resolve the settings, open the inputs, and give each its job."""
 
-import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby
 from typing import Any
 
 from vllint.core.errors import VllintError
 from vllint.core.findings import DraftFinding
+from vllint.core.hub import Access
 from vllint.core.messages import counted
 from vllint.core.plugins import blaming_plugins
 from vllint.core.settings import Flags, Reporting, Settings
@@ -22,9 +22,10 @@ from vllint.engine.plan.eval_sets import EvalSets, eval_sets
 from vllint.engine.plan.guess import with_guess
 from vllint.engine.plan.inputs import Input, Inputs
 from vllint.engine.plan.job import NOTHING_LEFT, Job, Part, is_stream, session_for
-from vllint.engine.plan.model_files import ModelFinder
 from vllint.measure.trainer.config import ConfiguredDataset, TrainConfig
 from vllint.measure.trainer.registry import trainer_class
+from vllint.models.families.presets import DEFAULT, PRESETS
+from vllint.models.files.location import ModelFiles, locate
 from vllint.rules import chosen_rules
 from vllint.rules.linter import graded
 
@@ -57,13 +58,22 @@ class Plan:
         if dataset.refusal and all(one._replace(subject="") != dataset.refusal for one in self.refusals):
             self.refusals.append(dataset.refusal._replace(subject=dataset.name))
 
+    def require_datasets(self) -> None:
+        if not self.parts:
+            raise VllintError("none of the files is a dataset")
+
+    @property
+    def config(self) -> TrainConfig | None:
+        """The trainer's config, unless --trainer names another trainer than the config's."""
+        return self.train if self.train and self.train.trainer == self.settings.trainer else None
+
     @property
     def about_config(self) -> list[DraftFinding]:
         """The findings on the trainer's config."""
-        if self.train is None or self.train.trainer != self.settings.trainer:
+        if self.config is None:
             return []
         rules = chosen_rules(self.settings)
-        return [graded(rules[one.rule], one) for one in (*self.train.findings, *self.refusals) if one.rule in rules]
+        return [graded(rules[one.rule], one) for one in (*self.config.findings, *self.refusals) if one.rule in rules]
 
     @property
     def files(self) -> list[str]:
@@ -73,10 +83,8 @@ class Plan:
     @property
     def config_files(self) -> list[str]:
         """The files that say which datasets are trained on, and how they are checked."""
-        found = [self.resolver.config, self.train.path if self.train else None, *self.meta_files]
-        if self.train and "dataset_dir" in self.train.paths:
-            found.append(os.path.join(self.train.paths["dataset_dir"], "dataset_info.json"))
-        return [path for path in found if path]
+        of_trainer = [self.train.path, *self.train.other_files] if self.train else []
+        return [path for path in (self.resolver.config, *of_trainer, *self.meta_files) if path]
 
     @cached_property
     def eval(self) -> EvalSets:
@@ -120,7 +128,7 @@ def planned(
         plan.passed_over, plan.unread_shards = inputs.passed_over.total(), inputs.unread_shards
         plan.meta_files = inputs.meta_files
         inputs.found[:] = _as_loaded(inputs.found)
-        plan.parts = _parts(inputs.found, ModelFinder(resolver.train, scratch), model_name)
+        plan.parts = _parts(plan, model_name)
         try:
             yield plan
         finally:
@@ -174,11 +182,21 @@ def _as_loaded(inputs: list[Input]) -> Iterator[Input]:
         yield from (one._replace(settings=settled[one.settings]) for one in files)
 
 
-def _parts(inputs: list[Input], models: ModelFinder, model_name: str | None) -> list[Part]:
-    """Datasets with the same settings share a job, and so one loaded model."""
-    jobs = {}
+def _find_model(plan: Plan, name: str) -> str | ModelFiles:
+    if name in PRESETS:
+        return name
+    access = plan.train.hub if plan.train else Access()
+    if plan.train and plan.train.values.get("model", (None,))[0] != name:  # the revision is of the config's own model
+        access = replace(access, revision=None)
+    return locate(name, access, with_code=plan.settings.trust_remote_code, scratch=plan.scratch)
+
+
+def _parts(plan: Plan, model_name: str | None) -> list[Part]:
+    """Give each input its job. Inputs with the same settings share one, and so one loaded model."""
+    inputs, jobs = plan.inputs, {}
+    find_model = cache(partial(_find_model, plan))  # so that all files and workers use one revision
     for settings in dict.fromkeys(one.settings for one in inputs):
-        job = Job(settings, models.find(settings), model_name=model_name)
+        job = Job(settings, find_model(DEFAULT if settings.model is None else settings.model), model_name=model_name)
         jobs[settings] = with_guess(job, [one.source for one in inputs if one.settings == settings])
     return [Part(jobs[one.settings], one.source, most) for one, most in zip(inputs, _limits(inputs), strict=True)]
 

@@ -226,7 +226,7 @@ class Inputs:
                 self._add_entries(entries)
                 return
             is_other = may_pass_over and _is_something_else(source, settings, has_data_suffix, self._is_for_eval)
-            if is_other and not settings.skip_non_datasets and _holds_rows(source, has_data_suffix):
+            if is_other and not settings.skip_non_datasets and holds_rows(source, has_data_suffix):
                 self._tables[path] = None if has_data_suffix and source.form not in _MANY_USES else source.form
         except VllintError as error:
             if has_data_suffix or not was_found or isinstance(error, MachineError):
@@ -315,7 +315,7 @@ def _is_something_else(source: Source, settings: Settings, has_data_suffix: bool
     return not is_broken or _is_commented_config(source) or source.form in _MANY_USES
 
 
-def _holds_rows(source: Source, has_data_suffix: bool) -> bool:
+def holds_rows(source: Source, has_data_suffix: bool) -> bool:
     """Whether a loader would take the file for rows. package.json, which is one object, is no shard."""
     records = list(islice((record for batch in source.all_batches() for record in batch.records), 2))
     if not records or (has_data_suffix and not source.path.lower().endswith(".json")):

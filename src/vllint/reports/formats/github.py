@@ -7,7 +7,7 @@ from typing import TextIO
 
 from vllint.core.findings import Finding
 from vllint.core.messages import counted, location, printable, row_name
-from vllint.reports.formats.summary import summary_lines
+from vllint.reports.formats.summary import Item, summary_lines
 from vllint.reports.report import Report
 
 MAX_ANNOTATIONS = 10  # of each level: GitHub shows no more for a step
@@ -59,7 +59,7 @@ def _property(text: str) -> str:
 
 def _markdown(report: Report, lines: list[str], shown: list[Finding]) -> str:
     parts = [f"## vllint {'passed' if report.ok else 'failed'}\n"]
-    parts += [f"{'  ' if line.startswith(' ') else ''}- {_text(line.strip())}" for line in lines]
+    parts += [f"{'  ' if isinstance(line, Item) else ''}- {_text(line.strip())}" for line in lines]
     if shown:
         parts.append("\n| Where | Rule | Finding |\n|---|---|---|")
         for one in shown:

@@ -15,7 +15,7 @@ from vllint.core.findings import Finding
 from vllint.core.messages import counted, location, printable, row_name
 from vllint.core.version import __version__
 from vllint.reports.formats import html_figures
-from vllint.reports.formats.summary import summary_lines
+from vllint.reports.formats.summary import Item, summary_lines
 from vllint.reports.report import Report
 from vllint.rules import RULES
 
@@ -80,12 +80,11 @@ def _summary(report: Report) -> Iterator[str]:
         ("Warnings", report.warnings, "warning"),
         ("Rows that fix repairs", report.tally.fixable_rows, ""),
     ]
-    verdict = printable(report.verdict.text)
-    yield f'<p class="outcome">{escape(verdict)}</p><dl class="tiles">'
+    yield f'<p class="outcome">{escaped(report.verdict.text)}</p><dl class="tiles">'
     for name, number, tone in tiles:
         yield f'<div><dt>{name}</dt><dd class="{tone if number else ""}">{number:,}</dd></div>'
-    lines = [line for line in (*summary_lines(report), *report.notices, *report.unrecognised) if line != verdict]
-    items = (f"<li{' class=inner' if line.startswith(' ') else ''}>{escaped(line)}</li>" for line in lines)
+    lines = [*summary_lines(report, with_verdict=False), *report.notices, *report.unrecognised]
+    items = (f"<li{' class=inner' if isinstance(line, Item) else ''}>{escaped(line)}</li>" for line in lines)
     yield f'</dl><ul class="notes">{"".join(items)}</ul>'
 
 

@@ -22,11 +22,17 @@ class Style(NamedTuple):
         return f"\x1b[{_CODES[role]}m{text}\x1b[0m" if self.colour else text
 
 
-def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # noqa: B008
+_PLAIN = Style()
+
+
+class Item(str):
+    """A line of the summary that stands under a heading."""
+
+
+def summary_lines(report: Report, style: Style = _PLAIN, *, with_verdict: bool = True) -> Iterator[str]:
     if report.plan.origins:
-        yield "Settings:"
-        for name, value, source in report.plan.origins:
-            yield printable(f"  {name} = {_shown(value)}  ({source})")
+        settings = [f"{name} = {_shown(value)}  ({source})" for name, value, source in report.plan.origins]
+        yield from _section("Settings:", settings)
     yield _what_was_checked(report) if report.paths else "No dataset to check."
     yield from _what_was_not_checked(report)
     if not (report.paths or report.errors or report.warnings or report.gaps):
@@ -36,7 +42,7 @@ def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # n
     if report.fixing:
         yield _what_was_fixed(report)
     if report.set_aside:
-        yield from map(printable, _what_was_set_aside(report.set_aside, report.reporting.show_all))
+        yield from _what_was_set_aside(report.set_aside, report.reporting.show_all)
     yield from _tallies(report)
     if report.known:
         yield printable(report.known.sentence)
@@ -46,7 +52,15 @@ def summary_lines(report: Report, style: Style = Style()) -> Iterator[str]:  # n
         yield style.paint("error", f"Failed: {report.objection}.")
     elif report.errors and report.ok:
         yield f"Passed: {report.tally.failing_rows / report.rows:.2%} of the rows fail, within --max-error-rate."
-    yield style.paint(_TONES[report.verdict.outcome], printable(report.verdict.text))
+    if with_verdict:
+        yield style.paint(_TONES[report.verdict.outcome], printable(report.verdict.text))
+
+
+def _section(heading: str, items: list[str], show_all: bool = True, noun: str = "") -> Iterator[str]:
+    yield heading
+    if not show_all and len(items) > _MOST_LISTED:
+        items = [*items[:_MOST_LISTED], f"and {counted(len(items) - _MOST_LISTED, f'more {noun}')}"]
+    yield from (Item(printable(f"  {item}")) for item in items)
 
 
 def _what_was_checked(report: Report) -> str:
@@ -73,15 +87,10 @@ def _what_was_not_checked(report: Report) -> Iterator[str]:
 def _tallies(report: Report) -> Iterator[str]:
     if not report.errors + report.warnings:
         return
-    yield "By rule:"
-    yield from (f"  {rule}: {_amounts(*numbers)}" for rule, numbers in report.by_rule.items())
+    yield from _section("By rule:", [f"{rule}: {_amounts(*numbers)}" for rule, numbers in report.by_rule.items()])
     if len(report.paths) > 1 or list(report.by_file) != report.paths:
-        yield "By file:"
-        files = list(report.by_file.items())
-        shown = files if report.reporting.show_all else files[:_MOST_LISTED]
-        yield from (f"  {location(path, None, None)}: {_amounts(*numbers)}" for path, numbers in shown)
-        if more := len(files) - len(shown):
-            yield f"  and {counted(more, 'more file')}"
+        files = [f"{location(path, None, None)}: {_amounts(*numbers)}" for path, numbers in report.by_file.items()]
+        yield from _section("By file:", files, report.reporting.show_all, "file")
 
 
 def _amounts(errors: int, warnings: int) -> str:
@@ -111,19 +120,16 @@ def _what_was_fixed(report: Report) -> str:
 
 
 def _what_was_set_aside(aside: SetAside, show_all: bool) -> Iterator[str]:
-    yield "Quarantined:"
-    datasets = sorted(aside.datasets.items(), key=lambda item: -item[1]["rows"])
-    shown = datasets if show_all else datasets[:_MOST_LISTED]
-    for name, counts in shown:
+    datasets = []
+    for name, counts in sorted(aside.datasets.items(), key=lambda item: -item[1]["rows"]):
         rules = ", ".join(f"{rows:,} {rule}" for rule, rows in counts["rules"].items())
-        yield f"  {location(name, None, None)}: {counted(counts['rows'], 'row')} ({rules})"
-    if more := len(datasets) - len(shown):
-        yield f"  and {counted(more, 'more dataset')}"
+        datasets.append(f"{location(name, None, None)}: {counted(counts['rows'], 'row')} ({rules})")
+    yield from _section("Quarantined:", datasets, show_all, "dataset")
     if aside.max_length:
         yield f"A length limit of {aside.max_length} would have kept {counted(aside.long_rows, 'long row')}."
 
 
-def totals(report: Report, style: Style = Style()) -> str:  # noqa: B008
+def totals(report: Report, style: Style = _PLAIN) -> str:
     """The line that counts the errors and warnings, and says what `fix` can do."""
     tally = report.tally
     new = "new " if report.known else ""

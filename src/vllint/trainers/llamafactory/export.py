@@ -23,7 +23,7 @@ from vllint.commands.export.base import (
     yaml_line,
 )
 from vllint.commands.export.drawing import Drawing
-from vllint.commands.export.listing import Listing, config_of
+from vllint.commands.export.listing import Listing
 from vllint.commands.export.store import Store
 from vllint.core.errors import VllintError
 from vllint.core.messages import quoted
@@ -89,7 +89,7 @@ class TokenizedPath(Exporter):
 
     @classmethod
     def for_plan(cls, plan: Plan) -> Self:
-        config, root = config_of(plan), plan.settings.media_root
+        config, root = plan.config, plan.settings.media_root
         if (
             config
             and isinstance(config.sampler, LlamaFactorySampler)

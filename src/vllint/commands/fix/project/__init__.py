@@ -91,8 +91,8 @@ def _as_word(word: str, to: Pointing) -> str:
 
 def _differences(plan: Plan, outputs: list[str]) -> Iterator[str]:
     """Yield how the rows were checked differently from how they will be trained on or scanned."""
-    if own := [flag(one.setting) for one in plan.origins if one.setting in _LIMITS and one.source == flag(one.setting)]:
-        yield f"the rows were checked under {', '.join(own)}, but the new config keeps its own settings"
+    if flags := [flag(name) for name, _, _ in plan.origins if name in _LIMITS and plan.resolver.is_flag(name)]:
+        yield f"the rows were checked under {', '.join(flags)}, but the new config keeps its own settings"
     for one, new in zip(plan.inputs, outputs, strict=True):
         before, after = (plan.resolver.origins(path) for path in (one.source.path, new))
         if lost := [origin for origin in before if origin not in after]:
