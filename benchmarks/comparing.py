@@ -24,9 +24,8 @@ from workloads import LIMIT, Workloads
 import media
 from vllint.core.settings import Settings
 from vllint.rules.advice import duplicate_row
-from vllint.rules.duplicates.content import key_of
+from vllint.rules.duplicates.content import RowKey, key_of
 from vllint.rules.duplicates.copies import crowds_of
-from vllint.rules.duplicates.keys import RowKey
 from vllint.rules.duplicates.ledger import MASK
 
 EXACT = "--extend-select", "duplicate-row,conflicting-answers", "--eval", "eval.jsonl"

@@ -21,8 +21,7 @@ from vllint.media.paths import local_path
 from vllint.models.families import FamilySpec
 from vllint.models.families.base import Layout, MediaTokens, ModelConfigs
 from vllint.models.families.gridless import Gridless
-from vllint.rules.base import Conclusion, DatasetCheck, Example, Repair, Rule
-from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.base import Conclusion, DatasetCheck, DeclinedError, Edit, Example, Repair, Rule
 
 # fmt: off
 __all__ = [  # noqa: RUF022

@@ -12,7 +12,7 @@ from support.media import exif, write_image, write_video
 from support.rows import write_jsonl
 from vllint.reports.formats.rule_docs import example_lines
 from vllint.rules import RULES
-from vllint.rules.examples import chat_row
+from vllint.rules.base import chat_row
 
 MODEL_EDITS = {
     "split-special-token": ("tokenizer_config.json", lambda config: config.update(split_special_tokens=True)),

@@ -1,7 +1,7 @@
 """Media and offsets that stand just outside the usual places."""
 
 from support.rows import chat
-from vllint.rules.examples import ids_row
+from vllint.rules.base import ids_row
 
 
 def test_an_images_only_path_is_not_deleted(fix):

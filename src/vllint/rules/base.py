@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from vllint.core.findings import DraftFinding, Failure, LostRow, Severity, Tally, Unchecked
 from vllint.data.containers.base import Oddity, Record, Source
+from vllint.data.dialects.sample import Row
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
 from vllint.measure.structure import Structure
@@ -13,8 +14,6 @@ from vllint.measure.trainer.sampler import Sampler
 from vllint.measure.truncation import Truncation
 from vllint.media.analysis import Analysis
 from vllint.models.model import Model
-from vllint.rules.examples import chat_row
-from vllint.rules.repairs import Edit
 
 Result = DraftFinding | Unchecked | LostRow
 Results = Iterable[Result]
@@ -22,6 +21,9 @@ Notes = Iterable[tuple[int, int | None, Any]]  # each note after its row and lin
 # What a rule's findings are worked out from. A trainer's option that may change that, and that vllint can't follow,
 # makes them not checked. `trainer` is what it refuses or drops: the rows, or the length if a finding needs the model.
 Basis = Literal["rows", "length", "sizes", "prompt", "trainer", "config", "files", "parsing", "types", "media root"]
+
+START, END, PAD, TURN_END = 151652, 151653, 151655, 151645  # Qwen's token ids, for the examples
+FOUR_TOKENS = "--min-pixels 4096"  # keeps a 64x64 image at a 1x4x4 grid
 
 
 class Example(NamedTuple):
@@ -31,6 +33,28 @@ class Example(NamedTuple):
     flags: str = ""
     given: str = ""  # what must hold beside the row
     config: str = ""  # the text of train.yaml, if the flags name it
+
+
+def ids_row(pads: int = 4, **columns: Any) -> dict[str, Any]:
+    return {"input_ids": [START, *[PAD] * pads, END, 32, TURN_END], "image_grid_thw": [[1, 4, 4]], **columns}
+
+
+def chat_row(question: str = "<image>What is it?", answer: str = "A cat.", **columns: Any) -> dict[str, Any]:
+    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    return {"messages": turns, "images": ["448x512.png"], **columns}
+
+
+class Edit(NamedTuple):
+    """A changed copy of the row. It shares every unchanged value with the original."""
+
+    row: Row
+    note: str  # what was changed, for the diff
+    unsafe: bool = False  # for a repair that is "safe or unsafe": this edit needs --unsafe
+    must_fit: bool = False  # it is declined if the row is then over the length limit
+
+
+class DeclinedError(Exception):
+    """A repair does not apply to this row. The message, which may be empty, says why."""
 
 
 class SafetyCheck(NamedTuple):

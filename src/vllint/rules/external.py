@@ -8,8 +8,7 @@ from typing import Any
 from vllint.core.errors import VllintError
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.plugins import described
-from vllint.rules.base import Conclusion, Rule
-from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.base import Conclusion, DeclinedError, Edit, Rule
 
 _CHECKS = ("structure", "text", "media", "failed_media", "length", "chat", "stored", "pack", "model", "setup")
 

@@ -13,8 +13,8 @@ from PIL import Image
 import vllint as library
 from support.media import image_bytes, write_image, write_video
 from support.rows import by_hand, chat, read_jsonl, write_jsonl
+from vllint.rules.advice.conflicting_answers import closed_answer, differ
 from vllint.rules.duplicates import ledger, matching
-from vllint.rules.duplicates.answers import closed_answer, differ
 
 QUALITY = "--extend-select", "quality"
 CAT, DOG = "cat-64x64.png", "dog-64x96.png"

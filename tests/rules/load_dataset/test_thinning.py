@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vllint.data.containers.base import Record
-from vllint.rules.examples import ids_row
+from vllint.rules.base import ids_row
 from vllint.rules.load_dataset import kinds
-from vllint.rules.load_dataset.oddities import oddities_of
+from vllint.rules.load_dataset.kinds import oddities_of
 from vllint.rules.load_dataset.thinning import thinned
 
 ODD = ["true", "false", "null", "1.0", "1e2", "1E2", "-0", '"7"', '"]"', "[1]", "[]", "{}", str(2**63), str(2**64), "7"]

@@ -4,8 +4,7 @@ from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.dialects.sample import dotted
 from vllint.measure.row import AnyRow, Item
 from vllint.media.analysis import Analyzed
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Results, Rule, chat_row
 from vllint.rules.media import UNNAMED, UNUSABLE
 
 

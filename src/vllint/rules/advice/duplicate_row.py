@@ -7,11 +7,9 @@ from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.media.analysis import Mark
 from vllint.rules.advice.pairs import Pair, comparing
-from vllint.rules.base import Example, NotedFile, Rule
-from vllint.rules.duplicates.content import Content, key_of
-from vllint.rules.duplicates.keys import Member, RowKey
-from vllint.rules.duplicates.matching import groups
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, NotedFile, Rule, chat_row
+from vllint.rules.duplicates.content import Content, RowKey, key_of
+from vllint.rules.duplicates.matching import Member, groups
 
 
 def row_keys(contents: list[Content], row: AnyRow, findings: list[DraftFinding]) -> list[RowKey]:

@@ -10,12 +10,10 @@ from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, Context
 from vllint.media.analysis import digest
 from vllint.rules.advice.pairs import Pair, in_order, noted
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Partly, Rule
-from vllint.rules.duplicates.content import Content, key_of, reader_for
-from vllint.rules.duplicates.keys import Member, RowKey
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Partly, Rule, chat_row
+from vllint.rules.duplicates.content import Content, RowKey, key_of, reader_for
 from vllint.rules.duplicates.ledger import MASK
-from vllint.rules.duplicates.matching import groups
-from vllint.rules.examples import chat_row
+from vllint.rules.duplicates.matching import Member, groups
 
 _ASKING = ("user", "stored")
 

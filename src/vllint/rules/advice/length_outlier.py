@@ -10,8 +10,7 @@ from vllint.measure import branches
 from vllint.measure.length import exact_length, why_unmeasured
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow, ChatRow
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Partly, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Partly, Rule, chat_row
 
 _TIMES, _LEAST_TOKENS, _LEAST_ROWS = 5, 1024, 20
 _RARE_SHARE, _RARE_ROWS = 0.01, 5

@@ -9,9 +9,9 @@ from vllint.core.messages import location
 from vllint.data.containers.base import Source
 from vllint.measure.row import AnyRow, Context
 from vllint.rules.base import Conclusion, DatasetCheck, NotedFile, Observer, Partly
-from vllint.rules.duplicates.content import Content, reader_for
-from vllint.rules.duplicates.keys import Member, RowKey
+from vllint.rules.duplicates.content import Content, RowKey, reader_for
 from vllint.rules.duplicates.ledger import Ledger
+from vllint.rules.duplicates.matching import Member
 
 _ROW_BITS, _ROWS_AT_ONCE = 40, 20  # bits of a ledger's key, which is a file's number and then a row's
 

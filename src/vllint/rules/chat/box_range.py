@@ -5,10 +5,9 @@ from vllint.core.messages import quoted
 from vllint.data.dialects.sample import dotted
 from vllint.measure.length import in_items
 from vllint.measure.row import ChatRow
-from vllint.rules.base import Example, Results, Rule
+from vllint.rules.base import Example, Results, Rule, chat_row
 from vllint.rules.boxes.frames import has_known_frame, is_visual
 from vllint.rules.boxes.placed import Box, boxes_of
-from vllint.rules.examples import chat_row
 
 _CORNERS = "Write a box as x1, y1, x2, y2, from its top left corner to its bottom right one."
 _OBJECTS = "Give `objects` in the pixels of the file, or in 0 to 1 with `bbox_type: norm1`."

@@ -7,9 +7,7 @@ from vllint.data.dialects.sample import dotted, value_at, with_value
 from vllint.measure.prompt import any_of, literal_tokens
 from vllint.measure.row import ChatRow
 from vllint.media.kinds import KINDS
-from vllint.rules.base import Example, Repair, Results, Rule
-from vllint.rules.examples import chat_row
-from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.base import DeclinedError, Edit, Example, Repair, Results, Rule, chat_row
 
 _MOST_NESTING = 8  # of tokens that form anew when one inside them is taken out
 

@@ -3,8 +3,7 @@
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import Slot, dotted
 from vllint.measure.structure import Structure
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Results, Rule, chat_row
 
 
 def check(structure: Structure) -> Results:

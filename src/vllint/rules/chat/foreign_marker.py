@@ -7,9 +7,7 @@ from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
 from vllint.data.dialects.sample import KeyPath, Text, dotted, value_at, with_value
 from vllint.measure.row import ChatRow
-from vllint.rules.base import Example, Repair, Results, Rule
-from vllint.rules.examples import chat_row
-from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.base import DeclinedError, Edit, Example, Repair, Results, Rule, chat_row
 from vllint.rules.repairs.markers import without_slots
 
 # Each starts with a plain <, which makes the search many times as quick.

@@ -9,9 +9,7 @@ from vllint.measure.stored import has_foreign_ids
 from vllint.measure.structure import Structure
 from vllint.media.kinds import KINDS, MARKERS, kind_of_file, named_kind
 from vllint.media.kinds.base import Kind
-from vllint.rules.base import Example, Repair, Results, Rule
-from vllint.rules.examples import chat_row
-from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.base import DeclinedError, Edit, Example, Repair, Results, Rule, chat_row
 from vllint.rules.repairs.markers import with_more_slots, with_own_markers, without_slots
 
 

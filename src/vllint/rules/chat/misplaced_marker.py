@@ -7,9 +7,7 @@ from vllint.core.messages import counted, quoted
 from vllint.data.dialects.sample import ChatSample, Slot, dotted, value_at
 from vllint.measure.row import ChatRow
 from vllint.measure.structure import Structure, dropped_slots
-from vllint.rules.base import Example, Repair, Results, Rule
-from vllint.rules.examples import chat_row
-from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.base import DeclinedError, Edit, Example, Repair, Results, Rule, chat_row
 from vllint.rules.repairs.markers import with_slot, without_slots
 
 

@@ -4,8 +4,7 @@ from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
 from vllint.data.dialects.sample import dotted
 from vllint.measure.structure import Structure
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Results, Rule, chat_row
 
 _ROLES = ("system", "user", "assistant", "tool")
 

@@ -9,11 +9,10 @@ from vllint.data.containers.base import Record
 from vllint.measure.length import in_items
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule, chat_row
 from vllint.rules.boxes.frames import RESIZED, described, has_known_frame
 from vllint.rules.boxes.judging import LEAST_BOXES, Evidence, Judgement, Seen, seen, wrong_frame
 from vllint.rules.boxes.placed import boxes_of
-from vllint.rules.examples import chat_row
 
 _EXAMPLES = 3
 _TEXT, _OBJECTS = range(2)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule, chat_row
 from vllint.rules.load_dataset import conclusion, datasets, problems, version_of
 from vllint.rules.load_dataset.base import Problem
 

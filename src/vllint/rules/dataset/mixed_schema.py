@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule, chat_row
 from vllint.rules.load_dataset import conclusion, datasets, problems, unjoinable, version_of
 from vllint.rules.load_dataset.base import OLDEST, Problem
 from vllint.rules.load_dataset.casting import json_type, values_of

@@ -12,9 +12,8 @@ from vllint.core.messages import counted
 from vllint.data.containers.base import Record
 from vllint.measure.row import AnyRow, Context, StoredRow
 from vllint.media.paths import relative_paths
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
+from vllint.rules.base import FOUR_TOKENS, Conclusion, DatasetCheck, Example, NotedFile, Rule, ids_row
 from vllint.rules.dataset.setting_search import Alternative, Observation, candidates, fits
-from vllint.rules.examples import FOUR_TOKENS, ids_row
 
 LEAST_ROWS = 5
 _SAMPLE = 200

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding
 from vllint.models.model import Model
-from vllint.rules.base import Example, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Rule, chat_row
 
 
 def check(model: Model) -> Iterator[DraftFinding]:

@@ -31,6 +31,7 @@ from vllint.media.analysis import Analyzed, Mark, digest
 from vllint.media.kinds import named_kind
 from vllint.media.kinds.base import Kind
 from vllint.media.paths import local_path
+from vllint.rules.duplicates.ledger import MASK
 from vllint.rules.media import UNNAMED, UNUSABLE
 from vllint.rules.values import as_list
 
@@ -45,6 +46,8 @@ _BESIDE = _OF_QUESTION.union(SOLUTIONS, VERDICTS)
 _EXCERPT = frozenset(("video_start", "video_end", "start_time", "end_time"))  # of a part that names its file
 _MOST_STRUCTURES = 4096
 _Probed = tuple[Kind, str, Any, Any]  # an item's kind, field and stored value, and what opening it gave
+# A digest of the text; the media's marks; a tag, if only groups with several tags matter; and a value for the rule.
+RowKey = tuple[int, tuple[Mark, ...], int | None, Any]
 
 
 class Medium(NamedTuple):
@@ -192,6 +195,11 @@ def unread_refs(row: ChatRow) -> list[MediaRef]:
 
 def key_of(*texts: str) -> int:
     return digest("\0".join(texts).encode(errors="surrogatepass"))
+
+
+def scope_of(text: int, place: int) -> int:
+    """A number for an image's place beside a text. Only images with the same scope need comparing."""
+    return hash((text, place)) & MASK
 
 
 def _shape(structure: Structure, row: Row) -> _Shape:

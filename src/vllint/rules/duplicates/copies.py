@@ -18,9 +18,8 @@ from vllint.media import pixels
 from vllint.media.analysis import Origin, digest
 from vllint.media.paths import local_path
 from vllint.rules.base import NotedFile
-from vllint.rules.duplicates.content import media_values
+from vllint.rules.duplicates.content import RowKey, media_values, scope_of
 from vllint.rules.duplicates.crowd import Crowd
-from vllint.rules.duplicates.keys import RowKey, scope_of
 from vllint.rules.duplicates.ledger import MASK, Ledger
 
 RowKeys = Callable[[], Iterator[tuple[int, int, int | None, RowKey]]]

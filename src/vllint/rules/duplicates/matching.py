@@ -6,14 +6,26 @@ Rows are grouped by quick digests of their files. A file is read whole only if i
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 from vllint.core.errors import VllintError
 from vllint.media.analysis import Origin, digest_of
 from vllint.rules.base import NotedFile
-from vllint.rules.duplicates.keys import Member, RowKey, scope_of
+from vllint.rules.duplicates.content import RowKey, scope_of
 from vllint.rules.duplicates.ledger import MASK, Ledger
 
 _AHEAD, _THREADS, _KEPT_DIGESTS = 512, 8, 2**16
+
+
+class Member(NamedTuple):
+    """A row in a group of equal keys."""
+
+    content: tuple[int, ...]  # equal for the members whose text and media really are the same
+    signs: tuple[int, ...]  # quick digests of its files; if they differ, its images only look alike
+    file: int
+    row: int
+    line: int | None
+    value: Any  # that of its key
 
 
 def groups(files: Sequence[NotedFile], *, across: bool) -> Iterator[Iterator[Member]]:

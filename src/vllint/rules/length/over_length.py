@@ -1,7 +1,6 @@
 """Find rows of which the length limit cuts only text."""
 
-from vllint.rules.base import Example, Rule
-from vllint.rules.examples import TURN_END, ids_row
+from vllint.rules.base import TURN_END, Example, Rule, ids_row
 from vllint.rules.length import no_limit, reports
 
 RULE = Rule(

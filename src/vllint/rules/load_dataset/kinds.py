@@ -3,16 +3,20 @@
 The rows are taken a column at a time, so that nearly all the work is done in C.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import Enum
 from itertools import chain, repeat
 from operator import attrgetter
 from typing import Any
 
-from vllint.data.containers import json_text
+import orjson
+
 from vllint.data.containers.base import Record
+from vllint.data.containers.json_text import occurrences, parse
 
 Path = tuple[str | int, ...]  # 0 stands for any item of a list
 MOST_PATHS = 4096
@@ -64,6 +68,7 @@ _CELL = re.compile(
 )
 _OPENINGS = frozenset('-0123456789 \t\n\r\f\v[{"tfnNI')  # of all that _STRING matches
 _LONG_DIGITS = re.compile(r"\s*+[-+]?0*+\d{21}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _GROUP, _VALUE, _IS_STRICT = map(attrgetter, ("lastgroup", "value", "is_strict"))
 
 
@@ -126,6 +131,41 @@ def in_csv(records: list[Record]) -> set[Fact]:
     return facts
 
 
+def may_be_odd(records: list[Record]) -> bool:
+    """A quick test for `oddities_of`. Parsing drops a repeated key, so writing the rows again gives fewer colons."""
+    try:
+        again = orjson.dumps([record.value for record in records])
+    except orjson.JSONEncodeError:  # on a surrogate
+        return True
+    return occurrences(b":", again) != occurrences(b":", b"".join([record.raw for record in records]))
+
+
+def oddities_of(record: Record) -> set[Fact]:
+    """What Python's JSON parser takes in a row and Arrow's does not, such as a key twice in one object."""
+    facts: set[Fact] = set()
+
+    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        seen: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in seen:
+                facts.add(((key,), Kind.REPEATED_KEY))
+            seen[key] = value
+        return seen
+
+    def integer(digits: str) -> None:
+        if len(digits) > 20 or not -(2**63) <= int(digits) < 2**64:
+            facts.add(((), Kind.HUGE))
+
+    def constant(_: str) -> None:
+        facts.add(((), Kind.NOT_FINITE))
+
+    with suppress(RecursionError, ValueError):
+        row = json.loads(record.raw, object_pairs_hook=members, parse_int=integer, parse_constant=constant)
+        if b"\\u" in record.raw and _SURROGATE.search(json.dumps(row, ensure_ascii=False)):
+            facts.add(((), Kind.SURROGATE))
+    return facts
+
+
 def _of_strings(values: list[str]) -> Iterator[Kind]:
     distinct = set(values)
     matches = list(filter(None, map(_STRING.fullmatch, distinct)))
@@ -134,7 +174,7 @@ def _of_strings(values: list[str]) -> Iterator[Kind]:
     if len(matches) < len(distinct) or "maybe" in groups:
         yield Kind.TEXT
     texts = (match[0].encode(errors="replace") for match in matches if match.lastgroup == "maybe")
-    if "maybe" in groups and any(json_text.parse(text)[1] is None for text in texts):
+    if "maybe" in groups and any(parse(text)[1] is None for text in texts):
         yield Kind.JSON
 
 

@@ -16,8 +16,7 @@ from vllint.measure.row import AnyRow, ChatRow
 from vllint.measure.structure import Structure
 from vllint.rules.base import NotedFile
 from vllint.rules.load_dataset import kinds
-from vllint.rules.load_dataset.kinds import MOST_PATHS, Fact, Kind, Path
-from vllint.rules.load_dataset.oddities import may_be_odd, oddities_of
+from vllint.rules.load_dataset.kinds import MOST_PATHS, Fact, Kind, Path, may_be_odd, oddities_of
 
 # `datasets` reads so much at a time, and takes all types from the first such chunk.
 JSON_CHUNK_BYTES, CSV_CHUNK_ROWS = 10 * 2**20, 10_000

@@ -7,10 +7,8 @@ from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import KeyPath, dotted, value_at, with_value
 from vllint.measure.row import AnyRow, Item
 from vllint.media.kinds.base import MediaInfo
-from vllint.rules.base import Example, Repair, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Edit, Example, Repair, Results, Rule, chat_row
 from vllint.rules.media import not_opened
-from vllint.rules.repairs import Edit
 
 _ROW_KEYS = (("width", "height"), ("image_width", "image_height"), ("width_list", "height_list"), ("widths", "heights"))
 _WIDTH_KEYS = frozenset(width for width, _ in _ROW_KEYS)

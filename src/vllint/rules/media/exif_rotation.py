@@ -1,8 +1,7 @@
 """Find photos whose EXIF orientation the trainer ignores."""
 
 from vllint.measure.row import AnyRow, Item
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Results, Rule, chat_row
 from vllint.rules.media import about, not_opened
 
 

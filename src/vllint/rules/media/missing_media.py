@@ -11,10 +11,8 @@ from vllint.data.dialects.sample import with_value
 from vllint.measure import branches
 from vllint.measure.row import AnyRow, Item
 from vllint.media.paths import relative_paths
-from vllint.rules.base import Example, NotedFile, Repair, Results, Rule, SafetyCheck
-from vllint.rules.examples import chat_row
+from vllint.rules.base import DeclinedError, Edit, Example, NotedFile, Repair, Results, Rule, SafetyCheck, chat_row
 from vllint.rules.media import about, not_opened
-from vllint.rules.repairs import DeclinedError, Edit
 
 _ALMOST_NONE, _NEARLY_ALL = 0.05, 0.9  # of a file's rows with media
 _FEW_ROWS = 5

@@ -3,8 +3,7 @@
 from vllint.core.findings import Failure
 from vllint.measure.row import AnyRow, Item
 from vllint.media.kinds.audio_outline import CUT_BUT_LOADS
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Results, Rule, chat_row
 from vllint.rules.media import about, not_opened
 
 

@@ -10,9 +10,8 @@ from vllint.measure import measure, read
 from vllint.measure.length import Length, length_past
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow
-from vllint.rules.base import Repair
+from vllint.rules.base import DeclinedError, Edit, Repair
 from vllint.rules.linter import Linter, Outcome
-from vllint.rules.repairs import DeclinedError, Edit
 
 _MOST_STEPS = 3  # for one rule: a step may repair only the images, or only the videos
 

@@ -12,7 +12,7 @@ from vllint.data.dialects.token_columns import PER_TOKEN, is_sequence, leaves, p
 from vllint.data.dialects.turns import TURN_KEYS
 from vllint.measure.row import StoredRow
 from vllint.media.kinds import MODALITIES
-from vllint.rules.repairs import DeclinedError
+from vllint.rules.base import DeclinedError
 from vllint.rules.repairs.offsets import with_moved_offsets
 from vllint.rules.repairs.positions import moved_positions
 from vllint.rules.repairs.shift import Resize, Shift

@@ -6,7 +6,7 @@ from typing import Any
 from vllint.data.dialects.sample import ChatSample, KeyPath, Row, Slot, Text, Turn, value_at, with_value
 from vllint.media.kinds import MARKERS
 from vllint.media.kinds.base import Kind
-from vllint.rules.repairs import DeclinedError
+from vllint.rules.base import DeclinedError
 from vllint.rules.values import spliced
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from vllint.data.dialects.sample import Row
 from vllint.data.dialects.token_columns import as_ints, is_sequence, leaves, trained_positions, unbatched
 from vllint.measure.row import StoredRow
-from vllint.rules.repairs import DeclinedError
+from vllint.rules.base import DeclinedError
 from vllint.rules.repairs.shift import Shift
 
 _TOTAL = re.compile(r"((seq|sequence|input|input_ids|total|token)_?)?(len|length)|(num|n|total)_tokens|token_count")

@@ -9,7 +9,7 @@ from vllint.data.dialects.token_columns import leaves
 from vllint.measure.row import Item, StoredRow
 from vllint.measure.spans import Span
 from vllint.measure.stored.drift import reference_grid
-from vllint.rules.repairs import DeclinedError
+from vllint.rules.base import DeclinedError
 from vllint.rules.repairs.shift import Shift
 
 Axis = list[int]

@@ -14,7 +14,7 @@ from vllint.measure.stored.drift import (
     pixels_match,
     reference_grid,
 )
-from vllint.rules.repairs import DeclinedError, Edit
+from vllint.rules.base import DeclinedError, Edit
 from vllint.rules.repairs.columns import resize_columns
 from vllint.rules.repairs.shift import Resize
 from vllint.rules.values import spliced

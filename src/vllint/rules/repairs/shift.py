@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from vllint.media.kinds.base import Kind
-from vllint.rules.repairs import DeclinedError
+from vllint.rules.base import DeclinedError
 
 
 class Resize(NamedTuple):

@@ -5,8 +5,7 @@ from vllint.core.messages import counted
 from vllint.measure.row import StoredRow
 from vllint.measure.spans import Flaw
 from vllint.measure.stored import find_marks, place
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import END, PAD, START, ids_row
+from vllint.rules.base import END, PAD, START, Example, Results, Rule, ids_row
 
 _TRUNCATED = "Tokenize the row again with a higher length limit or a lower max_pixels."
 _STRAY = "Take the token out of the text. In RL, keep the policy from sampling vision tokens."

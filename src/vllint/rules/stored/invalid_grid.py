@@ -8,8 +8,7 @@ from vllint.measure.row import StoredRow
 from vllint.measure.stored import has_foreign_ids
 from vllint.measure.stored.pairing import is_valid_grid
 from vllint.media.kinds.base import Kind
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import ids_row
+from vllint.rules.base import Example, Results, Rule, ids_row
 
 _UNPAIRED = "Tokenize the row again. A missing span means truncation, or a prompt without its marker."
 

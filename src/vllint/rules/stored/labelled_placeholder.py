@@ -7,9 +7,7 @@ from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import counted
 from vllint.data.dialects.token_columns import IGNORED_LABEL, LOSS_MASKS, column, is_sequence, trained_positions
 from vllint.measure.row import StoredRow
-from vllint.rules.base import Example, Repair, Results, Rule
-from vllint.rules.examples import TURN_END, ids_row
-from vllint.rules.repairs import Edit
+from vllint.rules.base import TURN_END, Edit, Example, Repair, Results, Rule, ids_row
 
 
 def check(row: StoredRow) -> Results:

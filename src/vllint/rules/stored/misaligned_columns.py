@@ -8,8 +8,7 @@ from vllint.data.dialects.sample import Ints
 from vllint.data.dialects.token_columns import PER_TOKEN, all_ones, column, is_sequence, leaves, packed_edges, unbatched
 from vllint.measure.row import StoredRow
 from vllint.media.kinds import MODALITIES
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import ids_row
+from vllint.rules.base import Example, Results, Rule, ids_row
 
 
 def check(row: StoredRow) -> Results:

@@ -2,8 +2,7 @@
 
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import StoredRow
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import ids_row
+from vllint.rules.base import Example, Results, Rule, ids_row
 
 
 def check(row: StoredRow) -> Results:

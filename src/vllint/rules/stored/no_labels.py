@@ -3,8 +3,7 @@
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.token_columns import trained_positions
 from vllint.measure.row import StoredRow
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import TURN_END, ids_row
+from vllint.rules.base import TURN_END, Example, Results, Rule, ids_row
 
 
 def check(row: StoredRow) -> Results:

@@ -9,8 +9,7 @@ from vllint.measure.row import Item, StoredRow
 from vllint.measure.stored.audio import is_stale_audio
 from vllint.measure.stored.drift import is_unrotated, pixels_match
 from vllint.measure.stored.pairing import is_valid_grid
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import FOUR_TOKENS, ids_row
+from vllint.rules.base import FOUR_TOKENS, Example, Results, Rule, ids_row
 
 
 def check(row: StoredRow) -> Results:

@@ -12,8 +12,7 @@ from vllint.measure.stored.audio import drifted_audio
 from vllint.measure.stored.drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
 from vllint.measure.stored.views import runs_of_item
 from vllint.models.families.base import runs_of
-from vllint.rules.base import Example, Repair, Results, Rule
-from vllint.rules.examples import ids_row
+from vllint.rules.base import Example, Repair, Results, Rule, ids_row
 from vllint.rules.repairs.resize import resize_runs
 
 _UNREAD = Unchecked("none can be read")

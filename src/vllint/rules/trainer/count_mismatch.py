@@ -1,7 +1,6 @@
 """Declare the rule under which `dry-run` reports tokens that differ from the installed trainer's."""
 
-from vllint.rules.base import Example, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Rule, chat_row
 
 RULE = Rule(
     name="count-mismatch",

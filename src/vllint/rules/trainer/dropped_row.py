@@ -1,7 +1,6 @@
 """Find rows that the trainer silently drops or replaces."""
 
-from vllint.rules.base import Example, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Rule, chat_row
 from vllint.rules.length import no_limit, reports
 
 RULE = Rule(

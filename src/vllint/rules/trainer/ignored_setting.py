@@ -3,8 +3,7 @@
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.measure.length import exact_length, length_past
 from vllint.measure.pack import PackedRow
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Results, Rule, chat_row
 
 
 def check_pack(row: PackedRow) -> Results:

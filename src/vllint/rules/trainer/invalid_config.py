@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule, chat_row
 from vllint.rules.load_dataset import datasets
 from vllint.rules.trainer import dropped_rows, loaded_rows
 

@@ -7,8 +7,7 @@ from vllint.core.findings import DraftFinding, LostRow, Unchecked
 from vllint.core.messages import counted
 from vllint.measure.row import AnyRow
 from vllint.measure.truncation import Truncation
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule, chat_row
 from vllint.rules.trainer import by_dataset, no_rows
 
 _HOW = {"dropped": "dropped or swapped for another", "cut": "cut before the end token"}

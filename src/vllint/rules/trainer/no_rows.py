@@ -7,8 +7,7 @@ from vllint.core.findings import DraftFinding
 from vllint.data.containers.base import Record, Source
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import AnyRow, Context
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule, chat_row
 from vllint.rules.trainer import by_dataset, dropped_rows, loaded_rows
 
 

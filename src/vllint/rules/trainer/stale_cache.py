@@ -16,8 +16,7 @@ from vllint.measure.model_input import lengths_after_cut
 from vllint.measure.row import AnyRow, ChatRow, Context
 from vllint.measure.trainer import export_record as cache_record
 from vllint.measure.trainer.export_record import CacheRecord, Fingerprint, UnreadableRecordError
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule, chat_row
 
 _MOST_CAUSES = 4
 _OF_VIDEO = ("video_max_pixels", "video_min_pixels", "fps", "max_frames", "num_frames")

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from vllint.core.findings import DraftFinding
 from vllint.data.containers.base import Record, Source
 from vllint.measure.row import AnyRow, ChatRow, Context
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule, chat_row
 
 
 def observer(_: Source, context: Context) -> Observer | None:

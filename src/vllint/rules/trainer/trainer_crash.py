@@ -10,8 +10,7 @@ from vllint.measure.structure import Structure, TemplateRefusal
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.loader import LoadedFile
 from vllint.models.families.base import UnsupportedKind
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Results, Rule, chat_row
 from vllint.rules.length import reports
 from vllint.rules.media import about
 from vllint.rules.trainer import loaded_rows

@@ -14,8 +14,7 @@ from vllint.measure.structure import Structure
 from vllint.measure.unread import left_out
 from vllint.media.kinds import KINDS, kind_of_file, named_kind
 from vllint.media.kinds.base import Kind
-from vllint.rules.base import Example, Results, Rule
-from vllint.rules.examples import chat_row
+from vllint.rules.base import Example, Results, Rule, chat_row
 from vllint.rules.media import about
 
 _TEMPLATE_REMEDY = "Train with a chat template that writes it, or put it into the text of a turn that is kept."
