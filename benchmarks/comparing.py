@@ -119,7 +119,7 @@ def keys(runner: Runner, rows: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", help="a processor folder or Hub id")
-    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--rows", type=int, default=100_000, help="a few thousand at least, or none may leak")
     parser.add_argument("--memory", type=int, nargs="+", default=[], metavar="ROWS", help="multiples of 10,000")
     parser.add_argument("--keys", type=int, metavar="ROWS", help="only group so many rows' keys; a multiple of 100")
     parser.add_argument("--folder", type=Path, help="keep the data here, to use it again")

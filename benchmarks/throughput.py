@@ -32,6 +32,7 @@ Dataset = Callable[[int], list[object]]
 
 PARTS = ("scan", "count", "harder", "demo", "workers", "slow", "start-up", "plain", "stored", "video", "growth")
 PARTS += ("pairs", "audio")
+SAMPLE_CLIPS = 12  # that the processor is timed on
 SCAN = ("scan", "--format", "json")  # every finding is written out, and can be checked
 LOAD_PROCESSOR = "import sys, transformers; transformers.AutoProcessor.from_pretrained(sys.argv[1])"
 PARSE = {
@@ -203,11 +204,11 @@ class Benchmark:
     def audio(self) -> None:
         """Ten-second clips: CPU time for one more row"""
         for suffix in ("wav", "mp3", "flac", "m4a"):
-            rows = self.rows // (50 if suffix == "m4a" else 2)  # whose every clip is decoded
+            rows = max(self.rows // (50 if suffix == "m4a" else 2), SAMPLE_CLIPS)  # every m4a clip is decoded
             self.data.audio(rows, suffix)
             for model in self.audio_models:
                 sample = []
-                for index in range(12):
+                for index in range(SAMPLE_CLIPS):
                     turns = [("user", "What is said?"), ("assistant", "Nothing that can be made out.")]
                     sample.append([messages := baseline.conversation(turns, [], self.data.folder)])
                     clip = str(self.data.folder / f"audio/{index}.{suffix}")

@@ -22,7 +22,8 @@ status = subprocess.run(sys.argv[2:], stdout=open(sys.argv[1], "wb")).returncode
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(status, time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 """
-LENGTH_RULES = frozenset({"over-length", "truncated-media", "truncated-answer", "dropped-row"})
+# The clean datasets have some long rows, and some without an image.
+EXPECTED_RULES = frozenset({"over-length", "truncated-media", "truncated-answer", "dropped-row", "mixed-media"})
 CHEAP_SECONDS = 10
 # Short beside the spells in which a shared machine is slow, and long beside refilling a CPU's cache.
 TURN_SECONDS = 0.25
@@ -129,7 +130,7 @@ class Runner:
         summary, findings = report["summary"], report["findings"]
         if summary["rows"] != rows or (is_clean and summary["not_checked"]):
             sys.exit(f"the scan did not check all {rows:,} rows: {summary}")
-        fault = next((finding for finding in findings if finding["rule"] not in LENGTH_RULES), None)
+        fault = next((finding for finding in findings if finding["rule"] not in EXPECTED_RULES), None)
         if is_clean and fault:
             sys.exit(f"the rows should be clean apart from their length: {fault}")
         if not is_clean and not fault:
