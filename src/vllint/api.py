@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -11,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, Unpack
 
 from vllint.commands.count import Count, line_of
-from vllint.commands.export.task import for_export
 from vllint.commands.export.writing import Export, ExportResult
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
@@ -26,7 +26,7 @@ from vllint.data.containers.in_memory import paths_or_rows
 from vllint.engine.execution import Execution
 from vllint.engine.plan import Plan, loaded_processor, planned
 from vllint.reports.baseline.known import apply_baseline, load_baseline
-from vllint.reports.formats import export_report, notebook, stats_report, text
+from vllint.reports.formats import notebook, stats_report, text
 from vllint.reports.formats.json_report import SCHEMA
 from vllint.reports.report import Report
 
@@ -87,7 +87,7 @@ def scan(data: Data = None, *, config: StrPath | None = None, **options: Unpack[
             rows=report.rows,
             errors=report.errors,
             warnings=report.warnings,
-            findings=list(map(_without_secrets, report.findings)),
+            findings=[Finding._make(map(without_secrets, finding)) for finding in report.findings],
             not_checked=report.not_checked,
             summary=report.summary,
         )
@@ -135,13 +135,7 @@ def export(
         if any(one.source.is_read_once for one in plan.inputs):
             raise VllintError("export takes files, so that a later scan can tell whether they have changed")
         job = Export(plan, os.fspath(output), trainer_version)
-        result, how = job.write(Scan(plan, job.task))
-    vars(result).update(_text=export_report.text(result, job.task.exporter.makes, how))
-    return result
-
-
-def _without_secrets(finding: Finding) -> Finding:
-    return Finding._make(map(without_secrets, finding))
+        return job.write(Scan(plan, job.task))
 
 
 def _with_samples(execution: _Execution) -> _Execution:
@@ -164,12 +158,13 @@ def _planned(caller: str, data: Any, config: StrPath | None, options: Mapping[st
     name = None
     try:
         with ExitStack() as stack:
-            if loaded_processor.is_loaded(values.get("model")):
+            if hasattr(values.get("model"), "save_pretrained"):
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="vllint-"))
                 name = loaded_processor.save(values["model"], folder)
-                values = {"transformers": loaded_processor.transformers_version(), **values, "model": folder}
-            flags = Flags(values, None if config is None else os.fspath(config), isolated=config is None)
-            flags = for_export(flags) if caller == "export" else flags
+                version = getattr(sys.modules.get("transformers"), "__version__", None)
+                values = {"transformers": version, **values, "model": folder}
+            path = None if config is None else os.fspath(config)
+            flags = Flags(values, path, isolated=config is None, rebuilds_cache=caller == "export")
             paths, rows = ([], None) if data is None else paths_or_rows(data)
             yield stack.enter_context(planned(paths, flags, rows, name))
     except OSError as error:

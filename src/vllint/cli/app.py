@@ -21,25 +21,26 @@ from vllint.cli.console import (
     say,
     tail_of_stdin,
     trainer_progress,
+    with_progress,
     write_report,
 )
-from vllint.cli.fix import FixOptions, run_fix
+from vllint.cli.fix import fix
 from vllint.cli.options import Output, Paths, TextOrJson, completing, with_gate, with_settings
 from vllint.commands.count import Count, line_of
 from vllint.commands.explain.causes import causes
 from vllint.commands.explain.clues import read_clue
 from vllint.commands.explain.suspects import Suspects
 from vllint.commands.scan.lint_rows import Lint
-from vllint.commands.scan.scan import Scan
+from vllint.commands.scan.scan import Scan, require_scanned_rules
 from vllint.commands.stats.profiles import LintAndProfile, Profiling
 from vllint.commands.stats.statistics import Statistics
 from vllint.commands.writing.atomic import check_destination
 from vllint.core.errors import VllintError
-from vllint.core.settings import Flags, share
+from vllint.core.messages import counted
+from vllint.core.settings import Flags
 from vllint.core.version import __version__
 from vllint.engine.execution import Execution
 from vllint.engine.plan import planned
-from vllint.engine.plan.job import session_for
 from vllint.engine.plan.projects import scans_for
 from vllint.reports.baseline.known import apply_baseline, load_baseline
 from vllint.reports.formats import explain_report, find_reporter, rule_docs, stats_report
@@ -65,9 +66,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
-    version: Annotated[
-        bool, Option("--version", "-V", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
+    version: bool = Option(False, "--version", "-V", callback=_show_version, is_eager=True, help="Show the version."),
 ) -> None:
     if context.invoked_subcommand is None:
         print(context.get_help(), file=sys.stderr)
@@ -80,9 +79,9 @@ def scan(
     flags: Flags,
     paths: Paths = None,
     output: Output = None,
-    project: Annotated[
-        bool, Option("--project", help="Scan the datasets of the trainer's config, or else the working directory.")
-    ] = False,
+    project: bool = Option(
+        False, "--project", help="Scan the datasets of the trainer's config, or else the working directory."
+    ),
 ) -> int:
     """Report the rows that would crash or silently corrupt training.
 
@@ -92,14 +91,14 @@ def scan(
     if len(scans) == 1:
         return _scan(*scans[0])
     failed = {}
-    for own_paths, own_flags in scans:
+    for its_paths, its_flags in scans:
         try:
-            status = _scan(own_paths, own_flags, is_one_of_many=True)
+            status = _scan(its_paths, its_flags, is_one_of_many=True)
         except VllintError as error:
             say(f"error: {error}")
             status = error.status
         if status:
-            failed["the other files" if own_paths else own_flags.values["train_config"]] = status
+            failed["the other files" if its_paths else its_flags.values["train_config"]] = status
     if failed:
         say(f"{len(failed)} of {len(scans)} scans failed: {', '.join(failed)}")
     return min(failed.values(), default=0)
@@ -109,10 +108,9 @@ def _scan(paths: list[str], flags: Flags, *, is_one_of_many: bool = False) -> in
     with planned(paths, flags) as plan:
         if is_one_of_many and plan.reporting.output:
             raise VllintError("several projects can't share one --output; name one with --train-config")
-        if any(all(RULES[name].needs_trainer for name in session_for(part.job).rules) for part in plan.parts):
-            raise VllintError("only `vllint dry-run` reports the rules that are selected")
-        reporter, output = find_reporter(plan.reporting.format), plan.reporting.output
-        check_report_path("--output", output, plan)
+        require_scanned_rules(plan)
+        reporter = find_reporter(plan.reporting.format)
+        check_report_path("--output", plan.reporting.output, plan)
         baseline = load_baseline(plan)
         is_page = plan.reporting.format == "html"
         execution = execute(Scan, plan, LintAndProfile(with_lengths=True) if is_page else Lint())
@@ -121,47 +119,12 @@ def _scan(paths: list[str], flags: Flags, *, is_one_of_many: bool = False) -> in
             from vllint.reports.formats import stats_html
 
             reporter = partial(stats_html.write_scan, statistics=Statistics(execution))
-        write_report(report, reporter, output)
+        write_report(report, reporter, plan.reporting.output)
     require_samples(execution)
     return exit_status(report)
 
 
-@app.command()
-@with_gate
-def fix(
-    flags: Flags,
-    paths: Paths = None,
-    output: Annotated[
-        str | None, Option("--output", "-o", metavar="PATH", help="Write the data here; a folder for several inputs.")
-    ] = None,
-    in_place: Annotated[bool, Option("--in-place", help="Replace each input, atomically.")] = False,
-    show_diff: Annotated[bool, Option("--diff", help="Print the changes and write nothing.")] = False,
-    unsafe: Annotated[bool, Option("--unsafe", help="Also make repairs that change what the model learns.")] = False,
-    quarantine: Annotated[
-        str | None,
-        Option(metavar="PATH", help="Move rows that still have errors here; a folder for a config's datasets."),
-    ] = None,
-    max_quarantine: Annotated[
-        str | None, Option(metavar="SHARE", help="The most of a file to quarantine. Default: 20%, but for small files.")
-    ] = None,
-    report_path: Annotated[str | None, Option("--report", metavar="FILE", help="Write the report here.")] = None,
-) -> int:
-    """Rewrite the rows that can be repaired, and leave the rest byte for byte.
-
-    Needs one of --output, --in-place and --diff. Exits 1 if errors remain in what it wrote, or, with
-    --diff, in the data as it stands. With --train-config and no PATH, --output is a folder that gets every dataset
-    and a config that trains on them.
-    """
-    if (output is not None) + in_place + show_diff != 1:
-        raise VllintError("fix needs exactly one of --output PATH, --in-place and --diff")
-    if show_diff and quarantine is not None:
-        raise VllintError("--diff writes nothing, so it can't go with --quarantine")
-    if output == "-":
-        raise VllintError("--output needs a file, since the data is written atomically")
-    if "write_baseline" in flags.values:
-        raise VllintError("only `vllint scan` takes --write-baseline")
-    most = None if max_quarantine is None else share("--max-quarantine", max_quarantine, bare_percent=True)
-    return run_fix(paths or [], flags, FixOptions(output, show_diff, unsafe, quarantine, most, report_path))
+app.command()(fix)
 
 
 @app.command()
@@ -195,15 +158,12 @@ def count(flags: Flags, paths: Paths = None, output: Output = None) -> int:
 def stats(
     flags: Flags,
     paths: Paths = None,
-    form: Annotated[
-        str | None,
-        Option(
-            "--format", metavar="text|json|html", help="The report's form.", autocompletion=completing(_STATS_FORMS)
-        ),
-    ] = None,
-    devices: Annotated[
-        int | None, Option(metavar="N", min=1, help="The devices that share a step. Default: the config's, or 1.")
-    ] = None,
+    form: str | None = Option(
+        None, "--format", metavar="text|json|html", help="The report's form.", autocompletion=completing(_STATS_FORMS)
+    ),
+    devices: int | None = Option(
+        None, metavar="N", min=1, help="The devices that share a step. Default: the config's, or 1."
+    ),
     output: Output = None,
 ) -> int:
     """Show how long the rows are, what an epoch holds, and what each length limit and pixel limit would cost.
@@ -232,23 +192,35 @@ def stats(
 def export(
     flags: Flags,
     paths: Paths = None,
-    output: Annotated[
-        str | None, Option("--output", "-o", metavar="DIR", help="A new folder, or an earlier export to replace.")
-    ] = None,
-    trainer_version: Annotated[
-        str | None, Option(metavar="X.Y.Z", help="The trainer's version. Default: the one that vllint follows.")
-    ] = None,
+    output: str | None = Option(
+        None, "--output", "-o", metavar="DIR", help="A new folder, or an earlier export to replace."
+    ),
+    trainer_version: str | None = Option(
+        None, metavar="X.Y.Z", help="The trainer's version. Default: the one that vllint follows."
+    ),
 ) -> int:
     """Write what the trainer would compute before its first step, and print the line to add to its config.
 
     That is LLaMA-Factory's tokenized_path, ms-swift's cached dataset, qwen-vl-finetune's packs, or else a copy with a
     `length` column. Exits 1 if the data has errors, and 2 if a token might differ from the trainer's own.
     """
-    from vllint.cli.export import run_export
+    from vllint.commands.export.writing import Export
 
     if output is None:
         raise VllintError("export needs --output DIR")
-    return run_export(paths or [], flags, output, trainer_version)
+    with planned(paths or [], replace(flags, rebuilds_cache=True)) as plan:
+        job = Export(plan, output, trainer_version)
+        report = Report(execution := with_progress(Scan, plan, job.task))
+        if report.errors:
+            write_report(report, find_reporter("text"), None)
+        result = job.write(execution)
+        if not plan.reporting.quiet:
+            say(*report.notices)
+            if report.warnings:
+                say(f"{counted(report.warnings, 'warning')} ({', '.join(report.by_rule)}), which `vllint scan` shows")
+    with output_to(None) as out:
+        print(result, file=out)
+    return 0
 
 
 @app.command()
@@ -256,7 +228,7 @@ def export(
 def verify(
     flags: Flags,
     paths: Paths = None,
-    rows: Annotated[int, Option(metavar="N", min=1, help="How many rows to draw, evenly from all files.")] = 100,
+    rows: int = Option(100, metavar="N", min=1, help="How many rows to draw, evenly from all files."),
     form: TextOrJson = "text",
     output: Output = None,
 ) -> int:
@@ -268,16 +240,10 @@ def verify(
     from vllint.reports.formats import verify_report
 
     with planned(paths or [], flags) as plan:
-        if any(part.job.settings.no_media for part in plan.parts):
-            raise VllintError("verify runs the processor on the media, so it can't go with --no-media")
         check_report_path("--output", output, plan)
         sample, total = draw(plan.parts, rows)
-        if not sample:
-            raise VllintError("there are no rows to compare")
         with progress_bar(len(sample), plan.reporting.quiet) as progress:
             result = Verification(sample, total, progress)
-    if not result.compared:
-        raise VllintError(f"no row could be compared: {'; '.join(result.not_compared)}")
     if not plan.reporting.quiet:
         say(*plan.notices, *result.notices)
     with output_to(output) as out:
@@ -290,12 +256,12 @@ def verify(
 def dry_run(
     flags: Flags,
     paths: Paths = None,
-    python: Annotated[
-        str | None, Option(metavar="PY", help="The interpreter that has the trainer. Default: vllint's own.")
-    ] = None,
-    rows: Annotated[int, Option(metavar="N", min=1, help="The most rows to give the trainer.")] = 64,
-    step: Annotated[bool, Option("--step", help="Also run a shrunken model forward and backward.")] = False,
-    timeout: Annotated[float, Option(metavar="SECONDS", min=1, help="The longest wait for its start or a row.")] = 120,
+    python: str | None = Option(
+        None, metavar="PY", help="The interpreter that has the trainer. Default: vllint's own."
+    ),
+    rows: int = Option(64, metavar="N", min=1, help="The most rows to give the trainer."),
+    step: bool = Option(False, "--step", help="Also run a shrunken model forward and backward."),
+    timeout: float = Option(120, metavar="SECONDS", min=1, help="The longest wait for its start or a row."),
     output: Output = None,
 ) -> int:
     """Scan, and then give a covering sample of the rows to your own installed trainer.
@@ -311,18 +277,18 @@ def dry_run(
         raise VllintError("a baseline holds the findings of a scan, so dry-run can't go with one")
     asked = Asked(python or sys.executable, step, timeout)
     with planned(paths or [], _with_output(flags, output)) as plan:
-        plan.reporting, quiet = replace(plan.reporting, max_error_rate=None), plan.reporting.quiet
-        reporter, output = find_reporter(plan.reporting.format), plan.reporting.output
-        check_report_path("--output", output, plan)
+        plan.reporting = replace(plan.reporting, max_error_rate=None)
+        reporter = find_reporter(plan.reporting.format)
+        check_report_path("--output", plan.reporting.output, plan)
         check_plan(plan, asked)
         execution = execute(DryRun, plan, Survey())
         execution.sample(rows)
-        with trainer_progress(len(execution.picks), asked.python, quiet) as on_event:
+        with trainer_progress(len(execution.picks), asked.python, plan.reporting.quiet) as on_event:
             execution.ask(asked, on_event)
-        if not quiet:
+        if not plan.reporting.quiet:
             say(*execution.own_notices)
         report = Report(execution)
-        write_report(report, reporter, output)
+        write_report(report, reporter, plan.reporting.output)
     if not report.errors:
         require_samples(execution)
     return exit_status(report)
@@ -332,7 +298,7 @@ def dry_run(
 @with_settings
 def explain(
     flags: Flags,
-    error: Annotated[str, Argument(metavar="ERROR", help="The error's text, or - to read it from stdin.")] = "-",
+    error: str = Argument("-", metavar="ERROR", help="The error's text, or - to read it from stdin."),
     paths: Annotated[list[str] | None, Argument(metavar="PATH", help="Datasets to find its rows in.")] = None,
     form: TextOrJson = "text",
     output: Output = None,
@@ -357,19 +323,18 @@ def explain(
             check_report_path("--output", output, plan)
             found = Suspects(plan, clue, execute)
             if not found.rows and not found.others:
-                require_samples(found.last_run)
+                require_samples(found.execution)
     with output_to(output) as out:
         (explain_report.write_json if form == "json" else explain_report.write_text)(clue, found, out)
-    return int(found is not None and any(found.totals[fit] for fit in ("exact", "batch", "candidate")))
+    return int(found is not None and found.has_faulty_rows)
 
 
 @app.command()
 def rule(
-    name: Annotated[
-        str | None,
-        Argument(metavar="NAME", help="The rule to explain.", show_default=False, autocompletion=completing(RULES)),
-    ] = None,
-    markdown: Annotated[bool, Option("--markdown", help="Print the rules as a documentation page.")] = False,
+    name: str | None = Argument(
+        None, metavar="NAME", help="The rule to explain.", show_default=False, autocompletion=completing(RULES)
+    ),
+    markdown: bool = Option(False, "--markdown", help="Print the rules as a documentation page."),
 ) -> int:
     """List the rules, or explain one with a failing row, a passing row and the remedy."""
     rules = list(RULES.values()) if name is None else [find_rule(name)]

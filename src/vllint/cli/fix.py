@@ -1,11 +1,11 @@
-"""What `vllint fix` does once its flags are checked."""
+"""The command `vllint fix`."""
 
 import sys
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+
+from typer import Option
 
 from vllint.cli.console import (
     check_report_path,
@@ -17,50 +17,78 @@ from vllint.cli.console import (
     with_progress,
     write_report,
 )
+from vllint.cli.options import Paths, with_gate
 from vllint.commands.fix import convert_boxes, destinations, quarantine, staging
 from vllint.commands.fix.convert_rows import Convert
 from vllint.commands.fix.destinations import Destinations
 from vllint.commands.fix.repair_rows import Repair
-from vllint.commands.fix.scans import as_trained, note_what_is_left, scan_to_fix
+from vllint.commands.fix.scans import note_what_is_left, scans_to_fix
 from vllint.commands.scan.scan import Scan
 from vllint.core.errors import NotWrittenError, VllintError
 from vllint.core.messages import printable
-from vllint.core.settings import Flags
-from vllint.engine.plan import Plan, planned
+from vllint.core.settings import Flags, share
+from vllint.engine.plan import planned
 from vllint.reports.baseline.known import apply_baseline, load_baseline
 from vllint.reports.formats import diff, find_reporter
 from vllint.reports.report import Report
 
 
-class FixOptions(NamedTuple):
-    """The flags that only `fix` has."""
+@with_gate
+def fix(
+    flags: Flags,
+    paths: Paths = None,
+    output: str | None = Option(
+        None, "--output", "-o", metavar="PATH", help="Write the data here; a folder for several inputs."
+    ),
+    in_place: bool = Option(False, "--in-place", help="Replace each input, atomically."),
+    show_diff: bool = Option(False, "--diff", help="Print the changes and write nothing."),
+    unsafe: bool = Option(False, "--unsafe", help="Also make repairs that change what the model learns."),
+    aside: str | None = Option(
+        None,
+        "--quarantine",
+        metavar="PATH",
+        help="Move rows that still have errors here; a folder for a config's datasets.",
+    ),
+    max_quarantine: str | None = Option(
+        None, metavar="SHARE", help="The most of a file to quarantine. Default: 20%, but for small files."
+    ),
+    report_path: str | None = Option(None, "--report", metavar="FILE", help="Write the report here."),
+) -> int:
+    """Rewrite the rows that can be repaired, and leave the rest byte for byte.
 
-    output: str | None  # None for --in-place and --diff
-    show_diff: bool
-    unsafe: bool
-    quarantine: str | None
-    max_quarantine: float | None
-    report: str | None
-
-
-def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
-    writes_project = not paths and asked.output is not None and not destinations.names_a_file(asked.output)
-    flags = replace(flags, rebuilds_cache=writes_project)
+    Needs one of --output, --in-place and --diff. Exits 1 if errors remain in what it wrote, or, with
+    --diff, in the data as it stands. With --train-config and no PATH, --output is a folder that gets every dataset
+    and a config that trains on them.
+    """
+    if (output is not None) + in_place + show_diff != 1:
+        raise VllintError("fix needs exactly one of --output PATH, --in-place and --diff")
+    if show_diff and aside is not None:
+        raise VllintError("--diff writes nothing, so it can't go with --quarantine")
+    if output == "-":
+        raise VllintError("--output needs a file, since the data is written atomically")
+    if "write_baseline" in flags.values:
+        raise VllintError("only `vllint scan` takes --write-baseline")
+    most = None if max_quarantine is None else share("--max-quarantine", max_quarantine, bare_percent=True)
     converts = "boxes_from" in flags.values
-    if converts and asked.output is None and not asked.show_diff:
+    if converts and in_place:
         raise VllintError("converting boxes twice does harm, so --boxes-from takes --output, not --in-place")
-    with planned(paths, flags) as plan:
-        find_reporter(plan.reporting.format)  # all that can be refused is refused before the scan
+
+    flags = replace(flags, rebuilds_cache=not paths and output is not None and not destinations.names_a_file(output))
+    with planned(paths or [], flags) as plan:
+        reporter = find_reporter(plan.reporting.format)  # all that can be refused is refused before the scan
         to = None
-        if asked.show_diff:
+        if show_diff:
             destinations.require_rewritable(plan, in_place=False)
         else:
-            to = destinations.plan_destinations(
-                plan, asked.output, asked.quarantine, asked.max_quarantine, whole_config=not paths
-            )
-        check_report_path("--report", asked.report, plan, to.paths if to else ())
+            to = destinations.plan_destinations(plan, output, aside, most, whole_config=not paths)
+        check_report_path("--report", report_path, plan, to.paths if to else ())
         baseline = load_baseline(plan)
-        whole, loaded = _scans(plan, asked, converts=converts)
+        is_page = plan.reporting.format == "html"
+        task_class = Convert if converts else Repair
+        task = task_class(with_lengths=is_page, unsafe=unsafe, quarantines=aside is not None, as_diff=show_diff)
+        whole, loaded = scans_to_fix(plan, task, partial(with_progress, Scan))
+        say_notices(loaded)
+        require_samples(loaded)  # nothing is written from a file that was not understood
 
         written = []
         if to is None:
@@ -68,62 +96,30 @@ def run_fix(paths: list[str], flags: Flags, asked: FixOptions) -> int:
                 diff.write(whole, out, on_terminal=out.isatty())
         else:
             written = _write(whole, to)
-            if converts:
-                convert_boxes.remember(whole)
         project = to.project if to else None
-        if project:
-            written = [str(asked.output)]  # and not its files, of which there may be thousands
-            if whole.quarantined:
-                written.append(str(asked.quarantine))
-                if project.config and not loaded.total().count("error"):
-                    note_what_is_left(loaded, project.config, flags)
+        if project:  # its folders are named, and not their files, of which there may be thousands
+            written = [str(output), str(aside)] if whole.quarantined else [str(output)]
+            if whole.quarantined and project.config and not loaded.total().count("error"):
+                note_what_is_left(loaded, project.config, flags)
 
-        known = apply_baseline(loaded, baseline)
-        report = Report(loaded, written, in_place=to is not None and to.in_place, known=known)
+        report = Report(loaded, written, in_place=in_place, known=apply_baseline(loaded, baseline))
         if whole.quarantined:
             report.set_aside = quarantine.summary(whole)
         if project and not loaded.total().count("error"):  # whatever the gate or a baseline excuses
             report.next_step = project.next_step
         elif project and not plan.reporting.quiet:
-            could_quarantine = asked.quarantine is None and not loaded.total().whole["error"]
-            say(
-                "errors remain in the new project"
-                + ("; --quarantine sets their rows aside" if could_quarantine else "")
-            )
-        _show(report, asked)
-        return 1 if asked.show_diff and _would_repair_errors(loaded) else exit_status(report)
-
-
-def _scans(plan: Plan, asked: FixOptions, *, converts: bool) -> tuple[Scan, Scan]:
-    """The scan of all rows, which is written, and that of the rows that the trainer loads, which is reported."""
-    if converts:
-        convert_boxes.prepare(plan)
-    task = (Convert if converts else Repair)(
-        with_lengths=plan.reporting.format == "html",
-        unsafe=asked.unsafe,
-        quarantines=asked.quarantine is not None,
-        as_diff=asked.show_diff,
-    )
-    whole = scan_to_fix(plan, task, partial(with_progress, Scan))
-    plan.notices += _about_eval_sets(whole, converts=converts)
-    if converts:
-        plan.notices += convert_boxes.review(whole)
-    loaded = as_trained(plan, whole, partial(with_progress, Scan))
-    say_notices(loaded)
-    require_samples(loaded)  # nothing is written from a file that was not understood
-    return whole, loaded
-
-
-def _show(report: Report, asked: FixOptions) -> None:
-    reporter = find_reporter(report.reporting.format)
-    if asked.show_diff and asked.report is None:  # stdout is the patch
-        reporter(report, sys.stderr)
-    else:
-        write_report(report, reporter, asked.report)
-    if report.next_step and not report.reporting.quiet:
-        is_stdout_taken = report.reporting.format != "text" and asked.report in (None, "-")
-        with nullcontext(sys.stderr) if is_stdout_taken else output_to(None) as out:
-            out.writelines(printable(line) + "\n" for line in report.next_step.lines)
+            could_quarantine = aside is None and not loaded.total().whole["error"]
+            hint = "; --quarantine sets their rows aside" if could_quarantine else ""
+            say(f"errors remain in the new project{hint}")
+        if show_diff and report_path is None:  # stdout is the patch
+            reporter(report, sys.stderr)
+        else:
+            write_report(report, reporter, report_path)
+        if report.next_step and not plan.reporting.quiet:
+            is_stdout_taken = plan.reporting.format != "text" and report_path in (None, "-")
+            with nullcontext(sys.stderr) if is_stdout_taken else output_to(None) as out:
+                out.writelines(printable(line) + "\n" for line in report.next_step.lines)
+        return 1 if show_diff and _would_repair_errors(loaded) else exit_status(report)
 
 
 def _write(scan: Scan, to: Destinations) -> list[str]:
@@ -134,21 +130,13 @@ def _write(scan: Scan, to: Destinations) -> list[str]:
         why = f"every row of {emptied[0].source.path} would be quarantined ({rules})"
         raise NotWrittenError(f"{why}, and a trainer stops at an empty file")
     written = staging.write(scan, to)
-    notices = list(destinations.misleading_suffixes(scan, to))
-    notices += to.project.notices if to.project else destinations.stranded_media(scan, to)
-    say(*notices)
+    say(*destinations.misleading_suffixes(scan, to))
+    say(*(to.project.notices if to.project else destinations.stranded_media(scan, to)))
     for file in emptied:
         say(f"every row of {file.source.path} was quarantined, and a trainer stops at an empty file")
+    if isinstance(scan.task, Convert):
+        convert_boxes.remember(scan)
     return written
-
-
-def _about_eval_sets(scan: Scan, *, converts: bool) -> Iterator[str]:
-    for file in scan.files:
-        if file.source.path in scan.plan.eval.untouched and file.tally.flagged_rows:
-            yield f"{file.source.path} is an eval set, and is left as it is{' but for its boxes' if converts else ''}"
-    if converts:
-        for file in scan.other_files:
-            yield f"the eval set {file.source.path} is no input, so its boxes are not converted"
 
 
 def _would_repair_errors(scan: Scan) -> bool:

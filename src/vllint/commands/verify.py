@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from vllint.core.errors import VllintError
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.containers.base import Record, reading
 from vllint.engine.execution.shard import Progress
@@ -31,6 +32,8 @@ SampledRow = tuple[Part, int, Record]  # its file, its row there, and its conten
 
 def draw(parts: list[Part], size: int) -> tuple[list[SampledRow], int]:
     """An even sample of all rows, which is the same every time, and the number of rows in all."""
+    if any(part.job.settings.no_media for part in parts):
+        raise VllintError("verify runs the processor on the media, so it can't go with --no-media")
     chance, seen = random.Random(0), 0
     reservoir: dict[int, tuple[int, SampledRow]] = {}  # by slot: a row after its number among all rows
     for part in parts:
@@ -39,6 +42,8 @@ def draw(parts: list[Part], size: int) -> tuple[list[SampledRow], int]:
                 if (slot := seen if seen < size else chance.randrange(seen + 1)) < size:
                     reservoir[slot] = seen, (part, row, record)
                 seen += 1
+    if not seen:
+        raise VllintError("there are no rows to compare")
     return [sampled for _, sampled in sorted(reservoir.values())], seen
 
 
@@ -68,6 +73,8 @@ class Verification:
                 self.not_compared[reason] += 1
             else:
                 self._compare(fast, processed, source.path, row, record.line)
+        if not self.compared:
+            raise VllintError(f"no row could be compared: {'; '.join(self.not_compared)}")
 
     def _compare(self, fast: AnyRow, processed: AnyRow, path: str, row: int, line: int | None) -> None:
         pairs = [pair for both in zip(members_of(fast), members_of(processed), strict=True) for pair in _pairs(*both)]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from vllint.commands.fix.next_step import NextStep
+from vllint.commands.fix import NextStep
 from vllint.commands.scan.scan import Scan
 from vllint.core import folders
 from vllint.core.findings import Finding, NotChecked, SetAside, Severity

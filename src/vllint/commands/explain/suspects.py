@@ -72,11 +72,12 @@ class Suspects:
             if self.totals[suspect.fit] <= _MOST_KEPT:
                 (self.others if suspect.fit == "other" else self.rows).append(suspect)
         self.rows.sort(key=lambda suspect: STRENGTHS.index(suspect.fit))
+        self.has_faulty_rows = any(self.totals[fit] for fit in ("exact", "batch", "candidate"))
 
     def _read_all(self, kind: type[Execution], task: Task) -> Any:
-        self.last_run: Execution = self._execute(kind, self._plan, task)
-        self.scanned = sum(file.tally.rows for file in self.last_run.files)
-        return self.last_run
+        self.execution: Execution = self._execute(kind, self._plan, task)
+        self.scanned = sum(file.tally.rows for file in self.execution.files)
+        return self.execution
 
     def _longest(self) -> Iterator[Suspect]:
         entries = self._read_all(Execution, _Lengths()).entries

@@ -15,7 +15,7 @@ from vllint.commands.scan.scan import Scan
 from vllint.core.errors import NotWrittenError
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import counted, location
-from vllint.core.settings import Flags, Reporting
+from vllint.core.settings import Reporting
 from vllint.data.containers.base import Record, Source
 from vllint.engine.execution.task import ShardResult, Step
 from vllint.engine.plan import Plan
@@ -70,10 +70,6 @@ def _check_kinds(row: AnyRow | DraftFinding, kinds: tuple[str, ...]) -> None:
             for item in branch.items:
                 if item.kind not in kinds:
                     raise UnfitRowError(f"no export was compared on {item.kind} for {branch.context.family.name}")
-
-
-def for_export(flags: Flags) -> Flags:
-    return replace(flags, rebuilds_cache=True)
 
 
 def prepare(plan: Plan, trainer_version: str | None) -> LintAndEncode:

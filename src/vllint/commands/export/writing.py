@@ -10,18 +10,20 @@ from vllint.commands.export.base import Written
 from vllint.commands.export.listing import listing_of
 from vllint.commands.export.task import check_data, check_rows, prepare
 from vllint.commands.scan.scan import Scan
-from vllint.commands.writing.folder import StagedFolder
+from vllint.commands.writing.atomic import StagedFolder
 from vllint.commands.writing.loaded_folders import check_outside_datasets
 from vllint.commands.writing.ownership import RECORD, OutputFolder
 from vllint.core import folders, storage
 from vllint.core.errors import NotWrittenError, VllintError
 from vllint.core.folders import relative
+from vllint.core.messages import counted, printable
 from vllint.core.version import __version__
 from vllint.engine.plan import Plan
 from vllint.measure.trainer import export_record
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.export_record import CacheRecord, Fingerprint
 
+_MOST_LISTED = 10
 _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow")
 
 
@@ -38,7 +40,7 @@ class ExportResult:
     dropped_rows: int  # as the trainer drops them
     config_lines: list[str]  # that make the trainer use it
     notes: list[str]
-    _text = ""
+    _text = ""  # no field, so that it is not compared or copied
 
     def __str__(self) -> str:
         return self._text or repr(self)
@@ -60,8 +62,7 @@ class Export:
         self._check_output()
         self._versions = list(map(_version, self._files))
 
-    def write(self, scan: Scan) -> tuple[ExportResult, str]:
-        """Write the export. Also return the instruction that goes with its lines for the config."""
+    def write(self, scan: Scan) -> ExportResult:
         check_data(scan)
         check_rows(scan)
         exporter, trainer = self.task.exporter, scan.files[0].context.trainer
@@ -89,7 +90,18 @@ class Export:
             config_lines=lines,
             notes=written.notes + self._overrides(trainer),
         )
-        return result, how
+        made_for = f"It is for {trainer.title}, under transformers {trainer.transformers}."
+        text = [
+            f"Wrote {exporter.makes} to {self._output}.",
+            *_contents(written),
+            *result.notes,
+            made_for,
+            how,
+            "",
+            *lines,
+        ]
+        vars(result).update(_text="\n".join(map(printable, text)))
+        return result
 
     def _overrides(self, trainer: Trainer) -> list[str]:
         """Note the settings that the export depends on, and that the trainer's config does not give."""
@@ -158,6 +170,16 @@ class Export:
             least_limit=written.least_limit,
             least_dropped=written.least_dropped,
         )
+
+
+def _contents(written: Written) -> Iterator[str]:
+    yield from (f"  {counted(rows, 'row')} in {place}" for place, rows in list(written.outputs.items())[:_MOST_LISTED])
+    if (more := len(written.outputs) - _MOST_LISTED) > 0:
+        yield f"  and {counted(more, 'more file')}"
+    if written.packs is not None:
+        yield f"The training rows are in {counted(written.packs, 'pack')}."
+    if written.dropped_rows:
+        yield f"Left out, as the trainer does: {counted(written.dropped_rows, 'row')}. `vllint scan` says why."
 
 
 def _version(path: str) -> tuple[int, int, int]:

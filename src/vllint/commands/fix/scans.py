@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 
+from vllint.commands.fix import convert_boxes
+from vllint.commands.fix.convert_rows import Convert
 from vllint.commands.fix.repair_rows import Repair
 from vllint.commands.scan.lint_rows import Lint
 from vllint.commands.scan.scan import Scan
@@ -16,7 +18,23 @@ from vllint.engine.plan.job import Part
 Runner = Callable[[Plan, Lint], Scan]
 
 
-def scan_to_fix(plan: Plan, task: Repair, run: Runner) -> Scan:
+def scans_to_fix(plan: Plan, task: Repair, run: Runner) -> tuple[Scan, Scan]:
+    """The scan of all rows, which is written, and that of the rows that the trainer loads, which is reported."""
+    if converts := isinstance(task, Convert):
+        convert_boxes.prepare(plan)
+    whole = _of_all_rows(plan, task, run)
+    for file in whole.files:
+        if file.source.path in plan.eval.untouched and file.tally.flagged_rows:
+            but = " but for its boxes" if converts else ""
+            plan.notices.append(f"{file.source.path} is an eval set, and is left as it is{but}")
+    if converts:
+        for file in whole.other_files:
+            plan.notices.append(f"the eval set {file.source.path} is no input, so its boxes are not converted")
+        plan.notices += convert_boxes.review(whole)
+    return whole, _as_trained(plan, whole, run)
+
+
+def _of_all_rows(plan: Plan, task: Repair, run: Runner) -> Scan:
     """Scan and repair all rows. This is done again if a column turns out to need retyping."""
     parts = [part._replace(most_rows=None) for part in plan.parts]
     while True:
@@ -27,7 +45,7 @@ def scan_to_fix(plan: Plan, task: Repair, run: Runner) -> Scan:
         task = replace(task, as_text=task.as_text | as_text)
 
 
-def as_trained(plan: Plan, whole: Scan, run: Runner) -> Scan:
+def _as_trained(plan: Plan, whole: Scan, run: Runner) -> Scan:
     """The scan to report: a row that the trainer never loads fails no run, and has no part in the verdict."""
     parts = _limited(plan, whole)
     if all(part.most_rows is None for part in parts):

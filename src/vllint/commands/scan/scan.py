@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from vllint.commands.scan.dataset_rules import DatasetResults
 from vllint.commands.scan.flagged_row import FlaggedRow, PlacedRow
 from vllint.commands.scan.lint_rows import PLACES, Lint
+from vllint.core.errors import VllintError
 from vllint.core.findings import Consequence, DraftFinding, Finding, Tally
 from vllint.engine.execution import Execution
 from vllint.engine.execution.file_result import FileResult
@@ -186,6 +187,11 @@ class Scan(Execution):
         for one in self.conclusions(file):
             if one.row is None:
                 yield FindingInContext(one.finding.placed(file.source.path), None, one.finding, bool(one.replaces))
+
+
+def require_scanned_rules(plan: Plan) -> None:
+    if any(all(RULES[name].needs_trainer for name in part.job.rules) for part in plan.parts):
+        raise VllintError("only `vllint dry-run` reports the rules that are selected")
 
 
 def _as_unsafe(finding: DraftFinding, rule: str, remedy: str) -> DraftFinding:

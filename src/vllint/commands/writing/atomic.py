@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files and folders that appear whole or not at all."""
 
 import os
 import re
@@ -8,7 +8,8 @@ import uuid
 from contextlib import AbstractContextManager, suppress
 from typing import BinaryIO
 
-from vllint.core.errors import VllintError
+from vllint.commands.writing.signals import held_signals
+from vllint.core.errors import InterruptError, VllintError
 from vllint.core.folders import exists
 from vllint.core.storage import open_bytes, same_file
 from vllint.media.kinds import MODALITIES
@@ -30,8 +31,7 @@ class StagedFile(AbstractContextManager["StagedFile"]):
     def __init__(self, path: str, *, like: str | None = None, origin: str = "") -> None:
         self.origin = origin  # what it is made from; see OutputFolder
         self.name, self.path = path, os.path.realpath(path)  # through a link, not over it
-        folder, name = os.path.split(self.path)
-        self.temporary = os.path.join(folder, f".{name[:64]}.{uuid.uuid4().hex[:12]}.tmp")
+        self.temporary = _hidden_beside(self.path)
         self._like = next((one for one in (self.path, like) if one and exists(one)), None)
         mode = 0o600 if self._like else 0o666
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
@@ -65,16 +65,60 @@ class StagedFile(AbstractContextManager["StagedFile"]):
 
     def commit(self) -> None:
         os.replace(self.temporary, self.path)
-        with suppress(OSError):  # not every file system can sync a folder
-            folder = os.open(os.path.dirname(self.path), os.O_RDONLY)
+        _sync_folder(os.path.dirname(self.path))
+
+
+class StagedFolder(AbstractContextManager["StagedFolder"]):
+    """A folder that is filled under a hidden name beside its destination, and removed unless it is committed."""
+
+    def __init__(self, path: str) -> None:
+        self.name, self.path = path, os.path.realpath(path)  # through a link, not over it
+        self.temporary = _hidden_beside(self.path)
+        os.makedirs(self.temporary)
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.temporary, ignore_errors=True)
+
+    def commit(self) -> None:
+        """What stood there is moved aside first. A kill between the two renames leaves no folder, never a mixed one."""
+        for folder, _, names in os.walk(self.temporary):
+            for name in names:
+                with open(os.path.join(folder, name), "r+b") as file:
+                    os.fsync(file.fileno())
+            _sync_folder(folder)
+        aside = self.temporary.removesuffix(".tmp") + ".old"
+        with held_signals() as signals:
+            if replaces := os.path.isdir(self.path):
+                shutil.copymode(self.path, self.temporary)
+                os.rename(self.path, aside)
             try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+                os.rename(self.temporary, self.path)
+            except OSError:
+                if replaces and not os.path.lexists(self.path):
+                    os.rename(aside, self.path)
+                raise
+            _sync_folder(os.path.dirname(self.path))
+            shutil.rmtree(aside, ignore_errors=True)
+        if signals:
+            raise InterruptError(f"interrupted, but {self.name} was written first", signals[0])
+
+
+def _sync_folder(path: str) -> None:
+    with suppress(OSError):  # not every file system can
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _hidden_beside(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name[:64]}.{uuid.uuid4().hex[:12]}.tmp")
 
 
 def check_destination(option: str, path: str, protected: list[str], *, streams_allowed: bool = False) -> None:
-    """Refuse, before any work, a path that can't be written or would overwrite something the run needs."""
+    """Refuse, before any work, a path that can't be written or would overwrite a `protected` file."""
     for other in protected:
         if same_file(path, other):
             raise VllintError(f"{option} {path} would overwrite {other}")

@@ -3,7 +3,6 @@
 import copy
 import os
 import shutil
-import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -17,14 +16,6 @@ from vllint.models.files.folder import ADAPTER_CONFIG
 _SIDE = 128  # of the image that a processor is tried on
 _OPEN_LIMITS = {"min_pixels": 1, "max_pixels": 2**24}
 _TELLING_LIMITS = {"min_pixels": 4 * _SIDE**2, "max_pixels": _SIDE**2 // 4}
-
-
-def is_loaded(model: Any) -> bool:
-    return model is not None and not isinstance(model, str | os.PathLike) and hasattr(model, "save_pretrained")
-
-
-def transformers_version() -> str | None:
-    return getattr(sys.modules.get("transformers"), "__version__", None)
 
 
 def save(processor: Any, folder: str) -> str:

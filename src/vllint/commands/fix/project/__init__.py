@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
-from vllint.commands.fix.next_step import NextStep
+from vllint.commands.fix import NextStep
 from vllint.commands.fix.project.config_text import edited
 from vllint.commands.fix.project.layout import Layout, check_untouched
 from vllint.commands.fix.project.pointing import Pointing, point_at_repairs
