@@ -42,7 +42,7 @@ Data = StrPath | Iterable[StrPath] | Iterable[Mapping[str, Any] | Sequence[Mappi
 
 @dataclass(frozen=True, kw_only=True)
 class ScanResult:
-    """It prints as the text report, and shows in a notebook as the HTML report."""
+    """The result of `scan`. It prints as the text report, and shows in a notebook as the HTML report."""
 
     ok: bool  # the command line would exit 0
     rows: int

@@ -75,7 +75,7 @@ def fix(
 
     flags = replace(flags, rebuilds_cache=not paths and output is not None and not destinations.names_a_file(output))
     with planned(paths or [], flags) as plan:
-        reporter = find_reporter(plan.reporting.format)  # all that can be refused is refused before the scan
+        find_reporter(plan.reporting.format)  # all that can be refused is refused before the scan
         to = None
         if show_diff:
             destinations.require_rewritable(plan, in_place=False)
@@ -111,15 +111,20 @@ def fix(
             could_quarantine = aside is None and not loaded.total().whole["error"]
             hint = "; --quarantine sets their rows aside" if could_quarantine else ""
             say(f"errors remain in the new project{hint}")
-        if show_diff and report_path is None:  # stdout is the patch
-            reporter(report, sys.stderr)
-        else:
-            write_report(report, reporter, report_path)
-        if report.next_step and not plan.reporting.quiet:
-            is_stdout_taken = plan.reporting.format != "text" and report_path in (None, "-")
-            with nullcontext(sys.stderr) if is_stdout_taken else output_to(None) as out:
-                out.writelines(printable(line) + "\n" for line in report.next_step.lines)
+        _show(report, report_path, show_diff)
         return 1 if show_diff and _would_repair_errors(loaded) else exit_status(report)
+
+
+def _show(report: Report, report_path: str | None, show_diff: bool) -> None:
+    reporter = find_reporter(report.reporting.format)
+    if show_diff and report_path is None:  # stdout is the patch
+        reporter(report, sys.stderr)
+    else:
+        write_report(report, reporter, report_path)
+    if report.next_step and not report.reporting.quiet:
+        is_stdout_taken = report.reporting.format != "text" and report_path in (None, "-")
+        with nullcontext(sys.stderr) if is_stdout_taken else output_to(None) as out:
+            out.writelines(printable(line) + "\n" for line in report.next_step.lines)
 
 
 def _write(scan: Scan, to: Destinations) -> list[str]:

@@ -1,1 +1,1 @@
-"""What each command makes of a row, and of a whole run."""
+"""What each command makes of a row, and of all rows together."""

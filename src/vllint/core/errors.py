@@ -13,7 +13,7 @@ class VllintError(Exception):
 
 
 class NotAConfigError(VllintError):
-    """The file is sound, but is no config of a trainer that vllint reads."""
+    """The file is valid, but is no config of a trainer that vllint reads."""
 
 
 class NotWrittenError(VllintError):

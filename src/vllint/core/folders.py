@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import PurePath
 
 from vllint.core.retries import retried
 
@@ -83,6 +84,11 @@ def _mode(path: str) -> int:
         return retried(path, os.stat, path).st_mode
     except (OSError, ValueError):
         return 0
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether the path is the folder or lies in it, once links are followed."""
+    return PurePath(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def relative(path: str, start: str = ".") -> str:

@@ -1,6 +1,6 @@
 """Small helpers for the text of messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from vllint.core.secrets import without_requests, without_secrets
 
@@ -51,3 +51,7 @@ def row_name(row: int, own_id: str | int | None) -> str:
 
 def shown_grid(grid: Iterable[int]) -> str:
     return "x".join(map(str, grid))
+
+
+def abridged(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    return separator.join(names if len(names) <= most else [*names[:most], "..."])

@@ -10,7 +10,7 @@ StrPath = str | os.PathLike[str]
 
 
 class Processor(Protocol):
-    """A loaded one of transformers."""
+    """A processor of transformers that the caller has loaded."""
 
     def save_pretrained(self, *arguments: Any, **options: Any) -> Any: ...
 

@@ -106,7 +106,7 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Reporting:
-    """How a whole run is reported, and when it fails."""
+    """How the findings are reported, and which of them fail the command."""
 
     format: str = option("text", "text", "One of {choices}. Default: text.", "FORM", in_api=False)
     output: str | None = option(None, "path", "Write here instead of to stdout.", "FILE", "-o", in_api=False)
@@ -161,7 +161,7 @@ def flag(setting: str) -> str:
 
 
 def share(name: str, value: str | float, *, bare_percent: bool = False) -> float:
-    """20% or 0.2. A bare 1 could be either 1% or all, and a gate takes no bare 2 for 2%."""
+    """Parse a share, such as 20% or 0.2. With `bare_percent`, a number above 1 is a percentage."""
     text = str(value)
     try:
         number = float(text.removesuffix("%"))

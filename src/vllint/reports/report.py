@@ -10,7 +10,7 @@ from vllint.commands.fix import NextStep
 from vllint.commands.scan.scan import Scan
 from vllint.core import folders
 from vllint.core.findings import Finding, NotChecked, SetAside, Severity
-from vllint.core.messages import counted, printable
+from vllint.core.messages import abridged, counted, printable
 from vllint.core.secrets import without_secrets
 from vllint.core.storage import is_url
 from vllint.engine.plan.job import Session
@@ -101,7 +101,7 @@ class Report:
         names = list(dict.fromkeys(self.plan.unread))
         if not names or self._about_findings():
             return None
-        shown = printable(", ".join(names[:_MOST_NAMED])) + (", ..." if len(names) > _MOST_NAMED else "")
+        shown = printable(abridged(names, _MOST_NAMED))
         return (
             f"training uses {counted(len(names), 'dataset')} that vllint did not read ({shown}); "
             f"to pass without {'it' if len(names) == 1 else 'them'}, give --exclude NAME"
@@ -164,7 +164,7 @@ class Report:
         return without_secrets(fields | ({"dry_run": self.dry_run} if self.dry_run else {}))
 
     def errors_first(self) -> Iterator[Finding]:
-        """For a format with a cap, so that warnings never crowd out an error."""
+        """The errors and then the warnings, so that a format with a cap never leaves out an error for a warning."""
         for severity in ("error", "warning"):
             if self.tally.count(severity):
                 yield from (finding for finding in self.findings if finding.severity == severity)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from vllint.commands.scan.scan import Scan
 from vllint.core.findings import Consequence, Tally
-from vllint.core.messages import counted
+from vllint.core.messages import abridged, counted
 from vllint.engine.execution.file_result import FileResult
 from vllint.measure.trainer.registry import is_plain
 from vllint.rules import RULES
@@ -49,7 +49,7 @@ class _Rows:
             self.by_consequence[consequence][rule] += number
         corrupting: list[tuple[str, int | None]] = []  # rules, each with its row, or None for all rows
         corrupting += ((one.rule, None) for one in scan.about_setup if consequence_of(one) == "corrupts")
-        for one in scan.conclusions(file):
+        for one in scan.conclusions[file]:
             # A finding that stands for the findings of rows is counted in those rows already.
             if one.replaces or (one.row is not None and scan.quarantined):
                 continue
@@ -138,5 +138,4 @@ def _is_partial(scan: Scan) -> bool:
 
 
 def _named(rules: Counter[str]) -> str:
-    names = [rule for rule, number in rules.most_common() if number]
-    return f"({', '.join(names[:_RULES_NAMED])}{', ...' if len(names) > _RULES_NAMED else ''})"
+    return f"({abridged([rule for rule, _ in (+rules).most_common()], _RULES_NAMED)})"

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from vllint.commands.dry_run.comparing import compare, crash
 from vllint.commands.dry_run.handover import STEPS, Pick, config_for, request_for, why_not_handed_over
-from vllint.commands.dry_run.picking import Pool, pick
+from vllint.commands.dry_run.picking import pick
 from vllint.commands.dry_run.trainer_process import events_of, find_interpreter
 from vllint.commands.dry_run.traits import NOT_RUN, Survey, why_not_run
 from vllint.commands.dry_run.worker.adapter import MACHINE_SETTINGS
@@ -16,7 +16,7 @@ from vllint.commands.scan.flagged_row import digest_of
 from vllint.commands.scan.scan import Scan
 from vllint.core.errors import VllintError
 from vllint.core.findings import DraftFinding, Finding, Tally, Unchecked
-from vllint.core.messages import counted
+from vllint.core.messages import abridged, counted
 from vllint.core.secrets import secrets_in
 from vllint.core.settings import Settings
 from vllint.data.containers.content import id_of
@@ -78,7 +78,7 @@ class DryRun(Scan):
 
     def sample(self, most: int) -> None:
         """Pick at most `most` rows."""
-        rows, self.left_out = pick(list(map(Pool.of, self.files, self.plan.inputs)), most)
+        rows, self.left_out = pick(self.files, self.plan.inputs, most)
         for index, places in groupby(rows, lambda place: place[0]):
             file = self.files[index]
             for number, line, record in file.records(row for _, row in places):
@@ -176,7 +176,7 @@ class DryRun(Scan):
         """The notices that the scan did not give already."""
         notices = list(self._notices)
         if left_out := self.left_out:
-            listed = "; ".join(left_out if len(left_out) <= _LEFT_OUT_SHOWN else [*left_out[:_LEFT_OUT_SHOWN], "..."])
+            listed = abridged(left_out, _LEFT_OUT_SHOWN, "; ")
             notices.append(f"the sample lacks {counted(len(left_out), 'kind')} of row, so raise --rows: {listed}")
         if errors := super().total().count("error"):
             notices.append(f"the scan found {counted(errors, 'error')}, which `vllint scan` lists")

@@ -87,10 +87,10 @@ def _replace_script(request: Request, script: ScriptConfig) -> None:
 
 
 def why_not_handed_over(pick: Pick) -> str | None:
-    row, has_loader = pick.row, _takes_rows(pick.file.session.trainer)
+    row = pick.row
     if _goes_as_stored(pick):
         return None
-    if has_loader:
+    if _takes_rows(pick.file.session.trainer):
         if pick.record.error is not None and not pick.record.raw:
             return "the row can't be read"
         return None if pick.file.source.can_extract else f"no sample can be made of {pick.file.source.form}"

@@ -22,15 +22,14 @@ class Pool(NamedTuple):
     dataset: str  # the shards in a folder are one dataset
     rows: int  # how many rows the trainer loads from its start
 
-    @staticmethod
-    def of(file: FileResult, given: Input) -> "Pool":
+
+def pick(files: list[FileResult], inputs: list[Input], most: int) -> tuple[list[Place], list[str]]:
+    """At most `most` rows, and the traits that none of them has, the most urgent first."""
+    pools = []
+    for file, given in zip(files, inputs, strict=True):
         path = (os.path.dirname(file.source.path) or ".") if given.was_found else file.source.path
         rows = file.tally.rows if file.most_rows is None else min(file.tally.rows, file.most_rows)
-        return Pool(file, given.listed.name if given.listed else path, rows)
-
-
-def pick(pools: list[Pool], most: int) -> tuple[list[Place], list[str]]:
-    """At most `most` rows, and the traits that none of them has, the most urgent first."""
+        pools.append(Pool(file, given.listed.name if given.listed else path, rows))
     if sum(pool.rows for pool in pools) <= most:
         return [(index, row) for index, pool in enumerate(pools) for row in range(pool.rows)], []
     counts, has = _candidates(pools)
@@ -83,7 +82,7 @@ def _candidates(pools: list[Pool]) -> tuple[Counter[tuple[str, str]], dict[Place
 
 
 def _needs(dataset: str, traits: Iterable[str]) -> list[Need]:
-    """A trait is wanted once from anywhere, and less urgently from each dataset."""
+    """The needs that these traits meet. Each is wanted once from anywhere, and less urgently from each dataset."""
     return [(*scope, trait) for trait in traits for scope in ((_TRAIT_ANYWHERE, ""), (_TRAIT_IN_DATASET, dataset))]
 
 

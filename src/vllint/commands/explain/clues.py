@@ -67,7 +67,7 @@ def _mask(match: re.Match[str]) -> Clue:
 
 
 def _markers(match: re.Match[str]) -> Clue:
-    """Some processors list the numbers of each row of the batch. The first row that differs is taken."""
+    """Read counts of markers and files. Where a processor lists those of each row, take the first that differ."""
     pairs = list(zip_longest(_numbers(match, "have"), _numbers(match, "need"), fillvalue=0))
     have, need = next((pair for pair in pairs if pair[0] != pair[1]), pairs[0] if pairs else (None, None))
     return Clue("markers", have, need, _kind(match))

@@ -1,6 +1,6 @@
 """The rows that the trainer draws from the scanned files. Only a few numbers are held for each row."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -20,25 +20,14 @@ class Drawing:
     """The sampler's draw. It numbers rows through the datasets, in which a file may stand twice."""
 
     def __init__(self, execution: Execution, listing: Listing, status: Ints) -> None:
-        self._execution, self._sampler, self._firsts, self._status = (
-            execution,
-            listing.sampler,
-            first_rows(execution),
-            status,
-        )
+        self._execution, self._sampler, self._status = execution, listing.sampler, status
+        self._firsts = first_rows(execution)
         parts = list(map(self._rows_of, listing.datasets))
         self._starts = list(accumulate(map(len, parts), initial=0))
-        pools = [
-            Pool(
-                name,
-                is_training,
-                start,
-                len(rows),
-                entry.sample_size if entry else None,
-                bool(entry and entry.is_cache),
-            )
-            for (name, is_training, _, entry), start, rows in zip(listing.datasets, self._starts, parts, strict=False)
-        ]
+        pools = []
+        for (name, is_training, _, entry), (start, stop) in zip(listing.datasets, pairwise(self._starts), strict=True):
+            sample_size = entry.sample_size if entry else None
+            pools.append(Pool(name, is_training, start, stop - start, sample_size, bool(entry and entry.is_cache)))
         self._rows = joined(parts)
         del parts
         self.splits, self.chances, self.share = listing.sampler.draw(pools)

@@ -11,10 +11,9 @@ from vllint.commands.export.base import ENCODED_ROWS, EncodedRow, Encoder, Expor
 from vllint.commands.export.listing import Listing
 from vllint.core.findings import Unchecked
 from vllint.core.messages import counted
-from vllint.data.containers.base import NOWHERE, Change, Record, Source
+from vllint.data.containers.base import Change, Record, Source
 from vllint.data.containers.delimited import Delimited
 from vllint.engine.execution import Execution
-from vllint.engine.execution.file_result import FileResult
 from vllint.engine.plan import Plan
 from vllint.measure import branches
 from vllint.measure.length import NO_VOCABULARY, exact_length
@@ -72,7 +71,8 @@ class LengthColumn(Exporter):
         _list_splits(execution, list(written.outputs), folder)
         if replaced := sum(COLUMN in file.tally.columns for file in execution.files):
             written.notes.append(f"The `{COLUMN}` column of {counted(replaced, 'file')} was counted anew.")
-        if unread := sum(map(_without_length, execution.files)):
+        statuses = (status for file in execution.files for _, _, (status, *_) in file.entries(ENCODED_ROWS))
+        if unread := sum(status != row_status.KEPT for status in statuses):
             written.notes.append(f"{counted(unread, 'row')} that the trainer leaves out got the length 0.")
         if is_plain(execution.plan.settings.trainer) and any(file.relative_path for file in execution.files):
             written.notes.append("Media paths are as they were, so a scan of the copy may need --media-root.")
@@ -99,14 +99,6 @@ def _list_splits(execution: Execution, places: list[str], folder: str) -> None:
         write_splits(os.path.join(folder, parent), names)
 
 
-def _without_length(file: FileResult) -> int:
-    return sum(status != row_status.KEPT for _, _, (status, *_) in file.entries(ENCODED_ROWS))
-
-
-def _records(source: Source) -> Iterator[Record]:
-    return (record for batch in source.all_batches() for record in batch.records if record.start != NOWHERE)
-
-
 def _copy_json(source: Source, lengths: Iterator[int], path: str) -> None:
     """Copy a JSON file with each row's length. All else stays byte for byte."""
 
@@ -117,11 +109,10 @@ def _copy_json(source: Source, lengths: Iterator[int], path: str) -> None:
         comma = b", " if record.value else b""
         return b'%s%s"%s": %d%s' % (body, comma, COLUMN.encode(), length, record.raw[len(body) :])
 
-    pairs = zip(_records(source), lengths, strict=True)
+    pairs = zip(source.all_rows(), lengths, strict=True)
+    changes = (Change(record.start, record.stop, changed(record, length)) for record, length in pairs)
     with open(path, "wb") as file:
-        source.rewrite(
-            (Change(one.start, one.stop, changed(one, length)) for one, length in pairs), lambda _: file, None
-        )
+        source.rewrite(changes, lambda _: file, None)
 
 
 def _copy_cells(source: Delimited, lengths: Iterator[int], path: str) -> None:
@@ -134,7 +125,7 @@ def _copy_cells(source: Delimited, lengths: Iterator[int], path: str) -> None:
         if source.encoding != "utf-8":
             write("\ufeff".encode())
         write(source.header if has_column else with_cell(source.header, COLUMN))
-        for record, length in zip(_records(source), lengths, strict=True):
+        for record, length in zip(source.all_rows(), lengths, strict=True):
             cells = next(csv.reader(io.StringIO(record.raw.decode(), newline=""), delimiter=source.delimiter))
             if has_column or len(cells) > len(source.names):
                 cells = (cells + [""] * len(source.names))[: len(source.names)]

@@ -77,7 +77,7 @@ def _add_entry(
 
 
 def _add_files(listing: Listing, dataset: Dataset, plan: Plan) -> None:
-    """Of a saved DatasetDict, only the split `train` is trained on."""
+    """Add a dataset. If it is a saved DatasetDict, only its split `train` is trained on."""
     splits = {place for place in dataset.files if getattr(plan.inputs[place].source, "is_split", False)}
     aside = {place for place in splits if os.path.basename(plan.inputs[place].source.path) != TRAIN}
     aside = aside if aside != splits or dataset.name == CACHE else set()

@@ -18,7 +18,7 @@ _GROUP_BYTES, _READ_BYTES = 2**25, 2**21
 
 
 def copy_table(source: Source, column: str, values: Iterator[int], path: str) -> None:
-    """A column of that name is replaced."""
+    """Copy the source to `path` with these values as its last column, in place of any column of that name."""
     parts = source.parts if isinstance(source, SavedDataset) else (source,)
     assert isinstance(parts[0], ArrowFile | Parquet)
     names = [name for name in parts[0].schema.names if name != column]

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from vllint.commands.export import row_status
-from vllint.commands.export.base import ENCODED_ROWS, EncodedRow, Exporter, UnfitRowError
+from vllint.commands.export.base import ENCODED_ROWS, Exporter, UnfitRowError
 from vllint.commands.export.length_column import LengthColumn
 from vllint.commands.export.listing import listing_of
 from vllint.commands.scan.lint_rows import Lint
@@ -53,23 +53,21 @@ class LintAndEncode(Lint):
             entries = lint(record, row)
             if result.tally.failing_rows:  # nothing will be written
                 return entries
-            entry: EncodedRow = row_status.status_before_tokens(row, context.trainer), 0, (), b""
+            status = row_status.status_before_tokens(row, context.trainer)
+            entries[ENCODED_ROWS] = status, 0, (), b""
+            if isinstance(row, DraftFinding):
+                return entries
             try:
-                _check_kinds(row, kinds)
-                entries[ENCODED_ROWS] = encode(record, row) if entry[0] == row_status.KEPT else entry  # type: ignore[arg-type]
+                for item in (item for branch in branches(row) for item in branch.items):
+                    if item.kind not in kinds:
+                        raise UnfitRowError(f"no export was compared on {item.kind} for {context.family.name}")
+                if status == row_status.KEPT:
+                    entries[ENCODED_ROWS] = encode(record, row)
             except UnfitRowError as error:
                 entries[_UNFIT] = str(error)
             return entries
 
         return take
-
-
-def _check_kinds(row: AnyRow | DraftFinding, kinds: tuple[str, ...]) -> None:
-    if not isinstance(row, DraftFinding):
-        for branch in branches(row):
-            for item in branch.items:
-                if item.kind not in kinds:
-                    raise UnfitRowError(f"no export was compared on {item.kind} for {branch.context.family.name}")
 
 
 def prepare(plan: Plan, trainer_version: str | None) -> LintAndEncode:

@@ -52,8 +52,8 @@ class Export:
     def __init__(self, plan: Plan, output: str, trainer_version: str | None) -> None:
         self._plan, self._output = plan, output
         self.task = prepare(plan, trainer_version)
-        self._files = [file for one in plan.inputs if not one.source.is_local_only for file in one.source.files]
-        self._files = [file for file in self._files if not storage.is_url(file)]
+        files = (file for one in plan.inputs if not one.source.is_local_only for file in one.source.files)
+        self._files = [file for file in files if not storage.is_url(file)]
         self._folder = OutputFolder(output)
         named = [one.dataset or one.source.path for one in plan.inputs]
         is_of_config = plan.train is not None and all(one.listed for one in plan.inputs)
@@ -115,13 +115,13 @@ class Export:
         return [f"Training must use these too: {', '.join(given)}."] if given else []
 
     def _check_output(self) -> None:
-        """Only an untouched export of the same input is ever replaced."""
+        """Raise unless the folder is new, empty, or an untouched export of the same input."""
         output, plan = self._output, self._plan
         if not output or output == "-" or storage.is_url(output):
             raise VllintError("--output needs a local folder")
         real = PurePath(os.path.realpath(output))
         for needed in (*self._files, os.getcwd(), *([plan.train.path] if plan.train else [])):
-            if PurePath(os.path.realpath(needed)).is_relative_to(real):
+            if folders.is_within(needed, output):
                 raise VllintError(f"--output {output} would replace {needed}; name a folder of its own")
         check_outside_datasets(plan, "--output", [output])
         above = next(str(parent) for parent in real.parents if folders.exists(str(parent)))

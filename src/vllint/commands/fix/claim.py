@@ -25,7 +25,7 @@ class Claim:
         """`files` are those whose rows go to the quarantine `name`."""
         self.name, self.path = name, os.path.realpath(name) + ".unfinished"
         self.staged: list[StagedFile] = []  # the rows and their reasons
-        self.is_new = False  # this run made the claim
+        self.is_new = False  # this command made the claim
         self._inputs = {os.path.realpath(file.source.path) for file in files}
         self._moving = {
             os.path.realpath(file.source.path): _digest_of_move(scan, file, versions)
@@ -59,7 +59,7 @@ class Claim:
                 file.flush()
                 os.fsync(file.fileno())
         except FileExistsError:
-            if self._read() is None:  # its run has just ended, and a third may be taking the name
+            if self._read() is None:  # its command has just ended, and a third may be taking the name
                 raise self._taken() from None
             return [] if self.check() else self.staged
         quarantine.check_free(self.name)
@@ -102,7 +102,7 @@ def _digest_of_move(scan: Scan, file: FileResult, versions: Versions) -> str:
 
 
 def _digest_of_file(path: str) -> str | None:
-    """None for a file that is absent or empty."""
+    """A digest of the file's content, or None if it is absent or empty."""
     with suppress(FileNotFoundError), open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest() if file.peek(1) else None
     return None

@@ -12,7 +12,6 @@ from vllint.commands.writing.loaded_folders import check_outside_datasets, check
 from vllint.commands.writing.ownership import OutputFolder
 from vllint.core import folders, storage
 from vllint.core.errors import VllintError
-from vllint.core.folders import exists
 from vllint.core.retries import retried
 from vllint.engine.plan import Plan
 
@@ -77,9 +76,9 @@ def plan_destinations(
     files = {_identity(file) for file in read if not storage.is_url(file)}
     for source, path in zip(sources, outputs, strict=True):
         if source.is_folder:
-            if exists(path) and (not os.path.isdir(path) or os.listdir(path)):
+            if folders.exists(path) and (not os.path.isdir(path) or os.listdir(path)):
                 raise VllintError(f"--output {path} exists; a save_to_disk dataset needs a new or empty folder")
-        elif output is not None and exists(path) and _identity(path) in files:
+        elif output is not None and folders.exists(path) and _identity(path) in files:
             raise VllintError(f"--output {path} is an input; name another file, or for a repair use --in-place")
         elif path == output or os.path.isdir(os.path.dirname(path) or "."):
             check_destination(IN_PLACE if output is None else "--output", path, plan.config_files)
@@ -87,12 +86,12 @@ def plan_destinations(
         check_destination("--output", path, read)
     quarantines = [] if aside is None else _quarantines(plan, aside, names, whole_config)
     written = {os.path.realpath(path): path for path in (*outputs, *documents, *(project.links if project else ()))}
-    for path in (path for name in dict.fromkeys(quarantines) for path in quarantine.paths(name)):
+    aside_files = [path for name in dict.fromkeys(quarantines) for path in quarantine.paths(name)]
+    for path in aside_files:
         if other := written.get(os.path.realpath(path)):
             raise VllintError(f"--quarantine {path} would overwrite {other}")
         if aside in quarantines or os.path.isdir(os.path.dirname(path)):
             check_destination("--quarantine", path, read if os.path.exists(path) else [])
-    aside_files = [path for name in dict.fromkeys(quarantines) for path in quarantine.paths(name)]
     check_outside_datasets(plan, "--quarantine", aside_files)
     check_outside_inputs(plan, aside_files, output)
     versions = {file: version(file) for file in read}

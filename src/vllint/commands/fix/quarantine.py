@@ -38,11 +38,9 @@ def check_allowed(scan: Scan, share: float | None) -> None:
         exempt = share is None and rows < SMALL_FILE and (failing < rows or rows < _FEW)
         limit = DEFAULT_SHARE if share is None else share
         if failing > limit * rows + 1e-9 and not exempt:
-            raise NotWrittenError(
-                f"{failing:,} of {counted(rows, 'row')} in {file.source.path} would be "
-                f"quarantined, mostly for {causes(scan, file)[0]}; that is above "
-                f"--max-quarantine {limit:.0%}"
-            )
+            what = f"{failing:,} of {counted(rows, 'row')} in {file.source.path} would be quarantined"
+            why = f"mostly for {causes(scan, file)[0]}; that is above --max-quarantine {limit:.0%}"
+            raise NotWrittenError(f"{what}, {why}")
 
 
 def causes(scan: Scan, file: FileResult) -> list[str]:

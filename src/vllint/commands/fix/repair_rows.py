@@ -19,11 +19,7 @@ class Repair(Lint):
 
     as_diff: bool = False
     as_text: frozenset[tuple[str, str]] = frozenset()  # files, each with a column whose numbers become strings
-    spares_rows: bool = False  # in an eval set, no row is repaired or quarantined
-
-    @property
-    def repairs(self) -> bool:
-        return not self.spares_rows
+    repairs: bool = True  # but not in an eval set, of which no row is quarantined either
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
         return RowRepairer(self, session, source, result).take
@@ -34,11 +30,11 @@ class Repair(Lint):
         return records
 
     def for_eval_set(self) -> "Repair":
-        return replace(self, unsafe=False, quarantines=False, as_text=frozenset(), spares_rows=True)
+        return replace(self, unsafe=False, quarantines=False, as_text=frozenset(), repairs=False)
 
     def flagged(self, record: Record, findings: list[DraftFinding], notes: dict[str, Any]) -> FlaggedRow:
         flagged = super().flagged(record, findings, notes)
-        return flagged._replace(aside=False) if self.spares_rows else flagged
+        return flagged if self.repairs else flagged._replace(aside=False)
 
     def text_columns(self, source: Source) -> list[str]:
         return sorted(column for path, column in self.as_text if path == source.path)
@@ -71,19 +67,19 @@ class RowRepairer(RowLinter):
 
     def choose(self, outcome: Outcome, attempts: Attempts | None) -> Attempt:
         """The change to make. Its `row` is None if there is none."""
-        if attempts is None or self.task.spares_rows:
+        if attempts is None or not self.task.repairs:
             return Attempt(None, outcome)
         return attempts.unsafe if self.task.unsafe and attempts.unsafe.row else attempts.safe
 
     def rewrite(self, record: Record, outcome: Outcome, attempt: Attempt) -> Rewrite:
-        """Raises UnstorableError if the file can't hold the repaired row."""
+        """Encode the repaired row. Raises UnstorableError if the file can't hold it."""
         before, after = self._encoded(record, self.stored_value(record, outcome, attempt))
         remaining = self.graded(record, attempt.outcome, try_repairs(self.linter, attempt.outcome))
         consequence = None if outcome.is_trained else self.linter.consequence(outcome)
         return Rewrite(before, after, "; ".join(attempt.notes), remaining, consequence)
 
     def _retyped(self, record: Record, flagged: FlaggedRow) -> FlaggedRow:
-        """A row that needs no repair of its own may still hold a number in a column that becomes text."""
+        """Rewrite a row that needs no repair of its own, if it holds a number in a column that becomes text."""
         if _with_text(record.value, self._text_columns) is record.value:
             return flagged
         note = f"{', '.join(self._text_columns)} written as a string"

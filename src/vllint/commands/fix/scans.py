@@ -39,14 +39,14 @@ def _of_all_rows(plan: Plan, task: Repair, run: Runner) -> Scan:
     parts = [part._replace(most_rows=None) for part in plan.parts]
     while True:
         scan = run(replace(plan, parts=parts), task)
-        as_text = {pair for file in scan.files for one in scan.conclusions(file) for pair in one.as_text}
+        as_text = {pair for file in scan.files for one in scan.conclusions[file] for pair in one.as_text}
         if as_text <= task.as_text:
             return scan
         task = replace(task, as_text=task.as_text | as_text)
 
 
 def _as_trained(plan: Plan, whole: Scan, run: Runner) -> Scan:
-    """The scan to report: a row that the trainer never loads fails no run, and has no part in the verdict."""
+    """The scan to report: a row that the trainer never loads stops no training, and has no part in the verdict."""
     parts = _limited(plan, whole)
     if all(part.most_rows is None for part in parts):
         return whole
@@ -73,7 +73,7 @@ def note_what_is_left(scan: Scan, config: str, flags: Flags) -> None:
     with planned([], replace(flags, values=flags.values | {"train_config": config, "decode": False})) as plan:
         new = Scan(plan)
         for file in new.files:
-            for one in new.conclusions(file):
+            for one in new.conclusions[file]:
                 if one.row is None and one.finding.severity == "error":
                     scan.about_setup.append(one.finding)
                     scan.about_model.append(one.finding.placed(file.source.path))

@@ -67,9 +67,11 @@ class _Staging:
         for file, output in outputs.items():
             if not to.in_place or file.tally.fixed_rows:
                 self._rewrite(file.source, scan.rows(file), output, None)
-        for path, target in to.project.links.items() if to.project else ():
+        if to.project is None:
+            return
+        for path, target in to.project.links.items():
             self._link(path, target)
-        for path, (original, content) in to.project.documents.items() if to.project else ():
+        for path, (original, content) in to.project.documents.items():
             self.data.append(staged := self._open(path, original, to.origin(original)))
             staged.file.write(content)
             staged.seal()

@@ -41,10 +41,6 @@ class DatasetResults:
         """The rules whose finding about the file stands for findings of rows, each with a test for those."""
         return [(one.finding.rule, one.replaces) for one in self.conclusions[file] if one.replaces]
 
-    def changes_rows(self, file: FileResult) -> bool:
-        """Whether findings or repairs of rows may have been withdrawn."""
-        return bool(self.safety[file] or self.replacing(file))
-
     def row_findings(self, file: FileResult) -> list[Iterable[tuple[int, DraftFinding]]]:
         """The findings that name a row, as several series that are each in file order."""
         few = [(one.row, one.finding) for one in self.conclusions[file] if one.row is not None]

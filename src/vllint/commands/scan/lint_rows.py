@@ -24,17 +24,15 @@ PLACES = "places"  # a spool with each row of a stream, which can't be read agai
 
 @dataclass(frozen=True)
 class Lint(Task):
-    """The task of `scan`. That of `fix` extends it."""
+    """The task of `scan`, which the task of `fix` extends."""
 
     with_lengths: bool = False  # also measure every row, for a plot
     with_content: bool = False  # also hash each flagged row, for a baseline
-    unsafe: bool = False  # only under `fix`, as is the next
+    # These are set only by `fix`.
+    repairs: bool = False
+    unsafe: bool = False
     quarantines: bool = False
     minds_row_limit = True
-
-    @property
-    def repairs(self) -> bool:
-        return False
 
     def start(self, session: Session, source: Source, result: ShardResult) -> Step:
         return RowLinter(self, session, source, result).take

@@ -104,7 +104,7 @@ def _thumbnails(row: AnyRow, field: str | None, as_stored: Callable[[str], str |
 
 
 def _with_marks(item: Item, boxes: list[Box], context: Context) -> Thumbnail:
-    """An image with boxes is shown larger, and turned as the model gets it."""
+    """The item's thumbnail. One with boxes is larger, and turned as the model gets it."""
     assert item.ref is not None
     marks = []
     for box in boxes[:_MOST_SHAPES]:
@@ -155,7 +155,7 @@ def _stored_segments(row: StoredRow) -> Iterator[Segment]:
 
 
 def _chat_segments(row: ChatRow) -> list[Segment]:
-    """Text is spread by its bytes; with a vocabulary, the end of the last media and of the row are exact."""
+    """Estimate the layout from the text's bytes. With a vocabulary, the ends of the media and the row are exact."""
     layouts = {item.ref.at: item.layout for item in row.items if item.ref}
     weights, media = [0.0], []
     for turn in row.sample.turns:

@@ -21,7 +21,6 @@ from vllint.engine.execution.task import Task
 from vllint.engine.plan import Plan
 from vllint.engine.plan.job import Part, is_stream
 from vllint.rules import RULES
-from vllint.rules.base import Conclusion
 
 _ROW = itemgetter(0)
 
@@ -36,18 +35,19 @@ class FindingInContext(NamedTuple):
 
 
 class Scan(Execution):
-    """Iterating over it gives the findings: those about the model and the config, and then each file's."""
+    """A finished scan. Iterating over it gives the findings on the model and the config, and then each file's."""
 
     def __init__(self, plan: Plan, task: Lint = Lint(), progress: Progress | None = None) -> None:  # noqa: B008
         self.task = replace(task, with_content=plan.reporting.baseline_path is not None)
         super().__init__(plan, self.task, progress)
         self.past_limit = Tally()  # what `fix` did to the rows that the trainer never loads
         self._dataset = DatasetResults(self)
+        self.conclusions = self._dataset.conclusions  # of the dataset rules, by file
         # For each file, a spool of the rows that dataset rules name.
         self._named_rows = {file: os.path.join(self.folder, f"named-{id(file)}") for file in self.files}
         for file in self.files:
             write_spool(self._named_rows[file], self._read_named_rows(file))
-            if os.path.getsize(self._named_rows[file]) or self._dataset.changes_rows(file):
+            if os.path.getsize(self._named_rows[file]) or self._dataset.safety[file] or self._dataset.replacing(file):
                 self._count_again(file)
             for about_file in self._about_file(file):
                 file.tally.note_whole(about_file.finding)
@@ -83,9 +83,6 @@ class Scan(Execution):
                     for draft in flagged.findings:
                         if rule in flagged.notes and replaces(flagged.notes[rule], draft):
                             yield FindingInContext(draft.placed(file.source.path, row, line), flagged, draft)
-
-    def conclusions(self, file: FileResult) -> list[Conclusion]:
-        return self._dataset.conclusions[file]
 
     def rows(self, file: FileResult) -> Iterator[PlacedRow]:
         """The rows that have findings or are rewritten, in file order."""
@@ -172,7 +169,7 @@ class Scan(Execution):
             yield row, line, flagged.with_more(findings, aside=is_surplus or None)
 
     def _count_again(self, file: FileResult) -> None:
-        """The dataset rules have added findings, or withdrawn repairs, since the shards were counted."""
+        """Count the file's findings again, since dataset rules have added some, or withdrawn repairs."""
         tally, added = file.tally, Counter[tuple[Consequence, str]]()
         tally.forget_findings()
         for _, _, flagged in self.rows(file):
@@ -184,7 +181,7 @@ class Scan(Execution):
         tally.trained_rows -= added.total()
 
     def _about_file(self, file: FileResult) -> Iterator[FindingInContext]:
-        for one in self.conclusions(file):
+        for one in self.conclusions[file]:
             if one.row is None:
                 yield FindingInContext(one.finding.placed(file.source.path), None, one.finding, bool(one.replaces))
 
@@ -195,7 +192,7 @@ def require_scanned_rules(plan: Plan) -> None:
 
 
 def _as_unsafe(finding: DraftFinding, rule: str, remedy: str) -> DraftFinding:
-    """A row is repaired whole or not at all, so if one of its repairs is unsafe, all are."""
+    """Mark a repair as unsafe. A row is repaired whole or not at all, so one unsafe repair makes all so."""
     if finding.fix is None:
         return finding
     return finding._replace(fix="unsafe", remedy=remedy if finding.rule == rule else finding.remedy)

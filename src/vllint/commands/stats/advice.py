@@ -79,9 +79,8 @@ class Limits:
         context = execution.files[0].context
         self.max_length, self._reserved = context.max_length, context.trainer.limit.reserved_tokens
         self._share, self._swaps, self._rows = share, swaps, 0
-        limits = {
-            tuple(pixel_limits(one.context) + higher_pixel_limits(one.context)) for one in execution.one_of_each_job
-        }
+        contexts = [file.context for file in execution.one_of_each_job]
+        limits = {tuple(pixel_limits(one) + higher_pixel_limits(one)) for one in contexts}
         self.pixels = pixel_limits(context)[0]
         # Datasets with settings of their own have other pixel limits to try, so only the present one is shown.
         by_pixels = {pixels: _Lengths() for pixels in (limits.pop() if len(limits) == 1 else [self.pixels])}
@@ -95,7 +94,7 @@ class Limits:
             self._add_largest_fitting(self.max_length, rows, context)
 
     def _add_largest_fitting(self, limit: int, rows: Callable[[], Iterator[EpochRow]], context: Context) -> None:
-        """The round limits on pixels lie far apart, so the gap above the best of them is searched, by whole tokens."""
+        """Add the largest pixel limit that fits, by searching the gap above the best round one in whole tokens."""
         room, measured = limit - self._reserved, self._by_pixels[self.pixels].longest.total()
         if not (values := self._gap(limit, context)):
             return

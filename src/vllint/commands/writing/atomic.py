@@ -80,7 +80,7 @@ class StagedFolder(AbstractContextManager["StagedFolder"]):
         shutil.rmtree(self.temporary, ignore_errors=True)
 
     def commit(self) -> None:
-        """What stood there is moved aside first. A kill between the two renames leaves no folder, never a mixed one."""
+        """Put the folder in place. A kill between the two renames leaves no folder there, never a mixed one."""
         for folder, _, names in os.walk(self.temporary):
             for name in names:
                 with open(os.path.join(folder, name), "r+b") as file:

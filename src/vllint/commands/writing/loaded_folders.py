@@ -7,13 +7,12 @@ from pathlib import PurePath
 
 from vllint.core.errors import VllintError
 from vllint.engine.plan import Plan
-from vllint.measure.trainer.config import ConfiguredDataset
 
 
 def check_outside_datasets(plan: Plan, option: str, paths: list[str]) -> None:
     """Raise if a path is, or lies in, a dataset of the trainer's config, whether or not this command reads it."""
     for dataset in plan.train.datasets if plan.train else ():
-        places = _places_of(dataset)
+        places = dataset.patterns or list(filter(None, [dataset.path]))  # a folder holds its own `files`
         for path in paths:
             if any(_holds(place, path) for place in places):
                 raise VllintError(
@@ -22,7 +21,7 @@ def check_outside_datasets(plan: Plan, option: str, paths: list[str]) -> None:
 
 
 def check_outside_inputs(plan: Plan, quarantines: list[str], output: str | None) -> None:
-    """With no config, a folder that is repaired is taken to be loaded whole, unless it holds the whole project."""
+    """Raise if a quarantine lies in a repaired folder, which is loaded whole unless it holds the whole project."""
     named = [one.dataset for one in plan.inputs if one.was_found and not one.listed]
     places = dict.fromkeys([*named, *([output] if named and output else [])])
     for place in (place for place in places if not _holds(place, os.getcwd())):
@@ -31,12 +30,6 @@ def check_outside_inputs(plan: Plan, quarantines: list[str], output: str | None)
                 raise VllintError(
                     f"--quarantine {path} is inside {place}, so it would be loaded with the rest; name another place"
                 )
-
-
-def _places_of(dataset: ConfiguredDataset) -> list[str]:
-    if dataset.patterns:
-        return dataset.patterns
-    return [dataset.path] if dataset.path else []  # a folder holds its own `files`
 
 
 def _holds(place: str, path: str) -> bool:

@@ -36,7 +36,7 @@ class OutputFolder:
         return f"{command} from {' and '.join(names)}"
 
     def check(self, origins: Mapping[str, str], staged: Mapping[str, str]) -> None:
-        """Raises unless all these files may be replaced. `staged` has what would take the place of each, if known."""
+        """Raise unless all these files may be replaced. `staged` has what would take the place of each, if known."""
         records = [_read(self._inside), _read(self._outside)]
         for path, origin in origins.items():
             if not exists(path):
@@ -77,7 +77,7 @@ class OutputFolder:
 
 
 def _relative(path: str, start: str) -> str:
-    """A last link is not followed: in the Hub's cache, it leads elsewhere after each update."""
+    """The path from `start`. A last link is not followed: in the Hub's cache, it changes with each update."""
     folder, name = os.path.split(os.path.abspath(path))
     return folders.relative(os.path.join(os.path.realpath(folder), name), start).replace(os.sep, "/")
 
@@ -91,7 +91,7 @@ def _digest(path: str) -> str:
 
 
 def _read(path: str) -> dict[str, Any]:
-    """A record that is absent or damaged vouches for nothing."""
+    """Read a record's files. One that is absent or damaged vouches for none."""
     try:
         with open(path, "rb") as file:
             files = json.load(file)["files"]

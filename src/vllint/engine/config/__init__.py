@@ -3,10 +3,10 @@
 import os
 from dataclasses import fields
 from functools import cache
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from vllint.core.errors import VllintError
+from vllint.core.folders import is_within
 from vllint.core.settings import REPORT_OPTIONS, Flags, Reporting, Settings, flag
 from vllint.core.storage import is_url, same_file
 from vllint.engine.config.project import Project, name_matches, path_matches, project_in, read_project
@@ -38,6 +38,7 @@ class Resolver:
         self._excluded = [*given, *(part for value in given for part in value.split(","))]
         self._above = cache(self._find_above)  # so that each file is read once
         self._main = self._main_project(paths)
+        self.config = self._main.path if self._main else None  # the vllint.toml that holds for the whole command
         values = (self._main.values if self._main else {}) | self._flags
         self.reporting = Reporting(**{name: value for name, value in values.items() if name in REPORT_OPTIONS})
         self.train = read_train_config(values["train_config"]) if "train_config" in values else None
@@ -52,11 +53,6 @@ class Resolver:
 
     def origins(self, dataset: str | None) -> list[Origin]:
         return [Origin(name, *entry) for name, entry in self._layers(dataset, None).items()]
-
-    @property
-    def config(self) -> str | None:
-        """The vllint.toml or pyproject.toml that holds for the whole command."""
-        return self._main.path if self._main else None
 
     def config_of_output(self, path: str | None) -> str | None:
         """The config file, if it is that and not the user who asks for a report at this path."""
@@ -147,5 +143,5 @@ class Resolver:
         parent = os.path.dirname(folder)
         if (project := project_in(folder)) is None:
             return self._above(parent) if parent != folder else None
-        project.restrict(is_users_own=PurePath(os.getcwd()).is_relative_to(os.path.realpath(folder)))
+        project.restrict(is_users_own=is_within(os.getcwd(), folder))
         return project

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
-from pathlib import PurePath
 from typing import Any
 
 from vllint.core import folders
@@ -52,7 +51,7 @@ class Project:
         """
         refused = [] if is_users_own else ["output", "allow_remote", "executor", "address"]
         output = self.values.get("output")
-        if output and not PurePath(os.path.realpath(output)).is_relative_to(os.path.realpath(self.folder)):
+        if output and not folders.is_within(output, self.folder):
             refused.append("output")
         for values in (self.values, *(changes for _, changes in self.overrides)):
             for name in refused:
@@ -66,25 +65,22 @@ class Project:
         """The settings for one file. Later overrides win, and the rules that they ignore or add are summed."""
         values = dict(self.values)
         for patterns, changes in self.overrides:
-            if self._matches(dataset, patterns):
+            if path_matches(dataset, patterns, self.folder):
                 sums = {name: values.get(name, ()) + changes.get(name, ()) for name in ("ignore", "extend_select")}
                 values |= changes | {name: rules for name, rules in sums.items() if rules}
         return values
 
     def excludes(self, dataset: str) -> bool:
-        return self._matches(dataset, self.exclude)
+        return path_matches(dataset, self.exclude, self.folder)
 
     def idle_ignores(self, datasets: list[str]) -> Iterator[str]:
         """A notice for each pattern that matches nothing. A hook passes only some files, so the disk is asked too."""
-        idle = [pattern for pattern in self._ignored if not any(self._matches(one, [pattern]) for one in datasets)]
+        idle = [one for one in self._ignored if not any(path_matches(path, [one], self.folder) for path in datasets)]
         near = list(islice(_paths_under(self.folder), _MOST_SEARCHED)) if idle else []
         for pattern in idle:
             if not any(_fits(pattern, parts) for parts in near):
                 hint = "; to excuse single rows, use --write-baseline" if re.search(r":\d+$|\[\d+\]$", pattern) else ""
                 yield f"{self.path}: the per-file-ignores pattern {quoted(pattern)} matches no file{hint}"
-
-    def _matches(self, dataset: str, patterns: list[str]) -> bool:
-        return path_matches(dataset, patterns, self.folder)
 
 
 def path_matches(path: str, patterns: Sequence[str], folder: str) -> bool:

@@ -60,8 +60,11 @@ def rule_names(option: str, value: Any) -> tuple[str, ...]:
 
 def _columns(value: Any) -> tuple[tuple[str, str], ...]:
     """Parse --columns: a table, a JSON object, or texts of the form a=b,c=d."""
-    pairs: list[Any] = list(value.items()) if isinstance(value, Mapping) else []
-    for text in [] if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else [value]:
+    pairs: list[Any] = []
+    texts = value if isinstance(value, list | tuple) else [value]
+    if isinstance(value, Mapping):
+        pairs, texts = list(value.items()), []
+    for text in texts:
         try:
             pairs += json.loads(text).items() if text.startswith("{") else [part.split("=") for part in text.split(",")]
         except (ValueError, AttributeError):

@@ -23,10 +23,6 @@ _WORTH_A_POOL = 1.0  # seconds of work left
 _SURELY_LONG = 2**25  # bytes
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def run_parts(
     tasks: list[tuple[Part, Task]], settings: Settings, folder: str, progress: Progress | None
 ) -> list[FileResult]:
@@ -44,8 +40,9 @@ def run_parts(
             cores = stack.enter_context(on_ray.cluster(settings.address))
             workers, run = max(cores, 2), partial(on_ray.run, cores=cores, progress=progress)
         else:
-            workers = settings.jobs or _usable_cores()
-            run = partial(_run_here, jobs=settings.jobs, total=total, progress=progress)
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            workers = settings.jobs or cores
+            run = partial(_run_here, workers=workers, is_asked=bool(settings.jobs), total=total, progress=progress)
         least, most = _SHARD_BYTES
         shard_bytes = None if workers == 1 else min(max(total // (workers * _SHARDS_PER_WORKER), least), most)
         files = [FileResult(part, shard_bytes) for part in parts]
@@ -65,16 +62,17 @@ def run_parts(
     return files
 
 
-def _run_here(work: Iterator[Work], jobs: int | None, total: int, progress: Progress | None) -> list[ShardResult]:
-    """Start in this process, and move to a pool once the work left is worth one."""
-    workers = jobs or _usable_cores()
+def _run_here(
+    work: Iterator[Work], workers: int, is_asked: bool, total: int, progress: Progress | None
+) -> list[ShardResult]:
+    """Start in this process, and move to a pool once the work left is worth one, or at once if --jobs asks."""
     results: list[ShardResult] = []
     started, done = time.monotonic(), 0
     for piece in work:
         # Bytes say little of the work (a short line may name a long video), so the first shards are timed.
         elapsed = time.monotonic() - started
         slow = done and elapsed > _WORTH_A_POOL / 10 and elapsed * (total - done) / done > _WORTH_A_POOL
-        if workers > 1 and (slow or jobs or total > _SURELY_LONG) and (more := list(islice(work, workers - 1))):
+        if workers > 1 and (slow or is_asked or total > _SURELY_LONG) and (more := list(islice(work, workers - 1))):
             return results + _in_pool(chain([piece], more, work), len(more) + 1, progress)
         results.append(run_shard(piece, progress))
         done += piece.shard.size

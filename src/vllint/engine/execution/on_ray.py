@@ -42,7 +42,7 @@ def cluster(address: str | None) -> Iterator[int]:
 
 
 def _check_reachable(address: str | None) -> None:
-    """Ray itself retries a wrong address for many minutes."""
+    """Raise if nothing listens at the address, which Ray itself would retry for many minutes."""
     import socket
 
     host, _, port = (address or "").removeprefix("ray://").rpartition(":")
@@ -54,7 +54,7 @@ def _check_reachable(address: str | None) -> None:
 
 
 def run(work: Iterator[Work], cores: int, progress: Progress | None) -> list[ShardResult]:
-    """A shard's result is taken once, whole: a retry after a worker's death starts that shard afresh."""
+    """Run the shards. Each result is taken once, whole: a retry after a worker's death starts its shard afresh."""
     import ray
 
     task = ray.remote(max_retries=_RETRIES)(_run_remotely)

@@ -120,8 +120,8 @@ def planned(
             ]
             plan.unmodelled += resolver.train.unmodelled
         plan.notices += [f"passed over {counted(number, 'file')} ({why})" for why, number in inputs.passed_over.items()]
-        if inputs.doubtful:
-            plan.notices.append(f"no training rows in {', '.join(inputs.doubtful)}")
+        if inputs.without_rows:
+            plan.notices.append(f"no training rows in {', '.join(inputs.without_rows)}")
         plan.notices += inputs.notices + resolver.notices([one.source.path for one in inputs.found])
         if flags.values.get("similar") and not any(map(_compares_media, {one.settings for one in inputs.found})):
             plan.notices.append("--similar does nothing without --eval or --extend-select quality")

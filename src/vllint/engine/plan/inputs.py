@@ -57,11 +57,10 @@ class Inputs:
     """Collects the inputs of a command, and notes the files that it passes over."""
 
     def __init__(self, resolver: Resolver, scratch: str, *, is_for_eval: bool = False) -> None:
-        """An eval set is read even where the config excludes it from linting, and its rows need no answer."""
-        self._is_for_eval = is_for_eval
+        self._is_for_eval = is_for_eval  # an eval set is never excluded, and its rows need no answer
         self.found: list[Input] = []
         self.passed_over: Counter[str] = Counter()  # files, by why
-        self.doubtful: list[str] = []  # the first few passed-over files that have a dataset's suffix
+        self.without_rows: list[str] = []  # the first few passed-over files that have a dataset's suffix
         self.notices: list[str] = []
         self.meta_files: list[str] = []
         self.unmodelled: list[str] = []  # of a meta file's entries
@@ -236,8 +235,8 @@ class Inputs:
                 self._tables[path] = None
         if is_other:
             self.passed_over[_NOT_DATASETS] += 1
-            if has_data_suffix and len(self.doubtful) < 10:
-                self.doubtful.append(path)
+            if has_data_suffix and len(self.without_rows) < 10:
+                self.without_rows.append(path)
         else:
             self.found.append(Input(source, settings, name, was_found))
 
@@ -275,9 +274,9 @@ class Inputs:
         return not self._is_for_eval and self._resolver.excludes(self._as_given(path))
 
     def _is_new(self, path: str) -> bool:
-        real = os.path.realpath(path)
-        is_new = real not in self._seen
-        self._seen.add(real)
+        target = os.path.realpath(path)
+        is_new = target not in self._seen
+        self._seen.add(target)
         return is_new
 
 
@@ -292,7 +291,7 @@ def _files_on_hub(path: str) -> hub.Reference | None:
 
 
 def _names_repository(path: str) -> bool:
-    """A mistyped path, such as data/train.jsonl, must not turn into a request to the Hub."""
+    """Whether a path that does not exist is a Hub id. A mistyped data/train.jsonl must not cause a request."""
     if _HUB_PREFIX.match(path):
         return True
     return bool(_HUB_ID.fullmatch(path)) and not _DATA_SUFFIX.search(path) and not folders.is_folder(path.split("/")[0])

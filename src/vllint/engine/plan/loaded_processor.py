@@ -47,9 +47,7 @@ def _unpatched(part: Any) -> Any:
 
 
 def _without_idle_limits(part: Any, is_video: bool) -> Any:
-    """In a folder, `min_pixels` and `max_pixels` win over `size`. Whether they do when they are set on a loaded
-    processor differs from release to release, so it is asked.
-    """
+    """Copy the part without the pixel limits that it ignores, which differs by release. Saved, they would count."""
     given = [name for name in _OPEN_LIMITS if getattr(part, name, None) is not None]
     if not given or not hasattr(part, "merge_size"):
         return part

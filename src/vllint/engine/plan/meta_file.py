@@ -66,7 +66,7 @@ def _entry(path: str, name: str, values: dict[str, Any], asked: Settings) -> Met
 
 
 def _starts(path: str) -> Iterator[str]:
-    """InternVL's paths start at the folder that it runs in: this one, or else one that holds the meta file."""
+    """The folders that InternVL may run in, where its paths start: this one, and those above the meta file."""
     yield ""
     for folder in Path(path).absolute().parents:
         yield str(folder) if os.path.isabs(path) else folders.relative(str(folder))

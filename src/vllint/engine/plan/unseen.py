@@ -66,10 +66,10 @@ def _has_own_key(row: Row, ref: MediaRef) -> bool:
 
 
 def _with_implied_image(row: Row) -> Row:
-    """A caption or a question has no marker: its dialect gives a place to whatever the row lists."""
-    pictured = _with_more(row, "image", 1)
-    sample = sample_or_finding(pictured)
-    return pictured if isinstance(sample, ChatSample) and not sample.spare else row
+    """Give a caption or a question an image. It has no marker, so its dialect places whatever the row lists."""
+    with_image = _with_more(row, "image", 1)
+    sample = sample_or_finding(with_image)
+    return with_image if isinstance(sample, ChatSample) and not sample.spare else row
 
 
 def _with_items_for_slots(row: Row, branches: list[ChatSample], context: Context) -> Row:

@@ -71,14 +71,15 @@ class Known:
         tally.forget_findings()
         new = compress(self._scan.findings_in_context(), map(not_, self._is_known))
         for _, group in groupby(new, lambda one: (one.finding.path, one.finding.row, one.finding.line)):
-            findings_in_context = list(group)
-            if drafts := [one.draft for one in findings_in_context if one.row]:
-                next(one.row for one in findings_in_context if one.row)._replace(
-                    findings=drafts, rewrite=None
-                ).count_into(tally)
-            for one in findings_in_context:
-                if one.row is None:
-                    tally.note_whole(one.finding)
+            flagged, drafts = None, []
+            for finding, row, draft, _ in group:
+                if row is None:
+                    tally.note_whole(finding)
+                else:
+                    flagged = flagged or row
+                    drafts.append(draft)
+            if flagged:
+                flagged._replace(findings=drafts, rewrite=None).count_into(tally)
         tally.fixed_rows = total.fixed_rows
         return tally
 
@@ -95,7 +96,7 @@ class Known:
         return f"Left out {errors} and {warnings}, by {self.path}.{stale if self.stale else ''}"
 
     def brought_up_to_date(self) -> Baseline:
-        """Today's findings, and the old entries for the files and rules that this run did not check."""
+        """Today's findings, and the old entries for the files and rules that this scan did not check."""
         counts = Counter({entry: count for entry, count in self._unused.items() if not self._was_checked(entry)})
         labels = dict(self._labels)
         losses = {entry: loss for entry, loss in self._losses.items() if counts[entry]}
@@ -141,7 +142,7 @@ class Known:
         return (self._take(entry) or self._take(recorded)) and not has_grown
 
     def _take(self, entry: KnownFinding) -> bool:
-        """A known error excuses a warning too, but a warning that has become an error is new."""
+        """Use up the baseline's entry for a finding. A known error excuses a warning, but not the reverse."""
         for recorded in (entry, entry._replace(severity="error")):
             if self._unused[recorded]:
                 self._unused[recorded] -= 1
@@ -170,7 +171,7 @@ def _content(one: FindingInContext) -> Content:
 
 
 def _travelling(entry: KnownFinding) -> tuple[str, ...]:
-    """A row is known by its content in any file. A finding that stands for rows follows only a file of its name."""
+    """What a finding is known by in another file: its row's content, or else the name of its file."""
     return entry.rule, entry.field, entry.content or posixpath.basename(entry.path)
 
 

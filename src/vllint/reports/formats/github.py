@@ -30,10 +30,8 @@ def write(report: Report, out: TextIO) -> None:
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         shown = list(islice(report.errors_first(), _MOST_IN_SUMMARY))
         with open(path, "a", encoding="utf-8") as summary:
-            summary.write(
-                _markdown(report, [*report.own_notices, *lines], shown)
-                + "".join(f"\n{cut}\n" for cut in _left_out(report, len(shown)))
-            )
+            summary.write(_markdown(report, [*report.own_notices, *lines], shown))
+            summary.writelines(f"\n{sentence}\n" for sentence in _left_out(report, len(shown)))
 
 
 def _annotation(report: Report, finding: Finding) -> str:
@@ -68,5 +66,5 @@ def _markdown(report: Report, lines: list[str], shown: list[Finding]) -> str:
 
 
 def _text(text: str) -> str:
-    """As character references, so that nothing in it is Markdown or HTML."""
+    """Escape text with character references, so that nothing in it is Markdown or HTML."""
     return re.sub(r"[\\`*_\[\]<>|&!#~$@]|:(?=\S)|(?<=www)\.", lambda mark: f"&#{ord(mark[0])};", printable(text))

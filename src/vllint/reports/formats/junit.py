@@ -37,12 +37,9 @@ def _cases(report: Report) -> Iterator[tuple[str, str]]:
         yield _case("vllint", f"{rule}: {reason}", "skipped", f"not checked: {reason}")
     for rule, rows, reason in report.unchecked_rows():
         yield _case("vllint", f"{rule}: {reason}", "skipped", f"not checked in {counted(rows, 'row')}: {reason}")
-    touched = {rule for rule, _ in (*report.tally.findings, *report.tally.unchecked)} | {
-        gap.rule for gap in report.gaps
-    }
-    for rule in () if report.unrecognised else report.rules:
-        if rule not in touched:
-            yield _case("vllint", rule)
+    touched = {rule for rule, *_ in (*report.tally.findings, *report.tally.unchecked, *report.gaps)}
+    if not report.unrecognised:
+        yield from (_case("vllint", rule) for rule in report.rules if rule not in touched)
     for why in report.unrecognised:
         yield _case("vllint", why, "error", why)
     if report.incomplete:
@@ -58,5 +55,5 @@ def _case(group: str, name: str, outcome: str = "", message: str = "", detail: s
 
 
 def _text(text: str) -> str:
-    """XML 1.0 has no way to write most control characters, so they are spelled out."""
+    """Escape text. XML 1.0 has no way to write most control characters, so they are spelled out."""
     return escape(printable(text)).encode("ascii", "xmlcharrefreplace").decode()

@@ -61,7 +61,7 @@ def _rule(name: str) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """In SARIF, [text](target) is a link even in plain text, and {0} is a placeholder."""
+    """Escape a message. In SARIF, [text](target) is a link even in plain text, and {0} is a placeholder."""
     text = printable(text).replace("{", "{{").replace("}", "}}")
     if "](" in text:
         text = text.replace("\\", "\\\\").replace("[", "\\[").replace("]", "\\]")

@@ -103,12 +103,16 @@ def _shown(value: object) -> str:
     return str(value)
 
 
-def _what_was_run(run: dict[str, Any]) -> Iterator[str]:
-    if run["overridden"]:
-        yield f"Overridden for this machine: {', '.join(run['overridden'])}."
-    who = "transformers" if is_plain(run["trainer"]) else f"{run['trainer']} {run['version']}, under transformers"
-    stepped = f", and {run['stepped_rows']:,} through a training step" if run["stepped_rows"] else ""
-    yield f"Ran {counted(run['rows'], 'row')} through {who} {run['transformers']}{stepped}."
+def _what_was_run(dry_run: dict[str, Any]) -> Iterator[str]:
+    if dry_run["overridden"]:
+        yield f"Overridden for this machine: {', '.join(dry_run['overridden'])}."
+    who = (
+        "transformers"
+        if is_plain(dry_run["trainer"])
+        else f"{dry_run['trainer']} {dry_run['version']}, under transformers"
+    )
+    stepped = f", and {dry_run['stepped_rows']:,} through a training step" if dry_run["stepped_rows"] else ""
+    yield f"Ran {counted(dry_run['rows'], 'row')} through {who} {dry_run['transformers']}{stepped}."
 
 
 def _what_was_fixed(report: Report) -> str:

@@ -63,11 +63,10 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
     layout.check(set(outputs), links, quarantine)
     unread = [*to.unused, *(path for path in named if layout.moved(path) is None)]
     check_untouched(unread, [*outputs, *documents, *filter(None, [quarantine])])
-    step = NextStep(shlex.join(command)) if config.script is None else NextStep(config.path, _arguments(to))
-    new_config = os.path.join(to.output, os.path.basename(config.path)) if config.script is None else None
-    return Project(
-        config.path, outputs, documents, links, step, [*to.notices, *_differences(plan, outputs)], new_config
-    )
+    notices = [*to.notices, *_differences(plan, outputs)]
+    if config.script is not None:
+        return Project(config.path, outputs, documents, links, NextStep(config.path, _arguments(to)), notices, None)
+    return Project(config.path, outputs, documents, links, NextStep(shlex.join(command)), notices, to.new_config)
 
 
 def _arguments(to: Pointing) -> tuple[str, ...]:

@@ -69,7 +69,7 @@ def _edited_json(text: str, changes: Changes) -> str:
 
 
 def _edited_yaml(text: str, changes: Changes) -> str | None:
-    """The text is parsed again after each round, since an edit under an anchor also changes its aliases."""
+    """Edit in rounds until the text parses as wanted, since an edit under an anchor also changes its aliases."""
     wanted = with_changes(yaml.safe_load(text), changes)
     for _ in range(_ROUNDS):
         differing = list(_differences(yaml.safe_load(text), wanted, (), set()))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from vllint.core.errors import VllintError
+from vllint.core.folders import is_within
 from vllint.core.storage import same_file
 from vllint.data.containers.base import Source
 
@@ -46,10 +47,9 @@ class Layout:
             place = self._places[folder]
             if place == self._output:
                 continue
-            if quarantine and _is_within(quarantine, place):
-                raise VllintError(
-                    f"the rows in {quarantine} would be trained on as part of {place}; name another place"
-                )
+            if quarantine and is_within(quarantine, place):
+                why = f"the rows in {quarantine} would be trained on as part of {place}"
+                raise VllintError(f"{why}; name another place")
             for file in _files_in(place):
                 if os.path.normpath(file) not in written and not (file in links and same_file(file, links[file])):
                     raise VllintError(f"{file} would be trained on too; remove it, or name another --output")
@@ -62,10 +62,6 @@ def check_untouched(datasets: list[str], written: list[str]) -> None:
         own = PurePath(os.path.realpath(path))
         if dataset := next((real[place] for place in map(str, (own, *own.parents)) if place in real), None):
             raise VllintError(f"writing {path} would change the dataset {dataset}; name another place")
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return PurePath(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def _names(roots: list[str], taken: list[str]) -> dict[str, str]:
