@@ -1,4 +1,7 @@
-"""The table of rules. Each built-in rule is one module with a RULE and one line here, in the order of the reports."""
+"""The table of rules, in the order of the reports.
+
+Each built-in rule has one line here and one module. The RULE at the end of that module says what it finds.
+"""
 
 from functools import partial
 from importlib import import_module

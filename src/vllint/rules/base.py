@@ -44,6 +44,10 @@ def chat_row(question: str = "<image>What is it?", answer: str = "A cat.", **col
     return {"messages": turns, "images": ["448x512.png"], **columns}
 
 
+LABELLED_ROW = ids_row(labels=[-100] * 6 + [32, TURN_END])  # of 8 tokens, the last 2 are trained
+TEXT_ROW = chat_row("What is 2 + 2?", "4", images=[])
+
+
 class Edit(NamedTuple):
     """A changed copy of the row. It shares every unchanged value with the original."""
 

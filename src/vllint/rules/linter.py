@@ -9,6 +9,7 @@ from vllint.core.findings import Consequence, DraftFinding, LostRow, Unchecked
 from vllint.data.dialects.packs import in_member
 from vllint.measure.pack import PackedRow
 from vllint.measure.row import AnyRow, ChatRow, Context
+from vllint.measure.trainer.unknown_options import unknown_options_in
 from vllint.measure.truncation import truncation_of
 from vllint.models.model import Model
 from vllint.rules.base import Result, Results, Rule
@@ -121,13 +122,13 @@ class Linter:
     def __init__(self, context: Context, rules: Mapping[str, Rule]) -> None:
         self.context, self.rules = context, rules
         self.scanned = [name for name, rule in rules.items() if not rule.needs_trainer]
-        self.unknown_options = UnknownOptions.of(context.trainer)
+        self.unknown_options = UnknownOptions(unknown_options_in(context.settings, context.trainer.setting_names))
         self._order = {name: index for index, name in enumerate(rules)}
         model, listed = context.model, list(rules.values())
         if any(not rule.shares_structures and (rule.structure or rule.package) for rule in listed):
             context.structures.is_enabled = False
-        repairs = ((rule.name, rule.repair) for rule in listed if rule.repair)
-        self.repairs = sorted(repairs, key=lambda pair: pair[1].step)
+        self.repairs = [(rule.name, rule.repair) for rule in listed if rule.repair]
+        self.repairs.sort(key=lambda pair: pair[1].step)
         self._about_model = [judged(rule, one, model) for rule in listed if rule.model for one in rule.model(model)]
 
         def why_skipped(rule: Rule) -> str | None:
@@ -148,10 +149,18 @@ class Linter:
 
     def lint(self, row: AnyRow | DraftFinding) -> Outcome:
         """Lint a measured row. A row that is no sample comes as the finding that says why."""
-        outcome = self._outcome(row)
+        if type(row) is PackedRow:
+            outcome = self._lint_pack(row)
+        elif not isinstance(row, DraftFinding):
+            outcome = self._lint(row, self._chat if isinstance(row, ChatRow) else self._stored)
+        elif rule := self.rules.get(_NOT_A_SAMPLE):
+            outcome = Outcome(None, [judged(rule, row, self.context.model)], set())
+        else:
+            outcome = Outcome(None, [], {(name, "the row is not a sample") for name in self.scanned})
         return self._without_unknown(outcome) if self.unknown_options else outcome
 
     def _without_unknown(self, outcome: Outcome) -> Outcome:
+        """Turn the findings that depend on an unknown option of the trainer into rules that are not checked."""
         findings, outcome.findings = outcome.findings, []
         if outcome.lost and self.unknown_options.may_change_length(outcome.row):
             outcome.lost = LostRow("unknown")
@@ -163,15 +172,6 @@ class Linter:
             else:
                 outcome.findings.append(finding)
         return outcome
-
-    def _outcome(self, row: AnyRow | DraftFinding) -> Outcome:
-        if isinstance(row, DraftFinding):
-            if rule := self.rules.get(_NOT_A_SAMPLE):
-                return Outcome(None, [judged(rule, row, self.context.model)], set())
-            return Outcome(None, [], {(name, "the row is not a sample") for name in self.scanned})
-        if type(row) is PackedRow:
-            return self._lint_pack(row)
-        return self._lint(row, self._chat if isinstance(row, ChatRow) else self._stored)
 
     def _lint_pack(self, row: PackedRow) -> Outcome:
         whole = self._lint(row, self._pack)

@@ -2,8 +2,7 @@
 
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow
-from vllint.measure.trainer.base import Trainer
-from vllint.measure.trainer.unknown_options import Reach, unknown_options_in
+from vllint.measure.trainer.unknown_options import Reach
 from vllint.media.paths import local_path
 from vllint.rules import RULES
 from vllint.rules.base import Basis
@@ -17,10 +16,6 @@ class UnknownOptions:
     def __init__(self, options: list[tuple[Reach, str]]) -> None:
         self._options = options
 
-    @classmethod
-    def of(cls, trainer: Trainer) -> "UnknownOptions":
-        return cls(unknown_options_in(trainer.settings, trainer.setting_names))
-
     def __bool__(self) -> bool:
         return bool(self._options)
 
@@ -33,7 +28,7 @@ class UnknownOptions:
         return next((name for reach, name in self._options if reach in (Reach.SIZES, Reach.PROMPT)), None)
 
     def about(self, rule: str, finding: DraftFinding, row: AnyRow | None = None) -> str | None:
-        """Why the finding can't be made. `row` is None for a row that is no sample, a dataset or the settings."""
+        """Why an unknown option may make the finding wrong. `row` is None unless the finding is about a sample."""
         for reach, option in self._options:
             if _may_change(reach, RULES[rule].depends_on, finding, row):
                 return f"it rests on `{option}`, which vllint can't follow"
@@ -44,6 +39,7 @@ class UnknownOptions:
 
 
 def _may_change(reach: Reach, basis: Basis, finding: DraftFinding, row: AnyRow | None) -> bool:
+    """Whether an option with this reach may change a finding of a rule that depends on `basis`."""
     needs_length = basis == "length" or (basis == "trainer" and finding.rests_on_model)
     needs_sizes = needs_length or finding.rests_on_model or basis == "sizes"
     match reach:

@@ -1,5 +1,3 @@
-"""Find images that are all one colour."""
-
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.data.dialects.sample import dotted
 from vllint.measure.row import AnyRow, Item

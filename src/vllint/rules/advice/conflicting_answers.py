@@ -1,7 +1,5 @@
-"""Find rows that answer the same question about the same media differently."""
-
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -10,10 +8,10 @@ from vllint.core.findings import DraftFinding
 from vllint.measure.pack import members_of
 from vllint.measure.row import AnyRow
 from vllint.rules.advice.pairs import Pair, comparing
-from vllint.rules.base import Example, NotedFile, Rule, chat_row
+from vllint.rules.base import Example, Rule, chat_row
 from vllint.rules.duplicates.content import SOLUTIONS, VERDICTS, Content, RowKey, key_of
 from vllint.rules.duplicates.ledger import MASK
-from vllint.rules.duplicates.matching import Member, groups
+from vllint.rules.duplicates.matching import Member
 
 Answer = tuple[str, str]  # its sort and its value. Answers of different sorts are not compared
 
@@ -97,18 +95,17 @@ def _is_bad_example(row: dict[str, Any]) -> bool:
     return any(str(row.get(key)).lower() in ("false", "0") for key in VERDICTS)
 
 
-def pairs(files: list[NotedFile]) -> Iterator[Pair]:
-    for group in groups(files, across=False):
-        firsts: dict[tuple[int, ...], Member] = {}
-        for member in group:
-            first = firsts.setdefault(member.content, member)
-            if differ(first.value, member.value) and (first.file, first.row) != (member.file, member.row):
-                question = "the same question"
-                if member.signs:
-                    is_exact = member.signs == first.signs
-                    question += " about the same media" if is_exact else " about a picture that looks the same"
-                message = f"the answer is {_shown(member.value)}, but {{}} answers {_shown(first.value)} to {question}"
-                yield Pair(member, first, message)
+def pairs(group: Iterable[Member]) -> Iterator[Pair]:
+    firsts: dict[tuple[int, ...], Member] = {}
+    for member in group:
+        first = firsts.setdefault(member.content, member)
+        if differ(first.value, member.value) and (first.file, first.row) != (member.file, member.row):
+            answer, earlier = _shown(member.value), _shown(first.value)
+            message = f"the answer is {answer}, but {{}} answers {earlier} to the same question"
+            if member.signs:
+                is_exact = member.signs == first.signs
+                message += " about the same media" if is_exact else " about a picture that looks the same"
+            yield Pair(member, first, message)
 
 
 _ASKED = "<image>Is there a cat?"

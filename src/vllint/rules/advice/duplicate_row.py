@@ -1,15 +1,13 @@
-"""Find rows with the same text and media as an earlier row."""
-
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import AnyRow, ChatRow
 from vllint.media.analysis import Mark
 from vllint.rules.advice.pairs import Pair, comparing
-from vllint.rules.base import Example, NotedFile, Rule, chat_row
+from vllint.rules.base import Example, Rule, chat_row
 from vllint.rules.duplicates.content import Content, RowKey, key_of
-from vllint.rules.duplicates.matching import Member, groups
+from vllint.rules.duplicates.matching import Member
 
 
 def row_keys(contents: list[Content], row: AnyRow, findings: list[DraftFinding]) -> list[RowKey]:
@@ -28,17 +26,16 @@ def row_keys(contents: list[Content], row: AnyRow, findings: list[DraftFinding])
     return [(key_of(*texts), tuple(marks), None, is_lost)]
 
 
-def pairs(files: list[NotedFile]) -> Iterator[Pair]:
-    for group in groups(files, across=False):
-        firsts: dict[tuple[int, ...], Member] = {}
-        for member in group:
-            first = firsts.setdefault(member.content, member)
-            if first.value and not member.value:  # the first is not trained on, so this one must stay
-                firsts[member.content] = member
-            elif first is not member:
-                what = "the same media and text" if member.signs else "the same text"
-                what = what if member.signs == first.signs else "the same text, and pictures that look the same,"
-                yield Pair(member, first, f"the row has {what} as {{}}")
+def pairs(group: Iterable[Member]) -> Iterator[Pair]:
+    firsts: dict[tuple[int, ...], Member] = {}
+    for member in group:
+        first = firsts.setdefault(member.content, member)
+        if first.value and not member.value:  # the first is not trained on, so this one must stay
+            firsts[member.content] = member
+        elif member.signs != first.signs:
+            yield Pair(member, first, "the row has the same text, and pictures that look the same, as {}")
+        elif first is not member:
+            yield Pair(member, first, f"the row has the same {'media and text' if member.signs else 'text'} as {{}}")
 
 
 RULE = Rule(

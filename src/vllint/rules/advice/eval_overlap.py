@@ -1,5 +1,3 @@
-"""Find training rows that share media or a prompt with an eval row."""
-
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -46,7 +44,7 @@ def row_keys(contents: list[Content], row: AnyRow, as_stored: Callable[[str], st
 
 
 def _key(words: str, is_loose: bool = False) -> int:
-    """A digest of words, apart from case and white space. The loose one is quicker, and only words a message."""
+    """A digest of words, apart from case and white space. The loose one is quicker, and decides only a remark."""
     data = words.casefold().encode(errors="surrogatepass")
     return digest(data.translate(None, b" \t\r\n") if is_loose else b" ".join(data.split())) & MASK
 

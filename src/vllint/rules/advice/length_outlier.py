@@ -68,7 +68,8 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
             length = exact.get(number) or estimate
             if (kept := _kept(file, length)) >= max(_TIMES * rest, _LEAST_TOKENS):
                 size = f"{'' if exact.get(number) else 'about '}{length:,} tokens"
-                size += f", of which the limit keeps {kept:,}" if kept < length else ""
+                if kept < length:
+                    size += f", of which the limit keeps {kept:,}"
                 others = f"all but {rare:,} of the {rows:,} rows have at most about {rest:,}"
                 message = f"the row has {size}: {kept // rest} times the rest, since {others}"
                 yield Conclusion(file, DraftFinding(message, None, rest, kept), number)

@@ -1,7 +1,7 @@
 """What the rules that compare rows share: noting each row's keys, and a finding that names a second row."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from vllint.core.findings import DraftFinding, Related
@@ -11,7 +11,7 @@ from vllint.measure.row import AnyRow, Context
 from vllint.rules.base import Conclusion, DatasetCheck, NotedFile, Observer, Partly
 from vllint.rules.duplicates.content import Content, RowKey, reader_for
 from vllint.rules.duplicates.ledger import Ledger
-from vllint.rules.duplicates.matching import Member
+from vllint.rules.duplicates.matching import Member, groups
 
 _ROW_BITS, _ROWS_AT_ONCE = 40, 20  # bits of a ledger's key, which is a file's number and then a row's
 
@@ -29,15 +29,18 @@ class Pair(NamedTuple):
 
 def comparing(
     keys_of: Callable[[list[Content], AnyRow, list[DraftFinding]], list[RowKey]],
-    pairs_in: Callable[[list[NotedFile]], Iterable[Pair]],
+    pairs_in: Callable[[Iterable[Member]], Iterable[Pair]],
 ) -> DatasetCheck:
-    """A check that notes each row's keys, and reports the pairs that are found among them."""
+    """A check that notes each row's keys, and reports the pairs in each group of equal keys."""
 
     def observer(_: Source, context: Context) -> Observer:
         read = reader_for(context)
         return lambda _, row, findings: noted(contents := read(row), keys_of(contents, row, findings))
 
-    return DatasetCheck(lambda files: in_order(files, pairs_in(files)), observer, in_order=True, as_written=True)
+    def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
+        return in_order(files, chain.from_iterable(map(pairs_in, groups(files, across=False))))
+
+    return DatasetCheck(finish, observer, in_order=True, as_written=True)
 
 
 def noted(contents: list[Content], keys: list[RowKey]) -> list[RowKey] | Partly | None:

@@ -1,7 +1,7 @@
 """Convert a row's boxes and points to the model's frame. Only their digits change."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from vllint.data.dialects.assembly import REJECTED_KEYS
 from vllint.data.dialects.sample import KeyPath, Row, value_at, with_value
@@ -26,15 +26,8 @@ class UnconvertibleError(Exception):
         self.at = at
 
 
-class Found(NamedTuple):
-    """The boxes and points of a row."""
-
-    boxes: list[Box]
-    has_unmarked: bool  # numbers that may be a box, in no known notation
-
-
-def find(row: ChatRow) -> Found:
-    """Search all that the model reads or is rewarded for, even where this trainer passes over it."""
+def find(row: ChatRow) -> tuple[list[Box], bool]:
+    """The boxes in all that the model reads or is rewarded for, and whether numbers in no known notation may be one."""
     written, boxes, has_unmarked = row.structure.written, [], False
     branches = filter(None, (written, written.rejected))
     columns = {text.at[0] for branch in branches for text in branch.texts if text.at}.union(_REWARDS) - {"tools"}
@@ -50,7 +43,7 @@ def find(row: ChatRow) -> Found:
                 shapes, has_unmarked = [], has_unmarked or len(value) == 4
             items = media_before(branch, at) if shapes else []
             boxes += [Box(shape, at, items) for shape in shapes]
-    return Found(boxes, has_unmarked)
+    return boxes, has_unmarked
 
 
 def texts_with_numbers(row: Row) -> list[Any]:

@@ -18,6 +18,7 @@ def mark_of(text: str, boxes: list[Seen]) -> bytes:
 
 
 def written_by(conversion: str) -> set[bytes]:
+    """The digests of the rows that this conversion has written."""
     with suppress(OSError), open(state_file("converted", conversion), "rb") as file:
         return set(iter(lambda: file.read(_SIZE), b""))
     return set()

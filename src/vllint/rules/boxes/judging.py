@@ -116,6 +116,7 @@ def _cost(fit: Fit) -> float:
 
 
 def compared(assumed: Fit, candidate: Fit) -> Judgement | None:
+    """The judgement that the boxes are in the candidate's frame and not in the assumed one, if that fits better."""
     if candidate.share < _NEARLY_ALL:
         return None
     reach, smaller = min(candidate.reach), math.exp(assumed.log_area - candidate.log_area)

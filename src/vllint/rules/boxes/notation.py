@@ -46,7 +46,7 @@ class Shape(NamedTuple):
 
 
 def may_hold_shapes(text: str) -> bool:
-    """A quick test, for every row. One character is found many times as fast as a word."""
+    """Whether a text may hold a box or a point. One character is found many times as fast as a word."""
     return (
         "bbox" in text
         or ("_" in text and ("_2d" in text or "_start|" in text or "_box|" in text))
@@ -93,10 +93,8 @@ def _sorted_out(name: str, groups: list[_Numbers]) -> list[Shape]:
         return [_shape("point", joined)]
     is_corners = len(sizes) == 2 and max(sizes) <= 2
     is_loose = name not in ("bbox_2d", "|box_start|")
-    return [
-        _shape("polygon" if len(group) == 8 and is_loose else "box", group, is_loose)
-        for group in ([joined] if is_corners else groups)
-    ]
+    boxes = [joined] if is_corners else groups
+    return [_shape("polygon" if len(box) == 8 and is_loose else "box", box, is_loose) for box in boxes]
 
 
 def _shape(sort: Sort, numbers: _Numbers, is_loose: bool = False) -> Shape:

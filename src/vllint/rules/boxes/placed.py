@@ -9,6 +9,7 @@ from vllint.rules.boxes.notation import Shape, listed_numbers, may_hold_shapes, 
 from vllint.rules.values import as_list
 
 PLACEHOLDER = "<bbox>"  # where ms-swift writes the next of a row's `objects`
+OBJECTS_REMEDY = "Give `objects` in the pixels of the file, or in 0 to 1 with `bbox_type: norm1`."
 
 
 class Box(NamedTuple):

@@ -1,5 +1,3 @@
-"""Find single boxes and points that are malformed, or outside the model's coordinate frame."""
-
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import quoted
 from vllint.data.dialects.sample import dotted
@@ -7,10 +5,9 @@ from vllint.measure.length import in_items
 from vllint.measure.row import ChatRow
 from vllint.rules.base import Example, Results, Rule, chat_row
 from vllint.rules.boxes.frames import has_known_frame, is_visual
-from vllint.rules.boxes.placed import Box, boxes_of
+from vllint.rules.boxes.placed import OBJECTS_REMEDY, Box, boxes_of
 
 _CORNERS = "Write a box as x1, y1, x2, y2, from its top left corner to its bottom right one."
-_OBJECTS = "Give `objects` in the pixels of the file, or in 0 to 1 with `bbox_type: norm1`."
 
 
 def check(row: ChatRow) -> Results:
@@ -27,7 +24,7 @@ def check(row: ChatRow) -> Results:
 def _fault_in_objects(box: Box) -> DraftFinding | None:
     if box.objects_type not in (None, "real", "norm1"):
         message = f"ms-swift knows no `bbox_type` {quoted(box.objects_type, 40)}, and takes {box.shape} for pixels"
-        return DraftFinding(message, "objects.bbox_type", remedy=_OBJECTS)
+        return DraftFinding(message, "objects.bbox_type", remedy=OBJECTS_REMEDY)
     if not box.media:
         remedy = "Count `image_id` from 0, among the row's images."
         return DraftFinding(f"{box.shape} is on an image that the row lacks", "objects.image_id", remedy=remedy)
@@ -60,7 +57,7 @@ def _outside(box: Box, row: ChatRow) -> DraftFinding | Unchecked | None:
     frame = f"0 to {scale}" if scale else f"the {pixels} {sizes[0][0]}x{sizes[0][1]} pixels"
     if is_text:
         return DraftFinding(f"{shape} {fault} this model's frame, {frame}", dotted(box.at), rests_on_model=True)
-    return DraftFinding(f"{shape} {fault} the frame of its `objects`, {frame}", dotted(box.at), remedy=_OBJECTS)
+    return DraftFinding(f"{shape} {fault} the frame of its `objects`, {frame}", dotted(box.at), remedy=OBJECTS_REMEDY)
 
 
 def _is_in_unit_range(box: Box) -> bool:

@@ -1,5 +1,3 @@
-"""Find the model's own control tokens in a conversation's text, and take them out."""
-
 import re
 
 from vllint.core.findings import DraftFinding

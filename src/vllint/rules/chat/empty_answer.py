@@ -1,5 +1,3 @@
-"""Find assistant turns with no content."""
-
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import Slot, dotted
 from vllint.measure.structure import Structure
@@ -8,12 +6,9 @@ from vllint.rules.base import Example, Results, Rule, chat_row
 
 def check(structure: Structure) -> Results:
     for turn in structure.sample.turns:
-        if turn.role == "assistant" and not turn.extras:
-            for part in turn.parts:
-                if isinstance(part, Slot) or part.outline.strip():
-                    break
-            else:
-                yield DraftFinding("the answer is empty, which teaches the model to stop at once", dotted(turn.at))
+        is_answer = turn.role == "assistant" and not turn.extras
+        if is_answer and not any(isinstance(part, Slot) or part.outline.strip() for part in turn.parts):
+            yield DraftFinding("the answer is empty, which teaches the model to stop at once", dotted(turn.at))
 
 
 RULE = Rule(

@@ -1,5 +1,3 @@
-"""Find the image markers of other models and trainers, and take them out."""
-
 import re
 from collections.abc import Iterator
 
@@ -38,19 +36,17 @@ def check(row: ChatRow) -> Results:
 
 
 def repair(row: ChatRow) -> Edit:
-    read = {(slot.at, slot.offset) for _, slot in row.sample.slots}
-    unread = [
-        slot for _, slot in row.own.written.slots if slot.offset is not None and (slot.at, slot.offset) not in read
-    ]
-    changed = without_slots(row.own.written, unread)
-    for at in dict.fromkeys(at for _, at in _foreign_markers(row.own.written.texts, row)):
+    written, read = row.own.written, {(slot.at, slot.offset) for _, slot in row.sample.slots}
+    unread = [slot for _, slot in written.slots if slot.offset is not None and (slot.at, slot.offset) not in read]
+    changed = without_slots(written, unread)
+    for at in dict.fromkeys(at for _, at in _foreign_markers(written.texts, row)):
         if at == ("tools",):
             raise DeclinedError("the marker is in a tool's definition")
         text = value_at(changed, at)
         # It stands for the trainer's marker, if a listed image lacks one.
-        lacking = sum(ref.kind == "image" for ref in row.sample.spare) if changed is row.own.written.row else 0
+        lacking = sum(ref.kind == "image" for ref in row.sample.spare) if changed is written.row else 0
         changed = with_value(changed, at, _without_foreign(text, row.sample.markers["image"], lacking))
-    if changed is row.own.written.row:
+    if changed is written.row:
         raise DeclinedError("")
     return Edit(changed, "foreign markers taken out")
 

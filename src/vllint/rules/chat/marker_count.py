@@ -1,5 +1,3 @@
-"""Compare the number of markers in a row with the media that it lists, and add or remove markers."""
-
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import counted, quoted
 from vllint.data.dialects.media_refs import MEDIA_COLUMNS, MEDIA_KEYS
@@ -11,6 +9,7 @@ from vllint.media.kinds import KINDS, MARKERS, kind_of_file, named_kind
 from vllint.media.kinds.base import Kind
 from vllint.rules.base import DeclinedError, Edit, Example, Repair, Results, Rule, chat_row
 from vllint.rules.repairs.markers import with_more_slots, with_own_markers, without_slots
+from vllint.rules.stored.invalid_grid import UNPAIRED
 
 
 def _near_miss_key(row: Row, kind: Kind) -> str | None:
@@ -63,15 +62,10 @@ def check_stored(row: StoredRow) -> Results:
         stored = row.sample.media[kind]
         is_by_lengths = stored.lengths is not None and len(stored.lengths) != spans  # invalid-grid reports that
         if not stored.grids and not stored.malformed_grids and not row.markup.flaws and not is_by_lengths:
-            listed = len(stored.refs or ())
-            yield DraftFinding(
-                f"{row.sample.key} holds {counted(spans, f'{kind} span')}, but the row lists {counted(listed, kind)}",
-                row.sample.key,
-                listed,
-                spans,
-                "Tokenize the row again. A missing span means truncation, or a prompt without its marker.",
-                rests_on_model=has_foreign_ids(row) or (kind == "video" and spans > listed > 0),
-            )
+            key, listed = row.sample.key, len(stored.refs or ())
+            message = f"{key} holds {counted(spans, f'{kind} span')}, but the row lists {counted(listed, kind)}"
+            needs_model = has_foreign_ids(row) or (kind == "video" and spans > listed > 0)
+            yield DraftFinding(message, key, listed, spans, UNPAIRED, rests_on_model=needs_model)
 
 
 def repair(row: AnyRow) -> Edit:
@@ -103,12 +97,9 @@ def repair(row: AnyRow) -> Edit:
 
 def _least_likely_slots(sample: ChatSample, kind: Kind) -> list[Slot]:
     """The slots with no file of their own, in the order of removal: outside user turns first, then from the end."""
-    free = [
-        (sample.turns[index].role == "user", slot)
-        for index, slot in reversed(sample.slots)
-        if slot.kind == kind and (slot.ref is None or slot.ref.at[: len(slot.at)] != slot.at)
-    ]
-    return [slot for _, slot in sorted(free, key=lambda pair: pair[0])]
+    slots = [(index, slot) for index, slot in reversed(sample.slots) if slot.kind == kind]
+    slots.sort(key=lambda pair: sample.turns[pair[0]].role == "user")
+    return [slot for _, slot in slots if slot.ref is None or slot.ref.at[: len(slot.at)] != slot.at]
 
 
 RULE = Rule(

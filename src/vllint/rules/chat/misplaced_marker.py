@@ -1,5 +1,3 @@
-"""Find media in turns where the chat template drops them, and move them to a user turn."""
-
 from typing import Any
 
 from vllint.core.findings import DraftFinding
@@ -21,23 +19,24 @@ def check(structure: Structure) -> Results:
 
 def repair(row: ChatRow) -> Edit:
     """Move media to the nearest user turn that keeps them in order."""
-    turns, dropped = row.own.written.turns, dropped_slots(row.own.written, row.context.trainer)
+    sample = row.own.written
+    turns, dropped = sample.turns, dropped_slots(sample, row.context.trainer)
     if not dropped:
         raise DeclinedError("")
-    changed = without_slots(row.own.written, [slot for _, slot in dropped])
+    changed = without_slots(sample, [slot for _, slot in dropped])
     users = [index for index, turn in enumerate(turns) if turn.role == "user"]
     if not users:
         raise DeclinedError("there is no user turn to move it to")
     early = [slot for index, slot in dropped if index < users[0]]
     for slot in reversed(early):
-        changed = with_slot(changed, turns[users[0]], slot.kind, _written(row.own.written, slot), at_start=True)
+        changed = with_slot(changed, turns[users[0]], slot.kind, _written(sample, slot), at_start=True)
     for index, slot in dropped[len(early) :]:
         if index in users:
             raise DeclinedError("it stands in a user turn already")
         target = max(user for user in users if user < index)
-        if any(target < other < index and turns[other].role == "tool" for other, _ in row.own.written.slots):
+        if any(target < other < index and turns[other].role == "tool" for other, _ in sample.slots):
             raise DeclinedError("moving it would change the order of the media")
-        changed = with_slot(changed, turns[target], slot.kind, _written(row.own.written, slot), at_start=False)
+        changed = with_slot(changed, turns[target], slot.kind, _written(sample, slot), at_start=False)
     return Edit(changed, f"{counted(len(dropped), 'marker')} moved to a user turn")
 
 

@@ -1,5 +1,3 @@
-"""Check the roles of a conversation, and their order."""
-
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
 from vllint.data.dialects.sample import dotted

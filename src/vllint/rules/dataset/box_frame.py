@@ -1,5 +1,3 @@
-"""Find the coordinate frame that a dataset's boxes fit best, from each row's boxes and the sizes of their images."""
-
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
@@ -12,7 +10,7 @@ from vllint.measure.row import AnyRow, ChatRow
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule, chat_row
 from vllint.rules.boxes.frames import RESIZED, described, has_known_frame
 from vllint.rules.boxes.judging import LEAST_BOXES, Evidence, Judgement, Seen, seen, wrong_frame
-from vllint.rules.boxes.placed import boxes_of
+from vllint.rules.boxes.placed import OBJECTS_REMEDY, boxes_of
 
 _EXAMPLES = 3
 _TEXT, _OBJECTS = range(2)
@@ -72,7 +70,7 @@ def _judged(file: NotedFile, evidence: Evidence, side: int, whose: str) -> Itera
             remedy += " That limit is a guess: give the one that the boxes were made with."
     else:
         wanted, expected = "the pixels of the file, as ms-swift takes `objects` to be", "pixels"
-        remedy = "Give `objects` in the pixels of the file, or in 0 to 1 with `bbox_type: norm1`."
+        remedy = OBJECTS_REMEDY
     sureness = "almost certainly" if judgement.is_certain else "probably"
     message = f"the boxes{whose} are {sureness} in {frame}, not in {wanted}: {_why(judgement)}"
     rows = islice(((row, line) for row, line, note in file.notes() if note[side]), _EXAMPLES)
@@ -87,10 +85,9 @@ def _why(judgement: Judgement) -> str:
     fits = f"{better.within:,} of {better.count:,} distinct ones fit that"
     if assumed.within < better.within:
         return f"{fits}, and only {assumed.within:,} fit the one that training reads them in"
-    across, down = (f"{reach:.0%}" for reach in assumed.reach)
-    return (
-        f"{fits} and spread over it, but as training reads them nearly all end within {across} across and {down} down"
-    )
+    across, down = assumed.reach
+    ends = f"nearly all end within {across:.0%} across and {down:.0%} down"
+    return f"{fits} and spread over it, but as training reads them {ends}"
 
 
 def _rows(width: int, height: int) -> tuple[dict[str, object], ...]:

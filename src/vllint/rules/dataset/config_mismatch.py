@@ -1,5 +1,3 @@
-"""Compare the model's config.json with its processor and tokenizer."""
-
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding

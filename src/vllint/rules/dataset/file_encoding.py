@@ -1,5 +1,3 @@
-"""Report files whose form, rather than their types, makes `load_dataset` fail."""
-
 from collections.abc import Iterator
 
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule, chat_row

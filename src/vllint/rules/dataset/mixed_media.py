@@ -1,5 +1,3 @@
-"""The rule `mixed-media`: ranks whose batches hold different kinds of media fall out of step."""
-
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -35,7 +33,8 @@ def observer(_: Source, context: Context) -> Observer | None:
 
 
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    files, sampler = _trained_on(files), files[0].sampler or Sampler()
+    sampler = files[0].sampler or Sampler()
+    files = _trained_on(files)
     if not files or sampler.sharding == "none" or sampler.devices == 1:
         return
     trainer, family = files[0].context.trainer, files[0].context.family.name
@@ -66,11 +65,11 @@ def _trained_on(files: list[NotedFile]) -> list[NotedFile]:
 
 
 def _uneven(batches: list[Calls]) -> str | None:
+    """How ranks with these batches would call a tower unequally often, if they would."""
     for tower, calls in zip(Calls._fields, zip(*batches, strict=True), strict=True):
         if min(calls) < max(calls):
-            return (
-                f"one rank may call the {tower} tower {_TIMES[max(calls)]} in a step and another {_TIMES[min(calls)]}"
-            )
+            most, least = _TIMES[max(calls)], _TIMES[min(calls)]
+            return f"one rank may call the {tower} tower {most} in a step and another {least}"
     return None
 
 

@@ -1,5 +1,3 @@
-"""Report columns whose types make `load_dataset` fail or change values."""
-
 import re
 from collections.abc import Iterator
 
@@ -7,6 +5,7 @@ from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule
 from vllint.rules.load_dataset import conclusion, datasets, problems, unjoinable, version_of
 from vllint.rules.load_dataset.base import OLDEST, Problem
 from vllint.rules.load_dataset.casting import json_type, values_of
+from vllint.rules.load_dataset.kinds import Kind
 from vllint.rules.load_dataset.survey import chunks
 
 _MOST_IN_A_DATASET = 20
@@ -37,7 +36,7 @@ def _with_repair(plain: Conclusion, problem: Problem, files: list[NotedFile]) ->
         return plain
     columns = (chunk.columns.get(problem.path, {}) for file in files for chunk in chunks(file))
     values = [one for column in columns for one in values_of(column)]
-    is_mixed = {json_type(one.kind) for one in values} == {"a number", "a string"}
+    is_mixed = {json_type(one.kind) for one in values} == {Kind.NUMBER, Kind.TEXT}
     if not is_mixed or any(one.is_read for one in values) or not all(file.source.is_json for file in files):
         return plain
     as_text = tuple((file.source.path, column) for file in files)

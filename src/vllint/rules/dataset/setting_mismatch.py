@@ -1,5 +1,3 @@
-"""Find one setting that explains many failing rows, from the evidence that each row leaves."""
-
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,14 +7,35 @@ from typing import Any, NamedTuple
 from vllint.core.findings import DraftFinding
 from vllint.core.folders import exists
 from vllint.core.messages import counted
+from vllint.core.settings import flag
 from vllint.data.containers.base import Record
+from vllint.data.dialects.sample import Grid
 from vllint.measure.row import AnyRow, Context, StoredRow
+from vllint.measure.trainer.base import Trainer
+from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.media.paths import relative_paths
+from vllint.models import load_model
+from vllint.models.families.base import Layout
+from vllint.models.families.presets import AUDIO_PRESETS, VISION_PRESETS
 from vllint.rules.base import FOUR_TOKENS, Conclusion, DatasetCheck, Example, NotedFile, Rule, ids_row
-from vllint.rules.dataset.setting_search import Alternative, Observation, candidates, fits
 
 LEAST_ROWS = 5
 _SAMPLE = 200
+_PIXEL_SETTINGS: dict[str, Kind] = {"max_pixels": "image", "min_pixels": "image", "video_max_pixels": "video"}
+_FRAME_SETTINGS = {"fps": (1.0, 2.0, 0.5, 4.0, 3.0, 8.0), "max_frames": (8, 16, 32, 64, 128, 256, 512)}
+_MOST_PIXELS = 2**32
+# A range of limits gives the same grids. These are the ones that trainers and model cards use.
+_USUAL_LIMITS = (
+    1280 * 28 * 28, 768 * 768, 512 * 512, 256 * 28 * 28, 512 * 28 * 28, 576 * 28 * 28, 768 * 28 * 28,
+    1024 * 28 * 28, 1024 * 1024, 1280 * 32 * 32, 2048 * 28 * 28, 256 * 256, 128 * 28 * 28, 64 * 28 * 28,
+    128 * 128, 384 * 384,
+    16384 * 28 * 28, 16384 * 32 * 32, 24576 * 32 * 32, 4 * 32 * 32, 4 * 28 * 28,
+)  # fmt: skip
+
+# An item's kind, its MediaInfo as a plain tuple, its stored grid, and its stored placeholders.
+Observation = tuple[Kind, tuple[Any, ...], Grid | None, int]
+# Another value for one setting: the finding that would report it, and the trainer under it.
+Alternative = tuple[DraftFinding, Trainer]
 
 
 class Evidence(NamedTuple):
@@ -28,6 +47,8 @@ class Evidence(NamedTuple):
     roots: Sequence[str]  # the other media roots under which its missing files exist
 
 
+# Another setting: its finding, whose message completes "N rows ...", and a test of whether a row would pass under it.
+_Candidate = tuple[DraftFinding, Callable[[Evidence], bool]]
 _OBSERVATIONS, _ROOTS = map(Evidence._fields.index, ("observations", "roots"))
 
 
@@ -69,35 +90,27 @@ def _diagnose(file: NotedFile) -> Iterator[Conclusion]:
         sample = failing if "sizes" in row.suspects else passing
         if len(sample) < _SAMPLE:
             sample.update(dict.fromkeys(row.observations))
-    if roots and (conclusion := _best(file, [_media_root(root, context) for root, _ in roots.most_common(3)])):
-        yield conclusion
+    if roots:
+        yield from _best(file, [_media_root(root, context) for root, _ in roots.most_common(3)])
     if failing:
-        alternatives = candidates(list(failing), list(passing), context)
-        if conclusion := _best(file, list(map(_sizes, alternatives))):
-            yield conclusion
+        yield from _best(file, _size_settings(list(failing), list(passing), context))
 
 
-class _Candidate(NamedTuple):
-    """A setting that may explain the errors with the same `explained_by` as its finding."""
-
-    finding: DraftFinding  # its message completes "N rows ..."
-    fits: Callable[[Evidence], bool]  # whether a row would pass under it
-
-
-def _best(file: NotedFile, options: list[_Candidate]) -> Conclusion | None:
+def _best(file: NotedFile, options: list[_Candidate]) -> Iterator[Conclusion]:
     """The finding of the candidate that explains the most failing rows, and would make no other row fail."""
     explained = dict.fromkeys(range(len(options)), 0)
     for _, _, note in file.notes():
         row = Evidence(*note)
         for index in list(explained):
-            if options[index].finding.explained_by in row.suspects:
-                explained[index] += options[index].fits(row)
-            elif not options[index].fits(row):
+            finding, would_pass = options[index]
+            if finding.explained_by in row.suspects:
+                explained[index] += would_pass(row)
+            elif not would_pass(row):
                 del explained[index]
         if not explained:
-            return None
+            return
     if max(explained.values(), default=0) < LEAST_ROWS:
-        return None
+        return
     best = max(explained, key=explained.__getitem__)
     finding, would_pass = options[best]
 
@@ -105,23 +118,83 @@ def _best(file: NotedFile, options: list[_Candidate]) -> Conclusion | None:
         return of_row.explained_by == finding.explained_by and not of_row.warning and would_pass(Evidence(*note))
 
     message = f"{counted(explained[best], 'row')} {finding.message}"
-    return Conclusion(file, finding._replace(message=message), None, replaces)
+    yield Conclusion(file, finding._replace(message=message), None, replaces)
 
 
 def _media_root(root: str, context: Context) -> _Candidate:
     message = f"name media that are found only with {context.trainer.describe_setting('media_root', root)}"
     remedy = "Pass that root, here and to the trainer."
     finding = DraftFinding(message, "--media-root", actual=root, remedy=remedy, explained_by="media root")
-    return _Candidate(finding, lambda row: all(exists(os.path.join(root, path)) for path in row.paths))
+    return finding, lambda row: all(exists(os.path.join(root, path)) for path in row.paths)
 
 
-def _sizes(option: Alternative) -> _Candidate:
-    flag, own_name, value, current, trainer = option
-    fitting = lru_cache(maxsize=4096)(lambda observation: fits(observation, trainer))
+def _fits(observation: Observation, trainer: Trainer) -> bool:
+    """Whether the trainer would give an item its stored grid or, if it has none, its stored number of tokens."""
+    kind, info, grid, tokens = observation
+    layout = trainer.media.layout(kind, MediaInfo(*info))
+    return isinstance(layout, Layout) and (layout.grid == grid if grid else layout.tokens == tokens)
+
+
+def _size_settings(failing: list[Observation], passing: list[Observation], context: Context) -> list[_Candidate]:
+    """The few other settings that do best on a sample of items."""
+    scored = []
+    for finding, trainer in _alternatives(failing, context):
+        if all(_fits(one, trainer) for one in passing) and (score := sum(_fits(one, trainer) for one in failing)):
+            scored.append((score, finding, trainer))
+    scored.sort(key=lambda one: -one[0])
+    return [(finding, _test_under(trainer)) for _, finding, trainer in scored[:4]]
+
+
+def _test_under(trainer: Trainer) -> Callable[[Evidence], bool]:
+    fits = lru_cache(maxsize=4096)(lambda observation: _fits(observation, trainer))
+    return lambda row: all(map(fits, row.observations))
+
+
+def _alternatives(failing: list[Observation], context: Context) -> Iterator[Alternative]:
+    model = context.model
+    if not model.family.has_grids:  # none of these settings reaches such a processor
+        return
+    for name in AUDIO_PRESETS if model.family.audio_encoder else VISION_PRESETS:
+        if name != model.name and (preset := load_model(name, context.settings)).family.tokens == model.family.tokens:
+            trainer = type(context.trainer)(context.settings, preset, preset.family)
+            yield _finding("model", None, name, model.name), trainer
+    wrong = [one for one in failing if not _fits(one, context.trainer)]
+    for setting, kind in _PIXEL_SETTINGS.items():
+        if items := [one for one in wrong if one[0] == kind]:
+            unit = (model.family.patch(kind) * model.family.merge(kind)) ** 2
+            edges = sorted({_least_value(one, setting, context) for one in items}, reverse=True)[:40]
+            rounded = [-(-edge // step) * step for step in (unit, 10_000, 1) for edge in edges]
+            for value in dict.fromkeys((*_USUAL_LIMITS, *rounded)):
+                yield _changing(setting, value, context.trainer.media.pixel_limit(setting), context)
+    if "video" in model.family.grid_kinds and any(one[0] == "video" for one in wrong):
+        for setting, values in _FRAME_SETTINGS.items():
+            yield from (_changing(setting, value, getattr(context.settings, setting), context) for value in values)
+
+
+def _changing(setting: str, value: float, current: float | None, context: Context) -> Alternative:
+    own_name = context.trainer.setting_names.get(setting)
+    return _finding(setting, own_name, value, current), context.trainer.with_setting(setting, value)
+
+
+def _finding(setting: str, own_name: str | None, value: Any, current: Any) -> DraftFinding:
+    """The finding, whose message completes "N rows ...". `own_name` is the trainer's name for the setting."""
+    made_with = f"{own_name} {value} ({flag(setting)})" if own_name else f"{flag(setting)} {value}"
     now = "" if current is None else f", but training would use {current}"
-    setting = f"{own_name} {value} ({flag})" if own_name else f"{flag} {value}"
-    finding = DraftFinding(f"hold tokens that were made with {setting}{now}", own_name or flag, current, value)
-    return _Candidate(finding._replace(explained_by="sizes"), lambda row: all(map(fitting, row.observations)))
+    message = f"hold tokens that were made with {made_with}{now}"
+    return DraftFinding(message, own_name or flag(setting), current, value, explained_by="sizes")
+
+
+def _least_value(observation: Observation, setting: str, context: Context) -> int:
+    """The lowest limit that gives at least the stored number of tokens."""
+    kind, info, grid, tokens = observation
+    family = context.family
+    wanted = grid[0] * grid[1] * grid[2] // family.merge(kind) ** 2 if grid else tokens
+    low, high = 0, _MOST_PIXELS
+    while high - low > 1:
+        middle = (low + high) // 2
+        made = context.tokens_under(setting, middle, kind, MediaInfo(*info), ())
+        low, high = (low, middle) if made is not None and made >= wanted else (middle, high)
+    return high
 
 
 _ROWS = (ids_row(images=["64x64.png"]),) * LEAST_ROWS

@@ -1,5 +1,3 @@
-"""Check that the tokenizer keeps each placeholder and delimiter as one token."""
-
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding

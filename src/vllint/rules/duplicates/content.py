@@ -107,7 +107,8 @@ class Reader:
         if (shape := self._shapes.get(structure)) is None:
             shape = _shape(structure, value)
             if structure.is_skeleton:
-                self._shapes = self._shapes if len(self._shapes) < _MOST_STRUCTURES else {}
+                if len(self._shapes) >= _MOST_STRUCTURES:
+                    self._shapes.clear()
                 self._shapes[structure] = shape
         setting, outcome = shape.tools, ""
         for form in shape.reasoning:
@@ -131,9 +132,7 @@ class Reader:
         turns, lacks_media = [(role, form(values)) for role, form in shape.turns], shape.unnamed > 0
         if shape.unread:
             others = _refs_at(shape.unread, value)
-            probed += [
-                (ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)) for ref in others
-            ]
+            probed += map(self._probed, others)
             lacks_media = shape.unnamed > len(others)
         return self._with_media(turns, probed, setting, outcome, lacks_media)
 
@@ -142,13 +141,14 @@ class Reader:
         tokens = sample.tokens if isinstance(sample.tokens, str) else sample.tokens[row.content[0] : row.content[1]]
         turns = ("stored", tokens), ("assistant", sample.response)
         words = [(role, one.strip() if isinstance(one, str) else _ids(one)) for role, one in turns if one is not None]
-        probed = [
-            (ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)) for ref in sample.refs
-        ]
+        probed = list(map(self._probed, sample.refs))
         has_media = any(one.grids or one.pixel_rows for one in sample.media.values()) or row.markup.spans or row.opaque
         lacks_media = any(item.ref is None for item in row.items) or (bool(has_media) and not probed)
         labels = _normalized([label for label in as_list(sample.row.get("labels")) if label != -100])
         return self._with_media(words, probed, "", labels, lacks_media)
+
+    def _probed(self, ref: MediaRef) -> _Probed:
+        return ref.kind, dotted(ref.at), ref.value, self._library.probe(ref.kind, ref.value)
 
     def _with_media(
         self, turns: list[tuple[str, str]], probed: list[_Probed], setting: str, outcome: str, lacks_media: bool
@@ -157,7 +157,8 @@ class Reader:
         for kind, field, value, probe in probed:
             if type(probe) is Analyzed and probe.marks:
                 media.append(Medium(kind, field, probe.marks))
-                unchecked = UNUSABLE if probe.is_damaged and self._is_similar else unchecked
+                if probe.is_damaged and self._is_similar:
+                    unchecked = UNUSABLE
             elif isinstance(probe, Failure) and probe.cause == "skipped":
                 unchecked = Unchecked(probe.reason)
                 if marks := self._by_name(value):

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations, groupby, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from vllint.rules.duplicates.crowd import Crowd
 from vllint.rules.duplicates.ledger import MASK, Ledger
 
 RowKeys = Callable[[], Iterator[tuple[int, int, int | None, RowKey]]]
+Located = dict[Origin, tuple[int, int]]  # for each image, the file and the row of one of its uses
 
 _MOST_BITS, _BLOCKS, _NEIGHBOURS = 8, 6, 3
 # Hashes that differ in up to 4 bits agree on some two of six blocks; of those that differ in 6, most do.
@@ -30,14 +31,6 @@ _BLOCK_MASKS = [sum(1 << bit for bit in range(block, 64, _BLOCKS)) for block in 
 _MASKS = [first | second for first, second in combinations(_BLOCK_MASKS, 2)]
 _ODD = 0x9E3779B97F4A7C15  # a product with it spreads small numbers over 64 bits, and keeps them apart
 _MOST_THREADS, _SMALL, _AT_ONCE = 8, 8, 256
-
-
-class Located(NamedTuple):
-    """An image, and a row that has it."""
-
-    origin: Origin
-    file: int
-    row: int
 
 
 def find_copies(files: Sequence[NotedFile], row_keys: RowKeys) -> dict[tuple[int, Origin], int]:
@@ -59,10 +52,10 @@ def find_copies(files: Sequence[NotedFile], row_keys: RowKeys) -> dict[tuple[int
         for label, (scope, _, tag, image) in zip(labels, _images(row_keys), strict=True):
             if label >= 0:
                 ledger.add(int(label) * _ODD & MASK, (scope, *image), tag, hash(image[0]) & MASK)
-        _save_embedded(files, (image for _, crowd in _each_crowd(ledger) for image in crowd), folder)
+        _save_embedded(files, (image for _, crowd in _each_crowd(ledger) for image in crowd.items()), folder)
 
-        def sort_out(scoped: tuple[int, list[Located]], each: Any = map) -> dict[tuple[int, Origin], int]:
-            scope, origins = scoped[0], [image.origin for image in scoped[1]]
+        def sort_out(scoped: tuple[int, Located], each: Any = map) -> dict[tuple[int, Origin], int]:
+            scope, origins = scoped
             crowd = Crowd([one if isinstance(one, str) else _saved(folder, one) for one in origins], each, folder)
             originals, pairs = crowd.originals(), zip(origins, crowd.digests, strict=True)
             return {(scope, origin): originals[name] for origin, name in pairs if name in originals}
@@ -117,23 +110,23 @@ def _is_near(differences: Any) -> Any:
     return differences == 0
 
 
-def _each_crowd(ledger: Ledger) -> Iterator[tuple[int, list[Located]]]:
+def _each_crowd(ledger: Ledger) -> Iterator[tuple[int, Located]]:
     mixed = ((key, record) for key, is_mixed, record in ledger.grouped() if is_mixed)
     for (_, scope), group in groupby(mixed, lambda pair: (pair[0], pair[1][0])):
-        images: dict[Origin, Located] = {}
+        images: Located = {}
         for _, (_, origin, index, row) in group:
-            images.setdefault(origin, Located(origin, index, row))
-        yield scope, list(images.values())
+            images.setdefault(origin, (index, row))
+        yield scope, images
 
 
 def _saved(folder: str, origin: int) -> str:
     return os.path.join(folder, f"{origin:x}")
 
 
-def _save_embedded(files: Sequence[NotedFile], images: Iterator[Located], folder: str) -> None:
+def _save_embedded(files: Sequence[NotedFile], images: Iterator[tuple[Origin, tuple[int, int]]], folder: str) -> None:
     """Write the images that have no file to the folder, in one pass over each dataset."""
     rows, wanted = defaultdict(set), set()
-    for origin, index, row in images:
+    for origin, (index, row) in images:
         if isinstance(origin, int) and origin not in wanted:
             wanted.add(origin)
             rows[index].add(row)

@@ -34,7 +34,7 @@ class Crowd:
         self._paths = dict(zip(self.digests, paths, strict=True))
 
     def originals(self) -> dict[int, int]:
-        """The digest of the largest copy, by the digest of each image that has a copy or is one."""
+        """Map the digest of each image that has copies to that of the largest among them."""
         names = list(self._paths)
         if len(names) < 2:
             return {}
@@ -78,8 +78,8 @@ class Crowd:
                 if (pair := (left[first], left[second])) not in tried:
                     tried.add(pair)
                     larger.setdefault(pair[1], []).append(pair[0])
-            found = zip(larger, self._mapped(original_of, list(larger.items())), strict=True)
-            if not (new := {names[index]: names[other] for index, other in found if other is not None}):
+            originals = zip(larger, self._mapped(original_of, list(larger.items())), strict=True)
+            if not (new := {names[index]: names[other] for index, other in originals if other is not None}):
                 break
             joined |= new
             left = [index for index in left if names[index] not in new]
@@ -122,10 +122,8 @@ def _near_pairs(points: Any, sizes: list[tuple[int, int]]) -> list[tuple[int, in
     for members in (np.flatnonzero(classes == one) for one in np.unique(classes)):
         distances, nearest = KDTree(points[members]).query(points, k=3, eps=2)
         for index, (gaps, places) in enumerate(zip(distances.tolist(), nearest.tolist(), strict=True)):
-            pairs = [
-                (gap, int(members[place])) for gap, place in zip(gaps, places, strict=True) if place < len(members)
-            ]
-            others = [(gap, *sorted((index, other))) for gap, other in pairs if other != index]
+            hits = ((gap, int(members[at])) for gap, at in zip(gaps, places, strict=True) if at < len(members))
+            others = [(gap, *sorted((index, other))) for gap, other in hits if other != index]
             # A copy is much nearer than the next image. Where none is, the crowd's evenness is no reason to try more.
             near += others[:1] + [one for one in others[1:2] if one[0] <= 1.2 * others[0][0]]
     return [(first, second) for _, first, second in sorted(near)]

@@ -43,22 +43,15 @@ def _finding(what: str, loss: Loss, truncation: Truncation, row: AnyRow) -> Draf
     effect: Effect = "drops" if loss == "row" else "cuts"
     if loss == "media" and truncation.keeps_placeholders:
         effect = "corrupts"
-    return DraftFinding(
-        f"{what}; it {'' if total.exact is not None else 'surely '}fits with {' or '.join(ways)}",
-        expected=limit,
-        actual=total.low,
-        needed_length=needed,
-        rests_on_model=isinstance(row, ChatRow) or isinstance(row.sample.tokens, str),
-        effect=effect,
-    )
+    message = f"{what}; it {'' if total.exact is not None else 'surely '}fits with {' or '.join(ways)}"
+    is_text = isinstance(row, ChatRow) or isinstance(row.sample.tokens, str)
+    return DraftFinding(message, None, limit, total.low, needed_length=needed, rests_on_model=is_text, effect=effect)
 
 
 def _largest_fitting(row: AnyRow, kind: Kind, setting: str, excess: int) -> int | None:
     """The largest pixel limit that takes `excess` tokens off the row's items of this kind."""
     context = row.context
-    items = [
-        (item.info, item.options, item.layout) for item in row.items if item.kind == kind and item.info and item.layout
-    ]
+    items = [(one.info, one.options, one.layout) for one in row.items if one.kind == kind and one.info and one.layout]
     allowed = sum(layout.tokens for *_, layout in items) - excess
     if allowed <= 0:
         return None

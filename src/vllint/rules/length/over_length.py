@@ -1,6 +1,4 @@
-"""Find rows of which the length limit cuts only text."""
-
-from vllint.rules.base import TURN_END, Example, Rule, ids_row
+from vllint.rules.base import LABELLED_ROW, Example, Rule
 from vllint.rules.length import no_limit, reports
 
 RULE = Rule(
@@ -12,8 +10,8 @@ RULE = Rule(
     questions and answers separately, and may cut the assistant header too.
     """,
     remedy="Raise the length limit, or shorten the row.",
-    failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 7"),
-    passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
+    failing=Example(LABELLED_ROW, "--max-length 7"),
+    passing=Example(LABELLED_ROW, "--max-length 8"),
     length=reports("text"),
     skip=no_limit,
     needs_valid_model=True,

@@ -1,6 +1,4 @@
-"""Find rows of which the length limit cuts every trained token."""
-
-from vllint.rules.base import TURN_END, Example, Rule, ids_row
+from vllint.rules.base import LABELLED_ROW, Example, Rule
 from vllint.rules.length import no_limit, reports
 
 RULE = Rule(
@@ -9,8 +7,8 @@ RULE = Rule(
     summary="The length limit leaves no trained token",
     doc="The media survive, but every label is cut off, and a batch of such rows has a NaN loss.",
     remedy="Raise the length limit, lower the pixel limit, or shorten the question.",
-    failing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 6"),
-    passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END]), "--max-length 8"),
+    failing=Example(LABELLED_ROW, "--max-length 6"),
+    passing=Example(LABELLED_ROW, "--max-length 8"),
     length=reports("answer"),
     skip=no_limit,
     needs_valid_model=True,

@@ -1,5 +1,3 @@
-"""Find rows that the length limit cuts inside their media."""
-
 from vllint.rules.base import Example, Rule, chat_row
 from vllint.rules.length import no_limit, reports
 

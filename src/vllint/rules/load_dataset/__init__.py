@@ -38,14 +38,11 @@ def problems(files: list[NotedFile], version: str) -> list[Problem]:
     trainer = files[0].context.trainer
     loader = Loader(version, trainer.loader.keeps_blank_cells and len(files) == 1)
     result = list(_in_order(files, loader))
-    for first in range(1, min(len(files), _MOST_ORDERS)):
-        if (
-            files[0].is_listed
-            and trainer.loader.lists_unsorted
-            and not any(problem.harm == "stops" for problem in result)
-        ):
-            stops = (one for one in _in_order(files[first:] + files[:first], loader) if one.harm == "stops")
-            result += [one._replace(result=f"{one.result}, if the system lists that file first") for one in stops]
+    if files[0].is_listed and trainer.loader.lists_unsorted:
+        for first in range(1, min(len(files), _MOST_ORDERS)):
+            if not any(problem.harm == "stops" for problem in result):
+                stops = (one for one in _in_order(files[first:] + files[:first], loader) if one.harm == "stops")
+                result += [one._replace(result=f"{one.result}, if the system lists that file first") for one in stops]
     return result
 
 

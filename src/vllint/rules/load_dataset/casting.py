@@ -36,10 +36,11 @@ def values_of(column: Column) -> list[Occurrence]:
     return [one for one in column.values() if one.kind not in (Kind.KEY, Kind.BLANK, Kind.ABSENT)]
 
 
-def json_type(kind: Kind) -> str:
+def json_type(kind: Kind) -> Kind:
+    """The type of JSON value that has this kind: all strings are TEXT, and all numbers NUMBER."""
     if kind in STRINGS:
-        return "a string"
-    return "a number" if kind in NUMBERS else kind.value
+        return Kind.TEXT
+    return Kind.NUMBER if kind in NUMBERS else kind
 
 
 def type_of(column: Column) -> Kind:

@@ -50,7 +50,8 @@ def types(files: list[NotedFile], loader: Loader) -> dict[Path, str]:
     load, first = _Load(loader.version), files[0]
     for chunk in islice(survey.chunks(first), 1):
         list(load.take(first, chunk))
-    return {path: "Json" if kind is Kind.JSON else casting.TYPES[kind][0] for path, kind in load.types.items()}
+    kinds = load.schema.types if load.schema else {}
+    return {path: "Json" if kind is Kind.JSON else casting.TYPES[kind][0] for path, kind in kinds.items()}
 
 
 class _Load:
@@ -58,21 +59,22 @@ class _Load:
 
     def __init__(self, version: str) -> None:
         self._version = version
-        self._schema: Schema | None = None
+        self.schema: Schema | None = None
         self._as_json: dict[Path, _Cause] = {}  # the paths that are stored as JSON text
         self._failed: set[Path] = set()
         self._inner: set[Path] = set()
 
     def take(self, file: NotedFile, chunk: Chunk) -> Iterator[Problem]:
+        """The problems in the next chunk."""
         parser, obstacle = self._parser(file), self._obstacle(file, chunk)
         may_rewrite = self._version != OLDEST and parser != "pandas" and obstacle is None
-        if may_rewrite and self._schema is None:
+        if may_rewrite and self.schema is None:
             self._find_uneven(chunk)
         rewritten_from = 0 if self._as_json and may_rewrite else math.inf
         if self._as_json and obstacle:
             why, at = next(iter(self._as_json.values()))
             yield Problem(file, (), f"{why} and the file {obstacle.what}", obstacle.remedy, is_of_form=True, line=at)
-        if self._schema and self._version == NEWEST and BOM_IN_ARRAY in file.oddities:
+        if self.schema and self._version == NEWEST and BOM_IN_ARRAY in file.oddities:
             cause = f"the file {BOM_IN_ARRAY.what} and is not its dataset's first"
             yield Problem(file, (), cause, BOM_IN_ARRAY.remedy, is_of_form=True)
         types = {}
@@ -80,9 +82,9 @@ class _Load:
             if self._is_inside(path) or path in self._failed:
                 continue
             column = chunk.columns[path]
-            if self._schema and may_rewrite and (*path, 0) in self._as_json and (value := _iterable(column)):
+            if self.schema and may_rewrite and (*path, 0) in self._as_json and (value := _iterable(column)):
                 self._failed.add(path)
-                cause, result = self._schema.difference(file, path, value), "makes a list of its letters or keys"
+                cause, result = self.schema.difference(file, path, value), "makes a list of its letters or keys"
                 harm: Harm = "corrupts" if value.is_read else "none"
                 yield Problem(file, path, cause, ONE_TYPE, result, harm, line=value.line)
                 continue
@@ -90,7 +92,8 @@ class _Load:
                 cause, line = mix
                 if not may_rewrite:
                     self._failed.add(path)
-                    cause += f", and the file {obstacle.what}" if obstacle else ""
+                    if obstacle:
+                        cause += f", and the file {obstacle.what}"
                     yield Problem(file, path, cause, ONE_TYPE, is_mixed=True, line=line)
                     continue
                 self._as_json[path] = mix
@@ -106,15 +109,10 @@ class _Load:
                 yield Problem(file, (), cause, "Store such objects as strings.", "may fail", "unknown")
             elif kind in _REFUSED["rewritten" if parser == "arrow" and line >= rewritten_from else parser]:
                 what = f"the key {named(path)} twice in one object" if path else kind.value
-                yield Problem(
-                    file, (kind.name,), f"line {line} has {what}", _REMEDIES[kind], is_of_form=True, line=line
-                )
-        if self._schema is None:
-            self._schema = Schema(file, "10 MB", types | dict.fromkeys(self._as_json, Kind.JSON))
-
-    @property
-    def types(self) -> dict[Path, Kind]:
-        return self._schema.types if self._schema else {}
+                cause = f"line {line} has {what}"
+                yield Problem(file, (kind.name,), cause, _REMEDIES[kind], is_of_form=True, line=line)
+        if self.schema is None:
+            self.schema = Schema(file, "10 MB", types | dict.fromkeys(self._as_json, Kind.JSON))
 
     def _parser(self, file: NotedFile) -> Parser:
         if not file.source.is_json_array:
@@ -127,7 +125,7 @@ class _Load:
         if self._version == OLDEST:
             return None
         for oddity in file.oddities:
-            is_dropped = oddity.cause == "leading bom" and self._version == NEWEST and self._schema is None
+            is_dropped = oddity.cause == "leading bom" and self._version == NEWEST and self.schema is None
             is_here = survey.chunk_at(oddity.offset) == chunk.number
             if oddity.cause in ("blank line", "leading bom", "indented") and is_here and not is_dropped:
                 return oddity
@@ -152,11 +150,13 @@ class _Load:
         return path in self._inner
 
     def _of_column(self, file: NotedFile, path: Path, column: Column, kind: Kind, parser: Parser) -> Iterator[Problem]:
+        """The problems of a column of this type, against the first chunk's or as JSON text."""
+
         def changed(value: Occurrence, cause: _Cause, result: str, remedy: str = ONE_TYPE) -> Problem:
             harm: Harm = "corrupts" if value.is_read else "none"
             return Problem(file, path, cause[0], remedy, result, harm, is_mixed=path in self._as_json, line=cause[1])
 
-        schema, values, why = self._schema, values_of(column), self._as_json.get(path)
+        schema, values, why = self.schema, values_of(column), self._as_json.get(path)
         if parser == "pandas" and (unsigned := column.get(Kind.UNSIGNED)) and len(path) > 1:
             cause = f"{named(path)} is {unsigned.kind.value} on line {unsigned.line}"
             yield Problem(file, path, cause, _REMEDIES[Kind.HUGE], line=unsigned.line)
@@ -187,9 +187,9 @@ def _mix(path: Path, column: Column) -> tuple[str, int] | None:
     second = next((one for one in values if json_type(one.kind) != json_type(values[0].kind)), None)
     if second is None:
         return None
-    first = f"{json_type(values[0].kind)} on line {values[0].line}"
+    first = f"{json_type(values[0].kind).value} on line {values[0].line}"
     where = "in the same row" if second.line == values[0].line else f"on line {second.line}"
-    return f"{named(path)} is {first} and {json_type(second.kind)} {where}", second.line
+    return f"{named(path)} is {first} and {json_type(second.kind).value} {where}", second.line
 
 
 def _iterable(column: Column) -> Occurrence | None:

@@ -29,6 +29,7 @@ class Kind(Enum):
     OBJECT = "an object"
     LIST = "a list"
     BOOL = "true or false"
+    NUMBER = "a number"  # any of the next four
     INTEGER = "a whole number"
     WHOLE = "a number such as 1.0"
     FRACTION = "a fraction"

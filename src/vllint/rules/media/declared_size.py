@@ -1,33 +1,16 @@
-"""Compare the width and height that a row states with its file's, and correct them."""
-
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import KeyPath, dotted, value_at, with_value
 from vllint.measure.row import AnyRow, Item
 from vllint.media.kinds.base import MediaInfo
-from vllint.rules.base import Edit, Example, Repair, Results, Rule, chat_row
+from vllint.rules.base import Edit, Example, Repair, Result, Results, Rule, chat_row
 from vllint.rules.media import not_opened
 
 _ROW_KEYS = (("width", "height"), ("image_width", "image_height"), ("width_list", "height_list"), ("widths", "heights"))
 _WIDTH_KEYS = frozenset(width for width, _ in _ROW_KEYS)
-
-
-class Declared(NamedTuple):
-    """The size that a row states for an item, and where."""
-
-    item: Item
-    width_at: KeyPath
-    height_at: KeyPath
-    size: tuple[Any, Any]
-
-
-def _wrong_sizes(row: AnyRow) -> Iterator[tuple[Declared, MediaInfo]]:
-    for declared in _declarations(row):
-        info = declared.item.info
-        if info is not None and declared.size != info[:2] and not (info.rotated and declared.size[::-1] == info[:2]):
-            yield declared, info
+# An item, the key paths of the width and the height that the row states for it, and those two values.
+Declared = tuple[Item, KeyPath, KeyPath, tuple[Any, Any]]
 
 
 def _declarations(row: AnyRow) -> list[Declared]:
@@ -53,29 +36,32 @@ def _declarations(row: AnyRow) -> list[Declared]:
         except (LookupError, TypeError):
             continue
         if all(type(side) in (int, float) and side == side for side in size):  # NaN marks an empty cell
-            declarations.append(Declared(item, width_at, height_at, size))
+            declarations.append((item, width_at, height_at, size))
     return declarations
 
 
+def _is_wrong(size: tuple[Any, Any], info: MediaInfo) -> bool:
+    return size != info[:2] and not (info.rotated and size[::-1] == info[:2])
+
+
 def check(row: AnyRow) -> Results:
-    return _findings(row, declarations) if (declarations := _declarations(row)) else ()
-
-
-def _findings(row: AnyRow, declarations: list[Declared]) -> Results:
-    for declared in declarations:
-        yield from not_opened(declared.item, "missing", "unreadable")
-    for (item, width_at, _, (width, height)), info in _wrong_sizes(row):
-        actual = f"{info.width}x{info.height}"
-        message = f"the row says {width}x{height}, but {item.label} is {actual}"
-        yield DraftFinding(message, dotted(width_at), actual, f"{width}x{height}")
+    results: list[Result] = []
+    for item, width_at, _, size in _declarations(row):
+        results += not_opened(item, "missing", "unreadable")
+        if item.info and _is_wrong(size, item.info):
+            stated, actual = f"{size[0]}x{size[1]}", f"{item.info.width}x{item.info.height}"
+            message = f"the row says {stated}, but {item.label} is {actual}"
+            results.append(DraftFinding(message, dotted(width_at), actual, stated))
+    return results
 
 
 def repair(row: AnyRow) -> Edit:
     changed, notes = row.value, []
-    for (item, width_at, height_at, _), info in _wrong_sizes(row):
-        for at, side in ((width_at, info.width), (height_at, info.height)):
-            changed = with_value(changed, at, type(value_at(changed, at))(side))
-        notes.append(f"{item.name}: size {info.width}x{info.height}")
+    for item, width_at, height_at, size in _declarations(row):
+        if item.info and _is_wrong(size, item.info):
+            for at, side in ((width_at, item.info.width), (height_at, item.info.height)):
+                changed = with_value(changed, at, type(value_at(changed, at))(side))
+            notes.append(f"{item.name}: size {item.info.width}x{item.info.height}")
     return Edit(changed, ", ".join(notes))
 
 

@@ -1,5 +1,3 @@
-"""Find photos whose EXIF orientation the trainer ignores."""
-
 from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule, chat_row
 from vllint.rules.media import about, not_opened
@@ -7,22 +5,18 @@ from vllint.rules.media import about, not_opened
 
 def check(item: Item, row: AnyRow) -> Results:
     info = item.info
-    return _findings(item, row) if info is None or ((info.rotated or info.mirrored) and _is_named(item)) else ()
-
-
-def _findings(item: Item, row: AnyRow) -> Results:
-    media, info = row.context.trainer.media.for_item(item.options), item.info
-    if media.shows_sideways(item.kind):
-        yield from not_opened(item, "missing", "unreadable")
-        if info is not None:
-            how = "on its side" if info.rotated else "flipped or upside down"
-            loader = media.title if media.opens_with_pillow else f"transformers {media.transformers}"
-            yield about(row, item, f"is stored {how}, and {loader} shows it to the model that way")
-
-
-def _is_named(item: Item) -> bool:
-    """Whether the row gives a path. Bytes in a table are turned upright by `datasets` before the trainer gets them."""
-    return item.ref is not None and isinstance(item.ref.value, str)
+    if info is not None and not (info.rotated or info.mirrored):
+        return ()
+    media = row.context.trainer.media.for_item(item.options)
+    if not media.shows_sideways(item.kind):
+        return ()
+    if info is None:
+        return not_opened(item, "missing", "unreadable")
+    if item.ref is None or not isinstance(item.ref.value, str):  # `datasets` turns a table's bytes upright
+        return ()
+    how = "on its side" if info.rotated else "flipped or upside down"
+    loader = media.title if media.opens_with_pillow else f"transformers {media.transformers}"
+    return [about(row, item, f"is stored {how}, and {loader} shows it to the model that way")]
 
 
 RULE = Rule(

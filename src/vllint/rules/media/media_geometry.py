@@ -1,5 +1,3 @@
-"""Find media of a size that the processor rejects."""
-
 from vllint.core.findings import Failure
 from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule, chat_row

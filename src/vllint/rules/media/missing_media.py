@@ -1,5 +1,3 @@
-"""Find media files that don't exist, and correct their paths."""
-
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -54,7 +52,8 @@ def move_of(row: AnyRow) -> Move:
     for item in (item for branch in branches(row) for item in branch.items if item.ref):
         if (failure := item.failure) and failure.cause == "missing" and (failure.found_under or not failure.found_as):
             roots.update(failure.found_under)
-            paths += relative_paths(item.ref.value) if item.ref and failure.found_under else []
+            if item.ref and failure.found_under:
+                paths += relative_paths(item.ref.value)
         else:
             has_any = True
     folders = filter(None, map(os.path.dirname, paths))

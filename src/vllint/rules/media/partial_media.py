@@ -1,5 +1,3 @@
-"""Find videos of which the trainer samples only the start."""
-
 from vllint.measure.row import AnyRow, Item
 from vllint.rules.base import Example, Results, Rule, chat_row
 from vllint.rules.media import about

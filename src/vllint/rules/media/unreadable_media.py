@@ -1,5 +1,3 @@
-"""Find media files that can't be decoded."""
-
 from vllint.core.findings import Failure
 from vllint.measure.row import AnyRow, Item
 from vllint.media.kinds.audio_outline import CUT_BUT_LOADS

@@ -37,6 +37,7 @@ class Attempts(NamedTuple):
     unsafe: Attempt
 
     def graded(self, finding: DraftFinding) -> DraftFinding:
+        """The finding, marked with the repair that removes it, or with why there is none."""
         if self.safe.repairs(finding.rule):
             return finding._replace(fix="safe")
         if self.unsafe.repairs(finding.rule):

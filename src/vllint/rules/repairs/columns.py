@@ -23,6 +23,7 @@ _NOT_PER_TOKEN = {*GRID_KEYS.values(), *PIXEL_KEYS.values(), *LENGTH_KEYS, *TURN
 
 
 def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:
+    """A copy of a tokenized row with these runs resized. Raises DeclinedError if a column can't follow."""
     sample, width = row.sample, len(row.sample.tokens)
     data = sample.row
     stored = [key for key in PER_TOKEN if is_sequence(data.get(key)) and sample.response is None]

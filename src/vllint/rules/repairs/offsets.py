@@ -34,33 +34,27 @@ def with_moved_offsets(data: Row, row: StoredRow, shift: Shift, *, lengths_only:
 
 def _moved(holder: Row, edges: list[int], row: StoredRow, shift: Shift, lengths_only: bool) -> tuple[Row, list[int]]:
     """The values that change, and the edges of the row's packed sequences."""
-    data = {key: value for key, value in holder.items() if isinstance(key, str) and _numbers(value)}
+    stored = {key: numbers for key, value in holder.items() if isinstance(key, str) and (numbers := _numbers(value))}
     length = shift.end - shift.begin
-    changed: Row = {}
-    for key, value in data.items():
-        if _TOTAL.fullmatch(key) and _numbers(value) == [length]:
-            changed[key] = _like(value, [length + shift.delta])
-    if lengths_only:
-        return changed, edges
-    for key, value in data.items():
-        numbers = _numbers(value)
-        if _CUMULATIVE.fullmatch(key):
-            edges = numbers if numbers[0] == 0 else [0, *numbers]
-            changed[key] = _like(value, _moved_edges(key, numbers, shift))
-        elif _SEGMENTS.fullmatch(key):
-            edges = [0, *accumulate(numbers)]
-            changed[key] = _like(value, _gaps(_moved_edges(key, edges, shift)))
-    for key, value in data.items():
-        numbers = _numbers(value)
-        if _PROMPT.fullmatch(key) or _ANSWER.fullmatch(key):
-            changed[key] = _like(value, _moved_prompts(key, numbers, edges, row, shift))
-        elif _LONGEST.fullmatch(key) and numbers == [max(_gaps(edges))]:
-            changed[key] = _like(value, [max(_gaps(_moved_edges(key, edges, shift)))])
-        elif match := _PAD_COUNT.fullmatch(key):
-            changed[key] = _like(value, _moved_pad_counts(match[2], numbers, row, shift))
-        elif _may_be_offsets(key, numbers, shift):
-            raise DeclinedError(f"{key} may be a position in the tokens, and vllint does not know how it counts")
-    return changed, edges
+    moved = {key: [length + shift.delta] for key in stored if _TOTAL.fullmatch(key) and stored[key] == [length]}
+    if not lengths_only:
+        for key, numbers in stored.items():
+            if _CUMULATIVE.fullmatch(key):
+                edges = numbers if numbers[0] == 0 else [0, *numbers]
+                moved[key] = _moved_edges(key, numbers, shift)
+            elif _SEGMENTS.fullmatch(key):
+                edges = [0, *accumulate(numbers)]
+                moved[key] = _gaps(_moved_edges(key, edges, shift))
+        for key, numbers in stored.items():
+            if _PROMPT.fullmatch(key) or _ANSWER.fullmatch(key):
+                moved[key] = _moved_prompts(key, numbers, edges, row, shift)
+            elif _LONGEST.fullmatch(key) and numbers == [max(_gaps(edges))]:
+                moved[key] = [max(_gaps(_moved_edges(key, edges, shift)))]
+            elif match := _PAD_COUNT.fullmatch(key):
+                moved[key] = _moved_pad_counts(match[2], numbers, row, shift)
+            elif _may_be_offsets(key, numbers, shift):
+                raise DeclinedError(f"{key} may be a position in the tokens, and vllint does not know how it counts")
+    return {key: _like(holder[key], numbers) for key, numbers in moved.items()}, edges
 
 
 def _may_be_offsets(key: str, numbers: list[int], shift: Shift) -> bool:

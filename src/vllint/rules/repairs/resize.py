@@ -24,6 +24,7 @@ _MOST_ADDED = 2**22  # tokens; a grid that asks for more is itself the fault
 
 
 def resize_runs(row: StoredRow) -> Edit:
+    """Give each drifted run of placeholders its right length. The edit is unsafe unless that length is certain."""
     _require_whole_spans(row)
     if audio := drifted_audio(row):
         return _repair_audio(row, audio)
@@ -144,9 +145,8 @@ def _rendered_copies(row: StoredRow, resizes: list[Resize]) -> dict[str, str]:
             marks, audio_markup = split_marks(marks_in_text(text, tokens), len(text))
             bare = [Span("image", *mark[1:]) for mark in marks if mark.role == "image"]
             spans = read_markup(marks, len(text)).spans if tokens.start else bare
-            spans = sorted(
-                spans + [one for one in audio_markup.spans if not one.is_merged], key=lambda span: span.start
-            )
+            audio = [span for span in audio_markup.spans if not span.is_merged]
+            spans = sorted(spans + audio, key=lambda span: span.start)
             if [span.size for span in spans] == [span.size for span in row.markup.spans]:
                 pairs = zip(row.markup.spans, spans, strict=True)
                 in_text = [(by_start[ours.start], theirs) for ours, theirs in pairs if ours.start in by_start]

@@ -1,5 +1,3 @@
-"""Find placeholder runs that are cut, lack a delimiter, or stand outside any span."""
-
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import counted
 from vllint.measure.row import StoredRow

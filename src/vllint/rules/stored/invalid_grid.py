@@ -1,5 +1,3 @@
-"""Check a row's stored grids and audio lengths against its spans, files and pixel values."""
-
 import math
 
 from vllint.core.findings import DraftFinding
@@ -10,7 +8,7 @@ from vllint.measure.stored.pairing import is_valid_grid
 from vllint.media.kinds.base import Kind
 from vllint.rules.base import Example, Results, Rule, ids_row
 
-_UNPAIRED = "Tokenize the row again. A missing span means truncation, or a prompt without its marker."
+UNPAIRED = "Tokenize the row again. A missing span means truncation, or a prompt without its marker."
 
 
 def check(row: StoredRow) -> Results:
@@ -25,15 +23,15 @@ def check(row: StoredRow) -> Results:
         merge = row.context.family.merge(kind)
         invalid = [index for index, grid in enumerate(grids) if not is_valid_grid(kind, grid, merge)]
         for index in invalid:
-            t, h, w = grid = grids[index]
+            grid = grids[index]
             if min(grid) <= 0:
                 why = "is not positive"
-            elif h % merge or w % merge:
+            elif grid[1] % merge or grid[2] % merge:
                 why = f"has a side that the merge size {merge} does not divide"
             else:
                 why = "must have T = 1"
             message = f"the grid {shown_grid(grid)} of {kind} {index} {why}"
-            yield DraftFinding(message, f"{key}[{index}]", actual=[t, h, w])
+            yield DraftFinding(message, f"{key}[{index}]", actual=list(grid))
         has_grids = f"{key} has {counted(len(grids), 'grid')}"
         if stored.refs and len(stored.refs) != len(grids):
             listed = len(stored.refs)
@@ -42,7 +40,7 @@ def check(row: StoredRow) -> Results:
         elif kind in row.unpaired and not row.markup.flaws:
             spans = row.unpaired[kind]
             message = f"{has_grids}, but {row.sample.key} holds {counted(spans, f'{kind} span')}"
-            yield DraftFinding(message, key, spans, len(grids), _UNPAIRED, rests_on_model=has_foreign_ids(row))
+            yield DraftFinding(message, key, spans, len(grids), UNPAIRED, rests_on_model=has_foreign_ids(row))
         if stored.pixel_rows is None or invalid:
             continue
         if stored.pixel_rows != (patches := sum(map(math.prod, grids))):
@@ -58,7 +56,7 @@ def _check_audio_lengths(row: StoredRow, kind: Kind) -> Results:
     elif spans not in (None, len(lengths)) and not row.markup.flaws:
         held = counted(spans or 0, "audio span")
         message = f"{key} is for {counted(len(lengths), 'sound')}, but {row.sample.key} holds {held}"
-        yield DraftFinding(message, key, spans, len(lengths), _UNPAIRED, rests_on_model=True)
+        yield DraftFinding(message, key, spans, len(lengths), UNPAIRED, rests_on_model=True)
 
 
 RULE = Rule(

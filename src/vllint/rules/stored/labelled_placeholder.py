@@ -1,5 +1,3 @@
-"""Find loss on placeholder tokens, and mask it."""
-
 from itertools import compress
 from typing import Any
 
@@ -7,7 +5,7 @@ from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import counted
 from vllint.data.dialects.token_columns import IGNORED_LABEL, LOSS_MASKS, column, is_sequence, trained_positions
 from vllint.measure.row import StoredRow
-from vllint.rules.base import TURN_END, Edit, Example, Repair, Results, Rule, ids_row
+from vllint.rules.base import LABELLED_ROW, Edit, Example, Repair, Results, Rule, ids_row
 
 
 def check(row: StoredRow) -> Results:
@@ -50,7 +48,7 @@ RULE = Rule(
     remedy="Set the labels of placeholder tokens to -100.",
     repair=Repair(repair, "unsafe", step=4),
     failing=Example(ids_row(labels=ids_row()["input_ids"])),
-    passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END])),
+    passing=Example(LABELLED_ROW),
     stored=check,
     needs_valid_model=True,
 )

@@ -1,6 +1,3 @@
-"""Check that each column with a value for each token lines up with `input_ids`."""
-
-from collections.abc import Iterator
 from itertools import product
 
 from vllint.core.findings import DraftFinding
@@ -35,7 +32,7 @@ def check(row: StoredRow) -> Results:
                 yield from _CONTENT_CHECKS[key](row, ids, values)
 
 
-def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Iterator[DraftFinding]:
+def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Results:
     wrong = (labels != ids) & (labels >= 0)
     if not wrong.item(wrong.argmax()):  # several times as quick as any()
         return
@@ -48,7 +45,7 @@ def _labels(row: StoredRow, ids: Ints, labels: Ints) -> Iterator[DraftFinding]:
         yield DraftFinding(message, f"labels[{at}]", int(ids[at]), int(labels[at]))
 
 
-def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[DraftFinding]:
+def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Results:
     spans = row.markup.spans
     if spans and mask is not all_ones(len(mask)) and not mask[spans[0].start : row.markup.end].all():
         hidden = next((span for span in spans if not mask[span.start : span.stop].all()), None)
@@ -57,7 +54,7 @@ def _attention(row: StoredRow, ids: Ints, mask: Ints) -> Iterator[DraftFinding]:
             yield DraftFinding("attention_mask hides placeholder tokens", field)
 
 
-def _packing(row: StoredRow, edges: list[int]) -> Iterator[DraftFinding]:
+def _packing(row: StoredRow, edges: list[int]) -> Results:
     for span, edge in product(row.markup.spans, edges):
         if span.start <= edge <= span.stop and edge % edges[-1]:
             message = f"attention_mask starts a packed sequence at token {edge}, inside a span of placeholders"
@@ -65,7 +62,7 @@ def _packing(row: StoredRow, edges: list[int]) -> Iterator[DraftFinding]:
             return
 
 
-def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Iterator[DraftFinding]:
+def _token_types(row: StoredRow, ids: Ints, types: Ints) -> Results:
     if row.markup.flaws or row.opaque or (not row.markup.end and row.context.model.guessed):
         return
     wanted = types * 0

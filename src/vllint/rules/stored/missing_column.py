@@ -1,5 +1,3 @@
-"""Find tokenized rows that lack a column which the model needs."""
-
 from vllint.core.findings import DraftFinding
 from vllint.measure.row import StoredRow
 from vllint.rules.base import Example, Results, Rule, ids_row

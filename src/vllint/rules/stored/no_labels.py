@@ -1,9 +1,7 @@
-"""Find tokenized rows in which no token is trained."""
-
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.token_columns import trained_positions
 from vllint.measure.row import StoredRow
-from vllint.rules.base import TURN_END, Example, Results, Rule, ids_row
+from vllint.rules.base import LABELLED_ROW, Example, Results, Rule, ids_row
 
 
 def check(row: StoredRow) -> Results:
@@ -23,7 +21,7 @@ RULE = Rule(
     """,
     remedy="Label the answer. If truncation took it, raise the length limit.",
     failing=Example(ids_row(labels=[-100] * 8)),
-    passing=Example(ids_row(labels=[-100] * 6 + [32, TURN_END])),
+    passing=Example(LABELLED_ROW),
     stored=check,
     corrupts=True,
 )

@@ -1,5 +1,3 @@
-"""Compare each stored grid with the one that its media file gives today."""
-
 import math
 
 from vllint.core.findings import DraftFinding, Unchecked
@@ -28,17 +26,13 @@ def check(row: StoredRow) -> Results:
                 note = f"; the stored {stored.pixel_key} match the grid"
             elif is_unrotated(item):
                 note = "; the grid ignores the file's rotation"
-            yield DraftFinding(
+            message = (
                 f"{item.label} has the stored grid {shown_grid(item.grid)} "
                 f"({math.prod(item.grid) // merge**2} tokens), but the {item.info.width}x{item.info.height} file "
-                f"gives {shown_grid(item.layout.grid)} ({item.layout.tokens} tokens){note}",
-                f"{stored.grid_key}[{item.index}]",
-                list(item.layout.grid),
-                list(item.grid),
-                warning=bool(note),
-                rests_on_model=True,
-                explained_by="sizes",
+                f"gives {shown_grid(item.layout.grid)} ({item.layout.tokens} tokens){note}"
             )
+            finding = DraftFinding(message, f"{stored.grid_key}[{item.index}]", list(item.layout.grid), list(item.grid))
+            yield finding._replace(warning=bool(note), rests_on_model=True, explained_by="sizes")
 
 
 def _check_audio(row: StoredRow, item: Item) -> Results:
@@ -47,10 +41,8 @@ def _check_audio(row: StoredRow, item: Item) -> Results:
         if obstacle := in_items([item]):
             yield obstacle
     elif is_stale_audio(row, item):
-        message = (
-            f"{item.label} has {item.frames} stored frames, but the file of {item.info.seconds:.2f} s gives "
-            f"{item.layout.frames}"
-        )
+        of_file = f"the file of {item.info.seconds:.2f} s gives {item.layout.frames}"
+        message = f"{item.label} has {item.frames} stored frames, but {of_file}"
         field, has_features = f"{stored.length_key}[{item.index}]", stored.pixel_rows is not None
         yield DraftFinding(message, field, item.layout.frames, item.frames, warning=has_features, rests_on_model=True)
 

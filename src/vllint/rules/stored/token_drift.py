@@ -1,12 +1,9 @@
-"""Compare the length of each run of placeholders with its own grid or media file."""
-
-from collections.abc import Iterator
-
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.messages import counted, shown_grid
 from vllint.data.dialects.sample import Grid
 from vllint.measure.length import in_items
 from vllint.measure.row import Item, StoredRow
+from vllint.measure.spans import Span
 from vllint.measure.stored import has_foreign_ids, place
 from vllint.measure.stored.audio import drifted_audio
 from vllint.measure.stored.drift import Drift, drifts, has_other_frame_count, off_spans, reference_grid
@@ -43,18 +40,13 @@ def check(row: StoredRow) -> Results:
         elif grid is None:
             yield Unchecked(f"no grid is stored, and {(in_items([item]) or _UNREAD).reason}")
         elif has_other_frame_count(row, item, grid):
-            yield DraftFinding(
-                f"{item.name} has {counted(len(item.spans), 'run')} of placeholders, but {_source(item, grid)} "
-                f"{grid[0]}, one for each group of frames",
-                place(row, item.spans[0].start, item.spans[-1].stop),
-                grid[0] * runs_of(row.context.family, "video", grid, True)[1],
-                sum(span.size for span in item.spans),
-                rests_on_model=True,
-                explained_by="sizes",
-            )
+            runs = f"{counted(len(item.spans), 'run')} of placeholders"
+            message = f"{item.name} has {runs}, but {_source(item, grid)} {grid[0]}, one for each group of frames"
+            expected = grid[0] * runs_of(row.context.family, "video", grid, True)[1]
+            yield _finding(row, item.spans, message, expected)._replace(rests_on_model=True, explained_by="sizes")
     for drift in drifts(row):
         if not has_other_frame_count(row, drift.item, drift.grid):
-            yield from _findings(row, drift)
+            yield from _check_drift(row, drift)
 
 
 def _check_audio(row: StoredRow) -> Results:
@@ -66,7 +58,7 @@ def _check_audio(row: StoredRow) -> Results:
         if item.frames is None:
             source = f"its file of {item.info.seconds:.2f} s gives" if item.info else "this model writes"
         message = f"{item.name} has {counted(span.size, 'placeholder token')}, but {source} {span.expected}"
-        yield DraftFinding(message, place(row, span.start, span.stop), span.expected, span.size, rests_on_model=True)
+        yield _finding(row, [span], message, span.expected)._replace(rests_on_model=True)
 
 
 def _check_without_grids(row: StoredRow) -> Results:
@@ -82,8 +74,7 @@ def _check_without_grids(row: StoredRow) -> Results:
             f"the row has {counted(len(spans), 'run')} of {actual:,} placeholders in all, "
             f"but its files give {counted(len(row.wanted_runs), 'run')} of {expected:,}"
         )
-        field = place(row, spans[0].start, spans[-1].stop)
-        yield DraftFinding(message, field, expected, actual, explained_by="sizes")
+        yield _finding(row, spans, message, expected)._replace(explained_by="sizes")
     elif unknown and (any(item.ref for item in row.items if item.kind != "audio") or row.context.family.view is None):
         yield Unchecked(unknown.reason)
     for span in off_spans(row):
@@ -96,13 +87,11 @@ def _check_without_grids(row: StoredRow) -> Results:
         if by_grid := bool(items and items[0].grid and row.context.family.merge("image") > 1):
             source = "its stored grid gives"
         message = f"{name}: {counted(span.size, 'placeholder token')}, but {source} {span.expected}"
-        field = place(row, span.start, span.stop)
-        yield DraftFinding(
-            message, field, span.expected, span.size, explained_by="sizes" if sizes and not by_grid else None
-        )
+        finding = _finding(row, [span], message, span.expected)
+        yield finding._replace(explained_by="sizes") if sizes and not by_grid else finding
 
 
-def _findings(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
+def _check_drift(row: StoredRow, drift: Drift) -> Results:
     """One finding for each wrong run of an item, or one for all its runs if they are wrong alike."""
     item, wrong, expected, grid = drift
     spans = item.spans or []
@@ -112,16 +101,18 @@ def _findings(row: StoredRow, drift: Drift) -> Iterator[DraftFinding]:
     alike = len(wrong) == len(spans) > 1 and len({span.size for span in wrong}) == 1
     frame_numbers = {span.start: index for index, span in enumerate(spans)}
     for span in wrong[:1] if alike else wrong:
-        which = f"run {frame_numbers[span.start]} of " if by_frame else ""
-        which = f"each of the {len(wrong)} runs of " if alike else which
-        yield DraftFinding(
-            f"{which}{item.name} has {counted(span.size, 'placeholder token')}, but {_source(item, grid)} {arithmetic}",
-            place(row, span.start, wrong[-1].stop if alike else span.stop),
-            expected,
-            span.size,
-            rests_on_model=item.grid is None,
-            explained_by="sizes" if item.grid is None else None,
-        )
+        name = item.name
+        if alike:
+            name = f"each of the {len(wrong)} runs of {name}"
+        elif by_frame:
+            name = f"run {frame_numbers[span.start]} of {name}"
+        message = f"{name} has {counted(span.size, 'placeholder token')}, but {_source(item, grid)} {arithmetic}"
+        finding = _finding(row, wrong if alike else [span], message, expected)._replace(actual=span.size)
+        yield finding if item.grid else finding._replace(rests_on_model=True, explained_by="sizes")
+
+
+def _finding(row: StoredRow, runs: list[Span], message: str, expected: int | None) -> DraftFinding:
+    return DraftFinding(message, place(row, runs[0].start, runs[-1].stop), expected, sum(run.size for run in runs))
 
 
 def _source(item: Item, grid: Grid) -> str:

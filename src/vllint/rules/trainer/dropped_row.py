@@ -1,6 +1,4 @@
-"""Find rows that the trainer silently drops or replaces."""
-
-from vllint.rules.base import Example, Rule, chat_row
+from vllint.rules.base import TEXT_ROW, Example, Rule, chat_row
 from vllint.rules.length import no_limit, reports
 
 RULE = Rule(
@@ -14,7 +12,7 @@ RULE = Rule(
     such rows as trained on.
     """,
     remedy="Raise the length limit or lower the pixel limit, unless you mean to lose these rows.",
-    failing=Example((chat_row(), chat_row("What is 2 + 2?", "4", images=[])), "--trainer swift --max-length 128"),
+    failing=Example((chat_row(), TEXT_ROW), "--trainer swift --max-length 128"),
     passing=Example(chat_row(), "--trainer swift --max-length 512"),
     length=reports("row"),
     chat_only=True,

@@ -1,5 +1,3 @@
-"""Find settings that have no effect in training."""
-
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.measure.length import exact_length, length_past
 from vllint.measure.pack import PackedRow

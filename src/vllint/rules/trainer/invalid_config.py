@@ -1,5 +1,3 @@
-"""Report what the trainer refuses in its config, or in the columns and size of its datasets."""
-
 from collections.abc import Iterator
 
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Rule, chat_row

@@ -1,5 +1,3 @@
-"""Find datasets of which training loses too many rows."""
-
 from collections import Counter
 from collections.abc import Iterator
 
@@ -7,7 +5,7 @@ from vllint.core.findings import DraftFinding, LostRow, Unchecked
 from vllint.core.messages import counted
 from vllint.measure.row import AnyRow
 from vllint.measure.truncation import Truncation
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Results, Rule, chat_row
+from vllint.rules.base import TEXT_ROW, Conclusion, DatasetCheck, Example, NotedFile, Results, Rule, chat_row
 from vllint.rules.trainer import by_dataset, no_rows
 
 _HOW = {"dropped": "dropped or swapped for another", "cut": "cut before the end token"}
@@ -48,7 +46,6 @@ def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
         yield Conclusion(shards[0], finding._replace(lost_share=lost.total() / max(rows, 1)))
 
 
-_SHORT = chat_row("What is 2 + 2?", "4", images=[])
 _FLAGS = "--trainer swift --max-length 128"
 
 RULE = Rule(
@@ -62,8 +59,8 @@ RULE = Rule(
     silent where every lost row has an error of its own.
     """,
     remedy="Remove the cause that the rows' warnings name, or give --max-lost if you mean to lose so many.",
-    failing=Example((chat_row(), chat_row(), _SHORT), _FLAGS),
-    passing=Example((chat_row(), _SHORT), _FLAGS),
+    failing=Example((chat_row(), chat_row(), TEXT_ROW), _FLAGS),
+    passing=Example((chat_row(), TEXT_ROW), _FLAGS),
     length=check_length,
     dataset=DatasetCheck(finish),
 )

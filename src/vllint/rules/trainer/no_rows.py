@@ -1,5 +1,3 @@
-"""Find datasets that leave the trainer nothing to train on."""
-
 import math
 from collections.abc import Iterator
 
@@ -7,7 +5,7 @@ from vllint.core.findings import DraftFinding
 from vllint.data.containers.base import Record, Source
 from vllint.measure.length import Length, length_past
 from vllint.measure.row import AnyRow, Context
-from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule, chat_row
+from vllint.rules.base import TEXT_ROW, Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule, chat_row
 from vllint.rules.trainer import by_dataset, dropped_rows, loaded_rows
 
 
@@ -61,8 +59,6 @@ def observer(_: Source, context: Context) -> Observer | None:
     return observe if left else None
 
 
-_ROWS = (chat_row(), chat_row("What is 2 + 2?", "4", images=[]))
-
 RULE = Rule(
     name="no-rows",
     severity="error",
@@ -74,8 +70,8 @@ RULE = Rule(
     is likely to draw ten in a row, after which it gives up.
     """,
     remedy="Remove the cause that the rows' warnings name.",
-    failing=Example(_ROWS[0], "--trainer swift --max-length 128"),
-    passing=Example(_ROWS, "--trainer swift --max-length 128"),
+    failing=Example(chat_row(), "--trainer swift --max-length 128"),
+    passing=Example((chat_row(), TEXT_ROW), "--trainer swift --max-length 128"),
     dataset=DatasetCheck(finish, observer),
     depends_on="config",
 )

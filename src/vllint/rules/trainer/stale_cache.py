@@ -1,5 +1,3 @@
-"""Compare an export's record with today's source files, model and settings."""
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -18,14 +16,15 @@ from vllint.measure.trainer import export_record as cache_record
 from vllint.measure.trainer.export_record import CacheRecord, Fingerprint, UnreadableRecordError
 from vllint.rules.base import Conclusion, DatasetCheck, Example, NotedFile, Observer, Rule, chat_row
 
+Files = list[NotedFile]
 _MOST_CAUSES = 4
-_OF_VIDEO = ("video_max_pixels", "video_min_pixels", "fps", "max_frames", "num_frames")
-_OF_IMAGES = ("min_pixels", "max_pixels", "crop_to_patches", "image_do_pan_and_scan")
+_OF_VIDEO = {"video_max_pixels", "video_min_pixels", "fps", "max_frames", "num_frames"}
+_OF_IMAGES = {"min_pixels", "max_pixels", "crop_to_patches", "image_do_pan_and_scan"}
 _NOT_COMPARED = "the export's settings were compared only in part; give the config, or the flags, that training uses"
 
 
-def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
-    exports: dict[str, list[NotedFile]] = {}
+def finish(files: Files) -> Iterator[Conclusion]:
+    exports: dict[str, Files] = {}
     has_record = cache(cache_record.exists_in)
     for file in files:
         if folder := _export_of(file.source, has_record):
@@ -63,19 +62,15 @@ def observer(source: Source, context: Context) -> Observer | None:
     return observe
 
 
-def _conclusions(
-    folder: str, record: CacheRecord, exported: list[NotedFile], all_files: list[NotedFile]
-) -> Iterator[Conclusion]:
+def _conclusions(folder: str, record: CacheRecord, exported: Files, all_files: Files) -> Iterator[Conclusion]:
     """The findings on one export. `exported` are its files among `all_files`."""
     first, context = exported[0], exported[0].context
     compares_all = _is_same_trainer(record, context) and (first.is_listed or not _is_unstated(record, context))
     if not compares_all:
         _leave_unchecked(exported, _NOT_COMPARED)
     drawing = cache_record.drawing_in(context.trainer)
-    causes = [
-        *_changed_inputs(folder, record, drawing.pop("files", None), exported),
-        *_changes(record.drawing, drawing, {}),
-    ]
+    causes = list(_changed_inputs(folder, record, drawing.pop("files", None), exported))
+    causes += _changes(record.drawing, drawing, {})
     changes = list(_changed_settings(record, context, compares_all))
     lengths = list(_changed_lengths(exported)) if compares_all or changes else []
     # Stored lengths tell for themselves whether a change matters.
@@ -119,14 +114,12 @@ def _is_unstated(record: CacheRecord, context: Context) -> bool:
     return record.config is not None or not set(record.stated) <= set(cache_record.stated_in(context.trainer))
 
 
-def _leave_unchecked(files: list[NotedFile], reason: str) -> None:
+def _leave_unchecked(files: Files, reason: str) -> None:
     for file in files:
         file.tally.unchecked[RULE.name, reason] = file.tally.rows
 
 
-def _changed_inputs(
-    folder: str, record: CacheRecord, named: list[str] | None, exported: list[NotedFile]
-) -> Iterator[str]:
+def _changed_inputs(folder: str, record: CacheRecord, named: list[str] | None, exported: Files) -> Iterator[str]:
     """How the source files have changed. `named` are the files that the config leads to today, if it names any."""
     if named is not None and len(named) != len(record.inputs):
         yield f"it was made from {counted(len(record.inputs), 'file')}, and the config now leads to {len(named):,}"
@@ -164,7 +157,8 @@ def _changed_settings(record: CacheRecord, context: Context, compares_all: bool)
         return
     then, now = record.settings, cache_record.settings_of(trainer)
     names = then.keys() | now.keys() if compares_all else set(cache_record.stated_in(trainer))
-    names -= set(() if "video" in record.media_kinds else _OF_VIDEO) | set(() if record.media_kinds else _OF_IMAGES)
+    if "video" not in record.media_kinds:
+        names -= _OF_VIDEO if record.media_kinds else _OF_VIDEO | _OF_IMAGES
     if 0 < record.least_limit <= min(then.get("max_length") or 0, now["max_length"] or 0):
         names -= {"max_length"}
     then, now = ({name: one.get(name) for name in sorted(names)} for one in (then, now))
@@ -191,7 +185,7 @@ def _shown(value: Any) -> str:
     return quoted(text, 60) if isinstance(text, str) else str(value)[:60].lower()
 
 
-def _changed_lengths(files: list[NotedFile]) -> Iterator[str]:
+def _changed_lengths(files: Files) -> Iterator[str]:
     notes = ((file, row, note) for file in files for row, _, note in file.notes())
     if first := next(notes, None):
         file, row, (stored, now) = first

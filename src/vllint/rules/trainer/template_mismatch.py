@@ -1,5 +1,3 @@
-"""Find a trainer's template that writes prompts unlike the model's own."""
-
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding

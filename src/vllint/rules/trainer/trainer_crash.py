@@ -1,5 +1,3 @@
-"""Report valid rows on which the trainer, the processor or a media library raises."""
-
 from collections.abc import Iterator
 
 from vllint.core.findings import DraftFinding, Failure, Unchecked
@@ -30,11 +28,10 @@ def check_structure(structure: Structure) -> Results:
     trainer = structure.trainer
     if form := form_of(structure.written):
         yield from _refusal(trainer, *form)
-    if trainer.model.template and trainer.is_compared and not structure.reading.stop:
-        outline = structure.outline
-        if isinstance(outline, TemplateRefusal):
-            remedy = "Change the turns so that the model's template takes them."
-            yield DraftFinding(outline.detail, remedy=remedy, last_resort=True, effect="raises")
+    is_rendered = trainer.model.template and trainer.is_compared and not structure.reading.stop
+    if is_rendered and isinstance(outline := structure.outline, TemplateRefusal):
+        remedy = "Change the turns so that the model's template takes them."
+        yield DraftFinding(outline.detail, remedy=remedy, last_resort=True, effect="raises")
 
 
 def _refusal(trainer: Trainer, form: Form, column: str = "") -> Results:

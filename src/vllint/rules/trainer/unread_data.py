@@ -1,5 +1,3 @@
-"""Find media, turns and tools that a row holds and the model never gets."""
-
 import re
 from typing import Any
 
@@ -31,7 +29,7 @@ def check_prompt(structure: Structure) -> Results:
     if structure.reading.stop:
         return
     turns, calls, tools = left_out(sample, structure.trainer)
-    for turn in [sample.turns[index] for index in turns if _has_words(sample.turns[index])][:1]:
+    if turn := next(filter(_has_words, (sample.turns[index] for index in turns)), None):
         message = f"the chat template leaves out this {quoted(turn.stored_role, 40)} turn"
         yield DraftFinding(message, dotted(turn.at), remedy=_TEMPLATE_REMEDY, warning=True)
     if calls:
