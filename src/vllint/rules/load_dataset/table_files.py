@@ -35,16 +35,26 @@ def types(files: list[NotedFile], _loader: Loader) -> dict[Path, str]:
     return dict(_types((), pa.struct(first.schema), first.features))
 
 
+def _is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def _as_dict(feature: Any) -> dict[str, Any]:
+    """A column's description in the metadata of `datasets`, which may write a list's as a list of one."""
+    if isinstance(feature, list) and feature:
+        return {"feature": feature[0]}
+    return feature if isinstance(feature, dict) else {}
+
+
 def _types(path: Path, kind: Any, feature: Any) -> Iterator[tuple[Path, str]]:
-    feature = {"feature": feature[0]} if isinstance(feature, list) and feature else feature
-    feature = feature if isinstance(feature, dict) else {}
+    feature = _as_dict(feature)
     if feature.get("_type") in _SELF_CASTING:
         yield path, feature["_type"]
     elif pa.types.is_struct(kind):
         yield path, "struct"
         for field in kind:
             yield from _types((*path, field.name), field.type, feature.get(field.name))
-    elif "list<" in str(kind)[:16]:
+    elif _is_list(kind):
         yield path, "list"
         yield from _types((*path, 0), kind.value_type, feature.get("feature"))
     else:
@@ -53,8 +63,7 @@ def _types(path: Path, kind: Any, feature: Any) -> Iterator[tuple[Path, str]]:
 
 def _differences(path: Path, wanted: Any, given: Any, feature: Any) -> Iterator[tuple[Path, Any, Any]]:
     """The paths at which a shard's type is not the wanted one, each with both. A new key wants None."""
-    feature = {"feature": feature[0]} if isinstance(feature, list) and feature else feature
-    feature = feature if isinstance(feature, dict) else {}
+    feature = _as_dict(feature)
     if given in (wanted, pa.null()) or feature.get("_type") in _SELF_CASTING:
         return
     if pa.types.is_struct(wanted) and pa.types.is_struct(given):
@@ -64,7 +73,7 @@ def _differences(path: Path, wanted: Any, given: Any, feature: Any) -> Iterator[
                 yield from _differences((*path, field.name), types[field.name], field.type, feature.get(field.name))
             else:
                 yield (*path, field.name), None, field.type
-    elif "list<" in str(wanted)[:16] and "list<" in str(given)[:16]:
+    elif _is_list(wanted) and _is_list(given):
         yield from _differences((*path, 0), wanted.value_type, given.value_type, feature.get("feature"))
     else:
         yield path, wanted, given
