@@ -143,7 +143,7 @@ class SetAside(NamedTuple):
     max_length: int | None  # that would have kept them
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Tally:
     """The counts of a scan. Each shard has its own, and they are added up."""
 

@@ -104,3 +104,10 @@ def test_the_sample_has_the_form_of_its_file(project, vllint, name):
     assert lengths(file.sample) == [every[pick.number] for pick in run.picks]
     assert lengths(rows[-1].alone) == [every[run.picks[-1].number]]
     assert json.dumps(file.columns) == '{"messages": "messages", "images": "images"}'
+
+
+def test_rows_that_train_are_not_counted_as_unloaded(project):
+    write_jsonl(project / "data.jsonl", usual(3))
+    with planned(["data.jsonl"], Flags({"model": "./model"}, isolated=True)) as plan:
+        tally = DryRun(plan, Survey()).total()
+    assert (tally.rows, tally.trained_rows, tally.unloaded_rows) == (3, 3, 0)

@@ -116,7 +116,9 @@ class DryRun(Scan):
 
     def total(self) -> Tally:
         scanned = super().total()
-        tally = Tally(scanned.rows, scanned.samples, scanned.trained_rows, media=scanned.media)
+        tally = Tally(
+            rows=scanned.rows, samples=scanned.samples, trained_rows=scanned.trained_rows, media=scanned.media
+        )
         tally.unchecked.update({key: rows for key, rows in self._unchecked.items() if key[0] in self.rule_names})
         on_rows = [finding for finding in self if finding.row is not None]
         tally.flagged_rows = len({(one.path, one.row) for one in on_rows})
