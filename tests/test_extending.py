@@ -291,6 +291,7 @@ def test_a_trainer_with_its_config(install, vllint, tmp_path, jobs):
         (FAMILY + "X = Tiles", "families", "FamilySpec"),
         (FAMILY + "X = FamilySpec(('llava',), 'P', Tiles)", "families", "adds 'llava' to vllint.families"),
         ("X = 1", "trainers", "Trainer"),
+        (TRAINER + "class X(Toy): name = 3", "trainers", "must be a string"),
         (TRAINER + "class X(Toy): name = 'swift'", "trainers", "adds 'swift' to vllint.trainers"),
     ],
     ids=lambda value: value[-24:],
@@ -299,6 +300,13 @@ def test_an_unfit_plugin_is_named(install, scan, code, group, words):
     install(code, **{group: "X"})
     result = scan(ROWS)
     assert result.status == 2 and "the package my-plugin" in result.err and words in result.err
+
+
+def test_malformed_entry_points_are_not_blamed_on_vllint(install, scan, tmp_path):
+    install(RULE)
+    next(tmp_path.glob("site/*/entry_points.txt")).write_text("[vllint.rules]\nno equals sign\n")
+    result = scan(ROWS)
+    assert result.status == 2 and "entry_points.txt is malformed" in result.err
 
 
 def test_two_packages_with_one_name(install, scan):

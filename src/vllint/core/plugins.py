@@ -44,6 +44,8 @@ class Registry(Mapping[str, T]):
             try:
                 _packages[entry_point.module.partition(".")[0]] = package
                 named = self._accept(entry_point.load(), package)
+                if not all(isinstance(name, str) for name in named):
+                    raise TypeError("its name must be a string")
             except (Exception, SystemExit) as error:
                 what = f"can't load {entry_point.value} ({self._group}) from the package {package}"
                 raise VllintError(f"{what}: {described(error)}; correct or uninstall it") from error
@@ -93,7 +95,11 @@ def _entry_points(group: str) -> list[tuple[str, Any]]:
         return []
     from importlib.metadata import entry_points
 
-    return sorted((point.dist.name if point.dist else point.module, point) for point in entry_points(group=group))
+    try:
+        points = entry_points(group=group)
+    except (TypeError, ValueError) as error:
+        raise VllintError("can't load plugins, since an installed package's entry_points.txt is malformed") from error
+    return sorted((point.dist.name if point.dist else point.module, point) for point in points)
 
 
 @cache
