@@ -1,21 +1,26 @@
 """Works out what training would make of a row: its media's layouts, its prompt, its length and what the limit cuts."""
 
+from itertools import compress, pairwise
 from typing import Any
 
-from vllint.core.findings import DraftFinding
+from vllint.core.findings import DraftFinding, Failure
 from vllint.data.dialects import TOO_DEEP
 from vllint.data.dialects.packs import Pack
 from vllint.data.dialects.sample import MediaRef, Row, StoredSample
-from vllint.measure.audio import note_audio
 from vllint.measure.pack import PackedRow, packed
 from vllint.measure.row import AnyRow, ChatRow, Context, Item
 from vllint.measure.stored import measure_stored
 from vllint.measure.structure import Structure, at_holes, size_of
+from vllint.measure.trainer.audio import OF_VIDEO, PADDED
+from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import Reading
 from vllint.measure.trainer.media import AMONG_OTHERS
+from vllint.media.kinds.audio import NO_TRACK
+from vllint.models.families.base import Layout
 
-# A row whose media are still to be opened, or why it is no sample.
+# A row whose media are still to be opened, or the finding that says why it can't be read.
 Unopened = ChatRow | StoredSample | DraftFinding
+_SILENCE = Layout(None, (), "")
 
 
 def read(value: Any, context: Context) -> Unopened:
@@ -82,8 +87,34 @@ def _measure_chat(row: ChatRow, context: Context) -> None:
     if fill := row.structure.reading.fill:
         fill(row.value, row.reading, row.text, row.items, row.is_rejected)
     if row.structure.has_audio:
-        note_audio(row)
+        _note_audio(row)
     context.engine.measure_chat(row)
     layouts = [item.layout for item in row.items if item.layout]
     if row.structure.is_paired and len(layouts) == len(row.items) and not row.reading.stop:
         row.layouts = context.trainer.prompt.arrange(row.reading, layouts)
+
+
+def _note_audio(row: ChatRow) -> None:
+    """Note what the layout of opened audio depends on: the video that it comes from, and the row's other clips."""
+    media = row.context.trainer.media
+    if media.uses_audio_in_video:
+        for video, item in pairwise(row.items):
+            if (video.kind, item.kind) == ("video", "audio") and video.ref and item.ref and video.ref.at == item.ref.at:
+                _note_track(item, video, row.context.trainer)
+    if media.processor.audio_encoder is not None and media.processor.audio_encoder.pads_to_longest:
+        clips = [(item, item.info.audio) for item in row.items if item.info and item.info.audio]
+        for item, _ in compress(clips, media.padded_audio([audio for _, audio in clips])):
+            item.options += (PADDED,)
+
+
+def _note_track(item: Item, video: Item, trainer: Trainer) -> None:
+    item.options += (OF_VIDEO,)
+    if video.info is None:  # its own finding says why
+        item.info, item.failure, item.layout = None, None, _SILENCE
+    elif video.info.fps is None:
+        item.failure = Failure("library", "is a list of frames, which has no sound", "Give a video file.")
+    elif item.failure is NO_TRACK and trainer.media.accepts_silent_videos:
+        item.failure, item.layout = None, _SILENCE
+    elif item.failure is NO_TRACK:
+        reason = f"is not there: the file {NO_TRACK.reason}, which {trainer.title} needs"
+        item.failure = Failure("library", reason, "Give it a silent track, or train without the sound of videos.")

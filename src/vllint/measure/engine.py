@@ -1,6 +1,6 @@
 """The fast engine: it computes layouts from media headers and the model's settings, and decodes nothing."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from vllint.core.findings import Failure
 from vllint.measure.row import ChatRow, Context, Engine, Item
@@ -16,19 +16,18 @@ class FastEngine:
         self.layout = lru_cache(maxsize=2**14)(trainer.media.layout)
         with_decord = trainer.media.with_decord
         self._by_decord = lru_cache(maxsize=2**12)(with_decord.layout) if with_decord else None
-        self._left_to_processor = trainer.family.left_to_processor
-        self._processor_engine: Engine | None = None
+        self._trainer, self._left_to_processor = trainer, trainer.family.left_to_processor
 
-    def _processor(self, context: Context) -> Engine:
+    @cached_property
+    def _processor(self) -> Engine:
         from vllint.measure.processor_engine import ProcessorEngine
 
-        self._processor_engine = self._processor_engine or ProcessorEngine(context.trainer)
-        return self._processor_engine
+        return ProcessorEngine(self._trainer)
 
     def measure_item(self, item: Item, context: Context) -> None:
         assert item.info is not None
         if item.kind in self._left_to_processor:
-            self._processor(context).measure_item(item, context)
+            self._processor.measure_item(item, context)
             return
         result = self.layout(item.kind, item.info, item.options)
         if item.info.fps and self._by_decord:
@@ -45,7 +44,7 @@ class FastEngine:
     def measure_chat(self, row: ChatRow) -> None:
         kinds = self._left_to_processor
         if kinds and ("image" in kinds or any(item.kind in kinds and item.info for item in row.items)):
-            self._processor(row.context).measure_chat(row)
+            self._processor.measure_chat(row)
             return
         for item in row.items:
             if item.info is not None:

@@ -143,9 +143,8 @@ def _of_sequences(*sequences: bytes) -> Length:
 
     ends = sequences[0], sequences[-1]
     starts = Bounds(*(masked(tokens, TRAINED).find(TRAINED) for tokens in ends))
-    return Length(
-        Bounds(*map(len, ends)), Bounds(*map(media_end, ends)), starts if min(starts) >= 0 else None, sequences
-    )
+    answer_start = starts if min(starts) >= 0 else None
+    return Length(Bounds(*map(len, ends)), Bounds(*map(media_end, ends)), answer_start, sequences)
 
 
 def _of_ids(row: StoredRow, limit: int) -> Length | None:
@@ -176,7 +175,7 @@ def _of_turns(row: ChatRow) -> Length:
     layouts = (item.layout for item in row.items if item.layout)
     low, high = 0, _DEFAULT_SYSTEM
     sample = row.structure.sample
-    sizes = {id(shared): most_tokens(own.text) for shared, own in zip(sample.texts, row.texts, strict=True)}
+    sizes = {id(place): most_tokens(text.text) for place, text in zip(sample.texts, row.texts, strict=True)}
     if sample.tools:
         high += _TOOL_PREAMBLE + sum(1 + most_tokens(json.dumps(tool, default=str)) for tool in sample.tools)
     media_end, answer_start = Bounds(0, 0), None
@@ -215,6 +214,7 @@ def why_unmeasured(row: AnyRow) -> Unchecked | None:
 
 
 def in_items(items: list[Item]) -> Unchecked | None:
+    """Why one of the items has no layout, or None if all have one."""
     for item in items:
         if item.layout is not None:
             continue

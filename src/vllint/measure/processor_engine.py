@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from functools import lru_cache
 from typing import Any
 
 from vllint.core.findings import Failure
@@ -10,7 +11,6 @@ from vllint.core.settings import Settings
 from vllint.core.storage import exists, open_bytes
 from vllint.data.containers.compression import CHUNK, copy
 from vllint.data.dialects.sample import Grid
-from vllint.measure.engine import FastEngine
 from vllint.measure.length import why_unmeasured
 from vllint.measure.prompt import Prompt, prompt_of
 from vllint.measure.row import ChatRow, Context, Item
@@ -43,12 +43,13 @@ class ProcessorEngine:
             settings = settings.changed(max_pixels=None)
         self.processor = LoadedProcessor(trainer.model, settings, trainer.media.opens_with_pillow)
         self._installed = trainer.with_setting("transformers", self.processor.version)
-        self._family, self._fast_layout = trainer.family, FastEngine(trainer).layout
+        self._trainer, self._family = trainer, trainer.family
+        self._fast_layout = lru_cache(maxsize=2**14)(trainer.media.layout)
 
     def measure_item(self, item: Item, context: Context) -> None:
         """Lay out a stored row's item. Its loader is unknown, so an image that only Pillow opens is accepted."""
         assert item.info is not None
-        if self._set_aside(item, context):
+        if self._set_aside(item):
             return
         with_pillow = item.info.format == "AVIF" or context.trainer.media.load_failure(item.kind, item.info) is not None
         try:
@@ -58,13 +59,16 @@ class ProcessorEngine:
 
     def measure_chat(self, row: ChatRow) -> None:
         for item in row.items:
-            if not self._set_aside(item, row.context) and not self.processor.has_torch:
+            if not self._set_aside(item) and not self.processor.has_torch:
                 assert item.info is not None
                 # Pillow would stand in for torch's decoder, and load what training can't.
                 if failure := row.context.trainer.media.load_failure(item.kind, item.info):
                     item.info, item.failure = None, failure
         try:
-            self._run_chat(row)
+            if self._trainer.is_plain:
+                self._run_chat(row)
+            else:
+                self._run_pieces(row)
         except ProcessorUnusableError as error:
             row.reading.unmodelled = str(error)
             for item in row.items:
@@ -72,12 +76,9 @@ class ProcessorEngine:
                     _skip(item, str(error))
 
     def _run_chat(self, row: ChatRow) -> None:
-        if not row.context.trainer.is_plain:
-            self._run_pieces(row)
-            return
-        sample, context = row.sample, row.context
-        paired = not sample.spare and len(sample.slots) == len(row.items)
-        can_run = self._can_tokenize(row.text) and context.model.template is not None
+        """Run the whole conversation through the processor; or, if that can't be done, each item by itself."""
+        paired = not row.sample.spare and len(row.sample.slots) == len(row.items)
+        can_run = self._can_tokenize(row.text) and row.context.model.template is not None
         if can_run and paired and all(item.info is not None or item.layout for item in row.items):
             try:
                 self._run_conversation(row)
@@ -85,7 +86,7 @@ class ProcessorEngine:
             except ProcessorRaisedError as error:
                 row.processor_error = str(error)
         for item in row.items:
-            self._run_item(item, context)
+            self._run_item(item, row.context)
 
     def text_length(self, text: str) -> int | None:
         try:
@@ -124,7 +125,7 @@ class ProcessorEngine:
         family = row.context.family
         for item in row.items:
             if item.kind in family.grid_kinds:
-                item.layout = self._layout(item, grids[item.kind][item.index], row.context)
+                item.layout = self._layout(item, grids[item.kind][item.index])
             elif item.kind != "audio" or family.audio_encoder is None:
                 self._run_item(item, row.context)
         if family.audio_encoder and (clips := [item for item in row.items if item.kind == "audio" and item.info]):
@@ -137,9 +138,8 @@ class ProcessorEngine:
 
     def _audio_layout(self, item: Item, tokens: int) -> Layout:
         predicted = self._predicted(item)
-        return Layout(
-            None, (tokens,), self._family.audio_text, predicted.frames if isinstance(predicted, Layout) else 1
-        )
+        frames = predicted.frames if isinstance(predicted, Layout) else 1
+        return Layout(None, (tokens,), self._family.audio_text, frames)
 
     def _extent(self, row: ChatRow, messages: list[Json], ids: list[int]) -> tuple[int, int | None]:
         """Where the media end in the ids, and where the answer starts: past the prompt that would ask for it."""
@@ -203,15 +203,15 @@ class ProcessorEngine:
                 _read_through(_argument(item, context))
             item.failure = known or Failure("unreadable", f"makes the processor raise {error}")
         else:
-            item.layout = self._layout(item, grid, context)
+            item.layout = self._layout(item, grid)
 
     def _predicted(self, item: Item) -> Layout | Failure | None:
         """The fast engine's layout. It gives a failure's words and the text round a run, but never a count."""
         return self._fast_layout(item.kind, item.info, item.options) if self._family.measures(item.kind) else None
 
-    def _set_aside(self, item: Item, context: Context) -> bool:
+    def _set_aside(self, item: Item) -> bool:
         """Skip the item if the processor can't judge it, and say whether it is now without a header."""
-        if item.info is not None and (reason := self._incomparable(item, context) or self._obstacle(item)):
+        if item.info is not None and (reason := self._incomparable(item, item.info) or self._obstacle(item)):
             _skip(item, reason)
         return item.info is None
 
@@ -239,31 +239,28 @@ class ProcessorEngine:
             return f"whether the processor loads AVIF from a path depends on torch's decoder: {INSTALL}"
         return None
 
-    def _incomparable(self, item: Item, context: Context) -> str | None:
+    def _incomparable(self, item: Item, info: MediaInfo) -> str | None:
         """Why the installed processor can't stand in for the one that training uses."""
-        assert item.info is not None
-        trainer, family, kind, info = context.trainer, context.family, item.kind, item.info
+        trainer, installed, kind = self._trainer, self._installed, item.kind
         if not trainer.media.is_comparable(kind, item.options):
             return f"not comparable: the processor can't be given what {trainer.name} makes of the {kind}"
-        if trainer.quirks != self._installed.quirks and family.measures(kind):
-            ours, installed = (
-                (one.media.layout(kind, info, item.options), one.media.load_failure(kind, info) is None)
-                for one in (trainer, self._installed)
-            )
-            # Under a trainer, the text round the runs is vllint's own, so only grids need agree.
-            if not trainer.is_plain and isinstance(ours[0], Layout) and isinstance(installed[0], Layout):
-                installed = installed[0]._replace(text=ours[0].text), installed[1]
-            if ours != installed:
-                return f"not comparable: transformers {trainer.transformers} differs from {self.processor.version} here"
+        if trainer.quirks == installed.quirks or not self._family.measures(kind):
+            return None
+        ours, theirs = (side.media.layout(kind, info, item.options) for side in (trainer, installed))
+        # Under a trainer, the text round the runs is vllint's own, so only grids need agree.
+        if not trainer.is_plain and isinstance(ours, Layout) and isinstance(theirs, Layout):
+            theirs = theirs._replace(text=ours.text)
+        we_load, they_load = (side.media.load_failure(kind, info) is None for side in (trainer, installed))
+        if ours != theirs or we_load != they_load:
+            return f"not comparable: transformers {trainer.transformers} differs from {self.processor.version} here"
         return None
 
-    def _layout(self, item: Item, grid: Grid, context: Context) -> Layout:
-        family = context.family
-        runs, each = runs_of(family, item.kind, grid, family.runs_per_frame)
+    def _layout(self, item: Item, grid: Grid) -> Layout:
+        runs, each = runs_of(self._family, item.kind, grid, self._family.runs_per_frame)
         predicted = self._predicted(item)
         if isinstance(predicted, Layout) and predicted.grid == grid:
             return predicted._replace(runs=(each,) * runs)
-        return Layout(grid, (each,) * runs, family.span(item.kind) * runs)
+        return Layout(grid, (each,) * runs, self._family.span(item.kind) * runs)
 
 
 def _skip(item: Item, reason: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice, repeat
 from operator import call, mul
-from typing import TYPE_CHECKING
+from typing import Any
 
 from vllint.core.findings import Unchecked
 from vllint.data.dialects.sample import Ints, KeyPath, Text
@@ -19,9 +19,6 @@ from vllint.measure.trainer.token_flags import ANSWER, DELIMITER, PAD, TRAINED, 
 from vllint.media.kinds import KINDS
 from vllint.models.families.base import Family, Layout
 from vllint.models.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    import numpy as np
 
 _DROPPED_MEDIA = Unchecked("the chat template drops media", "the chat template drops or repeats media")
 _SPARE_CHARACTERS = 24
@@ -210,8 +207,8 @@ def _encoded_short(tokenizer: Tokenizer, text: str, first: bool) -> tuple["array
 
 
 @lru_cache(maxsize=8)
-def _flags_by_id(context: Context) -> tuple["np.ndarray", "np.ndarray"]:
-    """Two tables by id: the flags that a token has wherever it stands, and those it can have in a conversation."""
+def _flags_by_id(context: Context) -> tuple[Any, Any]:
+    """Two NumPy tables by id: the flags that a token has wherever it stands, and those it can have in a conversation."""
     import numpy as np
 
     model = context.model

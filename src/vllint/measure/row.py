@@ -30,7 +30,7 @@ class Item:
     ref: MediaRef | None
     options: ItemOptions = ()  # what the row sets for this item, where the trainer reads that
     info: MediaInfo | None = None  # from its file
-    failure: Failure | None = None  # to open it; or, where there is `info`, of the trainer or the processor
+    failure: Failure | None = None  # why it can't be opened; or, if it has `info`, why training fails on it
     layout: Layout | None = None
     other_layout: Layout | None = None  # where training may have another video reader, which gives another length
     # From a stored row. `spans` is None when the row's spans can't be told apart by item.
@@ -69,14 +69,8 @@ class Context:
         self.settings, self.model, self.family = trainer.settings, trainer.model, trainer.family
         self.max_length = self.settings.max_length or trainer.limit.default
         self.limit = self.max_length or trainer.limit.of_model()
-        # If set, no finding may depend on a count.
-        self.uncounted = (
-            None
-            if trainer.is_compared
-            else Unchecked(
-                f"{trainer.name} was never compared for {trainer.pairing}; `vllint dry-run` asks the real one"
-            )
-        )
+        never_compared = f"{trainer.name} was never compared for {trainer.pairing}; `vllint dry-run` asks the real one"
+        self.uncounted = None if trainer.is_compared else Unchecked(never_compared)  # if set, no count is trusted
         self.structures = Structures(trainer)
         self.pads = tuple(dict.fromkeys(filter(None, (*map(self.family.pad, KINDS), *trainer.prompt.markers))))
         # A layout that is just one of these is in the prompt already.
@@ -118,7 +112,7 @@ class ChatRow:
     size: int | None  # the most tokens that the text can have; None if it is not valid Unicode
     is_rejected: bool
     layouts: list[Layout] | None = None  # as the trainer writes them into the prompt, once all pair up
-    other_branch: "ChatRow | None" = None  # of a preference row
+    other_branch: "ChatRow | None" = None  # the other answer of a preference row
     # What the processor made of it, under the processor engine.
     processor_length: int | None = None
     processor_error: str | None = None

@@ -11,6 +11,7 @@ from vllint.models.families.base import MediaTokens
 
 Role: TypeAlias = str  # a field of MediaTokens
 _ROLES = MediaTokens._fields
+_DELIMITERS = ("start", "end", "audio_start", "audio_end")
 
 
 class Mark(NamedTuple):
@@ -70,7 +71,7 @@ def marks_in_ids(ids: Ints, vision_ids: tuple[int | None, ...]) -> list[Mark]:
         first = last + 1
         if value in vision_ids:
             role = _ROLES[vision_ids.index(value)]
-            if role.endswith(("start", "end")):
+            if role in _DELIMITERS:
                 marks += [Mark(role, place, place + 1, 1) for place in range(start, start + size)]
             else:
                 marks.append(Mark(role, start, start + size, size))
@@ -88,9 +89,7 @@ def marks_in_text(text: str, tokens: MediaTokens) -> list[Mark]:
 @lru_cache
 def _pattern(tokens: MediaTokens) -> re.Pattern[str]:
     texts = zip(_ROLES, (re.escape(token) or "(?!)" for token in tokens), strict=True)
-    return re.compile(
-        "|".join(f"({one})" if role.endswith(("start", "end")) else f"((?>{one})++)" for role, one in texts)
-    )
+    return re.compile("|".join(f"({text})" if role in _DELIMITERS else f"((?>{text})++)" for role, text in texts))
 
 
 def read_markup(marks: list[Mark], content_end: int) -> Markup:
@@ -145,14 +144,13 @@ def _read_opened(marks: list[Mark], index: int, content_end: int, markup: Markup
         markup.flaws.append(Flaw("cut" if opening.stop >= content_end else "delimiter", *opening))
         return index + 1
     run = runs[0]
-    kind = run.role
     if closing is None:
-        markup.spans.append(Span(kind, run.start, run.stop, run.size, whole=False))
+        markup.spans.append(Span(run.role, run.start, run.stop, run.size, whole=False))
         markup.flaws.append(Flaw("cut" if run.stop >= content_end else "unclosed", *run))
         return index + 2
     whole = len(runs) == 1 and opening.stop == run.start and run.stop == closing.start
     size = sum(piece.size for piece in runs)
-    markup.spans.append(Span(kind, run.start, runs[-1].stop, size, whole))
+    markup.spans.append(Span(run.role, run.start, runs[-1].stop, size, whole))
     if not whole:
-        markup.flaws.append(Flaw("interrupted", kind, opening.stop, closing.start, size))
+        markup.flaws.append(Flaw("interrupted", run.role, opening.stop, closing.start, size))
     return after + 1

@@ -61,7 +61,7 @@ class Outline(NamedTuple):
 
 
 class Structure:
-    """A conversation as it is `written` and as the trainer reads it. With `absent`, it is made of a skeleton."""
+    """A conversation, both as it is `written` and as the trainer reads it. Only one made of a skeleton has `absent`."""
 
     def __init__(self, written: ChatSample, trainer: Trainer, absent: set[str] | None = None) -> None:
         written, self.aside = trainer.prompt.without_unmodelled_media(written)

@@ -19,9 +19,7 @@ _ASIDE = frozenset(
 )
 _TURN_KEYS = frozenset(("role", "from", "content", "value", "name", "tool_calls", "tool_call_id", "reasoning_content"))
 _MOST_SHAPES = 1024
-
-
-UnreadKey = tuple[KeyPath, bool]  # and whether a file that it names would be a loss
+UnreadKey = tuple[KeyPath, bool]  # a key, and whether a file that it names would be lost to training
 
 
 def unread_keys(written: ChatSample, reading: Reading, trainer: Trainer) -> list[UnreadKey]:
@@ -71,10 +69,8 @@ _known: WeakKeyDictionary[Trainer, dict[_Shape, LeftOut]] = WeakKeyDictionary()
 
 def left_out(sample: ChatSample, trainer: Trainer) -> LeftOut:
     """Find what the trainer's prompt leaves out of a conversation of this shape."""
-    turns = tuple(
-        [(one.role, one.stored_role, bool(one.extras and "tool_calls" in one.extras)) for one in sample.turns]
-    )
-    shape, known = (turns, bool(sample.tools)), _known.setdefault(trainer, {})
+    turns = [(turn.role, turn.stored_role, "tool_calls" in (turn.extras or ())) for turn in sample.turns]
+    shape, known = (tuple(turns), bool(sample.tools)), _known.setdefault(trainer, {})
     if shape not in known:
         if len(known) == _MOST_SHAPES:
             known.clear()

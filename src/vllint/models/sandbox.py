@@ -42,10 +42,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def template(self, source: str) -> Template:
         source = _GENERATION.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", source)
-        return self.from_string(self.rewritten(self.parse(source)))
-
-    def rewritten(self, tree: nodes.Template) -> nodes.Template:
-        return tree
+        return self.from_string(self.parse(source))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # As Jinja does, without first catching an AttributeError, which is most of what a render costs.
@@ -79,9 +76,8 @@ class Watcher(Sandbox):
                 return text
         raise TypeError("the template reads the text")
 
-    def rewritten(self, tree: nodes.Template) -> nodes.Template:
-        rewritten: nodes.Template = _OperatorsAsCalls().visit(tree).set_environment(self)
-        return rewritten
+    def parse(self, source: str, name: str | None = None, filename: str | None = None) -> Any:
+        return _OperatorsAsCalls().visit(super().parse(source, name, filename)).set_environment(self)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         self._reads |= attribute in ("format", "format_map") and _has_hole(obj)  # Jinja hides these from `call`

@@ -44,12 +44,12 @@ class ChatTemplate:
         texts += [value for turn in turns if turn.extras for value in turn.extras.values()]
         absent = next((text.absent for text in texts if type(text) is StandIn), None)
         sandbox, template = self._compiled(watched=absent is not None)
-        options: Json = {"tools": tools, "documents": None, "add_generation_prompt": prompt}
-        given: Json = options | {"messages": self.messages(turns, as_parts)}
+        given: Json = {**self._named_tokens, "tools": tools, "documents": None, "add_generation_prompt": prompt}
+        given["messages"] = self.messages(turns, as_parts)
         if absent is not None:
-            return str(sandbox.vouched(lambda: template.render(self._named_tokens | given), absent))
+            return str(sandbox.vouched(lambda: template.render(given), absent))
         try:
-            return str(template.render(self._named_tokens | given))
+            return str(template.render(given))
         except Exception as error:  # a template is a program, and can fail in any way
             raise TemplateRefusedError(first_line(error)) from error
 

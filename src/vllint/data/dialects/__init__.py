@@ -6,7 +6,7 @@ from typing import Any
 from vllint.core.findings import DraftFinding, Effect
 from vllint.core.messages import quoted, suggestion
 from vllint.data.containers import json_text
-from vllint.data.dialects import captions, chat, pairs, stored
+from vllint.data.dialects import captions, chat, stored
 from vllint.data.dialects.assembly import holds_turns
 from vllint.data.dialects.media_refs import MEDIA_COLUMNS, describe
 from vllint.data.dialects.packs import Pack
@@ -23,7 +23,7 @@ DIALECTS: tuple[Callable[[Row], Sample | None], ...] = (
     stored.read_rendered,
     chat.read_prompt,
     captions.read,
-    pairs.read,
+    chat.read_pairs,
     stored.read_plain_text,
 )
 TOO_DEEP = DraftFinding(json_text.TOO_DEEP)

@@ -1,10 +1,10 @@
 """Reads conversations: a list of turns (messages, ShareGPT), or a question and its answer in separate columns."""
 
-from vllint.data.dialects.answers import benchmark_answer
-from vllint.data.dialects.assembly import answer_turns, assemble, holds_turns, is_answer
+from vllint.data.dialects.assembly import answer_turns, assemble, holds_turns
+from vllint.data.dialects.captions import benchmark_answer
 from vllint.data.dialects.media_refs import listed_slots
 from vllint.data.dialects.sample import ChatSample, NotASampleError, Row, Slot, Text, Turn
-from vllint.data.dialects.turns import TURN_KEYS, plain_turn, read_turns, split_at_markers
+from vllint.data.dialects.turns import PAIRS_KEY, TURN_KEYS, plain_turn, read_turns, split_at_markers
 from vllint.media.kinds import KINDS
 
 # What an RL prompt keeps beside it, for the reward.
@@ -60,10 +60,8 @@ def read_prompt(row: Row) -> ChatSample | None:
 
 def _answer(row: Row, *keys: str) -> list[Turn]:
     for key in keys:
-        if is_answer(row.get(key)):
-            return answer_turns(row, key)
         if row.get(key) is not None:
-            return [plain_turn("assistant", row[key], (key,))]
+            return answer_turns(row, key)
     return []
 
 
@@ -76,3 +74,17 @@ def history_in(row: Row, key: str = "history") -> list[Turn]:
         for index, pair in enumerate(history)
         for side, role in enumerate(("user", "assistant"))
     ]
+
+
+def read_pairs(row: Row) -> ChatSample | None:
+    """Read the question-answer pairs of The Cauldron and FineVision. Without markers, the media come first."""
+    pairs = row.get(PAIRS_KEY)
+    first = pairs[0] if isinstance(pairs, list) and pairs else None
+    if not isinstance(first, dict) or ("user" not in first and "assistant" not in first):
+        return None
+    turns = read_turns(pairs, (PAIRS_KEY,))
+    marked = {part.kind for turn in turns for part in turn.parts if isinstance(part, Slot)}
+    slots = listed_slots(row, [kind for kind in KINDS if kind not in marked])
+    if question := next((turn for turn in turns if turn.role == "user"), None):
+        question.parts[:0] = slots
+    return assemble(row, "pairs", turns)

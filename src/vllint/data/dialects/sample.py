@@ -32,7 +32,7 @@ class NotASampleError(Exception):
 
 
 class StandIn:
-    """Stands in for a text or a media item that was taken out of a row, so that rows can share a structure.
+    """Replaces a text or a media item that was taken out of a row, so that rows can share a structure.
 
     It is true and passes `isinstance`, and a text can be searched with `in`. Any other use raises TypeError and adds
     ANY_TEXT to `absent`, so that no row shares the result even if the exception is caught.

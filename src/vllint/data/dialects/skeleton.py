@@ -10,9 +10,8 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any, Literal
 
-from vllint.data.dialects.answers import AGREED_KEY
 from vllint.data.dialects.assembly import REJECTED_KEYS
-from vllint.data.dialects.captions import FILE_KEY
+from vllint.data.dialects.captions import AGREED_KEY, FILE_KEY
 from vllint.data.dialects.media_refs import MEDIA_COLUMNS, NESTED_KEYS
 from vllint.data.dialects.sample import FIRST_HOLE, HOLE, TAG, ChatSample, Row, StandIn, value_at
 from vllint.data.dialects.stored import TEXT_KEYS, rendered_key

@@ -7,7 +7,7 @@ from typing import Any
 
 from vllint.data.dialects import chat
 from vllint.data.dialects.media_refs import describe, listed_media
-from vllint.data.dialects.sample import Grid, Ints, MediaRef, NotASampleError, Row, StoredMedia, StoredSample
+from vllint.data.dialects.sample import Grid, Ints, NotASampleError, Row, StoredMedia, StoredSample
 from vllint.data.dialects.token_columns import as_ints, is_sequence, leaves, unbatched
 from vllint.data.dialects.turns import TURN_KEYS
 from vllint.media.kinds import KINDS, MODALITIES
@@ -114,21 +114,15 @@ def _media(row: Row) -> dict[Kind, StoredMedia]:
         if (value := row.get(stored.grid_key)) is not None:
             grids = read_grids(value)
             stored.grids, stored.malformed_grids = grids or None, grids is None
-        if stored.refs is None and has_turns:
-            stored.refs = _refs_in_conversation(row, kind)
+        if stored.refs is None and has_turns:  # a tokenized row often keeps its conversation, which names its media
+            with suppress(NotASampleError):
+                slots = sample.slots if (sample := chat.read_messages(row)) else []
+                stored.refs = [slot.ref for _, slot in slots if slot.kind == kind and slot.ref] or None
         stored.pixel_rows = _pixel_rows(row.get(stored.pixel_key))
         if key := next((key for key in MODALITIES[kind].length_keys if row.get(key) is not None), None):
             stored.length_key, stored.lengths = key, read_lengths(key, row[key])
         media[kind] = stored
     return media
-
-
-def _refs_in_conversation(row: Row, kind: Kind) -> list[MediaRef] | None:
-    """The media named by the conversation that a tokenized row often keeps beside its ids."""
-    with suppress(NotASampleError):
-        if sample := chat.read_messages(row):
-            return [slot.ref for _, slot in sample.slots if slot.kind == kind and slot.ref] or None
-    return None
 
 
 def _pixel_rows(value: Any) -> int | None:

@@ -10,9 +10,8 @@ from typing import Any
 from vllint.core.errors import VllintError
 from vllint.core.messages import suggestion
 from vllint.data.containers import json_text
-from vllint.data.dialects import structs
 from vllint.data.dialects.assembly import holds_turns
-from vllint.data.dialects.forms import WAS_BARE, WAS_STRUCT
+from vllint.data.dialects.forms import WAS_BARE, WAS_STRUCT, as_list, as_struct, stored_path
 from vllint.data.dialects.media_refs import MEDIA_COLUMNS
 from vllint.data.dialects.packs import Pack, in_member, member_of
 from vllint.data.dialects.sample import Row
@@ -103,13 +102,13 @@ class View:
         changed = dict(row)
         for theirs, ours in self.names(row).items():
             old, new = seen[ours], repaired[ours]
-            if new is not old and WAS_STRUCT + ours in seen:
-                struct = _decoded(ours, row[theirs]) if isinstance(row[theirs], str) else row[theirs]
-                old, new = struct, structs.as_struct(struct, old, new)
-            if new is not old and isinstance(row[theirs], str) and not isinstance(old, str):
-                changed[theirs] = _encoded(row[theirs], old, new)
-            elif new is not old:
-                changed[theirs] = new
+            if new is old:
+                continue
+            is_text = isinstance(stored := row[theirs], str)
+            if WAS_STRUCT + ours in seen:
+                struct = _decoded(ours, stored) if is_text else stored
+                old, new = struct, as_struct(struct, old, new)
+            changed[theirs] = _encoded(stored, old, new) if is_text and not isinstance(old, str) else new
         return changed
 
     def field(self, row: Any, field: str | None) -> str | None:
@@ -125,7 +124,7 @@ class View:
             value = next((row[theirs] for theirs, ours in self.names(row).items() if ours == column), None)
             value = _decoded(column, value) if type(value) is str and value[:1] == "{" else value
             if type(value) is dict and _turns_of_struct(column, value):
-                field = column + structs.stored_path(value, field[len(column) :])
+                field = column + stored_path(value, field[len(column) :])
         for theirs, ours in self._renames.items():
             if theirs in row and f"{field}.".startswith((f"{ours}.", f"{ours}[")):
                 return theirs + field[len(ours) :]
@@ -140,7 +139,7 @@ class View:
 def _turns_of_struct(key: str, value: Row) -> list[Row] | None:
     for speaker in _SPEAKERS:
         if key in _OF_TURNS and type(value.get(speaker)) is list:
-            return structs.as_list(value)
+            return as_list(value)
     return None
 
 

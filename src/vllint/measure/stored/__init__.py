@@ -26,38 +26,37 @@ def measure_stored(sample: StoredSample, context: Context) -> StoredRow:
     items = {kind: _stored_items(sample, kind, context) for kind in KINDS}
     row = StoredRow(sample, context, [item for listed in items.values() for item in listed], content)
     if family.audio_encoder is None:
-        return _with_images_and_videos(row, marks, items)
+        _pair_images_and_videos(row, marks, items)
+        return row
     marks, audio_markup = split_marks(marks, content[1])
     clips = items.pop("audio")
     row.items = [item for item in row.items if item.kind != "audio"]
     if family.tokens.image:
-        _with_images_and_videos(row, marks, items)
+        _pair_images_and_videos(row, marks, items)
     add_audio(row, audio_markup, clips)
     return row
 
 
-def _with_images_and_videos(row: StoredRow, marks: list[Mark], items: dict[Kind, list[Item]]) -> StoredRow:
-    sample, family, content = row.sample, row.context.family, row.content
+def _pair_images_and_videos(row: StoredRow, marks: list[Mark], items: dict[Kind, list[Item]]) -> None:
+    sample, family = row.sample, row.context.family
     for kind in items:
         has_layout = kind == "image" or kind in family.grid_kinds
-        if not has_layout and (items[kind] or any(one.role == kind for one in marks)):
+        if not has_layout and (items[kind] or any(mark.role == kind for mark in marks)):
             row.opaque = f"stored {kind} is checked only for the {'Qwen' if kind == 'video' else 'audio'} families"
-            return row
+            return
     if not family.tokens.image:
         row.opaque = "the model's config names no placeholder token"
-        return row
-    if not family.has_grids:
+    elif not family.has_grids:
         read_views(row, marks, items["image"])
-        return row
-    markup = row.markup = read_markup(marks, content[1])
-    if isinstance(sample.tokens, str) and all(span.size == 1 for span in markup.spans):
-        has_pixels = any(stored.pixel_rows for stored in sample.media.values())
-        row.expanded = has_pixels or len(markup.spans) > len(row.items)
-    pair_spans(row, items)
-    row.items = [item for listed in items.values() for item in listed]
-    if row.items and row.items[0].kind != row.items[-1].kind:
-        row.items.sort(key=lambda item: item.spans[0].start if item.spans else len(sample.tokens))
-    return row
+    else:
+        markup = row.markup = read_markup(marks, row.content[1])
+        if isinstance(sample.tokens, str) and all(span.size == 1 for span in markup.spans):
+            has_pixels = any(stored.pixel_rows for stored in sample.media.values())
+            row.expanded = has_pixels or len(markup.spans) > len(row.items)
+        pair_spans(row, items)
+        row.items = [item for listed in items.values() for item in listed]
+        if row.items and row.items[0].kind != row.items[-1].kind:
+            row.items.sort(key=lambda item: item.spans[0].start if item.spans else len(sample.tokens))
 
 
 def _stored_items(sample: StoredSample, kind: Kind, context: Context) -> list[Item]:

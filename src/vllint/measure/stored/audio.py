@@ -53,7 +53,7 @@ def _is_unexpanded(row: StoredRow, markup: Markup) -> bool:
 
 def add_audio(row: StoredRow, markup: Markup, items: list[Item]) -> None:
     """Add the audio spans and items to a row that already has its images and videos."""
-    stored, spans = row.sample.media["audio"], markup.spans
+    spans = markup.spans
     if (unexpanded := _is_unexpanded(row, markup)) and isinstance(row.sample.tokens, str):
         spans += [Span("audio", *flaw[2:5]) for flaw in markup.flaws if flaw.shape == "stray"]
         markup.flaws = [flaw for flaw in markup.flaws if flaw.shape != "stray"]
@@ -67,13 +67,13 @@ def add_audio(row: StoredRow, markup: Markup, items: list[Item]) -> None:
     is_cut = any(flaw.shape == "cut" for flaw in row.markup.flaws)
     row.markup.flaws += [flaw for flaw in markup.flaws if not (is_cut and flaw.shape == "cut")]
     row.markup.end = max(row.markup.end, markup.end)
-    _pair(row, spans, items, len(stored.lengths) if stored.lengths is not None else None)
+    _pair(row, spans, items)
     for item in row.items:
         if item.kind == "audio" and item.spans and not unexpanded:
             item.spans[0].expected = _expected(row, item)
 
 
-def _pair(row: StoredRow, spans: list[Span], items: list[Item], lengths: int | None) -> None:
+def _pair(row: StoredRow, spans: list[Span], items: list[Item]) -> None:
     """Give each audio item its span. A video's audio is either listed too, or is in the video's own file."""
     stored, alone = row.sample.media["audio"], [span for span in spans if not span.is_merged]
     if stored.refs is None or (not items and stored.pixel_rows is not None):
@@ -81,7 +81,7 @@ def _pair(row: StoredRow, spans: list[Span], items: list[Item], lengths: int | N
     if len(items) == len(alone) < len(spans):
         listed = iter(items)
         items = [_of_video(row, span) if span.is_merged else next(listed) for span in spans]
-    if len(items) != len(spans) or lengths not in (None, len(spans)):
+    if len(items) != len(spans) or (stored.lengths is not None and len(stored.lengths) != len(spans)):
         row.unpaired["audio"] = len(spans)
     else:
         for index, (item, span) in enumerate(zip(items, spans, strict=True)):

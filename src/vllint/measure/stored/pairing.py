@@ -62,10 +62,8 @@ def _is_per_frame(row: StoredRow, items: list[Item], spans: list[Span]) -> bool:
     if not model.guessed or not spans:
         return model.family.runs_per_frame
     # With no model named, the row's own shape decides.
-    if len(spans) > len(items):
-        frames = sum(item.grid[0] for item in items if item.grid)
-        return len(spans) == frames or _timestamp(row, spans[0], 0) is not None
-    return _timestamp(row, spans[0], 0) is not None
+    frames = sum(item.grid[0] for item in items if item.grid)
+    return len(items) < len(spans) == frames or _timestamp(row, spans[0], 0) is not None
 
 
 def _frame_groups(row: StoredRow, items: list[Item], spans: list[Span]) -> list[list[Span]]:
@@ -104,12 +102,10 @@ def _seen_boundaries(row: StoredRow, spans: list[Span]) -> list[int]:
 def _timestamp(row: StoredRow, span: Span, previous_stop: int) -> tuple[float, bool] | None:
     """The time written before a span, and whether nothing else stands since the previous span."""
     tokens, model = row.sample.tokens, row.context.model
-    if isinstance(tokens, str):
-        start, stop = (previous_stop + len(model.family.tokens.end), span.start - len(model.family.tokens.start))
-        gap = tokens[max(start if previous_stop else 0, stop - _TIMESTAMP_ROOM) : max(stop, 0)]
-    else:
-        start, stop = previous_stop + 1, span.start - 1
-        ids = tokens[max(start if previous_stop else 0, stop - _TIMESTAMP_ROOM) : max(stop, 0)].tolist()
-        gap = "".join(model.timestamp_pieces.get(token, "?") for token in ids)
+    opening, closing = map(len, model.family.tokens[:2]) if isinstance(tokens, str) else (1, 1)
+    start, stop = previous_stop + closing if previous_stop else 0, span.start - opening
+    gap = tokens[max(start, stop - _TIMESTAMP_ROOM) : max(stop, 0)]
+    if not isinstance(gap, str):
+        gap = "".join(model.timestamp_pieces.get(token, "?") for token in gap.tolist())
     match = _TIMESTAMP.search(gap)
     return (float(match[1]), gap[: match.start()] == "<") if match else None
