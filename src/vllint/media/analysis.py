@@ -50,10 +50,10 @@ class MediaAnalyzer:
         return analyzed
 
     def of_pillow_image(self, info: MediaInfo, image: Any) -> Analyzed:
-        analyzed = Analyzed(*info)
         try:
             data = pixels.as_file(image)
         except pixels.UndecodableError:
+            analyzed = Analyzed(*info)
             analyzed.is_damaged = True
             return analyzed
         return self.of_file("image", info, MediaFile.of_bytes(data), None)

@@ -17,14 +17,7 @@ from vllint.core.settings import Settings
 from vllint.media import pixels, remote
 from vllint.media.analysis import MediaAnalyzer, read_whole
 from vllint.media.kinds import MODALITIES, image
-from vllint.media.kinds.base import (
-    HEAD,
-    DamageError,
-    Kind,
-    MediaFile,
-    MediaInfo,
-    Opaque,
-)
+from vllint.media.kinds.base import HEAD, DamageError, Kind, MediaFile, MediaInfo, Opaque
 from vllint.media.paths import LONGEST_PATH, URL, local_path
 from vllint.media.search import Search
 
@@ -119,19 +112,19 @@ class MediaLibrary:
         return self._inspect(kind, MediaFile.of_bytes(data))
 
     def _probe_frames(self, kind: Kind, frames: list[Any]) -> Probe:
-        first, seen = None, []
+        if not frames:
+            return Failure("unreadable", "is an empty list of frames")
+        seen = []
         for index, frame in enumerate(frames):
             probe = self.probe(kind, frame)
             if isinstance(probe, Failure):
                 reason = probe.reason if probe.cause == "skipped" else f"has a frame {index} that {probe.reason}"
                 return Failure(probe.cause, reason)
-            first = first or probe
             seen.append(probe)
+            first = seen[0]
             if probe[:2] != first[:2]:
                 sizes = f"{first.width}x{first.height} and {probe.width}x{probe.height}"
                 return Failure("unreadable", f"has frames of different sizes, {sizes}")
-        if first is None:
-            return Failure("unreadable", "is an empty list of frames")
         info = MediaInfo(first.width, first.height, FRAME_LIST, len(frames))
         if any(frame.flaw == "heif" for frame in seen):
             info = info._replace(flaw="heif")

@@ -112,7 +112,7 @@ class TableFile(PackedFile):
     def extract(self, records: list[Record], file: Any) -> None:
         columns = [_array([_plain(one.value[field.name]) for one in records], field.type) for field in self.schema]
         with closing(self.sink(file)) as sink:
-            sink.write(pa.RecordBatch.from_arrays(columns, schema=self.schema))  # type: ignore[attr-defined]
+            sink.write(pa.RecordBatch.from_arrays(columns, schema=self.schema))
 
     def encode(self, record: Record, value: Any) -> bytes:
         changed = _changed_columns(record, value)
@@ -249,23 +249,21 @@ def _mapped(value: Any, kind: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _storage(kind: Any) -> Any:
-    return _with_leaves(kind.storage_type, _storage) if isinstance(kind, pa.BaseExtensionType) else kind
-
-
-def _with_leaves(kind: Any, change: Callable[[Any], Any]) -> Any:
-    """Apply `change` to each part of a type that is no struct or list."""
+    """The type with each extension type in it replaced by the type that stores it."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _storage(kind.storage_type)
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_with_leaves(field.type, change)) for field in kind])
+        return pa.struct([field.with_type(_storage(field.type)) for field in kind])
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        field = kind.value_field.with_type(_with_leaves(kind.value_type, change))
+        field = kind.value_field.with_type(_storage(kind.value_type))
         return pa.list_(field) if pa.types.is_list(kind) else pa.large_list(field)
-    return change(kind)
+    return kind
 
 
 def _array(values: list[Any], kind: Any) -> Any:
     if _holds_json(kind):
         values = [_mapped(value, kind, lambda part: json.dumps(part, ensure_ascii=False)) for value in values]
-    array = pa.array(values, _with_leaves(kind, _storage))
+    array = pa.array(values, _storage(kind))
     return array if array.type == kind else array.cast(kind)
 
 

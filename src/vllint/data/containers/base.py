@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from vllint.core.errors import VllintError
 from vllint.core.messages import first_line
@@ -77,12 +77,6 @@ class BadSplitError(Exception):
     """A cut between shards was a wrong guess. No shard of that file counts: read `Source.whole()` instead."""
 
 
-class RowSink(Protocol):
-    """A file that collects rows taken out of datasets. Only the source that made it knows how to add to it."""
-
-    def close(self) -> None: ...
-
-
 @dataclass(frozen=True)
 class Source:
     """One dataset file, or its like: it splits into shards, reads them in batches, and copies itself with changes."""
@@ -106,7 +100,7 @@ class Source:
 
     @property
     def shape(self) -> Hashable:
-        """Sources of one shape can share a RowSink."""
+        """Sources of one shape can share a `sink`."""
         return self.form
 
     @property
@@ -162,7 +156,8 @@ class Source:
         """Copy with `changes`, given in file order. Rows taken out go to `removed`, which `sink` made."""
         raise VllintError(f"{self.path} can't be rewritten")
 
-    def sink(self, file: BinaryIO) -> RowSink:
+    def sink(self, file: BinaryIO) -> Any:
+        """Open a collector, with a `close` method, for the rows that `rewrite` takes out."""
         raise VllintError(f"{self.path} can't be rewritten")
 
     def extract(self, records: list[Record], file: Any) -> None:

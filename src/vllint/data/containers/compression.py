@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -153,13 +154,10 @@ def detect_encoding(head: bytes) -> str:
 
 def copy(stream: BinaryIO, size: int | None, write: Write) -> None:
     """Pass on the next `size` bytes, or all that are left."""
-    while size is None or size > 0:
-        data = stream.read(CHUNK if size is None else min(size, CHUNK))
-        if not data:
-            return
+    left = sys.maxsize if size is None else size
+    while left > 0 and (data := stream.read(min(left, CHUNK))):
         write(data)
-        if size is not None:
-            size -= len(data)
+        left -= len(data)
 
 
 class Writable(io.RawIOBase):

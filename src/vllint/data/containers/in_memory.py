@@ -45,7 +45,9 @@ class InMemory(Source):
         if _is_of_datasets(self.again) and self.again.format["type"] != "custom":
             from vllint.data.containers.arrow_rows import batches_of
 
-            for table in _tables(self.again):
+            # As Arrow, media stay paths or bytes, so that a bad file is an ordinary finding.
+            columns = None if self.again.format["output_all_columns"] else self.again.format["columns"]
+            for table in self.again.with_format("arrow", columns=columns).iter(batch_size=64):
                 yield from batches_of(table, 0, self)
             return
         records = chain(self.head, self.rest) if self.again is None else _by_index(self.again)
@@ -120,13 +122,6 @@ def _ends_at(rows: Any, index: int, error: Exception) -> bool:
 
 def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line(error)}"
-
-
-def _tables(dataset: Any) -> Any:
-    """Read a dataset as Arrow, in which media stay paths or bytes, so that a bad file is an ordinary finding."""
-    form = dataset.format
-    columns = None if form["output_all_columns"] else form["columns"]
-    return dataset.with_format("arrow", columns=columns).iter(batch_size=64)
 
 
 def _undecoded(stream: Any) -> Any:

@@ -16,7 +16,7 @@ FIRST_KEY = re.compile(rb'\{\s*+("[^"\\]{0,64}")')
 _MAIN_KEY = re.compile(
     rb'"(messages|conversations?|input_ids|instruction|query|prompt|chosen|question|caption|texts?)"\s*+:'
 )
-_FILLER = re.compile(r"[ \t\r\n,:]*")
+_VALUE_START = re.compile(r"[^ \t\r\n,:]")
 _FIRST_COMMA = re.compile(r"\s*,\s*")
 
 
@@ -107,13 +107,9 @@ def _patch_list(text: str, old: list[Any], new: list[Any], ascii_only: bool) -> 
 def _members(text: str) -> Iterator[tuple[Any, slice]]:
     """The values directly inside an array or object (keys count as values), and where each stands."""
     position = 1
-    while True:
-        filler = _FILLER.match(text, position)
-        start = filler.end() if filler else position
-        if text[start] in "]}":
-            return
-        value, position = _DECODER.raw_decode(text, start)
-        yield value, slice(start, position)
+    while (start := _VALUE_START.search(text, position)) and start[0] not in "]}":
+        value, position = _DECODER.raw_decode(text, start.start())
+        yield value, slice(start.start(), position)
 
 
 def _splice(text: str, edits: list[tuple[slice, Any, Any]], ascii_only: bool) -> str:

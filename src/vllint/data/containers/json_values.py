@@ -172,11 +172,6 @@ class _Walk:
         comma = b"" if self._source.nesting == "series" else rb",[ \t\r\n]*+"
         self.seam = re.compile(rb"\}[ \t\r\n]*+%s(?=\{\s*+(?:%s))" % (comma, b"|".join(self._first_keys)))
 
-    def _learn_lists(self) -> None:
-        """Set `seam` for rows that are lists, in which objects with a row's first key follow one another."""
-        self._first_keys += [b""] * _MOST_FIRST_KEYS
-        self.seam = _BETWEEN_LISTS
-
     def _wrapper(self, is_inside: bool) -> Iterator[Record]:
         scanner = self.scanner
         if is_inside:
@@ -236,7 +231,9 @@ class _Walk:
         if raw is None:
             return Record(None, self._source.too_large(), line, start, scanner.position)
         if raw[:1] == b"[" and self.at_first_row and self._source.nesting != "series":
-            self._learn_lists()
+            # In rows that are lists, objects with a row's first key follow one another, so no more keys are learnt.
+            self._first_keys += [b""] * _MOST_FIRST_KEYS
+            self.seam = _BETWEEN_LISTS
         key = json_text.FIRST_KEY.match(raw)
         if key and re.escape(key[1]) not in self._first_keys and len(self._first_keys) < _MOST_FIRST_KEYS:
             self._learn(key[1])

@@ -16,8 +16,7 @@ from vllint.data.containers.base import BadSplitError, Batch, Change, Oddity, Op
 from vllint.data.containers.compression import BOM, CHUNK, Head, PackedFile, Writable, copy, damage
 from vllint.media.kinds import MODALITIES, named_kind
 
-_MEDIA = {kind: modality.suffixes for kind, modality in MODALITIES.items()}
-_MEDIA_SUFFIXES = frozenset(suffix for suffixes in _MEDIA.values() for suffix in suffixes)
+_MEDIA_SUFFIXES = frozenset(suffix for modality in MODALITIES.values() for suffix in modality.suffixes)
 _FEATURE_COLUMNS = frozenset(modality.pixel_key for modality in MODALITIES.values())
 _READ_SUFFIXES = _MEDIA_SUFFIXES | {"json", "txt", "text", "npy"}
 # Labels and the like, by the conventions of WebDataset and img2dataset. Any other member may hold media.
@@ -151,10 +150,10 @@ class WebDataset(PackedFile):
         for start, member, archive in _members(stream):
             if member.islnk() and member.linkname in touched:
                 raise self._tied(member, f"is a hard link to {quoted(member.linkname)}, which would change")
-            while change is not None and start is not None and change.start < start:
-                change = next(pending, None)
             if start is None:
                 continue
+            while change is not None and change.start < start:
+                change = next(pending, None)
             content = change.content if change is not None and change.start == start else b""
             if content is not None:
                 if last_kept[0] != start and last_kept[1] == _key(member):
@@ -313,9 +312,8 @@ def _row_of(files: dict[str, bytes]) -> tuple[Any, str | None]:
                 return None, f"{quoted(name)}: {error}"
             column = _column(name)
             row |= value if isinstance(value, dict) and not column else {column or "messages": value}
-    for kind, suffixes in _MEDIA.items():
-        media = {name: data for name, data in files.items() if _suffix(name) in suffixes}
-        if media:
+    for kind, modality in MODALITIES.items():
+        if media := {name: data for name, data in files.items() if _suffix(name) in modality.suffixes}:
             row = _with_media(row, kind, media)
     return row, None
 

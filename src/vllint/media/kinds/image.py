@@ -205,8 +205,7 @@ def _with_pillow(file: MediaFile, decode: bool) -> MediaInfo:
 
     Image.init()
     try:
-        with file.stream() as stream, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with file.stream() as stream, warnings.catch_warnings(action="ignore"):
             image = Image.open(stream, formats=[name for name in _PILLOW_FORMATS if name in Image.OPEN])
             info = describe_pillow_image(image, "JPEG" if image.format == "MPO" else image.format or "")
             if decode:

@@ -11,13 +11,6 @@ _SEGMENT, _CLUSTER, _TRACKS, _TRACK, _VIDEO, _PROJECTION, _ROLL = (
 )  # fmt: skip
 
 
-class Outline(NamedTuple):
-    """Whether a video file is cut short, and whether it asks for a quarter turn."""
-
-    cut: bool = False
-    rotated: bool = False
-
-
 class _Element(NamedTuple):
     """A box of an MP4 file, or an element of a Matroska file."""
 
@@ -29,7 +22,8 @@ class _Element(NamedTuple):
 _Walk = Callable[[BinaryIO, int, int], Iterator[_Element]]
 
 
-def outline(file: BinaryIO, head: bytes, size: int) -> Outline:
+def outline(file: BinaryIO, head: bytes, size: int) -> tuple[bool, bool]:
+    """Whether a video file is cut short, and whether it asks for a quarter turn."""
     if head[4:8] in _MP4_BOXES:
         return _mp4(file, size)
     if head.startswith(b"\x1a\x45\xdf\xa3"):
@@ -37,11 +31,11 @@ def outline(file: BinaryIO, head: bytes, size: int) -> Outline:
     if head[:4] == b"RIFF":
         declared = int.from_bytes(head[4:8], "little")
         # A file written to a pipe never gets its size filled in.
-        return Outline(cut=declared != 0xFFFFFFFF and declared + 8 > size)
-    return Outline()
+        return declared != 0xFFFFFFFF and declared + 8 > size, False
+    return False, False
 
 
-def _mp4(file: BinaryIO, size: int) -> Outline:
+def _mp4(file: BinaryIO, size: int) -> tuple[bool, bool]:
     cut = any(box.stop > size and box.name in (b"moov", b"mdat", b"moof") for box in boxes(file, 0, size))
     for track in _find(boxes, file, 0, size, b"moov", b"trak"):
         handlers = _find(boxes, file, track.start, track.stop, b"mdia", b"hdlr")
@@ -50,18 +44,18 @@ def _mp4(file: BinaryIO, size: int) -> Outline:
                 header = _content(file, box, 96)
                 matrix = header[52:] if header[:1] == b"\1" else header[40:]
                 cosine, sine = struct.unpack(">ii", matrix[:8].ljust(8, b"\0"))
-                return Outline(cut, abs(sine) > abs(cosine))
-    return Outline(cut)
+                return cut, abs(sine) > abs(cosine)
+    return cut, False
 
 
-def _matroska(file: BinaryIO, size: int) -> Outline:
+def _matroska(file: BinaryIO, size: int) -> tuple[bool, bool]:
     cut = any(part.name == _SEGMENT and part.stop > size for part in _ebml(file, 0, size))
     for roll in _find(_ebml, file, 0, size, _SEGMENT, _TRACKS, _TRACK, _VIDEO, _PROJECTION, _ROLL):
         data = _content(file, roll, 8)
         if len(data) in (4, 8):
             (degrees,) = struct.unpack(">f" if len(data) == 4 else ">d", data)
-            return Outline(cut, math.isfinite(degrees) and round(degrees / 90) % 2 == 1)
-    return Outline(cut)
+            return cut, math.isfinite(degrees) and round(degrees / 90) % 2 == 1
+    return cut, False
 
 
 def _find(walk: _Walk, file: BinaryIO, start: int, stop: int, *names: bytes | int) -> Iterator[_Element]:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from vllint.core.errors import VllintError
-from vllint.data.dialects.sample import Ints
 from vllint.media.kinds import MODALITIES
-from vllint.models.batch_check.columns import Batch, check_columns, is_given, plain, shape_of
+from vllint.models.batch_check.columns import Batch, Samples, check_columns, class_among, is_given, plain, shape_of
 from vllint.models.batch_check.features import Features
 from vllint.models.batch_check.gridless import compare
 from vllint.models.batch_check.runs import joined_runs, runs_of
@@ -27,25 +26,21 @@ ENCODERS: dict[str, Callable[[int], int] | None] = {
 }
 
 
-def encoder_of(processor: Any) -> str | None:
-    return next((one.__name__ for one in type(processor).__mro__ if one.__name__ in ENCODERS), None)
-
-
-def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None:
-    runs = joined_runs(runs_of(pad := pad_of(processor, "audio"), samples, first), processor, samples, first)
+def check(batch: Batch, processor: Any, samples: Samples) -> None:
+    runs = joined_runs(runs_of(pad := pad_of(processor, "audio"), samples), processor, samples)
     if not runs and not is_given(batch.get(_AUDIO.pixel_key)):
         return
-    if (name := encoder_of(processor)) is None or pad is None:
+    if not (name := class_among(processor, ENCODERS)) or pad is None:
         raise VllintError(f"check_batch can't judge audio for a {type(processor).__name__}")
     if not is_given(batch.get(_AUDIO.pixel_key)) and any(is_given(batch.get(key)) for key in _AUDIO.columns):
         raise VllintError("check_batch needs the features of this model's audio; call it on the collated batch")
-    check_columns(batch, samples, first)
+    check_columns(batch, samples)
     if (tokens_of := ENCODERS[name]) is None:
         sizes = [processor.audio_seq_length] * _clips(batch)
     else:
         sizes = list(map(tokens_of, _frames(batch)))
     if name != _EXPANDS_ITSELF or [run.size for run in runs] != [1] * len(sizes):
-        compare(Features("audio", pad, "audio", sizes, source="features"), runs, range(first, first + len(samples)))
+        compare(Features("audio", pad, "audio", sizes, source="features"), runs, samples)
 
 
 def _clips(batch: Batch) -> int:

@@ -1,6 +1,6 @@
 """Reads a batch's columns, whether they are torch tensors, NumPy arrays or lists."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from vllint.core.errors import BatchError, VllintError
@@ -8,10 +8,11 @@ from vllint.data.dialects.sample import Ints
 from vllint.data.dialects.token_columns import as_ints, is_sequence
 
 Batch = Mapping[str, Any]
+Samples = dict[int, Ints]  # each sample's ids, by the number that messages give it
 
 
-def check_columns(batch: Batch, samples: list[Ints], first: int) -> None:
-    """Raise unless each per-token column is as long as `input_ids`. `first` numbers the first sample."""
+def check_columns(batch: Batch, samples: Samples) -> None:
+    """Raise unless each per-token column is as long as `input_ids`."""
     for key in ("mm_token_type_ids", "token_type_ids", "labels", "attention_mask"):
         rows: Any = batch.get(key)
         # A 4-D attention mask is of another shape by design, and a class label is no sequence.
@@ -24,7 +25,7 @@ def check_columns(batch: Batch, samples: list[Ints], first: int) -> None:
         if len(rows) != len(samples):
             message = f"{key} has {len(rows)} samples, but input_ids has {len(samples)}"
             raise BatchError(message, None, None, None, len(samples), len(rows))
-        for index, (ids, values) in enumerate(zip(samples, rows, strict=True), first):
+        for (index, ids), values in zip(samples.items(), rows, strict=True):
             if len(values) != len(ids):
                 message = f"sample {index}: {key} has {len(values)} values, but input_ids has {len(ids)}"
                 raise BatchError(message, index, None, None, len(ids), len(values))
@@ -34,13 +35,20 @@ def plain(value: Any) -> Any:
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
-def samples_of(input_ids: Any) -> list[Ints]:
+def samples_of(input_ids: Any, first: int) -> Samples:
     rows = plain(input_ids)
     rows = rows if len(rows) and is_sequence(rows[0]) else [rows]
-    samples = [as_ints(list(row) if isinstance(row, tuple) else plain(row)) for row in rows]
-    if any(sample is None for sample in samples):
-        raise VllintError("input_ids should hold a sequence of integers for each sample")
-    return [sample for sample in samples if sample is not None]
+    samples = {}
+    for index, row in enumerate(rows, first):
+        if (ids := as_ints(list(row) if isinstance(row, tuple) else plain(row))) is None:
+            raise VllintError("input_ids should hold a sequence of integers for each sample")
+        samples[index] = ids
+    return samples
+
+
+def class_among(processor: Any, names: Container[str]) -> str:
+    """The one of these names that the processor's class or a base of it has, if any. Unsloth makes subclasses."""
+    return next((base.__name__ for base in type(processor).__mro__ if base.__name__ in names), "")
 
 
 def shape_of(value: Any) -> tuple[int, ...]:

@@ -177,8 +177,3 @@ COUNTERS: dict[str, Counter] = {
     "PixtralProcessor": _pixtral,
     "MiniCPMV4_6Processor": _minicpm,
 }
-
-
-def counter_for(processor: Any) -> Counter | None:
-    """Find the counter for a processor's class or any base of it, since Unsloth makes subclasses."""
-    return next((COUNTERS[one.__name__] for one in type(processor).__mro__ if one.__name__ in COUNTERS), None)

@@ -1,6 +1,7 @@
 """Checks a batch without grids, by comparing each placeholder run with the features that will replace it."""
 
 from bisect import bisect_left
+from collections.abc import Collection
 from functools import cache
 from itertools import accumulate
 from typing import Any
@@ -8,16 +9,15 @@ from typing import Any
 from vllint.core.errors import BatchError, VllintError
 from vllint.core.messages import first_line
 from vllint.data.dialects.media_refs import MEDIA_KEYS
-from vllint.data.dialects.sample import Ints
 from vllint.data.dialects.stored import PIXEL_KEYS
-from vllint.models.batch_check.columns import Batch, check_columns, is_given
+from vllint.models.batch_check.columns import Batch, Samples, check_columns, is_given
 from vllint.models.batch_check.features import Counter, Features
 from vllint.models.batch_check.runs import PlaceholderRun, runs_of, stray, unplaced
 
 
-def check(batch: Batch, processor: Any, counter: Counter, samples: list[Ints], first: int) -> None:
+def check(batch: Batch, processor: Any, counter: Counter, samples: Samples) -> None:
     name = type(processor).__name__
-    runs = cache(lambda pad: runs_of(pad, samples, first))
+    runs = cache(lambda pad: runs_of(pad, samples))
     try:
         counted = list(counter(batch, processor, lambda pad: sum(run.size for run in runs(pad))))
     except BatchError:
@@ -30,18 +30,18 @@ def check(batch: Batch, processor: Any, counter: Counter, samples: list[Ints], f
     if lists_media and not any(one.items for one in counted):
         raise VllintError("check_batch needs the pixels of this model's media; call it on the collated batch")
     if any(runs(one.pad) for one in counted):
-        check_columns(batch, samples, first)
+        check_columns(batch, samples)
     for features in counted:
         numbers = features.by_sample or []
         if len(numbers) != len(samples):
-            compare(features, runs(features.pad), range(first, first + len(samples)))
+            compare(features, runs(features.pad), samples)
             continue
-        for sample, (number, stop) in enumerate(zip(numbers, accumulate(numbers), strict=True), first):
+        for sample, number, stop in zip(samples, numbers, accumulate(numbers), strict=True):
             share = features._replace(items=features.items[stop - number : stop])
-            compare(share, [run for run in runs(features.pad) if run.sample == sample], range(sample, sample + 1))
+            compare(share, [run for run in runs(features.pad) if run.sample == sample], [sample])
 
 
-def compare(features: Features, runs: list[PlaceholderRun], samples: range) -> None:
+def compare(features: Features, runs: list[PlaceholderRun], samples: Collection[int]) -> None:
     """Raise a BatchError that names the first placeholder run whose length differs from its features."""
     lines = features.lines or [1] * len(features.items)
     sizes = [total // number for total, number in zip(features.items, lines, strict=True) for _ in range(number)]

@@ -1,19 +1,19 @@
 """Checks a batch with grids, by comparing each placeholder run with its item's grid."""
 
 from bisect import bisect
-from collections.abc import Iterator
 from typing import Any
 
 from vllint.core.errors import BatchError, VllintError
 from vllint.core.messages import shown_grid
-from vllint.data.dialects.sample import Grid, Ints
+from vllint.data.dialects.sample import Grid
 from vllint.data.dialects.stored import GRID_KEYS, PIXEL_KEYS, read_grids
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import Kind
-from vllint.models.batch_check.columns import Batch, check_columns, is_given
+from vllint.models.batch_check.columns import Batch, Samples, check_columns, class_among, is_given
 from vllint.models.batch_check.runs import PlaceholderRun, joined_runs, runs_of, stray, unplaced
 from vllint.models.processor.calls import pad_of
 
+_Runs = list[PlaceholderRun]
 # These processors write a video as frames of image tokens, between a pair of delimiters.
 _GLM = ("Glm4vProcessor", "Glm46VProcessor")
 _MIXED = (
@@ -28,14 +28,14 @@ def takes(processor: Any) -> bool:
     return has_grids and pad_of(processor, "image") is not None
 
 
-def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None:
+def check(batch: Batch, processor: Any, samples: Samples) -> None:
     id_of = processor.tokenizer.convert_tokens_to_ids
     pads = {kind: pad_of(processor, kind) for kind in KINDS if GRID_KEYS[kind]}
-    runs = {kind: joined_runs(runs_of(pad, samples, first), processor, samples, first) for kind, pad in pads.items()}
-    if is_glm := any(one.__name__ in _GLM for one in type(processor).__mro__):
-        runs = _with_frames_apart(runs, samples, first, id_of("<|begin_of_video|>"), id_of("<|end_of_video|>"))
+    runs = {kind: joined_runs(runs_of(pad, samples), processor, samples) for kind, pad in pads.items()}
+    if is_glm := bool(class_among(processor, _GLM)):
+        runs = _with_frames_apart(runs["image"], samples, id_of("<|begin_of_video|>"), id_of("<|end_of_video|>"))
     if any(runs.values()):
-        check_columns(batch, samples, first)
+        check_columns(batch, samples)
     opening = "<|begin_of_image|>" if is_glm else getattr(processor, "vision_bos_token", "<|vision_start|>")
     openings = [id_of(token) for token in (opening, getattr(processor, "audio_bos_token", opening))]
     for kind in pads:
@@ -44,10 +44,7 @@ def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None
             merge = (getattr(processor, f"{kind}_processor", None) or processor.image_processor).merge_size
             # A processor that writes timestamps makes a run for each T.
             per_frame = kind == "video" and (is_glm or hasattr(processor, "_calculate_timestamps"))
-            unopened = (
-                run for run in runs[kind] if not run.start or samples[run.sample - first][run.start - 1] not in openings
-            )
-            _compare(kind, runs[kind], grids, merge, per_frame, range(first, first + len(samples)), unopened)
+            _compare(kind, runs[kind], grids, merge, per_frame, samples, openings)
             _check_pixels(batch, kind, grids)
         elif is_given(batch.get(PIXEL_KEYS[kind])):
             raise VllintError(f"check_batch can't judge {PIXEL_KEYS[kind]} without {GRID_KEYS[kind]}")
@@ -55,13 +52,12 @@ def check(batch: Batch, processor: Any, samples: list[Ints], first: int) -> None
         raise BatchError(_MIXED)
 
 
-def _with_frames_apart(
-    runs: dict[Kind, list[PlaceholderRun]], samples: list[Ints], first: int, opening: int, closing: int
-) -> dict[Kind, list[PlaceholderRun]]:
-    edges = [((ids == opening).nonzero()[0].tolist(), (ids == closing).nonzero()[0].tolist()) for ids in samples]
-    apart: dict[Kind, list[PlaceholderRun]] = {"image": [], "video": []}
-    for run in runs["image"]:
-        starts, stops = edges[run.sample - first]
+def _with_frames_apart(runs: _Runs, samples: Samples, opening: int, closing: int) -> dict[Kind, _Runs]:
+    """Divide GLM's runs of image tokens into images, and frames between a video's delimiters."""
+    edges = {at: [(ids == edge).nonzero()[0].tolist() for edge in (opening, closing)] for at, ids in samples.items()}
+    apart: dict[Kind, _Runs] = {"image": [], "video": []}
+    for run in runs:
+        starts, stops = edges[run.sample]
         apart["video" if bisect(starts, run.start) > bisect(stops, run.start) else "image"].append(run)
     return apart
 
@@ -81,14 +77,9 @@ def _grids(batch: Batch, kind: Kind) -> list[Grid]:
 
 
 def _compare(
-    kind: Kind,
-    runs: list[PlaceholderRun],
-    grids: list[Grid],
-    merge: int,
-    per_frame: bool,
-    samples: range,
-    unopened: Iterator[PlaceholderRun],
+    kind: Kind, runs: _Runs, grids: list[Grid], merge: int, per_frame: bool, samples: Samples, openings: list[int]
 ) -> None:
+    """Raise a BatchError for the first run that does not fit its grid. `openings` are the ids that open a span."""
     wanted = [
         (item, h * w // merge**2 * (1 if per_frame else t))
         for item, (t, h, w) in enumerate(grids)
@@ -96,6 +87,7 @@ def _compare(
     ]
     if [run.size for run in runs] == [size for _, size in wanted]:
         return
+    unopened = (run for run in runs if not run.start or samples[run.sample][run.start - 1] not in openings)
     if len(runs) > len(wanted) and (outside := next(unopened, None)):
         raise stray(kind, outside)
     bare = [sample for sample in samples if all(run.sample != sample for run in runs)]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vllint.core.errors import BatchError
-from vllint.data.dialects.sample import Ints
 from vllint.media.kinds.base import Kind
+from vllint.models.batch_check.columns import Samples
 from vllint.models.processor.calls import pad_of
 
 
@@ -20,12 +20,12 @@ class PlaceholderRun(NamedTuple):
     at_end: bool  # it reaches the end of its sample, so it may have been truncated
 
 
-def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[PlaceholderRun]:
-    """Find every stretch of this pad token. `first` is the number of the first sample."""
+def runs_of(pad: int | None, samples: Samples) -> list[PlaceholderRun]:
+    """Find every stretch of this pad token."""
     if pad is None:
         return []
     runs = []
-    for index, ids in enumerate(samples, first):
+    for index, ids in samples.items():
         padded = np.zeros(len(ids) + 2, dtype=bool)
         np.equal(ids, pad, out=padded[1:-1])
         edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
@@ -36,13 +36,13 @@ def runs_of(pad: int | None, samples: list[Ints], first: int) -> list[Placeholde
     return runs
 
 
-def joined_runs(runs: list[PlaceholderRun], processor: Any, samples: list[Ints], first: int) -> list[PlaceholderRun]:
+def joined_runs(runs: list[PlaceholderRun], processor: Any, samples: Samples) -> list[PlaceholderRun]:
     """Join the placeholder runs of one item, where an Omni model's video and its audio alternate."""
     if len(runs) < 2 or not hasattr(processor, "vision_bos_token"):
         return runs
     joined, pads = runs[:1], [pad_of(processor, kind) or -1 for kind in ("video", "audio")]
     for before, run in pairwise(runs):
-        between = samples[run.sample - first][before.start : run.start]
+        between = samples[run.sample][before.start : run.start]
         if before.sample == run.sample and np.isin(between, pads).all():
             joined[-1] = joined[-1]._replace(size=joined[-1].size + run.size, at_end=run.at_end)
         else:

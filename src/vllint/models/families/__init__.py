@@ -1,11 +1,11 @@
 """The model families: each turns the size of a media item into its placeholder tokens.
 
-Each family is one module and one line below. A package adds one through the entry point group `vllint.families`.
+Each family is a class and one line below. A package adds one through the entry point group `vllint.families`.
 """
 
 from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vllint.core.plugins import Registry
 from vllint.models.families.base import Family, ModelConfigs
@@ -26,17 +26,17 @@ class FamilySpec(NamedTuple):
 
 
 _BUILT_IN = (
-    FamilySpec(("qwen2_vl",), "Qwen2VLProcessor", "qwen2:qwen2_vl"),
-    FamilySpec(("qwen2_5_vl",), "Qwen2_5_VLProcessor", "qwen2:qwen2_5_vl"),
-    FamilySpec(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "Qwen3VLProcessor", "qwen3:qwen3_vl"),
-    FamilySpec(("qwen2_5_omni", "qwen2_5_omni_thinker"), "Qwen2_5OmniProcessor", "omni:qwen2_5_omni"),
-    FamilySpec(("qwen3_omni_moe", "qwen3_omni_moe_thinker"), "Qwen3OmniMoeProcessor", "omni:qwen3_omni"),
+    FamilySpec(("qwen2_vl",), "Qwen2VLProcessor", "qwen2:Qwen2"),
+    FamilySpec(("qwen2_5_vl",), "Qwen2_5_VLProcessor", "qwen2:Qwen25"),
+    FamilySpec(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "Qwen3VLProcessor", "qwen3:Qwen3"),
+    FamilySpec(("qwen2_5_omni", "qwen2_5_omni_thinker"), "Qwen2_5OmniProcessor", "omni:Omni"),
+    FamilySpec(("qwen3_omni_moe", "qwen3_omni_moe_thinker"), "Qwen3OmniMoeProcessor", "omni:Qwen3Omni"),
     FamilySpec(("qwen2_audio",), "Qwen2AudioProcessor", "qwen2_audio:Qwen2Audio"),
-    FamilySpec(("glm4v", "glm4v_moe"), "Glm4vProcessor", "glm4v:glm4v"),
-    FamilySpec(("glm46v",), "Glm46VProcessor", "glm4v:glm46v"),
+    FamilySpec(("glm4v", "glm4v_moe"), "Glm4vProcessor", "glm4v:Glm4v"),
+    FamilySpec(("glm46v",), "Glm46VProcessor", "glm4v:Glm46v"),
     FamilySpec(("llava",), "LlavaProcessor", "llava:Llava"),
     FamilySpec(("llava_next",), "LlavaNextProcessor", "llava_next:LlavaNext"),
-    FamilySpec(("llava_onevision",), "LlavaOnevisionProcessor", "onevision:OneVision"),
+    FamilySpec(("llava_onevision",), "LlavaOnevisionProcessor", "llava_next:OneVision"),
     FamilySpec(("internvl",), "InternVLProcessor", "internvl:InternVl"),
     FamilySpec(("gemma3",), "Gemma3Processor", "gemma3:Gemma3"),
     FamilySpec(("gemma3n",), "Gemma3nProcessor", "gemma3:Gemma3n"),
@@ -48,13 +48,9 @@ _BUILT_IN = (
 )
 
 
-def _accept(spec: object, _package: str) -> dict[str, FamilySpec]:
-    if (
-        isinstance(spec, FamilySpec)
-        and isinstance(spec.model_types, tuple)
-        and spec.model_types
-        and callable(spec.builder)
-    ):
+def _accept(spec: Any, _package: str) -> dict[str, FamilySpec]:
+    has_types = isinstance(spec, FamilySpec) and isinstance(spec.model_types, tuple) and spec.model_types
+    if has_types and callable(spec.builder):
         return dict.fromkeys(spec.model_types, spec)
     raise TypeError("it must be a FamilySpec with a tuple of model types and a Family's class")
 

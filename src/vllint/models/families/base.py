@@ -217,3 +217,9 @@ def runs_of(family: Family, kind: Kind, grid: Grid, per_frame: bool) -> tuple[in
     t, h, w = grid
     each = h * w // family.merge(kind) ** 2
     return (t, each) if per_frame and kind == "video" else (1, t * each)
+
+
+def id_conflict(key: str, declared: Any, token: str, token_ids: dict[str, int]) -> list[Disagreement]:
+    """The disagreement, if there is one, between a token's id in config.json and in the tokenizer."""
+    differs = isinstance(declared, int) and token_ids.get(token, declared) != declared
+    return [(key, declared, token_ids[token], f"the tokenizer's {token}")] if differs else []

@@ -4,7 +4,7 @@ import math
 
 from vllint.core.findings import Failure
 from vllint.media.kinds.base import Kind, MediaInfo
-from vllint.models.families.base import Layout, MediaTokens, ModelConfigs, Prepared
+from vllint.models.families.base import Layout, MediaTokens, Prepared
 from vllint.models.families.qwen2 import Geometry, Qwen2
 from vllint.models.families.sampling import FRAME_LIST_FPS, spread, too_few_frames
 
@@ -16,10 +16,13 @@ _MOST_FRAMES = 640
 class Glm4v(Qwen2):
     """Writes a video as images: one for each T, with its time in whole seconds after it."""
 
+    name = "glm-4v"
+    image = Geometry(112 * 112, 28 * 28 * 15000)
+    video = Geometry(112 * 112, 28 * 28 * 60000, do_sample_frames=True, fps=2)
     tokens = MediaTokens("<|begin_of_image|>", "<|end_of_image|>", "<|image|>", "<|video|>")
     id_keys = ("image_start_token_id", "image_end_token_id", "image_token_id", "video_token_id")
     turn_tokens = ("<|user|>", "<|assistant|>", "<|system|>", "<|observation|>", "<|endoftext|>")
-    call_limit_kinds = ()
+    call_limit_kinds = flat_limit_kinds = ()
     default_system = ""
     writes_chatml = False
     grid_kinds: tuple[Kind, ...] = ("image",)  # in stored ids, a video can't be told from images
@@ -70,6 +73,7 @@ class Glm4v(Qwen2):
 class Glm46v(Glm4v):
     """Chooses its sampling rate by the clip's length, and writes times with a decimal."""
 
+    name = "glm-4.6v"
     obeys = ("min_pixels", "max_pixels", "video_max_pixels")
 
     def _stamp(self, second: float) -> str:
@@ -87,17 +91,3 @@ class Glm46v(Glm4v):
         if len(chosen) == wanted:
             return chosen
         return spread(0, chosen[-1] if 0 < len(chosen) < wanted else total - 1, wanted)
-
-
-def _geometries(configs: ModelConfigs) -> tuple[Geometry, Geometry]:
-    image = Geometry(112 * 112, 28 * 28 * 15000)
-    video = Geometry(112 * 112, 28 * 28 * 60000, do_sample_frames=True, fps=2)
-    return image.updated(configs.image, flat_limits=False), video.updated(configs.video, flat_limits=False)
-
-
-def glm4v(configs: ModelConfigs) -> Glm4v:
-    return Glm4v("glm-4v", *_geometries(configs))
-
-
-def glm46v(configs: ModelConfigs) -> Glm46v:
-    return Glm46v("glm-4.6v", *_geometries(configs))

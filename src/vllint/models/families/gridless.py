@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from vllint.core.findings import Failure
 from vllint.media.kinds.base import Kind, MediaInfo
-from vllint.models.families.base import Disagreement, Family, Json, Layout, ModelConfigs, Prepared
+from vllint.models.families.base import Disagreement, Family, Json, Layout, ModelConfigs, Prepared, id_conflict
 
 Differences = Iterator[tuple[str, Any, Any]]  # keys of config.json, each with its value there and the processor's
 _LARGEST = 2**16
@@ -56,11 +56,9 @@ class Gridless(Family):
             for key, ours, theirs in self.differences(configs.model)
             if ours is not None and ours != theirs
         ]
-        pad = self.tokens.image
         for key in ("image_token_id", "image_token_index"):
-            declared = configs.model.get(key)
-            if isinstance(declared, int) and token_ids.get(pad, declared) != declared:
-                return [*conflicts, (key, declared, token_ids[pad], f"the tokenizer's {pad}")]
+            if of_ids := id_conflict(key, configs.model.get(key), self.tokens.image, token_ids):
+                return conflicts + of_ids
         return conflicts
 
     def one_run(self, tokens: int) -> Layout:

@@ -89,6 +89,11 @@ class Geometry(NamedTuple):
 class Qwen2(Family):
     """Writes one delimited placeholder run of T*H*W/merge^2 tokens for each image or video."""
 
+    name = "qwen2-vl"
+    # The preprocessors' defaults. An instance holds them as its configs and the user's settings change them.
+    image = Geometry(min_pixels=56 * 56, max_pixels=1280 * 28 * 28)
+    video = Geometry(min_pixels=128 * 28 * 28, max_pixels=768 * 28 * 28)
+    flat_limit_kinds: tuple[Kind, ...] = ("image", "video")  # whose configs may give `max_pixels` outside `size`
     tokens = MediaTokens("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
     id_keys: tuple[str, ...] = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
     turn_tokens: tuple[str, ...] = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
@@ -96,14 +101,15 @@ class Qwen2(Family):
     obeys: tuple[str, ...] = base.MEDIA_SETTINGS
     writes_chatml = needs_token_types = True
     default_system = "You are a helpful assistant."
-    box_scale = 1000
+    box_scale: int | None = 1000
     preprocessors = ("Qwen2VLImageProcessor", "Qwen2VLVideoProcessor")
     call_limit_kinds: tuple[Kind, ...] = ("image", "video")  # whose preprocessors obey `ModelConfigs.call_limits`
     _settings = Settings()  # the user's, as last applied
 
-    def __init__(self, name: str, image: Geometry, video: Geometry) -> None:
-        self.name, self.image, self.video = name, image, video
-        self._published = image, video  # the model's own settings, without the user's
+    def __init__(self, configs: ModelConfigs) -> None:
+        self.image = self.image.updated(configs.image, flat_limits="image" in self.flat_limit_kinds)
+        self.video = self.video.updated(configs.video, flat_limits="video" in self.flat_limit_kinds)
+        self._published = self.image, self.video  # the model's own settings, without the user's
 
     @property
     def samples_frames(self) -> bool:
@@ -175,8 +181,7 @@ class Qwen2(Family):
                     break
         for key, token in zip(self.id_keys, self.tokens, strict=False):
             declared = configs.model.get(key, configs.model.get(key.replace("_id", "_index")))
-            if isinstance(declared, int) and token_ids.get(token, declared) != declared:
-                conflicts.append((key, declared, token_ids[token], f"the tokenizer's {token}"))
+            conflicts += base.id_conflict(key, declared, token, token_ids)
         return conflicts
 
     def _image_layout(self, image: Geometry, width: int, height: int) -> Layout | Failure:
@@ -220,24 +225,22 @@ class Qwen2(Family):
         return wanted
 
 
+class Qwen25(Qwen2):
+    """Writes boxes in pixels, and gives a video's frames rotary positions by their time."""
+
+    name = "qwen2.5-vl"
+    box_scale = None
+    needs_token_types = False
+
+    def __init__(self, configs: ModelConfigs) -> None:
+        super().__init__(configs)
+        self.time_step = float((configs.model.get("vision_config") or {}).get("tokens_per_second", 4))
+
+
 @lru_cache(maxsize=256)
 def _changed(geometry: Geometry, **values: Any) -> Geometry:
     return geometry._replace(**{name: value for name, value in values.items() if value is not None})
 
 
 def image_geometry(configs: ModelConfigs) -> Geometry:
-    return Geometry(min_pixels=56 * 56, max_pixels=1280 * 28 * 28).updated(configs.image)
-
-
-def video_geometry(configs: ModelConfigs) -> Geometry:
-    return Geometry(min_pixels=128 * 28 * 28, max_pixels=768 * 28 * 28).updated(configs.video)
-
-
-def qwen2_vl(configs: ModelConfigs) -> Qwen2:
-    return Qwen2("qwen2-vl", image_geometry(configs), video_geometry(configs))
-
-
-def qwen2_5_vl(configs: ModelConfigs) -> Qwen2:
-    family = Qwen2("qwen2.5-vl", image_geometry(configs), video_geometry(configs))
-    time_step = float((configs.model.get("vision_config") or {}).get("tokens_per_second", 4))
-    return family.changed(box_scale=None, time_step=time_step, needs_token_types=False)
+    return Qwen2.image.updated(configs.image)

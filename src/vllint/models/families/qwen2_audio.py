@@ -3,7 +3,7 @@
 from vllint.core.findings import Failure
 from vllint.media.kinds.base import Kind
 from vllint.models.families.audio_encoders import whisper_encoder
-from vllint.models.families.base import Disagreement, MediaTokens, ModelConfigs
+from vllint.models.families.base import Disagreement, MediaTokens, ModelConfigs, id_conflict
 from vllint.models.families.gridless import Gridless, token
 
 _TEMPLATE = (
@@ -38,7 +38,4 @@ class Qwen2Audio(Gridless):
         return self.span(kind)
 
     def disagreements(self, configs: ModelConfigs, token_ids: dict[str, int]) -> list[Disagreement]:
-        declared, pad = configs.model.get("audio_token_index"), self.tokens.audio
-        if isinstance(declared, int) and token_ids.get(pad, declared) != declared:
-            return [("audio_token_index", declared, token_ids[pad], f"the tokenizer's {pad}")]
-        return []
+        return id_conflict("audio_token_index", configs.model.get("audio_token_index"), self.tokens.audio, token_ids)

@@ -3,7 +3,7 @@
 from vllint.core.findings import Failure
 from vllint.media.kinds.base import MediaInfo
 from vllint.models.families.base import Layout, ModelConfigs, Prepared
-from vllint.models.families.qwen2 import Geometry, Qwen2, image_geometry
+from vllint.models.families.qwen2 import Geometry, Qwen2
 from vllint.models.families.sampling import FRAME_LIST_FPS, too_few_frames
 from vllint.models.transformers_versions import Quirk
 
@@ -11,11 +11,16 @@ from vllint.models.transformers_versions import Quirk
 class Qwen3(Qwen2):
     """Treats images as Qwen2-VL does. A video is one placeholder run for each T, each after its timestamp."""
 
+    video = Geometry(128 * 32 * 32, 768 * 32 * 32, 16, do_sample_frames=True, fps=2, max_video_tokens=768)
     media_roles = ("user", "tool")
     runs_per_frame = needs_both_limits = True
-    call_limit_kinds = ("image",)
+    call_limit_kinds = flat_limit_kinds = ("image",)
     default_system = ""
     preprocessors = ("Qwen2VLImageProcessor", "Qwen3VLVideoProcessor")
+
+    def __init__(self, configs: ModelConfigs) -> None:
+        super().__init__(configs)
+        self.name = "qwen3.5" if str(configs.model.get("model_type")).startswith("qwen3_5") else "qwen3-vl"
 
     def _video_layout(self, info: MediaInfo) -> Layout | Failure:
         fps = info.fps or FRAME_LIST_FPS
@@ -59,11 +64,3 @@ class Qwen3(Qwen2):
             return [0]
         step = (total - 1) / (wanted - 1)
         return [round(index * step) for index in range(wanted - 1)] + [total - 1]
-
-
-def qwen3_vl(configs: ModelConfigs) -> Qwen3:
-    defaults = Geometry(128 * 32 * 32, 768 * 32 * 32, 16, do_sample_frames=True, fps=2, max_video_tokens=768)
-    # This video processor reads its limits from `size` alone.
-    video = defaults.updated(configs.video, flat_limits=False)
-    name = "qwen3.5" if str(configs.model.get("model_type")).startswith("qwen3_5") else "qwen3-vl"
-    return Qwen3(name, image_geometry(configs), video)

@@ -72,9 +72,8 @@ def _call_limits(folder: Path) -> dict[str, int]:
     if "_pixels" not in (read_text(folder, "tokenizer_config.json") or ""):  # it may take long to parse
         return {}
     config = read_json(folder, "tokenizer_config.json")
-    return {
-        key: config[key] for key in ("min_pixels", "max_pixels") if type(config.get(key)) is int and config[key] > 0
-    }
+    limits = {key: config.get(key, 0) for key in ("min_pixels", "max_pixels")}
+    return {key: limit for key, limit in limits.items() if type(limit) is int and limit > 0}
 
 
 def read_processor_class(folder: Path) -> str | None:

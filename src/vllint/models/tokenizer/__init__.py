@@ -88,9 +88,9 @@ class Tokenizer:
     def expect(self, times: float) -> None:
         """Say that `times` the text seen so far will come in all. With enough text, the quick tokenizer is loaded."""
         if not self._has_tried_quick and self._characters * times >= WORTH_LOADING:
-            is_quick = isinstance(self._backend, CompiledTokenizer)  # and needs no stand-in
-            quick = None if is_quick else load_quick(self._backend, self.token_ids)
-            self._has_tried_quick, self._quick = True, quick
+            if not isinstance(self._backend, CompiledTokenizer):  # which is quick already
+                self._quick = load_quick(self._backend, self.token_ids)
+            self._has_tried_quick = True
 
     def count(self, text: str, first: bool) -> int:
         if len(text) > WINDOW:
@@ -247,9 +247,8 @@ class Tokenizer:
         if any(" " in token for token in self._added):
             return False
         if self._prefix:
-            return self._prefix is not Prefix.REGARDLESS and not sentencepiece.any_across_words(
-                chain(vocabulary, self._added)
-            )
+            tokens = chain(vocabulary, self._added)
+            return self._prefix is not Prefix.REGARDLESS and not sentencepiece.any_across_words(tokens)
         return bool(self._recipe and self._recipe.splits_at_words)
 
     @cached_property
@@ -258,13 +257,11 @@ class Tokenizer:
 
     def _added_tokens(self, saved: list[Json]) -> dict[str, Json]:
         """The added tokens by their text, in the order in which transformers adds them."""
-        by_id = {int(index): token for index, token in (self._config.get("added_tokens_decoder") or {}).items()}
-        config = self._config
+        config, in_file = self._config, {token["id"]: token for token in saved}
+        by_id = {int(index): token for index, token in (config.get("added_tokens_decoder") or {}).items()}
         if "added_tokens_decoder" not in config:
             config = config | read_json(self._folder, "special_tokens_map.json")
             by_id = {index: {"content": text} for text, index in read_json(self._folder, "added_tokens.json").items()}
-        in_file = {token["id"]: token for token in saved}
-        if "added_tokens_decoder" not in config:
             by_id |= in_file
         elif self._recipe is None:  # the config's options, such as `lstrip`, replace the file's
             by_id = in_file | by_id
