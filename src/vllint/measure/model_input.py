@@ -11,7 +11,7 @@ from vllint.measure import branches
 from vllint.measure.length import NO_VOCABULARY, exact_length, has_no_prompt, why_unmeasured
 from vllint.measure.pack import PackedRow
 from vllint.measure.prompt import ids_and_flags, prompt_of
-from vllint.measure.row import AnyRow, ChatRow, Context, Item, StoredRow
+from vllint.measure.row import AnyRow, ChatRow, Context, StoredRow
 from vllint.measure.stored import measure_stored
 from vllint.measure.trainer.token_flags import ANSWER, TRAINED
 from vllint.measure.truncation import other_answers, row_limit
@@ -161,16 +161,15 @@ def _of_pack(row: PackedRow) -> ModelInput | Failure | Unchecked:
 
 
 def _media(row: AnyRow) -> list[MediaInput]:
-    return [_media_input(item, row) for item in row.items]
-
-
-def _media_input(item: Item, row: AnyRow) -> MediaInput:
-    family, layout = row.context.family, item.layout
-    file_size = (item.info.width, item.info.height) if item.info and item.info.width else None
-    size, tokens = None, layout.tokens if layout else None
-    if item.kind in family.grid_kinds and (grid := item.grid or (layout and layout.grid)):
-        size = grid[2] * family.patch(item.kind), grid[1] * family.patch(item.kind)
-    # Stored ids hold their own placeholders, but a run that several images share can't be divided among them.
-    if item.spans and isinstance(row, StoredRow) and row.expanded and not (family.joins_views and layout):
-        tokens = sum(span.size for span in item.spans)
-    return MediaInput(item.kind, file_size, size, tokens)
+    family, media = row.context.family, []
+    for item in row.items:
+        file_size = (item.info.width, item.info.height) if item.info and item.info.width else None
+        layout, size = item.layout, None
+        if item.kind in family.grid_kinds and (grid := item.grid or (layout and layout.grid)):
+            size = grid[2] * family.patch(item.kind), grid[1] * family.patch(item.kind)
+        tokens = layout.tokens if layout else None
+        # Stored ids hold their own placeholders, but a run that several images share can't be divided among them.
+        if item.spans and isinstance(row, StoredRow) and row.expanded and not (family.joins_views and layout):
+            tokens = sum(span.size for span in item.spans)
+        media.append(MediaInput(item.kind, file_size, size, tokens))
+    return media

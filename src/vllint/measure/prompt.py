@@ -208,7 +208,7 @@ def _encoded_short(tokenizer: Tokenizer, text: str, first: bool) -> tuple["array
 
 @lru_cache(maxsize=8)
 def _flags_by_id(context: Context) -> tuple[Any, Any]:
-    """Two NumPy tables by id: the flags that a token has wherever it stands, and those it can have in a conversation."""
+    """Two arrays by id: the flags that a token has wherever it stands, and those it can have in a conversation."""
     import numpy as np
 
     model = context.model

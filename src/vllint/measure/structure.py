@@ -66,7 +66,7 @@ class Structure:
     def __init__(self, written: ChatSample, trainer: Trainer, absent: set[str] | None = None) -> None:
         written, self.aside = trainer.prompt.without_unmodelled_media(written)
         self.written, self.trainer, self.is_skeleton = written, trainer, absent is not None
-        self.absent = set() if absent is None else absent  # it holds only for rows whose text has none of these
+        self.absent = set() if absent is None else absent  # only rows whose text has none of these may share it
         self.reading = trainer.prompt.read(written)
         self.sample = sample = self.reading.sample  # as the trainer reads it
         if self.aside:

@@ -68,11 +68,11 @@ def _truncation(row: AnyRow) -> Truncation | None:
     uncounted = row.context.uncounted if isinstance(row, ChatRow) or not row.expanded else None
     if (length := uncounted or length_past(row, limit)) is None:
         return None
-    has_own_way = isinstance(row, ChatRow) and not trainer.is_plain
+    trainer_cuts = isinstance(row, ChatRow) and not trainer.is_plain
     if isinstance(length, Unchecked):
-        possible: tuple[Loss, ...] = ("media", "answer", "text", "row") if has_own_way else ("media", "answer", "text")
+        possible: tuple[Loss, ...] = ("media", "answer", "text", "row") if trainer_cuts else ("media", "answer", "text")
         return Truncation(limit, Bounds(0, 0), dict.fromkeys(possible, length))
-    if has_own_way and isinstance(row, ChatRow):
+    if trainer_cuts and isinstance(row, ChatRow):
         subject = f"at the limit of {limit:,} {trainer.name}"
         truncation = _by_trainer(row, length, limit)
     else:

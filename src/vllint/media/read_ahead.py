@@ -20,7 +20,7 @@ _SLOW_GROUP = 16  # batches that share one wait
 _GROUPS = 16  # then files are opened in turn again, since the rest may be in the page cache
 
 
-class Item(Protocol):
+class Ref(Protocol):
     """A media item as a row names it."""
 
     kind: str
@@ -36,12 +36,12 @@ class ReadAhead:
         self._groups_left = 0
         self._pool: ThreadPoolExecutor | None = None
 
-    def opened(self, batches: Iterator[T], media_of: Callable[[T], Iterable[Item]]) -> Iterator[T]:
+    def opened(self, batches: Iterator[T], media_of: Callable[[T], Iterable[Ref]]) -> Iterator[T]:
         while group := list(islice(batches, _SLOW_GROUP if self._groups_left else 1)):
             self._open(ref for batch in group for ref in media_of(batch))
             yield from group
 
-    def _open(self, refs: Iterable[Item]) -> None:
+    def _open(self, refs: Iterable[Ref]) -> None:
         library, names = self._library, _names(refs)[: CACHED_FILES // 2][::-1]
         while names and not self._groups_left:
             library.probe(*names.pop())
@@ -65,13 +65,14 @@ class ReadAhead:
             self._pool.shutdown(cancel_futures=True)
 
 
-def _names(refs: Iterable[Item]) -> list[tuple[str, str]]:
+def _names(refs: Iterable[Ref]) -> list[tuple[str, str]]:
     """The kind and name of each file to open. Embedded media are left out, since they are not waited for."""
     names: dict[tuple[str, str], None] = {}
     for ref in refs:
-        is_frames = type(ref.value) is list
-        kind = (is_frames and MODALITIES[ref.kind].frames) or ref.kind
-        for name in ref.value if is_frames else (ref.value,):
+        kind, values = ref.kind, [ref.value]
+        if type(ref.value) is list:
+            kind, values = MODALITIES[kind].frames or kind, ref.value
+        for name in values:
             if type(name) is str and len(name) <= LONGEST_PATH:
                 names[kind, name] = None
     return list(names)

@@ -129,7 +129,8 @@ class Watcher(Sandbox):
         elif name in _STRIPPING:
             self._reads |= other is not None and not str(other).isspace()
         elif name in (*_SEARCHING, "in") and isinstance(other, str) and _ANY_TAG.fullmatch(other):
-            self._absent.update(() if TAG.fullmatch(other) else (other,))
+            if not TAG.fullmatch(other):
+                self._absent.add(other)
             self._reads |= _OPEN_TAG.search(value) is not None
         else:
             self._reads |= name not in _COMPARING or bool(other)  # an empty text has no hole

@@ -1,4 +1,4 @@
-"""What the text formats share."""
+"""The base class of the text formats, which reads their rows in batches and rewrites them as byte ranges."""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""Which spans of a stored row belong to which image or video."""
+"""Works out which spans of a stored row belong to which image or video."""
 
 import re
 from itertools import accumulate, pairwise

@@ -11,8 +11,8 @@ from vllint.measure.spans import Flaw, Mark, Markup, Span, read_markup
 from vllint.measure.stored.pairing import is_valid_grid
 
 _MOST_UNEXPANDED = 8  # pads in a text that still has one for each image, if the row lists no images
-_STRUCTURE = 8  # the most tokens between two runs of one image
-_STRUCTURE_TEXT = 64  # and the most characters
+_BETWEEN_TOKENS = 8  # the most tokens between two runs of one image
+_BETWEEN_TEXT = 64  # the same in characters, for rendered text
 
 
 def read_views(row: StoredRow, marks: list[Mark], items: list[Item]) -> None:
@@ -54,7 +54,7 @@ def runs_of_item(row: StoredRow, item: Item) -> tuple[int, ...] | None:
 def _pair_with_files(row: StoredRow) -> None:
     spans, family = row.markup.spans, row.context.family
     wanted = [(item, run) for item in row.items for run in runs_of_item(row, item) or ()]
-    shares = [[one] for one in wanted]
+    shares = [[pair] for pair in wanted]
     if len(spans) < len(wanted) and family.joins_views and not family.tokens.start:
         shares = _shared(spans, wanted)
     if len(shares) == len(spans) and sum(map(len, shares)) == len(wanted):
@@ -73,11 +73,11 @@ def _shared(spans: list[Span], wanted: list[tuple[Item, int]]) -> list[list[tupl
     shares, taken = [], 0
     for index, span in enumerate(spans):
         share, left = [wanted[taken]], span.size - wanted[taken][1]
-        for one in islice(wanted, taken + 1, len(wanted) - (len(spans) - index - 1)):
-            if 2 * left <= one[1]:
+        for item, run in islice(wanted, taken + 1, len(wanted) - (len(spans) - index - 1)):
+            if 2 * left <= run:
                 break
-            share.append(one)
-            left -= one[1]
+            share.append((item, run))
+            left -= run
         shares.append(share)
         taken += len(share)
     return shares
@@ -109,7 +109,7 @@ def _check_ends(row: StoredRow, closed: dict[int, int]) -> None:
     if not spans:
         return
     last, left = spans[-1], row.content[1] - spans[-1].stop
-    near = left <= (_STRUCTURE_TEXT if isinstance(row.sample.tokens, str) else _STRUCTURE)
+    near = left <= (_BETWEEN_TEXT if isinstance(row.sample.tokens, str) else _BETWEEN_TOKENS)
     has_end = bool(row.context.family.tokens.end)
     too_few = len(row.wanted_runs or ()) > len(spans)
     short = last.size < (last.expected or 0) or ("image" in row.unpaired and len(spans) < len(row.items))

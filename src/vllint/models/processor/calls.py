@@ -171,13 +171,13 @@ def joined(batches: list[Json], padding_id: int) -> Json:
 
     result = {}
     for key in dict.fromkeys(key for batch in batches for key in batch):
-        has_none = key in _PER_TOKEN and not all(key in batch for batch in batches)
-        values = [] if has_none else [torch.as_tensor(batch[key]) for batch in batches if key in batch]
-        if values:
-            shape = [max(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
-            filler = {"input_ids": padding_id, "labels": IGNORED}.get(key, 0)
-            padded = [torch.full((len(value), *shape[1:]), filler, dtype=value.dtype) for value in values]
-            for whole, value in zip(padded, values, strict=True):
-                whole[tuple(map(slice, value.shape))] = value
-            result[key] = torch.cat(padded)
+        values = [torch.as_tensor(batch[key]) for batch in batches if key in batch]
+        if key in _PER_TOKEN and len(values) < len(batches):
+            continue
+        shape = [max(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
+        filler = {"input_ids": padding_id, "labels": IGNORED}.get(key, 0)
+        padded = [torch.full((len(value), *shape[1:]), filler, dtype=value.dtype) for value in values]
+        for whole, value in zip(padded, values, strict=True):
+            whole[tuple(map(slice, value.shape))] = value
+        result[key] = torch.cat(padded)
     return result
