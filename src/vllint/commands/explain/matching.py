@@ -100,7 +100,7 @@ def _markers(row: AnyRow, kind: Kind) -> Iterator[_Figures]:
 
 
 def _literal_pads(row: ChatRow, kind: Kind) -> int:
-    return sum(map(len, literal_tokens(row.texts, (row.context.family.tokens.pad(kind),)).values()))
+    return sum(map(len, literal_tokens(row.texts, (row.context.family.pad(kind),)).values()))
 
 
 def _features(row: AnyRow, kind: Kind) -> Iterator[_Figures]:

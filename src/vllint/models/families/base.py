@@ -52,10 +52,6 @@ class MediaTokens(NamedTuple):
     def named(self) -> tuple[str, ...]:
         return tuple(filter(None, self))
 
-    def pad(self, kind: Kind) -> str:
-        """The placeholder token that is repeated for an item of this kind."""
-        return getattr(self, kind, "")
-
     def delimiters(self, kind: Kind) -> tuple[str, str]:
         return getattr(self, f"{kind}_start", self.start), getattr(self, f"{kind}_end", self.end)
 
@@ -156,7 +152,8 @@ class Family:
         return self.layout(kind, MediaInfo(media.width, media.height, ""))
 
     def pad(self, kind: Kind) -> str:
-        return self.tokens.pad(kind)
+        """The placeholder token that is repeated for an item of this kind."""
+        return getattr(self.tokens, kind, "")
 
     def marker(self, kind: Kind) -> str:
         """The token that the chat template writes for one item, without any delimiters."""

@@ -240,7 +240,3 @@ class Qwen25(Qwen2):
 @lru_cache(maxsize=256)
 def _changed(geometry: Geometry, **values: Any) -> Geometry:
     return geometry._replace(**{name: value for name, value in values.items() if value is not None})
-
-
-def image_geometry(configs: ModelConfigs) -> Geometry:
-    return Qwen2.image.updated(configs.image)

@@ -61,7 +61,7 @@ class LoadedProcessor:
         self._omni_options = call_options(self._whole, vars(settings)) if self._whole else {}
         if (model.family.uses_audio_in_video or model.configs.call_limits) and not as_trainer:
             self._apply_call_limits(model.family.with_quirks(quirks_of(self.version)), settings)
-        declared = (model.token_ids.get(model.family.tokens.pad(kind)) for kind in KINDS)
+        declared = (model.token_ids.get(model.family.pad(kind)) for kind in KINDS)
         of_processor = (getattr(self._whole, f"{kind}_token_id", None) for kind in KINDS)
         self.pad_ids = (set(declared) - {None}) or set(of_processor) - {None}
         self.can_tokenize = self._whole is not None  # a preset has no tokenizer

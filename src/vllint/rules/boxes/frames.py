@@ -9,11 +9,11 @@ from vllint.core.findings import Failure
 from vllint.measure.row import Context, Item
 from vllint.media.kinds import MODALITIES
 from vllint.models.families.presets import PRESETS
-from vllint.models.families.qwen2 import image_geometry
+from vllint.models.families.qwen2 import Qwen25
 
 Size = tuple[float, float]
 
-_QWEN2_5 = image_geometry(PRESETS["qwen2.5-vl"])  # the model whose frame is its resized image
+_QWEN2_5 = Qwen25(PRESETS["qwen2.5-vl"]).image  # the model whose frame is its resized image
 _NAME = re.compile(r"(pixels|1000|unit)|resized(?::(?:([1-9]\d{0,11})-)?([1-9]\d{0,11}))?", re.ASCII)
 
 

@@ -36,7 +36,7 @@ def resize_columns(row: StoredRow, resizes: list[Resize]) -> Row:
         raise DeclinedError(f"the other columns do not line up with {sample.key}")
     shift = Shift(resizes, width, (0, width) if ids_only else row.content)
     model = row.context.model
-    pads = [model.token_ids[model.family.tokens.pad(resize.kind)] for resize in resizes]
+    pads = [model.token_ids[model.family.pad(resize.kind)] for resize in resizes]
     changed = {sample.key: _inside_batch(data[sample.key], lambda ids: shift.resized(ids, pads))}
     if ids_only:
         return with_moved_offsets(data | changed, row, shift, lengths_only=True)
