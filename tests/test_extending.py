@@ -180,6 +180,20 @@ def test_a_rule_is_in_each_report(install, vllint, tmp_path, form):
     assert result.status == 1 and "todo" in result.out and "the answer holds TODO" in result.out
 
 
+@pytest.mark.parametrize(
+    ("fields", "verdict"),
+    [
+        ("chat=check", "train on 2 of 3 rows and take 1 corrupted (todo)"),
+        ("chat=check, stops_loading=True", "would stop with an error, on 1 row (todo)"),
+        ("chat=lambda row: [one._replace(effect='raises') for one in check(row)]", "would stop with an error"),
+    ],
+)
+def test_training_stops_only_if_the_rule_says_so(install, vllint, tmp_path, fields, verdict):
+    install(HEAD + f"RULE = rule({fields})")
+    result = vllint("scan", write_jsonl(tmp_path / "data.jsonl", ROWS), "--model", "qwen3-vl")
+    assert result.status == 1 and verdict in result.out + result.err
+
+
 def test_a_rule_in_a_baseline(install, scan):
     install(RULE)
     assert scan(ROWS, "--write-baseline", "known").status == 0

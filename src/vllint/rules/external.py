@@ -47,6 +47,7 @@ def accept_rule(reserved: Container[str], rule: object, package: str) -> dict[st
         raise ValueError(f"the rule {rule.name} has no check, such as chat=")
     if repair := rule.repair:
         changes["repair"] = repair._replace(edit=wrapped(repair.edit, lambda edit: _of_type(edit, Edit), DeclinedError))
+    changes["corrupts"] = rule.corrupts or not rule.stops_loading  # vllint claims no crash that the rule does not state
     return {rule.name: replace(rule, package=package, **changes)}
 
 
