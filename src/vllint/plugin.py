@@ -17,9 +17,10 @@ from vllint.measure.trainer.loader import Loader
 from vllint.measure.trainer.media import MediaHandler
 from vllint.measure.trainer.options import TrainerOptions
 from vllint.measure.trainer.prompt import PromptBuilder
+from vllint.media.kinds.base import MediaInfo
 from vllint.media.paths import local_path
 from vllint.models.families import FamilySpec
-from vllint.models.families.base import Layout, MediaTokens, ModelConfigs
+from vllint.models.families.base import Layout, MediaTokens, ModelConfigs, Prepared
 from vllint.models.families.gridless import Gridless
 from vllint.rules.base import Conclusion, DatasetCheck, DeclinedError, Edit, Example, Repair, Rule
 
@@ -32,7 +33,7 @@ __all__ = [  # noqa: RUF022
     "FamilySpec", "Gridless", "ModelConfigs", "MediaTokens", "Layout", "Failure",
     # For a trainer. These are provisional.
     "Trainer", "Loader", "MediaHandler", "PromptBuilder", "LengthLimit", "Section", "TrainConfig", "located",
-    "TrainerOptions",
+    "TrainerOptions", "MediaInfo", "Prepared",
 ]
 # fmt: on
 
