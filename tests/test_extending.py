@@ -235,6 +235,23 @@ def test_the_turns_and_media_of_each_row(install, scan, tmp_path, shares):
         assert finding["message"] == repr([asked, answered, ("image", image, (448, 512), 224, "image")])
 
 
+@pytest.mark.parametrize(
+    "reader",
+    ["chat=lambda row: look(row)", "dataset=DatasetCheck(lambda _: [], lambda *_: lambda _, row, __: look(row))"],
+)
+def test_a_rule_is_not_checked_on_media_that_were_not_opened(install, scan, tmp_path, reader):
+    look = "def look(row):\n    if 'size' in row.text:\n        media(row)\n"
+    install(HEAD + look + f"RULE = rule('my-rule', {reader})")
+    image, flags = write_image(tmp_path, "448x512.png"), ("--select", "my-rule", "--strict")
+    rows = [chat("<image>What size?", images=[image]), chat("<image>Why?", images=[image]), chat("What size?")]
+    assert scan(rows, *flags).status == 0
+    result = scan(rows, *flags, "--no-media")
+    assert result.status == 1
+    assert json.loads(result.out)["summary"]["not_checked"] == [
+        {"rule": "my-rule", "rows": 1, "reason": "--no-media was given"}
+    ]
+
+
 @pytest.mark.parametrize("workers", quick_among(list(WORKERS), "forked"))
 def test_each_worker_has_all_three_plugins(install, tmp_path, workers):
     start, jobs = WORKERS[workers]

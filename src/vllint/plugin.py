@@ -23,6 +23,7 @@ from vllint.models.families import FamilySpec
 from vllint.models.families.base import Layout, MediaTokens, ModelConfigs, Prepared
 from vllint.models.families.gridless import Gridless
 from vllint.rules.base import Conclusion, DatasetCheck, DeclinedError, Edit, Example, Repair, Rule
+from vllint.rules.external import note_unopened
 
 # fmt: off
 __all__ = [  # noqa: RUF022
@@ -68,9 +69,10 @@ def turns(row: ChatRow) -> list[Turn]:
 
 
 def media(row: ChatRow) -> list[Media]:
-    """The row's media, in the order of the prompt."""
+    """The row's media, in the order of the prompt. If one was not opened, the rule counts as not checked on the row."""
     result = []
     for item in row.items:
+        note_unopened(item)
         path, field = (local_path(item.ref.value), dotted(item.ref.at)) if item.ref else (None, None)
         size = (item.info.width, item.info.height) if item.info and item.kind != "audio" else None
         result.append(Media(item.kind, path, size, item.layout.tokens if item.layout else None, field))

@@ -2,15 +2,27 @@
 
 import re
 from collections.abc import Callable, Container
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 from vllint.core.errors import VllintError
 from vllint.core.findings import DraftFinding, Unchecked
 from vllint.core.plugins import described
-from vllint.rules.base import Conclusion, DeclinedError, Edit, Rule
+from vllint.measure.row import Item
+from vllint.rules.base import Conclusion, DeclinedError, Edit, Partly, Rule
+from vllint.rules.media import UNUSABLE
 
 _CHECKS = ("structure", "text", "media", "failed_media", "length", "chat", "stored", "pack", "model", "setup")
+_unopened = ContextVar[Unchecked | None]("unopened", default=None)  # why the running check lacks an item that it read
+
+
+def note_unopened(item: Item) -> None:
+    """Record that the running check has read this item. If vllint knows too little of it, the row is not checked."""
+    if item.failure and item.failure.cause == "skipped":
+        _unopened.set(Unchecked(item.failure.reason))
+    elif item.failure and item.info is None:
+        _unopened.set(UNUSABLE)
 
 
 def accept_rule(reserved: Container[str], rule: object, package: str) -> dict[str, Rule]:
@@ -28,6 +40,7 @@ def accept_rule(reserved: Container[str], rule: object, package: str) -> dict[st
 
     def wrapped(function: Any, checked: Callable[[Any], Any], passes: Any = ()) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
+            _unopened.set(None)
             try:
                 return checked(function(*arguments))
             except passes:
@@ -41,7 +54,7 @@ def accept_rule(reserved: Container[str], rule: object, package: str) -> dict[st
     changes: dict[str, Any] = {name: wrapped(check, _results) for name in _CHECKS if (check := getattr(rule, name))}
     if dataset := rule.dataset:
         finish = wrapped(dataset.finish, lambda results: [_of_type(result, Conclusion) for result in results])
-        start = wrapped(dataset.observer, lambda observe: wrapped(observe, lambda note: note) if observe else None)
+        start = wrapped(dataset.observer, lambda observe: wrapped(observe, _note) if observe else None)
         changes["dataset"] = dataset._replace(finish=finish, observer=start if dataset.observer else None)
     if not changes:
         raise ValueError(f"the rule {rule.name} has no check, such as chat=")
@@ -54,8 +67,14 @@ def accept_rule(reserved: Container[str], rule: object, package: str) -> dict[st
 def _results(results: Any) -> list[Any]:
     """What a check gave, as a list. It may yield its results, or return a list, one of them or None."""
     if isinstance(results, DraftFinding | Unchecked):
-        return [results]
-    return [_of_type(result, DraftFinding, Unchecked) for result in results or ()]
+        results = [results]
+    listed = [_of_type(result, DraftFinding, Unchecked) for result in results or ()]
+    return [*listed, why] if (why := _unopened.get()) else listed
+
+
+def _note(note: Any) -> Any:
+    """An observer's note, with the reason if it read media that were not opened."""
+    return Partly(why, note) if (why := _unopened.get()) else note
 
 
 def _of_type(value: Any, *types: type) -> Any:

@@ -100,7 +100,10 @@ class RowLinter:
         kept: dict[str, Any] = {}
         if outcome.row is not None:
             for name, observe in self._observers:
-                if (note := observe(record, outcome.row, outcome.findings)) is not None:
+                if type(note := observe(record, outcome.row, outcome.findings)) is Partly:
+                    tally.unchecked.update({(name, note.why.reason)} - outcome.unchecked)  # count the row once
+                    note = note.note
+                if note is not None:
                     kept[name] = note
         if outcome.findings or self.flags_every_row:
             kept |= self._safety_notes(outcome)
