@@ -131,7 +131,7 @@ def _could_be_resized(row: StoredRow, drift: Drift) -> bool:
 
 
 def _resized_text(row: StoredRow, text: str, resizes: list[Resize]) -> str:
-    pad = row.context.family.tokens.pad
+    pad = row.context.family.pad
     return spliced(text, (((resize.start, resize.stop), pad(resize.kind) * resize.wanted) for resize in resizes))
 
 
