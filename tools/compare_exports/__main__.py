@@ -17,7 +17,7 @@ from record_pairs import folders
 from record_pairs.pairs import PAIRS
 from record_trainers.environments import prepare
 from vllint.measure.trainer.registry import trainer_class
-from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.options import registry
 
 
 def qwen_folders(processors: Path, work: Path) -> None:

@@ -25,7 +25,7 @@ from record_trainers.results import reason_in, under_the_limit
 from vllint.core.settings import Settings
 from vllint.models import load_model
 from vllint.models.model import Model
-from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.options import registry
 
 HERE = Path(__file__).resolve().parent
 RECORDINGS = HERE.parents[1] / "tests/trainers/recordings/pairs.jsonl"

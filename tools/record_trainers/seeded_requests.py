@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from record_trainers import cases
 from vllint.commands.dry_run.worker.request import File, Json, Request, Row
+from vllint.measure.trainer.registry import trainer_class
 
 NO_LIMIT = 10**6
 PLAIN = ("hf", "qwen-vl-utils")  # they stop at the processor, so they have no loader and no labels
@@ -34,7 +35,7 @@ def can_be_given(trainer: str, row: Json) -> bool:
 def request_for(trainer: str, model: Path, chosen: list[cases.Case], scratch: Path) -> Request:
     """Build the request for cases of one variant. Each becomes two rows: with no limit, then with its own."""
     options = trainer_options(trainer, *cases.variant(trainer, model.name, chosen[0].variant))
-    adapter = f"vllint.trainers.{trainer.replace('-', '_')}.adapter"
+    adapter = str(trainer_class(trainer).adapter)
     request = Request(adapter, str(model), model.name, str(scratch), [], [], mixes=False)
     request.options = options
     if trainer == "verl":  # its shipped config says 14 for any model, and the length filter would miscount

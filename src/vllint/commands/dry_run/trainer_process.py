@@ -46,7 +46,7 @@ def events_of(
     environment's values are masked in all that the trainer says.
     """
     folder, censored = Path(request.scratch), Censor(list(secrets), os.environ, request.environment)
-    copy_program(folder / "program", request.adapter)
+    copy_program(folder / "program", request.adapter.partition(":")[0])
     (folder / "program/__main__.py").write_text(_MAIN)
     (folder / "request.json").write_text(json.dumps(asdict(request), default=str))
     with open(folder / "log", "wb") as log, open(folder / "events.jsonl", "w+b") as events:

@@ -52,6 +52,7 @@ class Trainer(Setup):
     shares_structures: ClassVar[bool] = False  # see measure/structure.py; a subclass does not inherit it
     uses_hf_trainer: ClassVar[bool] = False  # whether transformers' Trainer batches its rows
     recorded_defaults: ClassVar[dict[str, Any]] = {}  # what an export's record holds for settings that are not given
+    usual_balancing: ClassVar[Balancing | None] = None  # see `balancing`
     sampler: ClassVar[Sampler] = Sampler()  # how it draws rows when there is no config
 
     options_class: ClassVar[type[TrainerOptions]] = TrainerOptions
@@ -63,7 +64,7 @@ class Trainer(Setup):
     # Import names, each loaded only by the command that needs it.
     exporter: ClassVar[str | None] = None  # "module:Class" for `export`. None: a copy with a `length` column
     project_writer: ClassVar[str | None] = None  # "module:function" for `fix --train-config`. None: paths are replaced
-    adapter: ClassVar[str | None] = None  # the module that runs the installed trainer for `dry-run`
+    adapter: ClassVar[str | None] = None  # "module:Class" that runs the installed trainer for `dry-run`
 
     def __init__(self, settings: Settings, model: Model, family: Family, options: TrainerOptions | None = None) -> None:
         self.settings = settings
@@ -100,7 +101,7 @@ class Trainer(Setup):
 
     def balancing(self, sharding: Sharding | None) -> Balancing | None:
         """How it evens out the ranks' calls of the model's towers, or None if its training loop is not known."""
-        return None
+        return self.usual_balancing
 
     def with_setting(self, setting: str, value: Any) -> Self:
         """A copy with one setting changed, both for the trainer and for the processor, since either may apply it."""
@@ -160,9 +161,8 @@ class Trainer(Setup):
         if self.settings.audio_in_video and not family.uses_audio_in_video:
             yield DraftFinding(f"--audio-in-video does nothing for {family.name}", "--audio-in-video")
         if self.media.loses_max_pixels():
-            message = (
-                f"max_pixels without min_pixels does nothing for {family.name} in transformers {self.transformers}"
-            )
+            release = f"transformers {self.transformers}"
+            message = f"max_pixels without min_pixels does nothing for {family.name} in {release}"
             yield DraftFinding(message, "--max-pixels", remedy="Give min_pixels too, here and in training.")
 
     @property

@@ -125,6 +125,11 @@ class TrainConfig:
         """Record that the trainer does not start with this key as it is."""
         self.findings.append(_refusal(key, message, remedy))
 
+    def refuse_repeated(self, section: "Section", who: str) -> None:
+        """Refuse the keys that stand twice, for a trainer that reads its config with OmegaConf."""
+        for key in section.repeated:
+            self.refuse(key, f"{who} does not start: {quoted(key, 60)} stands twice in its config")
+
     def refuse_bom(self, key: str, path: str, why: str = "") -> None:
         """Refuse a file that the trainer gives to `json.load`, if it starts with a byte order mark."""
         with open(path, "rb") as file:
@@ -137,10 +142,10 @@ class TrainConfig:
 
     def set_options(self, **options: Any) -> None:
         """Give the trainer options that are worked out, and not copied from one key."""
-        if options and not self.options:
-            self.option_sources.add(self.path)
         if options:
             pairs, origin = self.values.get("trainer_options", ((), self.path))
+            if not pairs:
+                self.option_sources.add(self.path)
             self.values["trainer_options"] = ((*pairs, *options.items()), origin)
 
 
@@ -172,6 +177,9 @@ class Section:
 
     def has(self, *keys: str) -> bool:
         return any(key in self.values for key in keys)
+
+    def without(self, *keys: str) -> "Section":
+        return Section({key: value for key, value in self.values.items() if key not in keys}, self.source, self._prefix)
 
     def is_set(self, key: str) -> bool:
         return self.values.get(key) not in (None, False, "", [], {}, -1)

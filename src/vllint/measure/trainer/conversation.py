@@ -50,12 +50,27 @@ class Reading:
             self.stop = finding
         return self
 
+    def crash(self, message: str, at: KeyPath = (), remedy: str | None = None) -> "Reading":
+        """Report that the trainer raises on the row."""
+        return self.report("trainer-crash", "raises", message, at, remedy)
+
+    def needs_converting(self, message: str, at: KeyPath, remedy: str = CONVERT) -> "Reading":
+        """Report that the row is in a form that the trainer does not read."""
+        return self.report("trainer-crash", "needs converting", message, at, remedy)
+
+    def run(self, *steps: Callable[["Reading"], object]) -> "Reading":
+        """Take the row through these steps, until one stops the trainer."""
+        for step in steps:
+            if not self.stop:
+                step(self)
+        return self
+
     def refuse_text(self, keys: Iterable[str], who: str) -> None:
         """Report a column that holds JSON as text, for a loader that does not decode it."""
         for key in keys:
             if was_text(self.sample.row, key) and not self.stop:
                 message = f"`{key}` is saved as text, which {who} does not decode"
-                self.report("trainer-crash", "raises", message, (key,), "Save it as a list, in JSON or Parquet.")
+                self.crash(message, (key,), "Save it as a list, in JSON or Parquet.")
 
     def refuse_file_urls(self, who: str) -> None:
         """Report an image given as a file:// URL, for a loader that knows only paths, web addresses and base64."""
@@ -74,7 +89,7 @@ class Reading:
         is_same = len(turns) == len(old.turns) and all(map(is_, turns, old.turns))
         if is_same and refs is None and not old.spare and len(old.refs) == len(old.slots):
             return
-        pools = {kind: iter(listed) for kind, listed in (refs or media_of(old)).items()}
+        pools = {kind: iter(listed) for kind, listed in (refs or by_kind(old.refs)).items()}
         turns = list(turns)
         for index, turn in enumerate(turns):
             parts = turn.parts.copy()
@@ -104,16 +119,25 @@ class Reading:
         """Take the markers in turns of this role as plain text, if the other markers match the media."""
         roles, slots = self.sample.roles, self.sample.slots
         seen = [slot.kind for index, slot in slots if roles[index] != unread_role]
-        rest_pair_up = all(seen.count(kind) == len(refs) for kind, refs in media_of(self.sample).items())
+        rest_pair_up = all(seen.count(kind) == len(refs) for kind, refs in by_kind(self.sample.refs).items())
         if len(seen) < len(slots) and rest_pair_up:
             self.keep_as_text(lambda index, _: roles[index] == unread_role, why)
 
     def drop_system_column(self, who: str) -> None:
         if self.sample.turns[0].at == ("system",):
-            self.report(
-                "unread-data", "trains", f"{who} does not read `system`", ("system",), "Make it the first turn."
-            )
+            message = f"{who} does not read `system`"
+            self.report("unread-data", "trains", message, ("system",), "Make it the first turn.")
             self.rewrite(self.sample.turns[1:])
+
+    def set_prompt_only(self, prompt_only: bool) -> None:
+        """Say whether the row has no answer by design. The sample is copied, since others hold it too."""
+        self.sample = self.sample.with_turns(self.sample.turns, self.sample.spare, self.sample.tools)
+        self.sample.prompt_only = prompt_only
+
+    def refuse_undecoded(self, key: str, who: str) -> None:
+        """Report a column of images as bytes or objects, which `datasets` hands over as they are."""
+        message = f"`{key}` holds bytes or objects that are no Image feature, and {who} can't load those"
+        self.crash(message, (key,), "Give paths, or save the dataset with cast_column and datasets.Image.")
 
     def drop_tools(self) -> None:
         if self.sample.tools:
@@ -122,15 +146,15 @@ class Reading:
 
 def _refuse_file_url(at: KeyPath, who: str, row: Row, reading: Reading) -> None:
     if str(value_at(row, at)).startswith("file://"):
-        reading.report("trainer-crash", "raises", f"{who} takes no file:// URL", at, "Give the path itself.")
+        reading.crash(f"{who} takes no file:// URL", at, "Give the path itself.")
 
 
-def media_of(sample: ChatSample) -> Refs:
-    """The sample's media by kind."""
-    refs: Refs = {kind: [] for kind in KINDS}
-    for ref in sample.refs:
-        refs[ref.kind].append(ref)
-    return refs
+def by_kind(refs: Iterable[MediaRef | None]) -> Refs:
+    """Sort media by kind, in their order."""
+    pools: Refs = {kind: [] for kind in KINDS}
+    for ref in filter(None, refs):
+        pools[ref.kind].append(ref)
+    return pools
 
 
 def is_inline(slot: Slot) -> bool:
@@ -146,6 +170,11 @@ def holder(row: Row, at: KeyPath) -> Row:
     """The object inside the row that holds the value at `at`: a part, a listed item or a turn. Else empty."""
     parent = value_at(row, at[:-1]) if len(at) > 1 else None
     return parent if isinstance(parent, dict) else {}
+
+
+def null_media_key(part: Row) -> str | None:
+    """The key that names a file, if the part has it with a null, as Arrow fills in."""
+    return next((key for key in ("image", "image_url", "video") if part.get(key, True) is None), None)
 
 
 def plain_text(turn: Turn) -> str:

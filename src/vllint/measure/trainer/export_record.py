@@ -150,10 +150,9 @@ def model_of(trainer: Trainer) -> dict[str, Any]:
         "processor": [getattr(layout, "runs", None) for layout in layouts],
     }
     if model.template and not trainer.prompt.has_own_templates:
+        turns = [plain_turn(role, "x", ()) for role in ("user", "assistant")]
         try:
-            traits["chat template"] = [
-                model.template.render([plain_turn(role, "x", ()) for role in ("user", "assistant")])
-            ]
+            traits["chat template"] = [model.template.render(turns)]
         except TemplateRefusedError:
             traits["chat template"] = [model.template.source]
     digests = {name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in traits.items()}

@@ -96,9 +96,18 @@ class Loader(Part):
         return None
 
 
+def refusal(message: str, key: str | None, remedy: str | None = None) -> DraftFinding:
+    """Make the finding for a column or an option that stops the trainer."""
+    return DraftFinding(message, key, remedy=remedy, effect="raises")
+
+
+def with_options(settings: Settings, **options: Any) -> Settings:
+    return settings.changed(trainer_options=(*settings.trainer_options, *options.items()))
+
+
 def with_decoded_columns(settings: Settings, source: Source, **options: Any) -> Settings:
-    """Note the columns that `datasets` hands over as Pillow images, where the file can tell."""
+    """Add these options, and the columns that `datasets` hands over as Pillow images, where the file can tell."""
     if (columns := source.image_columns) is not None:
         renames = parse_columns(dict(settings.columns))
         options["decoded_columns"] = tuple(sorted(renames.get(column, column) for column in columns))
-    return settings.changed(trainer_options=(*settings.trainer_options, *options.items()))
+    return with_options(settings, **options)

@@ -75,23 +75,20 @@ class MediaHandler(Part):
             return processor.layout(kind, info)
         return prepared if isinstance(prepared, Failure) else processor.prepared_layout(kind, prepared)
 
-    def _audio_layout(self, sound: AudioInfo, options: ItemOptions) -> Layout | Failure:
-        if (audio_encoder := self.processor.audio_encoder) is None:
+    def _audio_layout(self, clip: AudioInfo, options: ItemOptions) -> Layout | Failure:
+        if (encoder := self.processor.audio_encoder) is None:
             return self.family.takes_none("audio")
         if "audio" in self.unmodelled_kinds:
             return Failure("skipped", self.why_unmodelled("audio"))
-        is_padded = audio.PADDED in options
-        samples = audio.loaded(
-            sound, self.audio_loader, audio_encoder.rate, partial(audio_encoder.frames, is_padded=is_padded)
-        )
-        return self.processor.audio_layout(audio_encoder.frames(samples, is_padded))
+        frames = partial(encoder.frames, is_padded=audio.PADDED in options)
+        return self.processor.audio_layout(frames(audio.loaded(clip, self.audio_loader, encoder.rate, frames)))
 
     def padded_audio(self, clips: list[AudioInfo]) -> list[bool]:
         """For each audio clip of a row, whether padding it to the longest gives it one more frame."""
-        audio_encoder = self.processor.audio_encoder
-        assert audio_encoder is not None
-        frames = partial(audio_encoder.frames, is_padded=False)
-        lengths = [frames(audio.loaded(clip, self.audio_loader, audio_encoder.rate, frames)) for clip in clips]
+        encoder = self.processor.audio_encoder
+        assert encoder is not None
+        frames = partial(encoder.frames, is_padded=False)
+        lengths = [frames(audio.loaded(clip, self.audio_loader, encoder.rate, frames)) for clip in clips]
         return [length < max(lengths) for length in lengths]
 
     def why_unmodelled(self, kind: Kind) -> str:

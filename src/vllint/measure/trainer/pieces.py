@@ -16,7 +16,7 @@ APART = 256
 OPEN, END, CLOSE = "<|im_start|>", "<|im_end|>", "<|im_end|>\n"
 _NEVER_SHARED = (END, "<|endoftext|>")
 BAD_CALL = "the tool call is not JSON with a name and arguments"
-USER, ASSISTANT = f"{OPEN}user\n", f"{OPEN}assistant\n"
+ASSISTANT = f"{OPEN}assistant\n"
 # Qwen's tool-calling format, which the models were trained on word for word.
 _TOOLS = (
     "# Tools\n\nYou may call one or more functions to assist with the user query.\n\n"

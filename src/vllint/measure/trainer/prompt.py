@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.assembly import without_kind
-from vllint.data.dialects.sample import ChatSample, MediaRef
+from vllint.data.dialects.sample import ChatSample, MediaRef, Slot
 from vllint.measure.trainer import audio
 from vllint.measure.trainer.conversation import Reading
 from vllint.measure.trainer.loader import Loader
@@ -78,17 +78,9 @@ class PromptBuilder(Part):
         """Given each item's layout, return the layouts that the trainer really writes into the prompt."""
         if self.media.uses_audio_in_video:
             return audio.with_merged_audio(reading, layouts, self.family)
-        if self.media.processor.stacks_videos and not self.is_plain:
-            videos = [
-                (slot, layout)
-                for (_, slot), layout in zip(reading.sample.slots, layouts, strict=True)
-                if slot.kind == "video"
-            ]
-            if odd := next((slot for slot, layout in videos if layout.frames != videos[0][1].frames), None):
-                message = (
-                    "the processor stacks a row's videos, and this one has another number of frames than the first"
-                )
-                reading.report("trainer-crash", "raises", message, odd.at, "Keep to one video a row.")
+        if self.media.processor.stacks_videos and not self.is_plain and (odd := unequal(reading, layouts, "video")):
+            message = "the processor stacks a row's videos, and this one has another number of frames than the first"
+            reading.crash(message, odd.at, "Keep to one video a row.")
         return layouts
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
@@ -123,3 +115,10 @@ class PromptBuilder(Part):
     def late_end_id(self) -> int | None:
         """The label of a trained token outside the answers, for a template whose answers have no end token."""
         return None
+
+
+def unequal(reading: Reading, layouts: list[Layout], kind: Kind) -> Slot | None:
+    """The first item of this kind that has another number of frames than the row's first."""
+    placed = zip(reading.sample.slots, layouts, strict=True)
+    items = [(slot, layout) for (_, slot), layout in placed if slot.kind == kind]
+    return next((slot for slot, layout in items if layout.frames != items[0][1].frames), None)

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from vllint.core.errors import NotAConfigError, VllintError
 from vllint.core.messages import suggestion
@@ -12,7 +13,6 @@ from vllint.core.plugins import Registry
 from vllint.core.settings import Settings, flag
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.config import ConfiguredDataset, TrainConfig, is_script, read_section
-from vllint.measure.trainer.other_tools import other_tool
 from vllint.models.model import Model
 
 # Each is imported on first use. A config goes to the last one that recognises it.
@@ -27,6 +27,22 @@ _BUILT_IN = {
     "unsloth": "vllint.trainers.unsloth:Unsloth",
     "axolotl": "vllint.trainers.axolotl:Axolotl",
     "easyr1": "vllint.trainers.easyr1:EasyR1",
+}
+# Tools that vllint does not read, though several share keys with TRL or verl. Any one key tells; a dot leads inside.
+_OTHER_TOOLS = {
+    "torchtune": "model._component_ dataset._component_ checkpointer tokenizer._component_",
+    "NeMo": "policy model._target_ step_scheduler",
+    "Oumi": "model.model_name data.train.datasets training.trainer_type",
+    "LMMs-Engine": "trainer_type dataset_config.dataset_type",
+    "VeOmni": "model.model_path data.train_path",
+    "LitGPT": "checkpoint_dir data.class_path",
+    "LLM Foundry": "train_loader",
+    "AReaL": "train_dataset.path allocation_mode",
+    "ROLL": "actor_train",
+    "AutoTrain": "data.column_mapping",
+    "DeepSpeed": "zero_optimization train_micro_batch_size_per_gpu",
+    "Accelerate": "compute_environment distributed_type",
+    "a model": "architectures",
 }
 _INSTEAD = "name the datasets as PATHs, and give --model and the limits as flags"
 _LARGEST_CONFIG = 2**18
@@ -79,8 +95,9 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
                 return config
     section = read_section(path)
     section.values = {key: None if key == without else value for key, value in section.values.items()}
-    if tool := other_tool(section.values):
-        raise NotAConfigError(f"{path} is a config of {tool}, which vllint does not read; {_INSTEAD}")
+    for tool, keys in _OTHER_TOOLS.items():
+        if any(_has(section.values, key) for key in keys.split()):
+            raise NotAConfigError(f"{path} is a config of {tool}, which vllint does not read; {_INSTEAD}")
     for trainer in _last_first():
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
         if trainer.read_config(section, config):
@@ -129,3 +146,8 @@ def _share_splits(datasets: list[ConfiguredDataset]) -> None:
 def _used_files(dataset: ConfiguredDataset) -> set[str]:
     files = set(dataset.files or filter(None, [dataset.path])).difference(dataset.idle_files)
     return set(map(os.path.realpath, files))
+
+
+def _has(values: Any, dotted: str) -> bool:
+    key, _, rest = dotted.partition(".")
+    return isinstance(values, Mapping) and key in values and (not rest or _has(values[key], rest))

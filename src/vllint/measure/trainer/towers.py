@@ -15,11 +15,10 @@ from vllint.measure.trainer.config import TrainConfig, located, read_section
 from vllint.measure.trainer.sampler import Sharding
 from vllint.media.kinds.base import Kind
 
-_QWEN2 = ("qwen2-vl", "qwen2.5-vl")
 # transformers gives these models' images and videos to the tower in a call each.
 _TWO_CALLS = (
-    *_QWEN2, "qwen3-vl", "qwen3.5", "qwen2.5-omni", "qwen3-omni", "glm-4v", "glm-4.6v", "gemma4", "llava-onevision",
-    "minicpm-v-4.6",
+    "qwen2-vl", "qwen2.5-vl", "qwen3-vl", "qwen3.5", "qwen2.5-omni", "qwen3-omni", "glm-4v", "glm-4.6v", "gemma4",
+    "llava-onevision", "minicpm-v-4.6",
 )  # fmt: skip
 _STAGE_IN_NAME = re.compile(r"(?<![a-z])(?:z|zero|stage)[-_]?([0-3])(?!\d)", re.IGNORECASE)
 

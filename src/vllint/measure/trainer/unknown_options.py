@@ -35,10 +35,10 @@ class Gap(str):
         return gap
 
 
-def mark_unknown(config: TrainConfig, name: str, *reaches: Reach) -> None:
+def mark_unknown(config: TrainConfig, name: str, *reaches: Reach | None) -> None:
     """Record what an unknown option may change. Call it before a dataset copies the config's options."""
-    if reaches:
-        config.set_options(**{UNKNOWN + name: tuple(reach.value for reach in reaches)})
+    if values := tuple(reach.value for reach in reaches if reach):
+        config.set_options(**{UNKNOWN + name: values})
 
 
 def unknown_options_in(settings: Settings, setting_names: Mapping[str, str]) -> list[tuple[Reach, str]]:

@@ -14,9 +14,7 @@ MAY_MISS = Failure(
 )
 # By the reader's name, and then by the video's flaw.
 FAILURES = {
-    "torchcodec": {
-        "seeking": Failure("library", "is MPEG-TS in which torchcodec can't seek", _REMUX),
-    },
+    "torchcodec": {"seeking": Failure("library", "is MPEG-TS in which torchcodec can't seek", _REMUX)},
     "decord": {
         "new codec": Failure("library", "is in AV1 or a later codec, which decord can't decode", _ENCODE),
         "no length": Failure("library", "has a header that states no length or rate, which decord needs", _ENCODE),

@@ -14,10 +14,9 @@ from vllint.data.dialects.view import View
 from vllint.measure.trainer.base import QWEN_VL, Trainer
 from vllint.measure.trainer.conversation import Reading
 from vllint.measure.trainer.limit import LengthLimit
-from vllint.measure.trainer.loader import Loader, with_decoded_columns
+from vllint.measure.trainer.loader import Loader, refusal, with_decoded_columns
 from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.trainer.pieces import END, Piece, block, content, split_at_answers
-from vllint.measure.trainer.sampler import Sharding
 from vllint.measure.trainer.setup import Setup
 from vllint.measure.trainer.token_flags import TRAINED
 from vllint.measure.trainer.towers import Balancing
@@ -72,20 +71,18 @@ class AxolotlLoader(AxolotlSetup, Loader):
         names = self.view().names(dict.fromkeys(columns)).values()
         if self.options.has_config and {"messages", "conversations"}.isdisjoint(names):
             message = "Axolotl reads the turns from `field_messages`, `messages` or `conversations`, which no row has"
-            yield DraftFinding(message, "field_messages", effect="raises")
+            yield refusal(message, "field_messages")
         marker, written = self.family.marker("image"), registry()["templates"].get(self.template, False)
         if written is None or (isinstance(written, str) and marker not in written):
             what = "raises on typed parts" if written is None else "writes no placeholder for this model's images"
             remedy = f"Set chat_template: {self.usual_template}." if self.usual_template else "Leave chat_template out."
-            yield DraftFinding(
-                f"the chat_template {self.template} {what}", "chat_template", remedy=remedy, effect="raises"
-            )
+            yield refusal(f"the chat_template {self.template} {what}", "chat_template", remedy)
 
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
         held = self.options.val_set_size
         if rows and (int(held) if held > 1 else held * rows) > rows - 1:
             message = f"val_set_size {held:g} leaves none of {counted(rows, 'row')} to train on"
-            yield DraftFinding(message, "val_set_size", effect="raises")
+            yield refusal(message, "val_set_size")
 
 
 class AxolotlMedia(CollatorMedia):
@@ -163,6 +160,7 @@ class Axolotl(AxolotlSetup, Trainer):
     compared_families = (*QWEN_VL, "qwen3.5", "gemma3", "gemma4")
     setting_names: ClassVar = {"max_length": "sequence_len", "resize": "image_size"}
     shares_structures = True
+    usual_balancing = Balancing()
     options_class = AxolotlOptions
     loader_class = AxolotlLoader
     media_class = AxolotlMedia
@@ -170,7 +168,7 @@ class Axolotl(AxolotlSetup, Trainer):
     limit_class = AxolotlLimit
     read_config = staticmethod(read_config)
     project_writer = "vllint.trainers.axolotl.project:point_at_repairs"
-    adapter = "vllint.trainers.axolotl.adapter"
+    adapter = "vllint.trainers.axolotl.adapter:Axolotl"
 
     def assumed_options(self) -> dict[str, Any]:
         return {"chat_template": self.template}
@@ -186,6 +184,3 @@ class Axolotl(AxolotlSetup, Trainer):
         if is_unset and self.usual_template and not self.options.train_on_inputs:
             message = "Axolotl finds the answers only under a named chat_template, so it trains on the questions too"
             yield DraftFinding(message, "chat_template", remedy=f"Set chat_template: {self.usual_template}.")
-
-    def balancing(self, sharding: Sharding | None) -> Balancing:
-        return Balancing()

@@ -5,7 +5,6 @@ import os
 import tempfile
 from typing import Any
 
-from vllint.commands.dry_run.worker import tiny_model as shrunken
 from vllint.commands.dry_run.worker.adapter import MACHINE_SETTINGS, Adapter, size_of
 from vllint.commands.dry_run.worker.request import CannotRunError, File, Json, Row
 from vllint.commands.dry_run.worker.samples import Samples
@@ -49,18 +48,10 @@ class Axolotl(Adapter):
         self._tokenizer = load_tokenizer(self._config)
         self.processor = self.with_settings(load_processor(self._config, self._tokenizer))
         self._trainer: Any = None
-        try:
-            self._stand_in = shrunken.build(self.request.model, self.request.trust_remote_code)
-        except Exception as error:
-            raise CannotRunError(f"its trainer needs a model, and this one can't be shrunk: {error}") from None
+        self._stand_in = self.stand_in()
 
     def _written_config(self) -> str:
-        import yaml
-
-        config = self._fitting_config()
-        if self.request.config:
-            with open(self.request.config, encoding="utf-8") as file:
-                config = yaml.safe_load(file)
+        config = self.given_config(self._fitting_config())
         machine = [key for key in config if str(key).startswith(_MACHINE_PREFIXES) and key != "eval_sample_packing"]
         self.overridden += [key for key in machine if config.pop(key) and key not in self.machine_settings]
         plugins = [name for name in config.get("plugins") or () if not name.startswith(_KERNEL_PLUGINS)] or None
@@ -72,21 +63,13 @@ class Axolotl(Adapter):
         config |= self.request.options | {"base_model": self.request.model}
         if isinstance(size := self.request.options.get("image_size"), str):
             config["image_size"] = list(sides) if isinstance(sides := size_of(size), tuple) else sides
-        with open(path := self.written("config.yaml", {}), "w", encoding="utf-8") as file:
-            yaml.safe_dump(config, file)
-        return path
+        return self.written("config.yaml", config)
 
     def _fitting_config(self) -> Json:
-        fields = dict.fromkeys(
-            one.columns.get("messages", one.columns.get("conversation")) for one in self.request.files
-        )
-        entries = [{"path": "rows", "type": "chat_template", "field_messages": field} for field in fields]
-        return {
-            "processor_type": "AutoProcessor",
-            "skip_prepare_dataset": True,
-            "learning_rate": 1e-5,
-            "datasets": entries,
-        }
+        fields = (file.columns.get("messages", file.columns.get("conversation")) for file in self.request.files)
+        entries = [{"path": "rows", "type": "chat_template", "field_messages": name} for name in dict.fromkeys(fields)]
+        required = {"processor_type": "AutoProcessor", "skip_prepare_dataset": True, "learning_rate": 1e-5}
+        return required | {"datasets": entries}
 
     def load(self, rows: list[Row]) -> list[Any]:
         from axolotl.core.builders.causal import HFCausalTrainerBuilder
@@ -95,10 +78,9 @@ class Axolotl(Adapter):
         config = copy.copy(self._config)
         config["datasets"] = list(map(self._entry, self.files_of(rows)))
         config["dataset_prepared_path"] = tempfile.mkdtemp()  # or it would find the last rows there
+        processor = self.processor if config.processor_type else None
         with self._samples.of(rows):
-            dataset, _, steps, _ = prepare_datasets(
-                config, self._tokenizer, self.processor if config.processor_type else None
-            )
+            dataset, _, steps, _ = prepare_datasets(config, self._tokenizer, processor)
         if self._trainer is None:
             builder = HFCausalTrainerBuilder(self._config, self._stand_in, self._tokenizer, self.processor)
             builder.train_dataset = dataset
@@ -117,6 +99,3 @@ class Axolotl(Adapter):
 
     def collate(self, items: list[Any]) -> Json:
         return dict(self._collator(copy.deepcopy(items)))
-
-
-ADAPTER = Axolotl

@@ -5,19 +5,12 @@ import re
 from functools import partial
 
 from vllint.core.messages import quoted, suggestion
-from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, take_hub_access, take_model
 from vllint.measure.trainer.sampler import Sampler, number_in
 from vllint.measure.trainer.towers import take_sharding
 from vllint.trainers.axolotl.options import ENTRY_OPTIONS, HARMLESS_PLUGINS, OPTIONS
 from vllint.trainers.shared.collators import size_in
-from vllint.trainers.shared.folder_splits import (
-    LOOKS_LOCAL,
-    located_pattern,
-    matching_files,
-    splits_of,
-    take_split,
-    whole_split,
-)
+from vllint.trainers.shared.folder_splits import local_dataset, splits_of, take_patterns, take_split, whole_split
 from vllint.trainers.shared.options import registry_of
 
 _TELLING_KEYS = ("base_model", "sequence_len", "sample_packing", "dataset_prepared_path", "skip_prepare_dataset")
@@ -29,7 +22,9 @@ _EXCLUSIVE = (
     ("gradient_accumulation_steps", "batch_size"),
     ("val_set_size", "test_datasets"),
     ("deepspeed", "fsdp"),
+    ("skip_prepare_dataset", "dataset_exact_deduplication"),
 )
+_STRATEGIES = {"save_steps": "save_strategy", "eval_steps": "eval_strategy", "evals_per_epoch": "eval_strategy"}
 _TYPES = {".parquet": "parquet", ".arrow": "arrow", ".csv": "csv", ".txt": "text"}  # any other file is taken for JSON
 _SUFFIX = re.compile(r"\.(json|parquet|arrow|csv|tsv|tar)l?(\.gz|\.zst)?$")
 
@@ -60,10 +55,8 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     _refuse_values(section, config)
     entries = {key: section.sections(key) for key in ("datasets", "test_datasets")}
     # The collator tries the fields of all training sets on every row.
-    fields = [entry.get("field_messages", str) for entry in entries["datasets"]]
-    if renamed := [
-        (field, "messages") for field in dict.fromkeys(fields) if field not in (None, "", "messages", "conversations")
-    ]:
+    fields = dict.fromkeys(entry.get("field_messages", str) for entry in entries["datasets"])
+    if renamed := [(field, "messages") for field in fields if field not in (None, "", "messages", "conversations")]:
         config.values["columns"] = (tuple(renamed), f"{section.source}: field_messages")
     for key, split in ("datasets", "train"), ("test_datasets", "test"):
         for entry in entries[key]:
@@ -91,10 +84,8 @@ def _take_pipeline(section: Section, config: TrainConfig) -> None:
         config.set_options(pipeline="text")
         config.unmodelled.append(f"{section.source} has no processor_type, and Axolotl's text pipeline is not modelled")
     elif not has_processor:
-        message = (
-            "under skip_prepare_dataset, only the collator of a `processor_type` takes rows that are not tokenized"
-        )
-        config.refuse("processor_type", message, "Set processor_type: AutoProcessor.")
+        why = "under skip_prepare_dataset, only the collator of a `processor_type` takes rows that are not tokenized"
+        config.refuse("processor_type", why, "Set processor_type: AutoProcessor.")
     else:
         wanted = {"skip_prepare_dataset": True, "remove_unused_columns": False, "sample_packing": False}
         for key in (key for key, value in wanted.items() if bool(section.get(key, bool)) != value):
@@ -108,14 +99,9 @@ def _refuse_values(section: Section, config: TrainConfig) -> None:
     for key in ("base_model", "learning_rate", "datasets"):
         if values.get(key) in (None, []) and not (key == "datasets" and section.is_set("pretraining_dataset")):
             config.refuse(key, f"Axolotl needs `{key}`")
-    exclusive = [*_EXCLUSIVE, ("skip_prepare_dataset", "dataset_exact_deduplication")]
-    for first, second in (pair for pair in exclusive if all(map(values.get, pair))):
+    for first, second in (pair for pair in _EXCLUSIVE if all(map(values.get, pair))):
         config.refuse(second, f"Axolotl refuses `{first}` together with `{second}`")
-    for strategy, steps in (
-        ("save_strategy", "save_steps"),
-        ("eval_strategy", "eval_steps"),
-        ("eval_strategy", "evals_per_epoch"),
-    ):
+    for steps, strategy in _STRATEGIES.items():
         if values.get(steps) and values.get(strategy) not in (None, False, "steps"):
             config.refuse(strategy, f"with `{steps}`, Axolotl needs `{strategy}` to be steps")
     evaluates = (values.get("eval_steps") or values.get("eval_strategy")) and values.get("eval_strategy") != "no"
@@ -126,9 +112,8 @@ def _refuse_values(section: Section, config: TrainConfig) -> None:
 def _sort_entry(entry: Section, config: TrainConfig) -> None:
     ENTRY_OPTIONS.sort(entry, config)
     if entry.values.get("roles_to_train") not in (None, ["assistant"]):
-        config.unmodelled.append(
-            f"{entry.origin('roles_to_train')} is not modelled: it changes which turns are trained on"
-        )
+        origin = entry.origin("roles_to_train")
+        config.unmodelled.append(f"{origin} is not modelled: it changes which turns are trained on")
     if isinstance(kind := entry.values.get("type"), dict):
         config.note(entry, {"type": "tokenizes the rows by a format of its own"})
     elif str(kind).startswith("sharegpt"):
@@ -137,24 +122,21 @@ def _sort_entry(entry: Section, config: TrainConfig) -> None:
 
 def _dataset(entry: Section, usual_split: str, config: TrainConfig) -> ConfiguredDataset:
     name, split = entry.get("path", str) or "", entry.get("split", str)
-    dataset = ConfiguredDataset(name, path := located(name, entry.source))
     if split:
         split = whole_split(split, "split", entry, config)
-    if not name or not os.path.exists(path):
-        dataset.path, dataset.absent = None, "it is not a local file or folder"
+    dataset = local_dataset(name, "datasets", entry.source)
+    if not name or (path := dataset.path) is None:
         if name in ("", "json", *_TYPES.values()):
+            dataset.path, dataset.absent = None, "it is not a local file or folder"
             message = f"Axolotl takes {entry.origin('path')} for a file, a folder or a dataset on the Hub"
-            return dataset.refuse("datasets", message, "Name the file itself there.")
-        is_local = LOOKS_LOCAL.search(name) and "://" not in name
-        return dataset.refuse("datasets", f"there is no {quoted(path)}") if is_local else dataset
+            dataset.refuse("datasets", message, "Name the file itself there.")
+        elif "://" in name:
+            dataset.refusal = None
+        return dataset
     if os.path.isfile(path):
         return _of_files(dataset, entry, split or "train")
     if patterns := entry.names("data_files"):  # they start at the working directory, and not at the folder
-        found = [matching_files(pattern, entry.source) for pattern in patterns]
-        dataset.files = [file for files in found for file in files]
-        dataset.patterns = [located_pattern(pattern, entry.source) for pattern in patterns]
-        if missing := next((pattern for pattern, files in zip(patterns, found, strict=True) if not files), None):
-            dataset.absent = f"there is no {missing}"
+        if missing := take_patterns(dataset, patterns, entry.source):
             return dataset.refuse("datasets", f"load_dataset finds no file {quoted(missing)}", "Give its whole path.")
         return _of_files(dataset, entry, split or usual_split)
     if not (splits := splits_of(path)).is_saved:
@@ -170,9 +152,8 @@ def _dataset(entry: Section, usual_split: str, config: TrainConfig) -> Configure
 
 def _of_files(dataset: ConfiguredDataset, entry: Section, split: str) -> ConfiguredDataset:
     if split != "train":
-        message = (
-            f"load_dataset gives the files of {quoted(dataset.name)} only the split train, and not {quoted(split, 40)}"
-        )
+        name = quoted(dataset.name)
+        message = f"load_dataset gives the files of {name} only the split train, and not {quoted(split, 40)}"
         dataset.refuse("datasets", message, "Write split: train.")
     kind = entry.get("ds_type", str) or next((kind for part, kind in _TYPES.items() if part in dataset.name), "json")
     for file in dataset.files or [dataset.name]:

@@ -6,8 +6,7 @@ from typing import Any
 from vllint.core.messages import counted
 from vllint.data.dialects.media_refs import listed_media
 from vllint.data.dialects.sample import ChatSample, MediaRef, Slot, Turn, value_at
-from vllint.measure.trainer.conversation import Reading, is_inline
-from vllint.media.kinds import KINDS
+from vllint.measure.trainer.conversation import Reading, by_kind, is_inline
 from vllint.trainers.axolotl.options import AxolotlOptions
 from vllint.trainers.shared.collators import check_text_parts, note_unread_columns
 
@@ -26,10 +25,10 @@ def read_row(sample: ChatSample, options: AxolotlOptions) -> Reading:
     if odd := next((turn for turn in turns if keys is None or not _is_taken(turn, keys, turns[0])), None):
         message = "Axolotl takes `role` and `content` in `messages`, and `from` and `value` in `conversations`"
         remedy = "Convert the row. Another column, named by `field_messages` or --columns, may hold either form."
-        return reading.report("trainer-crash", "needs converting", message, odd.at[:1], remedy)
-    reading.sample = sample.with_turns(sample.turns, sample.spare, None)
-    reading.sample.prompt_only = False
+        return reading.needs_converting(message, odd.at[:1], remedy)
+    reading.set_prompt_only(False)
     if sample.tools:
+        reading.drop_tools()
         reading.report("ignored-setting", "trains", "Axolotl's multimodal collator leaves the tools out", ("tools",))
     reading.refuse_text((str(turns[0].at[0]), "images", "image"), "Axolotl")
     check_text_parts(reading)
@@ -76,9 +75,8 @@ def _keep_roles_and_content(reading: Reading, is_sharegpt: bool) -> None:
         key = next(iter(odd.extras or ()))
         learns = any(turn.role == "assistant" and any(turn.parts) for turn in turns)
         message = f"Axolotl keeps only a turn's role and content, and not its `{key}`"
-        reading.report(
-            "unread-data", "trains" if learns else "corrupts", message, (*odd.at, key), "Put it into the text."
-        )
+        remedy = "Put it into the text."
+        reading.report("unread-data", "trains" if learns else "corrupts", message, (*odd.at, key), remedy)
     if odd := next((turn for turn in turns if turn.content_at is None and "content" not in (turn.message or ())), None):
         reading.unmodelled = "Axolotl raises on a turn with no `content`, unless `datasets` fills in a null"
     kept = []
@@ -94,13 +92,9 @@ def _listed(reading: Reading, key: str, options: AxolotlOptions) -> list[MediaRe
         return []
     if not isinstance(value, list) or not value:
         found, remedy = ("empty", "Write null instead.") if not value else ("no list", "Put the image in a list.")
-        reading.report(
-            "trainer-crash", "raises", f"Axolotl takes the first item of `{key}`, which is {found}", (key,), remedy
-        )
+        reading.crash(f"Axolotl takes the first item of `{key}`, which is {found}", (key,), remedy)
     elif isinstance(value[0], dict | bytes) and not options.may_decode(key):
-        message = f"`{key}` holds bytes or objects that are no Image feature, and Axolotl can't load those"
-        remedy = "Give paths, or save the dataset with cast_column and datasets.Image."
-        reading.report("trainer-crash", "raises", message, (key,), remedy)
+        reading.refuse_undecoded(key, "Axolotl")
     return listed_media(reading.sample.row, "image", (key,)) or []
 
 
@@ -110,20 +104,16 @@ def _check_parts(reading: Reading) -> None:
     for at, parts in contents:
         for index, part in enumerate(parts if isinstance(parts, list) else ()):
             if not part.get("type") and not reading.stop:
-                reading.report("trainer-crash", "raises", "Axolotl needs a `type` in each part", (*at, index))
+                reading.crash("Axolotl needs a `type` in each part", (*at, index))
     for slot in (slot for _, slot in sample.slots if not reading.stop):
         kind, part = slot.kind, value_at(sample.row, slot.at)
         if part["type"] == "image_url" and part.get("image_url") is not None:
             continue
         sources = sum(part.get(key) is not None for key in _SOURCES[kind])
-        names_other = not sources and any(
-            value is not None for key, value in part.items() if kind in key or key == "bytes"
-        )
-        if part["type"] != kind or sources > 1 or names_other:
+        names_file = any(value is not None for key, value in part.items() if kind in key or key == "bytes")
+        if part["type"] != kind or sources > 1 or (names_file and not sources):
             message = f"the processor takes a part of type `{kind}` with one of {', '.join(_SOURCES[kind])}"
-            reading.report(
-                "trainer-crash", "raises", message, slot.at, f'Write it as {{"type": "{kind}", "path": ...}}.'
-            )
+            reading.crash(message, slot.at, f'Write it as {{"type": "{kind}", "path": ...}}.')
 
 
 def _place_media(reading: Reading, places: dict[Any, MediaRef | None], listed: list[MediaRef], key: str) -> None:
@@ -146,8 +136,7 @@ def _place_media(reading: Reading, places: dict[Any, MediaRef | None], listed: l
         reading.report("marker-count", "raises", message, empty.at, _IN_PARTS.replace("image", empty.kind))
     else:
         note_unread_columns(reading, key, named + listed, "Axolotl")
-    refs = [ref for slot in slots if (ref := places[slot.at])]
-    reading.rewrite(turns, {kind: [ref for ref in refs if ref.kind == kind] for kind in KINDS})
+    reading.rewrite(turns, by_kind(places[slot.at] for slot in slots))
     reading.refuse_file_urls("Axolotl")
 
 

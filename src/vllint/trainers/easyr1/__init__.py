@@ -1,21 +1,15 @@
 """Trainer `easyr1`: its RLHFDataset. A row is one question, which a Jinja file may wrap, with images or videos."""
 
 import math
-from collections.abc import Collection, Iterator
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from vllint.core.findings import DraftFinding, Failure
-from vllint.core.messages import counted, quoted
-from vllint.core.settings import Settings
-from vllint.data.containers.base import Source, first_rows
-from vllint.data.dialects.sample import ChatSample, Sample
-from vllint.data.dialects.skeleton import KeyUse
-from vllint.data.dialects.view import View, parse_columns
+from vllint.data.dialects.sample import ChatSample
+from vllint.data.dialects.view import parse_columns
 from vllint.measure.trainer.base import Trainer
 from vllint.measure.trainer.conversation import Reading
 from vllint.measure.trainer.limit import LengthLimit
-from vllint.measure.trainer.loader import Loader, with_decoded_columns
 from vllint.measure.trainer.media import ItemOptions, MediaHandler
 from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.measure.trainer.sampler import Sharding
@@ -24,7 +18,7 @@ from vllint.measure.trainer.video_readers import QWEN_VARIABLE
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import TO_NOTHING, Family, Layout, Prepared
 from vllint.trainers.easyr1.config import read_config
-from vllint.trainers.easyr1.rows import KEY_OPTIONS, Columns, EasyR1Options, Keys, fitting_keys
+from vllint.trainers.easyr1.rows import KEY_OPTIONS, EasyR1Loader, EasyR1Options
 from vllint.trainers.shared.fetcher import Fetcher
 from vllint.trainers.verl import PATCHED_FAMILIES
 
@@ -33,57 +27,12 @@ _FETCHER = Fetcher(factor=28)  # it never passes the model's patch size
 _FPS, _ASSUMED_FPS = 2.0, 24.0
 
 
-class EasyR1Loader(Loader):
-    """How EasyR1 loads rows."""
-
-    options: EasyR1Options
-    uses_datasets = True
-    datasets_version = "4.8"
-
-    @classmethod
-    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
-        rows = list(map(View(dict(settings.columns)).of, first_rows(sources)))
-        keys = Keys(*EasyR1Options.of(settings.trainer_options).keys or fitting_keys(rows))
-        present = tuple(key for key in keys if any(key in row for row in rows))
-        return with_decoded_columns(settings, sources[0], keys=tuple(keys), present=present)
-
-    @cached_property
-    def columns(self) -> Columns:
-        return Columns(self.options, self.settings.media_root is not None)
-
-    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        keys, names = self.columns.keys, self.view().names(dict.fromkeys(columns)).values()
-        for option, key in ("prompt_key", keys.prompt), ("answer_key", keys.answer):
-            if key not in names:
-                message = f"EasyR1 reads its {option.removesuffix('_key')} from {quoted(key, 60)}, which no row has"
-                yield DraftFinding(message, f"data.{option}", effect="raises")
-        read = self.columns.media_key({})[1]
-        for key in keys.images, keys.videos:
-            if key == read:
-                break
-            if key in names:
-                message = f"the first rows have no {quoted(key, 60)}, and EasyR1 raises on a null one"
-                yield DraftFinding(message, key, remedy="Write an empty list.", effect="raises")
-
-    def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
-        if 0 < (rows := rows - dropped) < (size := self.options.batch_size):
-            message = f"EasyR1 drops a last, short batch, and {counted(rows, 'row')} do not fill one of {size:,}"
-            yield DraftFinding(message, "data.rollout_batch_size", effect="raises")
-
-    @property
-    def extra_keys(self) -> dict[str, KeyUse]:
-        keys = self.columns.keys
-        return {keys.prompt: "text", keys.images: "media", keys.videos: "media"}
-
-    def sample_of(self, row: Any) -> Sample:
-        return self.columns.sample_of(row)
-
-
 class EasyR1Media(MediaHandler):
     """How EasyR1 opens and resizes media."""
 
     options: EasyR1Options
     opens_with_pillow = True
+    reader_variable = QWEN_VARIABLE
 
     def given_limit(self, setting: str) -> int | None:
         """The pixel limit in force, or None where the config says null."""
@@ -93,10 +42,6 @@ class EasyR1Media(MediaHandler):
     def pixel_limit(self, setting: str) -> int:
         """EasyR1's videos have no limits of their own to lower."""
         return (self.given_limit(setting) or self.processor.limit(setting)) if setting in _LIMITS else 0
-
-    @property
-    def reader_variable(self) -> str | None:
-        return QWEN_VARIABLE
 
     def set_up_processor(self) -> Family:
         return self.family.published().with_quirks(self.quirks)
@@ -141,7 +86,7 @@ class EasyR1Prompt(PromptBuilder):
     loader: EasyR1Loader
 
     def read(self, sample: ChatSample) -> Reading:
-        return self.loader.columns.read(sample)
+        return self.loader.read(sample)
 
 
 class EasyR1Limit(LengthLimit):
@@ -179,20 +124,18 @@ class EasyR1(Trainer):
     limit_class = EasyR1Limit
     read_config = staticmethod(read_config)
     project_writer = "vllint.trainers.easyr1.project:point_at_repairs"
-    adapter = "vllint.trainers.easyr1.adapter"
+    adapter = "vllint.trainers.easyr1.adapter:EasyR1"
 
     def native_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         names = {ours: theirs for theirs, ours in parse_columns(dict(self.settings.columns)).items()}
-        keys = {option: names.get(key, key) for option, key in zip(KEY_OPTIONS, self.loader.columns.keys, strict=True)}
+        keys = {option: names.get(key, key) for option, key in zip(KEY_OPTIONS, self.loader.keys, strict=True)}
         return super().native_options(settings) | keys
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         least, most = self.media.given_limit("min_pixels"), self.media.given_limit("max_pixels")
         if least and most and most < least:
-            message = (
-                f"max_pixels is under min_pixels, so EasyR1 scales every image down, and then up to {least:,} pixels"
-            )
-            yield DraftFinding(message, "max_pixels", remedy="Lower min_pixels too.")
+            why = f"max_pixels is under min_pixels, so EasyR1 scales every image down, and then up to {least:,} pixels"
+            yield DraftFinding(why, "max_pixels", remedy="Lower min_pixels too.")
         for setting in ("video_max_pixels", "max_frames", "num_frames"):
             if getattr(self.settings, setting):
                 yield DraftFinding(f"EasyR1 has no {setting}", setting, remedy="Use max_pixels and video_fps.")

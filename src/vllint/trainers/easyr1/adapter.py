@@ -53,10 +53,9 @@ class EasyR1(Adapter):
         options = {key: value for key, value in asdict(self._data).items() if key in taken}
         options |= {"truncation": "right", "filter_overlong_prompts_workers": None}
         options["max_prompt_length"] = rows[0].limit or self._data.max_prompt_length
+        files = self.files_of(rows)
         with self._samples.of(rows):
-            datasets = [
-                RLHFDataset(one.path, self._tokenizer, self.processor, **options) for one in self.files_of(rows)
-            ]
+            datasets = [RLHFDataset(file.path, self._tokenizer, self.processor, **options) for file in files]
         if not (items := [dataset[index] for dataset in datasets for index in range(len(dataset))]):
             raise DroppedError("its length filter takes it out")
         return items
@@ -68,9 +67,8 @@ class EasyR1(Adapter):
         from verl.utils.dataset import collate_fn
 
         collate_fn(items)
-        return joined(
-            [actor_inputs(item, self._data, self.processor) for item in items], self._tokenizer.pad_token_id or 0
-        )
+        inputs = [actor_inputs(item, self._data, self.processor) for item in items]
+        return joined(inputs, self._tokenizer.pad_token_id or 0)
 
 
 def actor_inputs(item: Json, data: Any, processor: Any) -> Json:
@@ -83,6 +81,3 @@ def actor_inputs(item: Json, data: Any, processor: Any) -> Json:
     given = {"images": images} if images else {"images": None, "videos": videos}
     pixels = dict(processor.image_processor(**given, return_tensors="pt")) if images or videos else {}
     return {"input_ids": ids[None], "attention_mask": ids.new_ones(1, len(ids)), **pixels}
-
-
-ADAPTER = EasyR1

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -11,9 +12,8 @@ from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfi
 from vllint.measure.trainer.sampler import Sampler
 from vllint.measure.trainer.unknown_options import Reach, mark_unknown
 from vllint.models.template import TemplateRefusedError
-from vllint.trainers.easyr1.rows import KEY_OPTIONS, Keys
-from vllint.trainers.easyr1.wrapping import Wrapping
-from vllint.trainers.shared.folder_splits import LOOKS_LOCAL, splits_of, take_split, whole_split
+from vllint.trainers.easyr1.rows import KEY_OPTIONS, Keys, Wrapping
+from vllint.trainers.shared.folder_splits import local_dataset, splits_of, take_split, whole_split
 from vllint.trainers.shared.options import OptionTable, Unmodelled, names, registry_of
 
 _MODELLED = names("""
@@ -67,13 +67,12 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         return False
     for key in own_keys():
         section.section(key)  # it raises unless that is a mapping
-    for key in section.repeated:
-        config.refuse(key, f"EasyR1 does not start: {quoted(key, 60)} stands twice in its config")
+    config.refuse_repeated(section, "EasyR1")
     section = Section(values := dict(flattened(section.values, own_keys())), section.source)
     unknown = [key for key, value in values.items() if key in _MODELLED and isinstance(value, str) and "${" in value]
     for key in unknown:
         config.note(section, {key: "is an interpolation, which vllint can't resolve"})
-        mark_unknown(config, "model" if key.endswith("model_path") else key, *filter(None, [_REACHES.get(key)]))
+        mark_unknown(config, "model" if key.endswith("model_path") else key, _REACHES.get(key))
         if key.endswith("_files"):
             config.datasets.append(ConfiguredDataset(key, None, "it is an interpolation", is_training="train" in key))
         del values[key]
@@ -93,14 +92,14 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         _take_wrapping(path, config)
     _check_sizes(section, config, set(unknown))
     for key in ("data.train_files", "data.val_files"):
-        if not isinstance(name := values.get(key), str) or not name or name.count("@") > 1 or "\0" in name:
-            if isinstance(name, list) or name:
-                config.refuse(key, f"EasyR1 takes `{key}` as one path, with one @split at most")
-            else:
-                config.unmodelled.append(f"{section.origin(key)} names no file, so EasyR1 needs it on its command line")
+        name = values.get(key)
+        if name and isinstance(name, str) and name.count("@") <= 1 and "\0" not in name:
+            dataset = _dataset(name, key, section, config)
+            config.datasets.append(replace(dataset, name=name, is_training=key == "data.train_files"))
+        elif isinstance(name, list) or name:
+            config.refuse(key, f"EasyR1 takes `{key}` as one path, with one @split at most")
         else:
-            config.datasets.append(_dataset(name, key, section, config))
-            config.datasets[-1].is_training = key == "data.train_files"
+            config.unmodelled.append(f"{section.origin(key)} names no file, so EasyR1 needs it on its command line")
     config.sampler = Sampler(sharding="FSDP")
     return True
 
@@ -149,19 +148,17 @@ def _check_sizes(section: Section, config: TrainConfig, unknown: set[str]) -> No
     def number(key: str, default: int) -> int:
         return int(section.get(key, int) or default)
 
-    rows, each = number("data.rollout_batch_size", 512), number("worker.actor.global_batch_size", 256)
-    is_known = unknown.isdisjoint(("data.rollout_batch_size", "data.mini_rollout_batch_size"))
-    config.set_options(batch_size=number("data.mini_rollout_batch_size", rows) if is_known else 1)
-    if rows % each and unknown.isdisjoint(("data.rollout_batch_size", "worker.actor.global_batch_size")):
+    batch, mini, actor = "data.rollout_batch_size", "data.mini_rollout_batch_size", "worker.actor.global_batch_size"
+    rows, each = number(batch, 512), number(actor, 256)
+    config.set_options(batch_size=number(mini, rows) if unknown.isdisjoint((batch, mini)) else 1)
+    if rows % each and unknown.isdisjoint((batch, actor)):
         message = f"a rollout_batch_size of {rows:,} is no multiple of the actor's global_batch_size, {each:,}"
-        config.refuse("data.rollout_batch_size", message)
-    tokens = number("data.max_prompt_length", 512) + number("data.max_response_length", 512)
-    is_known = unknown.isdisjoint(
-        ("data.max_prompt_length", "data.max_response_length", "worker.rollout.max_num_batched_tokens")
-    )
-    if is_known and tokens > (most := number("worker.rollout.max_num_batched_tokens", 8192)):
+        config.refuse(batch, message)
+    lengths, limit = ("data.max_prompt_length", "data.max_response_length"), "worker.rollout.max_num_batched_tokens"
+    tokens = sum(number(key, 512) for key in lengths)
+    if unknown.isdisjoint((*lengths, limit)) and tokens > (most := number(limit, 8192)):
         message = f"a prompt and a response may have {tokens:,} tokens, and max_num_batched_tokens is {most:,}"
-        config.refuse("worker.rollout.max_num_batched_tokens", message)
+        config.refuse(limit, message)
     needs_groups = section.get("algorithm.adv_estimator", str) in (None, "grpo", "rloo")
     is_known = unknown.isdisjoint(("algorithm.adv_estimator", "worker.rollout.n"))
     if is_known and needs_groups and number("worker.rollout.n", 1) == 1:
@@ -170,11 +167,10 @@ def _check_sizes(section: Section, config: TrainConfig, unknown: set[str]) -> No
 
 def _dataset(name: str, key: str, section: Section, config: TrainConfig) -> ConfiguredDataset:
     given, _, split = name.partition("@")
-    dataset = ConfiguredDataset(name, path := located(given, section.source))
+    dataset = local_dataset(given, key, section.source)
     split = whole_split(split or "train", key, section, config)
-    if not os.path.exists(path):
-        dataset.path, dataset.absent = None, "it is not a local file or folder"
-        return dataset.refuse(key, f"there is no {quoted(path)}") if LOOKS_LOCAL.search(given) else dataset
+    if (path := dataset.path) is None:
+        return dataset
     if not os.path.isdir(path):
         if not path.endswith(_SUFFIXES):
             dataset.refuse(key, f"EasyR1 loads a file by its last suffix, one of {', '.join(_SUFFIXES)}")

@@ -69,7 +69,7 @@ class PlainProcessor(Trainer):
     loader_class = PlainLoader
     media_class = PlainMedia
     prompt_class = PlainPrompt
-    adapter = "vllint.trainers.hf.adapter"
+    adapter = "vllint.trainers.hf.adapter:PlainProcessor"
 
     def unmodelled(self) -> list[str]:
         if self.media.uses_audio_in_video and Quirk.VIDEO_AUDIO_BY_HAND in self.quirks:

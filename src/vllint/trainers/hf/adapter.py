@@ -36,6 +36,3 @@ class PlainProcessor(Adapter):
         ids, trained = inputs["input_ids"], conversation.get("trained")
         is_known = trained is not None and len(trained) == ids.shape[1]
         return cut(inputs | {"labels": ids.where(torch.tensor(trained) > 0, IGNORED) if is_known else ids}, limit)
-
-
-ADAPTER = PlainProcessor

@@ -5,19 +5,17 @@ from typing import Any, ClassVar
 
 from vllint.core.findings import DraftFinding
 from vllint.measure.trainer.base import Trainer
-from vllint.measure.trainer.sampler import Sharding
+from vllint.measure.trainer.loader import refusal
 from vllint.measure.trainer.towers import Balancing
 from vllint.media.kinds import MARKERS
-from vllint.trainers.llamafactory import markers
 from vllint.trainers.llamafactory.config import SETTING_NAMES, read_config
-from vllint.trainers.llamafactory.limit import LlamaFactoryLimit
 from vllint.trainers.llamafactory.loader import LlamaFactoryLoader
+from vllint.trainers.llamafactory.markers import VARIABLES
 from vllint.trainers.llamafactory.media import LlamaFactoryMedia
 from vllint.trainers.llamafactory.options import LlamaFactoryOptions
-from vllint.trainers.llamafactory.prompt import LlamaFactoryPrompt
+from vllint.trainers.llamafactory.prompt import LlamaFactoryLimit, LlamaFactoryPrompt
 from vllint.trainers.llamafactory.sampler import LlamaFactorySampler
-from vllint.trainers.llamafactory.setup import LlamaFactorySetup
-from vllint.trainers.llamafactory.templates import COMPARED
+from vllint.trainers.llamafactory.templates import COMPARED, LlamaFactorySetup
 
 
 class LlamaFactory(LlamaFactorySetup, Trainer):
@@ -32,6 +30,7 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
     setting_names = SETTING_NAMES
     recorded_defaults: ClassVar = {"fps": 2.0, "max_frames": 128, "enable_thinking": True}
     shares_structures = True
+    usual_balancing = Balancing(dummy_image=True, dummy_audio=True)
     options_class = LlamaFactoryOptions
     loader_class = LlamaFactoryLoader
     media_class = LlamaFactoryMedia
@@ -41,7 +40,7 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
     read_config = staticmethod(read_config)
     exporter = "vllint.trainers.llamafactory.export:TokenizedPath"
     project_writer = "vllint.trainers.llamafactory.project:point_at_repairs"
-    adapter = "vllint.trainers.llamafactory.adapter"
+    adapter = "vllint.trainers.llamafactory.adapter:LlamaFactory"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         published = self.family.published()
@@ -49,27 +48,24 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
             message = f"image_max_pixels does nothing above the processor's own limit, {most}"
             yield DraftFinding(message, "image_max_pixels")
         if self.options.enable_thinking is not None and self.template and not self.template.reasons:
-            message = (
-                f"enable_thinking does nothing under the template {self.template_name}, which is not for reasoning"
-            )
-            yield DraftFinding(message, "enable_thinking")
+            why = f"enable_thinking does nothing under the template {self.template_name}, which is not for reasoning"
+            yield DraftFinding(why, "enable_thinking")
         if self.settings.num_frames:
-            yield DraftFinding(
-                "--num-frames does nothing under LLaMA-Factory: give --fps and --max-frames", "--num-frames"
-            )
+            message = "--num-frames does nothing under LLaMA-Factory: give --fps and --max-frames"
+            yield DraftFinding(message, "--num-frames")
 
     def refusals(self) -> Iterator[DraftFinding]:
         if self.options.image_do_pan_and_scan and self.plugin.passes_pan_and_scan:
             message = f"under `image_do_pan_and_scan`, {self.title} raises on the first batch for {self.family.name}"
-            yield DraftFinding(message, "image_do_pan_and_scan", remedy="Leave it out.", effect="raises")
+            yield refusal(message, "image_do_pan_and_scan", "Leave it out.")
         if self.options.neat_packing and self.family.uses_audio_in_video:
             message = f"under `neat_packing`, {self.title} raises for {self.family.name} on a pack of several rows"
-            yield DraftFinding(message, "neat_packing", remedy="Leave it out.", effect="raises")
+            yield refusal(message, "neat_packing", "Leave it out.")
         for kind, marker in self.changed_markers.items():
             if not marker:
-                message = f"{markers.VARIABLES[kind]} is empty, so {self.title} finds it in every text, and raises"
+                message = f"{VARIABLES[kind]} is empty, so {self.title} finds it in every text, and raises"
                 remedy = "Unset it, or set it to text that no row holds."
-                yield DraftFinding(message, markers.VARIABLES[kind], remedy=remedy, effect="raises")
+                yield refusal(message, VARIABLES[kind], remedy)
 
     def notices(self) -> list[str]:
         notices = super().notices()
@@ -82,30 +78,22 @@ class LlamaFactory(LlamaFactorySetup, Trainer):
                 "read; name their files as PATHs to check them"
             )
         for kind in self.changed_markers:
-            notices.append(
-                f"{markers.VARIABLES[kind]} is set in the environment, and takes the place of {MARKERS[kind]}"
-            )
+            notices.append(f"{VARIABLES[kind]} is set in the environment, and takes the place of {MARKERS[kind]}")
         return notices
 
     def unmodelled(self) -> list[str]:
         reasons = []
         name, known = self.options.template, COMPARED.get(self.family.name)
         if name is not None and known and not (self.is_compared and name):
-            reasons.append(
-                f"the template {name or 'that is made without one'} is not one of {', '.join(sorted(known))}"
-            )
+            shown = name or "that is made without one"
+            reasons.append(f"the template {shown} is not one of {', '.join(sorted(known))}")
         for kind, marker in self.changed_markers.items():
             others = [other for its_kind, other in self.row_markers.items() if its_kind != kind]
             if marker and any(marker in other or other in marker for other in others):
-                reasons.append(f"{markers.VARIABLES[kind]} is not modelled: it overlaps another kind's marker")
+                reasons.append(f"{VARIABLES[kind]} is not modelled: it overlaps another kind's marker")
             elif marker and any(marker in span for span in self.prompt.spans.values()):
-                reasons.append(
-                    f"{markers.VARIABLES[kind]} is not modelled: it is part of what a marker is replaced with"
-                )
+                reasons.append(f"{VARIABLES[kind]} is not modelled: it is part of what a marker is replaced with")
         return reasons
 
     def assumed_options(self) -> dict[str, Any]:
         return {"template": self.template_name} if self.template_name else {}
-
-    def balancing(self, sharding: Sharding | None) -> Balancing:
-        return Balancing(dummy_image=True, dummy_audio=True)

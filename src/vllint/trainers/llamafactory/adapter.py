@@ -13,9 +13,8 @@ from vllint.models.processor.calls import IGNORED, opened
 _TEMPLATES = {"qwen2-vl": "qwen2_vl", "qwen2.5-vl": "qwen2_vl", "qwen3-vl": "qwen3_vl_nothink"}  # unless it is given
 _SHARED_COLUMNS = ("system", "tools", "images", "videos", "audios", "chosen", "rejected", "kto_tag", "history")
 _COLUMNS = {"instruction": "prompt", "input": "query", "output": "response", "image": "images", "video": "videos"}
-_COLUMNS |= {"audio": "audios", "messages": "messages", "conversations": "messages"} | {
-    name: name for name in _SHARED_COLUMNS
-}
+_COLUMNS |= {"audio": "audios", "messages": "messages", "conversations": "messages"}
+_COLUMNS |= {name: name for name in _SHARED_COLUMNS}
 _COLUMNS |= dict.fromkeys(("question", "problem", "query", "prompt"), "prompt")
 _COLUMNS |= dict.fromkeys(("answer", "solution", "response", "completion"), "response")
 _TAGS = {"user": "user", "assistant": "assistant", "tool": "observation", "system": "system", "call": "function"}
@@ -57,7 +56,8 @@ class LlamaFactory(Adapter):
             return [_cached(row.stored or {}) for row in rows]
         files = self.files_of(rows)
         changes = {"max_samples": len(rows), "cutoff_len": rows[0].limit or self._data_args.cutoff_len}
-        changes |= {} if self.request.config else {"media_dir": files[0].media_root}
+        if not self.request.config:
+            changes["media_dir"] = files[0].media_root
         with self._samples.of(rows):
             try:
                 return list(self._dataset(list(dict.fromkeys(file.name for file in files)), **changes))
@@ -174,6 +174,3 @@ def _cached(stored: Json) -> Json:
     item = {"input_ids": columns["input_ids"], "labels": columns.get("labels", columns["input_ids"])}
     media = {f"{kind}s": opened(values) for kind, values in stored["media"].items()}
     return item | {"attention_mask": columns.get("attention_mask", [1] * len(item["input_ids"]))} | media
-
-
-ADAPTER = LlamaFactory

@@ -14,7 +14,8 @@ from vllint.data.dialects.sample import ChatSample, NotASampleError, Row, Sample
 from vllint.data.dialects.skeleton import KeyUse
 from vllint.data.dialects.turns import plain_turn, read_message, read_turns, split_at_markers
 from vllint.data.dialects.view import was_text
-from vllint.measure.trainer.conversation import Reading, describe_type
+from vllint.measure.trainer.conversation import Reading, by_kind, describe_type
+from vllint.measure.trainer.loader import refusal
 from vllint.media.kinds import KINDS, MODALITIES
 from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 
@@ -50,13 +51,13 @@ class Columns:
         for key in unmapped:
             if key not in self.mapped:
                 message = f"the entry {quoted(self._name)} maps no `{key}` column, so LLaMA-Factory raises KeyError"
-                yield DraftFinding(message, key, remedy=MAP_IT, effect="raises")
+                yield refusal(message, key, MAP_IT)
         for key, column in needed.items():
             if column not in columns:
                 how = f"maps `{key}` to" if self._has_columns else f"has no `columns`, so {self._formatting} looks for"
                 hint = suggestion(column, [one for one in columns if isinstance(one, str)])
                 message = f"the entry {quoted(self._name)} {how} {quoted(column, 60)}, which no row has{hint}"
-                yield DraftFinding(message, column, remedy=MAP_IT, effect="raises")
+                yield refusal(message, column, MAP_IT)
 
     @property
     def _unreached(self) -> set[str]:
@@ -71,7 +72,8 @@ class Columns:
             if isinstance(sample := read_sample(row), ChatSample):
                 return sample
             raise NotASampleError(f"the row has none of the columns that the entry {quoted(self._name)} maps")
-        turns = self._alpaca_turns(row) if self._is_alpaca else self._turns(row, self.mapped["messages"])
+        column = self.mapped.get("messages", "")
+        turns = self._alpaca_turns(row) if self._is_alpaca else read_turns(row[column], (column,), self._keys)
         system = self._value(row, "system")
         if system and isinstance(system, str) and turns[0].role != "system" and self._stage != "pt":
             turns.insert(0, plain_turn("system", system, (self.mapped["system"],)))
@@ -91,15 +93,11 @@ class Columns:
     def _value(self, row: Row, key: str) -> Any:
         return row.get(self.mapped[key]) if key in self.mapped else None
 
-    def _turns(self, row: Row, column: str) -> list[Turn]:
-        return read_turns(row[column], (column,), self._keys)
-
     def _alpaca_turns(self, row: Row) -> list[Turn]:
         column = self.mapped.get("history", "")
         turns = history_in(row, column) if isinstance(row.get(column), list) else []
-        question = Turn(
-            "user", [], (self._main,), (self._main,) if isinstance(row.get(self._main), str) else None, "user"
-        )
+        main = (self._main,)
+        question = Turn("user", [], main, main if isinstance(row.get(self._main), str) else None, "user")
         for key in filter(lambda key: self._value(row, key), ("prompt", "query")):
             text, at = self._value(row, key), (self.mapped[key],)
             if not isinstance(text, str):
@@ -133,13 +131,13 @@ class Columns:
         row = sample.row
         if self._lacks_turns(row):
             message = f"the row lacks the column that its `{self._formatting}` formatting reads turns from"
-            reading.report("trainer-crash", "raises", message, (), MAP_IT)
+            reading.crash(message, (), MAP_IT)
             return
         lists = ("messages", "images", "videos", "audios")
         reading.refuse_text((mapped[key] for key in lists if key in mapped), "LLaMA-Factory")
         column = mapped.get("system", "")
         if row.get(column) and not isinstance(row[column], str):
-            reading.report("trainer-crash", "raises", "LLaMA-Factory takes a system prompt only as text", (column,))
+            reading.crash("LLaMA-Factory takes a system prompt only as text", (column,))
         if self._is_alpaca and self._value(row, "prompt") is None and not self._value(row, "query"):
             message = "no mapped column holds the row's question, so its answer is trained on after an empty one"
             reading.report("unread-data", "trains", message, (), MAP_IT)
@@ -168,9 +166,7 @@ class Columns:
                 result = "the markers have no media" if marked else "the row is trained on as text alone"
                 message = f"dataset_info.json maps no {kind}s column, so {result}"
                 reading.report("marker-count", "raises" if marked else "corrupts", message, listed[0].at[:1], MAP_IT)
-        elif isinstance(value := sample.row.get(column), str | dict) and not any(
-            one.kind == kind for one in sample.refs
-        ):
+        elif isinstance(value := sample.row.get(column), str | dict) and not by_kind(sample.refs)[kind]:
             what = "an empty string" if isinstance(value, str) else "an empty object"
             message = f"LLaMA-Factory takes {what} for one {kind}, which has no marker"
             reading.report("marker-count", "raises", message, (column,), "Write null where a row has none.")
@@ -191,7 +187,7 @@ class Columns:
             _drop(reading, "the entry maps a `kto_tag`, and the stage is sft", mapped["kto_tag"])
         elif self._is_alpaca and stage != "pt" and not isinstance(answer := self._value(row, "response"), str):
             if is_tagged:
-                reading.report("trainer-crash", "raises", "the row has a `kto_tag`, and no answer in text")
+                reading.crash("the row has a `kto_tag`, and no answer in text")
             elif answer is not None:
                 _drop(reading, f"`{mapped['response']}` is {describe_type(answer)}, not text", mapped["response"])
         return None
@@ -199,5 +195,4 @@ class Columns:
 
 def _drop(reading: Reading, why: str, column: str) -> None:
     reading.report("dropped-row", "drops", f"{why}, so LLaMA-Factory drops the row", (column,), _RETYPE)
-    reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, reading.sample.tools)
-    reading.sample.prompt_only = True  # or the answer that is not read would be reported as missing too
+    reading.set_prompt_only(True)  # or the answer that is not read would be reported as missing too

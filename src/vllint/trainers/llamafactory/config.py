@@ -37,14 +37,13 @@ _OPTIONS = {
     "crop_to_patches": bool,
     "image_do_pan_and_scan": bool,
 }
+_TELLING_KEYS = ("stage", "cutoff_len", "finetuning_type", "dataset_dir", "tokenized_path", "image_max_pixels")
 _OTHER_HUBS = ("USE_MODELSCOPE_HUB", "USE_OPENMIND_HUB")
 
 
 def read_config(section: Section, config: TrainConfig) -> bool:
-    has_own_keys = section.has(
-        "stage", "cutoff_len", "finetuning_type", "dataset_dir", "tokenized_path", "image_max_pixels"
-    )
-    if not has_own_keys and not (section.has("model_name_or_path") and section.has("dataset", "template")):
+    has_usual_keys = section.has("model_name_or_path") and section.has("dataset", "template")
+    if not has_usual_keys and not section.has(*_TELLING_KEYS):
         return False
     if section.source.endswith(".json"):
         config.refuse_bom("config", section.source)
@@ -109,8 +108,7 @@ def _sort_options(section: Section, config: TrainConfig, listed: dict[str, list[
     OPTIONS.sort(section, config)
     for key, why in dict(refusals(section.values, listed)).items():
         config.refuse(key, f"LLaMA-Factory does not start: `{key}` {why}")
-    for key in section.repeated:
-        config.refuse(key, f"LLaMA-Factory does not start: {quoted(key, 60)} stands twice in its config")
+    config.refuse_repeated(section, "LLaMA-Factory")
     if section.values.get("stage") == "ppo":
         config.note(section, {"stage": "builds its sequences in another way; rows are counted as for sft"})
     if section.values.get("flash_attn") != "fa2":

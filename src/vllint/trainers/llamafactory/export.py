@@ -90,16 +90,13 @@ class TokenizedPath(Exporter):
     @classmethod
     def for_plan(cls, plan: Plan) -> Self:
         config, root = plan.config, plan.settings.media_root
-        if (
-            config
-            and isinstance(config.sampler, LlamaFactorySampler)
-            and root == config.values.get("media_root", (None,))[0]
-        ):
+        is_configs = config and root == config.values.get("media_root", (None,))[0]
+        if config and is_configs and isinstance(config.sampler, LlamaFactorySampler):
             return cls(config.sampler.media_prefix, config.paths.get("media_dir"))
         return cls(root, root)
 
     def template(self, trainer: Trainer) -> str | None:
-        return _template_name(trainer)
+        return trainer.options.template or usual_template(trainer.model)
 
     def refusals(self, plan: Plan, trainer: Trainer) -> Iterator[str]:
         if (stage := _options(trainer).stage or "sft") != "sft":
@@ -192,12 +189,8 @@ def _options(trainer: Trainer) -> LlamaFactoryOptions:
     return LlamaFactoryOptions.of(trainer.settings.trainer_options)
 
 
-def _template_name(trainer: Trainer) -> str | None:
-    return trainer.options.template or usual_template(trainer.model)
-
-
 def _template(trainer: Trainer) -> Template:
-    return template_for(str(_template_name(trainer)), trainer.model)
+    return template_for(str(trainer.options.template or usual_template(trainer.model)), trainer.model)
 
 
 class _Table:

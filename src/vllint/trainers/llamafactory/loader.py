@@ -11,12 +11,12 @@ from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.sample import ChatSample, Sample
 from vllint.data.dialects.skeleton import KeyUse
 from vllint.data.dialects.view import View
-from vllint.measure.trainer.loader import LoadedFile, Loader, with_decoded_columns
+from vllint.measure.trainer.loader import LoadedFile, Loader, refusal, with_decoded_columns, with_options
 from vllint.trainers.llamafactory import markers, together
 from vllint.trainers.llamafactory.columns import Columns
 from vllint.trainers.llamafactory.no_entry import without_assumed_slots
 from vllint.trainers.llamafactory.options import LlamaFactoryOptions
-from vllint.trainers.llamafactory.setup import LlamaFactorySetup
+from vllint.trainers.llamafactory.templates import LlamaFactorySetup
 
 
 class LlamaFactoryLoader(LlamaFactorySetup, Loader):
@@ -35,7 +35,7 @@ class LlamaFactoryLoader(LlamaFactorySetup, Loader):
     def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
         """Also note if rows start with a system turn, since a mapped `system` column is then never looked up."""
         options = LlamaFactoryOptions.of(settings.trainer_options)
-        settings = settings.changed(trainer_options=(*settings.trainer_options, *markers.options_from_environment()))
+        settings = with_options(settings, **markers.options_from_environment())
         settings = with_decoded_columns(settings, sources[0]) if options.entry is not None else settings
         mapped, tags = dict(options.mapped), dict(options.tags or ())
         if "system" not in mapped or "system_tag" not in tags:
@@ -43,7 +43,7 @@ class LlamaFactoryLoader(LlamaFactorySetup, Loader):
         lists = [row.get(mapped.get("messages")) for row in first_rows(sources)]
         firsts = [turns[0] if turns and isinstance(turns, list) else None for turns in lists]
         has_turns = all(isinstance(one, dict) and one.get(tags.get("role_tag")) == tags["system_tag"] for one in firsts)
-        return settings.changed(trainer_options=(*settings.trainer_options, ("has_system_turns", has_turns)))
+        return with_options(settings, has_system_turns=has_turns)
 
     @cached_property
     def reads_cache(self) -> bool:  # type: ignore[override]
@@ -71,7 +71,7 @@ class LlamaFactoryLoader(LlamaFactorySetup, Loader):
         size = self.options.val_size
         if rows and (math.ceil(size * rows) if size < 1 or (type(size) is float and size == 1) else int(size)) >= rows:
             message = f"`val_size` is {size}, which leaves none of the {rows:,} rows to train on"
-            yield DraftFinding(message, "val_size", effect="raises")
+            yield refusal(message, "val_size")
 
     def note_taker(self) -> Callable[[ChatSample], Any] | None:
         return None if self.options.tokenized_path else together.note_taker(has_entry=bool(self.columns))

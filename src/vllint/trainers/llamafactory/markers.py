@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from vllint.data.dialects.sample import ChatSample, KeyPath, Slot, Text, Turn
-from vllint.measure.trainer.conversation import Reading, media_of
+from vllint.measure.trainer.conversation import Reading, by_kind
 from vllint.measure.trainer.options import digest
 from vllint.media.kinds import MARKERS
 from vllint.media.kinds.base import Kind
@@ -17,18 +17,18 @@ from vllint.media.kinds.base import Kind
 VARIABLES = {kind: f"{kind.upper()}_PLACEHOLDER" for kind in ("image", "video", "audio")}
 
 
-def options_from_environment() -> tuple[tuple[str, Any], ...]:
+def options_from_environment() -> dict[str, Any]:
     """The changed markers as trainer options, so that a worker on another machine gets them too."""
     stated = {kind: os.environ.get(variable, MARKERS[kind]) for kind, variable in VARIABLES.items()}
     changed = {kind: marker for kind, marker in stated.items() if marker != MARKERS[kind]}
-    digests = ((VARIABLES[kind], digest(marker)) for kind, marker in changed.items())
-    return (("markers", tuple(changed.items())), *digests) if changed else ()
+    digests = {VARIABLES[kind]: digest(marker) for kind, marker in changed.items()}
+    return {"markers": tuple(changed.items()), **digests} if changed else {}
 
 
 def split_anew(sample: ChatSample, markers: dict[Kind, str]) -> ChatSample:
     """The sample with its slots at these markers. The usual markers that they replace become plain text."""
     reading = Reading(sample)
-    reading.rewrite([_split_turn(turn, markers) for turn in sample.turns], media_of(sample))
+    reading.rewrite([_split_turn(turn, markers) for turn in sample.turns], by_kind(sample.refs))
     changed = reading.sample
     changed.markers, changed.rejected = markers, sample.rejected and split_anew(sample.rejected, markers)
     return changed

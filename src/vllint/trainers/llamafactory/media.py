@@ -13,8 +13,7 @@ from vllint.models.families.base import Family, Layout, Prepared
 from vllint.models.families.sampling import spread
 from vllint.models.transformers_versions import Quirk
 from vllint.trainers.llamafactory.options import PIXEL_LIMITS
-from vllint.trainers.llamafactory.setup import LlamaFactorySetup
-from vllint.trainers.llamafactory.templates import TILES, Plugin
+from vllint.trainers.llamafactory.templates import TILES, LlamaFactorySetup, Plugin
 
 _AS_MP4 = "Encode it again, as a plain mp4."
 
@@ -46,9 +45,8 @@ class LlamaFactoryMedia(LlamaFactorySetup, MediaHandler):
         if not family.has_grids:
             tiles = TILES if self.options.crop_to_patches else {}
             family = family.published({"do_pan_and_scan": bool(self.options.image_do_pan_and_scan)} | tiles)
-        return family.called_directly().with_quirks(
-            self.quirks - {Quirk.WRAPPED_VIDEO}
-        )  # it writes a video's text itself
+        quirks = self.quirks - {Quirk.WRAPPED_VIDEO}  # it writes a video's text itself
+        return family.called_directly().with_quirks(quirks)
 
     def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
         is_as_usual = self.family.called_directly() is self.family and not self.options.crop_to_patches
@@ -70,7 +68,12 @@ class LlamaFactoryMedia(LlamaFactorySetup, MediaHandler):
         return seconds if isinstance(seconds, Failure) else Prepared(*size, seconds)
 
     def frames_reached(self, info: MediaInfo) -> int:
-        return frames_reached(info, *self._sampling)
+        fps, most = self._sampling
+        if not info.stated_frames:
+            return min(info.frames, most)
+        # A header that is short by less than the step between two samples loses none.
+        is_near = info.frames - info.stated_frames < (info.fps or 0) / fps
+        return info.frames if is_near else info.stated_frames
 
     @property
     def _sampling(self) -> tuple[float, int]:
@@ -122,14 +125,6 @@ def sampled(info: MediaInfo, fps: float, most: int, plugin: Plugin) -> tuple[flo
     return at(indices, rate)
 
 
-def frames_reached(info: MediaInfo, fps: float, most: int) -> int:
-    if not info.stated_frames:
-        return min(info.frames, most)
-    # A header that is short by less than the step between two samples loses none.
-    is_near = info.frames - info.stated_frames < (info.fps or 0) / fps
-    return info.frames if is_near else info.stated_frames
-
-
 def as_qwen3_writes(reading: Reading, layouts: list[Layout]) -> list[Layout]:
     """Give each video the first one's T, and the timestamps of the video numbered like its turn."""
     sample = reading.sample
@@ -144,7 +139,7 @@ def as_qwen3_writes(reading: Reading, layouts: list[Layout]) -> list[Layout]:
         number = index - (sample.turns[0].role == "system")
         if number >= len(videos) or len(layouts[videos[number]].runs) < frames:
             message = "LLaMA-Factory's Qwen3 plugin looks a video's timestamps up by its turn, and raises IndexError"
-            reading.report("trainer-crash", "raises", message, slot.at, way_round)
+            reading.crash(message, slot.at, way_round)
             return layouts
         layout = layouts[place]
         text = "<".join(re.split(r"<(?=[\d.]+ seconds>)", layouts[videos[number]].text)[: frames + 1])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vllint.data.dialects.forms import form_of
 from vllint.data.dialects.sample import ChatSample, KeyPath, Slot, Text, Turn
-from vllint.measure.trainer.conversation import Reading, is_preference, media_of
+from vllint.measure.trainer.conversation import Reading, by_kind, is_preference
 
 _CONVERT = "Write it as one list of turns, or as a question and an answer in text, with a marker for each file."
 _TAGS = {"user": "user_tag", "assistant": "assistant_tag", "tool": "observation_tag", "system": "system_tag"}
@@ -19,7 +19,7 @@ def without_assumed_slots(sample: ChatSample) -> ChatSample:
         return sample
     turns = [turn.with_parts([part for part in turn.parts if not _is_assumed(part, turn)]) for turn in sample.turns]
     reading = Reading(sample)
-    reading.rewrite(turns, media_of(sample))
+    reading.rewrite(turns, by_kind(sample.refs))
     reading.sample.rejected = sample.rejected and without_assumed_slots(sample.rejected)
     return reading.sample
 
@@ -37,7 +37,7 @@ def check_form(reading: Reading) -> None:
     if fault := next(_faults(sample), None):
         what, at = fault
         message = f"no entry of dataset_info.json makes LLaMA-Factory load {what}"
-        reading.report("trainer-crash", "needs converting", message, at, _CONVERT)
+        reading.needs_converting(message, at, _CONVERT)
 
 
 def _is_refused_already(sample: ChatSample) -> bool:

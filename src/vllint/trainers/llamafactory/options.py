@@ -6,14 +6,8 @@ from typing import Any
 
 from vllint.measure.trainer.options import Pair, TrainerOptions, unrecorded
 from vllint.measure.trainer.unknown_options import Reach
-from vllint.trainers.shared.options import (
-    HARMLESS_TRAINING_ARGUMENTS,
-    OptionTable,
-    Unmodelled,
-    best_model_fault,
-    evaluates,
-    names,
-)
+from vllint.trainers.shared import options as shared
+from vllint.trainers.shared.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
 
 _MODELLED = names("""
     crop_to_patches cutoff_len dataset dataset_dir default_system enable_thinking eval_dataset image_do_pan_and_scan
@@ -75,7 +69,7 @@ PIXEL_LIMITS = {"min_pixels": 32**2, "max_pixels": 768**2, "video_min_pixels": 1
 _STAGES, _METHODS = ("pt", "sft", "rm", "ppo", "dpo", "kto"), ("lora", "oft", "freeze", "full")
 _NEVER_NULL = names("cutoff_len image_max_pixels image_min_pixels val_size video_max_pixels video_min_pixels")
 _ENDS = ("min", "max")
-_OPTIMIZERS = ("use_galore", "use_apollo", "use_badam")
+_OF_LORA = ("adapter_name_or_path", "loraplus_lr_ratio", "use_rslora", "use_dora", "pissa_init")
 _NUMBERS = ("cutoff_len", "max_samples", "preprocessing_num_workers", "preprocessing_batch_size")
 
 
@@ -134,22 +128,20 @@ def refusals(values: Mapping[str, Any], listed: dict[str, list[str]]) -> Iterato
         ("interleave_probs", get("mix_strategy", "concat") == "concat", "needs an interleaving `mix_strategy`"),
         ("interleave_probs", any(len(one) not in (0, shares) for one in listed.values()), needs_shares),
         ("do_train", not listed["dataset"], "needs `dataset`"),
-        ("eval_strategy", evaluates(values) and not has_eval, needs_eval),
+        ("eval_strategy", shared.evaluates(values) and not has_eval, needs_eval),
         *((key, not has_eval, needs_eval) for key in ("do_eval", "do_predict", "predict_with_generate")),
         ("do_predict", stage == "sft" and not get("predict_with_generate"), "needs `predict_with_generate`"),
         ("predict_with_generate", get("compute_accuracy"), "can't go with `compute_accuracy`"),
         ("load_best_model_at_end", stage in ("rm", "ppo"), f"can't go with stage {stage}"),
-        ("load_best_model_at_end", best_model_fault(values), "needs `eval_strategy` to equal `save_strategy`"),
+        ("load_best_model_at_end", shared.best_model_fault(values), shared.SAME_STRATEGIES),
         ("dpo_label_smoothing", stage == "dpo" and get("pref_loss", "sigmoid") != "sigmoid", "needs sigmoid loss"),
         ("quantization_bit", method not in ("lora", "oft"), "is only for LoRA and OFT"),
         ("quantization_bit", get("resize_vocab") or get("pissa_init"), "can't go with `resize_vocab` or PiSSA"),
         ("use_llama_pro", method == "full", "is not for full training"),
-        *((key, is_lora or get("deepspeed"), "can't go with LoRA or DeepSpeed") for key in _OPTIMIZERS[:2]),
+        ("use_galore", is_lora or get("deepspeed"), "can't go with LoRA or DeepSpeed"),
+        ("use_apollo", is_lora or get("deepspeed"), "can't go with LoRA or DeepSpeed"),
         ("use_badam", is_lora, "can't go with LoRA"),
-        *(
-            (key, not is_lora, "is only for LoRA")
-            for key in ("adapter_name_or_path", "loraplus_lr_ratio", "use_rslora", "use_dora", "pissa_init")
-        ),
+        *((key, not is_lora, "is only for LoRA") for key in _OF_LORA),
     ]
     yield from ((key, why) for key, holds, why in checks if get(key) and holds)
     for key in _NUMBERS:

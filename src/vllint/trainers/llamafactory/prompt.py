@@ -1,23 +1,23 @@
-"""How LLaMA-Factory reads a conversation and writes its prompt."""
+"""How LLaMA-Factory reads a conversation, writes its prompt, and cuts a long one."""
 
 from functools import cached_property
 
 from vllint.core.findings import DraftFinding
-from vllint.data.dialects.sample import ChatSample
+from vllint.data.dialects.sample import ChatSample, Sample
 from vllint.data.dialects.turns import plain_turn
 from vllint.measure.trainer import pieces as chat
-from vllint.measure.trainer.conversation import Reading, is_preference, media_of
+from vllint.measure.trainer.conversation import Reading, by_kind, is_preference
+from vllint.measure.trainer.limit import LengthLimit
 from vllint.measure.trainer.pieces import Piece
 from vllint.measure.trainer.prompt import PromptBuilder
-from vllint.measure.trainer.token_flags import ANSWER, TRAINED
+from vllint.measure.trainer.token_flags import ANSWER, TRAINED, stretches
 from vllint.media.kinds import KINDS
 from vllint.media.kinds.base import Kind
 from vllint.models.families.base import Layout
 from vllint.trainers.llamafactory import media
 from vllint.trainers.llamafactory.loader import LlamaFactoryLoader
 from vllint.trainers.llamafactory.pieces import pieces_of
-from vllint.trainers.llamafactory.setup import LlamaFactorySetup
-from vllint.trainers.llamafactory.templates import QWEN_VL, registry
+from vllint.trainers.llamafactory.templates import QWEN_VL, LlamaFactorySetup, registry
 from vllint.trainers.llamafactory.turns import Turns, Unplaced
 
 
@@ -44,9 +44,8 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
             if kind not in pads:
                 unplaced[kind] = Unplaced(f"{label} takes no {kind}", lacks_kind=True)
             elif is_foreign and (pad := plugin.pad or pads[kind]) != self.family.pad(kind):
-                unplaced[kind] = Unplaced(
-                    f"{label} writes {pad} for each {kind}, which {self.family.name} does not know"
-                )
+                reason = f"{label} writes {pad} for each {kind}, which {self.family.name} does not know"
+                unplaced[kind] = Unplaced(reason)
         if self.is_other_generation and "video" not in unplaced:
             unplaced["video"] = Unplaced(f"{label} writes a video in another way than {self.family.name} takes it")
         return unplaced
@@ -96,12 +95,12 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
             self._refuse_stand_in(reading)
         if self.media.uses_audio_in_video and not reading.stop:
             self._turns.merge_audio(reading)
-        if self.plugin.counts_paths and not reading.stop and (listed := media_of(reading.sample)["audio"]):
+        if self.plugin.counts_paths and not reading.stop and (listed := by_kind(reading.sample.refs)["audio"]):
             message = (
                 f"{self.title} counts a sound's placeholders for {self.family.name} from the length of its path, not "
                 "from its samples, so the forward pass raises"
             )
-            reading.report("trainer-crash", "raises", message, listed[0].at, "Train audio with another trainer.")
+            reading.crash(message, listed[0].at, "Train audio with another trainer.")
         template, turns = self.template, reading.sample.turns
         has_tools = reading.sample.tools or any(map(self._turns.is_call, turns))
         if has_tools and template and template.tool_format != "qwen":
@@ -112,7 +111,7 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         word = self.plugin.stand_in
         if turn := next((one for one in reading.sample.turns if one.role != "system" and chat.says(one, word)), None):
             message = f"{self.title} turns the text {word} into an image's placeholders, so the forward pass raises"
-            reading.report("trainer-crash", "raises", message, turn.at, "Reword it, as with a space after `{{`.")
+            reading.crash(message, turn.at, "Reword it, as with a space after `{{`.")
 
     def arrange(self, reading: Reading, layouts: list[Layout]) -> list[Layout]:
         if self.family.runs_per_frame:
@@ -139,3 +138,46 @@ class LlamaFactoryPrompt(LlamaFactorySetup, PromptBuilder):
         if self.loader.columns:
             return self.options.stage in ("dpo", "rm", "kto")
         return isinstance(sample.row.get("kto_tag"), bool) or is_preference(sample)
+
+
+class LlamaFactoryLimit(LlamaFactorySetup, LengthLimit):
+    """What LLaMA-Factory does with a long row."""
+
+    prompt: LlamaFactoryPrompt
+    default = 2048
+
+    @cached_property
+    def reserved_tokens(self) -> int:
+        return int(bool(self.options.packing or self.options.neat_packing))
+
+    @cached_property
+    def block_length(self) -> int | None:
+        is_joined = self.options.stage == "pt" and self.options.packing is not False
+        return (self.settings.max_length or self.default) - self.reserved_tokens if is_joined else None
+
+    def for_row(self, sample: Sample, limit: int | None) -> int | None:
+        """A cache is trained on as it was cut when it was made."""
+        is_whole = self.block_length or self.options.tokenized_path
+        return None if is_whole or not limit else limit - self.reserved_tokens
+
+    def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes:
+        """Question and answer pairs share what is left of the limit, one pair after another."""
+        if self.options.stage == "pt":
+            return tokens[:limit]
+        end = b""
+        if self.template and self.template.efficient_eos and not self.prompt.is_one_pair(sample):
+            tokens, end, limit = tokens[:-1], tokens[-1:], limit - 1
+        sides = stretches(tokens, ANSWER)
+        pairs = list(zip(sides[::2], sides[1::2], strict=False))
+        order = -1 if self.options.mask_history else 1
+        kept = []
+        for question, answer in pairs[::order]:
+            if limit <= 0:
+                break
+            asked, answered = len(question), max(len(answer), other_answer)
+            if 2 * answered >= limit:
+                share = limit - asked if 2 * asked < limit else int(limit * (answered / (asked + answered)))
+                answered = min(answered, share)
+            kept.append(question[: max(limit - answered, 0)] + answer[:answered])
+            limit -= len(kept[-1])
+        return b"".join(kept[::order]) + end

@@ -1,10 +1,14 @@
 """LLaMA-Factory's templates. Their text comes from its registry; what each plugin does to media is listed here."""
 
 import re
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
+from vllint.measure.trainer.setup import Setup
+from vllint.media.kinds import MARKERS
+from vllint.media.kinds.base import Kind
 from vllint.models.model import Model
+from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 from vllint.trainers.shared.options import registry_of
 
 
@@ -107,13 +111,60 @@ def usual_template(model: Model) -> str | None:
 def template_for(name: str, model: Model) -> Template:
     """The template of this name, with the model's own tokens written in."""
     stored = Template(**registry()["formats"][name])
-    named = (model.tokenizer.named_tokens if model.tokenizer else {}) | (
-        {"eos_token": stored.eos} if stored.eos else {}
-    )
+    named = dict(model.tokenizer.named_tokens) if model.tokenizer else {}
+    if stored.eos:
+        named["eos_token"] = stored.eos
 
     def filled(slots: list[str]) -> list[str]:
         return [_TOKEN.sub(lambda token: named.get(token[1], ""), slot) for slot in slots]
 
-    return stored._replace(
-        prefix=filled(stored.prefix), assistant=filled(stored.assistant), eos=named.get("eos_token", "<|endoftext|>")
-    )
+    eos = named.get("eos_token", "<|endoftext|>")
+    return stored._replace(prefix=filled(stored.prefix), assistant=filled(stored.assistant), eos=eos)
+
+
+class LlamaFactorySetup(Setup):
+    """The template that vllint follows for LLaMA-Factory."""
+
+    options: LlamaFactoryOptions
+
+    @cached_property
+    def changed_markers(self) -> dict[Kind, str]:
+        """The markers that the environment changes. A cache's rows have no markers any more."""
+        return {} if self.options.tokenized_path else dict(self.options.markers)
+
+    @cached_property
+    def row_markers(self) -> dict[Kind, str]:
+        """The marker that rows must use for each kind."""
+        return {kind: self.changed_markers.get(kind) or usual for kind, usual in MARKERS.items()}
+
+    @cached_property
+    def is_compared(self) -> bool:
+        names = COMPARED.get(self.family.name, ())
+        if self.options.stage == "pt":
+            return bool(names)
+        return (self.template_name if self.options.template is None else self.options.template) in names
+
+    @cached_property
+    def template_name(self) -> str | None:
+        """The name of the template that vllint follows: the config's, unless that is not for this model."""
+        name = self.options.template or ""
+        fits = name in COMPARED.get(self.family.name, ()) or self.family.name in self.plugin_of(name).families
+        return name if fits else usual_template(self.model)
+
+    @cached_property
+    def template(self) -> Template | None:
+        return template_for(self.template_name, self.model) if self.template_name else None
+
+    @cached_property
+    def plugin(self) -> Plugin:
+        return self.plugin_of(self.template_name)
+
+    @staticmethod
+    def plugin_of(name: str | None) -> Plugin:
+        return PLUGINS[registry()["formats"][name]["plugin"]] if name in registry()["formats"] else Plugin(())
+
+    @property
+    def is_other_generation(self) -> bool:
+        """Whether the config's template is for another generation of Qwen-VL than the model."""
+        name = self.options.template
+        return self.is_compared and name in QWEN_VL and self.family.name not in self.plugin_of(name).families

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import count, groupby
+from itertools import count, groupby, islice
 from typing import Any
 
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
 from vllint.data.dialects.sample import ChatSample, MediaRef
-from vllint.measure.trainer.loader import LoadedFile
+from vllint.measure.trainer.loader import LoadedFile, refusal
 from vllint.media.kinds import KINDS
 from vllint.trainers.llamafactory.no_entry import DROPPING_KEYS, entry_keys
 from vllint.trainers.llamafactory.options import LlamaFactoryOptions
@@ -70,8 +70,7 @@ def check(files: list[LoadedFile]) -> _Found:
         yield from _of_two_entries(file)
     for kind in KINDS:
         yield from _unlike(files, kind)
-        late = (found for group, batch in steps for found in _late(group, kind, batch, workers))
-        yield from filter(None, [next(late, None)])
+        yield from islice((found for group, batch in steps for found in _late(group, kind, batch, workers)), 1)
 
 
 def _of_two_entries(file: LoadedFile) -> _Found:
@@ -106,7 +105,7 @@ def _unlike(files: list[LoadedFile], kind: str) -> _Found:
                 f"{quoted(file.dataset)} holds its {kind}s as {form} and {quoted(first.dataset)} as {usual}, "
                 "so LLaMA-Factory can't join the two"
             )
-            yield file, DraftFinding(message, f"{kind}s", remedy="Store them in one way in all.", effect="raises")
+            yield file, refusal(message, f"{kind}s", "Store them in one way in all.")
             return
 
 
@@ -127,6 +126,6 @@ def _late(files: list[LoadedFile], kind: str, batch: int, workers: int) -> _Foun
                     f'types the column by the first {batch:,}: it raises TypeError, "Couldn\'t cast array ... to null"'
                 )
                 remedy = f"Put rows with {kind}s first, or shuffle all into one file."
-                yield file, DraftFinding(message, f"{kind}s", remedy=remedy, effect="raises")
+                yield file, refusal(message, f"{kind}s", remedy)
             previous = place
         before += file.rows

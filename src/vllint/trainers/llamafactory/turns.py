@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from vllint.trainers.llamafactory.options import LlamaFactoryOptions
 THOUGHT = re.compile(r"<think>\n.*?\n</think>\n\n", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 _ROLES = {"user_tag": "user", "assistant_tag": "assistant", "observation_tag": "tool", "system_tag": "system"}
+_IMAGE_FORMS = "an image as a path, or as an object with both `bytes` and `path`"
 _LISTS = (*TURN_KEYS, *sorted(MEDIA_COLUMNS))
 
 
@@ -44,19 +44,11 @@ class Turns:
 
     def read(self, sample: ChatSample) -> Reading:
         reading, columns = Reading(sample), self._columns
-        steps: list[Callable[[Reading], None]]
-        steps = [partial(columns.check_row, untaken=self._unplaced) if columns else _refuse_text, self._read_roles]
+        reading.run(partial(columns.check_row, untaken=self._unplaced) if columns else _refuse_text, self._read_roles)
         if self._stage == "pt":
-            steps += [self._keep_first_text]
-        else:
-            steps += [columns.check_answers] if columns else []
-            steps += [self._check_order, _check_content, self._check_tools, self._check_media, self._check_markers]
-            steps += [] if columns else [check_form]
-        for step in steps:
-            step(reading)
-            if reading.stop:
-                break
-        return reading
+            return reading.run(self._keep_first_text)
+        checks = self._check_order, _check_content, self._check_tools, self._check_media, self._check_markers
+        return reading.run(columns.check_answers, *checks) if columns else reading.run(*checks, check_form)
 
     def is_call(self, turn: Turn) -> bool:
         return bool(turn.extras and turn.extras.get("tool_calls")) or turn.stored_role in self._calls
@@ -73,7 +65,7 @@ class Turns:
                 try:
                     turn = _with_calls(turn, turn.stored_role in self._calls, takes_lists)
                 except (ValueError, RecursionError):
-                    reading.report("trainer-crash", "raises", chat.BAD_CALL, turn.at)
+                    reading.crash(chat.BAD_CALL, turn.at)
                     return
             if takes_lists and turn.role == "tool" and turns and turns[-1].role == "tool":
                 between = Text("\n</tool_response>\n<tool_response>\n", turn.at)
@@ -87,14 +79,14 @@ class Turns:
         for tag in ("role_tag", "content_tag"):
             if self._tags.get(tag) not in message:
                 named = f"has no key {quoted(self._tags[tag], 40)}," if tag in self._tags else "can't be read without"
-                reading.report("trainer-crash", "raises", f"the turn {named} the dataset's {tag}", turn.at, MAP_IT)
+                reading.crash(f"the turn {named} the dataset's {tag}", turn.at, MAP_IT)
                 return None
         role = self._roles.get(turn.stored_role)
         if role is not None and message[self._tags["role_tag"]] is not None:
             return turn if role == turn.role else replace(turn, role=role)
         text = f"no tag names the role {quoted(turn.stored_role, 40)}"
         if self._formatting == "openai" or len(turn.at) == 1:
-            reading.report("trainer-crash", "raises", text, turn.at, MAP_IT)
+            reading.crash(text, turn.at, MAP_IT)
         else:
             self._skip(reading, "dropped-row", text, turn, MAP_IT)
         return None
@@ -103,7 +95,7 @@ class Turns:
         """Report a row that the converter empties. Most stages drop it, and two raise on it."""
         if self._stage in ("kto", "pt"):
             message = f"{why}, so LLaMA-Factory empties the row, and stage {self._stage} raises IndexError on that"
-            reading.report("trainer-crash", "raises", message, turn.at, remedy)
+            reading.crash(message, turn.at, remedy)
         else:
             reading.report(rule, "drops", f"{why}, so LLaMA-Factory drops the row", turn.at, remedy)
 
@@ -112,11 +104,10 @@ class Turns:
         rest = turns[turns[0].role == "system" :]
         sides = (("user", "tool"), ("assistant",))
         wrong = next((turn for index, turn in enumerate(rest) if turn.role not in sides[index % 2]), None)
-        if wrong or len(rest) % 2 or not rest:
-            why = (
-                f"this {quoted(wrong.stored_role, 40)} turn is out of order" if wrong else "the last turn is no answer"
-            )
-            self._skip(reading, "turn-order", why, wrong or turns[-1])
+        if wrong:
+            self._skip(reading, "turn-order", f"this {quoted(wrong.stored_role, 40)} turn is out of order", wrong)
+        elif len(rest) % 2 or not rest:
+            self._skip(reading, "turn-order", "the last turn is no answer", turns[-1])
 
     def _keep_first_text(self, reading: Reading) -> None:
         if self._formatting != "alpaca":
@@ -141,7 +132,7 @@ class Turns:
         is_list = isinstance(row.get(column), list) and row[column] and not was_text(row, column)
         if (is_list and self._formatting != "openai") or was_printed(row, column):
             message = f"LLaMA-Factory takes `{column}` only as a JSON string"
-            reading.report("trainer-crash", "raises", message, (column,), "Write the list as a JSON string.")
+            reading.crash(message, (column,), "Write the list as a JSON string.")
 
     def _check_media(self, reading: Reading) -> None:
         sample = reading.sample
@@ -150,10 +141,10 @@ class Turns:
                 reading.report("invalid-config", "raises", why.reason, ref.at, "Name this model's own `template`.")
             elif ref.kind == "image" and isinstance(ref.value, str) and not ref.is_path:
                 message = "LLaMA-Factory opens an image's string as a plain path, never as a URL or base64"
-                reading.report("trainer-crash", "raises", message, ref.at, "Save the image, and give its path.")
+                reading.crash(message, ref.at, "Save the image, and give its path.")
             elif _is_odd_object(sample, ref.at, ref.kind):
-                message = f"LLaMA-Factory takes {_FORMS[ref.kind]}"
-                reading.report("trainer-crash", "raises", message, ref.at, "Give the path itself.")
+                form = _IMAGE_FORMS if ref.kind == "image" else f"no {ref.kind} as an object"
+                reading.crash(f"LLaMA-Factory takes {form}", ref.at, "Give the path itself.")
             if reading.stop:
                 return
 
@@ -172,18 +163,16 @@ class Turns:
     def merge_audio(self, reading: Reading) -> None:
         """Under `use_audio_in_video`, merge each video of a turn with the turn's next audio."""
         sample = reading.sample
-        videos, sounds = ([pair for pair in sample.slots if pair[1].kind == kind] for kind in ("video", "audio"))
+        videos, clips = ([pair for pair in sample.slots if pair[1].kind == kind] for kind in ("video", "audio"))
         if not videos or sample.spare or len(sample.refs) < len(sample.slots):
             return
         remedy = "Write <audio> after each <video>, and list the video's sound, or the video again, in `audios`."
-        if not sounds:
+        if not clips:
             message = "under `use_audio_in_video`, this video lists no sound, so it gets the positions of plain text"
             reading.report("marker-count", "corrupts", message, videos[0][1].at, remedy)
-        elif len(videos) != len(sounds):
-            message = (
-                f"`use_audio_in_video` needs a sound for each video, and the row has {len(sounds)} for {len(videos)}"
-            )
-            reading.report("marker-count", "raises", message, videos[0][1].at, remedy)
+        elif len(videos) != len(clips):
+            why = f"`use_audio_in_video` needs a sound for each video, and the row has {len(clips)} for {len(videos)}"
+            reading.report("marker-count", "raises", why, videos[0][1].at, remedy)
         elif unfollowed := next(filter(None, map(_without_audio, sample.turns)), None):
             message = "under `use_audio_in_video`, each <video> needs an <audio> after it in its turn"
             reading.report("marker-count", "raises", message, unfollowed.at, remedy)
@@ -195,17 +184,13 @@ class Turns:
 def _without_audio(turn: Turn) -> Slot | None:
     """The first video with no audio marker after it, where each video uses up the turn's first one."""
     slots = [part for part in turn.parts if isinstance(part, Slot)]
-    sounds = [place for place, slot in enumerate(slots) if slot.kind == "audio"]
+    clips = [place for place, slot in enumerate(slots) if slot.kind == "audio"]
     videos = (place for place, slot in enumerate(slots) if slot.kind == "video")
-    return next((slots[place] for taken, place in enumerate(videos) if max(sounds[taken:], default=-1) < place), None)
+    return next((slots[place] for taken, place in enumerate(videos) if max(clips[taken:], default=-1) < place), None)
 
 
 def _merged(part: Text | Slot) -> Text | Slot:
     return replace(part, is_merged=True) if isinstance(part, Slot) and part.kind == "audio" else part
-
-
-_FORMS = {"image": "an image as a path, or as an object with both `bytes` and `path`", "video": "no video as an object"}
-_FORMS["audio"] = "no audio as an object"
 
 
 def _is_odd_object(sample: ChatSample, at: tuple[Any, ...], kind: str) -> bool:
@@ -234,10 +219,9 @@ def _with_calls(turn: Turn, is_call: bool, takes_lists: bool) -> Turn:
 
 def _check_content(reading: Reading) -> None:
     for turn in reading.sample.turns:
-        if turn.typed or (
-            turn.content_at is None and (turn.parts or turn.message) and reading.sample.dialect != "caption"
-        ):
+        lacks_text = turn.content_at is None and (turn.parts or turn.message) and reading.sample.dialect != "caption"
+        if turn.typed or lacks_text:
             remedy = "Write the content as a string, with <image> and <video> markers."
             message = "LLaMA-Factory takes a turn's content only as text"
-            reading.report("trainer-crash", "raises", message, turn.at, remedy)
+            reading.crash(message, turn.at, remedy)
             return

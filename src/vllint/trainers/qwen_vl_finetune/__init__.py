@@ -11,12 +11,11 @@ from vllint.core.messages import quoted
 from vllint.data.dialects.sample import ChatSample, Sample, Slot, StoredSample, Text, Turn
 from vllint.data.dialects.token_columns import packed_edges
 from vllint.measure.trainer.base import Trainer
-from vllint.measure.trainer.conversation import CONVERT, Reading, media_of
+from vllint.measure.trainer.conversation import Reading, by_kind
 from vllint.measure.trainer.limit import LengthLimit
 from vllint.measure.trainer.loader import Loader, OnFailure
 from vllint.measure.trainer.media import ItemOptions, MediaHandler
 from vllint.measure.trainer.prompt import PromptBuilder
-from vllint.measure.trainer.sampler import Sharding
 from vllint.measure.trainer.towers import Balancing
 from vllint.media.kinds.base import Kind
 from vllint.models.families.base import Family, Json
@@ -33,10 +32,7 @@ class FinetuneLoader(Loader):
     """How qwen-vl-finetune loads rows."""
 
     reads_forms = ("pack",)
-
-    @property
-    def on_failure(self) -> OnFailure:
-        return OnFailure.TAKES_NEXT
+    on_failure = OnFailure.TAKES_NEXT
 
 
 class FinetuneMedia(MediaHandler):
@@ -67,15 +63,15 @@ class FinetunePrompt(PromptBuilder):
         turns = reading.sample.turns
         if any(turn.typed or turn.at[0] != "conversations" or "value" not in (turn.content_at or ()) for turn in turns):
             message = "qwen-vl-finetune reads only `conversations`, with `from` and text in `value`"
-            reading.report("trainer-crash", "needs converting", message, turns[-1].at[:1], CONVERT)
+            reading.needs_converting(message, turns[-1].at[:1])
             turns = [replace(turn, stored_role="human" if turn.role == "user" else turn.role) for turn in turns]
-        for kind, refs in media_of(sample).items():
+        for kind, refs in by_kind(sample.refs).items():
             if refs and refs[0].at[0] != kind and not reading.findings:
                 message = f"qwen-vl-finetune reads media from `{kind}`, not `{refs[0].at[0]}`"
-                reading.report("trainer-crash", "needs converting", message, refs[0].at[:1], "Rename the key.")
+                reading.needs_converting(message, refs[0].at[:1], "Rename the key.")
             if frames := next((ref for ref in refs if isinstance(ref.value, list)), None):
                 message = "qwen-vl-finetune can't take a video as a list of frames"
-                return reading.report("trainer-crash", "raises", message, frames.at, "Give a video file.")
+                return reading.crash(message, frames.at, "Give a video file.")
         reading.rewrite([_as_read(turn) for turn in turns])
         reading.drop_tools()
         reading.keep_unread_as_text("assistant", "qwen-vl-finetune looks only in human turns")
@@ -134,6 +130,7 @@ class QwenVlFinetune(Trainer):
         "media_root": "data_path",
     }
     shares_structures = True
+    usual_balancing = Balancing()
     loader_class = FinetuneLoader
     media_class = FinetuneMedia
     prompt_class = FinetunePrompt
@@ -154,9 +151,6 @@ class QwenVlFinetune(Trainer):
             if getattr(self.settings, setting) and not self.family.published().samples_frames:
                 own = self.setting_names[setting]
                 yield DraftFinding(f"{own} does nothing for {self.family.name}: its processor keeps every frame", own)
-
-    def balancing(self, sharding: Sharding | None) -> Balancing:
-        return Balancing()
 
 
 def _as_read(turn: Turn) -> Turn:

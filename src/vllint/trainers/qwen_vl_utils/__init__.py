@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from vllint.core.findings import DraftFinding, Failure
-from vllint.data.dialects.forms import FORMS, Form
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row
 from vllint.measure.trainer.base import QWEN_VL, NativeSetting, Trainer
 from vllint.measure.trainer.conversation import holder
@@ -14,25 +13,17 @@ from vllint.measure.trainer.media import ItemOptions, MediaHandler
 from vllint.measure.trainer.video_readers import QWEN_VARIABLE
 from vllint.media.kinds.base import Kind, MediaInfo
 from vllint.models.families.base import Prepared
+from vllint.trainers.hf import PlainLoader
 from vllint.trainers.shared.fetcher import Fetcher, options_in
 
 _DEAD_VARIABLES = ("MAX_PIXELS", "MIN_PIXELS", "VIDEO_MAX_PIXELS", "VIDEO_MIN_PIXELS")
-
-
-class QwenVlUtilsLoader(Loader):
-    """How qwen-vl-utils loads rows."""
-
-    reads_forms: ClassVar[tuple[Form, ...]] = FORMS  # it has no loader
 
 
 class QwenVlUtilsMedia(MediaHandler):
     """How qwen-vl-utils opens and resizes media."""
 
     opens_with_pillow = True
-
-    @property
-    def reader_variable(self) -> str | None:
-        return QWEN_VARIABLE
+    reader_variable = QWEN_VARIABLE
 
     def pixel_limit(self, setting: str) -> int:
         return getattr(self.settings, setting, None) or Fetcher().pixel_limit(self.family, setting)
@@ -64,9 +55,9 @@ class QwenVlUtils(Trainer):
     compared_families: ClassVar[tuple[str, ...]] = (*QWEN_VL, "qwen3.5")
     shares_structures = True
     uses_hf_trainer: ClassVar[bool] = True
-    loader_class: ClassVar[type[Loader]] = QwenVlUtilsLoader
+    loader_class: ClassVar[type[Loader]] = PlainLoader  # it has no loader of its own
     media_class: ClassVar[type[MediaHandler]] = QwenVlUtilsMedia
-    adapter = "vllint.trainers.qwen_vl_utils.adapter"
+    adapter = "vllint.trainers.qwen_vl_utils.adapter:QwenVlUtils"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         for name in _DEAD_VARIABLES:

@@ -24,6 +24,3 @@ class QwenVlUtils(PlainProcessor):
         else:
             images, videos = process_vision_info(messages)
         return self.processor(text=[text], images=images, videos=videos, **options)
-
-
-ADAPTER = QwenVlUtils

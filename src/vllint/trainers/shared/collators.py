@@ -8,7 +8,7 @@ from typing import Any
 
 from vllint.core.findings import Effect, Failure
 from vllint.data.dialects.media_refs import MEDIA_KEYS, listed_media
-from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Text
+from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Text, Turn
 from vllint.measure.trainer.conversation import Reading, holder
 from vllint.measure.trainer.media import AMONG_OTHERS, ItemOptions, MediaHandler
 from vllint.measure.trainer.pieces import APART, Piece
@@ -59,9 +59,8 @@ class CollatorMedia(MediaHandler):
         info = self.for_item(options).as_loaded(kind, info)
         if isinstance(handed := self.handed_over(kind, info, options), Failure):
             return handed
-        return (self.processor.among_others() if AMONG_OTHERS[0] in options else self.processor).layout(
-            kind, handed or info
-        )
+        processor = self.processor.among_others() if AMONG_OTHERS[0] in options else self.processor
+        return processor.layout(kind, handed or info)
 
     def vision_setting(self, key: str) -> Size:
         """A size from the model's `vision_config`."""
@@ -77,27 +76,23 @@ class CollatorPrompt(PromptBuilder):
 
     def note_lost_answers(self, reading: Reading, who: str) -> None:
         """Report an answer whose header the collator does not find. Most rows pass without a prompt."""
-        sample = reading.sample
-        answers = [turn for turn in sample.turns if turn.role == "assistant"]
-        starts = (
-            ("".join(one.outline if isinstance(one, Text) else "." for one in turn.parts), turn) for turn in answers
-        )
-        odd = next((turn for text, turn in starts if _BLANK_LINE.match(text)), None)
+        answers = (turn for turn in reading.sample.turns if turn.role == "assistant")
+        odd = next(filter(_starts_with_break, answers), None)
         if odd is None or reading.stop:
             return
-        flags = [flags for text, flags in self._pieces_or_none(sample) if flags & ANSWER and text.strip()]
-        if not all(one & TRAINED for one in flags):
-            message = (
-                f"this answer starts with a line break, which hides its header from {who}, so it is not trained on"
-            )
-            effect: Effect = "trains" if any(one & TRAINED for one in flags) else "corrupts"
-            reading.report("unread-data", effect, message, odd.at, "Strip the white space before the answer.")
-
-    def _pieces_or_none(self, sample: ChatSample) -> list[Piece]:
         try:
-            return self.pieces(sample, labelled=True)
+            pieces = self.pieces(reading.sample, labelled=True)
         except TemplateRefusedError:  # the row's own prompt says so
-            return []
+            return
+        trained = [flags & TRAINED for text, flags in pieces if flags & ANSWER and text.strip()]
+        if not all(trained):
+            why = f"this answer starts with a line break, which hides its header from {who}, so it is not trained on"
+            effect: Effect = "trains" if any(trained) else "corrupts"
+            reading.report("unread-data", effect, why, odd.at, "Strip the white space before the answer.")
+
+
+def _starts_with_break(turn: Turn) -> bool:
+    return bool(_BLANK_LINE.match("".join(part.outline if isinstance(part, Text) else "." for part in turn.parts)))
 
 
 def size_in(value: object) -> Size:
@@ -136,10 +131,9 @@ def check_text_parts(reading: Reading) -> None:
 def note_unread_columns(reading: Reading, read: str, named: list[MediaRef], who: str) -> None:
     """Report a column of media other than `read`, unless it may only repeat what is `named`."""
     for kind in ("image", "video"):
+        number = sum(ref.kind == kind for ref in named)
         for key in MEDIA_KEYS[kind]:
-            if key != read and len(listed_media(reading.sample.row, kind, (key,)) or ()) > sum(
-                ref.kind == kind for ref in named
-            ):
+            if key != read and len(listed_media(reading.sample.row, kind, (key,)) or ()) > number:
                 message = f"{who} does not read `{key}`, so the row is trained on without its {kind}"
                 remedy = f'Name it in a part of its turn: {{"type": "{kind}", "{kind}": ...}}.'
                 reading.report("unread-data", "corrupts", message, (key,), remedy)

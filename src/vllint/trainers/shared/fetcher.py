@@ -84,7 +84,19 @@ class Fetcher(NamedTuple):
         if most < least and self.minds_order:
             reason = f"has a max_pixels of {most:.0f}, under its min_pixels of {least:.0f}"
             raise _RaisesError("library", reason, "Raise max_pixels, or give the item a lower min_pixels.")
-        return _fit(width, height, factor, least, most)
+        if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
+            reason = f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}"
+            raise _RaisesError("geometry", reason)
+        columns, rows = max(1, round(width / factor)), max(1, round(height / factor))
+        if columns * rows * factor**2 > most:
+            shrink = math.sqrt(height * width / most) if most else math.inf
+            columns, rows = math.floor(width / shrink / factor), math.floor(height / shrink / factor)
+        elif columns * rows * factor**2 < least:
+            grow = math.sqrt(least / (height * width))
+            columns, rows = (math.ceil(side * grow / factor) for side in (width, height))
+        if not columns or not rows:
+            raise _RaisesError("geometry", "would be resized to nothing", "Raise the pixel limit.")
+        return columns * factor, rows * factor
 
     def _frames(self, total: int, fps: float, given: dict[str, Any]) -> list[int]:
         def frame(key: str) -> float:
@@ -124,22 +136,6 @@ def options_in(values: Mapping[str, Any]) -> ItemOptions:
 
 def _factor(family: Family) -> int:
     return 2 * family.patch("image")
-
-
-def _fit(width: float, height: float, factor: int, least: float, most: float) -> tuple[int, int]:
-    if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
-        reason = f"has an aspect ratio of {ratio:.1f}, over the limit of {MAX_ASPECT_RATIO}"
-        raise _RaisesError("geometry", reason)
-    columns, rows = max(1, round(width / factor)), max(1, round(height / factor))
-    if columns * rows * factor**2 > most:
-        shrink = math.sqrt(height * width / most) if most else math.inf
-        columns, rows = math.floor(width / shrink / factor), math.floor(height / shrink / factor)
-    elif columns * rows * factor**2 < least:
-        grow = math.sqrt(least / (height * width))
-        columns, rows = (math.ceil(side * grow / factor) for side in (width, height))
-    if not columns or not rows:
-        raise _RaisesError("geometry", "would be resized to nothing", "Raise the pixel limit.")
-    return columns * factor, rows * factor
 
 
 def _spread(first: int, last: int, number: int) -> list[int]:

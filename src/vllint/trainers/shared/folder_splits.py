@@ -10,11 +10,12 @@ from vllint.core.messages import quoted
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located
 from vllint.media.kinds import kind_of_file
 
-LOOKS_LOCAL = re.compile(r"^[/~]|^\.\.?/|\.(jsonl?|csv|parquet|arrow)$|/.*/")  # so it is no name on the Hub
+_LOOKS_LOCAL = re.compile(r"^[/~]|^\.\.?/|\.(jsonl?|csv|parquet|arrow)$|/.*/")  # so it is no name on the Hub
 _DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|arrow|tar)(?=(\.\w+)?$)", re.IGNORECASE)
 _NOT_DATA = ("README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _WORDS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
 _FILES_TO_TELL = 200
+_HAS_METADATA = "it is a folder of media with a metadata file, which vllint does not follow under a trainer's config"
 
 
 class Splits(NamedTuple):
@@ -29,18 +30,15 @@ def splits_of(top: str) -> Splits:
     names = []
     for folder, inner, files in os.walk(top):
         inner[:] = sorted(name for name in inner if not name.startswith((".", "__")))
-        names += [
-            os.path.join(folder, one)[len(top) :] for one in sorted(files) if one[0] != "." and one not in _NOT_DATA
-        ]
+        shown = (name for name in sorted(files) if name[0] != "." and name not in _NOT_DATA)
+        names += [os.path.join(folder, name)[len(top) :] for name in shown]
     splits = _by_split(names)
     files_of = {split: [top + name for name in _of_commonest_kind(listed)] for split, listed in splits.items()}
     unfollowed = None
     if _has_card(top):
         unfollowed = "its README chooses its files"
     elif any(os.path.basename(name).startswith("metadata.") for name in splits.get("train", ())):
-        unfollowed = (
-            "it is a folder of media with a metadata file, which vllint does not follow under a trainer's config"
-        )
+        unfollowed = _HAS_METADATA
     is_saved = any(os.path.exists(os.path.join(top, name)) for name in ("state.json", "dataset_dict.json"))
     return Splits(files_of, unfollowed, is_saved)
 
@@ -70,13 +68,31 @@ def whole_split(split: str, key: str, section: Section, config: TrainConfig) -> 
     return re.split(r"\W", split)[0]
 
 
+def local_dataset(name: str, key: str, config_path: str) -> ConfiguredDataset:
+    """The dataset for a name that `load_dataset` gets. It has no path if it is on the Hub, or is missing."""
+    if os.path.exists(path := located(name, config_path)):
+        return ConfiguredDataset(name, path)
+    dataset = ConfiguredDataset(name, None, "it is not a local file or folder")
+    return dataset.refuse(key, f"there is no {quoted(path)}") if _LOOKS_LOCAL.search(name) else dataset
+
+
+def take_patterns(dataset: ConfiguredDataset, patterns: list[str], config_path: str, base: str = "") -> str | None:
+    """Give a dataset the files that its `data_files` match. Return the first pattern that matches none."""
+    matches = [matching_files(os.path.join(base, pattern), config_path) for pattern in patterns]
+    dataset.files = [file for files in matches for file in files]
+    dataset.patterns = [_located_pattern(os.path.join(base, pattern), config_path) for pattern in patterns]
+    if missing := next((pattern for pattern, files in zip(patterns, matches, strict=True) if not files), None):
+        dataset.absent = f"there is no {missing}"
+    return missing
+
+
 def matching_files(pattern: str, config_path: str) -> list[str]:
     if not glob.has_magic(pattern):
         return [path] if os.path.exists(path := located(pattern, config_path)) else []
-    return sorted(filter(os.path.isfile, glob.glob(located_pattern(pattern, config_path), recursive=True)))
+    return sorted(filter(os.path.isfile, glob.glob(_located_pattern(pattern, config_path), recursive=True)))
 
 
-def located_pattern(pattern: str, config_path: str) -> str:
+def _located_pattern(pattern: str, config_path: str) -> str:
     """The pattern as it reads from the working directory."""
     folder = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
     rest = pattern.removeprefix(folder).lstrip("/")
@@ -99,11 +115,9 @@ def _of_commonest_kind(names: list[str]) -> list[str]:
 def _by_split(names: list[str]) -> dict[str, list[str]]:
     """Folders' names decide before files' names. Where neither tells of a split, all is for training."""
     for pattern in (r"(^|[-._ 0-9/])(%s)([-._ 0-9][^/]*)?/", r"(^|[-._ 0-9/])(%s)[-._ 0-9][^/]*$"):
-        by_split = {
-            split: [name for name in names if re.search(pattern % words, name)] for split, words in _WORDS.items()
-        }
-        if any(by_split.values()):
-            return {split: listed for split, listed in by_split.items() if listed}
+        matches = {split: list(filter(re.compile(pattern % words).search, names)) for split, words in _WORDS.items()}
+        if any(matches.values()):
+            return {split: listed for split, listed in matches.items() if listed}
     return {"train": names} if names else {}
 
 

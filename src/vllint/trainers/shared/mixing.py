@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from vllint.core.findings import DraftFinding
 from vllint.data.dialects.sample import ChatSample
-from vllint.measure.trainer.loader import LoadedFile
+from vllint.measure.trainer.loader import LoadedFile, refusal
 
 
 def note_taker(is_chosen: Callable[[ChatSample], bool]) -> Callable[[ChatSample], bool | None]:
@@ -25,4 +25,4 @@ def check(files: list[LoadedFile], who: str) -> Iterator[tuple[LoadedFile, Draft
     if len(firsts) == 2:
         file, row = firsts[False]
         message = f"row {row:,} has no media and others do, and {who} raises on a batch with both"
-        yield file, DraftFinding(message, "images", remedy="Train on the two kinds apart.", effect="raises")
+        yield file, refusal(message, "images", "Train on the two kinds apart.")

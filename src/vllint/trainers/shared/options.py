@@ -54,12 +54,7 @@ class OptionTable(NamedTuple):
 
 def note(config: TrainConfig, section: Section, key: str, option: Unmodelled) -> None:
     config.unmodelled.append(Gap.of(key, f"{section.origin(key)} is not modelled: it {option.effect}"))
-    mark_unknown(config, key, *filter(None, [option.reach]))
-
-
-def note_if_set(config: TrainConfig, section: Section, options: Mapping[str, Unmodelled]) -> None:
-    for key in filter(section.is_set, options):
-        note(config, section, key, options[key])
+    mark_unknown(config, key, option.reach)
 
 
 def _is_default(value: Any, default: Any) -> bool:
@@ -94,6 +89,7 @@ HARMLESS_TRAINING_ARGUMENTS = names("""
     trackio_bucket_id trackio_space_id trackio_static_space_id use_cache use_cpu use_legacy_prediction_loop
     use_liger_kernel use_mps_device warmup_ratio warmup_steps weight_decay
 """)
+SAME_STRATEGIES = "needs `eval_strategy` to equal `save_strategy`"  # for `best_model_fault`
 
 
 def evaluates(values: Mapping[str, Any]) -> bool:

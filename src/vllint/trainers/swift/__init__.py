@@ -9,15 +9,12 @@ from vllint.measure.trainer.base import NativeSetting, Trainer
 from vllint.measure.trainer.sampler import Sharding
 from vllint.measure.trainer.towers import Balancing
 from vllint.trainers.swift.config import read_config, read_script
-from vllint.trainers.swift.limit import SwiftLimit
 from vllint.trainers.swift.loader import SwiftLoader
 from vllint.trainers.swift.media import SwiftMedia
-from vllint.trainers.swift.options import SwiftOptions
-from vllint.trainers.swift.prompt import SwiftPrompt
-from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.options import SwiftOptions, registry
+from vllint.trainers.swift.prompt import SwiftLimit, SwiftPrompt
 from vllint.trainers.swift.sampler import SwiftSampler
-from vllint.trainers.swift.setup import SwiftSetup
-from vllint.trainers.swift.templates import COMPARED, serves, usual_template
+from vllint.trainers.swift.templates import COMPARED, SwiftSetup, serves, usual_template
 from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS
 
 _OF_QWEN = ("min_pixels", "max_pixels", "video_max_pixels", "fps", "max_frames")
@@ -56,7 +53,7 @@ class Swift(SwiftSetup, Trainer):
     read_script = staticmethod(read_script)
     exporter = "vllint.trainers.swift.export:CachedDataset"
     project_writer = "vllint.trainers.swift.project:point_at_repairs"
-    adapter = "vllint.trainers.swift.adapter"
+    adapter = "vllint.trainers.swift.adapter:Swift"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         least, most = (self.media.pixel_limit(f"video_{end}_pixels") for end in ("min", "max"))
@@ -67,9 +64,8 @@ class Swift(SwiftSetup, Trainer):
             yield DraftFinding("--num-frames does nothing under ms-swift", "--num-frames")
         if self.is_compared and not self.uses_qwen_vl_utils:
             for setting in _OF_QWEN:
-                if getattr(self.settings, setting) and (
-                    setting != "max_pixels" or self.media.is_variable("MAX_PIXELS")
-                ):
+                stands_for_option = setting == "max_pixels" and not self.media.is_variable("MAX_PIXELS")
+                if getattr(self.settings, setting) and not stands_for_option:
                     name = self.setting_names[setting]
                     remedy = "Give ms-swift's own --max_pixels." if setting == "max_pixels" else None
                     yield DraftFinding(f"ms-swift reads {name} only for Qwen's models", name, remedy=remedy)
@@ -98,9 +94,8 @@ class Swift(SwiftSetup, Trainer):
     def unmodelled(self) -> list[str]:
         reasons, usual = [*self.options.unmodelled, *super().unmodelled()], usual_template(self.model)
         if usual and not self.is_compared:
-            reasons.append(
-                f"the template {self.template_name} is not modelled for {self.family.name}; {usual} is assumed"
-            )
+            name = self.template_name
+            reasons.append(f"the template {name} is not modelled for {self.family.name}; {usual} is assumed")
         entry = registry()["models"].get(model_type := self.options.model_type, {})
         if usual and model_type and not any(serves(name, self.model) for name in entry.get("templates", ())):
             reasons.append(f"the model_type {model_type} is not modelled for {self.family.name}")
@@ -117,19 +112,16 @@ class Swift(SwiftSetup, Trainer):
         return super().native_setting(setting, value)
 
     def native_options(self, settings: dict[str, Any]) -> dict[str, Any]:
-        options = super().native_options(settings) | (
-            {"USE_AUDIO_IN_VIDEO": 1} if settings.get("audio_in_video") else {}
-        )
+        options = super().native_options(settings)
+        if settings.get("audio_in_video"):
+            options["USE_AUDIO_IN_VIDEO"] = 1
         if not self.uses_qwen_vl_utils and "MAX_PIXELS" in options:
             options["max_pixels"] = options.pop("MAX_PIXELS")
         return options
 
     def assumed_options(self) -> dict[str, Any]:
-        types = [
-            key
-            for key, one in registry()["models"].items()
-            if self.template_name in (*one["templates"], *one["names"].values())
-        ]
+        templates = {key: (*one["templates"], *one["names"].values()) for key, one in registry()["models"].items()}
+        types = [key for key in templates if self.template_name in templates[key]]
         types = [key for key in types if key in self.name_candidates[0]] or types
         return {"template": self.template_name, "model_type": types[0]} if types else {}
 

@@ -177,6 +177,3 @@ def _as_given(saved: Json) -> Json:
     given = {field.name: saved.get(field.name) for field in fields if saved.get(field.name) != field.default}
     kept = {key: value for key, value in given.items() if value not in (None, [], {})}
     return kept | {key: saved[key] for key in ("rlhf_type",) if key in saved}
-
-
-ADAPTER = Swift

@@ -6,8 +6,7 @@ from vllint.core.secrets import is_secret
 from vllint.measure.trainer.config import TrainConfig
 from vllint.trainers.shared.shell import is_unknown, unresolved_in
 from vllint.trainers.swift.command import Invocation
-from vllint.trainers.swift.options import OPTIONS
-from vllint.trainers.swift.registry import options_of
+from vllint.trainers.swift.options import OPTIONS, options_of
 
 _TRUTHS = dict.fromkeys(("yes", "true", "t", "y", "1"), True) | dict.fromkeys(("no", "false", "f", "n", "0"), False)
 _WANTED = {"int": "a whole number", "float": "a number", "bool": "true or false"}

@@ -8,9 +8,8 @@ from vllint.data.dialects.turns import read_message, split_at_markers
 
 def has_blocks(messages: Any) -> bool:
     contents = [one.get("content") for one in messages if isinstance(one, dict)] if isinstance(messages, list) else []
-    blocks = (
-        block for content in contents if isinstance(content, list) for block in content if isinstance(block, dict)
-    )
+    lists = (content for content in contents if isinstance(content, list))
+    blocks = (block for content in lists for block in content if isinstance(block, dict))
     return any(block.get("type") in ("tool_use", "tool_result") or block.get("source") for block in blocks)
 
 
@@ -42,9 +41,8 @@ def _turn(role: str, block: Any, at: KeyPath) -> Turn:
     if isinstance(content := block.get("content") or "", str):
         return Turn("tool", split_at_markers(content, (*at, "content")), at, None, "tool")
     inner = enumerate(content if isinstance(content, list) else [content])
-    return Turn(
-        "tool", [part for index, one in inner for part in _parts(one, (*at, "content", index))], at, None, "tool"
-    )
+    parts = [part for index, one in inner for part in _parts(one, (*at, "content", index))]
+    return Turn("tool", parts, at, None, "tool")
 
 
 def _parts(block: Any, at: KeyPath) -> list[Text | Slot]:

@@ -20,14 +20,11 @@ class Checks:
         self._options, self._columns, self._task = options, columns, options.task
 
     def run(self, reading: Reading) -> None:
-        for step in (self._check_columns, self._check_media, _check_parts, self._check_pair, self._check_task):
-            step(reading)
-            if reading.stop:
-                return
+        reading.run(self._check_columns, self._check_media, _check_parts, self._check_pair, self._check_task)
 
     def delete(self, reading: Reading, why: str, at: KeyPath, remedy: str | None = None) -> None:
         if self._options.strict:
-            reading.report("trainer-crash", "raises", why, at, remedy)
+            reading.crash(why, at, remedy)
         else:
             reading.report("dropped-row", "drops", f"{why}, so ms-swift deletes the row", at, remedy)
 
@@ -36,12 +33,11 @@ class Checks:
         form, stored, clashes = self._columns.of(sample.row)
         if sample.dialect == "unread":
             message = f"ms-swift finds none of the columns of its {form} form in the row, and can't train on it"
-            reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], RENAME)
+            reading.crash(message, sample.turns[-1].at[:1], RENAME)
             return
         read = {turn.at[0] for turn in sample.turns} | {text.at[0] for text in sample.texts}
-        is_prompt = (
-            self._task in ("grpo", "seq_cls") or self._options.on_policy or stored.get("rejected_response") in read
-        )
+        needs_no_answer = self._task in ("grpo", "seq_cls") or self._options.on_policy
+        is_prompt = needs_no_answer or stored.get("rejected_response") in read
         if form != "messages":
             for name in ("query", "response"):
                 columns = clashes.get(name, [])
@@ -52,19 +48,14 @@ class Checks:
         if form != "messages" and "user" not in sample.roles and stored.get("query", "") not in ("", *read):
             message = f"other rows have a `{stored['query']}`, and this answer is trained on with no question"
             reading.report("unread-data", "trains", message, (stored["query"],), RENAME)
-        is_rejected = sample.turns[-1].at[0] == stored.get("rejected_messages")
-        if (
-            is_rejected
-            and not sample.refs
-            and (kind := next((one for one in KINDS if sample.row.get(stored.get(f"{one}s", ""))), None))
-        ):
+        lacks_media = sample.turns[-1].at[0] == stored.get("rejected_messages") and not sample.refs
+        if lacks_media and (kind := next((one for one in KINDS if sample.row.get(stored.get(f"{one}s", ""))), None)):
             message = f"`rejected_messages` get only `rejected_{kind}s`, so this answer is weighed without the {kind}"
             reading.report("unread-data", "corrupts", message, (stored[f"{kind}s"],), f"Add `rejected_{kind}s`.")
         for name in ("system", "history"):
             if sample.row.get(column := stored.get(name, "")) and column not in read:
-                reading.report(
-                    "unread-data", "trains", f"ms-swift does not read `{column}` beside these turns", (column,)
-                )
+                message = f"ms-swift does not read `{column}` beside these turns"
+                reading.report("unread-data", "trains", message, (column,))
         for name, column in stored.items():
             if name != "system" and name.lower() in ("system", "system_prompt") and sample.row.get(column):
                 why = "beside another system prompt" if "system" in clashes else "with its mapping turned off"
@@ -79,21 +70,19 @@ class Checks:
             lost = [one for one in clashes.get(f"{kind}s", ()) if one != column and sample.row.get(one)]
             if isinstance(listed, str) and not listed:
                 message = f"ms-swift takes an empty string for the path of one {kind}"
-                reading.report("trainer-crash", "raises", message, (column,), "Write null, or an empty list.")
+                reading.crash(message, (column,), "Write null, or an empty list.")
             elif lost and not listed:
                 message = f"beside another column of {kind}s, ms-swift does not read `{lost[0]}`"
                 reading.report("unread-data", "corrupts", message, (lost[0],), f"Keep all {kind}s in `{kind}s`.")
-            elif listed and (
-                slot := next((one for _, one in sample.slots if one.kind == kind and is_inline(one)), None)
-            ):
+            elif listed and (named := [slot for _, slot in sample.slots if slot.kind == kind and is_inline(slot)]):
                 message = f"ms-swift refuses a row that names its {kind}s both in parts and in a column"
-                reading.report("trainer-crash", "raises", message, slot.at, "Keep one of the two.")
+                reading.crash(message, named[0].at, "Keep one of the two.")
         reading.refuse_file_urls("ms-swift")
         for ref in sample.refs:
             is_object = ref.at[0] in stored.values() and len(ref.at) > 1 and isinstance(ref.at[-1], str)
             if is_object and len(ref.at) < 4 and (ref.kind != "image" or ref.at[-1] not in ("bytes", "path")):
                 message = f"ms-swift can't take a listed {ref.kind} from an object's `{ref.at[-1]}`"
-                reading.report("trainer-crash", "raises", message, ref.at, "Give the path itself.")
+                reading.crash(message, ref.at, "Give the path itself.")
                 return
 
     def _check_pair(self, reading: Reading) -> None:
@@ -101,12 +90,9 @@ class Checks:
         row, last = reading.sample.row, reading.sample.turns[-1]
         stored = self._columns.of(row).stored
         if (column := stored.get("rejected_response")) is None:
-            if (
-                self._task in ("dpo", "rm")
-                and "rejected_messages" in stored
-                and not row.get(stored["rejected_messages"])
-            ):
-                reading.report("trainer-crash", "raises", "the row has no rejected answer")
+            column = stored.get("rejected_messages")
+            if self._task in ("dpo", "rm") and column is not None and not row.get(column):
+                reading.crash("the row has no rejected answer")
         elif self._columns.value(row, "rejected_response") is None:
             self.delete(reading, f"other rows have a `{column}`, and this one has none", (column,))
         elif last.content_at and last.content_at[0] != column:
@@ -121,26 +107,21 @@ class Checks:
 
     def _check_task(self, reading: Reading) -> None:
         sample, task, options = reading.sample, self._task, self._options
-        label, at = (
-            self._columns.value(sample.row, "label"),
-            (self._columns.of(sample.row).stored.get("label", "label"),),
-        )
+        label = self._columns.value(sample.row, "label")
+        at = (self._columns.of(sample.row).stored.get("label", "label"),)
         answers = [turn.message or {} for turn in sample.turns if turn.role == "assistant"]
         if sample.roles[0] == "system" and sample.turns[0].typed:
-            reading.report("trainer-crash", "raises", "ms-swift takes a system turn only as text", sample.turns[0].at)
+            reading.crash("ms-swift takes a system turn only as text", sample.turns[0].at)
         elif task == "kto" and sample.turns[-1].typed:
-            reading.report(
-                "trainer-crash", "raises", "for KTO, ms-swift takes an answer only as text", sample.turns[-1].at
-            )
+            reading.crash("for KTO, ms-swift takes an answer only as text", sample.turns[-1].at)
         elif task == "kto" and (not isinstance(label, int | float) or sample.roles[-1] != "assistant"):
             message = "KTO needs a last answer, and a `label` that is true or false; the whole run stops without"
             reading.report("invalid-config", "raises", message, at, "Correct the row, or take it out.")
         elif task == "seq_cls" and (fault := _label_fault(label, options)):
             reading.report("trainer-crash", "corrupts", f"the `label` {fault}, so the step raises", at)
         elif options.needs_solution and "solution" not in sample.row and "solution" not in options.stored_columns:
-            reading.report(
-                "invalid-config", "raises", "the reward needs a `solution`, and the row has none", (), RENAME
-            )
+            message = "the reward needs a `solution`, and the row has none"
+            reading.report("invalid-config", "raises", message, (), RENAME)
         elif task in (None, "sft") and answers and all(_is_muted(message) for message in answers):
             message = "every answer has its loss turned off, so only the last end token is trained on"
             reading.report("unread-data", "corrupts", message, sample.turns[-1].at, "Turn it on for one answer.")
@@ -152,21 +133,16 @@ def _is_muted(message: Row) -> bool:
 
 def _label_fault(label: Any, options: SwiftOptions) -> str | None:
     classes, kind = options.num_labels, options.problem_type
+    labels = label if isinstance(label, list) else [label]
     if label is None:
         return "is missing"
     if kind == "regression" or (kind is None and classes == 1):
-        return None if all(isinstance(one, int | float) for one in _listed(label)) else "is no number"
+        return None if all(isinstance(one, int | float) for one in labels) else "is no number"
     if isinstance(label, list) and kind == "single_label_classification":
         return "is a list"
-    numbers = [
-        int(one) if isinstance(one, str) and one.isdecimal() and len(one) < 18 else one for one in _listed(label)
-    ]
+    numbers = [int(one) if isinstance(one, str) and one.isdecimal() and len(one) < 18 else one for one in labels]
     fits = all(isinstance(one, int | float) and (0 <= one < classes or not classes) for one in numbers)
     return None if fits else f"is no class from 0 to {classes - 1}"
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _check_parts(reading: Reading) -> None:
@@ -176,12 +152,10 @@ def _check_parts(reading: Reading) -> None:
         if isinstance(part, Slot) and not is_text and kind in _TYPES[part.kind]:
             is_named_oddly = part.ref is None and stored.get("source")
             if is_named_oddly or (part.ref and is_inline(part) and part.ref.at[len(part.at)] != kind):
-                message = (
-                    f"ms-swift looks for this {part.kind} under `{kind}`, and trains on a bare marker in its place"
-                )
-                reading.report("unread-data", "corrupts", message, part.at, f"Call the key `{kind}`.")
+                why = f"ms-swift looks for this {part.kind} under `{kind}`, and trains on a bare marker in its place"
+                reading.report("unread-data", "corrupts", why, part.at, f"Call the key `{kind}`.")
                 return
         elif not is_text or kind != "text" or part.at[-1] != "text":
             message = "ms-swift takes only parts of the types text, image and video, with their value under that key"
-            reading.report("trainer-crash", "raises", message, part.at)
+            reading.crash(message, part.at)
             return

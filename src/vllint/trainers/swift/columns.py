@@ -17,16 +17,12 @@ from vllint.data.dialects.sample import ChatSample, NotASampleError, Row, Sample
 from vllint.data.dialects.skeleton import KeyUse
 from vllint.data.dialects.stored import rendered_key
 from vllint.data.dialects.turns import TURN_KEYS, plain_turn, read_turns, split_at_markers
+from vllint.measure.trainer.loader import refusal
 from vllint.media.kinds import KINDS
 from vllint.trainers.swift.blocks import has_blocks, turns_of_blocks
 from vllint.trainers.swift.options import SwiftOptions
 
-_SHARED = {
-    "images": "images image",
-    "videos": "videos video",
-    "audios": "audios audio",
-    "system": "system system_prompt",
-}
+_SHARED = {f"{kind}s": f"{kind}s {kind}" for kind in ("image", "video", "audio")} | {"system": "system system_prompt"}
 _PAIR = {
     "query": "query prompt input instruction question problem",
     "response": "response answer output targets target answer_key answers solution text completion content",
@@ -121,21 +117,19 @@ class Columns:
         whole, first = self._mapped(columns), self._mapped(self._first_columns)
         for name, (kept, moved, *_) in whole.clashes.items():
             if isinstance(name, Taken):
-                yield _refusal(
-                    f"ms-swift can't rename {quoted(moved)}: there is a column {quoted(kept)}", moved, RENAME
-                )
+                yield refusal(f"ms-swift can't rename {quoted(moved)}: there is a column {quoted(kept)}", moved, RENAME)
         changed = whole.form != first.form or any(name not in whole.stored for name in first.stored if name in _TEXTS)
         changed |= "rejected_response" in whole.stored and "rejected_response" not in first.stored
         if changed and (late := [name for name in self.relevant(columns) if name not in self._first_columns]):
             message = f"the column {quoted(late[0])} first stands far into the file, and changes how ms-swift reads all"
-            yield _refusal(message, late[0], "Give all rows the same columns.")
+            yield refusal(message, late[0], "Give all rows the same columns.")
         if "input_ids" in columns:
             return
         if self.task in ("dpo", "rm") and whole.stored.keys().isdisjoint(("rejected_response", "rejected_messages")):
             hint = "Keep the better answer in `messages`, and the other in `rejected_response`."
-            yield _refusal("ms-swift compares two answers, and no row has a `rejected_response`", "rlhf_type", hint)
+            yield refusal("ms-swift compares two answers, and no row has a `rejected_response`", "rlhf_type", hint)
         if self.task in ("kto", "seq_cls") and "label" not in whole.stored:
-            yield _refusal(f"ms-swift needs a `label` column for {self.task}, and no row has one", "label", RENAME)
+            yield refusal(f"ms-swift needs a `label` column for {self.task}, and no row has one", "label", RENAME)
 
     def value(self, row: Row, name: str) -> Any:
         if (column := self.of(row).stored.get(name)) is None:
@@ -162,12 +156,8 @@ class Columns:
     def _turns(self, row: Row, column: str) -> list[Turn]:
         if (messages := row.get(column)) is None:
             return []
-        turns = (
-            turns_of_blocks(messages, (column,))
-            if has_blocks(messages)
-            else read_turns(messages, (column,), self._keys)
-        )
-        roles = self._roles
+        at, roles = (column,), self._roles
+        turns = turns_of_blocks(messages, at) if has_blocks(messages) else read_turns(messages, at, self._keys)
         return [replace(turn, role=roles[turn.stored_role]) if turn.stored_role in roles else turn for turn in turns]
 
     def _pairs(self, row: Row) -> list[Turn]:
@@ -198,9 +188,8 @@ class Columns:
         if not isinstance(answer, str) and not holds_turns(answer):
             raise NotASampleError(f"{at[0]} should be text or a list of turns, but is {describe(answer)}", at)
         asked = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=-1) + 1
-        return turns[:asked] + (
-            [plain_turn("assistant", answer, at)] if isinstance(answer, str) else read_turns(answer, at)
-        )
+        answers = [plain_turn("assistant", answer, at)] if isinstance(answer, str) else read_turns(answer, at)
+        return turns[:asked] + answers
 
     def _sample(self, row: Row, turns: list[Turn], side: str) -> ChatSample:
         form, stored, _ = self.of(row)
@@ -227,7 +216,3 @@ def _without_turns(row: Row) -> Sample:
     elif isinstance(sample.tokens, str) and not rendered_key(row):
         raise NotASampleError("ms-swift finds no conversation, question or answer in the row")
     return sample
-
-
-def _refusal(message: str, field: str, remedy: str) -> DraftFinding:
-    return DraftFinding(message, field, remedy=remedy, effect="raises")

@@ -12,7 +12,7 @@ from vllint.core.folders import relative
 from vllint.core.messages import quoted
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, read_section
 from vllint.trainers.shared.shell import BOM, Command, Script, read_script, unresolved_in
-from vllint.trainers.swift.registry import options_of, registry
+from vllint.trainers.swift.options import options_of, registry
 
 _STAGES = "sft|rlhf|pt"
 _PROGRAM = re.compile(r"(?:.*/)?(swift|megatron)|swift[./]cli[./](_megatron[./])?main(?:\.py)?", re.DOTALL)
@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"[\d.e+-]+\r")
 _TOLERANT = ("--dataset", "--val_dataset", "--output_dir", "--logging_dir", "--run_name")
 _CUT_OFF_WORD = re.compile(r"--([\w-]*)|.*\.(?:jsonl?|csv|parquet|arrow)(?:#\d+)?$")
 BOM_REFUSED = ", which ms-swift's JSON reader refuses"
-_NO_BOM = "Save it as UTF-8 without one."
+_ONLY_THE_FIRST = "only a script's first training command is read"
 _CUT_OFF = "Look for a missing backslash, a space after one, or a comment between the lines."
 
 
@@ -90,12 +90,9 @@ def of_script(config: TrainConfig) -> Invocation:
     (at, name, start), *others = trainings
     command = commands[at]
     for line in dict.fromkeys(commands[other].line for other, *_ in others):
-        config.datasets.append(
-            ConfiguredDataset(f"{path}:{line}", None, "only a script's first training command is read")
-        )
-    config.unmodelled += [
-        f"{path}:{line}: {what} may set variables, and is not run" for line, what in command.unread.items()
-    ]
+        config.datasets.append(ConfiguredDataset(f"{path}:{line}", None, _ONLY_THE_FIRST))
+    for line, what in command.unread.items():
+        config.unmodelled.append(f"{path}:{line}: {what} may set variables, and is not run")
     config.other_files += script.sourced
     _check_marks(script, config)
     for after in commands[at + 1 : at + 2]:
@@ -152,9 +149,7 @@ def _check_marks(script: Script, config: TrainConfig) -> None:
         if is_sound and not is_started and b"\n#SBATCH" not in text:  # sbatch refuses either
             continue
         if character == BOM:
-            config.refuse(
-                "script", f"{path} starts with a byte order mark, which bash takes for part of a word", _NO_BOM
-            )
+            config.refuse_bom("script", path, ", which bash takes for part of a word")
         else:
             message = f"{path}:{line} has a CRLF line end, and bash takes the carriage return for part of a word"
             config.refuse("script", message, "Save it with LF line ends.")

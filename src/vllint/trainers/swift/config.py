@@ -15,14 +15,13 @@ from vllint.measure.trainer.options import Concealed
 from vllint.measure.trainer.towers import take_sharding
 from vllint.measure.trainer.unknown_options import Gap, Reach, mark_unknown
 from vllint.models.families.presets import PRESETS
-from vllint.trainers.shared.options import Unmodelled, best_model_fault, note
+from vllint.trainers.shared.options import SAME_STRATEGIES, Unmodelled, best_model_fault, note
 from vllint.trainers.shared.shell import BOM, unresolved_in
 from vllint.trainers.swift import command
 from vllint.trainers.swift.arguments import Arguments, parse
 from vllint.trainers.swift.command import Invocation
 from vllint.trainers.swift.entries import PLUGINS, read_datasets
-from vllint.trainers.swift.options import OPTIONS, REACHES
-from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.options import OPTIONS, REACHES, registry
 from vllint.trainers.swift.sampler import sampler_of
 from vllint.trainers.swift.variables import VARIABLES, read_variables
 
@@ -31,10 +30,11 @@ _MODELLED_SCALES = ("base", "ignore_empty_think", "hermes")
 _FLASH = ("flash_attn", "flash_attention_2", "flash_attention_3", "flash_attention_4")
 _NEED_SOLUTIONS = ("accuracy", "cosine", "math", "toolbench")
 _PAIRED = ("dpo", "orpo", "simpo", "cpo")
-_ALIKE = "needs `eval_strategy` to equal `save_strategy`"
 _ONLY_PT, _A_SHARE = "can be split only for `swift pt`", "must be at least 0 and below 1"
 _FOR_GRPO = "must be left or delete for GRPO"
 _KTO_STEPS = "kto needs `gradient_accumulation_steps`, or it raises TypeError"
+_IMPLIED: dict[str, Any] = {"rlhf": {"rlhf_type": "dpo"}, "pt": {"use_chat_template": False, "loss_scale": "all"}}
+_OLD_NAME = "is ms-swift 3's name for `tuner_type`, and vllint follows 4.6, which refuses it"
 _HUB_ID = re.compile(r"hf://.*|[\w.-]+/[\w.-]+(@.*)?")
 _LONGEST_TEXT = 2**20
 
@@ -55,13 +55,9 @@ def read_script(path: str) -> TrainConfig:
     parsed = parse(invocation, config)
     config.faults = config.findings.copy()
     _read(invocation, parsed, config)
-    implied: dict[str, dict[str, Any]] = {
-        "rlhf": {"rlhf_type": "dpo"},
-        "pt": {"use_chat_template": False, "loss_scale": "all"},
-    }
     config.environment = {name: None if unresolved_in(one or "") else one for name, one in invocation.exported.items()}
     exported = {name: one for name, one in config.environment.items() if name in VARIABLES.known and one is not None}
-    values = implied.get(invocation.command.split()[-1], {}) | parsed.values | {"ENV": invocation.variables | exported}
+    values = _IMPLIED.get(invocation.command.split()[-1], {}) | parsed.values | {"ENV": invocation.variables | exported}
     config.secrets = list(secrets_in(values))
     config.script = {key: value for key, value in values.items() if not is_secret(key)}
     config.unresolved = [*parsed.unresolved, *parsed.open_ends]
@@ -77,10 +73,8 @@ def _read(invocation: Invocation, parsed: Arguments, config: TrainConfig) -> Non
     _note_unknowns(parsed, invocation, config)
     task = _task(invocation.command, parsed)
     implied = {"remove_unused_columns": True} if task == "grpo" else {}  # it sets that for itself
-    OPTIONS.sort(Section({key: one for key, one in (values | implied).items() if key != "train_type"}, path), config)
-    config.note(
-        section, {"train_type": "is ms-swift 3's name for `tuner_type`, and vllint follows 4.6, which refuses it"}
-    )
+    OPTIONS.sort(Section(values | implied, path).without("train_type"), config)
+    config.note(section, {"train_type": _OLD_NAME})
     for key, message in _refusals(invocation, task, parsed):
         config.refuse(key, message)
     _take_model(section, invocation, config)
@@ -93,9 +87,11 @@ def _read(invocation: Invocation, parsed: Arguments, config: TrainConfig) -> Non
             config.take_option(Section({key: name}, path), key, str)
     for key in ("add_non_thinking_prefix", "disable_ignore_empty_think"):
         config.take_option(section, key, bool)
-    config.set_options(**{"model": config.values["model"][0]} if "model" in config.values else {})
-    options = _options(invocation, task, section, config) | _texts(section, invocation, config)
-    config.set_options(**options, **{"folder": folder} if folder else {})
+    if "model" in config.values:
+        config.set_options(model=config.values["model"][0])
+    config.set_options(**_options(invocation, task, section, config), **_texts(section, invocation, config))
+    if folder:
+        config.set_options(folder=folder)
     keywords = _mapping("model_kwargs", section, invocation, config)
     read_variables(
         config,
@@ -183,7 +179,7 @@ def _refusals(invocation: Invocation, task: str, parsed: Arguments) -> list[tupl
         ("truncation_strategy", cut == "split" and (is_chat or task != "sft"), _ONLY_PT, "use_chat_template"),
         ("task_type", task == "seq_cls" and "num_labels" not in values, "seq_cls needs `num_labels`", "num_labels"),
         ("split_dataset_ratio", not 0 <= ratio < 1 and not get("val_dataset"), _A_SHARE, "val_dataset"),
-        ("load_best_model_at_end", best_model_fault(best_model), _ALIKE, "eval_strategy save_strategy"),
+        ("load_best_model_at_end", best_model_fault(best_model), SAME_STRATEGIES, "eval_strategy save_strategy"),
         ("rlhf_type", is_swift and needs_steps, _KTO_STEPS, "gradient_accumulation_steps loss_type"),
         ("use_vllm", is_rollout and not get("vllm_mode"), "needs `vllm_mode`", "vllm_mode"),
         ("vllm_mode", is_rollout and not get("use_vllm"), "needs `use_vllm`", "use_vllm"),

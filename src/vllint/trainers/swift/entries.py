@@ -14,7 +14,7 @@ from vllint.trainers.shared.folder_splits import splits_of, take_split
 from vllint.trainers.shared.shell import BOM, unresolved_in
 from vllint.trainers.swift.arguments import DATASET_OPTIONS, Arguments
 from vllint.trainers.swift.command import BOM_REFUSED, Invocation
-from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.options import registry
 
 _NAME = re.compile(r"(?:[^:]*::)?(.*?)(?::([^#]*))?(?:#([^#]*))?", re.DOTALL)
 _FILE_TYPES = ("json", "jsonl", "csv", "parquet", "arrow")
@@ -38,30 +38,25 @@ def read_datasets(parsed: Arguments, invocation: Invocation, config: TrainConfig
     if parsed.open_ends and not section.has("dataset", "cached_dataset"):
         others.insert(0, Dataset(parsed.open_ends[0].partition(",")[0], None, "vllint can't resolve it"))
     config.datasets += others
-    config.sampler = replace(
-        config.sampler, listed=tuple((one, "val" not in key) for key in names for one in names[key])
-    )
+    listed = tuple((name, "val" not in key) for key in names for name in names[key])
+    config.sampler = replace(config.sampler, listed=listed)
     return names
 
 
 def _dataset(
     name: str, key: str, entries: list[Section], parsed: Arguments, invocation: Invocation, config: TrainConfig
 ) -> Dataset:
-    section, folder, written = (
-        Section(parsed.values, config.path),
-        invocation.folder,
-        invocation.written.get(name, name),
-    )
+    section = Section(parsed.values, config.path)
+    written = invocation.written.get(name, name)
 
     def found(path: str) -> str:
-        return located(os.path.join(folder, path), config.path)
+        return located(os.path.join(invocation.folder, path), config.path)
 
     if part := unresolved_in(name):
         return Dataset(written, None, f"vllint can't resolve {part}", is_training="val" not in key)
     if not name.strip():
-        return Dataset(written, None, "its name is empty").refuse(
-            key, f"`{key}` has an empty name; is a variable unset?"
-        )
+        message = f"`{key}` has an empty name; is a variable unset?"
+        return Dataset(written, None, "its name is empty").refuse(key, message)
     parts = _NAME.fullmatch(name)
     assert parts is not None
     given, subsets, size = (name, None, None) if os.path.exists(found(name)) else parts.groups()

@@ -38,8 +38,8 @@ from vllint.measure.trainer.sampler import TRAIN
 from vllint.media.paths import local_path
 from vllint.trainers.swift.options import SwiftOptions
 from vllint.trainers.swift.sampler import VALIDATION
-from vllint.trainers.swift.setup import SwiftSetup
 from vllint.trainers.swift.standard import IMAGE_KEYS, BlocksError, Standard
+from vllint.trainers.swift.templates import SwiftSetup
 
 _OPTIONS = {TRAIN: "cached_dataset", VALIDATION: "cached_val_dataset"}
 _TEXTS, _JSON, _EMPTY = "texts", "json", "empty"
@@ -152,9 +152,8 @@ class CachedDataset(Exporter):
         if config is None or config.script is not None:
             lines = [f"--{key} {shlex.quote(path)}" for key, path in pairs]
             return "Give ms-swift this in place of --dataset and --val_dataset:", lines
-        return f"In {config.path}, put this in place of `dataset` and `val_dataset`:", [
-            yaml_line(*one) for one in pairs
-        ]
+        lines = [yaml_line(key, path) for key, path in pairs]
+        return f"In {config.path}, put this in place of `dataset` and `val_dataset`:", lines
 
 
 def _frames(row: ChatRow) -> Iterator[str]:

@@ -10,7 +10,6 @@ from vllint.core.messages import counted
 from vllint.data.dialects.sample import KeyPath, Row
 from vllint.data.dialects.view import was_text
 from vllint.measure.trainer.conversation import Opened, Reading
-from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.models.families.base import Prepared
 from vllint.trainers.swift.checks import Checks
@@ -90,7 +89,7 @@ class Grounding:
             refs = self._refs(_plain(objects.get("ref")), text.count(REF))
         except _RaisesError as error:
             message, key = error.args
-            reading.report("trainer-crash", "raises", message, (column, key), _FORM)
+            reading.crash(message, (column, key), _FORM)
             return
         reading.fillings = {REF: refs, BOX: list(map(self._box, boxes))}
         if not sizes and BOX in text and boxes and (self._among_floats or _has_float_boxes(objects)):
@@ -158,11 +157,11 @@ class Grounding:
         return self._notation.box.format(corners=corners, numbers=box)
 
 
-def options_from(rows: list[Row]) -> ItemOptions:
+def options_from(rows: list[Row]) -> dict[str, bool]:
     """What a dataset's first rows tell of how `datasets` types the others' objects."""
     objects = [value for row in rows for value in row.values() if isinstance(value, dict) and "bbox" in value]
     facts = {"has_objects": bool(objects), "has_float_boxes": any(map(_has_float_boxes, objects))}
-    return tuple(pair for pair in facts.items() if pair[1])
+    return {name: True for name, holds in facts.items() if holds}
 
 
 def _has_float_boxes(objects: Row) -> bool:

@@ -10,11 +10,11 @@ from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.sample import Sample
 from vllint.data.dialects.skeleton import KeyUse
 from vllint.data.dialects.view import View
-from vllint.measure.trainer.loader import Loader, OnFailure
+from vllint.measure.trainer.loader import Loader, OnFailure, refusal, with_options
 from vllint.trainers.swift.columns import Columns
 from vllint.trainers.swift.grounding import options_from
 from vllint.trainers.swift.options import SwiftOptions
-from vllint.trainers.swift.setup import SwiftSetup
+from vllint.trainers.swift.templates import SwiftSetup
 from vllint.trainers.swift.variables import with_environment
 
 
@@ -38,8 +38,7 @@ class SwiftLoader(SwiftSetup, Loader):
         rows = first_rows(sources)
         columns = (key for row in rows for key in view.names(row).values())
         stored = Columns(SwiftOptions.of(settings.trainer_options)).relevant(columns)
-        more = ("stored_columns", stored), ("is_csv", sources[0].form == "CSV"), *options_from(rows)
-        return settings.changed(trainer_options=(*settings.trainer_options, *more))
+        return with_options(settings, stored_columns=stored, is_csv=sources[0].form == "CSV", **options_from(rows))
 
     @cached_property
     def columns(self) -> Columns:
@@ -58,7 +57,7 @@ class SwiftLoader(SwiftSetup, Loader):
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
         if rows == 1 and self.options.splits:
             message = "`split_dataset_ratio` takes at least one row, which leaves none to train on"
-            yield DraftFinding(message, "split_dataset_ratio", effect="raises")
+            yield refusal(message, "split_dataset_ratio")
 
     @property
     def most_tries(self) -> int | None:

@@ -12,7 +12,7 @@ from vllint.measure.trainer.video_readers import QWEN_VARIABLE
 from vllint.media.kinds.base import AudioInfo, Kind, MediaInfo
 from vllint.models.families.base import Family, Prepared
 from vllint.trainers.shared.fetcher import Fetcher, options_in
-from vllint.trainers.swift.setup import SwiftSetup
+from vllint.trainers.swift.templates import SwiftSetup
 from vllint.trainers.swift.variables import SETTING_NAMES, TOKEN_LIMITS, arguments_for
 
 
@@ -38,10 +38,8 @@ class SwiftMedia(SwiftSetup, MediaHandler):
     def pixel_limit(self, setting: str) -> int:
         if self.uses_qwen_vl_utils:
             return self._fetcher.pixel_limit(self.family, setting)
-        of_processor = self.processor.limit(setting)
-        return (
-            min(filter(None, (of_processor, self.max_pixels)), default=0) if setting == "max_pixels" else of_processor
-        )
+        limit = self.processor.limit(setting)
+        return min(filter(None, (limit, self.max_pixels)), default=0) if setting == "max_pixels" else limit
 
     def is_variable(self, name: str) -> bool:
         """Whether the setting came from the environment, and not from vllint's flag."""
@@ -79,15 +77,10 @@ class SwiftMedia(SwiftSetup, MediaHandler):
         if self.uses_qwen_vl_utils:
             fetcher = self._fetcher
             return fetcher.fetch(self.family, kind, info, (*options, ("sample_fps", fetcher.fps)), resize=False)
-        if (
-            kind == "video"
-            and self.template
-            and self.template.kind.video is None
-            and not self.ignores_unsupported_kinds
-        ):
-            return Failure(
-                "library", f"is a video, and the template {self.template_name} takes none", "Give frames as images."
-            )
+        template = self.template
+        if kind == "video" and template and template.kind.video is None and template.kind.refuses_video:
+            reason = f"is a video, and the template {self.template_name} takes none"
+            return Failure("library", reason, "Give frames as images.")
         if kind == "video" and info.fps is None and self.family.name == "minicpm-v-4.6":
             return Failure("skipped", "a list of frames is not modelled under ms-swift for this model")
         if kind == "video" and not info.frames:
@@ -100,9 +93,8 @@ class SwiftMedia(SwiftSetup, MediaHandler):
         return (family.called_directly() if self.family.depends_on_other_images else family).with_quirks(self.quirks)
 
     def is_comparable(self, kind: Kind, options: ItemOptions) -> bool:
-        is_as_usual = not self.family.depends_on_other_images and not any(
-            arguments_for(self.family.name, self.options.environment)
-        )
+        has_arguments = any(arguments_for(self.family.name, self.options.environment))
+        is_as_usual = not self.family.depends_on_other_images and not has_arguments
         return kind in self.family.grid_kinds or (kind == "image" and is_as_usual)
 
     @cached_property

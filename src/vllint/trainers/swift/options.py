@@ -1,10 +1,13 @@
 """Every option of `swift sft`, `rlhf` and `pt` and of `megatron`, by what it does to the data."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from vllint.measure.trainer.options import Pair, TrainerOptions, unrecorded
 from vllint.measure.trainer.unknown_options import Reach
-from vllint.trainers.shared.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names
+from vllint.trainers.shared.options import HARMLESS_TRAINING_ARGUMENTS, OptionTable, Unmodelled, names, registry_of
+
+registry = partial(registry_of, __package__)  # the names that ms-swift registers, and its options' types
 
 _MODELLED = names("""
     add_non_thinking_prefix attn_impl cached_dataset cached_val_dataset columns custom_dataset_info dataset
@@ -71,7 +74,7 @@ _HARMLESS = names("""
     use_galore use_hf use_logits_to_keep use_ray use_rslora use_swift_lora vera_d_initial vera_dropout
     vera_projection_prng_key vera_rank vit_gradient_checkpointing vit_lr zero_hpz_partition_size
 """)
-_HARMLESS_IN_RLHF = names("""
+_OF_RLHF = names("""
     advantage_estimator advantage_reweight async_generate beta center_rewards_coefficient chord_enable_phi_function
     chord_mu_decay_steps chord_mu_peak chord_mu_valley chord_mu_warmup_steps chord_sft_per_device_train_batch_size
     cliprange cliprange_value completion_length_limit_scope cosine_max_len cosine_max_len_value_correct
@@ -97,7 +100,7 @@ _HARMLESS_IN_RLHF = names("""
     vllm_server_host vllm_server_pass_dataset vllm_server_port vllm_server_timeout vllm_speculative_config
     vllm_tensor_parallel_size vllm_use_async_engine wandb_log_unique_prompts whiten_rewards
 """)
-_HARMLESS_IN_MEGATRON = names("""
+_OF_MEGATRON = names("""
     account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split accumulate_allreduce_grads_in_fp32
     adam_eps align_grad_reduce align_param_gather apply_dsa_kernel_fusion apply_query_key_layer_scaling
     apply_rope_fusion apply_wd_to_qk_layernorm async_save attention_backend attention_softmax_in_fp32 batch_p2p_comm
@@ -143,9 +146,7 @@ REACHES = {
     Reach.MEDIA_ROOT: names("model_kwargs"),
 }
 
-OPTIONS = OptionTable(
-    _MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS | _HARMLESS_IN_RLHF | _HARMLESS_IN_MEGATRON, _UNMODELLED
-)
+OPTIONS = OptionTable(_MODELLED, HARMLESS_TRAINING_ARGUMENTS | _HARMLESS | _OF_RLHF | _OF_MEGATRON, _UNMODELLED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,3 +181,11 @@ class SwiftOptions(TrainerOptions):
     stored_columns: tuple[str, ...] = unrecorded(())  # the columns of the first rows
     is_csv: bool = unrecorded(False)
     unmodelled: tuple[str, ...] = unrecorded(())  # without a config: why environment variables are not followed
+
+
+def options_of(command: str) -> dict[str, str]:
+    """The options of a command such as `swift sft`, each with its type."""
+    groups = ["sft", "rlhf"] if "rlhf" in command else ["sft"]
+    if command.startswith("megatron"):
+        groups = ["megatron"]
+    return {name: kind for group in ("base", *groups) for name, kind in registry()[group].items()}

@@ -24,10 +24,8 @@ class Writer:
         """`opening` is what the tokenizer would put before a text."""
         self._template, self._options, self._spans, self._opening = template, options, spans, opening
         self._items = {kind: f"\ud800{kind}\ud800" for kind in spans}
-        is_hybrid = template.is_thinking and template.non_thinking_prefix
-        self._skips_empty_thought = "ignore_empty_think" in (options.loss_scale or "") or bool(
-            is_hybrid and not options.disable_ignore_empty_think
-        )
+        by_default = template.is_thinking and template.non_thinking_prefix and not options.disable_ignore_empty_think
+        self._skips_empty_thought = bool(by_default) or "ignore_empty_think" in (options.loss_scale or "")
 
     def pieces(self, sample: ChatSample) -> list[Piece]:
         template, options, turns = self._template, self._options, sample.turns

@@ -1,4 +1,4 @@
-"""How ms-swift reads a conversation and writes its prompt."""
+"""How ms-swift reads a conversation, writes its prompt, and cuts a long one."""
 
 import json
 import re
@@ -7,25 +7,27 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
+from vllint.core.findings import Failure
 from vllint.core.messages import counted, quoted
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Slot, Text, Turn
 from vllint.measure.trainer import pieces as chat
 from vllint.measure.trainer.audio import add_audio_tracks
 from vllint.measure.trainer.base import QWEN_VL
-from vllint.measure.trainer.conversation import Reading, media_of, plain_text
+from vllint.measure.trainer.conversation import Reading, by_kind, plain_text
+from vllint.measure.trainer.limit import LengthLimit
+from vllint.measure.trainer.loader import OnFailure
 from vllint.measure.trainer.pieces import Piece
-from vllint.measure.trainer.prompt import PromptBuilder
-from vllint.measure.trainer.token_flags import ANSWER, TRAINED
+from vllint.measure.trainer.prompt import PromptBuilder, unequal
+from vllint.measure.trainer.token_flags import ANSWER, DELIMITER, PAD, TRAINED, any_with
 from vllint.media.kinds import KINDS, MARKERS
 from vllint.media.kinds.base import Kind
 from vllint.models.families.base import Layout
 from vllint.trainers.swift.checks import Checks
 from vllint.trainers.swift.grounding import Grounding
 from vllint.trainers.swift.loader import SwiftLoader
+from vllint.trainers.swift.options import registry
 from vllint.trainers.swift.pieces import Writer
-from vllint.trainers.swift.registry import registry
-from vllint.trainers.swift.setup import SwiftSetup
-from vllint.trainers.swift.templates import Notation
+from vllint.trainers.swift.templates import Notation, SwiftSetup
 
 _MAY_FOLLOW = {
     None: ("system", "user", "assistant", "tool"),
@@ -33,6 +35,12 @@ _MAY_FOLLOW = {
     "user": ("assistant",),
     "assistant": ("user", "tool"),
     "tool": ("assistant",),
+}
+_SWAPPED = Failure("drops", OnFailure.TAKES_RANDOM.value)
+_SPARED = {
+    "pads": re.compile(b"(%s+)" % any_with(PAD)),
+    "start": re.compile(b"(%s)(?=%s)" % (any_with(DELIMITER), any_with(PAD))),
+    "both": re.compile(b"(%s?%s+)" % (any_with(DELIMITER), any_with(PAD))),
 }
 _CALLS = ("function_call", "tool_call")
 _IMAGE_TAG = re.compile(r"<img>(.{1,4096}?)</img>")
@@ -68,7 +76,7 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
         if reading.stop:
             return reading
         _read_image_tags(reading)
-        if reading.sample.refs and self.options.template in self._text_templates:
+        if reading.sample.refs and self.options.template and self.options.template in registry()["text_templates"]:
             message = f"the template {self.options.template} takes no media, so the row is trained on without"
             reading.report("invalid-config", "corrupts", message, reading.sample.refs[0].at, "Leave `template` out.")
         if reading.sample.spare or len(reading.sample.refs) < len(reading.sample.slots):
@@ -85,15 +93,9 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
         if kind and kind.numbers_audio:
             span = self.family.span("audio")
             return [Layout(None, (1,), f"Audio {number}: {span}") for number in range(1, len(layouts) + 1)]
-        if kind and kind.stacks_audio:
-            sounds = [
-                (slot, one)
-                for (_, slot), one in zip(reading.sample.slots, layouts, strict=True)
-                if slot.kind == "audio"
-            ]
-            if odd := next((slot for slot, one in sounds if one.frames != sounds[0][1].frames), None):
-                message = "ms-swift stacks a row's sounds, and this one is of another length than the first"
-                reading.report("trainer-crash", "raises", message, odd.at, "Keep to one sound a row.")
+        if kind and kind.stacks_audio and (odd := unequal(reading, layouts, "audio")):
+            message = "ms-swift stacks a row's sounds, and this one is of another length than the first"
+            reading.crash(message, odd.at, "Keep to one sound a row.")
         return super().arrange(reading, layouts)
 
     @cached_property
@@ -101,27 +103,21 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
         is_numbered = self.template is not None and self.template.kind.numbers_audio
         return {kind: self.family.marker(kind) if is_numbered else self.family.written(kind) for kind in KINDS}
 
-    @cached_property
-    def _text_templates(self) -> list[str]:
-        return list(registry()["text_templates"]) if self.options.template else []
-
     def _read_for_task(self, reading: Reading) -> None:
         sample, options, task = reading.sample, self.options, self.options.task
         is_unnamed_rl = task is None and sample.roles[-1] == "user" and sample.row.get("solution") is not None
         if task == "grpo" and sample.roles[-1] == "assistant":
             reading.rewrite(sample.turns[:-1])
         if task in ("grpo", "seq_cls") or options.on_policy or is_unnamed_rl:
-            reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, sample.tools)
-            reading.sample.prompt_only = reading.sample.roles[-1] != "assistant"
+            reading.set_prompt_only(reading.sample.roles[-1] != "assistant")
         if options.plain and len(kept := reading.sample.turns[-2:]) < len(reading.sample.turns):
             has_media = any(index < len(sample.turns) - 2 for index, _ in sample.slots)
             message = "without a chat template, ms-swift keeps only a row's last question and answer"
             reading.report("unread-data", "corrupts" if has_media else "trains", message, sample.turns[0].at)
             reading.rewrite(kept)
             reading.sample = reading.sample.with_turns(reading.sample.turns, [], None)
-        if "hermes" in (options.loss_scale or "") and any(
-            "<tool_call>" in text.outline for text in reading.sample.texts
-        ):
+        is_hermes = "hermes" in (options.loss_scale or "")
+        if is_hermes and any("<tool_call>" in text.outline for text in reading.sample.texts):
             reading.unmodelled = "the loss scale hermes splits this row's answer before it is tokenized"
 
     def _check_template(self, reading: Reading) -> None:
@@ -129,7 +125,7 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
         has_calls = any(turn.role == "tool" or turn.extras or turn.stored_role in _CALLS for turn in sample.turns)
         if template and template.agent_template != "hermes" and (sample.tools or has_calls):
             reading.unmodelled = f"the text of tools under the template {self.template_name} is not modelled"
-        if template and template.kind.fails_on_video and (videos := media_of(sample)["video"]):
+        if template and template.kind.fails_on_video and (videos := by_kind(sample.refs)["video"]):
             message = f"under the template {self.template_name}, ms-swift's collator raises on any batch with a video"
             reading.report("trainer-crash", "corrupts", message, videos[0].at, "Give frames as images.")
         if self.family.name not in QWEN_VL and sample.row.get("chat_template_kwargs"):
@@ -152,9 +148,8 @@ class SwiftPrompt(SwiftSetup, PromptBuilder):
 
 
 def _note_thinking(row: Row, reading: Reading) -> None:
-    if isinstance(given := row["chat_template_kwargs"], dict) and any(
-        "thinking" in str(key) and given[key] is not None for key in given
-    ):
+    given = row["chat_template_kwargs"]
+    if isinstance(given, dict) and any("thinking" in str(key) and given[key] is not None for key in given):
         reading.unmodelled = "a row's own settings for thinking are not modelled"
 
 
@@ -162,7 +157,7 @@ def _read_image_tags(reading: Reading) -> None:
     """In a row that lists no images, <img>path</img> is one."""
     if not any("<img>" in one.text for one in reading.sample.texts):
         return
-    if (refs := media_of(reading.sample))["image"]:
+    if (refs := by_kind(reading.sample.refs))["image"]:
         return
 
     def split(part: Text | Slot) -> Iterator[Text | Slot]:
@@ -188,9 +183,8 @@ def _repair_markers(reading: Reading) -> None:
             message = f"the row lacks {counted(len(missing), f'{marker} marker')}, which ms-swift puts at its start"
             reading.report("marker-count", "trains", message, missing[0].at)
         elif surplus := [slot for _, slot in sample.slots if slot.kind == kind and slot.ref is None]:
-            message = (
-                f"the row has {counted(len(surplus), f'{marker} marker')} too many, which ms-swift trains on as text"
-            )
+            markers = counted(len(surplus), f"{marker} marker")
+            message = f"the row has {markers} too many, which ms-swift trains on as text"
             reading.report("marker-count", "trains", message, surplus[0].at)
     reading.keep_as_text(lambda _, slot: slot.ref is None, "")
 
@@ -213,7 +207,7 @@ def _join_turns(reading: Reading) -> None:
                 try:
                     turn.parts += _tagged(one, before)
                 except (ValueError, RecursionError):
-                    reading.report("trainer-crash", "raises", chat.BAD_CALL, one.at)
+                    reading.crash(chat.BAD_CALL, one.at)
                     return
             if role == "user" and len(same) > 1:
                 message = "two user turns follow each other, and ms-swift joins them with nothing between"
@@ -231,3 +225,31 @@ def _tagged(turn: Turn, previous: Turn | None) -> list[Text | Slot]:
         return [Text(between + chat.calls_text(json.loads(plain_text(turn)), parses=True), turn.at)]
     calls = (turn.extras or {}).get("tool_calls")
     return [*turn.parts, Text(chat.calls_text(calls, parses=True), turn.at)] if calls else turn.parts
+
+
+class SwiftLimit(SwiftSetup, LengthLimit):
+    """What ms-swift does with a long row."""
+
+    def of_model(self) -> int | None:
+        config = self.model.configs.model
+        parts = (part for part in (config, config.get("text_config")) if isinstance(part, dict))
+        stated = (part.get("max_position_embeddings") for part in parts)
+        return next((limit for limit in stated if type(limit) is int and limit > 0), None)
+
+    def truncate(self, sample: ChatSample, tokens: bytes, limit: int, other_answer: int) -> bytes | Failure:
+        side = self.options.truncation_strategy
+        if side == "delete":
+            return Failure("raises", "raises") if self.options.strict else _SWAPPED
+        if sample.refs and self.template and self.template.kind.fails_to_cut:
+            return Failure("raises", "raises IndexError as it cuts the row")
+        # What is spared stays even past the limit. Most templates spare the pads, and take delimiters for text.
+        spared = _SPARED[self.template.kind.spares if self.template else "pads"]
+        parts, kept = spared.split(tokens), bytearray()
+        room = limit - sum(map(len, parts[1::2]))
+        for index, stretch in enumerate(parts if side == "right" else [part[::-1] for part in parts[::-1]]):
+            kept += stretch if index % 2 else stretch[: max(room, 0)]
+            room -= 0 if index % 2 else len(stretch)
+        if side == "left":
+            kept.reverse()
+        kept[0] &= ~TRAINED
+        return bytes(kept)

@@ -48,7 +48,8 @@ class SwiftSampler(Sampler):
             if pool.is_training and not pool.is_cache:
                 rows, aside = self._split(pool, chance)
                 training.append(rows)
-                held_out += [aside] if len(aside) else []
+                if len(aside):
+                    held_out.append(aside)
                 sizes[index] = len(rows)
         for name, arrays in (TRAIN, training), (VALIDATION, held_out):
             if len(rows := sampler.joined(arrays)):
@@ -67,9 +68,9 @@ class SwiftSampler(Sampler):
         if not self.held_out or not pool.rows:
             return _sampled(rows, size, chance, self.shuffles), rows[:0]
         held_out, seed = max(int(min(pool.rows, size) * self.held_out), 1), _next_seed(chance)
-        kept, aside = (
-            sampler.split_at_random(rows, held_out, seed) if self.shuffles else (rows[:-held_out], rows[-held_out:])
-        )
+        kept, aside = rows[:-held_out], rows[-held_out:]
+        if self.shuffles:
+            kept, aside = sampler.split_at_random(rows, held_out, seed)
         return _sampled(kept, size - held_out, chance, self.shuffles), aside
 
     def pack_size(self, limit: int | None) -> int | None:

@@ -19,9 +19,8 @@ KEYS = frozenset(f"{side}{key}" for side in ("", "rejected_", "positive_", "nega
 IMAGE_KEYS = ("images", "rejected_images", "teacher_images")
 _OF_A_TURN = ("role", "content", "loss", "loss_scale")
 _WEIGHTS = _OF_A_TURN[2:]
-_TOOL_ROLES = {"function_call": "tool_call"} | dict.fromkeys(
-    ("function_response", "observation", "observations"), "tool_response"
-)
+_TOOL_ROLES = dict.fromkeys(("function_response", "observation", "observations"), "tool_response")
+_TOOL_ROLES["function_call"] = "tool_call"
 _RESPONSES = ("tool", "tool_response")
 
 
@@ -80,9 +79,8 @@ class Standard:
 def _trimmed(turn: Row) -> Row:
     if len(turn) == 2:
         return turn
-    return {
-        key: one for key, one in turn.items() if key in _OF_A_TURN or (key == "name" and turn["role"] in _RESPONSES)
-    }
+    kept = (*_OF_A_TURN, "name") if turn.get("role") in _RESPONSES else _OF_A_TURN
+    return {key: value for key, value in turn.items() if key in kept}
 
 
 def _with_calls(turns: list[Row]) -> list[Row]:

@@ -1,11 +1,13 @@
 """ms-swift's templates. Their text comes from its registry; what each class does besides is listed here."""
 
 import re
+from functools import cached_property
 from typing import Literal, NamedTuple
 
+from vllint.measure.trainer.setup import Setup
 from vllint.models.files.folder import read_json
 from vllint.models.model import Model
-from vllint.trainers.swift.registry import registry
+from vllint.trainers.swift.options import SwiftOptions, registry
 
 
 class Spot(NamedTuple):
@@ -164,3 +166,30 @@ def candidates(model: Model, model_type: str | None, template: str | None) -> tu
     if known := template or saved.get("template") or (types == [listed] and models[listed]["names"][name]):
         return types, [str(known)]
     return types, list(dict.fromkeys(one for key in types if key in models for one in models[key]["templates"]))
+
+
+class SwiftSetup(Setup):
+    """The template that vllint follows for ms-swift."""
+
+    options: SwiftOptions
+
+    @cached_property
+    def name_candidates(self) -> tuple[list[str], list[str]]:
+        """The model types and the templates that ms-swift could take the model for."""
+        return candidates(self.model, self.options.model_type, self.options.template)
+
+    @cached_property
+    def template_name(self) -> str | None:
+        """The name of the template that ms-swift would take."""
+        names, usual = self.name_candidates[1], usual_template(self.model)
+        return names[0] if len(names) == 1 else usual
+
+    @cached_property
+    def template(self) -> Template | None:
+        """The template that vllint follows: the model's usual one, if ms-swift's choice is not modelled."""
+        name = self.template_name if serves(self.template_name, self.model) else usual_template(self.model)
+        return template_for(name, self.model) if name else None
+
+    @property
+    def uses_qwen_vl_utils(self) -> bool:
+        return self.template is not None and self.template.kind.loader == "qwen-vl-utils"

@@ -107,7 +107,8 @@ def with_environment(settings: Settings) -> Settings:
     named = [name for name in TOKEN_LIMITS if getattr(settings, name.lower(), None)]
     options = [pair for pair in config.options if pair[0] not in map(TOKEN_LIMITS.get, named)]
     unmodelled = (*config.unmodelled, *(finding.message for finding in config.findings))
-    options += [("unmodelled", unmodelled)] if unmodelled else []
+    if unmodelled:
+        options.append(("unmodelled", unmodelled))
     return settings.changed(**values | {"trainer_options": (*options, *settings.trainer_options)})
 
 
@@ -131,6 +132,7 @@ def _take(chosen: Mapping[str, Section], config: TrainConfig, folder: str) -> No
             continue
         if setting != "media_root":
             config.take(setting, chosen[name], name, float if setting == "fps" else int)
-            config.set_options(**{f"${name}": config.values[setting][0]} if name == "MAX_PIXELS" else {})
+            if name == "MAX_PIXELS":  # see SwiftMedia.is_variable
+                config.set_options(**{f"${name}": config.values[setting][0]})
         elif os.path.isdir(root := located(os.path.join(folder, chosen[name].get(name, str)), config.path)):
             config.values[setting] = (root, chosen[name].origin(name))

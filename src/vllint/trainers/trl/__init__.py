@@ -1,63 +1,29 @@
 """Trainer `trl`: SFTTrainer's collator for vision-language data. It knows no text marker, and no `videos` column."""
 
-from collections.abc import Callable, Collection, Iterator
-from functools import cached_property, partial
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from functools import partial
+from typing import ClassVar
 
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import counted, quoted
-from vllint.core.settings import Settings
-from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.media_refs import listed_media
 from vllint.data.dialects.sample import ChatSample, MediaRef, Sample, Slot, value_at
-from vllint.data.dialects.view import View
 from vllint.measure.trainer.base import OTHER_FAMILIES, QWEN_VL, Trainer
-from vllint.measure.trainer.conversation import CONVERT, Reading, holder, is_inline, is_preference
+from vllint.measure.trainer.conversation import CONVERT, Reading, by_kind, holder, is_inline, is_preference
 from vllint.measure.trainer.limit import LengthLimit
-from vllint.measure.trainer.loader import LoadedFile, Loader, with_decoded_columns
 from vllint.measure.trainer.media import MediaHandler
 from vllint.measure.trainer.pieces import APART, Piece, split_at_completion
 from vllint.measure.trainer.prompt import PromptBuilder
-from vllint.measure.trainer.sampler import Sharding
 from vllint.measure.trainer.token_flags import ANSWER, HEADER, TRAINED
 from vllint.measure.trainer.towers import Balancing
-from vllint.media.kinds import KINDS
 from vllint.models.transformers_versions import Quirk
-from vllint.trainers.shared import mixing
 from vllint.trainers.shared.fetcher import options_in
-from vllint.trainers.trl.columns import DECISIVE, Columns
+from vllint.trainers.trl.columns import TrlLoader
 from vllint.trainers.trl.config import read_config
 from vllint.trainers.trl.options import TrlOptions
 
 _ROLES = ("system", "user", "assistant", "tool")
 _NO_MARKER = "TRL has no marker, and puts a row's images at the start of its first question"
-
-
-class TrlLoader(Loader):
-    """How TRL loads rows."""
-
-    options: TrlOptions
-    uses_datasets = True
-    joins_datasets = True
-
-    @classmethod
-    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
-        view = View(dict(settings.columns))
-        stored = DECISIVE.intersection(key for row in first_rows(sources) for key in view.names(row).values())
-        return with_decoded_columns(settings, sources[0], stored_columns=tuple(sorted(stored)))
-
-    @cached_property
-    def columns(self) -> Columns:
-        return Columns(self.options)
-
-    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        return self.columns.check_file({*columns, *self.view().names(dict.fromkeys(columns)).values()})
-
-    def note_taker(self) -> Callable[[ChatSample], Any] | None:
-        return mixing.note_taker(lambda _: True) if self.columns.is_grpo({}) else None
-
-    def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
-        return mixing.check(files, "TRL's GRPO trainer")
 
 
 class TrlMedia(MediaHandler):
@@ -76,18 +42,18 @@ class TrlPrompt(PromptBuilder):
 
     def read(self, sample: ChatSample) -> Reading:
         reading = Reading(sample)
-        has_images = self.loader.columns.has_images(sample.row)
+        has_images = self.loader.has_images(sample.row)
         if sample.dialect not in ("messages", "prompt") and (has_images or not _is_converted(sample)):
             message = "TRL reads such a row only as `messages`, or `prompt` and `completion`, and raises KeyError"
-            return reading.report("trainer-crash", "raises", message, sample.turns[-1].at[:1], CONVERT)
-        self.loader.columns.check_row(reading)
+            return reading.crash(message, sample.turns[-1].at[:1], CONVERT)
+        self.loader.check_row(reading)
         if reading.stop:  # its images are not placed, which is no fault of their own
             reading.sample = sample.with_turns(sample.turns, [], sample.tools)
             return reading
         reading.drop_system_column("TRL")
         odd = next((turn for turn in sample.turns if turn.message and "role" not in turn.message), None)
         if odd and (has_images or sample.dialect == "prompt"):
-            return reading.report("trainer-crash", "raises", "TRL reads `role` and `content` here", odd.at)
+            return reading.crash("TRL reads `role` and `content` here", odd.at)
         if has_images and (odd := next((turn for turn in sample.turns if turn.stored_role not in _ROLES), None)):
             return reading.report("turn-order", "raises", f"TRL knows no role {quoted(odd.stored_role, 40)}", odd.at)
         reading.keep_stored_roles()
@@ -102,14 +68,13 @@ class TrlPrompt(PromptBuilder):
     def _place_media(self, reading: Reading) -> None:
         sample = reading.sample
         named = [slot for _, slot in sample.slots if is_inline(slot)]
-        if self.loader.columns.has_images(
-            sample.row
-        ):  # an image part without the key `image` is a place for a listed one
+        has_images = self.loader.has_images(sample.row)
+        if has_images:  # an image part without the key `image` is a place for a listed one
             parts = ((slot, value_at(sample.row, slot.at)) for slot in named)
             named = [slot for slot, part in parts if part.get("type") != "image" or "image" in part]
         by_part = {slot.at: slot.ref for slot in named if slot.ref}
         inline = list(by_part.values())
-        order = ("images", "image") if self.loader.columns.is_grpo(sample.row) else ("image", "images")
+        order = ("images", "image") if self.loader.is_grpo(sample.row) else ("image", "images")
         listed = listed_media(sample.row, "image", order) or []
         unread = listed_media(sample.row, "video") or (not listed and listed_media(sample.row, "image"))
         if unread and not any(ref.kind == unread[0].kind for ref in inline):
@@ -118,10 +83,8 @@ class TrlPrompt(PromptBuilder):
             reading.report("marker-count", "corrupts", message, unread[0].at[:1], remedy)
         for ref in inline:
             if options := options_in(holder(sample.row, ref.at)):
-                message = (
-                    f"the {ref.kind}'s own {options[0][0]} does nothing: the processor reads no options from a part"
-                )
-                reading.report("ignored-setting", "trains", message, ref.at[:-1], "Set it on the processor.")
+                why = f"the {ref.kind}'s own {options[0][0]} does nothing: the processor reads no options from a part"
+                reading.report("ignored-setting", "trains", why, ref.at[:-1], "Set it on the processor.")
         reading.keep_as_text(lambda _, slot: slot.offset is not None, _NO_MARKER)
         turns, slots = reading.sample.turns, [slot for _, slot in reading.sample.slots]
         if listed and (first := next((turn for turn in turns if turn.role == "user" and not turn.typed), None)):
@@ -130,14 +93,12 @@ class TrlPrompt(PromptBuilder):
             slots = [part for turn in turns for part in turn.parts if isinstance(part, Slot)]
         places = [slot for slot in slots if slot.kind == "image" and slot.at not in by_part]
         if len(places) != len(listed):
-            message = (
-                f"TRL finds {counted(len(places), 'image place')}, but the row lists {counted(len(listed), 'image')}"
-            )
-            reading.report("marker-count", "raises", message, (places or listed)[-1].at)
+            why = f"TRL finds {counted(len(places), 'image place')}, but the row lists {counted(len(listed), 'image')}"
+            reading.report("marker-count", "raises", why, (places or listed)[-1].at)
         pool = iter(listed)
         taken = [by_part.get(slot.at) or (next(pool, None) if slot.kind == "image" else None) for slot in slots]
-        reading.rewrite(turns, {kind: [ref for ref in taken if ref and ref.kind == kind] for kind in KINDS})
-        if sample.dialect == "prompt" and not sample.prompt_only and self.loader.columns.has_images(sample.row):
+        reading.rewrite(turns, by_kind(taken))
+        if sample.dialect == "prompt" and not sample.prompt_only and has_images:
             _check_completion(reading, [ref for ref in inline if self.family.marker(ref.kind)])
 
     def pieces(self, sample: ChatSample, labelled: bool) -> list[Piece]:
@@ -181,6 +142,7 @@ class Trl(Trainer):
     compared_families = (*QWEN_VL, *(name for name in OTHER_FAMILIES if name != "gemma3n"))
     setting_names: ClassVar = {"max_length": "max_length"}
     shares_structures = True
+    usual_balancing = Balancing()
     uses_hf_trainer = True
     options_class = TrlOptions
     loader_class = TrlLoader
@@ -189,19 +151,17 @@ class Trl(Trainer):
     limit_class = TrlLimit
     read_config = staticmethod(read_config)
     project_writer = "vllint.trainers.trl.project:point_at_repairs"
-    adapter = "vllint.trainers.trl.adapter"
+    adapter = "vllint.trainers.trl.adapter:Trl"
 
     def unmodelled(self) -> list[str]:
-        return self.loader.columns.unmodelled()
+        keys = self.options.text_only_keys
+        return [f"{key} is not modelled for rows of text alone" for key in keys if not self.loader.has_images({})]
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()
         if self.options.assistant_only_loss and Quirk.NO_ASSISTANT_MASKS in self.quirks:
             message = f"TRL refuses assistant_only_loss for data with images under transformers {self.transformers}"
             yield DraftFinding(message, "assistant_only_loss", remedy="Use transformers 5.18 or later.")
-
-    def balancing(self, sharding: Sharding | None) -> Balancing:
-        return Balancing()
 
 
 def _is_converted(sample: ChatSample) -> bool:
@@ -214,7 +174,7 @@ def _check_completion(reading: Reading, inline: list[MediaRef]) -> None:
     """With a prompt and a completion, the processor is given the `images` column and nothing else."""
     if inline:
         message = f"with `prompt` and `completion`, TRL gives the processor no {inline[0].kind} that a part names"
-        reading.report("trainer-crash", "raises", message, inline[0].at, "Use `messages`, or list images in `images`.")
+        reading.crash(message, inline[0].at, "Use `messages`, or list images in `images`.")
     for _, slot in reading.sample.slots:
         if slot.at[0] in ("completion", "chosen", "rejected") and not reading.stop:
             reading.report("misplaced-marker", "raises", "TRL takes no media in a completion or an answer", slot.at)

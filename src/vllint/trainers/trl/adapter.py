@@ -4,9 +4,8 @@ import copy
 import importlib
 from typing import Any
 
-from vllint.commands.dry_run.worker import tiny_model as shrunken
 from vllint.commands.dry_run.worker.adapter import MACHINE_SETTINGS, Adapter
-from vllint.commands.dry_run.worker.request import CannotRunError, DroppedError, Json, Row
+from vllint.commands.dry_run.worker.request import DroppedError, Json, Row
 from vllint.commands.dry_run.worker.samples import Samples
 from vllint.models.processor.calls import IGNORED
 
@@ -21,28 +20,20 @@ class Trl(Adapter):
     def start(self) -> None:
         self._samples = Samples(self.request.files, self.load_faults)
         import trl
-        import yaml
 
         columns = {name for file in self.request.files for name in file.columns}
         method = "kto" if {"completion", "label"} <= columns else "sft"
         if {"chosen", "rejected"} <= columns:
             method = "dpo"
-        self._kind, config = getattr(trl, f"{method.upper()}Trainer"), {}
-        if self.request.config:
-            with open(self.request.config, encoding="utf-8") as file:
-                config = yaml.safe_load(file)
+        self._kind, config = getattr(trl, f"{method.upper()}Trainer"), self.given_config({})
         config = self.for_this_machine(config, output_dir=self.output, report_to="none", use_cpu=True, bf16=False)
         config |= self.request.options | {"model_name_or_path": self.request.model}
-        with open(path := self.written("config.yaml", {}), "w", encoding="utf-8") as file:
-            yaml.safe_dump(config, file)
+        path = self.written("config.yaml", config)
         parser = importlib.import_module(f"trl.scripts.{method}").make_parser()
         self._arguments = parser.parse_args_and_config(["--config", path], fail_with_unknown_args=False)[1]
         self._arguments.eval_strategy, self._arguments.shuffle_dataset = "no", False
         self.processor = self.plain_processor()
-        try:  # not `self.model`, since a trainer patches the model that it is given
-            self._stand_in = shrunken.build(self.request.model, self.request.trust_remote_code)
-        except Exception as error:
-            raise CannotRunError(f"its trainer needs a model, and this one can't be shrunk: {error}") from None
+        self._stand_in = self.stand_in()
 
     def load(self, rows: list[Row]) -> list[Any]:
         from datasets import concatenate_datasets
@@ -76,6 +67,3 @@ class Trl(Adapter):
 
     def model_inputs(self, batch: Json) -> Json:
         return {key: value for key, value in batch.items() if key != "label" and not key.startswith("KL_")}
-
-
-ADAPTER = Trl

@@ -1,75 +1,87 @@
 """Which of TRL's pipelines a dataset's columns select, and the forms of row that each takes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from vllint.core.findings import DraftFinding
 from vllint.core.messages import quoted
+from vllint.core.settings import Settings
+from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.assembly import holds_turns
-from vllint.data.dialects.sample import Row, Slot
-from vllint.measure.trainer.conversation import Reading, describe_type, is_inline, stored_parts
+from vllint.data.dialects.sample import ChatSample, Row, Slot
+from vllint.data.dialects.view import View
+from vllint.measure.trainer.conversation import Reading, describe_type, is_inline, null_media_key, stored_parts
+from vllint.measure.trainer.loader import LoadedFile, Loader, refusal, with_decoded_columns
+from vllint.trainers.shared import mixing
 from vllint.trainers.trl.options import TrlOptions
 
-DECISIVE = frozenset(("image", "images", "messages", "prompt", "completion", "chosen", "rejected", "label"))
+_DECISIVE = frozenset(("image", "images", "messages", "prompt", "completion", "chosen", "rejected", "label"))
 _TEXTS = ("messages", "prompt", "completion", "chosen", "rejected")
 _LIST_THEM = "List each row's images in `images`, as [] where it has none."
 
 
-class Columns:
+class TrlLoader(Loader):
     """Checks rows against the pipeline that their columns select."""
 
-    def __init__(self, options: TrlOptions) -> None:
-        self._options, self._first = options, frozenset(options.stored_columns)
+    options: TrlOptions
+    uses_datasets = True
+    joins_datasets = True
+
+    @classmethod
+    def for_dataset(cls, settings: Settings, sources: list[Source]) -> Settings:
+        view = View(dict(settings.columns))
+        stored = _DECISIVE.intersection(key for row in first_rows(sources) for key in view.names(row).values())
+        return with_decoded_columns(settings, sources[0], stored_columns=tuple(sorted(stored)))
+
+    def note_taker(self) -> Callable[[ChatSample], bool | None] | None:
+        return mixing.note_taker(lambda _: True) if self.is_grpo({}) else None
+
+    def check_together(self, files: list[LoadedFile]) -> Iterator[tuple[LoadedFile, DraftFinding]]:
+        return mixing.check(files, "TRL's GRPO trainer")
 
     def has(self, row: Row, key: str) -> bool:
         """Whether the row has the column once it is loaded: `datasets` gives every row every column."""
-        return key in self._first or key in row
+        return key in self.options.stored_columns or key in row
 
     def has_images(self, row: Row) -> bool:
         return self.has(row, "image") or self.has(row, "images")
 
     def is_grpo(self, row: Row) -> bool:
-        if self._options.is_grpo:
+        if self.options.is_grpo:
             return True
         has_answer = any(self.has(row, key) for key in ("messages", "completion", "chosen")) or "response" in row
         return self.has(row, "prompt") and not has_answer
 
-    def check_file(self, columns: Collection[str]) -> Iterator[DraftFinding]:
-        options, selected = self._options, self._options.selected
+    def check_columns(self, columns: Collection[str]) -> Iterator[DraftFinding]:
+        columns = {*columns, *self.view().names(dict.fromkeys(columns)).values()}
+        options, selected = self.options, self.options.selected
         for column in selected or ():
             if column not in columns:
-                yield _refusal("datasets", f"`columns` lists {quoted(column, 60)}, which no row has")
-        for column in sorted(DECISIVE.intersection(columns).difference(selected or columns) - {"label"}):
-            yield _refusal("datasets", f"`columns` leaves out `{column}`")._replace(effect="corrupts")
+                yield refusal(f"`columns` lists {quoted(column, 60)}, which no row has", "datasets")
+        for column in sorted(_DECISIVE.intersection(columns).difference(selected or columns) - {"label"}):
+            yield refusal(f"`columns` leaves out `{column}`", "datasets")._replace(effect="corrupts")
         has_images, is_pair = "image" in columns or "images" in columns, "prompt" in columns and "completion" in columns
         if has_images:
             refused = options.text_only_keys
             if options.precompute_ref_log_probs:
                 refused.append("precompute_ref_log_probs")
             for key in refused:
-                yield _refusal(key, f"TRL refuses this `{key}` for data with an `image` or `images` column")
+                yield refusal(f"TRL refuses this `{key}` for data with an `image` or `images` column", key)
         is_completion_only = is_pair if options.completion_only_loss is None else options.completion_only_loss
         if has_images and "messages" in columns and is_completion_only:
             why = "`completion_only_loss` is set" if not is_pair else "`prompt` and `completion` stand beside it"
-            yield _refusal("completion_only_loss", f"TRL's vision collator takes `messages`, and raises since {why}")
+            yield refusal(f"TRL's vision collator takes `messages`, and raises since {why}", "completion_only_loss")
         if has_images and is_pair and "messages" not in columns and options.assistant_only_loss:
-            yield _refusal("assistant_only_loss", "with images, TRL takes `assistant_only_loss` only for `messages`")
-        if not has_images and not is_pair and {"messages", "prompt"} <= set(columns) and not options.is_grpo:
-            yield _refusal(
-                "prompt", "TRL's text pipeline sees `prompt` before `messages`, and raises for want of `completion`"
-            )
+            yield refusal("with images, TRL takes `assistant_only_loss` only for `messages`", "assistant_only_loss")
+        if not has_images and not is_pair and {"messages", "prompt"} <= columns and not options.is_grpo:
+            message = "TRL's text pipeline sees `prompt` before `messages`, and raises for want of `completion`"
+            yield refusal(message, "prompt")
         if is_pair and "label" in columns and options.has_single_rows:
-            yield _refusal("per_device_train_batch_size", "KTO needs at least two rows in a batch")
-        if "image" in columns and "image" not in self._first and not self.is_grpo({}):
-            yield _refusal("image", "the first rows have no `image`, and TRL raises on a null one", _LIST_THEM)
-
-    def unmodelled(self) -> list[str]:
-        keys = self._options.text_only_keys
-        return [f"{key} is not modelled for rows of text alone" for key in keys if not self.has_images({})]
+            yield refusal("KTO needs at least two rows in a batch", "per_device_train_batch_size")
+        if "image" in columns and "image" not in self.options.stored_columns and not self.is_grpo({}):
+            yield refusal("the first rows have no `image`, and TRL raises on a null one", "image", _LIST_THEM)
 
     def check_row(self, reading: Reading) -> None:
-        for step in (self._check_texts, self._check_images, self._check_parts):
-            if not reading.stop:
-                step(reading)
+        reading.run(self._check_texts, self._check_images, self._check_parts)
 
     def _check_texts(self, reading: Reading) -> None:
         sample = reading.sample
@@ -87,11 +99,11 @@ class Columns:
             if row.get(odd) is not None:
                 found = "is one turn" if isinstance(row[odd], dict) else "is not"
             message = f"TRL takes `{odd}` here only as a list of turns, and it {found}"
-            reading.report("trainer-crash", "raises", message, (odd,), "Write each of them as a list of turns.")
+            reading.crash(message, (odd,), "Write each of them as a list of turns.")
         elif not odd and has_images and row["prompt"][-1].get("role") == "system":
             reading.report("turn-order", "raises", "TRL takes no prompt that ends on a system turn", ("prompt",))
         elif answers == ("completion",) and self.has(row, "label") and not isinstance(row.get("label"), int | float):
-            reading.report("trainer-crash", "raises", "KTO needs a `label` that is true or false", ("label",))
+            reading.crash("KTO needs a `label` that is true or false", ("label",))
 
     def _check_images(self, reading: Reading) -> None:
         sample = reading.sample
@@ -106,37 +118,27 @@ class Columns:
         if isinstance(value, list) != (key == "images") or value is None or (isinstance(value, str) and not value):
             found = "empty" if isinstance(value, str) and not value else describe_type(value)
             wanted = "a list" if key == "images" else "one image"
-            reading.report(
-                "trainer-crash", "raises", f"TRL takes `{key}` for {wanted}, and it is {found}", (key,), _LIST_THEM
-            )
+            reading.crash(f"TRL takes `{key}` for {wanted}, and it is {found}", (key,), _LIST_THEM)
             return
         unread = row.get("image" if key == "images" else "images")
-        if unread and len(unread if isinstance(unread, list) else [unread]) > len(
-            value if key == "images" else [value]
-        ):
-            message = (
-                f"beside `{key}`, TRL never reads the other column, so the row is trained on without all its images"
-            )
-            reading.report("marker-count", "corrupts", message, (key,), _LIST_THEM)
-        for image in value if key == "images" else [value]:
-            if isinstance(image, dict | bytes) and not self._options.may_decode(key):
-                message = (
-                    f"`{key}` holds bytes or objects that are no Image feature, and the processor can't load those"
-                )
-                remedy = "Give paths, or save the dataset with cast_column and datasets.Image."
-                reading.report("trainer-crash", "raises", message, (key,), remedy)
-                return
-        reading.refuse_file_urls("the processor")
+        images = value if key == "images" else [value]
+        if unread and len(unread if isinstance(unread, list) else [unread]) > len(images):
+            why = f"beside `{key}`, TRL never reads the other column, so the row is trained on without all its images"
+            reading.report("marker-count", "corrupts", why, (key,), _LIST_THEM)
+        if any(isinstance(image, dict | bytes) for image in images) and not self.options.may_decode(key):
+            reading.refuse_undecoded(key, "the processor")
+        else:
+            reading.refuse_file_urls("the processor")
 
     def _check_parts(self, reading: Reading) -> None:
         row = reading.sample.row
         for part, is_text, stored in stored_parts(reading.sample):
             if is_text and (not stored.get("type") or part.at[-1] != "text"):
                 message = 'TRL and the chat template take a text part only as {"type": "text", "text": ...}'
-                reading.report("trainer-crash", "raises", message, part.at)
-            elif key := next((one for one in ("image", "image_url", "video") if stored.get(one, True) is None), None):
+                reading.crash(message, part.at)
+            elif key := null_media_key(stored):
                 message = f"this part has a null `{key}`, as Arrow fills in, and is taken for one that names a file"
-                reading.report("trainer-crash", "raises", message, part.at, "Leave the key out of every part.")
+                reading.crash(message, part.at, "Leave the key out of every part.")
             elif not is_text and _is_loaded_twice(stored) and self._renders_with_media(row):
                 message = "the processor loads both the image that this part names and the listed one that TRL adds"
                 reading.report("marker-count", "raises", message, part.at, "Name the image in one place.")
@@ -160,10 +162,4 @@ class Columns:
 
 
 def _is_loaded_twice(part: Row) -> bool:
-    return (
-        part.get("type") == "image" and "image" not in part and any(part.get(key) for key in ("url", "path", "base64"))
-    )
-
-
-def _refusal(field: str, message: str, remedy: str | None = None) -> DraftFinding:
-    return DraftFinding(message, field, remedy=remedy, effect="raises")
+    return part.get("type") == "image" and "image" not in part and any(map(part.get, ("url", "path", "base64")))

@@ -6,15 +6,8 @@ from vllint.core.messages import quoted
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_hub_access, take_model
 from vllint.measure.trainer.sampler import Sampler, batching_in, number_in
 from vllint.measure.trainer.towers import take_sharding
-from vllint.trainers.shared.folder_splits import (
-    LOOKS_LOCAL,
-    located_pattern,
-    matching_files,
-    splits_of,
-    take_split,
-    whole_split,
-)
-from vllint.trainers.shared.options import best_model_fault, evaluates
+from vllint.trainers.shared.folder_splits import local_dataset, splits_of, take_patterns, take_split, whole_split
+from vllint.trainers.shared.options import SAME_STRATEGIES, best_model_fault, evaluates
 from vllint.trainers.trl.options import OF_GRPO, OPTIONS
 
 _UNLIMITED = 10**12
@@ -38,11 +31,9 @@ def read_config(section: Section, config: TrainConfig) -> bool:
         config.set_options(keep_end=True)
     facts = {"is_grpo": section.has(*OF_GRPO), "has_single_rows": section.values.get(_BATCH) == 1}
     config.set_options(**{name: True for name, holds in facts.items() if holds})
-    OPTIONS.sort(Section({key: one for key, one in section.values.items() if key != "env"}, section.source), config)
+    OPTIONS.sort(section.without("env"), config)
     if best_model_fault(section.values):
-        config.refuse(
-            "load_best_model_at_end", "`load_best_model_at_end` needs `eval_strategy` to equal `save_strategy`"
-        )
+        config.refuse("load_best_model_at_end", f"`load_best_model_at_end` {SAME_STRATEGIES}")
     mixture = section.sections("datasets")
     config.datasets += [_of_entry(entry, config) for entry in mixture]
     if mixture and evaluates(section.values) and not section.is_set("test_split_size"):
@@ -54,23 +45,20 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     if evaluates(section.values):
         splits.append(section.get("dataset_test_split", str) or "test")
     if not mixture:  # a mixture replaces it
-        for name in section.names("dataset_name"):
-            config.datasets += _of_folder(name, section, "dataset_name", splits)
+        config.datasets += [_of_folder(name, section, "dataset_name", splits) for name in section.names("dataset_name")]
     take_sharding(config, section.values, default=None)  # it may be in the config of `accelerate launch`
     return True
 
 
-def _of_folder(name: str, section: Section, key: str, splits: list[str]) -> list[ConfiguredDataset]:
-    dataset = ConfiguredDataset(name, path := located(name, section.source))
-    if not os.path.exists(path):
-        dataset.path, dataset.absent = None, "it is not a local file or folder"
-        return [dataset.refuse(key, f"there is no {quoted(path)}") if LOOKS_LOCAL.search(name) else dataset]
-    if not os.path.isdir(path):
+def _of_folder(name: str, section: Section, key: str, splits: list[str]) -> ConfiguredDataset:
+    dataset = local_dataset(name, key, section.source)
+    if dataset.path and os.path.isdir(dataset.path):
+        take_split(dataset, found := splits_of(dataset.path), key, *splits)
+        dataset.eval_files = [file for split in set(splits) - {splits[0]} for file in found.files.get(split, ())]
+    elif dataset.path:
         remedy = "Name its folder, or list it under `datasets` with `path: json` and `data_files`."
-        return [dataset.refuse(key, f"load_dataset takes the file {quoted(name)} for a dataset on the Hub", remedy)]
-    take_split(dataset, found := splits_of(path), key, *splits)
-    dataset.eval_files = [file for split in set(splits) - {splits[0]} for file in found.files.get(split, ())]
-    return [dataset]
+        dataset.refuse(key, f"load_dataset takes the file {quoted(name)} for a dataset on the Hub", remedy)
+    return dataset
 
 
 def _of_entry(entry: Section, config: TrainConfig) -> ConfiguredDataset:
@@ -82,21 +70,18 @@ def _of_entry(entry: Section, config: TrainConfig) -> ConfiguredDataset:
     patterns = entry.section("data_files").names(split) if is_by_split else entry.names("data_files")
     base = os.path.join("" if builder in _BUILDERS else located(builder, entry.source), inner or "")
     if not entry.values.get("data_files"):
-        dataset = _of_folder(base.rstrip("/") or builder, entry, "datasets", [split])[0]
+        dataset = _of_folder(base.rstrip("/") or builder, entry, "datasets", [split])
     elif builder not in _BUILDERS and not os.path.isdir(base):
         dataset = ConfiguredDataset(builder, None, "it is not a local folder")
     else:
-        found = [matching_files(os.path.join(base, pattern), entry.source) for pattern in patterns]
-        dataset = ConfiguredDataset(", ".join(patterns) or builder, None, files=[one for many in found for one in many])
-        dataset.patterns = [located_pattern(os.path.join(base, pattern), entry.source) for pattern in patterns]
+        dataset = ConfiguredDataset(", ".join(patterns) or builder, None)
+        missing = take_patterns(dataset, patterns, entry.source, base)
         dataset.path = dataset.files[0] if dataset.files else None
         if not patterns or (split != "train" and not is_by_split):
             dataset.absent = f"its files have no split {split}"
             dataset.refuse("datasets", f"{entry.origin('data_files')} gives no split {quoted(split, 40)}")
-        elif missing := next((pattern for pattern, files in zip(patterns, found, strict=True) if not files), None):
-            dataset.absent = f"there is no {missing}"
-            if "://" not in missing:
-                dataset.refuse("datasets", f"load_dataset finds no file {quoted(missing)}")
+        elif missing and "://" not in missing:
+            dataset.refuse("datasets", f"load_dataset finds no file {quoted(missing)}")
     if columns := entry.names("columns"):
         dataset.values["trainer_options"] = (*config.options, ("selected", tuple(columns)))
     return dataset

@@ -45,6 +45,7 @@ class UnslothMedia(CollatorMedia):
 
     opens_with_pillow = True
     ignores_unsupported_kinds = True
+    reader_variable = "FORCE_UNSLOTH_VIDEO_READER"
 
     @cached_property
     def _size(self) -> Size:
@@ -52,20 +53,11 @@ class UnslothMedia(CollatorMedia):
             return self.vision_setting("image_size") or _USUAL_WIDTH
         return size_in(self.settings.resize)
 
-    @property
-    def reader_variable(self) -> str | None:
-        return "FORCE_UNSLOTH_VIDEO_READER"
-
     @cached_property
     def _fetcher(self) -> Fetcher:
-        patch = self.vision_setting("patch_size") or (
-            16 if "gemma3n" in self._model_type else self.family.patch("image")
-        )
+        is_gemma3n = "gemma3n" in str(self.model.configs.model.get("model_type"))
+        patch = self.vision_setting("patch_size") or (16 if is_gemma3n else self.family.patch("image"))
         return Fetcher(factor=2 * (patch[0] if isinstance(patch, tuple) else patch), unit=28, minds_order=False)
-
-    @property
-    def _model_type(self) -> str:
-        return str(self.model.configs.model.get("model_type"))
 
     def item_options(self, sample: ChatSample, row: Row, ref: MediaRef) -> ItemOptions:
         return (LISTED,) if ref.at[0] == "images" else options_in(holder(row, ref.at))
@@ -177,7 +169,7 @@ class Unsloth(Trainer):
     media_class = UnslothMedia
     prompt_class = UnslothPrompt
     limit_class = UnslothLimit
-    adapter = "vllint.trainers.unsloth.adapter"
+    adapter = "vllint.trainers.unsloth.adapter:Unsloth"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         yield from super().ignored_settings()

@@ -56,6 +56,3 @@ class Unsloth(Adapter):
 
     def collate(self, items: list[Any]) -> Json:
         return dict(self._collator(copy.deepcopy(items)))
-
-
-ADAPTER = Unsloth

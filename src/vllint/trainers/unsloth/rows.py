@@ -3,14 +3,14 @@
 from vllint.core.messages import counted
 from vllint.data.dialects.media_refs import listed_media
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Slot, Turn, value_at
-from vllint.measure.trainer.conversation import Reading, is_inline
-from vllint.media.kinds import KINDS
+from vllint.measure.trainer.base import QWEN_VL
+from vllint.measure.trainer.conversation import Reading, by_kind, is_inline
 from vllint.models.families.base import Family
 from vllint.models.transformers_versions import Quirk
 from vllint.trainers.shared.collators import check_text_parts, note_unread_columns
 
 _SOURCES = {"image": ("image", "image_url"), "video": ("video",)}
-_REFUSE_NULL = ("qwen2-vl", "qwen2.5-vl", "qwen3-vl")  # their templates loop over any content that is no string
+_REFUSE_NULL = QWEN_VL  # their templates loop over any content that is no string
 _CONVERT = 'Convert the row to `messages`, with parts such as {"type": "image", "image": ...}, or see --columns.'
 
 
@@ -29,14 +29,14 @@ def read_row(sample: ChatSample, family: Family, quirks: frozenset[Quirk]) -> Re
     if odd := next((turn for turn in turns if not is_plain and not _is_taken(turn, keys, row)), None):
         message = "Unsloth takes turns with `role` and `content`, in `messages` or in `prompt` and `completion`"
         remedy = f"{_CONVERT} For DPO or GRPO, give --trainer trl."
-        return reading.report("trainer-crash", "needs converting", message, odd.at[:1], remedy)
+        return reading.needs_converting(message, odd.at[:1], remedy)
     slots = [slot for _, slot in sample.slots]
     if row.get("images") and slots and all(slot.offset is not None for slot in slots):
         message = "Unsloth has no marker, and places media only at typed parts"
-        return reading.report("trainer-crash", "needs converting", message, slots[0].at, _CONVERT)
-    reading.sample = sample.with_turns(sample.turns, sample.spare, None)
-    reading.sample.prompt_only = False
+        return reading.needs_converting(message, slots[0].at, _CONVERT)
+    reading.set_prompt_only(False)
     if sample.tools:
+        reading.drop_tools()
         reading.report("ignored-setting", "trains", "Unsloth's collator leaves the tools out", ("tools",))
     if is_plain:
         reading.unmodelled = "Unsloth applies no chat template to a prompt that is plain text"
@@ -70,13 +70,9 @@ def _check_turns(reading: Reading, turns: list[Turn], family: Family) -> None:
         if turn.content_at is None and not is_first and family.name not in _REFUSE_NULL:
             reading.unmodelled = "only some chat templates take a turn with no content"
         elif turn.content_at is None or (is_first and turn.typed and not parts):
-            reading.report(
-                "trainer-crash", "raises", "Unsloth raises on this turn's empty content", turn.at, 'Write "".'
-            )
+            reading.crash("Unsloth raises on this turn's empty content", turn.at, 'Write "".')
         elif untyped is not None and ((is_first and not untyped) or not _has_column(reading.sample.row)):
-            reading.report(
-                "trainer-crash", "raises", "Unsloth needs a `type` in each part", (*turn.at, "content", untyped)
-            )
+            reading.crash("Unsloth needs a `type` in each part", (*turn.at, "content", untyped))
         if reading.stop:
             return
 
@@ -90,16 +86,14 @@ def _place_media(reading: Reading, places: list[Slot], quirks: frozenset[Quirk])
         reading.report("misplaced-marker", "raises", "Unsloth takes no media in a completion", answered.at)
     if not reading.stop:
         note_unread_columns(reading, "images", refs, "Unsloth")
-    reading.rewrite(reading.sample.turns, {kind: [ref for ref in refs if ref.kind == kind] for kind in KINDS})
+    reading.rewrite(reading.sample.turns, by_kind(refs))
 
 
 def _from_column(reading: Reading, places: list[Slot]) -> list[MediaRef]:
     row = reading.sample.row
     listed = listed_media(row, "image", ("images",)) or []
     if row["images"] and not isinstance(row["images"], list):
-        reading.report(
-            "trainer-crash", "raises", "Unsloth takes `images` only as a list", ("images",), "Put it in a list."
-        )
+        reading.crash("Unsloth takes `images` only as a list", ("images",), "Put it in a list.")
     elif lost := next((slot for slot in places if is_inline(slot) and (slot.kind != "image" or not listed)), None):
         message = f"beside an `images` column, even an empty one, Unsloth opens no {lost.kind} that a part names"
         reading.report("marker-count", "raises", message, lost.at, "Name all media in parts, and drop the column.")
@@ -116,15 +110,13 @@ def _from_parts(reading: Reading, places: list[Slot], quirks: frozenset[Quirk]) 
     types = _SOURCES | ({"image": ("image",)} if Quirk.REWRITES_URL_PARTS in quirks else {})
     for slot in places:
         kind, part = slot.kind, value_at(reading.sample.row, slot.at)
+        remedy = f'Write it as {{"type": "{kind}", "{kind}": ...}}.'
         if not is_inline(slot):
             message = f"this part names no {kind}, and Unsloth takes a listed one only from `images`"
-            remedy = f'Write it as {{"type": "{kind}", "{kind}": ...}}.'
             reading.report("marker-count", "raises", message, slot.at, remedy)
         elif part["type"] not in types[kind] or all(part.get(key) is None for key in _SOURCES[kind]):
             message = f"Unsloth finds a part's {kind} only under the type and the key `{kind}`"
-            reading.report(
-                "trainer-crash", "raises", message, slot.at, f'Write it as {{"type": "{kind}", "{kind}": ...}}.'
-            )
+            reading.crash(message, slot.at, remedy)
         if reading.stop:
             break
     return [slot.ref for slot in places if slot.ref]

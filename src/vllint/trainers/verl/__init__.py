@@ -9,9 +9,9 @@ from vllint.core.settings import Settings
 from vllint.data.containers.base import Source, first_rows
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row, Sample
 from vllint.measure.trainer.base import QWEN_VL
-from vllint.measure.trainer.conversation import CONVERT, Reading, media_of
+from vllint.measure.trainer.conversation import Reading, by_kind
 from vllint.measure.trainer.limit import LengthLimit
-from vllint.measure.trainer.loader import LoadedFile, Loader, OnFailure, with_decoded_columns
+from vllint.measure.trainer.loader import LoadedFile, Loader, OnFailure, refusal, with_decoded_columns
 from vllint.measure.trainer.media import ItemOptions
 from vllint.measure.trainer.prompt import PromptBuilder
 from vllint.measure.trainer.sampler import Sharding
@@ -53,9 +53,7 @@ class VerlLoader(Loader):
             return
         named, main = dict(self.options.named), "prompt" if self.options.is_rl else "messages"
         if (column := named.get(main, main)) not in columns:
-            yield DraftFinding(
-                f"verl reads the turns from {quoted(column, 60)}, which no row has", column, effect="raises"
-            )
+            yield refusal(f"verl reads the turns from {quoted(column, 60)}, which no row has", column)
         for ours in ("images", "videos"):
             if ours in columns and ours not in self.options.empty_columns and named.get(ours, ours) not in columns:
                 message = f"verl reads {ours} from {quoted(named[ours], 60)}, which no row has, and not from `{ours}`"
@@ -70,7 +68,7 @@ class VerlLoader(Loader):
     def check_size(self, rows: int, dropped: int) -> Iterator[DraftFinding]:
         if 0 < (rows := rows - dropped) < (size := self.options.train_batch_size):
             message = f"verl drops a last, short batch, and can't fill one of {size:,} with {counted(rows, 'row')}"
-            yield DraftFinding(message, "data.train_batch_size", effect="raises")
+            yield refusal(message, "data.train_batch_size")
 
     @property
     def on_failure(self) -> OnFailure:
@@ -114,15 +112,15 @@ class VerlPrompt(PromptBuilder):
         has_roles = all(turn.message is None or "role" in turn.message for turn in sample.turns)
         if (not is_rl and sample.dialect != "messages") or not has_roles:
             message = "verl reads turns with `role` and `content`, from `prompt` for RL or `messages` for SFT"
-            reading.report("trainer-crash", "needs converting", message, sample.turns[-1].at[:1], CONVERT)
+            reading.needs_converting(message, sample.turns[-1].at[:1])
         reading.drop_system_column("verl")
         if has_roles and sample.dialect in ("messages", "prompt"):
             reading.keep_stored_roles()
         if is_rl:
             reading.rewrite([turn for turn in reading.sample.turns if turn.at[0] == "prompt"])
-            reading.sample = reading.sample.with_turns(reading.sample.turns, reading.sample.spare, None)
-            reading.sample.prompt_only = True
-        refs = [ref for listed in media_of(sample).values() for ref in listed]
+            reading.drop_tools()
+            reading.set_prompt_only(True)
+        refs = [ref for listed in by_kind(sample.refs).values() for ref in listed]
         if not refs and (is_rl or not ("images" in sample.row or "videos" in sample.row)):
             reading.keep_as_text(lambda _, slot: slot.offset is not None, "verl leaves it in a row that has no media")
         if is_rl or sample.dialect == "messages":
@@ -130,15 +128,11 @@ class VerlPrompt(PromptBuilder):
                 kind, column = ref.kind, ref.at[0]
                 if column not in ("images", "videos", "prompt", "messages"):
                     message = f"verl reads media from `{kind}s`, not `{column}`"
-                    return reading.report(
-                        "trainer-crash", "needs converting", message, ref.at[:1], f"Set data.{kind}_key."
-                    )
+                    return reading.needs_converting(message, ref.at[:1], f"Set data.{kind}_key.")
                 is_bare = isinstance(ref.value, str | list) and ref.at[-1] in (column, *range(len(refs)))
                 if is_bare and not is_rl and column != "messages":
                     message = f"verl's SFT dataset can't take the {kind} as a bare path"
-                    remedy = f'Write it as {{"{kind}": path}}.'
-                    return reading.report("trainer-crash", "needs converting", message, ref.at, remedy)
-        if is_rl or sample.dialect == "messages":
+                    return reading.needs_converting(message, ref.at, f'Write it as {{"{kind}": path}}.')
             check_forms(reading, is_rl, self.options)
         if not is_rl and not self.options.ignore_input_ids_mismatch:
             check_turns_apart(reading, self.family.runs_per_frame)
@@ -148,7 +142,7 @@ class VerlPrompt(PromptBuilder):
         for (_, slot), layout in zip(reading.sample.slots, layouts, strict=True):
             if len(layout.runs) > 1 and not reading.sample.prompt_only:
                 message = "verl's SFT dataset works out a Qwen3 video's positions as for Qwen2, and raises IndexError"
-                reading.report("trainer-crash", "raises", message, slot.at, "Give the frames as images.")
+                reading.crash(message, slot.at, "Give the frames as images.")
                 break
         return layouts
 
@@ -194,7 +188,7 @@ class Verl(QwenVlUtils):
     limit_class = VerlLimit
     read_config = staticmethod(read_config)
     project_writer = "vllint.trainers.verl.project:point_at_repairs"
-    adapter = "vllint.trainers.verl.adapter"
+    adapter = "vllint.trainers.verl.adapter:Verl"
 
     def unmodelled(self) -> list[str]:
         size = self.options.image_patch_size

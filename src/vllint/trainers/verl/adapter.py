@@ -110,6 +110,3 @@ class Verl(Adapter):
 
 def _is_rl(config: Any) -> bool:
     return "actor_rollout_ref" in config or any(key in config.data for key in ("max_prompt_length", "prompt_key"))
-
-
-ADAPTER = Verl

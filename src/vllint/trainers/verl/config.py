@@ -9,7 +9,7 @@ from vllint.core.messages import quoted, suggestion
 from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, located, take_model
 from vllint.measure.trainer.sampler import Sampler
 from vllint.measure.trainer.unknown_options import Gap, Reach, mark_unknown
-from vllint.trainers.shared.options import OptionTable, Unmodelled, names, note_if_set, registry_of
+from vllint.trainers.shared.options import OptionTable, Unmodelled, names, note, registry_of
 
 COLUMNS = {
     "prompt_key": "prompt",
@@ -79,12 +79,11 @@ def read_config(section: Section, config: TrainConfig) -> bool:
     config.take_option(data, "truncation", str, ("error", "left", "right", "middle"))
     config.take_option(data, "pad_mode", str, ("right", "no_padding"))
     named = {ours: theirs for key, ours in COLUMNS.items() if (theirs := data.get(key, str) or ours) != ours}
-    config.set_options(is_rl=is_rl, **{"named": tuple(named.items())} if named else {})
+    config.set_options(is_rl=is_rl)
     if named:
-        config.values["columns"] = (
-            tuple((theirs, ours) for ours, theirs in named.items()),
-            f"{section.source}: data.*_key",
-        )
+        config.set_options(named=tuple(named.items()))
+        renames = tuple((theirs, ours) for ours, theirs in named.items())
+        config.values["columns"] = (renames, f"{section.source}: data.*_key")
     _sort_options(section, data, model, config)
     if not is_rl and data.values.get("pad_mode") == "right":
         config.note(data, {"pad_mode": "stacks the pixels of a batch's rows, which fails unless all have one size"})
@@ -112,7 +111,8 @@ def _sort_options(section: Section, data: Section, model: Section, config: Train
         reason = f"{data.origin('custom_cls.path')} is not modelled: it replaces verl's dataset class"
         config.unmodelled.append(Gap.of("custom_cls", reason))
         mark_unknown(config, "custom_cls", Reach.ROWS, Reach.MEDIA_ROOT)
-    note_if_set(config, model, _OF_THE_MODEL)
+    for key in filter(model.is_set, _OF_THE_MODEL):
+        note(config, model, key, _OF_THE_MODEL[key])
     rollout = section.section("actor_rollout_ref").section("rollout")
     for key, effects in _OF_THE_ROLLOUT.items():
         config.note(rollout.section(key) if key else rollout, effects)
@@ -123,10 +123,9 @@ def _sort_options(section: Section, data: Section, model: Section, config: Train
             mark_unknown(config, "defaults", Reach.LENGTH)
         if not data.has("prompt_key", "messages_key"):
             mark_unknown(config, "data.*_key", Reach.FORM)
-    rest = {key: value for key, value in section.values.items() if key not in ("data", "defaults", "hydra")}
+    rest = section.without("data", "defaults", "hydra").values
     config.unmodelled += [f"{section.source}: {key}" for key in _unknown(rest, own_keys(), "")]
-    for key in section.repeated:
-        config.refuse(key, f"verl does not start: {quoted(key, 60)} stands twice in its config")
+    config.refuse_repeated(section, "verl")
 
 
 def _unknown(values: Mapping[Any, Any], known: Mapping[str, Any], prefix: str) -> list[str]:
@@ -145,11 +144,11 @@ def _resolved(section: Section, config: TrainConfig) -> Section:
     for key in [key for key, value in section.values.items() if isinstance(value, str) and "${" in value]:
         if key == "path" or key in DATA_OPTIONS.modelled:
             config.note(section, {key: "is an interpolation, which vllint can't resolve"})
-            mark_unknown(config, "model" if key == "path" else key, *filter(None, [_REACHES.get(key)]))
+            mark_unknown(config, "model" if key == "path" else key, _REACHES.get(key))
         elif key in _OF_THE_MODEL or key in DATA_OPTIONS.unmodelled:
             continue  # it is reported as not modelled, whatever its value
         if key in ("train_files", "val_files"):
             name = f"data.{key}"
             config.datasets.append(ConfiguredDataset(name, None, "it is an interpolation", is_training=key[0] == "t"))
-        section.values = {name: value for name, value in section.values.items() if name != key}
+        section = section.without(key)
     return section

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from vllint.data.dialects.sample import MediaRef, Slot
-from vllint.measure.trainer.conversation import Reading, holder, is_inline, stored_parts
+from vllint.measure.trainer.conversation import Reading, holder, is_inline, null_media_key, stored_parts
 from vllint.measure.trainer.options import Pair, TrainerOptions
 from vllint.trainers.shared.fetcher import OPTION_KEYS
 
@@ -58,7 +58,7 @@ def check_forms(reading: Reading, is_rl: bool, options: VerlOptions) -> None:
         if isinstance(part, Slot) and part.ref and not is_inline(part):
             message = "verl puts listed media only at markers in content that is plain text"
             _raises(reading, message, part.at, "Write the turn's content as one string.")
-        elif null := next((one for one in ("image", "image_url", "video") if stored.get(one, True) is None), None):
+        elif null := null_media_key(stored):
             _raises(reading, f"this part has a null `{null}`, and is taken for one that names a file", part.at, _FILLED)
 
 
@@ -80,4 +80,4 @@ def _check_item(reading: Reading, ref: MediaRef, is_rl: bool, is_decoded: bool) 
 
 def _raises(reading: Reading, message: str, at: tuple[Any, ...], remedy: str | None = None) -> None:
     if not reading.stop:
-        reading.report("trainer-crash", "raises", message, at, remedy)
+        reading.crash(message, at, remedy)

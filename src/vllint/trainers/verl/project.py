@@ -6,7 +6,7 @@ from vllint.commands.fix.project.pointing import Pointing
 
 
 def point_at_repairs(to: Pointing) -> list[str]:
-    is_rl = "actor_rollout_ref" in to.values or bool({"max_prompt_length", "prompt_key"} & set(to.values["data"]))
+    is_rl = dict(to.config.options)["is_rl"]
     model = ("actor_rollout_ref", "model") if is_rl else ("model",)
     to.keep(*model, "path")
     to.has_no_media_root()

@@ -1,4 +1,4 @@
-"""The base class of adapters, and helpers for them. Each trainer's adapter.py names its subclass ADAPTER."""
+"""The base class of adapters, and helpers for them."""
 
 import json
 import os
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from vllint.commands.dry_run.worker import tiny_model
-from vllint.commands.dry_run.worker.request import File, Json, Request, Row
+from vllint.commands.dry_run.worker.request import CannotRunError, File, Json, Request, Row
 from vllint.models.processor.calls import IGNORED, apply_settings
 
 # Settings of transformers' Trainer that concern only hardware, launching, logging and output.
@@ -69,6 +69,22 @@ class Adapter:
         except Exception as error:
             return error
 
+    def stand_in(self) -> Any:
+        """Another tiny model, for a trainer that needs one to start, and patches it."""
+        try:
+            return tiny_model.build(self.request.model, self.request.trust_remote_code)
+        except Exception as error:
+            raise CannotRunError(f"its trainer needs a model, and this one can't be shrunk: {error}") from None
+
+    def given_config(self, otherwise: Json) -> Any:
+        """The content of the user's YAML file, or `otherwise` if there is none."""
+        import yaml
+
+        if not self.request.config:
+            return otherwise
+        with open(self.request.config, encoding="utf-8") as file:
+            return yaml.safe_load(file)
+
     def files_of(self, rows: list[Row]) -> list[File]:
         return [self.request.files[index] for index in dict.fromkeys(row.file for row in rows)]
 
@@ -92,9 +108,11 @@ class Adapter:
         return processor
 
     def written(self, name: str, content: Any) -> str:
-        """Write `content` to a scratch file as JSON, which YAML parsers read too, and return its path."""
+        """Write `content` to a scratch file, as YAML or JSON by its name, and return its path."""
+        import yaml
+
         with open(path := os.path.join(self.request.scratch, name), "w", encoding="utf-8") as file:
-            json.dump(content, file, default=str)
+            file.write(yaml.safe_dump(content) if name.endswith(".yaml") else json.dumps(content, default=str))
         return path
 
 

@@ -18,6 +18,7 @@ import importlib.util
 import json
 import math
 import os
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
@@ -43,7 +44,7 @@ class Worker:
 
     def __init__(self, request: Request, tell: Callable[..., None]) -> None:
         self.request, self.tell = request, tell
-        self.adapter: Adapter = importlib.import_module(request.adapter).ADAPTER(request)
+        self.adapter: Adapter = pkgutil.resolve_name(request.adapter)(request)
         self.model: Any = None
 
     def run(self) -> None:

@@ -46,7 +46,7 @@ class File:
 class Request:
     """Everything that one worker process needs. It is passed as request.json."""
 
-    adapter: str  # the name of the adapter's module
+    adapter: str  # "module:Class"
     model: str  # the model's folder
     family: str
     scratch: str  # the only folder that the worker may write to

@@ -1,10 +1,9 @@
 """Simple commands put together into blocks, by what decides whether they run and which shell they change."""
 
 from collections import deque
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from vllint.trainers.shared.shell.syntax import ShellSyntaxError, Simple, simple_commands
+from vllint.trainers.shared.shell.syntax import ShellSyntaxError, simple_commands
 
 _CASE_ENDS = (";;", ";&", ";;&")
 _CLOSERS = ("then", "elif", "else", "fi", "do", "done", "esac", "}", ")", *_CASE_ENDS)
@@ -72,17 +71,14 @@ def parse(text: str) -> Node:
     return _Parser(text).whole()
 
 
-def _tokens(simples: Iterator[Simple]) -> Iterator[_Token]:
-    for simple in simples:
-        yield from (_Token(word, simple.line, True) for word in simple.words)
-        yield _Token(simple.end, simple.line, False)
-
-
 class _Parser:
     """A recursive descent parser for the shell's compound commands."""
 
     def __init__(self, text: str) -> None:
-        self._rest = deque(_tokens(simple_commands(text)))
+        self._rest = deque[_Token]()
+        for simple in simple_commands(text):
+            self._rest += (_Token(word, simple.line, True) for word in simple.words)
+            self._rest.append(_Token(simple.end, simple.line, False))
 
     def whole(self) -> Node:
         body = self._list()
