@@ -44,7 +44,8 @@ def told(result):
     ],
 )
 def test_one_long_row_fares_differently(scan, qwen3, trainer, limit, rule, words, trained):
-    result = scan([photo_row()], "--trainer", trainer, "--max-length", limit, "--ignore", "no-rows", model=qwen3)
+    flags = ("--ignore", "no-rows,lost-rows")
+    result = scan([photo_row()], "--trainer", trainer, "--max-length", limit, *flags, model=qwen3)
     assert result.rules == [rule]
     assert words in result.findings[0]["message"]
     assert result.json["summary"]["trained_rows"] == trained
