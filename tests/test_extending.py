@@ -375,6 +375,17 @@ def test_a_trainer_that_raises_is_named(install, vllint, tmp_path, method):
     assert result.status == 2 and "the package my-plugin failed (FileNotFoundError" in result.err
 
 
+def test_a_key_that_a_trainer_never_asks_for_is_not_checked(install, vllint, tmp_path):
+    code = TRAINER.replace("return True", "section.section('data').get('seed', int); return True")
+    install(code + "    harmless_keys = ('rate', 'data.workers')\n", trainers="Toy")
+    write_jsonl(tmp_path / "data.jsonl", ROWS)
+    config = {"toy_data": "data.jsonl", "rate": 1, "packing": True, "data": {"seed": 1, "workers": 2, "repeat": 2}}
+    Path("train.yaml").write_text(json.dumps(config))
+    result = vllint("scan", "--train-config", "train.yaml", "--model", "qwen3-vl")
+    assert set(re.findall(r"train.yaml: (\S+) is no option", result.out)) == {"packing", "data.repeat"}
+    assert "No verdict" in result.out
+
+
 @pytest.mark.parametrize("group", quick_among(["rules", "families"], "rules"))
 def test_a_worker_that_lacks_a_plugin_fails(install, tmp_path, group):
     """The rule is on by default. The package removes itself once the first process has loaded it."""

@@ -48,6 +48,7 @@ class Trainer(Setup):
     compared_families: ClassVar[tuple[str, ...]] = QWEN_VL  # the families that were recorded under the default
     setting_names: ClassVar[dict[str, str]] = {}  # its own name for each field of Settings that it has
     config_name: ClassVar[str | None] = None  # what messages call it, if it has a config that `read_config` reads
+    harmless_keys: ClassVar[tuple[str, ...]] = ()  # of its config; any other that is not read is "not checked"
     is_listed_first: ClassVar[bool] = False  # in messages that list the configs
     shares_structures: ClassVar[bool] = False  # see measure/structure.py; a subclass does not inherit it
     uses_hf_trainer: ClassVar[bool] = False  # whether transformers' Trainer batches its rows

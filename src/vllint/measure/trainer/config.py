@@ -77,6 +77,7 @@ class TrainConfig:
     hub: Access = field(default_factory=Access)  # how it fetches its model
     beside_the_rows: list[str] = field(default_factory=list)  # those of `unmodelled` that change no row and no token
     other_files: list[str] = field(default_factory=list)  # that it was read from too, or would be if they existed
+    has_option_table: bool = False  # whether its reader has itself reported the keys that it does not follow
     from_environment: set[str] = field(default_factory=set)  # the settings in `values` that the file does not give
     option_sources: set[str] = field(default_factory=set)  # those that the origin of `trainer_options` names
 
@@ -166,11 +167,20 @@ def _refusal(key: str, message: str, remedy: str | None) -> DraftFinding:
 class Section:
     """A mapping from a config. A value of the wrong type is an error that names its key."""
 
-    def __init__(self, values: Mapping[str, Any], source: str, prefix: str = "") -> None:
+    def __init__(
+        self, values: Mapping[str, Any], source: str, prefix: str = "", asked: dict[str, bool] | None = None
+    ) -> None:
         self.values = values
         self.source = source
         self._prefix = prefix
         self.repeated: list[str] = []  # keys of a YAML file that stand twice at its top
+        self.asked = {} if asked is None else asked  # by dotted key, here and below: whether its value was read
+        for key in values:
+            self.asked.setdefault(f"{prefix}{key}", False)
+
+    def _ask(self, key: str) -> Any:
+        self.asked[f"{self._prefix}{key}"] = True
+        return self.values.get(key)
 
     def origin(self, key: str) -> str:
         return f"{self.source}: {self._prefix}{key}"
@@ -182,11 +192,11 @@ class Section:
         return Section({key: value for key, value in self.values.items() if key not in keys}, self.source, self._prefix)
 
     def is_set(self, key: str) -> bool:
-        return self.values.get(key) not in (None, False, "", [], {}, -1)
+        return self._ask(key) not in (None, False, "", [], {}, -1)
 
     def get(self, key: str, kind: type, choices: tuple[str, ...] = ()) -> Any:
         """The key's value as `kind`, or None. A number must be above 0."""
-        value = given = self.values.get(key)
+        value = given = self._ask(key)
         if value is None:
             return None
         if kind in (int, float) and type(value) in (str, int, float):
@@ -204,7 +214,7 @@ class Section:
 
     def names(self, key: str, separator: str | None = None) -> list[str]:
         """The key's value as a list of names. One string counts as one name, or is split at `separator`."""
-        value = self.values.get(key) or []
+        value = self._ask(key) or []
         names = value
         if isinstance(value, str):
             names = value.split(separator) if separator else [value]
@@ -213,20 +223,21 @@ class Section:
         return [name.strip() for name in names if name.strip()]
 
     def section(self, key: str) -> "Section":
-        value = given = self.values.get(key) or {}
+        value = given = self._ask(key) or {}
         if isinstance(value, str):  # as it is written on a command line
             with suppress(ValueError, RecursionError):
                 value = json.loads(value)
         if not isinstance(value, dict):
             raise self.error(key, "a mapping", given)
-        return Section({str(name): inner for name, inner in value.items()}, self.source, f"{self._prefix}{key}.")
+        values = {str(name): inner for name, inner in value.items()}
+        return Section(values, self.source, f"{self._prefix}{key}.", self.asked)
 
     def sections(self, key: str) -> list["Section"]:
         """The mappings in the list under this key."""
-        listed = self.values.get(key) or []
+        listed = self._ask(key) or []
         if not isinstance(listed, list) or not all(isinstance(values, dict) for values in listed):
             raise self.error(key, "a list of mappings", listed)
-        return [Section(values, self.source, f"{key}[{index}].") for index, values in enumerate(listed)]
+        return [Section(values, self.source, f"{key}[{index}].", self.asked) for index, values in enumerate(listed)]
 
     def error(self, key: str, wanted: str, value: Any) -> VllintError:
         # A list is not shown: YAML aliases can make a small file's value vast.

@@ -12,7 +12,7 @@ from vllint.core.messages import suggestion
 from vllint.core.plugins import Registry
 from vllint.core.settings import Settings, flag
 from vllint.measure.trainer.base import Trainer
-from vllint.measure.trainer.config import ConfiguredDataset, TrainConfig, is_script, read_section
+from vllint.measure.trainer.config import ConfiguredDataset, Section, TrainConfig, is_script, read_section
 from vllint.models.model import Model
 
 # Each is imported on first use. A config goes to the last one that recognises it.
@@ -100,8 +100,13 @@ def read_train_config(path: str, without: str | None = None) -> TrainConfig:
             raise NotAConfigError(f"{path} is a config of {tool}, which vllint does not read; {_INSTEAD}")
     for trainer in _last_first():
         config = TrainConfig(path, {"trainer": (trainer.name, f"{path}: its keys")})
-        if trainer.read_config(section, config):
+        own = Section(section.values, path)  # so that it counts only the keys that this trainer asks for
+        own.repeated = section.repeated
+        if trainer.read_config(own, config):
             _share_splits(config.datasets)
+            if not config.has_option_table:
+                unread = (key for key in own.asked if not own.asked[key] and key not in trainer.harmless_keys)
+                config.unmodelled += [f"{path}: {key} is no option that vllint knows" for key in unread]
             return config
     trainers = sorted(map(trainer_class, TRAINERS), key=lambda trainer: not trainer.is_listed_first)
     *names, last = (trainer.config_name for trainer in trainers if trainer.config_name)

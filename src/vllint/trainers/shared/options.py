@@ -43,6 +43,7 @@ class OptionTable(NamedTuple):
     def sort(self, section: Section, config: TrainConfig) -> None:
         """Note each option of `section` that vllint does not follow."""
         known = self.known
+        config.has_option_table = True
         for key, value in section.values.items():
             if key not in known:
                 hint = suggestion(str(key), known)
