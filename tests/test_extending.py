@@ -386,6 +386,18 @@ def test_a_key_that_a_trainer_never_asks_for_is_not_checked(install, vllint, tmp
     assert "No verdict" in result.out
 
 
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [((), "Train on the new config: fixed/train.yaml"), (("toy", "fit"), "toy fit fixed/train.yaml")],
+)
+def test_fix_invents_no_command_for_a_trainer(install, vllint, tmp_path, command, words):
+    install(f"{TRAINER}    train_command = {command}\n", trainers="Toy")
+    write_jsonl(tmp_path / "data.jsonl", ROWS)
+    Path("train.yaml").write_text("toy_data: data.jsonl\n")
+    result = vllint("fix", "--train-config", "train.yaml", "--model", "qwen3-vl", "--output", "fixed")
+    assert words in result.out + result.err
+
+
 @pytest.mark.parametrize("group", quick_among(["rules", "families"], "rules"))
 def test_a_worker_that_lacks_a_plugin_fails(install, tmp_path, group):
     """The rule is on by default. The package removes itself once the first process has loaded it."""

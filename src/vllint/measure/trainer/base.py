@@ -54,6 +54,7 @@ class Trainer(Setup):
     uses_hf_trainer: ClassVar[bool] = False  # whether transformers' Trainer batches its rows
     recorded_defaults: ClassVar[dict[str, Any]] = {}  # what an export's record holds for settings that are not given
     usual_balancing: ClassVar[Balancing | None] = None  # see `balancing`
+    train_command: ClassVar[tuple[str, ...]] = ()  # the words before a config's path, unless it has a project writer
     sampler: ClassVar[Sampler] = Sampler()  # how it draws rows when there is no config
 
     options_class: ClassVar[type[TrainerOptions]] = TrainerOptions

@@ -66,7 +66,8 @@ def plan_project(plan: Plan, config: TrainConfig, output: str, quarantine: str |
     notices = [*to.notices, *_differences(plan, outputs)]
     if config.script is not None:
         return Project(config.path, outputs, documents, links, NextStep(config.path, _arguments(to)), notices, None)
-    return Project(config.path, outputs, documents, links, NextStep(shlex.join(command)), notices, to.new_config)
+    next_step = NextStep(shlex.join(command) or None, config=to.new_config)
+    return Project(config.path, outputs, documents, links, next_step, notices, to.new_config)
 
 
 def _arguments(to: Pointing) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 from vllint.commands.fix.project.config_text import Changes, KeyPath
 from vllint.core.storage import same_file
 from vllint.measure.trainer.config import TrainConfig, located
+from vllint.measure.trainer.registry import trainer_class
 
 # Files that a trainer reads, other than datasets.
 _INPUTS = (
@@ -91,4 +92,5 @@ def point_at_repairs(to: Pointing) -> list[str]:
     for at, text in to.strings():
         if any(same_file(to.located(text), path) for path in paths):
             to.move(*at)
-    return [to.config.trainer, to.new_config]
+    command = trainer_class(to.config.trainer).train_command
+    return [*command, to.new_config] if command else []
