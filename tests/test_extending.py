@@ -398,6 +398,14 @@ def test_fix_invents_no_command_for_a_trainer(install, vllint, tmp_path, command
     assert words in result.out + result.err
 
 
+def test_a_prepare_that_returns_another_type_is_named(install, vllint, tmp_path):
+    media = "class Media(MediaHandler):\n    def prepare(self, *_): return 64, 64\nToy.media_class = Media\n"
+    install(HEAD + TRAINER + media, trainers="Toy")
+    write_jsonl(tmp_path / "data.jsonl", [chat("<image>", images=[write_image(tmp_path, "448x512.png")])])
+    result = vllint("scan", "data.jsonl", "--trainer", "toy", "--model", "qwen3-vl")
+    assert result.status == 2 and "the trainer toy failed: its `prepare` must return a Prepared" in result.err
+
+
 @pytest.mark.parametrize("group", quick_among(["rules", "families"], "rules"))
 def test_a_worker_that_lacks_a_plugin_fails(install, tmp_path, group):
     """The rule is on by default. The package removes itself once the first process has loaded it."""

@@ -4,6 +4,7 @@ import os
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
+from vllint.core.errors import VllintError
 from vllint.core.findings import Failure
 from vllint.data.dialects.sample import ChatSample, MediaRef, Row
 from vllint.measure.trainer import audio
@@ -73,6 +74,9 @@ class MediaHandler(Part):
         prepared = self.prepare(kind, info, options)
         if prepared is None:
             return processor.layout(kind, info)
+        if not isinstance(prepared, Prepared | Failure):
+            wanted = f"a Prepared, a Failure or None, not a {type(prepared).__name__}"
+            raise VllintError(f"the trainer {self.settings.trainer} failed: its `prepare` must return {wanted}")
         return prepared if isinstance(prepared, Failure) else processor.prepared_layout(kind, prepared)
 
     def _audio_layout(self, clip: AudioInfo, options: ItemOptions) -> Layout | Failure:
