@@ -406,6 +406,13 @@ def test_a_prepare_that_returns_another_type_is_named(install, vllint, tmp_path)
     assert result.status == 2 and "the trainer toy failed: its `prepare` must return a Prepared" in result.err
 
 
+def test_dry_run_says_that_a_trainer_has_no_adapter(install, vllint, tmp_path):
+    install(TRAINER, trainers="Toy")
+    write_jsonl(tmp_path / "data.jsonl", ROWS)
+    result = vllint("dry-run", "data.jsonl", "--trainer", "toy", "--model", "qwen3-vl")
+    assert result.status == 2 and "can't run toy, which has no adapter" in result.err
+
+
 @pytest.mark.parametrize("group", quick_among(["rules", "families"], "rules"))
 def test_a_worker_that_lacks_a_plugin_fails(install, tmp_path, group):
     """The rule is on by default. The package removes itself once the first process has loaded it."""

@@ -50,7 +50,7 @@ def check_plan(plan: Plan, asked: Asked) -> None:
     plan.require_datasets()
     for session in {session_for(part.job) for part in plan.parts}:
         if session.trainer.adapter is None:
-            raise VllintError(f"dry-run can't run {session.trainer.name}, which is not a package")
+            raise VllintError(f"dry-run can't run {session.trainer.name}, which {session.trainer.why_no_adapter}")
         if session.model.folder is None:
             raise VllintError("dry-run needs the model's own files: give --model a folder or a Hub id, not a preset")
         if session.settings.no_media:

@@ -67,6 +67,7 @@ class Trainer(Setup):
     exporter: ClassVar[str | None] = None  # "module:Class" for `export`. None: a copy with a `length` column
     project_writer: ClassVar[str | None] = None  # "module:function" for `fix --train-config`. None: paths are replaced
     adapter: ClassVar[str | None] = None  # "module:Class" that runs the installed trainer for `dry-run`
+    why_no_adapter: ClassVar[str] = "has no adapter"  # completes "dry-run can't run it, which ..."
 
     def __init__(self, settings: Settings, model: Model, family: Family, options: TrainerOptions | None = None) -> None:
         self.settings = settings

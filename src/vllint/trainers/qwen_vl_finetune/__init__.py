@@ -136,6 +136,7 @@ class QwenVlFinetune(Trainer):
     prompt_class = FinetunePrompt
     limit_class = FinetuneLimit
     exporter = "vllint.trainers.qwen_vl_finetune.export:PackedFile"
+    why_no_adapter = "is not a package"
 
     def ignored_settings(self) -> Iterator[DraftFinding]:
         if Quirk.SIZE_IS_A_DICT not in self.quirks:
