@@ -66,7 +66,8 @@ def test_a_known_missing_dataset_excuses_no_other(vllint, here):
     write("b.jsonl", [SHORT])
     Path("train.yaml").write_text("model: qwen2.5-vl\ndataset: [a.jsonl, b.jsonl, old.jsonl]\n")
     vllint("scan", *CONFIG, "--write-baseline", "known.json")
-    assert vllint("scan", *CONFIG, "--baseline", "known.json").errors == []
+    assert vllint("scan", *CONFIG, "--baseline", "known.json").status == 0
+    assert vllint("scan", *CONFIG, "--ignore", "invalid-config").status == 2
     Path("b.jsonl").rename("old.jsonl")
     assert vllint("scan", *CONFIG, "--baseline", "known.json").errors == ["invalid-config"]
 

@@ -29,7 +29,7 @@ _LEFT: dict[Holding, str] = {
 
 def prepare(plan: Plan) -> None:
     """Raise if the conversion can't be made, and note what it will do."""
-    if left_out := [*plan.unread, *plan.excluded]:
+    if left_out := [*plan.unread, *plan.excluded, *(refusal.subject for refusal in plan.refusals)]:
         raise VllintError(
             f"--boxes-from must convert every dataset of the config, or two frames would remain, and {left_out[0]} "
             "is not read; name the files to convert as PATHs"

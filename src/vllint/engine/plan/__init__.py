@@ -150,7 +150,9 @@ def _add_configured(resolver: Resolver, inputs: Inputs, plan: Plan) -> None:
         plan.add_refusal(dataset)
         if dataset.path is None or dataset.absent:
             plan.absent.append(f"{dataset.name}: {dataset.absent}")
-            if not dataset.is_bundled:
+            # One that the trainer can't load either is a finding, which a baseline may know.
+            is_reported = dataset.refusal and dataset.refusal.rule in chosen_rules(plan.settings)
+            if not dataset.is_bundled and not is_reported:
                 plan.unread.append(dataset.name)
         else:
             plan.excluded += filter(resolver.excludes, dataset.files)
