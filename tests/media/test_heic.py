@@ -129,6 +129,7 @@ def test_a_plugin_beside_vllint_changes_nothing(scan, monkeypatch):
     assert scan([ROW], *flags).findings == before != []
 
 
+@pytest.mark.slow  # the quick tests also run with the oldest Pillow
 @pytest.mark.skipif(".avif" not in Image.registered_extensions(), reason="this Pillow can't write AVIF")
 def test_torchvision_loads_no_avif(scan, here):
     rows = [chat("<image>What is it?", images=[write_image(here, "64x64.avif")])]

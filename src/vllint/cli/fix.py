@@ -135,7 +135,7 @@ def _write(scan: Scan, to: Destinations) -> list[str]:
         why = f"every row of {emptied[0].source.path} would be quarantined ({rules})"
         raise NotWrittenError(f"{why}, and a trainer stops at an empty file")
     written = staging.write(scan, to)
-    say(*destinations.misleading_suffixes(scan, to))
+    say(*destinations.misleading_suffixes(scan, to), *destinations.leftover_shards(scan, to))
     say(*(to.project.notices if to.project else destinations.stranded_media(scan, to)))
     for file in emptied:
         say(f"every row of {file.source.path} was quarantined, and a trainer stops at an empty file")

@@ -72,6 +72,13 @@ def test_a_folder_of_shards_holds_nothing_but_its_shards(vllint, stages):
     assert fix("v1") == 0 and read_jsonl(Path("out/train.jsonl")) == [GOOD]
 
 
+def test_a_shard_that_an_earlier_fix_left_is_named(vllint, stages):
+    arguments = ("fix", "v1", "--media-root", ".", "--output", "out")
+    assert "other file" not in vllint(*arguments).err
+    Path("v1/train.jsonl").rename("v1/renamed.jsonl")
+    assert "such as out/train.jsonl" in vllint(*arguments).err and Path("out/train.jsonl").exists()
+
+
 def test_a_file_that_is_named_in_full_is_replaced(vllint, stages):
     Path("out.jsonl").write_text("old")
     assert vllint("fix", "v1/train.jsonl", "--media-root", ".", "-o", "out.jsonl").status == 0

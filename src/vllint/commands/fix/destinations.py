@@ -12,6 +12,7 @@ from vllint.commands.writing.loaded_folders import check_outside_datasets, check
 from vllint.commands.writing.ownership import OutputFolder
 from vllint.core import folders, storage
 from vllint.core.errors import VllintError
+from vllint.core.messages import counted
 from vllint.core.retries import retried
 from vllint.engine.plan import Plan
 
@@ -157,6 +158,18 @@ def misleading_suffixes(scan: Scan, to: Destinations) -> Iterator[str]:
         old, new = (os.path.splitext(path)[1].lower() for path in (file.source.path, output))
         if old != new and {old, new} & _TELLING_SUFFIXES and new in {*_TELLING_SUFFIXES, ".json", ".jsonl"}:
             yield f"{output} has the form and compression of {file.source.path}, whatever its suffix says"
+
+
+def leftover_shards(scan: Scan, to: Destinations) -> Iterator[str]:
+    """A notice for each output folder of shards that holds others too, such as one whose input has been renamed."""
+    shards = [output for one, output in zip(scan.plan.inputs, to.outputs, strict=True) if one.was_found]
+    if to.in_place or to.project:  # a project refuses them
+        return
+    written = set(map(os.path.abspath, to.paths))
+    for folder, suffix in dict.fromkeys((os.path.dirname(path), os.path.splitext(path)[1]) for path in shards):
+        files = (os.path.join(folder, name) for name in folders.listing(folder)[1] if name.endswith(suffix))
+        if suffix and (others := [path for path in files if os.path.abspath(path) not in written]):
+            yield f"{folder} holds {counted(len(others), 'other file')}, such as {others[0]}, which would be loaded too"
 
 
 def stranded_media(scan: Scan, to: Destinations) -> Iterator[str]:
