@@ -58,12 +58,13 @@ def output_to(path: str | None, config: str | None = None) -> Iterator[TextIO]:
             yield text
             text.detach()
             staged.seal()
-            folder = OutputFolder(os.path.dirname(path))
-            origins = {path: folder.origin("a report", config)} if config else {}
-            if origins:
+            if config is None:
+                staged.commit()
+            else:
+                folder = OutputFolder(os.path.dirname(path))
+                origins = {path: folder.origin("a report", config)}
                 folder.check(origins, {path: staged.temporary})
-            staged.commit()
-            if origins:
+                staged.commit()
                 folder.note(origins)
 
 

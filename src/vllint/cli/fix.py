@@ -105,12 +105,13 @@ def fix(
         report = Report(loaded, written, in_place=in_place, known=apply_baseline(loaded, baseline))
         if whole.quarantined:
             report.set_aside = quarantine.summary(whole)
-        if project and not loaded.total().count("error"):  # whatever the gate or a baseline excuses
-            report.next_step = project.next_step
-        elif project and not plan.reporting.quiet:
-            could_quarantine = aside is None and not loaded.total().whole["error"]
-            hint = "; --quarantine sets their rows aside" if could_quarantine else ""
-            say(f"errors remain in the new project{hint}")
+        if project:
+            total = loaded.total()  # whatever the gate or a baseline excuses
+            if not total.count("error"):
+                report.next_step = project.next_step
+            elif not plan.reporting.quiet:
+                hint = "; --quarantine sets their rows aside" if aside is None and not total.whole["error"] else ""
+                say(f"errors remain in the new project{hint}")
         _show(report, report_path, show_diff)
         return 1 if show_diff and _would_repair_errors(loaded) else exit_status(report)
 

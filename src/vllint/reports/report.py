@@ -33,7 +33,8 @@ class Report:
         self, scan: Scan, written: Sequence[str] = (), *, in_place: bool = False, known: Known | None = None
     ) -> None:
         self.findings: Iterable[Finding] = scan  # the model's first, then each file's; can be read more than once
-        self.plan, self.reporting, self.tally = scan.plan, scan.plan.reporting, scan.total()
+        total = scan.total()  # under a quarantine, this reads every flagged row again
+        self.plan, self.reporting, self.tally = scan.plan, scan.plan.reporting, total
         self.known = known
         if known is not None:
             self.findings, self.tally = known, known.without_known(self.tally)
@@ -45,7 +46,7 @@ class Report:
         # The files whose rows can be read again, for previews.
         self.unchanged_files = [] if in_place else [*scan.files, *scan.other_files]
         self.dry_run, self.gaps = scan.dry_run, _gaps(scan, self.rows)
-        self.verdict = verdict_of(scan, scan.total(), len(self.gaps))
+        self.verdict = verdict_of(scan, total, len(self.gaps))
         self.fixing, self.written = scan.task.repairs, written
         sessions = [file.session for file in scan.one_of_each_job]
         self.model_guessed = any(session.model.guessed for session in sessions)

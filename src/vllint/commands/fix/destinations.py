@@ -94,7 +94,7 @@ def plan_destinations(
         if aside in quarantines or os.path.isdir(os.path.dirname(path)):
             check_destination("--quarantine", path, read if os.path.exists(path) else [])
     check_outside_datasets(plan, "--quarantine", aside_files)
-    check_outside_inputs(plan, aside_files, output)
+    check_outside_inputs(plan, quarantines, output)
     versions = {file: version(file) for file in read}
     folder = None
     if output is not None:
@@ -162,9 +162,9 @@ def misleading_suffixes(scan: Scan, to: Destinations) -> Iterator[str]:
 
 def leftover_shards(scan: Scan, to: Destinations) -> Iterator[str]:
     """A notice for each output folder of shards that holds others too, such as one whose input has been renamed."""
-    shards = [output for one, output in zip(scan.plan.inputs, to.outputs, strict=True) if one.was_found]
     if to.in_place or to.project:  # a project refuses them
         return
+    shards = [output for one, output in zip(scan.plan.inputs, to.outputs, strict=True) if one.was_found]
     written = set(map(os.path.abspath, to.paths))
     for folder, suffix in dict.fromkeys((os.path.dirname(path), os.path.splitext(path)[1]) for path in shards):
         files = (os.path.join(folder, name) for name in folders.listing(folder)[1] if name.endswith(suffix))

@@ -6,7 +6,7 @@ from vllint.core.messages import counted
 from vllint.measure.row import AnyRow
 from vllint.measure.truncation import Truncation
 from vllint.rules.base import TEXT_ROW, Conclusion, DatasetCheck, Example, NotedFile, Results, Rule, chat_row
-from vllint.rules.trainer import by_dataset, no_rows
+from vllint.rules.trainer import by_dataset, loaded_rows, no_rows
 
 _HOW = {"dropped": "dropped or swapped for another", "cut": "cut before the end token"}
 _UNKNOWN = "it is not known whether training keeps them whole"
@@ -25,7 +25,7 @@ def check_length(truncation: Truncation, row: AnyRow) -> Results:
 def finish(files: list[NotedFile]) -> Iterator[Conclusion]:
     for name, shards in by_dataset(files).items():
         context, tallies = shards[0].context, [shard.tally for shard in shards]
-        rows = sum(tally.rows - tally.unloaded_rows - tally.rows_set_aside for tally in tallies)
+        rows = loaded_rows(shards) - sum(tally.rows_set_aside for tally in tallies)
         lost, needed = Counter[str](), 0
         for loss, number in (pair for tally in tallies for pair in tally.lost.items()):
             lost[loss.how] += number
